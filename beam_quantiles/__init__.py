@@ -1,0 +1,36 @@
+"""Weighted quantiles, bucket boundaries and split statistics for Apache Beam.
+
+Names are imported on first use, so the mathematics and the command's `--help` do not wait for Beam.
+"""
+
+import importlib
+from typing import Any
+
+_MODULES = {
+    "core.boundaries": ["Boundaries"],
+    "core.buckets": ["bucketize"],
+    "core.errors": ["DataError", "DataWarning", "UsageError"],
+    "core.features": ["FeatureSummaries"],
+    "core.quantiles": ["Weighted", "quantiles"],
+    "core.results": ["Feature", "FeatureQuantiles"],
+    "core.summary": ["QuantileSummary"],
+    "io.read": ["ReadTable"],
+    "io.source": ["BadRow"],
+    "io.write": ["WriteTable"],
+    "transforms.bucketize": ["Bucketize"],
+    "transforms.quantiles": ["QuantileSummaryCombineFn", "Quantiles"],
+    "transforms.summarize": ["BucketBoundaries", "FeatureSummariesCombineFn", "QuantilesAt", "Summarize"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,22 @@
+# What `__init__.py` imports on first use, for type checkers and editors.
+from beam_quantiles.core.boundaries import Boundaries as Boundaries
+from beam_quantiles.core.buckets import bucketize as bucketize
+from beam_quantiles.core.errors import DataError as DataError
+from beam_quantiles.core.errors import DataWarning as DataWarning
+from beam_quantiles.core.errors import UsageError as UsageError
+from beam_quantiles.core.features import FeatureSummaries as FeatureSummaries
+from beam_quantiles.core.quantiles import Weighted as Weighted
+from beam_quantiles.core.quantiles import quantiles as quantiles
+from beam_quantiles.core.results import Feature as Feature
+from beam_quantiles.core.results import FeatureQuantiles as FeatureQuantiles
+from beam_quantiles.core.summary import QuantileSummary as QuantileSummary
+from beam_quantiles.io.read import ReadTable as ReadTable
+from beam_quantiles.io.source import BadRow as BadRow
+from beam_quantiles.io.write import WriteTable as WriteTable
+from beam_quantiles.transforms.bucketize import Bucketize as Bucketize
+from beam_quantiles.transforms.quantiles import Quantiles as Quantiles
+from beam_quantiles.transforms.quantiles import QuantileSummaryCombineFn as QuantileSummaryCombineFn
+from beam_quantiles.transforms.summarize import BucketBoundaries as BucketBoundaries
+from beam_quantiles.transforms.summarize import FeatureSummariesCombineFn as FeatureSummariesCombineFn
+from beam_quantiles.transforms.summarize import QuantilesAt as QuantilesAt
+from beam_quantiles.transforms.summarize import Summarize as Summarize

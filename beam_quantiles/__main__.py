@@ -1,0 +1,5 @@
+import sys
+
+from beam_quantiles.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,141 @@
+"""The command line. Nothing heavy is imported here, so `--help` is instant."""
+
+import argparse
+import csv
+import sys
+from typing import Any, NoReturn
+
+from beam_quantiles.core.errors import UsageError
+
+_EPILOG = """\
+Beam's own options (--runner, --project, --temp_location, ...) may follow. Without --runner the job runs
+in this process. Exit status: 0 done, 1 bad data or a failed job, 2 bad usage."""
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message)
+
+
+def parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    """Our arguments, and those left for Beam."""
+    if not argv:
+        build().print_help(sys.stderr)
+        raise SystemExit(2)
+    return build().parse_known_args(argv)
+
+
+def build() -> Parser:
+    parser = Parser(
+        prog="beam-quantiles",
+        description="Quantiles, bucket boundaries and split statistics of tables, on Apache Beam.",
+        epilog="Run beam-quantiles COMMAND --help for a command's options.",
+    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str, example: str) -> argparse.ArgumentParser:
+        description = f"{summary[0].upper()}{summary[1:]}.\n\nexample:\n  beam-quantiles {name} {example}"
+        usage = f"beam-quantiles {name} INPUT... [options]"
+        sub = commands.add_parser(name, help=summary, description=description, usage=usage, epilog=_EPILOG)
+        sub.add_argument("inputs", nargs="+", metavar="INPUT", help="a file, folder or glob, on any Beam file system")
+        return sub
+
+    sub = command(
+        "boundaries", "find each feature's bucket boundaries", "flights.csv --num-buckets 4 --output cuts.json"
+    )
+    _num_buckets(sub, 10)
+    _summary_options(sub)
+
+    sub = command("quantiles", "find each feature's quantiles", "flights.csv --at 0.5,0.99 --by carrier")
+    sub.add_argument("--at", type=_numbers, required=True, metavar="P,...", help="probabilities from 0 to 1")
+    _summary_options(sub)
+
+    sub = command(
+        "bucketize",
+        "add a column NAME_bucket for each feature",
+        "flights.csv --boundaries cuts.json --output out.parquet",
+    )
+    sub.add_argument("--boundaries", required=True, metavar="FILE.json", help="what the boundaries command wrote")
+    _table_output(sub)
+
+    for sub in commands.choices.values():
+        _input_options(sub)
+        sub.add_argument("--verbose", action="store_true", help="show Beam's log, and a traceback on failure")
+    return parser
+
+
+def _num_buckets(parser: argparse.ArgumentParser, default: int) -> None:
+    parser.add_argument(
+        "--num-buckets", type=int, default=default, metavar="N", help=f"at most N buckets (default {default})"
+    )
+
+
+def _feature_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--columns", type=_names, action="extend", metavar="A,B", help="default: every numeric and temporal column")
+    add("--weight", metavar="COLUMN", help="the rows' weights")
+    add("--absent", choices=["missing", "zero"], help="what an entry left out of a sparse column is (default missing)")
+    add("--fanout", type=int, metavar="N", help="combine in N shards first; for hundreds of workers")
+    add("--output", metavar="FILE.json", help="write the result as JSON; - prints only the JSON")
+
+
+def _summary_options(parser: argparse.ArgumentParser) -> None:
+    _feature_options(parser)
+    add = parser.add_argument
+    add("--by", type=_names, action="extend", metavar="A,B", help="a separate result for each key")
+    add("--epsilon", type=float, metavar="E", help="the largest error in rank (default 0.001, less above 100 buckets)")
+    add("--save-summaries", metavar="FILE", help="keep the summaries; FILE can be an INPUT later, beside new data")
+
+
+def _table_output(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--output", required=True, metavar="NAME.parquet|NAME.csv", help="all input columns, and the new ones")
+    add("--num-shards", type=int, metavar="N", help="files to write (default: one per gigabyte); 1 writes exactly NAME")
+    add("--raw-cells", action="store_true", help="do not escape CSV text that a spreadsheet would run as a formula")
+
+
+def _input_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "reading files", "Each of these overrides what is worked out from a file's head."
+    ).add_argument
+    add("--format", choices=["parquet", "arrow", "csv", "jsonl", "libsvm"])
+    add(
+        "--delimiter",
+        type=lambda text: "\t" if text in ("tab", "\\t") else text,
+        metavar="CHAR",
+        help="or the word tab",
+    )
+    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, . or ,")
+    add("--date-order", choices=["dmy", "mdy"], help="how to read 03/04/2024")
+    add("--encoding", metavar="NAME", help="such as utf-16 or cp1250")
+    add("--skip-rows", type=int, metavar="N", help="lines above the header")
+    add("--skip-after-header", type=int, default=0, metavar="N", help="rows between header and data, such as units")
+    add("--skip-footer", type=int, metavar="N", help="rows at the end, such as totals")
+    add("--no-header", dest="header", action="store_false", help="the first row is data; columns are column_1, ...")
+    add("--blank-rows", choices=["skip", "keep"], help="whether a row of empty cells is nothing, or missing values")
+    add("--na-values", type=_names, action="extend", default=[], metavar="A,B", help="more words for a missing value")
+    add("--types", type=_names, action="extend", default=[], metavar="A=TYPE,...", help="number, time, bool or text")
+    add(
+        "--split-bytes", type=int, default=32 << 20, metavar="N", help="the size of a worker's share; 0 for whole files"
+    )
+    add("--bad-rows", metavar="FILE.csv", help="write unreadable rows here and go on; by default they fail the job")
+
+
+def _names(text: str) -> list[str]:
+    """Names between commas. A name that holds a comma goes in double quotes."""
+    names = [
+        name.strip() for name in next(csv.reader([text.replace("\n", " ")], skipinitialspace=True), []) if name.strip()
+    ]
+    if not names:
+        raise argparse.ArgumentTypeError("expected at least one name")
+    return names
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected numbers such as 0.5,0.99, not {text!r}") from None

@@ -1,0 +1,137 @@
+"""The command's input: which files and columns it means, and how they enter the pipeline."""
+
+import argparse
+import dataclasses
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import apache_beam as beam
+import pyarrow as pa
+
+from beam_quantiles.cli.job import Job, check_output
+from beam_quantiles.cli.main import say
+from beam_quantiles.core import features, packing
+from beam_quantiles.core.errors import UsageError, about, listing, unknown_column
+from beam_quantiles.core.tables import check_schema, is_feature_column
+from beam_quantiles.io import files
+from beam_quantiles.io.options import ReadOptions
+from beam_quantiles.io.plan import Plan
+from beam_quantiles.io.read import ReadPlan
+from beam_quantiles.io.source import BadRow
+from beam_quantiles.io.write import WriteTable
+
+_FIRST_FILES = 1_000  # saved summaries are looked for among so many inputs
+
+
+class Inputs:
+    """The files that INPUT stands for: tables, and perhaps saved summaries."""
+
+    def __init__(self, args: argparse.Namespace, job: Job, takes_summaries: bool = False) -> None:
+        self._args, self._job = args, job
+        found = files.find(args.inputs)
+        self.saved = [file for file in found[:_FIRST_FILES] if _holds_summaries(file)]
+        if self.saved and not takes_summaries:
+            raise UsageError(f"{self.saved[0].path}: {args.command} needs rows, and this holds saved summaries")
+        tables = [file for file in found if file not in self.saved]
+        for flag in ("output", "bad_rows", "save_summaries", "report"):
+            protected = tables if flag == "save_summaries" else found
+            check_output(getattr(args, flag, None), protected, "--" + flag.replace("_", "-"))
+        if bad := [pair for pair in args.types if "=" not in pair]:
+            raise UsageError(f"--types takes NAME=TYPE, not {bad[0]!r}")
+        given = {field.name: getattr(args, field.name) for field in dataclasses.fields(ReadOptions)}
+        given["types"] = dict(pair.rsplit("=", 1) for pair in args.types)
+        self.options = ReadOptions(**given)
+        self.plan = Plan(tables, self.options) if tables else None
+        self.names = list(self.plan.names) if self.plan else []
+
+    def name(self, given: str) -> str:
+        """The column that a name on the command line means: that very name, or the one in another letter case."""
+        if given in self.names:
+            return given
+        alike = [name for name in self.names if name.casefold() == given.casefold()]
+        if len(alike) > 1:
+            raise UsageError(f"{given!r} could be any of the columns {listing(alike)}")
+        if not alike:
+            raise self._about_input(unknown_column(given, self.names))
+        return alike[0]
+
+    def named(self, given: Iterable[str] | None) -> list[str] | None:
+        return None if given is None else [self.name(name) for name in given]
+
+    def features(self, columns: Sequence[str] | None, numbers: Sequence[str], keys: Sequence[str] = ()) -> Plan:
+        """The plan that reads the features, and the other columns that are needed as `numbers` or as `keys`.
+
+        Without `columns`, those that cannot be features are listed and left out.
+        """
+        assert self.plan
+        kinds = self.plan.types(set(self.plan.names) - set(keys))
+        chosen = columns
+        if chosen is None:
+            rest = [name for name in kinds if name not in numbers and name not in keys]
+            chosen = [name for name in rest if is_feature_column(kinds[name])]
+            self.text_columns = [name for name in rest if name not in set(chosen)]
+            if not chosen:
+                raise self._about_input(
+                    UsageError(f"no column holds numbers or times; the columns are {listing(kinds)}")
+                )
+        chosen = [name for name in chosen if name in kinds]
+        wanted = [*chosen, *numbers]
+        plan = self.plan.select(list(dict.fromkeys([*wanted, *keys])), wanted)
+        plan.open_ended = columns is None
+        self.check(plan, wanted)
+        return plan
+
+    text_columns: Sequence[str] = ()
+
+    def check(self, plan: Plan, numbers: Iterable[str]) -> None:
+        with about(self._args.inputs[0]):
+            check_schema(plan.schema, numbers)
+
+    def read(self, pipeline: beam.Pipeline, plan: Plan, label: str = "Read", report: bool = True) -> beam.PCollection:
+        """The table. With --bad-rows, those are set aside, and written if this reading is to `report` them."""
+        self._job.input_bytes += sum(part.size for part in plan.parts)
+        table, bad = pipeline | label >> ReadPlan(plan, self._args.bad_rows is not None, counted=report)
+        if self._args.bad_rows is not None and report:
+            header = pa.schema([(name, pa.string()) for name in BadRow._fields]).empty_table()
+            rows = flatten("BadRows", bad, pipeline | "BadRowsHeader" >> beam.Create([header]))
+            _ = rows | "WriteBadRows" >> self._job.writing(WriteTable(self._args.bad_rows, 1))
+        return table
+
+    def report(self, result_names: Iterable[str] = (), plan: Plan | None = None, others: Iterable[str] = ()) -> None:
+        """Says how the rows and columns were used."""
+        counts = self._job.counts
+        if counts["rows_read"]:
+            say(f"Rows read: {counts['rows_read']:,}")
+        if counts["bad_rows"]:
+            say(f"warning: bad rows set aside in {self._args.bad_rows}: {counts['bad_rows']:,}")
+        self._job.report()
+        # A column that was empty at the head of its file can turn out to be text.
+        known = {*result_names, *others}
+        late = (
+            [field.name for field in plan.schema if field.type == pa.null() and field.name not in known] if plan else []
+        )
+        if text := [*self.text_columns, *late]:
+            say(f"Columns left out as text: {listing(text, 50)}")
+
+    def _about_input(self, error: UsageError) -> UsageError:
+        return UsageError(f"{self._args.inputs[0]}: {error}")
+
+
+def flatten(label: str, *pcolls: beam.PCollection) -> beam.PCollection:
+    """Flattens collections of different types. Flink needs them to share a coder, so they all get the general one."""
+    numbers = itertools.count()
+    alike = [pcoll | f"{label}{next(numbers)}" >> beam.Map(_same).with_output_types(Any) for pcoll in pcolls]
+    return alike | label >> beam.Flatten()
+
+
+def _same(element: Any) -> Any:
+    return element
+
+
+def _holds_summaries(file: files.File) -> bool:
+    if file.path.endswith((".parquet", ".csv")) and not files.is_local(file.path):
+        return False
+    with file.open() as stream:
+        start = stream.read(5)
+    return start[:4] == features.MAGIC and start[4:] <= bytes([packing.VERSION + 7])

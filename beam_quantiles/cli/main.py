@@ -1,0 +1,84 @@
+"""The entry point: runs a command, and turns whatever goes wrong into one line and an exit status."""
+
+import contextlib
+import importlib
+import logging
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from beam_quantiles.cli import arguments
+from beam_quantiles.core.errors import DataError, DataWarning, UsageError
+
+_COMMANDS = {"boundaries": "fit", "quantiles": "fit", "bucketize": "rows"}
+
+
+def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    try:
+        args, beam_args = arguments.parse(argv)
+        with _quiet(args.verbose):
+            module = importlib.import_module(f"beam_quantiles.cli.{_COMMANDS[args.command]}")
+            getattr(module, args.command)(args, beam_args)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        say("interrupted")
+        return 130
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        if "--verbose" in argv:
+            raise
+        status, message = _explain(error)
+        say(f"error: {message}")
+        return status
+    return 0
+
+
+def say(message: str) -> None:
+    """A line on standard error."""
+    print(printable(message), file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """Text from the data, with nothing in it that a terminal would act on."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+@contextlib.contextmanager
+def _quiet(verbose: bool) -> Iterator[None]:
+    """Keeps the libraries' logs and warnings off the terminal, and shows ours as plain lines."""
+    if verbose:
+        logging.basicConfig(level=logging.INFO)
+        yield
+        return
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("once", DataWarning)
+        # These two are reported with their totals once the job is done.
+        warnings.filterwarnings("ignore", "rows with a negative|.*as formulas", DataWarning)
+        warnings.showwarning = _show_warning
+        logging.disable(logging.CRITICAL)
+        try:
+            yield
+        finally:
+            logging.disable(logging.NOTSET)
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    say(f"warning: {message}")
+
+
+def _explain(error: Exception) -> tuple[int, str]:
+    status, message = 2 if isinstance(error, UsageError) else 1, str(error)
+    if not isinstance(error, UsageError | DataError | OSError):
+        # An error from another process arrives as the text of its traceback.
+        if ours := re.findall(r"beam_quantiles\.core\.errors\.(Usage|Data)Error: (.*)", message):
+            status, message = 2 if ours[-1][0] == "Usage" else 1, ours[-1][1]
+        else:
+            last = (message.strip().splitlines() or [""])[-1]
+            message = f"the job failed: {type(error).__name__}: {last[:500]} (--verbose shows more)"
+    return status, re.sub(r" \[while running .*", "", message)

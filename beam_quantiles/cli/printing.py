@@ -1,0 +1,89 @@
+"""Results as tables for a terminal."""
+
+import shutil
+import sys
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from tabulate import tabulate
+
+from beam_quantiles.cli.job import write_file
+from beam_quantiles.cli.main import printable, say
+from beam_quantiles.core import literals, types
+from beam_quantiles.core.results import Feature, FeatureQuantiles, Results
+
+_BRIEF_ROWS, _BRIEF_VALUES = 60, 24  # what is printed when the whole result goes to a file
+
+
+def deliver(output: str | None, to_json: Callable[[], str], to_table: Callable[[bool], str]) -> None:
+    if output == "-":
+        sys.stdout.write(to_json())
+        return
+    if output:
+        write_file(output, to_json().encode())
+    encoding = sys.stdout.encoding or "utf-8"
+    print(to_table(bool(output)).encode(encoding, "backslashreplace").decode(encoding))
+    if output:
+        say(f"Wrote {output}")
+
+
+def boundaries(result: Results, brief: bool) -> str:
+    def listed(feature: Feature) -> list[str]:
+        texts = spell(feature.values, feature.type)
+        return [", ".join([*texts[:8], "...", *texts[-8:]] if brief and len(texts) > _BRIEF_VALUES else texts)]
+
+    return _features(result, ["boundaries"], listed, brief, wrap=True)
+
+
+def quantiles(result: FeatureQuantiles, brief: bool) -> str:
+    headers = [f"{100 * p:.10g}%" for p in result.at]
+    return _features(result, headers, lambda f: spell(f.values, f.type) or [""] * len(headers), brief, wrap=False)
+
+
+def spell(values: Any, type_name: str) -> list[str]:
+    """Values with as few digits as tell them apart, six at least."""
+    kind = types.from_name(type_name)
+    values = np.asarray(values, types.public_dtype(kind))
+    if values.dtype.kind != "f":
+        return list(map(str, literals.to_json(values, kind)))
+    plain = values.tolist()
+    for digits in range(6, 18):
+        texts = [
+            f"{value:.0f}" if 1e5 <= abs(value) < 1e15 and digits == 6 else f"{value:.{digits}g}" for value in plain
+        ]
+        if len(set(texts)) == len(set(plain)):
+            break
+    return texts
+
+
+def table(headers: Sequence[str], rows: list[list[str]], left: Sequence[int], left_out: int = 0) -> str:
+    """The columns at the positions `left` are aligned left, the others right."""
+    align = ["left" if i in left else "right" for i in range(len(headers))]
+    text = tabulate(rows, list(map(printable, headers)), colalign=align if rows else None, disable_numparse=True)
+    return "\n".join(line.rstrip() for line in text.splitlines()) + (f"\n... and {left_out:,} more" if left_out else "")
+
+
+def shown(items: list[Any], brief: bool) -> list[Any]:
+    return items[:_BRIEF_ROWS] if brief else items
+
+
+def _features(
+    result: Results, headers: list[str], cells: Callable[[Feature], list[str]], brief: bool, wrap: bool
+) -> str:
+    features, rows = result.features, []
+    for feature in shown(features, brief):
+        key = ["(null)" if part is None else printable(str(part)) for part in (feature.key or {}).values()]
+        error = f"{feature.rank_error:.2g}" if feature.rank_error else "exact"
+        rows.append(
+            [*key, printable(feature.name), f"{feature.count:,}", f"{feature.missing:,}", error, *cells(feature)]
+        )
+    headers = [*result.by, "feature", "count", "missing", "rank error", *headers]
+    if wrap and rows:
+        used = sum(max(len(header) + 2, *(len(row[i]) for row in rows)) + 2 for i, header in enumerate(headers[:-1]))
+        width = max(shutil.get_terminal_size((120, 24)).columns - used - 1, 24)
+        for row in rows:
+            row[-1] = textwrap.fill(row[-1], width, break_on_hyphens=False, break_long_words=False)
+    left = [*range(len(result.by) + 1), *([len(headers) - 1] if wrap else [])]
+    return table(headers, rows, left, len(features) - len(rows))

@@ -1,0 +1,79 @@
+"""The commands that add columns to a table and write it."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+import apache_beam as beam
+
+from beam_quantiles.cli import steps
+from beam_quantiles.cli.inputs import Inputs
+from beam_quantiles.cli.job import Job
+from beam_quantiles.cli.main import printable
+from beam_quantiles.core.boundaries import Bucketizer
+from beam_quantiles.core.errors import about, unknown_column
+from beam_quantiles.core.tables import check_new_columns
+from beam_quantiles.io.write import WriteTable
+from beam_quantiles.transforms import cuts
+from beam_quantiles.transforms.bucketize import Bucketize
+
+
+def bucketize(args: argparse.Namespace, beam_args: list[str]) -> None:
+    job = Job(args, beam_args)
+    boundaries = cuts.load(args.boundaries)
+    columns = list(Bucketizer(boundaries).searches)
+    _extend(
+        args,
+        job,
+        Inputs(args, job),
+        Bucketize(boundaries),
+        columns,
+        boundaries.by,
+        [f"{name}_bucket" for name in columns],
+    )
+
+
+def _extend(
+    args: argparse.Namespace,
+    job: Job,
+    inputs: Inputs,
+    transform: Any,
+    numbers: Sequence[str],
+    keys: Sequence[str],
+    added: Sequence[str],
+) -> None:
+    """Applies a row-wise transform that needs some columns as `numbers` and some as `keys`.
+
+    The cells of text files travel beside their typed values, so that the output holds them as they were.
+    """
+    assert inputs.plan
+    write, names, needed = (
+        WriteTable(args.output, args.num_shards, raw_cells=args.raw_cells),
+        inputs.names,
+        [*numbers, *keys],
+    )
+    with about(args.inputs[0]):
+        check_new_columns(added, set(names))
+        for name in set(needed) - set(names):
+            raise unknown_column(name, names)
+    textual = inputs.plan.text_specs()
+    to_parquet = args.output.lower().endswith(".parquet")
+    # Parquet needs types. A column gets the one that its head shows, if a survey finds that every cell fits it.
+    specs = {name: spec for name, spec in textual.items() if to_parquet and spec and name not in needed}
+    raw = [name for name in textual if not to_parquet or name not in needed or inputs.plan.is_padded(name)]
+    plan = inputs.plan.select([name for name in names if name in needed or name not in raw], numbers, raw)
+    plan.open_ended = True
+    inputs.check(plan, numbers)
+
+    with job.pipeline() as pipeline:
+        unfit: Any = ()
+        if specs:
+            cells = inputs.read(pipeline, inputs.plan.select([], raw=specs), "Survey", report=False)
+            found = cells | beam.FlatMap(steps.survey, specs, inputs.options) | beam.CombineGlobally(steps.Distinct())
+            unfit = beam.pvalue.AsSingleton(found)
+        table = inputs.read(pipeline, plan) | transform | beam.Map(steps.restore, names, specs, inputs.options, unfit)
+        paths = job.collect(table | job.writing(write))
+
+    inputs.report()
+    for path in sorted(paths):
+        print(f"Wrote {printable(args.output if len(paths) == 1 else path)}")

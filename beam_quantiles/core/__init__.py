@@ -1,0 +1,1 @@
+"""The mathematics, on NumPy and Arrow. Nothing here imports Beam."""

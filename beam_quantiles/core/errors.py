@@ -1,0 +1,57 @@
+"""What the package raises and warns, and the checks of arguments that several parts share."""
+
+import difflib
+import numbers
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class UsageError(ValueError):
+    """An argument is wrong, whatever the data holds."""
+
+
+class DataError(ValueError):
+    """The data cannot be used as it is."""
+
+
+class DataWarning(UserWarning):
+    """Some data was left out or stands in for nothing; the result is still valid."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=3)
+
+
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    """Puts `subject` (a file, a column) in front of any of our errors raised inside."""
+    try:
+        yield
+    except (UsageError, DataError) as error:
+        raise type(error)(f"{subject}: {error}") from None
+
+
+def check_integer(name: str, value: object, minimum: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise UsageError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
+    return int(value)
+
+
+def check_epsilon(epsilon: object) -> float:
+    if not isinstance(epsilon, numbers.Real) or not 0 <= float(epsilon) < 1:
+        raise UsageError(f"epsilon must be at least 0 and below 1, not {epsilon!r}")
+    return float(epsilon)
+
+
+def unknown_column(name: str, known: Iterable[str]) -> UsageError:
+    names = list(known)
+    if close := difflib.get_close_matches(name, names, n=1):
+        return UsageError(f"there is no column {name!r}; did you mean {close[0]!r}?")
+    return UsageError(f"there is no column {name!r}; the columns are {listing(names)}")
+
+
+def listing(names: Iterable[str], most: int = 20) -> str:
+    """The first names, for a one-line message."""
+    quoted = [repr(name) for name in names]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most:,} more" if len(quoted) > most else "")

@@ -1,0 +1,334 @@
+"""`FeatureSummaries`: a quantile summary for each feature of a table, under each key."""
+
+import dataclasses
+import itertools
+import json
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from beam_quantiles.core import cuts, keys, packing, sparse, threads, types
+from beam_quantiles.core.boundaries import Boundaries
+from beam_quantiles.core.errors import DataError, UsageError, about, check_epsilon, check_integer
+from beam_quantiles.core.keyed import Keyed, Place
+from beam_quantiles.core.results import Feature, FeatureQuantiles, Results
+from beam_quantiles.core.summary import DEFAULT_EPSILON, QuantileSummary, check_probabilities
+from beam_quantiles.core.tables import Batch, names_of, segments
+from beam_quantiles.core.values import Values, usable_weights
+
+MAGIC = b"BQFS"
+# Features whose position is not known in advance are spread by name over this many slots.
+SLOTS = 64
+R = TypeVar("R", bound=Results)
+
+
+def slot_of(name: str) -> int:
+    return zlib.crc32(name.encode(errors="replace")) % SLOTS
+
+
+@dataclasses.dataclass(slots=True)
+class _Record:
+    place: Place
+    summary: QuantileSummary  # for a sparse feature, of its stored entries alone
+    blank_weight: float = 0.0  # of a sparse feature's stored nulls and NaNs, which are not zeros
+
+
+class FeatureSummaries(Keyed[_Record, QuantileSummary]):
+    """A `QuantileSummary` for each feature: `summaries["dep_delay"]`.
+
+    Args:
+        columns: The columns to summarise. None means every numeric and temporal one but the weight and keys.
+        weight: The column of row weights.
+        by: One or more columns; each combination of their values gets summaries of its own.
+        epsilon: The limit of every summary's rank error; 0.001 if None.
+        absent: What an entry left out of a sparse column means: "missing" or "zero".
+    """
+
+    def __init__(
+        self,
+        *,
+        columns: str | Iterable[str] | None = None,
+        weight: str | None = None,
+        by: str | Iterable[str] | None = None,
+        epsilon: float | None = None,
+        absent: str = "missing",
+    ) -> None:
+        if not isinstance(weight, str | None):
+            raise UsageError(f"weight must be a column name, not {weight!r:.40}")
+        self.columns, self.weight, self.by = names_of(columns, "columns"), weight, names_of(by, "by") or ()
+        self.epsilon = DEFAULT_EPSILON if epsilon is None else check_epsilon(epsilon)
+        self.absent = sparse.check_absent(absent)
+        self._groups = {}
+        self._text: dict[str, str] = {}  # columns left out, each with one of its values
+        # The count and weight of rows seen, by key and slot. Sparse features are completed from these. Each slot
+        # has its own, so merging other features of the same rows does not count those rows twice.
+        self._rows: dict[str, np.ndarray] = {}
+        self._counts_rows = absent == "zero"  # whether these rows may matter to a sparse feature
+
+    def add(self, table: Any) -> None:
+        """Adds an Arrow table or record batch, a list of rows, or one row."""
+        batch = Batch.of(table)
+        batch.require(name for name in self._named() if name not in self)
+        self._add(batch)
+
+    def merge(self, other: "FeatureSummaries") -> None:
+        """Adds all that `other` has seen, feature by feature and key by key; `other` is unchanged."""
+        was_empty = not any(self._groups.values())
+        self._agree_on_keys(other)
+        if was_empty and not self._rows:
+            self.absent = other.absent
+        elif self.absent != other.absent and other._has_sparse():
+            raise UsageError("cannot merge summaries that differ in what an absent entry means")
+        self.epsilon = max(self.epsilon, other.epsilon)
+        self._text = other._text | self._text
+        for key, rows in other._rows.items():
+            self._rows[key] = self._rows.get(key, 0) + rows
+        for key, group in other._groups.items():
+            self._groups.setdefault(key, {})
+            for name, theirs in list(group.items()):
+                ours = self._record(key, theirs.place, theirs.summary.epsilon)
+                with about(f"column {name!r}"):
+                    ours.summary.merge(theirs.summary)
+                ours.place = min(ours.place, theirs.place, key=Place.order)
+                ours.blank_weight += theirs.blank_weight
+        self._drop_text()
+
+    def boundaries(self, num_buckets: int) -> Boundaries:
+        """Distinct boundaries for at most `num_buckets` buckets, none of them empty."""
+        check_integer("num_buckets", num_buckets, 2)
+
+        def choose(summary: QuantileSummary) -> np.ndarray:
+            kept = summary._settle()
+            return types.to_public(kept.values[cuts.choose_cuts(kept.masses(), num_buckets)], summary._type)
+
+        return self._fill(Boundaries(), choose)
+
+    def quantiles(self, probabilities: Any) -> FeatureQuantiles:
+        """Each feature's quantiles at these probabilities."""
+        wanted = check_probabilities(probabilities).reshape(-1)
+        return self._fill(FeatureQuantiles(wanted.tolist()), lambda summary: summary.quantiles(wanted))
+
+    def to_bytes(self) -> bytes:
+        """The summaries in their versioned, checksummed format. Pickling uses the same bytes."""
+        blobs, groups = [], {}
+        for key, group in self._groups.items():
+            packed = [record.summary.to_bytes() for record in group.values()]
+            groups[key] = [[*r.place, r.blank_weight, len(b)] for r, b in zip(group.values(), packed, strict=True)]
+            blobs += packed
+        rows = {key: _sparse_slots(seen) for key, seen in self._rows.items()}
+        head = json.dumps({"options": self._options(), "text": self._text, "rows": rows, "groups": groups})
+        return packing.seal(MAGIC, b"".join([head.encode(), b"\n", *blobs]))
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "FeatureSummaries":
+        """Reads what `to_bytes` wrote. Damaged bytes raise `DataError`."""
+        line, _, blobs = packing.unseal(MAGIC, data, "a saved set of summaries").partition(b"\n")
+        try:
+            head, at = json.loads(line), 0
+            summaries = cls(**head["options"])
+            summaries._text = dict(head["text"])
+            for key, slots in head["rows"].items():
+                summaries._rows[key] = np.zeros((SLOTS, 2))
+                for slot, count, weight in slots:
+                    summaries._rows[key][slice(None) if slot is None else slot] = count, weight
+            for key, records in head["groups"].items():
+                keys.decode(key, summaries.by)
+                group = summaries._groups[key] = {}
+                for position, column, entry, blank_weight, size in records:
+                    summary, at = QuantileSummary.from_bytes(blobs[at : at + size]), at + size
+                    record = _Record(Place(int(position), column + "", entry), summary, float(blank_weight))
+                    group[sparse.feature_name(column, entry)] = record
+        except (ValueError, TypeError, LookupError, AttributeError) as error:
+            raise DataError(f"a saved set of summaries is malformed: {error}") from None
+        return summaries
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FeatureSummaries.from_bytes, (self.to_bytes(),)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FeatureSummaries) and self.to_bytes() == other.to_bytes()
+
+    def _part(self, key: str) -> "FeatureSummaries":
+        part = FeatureSummaries(**self._options())
+        part._groups, part._text = {key: self._groups[key]}, dict(self._text)
+        part._rows = {key: self._rows[key]} if key in self._rows else {}
+        return FeatureSummaries.from_bytes(part.to_bytes())  # a copy, so that adding to it changes nothing here
+
+    def _options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("columns", "weight", "by", "epsilon", "absent")}
+
+    def _named(self) -> list[str]:
+        return [*(self.columns or ()), *self.by, *([self.weight] if self.weight else [])]
+
+    def _source_columns(self) -> set[str]:
+        return {record.place.column for group in self._groups.values() for record in group.values()}
+
+    def _merge_saved(self, saved: "FeatureSummaries") -> None:
+        """Merges summaries that stand in for their rows, so `columns` selects and the options must agree."""
+        for option in ("by", "weight", *(["absent"] if saved._has_sparse() else [])):
+            if getattr(self, option) != getattr(saved, option):
+                ours, theirs = (getattr(each, option) or None for each in (self, saved))
+                raise UsageError(f"the saved summaries were made with {option}={theirs!r}, not {ours!r}")
+        self.merge(saved)
+        self._counts_rows |= saved._has_sparse()
+        if self.columns is not None:
+            wanted = set(self.columns)
+            for key, group in self._groups.items():
+                self._groups[key] = {name: record for name, record in group.items() if record.place.column in wanted}
+
+    def _place(self, item: _Record) -> Place:
+        return item.place
+
+    def _has_sparse(self) -> bool:
+        return any(record.place.entry is not None for group in self._groups.values() for record in group.values())
+
+    def _nbytes(self) -> int:
+        return sum(record.summary._nbytes() for group in self._groups.values() for record in group.values())
+
+    def _record(self, key: str, place: Place, epsilon: float) -> _Record:
+        group, name = self._groups[key], sparse.feature_name(place.column, place.entry)
+        if name not in group:
+            group[name] = _Record(place, QuantileSummary(epsilon))
+        return group[name]
+
+    def _add(self, batch: Batch) -> None:
+        present, codes = batch.groups(self.by)
+        weights = batch.floats(self.weight) if self.weight else None
+        with about(f"column {self.weight!r}"):
+            usable = None if weights is None else usable_weights(weights)[0]
+        counted = weights if usable is None or weights is None else np.where(usable, weights, 0)
+        self._count_rows(present, codes, batch.num_rows, counted)
+        row_segments = _Segments(codes)
+        row_weights = row_segments.ordered(weights)
+
+        def add_column(place: Place) -> None:
+            if batch.is_sparse(place.column):
+                self._counts_rows = True
+                self._add_sparse(sparse.read(batch, place.column), place, present, codes, weights)
+                return
+            values, parts, ordered_weights = batch.values(place.column), row_segments, row_weights
+            if values.type == types.NULL and not self.by:
+                self._counts_rows = True  # the column may be sparse in other rows
+            if values.rows is not None:
+                parts = _Segments(None if codes is None else codes[values.rows])
+                ordered_weights = parts.ordered(None if weights is None else weights[values.rows])
+            records = [self._record(key, place, self.epsilon) for key in present]
+            with about(f"column {place.column!r}"):
+                for code, part, part_weights in parts.split(values, ordered_weights):
+                    records[code].summary.add(part, part_weights)
+
+        threads.each(add_column, self._select(batch), batch.num_rows // max(len(present), 1))
+        self._drop_text()
+
+    def _select(self, batch: Batch) -> list[Place]:
+        if self.columns is not None:
+            return list(itertools.starmap(Place, enumerate(self.columns)))
+        places = []
+        for position, name in enumerate(batch.names):
+            if name == self.weight or name in self.by:
+                continue
+            if not isinstance(name, str):
+                raise DataError(f"column names must be text, not {name!r}")
+            if (sample := batch.text_sample(name)) is None:
+                places.append(Place(position, name))
+            else:
+                self._text[name] = self._text.get(name) or sample
+        return places
+
+    def _count_rows(self, present: list[str], codes: np.ndarray | None, size: int, weights: np.ndarray | None) -> None:
+        used = None if weights is None else weights > 0
+        if codes is None:
+            totals = [[size, size] if weights is None else [np.count_nonzero(used), weights.sum()]]  # type: ignore[arg-type]
+        else:
+            totals = np.column_stack([np.bincount(codes, each, len(present)) for each in (used, weights)]).tolist()
+        for key, total in zip(present, totals, strict=True):
+            self._groups.setdefault(key, {})
+            self._rows[key] = self._rows.get(key, _NO_ROWS) + total
+
+    def _add_sparse(
+        self,
+        entries: sparse.Sparse,
+        place: Place,
+        present: list[str],
+        codes: np.ndarray | None,
+        weights: np.ndarray | None,
+    ) -> None:
+        width = len(entries.indices)
+        parts = _Segments(entries.codes if codes is None else codes[entries.rows] * width + entries.codes)
+        ordered_weights = parts.ordered(None if weights is None else weights[entries.rows])
+        with about(f"column {place.column!r}"):
+            for code, part, part_weights in parts.split(entries.values, ordered_weights):
+                entry = Place(place.position, place.column, entries.indices[code % width])
+                record = self._record(present[code // width], entry, self.epsilon)
+                record.summary.add(part, part_weights)
+                if part.missing is not None:
+                    blank = part.missing if part_weights is None else part_weights[part.missing & (part_weights > 0)]
+                    record.blank_weight += float(blank.sum())
+
+    def _drop_text(self) -> None:
+        """A column that is text in some rows and numbers in others must not quietly lose either."""
+        for group, (name, sample) in itertools.product(self._groups.values(), self._text.items()):
+            if name in group and group[name].summary.count:
+                raise DataError(f"column {name!r} holds both numbers and text such as {sample}")
+            group.pop(name, None)
+
+    def _view(self, key: str, item: _Record) -> QuantileSummary:
+        if item.place.entry is None:
+            return item.summary
+        stored, whole = item.summary, QuantileSummary(item.summary.epsilon)
+        whole.merge(stored)
+        rows, weight = self._rows.get(key, _NO_ROWS)[slot_of(sparse.feature_name(*item.place[1:]))].tolist()
+        left_out = int(rows) - stored.count - stored.missing
+        if self.absent == "missing":
+            whole.missing += left_out
+        elif left_out > 0:
+            zero = Values(np.zeros(1, types.storage_dtype(stored._type)), stored._type)
+            whole.add(
+                zero if stored.count else 0, max(weight - stored.total_weight - item.blank_weight, weight * 1e-16)
+            )
+            whole.count += left_out - 1
+        return whole
+
+    def _fill(self, result: R, choose: Callable[[QuantileSummary], np.ndarray]) -> R:
+        result.by = self.by
+        for key in self._groups:
+            named_key = keys.decode(key, self.by) or None
+            features = result._groups[key] = {}
+            for name, record in self._groups[key].items():
+                s = self._view(key, record)
+                features[name] = Feature(
+                    name, types.name_of(s._type), choose(s) if s.count else np.empty(0, types.public_dtype(s._type)),
+                    s.count, s.missing, s.min, s.max, s.rank_error, s.invalid_weights, named_key,
+                    None if record.place.entry is None else self.absent, record.place,
+                )  # fmt: skip
+            result._drop_stand_ins(key)
+        return result
+
+
+_NO_ROWS = np.zeros((SLOTS, 2))
+
+
+def _sparse_slots(rows: np.ndarray) -> list[list[Any]]:
+    """The slots in use, each with its count and weight; the slot None stands for all."""
+    if (rows == rows[0]).all():
+        return [[None, *rows[0].tolist()]]
+    return [[slot, *rows[slot].tolist()] for slot in np.flatnonzero(rows[:, 0]).tolist()]
+
+
+class _Segments:
+    """Divides values among their codes; with no codes, all have code 0."""
+
+    def __init__(self, codes: np.ndarray | None) -> None:
+        order, slices = (None, [(0, slice(None))]) if codes is None else segments(codes)
+        self._order, self._slices = order, list(slices)
+
+    def ordered(self, array: np.ndarray | None) -> np.ndarray | None:
+        return array if array is None or self._order is None else array[self._order]
+
+    def split(self, values: Values, weights: np.ndarray | None) -> Iterator[tuple[int, Values, np.ndarray | None]]:
+        """Each code with its values, and its part of weights that are already `ordered`."""
+        values = values if self._order is None else values.take(self._order)
+        for code, part in self._slices:
+            yield code, values.take(part), None if weights is None else weights[part]

@@ -1,0 +1,226 @@
+"""CSV and TSV. Arrow parses each block; only a block that it refuses is looked at cell by cell."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from beam_quantiles.core.errors import DataError, about
+from beam_quantiles.io import cells, dialect, quoting
+from beam_quantiles.io.files import File
+from beam_quantiles.io.options import ReadOptions
+from beam_quantiles.io.source import RAW, Reading
+from beam_quantiles.io.text import Block, TextSource, line_ends, without_rows
+
+# The head grows only while it has too few rows, or leaves a date or a decimal mark open.
+_HEAD_BYTES = (1 << 18, 1 << 22, 1 << 25)
+_TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|totale?|totaal|average|mean)\b.{0,20}")
+
+
+class Delimited(TextSource):
+    has_cells = True
+
+    def __init__(self, file: File, options: ReadOptions, start: bytes) -> None:
+        super().__init__(file, options, start)
+        for size in _HEAD_BYTES:
+            head, whole = self.head(size)
+            if whole or head.count(b"\n") + head.count(b"\r") > 40 or size == _HEAD_BYTES[-1]:
+                with about(file.path):
+                    self._settle(head, whole)
+                if whole or not any(spec.doubt for spec in self.specs.values()):
+                    break
+
+    def last_row_end(self, data: bytes) -> int:
+        if b'"' not in data:
+            return super().last_row_end(data)
+        return int(quoting.row_ends(data, self.dialect.delimiter, self.dialect.spaced).max(initial=0))
+
+    def first_row_start(self, window: bytes) -> int:
+        return quoting.first_row_start(window, self.dialect.delimiter, self.dialect.spaced, self.dialect.width)
+
+    def parse(self, block: Block, columns: list[str], reading: Reading) -> pa.Table:
+        block = self._without_footer(block, reading) if block.last else block
+        names = list(dict.fromkeys(name.removesuffix(RAW) for name in columns))
+        direct = {name for name in columns if name + RAW not in columns and self._arrow_can_type(name)}
+        for typed in [direct, set()] if direct else [direct]:
+            if (table := self._by_arrow(block, names, typed)) is not None:
+                text = {name: table.column(name).combine_chunks() for name in names if name not in typed}
+                arrays, faults = self.typed(
+                    text, [name for name in columns if name not in typed], self.dialect.delimiter
+                )
+                if faults:
+                    break
+                return without_rows({name: table.column(name) for name in typed} | arrays, table.num_rows, ())
+        return self._by_row(block, names, columns, reading)
+
+    def _settle(self, head: bytes, whole: bool) -> None:
+        head = head if whole else head[: super().last_row_end(head)]
+        text = self.decoded(Block(head, 0, whole)).removeprefix("\ufeff")
+        if "\0" in text[:4096]:
+            raise DataError("this is not a table in a format that can be read; name its format with --format")
+        self.dialect = dialect.sniff(text, self.options)
+        ends = [3 * head.startswith(b"\xef\xbb\xbf"), *line_ends(head).tolist(), len(head)]
+        self.data_start = ends[min(self.dialect.lines, len(ends) - 1)]
+        block = Block(head[self.data_start :], self.data_start, whole)
+        block = block if whole else block._replace(data=block.data[: self.last_row_end(block.data + b" ")])
+        if whole and self.options.skip_footer:
+            block = self._without_footer(block, Reading(True))
+        self._keep_blank, self._point, names = True, ".", list(self.dialect.names)
+        table = self._by_arrow(block, names, set())
+        columns = self._text_columns(self._rows(block, Reading(True)), names) if table is None else table
+        sample = [
+            pa.chunked_array(columns[name]).combine_chunks() if table is not None else columns[name] for name in names
+        ]
+        wanted = [self.options.types.get(name) for name in names]
+        specs = [
+            cells.infer(*pair, self.dialect.delimiter)
+            for pair in zip(sample, [self.options] * len(names), wanted, strict=True)
+        ]
+        self.specs = dict(zip(names, cells.share_conventions(specs), strict=True))
+        self._point = next((s.convention for s in self.specs.values() if s.kind == "number" and s.convention), ".")
+        self._keep_blank = self.options.blank_rows == "keep" or (not self.options.blank_rows and _all_have_gaps(sample))
+
+    def _arrow_can_type(self, name: str) -> bool:
+        spec = self.specs.get(name, cells.TEXT)
+        if spec.kind == "number":
+            return spec.convention == self._point or (spec.convention is None and pa.types.is_integer(spec.type))
+        return spec.kind == "time" and spec.convention is None
+
+    def _by_arrow(self, block: Block, names: list[str], typed: set[str]) -> pa.Table | None:
+        """The columns `typed` in their types and the others as text, or None if the block needs a closer look."""
+        layout, quoted = self.dialect, b'"' in block.data
+        if layout.spaced or (block.last and quoted and self.last_row_end(block.data + b"\n") <= len(block.data)):
+            return None
+        if quoted and not quoting.quoted_spans(block.data, layout.delimiter, False)[1]:
+            return None
+        spare = [f"\0{i}" for i in range(layout.width - len(layout.names))]
+        kinds = {name: self.specs[name].type if name in typed else pa.string() for name in [*names, *spare]}
+        kinds = kinds or {layout.names[0]: pa.binary()}  # something to count rows by
+        single = layout.width == 1
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(block.data),
+                pyarrow.csv.ReadOptions(
+                    column_names=[*layout.names, *spare], block_size=max(len(block.data) // 4, 1 << 20)
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=layout.delimiter, newlines_in_values=quoted, ignore_empty_lines=not single
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=kinds,
+                    include_columns=list(kinds),
+                    null_values=cells.missing_words(self.options),
+                    decimal_point=self._point,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if any(pc.max(pc.binary_length(table.column(name))).as_py() for name in spare):
+            return None
+        if any(_may_be_misread(table.column(name)) for name in typed):
+            return None
+        if (single or not self._keep_blank) and all(map(_has_gaps, table.columns)):
+            blank = rb"(?:\A|[\r\n])[ %b\"]%b(?:\r|\n|\Z)" % (
+                re.escape(layout.delimiter.encode()),
+                b"*" if single else b"+",
+            )
+            if single or re.search(blank, block.data):
+                return None
+        return table
+
+    def _rows(self, block: Block, reading: Reading) -> list[quoting.Row]:
+        """The rows with one cell for each name. Blank rows are counted, and malformed ones rejected."""
+        rows, size = [], len(self.dialect.names)
+        for row in quoting.split_rows(self.decoded(block), self.dialect.delimiter, self.dialect.spaced):
+            found, fault = row.cells, None
+            if found is None:
+                fault = "leaves a quote open"
+            elif not "".join(found).strip() and not self._is_missing_row(row):
+                reading.counts["blank_rows"] += bool(row.text.strip()) or size == 1
+                continue
+            elif len(found or "?") < size or "".join(found[size:]).strip():
+                fault = f"has {len(found)} cells, but the header has {size}"
+            elif len(line_ends(row.text.encode())) > 1 and _swallows_rows(row, self.dialect):
+                fault = "has a stray quote that swallows the lines after it"
+            else:
+                rows.append(row if found else row._replace(cells=[""]))
+            if fault:
+                reading.reject(self.bad_row(block, row.line, row.text, ("", "", fault)), self._advice(block, row))
+        return rows
+
+    def _is_missing_row(self, row: quoting.Row) -> bool:
+        """Whether a row of empty cells is data."""
+        if len(self.dialect.names) == 1:
+            return self.options.blank_rows == "keep" or (self.options.blank_rows is None and '"' in row.text)
+        return self._keep_blank and len(row.cells or ()) >= len(self.dialect.names)
+
+    def _text_columns(self, rows: list[quoting.Row], names: Iterable[str]) -> dict[str, pa.Array]:
+        positions = {name: i for i, name in enumerate(self.dialect.names)}
+        split = [row.cells or [] for row in rows]
+        return {name: pa.array([row[positions[name]] for row in split], pa.string()) for name in names}
+
+    def _by_row(self, block: Block, names: list[str], columns: list[str], reading: Reading) -> pa.Table:
+        rows = self._rows(block, reading)
+        arrays, faults = self.typed(self._text_columns(rows, names), columns, self.dialect.delimiter)
+        for i, fault in sorted(faults.items()):
+            advice = (
+                self._advice(block, rows[i])
+                or f"pass --na-values if it means missing, --types {fault[0]}=text if it is text"
+            )
+            reading.reject(self.bad_row(block, rows[i].line, rows[i].text, fault), advice)
+        return without_rows(arrays, len(rows), faults)
+
+    def _advice(self, block: Block, row: quoting.Row) -> str:
+        if block.offset == self.data_start and row.line == 0:
+            return "pass --skip-after-header 1 if this row holds units, --skip-rows N if the header is further down"
+        if block.last and row.text.encode() in block.data[-400 - len(row.text) :] and len(row.cells or ()) == 1:
+            return "pass --skip-footer N if the last N rows are notes"
+        return ""
+
+    def _without_footer(self, block: Block, reading: Reading) -> Block:
+        """Drops the rows that the user named, or stops at a last row that looks like a total."""
+        layout, count = self.dialect, self.options.skip_footer
+        if count == 0:
+            return block
+        ends = [len(block.data), *quoting.row_ends(block.data, layout.delimiter, layout.spaced)[::-1].tolist(), 0]
+        filler, left = f' \r\n"{layout.delimiter}'.encode(), count or 1
+        for end, start in zip(ends, ends[1:], strict=False):  # noqa: RUF007
+            if block.data[start:end].strip(filler) and not (left := left - 1):
+                break
+        if count:
+            reading.counts["footer_rows"] += count - left
+            return block._replace(data=block.data[:start])
+        last = next(quoting.split_rows(block.data[start:end].decode(errors="replace"), layout.delimiter), None)
+        label = next((cell.strip() for cell in (last and last.cells) or () if cell.strip()), "")
+        if last and _TOTAL.fullmatch(label) and label.encode() not in block.data[:start]:
+            raise DataError(
+                f"{self.position(block, len(line_ends(block.data[:start] + b' ')))} looks like a total: "
+                f"{last.text.strip()[:60]!r}; pass --skip-footer 1 to leave it out, or --skip-footer 0 if it is data"
+            )
+        return block
+
+
+def _may_be_misread(column: pa.ChunkedArray) -> bool:
+    """Arrow reads 1e999 as infinity, which `cells` reports."""
+    return pa.types.is_floating(column.type) and any(pc.any(pc.is_inf(chunk)).as_py() for chunk in column.chunks)
+
+
+def _has_gaps(column: pa.ChunkedArray) -> bool:
+    if column.type not in (pa.string(), pa.binary()):
+        return bool(column.null_count)
+    return column.type == pa.binary() or pc.min(pc.binary_length(pc.ascii_trim_whitespace(column))).as_py() == 0
+
+
+def _all_have_gaps(columns: list[pa.Array]) -> bool:
+    """Whether every column is empty in some row that is not blank, so that a row of only gaps is to be expected."""
+    empty = np.array([np.asarray(pc.equal(pc.utf8_trim_whitespace(column), "")) for column in columns])
+    return bool(empty[:, ~empty.all(axis=0)].any(axis=1).all())
+
+
+def _swallows_rows(row: quoting.Row, layout: dialect.Dialect) -> bool:
+    """Whether a row spans lines only because two stray quotes paired up."""
+    tidy = re.sub(f'" +(?={re.escape(layout.delimiter)}|\\r|\\n|$)', '"', row.text)
+    return next(quoting.split_rows(tidy, layout.delimiter, layout.spaced, strict=True)).cells is None

@@ -1,0 +1,25 @@
+"""Tells a file's format from its first bytes."""
+
+from beam_quantiles.io.columnar import Arrow, Parquet
+from beam_quantiles.io.delimited import Delimited
+from beam_quantiles.io.files import File
+from beam_quantiles.io.options import ReadOptions
+from beam_quantiles.io.source import Source
+
+
+def inspect(file: File, options: ReadOptions) -> Source:
+    file = file.identified()
+    with file.open() as stream:
+        start = stream.read(1 << 18)
+    name = options.format or _guess(file, start)
+    if name in ("parquet", "arrow"):
+        return (Parquet if name == "parquet" else Arrow)(file, options)
+    return Delimited(file, options, start)
+
+
+def _guess(file: File, start: bytes) -> str:
+    if start.startswith(b"PAR1") or file.path.endswith(".parquet"):
+        return "parquet"
+    if start.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
+        return "arrow"
+    return "csv"

@@ -1,0 +1,53 @@
+"""What a user can say about input files. Whatever is left as None is worked out from each file's head."""
+
+import codecs
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from beam_quantiles.core.errors import UsageError, check_integer
+
+CHOICES = {
+    "format": ("parquet", "arrow", "csv", "jsonl", "libsvm"),
+    "decimal": (".", ","),
+    "date_order": ("dmy", "mdy"),
+    "blank_rows": ("skip", "keep"),
+}
+COLUMN_TYPES = ("number", "time", "bool", "text")
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadOptions:
+    format: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    skip_rows: int | None = None
+    skip_after_header: int = 0
+    skip_footer: int | None = None
+    header: bool = True
+    date_order: str | None = None
+    blank_rows: str | None = None
+    na_values: Sequence[str] = ()
+    types: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    split_bytes: int = 32 << 20
+
+    def __post_init__(self) -> None:
+        for name, choices in CHOICES.items():
+            if getattr(self, name) not in (None, *choices):
+                raise UsageError(f"{name} must be one of {choices}, not {getattr(self, name)!r}")
+        for name in ("skip_rows", "skip_after_header", "skip_footer", "split_bytes"):
+            check_integer(name, getattr(self, name) or 0, 0)
+        for column, kind in self.types.items():
+            if kind not in COLUMN_TYPES:
+                raise UsageError(f"the type of column {column!r} must be one of {COLUMN_TYPES}, not {kind!r}")
+        if self.delimiter is not None and (
+            len(self.delimiter) != 1 or not self.delimiter.isascii() or self.delimiter in '"\r\n\0'
+        ):
+            raise UsageError(f"delimiter must be one ASCII character, not {self.delimiter!r}")
+        if isinstance(self.na_values, str):
+            object.__setattr__(self, "na_values", (self.na_values,))
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise UsageError(f"unknown encoding {self.encoding!r}") from None

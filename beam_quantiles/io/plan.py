@@ -1,0 +1,177 @@
+"""Looks at the head of every input file once, and settles what table they make together."""
+
+import copy
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from beam_quantiles.core import types
+from beam_quantiles.core.errors import DataError, about, unknown_column
+from beam_quantiles.core.tables import ORIGIN_FILE, ORIGIN_PART
+from beam_quantiles.io import cells, files, formats
+from beam_quantiles.io.options import ReadOptions
+from beam_quantiles.io.source import RAW, Reading, Source
+
+
+class Part(NamedTuple):
+    source: int
+    start: int
+    end: int
+    size: int
+
+
+class Plan:
+    """The input files, and the schema that every batch is given unless its values need a wider type."""
+
+    def __init__(self, found: Sequence[files.File], options: ReadOptions) -> None:
+        if not (filled := [file for file in found if file.size]):
+            raise DataError(f"{found[0].path}: the file is empty")
+        with ThreadPoolExecutor(8) as pool:
+            self.sources = list(pool.map(lambda file: formats.inspect(file, options), filled))
+        self.options = options
+        self.parts = [Part(i, *part) for i, source in enumerate(self.sources) for part in source.parts()]
+        self.names = list(dict.fromkeys(name for source in self.sources for name in source.types))
+        first = self.sources[0]
+        for source in self.sources[1:]:
+            if source.types and first.types and source.types.keys().isdisjoint(first.types):
+                raise DataError(f"{source.file.path}: it has no column in common with {first.file.path}")
+        self._partitions = _partition_columns([source.file for source in self.sources], options)
+        self.names += [name for name in self._partitions if name not in self.names]
+        for name in options.types.keys() - set(self.names):
+            raise unknown_column(name, self.names)
+        self.schema, self.open_ended = pa.schema([]), False
+
+    def types(self, numbers: Iterable[str] = ()) -> dict[str, pa.DataType]:
+        """Each column's type in the first file that has values of it; see `select` for `numbers`."""
+        kinds, numbers = dict.fromkeys(self.names, types.NULL), set(numbers)
+        for source in reversed(self.sources):
+            kinds |= {name: kind for name, kind in source.types.items() if kind != types.NULL}
+            kinds |= {name: pa.string() for name, spec in source.specs.items() if spec.padded and name not in numbers}
+        return kinds | {name: column.type for name, column in self._partitions.items() if kinds[name] == types.NULL}
+
+    def text_specs(self) -> dict[str, cells.Spec | None]:
+        """The columns that are cells of text in every file, each with its type if the files' heads agree on one."""
+        specs: dict[str, cells.Spec | None] = {}
+        held = [(source, source.types) for source in self.sources]
+        for name in self.names:
+            having = [source for source, kinds in held if name in kinds]
+            if having and all(source.has_cells and name in source.specs for source in having):
+                shown = cells.share_conventions([s.specs[name] for s in having if s.specs[name].kind != "empty"])
+                agreed = len({(spec.kind, spec.convention, types.family(spec.type)) for spec in shown}) == 1
+                typed = agreed and not any(spec.kind == "text" or spec.padded or spec.doubt for spec in shown)
+                specs[name] = shown[0] if typed else None
+        return specs
+
+    def is_padded(self, name: str) -> bool:
+        return any(source.specs.get(name, cells.TEXT).padded for source in self.sources)
+
+    def select(self, columns: Sequence[str] | None, numbers: Iterable[str] = (), raw: Iterable[str] = ()) -> "Plan":
+        """The plan for some columns, or for all, those that first show further down included.
+
+        Whole numbers with leading zeros stay text unless they are among `numbers`. Each column in `raw` also
+        gets a `RAW` copy.
+        """
+        plan, numbers = copy.copy(self), set(numbers)
+        plan.sources = [copy.copy(source) for source in self.sources]
+        for source in plan.sources:
+            source.specs = dict(source.specs)
+        held = [source.types for source in plan.sources]
+        fields = []
+        for name in self.names if columns is None else columns:
+            if name not in self._partitions and not any(name in kinds for kinds in held):
+                raise unknown_column(name, self.names)
+            having = [(source, kinds[name]) for source, kinds in zip(plan.sources, held, strict=True) if name in kinds]
+            kind = _settle(name, having, name in numbers)
+            fields.append((name, self._partitions[name].type if not having else kind))
+        plan.schema = pa.schema([*fields, *((name + RAW, pa.string()) for name in raw)])
+        plan.open_ended = columns is None
+        return plan
+
+    def read(self, number: int, reading: Reading) -> Iterator[pa.Table]:
+        """The batches of one part."""
+        part = self.parts[number]
+        source = copy.copy(self.sources[part.source])  # a reader may keep notes on it
+        source.open_ended = self.open_ended
+        own = source.types
+        columns = [name for name in self.schema.names if name.removesuffix(RAW) in own]
+        origin = {ORIGIN_FILE: source.file.path, ORIGIN_PART: str(number)}
+        for table in source.read(part.start, part.end, columns, reading):
+            if not table.schema.equals(self.schema):
+                with about(source.file.path):
+                    table = self._conformed(table, part.source)
+            yield table.replace_schema_metadata(origin)
+
+    def _conformed(self, table: pa.Table, source: int) -> pa.Table:
+        read, columns = dict(zip(table.column_names, table.columns, strict=True)), {}
+        for name, kind in zip(self.schema.names, self.schema.types, strict=True):
+            if name in read:
+                columns[name] = _widened(read.pop(name), kind)
+            elif name.removesuffix(RAW) in self._partitions:
+                columns[name] = pa.repeat(self._partitions[name.removesuffix(RAW)][source].cast(kind), table.num_rows)
+            else:
+                columns[name] = pa.nulls(table.num_rows, kind)
+        return pa.table(columns | read)
+
+
+def _settle(name: str, having: list[tuple[Source, pa.DataType]], number: bool) -> pa.DataType:
+    """One type for a column of several files. Text files are told how to read it."""
+    texts = [source for source, _ in having if name in source.specs]
+    specs = cells.share_conventions([source.specs[name] for source in texts])
+    if not number and any(spec.padded for spec in specs):
+        specs = [cells.TEXT] * len(specs)
+    for source, spec in zip(texts, specs, strict=True):
+        with about(source.file.path):
+            spec.check(name)
+        source.specs[name] = spec
+    common, first = types.NULL, ""
+    for source, own in having:
+        kind = source.specs[name].type if name in source.specs else own
+        try:
+            common, first = _common(common, kind), first if common != types.NULL else source.file.path
+        except (DataError, pa.ArrowException):
+            advice = f"; pass --types {name}=text or --types {name}=number" if texts else ""
+            raise DataError(
+                f"column {name!r} is {common} in {first} but {kind} in {source.file.path}{advice}"
+            ) from None
+    if model := next((spec for spec in specs if spec.kind != "empty"), None):
+        for source in texts:
+            if source.specs[name].kind == "empty":
+                source.specs[name] = dataclasses.replace(model, padded=False)
+    return common
+
+
+def _common(a: pa.DataType, b: pa.DataType) -> pa.DataType:
+    if a == b or types.NULL in (a, b):
+        return b if a == types.NULL else a
+    a, b = (kind.value_type if pa.types.is_dictionary(kind) else kind for kind in (a, b))
+    if types.family(a) and types.family(b):
+        return types.common_type(a, b)
+    return pa.unify_schemas([pa.schema([("", kind)]) for kind in (a, b)], promote_options="permissive")[0].type
+
+
+def _widened(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    """The column in the table's type, or as it is if that would change a value."""
+    try:
+        return column if column.type == kind or _common(column.type, kind) != kind else column.cast(kind)
+    except (DataError, pa.ArrowException):
+        return column
+
+
+def _partition_columns(found: list[files.File], options: ReadOptions) -> dict[str, pa.Array]:
+    """For each key of the key=value folders, its value in each file."""
+    columns = {}
+    for name in dict.fromkeys(name for file in found for name, _ in file.partitions):
+        texts = [dict(file.partitions).get(name) for file in found]
+        text = pa.array([None if text == "__HIVE_DEFAULT_PARTITION__" else text for text in texts], pa.string())
+        spec = cells.infer(text, options, options.types.get(name))
+        typed, bad = cells.convert(text, spec, options)
+        # Folders that are named apart must stay apart, as 7 and 07 or NA and null would not.
+        columns[name] = (
+            text
+            if spec.doubt or bad.any() or len(typed.unique()) < len(text.unique()) or typed.null_count > text.null_count
+            else typed
+        )
+    return columns

@@ -1,0 +1,124 @@
+"""`ReadTable`."""
+
+import copy
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import apache_beam as beam
+import pyarrow as pa
+from apache_beam.metrics import Metrics
+
+from beam_quantiles.core import threads
+from beam_quantiles.core.tables import METRICS, names_of
+from beam_quantiles.io import files
+from beam_quantiles.io.options import ReadOptions
+from beam_quantiles.io.plan import Plan
+from beam_quantiles.io.source import BadRow, Reading
+
+Path = str | os.PathLike[str]
+
+# Called with the number of input bytes just read, when reading happens in this process.
+progress_listeners: list[Callable[[float], None]] = []
+
+
+class Outputs(NamedTuple):
+    good: Any
+    bad: Any
+
+
+class _ReadFn(beam.DoFn):
+    def __init__(self, plan: Plan, tolerant: bool, counted: bool) -> None:
+        self._plan, self._tolerant, self._counted = plan, tolerant, counted
+
+    def process(self, number: int) -> Iterator[Any]:
+        if number < 0:
+            yield self._plan.schema.empty_table()
+            return
+        reported, rows = 0.0, 0
+        for table, bad_rows, counts, done in threads.ahead(self._batches(number)):
+            counts.update(rows_read=table.num_rows + len(bad_rows), bad_rows=len(bad_rows))
+            for name, amount in counts.items() if self._counted else ():
+                Metrics.counter(METRICS, name).inc(amount)
+            for row in bad_rows:
+                yield beam.pvalue.TaggedOutput("bad", row)
+            if table.num_rows or (done == 1 and not rows and not number):
+                yield table  # an empty one still says what the columns are
+            for listener in progress_listeners:
+                listener((done - reported) * self._plan.parts[number].size)
+            reported, rows = done, rows + table.num_rows
+
+    def _batches(self, number: int) -> Iterator[tuple[pa.Table, list[BadRow], Any, float]]:
+        reading = Reading(self._tolerant)
+        for table in self._plan.read(number, reading):
+            yield table, reading.bad_rows, reading.counts, min(reading.done, 0.999)
+            reading.bad_rows, reading.counts = [], type(reading.counts)()
+        yield self._plan.schema.empty_table(), [], reading.counts, 1.0
+
+
+class ReadPlan(beam.PTransform):
+    """Reads files that have been looked at already. A second reading of them need not be `counted` in the metrics."""
+
+    def __init__(self, plan: Plan, tolerant: bool = False, counted: bool = True) -> None:
+        super().__init__()
+        self._plan, self._fn = plan, _ReadFn(plan, tolerant, counted)
+
+    def expand(self, begin: Any) -> Outputs:
+        numbers = begin | "Parts" >> beam.Create(range(len(self._plan.parts)) or [-1]).with_output_types(int)
+        outputs = numbers | "Read" >> beam.ParDo(self._fn).with_outputs("bad", main="good")
+        outputs.good.element_type, outputs.bad.element_type = pa.Table, BadRow
+        outputs.good.table_schema = self._plan.schema  # lets the next transform check its columns before the job starts
+        return Outputs(outputs.good, outputs.bad)
+
+
+class ReadTable(beam.PTransform):
+    """Reads files into bounded `pyarrow.Table` batches, splitting large files across workers.
+
+    The head of each file is read while the pipeline is built, to settle its format, dialect and types. The
+    keyword arguments override those guesses; `docs/files.md` describes them.
+
+    Args:
+        paths: One or more files, folders or globs, on any of Beam's file systems.
+        columns: The columns to read; None for all.
+    """
+
+    def __init__(
+        self,
+        paths: Path | Iterable[Path],
+        columns: str | Iterable[str] | None = None,
+        *,
+        format: str | None = None,
+        delimiter: str | None = None,
+        decimal: str | None = None,
+        encoding: str | None = None,
+        skip_rows: int | None = None,
+        skip_after_header: int = 0,
+        skip_footer: int | None = None,
+        header: bool = True,
+        date_order: str | None = None,
+        blank_rows: str | None = None,
+        na_values: Sequence[str] = (),
+        types: Mapping[str, str] | None = None,
+        split_bytes: int = ReadOptions.split_bytes,
+    ) -> None:
+        super().__init__()
+        self._paths = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+        self._columns, self._tolerant = names_of(columns, "columns"), False
+        self._options = ReadOptions(
+            format, delimiter, decimal, encoding, skip_rows, skip_after_header, skip_footer, header, date_order,
+            blank_rows, na_values, dict(types or {}), split_bytes,
+        )  # fmt: skip
+
+    def with_bad_rows(self) -> Self:
+        """Sets bad rows aside and does not fail: the result is then `(good, bad)`, the second of `BadRow`s."""
+        transform = copy.copy(self)
+        transform._tolerant = True
+        return transform
+
+    def display_data(self) -> dict[str, Any]:
+        return {"paths": ", ".join(self._paths)[:500], "columns": ", ".join(self._columns or ["all"])[:500]}
+
+    def expand(self, begin: Any) -> Any:
+        plan = Plan(files.find(self._paths), self._options).select(self._columns)
+        outputs = ReadPlan(plan, self._tolerant).expand(begin)
+        return outputs if self._tolerant else outputs.good

@@ -1,0 +1,219 @@
+"""`WriteTable`.
+
+Workers first write what they get to temporary Arrow files. Once all are known, so are the table's full schema
+and its order, and the shards are made from them. A failed or repeated bundle leaves nothing in the output.
+"""
+
+import itertools
+import math
+import os
+import re
+import uuid
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+import pyarrow as pa
+import pyarrow.parquet as pq
+from apache_beam.io.filesystems import FileSystems
+from apache_beam.metrics import Metrics
+
+from beam_quantiles.core import sparse
+from beam_quantiles.core.errors import DataError, UsageError, about, check_integer, listing, warn
+from beam_quantiles.core.tables import ARROW_TABLES, METRICS, ORIGIN_PART, Gatherer
+from beam_quantiles.io import files
+from beam_quantiles.io.csv_writer import CsvWriter
+
+_DELIMITERS = {".parquet": None, ".csv": ",", ".tsv": "\t"}
+_SHARD_BYTES = 1 << 30  # in memory, of a shard whose number the user left open
+_ROW_GROUP = 1 << 17
+
+
+class _Piece(NamedTuple):
+    order: tuple[int, int]
+    path: str
+    schema: pa.Schema
+    rows: int
+    nbytes: int
+
+
+class _Shard(NamedTuple):
+    path: str
+    schema: pa.Schema
+    ranges: list[tuple[str, int, int]]  # a piece's path, and which of its rows
+
+
+class _WritePiecesFn(beam.DoFn):
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    def start_bundle(self) -> None:
+        self._gatherer = Gatherer()
+        self._pieces: list[_Piece] = []
+        self._open: tuple[Any, Any] | None = None
+
+    def process(self, element: Any) -> None:
+        if isinstance(element, ARROW_TABLES):
+            self._write(pa.table(element))
+        else:
+            for batch in self._gatherer.add(element):
+                self._write(sparse.to_arrow(batch))
+
+    def finish_bundle(self) -> Iterator[Any]:
+        for batch in self._gatherer.drain():
+            self._write(sparse.to_arrow(batch))
+        self._close()
+        return map(beam.window.GlobalWindows.windowed_value, map(tuple, self._pieces))
+
+    def _write(self, table: pa.Table) -> None:
+        part = int((table.schema.metadata or {}).get(ORIGIN_PART.encode(), 1 << 62))
+        table = table.replace_schema_metadata()
+        if not self._open or self._pieces[-1].order[0] != part or self._pieces[-1].schema != table.schema:
+            self._close()
+            path = FileSystems.join(self._folder, uuid.uuid4().hex)
+            stream = files.create(path)
+            self._open = (
+                stream,
+                pa.ipc.new_stream(stream, table.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")),
+            )
+            self._pieces.append(_Piece((part, len(self._pieces)), path, table.schema, 0, 0))
+        self._open[1].write_table(table, _ROW_GROUP)
+        piece = self._pieces[-1]
+        self._pieces[-1] = piece._replace(rows=piece.rows + table.num_rows, nbytes=piece.nbytes + table.nbytes)
+
+    def _close(self) -> None:
+        if self._open:
+            self._open[1].close()
+            self._open[0].close()
+        self._open = None
+
+
+def _plan_shards(_: None, found: Iterable[tuple[Any, ...]], path: str, num_shards: int | None) -> Iterator[Any]:
+    pieces = sorted(itertools.starmap(_Piece, found), key=lambda piece: (piece.order, piece.path))
+    schemas = list(dict.fromkeys(piece.schema for piece in pieces)) or [pa.schema([])]
+    if _DELIMITERS[_suffix(path)]:
+        schema = pa.schema([(name, pa.null()) for name in dict.fromkeys(n for each in schemas for n in each.names)])
+    else:
+        try:
+            schema = pa.unify_schemas(schemas, promote_options="permissive")
+        except pa.ArrowException as error:
+            raise DataError(f"{path}: a column has no one type: {error}") from None
+        schema = pa.schema([field.with_nullable(True) for field in schema]) if len(schemas) > 1 else schema
+    count = num_shards or max(math.ceil(sum(piece.nbytes for piece in pieces) / _SHARD_BYTES), 1)
+    starts = [0, *itertools.accumulate(piece.rows for piece in pieces)]
+    stem, suffix = os.path.splitext(path)
+    for i in range(count):
+        low, high = starts[-1] * i // count, starts[-1] * (i + 1) // count
+        ranges = [(p.path, max(low - at, 0), min(high - at, p.rows)) for p, at in zip(pieces, starts, strict=False)]
+        name = path if count == 1 else f"{stem}-{i:05}-of-{count:05}{suffix}"
+        yield tuple(_Shard(name, schema, [each for each in ranges if each[1] < each[2]]))
+
+
+def _write_shard(planned: tuple[Any, ...], folder: str, raw_cells: bool) -> tuple[str, str]:
+    shard, temporary = _Shard(*planned), FileSystems.join(folder, uuid.uuid4().hex)
+    delimiter, gatherer = _DELIMITERS[_suffix(shard.path)], Gatherer(_ROW_GROUP)
+    with about(shard.path), files.create(temporary) as stream:
+        if delimiter:
+            writer = CsvWriter(stream, shard.schema.names, delimiter, raw_cells)
+        else:
+            writer = pq.ParquetWriter(stream, shard.schema)
+        tables = (_conformed(table, shard.schema, not delimiter) for each in shard.ranges for table in _read(*each))
+        full = (batch for table in tables for batch in gatherer.add(table))
+        for batch in itertools.chain(full, gatherer.drain()):
+            writer.write_table(sparse.to_arrow(batch))
+            Metrics.counter(METRICS, "rows_written").inc(batch.num_rows)
+        writer.close()
+    if escaped := getattr(writer, "escaped", 0):
+        Metrics.counter(METRICS, "escaped_cells").inc(escaped)
+        warn(f"{shard.path}: {escaped:,} cells that a spreadsheet would run as formulas got a leading apostrophe")
+    return temporary, shard.path
+
+
+def _read(path: str, start: int, end: int) -> Iterator[pa.Table]:
+    with files.open_raw(path) as stream:
+        at = 0
+        for batch in pa.ipc.open_stream(stream):
+            if at + batch.num_rows > start:
+                yield pa.Table.from_batches([batch[max(start - at, 0) : end - at]])
+            if (at := at + batch.num_rows) >= end:
+                return
+
+
+def _conformed(table: pa.Table, schema: pa.Schema, cast: bool) -> pa.Table:
+    if table.schema == schema:
+        return table
+    held, columns = dict(zip(table.column_names, table.columns, strict=True)), []
+    for field in schema:
+        column = held.get(field.name, pa.nulls(table.num_rows, field.type))
+        try:
+            columns.append(column.cast(field.type) if cast else column)
+        except pa.ArrowException as error:
+            raise DataError(f"column {field.name!r} has values of two types: {error}") from None
+    return pa.Table.from_arrays(columns, schema=schema) if cast else pa.table(columns, schema.names)
+
+
+def _publish(_: None, written: Iterable[tuple[str, str]], folder: str, path: str) -> Iterator[str]:
+    moves = sorted(written, key=lambda move: move[1])
+    for temporary, name in moves:
+        if FileSystems.exists(temporary):  # or this step is being repeated
+            FileSystems.rename([temporary], [name])
+    discard(folder)
+    stem, suffix = os.path.splitext(path)
+    if not re.search(r"[*?\[]", stem):
+        beside = FileSystems.match([f"{stem}-[0-9]*-of-[0-9]*{suffix}"])[0].metadata_list
+        if stale := {file.path for file in beside} - {name for _, name in moves}:
+            warn(f"shards of an earlier run lie beside the output: {listing(sorted(stale), 3)}")
+    return (name for _, name in moves)
+
+
+def discard(folder: str) -> None:
+    """Deletes a temporary folder, if it is there."""
+    if files.is_local(folder):
+        if os.path.isdir(folder):
+            FileSystems.delete([folder])
+    elif paths := [file.path for file in FileSystems.match([folder + "/*"])[0].metadata_list]:
+        FileSystems.delete(paths)
+
+
+def _suffix(path: str) -> str:
+    return os.path.splitext(path)[1].lower()
+
+
+class WriteTable(beam.PTransform):
+    """Writes a bounded PCollection of table elements as Parquet, CSV or TSV; gives the paths it wrote.
+
+    Arrow batches that came from `ReadTable` keep their order.
+
+    Args:
+        path: Ends in `.parquet`, `.csv` or `.tsv`. One shard has this name, several are `NAME-00000-of-00002.csv`.
+        num_shards: How many files to write; if None, one for each gigabyte of data.
+        raw_cells: Leaves CSV text that a spreadsheet would run as a formula as it is, without a leading `'`.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], num_shards: int | None = None, *, raw_cells: bool = False) -> None:
+        super().__init__()
+        self._path, self._raw_cells = files.absolute(os.fspath(path)), raw_cells
+        if _suffix(self._path) not in _DELIMITERS:
+            raise UsageError(f"the output's name must end in .parquet, .csv or .tsv: {os.fspath(path)}")
+        if os.path.isdir(self._path):
+            raise UsageError(f"the output is a folder: {os.fspath(path)}")
+        self._num_shards = None if num_shards is None else check_integer("num_shards", num_shards, 1)
+        self._folder = FileSystems.join(FileSystems.split(self._path)[0], f".beam-quantiles-{uuid.uuid4().hex}")
+
+    def display_data(self) -> dict[str, Any]:
+        return {"path": self._path, "num_shards": self._num_shards or "by size"}
+
+    def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
+        if not pcoll.is_bounded:
+            raise UsageError("WriteTable needs bounded input; write a stream with Beam's fileio.WriteToFiles")
+        if not pcoll.windowing.is_default():
+            pcoll = pcoll | beam.WindowInto(beam.window.GlobalWindows())
+        pieces = pcoll | "WritePieces" >> beam.ParDo(_WritePiecesFn(self._folder)).with_output_types(Any)
+        once = pcoll.pipeline | "Once" >> beam.Create([None])
+        written = (
+            once
+            | "PlanShards" >> beam.FlatMap(_plan_shards, beam.pvalue.AsIter(pieces), self._path, self._num_shards)
+            | beam.Reshuffle()
+            | "WriteShards" >> beam.Map(_write_shard, self._folder, self._raw_cells)
+        )
+        return once | "Publish" >> beam.FlatMap(_publish, beam.pvalue.AsIter(written), self._folder, self._path)

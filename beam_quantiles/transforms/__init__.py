@@ -1,0 +1,1 @@
+"""CombineFns, DoFns and PTransforms: thin wrappers over `core`."""

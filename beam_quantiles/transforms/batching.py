@@ -1,0 +1,219 @@
+"""The two ways that table elements meet vectorised code: reduced per window, or row by row."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.metrics import Metrics
+from apache_beam.utils.windowed_value import WindowedValue
+
+from beam_quantiles.core.errors import unknown_column
+from beam_quantiles.core.tables import ARROW_TABLES, METRICS, Batch, Gatherer
+
+_MEMORY = 256 << 20  # of one bundle's partial results; beyond it they are passed on early
+_OPEN_WINDOWS = 1_000
+_ROWS = 4_096  # rows that wait for a row-wise step
+
+
+def count(counts: Mapping[str, int]) -> None:
+    for name, amount in counts.items():
+        Metrics.counter(METRICS, name).inc(int(amount))
+
+
+def known_schema(pcoll: beam.PCollection) -> Any:
+    """The Arrow schema of a table that comes straight from `ReadTable`; otherwise None."""
+    return getattr(pcoll, "table_schema", None)
+
+
+@dataclasses.dataclass(slots=True)
+class _Open:
+    gatherer: Gatherer
+    timestamp: Any
+    partial: Any
+    nbytes: int = 0
+
+
+class ReduceFn(beam.DoFn):
+    """Reduces a bundle's table elements to partial results for each window.
+
+    Doing this here and not in a lifted combiner keeps slices of tables off the pipeline's edges, where Beam
+    would pickle them whole just to sample their size.
+    """
+
+    def __init__(self, needed: Iterable[str]) -> None:
+        self._needed, self.checks_names = list(needed), False
+
+    def new_gatherer(self) -> Gatherer:
+        return Gatherer()
+
+    def new_partial(self, window: Any, *side_inputs: Any) -> Any:
+        raise NotImplementedError
+
+    def add(self, partial: Any, batch: Batch) -> int:
+        """Adds a batch, and returns the bytes that the partial result now holds."""
+        raise NotImplementedError
+
+    def outputs(self, partial: Any) -> Iterable[Any]:
+        raise NotImplementedError
+
+    def start_bundle(self) -> None:
+        self._open: dict[Any, _Open] = {}
+        self._names = Names(self._needed)
+
+    def process(
+        self,
+        element: Any,
+        side: Any = None,
+        window: Any = beam.DoFn.WindowParam,
+        timestamp: Any = beam.DoFn.TimestampParam,
+    ) -> Iterable[Any] | None:
+        state = self._open.get(window)
+        if state is None:
+            state = self._open[window] = _Open(self.new_gatherer(), timestamp, self.new_partial(window, side))
+        full = state.gatherer.add(element)
+        for batch in full:
+            self._add(state, batch)
+        if len(self._open) > _OPEN_WINDOWS or ((full or state.gatherer.nbytes) and self._nbytes() > _MEMORY):
+            return self._flush()
+        return None
+
+    def finish_bundle(self) -> Iterator[Any]:
+        yield from self._flush()
+        yield from self._names.report() if self.checks_names else ()
+
+    def _nbytes(self) -> int:
+        return sum(state.nbytes + state.gatherer.nbytes for state in self._open.values())
+
+    def _add(self, state: _Open, batch: Batch) -> None:
+        self._names.see(batch.names)
+        with batch.blamed():
+            state.nbytes = self.add(state.partial, batch)
+
+    def _flush(self) -> Iterator[WindowedValue]:
+        while self._open:
+            window, state = self._open.popitem()
+            for batch in state.gatherer.drain():
+                self._add(state, batch)
+            for output in self.outputs(state.partial):
+                yield WindowedValue(output, state.timestamp, [window])
+
+
+class RowwiseFn(beam.DoFn):
+    """Adds columns to table elements, and gives each back as the kind it was, in its window and at its time."""
+
+    def __init__(self, needed: Iterable[str] = ()) -> None:
+        self._needed, self.checks_names = list(needed), False
+
+    def prepare(self, window: Any, side: Any) -> Any:
+        """What `columns` needs for the elements of one window."""
+        return None
+
+    def columns(self, batch: Batch, prepared: Any, counts: Counter[str]) -> Mapping[str, Any]:
+        raise NotImplementedError
+
+    def start_bundle(self) -> None:
+        self._waiting: dict[Any, tuple[Any, list[tuple[Any, Any, Any]]]] = {}
+        self._size = 0
+        self._names = Names(self._needed)
+
+    def process(
+        self,
+        element: Any,
+        side: Any = None,
+        window: Any = beam.DoFn.WindowParam,
+        timestamp: Any = beam.DoFn.TimestampParam,
+        pane: Any = beam.DoFn.PaneInfoParam,
+    ) -> Iterable[Any] | None:
+        if (state := self._waiting.get(window)) is None:
+            state = self._waiting[window] = self.prepare(window, side), []
+        if isinstance(element, ARROW_TABLES):
+            return [self._extended(Batch(element), state[0])]
+        state[1].append((element, timestamp, pane))
+        self._size += 1
+        return self._flush() if self._size >= _ROWS else None
+
+    def finish_bundle(self) -> Iterator[Any]:
+        yield from self._flush()
+        yield from self._names.report() if self.checks_names else ()
+
+    def _extended(self, batch: Batch, prepared: Any) -> Any:
+        counts: Counter[str] = Counter()
+        self._names.see(batch.names)
+        with batch.blamed():
+            extended = batch.extended(self.columns(batch, prepared, counts))
+        count(counts)
+        return extended
+
+    def _flush(self) -> Iterator[WindowedValue]:
+        waiting, self._size = self._waiting, 0
+        self._waiting = {window: (prepared, []) for window, (prepared, _) in list(waiting.items())[-16:]}
+        for window, (prepared, rows) in waiting.items():
+            extended = self._extended(Batch([row for row, _, _ in rows]), prepared) if rows else []
+            for (row, timestamp, pane), fields in zip(rows, extended, strict=True):
+                output = fields if isinstance(row, Mapping) else beam.Row(**fields)
+                yield WindowedValue(output, timestamp, [window], pane)
+
+
+class Names:
+    """Notes which needed columns a bundle had. Some rows may lack a column; if all do, its name is wrong."""
+
+    TAG = "names"
+
+    def __init__(self, needed: Iterable[str]) -> None:
+        self.needed, self._seen = dict.fromkeys(needed), dict[str, None]()
+
+    def see(self, names: Iterable[Any]) -> None:
+        if self.needed:
+            self._seen |= {name: None for name in names if len(self._seen) < 200 or name in self.needed}
+
+    def report(self) -> Iterator[Any]:
+        if self._seen:
+            report = beam.window.GlobalWindows.windowed_value((list(self.needed), list(map(str, self._seen))))
+            yield beam.pvalue.TaggedOutput(self.TAG, report)
+
+
+class _CheckNamesFn(beam.CombineFn):
+    def create_accumulator(self) -> tuple[dict[str, None], dict[str, None]]:
+        return {}, {}
+
+    def add_input(self, accumulator: Any, report: Any) -> Any:
+        for ours, theirs in zip(accumulator, report, strict=True):
+            ours |= dict.fromkeys(theirs)
+        return accumulator
+
+    def merge_accumulators(self, accumulators: Iterable[Any]) -> Any:
+        merged = self.create_accumulator()
+        for accumulator in accumulators:
+            self.add_input(merged, accumulator)
+        return merged
+
+    def extract_output(self, accumulator: Any) -> None:
+        needed, seen = accumulator
+        for name in needed:
+            if name not in seen:
+                raise unknown_column(name, seen)
+
+
+def apply(
+    pcoll: beam.PCollection,
+    label: str,
+    fn: ReduceFn | RowwiseFn,
+    side: Any = None,
+    output: Any = Any,
+    checked: bool = False,
+) -> Any:
+    """Applies one of the DoFns above, and fails a batch job in which no row had a column that it needs.
+
+    That is left out if the columns were `checked` while the pipeline was built.
+    """
+    fn.checks_names = not checked and pcoll.is_bounded and pcoll.windowing.is_default()
+    step = beam.ParDo(fn, side).with_output_types(output)
+    if not fn.checks_names:
+        return pcoll | label >> step
+    outputs = pcoll | label >> step.with_outputs(Names.TAG, main="main")
+    names = outputs[Names.TAG]
+    names.element_type = Any
+    _ = names | "CheckColumns" >> beam.CombineGlobally(_CheckNamesFn()).without_defaults()
+    return outputs.main

@@ -1,0 +1,63 @@
+"""Applies boundaries to a table."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import apache_beam as beam
+
+from beam_quantiles.core.boundaries import Boundaries, Bucketizer
+from beam_quantiles.core.errors import warn
+from beam_quantiles.core.tables import Batch, check_new_columns, check_schema
+from beam_quantiles.transforms import batching
+from beam_quantiles.transforms.cuts import Cuts, latest
+
+
+class _BucketizeFn(batching.RowwiseFn):
+    def __init__(self, cuts: Boundaries | None) -> None:
+        super().__init__()
+        self._cuts = cuts
+
+    def setup(self) -> None:
+        self._fixed = None if self._cuts is None else Bucketizer(self._cuts)
+
+    def prepare(self, window: Any, side: Any) -> Bucketizer:
+        bucketizer = self._fixed or Bucketizer(latest(side))
+        self._names.needed |= dict.fromkeys(bucketizer.needed)
+        return bucketizer
+
+    def columns(self, batch: Batch, prepared: Bucketizer, counts: Counter[str]) -> Mapping[str, Any]:
+        counts["rows_bucketized"] += batch.num_rows
+        if not prepared.searches:
+            counts["unseen_key_rows"] += batch.num_rows
+            warn("rows in a window that has no boundaries get no buckets")
+        return prepared.columns(batch, counts)
+
+
+class Bucketize(beam.PTransform):
+    """Table elements in; the same out, with a column `NAME_bucket` for each feature of `cuts`.
+
+    Named tuples come back as `beam.Row`. Missing values get null. So do rows whose key has no boundaries, and
+    they are counted in the metric `unseen_key_rows`.
+
+    Args:
+        cuts: A PCollection of `Boundaries` (in global, fixed or sliding windows; the latest pane is used), one
+            `Boundaries`, or the path of a saved one.
+    """
+
+    def __init__(self, cuts: Any) -> None:
+        super().__init__()
+        self._cuts = Cuts(cuts)
+        self._source = type(cuts).__name__ if isinstance(cuts, beam.PCollection | Boundaries) else str(cuts)
+
+    def display_data(self) -> dict[str, Any]:
+        return {"cuts": self._source}
+
+    def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
+        cuts, side = self._cuts.expand(pcoll)
+        if cuts is not None and (schema := batching.known_schema(pcoll)) is not None:
+            columns = Bucketizer(cuts).searches
+            check_schema(schema, columns, cuts.by)
+            check_new_columns([f"{name}_bucket" for name in columns], set(schema.names))
+            return batching.apply(pcoll, "Bucketize", _BucketizeFn(cuts), checked=True)
+        return batching.apply(pcoll, "Bucketize", _BucketizeFn(cuts), side)

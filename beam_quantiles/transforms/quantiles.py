@@ -1,0 +1,142 @@
+"""Quantiles of numbers and arrays."""
+
+import copy
+from typing import Any, Self
+
+import apache_beam as beam
+import numpy as np
+
+from beam_quantiles.core.errors import check_epsilon
+from beam_quantiles.core.quantiles import ArraySummaries, Weighted
+from beam_quantiles.core.summary import DEFAULT_EPSILON, QuantileSummary, epsilon_for
+from beam_quantiles.transforms import combining
+
+_SINGLES = 4_096
+_SCALARS = (int, float, np.number, type(None))
+
+
+class _Accumulator:
+    """A summary, and single values that wait until there are enough for one vectorised call."""
+
+    __slots__ = ("_summary", "_values", "_weights")
+
+    def __init__(self, summary: QuantileSummary | ArraySummaries) -> None:
+        self._summary: Any = summary
+        self._values: list[Any] = []
+        self._weights: list[Any] = []
+
+    def add(self, element: Any) -> Self:
+        values, weights = element if isinstance(element, Weighted) else (element, 1)
+        if isinstance(values, _SCALARS) and isinstance(weights, _SCALARS):
+            self._values.append(values)
+            self._weights.append(weights)
+            if len(self._values) >= _SINGLES:
+                self.summary()
+        elif isinstance(element, QuantileSummary):
+            self._summary.merge(element)
+        else:
+            self._summary.add(values, weights if isinstance(element, Weighted) else None)
+        return self
+
+    def merge(self, other: "_Accumulator") -> None:
+        self._summary.merge(other._summary)
+        other._add_singles_to(self._summary)
+
+    def summary(self) -> Any:
+        self._add_singles_to(self._summary)
+        self._values, self._weights = [], []
+        return self._summary
+
+    def _add_singles_to(self, summary: Any) -> None:
+        if self._values:
+            summary.add(self._values, None if self._weights.count(1) == len(self._weights) else self._weights)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Accumulator, (self.summary(),)
+
+
+class QuantileSummaryCombineFn(combining.MergingFn):
+    """Numbers, arrays, `Weighted` ones or other summaries in; one `QuantileSummary` out."""
+
+    def __init__(self, epsilon: float | None = None) -> None:
+        super().__init__()
+        self._epsilon = DEFAULT_EPSILON if epsilon is None else check_epsilon(epsilon)
+
+    def create_accumulator(self) -> _Accumulator:
+        return _Accumulator(QuantileSummary(self._epsilon))
+
+    def add_input(self, accumulator: _Accumulator, element: Any) -> _Accumulator:
+        return accumulator.add(element)
+
+    def compact(self, accumulator: _Accumulator) -> _Accumulator:
+        accumulator.summary()
+        return accumulator
+
+    def extract_output(self, accumulator: _Accumulator) -> Any:
+        return accumulator.summary()
+
+    def display_data(self) -> dict[str, Any]:
+        return {"epsilon": self._epsilon}
+
+
+class _QuantilesFn(QuantileSummaryCombineFn):
+    def __init__(self, num_buckets: int, epsilon: float | None, pooled: bool) -> None:
+        super().__init__(epsilon_for(num_buckets, epsilon))
+        self._num_buckets, self._pooled = int(num_buckets), bool(pooled)
+
+    def create_accumulator(self) -> _Accumulator:
+        return _Accumulator(ArraySummaries(self._epsilon, self._pooled))
+
+    def extract_output(self, accumulator: _Accumulator) -> Any:
+        return accumulator.summary().quantiles(self._num_buckets)
+
+    def display_data(self) -> dict[str, Any]:
+        return {"num_buckets": self._num_buckets, "epsilon": self._epsilon, "reduce_instance_dims": self._pooled}
+
+
+class _Quantiles(beam.PTransform):
+    def __init__(
+        self,
+        num_buckets: int,
+        epsilon: float | None = None,
+        reduce_instance_dims: bool = True,
+        *,
+        fanout: int | None = None,
+    ) -> None:
+        super().__init__()
+        self._fn = _QuantilesFn(num_buckets, epsilon, reduce_instance_dims)
+        self._fanout = combining.check_fanout(fanout)
+
+    def display_data(self) -> dict[str, Any]:
+        return self._fn.display_data() | {"fanout": self._fanout or 1}
+
+
+class Quantiles:
+    """Exactly `num_buckets - 1` quantiles, repeats kept, as `tft.quantiles` and `bq.quantiles` give them.
+
+    Values are numbers, arrays whose first axis is the batch, or `Weighted(values, weights)`.
+    """
+
+    class Globally(_Quantiles):
+        """Values in; one array out for each window. An empty global window gives zeros and a warning."""
+
+        _defaults = True
+
+        def without_defaults(self) -> Self:
+            """Gives nothing for an empty global window."""
+            transform = copy.copy(self)
+            transform._defaults = False
+            return transform
+
+        def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
+            fn = self._fn
+            if self._fanout:
+                shards, fn = combining.fan_out(pcoll | beam.WithKeys(0), fn, self._fanout)
+                pcoll = shards | beam.Values()
+            return pcoll | "Combine" >> combining.globally(pcoll, fn, self._defaults)
+
+    class PerKey(_Quantiles):
+        """(key, values) in; (key, array) out for each window."""
+
+        def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
+            return combining.per_key(pcoll, self._fn, self._fanout)

@@ -1,0 +1,305 @@
+"""Summaries, quantiles and boundaries of a table's named columns."""
+
+import functools
+import itertools
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+
+from beam_quantiles.core.blocks import Blocks
+from beam_quantiles.core.features import FeatureSummaries
+from beam_quantiles.core.results import Results
+from beam_quantiles.core.summary import check_probabilities, epsilon_for
+from beam_quantiles.core.tables import Batch, Gatherer, check_schema
+from beam_quantiles.transforms import batching, combining
+
+Names = str | Iterable[str] | None
+
+
+def _gatherer(options: dict[str, Any]) -> Gatherer:
+    # With keys, a batch is cut into as many pieces as it has keys, so it must be large.
+    return Gatherer(1 << 20, 1 << 21) if options["by"] else Gatherer()
+
+
+class _Accumulator:
+    """Summaries, and rows that wait until there are enough for a vectorised pass."""
+
+    __slots__ = ("_gatherer", "_summaries")
+
+    def __init__(self, summaries: FeatureSummaries) -> None:
+        self._summaries, self._gatherer = summaries, Gatherer(4_096)
+
+    def add(self, element: Any) -> Self:
+        if isinstance(element, FeatureSummaries):
+            self._summaries.merge(element)
+        else:
+            for batch in self._gatherer.add(element):
+                self._summaries._add(batch)
+        return self
+
+    def merge(self, other: "_Accumulator") -> None:
+        self._summaries.merge(other.summaries())
+
+    def summaries(self) -> FeatureSummaries:
+        for batch in self._gatherer.drain():
+            self._summaries._add(batch)
+        return self._summaries
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Accumulator, (self.summaries(),)
+
+
+class FeatureSummariesCombineFn(combining.MergingFn):
+    """Rows, Arrow tables or other summaries in; one `FeatureSummaries` out, whose arguments it takes.
+
+    All columns go into one accumulator. `Summarize` spreads a wide table over many.
+    """
+
+    def __init__(
+        self,
+        *,
+        columns: Names = None,
+        weight: str | None = None,
+        by: Names = None,
+        epsilon: float | None = None,
+        absent: str = "missing",
+    ) -> None:
+        super().__init__()
+        self._options = FeatureSummaries(
+            columns=columns, weight=weight, by=by, epsilon=epsilon, absent=absent
+        )._options()
+
+    def create_accumulator(self) -> _Accumulator:
+        return _Accumulator(FeatureSummaries(**self._options))
+
+    def add_input(self, accumulator: _Accumulator, element: Any) -> _Accumulator:
+        return accumulator.add(element)
+
+    def compact(self, accumulator: _Accumulator) -> _Accumulator:
+        accumulator.summaries()
+        return accumulator
+
+    def extract_output(self, accumulator: _Accumulator) -> Any:
+        summaries = accumulator.summaries()
+        summaries._add(Batch([]))  # lists the named columns even if no row came
+        return summaries
+
+    def display_data(self) -> dict[str, Any]:
+        return display(self._options)
+
+
+def display(options: dict[str, Any]) -> dict[str, Any]:
+    """Arguments as Beam's display data."""
+    shown = {name: value for name, value in options.items() if value not in (None, ())}
+    return {
+        name: ", ".join(map(str, value))[:500] if isinstance(value, tuple) else value for name, value in shown.items()
+    }
+
+
+class _SummarizeFn(batching.ReduceFn):
+    def __init__(self, options: dict[str, Any], blocks: Blocks) -> None:
+        super().__init__(FeatureSummaries(**options)._named())
+        self._options, self._blocks = options, blocks
+
+    def new_gatherer(self) -> Gatherer:
+        return _gatherer(self._options)
+
+    def new_partial(self, window: Any, *side_inputs: Any) -> FeatureSummaries:
+        return FeatureSummaries(**self._options)
+
+    def process(
+        self,
+        element: Any,
+        side: Any = None,
+        window: Any = beam.DoFn.WindowParam,
+        timestamp: Any = beam.DoFn.TimestampParam,
+    ) -> Iterable[Any] | None:
+        if type(element) is not FeatureSummaries:
+            return super().process(element, side, window, timestamp)
+        copy = self.new_partial(window)
+        copy._merge_saved(element)
+        self._names.see([*element._source_columns(), *element.by, element.weight])
+        return self.outputs(copy)
+
+    def add(self, partial: FeatureSummaries, batch: Batch) -> int:
+        partial._add(batch)
+        counts = {"rows_used": batch.num_rows}
+        if partial.weight:
+            weights = batch.floats(partial.weight)
+            used, zero = int(np.count_nonzero(weights > 0)), int(np.count_nonzero(weights == 0))
+            counts = {"rows_used": used, "zero_weight_rows": zero, "invalid_weight_rows": len(weights) - used - zero}
+        batching.count(counts)
+        return partial._nbytes()
+
+    def outputs(self, partial: FeatureSummaries) -> Iterator[tuple[tuple[str, int], bytes]]:
+        for address, part in self._blocks.split(partial):
+            records = part._groups[address[0]].values()
+            used, missing = sum(r.summary.count for r in records), sum(r.summary.missing for r in records)
+            batching.count({"values_used": used, "values_missing": missing})
+            yield address, pickle.dumps(part)
+
+
+class _OverColumns(beam.PTransform):
+    """What the transforms below share: their arguments, and the combine by (key, block of columns)."""
+
+    def __init__(
+        self,
+        *,
+        columns: Names = None,
+        weight: str | None = None,
+        by: Names = None,
+        epsilon: float | None = None,
+        absent: str = "missing",
+        fanout: int | None = None,
+    ) -> None:
+        super().__init__()
+        self._options = FeatureSummaries(
+            columns=columns, weight=weight, by=by, epsilon=epsilon, absent=absent
+        )._options()
+        self._fanout = combining.check_fanout(fanout)
+
+    def display_data(self) -> dict[str, Any]:
+        return display(self._options | {"fanout": self._fanout})
+
+    def _blocks(self, pcoll: beam.PCollection) -> Blocks:
+        columns, weight, by = (self._options[name] for name in ("columns", "weight", "by"))
+        if (schema := batching.known_schema(pcoll)) is not None:
+            check_schema(schema, [*(columns or ()), *filter(None, [weight])], by)
+            columns = columns or schema.names
+        # The panes of different blocks fire apart, so a triggered window is split only if it is known to be wide.
+        return Blocks(columns or (), spread=combining.fires_once(pcoll))
+
+    def _summaries(self, pcoll: beam.PCollection, blocks: Blocks) -> beam.PCollection:
+        fn = _SummarizeFn(self._options, blocks)
+        checked = batching.known_schema(pcoll) is not None
+        partials = batching.apply(pcoll, "Summarize", fn, output=tuple[tuple[str, int], bytes], checked=checked)
+        return combining.per_key(partials, combining.PackedFn(), self._fanout)
+
+    def _results(self, pcoll: beam.PCollection, query: Callable[[FeatureSummaries], Results]) -> beam.PCollection:
+        blocks = self._blocks(pcoll)
+        parts = self._summaries(pcoll, blocks) | "Query" >> beam.Map(_query, query)
+        return self._gather(parts, blocks, query)
+
+    def _gather(self, parts: beam.PCollection, blocks: Blocks, query: Callable[[FeatureSummaries], Results]) -> Any:
+        """From (key, (block, pane, result)) to one result for each window and key."""
+        if blocks.single:
+            return parts | "Results" >> beam.Map(lambda element: element[1][2])
+        nothing = FeatureSummaries(**self._options)
+        nothing._add(Batch(pa.table({})))
+        fn = _GatherFn(combining.accumulates(parts), functools.partial(query, nothing))
+        if self._options["by"]:
+            gathered = parts | "Gather" >> beam.CombinePerKey(fn) | beam.Values()
+        else:
+            gathered = parts | beam.Values() | "Gather" >> combining.globally(parts, fn)
+        return gathered | "Results" >> beam.FlatMap(list)
+
+
+def _query(
+    element: tuple[tuple[str, int], bytes],
+    query: Callable[[FeatureSummaries], Results],
+    pane: Any = beam.DoFn.PaneInfoParam,
+) -> tuple[str, Any]:
+    (key, block), packed = element
+    return key, (block, pane.index, query(pickle.loads(packed)))
+
+
+class _GatherFn(beam.CombineFn):
+    """Joins the blocks' results. An accumulating window keeps only each block's latest pane."""
+
+    def __init__(self, accumulating: bool, empty: Callable[[], Results]) -> None:
+        self._accumulating, self._empty = accumulating, empty
+
+    def create_accumulator(self) -> dict[Any, Any]:
+        return {}
+
+    def add_input(self, accumulator: dict[Any, Any], element: tuple[int, int, Results]) -> dict[Any, Any]:
+        block, pane, _ = element
+        slot = (0 if self._accumulating else pane, block)
+        if slot not in accumulator or accumulator[slot][1] <= pane:
+            accumulator[slot] = element
+        return accumulator
+
+    def merge_accumulators(self, accumulators: Iterable[dict[Any, Any]]) -> dict[Any, Any]:
+        elements = (element for accumulator in accumulators for element in accumulator.values())
+        return functools.reduce(self.add_input, elements, self.create_accumulator())
+
+    def extract_output(self, accumulator: dict[Any, Any]) -> Any:
+        results = []
+        for _, slots in itertools.groupby(sorted(accumulator), key=lambda slot: slot[0]):
+            parts = [accumulator[slot][2] for slot in slots]
+            results.append(parts[0]._joined(parts[1:]))
+        return results or [self._empty()]
+
+
+def _unpack(element: tuple[Any, bytes]) -> Iterator[FeatureSummaries]:
+    if summaries := pickle.loads(element[1]):
+        yield summaries
+
+
+class Summarize(_OverColumns):
+    """Table elements in; a `FeatureSummaries` out for each window, key and block of columns.
+
+    Table elements are dicts, `beam.Row`s, named tuples, Arrow tables or record batches; `FeatureSummaries` among
+    them are merged in. The arguments are those of `FeatureSummaries`, and `fanout`: the number of shards that
+    each key is first combined in.
+    """
+
+    def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
+        return self._summaries(pcoll, self._blocks(pcoll)) | "Unpack" >> beam.FlatMap(_unpack)
+
+
+class QuantilesAt(_OverColumns):
+    """Table elements in; one `FeatureQuantiles` out for each window and key. See `Summarize` for the arguments."""
+
+    def __init__(
+        self,
+        probabilities: Any,
+        *,
+        columns: Names = None,
+        weight: str | None = None,
+        by: Names = None,
+        epsilon: float | None = None,
+        absent: str = "missing",
+        fanout: int | None = None,
+    ) -> None:
+        super().__init__(columns=columns, weight=weight, by=by, epsilon=epsilon, absent=absent, fanout=fanout)
+        self._at = tuple(check_probabilities(probabilities).reshape(-1).tolist())
+
+    def display_data(self) -> dict[str, Any]:
+        return super().display_data() | display({"probabilities": self._at})
+
+    def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
+        return self._results(pcoll, functools.partial(FeatureSummaries.quantiles, probabilities=self._at))
+
+
+class BucketBoundaries(_OverColumns):
+    """Table elements in; one `Boundaries` out for each window and key. See `Summarize` for the arguments.
+
+    The boundaries are distinct and leave no bucket empty. The default epsilon is min(0.001, 0.1 / num_buckets).
+    """
+
+    def __init__(
+        self,
+        num_buckets: int,
+        *,
+        columns: Names = None,
+        weight: str | None = None,
+        by: Names = None,
+        epsilon: float | None = None,
+        absent: str = "missing",
+        fanout: int | None = None,
+    ) -> None:
+        # A coarser summary would keep too few values to cut at.
+        epsilon = min(epsilon_for(num_buckets, epsilon), 0.5 / num_buckets)
+        super().__init__(columns=columns, weight=weight, by=by, epsilon=epsilon, absent=absent, fanout=fanout)
+        self._num_buckets = int(num_buckets)
+
+    def display_data(self) -> dict[str, Any]:
+        return super().display_data() | {"num_buckets": self._num_buckets}
+
+    def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
+        return self._results(pcoll, functools.partial(FeatureSummaries.boundaries, num_buckets=self._num_buckets))

@@ -1,0 +1,19 @@
+"""The distribution. It is described here because Dataflow stages `setup.py`."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="beam-quantiles",
+    version="0.1.0",
+    description="Weighted quantiles, bucket boundaries and split statistics for Apache Beam",
+    long_description=(Path(__file__).parent / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=find_packages(include=["beam_quantiles", "beam_quantiles.*"]),
+    package_data={"beam_quantiles": ["py.typed", "*.pyi"]},
+    install_requires=["apache-beam>=2.75", "numpy>=2.0", "pyarrow>=19", "tabulate>=0.9", "tqdm>=4.60"],
+    extras_require={"fast": ["numba>=0.61"], "test": ["numba>=0.61", "pytest>=8", "pytest-xdist>=3"]},
+    entry_points={"console_scripts": ["beam-quantiles = beam_quantiles.cli.main:main"]},
+)

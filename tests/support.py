@@ -1,0 +1,88 @@
+"""Independent truths, and a way to turn a pipeline into a list."""
+
+import json
+import pickle
+import tempfile
+import uuid
+from fractions import Fraction
+from pathlib import Path
+
+import apache_beam as beam
+import numpy as np
+from apache_beam.options.pipeline_options import PipelineOptions
+
+ROOT = Path(__file__).parent.parent
+FLIGHTS = str(ROOT / "sample_data" / "flights.csv")
+
+
+def errors(values, weights, answers, probabilities):
+    """How far each answer is from its rank, by a full sort."""
+    values = np.asarray(values)
+    order = np.argsort(values, kind="stable")
+    weights = np.ones(len(values)) if weights is None else np.asarray(weights)
+    cumulative = np.append(0, np.cumsum(weights[order], dtype=np.longdouble))
+    left, right = (values[order].searchsorted(answers, side) for side in ("left", "right"))
+    assert (right > left).all(), "an answer is not an input value"
+    p = np.asarray(probabilities, np.longdouble)
+    off = np.maximum(cumulative[left] / cumulative[-1] - p, p - cumulative[right] / cumulative[-1])
+    return np.maximum(off - 1e-15, 0).astype(float)  # the few ulps that count as equal
+
+
+def true_quantile(values, weights, p):
+    """The definition, in exact arithmetic."""
+    pairs = sorted(zip(values, map(Fraction, weights), strict=True))
+    wanted, seen = p * sum(weight for _, weight in pairs), 0
+    for value, weight in pairs:
+        if (seen := seen + weight) > wanted:
+            return value
+    return pairs[-1][0]
+
+
+def _keep(element, folder, window=beam.DoFn.WindowParam, time=beam.DoFn.TimestampParam, pane=beam.DoFn.PaneInfoParam):
+    start = None if window == beam.window.GlobalWindow() else int(window.start)
+    Path(folder, uuid.uuid4().hex).write_bytes(pickle.dumps((element, start, time.micros / 1e6, pane.index)))
+
+
+class Run:
+    """Runs `build(pipeline)`. `details` holds (element, window start, timestamp, pane) for each output."""
+
+    def __init__(self, build, runner="FnApiRunner", flags=()):
+        with tempfile.TemporaryDirectory() as folder:
+            pipeline = beam.Pipeline(runner, PipelineOptions(list(flags)))
+            _ = build(pipeline) | "Keep" >> beam.Map(_keep, folder)
+            self.result = pipeline.run()
+            self.result.wait_until_finish()
+            self.details = [pickle.loads(path.read_bytes()) for path in Path(folder).iterdir()]
+        self.elements = [element for element, *_ in self.details]
+
+    def counter(self, name):
+        found = self.result.metrics().query(beam.metrics.MetricsFilter().with_name(name))["counters"]
+        return sum(counter.result for counter in found)
+
+    @property
+    def only(self):
+        [element] = self.elements
+        return element
+
+    @property
+    def by_window(self):
+        found = {start: element for element, start, *_ in self.details}
+        assert len(found) == len(self.details)
+        return found
+
+
+def create(pipeline, elements, label="Create"):
+    return pipeline | label >> beam.Create(elements, reshuffle=False)
+
+
+def stamped(pipeline, pairs, windows):
+    """(element, time) pairs in windows."""
+    return create(pipeline, pairs) | beam.MapTuple(beam.window.TimestampedValue) | beam.WindowInto(windows)
+
+
+def apply(elements, transform):
+    return Run(lambda pipeline: create(pipeline, elements) | transform)
+
+
+def features(text):
+    return {feature["name"]: feature for feature in json.loads(text)["features"]}
