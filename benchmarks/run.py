@@ -1,0 +1,35 @@
+"""Sets up the peers in `.venv-benchmarks`, and prints the benchmarks' tables.
+
+python3 benchmarks/run.py                    # all of them
+python3 benchmarks/run.py summaries sizes    # some
+"""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+ENVIRONMENT = HERE.parent / ".venv-benchmarks"
+PYTHON = ENVIRONMENT / "bin" / "python"
+BENCHMARKS = ["summaries", "sizes", "flights"]
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "TF_NUM_INTRAOP_THREADS": "1"}
+
+
+def main(names):
+    if unknown := set(names) - set(BENCHMARKS):
+        sys.exit(f"Unknown: {', '.join(unknown)}. The benchmarks are: {', '.join(BENCHMARKS)}")
+    stamp, wanted = ENVIRONMENT / "installed", (HERE / "requirements.txt").read_text()
+    if not stamp.exists() or stamp.read_text() != wanted:
+        venv.create(ENVIRONMENT, with_pip=True, symlinks=True)
+        packages = ["--requirement", HERE / "requirements.txt", "--editable", f"{HERE.parent}[fast]"]
+        subprocess.run([PYTHON, "-m", "pip", "install", "--quiet", *packages], check=True)
+        stamp.write_text(wanted)
+    environment = os.environ | ONE_THREAD | {"TF_CPP_MIN_LOG_LEVEL": "3", "NO_GCE_CHECK": "true"}
+    for name in names or BENCHMARKS:
+        subprocess.run([PYTHON, HERE / f"{name}.py"], check=True, env=environment)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
