@@ -4,6 +4,9 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
+# On Linux the plain package would bring 300 MB of GPU libraries.
+XGBOOST = ["xgboost-cpu>=3; sys_platform == 'linux'", "xgboost>=3; sys_platform != 'linux'"]
+
 setup(
     name="beam-quantiles",
     version="0.1.0",
@@ -14,6 +17,6 @@ setup(
     packages=find_packages(include=["beam_quantiles", "beam_quantiles.*"]),
     package_data={"beam_quantiles": ["py.typed", "*.pyi"]},
     install_requires=["apache-beam>=2.75", "numpy>=2.0", "pyarrow>=19", "tabulate>=0.9", "tqdm>=4.60"],
-    extras_require={"fast": ["numba>=0.61"], "test": ["numba>=0.61", "pytest>=8", "pytest-xdist>=3"]},
+    extras_require={"fast": ["numba>=0.61"], "test": ["numba>=0.61", "pytest>=8", "pytest-xdist>=3", *XGBOOST]},
     entry_points={"console_scripts": ["beam-quantiles = beam_quantiles.cli.main:main"]},
 )

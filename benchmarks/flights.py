@@ -40,7 +40,9 @@ def check(path, table, flags, folder):
     for feature in json.loads((folder / "cuts.json").read_text())["features"]:
         (used, values), buckets = rows_of(table, feature), out[feature["name"] + "_bucket"]
         assert buckets.is_null() == table[feature["name"]].is_null()
-        wrong += np.sum(buckets.filter(used).to_numpy() != as_array(feature["boundaries"], values).searchsorted(values, "right"))
+        wrong += np.sum(
+            buckets.filter(used).to_numpy() != as_array(feature["boundaries"], values).searchsorted(values, "right")
+        )
     assert not wrong
     return [path.suffix[1:], " ".join(flags), f"{seconds:.1f}", f"{worst:.2g}", f"{stated:.2g}", str(wrong)]
 

@@ -58,10 +58,13 @@ def command(*arguments, threads=1):
         # The process reports its own peak: the one that `wait4` gives starts at its parent's size.
         code = (
             "import re, sys; from beam_quantiles.cli.main import main; status = main(); "
-            r"print(re.search(r'VmHWM:\s*(\d+)', open('/proc/self/status').read())[1], file=sys.stderr); sys.exit(status)"
+            r"print(re.search(r'VmHWM:\s*(\d+)', open('/proc/self/status').read())[1], file=sys.stderr); "
+            "sys.exit(status)"
         )
         start, environment = time.perf_counter(), os.environ | {"OMP_NUM_THREADS": str(threads)}
-        status = subprocess.call([sys.executable, "-c", code, *map(str, arguments)], stdout=out, stderr=err, env=environment)
+        status = subprocess.call(
+            [sys.executable, "-c", code, *map(str, arguments)], stdout=out, stderr=err, env=environment
+        )
         seconds = time.perf_counter() - start
         out.seek(0), err.seek(0)
         if status:

@@ -44,5 +44,7 @@ if __name__ == "__main__":
         builds[f"4,096 shards of 10,000, {shape}"] = lambda *settings, shape=shape: tree(shape, *settings)
     builds["A trillion, by 20 merges with a shifted copy"] = trillion
     settings = [(epsilon, weighted) for weighted in (False, True) for epsilon in (0.01, 0.001)]
-    rows = [[name, *(f"{len(build(*each).to_bytes()) / 1000:.1f}" for each in settings)] for name, build in builds.items()]
+    rows = [
+        [name, *(f"{len(build(*each).to_bytes()) / 1000:.1f}" for each in settings)] for name, build in builds.items()
+    ]
     show("Size in KB", ["", "epsilon 0.01", "0.001", "weighted, 0.01", "weighted, 0.001"], rows)

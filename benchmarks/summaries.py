@@ -15,7 +15,9 @@ GRID = np.arange(1, 1000) / 1000
 
 
 def batches(values, weights, size=BATCH):
-    return [(values[i : i + size], None if weights is None else weights[i : i + size]) for i in range(0, len(values), size)]
+    return [
+        (values[i : i + size], None if weights is None else weights[i : i + size]) for i in range(0, len(values), size)
+    ]
 
 
 def ours(parts, epsilon):
@@ -35,7 +37,9 @@ def tfx(parts, epsilon):
 
 
 def kll(parts, epsilon):
-    k = next(k for k in range(8, 65536) if datasketches.kll_doubles_sketch.get_normalized_rank_error(k, False) <= epsilon)
+    k = next(
+        k for k in range(8, 65536) if datasketches.kll_doubles_sketch.get_normalized_rank_error(k, False) <= epsilon
+    )
     sketch = datasketches.kll_doubles_sketch(k)
     for values, _ in parts:
         sketch.update(values)
@@ -44,12 +48,17 @@ def kll(parts, epsilon):
 
 def compare(values, weights, epsilon):
     parts = batches(values, weights)
-    peers = {"tfx-bsl": lambda: tfx(parts, epsilon)} | ({} if weights is not None else {"KLL": lambda: kll(parts, epsilon)})
+    peers = {"tfx-bsl": lambda: tfx(parts, epsilon)} | (
+        {} if weights is not None else {"KLL": lambda: kll(parts, epsilon)}
+    )
     contenders = with_each_kernel(lambda: ours(parts, epsilon)) | peers
     seconds = race(contenders)
     for name, function in contenders.items():
         answers, size = function()
-        ratios = [f"{seconds[peer] / seconds[name]:.1f}" if name not in peers and peer in peers else "" for peer in ("tfx-bsl", "KLL")]
+        ratios = [
+            f"{seconds[peer] / seconds[name]:.1f}" if name not in peers and peer in peers else ""
+            for peer in ("tfx-bsl", "KLL")
+        ]
         yield [
             f"{'unit' if weights is None else 'weighted'}, {epsilon}",
             name if name in peers else f"ours, {name}",

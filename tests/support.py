@@ -86,3 +86,44 @@ def apply(elements, transform):
 
 def features(text):
     return {feature["name"]: feature for feature in json.loads(text)["features"]}
+
+
+def brute_force(x, boundaries, g, h, l1=0.0, l2=1.0, tree_complexity=0.0, min_child_weight=0.0, min_child_count=1):
+    """The best (gain, threshold, missing side, rows left, left leaf) of one feature, trying every split on the rows.
+
+    `g` is [rows, logits], and `h` is that or [rows, logits, logits].
+    """
+
+    def leaf_and_score(rows):
+        total, curvature = g[rows].sum(axis=0), h[rows].sum(axis=0)
+        total = np.sign(total) * np.maximum(np.abs(total) - l1, 0)
+        matrix = (curvature if curvature.ndim == 2 else np.diag(curvature)) + l2 * np.eye(len(total))
+        leaf = -np.linalg.solve(matrix, total)
+        return leaf, -total @ leaf
+
+    best = None
+    for threshold in [*boundaries, None]:
+        for missing in ("right", "left"):
+            left = np.where(np.isnan(x), missing == "left", True if threshold is None else x < threshold)
+            if all(
+                s.sum() >= min_child_count and np.linalg.norm(h[s].sum(axis=0)) >= min_child_weight
+                for s in (left, ~left)
+            ):
+                gain = (
+                    leaf_and_score(left)[1]
+                    + leaf_and_score(~left)[1]
+                    - leaf_and_score(left | ~left)[1]
+                    - tree_complexity
+                )
+                if gain > (best[0] if best else 0) + 1e-9:
+                    best = gain, threshold, missing, int(left.sum()), leaf_and_score(left)[0]
+    return best
+
+
+def assert_same_split(split, truth):
+    assert (split is None) == (truth is None)
+    if truth:
+        assert (split.threshold, split.missing, split.left.count) == truth[1:4]
+        np.testing.assert_allclose(
+            [split.gain, *np.ravel(split.left.leaf)], [truth[0], *truth[4]], rtol=1e-9, atol=1e-12
+        )

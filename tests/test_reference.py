@@ -66,3 +66,11 @@ def test_apply_buckets(inputs, outputs):
     boundaries = array(inputs["boundaries"])
     found = bq.bucketize(array(inputs["x"], inputs["dtype"], inputs["shape"]), boundaries, missing=len(boundaries))
     same(found, outputs["buckets"])
+
+
+@cases("nth_element")
+def test_nth_element(inputs, outputs):
+    x = array(inputs["input"], inputs["dtype"], inputs["shape"])
+    found = bq.nth_element(x, inputs["n"], inputs["reverse"])
+    assert found.dtype == x.dtype
+    same(found, outputs["values"])

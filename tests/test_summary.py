@@ -103,7 +103,7 @@ def test_size_of_a_stream_and_of_a_trillion(epsilon):
     assert len(summary.to_bytes()) <= 40 / epsilon
     while summary.count < 10**12:
         shifted = reloaded(summary)
-        shifted._entries = Entries(shifted._entries.values + rng.normal() / 100, *shifted._entries[1:])
+        shifted._settled = Entries(shifted._entries.values + rng.normal() / 100, *shifted._entries[1:])
         summary.merge(shifted)
     assert len(summary.to_bytes()) <= 640 / epsilon and summary.rank_error <= epsilon
 

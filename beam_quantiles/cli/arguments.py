@@ -61,6 +61,16 @@ def build() -> Parser:
     sub.add_argument("--boundaries", required=True, metavar="FILE.json", help="what the boundaries command wrote")
     _table_output(sub)
 
+    sub = command("splits", "rank features by the gain of their best split", "flights.csv --target arr_delay")
+    _split_options(sub)
+
+    sub = command("nth", "add each row's n-th smallest value", "scores.csv --n 1 --columns a,b,c --output out.csv")
+    sub.add_argument("--n", type=int, required=True, help="the position among the row's sorted values, from 0")
+    sub.add_argument("--reverse", action="store_true", help="count from the largest")
+    sub.add_argument("--columns", type=_names, action="extend", required=True, metavar="A,B", help="numbers or lists")
+    sub.add_argument("--output-column", default="nth", metavar="NAME", help="the new column (default nth)")
+    _table_output(sub)
+
     for sub in commands.choices.values():
         _input_options(sub)
         sub.add_argument("--verbose", action="store_true", help="show Beam's log, and a traceback on failure")
@@ -78,6 +88,7 @@ def _feature_options(parser: argparse.ArgumentParser) -> None:
     add("--columns", type=_names, action="extend", metavar="A,B", help="default: every numeric and temporal column")
     add("--weight", metavar="COLUMN", help="the rows' weights")
     add("--absent", choices=["missing", "zero"], help="what an entry left out of a sparse column is (default missing)")
+    add("--epsilon", type=float, metavar="E", help="the largest error in rank (default 0.001, less above 100 buckets)")
     add("--fanout", type=int, metavar="N", help="combine in N shards first; for hundreds of workers")
     add("--output", metavar="FILE.json", help="write the result as JSON; - prints only the JSON")
 
@@ -86,8 +97,25 @@ def _summary_options(parser: argparse.ArgumentParser) -> None:
     _feature_options(parser)
     add = parser.add_argument
     add("--by", type=_names, action="extend", metavar="A,B", help="a separate result for each key")
-    add("--epsilon", type=float, metavar="E", help="the largest error in rank (default 0.001, less above 100 buckets)")
     add("--save-summaries", metavar="FILE", help="keep the summaries; FILE can be an INPUT later, beside new data")
+
+
+def _split_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--target", metavar="COLUMN", help="take gradients at the best constant prediction of this column")
+    add("--loss", choices=["squared", "logistic", "softmax"], help="default: inferred from the target's values")
+    add("--gradient", type=_names, metavar="COLUMN", help="instead of --target; several columns for several logits")
+    add("--hessian", type=_names, metavar="COLUMN", help="goes with --gradient")
+    add("--node", metavar="COLUMN", help="each row's node, a whole number; every node gets its own splits")
+    add("--boundaries", metavar="FILE.json", help="the candidate thresholds; by default they are found first")
+    _num_buckets(parser, 256)
+    _feature_options(parser)
+    add = parser.add_argument_group("regularisation").add_argument
+    add("--l1", type=float, default=0.0, metavar="X", help="on leaf values (default 0)")
+    add("--l2", type=float, default=1.0, metavar="X", help="on leaf values (default 1)")
+    add("--tree-complexity", type=float, default=0.0, metavar="X", help="taken from every gain (default 0)")
+    add("--min-child-weight", type=float, default=0.0, metavar="X", help="the least hessian on a side (default 0)")
+    add("--min-child-count", type=int, default=1, metavar="N", help="the fewest rows on a side (default 1)")
 
 
 def _table_output(parser: argparse.ArgumentParser) -> None:

@@ -30,6 +30,8 @@ _IN_PROCESS = ("", "direct", "switchingdirect", "fnapi")
 _NOTES = {
     "invalid_weight_rows": "warning: rows left out for a negative, null or NaN weight: {:,}",
     "zero_weight_rows": "Rows left out for a weight of zero: {:,}",
+    "rows_without_target": "warning: rows left out for having no target: {:,}",
+    "short_rows": "warning: rows with too few values, whose result is null: {:,}",
     "blank_rows": "Blank rows skipped: {:,} (--blank-rows keep reads them as missing values)",
     "footer_rows": "Footer rows skipped: {:,}",
     "unseen_key_rows": "warning: rows whose key has no boundaries, and so got no bucket: {:,}",

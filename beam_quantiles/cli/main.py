@@ -13,7 +13,7 @@ from typing import Any
 from beam_quantiles.cli import arguments
 from beam_quantiles.core.errors import DataError, DataWarning, UsageError
 
-_COMMANDS = {"boundaries": "fit", "quantiles": "fit", "bucketize": "rows"}
+_COMMANDS = {"boundaries": "fit", "quantiles": "fit", "bucketize": "rows", "splits": "splits", "nth": "rows"}
 
 
 def main(argv: list[str] | None = None) -> int:

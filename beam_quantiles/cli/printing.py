@@ -13,8 +13,10 @@ from beam_quantiles.cli.job import write_file
 from beam_quantiles.cli.main import printable, say
 from beam_quantiles.core import literals, types
 from beam_quantiles.core.results import Feature, FeatureQuantiles, Results
+from beam_quantiles.core.splits import Split
 
 _BRIEF_ROWS, _BRIEF_VALUES = 60, 24  # what is printed when the whole result goes to a file
+_MANY_SPLITS = 1_000  # of a longer ranking, only the top is of use on a screen
 
 
 def deliver(output: str | None, to_json: Callable[[], str], to_table: Callable[[bool], str]) -> None:
@@ -40,6 +42,26 @@ def boundaries(result: Results, brief: bool) -> str:
 def quantiles(result: FeatureQuantiles, brief: bool) -> str:
     headers = [f"{100 * p:.10g}%" for p in result.at]
     return _features(result, headers, lambda f: spell(f.values, f.type) or [""] * len(headers), brief, wrap=False)
+
+
+def splits(found: list[Split], brief: bool) -> str:
+    if not found:
+        return "No feature has a split with a positive gain."
+
+    def leaf(value: Any) -> str:
+        return ", ".join(f"{part:.4g}" for part in np.ravel(value))
+
+    rows = [
+        [
+            *(str(s.node), printable(s.feature), spell([s.gain], "float64")[0]),
+            "present" if s.threshold is None else f"< {s.to_dict()['threshold']}",
+            *(s.missing, f"{s.left.count:,}", f"{s.right.count:,}", leaf(s.left.leaf), leaf(s.right.leaf)),
+        ]
+        for s in shown(found, brief or len(found) > _MANY_SPLITS)
+    ]
+    headers = ["node", "feature", "gain", "goes left", "missing", "rows left", "rows right", "left leaf", "right leaf"]
+    skip = not any(split.node for split in found)
+    return table(headers[skip:], [row[skip:] for row in rows], [i - skip for i in (1, 3, 4)], len(found) - len(rows))
 
 
 def spell(values: Any, type_name: str) -> list[str]:

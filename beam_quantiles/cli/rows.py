@@ -16,6 +16,7 @@ from beam_quantiles.core.tables import check_new_columns
 from beam_quantiles.io.write import WriteTable
 from beam_quantiles.transforms import cuts
 from beam_quantiles.transforms.bucketize import Bucketize
+from beam_quantiles.transforms.nth import NthElement
 
 
 def bucketize(args: argparse.Namespace, beam_args: list[str]) -> None:
@@ -31,6 +32,14 @@ def bucketize(args: argparse.Namespace, beam_args: list[str]) -> None:
         boundaries.by,
         [f"{name}_bucket" for name in columns],
     )
+
+
+def nth(args: argparse.Namespace, beam_args: list[str]) -> None:
+    job = Job(args, beam_args)
+    inputs = Inputs(args, job)
+    columns = inputs.named(args.columns) or []
+    transform = NthElement(args.n, reverse=args.reverse, columns=columns, output=args.output_column)
+    _extend(args, job, inputs, transform, columns, (), [args.output_column])
 
 
 def _extend(

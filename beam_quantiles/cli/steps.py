@@ -29,6 +29,10 @@ def load_summaries(path: str) -> FeatureSummaries:
         return FeatureSummaries.from_bytes(data)
 
 
+def select(table: pa.Table, names: list[str]) -> pa.Table:
+    return table.select(list(dict.fromkeys(names)))
+
+
 def survey(table: pa.Table, specs: dict[str, cells.Spec], options: ReadOptions) -> Iterator[str]:
     """The columns whose cells in this batch would not all survive being converted to their type."""
     for name, spec in specs.items():

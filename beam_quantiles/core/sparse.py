@@ -1,7 +1,7 @@
 """Sparse columns: an Arrow map, or a dict in each row, from feature name or index to number."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,12 +60,12 @@ def like_column(batch: Batch, name: str, entries: Sparse, items: pa.Array) -> pa
     return _as_map(offsets, np.asarray(column.is_null()), _from_arrow(column)[1], items)
 
 
-def to_arrow(batch: Batch) -> pa.Table:
-    """The batch as an Arrow table, in which dicts of numbers are maps."""
+def to_arrow(batch: Batch, names: Iterable[str] | None = None) -> pa.Table:
+    """The batch, or some of its columns, as an Arrow table, in which dicts of numbers are maps."""
     if isinstance(batch._source, ARROW_TABLES):
-        return pa.table(batch._source)
+        return pa.table(batch._source if names is None else {name: batch.raw(name) for name in names})
     columns = {}
-    for name in batch.names:
+    for name in batch.names if names is None else names:
         if batch.is_sparse(name) and batch.text_sample(name) is None:
             with about(f"column {name!r}"):
                 lengths, indices, items = _from_dicts(rows := batch.raw(name))

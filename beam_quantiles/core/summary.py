@@ -15,8 +15,8 @@ DEFAULT_EPSILON = 0.001
 _BLOCK = 65_536  # values summarised at once: they sort within the cache
 _BUFFER = 8_192  # fewer values than this wait for more
 _WAITING = 32_768  # merged entries that may wait, to be pruned together
-_THINNING = 0.5  # of the budget, what a sorted block may spend before it meets the other entries
-_HEADROOM = 0.6  # of the budget, what pruning spends while values arrive; the rest lets them in unsorted
+_THINNING = 0.3  # of the budget, what a sorted block may spend before it meets the other entries
+_HEADROOM = 0.8  # of the budget, what pruning spends while values arrive; the rest lets them in unsorted
 
 _Block = tuple[np.ndarray, np.ndarray | None]
 
@@ -98,9 +98,11 @@ class QuantileSummary:
         """Adds all that `other` has seen, and leaves it unchanged. The larger epsilon holds."""
         if not isinstance(other, QuantileSummary):
             raise TypeError(f"a QuantileSummary cannot merge a {type(other).__name__}")
-        part, total = other._settle(), self._total_with(other.total_weight)
+        kind, part, total = self._type, other._settle(), self._total_with(other.total_weight)
         values = self._admit(part.values, other._type)
-        self.total_weight, self._settled = total, None
+        if len(values) or self._type != kind:
+            self._settled = None
+        self.total_weight = total
         self._epsilon = max(self._epsilon, other._epsilon)
         self.count += other.count
         self.missing += other.missing
@@ -162,7 +164,7 @@ class QuantileSummary:
         totals, kind, kept = packing.unpack(data)
         summary = cls(totals.epsilon)
         _, summary.total_weight, summary.count, summary.missing, summary.invalid_weights = totals
-        summary._type, summary._entries = kind, kept
+        summary._type, summary._entries, summary._settled = kind, kept, kept
         return summary
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -275,12 +277,11 @@ class QuantileSummary:
 
     def _settle(self) -> Entries:
         """All that was seen as one set of entries, leaving the state that later input meets as it is."""
-        if not self._blocks and not self._parts:
-            return self._entries
         if self._settled is None:
             fresh = [self._thinned(*_joined(self._blocks))] if self._blocks else []
-            parts = [part for part in [self._entries, *self._parts, *fresh] if len(part.values)]
-            self._settled = self._pruned(parts, 1.0) if fresh or len(parts) > 1 else parts[0]
+            if not len(self._entries.values) and not fresh and len(self._parts) == 1:
+                return self._parts[0]  # merging into an empty summary changes nothing
+            self._settled = self._pruned([self._entries, *self._parts, *fresh], 1.0)
         return self._settled
 
 

@@ -203,7 +203,9 @@ class Gatherer:
         self._tables.append(table)
         self._table_rows += table.num_rows + 16  # a table's own overhead counts too
         self.nbytes += table.get_total_buffer_size()
-        if self._table_rows >= self._max_rows or self.nbytes > 64 << 20:
+        # A batch is cut into one piece for each sparse feature, so with those it should be large.
+        enough = self._table_rows >= self._max_rows and not any(map(pa.types.is_map, table.schema.types))
+        if enough or self.nbytes > 64 << 20 or len(self._tables) > 1_000:
             full += self.drain()
         return full
 

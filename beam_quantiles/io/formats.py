@@ -1,5 +1,6 @@
 """Tells a file's format from its first bytes."""
 
+from beam_quantiles.io import libsvm
 from beam_quantiles.io.columnar import Arrow, Parquet
 from beam_quantiles.io.delimited import Delimited
 from beam_quantiles.io.files import File
@@ -14,12 +15,15 @@ def inspect(file: File, options: ReadOptions) -> Source:
     name = options.format or _guess(file, start)
     if name in ("parquet", "arrow"):
         return (Parquet if name == "parquet" else Arrow)(file, options)
-    return Delimited(file, options, start)
+    return {"csv": Delimited, "libsvm": libsvm.LibSvm}[name](file, options, start)
 
 
 def _guess(file: File, start: bytes) -> str:
-    if start.startswith(b"PAR1") or file.path.endswith(".parquet"):
+    suffixes = set(file.path.lower().rpartition("/")[2].split(".")[1:])
+    if start.startswith(b"PAR1"):
         return "parquet"
     if start.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
         return "arrow"
-    return "csv"
+    if suffixes & {"libsvm", "svm"} or (not suffixes & {"csv", "tsv"} and libsvm.looks_like(start)):
+        return "libsvm"
+    return "parquet" if file.path.endswith(".parquet") else "csv"

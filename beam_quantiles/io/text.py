@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from beam_quantiles.core.errors import DataError
 from beam_quantiles.io import cells
@@ -47,6 +48,12 @@ def line_ends(data: bytes) -> np.ndarray:
     if b"\r" in data:
         ends[:-1] |= (raw[:-1] == 13) & ~ends[1:]
     return np.flatnonzero(ends) + 1
+
+
+def split_lines(text: str) -> pa.Array:
+    """Without their line breaks, and without a byte order mark."""
+    text = text.removeprefix("\ufeff")
+    return pc.split_pattern(pa.array([text.replace("\r\n", "\n").replace("\r", "\n")]), "\n").flatten()
 
 
 class TextSource(Source):

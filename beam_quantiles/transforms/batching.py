@@ -48,7 +48,7 @@ class ReduceFn(beam.DoFn):
     def new_gatherer(self) -> Gatherer:
         return Gatherer()
 
-    def new_partial(self, window: Any, *side_inputs: Any) -> Any:
+    def new_partial(self, window: Any, side: Any = None) -> Any:
         raise NotImplementedError
 
     def add(self, partial: Any, batch: Batch) -> int:

@@ -108,7 +108,7 @@ class _SummarizeFn(batching.ReduceFn):
     def new_gatherer(self) -> Gatherer:
         return _gatherer(self._options)
 
-    def new_partial(self, window: Any, *side_inputs: Any) -> FeatureSummaries:
+    def new_partial(self, window: Any, side: Any = None) -> FeatureSummaries:
         return FeatureSummaries(**self._options)
 
     def process(

@@ -8,7 +8,9 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import int32, uint32, uint64
+from numba.extending import intrinsic
 
 _CHUNK = 512
 
@@ -44,6 +46,22 @@ def sift(
     cells[full] = 0.0
     refused = _positions(cell_of, full) if full.any() else slice(0)
     return cells, values[refused], None if weights is None else weights[refused]
+
+
+def histogram(sums: np.ndarray, buckets: np.ndarray, nodes: np.ndarray, vectors: np.ndarray) -> None:
+    # A flat view and two strides serve rows-first and features-first input alike, without a copy.
+    if buckets.strides[0] == buckets.itemsize < buckets.strides[1] and not buckets.strides[1] % buckets.itemsize:
+        strides = 1, buckets.strides[1] // buckets.itemsize
+    else:
+        buckets, strides = np.ascontiguousarray(buckets), (buckets.shape[1], 1)
+    if buckets.size:
+        span = (len(buckets) - 1) * strides[0] + (buckets.shape[1] - 1) * strides[1] + 1
+        flat = np.lib.stride_tricks.as_strided(buckets, (span,), (buckets.itemsize,))
+        _histogram(sums, _input(flat), *strides, _input(nodes), _input(vectors))
+
+
+def scatter(sums: np.ndarray, places: np.ndarray, rows: np.ndarray, vectors: np.ndarray) -> None:
+    _scatter(sums, _input(places), _input(rows), _input(vectors))
 
 
 @_kernel
@@ -107,3 +125,49 @@ def _positions(cell_of: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         positions[uint64(count)] = i
         count += wanted[uint64(cell_of[i])]
     return positions[:count]
+
+
+@intrinsic
+def _add_four(_: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
+    """`target.flat[at : at + 4] += source.flat[start : start + 4]` as one vector addition, which numba misses."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        four, pointers = ir.VectorType(ir.DoubleType(), 4), []
+        for i in (0, 2):
+            data = context.make_array(signature.args[i])(context, builder, arguments[i]).data
+            pointers.append(builder.bitcast(builder.gep(data, [arguments[i + 1]]), four.as_pointer()))
+        builder.store(builder.fadd(*(builder.load(pointer, align=8) for pointer in pointers)), pointers[0], align=8)
+
+    return numba.void(target, numba.int64, source, numba.int64), generate
+
+
+@_kernel
+def _histogram(
+    sums: np.ndarray, buckets: np.ndarray, row_step: int, feature_step: int, nodes: np.ndarray, vectors: np.ndarray
+) -> None:
+    _, features, slots, width = sums.shape
+    span = slots * width
+    for lane in range(0, width, 4):
+        # Four features at a time: their histograms fit the first-level cache, and their additions overlap.
+        for first in range(0, features - 3, 4):
+            for row in range(len(nodes)):
+                base, at = (nodes[row] * features + first) * span + lane, row * row_step + first * feature_step
+                for i in range(4):
+                    bucket = np.int64(buckets[uint64(at + i * feature_step)])
+                    bucket += slots & (bucket >> 63)
+                    _add_four(sums, base + i * span + bucket * width, vectors, row * width + lane)
+        for feature in range(features // 4 * 4, features):
+            for row in range(len(nodes)):
+                bucket = np.int64(buckets[uint64(row * row_step + feature * feature_step)])
+                bucket += slots & (bucket >> 63)
+                _add_four(
+                    sums, (nodes[row] * features + feature) * span + bucket * width + lane, vectors, row * width + lane
+                )
+
+
+@_kernel
+def _scatter(sums: np.ndarray, places: np.ndarray, rows: np.ndarray, vectors: np.ndarray) -> None:
+    width = sums.shape[1]
+    for lane in range(0, width, 4):
+        for i in range(len(places)):
+            _add_four(sums, places[i] * width + lane, vectors, rows[i] * width + lane)

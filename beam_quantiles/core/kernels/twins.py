@@ -25,3 +25,24 @@ def sift(
     cells[full] = 0.0
     refused = np.repeat(full, edges[1:] - edges[:-1]) if full.any() else slice(0)
     return cells, values[refused], None if weights is None else weights[refused]
+
+
+def histogram(sums: np.ndarray, buckets: np.ndarray, nodes: np.ndarray, vectors: np.ndarray) -> None:
+    """Adds each row's vector to `sums[node, feature, bucket]` for every feature; bucket -1 is the last.
+
+    `sums` is contiguous, and the vectors' length is a multiple of four.
+    """
+    slots, used = sums.shape[2], np.flatnonzero(vectors.any(axis=0))
+    columns = np.ascontiguousarray(vectors[:, used].T)
+    present, places = np.unique(nodes, return_inverse=True) if len(sums) > 1 else (np.zeros(1, np.int64), nodes)
+    for feature in range(buckets.shape[1]):
+        ids = buckets[:, feature].astype(np.int64)
+        ids += np.where(ids < 0, slots, 0) + places * slots
+        for statistic, column in zip(used, columns, strict=True):
+            sums[present, feature, :, statistic] += np.bincount(ids, column, len(present) * slots).reshape(-1, slots)
+
+
+def scatter(sums: np.ndarray, places: np.ndarray, rows: np.ndarray, vectors: np.ndarray) -> None:
+    """Adds `vectors[rows[i]]` to `sums[places[i]]`, with `sums` and the vectors as for `histogram`."""
+    for statistic in np.flatnonzero(vectors.any(axis=0)):
+        sums[:, statistic] += np.bincount(places, vectors[:, statistic][rows], len(sums))

@@ -1,0 +1,94 @@
+"""The command `splits`."""
+
+import argparse
+from typing import Any
+
+import apache_beam as beam
+
+from beam_quantiles.cli import printing, steps
+from beam_quantiles.cli.inputs import Inputs
+from beam_quantiles.cli.job import Job
+from beam_quantiles.cli.main import say
+from beam_quantiles.core import splits as core_splits
+from beam_quantiles.core.boundaries import Bucketizer
+from beam_quantiles.core.errors import UsageError, listing
+from beam_quantiles.core.losses import Loss
+from beam_quantiles.core.values import is_list
+from beam_quantiles.transforms import cuts as saved_cuts
+from beam_quantiles.transforms import targets
+from beam_quantiles.transforms.splits import BestSplits, SplitStats
+from beam_quantiles.transforms.summarize import BucketBoundaries
+
+_RULES = ("l1", "l2", "tree_complexity", "min_child_weight", "min_child_count")
+
+
+def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
+    if bool(args.target) == bool(args.gradient or args.hessian) or bool(args.gradient) != bool(args.hessian):
+        raise UsageError("give either --target, or --gradient and --hessian")
+    if args.loss and not args.target:
+        raise UsageError("--loss goes with --target")
+    scan = BestSplits(**{name: getattr(args, name) for name in _RULES})
+    BucketBoundaries(args.num_buckets, epsilon=args.epsilon, fanout=args.fanout)  # checks them
+    job = Job(args, beam_args)
+    inputs = Inputs(args, job)
+    assert inputs.plan
+    target, node, weight = (name and inputs.name(name) for name in (args.target, args.node, args.weight))
+    gradient, hessian = inputs.named(args.gradient) or [], inputs.named(args.hessian) or []
+    numbers = [*gradient, *hessian, *filter(None, [node, weight])]
+    others, columns = [*numbers, *filter(None, [target])], inputs.named(args.columns)
+    cuts = saved_cuts.load(args.boundaries) if args.boundaries else None
+    if cuts is not None and columns is None:
+        columns = inputs.named(name for name in Bucketizer(cuts).searches if name not in others)
+    plan = inputs.features(columns, numbers, [target] if target else [])
+    lists = [field.name for field in plan.schema if is_list(field.type) and field.name not in others]
+    features = (
+        [name for name in plan.schema.names if name not in others and name not in lists] if columns is None else columns
+    )
+    if lists and columns is None:
+        say(f"Columns left out as lists: {listing(lists)}")
+
+    with job.pipeline() as pipeline:
+        # The input is read once for each pass, so that it is never held whole.
+        table = inputs.read(pipeline, plan)
+        first = inputs.read(pipeline, plan, "FirstPass", report=False) if cuts is None or target else None
+        losses: list[Loss] = []
+        if target:
+            first = first | "FirstWithTarget" >> beam.Map(targets.with_target, target, counted=False)
+            loss = first | "Loss" >> targets.choose_loss(target, weight, args.loss)
+            table = (
+                table
+                | beam.Map(targets.with_target, target)
+                | beam.Map(targets.with_gradients, target, beam.pvalue.AsSingleton(loss))
+            )
+            gradient, hessian, losses = [targets.GRADIENT], [targets.HESSIAN], job.collect(loss)
+        options: dict[str, Any] = {"weight": weight, "fanout": args.fanout}
+        if cuts is None:
+            # Naming the columns would make an error of one that turns out to be text further down.
+            first = first | beam.Map(steps.select, [*features, *filter(None, [weight])])
+            cuts = first | BucketBoundaries(
+                args.num_buckets, epsilon=args.epsilon, absent=args.absent or "missing", columns=columns, **options
+            )
+        named = columns if args.boundaries else None
+        stats = table | SplitStats(
+            cuts, gradient=gradient, hessian=hessian, node=node, columns=named, absent=args.absent, **options
+        )
+        found = job.collect(stats | scan)
+
+    found.sort()
+    job.counts = type(job.counts)(
+        {
+            name.removeprefix("split_"): n
+            for name, n in sorted(job.counts.items(), key=lambda item: item[0].startswith("split_"))
+        }
+    )
+    inputs.report()
+    about = {"target": target} | losses[0].to_dict() if losses else {}
+    if about:
+        classes = f" over the classes {listing(about['classes'])}" if "classes" in about else ""
+        say(
+            f"Target {target!r}: {about['loss']} loss{classes}"
+            + ("" if args.loss else " (inferred; --loss overrides it)")
+        )
+    printing.deliver(
+        args.output, lambda: core_splits.to_json(found, **about), lambda brief: printing.splits(found, brief)
+    )

@@ -1,0 +1,72 @@
+"""Sums of vectors by a whole-number id, holding only the ids that were touched."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from beam_quantiles.core import kernels, sorting
+
+
+def zeros(shape: tuple[int, ...]) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector of four straddles two."""
+    size = int(np.prod(shape))
+    spare = np.zeros(size + 8)
+    start = -spare.ctypes.data // 8 % 8
+    return spare[start : start + size].reshape(shape)
+
+
+class Cells:
+    def __init__(self, width: int, ids: np.ndarray | None = None, sums: np.ndarray | None = None) -> None:
+        """`ids`, if given, are distinct and rising."""
+        self._width = width
+        self._parts = [] if ids is None or sums is None else [(ids, sums)]
+
+    def add(self, ids: np.ndarray, vectors: np.ndarray, rows: np.ndarray | None = None) -> None:
+        """Adds `vectors[rows[i]]`, or else `vectors[i]`, to the cell `ids[i]`. Ids are int64 and not negative."""
+        if len(ids):
+            self._append([_summed(ids, vectors, np.arange(len(ids)) if rows is None else rows)])
+
+    def merge(self, other: "Cells") -> None:
+        self._append(list(other._parts))
+
+    def settled(self) -> tuple[np.ndarray, np.ndarray]:
+        """The ids in rising order, and their sums. The arrays are shared, so must not be changed."""
+        if len(self._parts) > 1:
+            ids, sums = (np.concatenate(arrays) for arrays in zip(*self._parts, strict=True))
+            self._parts = []  # frees them before the sums are made
+            self._parts = [_summed(ids, sums, np.arange(len(ids)))]
+        return self._parts[0] if self._parts else (np.empty(0, np.int64), np.empty((0, self._width)))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(ids.nbytes + sums.nbytes for ids, sums in self._parts)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Cells, (self._width, *self.settled())
+
+    def _append(self, parts: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
+        self._parts += [part for part in parts if len(part[0])]
+        sizes = [len(ids) + 64 for ids, _ in self._parts]
+        if sum(sizes[1:]) > max(sum(sizes[:1]), 1 << 16):
+            self.settled()
+
+
+def _summed(ids: np.ndarray, vectors: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    bits, top = len(vectors).bit_length(), int(ids.max())
+    if top < 2 * len(ids):  # few enough to mark, which beats a sort
+        touched = np.zeros(top + 1, bool)
+        touched[ids] = True
+        distinct, places = np.flatnonzero(touched), (np.cumsum(touched) - 1)[ids]
+    else:
+        if top.bit_length() + bits < 63:  # one sort of both is several times faster than an argsort
+            packed = ids << bits | rows
+            packed.sort()
+            ids, rows = packed >> bits, packed & ((1 << bits) - 1)
+        else:
+            order = np.argsort(ids, kind="stable")
+            ids, rows = ids[order], rows[order]
+        starts = sorting.run_starts(ids)
+        distinct, places = ids[starts], np.cumsum(starts) - 1
+    sums = zeros((len(distinct), vectors.shape[1]))
+    kernels.choose(len(ids)).scatter(sums, places, rows, vectors)
+    return distinct, sums

@@ -1,0 +1,87 @@
+"""The n-th element of each row."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import apache_beam as beam
+import pyarrow as pa
+
+from beam_quantiles.core import nth, types
+from beam_quantiles.core.errors import UsageError
+from beam_quantiles.core.tables import ARROW_TABLES, Batch, check_new_columns, check_schema, is_row, names_of
+from beam_quantiles.core.values import is_feature_type, is_list
+from beam_quantiles.transforms import batching
+from beam_quantiles.transforms.summarize import Names, display
+
+
+class NthElementFn(batching.RowwiseFn):
+    """Finds each row's n-th smallest value, counted from 0, or its n-th largest if `reverse`.
+
+    An array or list becomes what `bq.nth_element` gives for it. A table element gets the column `output`, from
+    the values of `columns` (all numeric ones if None) and of the lists in them. There nulls and NaN are skipped,
+    and a row with too few values gets null and is counted in the metric `short_rows`.
+    """
+
+    def __init__(self, n: int, *, reverse: bool = False, columns: Names = None, output: str = "nth") -> None:
+        self._n, self._reverse, self._columns, self._output = (
+            nth.check_n(n),
+            bool(reverse),
+            names_of(columns, "columns"),
+            output,
+        )
+        super().__init__(self._columns or ())
+
+    def process(
+        self,
+        element: Any,
+        side: Any = None,
+        window: Any = beam.DoFn.WindowParam,
+        timestamp: Any = beam.DoFn.TimestampParam,
+        pane: Any = beam.DoFn.PaneInfoParam,
+    ) -> Iterable[Any] | None:
+        if isinstance(element, ARROW_TABLES):
+            self.check(element.schema)
+        elif not is_row(element):
+            return [nth.nth_element(element, self._n, self._reverse)]
+        return super().process(element, side, window, timestamp, pane)
+
+    def columns(self, batch: Batch, prepared: Any, counts: Counter[str]) -> Mapping[str, Any]:
+        names = self._columns
+        if names is None:
+            usable = [name for name in batch.names if batch.text_sample(name) is None and not batch.is_sparse(name)]
+            names = tuple(name for name in usable if _is_numeric(batch.array(name).type))
+        found = nth.nth_of_columns(batch, names, self._n, self._reverse)
+        counts["short_rows"] += found.null_count
+        return {self._output: found}
+
+    def check(self, schema: pa.Schema) -> None:
+        """Refuses a table in which no row could have enough values."""
+        names: Sequence[str] = self._columns or [field.name for field in schema if _is_numeric(field.type)]
+        check_schema(schema, names)
+        check_new_columns([self._output], schema.names)
+        kinds = [schema.field(name).type for name in names]
+        if self._n >= len(kinds) and not any(is_list(kind) or kind == types.NULL for kind in kinds):
+            raise UsageError(f"n counts from 0, so must be below the number of columns, {len(kinds)}, not {self._n}")
+
+    def display_data(self) -> dict[str, Any]:
+        return display({"n": self._n, "reverse": self._reverse, "columns": self._columns, "output": self._output})
+
+
+class NthElement(beam.PTransform):
+    """Applies `NthElementFn`, whose arguments it takes."""
+
+    def __init__(self, n: int, *, reverse: bool = False, columns: Names = None, output: str = "nth") -> None:
+        super().__init__()
+        self._fn = NthElementFn(n, reverse=reverse, columns=columns, output=output)
+
+    def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
+        if (schema := batching.known_schema(pcoll)) is not None:
+            self._fn.check(schema)
+        return batching.apply(pcoll, "Select", self._fn, checked=schema is not None or not self._fn._columns)
+
+
+def _is_numeric(kind: pa.DataType) -> bool:
+    if is_list(kind) or pa.types.is_dictionary(kind):
+        return _is_numeric(kind.value_type)
+    return is_feature_type(kind) and types.family(kind) in ("number", "null", None) and kind != pa.bool_()

@@ -1,0 +1,215 @@
+"""Gradient statistics, and the best splits that they give."""
+
+import dataclasses
+import pickle
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+
+from beam_quantiles.core.boundaries import Boundaries
+from beam_quantiles.core.errors import UsageError
+from beam_quantiles.core.gain import Regularisers
+from beam_quantiles.core.histogram import GradientStats, SparseStats
+from beam_quantiles.core.node_stats import Columns, Gathered, Layout, NodeStats
+from beam_quantiles.core.sparse import check_absent
+from beam_quantiles.core.splits import Split
+from beam_quantiles.core.tables import Batch, check_schema, names_of
+from beam_quantiles.transforms import batching, combining
+from beam_quantiles.transforms.cuts import Cuts, latest
+from beam_quantiles.transforms.summarize import Names, display
+
+
+class _StatsFn(combining.MergingFn):
+    def __init__(self, kind: type[GradientStats | SparseStats], **options: Any) -> None:
+        super().__init__()
+        self._kind, self._options = kind, options
+        self.create_accumulator()  # checks the arguments now
+
+    def create_accumulator(self) -> Any:
+        return self._kind(**self._options)
+
+    def add_input(self, accumulator: Any, element: Any) -> Any:
+        if isinstance(element, self._kind):
+            accumulator.merge(element)
+        elif isinstance(element, Mapping):
+            accumulator.add(**element)
+        elif self._kind is GradientStats and np.ndim(element[0]) == 1:
+            accumulator.add(*(None if part is None else [part] for part in element))
+        else:
+            accumulator.add(*element)
+        return accumulator
+
+    def extract_output(self, accumulator: Any) -> Any:
+        return accumulator
+
+    def display_data(self) -> dict[str, Any]:
+        return {name: value for name, value in self._options.items() if isinstance(value, int | str)}
+
+
+class GradientStatsCombineFn(_StatsFn):
+    """One `GradientStats` out, whose arguments it takes.
+
+    Each element holds the arguments of `GradientStats.add` as a tuple or a dict, or is a `GradientStats`. A tuple
+    may also describe one row, though batches are far faster.
+    """
+
+    def __init__(
+        self, num_nodes: int, num_features: int, num_buckets: int, logits: int = 1, hessian: str = "diagonal"
+    ) -> None:
+        sizes = {"num_nodes": num_nodes, "num_features": num_features, "num_buckets": num_buckets}
+        super().__init__(GradientStats, **sizes, logits=logits, hessian=hessian)
+
+
+class SparseStatsCombineFn(_StatsFn):
+    """One `SparseStats` out, whose arguments it takes.
+
+    Each element holds the arguments of `SparseStats.add` as a tuple or a dict, or is a `SparseStats`.
+    """
+
+    def __init__(
+        self,
+        num_nodes: int,
+        num_features: int,
+        num_buckets: int,
+        logits: int = 1,
+        hessian: str = "diagonal",
+        absent: str = "missing",
+        zero_buckets: Any = None,
+    ) -> None:
+        sizes = {"num_nodes": num_nodes, "num_features": num_features, "num_buckets": num_buckets}
+        super().__init__(SparseStats, **sizes, logits=logits, hessian=hessian, absent=absent, zero_buckets=zero_buckets)
+
+
+class _Layouts:
+    """The layout of each window's boundaries, kept while the window stays the same."""
+
+    def __init__(self, cuts: Boundaries | None, *options: Any) -> None:
+        self._cuts, self._options = cuts, options
+        self._last: tuple[Any, Layout] | None = None
+
+    def of(self, window: Any, side: Any) -> Layout:
+        last = self._last
+        if last is None or (self._cuts is None and last[0] != window):
+            last = self._last = window, Layout(latest(side) if self._cuts is None else self._cuts, *self._options)
+        return last[1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_last": None}
+
+
+class _GatherFn(batching.ReduceFn):
+    def __init__(self, layouts: _Layouts, columns: Columns) -> None:
+        super().__init__(columns.names)
+        self._layouts, self._columns = layouts, columns
+
+    def new_partial(self, window: Any, side: Any = None) -> Gathered:
+        layout = self._layouts.of(window, side)
+        self._names.needed |= dict.fromkeys(search.column for search in layout.dense + layout.sparse)
+        return Gathered(layout, self._columns)
+
+    def add(self, partial: Gathered, batch: Batch) -> int:
+        if batch.num_rows:
+            batch.require([*self._columns.gradient, *self._columns.hessian])
+        batching.count({f"split_{name}": amount for name, amount in partial.add(batch).items()})
+        return partial.nbytes
+
+    def outputs(self, partial: Gathered) -> Iterator[tuple[tuple[int, int], bytes]]:
+        return ((address, pickle.dumps(part)) for address, part in partial.partials())
+
+
+def _labelled(
+    element: tuple[tuple[int, int], bytes], layouts: _Layouts, side: Any, window: Any = beam.DoFn.WindowParam
+) -> NodeStats:
+    return NodeStats(*element[0], pickle.loads(element[1]), layouts.of(window, side))
+
+
+class SplitStats(beam.PTransform):
+    """Table elements in; a `NodeStats` out for each window, node and block of features.
+
+    Args:
+        cuts: The features' boundaries, as for `Bucketize`, but without keys.
+        gradient: The column of gradients. For several logits, a column of lists or several columns.
+        hessian: Likewise: as many entries as gradients for a diagonal hessian, or their square for a full one.
+        node: The column of node numbers; all rows are in node 0 if None.
+        weight: The column of weights, which multiply gradients and hessians.
+        columns: The features to use. None means all in `cuts` but the columns named above.
+        absent: What an entry left out of a sparse column means; None for what it meant when `cuts` were fitted.
+        fanout: The number of shards that each node and block is first combined in.
+    """
+
+    def __init__(
+        self,
+        cuts: Any,
+        *,
+        gradient: str | Iterable[str] = "g",
+        hessian: str | Iterable[str] = "h",
+        node: str | None = None,
+        weight: str | None = None,
+        columns: Names = None,
+        absent: str | None = None,
+        fanout: int | None = None,
+    ) -> None:
+        super().__init__()
+        if isinstance(cuts, beam.PCollection) and not combining.fires_once(cuts):
+            raise UsageError("statistics cannot be summed over boundaries that change from pane to pane")
+        self._cuts, self._features = Cuts(cuts), names_of(columns, "columns")
+        self._columns = Columns(names_of(gradient, "gradient") or (), names_of(hessian, "hessian") or (), node, weight)
+        if not self._columns.gradient or not self._columns.hessian:
+            raise UsageError("gradient and hessian must each name a column")
+        self._absent, self._fanout = absent and check_absent(absent), combining.check_fanout(fanout)
+
+    def display_data(self) -> dict[str, Any]:
+        return display(
+            self._columns._asdict() | {"columns": self._features, "absent": self._absent, "fanout": self._fanout}
+        )
+
+    def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
+        cuts, side = self._cuts.expand(pcoll)
+        layouts, schema = (
+            _Layouts(cuts, self._features, self._columns.names, self._absent),
+            batching.known_schema(pcoll),
+        )
+        features = [] if cuts is None else layouts.of(None, None).features
+        if schema is not None:
+            check_schema(schema, [*self._columns.names, *{feature._place.column for feature in features}])
+        fn, checked = _GatherFn(layouts, self._columns), schema is not None and cuts is not None
+        partials = batching.apply(pcoll, "Gather", fn, side, tuple[tuple[int, int], bytes], checked)
+        return combining.per_key(partials, combining.PackedFn(), self._fanout) | "Label" >> beam.Map(
+            _labelled, layouts, side
+        )
+
+
+def _best_splits(stats: Any, rules: dict[str, Any]) -> list[Split]:
+    if not isinstance(stats, NodeStats | GradientStats | SparseStats):
+        raise UsageError(
+            f"BestSplits takes what SplitStats or a statistics CombineFn gives, not {type(stats).__name__}"
+        )
+    return stats.best_splits(**rules)
+
+
+class BestSplits(beam.PTransform):
+    """`NodeStats`, `GradientStats` or `SparseStats` in; the best `Split` out for each (node, feature) that has one.
+
+    A split needs a positive gain, and on each side `min_child_count` rows and a hessian of `min_child_weight`.
+    `docs/splits.md` gives the gain.
+    """
+
+    def __init__(
+        self,
+        *,
+        l1: float = 0.0,
+        l2: float = 1.0,
+        tree_complexity: float = 0.0,
+        min_child_weight: float = 0.0,
+        min_child_count: int = 1,
+    ) -> None:
+        super().__init__()
+        self._rules = dataclasses.asdict(Regularisers(l1, l2, tree_complexity, min_child_weight, min_child_count))
+
+    def display_data(self) -> dict[str, Any]:
+        return dict(self._rules)
+
+    def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
+        return pcoll | "Scan" >> beam.FlatMap(_best_splits, self._rules)

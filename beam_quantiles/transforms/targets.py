@@ -1,0 +1,80 @@
+"""Steps that prepare a table with a target column."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_quantiles.core import sparse
+from beam_quantiles.core.losses import Loss, Target
+from beam_quantiles.core.tables import Batch
+from beam_quantiles.transforms import batching, combining
+
+GRADIENT, HESSIAN = "\0gradient", "\0hessian"  # no column of a user's has these names
+_NO_CLASS = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"])
+
+
+def with_target(table: pa.Table, target: str, counted: bool = True) -> pa.Table:
+    """The rows that have a target. The others are `counted` in the metric `rows_without_target`."""
+    column = table.column(target)
+    column = column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+    missing = column.is_null(nan_is_null=True)
+    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        missing = pc.or_(missing, pc.is_in(column, _NO_CLASS))
+    if not (count := pc.sum(missing).as_py()):
+        return table
+    batching.count({"rows_without_target": count} if counted else {})
+    return table.filter(pc.invert(missing))
+
+
+def with_gradients(table: pa.Table, target: str, loss: Loss) -> pa.Table:
+    """Adds the columns `GRADIENT` and `HESSIAN`."""
+    for name, matrix in zip((GRADIENT, HESSIAN), loss.gradients(Batch(table), target), strict=True):
+        flat = pa.array(np.ravel(matrix))
+        table = table.append_column(
+            name, flat if matrix.shape[1] == 1 else pa.FixedSizeListArray.from_arrays(flat, matrix.shape[1])
+        )
+    return table
+
+
+class _ProfileFn(batching.ReduceFn):
+    def __init__(self, target: str, weight: str | None) -> None:
+        super().__init__([target])
+        self._target, self._weight = target, weight
+
+    def new_partial(self, window: Any, side: Any = None) -> Target:
+        return Target(self._target, self._weight)
+
+    def add(self, partial: Target, batch: Batch) -> int:
+        if self._target in batch.names:
+            table = sparse.to_arrow(batch, [self._target, *filter(None, [self._weight])])
+            partial.add(Batch(with_target(table, self._target, counted=False)))
+        return 0
+
+    def outputs(self, partial: Target) -> Iterator[Target]:
+        yield partial
+
+
+class _LossFn(combining.MergingFn):
+    def __init__(self, target: str, loss: str | None) -> None:
+        self._target, self._loss = target, loss
+
+    def create_accumulator(self) -> Target:
+        return Target(self._target, None)
+
+    def add_input(self, accumulator: Target, partial: Target) -> Target:
+        accumulator.merge(partial)
+        return accumulator
+
+    def extract_output(self, accumulator: Target) -> Loss:
+        return accumulator.loss(self._loss)
+
+
+@beam.ptransform_fn
+def choose_loss(pcoll: beam.PCollection, target: str, weight: str | None, loss: str | None) -> Iterable[Any]:
+    """Table elements in; the `Loss` out, at its best constant, for each window."""
+    partials = batching.apply(pcoll, "Profile", _ProfileFn(target, weight))
+    return partials | "Choose" >> combining.globally(partials, _LossFn(target, loss))

@@ -1,0 +1,28 @@
+"""Finds each feature's boundaries, and writes the table with its buckets.
+
+python pipelines/buckets.py --input sample_data/flights.csv --output buckets.parquet --runner FnApiRunner
+"""
+
+import argparse
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions
+
+import beam_quantiles as bq
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--input", required=True)
+    parser.add_argument("--output", required=True)
+    parser.add_argument("--num-buckets", type=int, default=10)
+    args, beam_args = parser.parse_known_args(argv)
+
+    with beam.Pipeline(options=PipelineOptions(beam_args)) as pipeline:
+        # Reading twice is cheaper than having the runner hold the table while the boundaries are found.
+        cuts = pipeline | "Fit" >> bq.ReadTable(args.input) | bq.BucketBoundaries(args.num_buckets)
+        _ = pipeline | "Apply" >> bq.ReadTable(args.input) | bq.Bucketize(cuts) | bq.WriteTable(args.output)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+"""Adds each row's lowest, second lowest and highest value among some columns.
+
+python pipelines/row_statistics.py --input sample_data/flights.csv --columns dep_delay,arr_delay \\
+    --output rows.parquet --runner FnApiRunner
+"""
+
+import argparse
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions
+
+import beam_quantiles as bq
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--input", required=True)
+    parser.add_argument("--columns", required=True, type=lambda text: text.split(","))
+    parser.add_argument("--output", required=True)
+    args, beam_args = parser.parse_known_args(argv)
+
+    with beam.Pipeline(options=PipelineOptions(beam_args)) as pipeline:
+        _ = (
+            pipeline
+            | bq.ReadTable(args.input)
+            | "Lowest" >> bq.NthElement(0, columns=args.columns, output="lowest")
+            | "Second" >> bq.NthElement(1, columns=args.columns, output="second")
+            | "Highest" >> bq.NthElement(0, reverse=True, columns=args.columns, output="highest")
+            | bq.WriteTable(args.output)
+        )
+
+
+if __name__ == "__main__":
+    main()

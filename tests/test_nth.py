@@ -1,0 +1,61 @@
+from pathlib import Path
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+import pytest
+from support import apply
+
+import beam_quantiles as bq
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f2", "i8", "u1", "m8[s]", "?"])
+def test_equals_a_full_sort(dtype):
+    rng = np.random.default_rng(0)
+    for length in [*range(1, 27), 129, 70_000]:
+        x = rng.integers(0, 2 if dtype == "?" else 40, (2, 300 if length < 200 else 1, length)).astype(dtype)
+        if dtype[0] in "fm":
+            x[rng.random(x.shape) < 0.1] = "NaN" if dtype[0] == "f" else "NaT"
+        x.flags.writeable, ordered = False, np.sort(x)
+        for n in range(length) if length < 27 else (0, 5, length // 2, length - 1):
+            for reverse in (False, True):
+                np.testing.assert_array_equal(
+                    bq.nth_element(x, n, reverse), ordered[..., ~n if reverse else n], strict=True
+                )
+
+
+def test_arrays_in_a_pipeline():
+    found = apply([np.array([[3, 1, 2]]), [9, 8, 7]], beam.ParDo(bq.NthElementFn(1))).elements
+    assert sorted(np.ravel(each)[0] for each in found) == [2, 8]
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_columns_and_ragged_lists(reverse):
+    rng = np.random.default_rng(1)
+
+    def value():
+        return None if rng.random() < 0.3 else 2**60 + int(rng.integers(99))
+
+    rows = [
+        {"a": value(), "s": "x", "l": [value() for _ in range(rng.integers(6))] if i % 9 else None} for i in range(300)
+    ]
+    pooled = [sorted((x for x in [row["a"], *(row["l"] or ())] if x is not None), reverse=reverse) for row in rows]
+    expected = [values[2] if len(values) > 2 else None for values in pooled]
+    run = apply([pa.Table.from_pylist(rows)], bq.NthElement(2, reverse=reverse))
+    assert run.only["nth"].to_pylist() == expected and run.counter("short_rows") == expected.count(None)
+    run = apply(
+        [row | {"i": i} for i, row in enumerate(rows)],
+        bq.NthElement(2, reverse=reverse, columns=["a", "l"], output="o"),
+    )
+    assert [row["o"] for row in sorted(run.elements, key=lambda row: row["i"])] == expected
+
+
+def test_command(command):
+    Path("t.csv").write_text("id,a,b,c\n007,3,1.50,2\n008,NA,,4\n")
+    assert (
+        "too few values, whose result is null: 1"
+        in command("nth", "t.csv", "--n", 1, "--columns", "a,b,c", "--output", "o.csv").err
+    )
+    assert Path("o.csv").read_text() == "id,a,b,c,nth\n007,3,1.50,2,2\n008,NA,,4,\n"
+    for n, message in [(2, "below the number of columns, 2"), (-1, "at least 0")]:
+        assert message in command("nth", "t.csv", "--n", n, "--columns", "a,b", "--output", "o.csv", status=2).err
