@@ -1,10 +1,15 @@
+import os
 from types import SimpleNamespace
 
 import pyarrow.csv
 import pytest
-from support import FLIGHTS
+from support import FLIGHTS, ROOT
 
 from beam_quantiles.cli.main import main
+
+# Worker processes import the tests' helpers, and Google's clients must not look for a metadata server.
+os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT / "tests"), str(ROOT / "pipelines")])
+os.environ["NO_GCE_CHECK"] = "true"
 
 
 @pytest.fixture(params=["numpy", "numba"])

@@ -12,6 +12,7 @@ import numpy as np
 from apache_beam.options.pipeline_options import PipelineOptions
 
 ROOT = Path(__file__).parent.parent
+TWO_PROCESSES = ["--direct_num_workers=2", "--direct_running_mode=multi_processing"]
 FLIGHTS = str(ROOT / "sample_data" / "flights.csv")
 
 

@@ -31,6 +31,10 @@ class Shape(NamedTuple):
         return cls(gradients, hessians != gradients)
 
     @property
+    def hessian(self) -> str:
+        return "full" if self.full else "diagonal"
+
+    @property
     def counter(self) -> int:
         """The position of the row count, which is also the number of statistics before it."""
         return self.logits + self.logits ** (1 + self.full)

@@ -194,8 +194,9 @@ class SparseStats(_Stats):
 
     def to_dense(self) -> GradientStats:
         """The same statistics with every cell stored, the absent entries counted in."""
-        kind = "full" if self._shape.full else "diagonal"
-        dense = GradientStats(self.num_nodes, self.num_features, self.num_buckets, self._shape.logits, kind)
+        dense = GradientStats(
+            self.num_nodes, self.num_features, self.num_buckets, self._shape.logits, self._shape.hessian
+        )
         ids, sums = self._cells.settled()
         dense._sums.reshape(-1, self._shape.width)[ids] = sums
         features = np.arange(self.num_features)

@@ -248,23 +248,26 @@ class QuantileSummary:
             return values, weights  # the input drifts, so little would be taken
         room = np.full(2 * len(kept.values) + 1, np.inf)
         room[::2] = 0.0
-        if len(kept.values) * self._epsilon > 1 or not kept.exact:
+        if len(kept.values) > self._exact_up_to() or not kept.exact:
             room[2:-1:2] = np.maximum(self._share() * kept.light_weight() - kept.gaps(), 0.0)
         cells, values, weights = kernels.choose(len(values)).sift(values, weights, kept.values, room)
         self._entries = entries.absorb(kept, cells)
         return values, weights
 
     def _thinned(self, values: np.ndarray, weights: np.ndarray | None) -> Entries:
-        keep = 1 / self._epsilon if self._epsilon else math.inf
-        part = entries.from_sorted(*sorting.sort(values, weights), _THINNING * self._share(), keep)
+        part = entries.from_sorted(*sorting.sort(values, weights), _THINNING * self._share(), self._exact_up_to())
         # Adding 0 turns -0.0 into 0.0, and with the copy nothing is left of the caller's arrays.
         return Entries(part.values + 0, part.weight.copy(), *part[2:])
 
     def _pruned(self, parts: list[Entries], spend: float) -> Entries:
         merged = entries.merge(parts)
-        if not self._epsilon or (len(merged.values) <= 1 / self._epsilon and merged.exact):
+        if len(merged.values) <= self._exact_up_to() and merged.exact:
             return merged
         return entries.prune(merged, spend * self._share())
+
+    def _exact_up_to(self) -> float:
+        """So many distinct values are all kept. A few hundred cost too little to give up exactness for."""
+        return max(1 / self._epsilon, 256) if self._epsilon else math.inf
 
     def _share(self) -> float:
         """The error budget: the widest gap that may be opened, as a share of the weight.

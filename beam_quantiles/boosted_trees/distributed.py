@@ -1,0 +1,100 @@
+"""The handlers and the sparse aggregation across Beam workers."""
+
+import copy
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+
+from beam_quantiles.boosted_trees import stats
+from beam_quantiles.boosted_trees.handler_splits import Splits
+from beam_quantiles.boosted_trees.handlers import InequalitySplitHandler
+from beam_quantiles.core.errors import UsageError, check_integer
+from beam_quantiles.transforms import combining
+
+
+class Round(NamedTuple):
+    """A round's splits, and the handler as the next round finds it."""
+
+    splits: Splits
+    handler: InequalitySplitHandler
+
+
+def _call(function: Callable[..., Any], batch: Any, **options: Any) -> Any:
+    return function(**batch, **options) if isinstance(batch, Mapping) else function(*batch, **options)
+
+
+def _handler_of(state: Any) -> Any:
+    return state.handler if isinstance(state, Round) else state
+
+
+class _UpdateFn(beam.DoFn):
+    def start_bundle(self) -> None:
+        self._handler: Any = None
+
+    def process(self, batch: Any, state: Any) -> None:
+        self._handler = self._handler or _handler_of(state)._without_batches()
+        _call(self._handler.update_stats, batch)
+
+    def finish_bundle(self) -> Iterator[Any]:
+        if self._handler:
+            yield beam.window.GlobalWindows.windowed_value((0, pickle.dumps(self._handler)))
+
+
+def _end_round(_: None, state: Any, gathered: Iterable[tuple[int, bytes]], class_id: int) -> Round:
+    handler = copy.deepcopy(_handler_of(state))
+    for _key, packed in gathered:
+        handler.merge(pickle.loads(packed))
+    return Round(handler.make_splits(class_id), handler)
+
+
+class SplitHandlerRound(beam.PTransform):
+    """Batches in, each the arguments of `update_stats` as a tuple or a dict; one `(splits, handler)` out.
+
+    Args:
+        handler: A handler, which stays unchanged, or the PCollection that the round before gave.
+        class_id: As for `make_splits`.
+        fanout: The number of shards that the workers' states are first merged in.
+    """
+
+    def __init__(self, handler: Any, class_id: int = -1, *, fanout: int | None = None) -> None:
+        super().__init__()
+        if not isinstance(handler, InequalitySplitHandler | beam.PCollection):
+            raise UsageError(f"expected a split handler or the round before, not {type(handler).__name__}")
+        self._state = (
+            beam.pvalue.AsSingleton(handler) if isinstance(handler, beam.PCollection) else copy.deepcopy(handler)
+        )
+        self._class_id, self._fanout = class_id, combining.check_fanout(fanout)
+
+    def expand(self, batches: beam.PCollection) -> beam.PCollection:
+        if not batches.windowing.is_default():
+            raise UsageError("a handler's round takes batches in the global window")
+        partials = batches | "Update" >> beam.ParDo(_UpdateFn(), self._state)
+        gathered = beam.pvalue.AsIter(combining.per_key(partials, combining.PackedFn(), self._fanout))
+        once = batches.pipeline | "Once" >> beam.Create([None])
+        return once | "MakeSplits" >> beam.Map(_end_round, self._state, gathered, self._class_id).with_output_types(Any)
+
+
+def _gather(batch: Any, max_splits: int, num_buckets: int) -> tuple[int, bytes]:
+    return 0, pickle.dumps(_call(stats.gathered, batch, max_splits=max_splits, num_buckets=num_buckets))
+
+
+def _summarise(element: tuple[int, bytes]) -> Any:
+    return stats.summarised(pickle.loads(element[1]))
+
+
+class SparseAggregateStats(beam.PTransform):
+    """Batches in; what `sparse_aggregate_stats` gives for all their rows out, once for each window.
+
+    A batch holds that function's first six arguments, as a tuple or a dict, with rows numbered from 0.
+    """
+
+    def __init__(self, max_splits: int, num_buckets: int, *, fanout: int | None = None) -> None:
+        super().__init__()
+        self._sizes = check_integer("max_splits", max_splits, 1), check_integer("num_buckets", num_buckets, 1)
+        self._fanout = combining.check_fanout(fanout)
+
+    def expand(self, batches: beam.PCollection) -> beam.PCollection:
+        partials = batches | "Gather" >> beam.Map(_gather, *self._sizes)
+        return combining.per_key(partials, combining.PackedFn(), self._fanout) | "Summarise" >> beam.Map(_summarise)

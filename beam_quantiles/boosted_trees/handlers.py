@@ -1,0 +1,142 @@
+"""The split handlers: state that lives through rounds, in which the buckets lag the statistics by one."""
+
+import copy
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from beam_quantiles.boosted_trees import stream, updates
+from beam_quantiles.boosted_trees.handler_splits import RoundStats, Splits, divisor, no_splits
+from beam_quantiles.core.errors import DataError, UsageError, check_integer
+from beam_quantiles.core.gain import Regularisers
+from beam_quantiles.core.summary import QuantileSummary
+from beam_quantiles.core.values import as_floats
+
+
+class InequalitySplitHandler:
+    """What the dense and the sparse handler share. A round is any number of `update_stats`, then `make_splits`.
+
+    The values of one round become the `buckets` of the next, so the first round proposes nothing.
+
+    Args:
+        feature_column_group_id: Copied into each split.
+        num_quantiles: About how many buckets to make.
+        gradient_shape: If given, the shape that one row's gradient must have; likewise `hessian_shape`.
+        loss_uses_sum_reduction: If false, a round's sums are divided by its number of batches.
+    """
+
+    _SPARSE: ClassVar[bool]
+
+    def __init__(
+        self,
+        *,
+        l1_regularization: float = 0.0,
+        l2_regularization: float = 0.0,
+        tree_complexity_regularization: float = 0.0,
+        min_node_weight: float = 0.0,
+        feature_column_group_id: int = 0,
+        epsilon: float = 0.001,
+        num_quantiles: int = 100,
+        gradient_shape: Any = None,
+        hessian_shape: Any = None,
+        loss_uses_sum_reduction: bool = False,
+    ) -> None:
+        self._rules = Regularisers(
+            l1_regularization, l2_regularization, tree_complexity_regularization, min_node_weight
+        )
+        self._column, self._sums = feature_column_group_id, bool(loss_uses_sum_reduction)
+        self._epsilon, self._size = (
+            stream.check_positive_epsilon(epsilon),
+            check_integer("num_quantiles", num_quantiles, 1),
+        )
+        self._shapes = [None if shape is None else tuple(shape) for shape in (gradient_shape, hessian_shape)]
+        self.buckets: np.ndarray = np.empty(0, np.float32)
+        self.round = 0
+        self._start_round()
+
+    def make_splits(self, class_id: int = -1) -> Splits:
+        """Ends the round: proposes a split for each partition, and makes the next round's buckets."""
+        batches = divisor(self._batches, self._sums)
+        splits = self._stats.splits(self.buckets, self._SPARSE, batches, self._rules, class_id, self._column)
+        self.buckets = stream.narrowed(stream.thinned(self._values, self._size, trim=False))
+        self.round += 1
+        self._start_round()
+        return splits if self.round > 1 else no_splits(False)
+
+    def merge(self, other: Self) -> None:
+        """Adds the batches that `other` got in the same round, and leaves it unchanged."""
+        if (
+            type(other) is not type(self)
+            or other.round != self.round
+            or not np.array_equal(other.buckets, self.buckets)
+        ):
+            raise UsageError("only handlers of one kind, in the same round and with the same buckets, can merge")
+        self._stats.merge(other._stats)
+        self._values.merge(other._values)
+        self._batches += other._batches
+
+    def _start_round(self) -> None:
+        self._values, self._stats, self._batches = QuantileSummary(self._epsilon), RoundStats(len(self.buckets)), 0
+
+    def _without_batches(self) -> Self:
+        handler = copy.copy(self)
+        handler._start_round()
+        return handler
+
+    def _take(self, update: Any, weights: np.ndarray) -> None:
+        for name, wanted in zip(("gradients", "hessians"), self._shapes, strict=True):
+            if wanted not in (None, found := getattr(update, name).shape[1:]):
+                raise DataError(f"the {name} of a row must have the shape {wanted}, not {found}")
+        values = QuantileSummary(self._epsilon)  # apart, so that a bad weight leaves the round as it was
+        values.add(update.quantile_values.ravel().astype(np.float64), weights)
+        self._stats.add(update.partition_ids, update.feature_ids, update.gradients, update.hessians)
+        self._values.merge(values)
+        self._batches += 1
+
+
+class DenseSplitHandler(InequalitySplitHandler):
+    """Proposes splits of a dense column."""
+
+    _SPARSE = False
+
+    def update_stats(
+        self,
+        float_column: Any,
+        example_partition_ids: Any,
+        gradients: Any,
+        hessians: Any,
+        weights: Any = None,
+        is_active: Any = (True, True),
+    ) -> None:
+        """Adds a batch to the round. `weights` move the next buckets only; they never scale the statistics."""
+        rows = example_partition_ids, gradients, hessians, weights
+        update = updates.dense_make_stats_update(is_active, self.round > 0, float_column, self.buckets, *rows)
+        self._take(update, update.quantile_weights)
+
+
+class SparseSplitHandler(InequalitySplitHandler):
+    """Proposes splits of a sparse column, whose dimensions share one set of buckets."""
+
+    _SPARSE = True
+
+    def update_stats(
+        self,
+        sparse_column_indices: Any,
+        sparse_column_values: Any,
+        sparse_column_shape: Any,
+        example_partition_ids: Any,
+        gradients: Any,
+        hessians: Any,
+        weights: Any = None,
+        is_active: Any = (True, True),
+    ) -> None:
+        """Adds a batch to the round. `weights` move the next buckets only; they never scale the statistics."""
+        column, rows = (
+            (sparse_column_indices, sparse_column_values, sparse_column_shape),
+            (example_partition_ids, gradients, hessians, weights),
+        )
+        update = updates.sparse_make_stats_update(is_active, self.round > 0, *column, self.buckets, *rows)
+        if len(update.partition_ids):
+            above = as_floats(sparse_column_values, "values") > self.buckets[-1]
+            update.feature_ids[len(update.feature_ids) - len(above) :, 0] += above
+        self._take(update, update.quantile_weights[update.quantile_indices[:, 0]])
