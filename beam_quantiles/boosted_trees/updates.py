@@ -57,7 +57,7 @@ def dense_make_stats_update(
         raise DataError(
             f"float_column must have one value for each of the {batch.size} rows, not the shape {values.shape}"
         )
-    gathered = (
+    gathered: tuple[np.ndarray, np.ndarray] = (
         (narrowed(values), batch.weights) if batch.gathers else (np.empty(0, np.float32), np.empty(0, np.float32))
     )
     if not batch.proposes:

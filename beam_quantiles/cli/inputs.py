@@ -59,8 +59,10 @@ class Inputs:
     def named(self, given: Iterable[str] | None) -> list[str] | None:
         return None if given is None else [self.name(name) for name in given]
 
-    def features(self, columns: Sequence[str] | None, numbers: Sequence[str], keys: Sequence[str] = ()) -> Plan:
-        """The plan that reads the features, and the other columns that are needed as `numbers` or as `keys`.
+    def features(
+        self, columns: Sequence[str] | None, numbers: Sequence[str], keys: Sequence[str] = (), target: str | None = None
+    ) -> Plan:
+        """The plan that reads the features, and the other columns that are needed as `numbers`, `keys` or `target`.
 
         Without `columns`, those that cannot be features are listed and left out.
         """
@@ -68,7 +70,7 @@ class Inputs:
         kinds = self.plan.types(set(self.plan.names) - set(keys))
         chosen = columns
         if chosen is None:
-            rest = [name for name in kinds if name not in numbers and name not in keys]
+            rest = [name for name in kinds if name not in (*numbers, *keys, target)]
             chosen = [name for name in rest if is_feature_column(kinds[name])]
             self.text_columns = [name for name in rest if name not in set(chosen)]
             if not chosen:
@@ -77,7 +79,7 @@ class Inputs:
                 )
         chosen = [name for name in chosen if name in kinds]
         wanted = [*chosen, *numbers]
-        plan = self.plan.select(list(dict.fromkeys([*wanted, *keys])), wanted)
+        plan = self.plan.select(list(dict.fromkeys([*wanted, *keys, *filter(None, [target])])), wanted, keys=keys)
         plan.open_ended = columns is None
         self.check(plan, wanted)
         return plan

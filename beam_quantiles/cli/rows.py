@@ -68,9 +68,9 @@ def _extend(
     textual = inputs.plan.text_specs()
     to_parquet = args.output.lower().endswith(".parquet")
     # Parquet needs types. A column gets the one that its head shows, if a survey finds that every cell fits it.
-    specs = {name: spec for name, spec in textual.items() if to_parquet and spec and name not in needed}
-    raw = [name for name in textual if not to_parquet or name not in needed or inputs.plan.is_padded(name)]
-    plan = inputs.plan.select([name for name in names if name in needed or name not in raw], numbers, raw)
+    specs = {name: spec for name, spec in textual.items() if to_parquet and spec and name not in numbers}
+    raw = [name for name in textual if not to_parquet or name not in numbers or inputs.plan.is_padded(name)]
+    plan = inputs.plan.select([name for name in names if name in needed or name not in raw], numbers, raw, keys)
     plan.open_ended = True
     inputs.check(plan, numbers)
 

@@ -39,7 +39,7 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
     cuts = saved_cuts.load(args.boundaries) if args.boundaries else None
     if cuts is not None and columns is None:
         columns = inputs.named(name for name in Bucketizer(cuts).searches if name not in others)
-    plan = inputs.features(columns, numbers, [target] if target else [])
+    plan = inputs.features(columns, numbers, target=target)
     lists = [field.name for field in plan.schema if is_list(field.type) and field.name not in others]
     features = (
         [name for name in plan.schema.names if name not in others and name not in lists] if columns is None else columns

@@ -46,7 +46,7 @@ def from_json(items: list[Any], kind: pa.DataType) -> np.ndarray:
         else:
             prefix = "1970-01-01T" if family == "time of day" else ""
             texts = [prefix + item.removesuffix("Z") for item in items]
-            if not all(re.fullmatch(r"-?\d+-\d\d-\d\d(T[\d:.]+)?", text) for text in texts):
+            if not all(re.fullmatch(r"-?\d+-\d\d-\d\d(T\d\d:\d\d(:\d\d(\.\d{1,9})?)?)?", text) for text in texts):
                 raise ValueError
             stamps = np.array(texts, f"M8[{types.unit(kind)}]")
             values = stamps.view(dtype)

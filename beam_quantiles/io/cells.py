@@ -29,7 +29,7 @@ _UNITS = ["s", "ms", "us", "ns"]
 class Spec:
     """How a column's cells are read."""
 
-    kind: str  # number, time, bool, text; or empty, if no cell had a value so far
+    kind: str  # number, time, bool, text, key; or empty, if no cell had a value so far
     type: pa.DataType
     convention: str | None = None  # the decimal mark or the order of day and month, if the cells showed it
     doubt: str | None = None  # a cell that reads two ways, while `convention` is open
@@ -101,6 +101,8 @@ def infer(cells: pa.Array, options: ReadOptions, wanted: str | None = None, deli
 
 def convert(cells: pa.Array, spec: Spec, options: ReadOptions) -> tuple[pa.Array, np.ndarray]:
     """The cells in the spec's type, or a wider one if they need it, and which of them cannot be read."""
+    if spec.kind == "key":
+        return _to_keys(cells, spec, options), np.zeros(len(cells), bool)
     if spec.kind == "text":
         text = pc.utf8_trim_whitespace(cells)
         return pc.if_else(pc.equal(text, ""), None, text), np.zeros(len(cells), bool)
@@ -180,6 +182,27 @@ def _to_numbers(text: pa.Array, spec: Spec) -> tuple[pa.Array, np.ndarray]:
         if bad[large].any():
             return _to_numbers(pc.if_else(bad, None, text), dataclasses.replace(spec, convention="."))[0], bad
     return numbers, bad
+
+
+def _to_keys(cells: pa.Array, spec: Spec, options: ReadOptions) -> pa.Array:
+    """Each cell as a number if it plainly is one, else as text: 7, 007 and A7 are three keys, wherever they stand.
+
+    Among numbers NA is a missing key, but among words it is a word.
+    """
+    text = convert(cells, TEXT, options)[0] if spec.type == pa.string() else _cleaned(cells, options)
+    point = spec.convention or "."
+    plain = _matches(text, rf"^-?(0|[1-9]\d{{0,17}})$|^-?(0|[1-9]\d{{0,14}})[{point}]\d+$")
+    if not plain.any():
+        return text
+    numbers, bad = _to_numbers(text.filter(plain), Spec("number", pa.int64(), point))
+    if bad.any():
+        plain[np.flatnonzero(plain)[bad]], numbers = False, numbers.filter(~bad)
+    if plain.all():
+        return numbers
+    offsets = np.where(plain, np.cumsum(plain), np.cumsum(~plain)) - 1
+    return pa.UnionArray.from_dense(
+        pa.array(plain.astype("i1")), pa.array(offsets, pa.int32()), [text.filter(~plain), numbers]
+    )
 
 
 def _changes(cell: str, number: float, spec: Spec) -> bool:

@@ -1,5 +1,6 @@
 """CSV and TSV. Arrow parses each block; only a block that it refuses is looked at cell by cell."""
 
+import math
 import re
 from collections.abc import Iterable
 
@@ -13,7 +14,7 @@ from beam_quantiles.io import cells, dialect, quoting
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import RAW, Reading
-from beam_quantiles.io.text import Block, TextSource, line_ends, without_rows
+from beam_quantiles.io.text import Block, TextSource, has_infinity, line_ends, without_rows
 
 # The head grows only while it has too few rows, or leaves a date or a decimal mark open.
 _HEAD_BYTES = (1 << 18, 1 << 22, 1 << 25)
@@ -21,8 +22,6 @@ _TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|totale?|totaal|
 
 
 class Delimited(TextSource):
-    has_cells = True
-
     def __init__(self, file: File, options: ReadOptions, start: bytes) -> None:
         super().__init__(file, options, start)
         for size in _HEAD_BYTES:
@@ -32,6 +31,9 @@ class Delimited(TextSource):
                     self._settle(head, whole)
                 if whole or not any(spec.doubt for spec in self.specs.values()):
                     break
+
+    def has_cells(self, name: str) -> bool:
+        return True
 
     def last_row_end(self, data: bytes) -> int:
         if b'"' not in data:
@@ -120,7 +122,7 @@ class Delimited(TextSource):
             return None
         if any(pc.max(pc.binary_length(table.column(name))).as_py() for name in spare):
             return None
-        if any(_may_be_misread(table.column(name)) for name in typed):
+        if any(has_infinity(table.column(name)) for name in typed):
             return None
         if (single or not self._keep_blank) and all(map(_has_gaps, table.columns)):
             blank = rb"(?:\A|[\r\n])[ %b\"]%b(?:\r|\n|\Z)" % (
@@ -195,17 +197,32 @@ class Delimited(TextSource):
             return block._replace(data=block.data[:start])
         last = next(quoting.split_rows(block.data[start:end].decode(errors="replace"), layout.delimiter), None)
         label = next((cell.strip() for cell in (last and last.cells) or () if cell.strip()), "")
-        if last and _TOTAL.fullmatch(label) and label.encode() not in block.data[:start]:
+        labelled = _TOTAL.fullmatch(label) and label.encode() not in block.data[:start]
+        if last and (labelled or self._sums_up(last, block._replace(data=block.data[:start]))):
             raise DataError(
                 f"{self.position(block, len(line_ends(block.data[:start] + b' ')))} looks like a total: "
                 f"{last.text.strip()[:60]!r}; pass --skip-footer 1 to leave it out, or --skip-footer 0 if it is data"
             )
         return block
 
-
-def _may_be_misread(column: pa.ChunkedArray) -> bool:
-    """Arrow reads 1e999 as infinity, which `cells` reports."""
-    return pa.types.is_floating(column.type) and any(pc.any(pc.is_inf(chunk)).as_py() for chunk in column.chunks)
+    def _sums_up(self, last: quoting.Row, above: Block) -> bool:
+        """Whether a row without a label holds the sums of the rows above it. Only a file of one block is checked."""
+        found = dict(zip(self.dialect.names, last.cells or (), strict=False))
+        names = [name for name, cell in found.items() if cell.strip()]
+        if above.offset != self.data_start or not names or names[0] == self.dialect.names[0]:
+            return False
+        if (
+            any(self.specs[name].kind != "number" for name in names)
+            or len(rows := self._rows(above, Reading(True))) < 3
+        ):
+            return False
+        for name, text in self._text_columns(
+            [*rows, last._replace(cells=[found.get(n, "") for n in self.dialect.names])], names
+        ).items():
+            *numbers, total = cells.convert(text, self.specs[name], self.options)[0].fill_null(0).to_pylist()
+            if np.count_nonzero(numbers) < 3 or not math.isclose(sum(numbers), total, rel_tol=1e-6):
+                return False
+        return True
 
 
 def _has_gaps(column: pa.ChunkedArray) -> bool:

@@ -82,12 +82,16 @@ def _modal_width(rows: list[Row]) -> tuple[int, int]:
 
 
 def _delimiter(text: str, options: ReadOptions) -> str:
-    best, most = None, 0
+    best, most = None, (0, 0)
     for delimiter in _DELIMITERS:
         if delimiter in text and (rows := _first_rows(text, delimiter)):
             count, width = _modal_width(rows)
-            if width > 1 and count > most and not (delimiter == "," and _one_column_of_commas(rows, options)):
-                best, most = delimiter, count
+            # Under the wrong delimiter, quotes end up in the middle of cells.
+            cell = f' *"(?:[^"]|"")*+" *|[^"{re.escape(delimiter)}]*+'
+            tidy = re.compile(f"(?:{cell})(?:{re.escape(delimiter)}(?:{cell})){{{width - 1}}}\\s*")
+            score = count + sum(bool(tidy.fullmatch(row.text)) for row in rows), count
+            if width > 1 and score > most and not (delimiter == "," and _one_column_of_commas(rows, options)):
+                best, most = delimiter, score
     # For one column, any character that is not in it will do, but a later row with more cells should show.
     return best or next((delimiter for delimiter in ",;\t" if delimiter not in text), "\x1f" if "," in text else ",")
 

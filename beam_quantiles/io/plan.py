@@ -58,7 +58,7 @@ class Plan:
         held = [(source, source.types) for source in self.sources]
         for name in self.names:
             having = [source for source, kinds in held if name in kinds]
-            if having and all(source.has_cells and name in source.specs for source in having):
+            if having and all(source.has_cells(name) for source in having):
                 shown = cells.share_conventions([s.specs[name] for s in having if s.specs[name].kind != "empty"])
                 agreed = len({(spec.kind, spec.convention, types.family(spec.type)) for spec in shown}) == 1
                 typed = agreed and not any(spec.kind == "text" or spec.padded or spec.doubt for spec in shown)
@@ -68,11 +68,17 @@ class Plan:
     def is_padded(self, name: str) -> bool:
         return any(source.specs.get(name, cells.TEXT).padded for source in self.sources)
 
-    def select(self, columns: Sequence[str] | None, numbers: Iterable[str] = (), raw: Iterable[str] = ()) -> "Plan":
+    def select(
+        self,
+        columns: Sequence[str] | None,
+        numbers: Iterable[str] = (),
+        raw: Iterable[str] = (),
+        keys: Iterable[str] = (),
+    ) -> "Plan":
         """The plan for some columns, or for all, those that first show further down included.
 
         Whole numbers with leading zeros stay text unless they are among `numbers`. Each column in `raw` also
-        gets a `RAW` copy.
+        gets a `RAW` copy. The cells of `keys` each keep their own type.
         """
         plan, numbers = copy.copy(self), set(numbers)
         plan.sources = [copy.copy(source) for source in self.sources]
@@ -84,7 +90,8 @@ class Plan:
             if name not in self._partitions and not any(name in kinds for kinds in held):
                 raise unknown_column(name, self.names)
             having = [(source, kinds[name]) for source, kinds in zip(plan.sources, held, strict=True) if name in kinds]
-            kind = _settle(name, having, name in numbers)
+            as_keys = name in keys and name not in numbers and name not in self.options.types
+            kind = (as_keys and _settle_keys(name, having)) or _settle(name, having, name in numbers)
             fields.append((name, self._partitions[name].type if not having else kind))
         plan.schema = pa.schema([*fields, *((name + RAW, pa.string()) for name in raw)])
         plan.open_ended = columns is None
@@ -141,6 +148,17 @@ def _settle(name: str, having: list[tuple[Source, pa.DataType]], number: bool) -
             if source.specs[name].kind == "empty":
                 source.specs[name] = dataclasses.replace(model, padded=False)
     return common
+
+
+def _settle_keys(name: str, having: list[tuple[Source, pa.DataType]]) -> pa.DataType | None:
+    """Tells text files to read the column as keys, unless it holds times or booleans."""
+    texts = [source for source, _ in having if source.has_cells(name)]
+    if not texts or any(source.specs[name].kind in ("time", "bool") for source in texts):
+        return None
+    kind = pa.int64() if all(source.specs[name].kind != "text" for source in texts) else pa.string()
+    for source in texts:
+        source.specs[name] = cells.Spec("key", kind, source.specs[name].convention)
+    return kind
 
 
 def _common(a: pa.DataType, b: pa.DataType) -> pa.DataType:

@@ -49,7 +49,6 @@ class Source:
 
     # For a text format, how each column's cells are read. The plan may settle these further from other files.
     specs: dict[str, Spec]
-    has_cells = False  # whether it can give `RAW` copies
 
     def __init__(self, file: File, options: ReadOptions) -> None:
         self.file, self.options, self.specs = file, options, {}
@@ -58,6 +57,10 @@ class Source:
     @property
     def types(self) -> Mapping[str, pa.DataType]:
         return {name: spec.type for name, spec in self.specs.items()}
+
+    def has_cells(self, name: str) -> bool:
+        """Whether the column is text in the file, and so has a `RAW` copy."""
+        return False
 
     def parts(self) -> list[tuple[int, int, int]]:
         """Ranges that can be read apart: each one's start, end, and size in the file."""

@@ -207,3 +207,8 @@ def without_rows(arrays: dict[str, Any], size: int, dropped: Any) -> pa.Table:
     keep[list(dropped)] = False
     table = pa.table({"": keep, **arrays})
     return (table if keep.all() else table.filter(keep)).remove_column(0)
+
+
+def has_infinity(column: pa.ChunkedArray) -> bool:
+    """Arrow reads 1e999 as infinity, so such a column needs a closer look."""
+    return pa.types.is_floating(column.type) and bool(pc.any(pc.is_inf(column)).as_py())

@@ -1,0 +1,130 @@
+"""Seeded damage to what our own parsers read: the outcome is a right result or our own error."""
+
+import contextlib
+import csv
+import io
+import json
+import random
+import zlib
+
+import numpy as np
+import pytest
+from support import ROOT
+from test_messy_files import FORMS, read, write
+
+import beam_quantiles as bq
+
+FIXTURES = ROOT / "tests" / "fixtures"
+OURS = (bq.DataError, bq.UsageError)
+
+
+def mutated(rng, data, alphabet):
+    data = bytearray(data)
+    for _ in range(rng.randint(1, 3)):
+        at = rng.randrange(len(data) + 1)
+        data[at : at + rng.choice([0, 1, 1, 4])] = rng.choice([b"", bytes([rng.choice(alphabet)])])
+    return bytes(data)
+
+
+def test_version_1_files_still_open():
+    summary = bq.QuantileSummary.from_bytes((FIXTURES / "v1.summary").read_bytes())
+    assert (summary.count, summary.min, summary.max) == (10_000, 0, 9_999)
+    assert abs(summary.quantiles(0.5) - 5_000) <= 10_000 * summary.rank_error <= 500
+    summaries = bq.FeatureSummaries.from_bytes((FIXTURES / "v1.summaries").read_bytes())
+    cuts = bq.Boundaries.load(FIXTURES / "v1.json")
+    assert summaries.boundaries(2) == cuts and cuts.to_json() == (FIXTURES / "v1.json").read_text()
+    assert {name: values.tolist() for name, values in cuts.for_key("a").items()} == {
+        "x": [np.inf],
+        "t": [7],
+        "f[1]": [2.5],
+    }
+
+
+@pytest.mark.parametrize(("name", "kind"), [("v1.summary", bq.QuantileSummary), ("v1.summaries", bq.FeatureSummaries)])
+def test_saved_summaries(name, kind):
+    data, rng = (FIXTURES / name).read_bytes(), random.Random(0)
+    for at in range(len(data)):
+        for damaged in (data[:at], *(data[:at] + bytes([data[at] ^ flip]) + data[at + 1 :] for flip in (1, 128, 255))):
+            with pytest.raises(bq.DataError):
+                kind.from_bytes(damaged)
+    for _ in range(3000):  # and with the checksum made to fit
+        body = mutated(rng, data[:-4], range(256))
+        with contextlib.suppress(*OURS):
+            loaded = kind.from_bytes(body + zlib.crc32(body).to_bytes(4, "little"))
+            assert kind.from_bytes(loaded.to_bytes()).quantiles([0, 0.5, 1]) is not None
+    newer = data[:4] + b"\2" + data[5:-4]
+    with pytest.raises(bq.DataError, match="version 2; upgrade"):
+        kind.from_bytes(newer + zlib.crc32(newer).to_bytes(4, "little"))
+
+
+def test_boundaries_json():
+    data, rng, loaded = (FIXTURES / "v1.json").read_bytes(), random.Random(1), 0
+    for _ in range(6000):
+        damaged = mutated(rng, data, b'0123456789-.e"[]{},:nTZ \xff')
+        with contextlib.suppress(*OURS):
+            cuts, loaded = bq.Boundaries.from_json(damaged), loaded + 1
+            assert bq.Boundaries.from_json(cuts.to_json()) == cuts
+            numbers = [f["boundaries"] for f in json.loads(damaged)["features"] if f["type"] == "float64"]
+            assert sorted(f.values.tolist() for f in cuts.features if f.type == "float64") == sorted(
+                [float(x) for x in b] for b in numbers
+            )
+    assert loaded > 100
+
+
+def test_any_dialect_gives_the_table_that_was_written(tmp_path):
+    rng = random.Random(2)
+    for _ in range(300):
+        delimiter, point, size = rng.choice(",;\t|"), rng.choice(".,"), rng.randint(2, 30)
+        table = {
+            "id": [rng.randint(-999, 99_999) for _ in range(size)],
+            "x, y": [rng.randint(-(10**7), 10**7) / 4 for _ in range(size)],
+            "note": ["n" + "".join(rng.choices('ab ,;|"\né', k=5)) + "." for _ in range(size)],
+        }
+        names = rng.sample(list(table), 3)
+        spelled = table | {
+            "x, y": [
+                f"{x:,.2f}".translate({44: rng.choice(["", ",."[point == ","]]), 46: point}) for x in table["x, y"]
+            ]
+        }
+        out = io.StringIO()
+        writer = csv.writer(
+            out, delimiter=delimiter, lineterminator=rng.choice(["\n", "\r\n"]), quoting=rng.choice([0, 1])
+        )
+        writer.writerows([*[["A title"], []][: rng.randint(0, 2)], names, *zip(*map(spelled.get, names), strict=True)])
+        assert read(write(tmp_path / "t", out.getvalue().encode(rng.choice(["utf-8", "utf-16", "cp1252"])))) == table, (
+            out.getvalue()
+        )
+
+
+def test_damaged_text_files_give_only_our_errors(tmp_path):
+    rng, forms = random.Random(3), [form if isinstance(form, bytes) else form.encode() for form in FORMS.values()]
+    outcomes = []
+    for _ in range(1200):
+        path = write(tmp_path / "t", mutated(rng, rng.choice(forms), b',;\t"\r\n#.019 /:{}[\\\x00\xff'))
+        with contextlib.suppress(*OURS):
+            outcomes.append(read(path, tolerant=True))
+    assert len(outcomes) > 600
+
+
+def test_libsvm_agrees_with_a_plain_parser(tmp_path):
+    rng = random.Random(4)
+
+    def parsed(line):
+        label, *entries = line.split()
+        pairs = [(int(index), float(value)) for index, value in (entry.split(":") for entry in entries)]
+        if (
+            len(dict(pairs)) < len(pairs)
+            or not all(entry[0].isdigit() for entry in entries)
+            or np.isinf([float(label), *dict(pairs).values()]).any()
+        ):
+            raise ValueError
+        return float(label), pairs
+
+    for _ in range(500):
+        data = mutated(rng, b"1 1:0.5 7:-2e3\n-1 # none\n0 3:4 2:1\n+1 10:1\n", b"0123456789:. -e#\n")
+        lines, good = [line for each in data.decode().split("\n") if (line := each.partition("#")[0].strip())], []
+        for line in lines:
+            with contextlib.suppress(ValueError):
+                good.append(parsed(line))
+        table, bad = read(write(tmp_path / "t.libsvm", data), tolerant=True)
+        assert list(zip(table["label"], table["features"], strict=True)) == good and len(good) + len(bad) == len(lines)
