@@ -98,7 +98,9 @@ class Job:
         path, elements = FileSystems.join(self._folder, label), list[Any]()
         self._wanted.append((path, elements))
         once = pcoll.pipeline | f"{label}Once" >> beam.Create([None])
-        _ = once | label >> beam.Map(steps.store, beam.pvalue.AsIter(pcoll), path)
+        _ = once | label >> beam.Map(
+            steps.store, beam.pvalue.AsIter(pcoll | f"{label}Pack" >> beam.Map(steps.pack)), path
+        )
         return elements
 
     def writing(self, transform: write.WriteTable) -> write.WriteTable:

@@ -15,11 +15,15 @@ from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import RAW
 
 
-def store(_: None, elements: Iterable[Any], path: str) -> None:
+def pack(element: Any) -> bytes:
+    return pickle.dumps(element)
+
+
+def store(_: None, pickles: Iterable[bytes], path: str) -> None:
     """Leaves a job's result where the command will fetch it. Repeating this writes the same file again."""
     with files.create(path) as stream:
-        for element in elements:
-            stream.write(pickle.dumps(element))
+        for packed in pickles:
+            stream.write(packed)
 
 
 def load_summaries(path: str) -> FeatureSummaries:

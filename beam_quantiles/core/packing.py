@@ -16,6 +16,7 @@ _MAGIC = b"BQQS"
 _HEAD = struct.Struct("<ddQQQQBB")
 _COMPRESSED, _WHOLE_WEIGHTS = 1, 2
 _SMALL = 16  # entries; fewer do not repay compression
+_ZSTD = pa.Codec("zstd", compression_level=1)
 
 
 class Totals(NamedTuple):
@@ -59,7 +60,7 @@ def pack(totals: Totals, kind: pa.DataType, entries: Entries) -> bytes:
         words[0, 1:] = np.diff(words[0])
         # With the same byte of every word side by side, the bytes that hardly vary compress to nothing.
         planes = words.view(np.uint8).reshape(4, size, 8).transpose(0, 2, 1).tobytes()
-        payload = pa.compress(planes, "zstd", asbytes=True)
+        payload = _ZSTD.compress(planes, asbytes=True)
     return seal(_MAGIC, _HEAD.pack(*totals, size, flags, len(name)) + name + payload)
 
 
@@ -72,7 +73,7 @@ def unpack(data: bytes) -> tuple[Totals, pa.DataType, Entries]:
         if size > min(totals.used, 1 << 15 << len(payload).bit_length()) or (totals.used and not size):
             raise ValueError("its size is impossible")
         if flags & _COMPRESSED:
-            planes = np.frombuffer(pa.decompress(payload, 32 * size, "zstd"), np.uint8).reshape(4, 8, size)
+            planes = np.frombuffer(_ZSTD.decompress(payload, 32 * size), np.uint8).reshape(4, 8, size)
             words = np.ascontiguousarray(planes.transpose(0, 2, 1)).view("<u8").reshape(4, size)
             words[0].cumsum(out=words[0])
         else:

@@ -3,7 +3,9 @@
 import copy
 import dataclasses
 import json
+import operator
 import os
+import pickle
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -18,7 +20,7 @@ from beam_quantiles.core.sparse import feature_name
 VERSION = 1
 
 
-@dataclasses.dataclass(frozen=True, slots=True, eq=False)
+@dataclasses.dataclass(slots=True, eq=False)
 class Feature:
     """One feature's result. The fields are those of its JSON entry; `values` are its boundaries or quantiles."""
 
@@ -34,6 +36,11 @@ class Feature:
     key: dict[str, Any] | None = None
     absent: str | None = None  # for a feature of a sparse column, what a left-out entry means
     _place: Place = dataclasses.field(default=Place(0, ""), repr=False)
+
+
+_PLAIN_FIELDS = operator.attrgetter(
+    *(f.name for f in dataclasses.fields(Feature) if f.name not in ("values", "_place"))
+)
 
 
 class Results(Keyed[Feature, np.ndarray]):
@@ -67,6 +74,27 @@ class Results(Keyed[Feature, np.ndarray]):
         system, inner = _remote(path)
         with system.open_output_stream(inner, compression=None) as stream:
             stream.write(self.to_json().encode())
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Plain tuples and bytes pickle ten times faster than objects and arrays, and Beam pickles these often.
+        groups = {
+            key: [(f.values.tobytes(), *f._place, *_PLAIN_FIELDS(f)) for f in group.values()]
+            for key, group in self._groups.items()
+        }
+        return self.__dict__ | {"_groups": pickle.dumps(groups)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ = state | {"_groups": {}}
+        for key, rows in pickle.loads(state["_groups"]).items():
+            group = self._groups[key] = {}
+            for data, position, column, entry, name, kind, *rest in rows:
+                values = np.frombuffer(bytearray(data), types.public_dtype(types.from_name(kind)))
+                group[name] = Feature(name, kind, values, *rest, Place(position, column, entry))  # type: ignore[call-arg]
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__ = dict(self.__dict__)
+        return twin
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, type(self)) and self.to_json() == other.to_json()

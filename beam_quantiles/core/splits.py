@@ -11,7 +11,7 @@ from beam_quantiles.core.gain import Histograms, Regularisers
 from beam_quantiles.core.gradients import Shape
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
+@dataclasses.dataclass(frozen=True)
 class Side:
     """The rows on one side of a split. With several logits the sums and the leaf are lists."""
 
@@ -21,7 +21,7 @@ class Side:
     leaf: Any
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
+@dataclasses.dataclass(frozen=True)
 class Split:
     """Rows with `feature < threshold` go left, and those without a value go to the side `missing`.
 
@@ -43,7 +43,7 @@ class Split:
         kind, threshold = types.from_name(self.type), self.threshold
         if threshold is not None:
             [threshold] = literals.to_json(np.array([threshold], types.public_dtype(kind)), kind)
-        sides = {name: {f: getattr(getattr(self, name), f) for f in Side.__slots__} for name in ("left", "right")}
+        sides = {"left": dict(vars(self.left)), "right": dict(vars(self.right))}
         fields = {"node": self.node, "feature": self.feature, "threshold": threshold, "missing": self.missing}
         return fields | {"gain": self.gain} | sides
 

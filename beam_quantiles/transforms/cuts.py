@@ -1,6 +1,7 @@
 """Boundaries as transforms take them: a PCollection, a `Boundaries`, or the path of a saved one."""
 
 import os
+import pickle
 from collections.abc import Iterable
 from typing import Any
 
@@ -47,16 +48,17 @@ def load(path: str) -> Boundaries:
         return Boundaries.from_json(file.read())
 
 
-def latest(panes: Iterable[tuple[int, Boundaries]]) -> Boundaries:
+def latest(panes: Iterable[tuple[int, bytes]]) -> Boundaries:
     """One `Boundaries` of many, in which a later pane's feature replaces an earlier one's."""
     by_pane: dict[int, list[Boundaries]] = {}
-    for pane, cuts in panes:
-        if not isinstance(cuts, Boundaries):
-            raise UsageError(f"the cuts PCollection must hold Boundaries, not {type(cuts).__name__}")
-        by_pane.setdefault(pane, []).append(cuts)
+    for pane, packed in panes:
+        by_pane.setdefault(pane, []).append(pickle.loads(packed))
     joined = [Boundaries()._joined(by_pane[pane]) for pane in sorted(by_pane)]
     return Boundaries()._joined(joined, replace=True)
 
 
-def _with_pane(cuts: Any, pane: Any = beam.DoFn.PaneInfoParam) -> tuple[int, Any]:
-    return pane.index, cuts
+def _with_pane(cuts: Any, pane: Any = beam.DoFn.PaneInfoParam) -> tuple[int, bytes]:
+    """As bytes, because Beam walks every object of a side input to weigh it."""
+    if not isinstance(cuts, Boundaries):
+        raise UsageError(f"the cuts PCollection must hold Boundaries, not {type(cuts).__name__}")
+    return pane.index, pickle.dumps(cuts)

@@ -185,9 +185,9 @@ class _OverColumns(beam.PTransform):
         return self._gather(parts, blocks, query)
 
     def _gather(self, parts: beam.PCollection, blocks: Blocks, query: Callable[[FeatureSummaries], Results]) -> Any:
-        """From (key, (block, pane, result)) to one result for each window and key."""
+        """From (key, (block, pane, pickled result)) to one result for each window and key."""
         if blocks.single:
-            return parts | "Results" >> beam.Map(lambda element: element[1][2])
+            return parts | "Results" >> beam.Map(lambda element: pickle.loads(element[1][2]))
         nothing = FeatureSummaries(**self._options)
         nothing._add(Batch(pa.table({})))
         fn = _GatherFn(combining.accumulates(parts), functools.partial(query, nothing))
@@ -195,7 +195,7 @@ class _OverColumns(beam.PTransform):
             gathered = parts | "Gather" >> beam.CombinePerKey(fn) | beam.Values()
         else:
             gathered = parts | beam.Values() | "Gather" >> combining.globally(parts, fn)
-        return gathered | "Results" >> beam.FlatMap(list)
+        return gathered | "Results" >> beam.FlatMap(lambda results: map(pickle.loads, results))
 
 
 def _query(
@@ -204,7 +204,7 @@ def _query(
     pane: Any = beam.DoFn.PaneInfoParam,
 ) -> tuple[str, Any]:
     (key, block), packed = element
-    return key, (block, pane.index, query(pickle.loads(packed)))
+    return key, (block, pane.index, pickle.dumps(query(pickle.loads(packed))))
 
 
 class _GatherFn(beam.CombineFn):
@@ -216,7 +216,7 @@ class _GatherFn(beam.CombineFn):
     def create_accumulator(self) -> dict[Any, Any]:
         return {}
 
-    def add_input(self, accumulator: dict[Any, Any], element: tuple[int, int, Results]) -> dict[Any, Any]:
+    def add_input(self, accumulator: dict[Any, Any], element: tuple[int, int, bytes]) -> dict[Any, Any]:
         block, pane, _ = element
         slot = (0 if self._accumulating else pane, block)
         if slot not in accumulator or accumulator[slot][1] <= pane:
@@ -230,9 +230,12 @@ class _GatherFn(beam.CombineFn):
     def extract_output(self, accumulator: dict[Any, Any]) -> Any:
         results = []
         for _, slots in itertools.groupby(sorted(accumulator), key=lambda slot: slot[0]):
-            parts = [accumulator[slot][2] for slot in slots]
-            results.append(parts[0]._joined(parts[1:]))
-        return results or [self._empty()]
+            packed = [accumulator[slot][2] for slot in slots]
+            if len(packed) > 1:
+                first, *others = map(pickle.loads, packed)
+                packed = [pickle.dumps(first._joined(others))]
+            results += packed
+        return results or [pickle.dumps(self._empty())]
 
 
 def _unpack(element: tuple[Any, bytes]) -> Iterator[FeatureSummaries]:
