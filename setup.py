@@ -1,17 +1,19 @@
 """The distribution. It is described here because Dataflow stages `setup.py`."""
 
+import re
 from pathlib import Path
 
 from setuptools import find_packages, setup
 
+HERE = Path(__file__).parent
 # On Linux the plain package would bring 300 MB of GPU libraries.
 XGBOOST = ["xgboost-cpu>=3; sys_platform == 'linux'", "xgboost>=3; sys_platform != 'linux'"]
 
 setup(
     name="beam-quantiles",
-    version="0.1.0",
+    version=re.findall(r'__version__ = "(.*)"', (HERE / "beam_quantiles" / "__init__.py").read_text())[0],
     description="Weighted quantiles, bucket boundaries and split statistics for Apache Beam",
-    long_description=(Path(__file__).parent / "README.md").read_text(encoding="utf-8"),
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=find_packages(include=["beam_quantiles", "beam_quantiles.*"]),

@@ -6,6 +6,8 @@ Names are imported on first use, so the mathematics and the command's `--help` d
 import importlib
 from typing import Any
 
+__version__ = "0.1.0"
+
 _MODULES = {
     "core.boundaries": ["Boundaries"],
     "core.buckets": ["bucketize"],

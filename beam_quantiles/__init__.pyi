@@ -1,4 +1,5 @@
 # What `__init__.py` imports on first use, for type checkers and editors.
+from beam_quantiles import boosted_trees as boosted_trees
 from beam_quantiles.core.boundaries import Boundaries as Boundaries
 from beam_quantiles.core.buckets import bucketize as bucketize
 from beam_quantiles.core.errors import DataError as DataError
@@ -31,3 +32,5 @@ from beam_quantiles.transforms.summarize import BucketBoundaries as BucketBounda
 from beam_quantiles.transforms.summarize import FeatureSummariesCombineFn as FeatureSummariesCombineFn
 from beam_quantiles.transforms.summarize import QuantilesAt as QuantilesAt
 from beam_quantiles.transforms.summarize import Summarize as Summarize
+
+__version__: str

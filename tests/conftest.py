@@ -7,9 +7,9 @@ from support import FLIGHTS, ROOT
 
 from beam_quantiles.cli.main import main
 
-# Worker processes import the tests' helpers, and Google's clients must not look for a metadata server.
-os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT / "tests"), str(ROOT / "pipelines")])
-os.environ["NO_GCE_CHECK"] = "true"
+# Worker processes import the tests' helpers, and cloud clients must not look for a metadata server.
+os.environ["PYTHONPATH"] = os.pathsep.join(str(ROOT / folder) for folder in ("tests", "tests/runners", "pipelines"))
+os.environ["NO_GCE_CHECK"] = os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
 @pytest.fixture(params=["numpy", "numba"])

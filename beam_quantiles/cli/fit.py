@@ -45,7 +45,7 @@ def _fit(args: argparse.Namespace, beam_args: list[str], make: Callable[..., Any
         table = inputs.read(pipeline, plan) if plan else None
         if saved:
             paths = pipeline | "Saved" >> beam.Create([file.path for file in inputs.saved])
-            loaded = paths | "LoadSaved" >> beam.Map(steps.load_summaries)
+            loaded = paths | "LoadSaved" >> beam.FlatMap(steps.saved_parts)
             table = flatten("AllInput", table, loaded) if table else loaded
         if args.save_summaries:
             table = table | Summarize(**transform._options, fanout=args.fanout)

@@ -37,6 +37,8 @@ class Inputs:
         for flag in ("output", "bad_rows", "save_summaries", "report"):
             protected = tables if flag == "save_summaries" else found
             check_output(getattr(args, flag, None), protected, "--" + flag.replace("_", "-"))
+        if job.runner.is_dataflow and files.is_local(found[0].path):
+            say(f"warning: Dataflow's workers cannot read the local file {found[0].path}")
         if bad := [pair for pair in args.types if "=" not in pair]:
             raise UsageError(f"--types takes NAME=TYPE, not {bad[0]!r}")
         given = {field.name: getattr(args, field.name) for field in dataclasses.fields(ReadOptions)}

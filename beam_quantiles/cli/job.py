@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import logging
 import os
 import pickle
 import sys
@@ -14,19 +13,15 @@ from typing import Any
 
 import apache_beam as beam
 from apache_beam.io.filesystems import FileSystems
-from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions, StandardOptions
-from apache_beam.portability.api import beam_provision_api_pb2
-from apache_beam.runners.portability.fn_api_runner import fn_runner
-from apache_beam.runners.portability.portable_runner import JobServiceHandle
+from apache_beam.options.pipeline_options import GoogleCloudOptions
 
 from beam_quantiles.cli import steps
-from beam_quantiles.cli.arguments import Parser
-from beam_quantiles.cli.main import say
+from beam_quantiles.cli.main import NotRun, say
+from beam_quantiles.cli.runners import Runner
 from beam_quantiles.core.errors import DataError, UsageError
 from beam_quantiles.core.tables import METRICS
 from beam_quantiles.io import files, read, write
 
-_IN_PROCESS = ("", "direct", "switchingdirect", "fnapi")
 _NOTES = {
     "invalid_weight_rows": "warning: rows left out for a negative, null or NaN weight: {:,}",
     "zero_weight_rows": "Rows left out for a weight of zero: {:,}",
@@ -40,57 +35,47 @@ _NOTES = {
 }
 
 
-def beam_parser() -> Parser:
-    """A parser of every option that Beam has."""
-    parser = Parser(add_help=False, conflict_handler="resolve")
-    parser.add_value_provider_argument = parser.add_argument  # type: ignore[attr-defined]
-    for options in PipelineOptions.__subclasses__():
-        options._add_argparse_args(parser)
-    return parser
-
-
 class Job:
-    """Beam's options, checked, and the means to run pipelines with them."""
+    """The means to run a command's pipeline."""
 
     def __init__(self, args: argparse.Namespace, beam_args: list[str]) -> None:
-        if unknown := beam_parser().parse_known_args(beam_args)[1]:
-            raise UsageError(f"unrecognized arguments: {' '.join(unknown)}")
-        self.options = PipelineOptions(beam_args)
-        FileSystems.set_options(self.options)
-        self.runner = (
-            (self.options.view_as(StandardOptions).runner or "").rpartition(".")[2].lower().removesuffix("runner")
-        )
-        self.in_process = self.runner in _IN_PROCESS
-        if self.runner == "dataflow" and not args.verbose:
-            logging.disable(logging.NOTSET)
-            logging.basicConfig(level=logging.WARNING, format="%(message)s", force=True)
-            logging.getLogger("apache_beam.runners.dataflow").setLevel(logging.INFO)  # the job's address and progress
+        self.runner = Runner(beam_args, args.verbose)
+        FileSystems.set_options(self.runner.options)
+        base = self.runner.options.view_as(GoogleCloudOptions).temp_location or tempfile.gettempdir()
+        self._folder = FileSystems.join(files.absolute(base), f"beam-quantiles-{uuid.uuid4().hex}")
+        self._wanted: list[tuple[str, list[Any]]] = []
+        self._scratch = [self._folder]
         self.counts: Counter[str] = Counter()
-        self._verbose, self._wanted = args.verbose, list[tuple[str, list[Any]]]()
-        self._scratch: list[str] = []
-        self._folder = ""
         self.input_bytes = 0
 
     @contextlib.contextmanager
     def pipeline(self) -> Iterator[beam.Pipeline]:
         """A pipeline that is run on leaving the context."""
-        base = self.options.view_as(GoogleCloudOptions).temp_location or tempfile.gettempdir()
-        self._folder = FileSystems.join(files.absolute(base), f"beam-quantiles-{uuid.uuid4().hex}")
-        self._wanted, self._scratch = [], [self._folder]
-        try:
-            pipeline = beam.Pipeline(self._in_process_runner() if self.in_process else None, self.options)
-        except ValueError as error:
-            raise UsageError(" ".join(str(error).split())) from None
-        try:
+        with tempfile.TemporaryDirectory() as local:
+            try:
+                pipeline = beam.Pipeline(self.runner.prepare(local), self.runner.options)
+            except DataError:
+                raise
+            except ValueError as error:
+                raise UsageError(" ".join(str(error).split())) from None
             yield pipeline
-            with self._progress():
-                result = pipeline.run()
-                state = result.wait_until_finish()
-            self._fetch(result, state)
-        finally:
-            for folder in self._scratch:
-                with contextlib.suppress(OSError):
-                    write.discard(folder)
+            if self.runner.only_builds:
+                pipeline.run()
+                raise NotRun
+            try:
+                with self._progress():
+                    result = pipeline.run()
+                    state = result.wait_until_finish()
+                self._fetch(result, state)
+            except KeyboardInterrupt:
+                if not self.runner.in_process:
+                    self._scratch = []  # the job may still be using them
+                    say("warning: the job may still be running; cancel it on its runner")
+                raise
+            finally:
+                for folder in self._scratch:
+                    with contextlib.suppress(OSError):
+                        write.discard(folder)
 
     def collect(self, pcoll: beam.PCollection) -> list[Any]:
         """A list that holds the elements once the pipeline has run."""
@@ -117,7 +102,6 @@ class Job:
     def _fetch(self, result: Any, state: str) -> None:
         if state != "DONE":
             raise DataError(f"the job ended in the state {state}")
-        self.counts = Counter()
         with contextlib.suppress(Exception):  # not every runner serves metrics, and the result stands without them
             for counter in result.metrics().query(beam.metrics.MetricsFilter().with_namespace(METRICS))["counters"]:
                 self.counts[counter.key.metric.name] += counter.result
@@ -128,18 +112,9 @@ class Job:
                 while True:
                     elements.append(pickle.load(stream))
 
-    def _in_process_runner(self) -> Any:
-        # Beam's DirectRunner would download Prism; a bare FnApiRunner would give worker processes no options.
-        encoded = JobServiceHandle.encode_pipeline_options(
-            {"default_sdk_harness_log_level": "INFO" if self._verbose else "CRITICAL"}
-            | self.options.get_all_options(drop_default=True)
-        )
-        info = beam_provision_api_pb2.ProvisionInfo(pipeline_options=encoded)
-        return fn_runner.FnApiRunner(provision_info=fn_runner.ExtendedProvisionInfo(info))
-
     @contextlib.contextmanager
     def _progress(self) -> Iterator[None]:
-        if not (self.in_process and sys.stderr.isatty() and self.input_bytes):
+        if not (self.runner.in_process and sys.stderr.isatty() and self.input_bytes):
             yield
             return
         from tqdm import tqdm

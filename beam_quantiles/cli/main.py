@@ -16,6 +16,10 @@ from beam_quantiles.core.errors import DataError, DataWarning, UsageError
 _COMMANDS = {"boundaries": "fit", "quantiles": "fit", "bucketize": "rows", "splits": "splits", "nth": "rows"}
 
 
+class NotRun(Exception):
+    """The job was built, as asked, but not run, so there is no result to show."""
+
+
 def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     try:
@@ -24,6 +28,8 @@ def main(argv: list[str] | None = None) -> int:
             module = importlib.import_module(f"beam_quantiles.cli.{_COMMANDS[args.command]}")
             getattr(module, args.command)(args, beam_args)
         sys.stdout.flush()
+    except NotRun:
+        say("The job was built, and was not run.")
     except KeyboardInterrupt:
         say("interrupted")
         return 130

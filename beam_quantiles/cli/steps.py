@@ -37,6 +37,11 @@ def select(table: pa.Table, names: list[str]) -> pa.Table:
     return table.select(list(dict.fromkeys(names)))
 
 
+def saved_parts(path: str) -> list[FeatureSummaries]:
+    """One element for each key, so that none is too large."""
+    return load_summaries(path).groups()
+
+
 def survey(table: pa.Table, specs: dict[str, cells.Spec], options: ReadOptions) -> Iterator[str]:
     """The columns whose cells in this batch would not all survive being converted to their type."""
     for name, spec in specs.items():

@@ -1,0 +1,6 @@
+# Makes the transforms known to Beam YAML. The package must be installed where the pipeline is built.
+- type: python
+  config: {}
+  transforms:
+    BucketBoundaries: beam_quantiles.yaml.BucketBoundaries
+    Bucketize: beam_quantiles.yaml.Bucketize

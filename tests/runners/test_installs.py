@@ -1,0 +1,159 @@
+"""The package as users install it, and as Dataflow's workers get it. The Dataflow service is a mock."""
+
+import http.server
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+
+import apache_beam as beam
+import pytest
+from support import FLIGHTS, ROOT, features
+
+# What a worker does with a staged job: here, in an environment that has only Beam and what was staged.
+RUN_STAGED = """
+import importlib.util, sys
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.portability.api import beam_runner_api_pb2
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+assert not any(map(importlib.util.find_spec, ["numba", "tabulate", "tqdm"]))
+pipeline = beam_runner_api_pb2.Pipeline.FromString(open(sys.argv[1], "rb").read())
+for environment in pipeline.components.environments.values():
+    environment.urn, environment.payload = "beam:env:embedded_python:v1", b""
+    del environment.dependencies[:]
+FnApiRunner().run_via_runner_api(pipeline, PipelineOptions([])).wait_until_finish()
+"""
+DATAFLOW = ["--runner=DataflowRunner", "--project=a-project", "--region=us-central1", "--no_auth"]
+OUTSIDE = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {"NO_GCE_CHECK": "true"}
+
+
+def call(*command, cwd):
+    return subprocess.run(
+        list(map(str, command)), cwd=cwd, env=OUTSIDE, check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
+
+
+def install(environment, *requirements):
+    if not environment.exists():
+        call(
+            sys.executable,
+            "-m",
+            "uv",
+            "venv",
+            "--quiet",
+            "--python",
+            sys.executable,
+            environment,
+            cwd=environment.parent,
+        )
+    flags = ["--quiet", "--python", environment / "bin" / "python", "--reinstall-package", "beam-quantiles"]
+    call(
+        sys.executable,
+        "-m",
+        "uv",
+        "pip",
+        "install",
+        *flags,
+        f"apache-beam=={beam.__version__}",
+        *requirements,
+        cwd=environment,
+    )
+    return environment / "bin"
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sources")
+    shutil.copytree(
+        ROOT, folder / "git", ignore=shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__")
+    )
+    for command in (
+        ["init", "-q"],
+        ["add", "."],
+        ["-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-qm", "."],
+    ):
+        call("git", *command, cwd=folder / "git")
+    call(sys.executable, "-m", "build", "--outdir", folder, folder / "git", cwd=folder)
+    return {
+        "sdist": next(folder.glob("*.tar.gz")).as_uri(),
+        "wheel": next(folder.glob("*.whl")).as_uri(),
+        "git": f"git+{(folder / 'git').as_uri()}",
+    }
+
+
+@pytest.mark.parametrize("extra", ["", "[fast]"])
+@pytest.mark.parametrize("source", ["sdist", "wheel", "git"])
+def test_the_main_job_outside_the_checkout(source, extra, sources, tmp_path, monkeypatch):
+    scripts = install(tmp_path / "env", f"beam-quantiles{extra} @ {sources[source]}")
+    monkeypatch.setitem(OUTSIDE, "BEAM_QUANTILES_KERNELS", "numba" if extra else "auto")
+    call(scripts / "beam-quantiles", "boundaries", FLIGHTS, "--num-buckets", 2, "--output", "cuts.json", cwd=tmp_path)
+    call(
+        scripts / "beam-quantiles",
+        "bucketize",
+        FLIGHTS,
+        "--boundaries",
+        "cuts.json",
+        "--output",
+        "out.csv",
+        cwd=tmp_path,
+    )
+    assert features((tmp_path / "cuts.json").read_text())["dep_delay"]["boundaries"] == [-2]
+    assert len((tmp_path / "out.csv").read_text().splitlines()) == 19_812
+    assert (next(scripts.parent.rglob("site-packages")) / "beam_quantiles" / "py.typed").exists()
+
+
+@pytest.mark.parametrize("client", ["checkout", "wheel"])
+def test_submission_to_a_mock_of_dataflow(client, sources, tmp_path):
+    python, requests = sys.executable, []
+    if client == "wheel":
+        python = install(tmp_path / "client", "apache-beam[gcp]", f"beam-quantiles @ {sources['wheel']}") / "python"
+
+    class Service(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            requests.append((self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
+            worker = install(tmp_path / "worker", *(tmp_path / "staging").rglob("*.whl"))
+            call(worker / "python", "-c", RUN_STAGED, *(tmp_path / "staging").rglob("pipeline.pb"), cwd=tmp_path)
+            self.do_GET()
+
+        def do_GET(self):
+            body = json.dumps({"id": "1", "currentState": "JOB_STATE_DONE"}).encode()
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    with http.server.HTTPServer(("localhost", 0), Service) as service:
+        threading.Thread(target=service.serve_forever, daemon=True).start()
+        flags = [*DATAFLOW, f"--dataflow_endpoint=http://localhost:{service.server_port}"]
+        flags += [f"--temp_location={tmp_path / 'temp'}", f"--staging_location={tmp_path / 'staging'}"]
+        out = call(
+            python,
+            "-m",
+            "beam_quantiles",
+            "splits",
+            FLIGHTS,
+            "--target",
+            "arr_delay",
+            "--output",
+            "-",
+            *flags,
+            cwd=tmp_path,
+        )
+        service.shutdown()
+    [(path, job)] = requests
+    assert path.startswith("/v1b3/projects/a-project/locations/us-central1/jobs") and "beam_quantiles-" in json.dumps(
+        job
+    )
+    assert json.loads(out)["splits"][0]["feature"] == "dep_delay"
+
+
+@pytest.mark.parametrize("own", [[], ["--sdk_container_image=my-image"], [f"--setup_file={ROOT / 'setup.py'}"]])
+def test_a_dry_run(own, command, monkeypatch):
+    from beam_quantiles.cli import staging
+
+    built, build = [], staging.build_wheel
+    monkeypatch.setattr(staging, "build_wheel", lambda folder: built.append(folder) or build(folder))
+    done = command("boundaries", FLIGHTS, *DATAFLOW, "--temp_location=gs://a-bucket/tmp", "--dry_run=true", *own)
+    assert "was not run" in done.err and not done.out and len(built) == (not own)
