@@ -27,6 +27,7 @@ _MODULES = {
     "transforms.nth": ["NthElement", "NthElementFn"],
     "transforms.quantiles": ["QuantileSummaryCombineFn", "Quantiles"],
     "transforms.splits": ["BestSplits", "GradientStatsCombineFn", "SparseStatsCombineFn", "SplitStats"],
+    "transforms.supervised": ["SupervisedBoundaries"],
     "transforms.summarize": ["BucketBoundaries", "FeatureSummariesCombineFn", "QuantilesAt", "Summarize"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

@@ -32,5 +32,6 @@ from beam_quantiles.transforms.summarize import BucketBoundaries as BucketBounda
 from beam_quantiles.transforms.summarize import FeatureSummariesCombineFn as FeatureSummariesCombineFn
 from beam_quantiles.transforms.summarize import QuantilesAt as QuantilesAt
 from beam_quantiles.transforms.summarize import Summarize as Summarize
+from beam_quantiles.transforms.supervised import SupervisedBoundaries as SupervisedBoundaries
 
 __version__: str

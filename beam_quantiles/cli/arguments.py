@@ -48,6 +48,11 @@ def build() -> Parser:
     )
     _num_buckets(sub, 10)
     _summary_options(sub)
+    _report(sub)
+    add = sub.add_argument_group("buckets chosen by a target").add_argument
+    add("--target", metavar="COLUMN", help="choose the buckets that best separate these numbers, or two classes")
+    add("--min-share", type=float, metavar="S", help="the least share of the values in a bucket (default 0.05)")
+    add("--monotonic", choices=["increasing", "decreasing", "auto"], help="the trend of the target's mean")
 
     sub = command("quantiles", "find each feature's quantiles", "flights.csv --at 0.5,0.99 --by carrier")
     sub.add_argument("--at", type=_numbers, required=True, metavar="P,...", help="probabilities from 0 to 1")
@@ -77,6 +82,10 @@ def build() -> Parser:
     return parser
 
 
+def _report(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--report", metavar="FILE.html", help="write a page with each feature's charts and buckets")
+
+
 def _num_buckets(parser: argparse.ArgumentParser, default: int) -> None:
     parser.add_argument(
         "--num-buckets", type=int, default=default, metavar="N", help=f"at most N buckets (default {default})"
@@ -96,6 +105,7 @@ def _feature_options(parser: argparse.ArgumentParser) -> None:
 def _summary_options(parser: argparse.ArgumentParser) -> None:
     _feature_options(parser)
     add = parser.add_argument
+    add("--exact", action="store_true", help="no error at all, for two more passes over the input")
     add("--by", type=_names, action="extend", metavar="A,B", help="a separate result for each key")
     add("--save-summaries", metavar="FILE", help="keep the summaries; FILE can be an INPUT later, beside new data")
 
@@ -109,6 +119,7 @@ def _split_options(parser: argparse.ArgumentParser) -> None:
     add("--node", metavar="COLUMN", help="each row's node, a whole number; every node gets its own splits")
     add("--boundaries", metavar="FILE.json", help="the candidate thresholds; by default they are found first")
     _num_buckets(parser, 256)
+    _report(parser)
     _feature_options(parser)
     add = parser.add_argument_group("regularisation").add_argument
     add("--l1", type=float, default=0.0, metavar="X", help="on leaf values (default 0)")

@@ -6,17 +6,25 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_quantiles.cli import printing, steps
+from beam_quantiles.cli import printing, report, steps
 from beam_quantiles.cli.inputs import Inputs, flatten
 from beam_quantiles.cli.job import Job, write_file
+from beam_quantiles.cli.main import say
 from beam_quantiles.core.boundaries import Boundaries
+from beam_quantiles.core.errors import UsageError
 from beam_quantiles.core.features import FeatureSummaries
-from beam_quantiles.core.results import FeatureQuantiles, Results
+from beam_quantiles.core.results import FeatureQuantiles
 from beam_quantiles.transforms.summarize import BucketBoundaries, QuantilesAt, Summarize
+from beam_quantiles.transforms.supervised import SupervisedBoundaries
 
 
 def boundaries(args: argparse.Namespace, beam_args: list[str]) -> None:
-    result = _fit(args, beam_args, lambda **options: BucketBoundaries(args.num_buckets, **options), Boundaries())
+    if args.target:
+        result = _supervised(args, beam_args)
+    elif args.min_share is not None or args.monotonic:
+        raise UsageError("--min-share and --monotonic go with --target")
+    else:
+        result = _fit(args, beam_args, lambda **options: BucketBoundaries(args.num_buckets, **options), Boundaries())
     printing.deliver(args.output, result.to_json, lambda brief: printing.boundaries(result, brief))
 
 
@@ -25,10 +33,12 @@ def quantiles(args: argparse.Namespace, beam_args: list[str]) -> None:
     printing.deliver(args.output, result.to_json, lambda brief: printing.quantiles(result, brief))
 
 
-def _fit(args: argparse.Namespace, beam_args: list[str], make: Callable[..., Any], nothing: Results) -> Any:
+def _fit(args: argparse.Namespace, beam_args: list[str], make: Callable[..., Any], nothing: Any) -> Any:
     make(epsilon=args.epsilon, fanout=args.fanout)  # bad arguments show before any file is read
     job = Job(args, beam_args)
     inputs = Inputs(args, job, takes_summaries=True)
+    if args.exact and inputs.saved:
+        raise UsageError("--exact needs the rows themselves, and not saved summaries")
     # Saved summaries say how new rows beside them are to be read.
     saved = [steps.load_summaries(file.path) for file in inputs.saved]
     inputs.names += [name for each in saved for name in [*each._named(), *sorted(each._source_columns())]]
@@ -39,7 +49,8 @@ def _fit(args: argparse.Namespace, beam_args: list[str], make: Callable[..., Any
     options = {"columns": columns, "weight": weight, "by": by, "absent": args.absent or model.absent}
     numbers = [weight] if weight else []
     plan = inputs.features(columns, numbers, by) if inputs.plan else None
-    transform = make(**options, epsilon=args.epsilon, fanout=args.fanout)
+    transform = make(**options, epsilon=args.epsilon, exact=args.exact, fanout=args.fanout)
+    wants_report = getattr(args, "report", None)
 
     with job.pipeline() as pipeline:
         table = inputs.read(pipeline, plan) if plan else None
@@ -47,9 +58,9 @@ def _fit(args: argparse.Namespace, beam_args: list[str], make: Callable[..., Any
             paths = pipeline | "Saved" >> beam.Create([file.path for file in inputs.saved])
             loaded = paths | "LoadSaved" >> beam.FlatMap(steps.saved_parts)
             table = flatten("AllInput", table, loaded) if table else loaded
-        if args.save_summaries:
-            table = table | Summarize(**transform._options, fanout=args.fanout)
-            summaries = job.collect(table)
+        if args.save_summaries or wants_report:
+            summarised = table | Summarize(**transform._options, fanout=args.fanout)
+            summaries, table = job.collect(summarised), table if args.exact else summarised
         results = job.collect(table | transform)
 
     if args.save_summaries:
@@ -59,4 +70,38 @@ def _fit(args: argparse.Namespace, beam_args: list[str], make: Callable[..., Any
         write_file(args.save_summaries, merged.to_bytes())
     result = nothing._joined(results)
     inputs.report(result, plan if result else None, [*by, *numbers])
+    if wants_report:
+        report.write(args.report, report.of_boundaries(result, summaries, [], report.about(args)))
+    return result
+
+
+def _supervised(args: argparse.Namespace, beam_args: list[str]) -> Boundaries:
+    if args.by or args.exact or args.save_summaries or args.epsilon is not None:
+        raise UsageError("--target does not go with --by, --exact, --epsilon or --save-summaries")
+    job = Job(args, beam_args)
+    inputs = Inputs(args, job)
+    target, weight = inputs.name(args.target), args.weight and inputs.name(args.weight)
+    options: dict[str, Any] = {
+        "columns": inputs.named(args.columns),
+        "weight": weight,
+        "absent": args.absent or "missing",
+    }
+    plan = inputs.features(options["columns"], [weight] if weight else [], target=target)
+    share = 0.05 if args.min_share is None else args.min_share
+    transform = SupervisedBoundaries(
+        args.num_buckets, target=target, min_share=share, monotonic=args.monotonic, fanout=args.fanout, **options
+    )
+
+    with job.pipeline() as pipeline:
+        made = transform._expand(inputs.read(pipeline, plan))
+        results, losses = job.collect(made["boundaries"]), job.collect(made["loss"])
+        if args.report:
+            summaries, stats = job.collect(made["features"] | Summarize(**options)), job.collect(made["stats"])
+
+    result = Boundaries()._joined(results)
+    inputs.report()
+    classes = losses[0].to_dict().get("classes")
+    say(f"Target {target!r}: " + (f"two classes; the event is {classes[1]!r}" if classes else "numbers"))
+    if args.report:
+        report.write(args.report, report.of_boundaries(result, summaries, stats, report.about(args)))
     return result

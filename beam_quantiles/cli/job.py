@@ -96,8 +96,9 @@ class Job:
     def report(self) -> None:
         """Says what was left out or changed."""
         for name, note in _NOTES.items():
-            if self.counts[name]:
-                say(note.format(self.counts[name]))
+            # Where statistics were gathered, that pass has the last word.
+            if count := self.counts.get(f"split_{name}", self.counts[name]):
+                say(note.format(count))
 
     def _fetch(self, result: Any, state: str) -> None:
         if state != "DONE":

@@ -32,11 +32,15 @@ def deliver(output: str | None, to_json: Callable[[], str], to_table: Callable[[
 
 
 def boundaries(result: Results, brief: bool) -> str:
+    features = result.features
+    extra = [name for name in ("gain", "information_value") if any(getattr(f, name) is not None for f in features)]
+
     def listed(feature: Feature) -> list[str]:
         texts = spell(feature.values, feature.type)
-        return [", ".join([*texts[:8], "...", *texts[-8:]] if brief and len(texts) > _BRIEF_VALUES else texts)]
+        texts = [*texts[:8], "...", *texts[-8:]] if brief and len(texts) > _BRIEF_VALUES else texts
+        return [*(spell([getattr(feature, name)], "float64")[0] for name in extra), ", ".join(texts)]
 
-    return _features(result, ["boundaries"], listed, brief, wrap=True)
+    return _features(result, [*(name.replace("_", " ") for name in extra), "boundaries"], listed, brief, wrap=True)
 
 
 def quantiles(result: FeatureQuantiles, brief: bool) -> str:

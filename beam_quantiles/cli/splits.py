@@ -5,19 +5,20 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_quantiles.cli import printing, steps
+from beam_quantiles.cli import printing, report, steps
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import say
 from beam_quantiles.core import splits as core_splits
 from beam_quantiles.core.boundaries import Bucketizer
 from beam_quantiles.core.errors import UsageError, listing
+from beam_quantiles.core.gain import Regularisers
 from beam_quantiles.core.losses import Loss
 from beam_quantiles.core.values import is_list
 from beam_quantiles.transforms import cuts as saved_cuts
 from beam_quantiles.transforms import targets
 from beam_quantiles.transforms.splits import BestSplits, SplitStats
-from beam_quantiles.transforms.summarize import BucketBoundaries
+from beam_quantiles.transforms.summarize import BucketBoundaries, Summarize
 
 _RULES = ("l1", "l2", "tree_complexity", "min_child_weight", "min_child_count")
 
@@ -50,7 +51,9 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
     with job.pipeline() as pipeline:
         # The input is read once for each pass, so that it is never held whole.
         table = inputs.read(pipeline, plan)
-        first = inputs.read(pipeline, plan, "FirstPass", report=False) if cuts is None or target else None
+        first = (
+            inputs.read(pipeline, plan, "FirstPass", report=False) if cuts is None or target or args.report else None
+        )
         losses: list[Loss] = []
         if target:
             first = first | "FirstWithTarget" >> beam.Map(targets.with_target, target, counted=False)
@@ -62,9 +65,12 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
             )
             gradient, hessian, losses = [targets.GRADIENT], [targets.HESSIAN], job.collect(loss)
         options: dict[str, Any] = {"weight": weight, "fanout": args.fanout}
-        if cuts is None:
-            # Naming the columns would make an error of one that turns out to be text further down.
+        if first is not None:
+            # Naming the columns instead would make an error of one that turns out to be text further down.
             first = first | beam.Map(steps.select, [*features, *filter(None, [weight])])
+        if args.report:
+            summaries = job.collect(first | Summarize(absent=args.absent or "missing", **options))
+        if cuts is None:
             cuts = first | BucketBoundaries(
                 args.num_buckets, epsilon=args.epsilon, absent=args.absent or "missing", columns=columns, **options
             )
@@ -72,15 +78,9 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
         stats = table | SplitStats(
             cuts, gradient=gradient, hessian=hessian, node=node, columns=named, absent=args.absent, **options
         )
-        found = job.collect(stats | scan)
+        found, collected = job.collect(stats | scan), job.collect(stats) if args.report else []
 
     found.sort()
-    job.counts = type(job.counts)(
-        {
-            name.removeprefix("split_"): n
-            for name, n in sorted(job.counts.items(), key=lambda item: item[0].startswith("split_"))
-        }
-    )
     inputs.report()
     about = {"target": target} | losses[0].to_dict() if losses else {}
     if about:
@@ -89,6 +89,9 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
             f"Target {target!r}: {about['loss']} loss{classes}"
             + ("" if args.loss else " (inferred; --loss overrides it)")
         )
+    if args.report:
+        rules, loss = Regularisers(**scan._rules), losses[0] if losses else None
+        report.write(args.report, report.of_splits(found, summaries, collected, loss, rules, report.about(args)))
     printing.deliver(
         args.output, lambda: core_splits.to_json(found, **about), lambda brief: printing.splits(found, brief)
     )

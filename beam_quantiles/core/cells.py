@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from beam_quantiles.core import kernels, sorting
 
@@ -42,13 +43,24 @@ class Cells:
         return sum(ids.nbytes + sums.nbytes for ids, sums in self._parts)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Cells, (self._width, *self.settled())
+        # Ids as steps, and each statistic on its own, compress to a fraction of their size.
+        ids, sums = self.settled()
+        words = np.vstack([np.diff(ids, prepend=0), sums.T.view(np.int64)])
+        return _unpickled, (
+            words.shape,
+            pa.compress(np.ascontiguousarray(words).data.cast("B") if words.size else b"", "zstd", asbytes=True),
+        )
 
     def _append(self, parts: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
         self._parts += [part for part in parts if len(part[0])]
         sizes = [len(ids) + 64 for ids, _ in self._parts]
         if sum(sizes[1:]) > max(sum(sizes[:1]), 1 << 16):
             self.settled()
+
+
+def _unpickled(shape: tuple[int, int], packed: bytes) -> Cells:
+    words = np.frombuffer(pa.decompress(packed, 8 * shape[0] * shape[1], "zstd"), np.int64).reshape(shape)
+    return Cells(shape[0] - 1, np.cumsum(words[0]), np.ascontiguousarray(words[1:].T).view(np.float64))
 
 
 def _summed(ids: np.ndarray, vectors: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

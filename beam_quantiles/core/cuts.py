@@ -10,25 +10,35 @@ from beam_quantiles.core.entries import select_ranks
 _TOLERANCE = 1 + 1e-12  # a value must outweigh a bucket by more than rounding
 
 
-def choose_cuts(masses: np.ndarray, num_buckets: int) -> np.ndarray:
-    """The positions, among distinct values with these weights, at which a new bucket starts."""
-    size = len(masses)
+class Undecided(Exception):
+    """The rule would have to know the values within a lump."""
+
+
+def choose_cuts(masses: np.ndarray, num_buckets: int, lumps: np.ndarray | None = None) -> np.ndarray:
+    """The positions, among distinct values with these weights, at which a new bucket starts.
+
+    `lumps` marks masses that stand for any number of values. A bucket then starts somewhere within a chosen lump.
+    """
+    size, lumps = len(masses), np.zeros(len(masses), bool) if lumps is None else lumps
+    if lumps.any() and (size <= num_buckets or masses[lumps].max() > masses.sum() / num_buckets):
+        raise Undecided
     if size <= num_buckets:
         return np.arange(1, size)
-    alone = _frequent(masses, num_buckets) if num_buckets > 2 or np.argmax(masses) in (0, size - 1) else []
+    alone = _frequent(masses, num_buckets, lumps) if num_buckets > 2 or np.argmax(masses) in (0, size - 1) else []
     if not alone:
         return _even(masses, num_buckets)
     edges = [-1, *alone, size]
     runs = [(low + 1, high) for low, high in zip(edges, edges[1:], strict=False) if high > low + 1]  # noqa: RUF007
-    shares = _apportion([masses[start:end] for start, end in runs], num_buckets - len(alone))
+    sizes = [num_buckets if lumps[start:end].any() else end - start for start, end in runs]
+    shares = _apportion([float(masses[start:end].sum()) for start, end in runs], sizes, num_buckets - len(alone))
     starts = [np.array(alone + [start for start, _ in runs])]
     for (start, end), share in zip(runs, shares, strict=True):
         if share > 1:
-            starts.append(start + choose_cuts(masses[start:end], share))
+            starts.append(start + choose_cuts(masses[start:end], share, lumps[start:end]))
     return np.sort(np.concatenate(starts))[1:]
 
 
-def _frequent(masses: np.ndarray, num_buckets: int) -> list[int]:
+def _frequent(masses: np.ndarray, num_buckets: int, lumps: np.ndarray) -> list[int]:
     """The values that get a bucket of their own, in rising order."""
     if masses.max() <= masses.sum() / num_buckets * _TOLERANCE:
         return []
@@ -39,6 +49,8 @@ def _frequent(masses: np.ndarray, num_buckets: int) -> list[int]:
     for rank, position in enumerate(order[:num_buckets].tolist()):
         if masses[position] <= (from_here[rank] + passed_over) / (num_buckets - len(alone)) * _TOLERANCE:
             break
+        if lumps[position]:
+            raise Undecided
         place = bisect.bisect(alone, position)
         low, high = alone[place - 1] if place else -1, alone[place] if place < len(alone) else len(masses)
         new_runs = runs - 1 + (position > low + 1) + (position < high - 1)
@@ -50,15 +62,15 @@ def _frequent(masses: np.ndarray, num_buckets: int) -> list[int]:
     return alone
 
 
-def _apportion(runs: list[np.ndarray], num_buckets: int) -> list[int]:
+def _apportion(weights: list[float], sizes: list[int], num_buckets: int) -> list[int]:
     """A bucket for each run, then one more at a time for the run whose buckets are the heaviest."""
-    shares, weights = [1] * len(runs), [float(run.sum()) for run in runs]
-    queue = [(-weights[i], i) for i, run in enumerate(runs) if len(run) > 1]
+    shares = [1] * len(sizes)
+    queue = [(-weights[i], i) for i, size in enumerate(sizes) if size > 1]
     heapq.heapify(queue)
-    for _ in range(num_buckets - len(runs)):
+    for _ in range(num_buckets - len(sizes)):
         _, i = heapq.heappop(queue)
         shares[i] += 1
-        if shares[i] < len(runs[i]):
+        if shares[i] < sizes[i]:
             heapq.heappush(queue, (-weights[i] / shares[i], i))
     return shares
 

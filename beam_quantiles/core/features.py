@@ -4,12 +4,12 @@ import dataclasses
 import itertools
 import json
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 
-from beam_quantiles.core import cuts, keys, packing, sparse, threads, types
+from beam_quantiles.core import cuts, entries, keys, packing, sparse, threads, types
 from beam_quantiles.core.boundaries import Boundaries
 from beam_quantiles.core.errors import DataError, UsageError, about, check_epsilon, check_integer
 from beam_quantiles.core.keyed import Keyed, Place
@@ -28,14 +28,31 @@ def slot_of(name: str) -> int:
     return zlib.crc32(name.encode(errors="replace")) % SLOTS
 
 
+@dataclasses.dataclass(frozen=True)
+class Query:
+    """What is asked of each feature: boundaries for `num_buckets`, or else the quantiles `at` some probabilities."""
+
+    num_buckets: int = 0
+    at: tuple[float, ...] = ()
+
+    def __call__(self, summaries: "FeatureSummaries") -> Results:
+        return summaries.boundaries(self.num_buckets) if self.num_buckets else summaries.quantiles(self.at)
+
+    def positions(self, masses: np.ndarray, lumps: np.ndarray | None = None) -> np.ndarray:
+        """Which of some distinct values with these weights are the answer; see `cuts.choose_cuts` for `lumps`."""
+        if self.num_buckets:
+            return cuts.choose_cuts(masses, self.num_buckets, lumps)
+        return entries.select_ranks(masses, np.array(self.at))
+
+
 @dataclasses.dataclass(slots=True)
-class _Record:
+class Record:
     place: Place
     summary: QuantileSummary  # for a sparse feature, of its stored entries alone
     blank_weight: float = 0.0  # of a sparse feature's stored nulls and NaNs, which are not zeros
 
 
-class FeatureSummaries(Keyed[_Record, QuantileSummary]):
+class FeatureSummaries(Keyed[Record, QuantileSummary]):
     """A `QuantileSummary` for each feature: `summaries["dep_delay"]`.
 
     Args:
@@ -97,18 +114,12 @@ class FeatureSummaries(Keyed[_Record, QuantileSummary]):
 
     def boundaries(self, num_buckets: int) -> Boundaries:
         """Distinct boundaries for at most `num_buckets` buckets, none of them empty."""
-        check_integer("num_buckets", num_buckets, 2)
-
-        def choose(summary: QuantileSummary) -> np.ndarray:
-            kept = summary._settle()
-            return types.to_public(kept.values[cuts.choose_cuts(kept.masses(), num_buckets)], summary._type)
-
-        return self._fill(Boundaries(), choose)
+        return self._fill(Boundaries(), Query(check_integer("num_buckets", num_buckets, 2)))
 
     def quantiles(self, probabilities: Any) -> FeatureQuantiles:
         """Each feature's quantiles at these probabilities."""
-        wanted = check_probabilities(probabilities).reshape(-1)
-        return self._fill(FeatureQuantiles(wanted.tolist()), lambda summary: summary.quantiles(wanted))
+        at = tuple(check_probabilities(probabilities).reshape(-1).tolist())
+        return self._fill(FeatureQuantiles(at), Query(at=at))
 
     def to_bytes(self) -> bytes:
         """The summaries in their versioned, checksummed format. Pickling uses the same bytes."""
@@ -138,7 +149,7 @@ class FeatureSummaries(Keyed[_Record, QuantileSummary]):
                 group = summaries._groups[key] = {}
                 for position, column, entry, blank_weight, size in records:
                     summary, at = QuantileSummary.from_bytes(blobs[at : at + size]), at + size
-                    record = _Record(Place(int(position), column + "", entry), summary, float(blank_weight))
+                    record = Record(Place(int(position), column + "", entry), summary, float(blank_weight))
                     group[sparse.feature_name(column, entry)] = record
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             raise DataError(f"a saved set of summaries is malformed: {error}") from None
@@ -178,7 +189,7 @@ class FeatureSummaries(Keyed[_Record, QuantileSummary]):
             for key, group in self._groups.items():
                 self._groups[key] = {name: record for name, record in group.items() if record.place.column in wanted}
 
-    def _place(self, item: _Record) -> Place:
+    def _place(self, item: Record) -> Place:
         return item.place
 
     def _has_sparse(self) -> bool:
@@ -187,10 +198,10 @@ class FeatureSummaries(Keyed[_Record, QuantileSummary]):
     def _nbytes(self) -> int:
         return sum(record.summary._nbytes() for group in self._groups.values() for record in group.values())
 
-    def _record(self, key: str, place: Place, epsilon: float) -> _Record:
+    def _record(self, key: str, place: Place, epsilon: float) -> Record:
         group, name = self._groups[key], sparse.feature_name(place.column, place.entry)
         if name not in group:
-            group[name] = _Record(place, QuantileSummary(epsilon))
+            group[name] = Record(place, QuantileSummary(epsilon))
         return group[name]
 
     def _add(self, batch: Batch) -> None:
@@ -249,18 +260,18 @@ class FeatureSummaries(Keyed[_Record, QuantileSummary]):
 
     def _add_sparse(
         self,
-        entries: sparse.Sparse,
+        stored: sparse.Sparse,
         place: Place,
         present: list[str],
         codes: np.ndarray | None,
         weights: np.ndarray | None,
     ) -> None:
-        width = len(entries.indices)
-        parts = _Segments(entries.codes if codes is None else codes[entries.rows] * width + entries.codes)
-        ordered_weights = parts.ordered(None if weights is None else weights[entries.rows])
+        width = len(stored.indices)
+        parts = _Segments(stored.codes if codes is None else codes[stored.rows] * width + stored.codes)
+        ordered_weights = parts.ordered(None if weights is None else weights[stored.rows])
         with about(f"column {place.column!r}"):
-            for code, part, part_weights in parts.split(entries.values, ordered_weights):
-                entry = Place(place.position, place.column, entries.indices[code % width])
+            for code, part, part_weights in parts.split(stored.values, ordered_weights):
+                entry = Place(place.position, place.column, stored.indices[code % width])
                 record = self._record(present[code // width], entry, self.epsilon)
                 record.summary.add(part, part_weights)
                 if part.missing is not None:
@@ -274,7 +285,7 @@ class FeatureSummaries(Keyed[_Record, QuantileSummary]):
                 raise DataError(f"column {name!r} holds both numbers and text such as {sample}")
             group.pop(name, None)
 
-    def _view(self, key: str, item: _Record) -> QuantileSummary:
+    def _view(self, key: str, item: Record) -> QuantileSummary:
         if item.place.entry is None:
             return item.summary
         stored, whole = item.summary, QuantileSummary(item.summary.epsilon)
@@ -291,17 +302,19 @@ class FeatureSummaries(Keyed[_Record, QuantileSummary]):
             whole.count += left_out - 1
         return whole
 
-    def _fill(self, result: R, choose: Callable[[QuantileSummary], np.ndarray]) -> R:
+    def _fill(self, result: R, query: Query) -> R:
         result.by = self.by
         for key in self._groups:
             named_key = keys.decode(key, self.by) or None
             features = result._groups[key] = {}
             for name, record in self._groups[key].items():
                 s = self._view(key, record)
+                kept = s._settle()
+                chosen = kept.values[query.positions(kept.masses())] if s.count else kept.values
                 features[name] = Feature(
-                    name, types.name_of(s._type), choose(s) if s.count else np.empty(0, types.public_dtype(s._type)),
+                    name, types.name_of(s._type), types.to_public(chosen, s._type),
                     s.count, s.missing, s.min, s.max, s.rank_error, s.invalid_weights, named_key,
-                    None if record.place.entry is None else self.absent, record.place,
+                    None if record.place.entry is None else self.absent, _place=record.place,
                 )  # fmt: skip
             result._drop_stand_ins(key)
         return result

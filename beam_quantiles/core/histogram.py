@@ -99,6 +99,20 @@ class GradientStats(_Stats):
         self._sums += other._sums
         self.invalid_weights += other.invalid_weights
 
+    def subtract(self, other: "GradientStats") -> None:
+        """Takes away rows that were added here and to `other`. From a parent and one child, this leaves the other."""
+        self._agree(other)
+        if (other.counts > self.counts).any():
+            raise DataError("the statistics to subtract have rows that these do not")
+        self._sums[...] = self._shape.remainder(self._sums, other._sums)
+
+    def node(self, node: int) -> "GradientStats":
+        """A copy of one node's statistics, as node 0 of a single one."""
+        [node] = as_nodes([node], 1, self.num_nodes)
+        single = GradientStats(1, self.num_features, self.num_buckets, self._shape.logits, self._shape.hessian)
+        single._sums[0] = self._sums[node]
+        return single
+
     @property
     def counts(self) -> np.ndarray:
         return self._shape.counts(self._sums)

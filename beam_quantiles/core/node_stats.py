@@ -18,6 +18,7 @@ from beam_quantiles.core.tables import Batch, segments
 
 _BLOCK_CELLS = 1 << 16  # the most that one block of features can have for one node
 _DENSE_BYTES = 64 << 20
+_ENTRIES = 1 << 18  # sparse entries handled at once, which bounds the temporary arrays
 _NODES = 2**31
 
 
@@ -85,8 +86,11 @@ class Gathered:
         for search in layout.sparse:
             entries = sparse.read(batch, search.column)
             which = search.sparse_features(entries, None)
-            found, known = search.find(entries.values, which), which >= 0
-            self._add_cells(nodes, vectors, entries.rows[known], first + which[known], found[known])
+            known = which >= 0
+            for start in range(0, len(which), _ENTRIES):
+                part = start + np.flatnonzero(known[start : start + _ENTRIES])
+                found = search.find(entries.values.take(part), which[part])
+                self._add_cells(nodes, vectors, entries.rows[part], first + which[part], found)
             first, unseen = first + len(search.features), unseen + int(np.count_nonzero(~known))
         used = batch.num_rows if rows.usable is None else int(np.count_nonzero(rows.usable))
         left_out = {
@@ -97,7 +101,8 @@ class Gathered:
 
     @property
     def nbytes(self) -> int:
-        return self._dense.nbytes + self._cells.nbytes + self._totals.nbytes if self._shape else 0
+        # Merging cells takes several times their size for a moment.
+        return self._dense.nbytes + 4 * (self._cells.nbytes + self._totals.nbytes) if self._shape else 0
 
     def partials(self) -> Iterator[tuple[tuple[int, int], Partial]]:
         """For each node and block. A block without entries here still needs the node's total."""

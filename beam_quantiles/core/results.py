@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import html
 import json
 import operator
 import os
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pyarrow as pa
 
 from beam_quantiles.core import keys, literals, types
 from beam_quantiles.core.errors import DataError, UsageError, about
@@ -18,6 +20,7 @@ from beam_quantiles.core.keyed import Keyed, Place
 from beam_quantiles.core.sparse import feature_name
 
 VERSION = 1
+_SUPERVISED = {"gain": int | float, "information_value": int | float, "buckets": list}
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -35,6 +38,10 @@ class Feature:
     invalid_weights: int = 0
     key: dict[str, Any] | None = None
     absent: str | None = None  # for a feature of a sparse column, what a left-out entry means
+    # Only for supervised boundaries. The last bucket is that of the missing values.
+    buckets: list[dict[str, Any]] | None = None
+    gain: float | None = None
+    information_value: float | None = None
     _place: Place = dataclasses.field(default=Place(0, ""), repr=False)
 
 
@@ -81,11 +88,13 @@ class Results(Keyed[Feature, np.ndarray]):
             key: [(f.values.tobytes(), *f._place, *_PLAIN_FIELDS(f)) for f in group.values()]
             for key, group in self._groups.items()
         }
-        return self.__dict__ | {"_groups": pickle.dumps(groups)}
+        return self.__dict__ | {
+            "_groups": (len(packed := pickle.dumps(groups)), pa.compress(packed, "zstd", asbytes=True))
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = state | {"_groups": {}}
-        for key, rows in pickle.loads(state["_groups"]).items():
+        for key, rows in pickle.loads(pa.decompress(state["_groups"][1], state["_groups"][0], "zstd")).items():
             group = self._groups[key] = {}
             for data, position, column, entry, name, kind, *rest in rows:
                 values = np.frombuffer(bytearray(data), types.public_dtype(types.from_name(kind)))
@@ -95,6 +104,20 @@ class Results(Keyed[Feature, np.ndarray]):
         twin = object.__new__(type(self))
         twin.__dict__ = dict(self.__dict__)
         return twin
+
+    def _repr_html_(self) -> str:
+        """A table for notebooks."""
+        features, fields = (
+            self.features,
+            ["name", *(["key"] if self.by else []), "count", "missing", "rank_error", self._FIELD],
+        )
+        rows = [fields, *([entry[field] for field in fields] for entry in map(self._entry, features[:200]))]
+        cells = (
+            ("".join(f"<{tag}>{html.escape(str(cell))}</{tag}>" for cell in row))
+            for tag, row in zip(["th", *["td"] * 200], rows, strict=False)
+        )
+        more = f"<p>and {len(features) - 200:,} more</p>" if len(features) > 200 else ""
+        return "<table>" + "".join(f"<tr>{row}</tr>" for row in cells) + f"</table>{more}"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, type(self)) and self.to_json() == other.to_json()
@@ -147,7 +170,7 @@ class Results(Keyed[Feature, np.ndarray]):
             entry["invalid_weights"] = feature.invalid_weights
         if feature.absent:
             entry["sparse"] = {"column": feature._place.column, "entry": feature._place.entry, "absent": feature.absent}
-        return entry
+        return entry | {name: getattr(feature, name) for name in _SUPERVISED if getattr(feature, name) is not None}
 
 
 class FeatureQuantiles(Results):
@@ -185,7 +208,7 @@ def read_text(path: str | os.PathLike[str]) -> bytes:
 def parse_boundaries(text: str | bytes) -> list[Feature]:
     """The features of a boundaries file, checked."""
     try:
-        document = json.loads(text)
+        document = json.loads(text, parse_constant=_refuse)
     except (ValueError, RecursionError) as error:
         raise DataError(f"not valid JSON: {error}") from None
     if not isinstance(document, dict) or document.get("format") != "beam_quantiles.boundaries":
@@ -218,9 +241,13 @@ def _feature(entry: dict[str, Any], name: str, position: int) -> Feature:
     if min(count, missing, invalid) < 0 or not 0 <= rank_error <= 1:
         raise DataError("a count or its rank_error is out of range")
     key = _field(entry, "key", dict, {}) or None
-    return Feature(
-        name, types.name_of(kind), values, count, missing, low, high, rank_error, invalid, key, absent, place
-    )
+    facts = count, missing, low, high, rank_error, invalid, key, absent
+    supervised = {field: _field(entry, field, wanted) for field, wanted in _SUPERVISED.items() if field in entry}
+    return Feature(name, types.name_of(kind), values, *facts, **supervised, _place=place)
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not a JSON value")
 
 
 def _field(entry: Any, name: str, kind: Any, default: Any = None) -> Any:

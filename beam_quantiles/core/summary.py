@@ -178,7 +178,11 @@ class QuantileSummary:
 
     def _nbytes(self) -> int:
         """Roughly the memory held."""
-        return 1000 + 32 * (len(self._entries.values) + self._waiting) + 16 * self._buffered
+        return (
+            1000
+            + 32 * (len(self._entries.values) + self._waiting)
+            + (8 if self.total_weight == self.count else 16) * self._buffered
+        )
 
     def _end(self, position: int) -> Any:
         if not self.count:

@@ -171,12 +171,18 @@ class Batch:
 class Gatherer:
     """Collects single rows and small Arrow tables into batches that are worth a vectorised pass."""
 
-    def __init__(self, max_rows: int = 16_384, max_cells: int = 1 << 18) -> None:
+    def __init__(self, max_rows: int = 16_384, max_cells: int = 1 << 18, cut_up: bool = False) -> None:
+        self._cut_up = cut_up  # into a piece for each sparse feature, so that a batch with those should be large
         self._max_rows, self._max_cells = max_rows, max_cells
         self._rows: list[Any] = []
         self._row_limit = 0
         self._tables: list[pa.Table] = []
         self._table_rows = self.nbytes = 0
+
+    @classmethod
+    def for_keys(cls, by: Sequence[str]) -> "Gatherer":
+        """With keys, a batch is cut into as many pieces as it has keys, so it must be large."""
+        return cls(1 << 20, 1 << 21, cut_up=True) if by else cls(cut_up=True)
 
     def add(self, element: Any) -> Sequence[Batch]:
         """Takes a table element, and returns the batches that are now full."""
@@ -203,9 +209,10 @@ class Gatherer:
         self._tables.append(table)
         self._table_rows += table.num_rows + 16  # a table's own overhead counts too
         self.nbytes += table.get_total_buffer_size()
-        # A batch is cut into one piece for each sparse feature, so with those it should be large.
-        enough = self._table_rows >= self._max_rows and not any(map(pa.types.is_map, table.schema.types))
-        if enough or self.nbytes > 64 << 20 or len(self._tables) > 1_000:
+        enough = self._table_rows >= self._max_rows and not (
+            self._cut_up and any(map(pa.types.is_map, table.schema.types))
+        )
+        if enough or self.nbytes > 32 << 20 or len(self._tables) > 1_000:
             full += self.drain()
         return full
 

@@ -1,5 +1,7 @@
 """Parquet and Arrow IPC files."""
 
+import contextlib
+import tempfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,6 +15,7 @@ from beam_quantiles.io.source import Reading, Source
 
 _BATCH_ROWS = 65_536
 _BATCH_BYTES = 24 << 20
+_COLUMNS = 128  # decoded side by side; each holds its pages and dictionary, a few megabytes at worst
 
 
 class _Columnar(Source):
@@ -52,7 +55,9 @@ class Parquet(_Columnar):
             groups = range(start, end)
             rows = max(sum(parquet.metadata.row_group(i).num_rows for i in groups), 1)
             row_bytes = max(8 * len(columns), self._bytes_of(parquet, start, columns), 1)
-            for batch in parquet.iter_batches(max(min(_BATCH_ROWS, _BATCH_BYTES // row_bytes), 1), groups, columns):
+            size = max(min(_BATCH_ROWS, _BATCH_BYTES // row_bytes), 1)
+            wide = len(columns) > 2 * _COLUMNS and rows > 2 * size
+            for batch in (_in_strips if wide else pq.ParquetFile.iter_batches)(parquet, size, groups, columns):
                 reading.done += batch.num_rows / rows
                 yield pa.Table.from_batches([batch])
 
@@ -93,6 +98,23 @@ class Arrow(_Columnar):
                     piece = whole if whole.num_rows <= rows else pa.concat_batches([whole.slice(first, rows)])
                     yield pa.Table.from_batches([piece]).select(columns)
                 reading.done += 1 / (end - start) if self._batches > 0 else 0
+
+
+def _in_strips(parquet: pq.ParquetFile, size: int, groups: range, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    """A wide table's batches. Each row group is decoded to temporary files some columns at a time."""
+    for group in groups:
+        with contextlib.ExitStack() as stack:
+            strips = []
+            for first in range(0, len(columns), _COLUMNS):
+                file, writer = stack.enter_context(tempfile.TemporaryFile()), None
+                for batch in parquet.iter_batches(size, [group], columns[first : first + _COLUMNS]):
+                    writer = writer or pa.ipc.new_stream(file, batch.schema)
+                    writer.write_batch(batch)
+                file.seek(0)
+                strips.append(pa.ipc.open_stream(file) if writer else [])
+            for batches in zip(*strips, strict=True):
+                schema = pa.schema([field for batch in batches for field in batch.schema])
+                yield pa.record_batch([column for batch in batches for column in batch.columns], schema=schema)
 
 
 def _ipc_reader(stream: Any, options: Any = None) -> Any:

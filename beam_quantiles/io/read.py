@@ -1,6 +1,7 @@
 """`ReadTable`."""
 
 import copy
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -68,6 +69,7 @@ class ReadPlan(beam.PTransform):
         outputs = numbers | "Read" >> beam.ParDo(self._fn).with_outputs("bad", main="good")
         outputs.good.element_type, outputs.bad.element_type = pa.Table, BadRow
         outputs.good.table_schema = self._plan.schema  # lets the next transform check its columns before the job starts
+        outputs.good.table_reader = functools.partial(ReadPlan, self._plan, self._fn._tolerant, counted=False)
         return Outputs(outputs.good, outputs.bad)
 
 

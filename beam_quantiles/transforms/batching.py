@@ -13,6 +13,7 @@ from beam_quantiles.core.errors import unknown_column
 from beam_quantiles.core.tables import ARROW_TABLES, METRICS, Batch, Gatherer
 
 _MEMORY = 256 << 20  # of one bundle's partial results; beyond it they are passed on early
+PASS_ON = _MEMORY + 1  # what `ReduceFn.add` returns to have its result passed on at once
 _OPEN_WINDOWS = 1_000
 _ROWS = 4_096  # rows that wait for a row-wise step
 
@@ -25,6 +26,12 @@ def count(counts: Mapping[str, int]) -> None:
 def known_schema(pcoll: beam.PCollection) -> Any:
     """The Arrow schema of a table that comes straight from `ReadTable`; otherwise None."""
     return getattr(pcoll, "table_schema", None)
+
+
+def again(pcoll: beam.PCollection, label: str) -> beam.PCollection:
+    """The table for a later pass. One that comes straight from `ReadTable` is read again, and not held meanwhile."""
+    reader = getattr(pcoll, "table_reader", None)
+    return pcoll if reader is None else (pcoll.pipeline | label >> reader()).good
 
 
 @dataclasses.dataclass(slots=True)
@@ -215,5 +222,5 @@ def apply(
     outputs = pcoll | label >> step.with_outputs(Names.TAG, main="main")
     names = outputs[Names.TAG]
     names.element_type = Any
-    _ = names | "CheckColumns" >> beam.CombineGlobally(_CheckNamesFn()).without_defaults()
+    _ = names | f"{label}CheckColumns" >> beam.CombineGlobally(_CheckNamesFn()).without_defaults()
     return outputs.main

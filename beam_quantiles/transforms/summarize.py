@@ -11,18 +11,14 @@ import numpy as np
 import pyarrow as pa
 
 from beam_quantiles.core.blocks import Blocks
-from beam_quantiles.core.features import FeatureSummaries
+from beam_quantiles.core.errors import UsageError
+from beam_quantiles.core.features import FeatureSummaries, Query
 from beam_quantiles.core.results import Results
 from beam_quantiles.core.summary import check_probabilities, epsilon_for
 from beam_quantiles.core.tables import Batch, Gatherer, check_schema
-from beam_quantiles.transforms import batching, combining
+from beam_quantiles.transforms import batching, combining, exact
 
 Names = str | Iterable[str] | None
-
-
-def _gatherer(options: dict[str, Any]) -> Gatherer:
-    # With keys, a batch is cut into as many pieces as it has keys, so it must be large.
-    return Gatherer(1 << 20, 1 << 21) if options["by"] else Gatherer()
 
 
 class _Accumulator:
@@ -101,12 +97,12 @@ def display(options: dict[str, Any]) -> dict[str, Any]:
 
 
 class _SummarizeFn(batching.ReduceFn):
-    def __init__(self, options: dict[str, Any], blocks: Blocks) -> None:
+    def __init__(self, options: dict[str, Any], blocks: Blocks, needs_rows: bool) -> None:
         super().__init__(FeatureSummaries(**options)._named())
-        self._options, self._blocks = options, blocks
+        self._options, self._blocks, self._needs_rows = options, blocks, needs_rows
 
     def new_gatherer(self) -> Gatherer:
-        return _gatherer(self._options)
+        return Gatherer.for_keys(self._options["by"])
 
     def new_partial(self, window: Any, side: Any = None) -> FeatureSummaries:
         return FeatureSummaries(**self._options)
@@ -120,6 +116,8 @@ class _SummarizeFn(batching.ReduceFn):
     ) -> Iterable[Any] | None:
         if type(element) is not FeatureSummaries:
             return super().process(element, side, window, timestamp)
+        if self._needs_rows:
+            raise UsageError("exact results need the rows themselves, and not saved summaries")
         copy = self.new_partial(window)
         copy._merge_saved(element)
         self._names.see([*element._source_columns(), *element.by, element.weight])
@@ -160,10 +158,10 @@ class _OverColumns(beam.PTransform):
         self._options = FeatureSummaries(
             columns=columns, weight=weight, by=by, epsilon=epsilon, absent=absent
         )._options()
-        self._fanout = combining.check_fanout(fanout)
+        self._fanout, self._exact = combining.check_fanout(fanout), False
 
     def display_data(self) -> dict[str, Any]:
-        return display(self._options | {"fanout": self._fanout})
+        return display(self._options | {"fanout": self._fanout, "exact": self._exact or None})
 
     def _blocks(self, pcoll: beam.PCollection) -> Blocks:
         columns, weight, by = (self._options[name] for name in ("columns", "weight", "by"))
@@ -174,17 +172,21 @@ class _OverColumns(beam.PTransform):
         return Blocks(columns or (), spread=combining.fires_once(pcoll))
 
     def _summaries(self, pcoll: beam.PCollection, blocks: Blocks) -> beam.PCollection:
-        fn = _SummarizeFn(self._options, blocks)
+        fn = _SummarizeFn(self._options, blocks, self._exact)
         checked = batching.known_schema(pcoll) is not None
         partials = batching.apply(pcoll, "Summarize", fn, output=tuple[tuple[str, int], bytes], checked=checked)
         return combining.per_key(partials, combining.PackedFn(), self._fanout)
 
-    def _results(self, pcoll: beam.PCollection, query: Callable[[FeatureSummaries], Results]) -> beam.PCollection:
+    def _results(self, pcoll: beam.PCollection, query: Query) -> beam.PCollection:
         blocks = self._blocks(pcoll)
-        parts = self._summaries(pcoll, blocks) | "Query" >> beam.Map(_query, query)
+        found = self._summaries(pcoll, blocks)
+        if self._exact:
+            exact.check(pcoll)
+            found = exact.refined(pcoll, found, query, self._options, self._fanout)
+        parts = found | "Query" >> beam.Map(_query, query)
         return self._gather(parts, blocks, query)
 
-    def _gather(self, parts: beam.PCollection, blocks: Blocks, query: Callable[[FeatureSummaries], Results]) -> Any:
+    def _gather(self, parts: beam.PCollection, blocks: Blocks, query: Query) -> Any:
         """From (key, (block, pane, pickled result)) to one result for each window and key."""
         if blocks.single:
             return parts | "Results" >> beam.Map(lambda element: pickle.loads(element[1][2]))
@@ -199,12 +201,15 @@ class _OverColumns(beam.PTransform):
 
 
 def _query(
-    element: tuple[tuple[str, int], bytes],
-    query: Callable[[FeatureSummaries], Results],
-    pane: Any = beam.DoFn.PaneInfoParam,
+    element: tuple[tuple[str, int], bytes], query: Query, pane: Any = beam.DoFn.PaneInfoParam
 ) -> tuple[str, Any]:
     (key, block), packed = element
-    return key, (block, pane.index, pickle.dumps(query(pickle.loads(packed))))
+    found = pickle.loads(packed)
+    return key, (
+        block,
+        pane.index,
+        pickle.dumps(query(found) if isinstance(found, FeatureSummaries) else found.result()),
+    )
 
 
 class _GatherFn(beam.CombineFn):
@@ -266,23 +271,26 @@ class QuantilesAt(_OverColumns):
         weight: str | None = None,
         by: Names = None,
         epsilon: float | None = None,
+        exact: bool = False,
         absent: str = "missing",
         fanout: int | None = None,
     ) -> None:
         super().__init__(columns=columns, weight=weight, by=by, epsilon=epsilon, absent=absent, fanout=fanout)
+        self._exact = bool(exact)
         self._at = tuple(check_probabilities(probabilities).reshape(-1).tolist())
 
     def display_data(self) -> dict[str, Any]:
         return super().display_data() | display({"probabilities": self._at})
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
-        return self._results(pcoll, functools.partial(FeatureSummaries.quantiles, probabilities=self._at))
+        return self._results(pcoll, Query(at=self._at))
 
 
 class BucketBoundaries(_OverColumns):
     """Table elements in; one `Boundaries` out for each window and key. See `Summarize` for the arguments.
 
     The boundaries are distinct and leave no bucket empty. The default epsilon is min(0.001, 0.1 / num_buckets).
+    With `exact`, two more passes over the table remove the error.
     """
 
     def __init__(
@@ -293,16 +301,17 @@ class BucketBoundaries(_OverColumns):
         weight: str | None = None,
         by: Names = None,
         epsilon: float | None = None,
+        exact: bool = False,
         absent: str = "missing",
         fanout: int | None = None,
     ) -> None:
         # A coarser summary would keep too few values to cut at.
         epsilon = min(epsilon_for(num_buckets, epsilon), 0.5 / num_buckets)
         super().__init__(columns=columns, weight=weight, by=by, epsilon=epsilon, absent=absent, fanout=fanout)
-        self._num_buckets = int(num_buckets)
+        self._num_buckets, self._exact = int(num_buckets), bool(exact)
 
     def display_data(self) -> dict[str, Any]:
         return super().display_data() | {"num_buckets": self._num_buckets}
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
-        return self._results(pcoll, functools.partial(FeatureSummaries.boundaries, num_buckets=self._num_buckets))
+        return self._results(pcoll, Query(self._num_buckets))

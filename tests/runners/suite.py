@@ -25,6 +25,7 @@ def build(pipeline, folder, interference=None):
     results = {
         "plain": cuts,
         "weighted": table | "Weighted" >> bq.BucketBoundaries(10, columns="x", weight="w", epsilon=0.01),
+        "exact": table | "Exact" >> bq.QuantilesAt(0.5, columns="y", exact=True),
         "keyed": table | "Keyed" >> bq.BucketBoundaries(10, columns="x", by="k", epsilon=0.01),
         "splits": table | bq.SplitStats(cuts, node="k") | bq.BestSplits(),
         "written": table
@@ -46,6 +47,7 @@ def check(pairs, folder):
             assert (feature.count, feature.missing) == (used.sum(), (rows & ~used).sum())
             weights = DATA["w"][used] if name == "weighted" else None
             assert errors(X[used], weights, feature.values, GRID).max() <= feature.rank_error <= 0.01
+    assert [each["y"].tolist() for each in found["exact"]] == [[np.sort(DATA["y"])[SIZE // 2]]]
     [cuts] = found["plain"]
     for split in found["splits"]:
         rows = DATA["k"] == split.node

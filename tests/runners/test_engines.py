@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import apache_beam as beam
+import boosted_trees
 import boto3
 import numpy as np
 import pyarrow as pa
@@ -166,3 +167,16 @@ def test_yaml(tmp_path, flights):
         assert row["dep_delay_bucket"] == (
             None if row["dep_delay"] is None else cuts.searchsorted(row["dep_delay"], "right")
         )
+
+
+def test_boosted_trees(engine, tmp_path):
+    flags = ["--input", FLIGHTS, "--target", "arr_delay", "--columns", "dep_delay,hour", "--trees", "2", "--depth", "2"]
+    for name, runner in {"here": ["--runner=FnApiRunner"], "there": engine}.items():
+        boosted_trees.main([*flags, "--output", str(tmp_path / name), *runner])
+    here, there = (
+        json.loads((tmp_path / name).read_text())["learner"]["gradient_booster"]["model"]["trees"]
+        for name in ("here", "there")
+    )
+    assert len(here) == 2 and [tree["split_conditions"] for tree in here] == [
+        tree["split_conditions"] for tree in there
+    ]

@@ -12,7 +12,8 @@ from llvmlite import ir
 from numba import int32, uint32, uint64
 from numba.extending import intrinsic
 
-_CHUNK = 512
+_CHUNK = 512  # values searched side by side
+_ROWS = 2_048  # whose buckets and statistics stay in the cache while all features are added
 
 
 def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -128,17 +129,17 @@ def _positions(cell_of: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 
 @intrinsic
-def _add_four(_: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
-    """`target.flat[at : at + 4] += source.flat[start : start + 4]` as one vector addition, which numba misses."""
+def _add_four(_: Any, address: Any, four: Any) -> Any:
+    """Adds a tuple of four float64 to those at an address, as one vector addition, which numba does not find."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        four, pointers = ir.VectorType(ir.DoubleType(), 4), []
-        for i in (0, 2):
-            data = context.make_array(signature.args[i])(context, builder, arguments[i]).data
-            pointers.append(builder.bitcast(builder.gep(data, [arguments[i + 1]]), four.as_pointer()))
-        builder.store(builder.fadd(*(builder.load(pointer, align=8) for pointer in pointers)), pointers[0], align=8)
+        vector = ir.Constant(ir.VectorType(ir.DoubleType(), 4), None)
+        for i in range(4):
+            vector = builder.insert_element(vector, builder.extract_value(arguments[1], i), ir.IntType(32)(i))
+        pointer = builder.inttoptr(arguments[0], vector.type.as_pointer())
+        builder.store(builder.fadd(builder.load(pointer, align=8), vector), pointer, align=8)
 
-    return numba.void(target, numba.int64, source, numba.int64), generate
+    return numba.void(numba.int64, numba.types.UniTuple(numba.float64, 4)), generate
 
 
 @_kernel
@@ -146,28 +147,31 @@ def _histogram(
     sums: np.ndarray, buckets: np.ndarray, row_step: int, feature_step: int, nodes: np.ndarray, vectors: np.ndarray
 ) -> None:
     _, features, slots, width = sums.shape
-    span = slots * width
-    for lane in range(0, width, 4):
+    per_bucket, per_feature = 8 * width, 8 * width * slots  # in bytes
+    for start in range(0, len(nodes), _ROWS):
         # Four features at a time: their histograms fit the first-level cache, and their additions overlap.
-        for first in range(0, features - 3, 4):
-            for row in range(len(nodes)):
-                base, at = (nodes[row] * features + first) * span + lane, row * row_step + first * feature_step
-                for i in range(4):
-                    bucket = np.int64(buckets[uint64(at + i * feature_step)])
-                    bucket += slots & (bucket >> 63)
-                    _add_four(sums, base + i * span + bucket * width, vectors, row * width + lane)
-        for feature in range(features // 4 * 4, features):
-            for row in range(len(nodes)):
-                bucket = np.int64(buckets[uint64(row * row_step + feature * feature_step)])
-                bucket += slots & (bucket >> 63)
-                _add_four(
-                    sums, (nodes[row] * features + feature) * span + bucket * width + lane, vectors, row * width + lane
+        for first in range(0, features, 4):
+            for lane in range(0, width, 4):
+                base, columns = (
+                    np.int64(sums.ctypes.data) + first * per_feature + 8 * lane,
+                    buckets[first * feature_step :],
                 )
+                lanes, group = vectors.ravel()[lane:], min(features - first, 4)
+                for row in range(start, min(start + _ROWS, len(nodes))):
+                    home, at = base + nodes[uint64(row)] * features * per_feature, row * width
+                    four = lanes[uint64(at)], lanes[uint64(at + 1)], lanes[uint64(at + 2)], lanes[uint64(at + 3)]
+                    for i in range(4):
+                        if i < group:
+                            bucket = np.int64(columns[uint64(row * row_step + i * feature_step)])
+                            _add_four(home + i * per_feature + (bucket + (slots & (bucket >> 63))) * per_bucket, four)
 
 
 @_kernel
 def _scatter(sums: np.ndarray, places: np.ndarray, rows: np.ndarray, vectors: np.ndarray) -> None:
     width = sums.shape[1]
     for lane in range(0, width, 4):
+        base = np.int64(sums.ctypes.data) + 8 * lane
         for i in range(len(places)):
-            _add_four(sums, places[i] * width + lane, vectors, rows[i] * width + lane)
+            row = rows[i]
+            four = vectors[row, lane], vectors[row, lane + 1], vectors[row, lane + 2], vectors[row, lane + 3]
+            _add_four(base + places[i] * 8 * width, four)

@@ -1,0 +1,176 @@
+"""True quantiles and boundaries in two more passes over the data, given its summaries.
+
+The first tallies the exact weight at and between some pivots: the summary's values, and many more close to
+where each result must lie. That shows which few gaps between pivots hold the results. The second pass keeps the
+values in those gaps alone.
+"""
+
+import copy
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from beam_quantiles.core import cuts, kernels, types
+from beam_quantiles.core.features import FeatureSummaries, Query, Record
+from beam_quantiles.core.keyed import Place
+from beam_quantiles.core.results import Results
+from beam_quantiles.core.sparse import feature_name
+from beam_quantiles.core.summary import QuantileSummary
+from beam_quantiles.core.values import Values
+
+_PIVOTS = 32_768  # added near the results, for one feature
+
+
+class _Search:
+    """One feature's state. Its cells are as in `sorting.cell_edges`: gap, pivot, gap, ..., pivot, gap."""
+
+    count = 0  # it stands in for a summary, of which only `add` is needed
+
+    def __init__(self, summary: QuantileSummary, query: Query, zeros: float) -> None:
+        """`zeros` is the weight of a sparse feature's absent entries, which no pass will see."""
+        kept, self._type = summary._settle(), summary._type
+        self._pivots = np.union1d(
+            _with_more_near(kept.values, query.positions(kept.masses()), summary.count),
+            np.zeros(int(zeros > 0), kept.values.dtype),
+        )
+        self._cells = np.zeros(2 * len(self._pivots) + 1)
+        if zeros:
+            self._cells[2 * self._pivots.searchsorted(0) + 1] = zeros
+        self._open: np.ndarray | None = None  # for each gap, whether the last pass keeps its values
+        self._inside = QuantileSummary(0)
+
+    def blank(self) -> "_Search":
+        """A copy that has seen nothing, to fill and merge back."""
+        twin = copy.copy(self)
+        twin._cells, twin._inside = np.zeros(len(self._cells) if self._open is None else 0), QuantileSummary(0)
+        return twin
+
+    def add(self, values: Values, weights: np.ndarray | None) -> None:
+        used = np.ones(len(values.data), bool) if weights is None else weights > 0
+        used = used if values.missing is None else used & ~values.missing
+        data = values.data if used.all() else values.data[used]
+        if not len(data):
+            return
+        data, weights = types.convert(data, values.type, self._type), None if weights is None else weights[used]
+        kernel = kernels.choose(len(data))
+        if self._open is None:
+            self._cells += kernel.sift(data, weights, self._pivots, np.full(len(self._cells), np.inf))[0]
+            return
+        # Only the open gaps matter now, so their ends will do as pivots.
+        gaps = np.flatnonzero(self._open)
+        ends = np.union1d(self._pivots[gaps - 1], self._pivots[gaps])
+        room = np.full(2 * len(ends) + 1, np.inf)
+        room[2 * ends.searchsorted(self._pivots[gaps])] = 0.0
+        if len(ends):
+            _, inside, inside_weights = kernel.sift(data, weights, ends, room)
+            self._inside.add(Values(inside, self._type), inside_weights)
+
+    def merge(self, other: "_Search") -> None:
+        if self._open is None:
+            self._cells = self._cells + other._cells
+        self._inside.merge(other._inside)
+
+    def narrow(self, query: Query) -> None:
+        """After the tally: opens the gaps that hold a result, and their neighbours to allow for rounding."""
+        filled = np.flatnonzero(self._cells)
+        try:
+            chosen = query.positions(self._cells[filled], filled % 2 == 0)
+            filled = filled[np.clip(chosen[:, None] + [-1, 0, 1], 0, len(filled) - 1).ravel()]
+        except cuts.Undecided:
+            pass  # the frequent values left so little weight that a gap might hide another; all are opened
+        self._open = np.zeros(len(self._pivots) + 1, bool)
+        self._open[filled[filled % 2 == 0] // 2] = True
+
+    def result(self, query: Query) -> np.ndarray:
+        assert self._open is not None
+        inside, cells = self._inside._settle(), self._cells.copy()
+        cells[::2][self._open] = 0.0
+        # A closed gap stays one mass, and borrows the value of the pivot above it.
+        values = np.append(self._pivots.repeat(2), inside.values.astype(self._pivots.dtype))
+        masses = np.append(cells[:-1], inside.weight)
+        order = np.argsort(values, kind="stable")
+        order = order[masses[order] > 0]
+        return types.to_public(values[order][query.positions(masses[order])] + 0, self._type)
+
+
+class Refinement:
+    """The results of one key and block of features, and the searches that will make the inexact ones exact."""
+
+    def __init__(self, query: Query, result: Results | None = None) -> None:
+        self._query, self._result = query, result
+        self.searches: dict[str, _Search] = {}
+
+    @classmethod
+    def of(cls, summaries: FeatureSummaries, query: Query) -> "Refinement":
+        refinement = cls(query, query(summaries))
+        for key, group in summaries._groups.items():
+            for name, record in group.items():
+                if (summary := summaries._view(key, record)).rank_error:
+                    zeros = summary.total_weight - record.summary.total_weight
+                    refinement.searches[name] = _Search(summary, query, zeros)
+        return refinement
+
+    def merge(self, other: "Refinement") -> None:
+        for name, search in other.searches.items():
+            if self.searches.setdefault(name, search) is not search:
+                self.searches[name].merge(search)
+
+    def narrow(self) -> None:
+        for search in self.searches.values():
+            search.narrow(self._query)
+
+    def result(self) -> Results:
+        assert self._result is not None
+        for group in self._result._groups.values():
+            for name, search in self.searches.items():
+                group[name] = dataclasses.replace(group[name], values=search.result(self._query), rank_error=0.0)
+        return self._result
+
+
+class Pass(FeatureSummaries):
+    """Deals a table's values out to the searches, exactly as they were dealt out to the summaries."""
+
+    def __init__(self, refinements: Iterable[tuple[tuple[str, int], Refinement]], **options: Any) -> None:
+        super().__init__(**options)
+        self._wanted = {(address[0], name): (address, each) for address, each in refinements for name in each.searches}
+
+    def partials(self) -> Iterator[tuple[tuple[str, int], Refinement]]:
+        for key, group in self._groups.items():
+            for name, record in group.items():
+                if (key, name) in self._wanted:
+                    address, whole = self._wanted[key, name]
+                    partial = Refinement(whole._query)
+                    partial.searches[name] = record.summary  # type: ignore[assignment]
+                    yield address, partial
+
+    def _record(self, key: str, place: Place, epsilon: float) -> Record:
+        group, name = self._groups[key], feature_name(place.column, place.entry)
+        if name not in group:
+            found = self._wanted.get((key, name))
+            group[name] = Record(place, found[1].searches[name].blank() if found else _Done())  # type: ignore[arg-type]
+        return group[name]
+
+    def _nbytes(self) -> int:
+        searches: list[Any] = [record.summary for group in self._groups.values() for record in group.values()]
+        return sum(each._cells.nbytes + each._inside._nbytes() for each in searches if isinstance(each, _Search))
+
+
+class _Done:
+    """Takes the values of a feature whose summary was exact already."""
+
+    count = 0
+
+    def add(self, values: Values, weights: np.ndarray | None) -> None:
+        pass
+
+
+def _with_more_near(values: np.ndarray, positions: np.ndarray, count: int) -> np.ndarray:
+    """The values, and evenly spaced ones in the gaps around the given positions. They need not be in the data."""
+    gaps = np.unique(np.clip(positions[:, None] + [-2, -1, 0, 1], 0, len(values) - 2))
+    low, high = values[gaps, None], values[gaps + 1, None]
+    steps = np.linspace(0, 1, min(_PIVOTS, count // 256) // max(len(gaps), 1) + 2)[1:-1]
+    with np.errstate(invalid="ignore", over="ignore"):
+        between = (low * (1 - steps) + high * steps).astype(values.dtype)
+    return np.append(values, between[(between > low) & (between < high)])

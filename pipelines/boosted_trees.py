@@ -1,0 +1,362 @@
+"""Trains gradient-boosted trees on any Beam runner, and writes them as an XGBoost model.
+
+python pipelines/boosted_trees.py --input sample_data/flights.csv --target arr_delay \\
+    --columns dep_delay,distance,hour,month --trees 10 --output model.json --runner FnApiRunner
+
+One job buckets the features and keeps the small integers in OUTPUT.work. Each later job grows a few trees, a layer
+at a time, and saves the model. Run the same command again to go on after an interruption.
+"""
+
+import argparse
+import copy
+import json
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from apache_beam.io.filesystems import FileSystems
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.pvalue import AsSingleton
+
+import beam_quantiles as bq
+
+TARGET, WEIGHT = "=target", "=weight"
+ABOVE_ALL = float(np.finfo(np.float32).max)  # the threshold between present and missing
+OBJECTIVES = {"squared": "reg:squarederror", "logistic": "binary:logistic"}
+Tree = dict[str, list[Any]]  # arrays by node, under XGBoost's names
+
+
+class Rows(NamedTuple):
+    buckets: np.ndarray  # [rows, features]; -1 is missing
+    target: np.ndarray
+    weight: np.ndarray
+    margin: np.ndarray  # the prediction so far, before the link function
+    held_out: bool
+
+
+# The first job: features to buckets.
+
+
+def as_float32(table: pa.Table, args: argparse.Namespace) -> Iterator[Any]:
+    """The usable rows, with the features as XGBoost will compare them, and the names of those that this coarsens."""
+    target = table[args.target].cast(pa.float64()).to_numpy()
+    weight = table[args.weight].cast(pa.float64()).to_numpy() if args.weight else np.ones(len(table))
+    usable = ~np.isnan(target) & (weight > 0)
+    if not np.isfinite(target[usable]).all() or (args.loss == "logistic" and (abs(target[usable] - 0.5) > 0.5).any()):
+        raise bq.DataError(f"column {args.target!r}: a target is infinite, or outside 0 to 1 for logistic loss")
+    table, columns = table.filter(usable), {TARGET: target[usable], WEIGHT: weight[usable]}
+    for name in args.columns or [field.name for field in table.schema if is_number(field.type)]:
+        if name not in (args.target, args.weight):
+            columns[name] = table[name].cast(pa.float32(), safe=False)
+            # Rounding 0.1 does no harm; making distinct values equal does.
+            if pc.count_distinct(columns[name]).as_py() < 0.99 * pc.count_distinct(table[name]).as_py():
+                yield beam.pvalue.TaggedOutput("notes", f"float32 merges distinct values of the column {name!r}")
+    if not usable.all():
+        yield beam.pvalue.TaggedOutput("notes", "rows without a target or a positive weight are left out")
+    yield pa.table(columns)
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return any(
+        test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    )
+
+
+def small_integers(table: pa.Table, cuts: bq.Boundaries) -> pa.Table:
+    buckets = {name: bq.bucketize(table[name], cuts[name]).fill_null(-1).cast(pa.int16()) for name in cuts}
+    return pa.table(buckets | {TARGET: table[TARGET], WEIGHT: table[WEIGHT]})
+
+
+def prepare(pipeline: beam.Pipeline, args: argparse.Namespace) -> None:
+    def read(label: str, path: str) -> Any:
+        needed = args.columns and [*args.columns, args.target, *filter(None, [args.weight])]
+        table = pipeline | label >> bq.ReadTable(path, needed)
+        return table | f"{label}Float32" >> beam.FlatMap(as_float32, args).with_outputs("notes", main="rows")
+
+    first = read("Fit", args.input)
+    features = first.rows | beam.Map(lambda table: table.drop_columns(TARGET))
+    cuts = AsSingleton(features | bq.BucketBoundaries(args.num_buckets, weight=WEIGHT))
+    for name, path in datasets(args).items():
+        table = read(name, path).rows | f"{name}Buckets" >> beam.Map(small_integers, cuts)
+        _ = table | f"{name}Write" >> bq.WriteTable(work(args, f"{name}.parquet"))
+
+    def save(sums: np.ndarray, cuts: bq.Boundaries, notes: list[str]) -> None:
+        if not sums[1] or not len(cuts):
+            raise bq.DataError(f"{args.input}: no row has a target, or no column is a feature")
+        write(work(args, "start.json"), {"cuts": cuts.to_json(), "mean": sums[0] / sums[1], "notes": sorted(notes)})
+
+    sums = first.rows | beam.Map(lambda t: np.array([t[TARGET].to_numpy() @ t[WEIGHT].to_numpy(), np.sum(t[WEIGHT])]))
+    _ = sums | beam.CombineGlobally(sum) | beam.Map(save, cuts, beam.pvalue.AsList(first.notes | beam.Distinct()))
+
+
+# The later jobs: a few trees each.
+
+
+def leaves(tree: Tree, buckets: np.ndarray, cuts: bq.Boundaries) -> np.ndarray:
+    """The node that each row ends in."""
+    left, feature, missing_left = (np.array(tree[name]) for name in ("left_children", "split_indices", "default_left"))
+    boundaries = list(cuts.values())
+    below = [
+        2**15 if x == ABOVE_ALL else boundaries[i].searchsorted(x, "right")
+        for i, x in zip(feature, tree["split_conditions"], strict=True)
+    ]
+    # A leaf leads to itself, so all rows can take the same number of steps.
+    first, below_ = np.where(left < 0, np.arange(len(left)), left), np.where(left < 0, 2**15, below)
+    missing_right = (left >= 0) & (missing_left == 0)
+    node, starts, flat = np.zeros(len(buckets), np.intp), np.arange(len(buckets)) * buckets.shape[1], buckets.ravel()
+    for _ in range(depth_of(tree)):
+        bucket = flat[starts + feature[node]]
+        node = first[node] + ((bucket >= below_[node]) | ((bucket < 0) & missing_right[node]))
+    return node
+
+
+def depth_of(tree: Tree) -> int:
+    depth, node = 0, len(tree["parents"]) - 1  # nodes are numbered layer by layer
+    while node:
+        depth, node = depth + 1, tree["parents"][node]
+    return depth
+
+
+def with_tree(rows: Rows, tree: Tree, cuts: bq.Boundaries) -> Rows:
+    return rows._replace(margin=rows.margin + np.array(tree["split_conditions"])[leaves(tree, rows.buckets, cuts)])
+
+
+def load_rows(table: pa.Table, held_out: bool, model: dict[str, Any], cuts: bq.Boundaries) -> Rows:
+    base = model["mean"] if model["loss"] == "squared" else np.log(model["mean"] / (1 - model["mean"]))
+    buckets = np.column_stack([table[name].to_numpy() for name in cuts])
+    rows = Rows(buckets, table[TARGET].to_numpy(), table[WEIGHT].to_numpy(), np.full(len(table), base), held_out)
+    for tree in model["trees"]:
+        rows = with_tree(rows, tree, cuts)
+    return rows
+
+
+def loss_sums(rows: Rows, loss: str) -> np.ndarray:
+    """The weighted loss and the weight, in the first row for training data and in the second for held-out data."""
+    margin, sums = rows.margin, np.zeros((2, 2))
+    each = (margin - rows.target) ** 2 if loss == "squared" else np.logaddexp(0, margin) - rows.target * margin
+    sums[int(rows.held_out)] = each @ rows.weight, rows.weight.sum()
+    return sums
+
+
+class Growing(NamedTuple):
+    tree: Tree
+    # The nodes whose statistics the next pass gathers, each with its sibling and their parent's statistics.
+    wanted: list[tuple[int, int | None, Any]]
+
+
+def add_node(tree: Tree, parent: int, leaf: float, hessian: float, rate: float) -> int:
+    node = {"parents": parent, "left_children": -1, "right_children": -1, "split_indices": 0, "default_left": 0}
+    node |= {"split_conditions": float(np.float32(rate * leaf)), "base_weights": leaf, "sum_hessian": hessian}  # type: ignore[dict-item]
+    for name, value in (node | {"loss_changes": 0.0, "split_type": 0}).items():
+        tree.setdefault(name, []).append(value)
+    return len(tree["parents"]) - 1
+
+
+def gradient_batch(rows: Rows, cuts: bq.Boundaries, loss: str, plan: tuple[Tree, list[int]]) -> Iterator[Any]:
+    """The arguments of `GradientStats.add` for the rows in the wanted nodes, which are numbered from 0."""
+    tree, wanted = plan
+    if rows.held_out or not wanted:
+        return
+    slots = np.full(len(tree["parents"]) if tree else 1, -1)
+    slots[wanted] = np.arange(len(wanted))
+    nodes = slots[leaves(tree, rows.buckets, cuts)] if tree else np.zeros(len(rows.target), int)
+    used = np.flatnonzero(nodes >= 0)
+    prediction = rows.margin[used] if loss == "squared" else np.exp(-np.logaddexp(0, -rows.margin[used]))
+    hessians = np.ones(len(used)) if loss == "squared" else np.maximum(prediction * (1 - prediction), 1e-16)
+    yield rows.buckets[used], prediction - rows.target[used], hessians, nodes[used], rows.weight[used]
+
+
+def grow_layer(gathered: bq.GradientStats, growing: Growing, cuts: bq.Boundaries, args: argparse.Namespace) -> Growing:
+    tree, boundaries, layer, wanted = copy.deepcopy(growing.tree), list(cuts.values()), {}, list[Any]()
+    for slot, (node, sibling, parent) in enumerate(growing.wanted):
+        layer[node] = gathered.node(slot)
+        if sibling is not None:
+            layer[sibling] = parent.node(0)
+            layer[sibling].subtract(layer[node])
+    if not tree:
+        gradient, hessian = layer[0].gradients[0, 0].sum(), layer[0].hessians[0, 0].sum()
+        leaf = -np.sign(gradient) * max(abs(gradient) - args.l1, 0) / (hessian + args.l2)
+        add_node(tree, 2**31 - 1, float(leaf), float(hessian), args.learning_rate)
+    rules = {name: getattr(args, name) for name in ("l1", "l2", "tree_complexity", "min_child_weight")}
+    for node, stats in sorted(layer.items()):
+        for split in stats.best_splits(**rules)[:1]:
+            left, right = (
+                add_node(tree, node, s.leaf, s.hessian, args.learning_rate) for s in (split.left, split.right)
+            )
+            values = [*boundaries[split.feature].tolist(), ABOVE_ALL]
+            threshold = ABOVE_ALL if split.threshold is None else values[min(split.threshold, len(values)) - 1]
+            changes = {
+                "left_children": left,
+                "right_children": right,
+                "split_indices": split.feature,
+                "loss_changes": split.gain,
+            }
+            for name, value in (
+                changes | {"split_conditions": threshold, "default_left": int(split.missing == "left")}
+            ).items():
+                tree[name][node] = value
+            # Only the smaller child is gathered; the other is what remains of the parent.
+            wanted.append((left, right, stats) if split.left.count <= split.right.count else (right, left, stats))
+    return Growing(tree, wanted)
+
+
+@beam.ptransform_fn
+def grow_tree(rows: beam.PCollection, cuts: bq.Boundaries, args: argparse.Namespace) -> beam.PCollection:
+    growing: Any = Growing({}, [(0, None, None)])
+    plan: Any = ({}, [0])
+    for depth in range(args.depth):
+        combine = bq.GradientStatsCombineFn(2 ** max(depth - 1, 0), len(cuts), args.num_buckets)
+        grown = (
+            rows
+            | f"Gradients{depth}" >> beam.FlatMap(gradient_batch, cuts, args.loss, plan)
+            | f"Sum{depth}" >> beam.CombineGlobally(combine)
+            | f"Grow{depth}" >> beam.Map(grow_layer, growing, cuts, args).with_output_types(Any)
+        )
+        growing = AsSingleton(grown)
+        plan = AsSingleton(grown | f"Plan{depth}" >> beam.Map(lambda g: (g.tree, [node for node, *_ in g.wanted])))
+    return grown | beam.Map(lambda finished: finished.tree)
+
+
+def train(pipeline: beam.Pipeline, args: argparse.Namespace, model: dict[str, Any], cuts: bq.Boundaries) -> None:
+    parts = []
+    for name in datasets(args):
+        table = pipeline | name >> bq.ReadTable(work(args, f"{name}*.parquet"))
+        parts.append(
+            table | f"{name}Rows" >> beam.Map(load_rows, name == "validation", model, cuts).with_output_types(Any)
+        )
+    rows, results = parts | beam.Flatten(), []
+    for i in range(min(args.trees_per_job, args.trees - len(model["trees"]))):
+        tree = AsSingleton(rows | f"Tree{i}" >> grow_tree(cuts, args))
+        rows = rows | f"Predict{i}" >> beam.Map(with_tree, tree, cuts).with_output_types(Any)
+        sums = rows | f"Loss{i}" >> beam.Map(loss_sums, args.loss) | f"SumLoss{i}" >> beam.CombineGlobally(sum)
+        results += [tree, AsSingleton(sums)]
+
+    def save(_: None, *found: Any) -> None:
+        losses = [[total / weight for total, weight in sums.tolist() if weight] for sums in found[1::2]]
+        write(
+            work(args, "model.json"),
+            model | {"trees": [*model["trees"], *found[::2]], "losses": model["losses"] + losses},
+        )
+
+    _ = pipeline | beam.Create([None]) | beam.Map(save, *results)
+
+
+def trees_to_keep(losses: list[list[float]], patience: int) -> int | None:
+    """How many trees had the lowest held-out loss, once `patience` more have not bettered it."""
+    best = 0
+    for i, (_, *held_out) in enumerate(losses):
+        best = i if held_out < losses[best][1:] else best
+        if held_out and i - best >= patience:
+            return best + 1
+    return None
+
+
+# The driver.
+
+
+def xgboost_model(model: dict[str, Any], names: list[str], count: int) -> dict[str, Any]:
+    no_categories: Tree = {f"categories{suffix}": [] for suffix in ("", "_nodes", "_segments", "_sizes")}
+    trees = []
+    for number, tree in enumerate(model["trees"][:count]):
+        sizes = {"num_deleted": "0", "num_feature": str(len(names)), "num_nodes": str(len(tree["parents"]))}
+        trees.append(tree | no_categories | {"id": number, "tree_param": sizes | {"size_leaf_vector": "1"}})
+    booster = {"gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(count)}, "trees": trees}
+    booster |= {"iteration_indptr": list(range(count + 1)), "tree_info": [0] * count}
+    sizes = {"base_score": repr(model["mean"]), "num_class": "0", "num_feature": str(len(names)), "num_target": "1"}
+    learner = {
+        "attributes": {},
+        "feature_names": names,
+        "feature_types": ["float"] * len(names),
+        "gradient_booster": {"name": "gbtree", "model": booster},
+        "learner_model_param": sizes | {"boost_from_average": "0"},
+        "objective": {"name": OBJECTIVES[model["loss"]], "reg_loss_param": {"scale_pos_weight": "1"}},
+    }
+    return {"learner": learner, "version": [2, 0, 0]}
+
+
+def datasets(args: argparse.Namespace) -> dict[str, str]:
+    return {"training": args.input} | ({"validation": args.validation} if args.validation else {})
+
+
+def work(args: argparse.Namespace, name: str) -> str:
+    return FileSystems.join(f"{args.output}.work", name)
+
+
+def read(path: str) -> Any:
+    with FileSystems.open(path) as file:
+        return json.load(file)
+
+
+def write(path: str, content: Any) -> None:
+    """Whole or not at all."""
+    with FileSystems.create(f"{path}.part") as file:
+        file.write(json.dumps(content, allow_nan=False).encode())
+    FileSystems.rename([f"{path}.part"], [path])
+
+
+def parse(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
+    parser = argparse.ArgumentParser(
+        description=__doc__, allow_abbrev=False, formatter_class=argparse.RawTextHelpFormatter
+    )
+    add = parser.add_argument
+    add("--input", required=True, help="a file, folder or glob")
+    add("--target", required=True)
+    add("--output", required=True, help="the model, in XGBoost's JSON format")
+    add("--columns", type=lambda text: text.split(","), help="the features (default: all numeric columns)")
+    add("--weight", help="the column of row weights")
+    add("--loss", choices=list(OBJECTIVES), default="squared")
+    add("--validation", help="held-out data, to stop early by")
+    counts = {"trees": 30, "depth": 6, "num-buckets": 256, "trees-per-job": 3, "patience": 10}
+    rates = {"learning-rate": 0.3, "l1": 0.0, "l2": 1.0, "tree-complexity": 0.0, "min-child-weight": 1.0}
+    for name, default in (counts | rates).items():
+        add(f"--{name}", type=type(default), default=default, help="(default %(default)s)")
+    args, beam_args = parser.parse_known_args(argv)
+    if min(args.trees, args.trees_per_job, args.patience) < 1 or not 1 <= args.depth <= 12 or args.num_buckets >= 2**15:
+        parser.error("counts must be positive, --depth at most 12, and --num-buckets below 32768")
+    args.output = args.output if "://" in args.output else os.path.abspath(args.output)
+    return args, beam_args
+
+
+def main(argv: list[str] | None = None) -> None:
+    args, beam_args = parse(argv)
+    FileSystems.set_options(PipelineOptions(beam_args))
+    settings = {name: value for name, value in vars(args).items() if name not in ("trees", "trees_per_job", "patience")}
+    if not FileSystems.exists(work(args, "model.json")):
+        with beam.Pipeline(options=PipelineOptions(beam_args)) as pipeline:
+            prepare(pipeline, args)
+        mean = float(np.float32(read(work(args, "start.json"))["mean"]))
+        mean = min(max(mean, 2**-20), 1 - 2**-20) if args.loss == "logistic" else mean
+        write(
+            work(args, "model.json"), {"settings": settings, "loss": args.loss, "mean": mean, "trees": [], "losses": []}
+        )
+    start, model, printed = read(work(args, "start.json")), read(work(args, "model.json")), 0
+    if model["settings"] != settings:
+        sys.exit(f"{args.output}.work is from a run with other settings; delete it to start again")
+    for note in start["notes"]:
+        print(f"warning: {note}", file=sys.stderr)
+    cuts = bq.Boundaries.from_json(start["cuts"])
+
+    while True:
+        kept, losses = trees_to_keep(model["losses"][: args.trees], args.patience), model["losses"][: args.trees]
+        for printed, each in enumerate(losses[printed:], printed + 1):  # noqa: B020
+            print(
+                f"tree {printed}:",
+                *(f"{name} loss {loss:.6g}" for name, loss in zip(datasets(args), each, strict=False)),
+                flush=True,
+            )
+        write(args.output, xgboost_model(model, list(cuts), kept or len(losses)))
+        if kept or len(losses) == args.trees:
+            print(f"Wrote {kept or len(losses)} trees to {args.output}")
+            return
+        with beam.Pipeline(options=PipelineOptions(beam_args)) as pipeline:
+            train(pipeline, args, model, cuts)
+        model = read(work(args, "model.json"))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""The report, in headless Chromium."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from support import FLIGHTS
+
+HOSTILE = '</script><script>document.title="x"</script><img src=x onerror=alert(1)>'
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
+
+
+@pytest.fixture
+def visit():
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET) as browser,
+    ):
+        page, faults = browser.new_page(), []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("request", lambda request: request.url.startswith("file:") or faults.append(request.url))
+        yield lambda path: page.goto(Path(path).resolve().as_uri()) and page
+        assert not faults
+
+
+def names(page):
+    return page.locator("#overview tbody td:first-child").all_text_contents()
+
+
+def test_sorting_filtering_and_odd_columns(command, visit):
+    rng = np.random.default_rng(0)
+    odd = {"<script>": rng.normal(size=3000), HOSTILE: rng.standard_cauchy(3000) ** 3, "constant": np.ones(3000)}
+    odd |= {"empty": pa.nulls(3000, pa.float64()), "infinite": np.repeat([-np.inf, 1e308, np.inf], 1000)}
+    pq.write_table(pa.table(odd | {f"c{i}": rng.integers(0, 9, 3000) + i for i in range(995)}), "t.parquet")
+    command("boundaries", "t.parquet", "--report", "r.html")
+    page = visit("r.html")
+    assert len(names(page)) == 1000 and names(page)[:2] == ["<script>", HOSTILE]
+    assert page.locator("section svg").count() < 20 and page.title() == "Bucket boundaries"
+    page.get_by_role("button", name="Missing").click()
+    assert names(page)[0] == "empty"
+    for _ in range(2):
+        page.get_by_role("button", name="Min").click()
+    assert names(page)[0] == "infinite" and names(page)[-2:] == ["c994", "empty"]
+    for name, shown in [
+        ("<script>", "≈ 10%"),
+        ("onerror", "tails compressed"),
+        ("constant", "all values"),
+        ("empty", "no values"),
+        ("infinite", "further right"),
+    ]:
+        page.get_by_label("Filter features").fill(name)
+        expect(page.locator("section").first).to_contain_text(shown)
+        assert all(name in each for each in names(page)) and "NaN" not in page.locator("main").inner_html()
+    assert page.locator("img").count() == 0
+
+
+@pytest.mark.parametrize("name", ["splits", "boundaries"])
+def test_with_a_target(name, command, visit):
+    command(name, FLIGHTS, "--target", "arr_delay", "--report", "r.html")
+    page = visit("r.html")
+    assert names(page)[0] == "dep_delay"
+    for label in ("Distribution", "Gain of a split at each threshold", "Target mean in each bucket"):
+        expect(page.locator("section").first).to_contain_text(label)

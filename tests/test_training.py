@@ -1,0 +1,88 @@
+"""`pipelines/boosted_trees.py`, against XGBoost."""
+
+import json
+import subprocess
+import sys
+
+import boosted_trees
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+import xgboost
+from support import ROOT
+
+import beam_quantiles as bq
+
+FEATURES = ["dep_time", "distance", "month", "air_time"]
+
+
+@pytest.fixture
+def flags(flights, tmp_path):
+    late = pc.greater(flights["arr_delay"], 15).fill_null(True)
+    table = flights.select([*FEATURES, "arr_delay", "hour"]).append_column("late", late)
+    pq.write_table(table[:12_000], tmp_path / "train.parquet")
+    pq.write_table(table[12_000:], tmp_path / "test.parquet")
+    return ["--input", str(tmp_path / "train.parquet"), "--columns", ",".join(FEATURES), "--runner", "FnApiRunner"]
+
+
+def matrix(table, columns, target):
+    x = np.column_stack([column.to_numpy(zero_copy_only=False) for column in columns])
+    return xgboost.DMatrix(x, table[target].to_numpy(), weight=table["hour"].to_numpy(), feature_names=FEATURES)
+
+
+@pytest.mark.parametrize(("loss", "target"), [("squared", "arr_delay"), ("logistic", "late")])
+def test_xgboost_agrees(loss, target, flags, tmp_path):
+    settings = ["--trees", "3", "--trees-per-job", "2", "--depth", "3", "--l1", "0.5", "--weight", "hour"]
+    boosted_trees.main([*flags, "--target", target, "--loss", loss, *settings, "--output", str(tmp_path / "m.json")])
+    state, start = (json.loads((tmp_path / "m.json.work" / name).read_text()) for name in ("model.json", "start.json"))
+    cuts, table = bq.Boundaries.from_json(start["cuts"]), pq.read_table(tmp_path / "train.parquet")
+    table = table.filter(pc.is_valid(table[target]))
+    ours, data = xgboost.Booster(model_file=tmp_path / "m.json"), matrix(table, table.select(FEATURES).columns, target)
+    rows = boosted_trees.load_rows(pq.read_table(tmp_path / "m.json.work" / "training.parquet"), False, state, cuts)
+    np.testing.assert_allclose(ours.predict(data, output_margin=True), rows.margin, rtol=1e-5, atol=1e-5)
+
+    buckets = matrix(table, [bq.bucketize(table[name], cuts[name]) for name in FEATURES], target)
+    options = {"max_depth": 3, "alpha": 0.5, "max_bin": 4096, "objective": boosted_trees.OBJECTIVES[loss]}
+    theirs = xgboost.train(options | {"base_score": state["mean"]}, buckets, 3)
+    np.testing.assert_allclose(theirs.predict(buckets, output_margin=True), rows.margin, rtol=1e-4, atol=1e-4)
+
+
+def test_a_killed_run_resumes_and_stops_early(flags, tmp_path, capsys):
+    flags += ["--target", "arr_delay", "--depth", "2", "--trees", "40", "--trees-per-job", "2", "--patience", "2"]
+    flags += ["--learning-rate", "1.5", "--validation", str(tmp_path / "test.parquet"), "--output"]
+    program = [sys.executable, ROOT / "pipelines" / "boosted_trees.py", *flags, tmp_path / "killed.json"]
+    with subprocess.Popen(program, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout.readline().startswith("tree 1: training loss")
+        process.kill()
+    for name in ("killed.json", "unbroken.json"):
+        boosted_trees.main([*flags, str(tmp_path / name)])
+    assert (tmp_path / "killed.json").read_text() == (tmp_path / "unbroken.json").read_text()
+    held_out = [each[1] for each in json.loads((tmp_path / "killed.json.work" / "model.json").read_text())["losses"]]
+    kept = xgboost.Booster(model_file=tmp_path / "killed.json").num_boosted_rounds()
+    assert 2 < len(held_out) < 40 and held_out[kept - 1] == min(held_out[: kept + 2])
+    with pytest.raises(SystemExit, match="other settings"):
+        boosted_trees.main([*flags, str(tmp_path / "killed.json"), "--l2", "5"])
+
+
+def test_a_column_that_float32_coarsens_is_named(tmp_path, capsys):
+    pq.write_table(
+        pa.table({"id": 2**40 + np.arange(99), "x": np.arange(99) / 10, "y": np.ones(99)}), tmp_path / "t.parquet"
+    )
+    flags = ["--target", "y", "--trees", "1", "--depth", "1", "--runner", "FnApiRunner"]
+    boosted_trees.main(["--input", str(tmp_path / "t.parquet"), "--output", str(tmp_path / "m.json"), *flags])
+    warnings = capsys.readouterr().err
+    assert "column 'id'" in warnings and "column 'x'" not in warnings
+
+
+def test_a_sibling_by_subtraction():
+    both, parent = bq.GradientStats(2, 1, 2), bq.GradientStats(1, 1, 2)
+    both.add([[0], [1], [1]], [0.1, 0.2, 0.3], [1, 1, 1], [0, 0, 1])
+    parent.add([[0], [1], [1]], [0.1, 0.2, 0.3], [1, 1, 1])
+    parent.subtract(both.node(0))
+    assert parent.counts.tolist() == both.node(1).counts.tolist() and parent.gradients.tolist() == [
+        [[0, pytest.approx(0.3), 0]]
+    ]
+    with pytest.raises(bq.DataError, match="rows that these do not"):
+        parent.subtract(both.node(0))
