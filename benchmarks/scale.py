@@ -41,14 +41,9 @@ def lines(folder):
         yield measured(f"{rows:,} rows of 4, Parquet in one row group", "boundaries", parquet)
     pq.write_table(table(30_000, 3_000), parquet)
     yield measured("30,000 rows of 3,000 columns", "boundaries", parquet)
-    pq.write_table(table(5_000_000, 10).append_column("key", pa.array(rng.integers(0, 10_000, 5_000_000))), parquet)
-    yield measured("5,000,000 rows of 10, by 10,000 keys", "boundaries", parquet, "--by", "key")
-    for rows, features, each in [
-        (500_000, 100_000, 20),
-        (250_000, 100_000, 20),
-        (2_000_000, 100_000, 5),
-        (500_000, 10_000, 20),
-    ]:
+    pq.write_table(table(1_000_000, 10).append_column("key", pa.array(rng.integers(0, 10_000, 1_000_000))), parquet)
+    yield measured("1,000,000 rows of 10, by 10,000 keys", "boundaries", parquet, "--by", "key")
+    for rows, features, each in [(500_000, 100_000, 20), (120_000, 100_000, 20), (1_200_000, 100_000, 2)]:
         libsvm(svm, rows, features, each)
         yield measured(
             f"splits of {rows:,} rows, {features:,} features, {rows * each:,} entries",

@@ -13,7 +13,8 @@ import json
 import os
 import sys
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+from typing import Any
 
 import apache_beam as beam
 import numpy as np
@@ -31,12 +32,12 @@ OBJECTIVES = {"squared": "reg:squarederror", "logistic": "binary:logistic"}
 Tree = dict[str, list[Any]]  # arrays by node, under XGBoost's names
 
 
-class Rows(NamedTuple):
-    buckets: np.ndarray  # [rows, features]; -1 is missing
-    target: np.ndarray
-    weight: np.ndarray
-    margin: np.ndarray  # the prediction so far, before the link function
-    held_out: bool
+# Elements are plain namespaces, since a class defined in a script could not be unpickled on a remote worker.
+# Some rows: `buckets` [rows, features] with -1 for missing, `target`, `weight`, `margin` (the prediction so far,
+# before the link function) and whether they are `held_out`.
+Rows = SimpleNamespace
+# A `tree`, and the nodes `wanted` from the next pass, each with its sibling and their parent's statistics.
+Growing = SimpleNamespace
 
 
 # The first job: features to buckets.
@@ -123,13 +124,15 @@ def depth_of(tree: Tree) -> int:
 
 
 def with_tree(rows: Rows, tree: Tree, cuts: bq.Boundaries) -> Rows:
-    return rows._replace(margin=rows.margin + np.array(tree["split_conditions"])[leaves(tree, rows.buckets, cuts)])
+    margin = rows.margin + np.array(tree["split_conditions"])[leaves(tree, rows.buckets, cuts)]
+    return Rows(**vars(rows) | {"margin": margin})
 
 
 def load_rows(table: pa.Table, held_out: bool, model: dict[str, Any], cuts: bq.Boundaries) -> Rows:
     base = model["mean"] if model["loss"] == "squared" else np.log(model["mean"] / (1 - model["mean"]))
     buckets = np.column_stack([table[name].to_numpy() for name in cuts])
-    rows = Rows(buckets, table[TARGET].to_numpy(), table[WEIGHT].to_numpy(), np.full(len(table), base), held_out)
+    target, weight = table[TARGET].to_numpy(), table[WEIGHT].to_numpy()
+    rows = Rows(buckets=buckets, target=target, weight=weight, margin=np.full(len(table), base), held_out=held_out)
     for tree in model["trees"]:
         rows = with_tree(rows, tree, cuts)
     return rows
@@ -141,12 +144,6 @@ def loss_sums(rows: Rows, loss: str) -> np.ndarray:
     each = (margin - rows.target) ** 2 if loss == "squared" else np.logaddexp(0, margin) - rows.target * margin
     sums[int(rows.held_out)] = each @ rows.weight, rows.weight.sum()
     return sums
-
-
-class Growing(NamedTuple):
-    tree: Tree
-    # The nodes whose statistics the next pass gathers, each with its sibling and their parent's statistics.
-    wanted: list[tuple[int, int | None, Any]]
 
 
 def add_node(tree: Tree, parent: int, leaf: float, hessian: float, rate: float) -> int:
@@ -202,12 +199,12 @@ def grow_layer(gathered: bq.GradientStats, growing: Growing, cuts: bq.Boundaries
                 tree[name][node] = value
             # Only the smaller child is gathered; the other is what remains of the parent.
             wanted.append((left, right, stats) if split.left.count <= split.right.count else (right, left, stats))
-    return Growing(tree, wanted)
+    return Growing(tree=tree, wanted=wanted)
 
 
 @beam.ptransform_fn
 def grow_tree(rows: beam.PCollection, cuts: bq.Boundaries, args: argparse.Namespace) -> beam.PCollection:
-    growing: Any = Growing({}, [(0, None, None)])
+    growing: Any = Growing(tree={}, wanted=[(0, None, None)])
     plan: Any = ({}, [0])
     for depth in range(args.depth):
         combine = bq.GradientStatsCombineFn(2 ** max(depth - 1, 0), len(cuts), args.num_buckets)

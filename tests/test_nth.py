@@ -59,3 +59,12 @@ def test_command(command):
     assert Path("o.csv").read_text() == "id,a,b,c,nth\n007,3,1.50,2,2\n008,NA,,4,\n"
     for n, message in [(2, "below the number of columns, 2"), (-1, "at least 0")]:
         assert message in command("nth", "t.csv", "--n", n, "--columns", "a,b", "--output", "o.csv", status=2).err
+
+
+def test_times_text_and_integers_that_a_gap_would_round():
+    days = np.array(["2024-01-02", "2024-01-01"], "M8[D]").tolist()
+    assert apply([dict(zip("ab", days, strict=True))], bq.NthElement(0)).only["nth"] == days[1]
+    with pytest.raises(bq.UsageError, match="no column holds numbers"):
+        apply([{"a": "1"}], bq.NthElement(0))
+    with pytest.raises(bq.DataError, match="without changing"):
+        bq.nth_element([2**53 + 1, None], 0)

@@ -243,3 +243,12 @@ def test_given_gradients_ties_and_present_against_missing(command):
     ]
     Path("t.csv").write_text("a,g,h,n\n1,inf,1,0\n")
     assert "t.csv: columns 'g', 'h': a gradient" in command("splits", "t.csv", *flags, status=1).err
+
+
+def test_sparse_buckets_from_the_command(command):
+    Path("t.libsvm").write_text("1 1:5\n0 2:-1\n")
+    command("boundaries", "t.libsvm", "--columns", "features", "--absent", "zero", "--output", "cuts.json")
+    flags = ["bucketize", "t.libsvm", "--boundaries", "cuts.json", "--output", "out.parquet", "--absent"]
+    command(*flags, "zero")
+    assert pq.read_table("out.parquet")["features_bucket"].to_pylist() == [[(1, 1)], [(2, 0)]]
+    assert "fitted with absent='zero'" in command(*flags, "missing", status=2).err

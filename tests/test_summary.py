@@ -1,3 +1,4 @@
+import datetime
 import pickle
 from fractions import Fraction
 
@@ -226,3 +227,13 @@ def test_empty_summary_and_bad_arguments():
     for p in (-0.1, 1.1, np.nan):
         with pytest.raises(bq.UsageError, match="probabilities"):
             summary_of([1]).quantiles([p])
+
+
+def test_python_times_of_several_kinds_widen_or_fail():
+    day = datetime.datetime(2020, 1, 1)
+    for values in ([day.date(), None, day.replace(hour=5)], [day.replace(hour=5), np.datetime64("2020-01-01")]):
+        assert summary_of(values).quantiles([0, 1]).tolist() == [day, day.replace(hour=5)]
+    for values in ([day, 5], [datetime.timedelta(1), 5], [day, day.replace(tzinfo=datetime.UTC)], [2**63, -1]):
+        with pytest.raises(bq.DataError):
+            summary_of(values)
+    assert summary_of([[2**63 + 1, 1]]).max == 2**63 + 1

@@ -64,6 +64,7 @@ def build() -> Parser:
         "flights.csv --boundaries cuts.json --output out.parquet",
     )
     sub.add_argument("--boundaries", required=True, metavar="FILE.json", help="what the boundaries command wrote")
+    sub.add_argument("--absent", choices=["missing", "zero"], help="checks how sparse features were fitted")
     _table_output(sub)
 
     sub = command("splits", "rank features by the gain of their best split", "flights.csv --target arr_delay")

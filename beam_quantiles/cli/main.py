@@ -20,11 +20,11 @@ class NotRun(Exception):
     """The job was built, as asked, but not run, so there is no result to show."""
 
 
-def main(argv: list[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+def main(given: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if given is None else given
     try:
         args, beam_args = arguments.parse(argv)
-        with _quiet(args.verbose):
+        with _quiet(args.verbose, restore=given is not None):
             module = importlib.import_module(f"beam_quantiles.cli.{_COMMANDS[args.command]}")
             getattr(module, args.command)(args, beam_args)
         sys.stdout.flush()
@@ -55,7 +55,7 @@ def printable(text: str) -> str:
 
 
 @contextlib.contextmanager
-def _quiet(verbose: bool) -> Iterator[None]:
+def _quiet(verbose: bool, restore: bool) -> Iterator[None]:
     """Keeps the libraries' logs and warnings off the terminal, and shows ours as plain lines."""
     if verbose:
         logging.basicConfig(level=logging.INFO)
@@ -71,7 +71,8 @@ def _quiet(verbose: bool) -> Iterator[None]:
         try:
             yield
         finally:
-            logging.disable(logging.NOTSET)
+            if restore:  # a process of our own stays quiet, since Beam also logs as it exits
+                logging.disable(logging.NOTSET)
 
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:

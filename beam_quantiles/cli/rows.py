@@ -22,12 +22,12 @@ from beam_quantiles.transforms.nth import NthElement
 def bucketize(args: argparse.Namespace, beam_args: list[str]) -> None:
     job = Job(args, beam_args)
     boundaries = cuts.load(args.boundaries)
-    columns = list(Bucketizer(boundaries).searches)
+    columns = list(Bucketizer(boundaries, args.absent).searches)
     _extend(
         args,
         job,
         Inputs(args, job),
-        Bucketize(boundaries),
+        Bucketize(boundaries, absent=args.absent),
         columns,
         boundaries.by,
         [f"{name}_bucket" for name in columns],

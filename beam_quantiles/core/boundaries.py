@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from beam_quantiles.core import buckets, keys, results, sparse, types
-from beam_quantiles.core.errors import DataError, about
+from beam_quantiles.core.errors import DataError, UsageError, about
 from beam_quantiles.core.keyed import Place
 from beam_quantiles.core.results import Feature, Results
 from beam_quantiles.core.tables import Batch, is_row
@@ -71,12 +71,14 @@ class Boundaries(Results):
 class Bucketizer:
     """`Boundaries` laid out for searching many batches."""
 
-    def __init__(self, cuts: Boundaries) -> None:
+    def __init__(self, cuts: Boundaries, absent: str | None = None) -> None:
         self.by = cuts.by
         self._key_numbers = {key: number for number, key in enumerate(cuts._groups)}
         found: dict[str, dict[tuple[int, str], Feature]] = {}
         for number, group in enumerate(cuts._groups.values()):
             for feature in cuts._ordered(group).values():
+                if absent and feature.absent not in (None, absent):
+                    raise UsageError(f"the boundaries of {feature.name!r} were fitted with absent={feature.absent!r}")
                 found.setdefault(feature._place.column, {})[number, feature.name] = feature
         self.searches = {column: ColumnSearch(column, features) for column, features in found.items()}
         self.needed = [*self.by, *self.searches]

@@ -17,7 +17,8 @@ def bucketize(values: Any, boundaries: Any, missing: int = -1) -> Any:
     Null and NaN get `missing`. Arrow input gives an Arrow array, in which they are null unless `missing`
     is set to something else than -1.
     """
-    check_integer("missing", missing, -(2**31))
+    if check_integer("missing", missing, -(2**31)) >= 2**31:
+        raise UsageError(f"missing must fit an int32, and {missing} does not")
     edges, parsed = check_boundaries(boundaries), as_values(values)
     found = search(parsed, comparable(edges.data, _zoned_like(edges.type, parsed.type), parsed.type), missing)
     if isinstance(values, pa.Array | pa.ChunkedArray):

@@ -1,5 +1,6 @@
 """Sums of vectors by a whole-number id, holding only the ids that were touched."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ from beam_quantiles.core import kernels, sorting
 
 def zeros(shape: tuple[int, ...]) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector of four straddles two."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     spare = np.zeros(size + 8)
     start = -spare.ctypes.data // 8 % 8
     return spare[start : start + size].reshape(shape)

@@ -68,34 +68,32 @@ class Rows:
 
     def __init__(self, shape: Shape, size: int, gradients: Any, hessians: Any, weights: Any = None) -> None:
         self.shape, self.size, self.invalid_weights = shape, size, 0
-        self._gradients = _matrix(gradients, "gradients", size, shape.logits)
-        self._hessians = _matrix(hessians, "hessians", size, shape.counter - shape.logits)
-        self._weights = self.usable = None
+        given = (
+            _matrix(gradients, "gradients", size, shape.logits),
+            _matrix(hessians, "hessians", size, shape.counter - shape.logits),
+        )
+        self.weighted, self.usable = list(given), None
         if weights is not None:
-            self._weights = _matrix(weights, "weights", size, 1).astype(np.float64, copy=False)
-            self.usable, self.invalid_weights = usable_weights(self._weights[:, 0])
-        for name, matrix in (("gradient", self._gradients), ("hessian", self._hessians)):
-            self._check_finite(name, matrix)
+            column = _matrix(weights, "weights", size, 1).astype(np.float64, copy=False)
+            self.usable, self.invalid_weights = usable_weights(column[:, 0])
+            with np.errstate(over="ignore", invalid="ignore"):
+                self.weighted = [matrix * column for matrix in given]
+        for name, matrix, weighted in zip(("gradient", "hessian"), given, self.weighted, strict=True):
+            self._check_finite(name, matrix, weighted)
 
-    def vectors(self, rows: slice = slice(None)) -> np.ndarray:
-        """The statistics of these rows; all zeros for a row that its weight leaves out."""
-        shape, gradients = self.shape, self._gradients[rows]
-        vectors = np.zeros((len(gradients), shape.width))
-        vectors[:, : shape.logits], vectors[:, shape.logits : shape.counter] = gradients, self._hessians[rows]
-        if self._weights is not None:
-            with np.errstate(invalid="ignore"):
-                vectors *= self._weights[rows]
+    def vectors(self) -> np.ndarray:
+        """The statistics of each row; all zeros for one that its weight leaves out."""
+        shape, vectors = self.shape, np.zeros((self.size, self.shape.width))
+        vectors[:, : shape.logits], vectors[:, shape.logits : shape.counter] = self.weighted
         vectors[:, shape.counter] = 1.0
         if self.usable is not None:
-            vectors[~self.usable[rows]] = 0.0
+            vectors[~self.usable] = 0.0
         return vectors
 
-    def _check_finite(self, name: str, matrix: np.ndarray) -> None:
-        with np.errstate(over="ignore", invalid="ignore"):
-            weighted = matrix if self._weights is None else matrix * self._weights
-            used = weighted if self.usable is None else weighted[self.usable]
-            if not used.size or float(max(used.max(), -used.min())) * len(used) < np.inf:
-                return
+    def _check_finite(self, name: str, matrix: np.ndarray, weighted: np.ndarray) -> None:
+        used = weighted if self.usable is None else weighted[self.usable]
+        if not used.size or float(max(used.max(), -used.min())) * len(used) < np.inf:
+            return
         bad = ~np.isfinite(matrix).all(axis=1) & (True if self.usable is None else self.usable)
         if not bad.any():
             raise DataError(f"the sum of the {name}s overflows a float64")
@@ -129,7 +127,7 @@ def as_ids(ids: Any, name: str, ndim: int, limit: int, lowest: int = 0) -> np.nd
 
 def as_nodes(nodes: Any, size: int, num_nodes: int) -> np.ndarray:
     if nodes is None:
-        return np.zeros(size, np.int64)
+        return np.broadcast_to(np.int64(0), size)
     nodes = as_ids(nodes, "nodes", 1, num_nodes).astype(np.int64, copy=False)
     if len(nodes) != size:
         raise DataError(f"there are {size} rows but {len(nodes)} nodes")

@@ -12,8 +12,6 @@ from beam_quantiles.core.gradients import Rows, Shape, as_ids, as_nodes
 from beam_quantiles.core.sparse import check_absent
 from beam_quantiles.core.splits import Label, Split
 
-_CHUNK = 16_384  # rows whose vectors stay in the cache
-
 
 class _Stats:
     def __init__(
@@ -236,10 +234,12 @@ class SparseStats(_Stats):
 
 def accumulate(sums: np.ndarray, buckets: np.ndarray, nodes: np.ndarray, rows: Rows) -> None:
     """Adds rows to [nodes, features, buckets, statistics]. Buckets and nodes must be in range."""
+    if rows.usable is not None:
+        buckets, nodes = buckets[rows.usable], nodes[rows.usable]
+    gradients, hessians = (matrix if rows.usable is None else matrix[rows.usable] for matrix in rows.weighted)
+    dtype = np.float32 if gradients.dtype == hessians.dtype == np.float32 else np.float64
     kernel = kernels.choose(buckets.size).histogram
-    for start in range(0, len(buckets), _CHUNK):
-        chunk = slice(start, start + _CHUNK)
-        kernel(sums, buckets[chunk], nodes[chunk], rows.vectors(chunk))
+    kernel(sums, buckets, nodes, gradients.astype(dtype, copy=False), hessians.astype(dtype, copy=False))
 
 
 def completed(

@@ -1,6 +1,5 @@
 """Group keys. A key is identified by its JSON text, so it means the same in Arrow, in rows and in a file."""
 
-import datetime
 import decimal
 import json
 import re
@@ -11,10 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from beam_quantiles.core import literals, types
-from beam_quantiles.core.values import arrow_array, as_values
+from beam_quantiles.core.values import TIMES, arrow_array, as_values
 
 NO_KEY = "[]"
-_TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 
 
 def encode(parts: Sequence[Any]) -> str:
@@ -78,7 +76,7 @@ def _text(item: Any) -> str:
 
 
 def _plain(item: Any) -> Any:
-    if isinstance(item, _TIMES) or hasattr(item, "to_utc_datetime"):
+    if isinstance(item, TIMES) or hasattr(item, "to_utc_datetime"):
         return _items(arrow_array([item]))[0]
     if isinstance(item, np.generic | np.ndarray):
         item = item.tolist()

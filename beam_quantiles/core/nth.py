@@ -81,6 +81,8 @@ def _as_array(x: Any) -> np.ndarray:
         return array
     if array.dtype.kind in "mM":
         return np.where(values.missing, array.dtype.type("NaT"), array)
+    if array.dtype.kind != "f":  # a gap needs NaN, so these become floats, unless that would change one
+        array = types.convert(values.data, values.type, pa.float64())
     return np.where(values.missing, np.nan, array)
 
 

@@ -1,5 +1,6 @@
 """Turns whatever users pass as values and weights (lists, NumPy, Arrow) into plain arrays."""
 
+import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 from beam_quantiles.core import types
 from beam_quantiles.core.errors import DataError, UsageError, warn
 
+TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 _COARSE_UNITS = {"M": {"Y": "D", "M": "D", "W": "D"}, "m": {"W": "s", "D": "s"}}
 
 
@@ -43,18 +45,49 @@ def as_values(values: Any) -> Values:
 def arrow_array(items: Any) -> pa.Array:
     """Python values as one Arrow array, with NaN as null so that it leaves integers integers."""
     try:
-        try:
-            return pa.array(items, from_pandas=True)
-        except OverflowError:
-            return pa.array(items, pa.uint64(), from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
+        array = pa.array(items, from_pandas=True)
+    except OverflowError:
+        return _unsigned(items)
+    except (pa.ArrowException, TypeError, ValueError) as error:
         plain = [_builtin(item) for item in items]
         if any(a is not b for a, b in zip(plain, items, strict=True)):
             return arrow_array(plain)
-        if present := [item for item in plain if isinstance(item, np.datetime64 | np.timedelta64)]:
-            blank = type(present[0])("NaT")
-            return to_arrow(_from_numpy(np.array([blank if item is None else item for item in plain])))
+        if any(isinstance(item, TIMES) for item in plain):
+            return _times(plain)
         raise DataError(f"the values are not all of one type: {_odd_one(plain) or error}") from None
+    if pa.types.is_temporal(array.type) and isinstance(items, list | tuple):
+        # Arrow gives every value the first one's type: it would cut times from dates, and read 5 as a time.
+        kinds = {(type(item), getattr(item, "tzinfo", None) is None) for item in items if item is not None}
+        return _times(items) if len(kinds) > 1 else array
+    return array
+
+
+def _unsigned(items: Any) -> pa.Array:
+    kind, inner = pa.uint64(), items
+    while lists := [item for item in inner if isinstance(item, list | tuple)]:
+        kind, inner = pa.list_(kind), max(lists, key=len)
+    try:
+        return pa.array(items, kind, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError, ValueError):
+        raise DataError("the whole numbers fit neither int64 nor uint64") from None
+
+
+def _times(items: Any) -> pa.Array:
+    """Times of several Python types, each converted on its own and then to the type that holds them all."""
+    parts, kind = [], types.NULL
+    for item in items:
+        if item is None or item != item:
+            part = Values(np.zeros(0), types.NULL)
+        elif isinstance(item, np.datetime64 | np.timedelta64):
+            part = _from_numpy(np.array([item]))
+        elif isinstance(item, TIMES):
+            part = _from_arrow(pa.array([item]))
+        else:
+            raise DataError(f"the values are not all of one type: found {item!r} among times")
+        parts.append(part)
+        kind = types.common_type(kind, part.type)
+    data = [types.convert(part.data, part.type, kind)[0] if len(part.data) else 0 for part in parts]
+    return to_arrow(Values(np.array(data, np.int64), kind, np.array([not len(part.data) for part in parts])))
 
 
 def to_arrow(values: Values) -> pa.Array:

@@ -8,21 +8,22 @@ import apache_beam as beam
 
 from beam_quantiles.core.boundaries import Boundaries, Bucketizer
 from beam_quantiles.core.errors import warn
+from beam_quantiles.core.sparse import check_absent
 from beam_quantiles.core.tables import Batch, check_new_columns, check_schema
 from beam_quantiles.transforms import batching
 from beam_quantiles.transforms.cuts import Cuts, latest
 
 
 class _BucketizeFn(batching.RowwiseFn):
-    def __init__(self, cuts: Boundaries | None) -> None:
+    def __init__(self, cuts: Boundaries | None, absent: str | None) -> None:
         super().__init__()
-        self._cuts = cuts
+        self._cuts, self._absent = cuts, absent
 
     def setup(self) -> None:
-        self._fixed = None if self._cuts is None else Bucketizer(self._cuts)
+        self._fixed = None if self._cuts is None else Bucketizer(self._cuts, self._absent)
 
     def prepare(self, window: Any, side: Any) -> Bucketizer:
-        bucketizer = self._fixed or Bucketizer(latest(side))
+        bucketizer = self._fixed or Bucketizer(latest(side), self._absent)
         self._names.needed |= dict.fromkeys(bucketizer.needed)
         return bucketizer
 
@@ -43,11 +44,13 @@ class Bucketize(beam.PTransform):
     Args:
         cuts: A PCollection of `Boundaries` (in global, fixed or sliding windows; the latest pane is used), one
             `Boundaries`, or the path of a saved one.
+        absent: If given, what a left-out sparse entry must have meant when `cuts` were fitted. Such an entry stays
+            left out.
     """
 
-    def __init__(self, cuts: Any) -> None:
+    def __init__(self, cuts: Any, *, absent: str | None = None) -> None:
         super().__init__()
-        self._cuts = Cuts(cuts)
+        self._cuts, self._absent = Cuts(cuts), absent and check_absent(absent)
         self._source = type(cuts).__name__ if isinstance(cuts, beam.PCollection | Boundaries) else str(cuts)
 
     def display_data(self) -> dict[str, Any]:
@@ -56,8 +59,8 @@ class Bucketize(beam.PTransform):
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
         cuts, side = self._cuts.expand(pcoll)
         if cuts is not None and (schema := batching.known_schema(pcoll)) is not None:
-            columns = Bucketizer(cuts).searches
+            columns = Bucketizer(cuts, self._absent).searches
             check_schema(schema, columns, cuts.by)
             check_new_columns([f"{name}_bucket" for name in columns], set(schema.names))
-            return batching.apply(pcoll, "Bucketize", _BucketizeFn(cuts), checked=True)
-        return batching.apply(pcoll, "Bucketize", _BucketizeFn(cuts), side)
+            return batching.apply(pcoll, "Bucketize", _BucketizeFn(cuts, self._absent), checked=True)
+        return batching.apply(pcoll, "Bucketize", _BucketizeFn(cuts, self._absent), side)

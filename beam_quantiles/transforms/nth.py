@@ -19,8 +19,8 @@ class NthElementFn(batching.RowwiseFn):
     """Finds each row's n-th smallest value, counted from 0, or its n-th largest if `reverse`.
 
     An array or list becomes what `bq.nth_element` gives for it. A table element gets the column `output`, from
-    the values of `columns` (all numeric ones if None) and of the lists in them. There nulls and NaN are skipped,
-    and a row with too few values gets null and is counted in the metric `short_rows`.
+    the values of `columns` (if None, all numeric ones, or else all times) and of the lists in them. There nulls
+    and NaN are skipped, and a row with too few values gets null and is counted in the metric `short_rows`.
     """
 
     def __init__(self, n: int, *, reverse: bool = False, columns: Names = None, output: str = "nth") -> None:
@@ -50,14 +50,14 @@ class NthElementFn(batching.RowwiseFn):
         names = self._columns
         if names is None:
             usable = [name for name in batch.names if batch.text_sample(name) is None and not batch.is_sparse(name)]
-            names = tuple(name for name in usable if _is_numeric(batch.array(name).type))
+            names = _comparable({name: batch.array(name).type for name in usable})
         found = nth.nth_of_columns(batch, names, self._n, self._reverse)
         counts["short_rows"] += found.null_count
         return {self._output: found}
 
     def check(self, schema: pa.Schema) -> None:
         """Refuses a table in which no row could have enough values."""
-        names: Sequence[str] = self._columns or [field.name for field in schema if _is_numeric(field.type)]
+        names: Sequence[str] = self._columns or _comparable({field.name: field.type for field in schema})
         check_schema(schema, names)
         check_new_columns([self._output], schema.names)
         kinds = [schema.field(name).type for name in names]
@@ -81,7 +81,16 @@ class NthElement(beam.PTransform):
         return batching.apply(pcoll, "Select", self._fn, checked=schema is not None or not self._fn._columns)
 
 
-def _is_numeric(kind: pa.DataType) -> bool:
+def _comparable(kinds: dict[str, pa.DataType]) -> tuple[str, ...]:
+    """The columns of numbers; or, as the two cannot be compared, those of times if there are no numbers."""
+    families = {name: _family(kind) for name, kind in kinds.items() if is_feature_type(kind) and kind != pa.bool_()}
+    if not families:
+        raise UsageError("no column holds numbers or times")
+    has_numbers = "number" in families.values()
+    return tuple(name for name, family in families.items() if family in ("number", "null") or not has_numbers)
+
+
+def _family(kind: pa.DataType) -> str:
     if is_list(kind) or pa.types.is_dictionary(kind):
-        return _is_numeric(kind.value_type)
-    return is_feature_type(kind) and types.family(kind) in ("number", "null", None) and kind != pa.bool_()
+        return _family(kind.value_type)
+    return types.family(kind) or "number"  # decimals

@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 import apache_beam as beam
-import boosted_trees
 import boto3
 import numpy as np
 import pyarrow as pa
@@ -172,7 +171,8 @@ def test_yaml(tmp_path, flights):
 def test_boosted_trees(engine, tmp_path):
     flags = ["--input", FLIGHTS, "--target", "arr_delay", "--columns", "dep_delay,hour", "--trees", "2", "--depth", "2"]
     for name, runner in {"here": ["--runner=FnApiRunner"], "there": engine}.items():
-        boosted_trees.main([*flags, "--output", str(tmp_path / name), *runner])
+        program = [sys.executable, ROOT / "pipelines" / "boosted_trees.py"]
+        subprocess.run([*program, *flags, "--output", tmp_path / name, *runner], check=True)
     here, there = (
         json.loads((tmp_path / name).read_text())["learner"]["gradient_booster"]["model"]["trees"]
         for name in ("here", "there")

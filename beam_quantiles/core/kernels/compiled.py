@@ -49,7 +49,9 @@ def sift(
     return cells, values[refused], None if weights is None else weights[refused]
 
 
-def histogram(sums: np.ndarray, buckets: np.ndarray, nodes: np.ndarray, vectors: np.ndarray) -> None:
+def histogram(
+    sums: np.ndarray, buckets: np.ndarray, nodes: np.ndarray, gradients: np.ndarray, hessians: np.ndarray
+) -> None:
     # A flat view and two strides serve rows-first and features-first input alike, without a copy.
     if buckets.strides[0] == buckets.itemsize < buckets.strides[1] and not buckets.strides[1] % buckets.itemsize:
         strides = 1, buckets.strides[1] // buckets.itemsize
@@ -58,7 +60,14 @@ def histogram(sums: np.ndarray, buckets: np.ndarray, nodes: np.ndarray, vectors:
     if buckets.size:
         span = (len(buckets) - 1) * strides[0] + (buckets.shape[1] - 1) * strides[1] + 1
         flat = np.lib.stride_tricks.as_strided(buckets, (span,), (buckets.itemsize,))
-        _histogram(sums, _input(flat), *strides, _input(nodes), _input(vectors))
+        _histogram(
+            sums,
+            _input(flat),
+            *strides,
+            _input(nodes[: len(nodes) if len(sums) > 1 else 0]),
+            _input(gradients),
+            _input(hessians),
+        )
 
 
 def scatter(sums: np.ndarray, places: np.ndarray, rows: np.ndarray, vectors: np.ndarray) -> None:
@@ -144,26 +153,67 @@ def _add_four(_: Any, address: Any, four: Any) -> Any:
 
 @_kernel
 def _histogram(
-    sums: np.ndarray, buckets: np.ndarray, row_step: int, feature_step: int, nodes: np.ndarray, vectors: np.ndarray
+    sums: np.ndarray,
+    buckets: np.ndarray,
+    row_step: int,
+    feature_step: int,
+    nodes: np.ndarray,
+    gradients: np.ndarray,
+    hessians: np.ndarray,
 ) -> None:
+    """`nodes` is empty if there is only one."""
     _, features, slots, width = sums.shape
-    per_bucket, per_feature = 8 * width, 8 * width * slots  # in bytes
-    for start in range(0, len(nodes), _ROWS):
-        # Four features at a time: their histograms fit the first-level cache, and their additions overlap.
-        for first in range(0, features, 4):
-            for lane in range(0, width, 4):
-                base, columns = (
-                    np.int64(sums.ctypes.data) + first * per_feature + 8 * lane,
-                    buckets[first * feature_step :],
-                )
-                lanes, group = vectors.ravel()[lane:], min(features - first, 4)
-                for row in range(start, min(start + _ROWS, len(nodes))):
-                    home, at = base + nodes[uint64(row)] * features * per_feature, row * width
-                    four = lanes[uint64(at)], lanes[uint64(at + 1)], lanes[uint64(at + 2)], lanes[uint64(at + 3)]
-                    for i in range(4):
-                        if i < group:
-                            bucket = np.int64(columns[uint64(row * row_step + i * feature_step)])
-                            _add_four(home + i * per_feature + (bucket + (slots & (bucket >> 63))) * per_bucket, four)
+    logits, entries = gradients.shape[1], hessians.shape[1]
+    vectors, zeros = np.zeros((min(_ROWS, len(gradients)), width)), np.zeros(min(_ROWS, len(gradients)), np.int64)
+    vectors[:, logits + entries] = 1.0
+    # With one logit, four features go together: their histograms fit the first-level cache, and additions overlap.
+    grouped = features // 4 * 4 if width == 4 else 0
+    for start in range(0, len(gradients), _ROWS):
+        size = min(_ROWS, len(gradients) - start)
+        some_nodes, some_vectors = zeros[:size], vectors[:size]
+        for row in range(size if len(nodes) else 0):
+            some_nodes[row] = nodes[uint64(start + row)]
+        for column, matrix in ((0, gradients), (logits, hessians)):
+            for i in range(matrix.shape[1]):
+                for row in range(size):
+                    vectors[row, uint64(column + i)] = matrix[uint64(start + row), i]
+        for first in range(0, grouped, 4):
+            columns = buckets[start * row_step + first * feature_step :]
+            _add_four_features(sums, first, columns, row_step, feature_step, some_nodes, some_vectors)
+        for feature in range(grouped, features):
+            places = some_nodes * features * slots + feature * slots
+            for row in range(len(places)):
+                places[row] += _wrapped(buckets[uint64((start + row) * row_step + feature * feature_step)], slots)
+            _scatter(sums.reshape(-1, width), places, np.arange(len(places)), some_vectors)
+
+
+@_kernel
+def _add_four_features(
+    sums: np.ndarray,
+    first: int,
+    columns: np.ndarray,
+    row_step: int,
+    feature_step: int,
+    nodes: np.ndarray,
+    vectors: np.ndarray,
+) -> None:
+    _, features, slots, _ = sums.shape
+    per_feature = 32 * slots  # in bytes
+    base = np.int64(sums.ctypes.data) + first * per_feature
+    per_node = features * per_feature
+    a, b, c, d = columns, columns[feature_step:], columns[2 * feature_step :], columns[3 * feature_step :]
+    for row in range(len(nodes)):
+        home, at = base + nodes[row] * per_node, uint64(row * row_step)
+        four = vectors[row, 0], vectors[row, 1], vectors[row, 2], vectors[row, 3]
+        found = _wrapped(a[at], slots), _wrapped(b[at], slots), _wrapped(c[at], slots), _wrapped(d[at], slots)
+        for i in range(4):
+            _add_four(home + i * per_feature + 32 * found[i], four)
+
+
+@_kernel
+def _wrapped(bucket: int, slots: int) -> int:
+    """The bucket, with -1 as the last slot, found without a branch."""
+    return np.int64(bucket) + (slots & (np.int64(bucket) >> 63))  # type: ignore[return-value]
 
 
 @_kernel

@@ -4,6 +4,8 @@ import numpy as np
 
 from beam_quantiles.core import sorting
 
+_ROWS = 32_768  # whose statistics stay in the cache while all features are added
+
 
 def search(values: np.ndarray, boundaries: np.ndarray) -> np.ndarray:
     """How many of the sorted boundaries are at or below each value, as int32. Unspecified for NaN."""
@@ -27,22 +29,31 @@ def sift(
     return cells, values[refused], None if weights is None else weights[refused]
 
 
-def histogram(sums: np.ndarray, buckets: np.ndarray, nodes: np.ndarray, vectors: np.ndarray) -> None:
-    """Adds each row's vector to `sums[node, feature, bucket]` for every feature; bucket -1 is the last.
+def histogram(
+    sums: np.ndarray, buckets: np.ndarray, nodes: np.ndarray, gradients: np.ndarray, hessians: np.ndarray
+) -> None:
+    """Adds each row's gradients, hessian entries and a 1 to `sums[node, feature, bucket]`, for every feature.
 
-    `sums` is contiguous, and the vectors' length is a multiple of four.
+    Bucket -1 is the last. `sums` is contiguous, with a last axis that is a multiple of four, and the gradients
+    and hessians are matrices of one dtype.
     """
-    slots, used = sums.shape[2], np.flatnonzero(vectors.any(axis=0))
-    columns = np.ascontiguousarray(vectors[:, used].T)
-    present, places = np.unique(nodes, return_inverse=True) if len(sums) > 1 else (np.zeros(1, np.int64), nodes)
-    for feature in range(buckets.shape[1]):
-        ids = buckets[:, feature].astype(np.int64)
-        ids += np.where(ids < 0, slots, 0) + places * slots
-        for statistic, column in zip(used, columns, strict=True):
-            sums[present, feature, :, statistic] += np.bincount(ids, column, len(present) * slots).reshape(-1, slots)
+    slots = sums.shape[2]
+    for start in range(0, len(buckets), _ROWS):
+        rows = slice(start, start + _ROWS)
+        columns = [*(column.astype(np.float64) for column in (*gradients[rows].T, *hessians[rows].T)), None]
+        present, places = np.unique(nodes[rows], return_inverse=True) if len(sums) > 1 else (np.zeros(1, np.int64), 0)
+        first = places * slots
+        for feature in range(buckets.shape[1]):
+            ids = buckets[rows, feature].astype(np.int64)
+            ids[ids < 0] = slots - 1
+            ids += first
+            for statistic, column in enumerate(columns):
+                sums[present, feature, :, statistic] += np.bincount(ids, column, len(present) * slots).reshape(
+                    -1, slots
+                )
 
 
 def scatter(sums: np.ndarray, places: np.ndarray, rows: np.ndarray, vectors: np.ndarray) -> None:
-    """Adds `vectors[rows[i]]` to `sums[places[i]]`, with `sums` and the vectors as for `histogram`."""
+    """Adds `vectors[rows[i]]` to `sums[places[i]]`, both contiguous and a multiple of four wide."""
     for statistic in np.flatnonzero(vectors.any(axis=0)):
         sums[:, statistic] += np.bincount(places, vectors[:, statistic][rows], len(sums))

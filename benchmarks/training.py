@@ -1,0 +1,93 @@
+"""`pipelines/boosted_trees.py` on all flights, 30 trees of depth 6, beside XGBoost's `hist` on the same thread."""
+
+import contextlib
+import io
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+import xgboost
+from measure import all_flights, show
+
+import beam_quantiles as bq
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "pipelines"))
+import boosted_trees
+
+FEATURES = [
+    "month",
+    "day",
+    "dep_time",
+    "sched_dep_time",
+    "dep_delay",
+    "sched_arr_time",
+    "flight",
+    "air_time",
+    "distance",
+]
+
+
+def line(loss, target, train, test, folder):
+    def matrix(table, x=None):
+        x = np.column_stack([table[name].to_numpy() for name in FEATURES]) if x is None else x
+        return xgboost.DMatrix(x, table[target].to_numpy(), feature_names=FEATURES)
+
+    def held_out_loss(model):
+        margin, y = model.predict(matrix(test), output_margin=True).astype(float), test[target].to_numpy()
+        return np.mean((margin - y) ** 2 if loss == "squared" else np.logaddexp(0, margin) - y * margin)
+
+    pq.write_table(train, folder / "train.parquet")
+    flags = [
+        "--input",
+        str(folder / "train.parquet"),
+        "--target",
+        target,
+        "--loss",
+        loss,
+        "--columns",
+        ",".join(FEATURES),
+    ]
+    start = time.perf_counter()
+    with contextlib.redirect_stdout(io.StringIO()):
+        boosted_trees.main([*flags, "--output", str(folder / f"{loss}.json"), "--runner", "FnApiRunner"])
+    our_seconds, start = time.perf_counter() - start, time.perf_counter()
+    options = {"objective": boosted_trees.OBJECTIVES[loss], "max_depth": 6, "tree_method": "hist", "nthread": 1}
+    theirs = xgboost.train(options, matrix(train), 30)
+    their_seconds, ours = time.perf_counter() - start, xgboost.Booster(model_file=folder / f"{loss}.json")
+
+    work = folder / f"{loss}.json.work"
+    state, cuts = (
+        json.loads((work / "model.json").read_text()),
+        bq.Boundaries.from_json(json.loads((work / "start.json").read_text())["cuts"]),
+    )
+    rows = boosted_trees.load_rows(pq.read_table(work / "training.parquet"), False, state, cuts)
+    difference = np.max(
+        np.abs(ours.predict(matrix(train), output_margin=True) - rows.margin) / (1 + np.abs(rows.margin))
+    )
+    buckets = matrix(train, np.where(rows.buckets < 0, np.nan, rows.buckets))
+    first = xgboost.train(options | {"max_bin": 1 << 15, "base_score": state["mean"]}, buckets, 1).predict(
+        buckets, pred_leaf=True
+    )
+    leaves = np.column_stack([first.ravel(), boosted_trees.leaves(state["trees"][0], rows.buckets, cuts)])
+    same = len(np.unique(leaves, axis=0)) == len(np.unique(leaves[:, 0])) == len(np.unique(leaves[:, 1]))
+    losses = [f"{held_out_loss(model):.5g}" for model in (ours, theirs)]
+    return [loss, f"{our_seconds:.0f}", f"{their_seconds:.1f}", *losses, f"{difference:.1e}", "yes" if same else "no"]
+
+
+if __name__ == "__main__":
+    flights = pyarrow.csv.read_csv(all_flights())
+    flights = flights.append_column("late", pc.greater(flights["arr_delay"], 15).fill_null(True))  # cancelled is late
+    with tempfile.TemporaryDirectory() as name:
+        rows = []
+        for loss, target in [("squared", "arr_delay"), ("logistic", "late")]:
+            table = flights.filter(pc.is_valid(flights[target]))
+            held_out = np.random.default_rng(0).random(len(table)) < 0.2
+            rows.append(line(loss, target, table.filter(~held_out), table.filter(held_out), Path(name)))
+    headers = ["loss", "seconds", "XGBoost's", "held-out loss", "XGBoost's", "prediction difference", "same first tree"]
+    show("Boosted trees", headers, rows)
