@@ -18,7 +18,7 @@ setup(
     python_requires=">=3.11",
     packages=find_packages(include=["beam_quantiles", "beam_quantiles.*"]),
     package_data={"beam_quantiles": ["py.typed", "*.pyi", "cli/report.html"]},
-    install_requires=["apache-beam>=2.75", "numpy>=2.0", "pyarrow>=19", "tabulate>=0.9", "tqdm>=4.60"],
+    install_requires=["apache-beam>=2.75", "numpy>=2.0", "pyarrow>=20", "tabulate>=0.9", "tqdm>=4.60"],
     extras_require={"fast": ["numba>=0.61"], "test": ["numba>=0.61", "pytest>=8", "pytest-xdist>=3", *XGBOOST]},
     entry_points={"console_scripts": ["beam-quantiles = beam_quantiles.cli.main:main"]},
 )

@@ -26,7 +26,7 @@ def rows_of(table, feature):
 
 
 def check(path, table, flags, folder):
-    seconds, _, out = command("quantiles", path, "--at", ",".join(map(str, GRID)), "--output", "-", *flags)
+    _, _, out = command("quantiles", path, "--at", ",".join(map(str, GRID)), "--output", "-", *flags)
     worst = stated = 0
     for feature in json.loads(out)["features"]:
         used, values = rows_of(table, feature)
@@ -44,7 +44,7 @@ def check(path, table, flags, folder):
             buckets.filter(used).to_numpy() != as_array(feature["boundaries"], values).searchsorted(values, "right")
         )
     assert not wrong
-    return [path.suffix[1:], " ".join(flags), f"{seconds:.1f}", f"{worst:.2g}", f"{stated:.2g}", str(wrong)]
+    return [path.suffix[1:], " ".join(flags), f"{worst:.2g}", f"{stated:.2g}", str(wrong)]
 
 
 if __name__ == "__main__":
@@ -57,4 +57,4 @@ if __name__ == "__main__":
             for path in (all_flights(), folder / "flights.parquet")
             for flags in ([], ["--weight", "distance"], ["--by", "carrier"])
         ]
-    show("All flights", ["file", "flags", "seconds", "largest error", "largest rank_error", "misplaced rows"], rows)
+    show("All flights", ["file", "flags", "largest error", "largest rank_error", "misplaced rows"], rows)

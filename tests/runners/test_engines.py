@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -102,10 +103,11 @@ def test_no_element_passes_dataflows_limit(rows, width, keys, tmp_path):
             return [pcoll for part in step.parts for pcoll in edges(part)] if step.parts else step.outputs.values()
 
         coder = beam.coders.FastPrimitivesCoder()
+        # The runner rewrites the inside of a combine, whose accumulators are its inputs merged.
         pcolls = [
             pcoll
             for pcoll in dict.fromkeys(edges(pipeline.transforms_stack[0]))
-            if "Combine" not in pcoll.producer.full_label
+            if not re.search("Combine|GroupByKey", pcoll.producer.full_label)
         ]
         sizes = [
             pcoll | f"Size{i}" >> beam.Map(lambda element: len(coder.encode(element))) for i, pcoll in enumerate(pcolls)

@@ -31,7 +31,7 @@ OUTSIDE = {name: value for name, value in os.environ.items() if name != "PYTHONP
 
 def call(*command, cwd):
     return subprocess.run(
-        list(map(str, command)), cwd=cwd, env=OUTSIDE, check=True, stdout=subprocess.PIPE, text=True
+        list(map(str, command)), cwd=cwd, env=OUTSIDE, timeout=300, check=True, stdout=subprocess.PIPE, text=True
     ).stdout
 
 
@@ -107,6 +107,7 @@ def test_the_main_job_outside_the_checkout(source, extra, sources, tmp_path, mon
 @pytest.mark.parametrize("client", ["checkout", "wheel"])
 def test_submission_to_a_mock_of_dataflow(client, sources, tmp_path):
     python, requests = sys.executable, []
+    (tmp_path / "staging").mkdir()
     if client == "wheel":
         python = install(tmp_path / "client", "apache-beam[gcp]", f"beam-quantiles @ {sources['wheel']}") / "python"
 

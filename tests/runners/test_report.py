@@ -37,7 +37,7 @@ def test_sorting_filtering_and_odd_columns(command, visit):
     odd = {"<script>": rng.normal(size=3000), HOSTILE: rng.standard_cauchy(3000) ** 3, "constant": np.ones(3000)}
     odd |= {"empty": pa.nulls(3000, pa.float64()), "infinite": np.repeat([-np.inf, 1e308, np.inf], 1000)}
     pq.write_table(pa.table(odd | {f"c{i}": rng.integers(0, 9, 3000) + i for i in range(995)}), "t.parquet")
-    command("boundaries", "t.parquet", "--report", "r.html")
+    command("boundaries", "t.parquet", "--epsilon", 0.01, "--report", "r.html")
     page = visit("r.html")
     assert len(names(page)) == 1000 and names(page)[:2] == ["<script>", HOSTILE]
     assert page.locator("section svg").count() < 20 and page.title() == "Bucket boundaries"
@@ -47,7 +47,7 @@ def test_sorting_filtering_and_odd_columns(command, visit):
         page.get_by_role("button", name="Min").click()
     assert names(page)[0] == "infinite" and names(page)[-2:] == ["c994", "empty"]
     for name, shown in [
-        ("<script>", "≈ 10%"),
+        ("<script>", "≈ marks an estimate"),
         ("onerror", "tails compressed"),
         ("constant", "all values"),
         ("empty", "no values"),
