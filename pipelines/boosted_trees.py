@@ -264,7 +264,13 @@ def xgboost_model(model: dict[str, Any], names: list[str], count: int) -> dict[s
         trees.append(tree | no_categories | {"id": number, "tree_param": sizes | {"size_leaf_vector": "1"}})
     booster = {"gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(count)}, "trees": trees}
     booster |= {"iteration_indptr": list(range(count + 1)), "tree_info": [0] * count}
-    sizes = {"base_score": repr(model["mean"]), "num_class": "0", "num_feature": str(len(names)), "num_target": "1"}
+    # XGBoost 3.0 silently takes 0.5 for a base score with more digits than a float32 needs.
+    sizes = {
+        "base_score": str(np.float32(model["mean"])),
+        "num_class": "0",
+        "num_feature": str(len(names)),
+        "num_target": "1",
+    }
     learner = {
         "attributes": {},
         "feature_names": names,
