@@ -91,21 +91,25 @@ def _search(values: np.ndarray, boundaries: np.ndarray, found: np.ndarray) -> No
     origin = np.float64(boundaries[count // 128])
     width = np.float64(boundaries[count - 1 - count // 128]) - origin
     scale = last / width if width > 0.0 else 0.0
-    starts, crowd = np.zeros(last + 2, np.int32), 0
+    starts, crowd, crowded = np.zeros(last + 2, np.int32), 0, 0
     for boundary in boundaries:
         starts[_slot(boundary, origin, scale, last) + 1] += 1
     for slot in range(last + 1):
         crowd = max(crowd, starts[slot + 1])
+        crowded += starts[slot + 1] if starts[slot + 1] > 2 else 0
         starts[slot + 1] += starts[slot]
     depth = 0
     while (1 << depth) <= crowd:
         depth += 1
-    padded = np.full(count + (1 << depth), boundaries[-1])
+    padded = np.full(count + (1 << depth) + 2, boundaries[-1])
     padded[:count] = boundaries
     for first in range(0, len(values), _CHUNK):
         x, at = values[first : first + _CHUNK], found[first : first + _CHUNK]
         for i in range(len(x)):
             at[i] = _slot(x[i], origin, scale, last)
+        if 16 * crowded < count:
+            _finish_nearby(x, at, starts, padded)
+            continue
         for i in range(len(x)):
             at[i] = starts[uint32(at[i])]
         for bit in range(depth - 1, -1, -1):
@@ -114,6 +118,18 @@ def _search(values: np.ndarray, boundaries: np.ndarray, found: np.ndarray) -> No
                 at[i] += int32(ahead[uint32(at[i])] <= x[i]) << int32(bit)
         for i in range(len(x)):
             at[i] = min(at[i], count)
+
+
+@_kernel
+def _finish_nearby(values: np.ndarray, at: np.ndarray, starts: np.ndarray, padded: np.ndarray) -> None:
+    """From slots in `at` to search results, where few slots have more than two boundaries."""
+    for i in range(len(values)):
+        value, slot = values[i], uint32(at[i])
+        first = uint64(starts[slot])
+        if padded[first + uint64(2)] <= value:
+            at[i] = first + np.searchsorted(padded[first : starts[slot + 1]], value, "right")
+        else:
+            at[i] = first + uint64(padded[first] <= value) + uint64(padded[first + uint64(1)] <= value)
 
 
 @_kernel
