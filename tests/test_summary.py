@@ -122,10 +122,10 @@ def test_exact_up_to_one_over_epsilon_distinct_values():
 
 
 def test_epsilon_zero_keeps_everything():
-    values = np.random.default_rng(6).normal(size=100_000)
+    values = np.random.default_rng(6).normal(size=400_000)
     summary = reloaded(summary_of(values, epsilon=0))
     assert summary.rank_error == 0
-    assert (summary.quantiles(np.arange(1000) / 1000) == np.sort(values)[::100]).all()
+    assert (summary.quantiles(np.arange(1000) / 1000) == np.sort(values)[::400]).all()
 
 
 @pytest.mark.parametrize("scale", [1e-300, 0.01, 0.1, 1, 3, 1e300])
@@ -237,3 +237,10 @@ def test_python_times_of_several_kinds_widen_or_fail():
         with pytest.raises(bq.DataError):
             summary_of(values)
     assert summary_of([[2**63 + 1, 1]]).max == 2**63 + 1
+
+
+def test_guarantee_with_a_tiny_epsilon():
+    values = np.random.default_rng(10).normal(size=1_500_000)
+    summary = summary_of(values, epsilon=1e-5)
+    check(summary, values, None)
+    assert summary.rank_error > 0

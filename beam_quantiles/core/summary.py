@@ -108,11 +108,7 @@ class QuantileSummary:
         self.missing += other.missing
         self.invalid_weights += other.invalid_weights
         if len(values):
-            self._parts.append(Entries(values, *part[1:]))
-            self._waiting += len(values) + 32
-        if self._waiting > max(_WAITING, len(self._entries.values)):
-            self._entries = self._pruned([self._entries, *self._parts], 1.0)
-            self._parts, self._waiting = [], 0
+            self._queue(Entries(values, *part[1:]))
 
     def quantiles(self, probabilities: Any) -> np.ndarray:
         """For each p, the smallest value whose cumulative weight is above p of the total, or the maximum."""
@@ -233,7 +229,18 @@ class QuantileSummary:
             self._buffer(values, weights)
             return
         part = self._thinned(*_joined([*self._blocks, (values, weights)]))
-        self._entries, self._blocks, self._buffered = self._pruned([self._entries, part], _HEADROOM), [], 0
+        self._blocks, self._buffered = [], 0
+        if len(self._entries.values) > _BLOCK:  # a tiny epsilon; merging at every block would be quadratic
+            self._queue(part)
+        else:
+            self._entries = self._pruned([self._entries, part], _HEADROOM)
+
+    def _queue(self, part: Entries) -> None:
+        self._parts.append(part)
+        self._waiting += len(part.values) + 32
+        if self._waiting > max(_WAITING, len(self._entries.values)):
+            self._entries = self._pruned([self._entries, *self._parts], 1.0)
+            self._parts, self._waiting = [], 0
 
     def _buffer(self, values: np.ndarray, weights: np.ndarray | None) -> None:
         if len(values):
@@ -246,7 +253,7 @@ class QuantileSummary:
         In a long stream that is nearly all of them, and they need neither a sort nor a merge.
         """
         kept = self._entries
-        if self.count < 3 * len(values) or not len(kept.values) or not self._epsilon:
+        if self.count < 3 * len(values) or not 0 < len(kept.values) <= _BLOCK or not self._epsilon:
             return values, weights
         if not (kept.values[0] <= values[len(values) // 2] <= kept.values[-1]):
             return values, weights  # the input drifts, so little would be taken
