@@ -296,7 +296,7 @@ def test_a_failed_job_leaves_nothing_behind(command):
     ("name", "content", "message"),
     [
         ("t.csv", b"", "empty"),
-        ("t.csv.gz", gzip.compress(CLEAN.encode())[:-9], "cannot be read"),
+        ("t.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cannot be read"),
         ("t.parquet", b"PAR1 and no more", "cannot be read"),
         ("t.png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not"),
         ("t.json", b'[{"a": 1}]', "JSON array"),
