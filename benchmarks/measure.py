@@ -9,6 +9,7 @@ import tempfile
 import time
 import zipfile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from tabulate import tabulate
@@ -40,15 +41,57 @@ def with_each_kernel(function):
     return {kind: kernels(kind)(function) for kind in ("numba", "numpy")}
 
 
+class Line(NamedTuple):
+    """A line of the table of targets. `ours` and `theirs` are speeds as text; the ratios are above 1 where we win."""
+
+    work: str
+    ours: str
+    peer: str
+    theirs: str
+    target: float | None
+    numba: float
+    numpy: float
+
+
+def against(work, size, ours, peers, repeats=5):
+    """A line for each peer, with speeds in items a second. `peers` maps a name to a function and the target."""
+    seconds = race(with_each_kernel(ours) | {name: function for name, (function, _) in peers.items()}, repeats)
+    for name, (_, target) in peers.items():
+        ratios = (seconds[name] / seconds[kind] for kind in ("numba", "numpy"))
+        yield Line(work, speed(size, seconds["numba"]), name, speed(size, seconds[name]), target, *ratios)
+
+
+def speed(size, seconds):
+    rate = size / seconds
+    return f"{rate / 1e6:,.{int(rate < 1e7)}f}M/s" if rate >= 1e6 else f"{rate:,.0f}/s"
+
+
+def show_lines(title, lines):
+    def cells(line):
+        target, missed = ("", False) if line.target is None else (f"{line.target:.3g}", line.numba < line.target)
+        return [
+            *line[:4],
+            target,
+            f"**{line.numba:.2f}, missed**" if missed else f"{line.numba:.2f}",
+            f"{line.numpy:.2f}",
+        ]
+
+    show(title, ["work", "ours", "against", "theirs", "target", "times", "without numba"], map(cells, lines))
+
+
 def show(title, headers, rows):
     print(f"\n### {title}\n\n{tabulate(rows, headers, 'github', disable_numparse=True)}", flush=True)
 
 
 def rank_error(values, weights, answers, probabilities):
     """The largest error of some quantiles, by a full sort."""
-    order = np.argsort(values)
-    cumulative = np.append(0, np.cumsum(np.ones(len(values)) if weights is None else weights[order]))
-    low, high = (cumulative[values[order].searchsorted(answers, side)] / cumulative[-1] for side in ("left", "right"))
+    if weights is None:
+        ordered = np.sort(values)
+        low, high = (ordered.searchsorted(answers, side) / len(values) for side in ("left", "right"))
+    else:
+        order = np.argsort(values)
+        cumulative = np.append(0, np.cumsum(weights[order])) / weights.sum()
+        low, high = (cumulative[values[order].searchsorted(answers, side)] for side in ("left", "right"))
     return max(np.maximum(low - probabilities, probabilities - high).max() - 1e-15, 0)
 
 

@@ -40,8 +40,8 @@ def test_the_passes_equal_a_full_sort(shape, weighted, kernels):
         for last in (False, True):
             packed = pickle.dumps(state)
             for batch in table.to_batches(15_000):
-                worker = Pass([(("[]", 0), pickle.loads(packed))], **options)
-                worker._add(Batch(batch))
+                worker = Pass([(("[]", 0), pickle.loads(packed))], (), options["weight"])
+                worker.add(Batch(batch))
                 for _, partial in worker.partials():
                     state.merge(pickle.loads(pickle.dumps(partial)))
             last or state.narrow()

@@ -81,7 +81,8 @@ def test_guarantee_in_one_stream(shape, weighing, kernels):
 
 @pytest.mark.parametrize("tree", ["chain", "balanced", "random"])
 @pytest.mark.parametrize("shape", ["sorted", "reversed", "constant", "zeros", "heavy_tail", "big_int64"])
-def test_guarantee_in_any_merge_tree(shape, tree):
+def test_guarantee_in_any_merge_tree(shape, tree, monkeypatch):
+    monkeypatch.setenv("BEAM_QUANTILES_KERNELS", "numba" if len(shape + tree) // 2 % 2 else "numpy")
     rng = np.random.default_rng(2)
     values = SHAPES[shape](rng, 120_000)
     weights = WEIGHTS["wild" if len(shape + tree) % 2 else "unit"](rng, len(values))

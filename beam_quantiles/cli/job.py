@@ -82,7 +82,7 @@ class Job:
         label = f"Result{len(self._wanted)}"
         path, elements = FileSystems.join(self._folder, label), list[Any]()
         self._wanted.append((path, elements))
-        once = pcoll.pipeline | f"{label}Once" >> beam.Create([None])
+        once = pcoll.pipeline | f"{label}Once" >> beam.Impulse()
         _ = once | label >> beam.Map(
             steps.store, beam.pvalue.AsIter(pcoll | f"{label}Pack" >> beam.Map(steps.pack)), path
         )

@@ -1,6 +1,8 @@
 """The entry point: runs a command, and turns whatever goes wrong into one line and an exit status."""
 
+import atexit
 import contextlib
+import gc
 import importlib
 import logging
 import os
@@ -22,6 +24,10 @@ class NotRun(Exception):
 
 def main(given: list[str] | None = None) -> int:
     argv = sys.argv[1:] if given is None else given
+    if given is None:
+        # Imports and results make many objects, and little garbage that has cycles.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         args, beam_args = arguments.parse(argv)
         with _quiet(args.verbose, restore=given is not None):

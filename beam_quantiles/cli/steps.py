@@ -19,7 +19,7 @@ def pack(element: Any) -> bytes:
     return pickle.dumps(element)
 
 
-def store(_: None, pickles: Iterable[bytes], path: str) -> None:
+def store(_: bytes, pickles: Iterable[bytes], path: str) -> None:
     """Leaves a job's result where the command will fetch it. Repeating this writes the same file again."""
     with files.create(path) as stream:
         for packed in pickles:

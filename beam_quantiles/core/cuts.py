@@ -19,11 +19,14 @@ def choose_cuts(masses: np.ndarray, num_buckets: int, lumps: np.ndarray | None =
 
     `lumps` marks masses that stand for any number of values. A bucket then starts somewhere within a chosen lump.
     """
-    size, lumps = len(masses), np.zeros(len(masses), bool) if lumps is None else lumps
-    if lumps.any() and (size <= num_buckets or masses[lumps].max() > masses.sum() / num_buckets):
+    size = len(masses)
+    if lumps is not None and lumps.any() and (size <= num_buckets or masses[lumps].max() > masses.sum() / num_buckets):
         raise Undecided
     if size <= num_buckets:
         return np.arange(1, size)
+    if np.maximum.reduce(masses) <= np.add.reduce(masses) / num_buckets * _TOLERANCE:
+        return _distinct(select_ranks(masses, np.arange(1, num_buckets) / num_buckets), size)
+    lumps = np.zeros(size, bool) if lumps is None else lumps
     alone = _frequent(masses, num_buckets, lumps) if num_buckets > 2 or np.argmax(masses) in (0, size - 1) else []
     if not alone:
         return _even(masses, num_buckets)
@@ -40,8 +43,6 @@ def choose_cuts(masses: np.ndarray, num_buckets: int, lumps: np.ndarray | None =
 
 def _frequent(masses: np.ndarray, num_buckets: int, lumps: np.ndarray) -> list[int]:
     """The values that get a bucket of their own, in rising order."""
-    if masses.max() <= masses.sum() / num_buckets * _TOLERANCE:
-        return []
     order = np.argsort(-masses, kind="stable")
     from_here = np.cumsum(masses[order][::-1])[::-1]
     alone: list[int] = []
@@ -83,4 +84,12 @@ def _even(masses: np.ndarray, num_buckets: int) -> np.ndarray:
     # Such a value goes to the side that it overlaps most.
     middles = np.cumsum(masses)[cuts] - masses[cuts] / 2
     cuts += (masses[cuts] > bucket * _TOLERANCE) & (middles < steps * bucket)
-    return np.clip(np.maximum.accumulate(cuts - steps), 0, len(masses) - num_buckets) + steps
+    return _distinct(cuts, len(masses))
+
+
+def _distinct(cuts: np.ndarray, size: int) -> np.ndarray:
+    """Rising positions among `size`, moved as little as it takes to leave no bucket empty."""
+    if cuts[0] > 0 and cuts[-1] < size and not np.count_nonzero(cuts[1:] <= cuts[:-1]):
+        return cuts
+    steps = np.arange(1, len(cuts) + 1)
+    return np.clip(np.maximum.accumulate(cuts - steps), 0, size - len(cuts) - 1) + steps

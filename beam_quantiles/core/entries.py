@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beam_quantiles.core import sorting
+from beam_quantiles.core import kernels, sorting
+from beam_quantiles.core.kernels.twins import rebook
 
 # The heaviest values take no part in the error budget, so they cannot starve the rest of resolution.
 _HEAVY = 8
@@ -27,7 +28,7 @@ class Entries(NamedTuple):
 
     @property
     def exact(self) -> bool:
-        return not self.above.any()
+        return not np.count_nonzero(self.above)
 
     def gaps(self) -> np.ndarray:
         """For each two neighbours, the most weight that can lie strictly between them."""
@@ -35,7 +36,7 @@ class Entries(NamedTuple):
 
     def masses(self) -> np.ndarray:
         """The best estimate of the distribution: half of each uncertain weight at each end of its range."""
-        return self.weight + (self.above / 2 + self.below / 2)
+        return self.weight if self.exact else self.weight + (self.above / 2 + self.below / 2)
 
     def light_weight(self) -> float:
         """The weight outside the heaviest values, which is what gaps are measured against."""
@@ -72,7 +73,8 @@ def from_sorted(values: np.ndarray, weights: np.ndarray | None, share: float = 0
     # Clipped at 2, a weight above one step still forces its value to be kept.
     crossed = sorting.run_starts(np.cumsum(np.minimum(whole.weight, 2 * step) / step).astype(np.int64))
     crossed[-1] = True
-    return _select(whole, np.flatnonzero(crossed))
+    kept = np.flatnonzero(crossed)
+    return Entries(values[kept], *rebook(*whole[1:], kept))
 
 
 def merge(parts: Sequence[Entries]) -> Entries:
@@ -80,15 +82,9 @@ def merge(parts: Sequence[Entries]) -> Entries:
     parts = [part for part in parts if len(part.values)] or parts[:1]
     if len(parts) == 1:
         return parts[0]
-    values = np.concatenate([part.values for part in parts])
-    order = np.argsort(values, kind="stable" if len(parts) < 16 else None)
-    values = values[order]
-    books = [np.concatenate([part[field] for part in parts])[order] for field in (1, 2, 3)]
-    starts = sorting.run_starts(values)
-    if starts.all():
-        return Entries(values, *books)
-    first = np.flatnonzero(starts)
-    return Entries(values[first], *(np.add.reduceat(book, first) for book in books))
+    sizes = np.array([len(part.values) for part in parts])
+    columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
+    return Entries(*kernels.choose(len(columns[0])).merge(*columns, sizes))
 
 
 def prune(entries: Entries, share: float) -> Entries:
@@ -96,18 +92,8 @@ def prune(entries: Entries, share: float) -> Entries:
     size, limit = len(entries.values), share * entries.light_weight()
     if size < 3 or not limit > 0:
         return entries
-    # In units of the limit. Clipping keeps a huge weight from swamping the sums, and still keeps its value.
-    weight = np.minimum(entries.weight, 2 * limit) / limit
-    surely_through = np.cumsum(weight + entries.below / limit)
-    maybe_through = np.cumsum(weight + entries.above / limit)
-    reach = np.maximum(maybe_through.searchsorted(surely_through + 1, "right"), np.arange(1, size + 1))
-    np.minimum(reach, size - 1, out=reach)
-    # Follow `reach` from the first value to the last, doubling the length of the path at each turn.
-    path = np.zeros(1, np.int64)
-    while path[-1] < size - 1:
-        path = np.concatenate([path, reach[path]])
-        reach = reach[reach]
-    return _select(entries, path[: path.searchsorted(size - 1) + 1])
+    kept, *books = kernels.choose(size).prune(*entries[1:], limit)
+    return Entries(entries.values[kept], *books)
 
 
 def absorb(entries: Entries, cells: np.ndarray) -> Entries:
@@ -118,9 +104,8 @@ def absorb(entries: Entries, cells: np.ndarray) -> Entries:
 
 def select_ranks(masses: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     """For each p, the first position whose cumulative mass is above p of the total, or the last."""
-    cumulative = np.cumsum(masses, dtype=np.longdouble)
-    ranks = probabilities * cumulative[-1] * (1 + _ULPS)
-    return np.minimum(cumulative.searchsorted(ranks, "right"), len(masses) - 1)
+    cumulative = np.add.accumulate(masses, dtype=np.longdouble)
+    return cumulative[:-1].searchsorted(probabilities * cumulative[-1] * (1 + _ULPS), "right")
 
 
 def weight_below(entries: Entries, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -128,16 +113,3 @@ def weight_below(entries: Entries, positions: np.ndarray) -> tuple[np.ndarray, n
     least = np.append(0.0, np.cumsum(entries.weight + entries.below))
     most = np.append(0.0, np.cumsum(entries.weight + entries.above))
     return np.minimum(least, most)[positions], most[positions]
-
-
-def _select(entries: Entries, kept: np.ndarray) -> Entries:
-    """Keeps the given positions, which include both ends, and books the others' weight on them."""
-    values, weight, above, below = entries
-    dropped = weight.copy()
-    dropped[kept] = 0.0
-    return Entries(
-        values[kept],
-        weight[kept],
-        np.add.reduceat(dropped + above, kept),
-        np.add.reduceat(dropped + below, np.append(0, kept[:-1] + 1)),
-    )

@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+_REAL = (float, numbers.Real)  # the first is far quicker to test for
+
 
 class UsageError(ValueError):
     """An argument is wrong, whatever the data holds."""
@@ -39,7 +41,7 @@ def check_integer(name: str, value: object, minimum: int) -> int:
 
 
 def check_epsilon(epsilon: object) -> float:
-    if not isinstance(epsilon, numbers.Real) or not 0 <= float(epsilon) < 1:
+    if not isinstance(epsilon, _REAL) or not 0 <= float(epsilon) < 1:
         raise UsageError(f"epsilon must be at least 0 and below 1, not {epsilon!r}")
     return float(epsilon)
 

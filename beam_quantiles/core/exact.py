@@ -7,30 +7,29 @@ values in those gaps alone.
 
 import copy
 import dataclasses
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from beam_quantiles.core import cuts, kernels, types
-from beam_quantiles.core.features import FeatureSummaries, Query, Record
-from beam_quantiles.core.keyed import Place
+from beam_quantiles.core import cuts, kernels, threads, types
+from beam_quantiles.core.dealing import Dealer
+from beam_quantiles.core.features import FeatureSummaries, Query
 from beam_quantiles.core.results import Results
 from beam_quantiles.core.sparse import feature_name
 from beam_quantiles.core.summary import QuantileSummary
+from beam_quantiles.core.tables import Batch
 from beam_quantiles.core.values import Values
 
+Address = tuple[str, int]  # a key, and a block of its features
 _PIVOTS = 32_768  # added near the results, for one feature
 
 
 class _Search:
     """One feature's state. Its cells are as in `sorting.cell_edges`: gap, pivot, gap, ..., pivot, gap."""
 
-    count = 0  # it stands in for a summary, of which only `add` is needed
-
-    def __init__(self, summary: QuantileSummary, query: Query, zeros: float) -> None:
+    def __init__(self, column: str, summary: QuantileSummary, query: Query, zeros: float) -> None:
         """`zeros` is the weight of a sparse feature's absent entries, which no pass will see."""
-        kept, self._type = summary._settle(), summary._type
+        self.column, kept, self._type = column, summary._settle(), summary._type
         self._pivots = np.union1d(
             _with_more_near(kept.values, query.positions(kept.masses()), summary.count),
             np.zeros(int(zeros > 0), kept.values.dtype),
@@ -40,6 +39,10 @@ class _Search:
             self._cells[2 * self._pivots.searchsorted(0) + 1] = zeros
         self._open: np.ndarray | None = None  # for each gap, whether the last pass keeps its values
         self._inside = QuantileSummary(0)
+
+    @property
+    def nbytes(self) -> int:
+        return self._cells.nbytes + self._inside._nbytes()
 
     def blank(self) -> "_Search":
         """A copy that has seen nothing, to fill and merge back."""
@@ -109,7 +112,7 @@ class Refinement:
             for name, record in group.items():
                 if (summary := summaries._view(key, record)).rank_error:
                     zeros = summary.total_weight - record.summary.total_weight
-                    refinement.searches[name] = _Search(summary, query, zeros)
+                    refinement.searches[name] = _Search(record.place.column, summary, query, zeros)
         return refinement
 
     def merge(self, other: "Refinement") -> None:
@@ -129,41 +132,41 @@ class Refinement:
         return self._result
 
 
-class Pass(FeatureSummaries):
-    """Deals a table's values out to the searches, exactly as they were dealt out to the summaries."""
+class Pass:
+    """What one worker sees of a pass over the table, for the searches of some refinements."""
 
-    def __init__(self, refinements: Iterable[tuple[tuple[str, int], Refinement]], **options: Any) -> None:
-        super().__init__(**options)
+    def __init__(
+        self, refinements: Iterable[tuple[Address, Refinement]], by: Sequence[str], weight: str | None
+    ) -> None:
+        self._by, self._weight = by, weight
         self._wanted = {(address[0], name): (address, each) for address, each in refinements for name in each.searches}
+        self._columns = sorted({each.searches[name].column for (_, name), (_, each) in self._wanted.items()})
+        self._searches: dict[tuple[str, str], _Search] = {}
 
-    def partials(self) -> Iterator[tuple[tuple[str, int], Refinement]]:
-        for key, group in self._groups.items():
-            for name, record in group.items():
-                if (key, name) in self._wanted:
-                    address, whole = self._wanted[key, name]
-                    partial = Refinement(whole._query)
-                    partial.searches[name] = record.summary  # type: ignore[assignment]
-                    yield address, partial
+    @property
+    def nbytes(self) -> int:
+        return sum(search.nbytes for search in self._searches.values())
 
-    def _record(self, key: str, place: Place, epsilon: float) -> Record:
-        group, name = self._groups[key], feature_name(place.column, place.entry)
-        if name not in group:
-            found = self._wanted.get((key, name))
-            group[name] = Record(place, found[1].searches[name].blank() if found else _Done())  # type: ignore[arg-type]
-        return group[name]
+    def add(self, batch: Batch) -> None:
+        dealer = Dealer(batch, self._by, self._weight)
 
-    def _nbytes(self) -> int:
-        searches: list[Any] = [record.summary for group in self._groups.values() for record in group.values()]
-        return sum(each._cells.nbytes + each._inside._nbytes() for each in searches if isinstance(each, _Search))
+        def add_column(column: str) -> None:
+            for key, entry, values, weights in dealer.deal(column):
+                if found := self._wanted.get((key, name := feature_name(column, entry))):
+                    if (key, name) not in self._searches:
+                        self._searches[key, name] = found[1].searches[name].blank()
+                    self._searches[key, name].add(values, weights)
 
+        # A column without values in these rows may have any type, text too.
+        usable = [column for column in self._columns if batch.text_sample(column) is None]
+        threads.each(add_column, usable, dealer.rows_per_key)
 
-class _Done:
-    """Takes the values of a feature whose summary was exact already."""
-
-    count = 0
-
-    def add(self, values: Values, weights: np.ndarray | None) -> None:
-        pass
+    def partials(self) -> Iterator[tuple[Address, Refinement]]:
+        for (key, name), search in self._searches.items():
+            address, whole = self._wanted[key, name]
+            partial = Refinement(whole._query)
+            partial.searches[name] = search
+            yield address, partial
 
 
 def _with_more_near(values: np.ndarray, positions: np.ndarray, count: int) -> np.ndarray:

@@ -1,22 +1,24 @@
 """`FeatureSummaries`: a quantile summary for each feature of a table, under each key."""
 
 import dataclasses
+import functools
 import itertools
 import json
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import numpy as np
 
 from beam_quantiles.core import cuts, entries, keys, packing, sparse, threads, types
 from beam_quantiles.core.boundaries import Boundaries
+from beam_quantiles.core.dealing import Dealer
 from beam_quantiles.core.errors import DataError, UsageError, about, check_epsilon, check_integer
 from beam_quantiles.core.keyed import Keyed, Place
 from beam_quantiles.core.results import Feature, FeatureQuantiles, Results
 from beam_quantiles.core.summary import DEFAULT_EPSILON, QuantileSummary, check_probabilities
-from beam_quantiles.core.tables import Batch, names_of, segments
-from beam_quantiles.core.values import Values, usable_weights
+from beam_quantiles.core.tables import Batch, names_of
+from beam_quantiles.core.values import Values
 
 MAGIC = b"BQFS"
 # Features whose position is not known in advance are spread by name over this many slots.
@@ -205,33 +207,28 @@ class FeatureSummaries(Keyed[Record, QuantileSummary]):
         return group[name]
 
     def _add(self, batch: Batch) -> None:
-        present, codes = batch.groups(self.by)
-        weights = batch.floats(self.weight) if self.weight else None
-        with about(f"column {self.weight!r}"):
-            usable = None if weights is None else usable_weights(weights)[0]
-        counted = weights if usable is None or weights is None else np.where(usable, weights, 0)
-        self._count_rows(present, codes, batch.num_rows, counted)
-        row_segments = _Segments(codes)
-        row_weights = row_segments.ordered(weights)
-
-        def add_column(place: Place) -> None:
-            if batch.is_sparse(place.column):
-                self._counts_rows = True
-                self._add_sparse(sparse.read(batch, place.column), place, present, codes, weights)
-                return
-            values, parts, ordered_weights = batch.values(place.column), row_segments, row_weights
-            if values.type == types.NULL and not self.by:
-                self._counts_rows = True  # the column may be sparse in other rows
-            if values.rows is not None:
-                parts = _Segments(None if codes is None else codes[values.rows])
-                ordered_weights = parts.ordered(None if weights is None else weights[values.rows])
-            records = [self._record(key, place, self.epsilon) for key in present]
-            with about(f"column {place.column!r}"):
-                for code, part, part_weights in parts.split(values, ordered_weights):
-                    records[code].summary.add(part, part_weights)
-
-        threads.each(add_column, self._select(batch), batch.num_rows // max(len(present), 1))
+        dealer = Dealer(batch, self.by, self.weight)
+        for key, total in zip(dealer.keys, dealer.totals(), strict=True):
+            self._groups.setdefault(key, {})
+            self._rows[key] = self._rows.get(key, _NO_ROWS) + total
+        threads.each(functools.partial(self._add_column, batch, dealer), self._select(batch), dealer.rows_per_key)
         self._drop_text()
+
+    def _add_column(self, batch: Batch, dealer: Dealer, place: Place) -> None:
+        shares, is_sparse = dealer.deal(place.column), batch.is_sparse(place.column)
+        # A column of nulls may be sparse in other rows.
+        if is_sparse or (not self.by and batch.array(place.column).type == types.NULL):
+            self._counts_rows = True
+        with about(f"column {place.column!r}"):
+            for key, entry, values, weights in shares:
+                record = self._record(key, Place(*place[:2], entry) if is_sparse else place, self.epsilon)
+                record.summary.add(values, weights)
+                if is_sparse and values.missing is not None:
+                    blank = values.missing if weights is None else weights[values.missing & (weights > 0)]
+                    record.blank_weight += float(blank.sum())
+        for key in () if is_sparse else dealer.keys:
+            if place.column not in self._groups[key]:  # its lists are all empty
+                self._record(key, place, self.epsilon)
 
     def _select(self, batch: Batch) -> list[Place]:
         if self.columns is not None:
@@ -247,36 +244,6 @@ class FeatureSummaries(Keyed[Record, QuantileSummary]):
             else:
                 self._text[name] = self._text.get(name) or sample
         return places
-
-    def _count_rows(self, present: list[str], codes: np.ndarray | None, size: int, weights: np.ndarray | None) -> None:
-        used = None if weights is None else weights > 0
-        if codes is None:
-            totals = [[size, size] if weights is None else [np.count_nonzero(used), weights.sum()]]  # type: ignore[arg-type]
-        else:
-            totals = np.column_stack([np.bincount(codes, each, len(present)) for each in (used, weights)]).tolist()
-        for key, total in zip(present, totals, strict=True):
-            self._groups.setdefault(key, {})
-            self._rows[key] = self._rows.get(key, _NO_ROWS) + total
-
-    def _add_sparse(
-        self,
-        stored: sparse.Sparse,
-        place: Place,
-        present: list[str],
-        codes: np.ndarray | None,
-        weights: np.ndarray | None,
-    ) -> None:
-        width = len(stored.indices)
-        parts = _Segments(stored.codes if codes is None else codes[stored.rows] * width + stored.codes)
-        ordered_weights = parts.ordered(None if weights is None else weights[stored.rows])
-        with about(f"column {place.column!r}"):
-            for code, part, part_weights in parts.split(stored.values, ordered_weights):
-                entry = Place(place.position, place.column, stored.indices[code % width])
-                record = self._record(present[code // width], entry, self.epsilon)
-                record.summary.add(part, part_weights)
-                if part.missing is not None:
-                    blank = part.missing if part_weights is None else part_weights[part.missing & (part_weights > 0)]
-                    record.blank_weight += float(blank.sum())
 
     def _drop_text(self) -> None:
         """A column that is text in some rows and numbers in others must not quietly lose either."""
@@ -310,10 +277,13 @@ class FeatureSummaries(Keyed[Record, QuantileSummary]):
             for name, record in self._groups[key].items():
                 s = self._view(key, record)
                 kept = s._settle()
-                chosen = kept.values[query.positions(kept.masses())] if s.count else kept.values
+                values, low, high = types.to_public(kept.values, s._type), None, None
+                if s.count:
+                    low, high = types.scalar(values[0]), types.scalar(values[-1])
+                    values = values[query.positions(kept.masses())]
                 features[name] = Feature(
-                    name, types.name_of(s._type), types.to_public(chosen, s._type),
-                    s.count, s.missing, s.min, s.max, s.rank_error, s.invalid_weights, named_key,
+                    name, types.name_of(s._type), values,
+                    s.count, s.missing, low, high, s.rank_error, s.invalid_weights, named_key,
                     None if record.place.entry is None else self.absent, _place=record.place,
                 )  # fmt: skip
             result._drop_stand_ins(key)
@@ -328,20 +298,3 @@ def _sparse_slots(rows: np.ndarray) -> list[list[Any]]:
     if (rows == rows[0]).all():
         return [[None, *rows[0].tolist()]]
     return [[slot, *rows[slot].tolist()] for slot in np.flatnonzero(rows[:, 0]).tolist()]
-
-
-class _Segments:
-    """Divides values among their codes; with no codes, all have code 0."""
-
-    def __init__(self, codes: np.ndarray | None) -> None:
-        order, slices = (None, [(0, slice(None))]) if codes is None else segments(codes)
-        self._order, self._slices = order, list(slices)
-
-    def ordered(self, array: np.ndarray | None) -> np.ndarray | None:
-        return array if array is None or self._order is None else array[self._order]
-
-    def split(self, values: Values, weights: np.ndarray | None) -> Iterator[tuple[int, Values, np.ndarray | None]]:
-        """Each code with its values, and its part of weights that are already `ordered`."""
-        values = values if self._order is None else values.take(self._order)
-        for code, part in self._slices:
-            yield code, values.take(part), None if weights is None else weights[part]

@@ -18,7 +18,7 @@ def to_json(values: np.ndarray, kind: pa.DataType) -> list[Any]:
     family = types.family(kind)
     if family in ("number", "null"):
         plain = values.tolist()
-        return [number_to_json(value) for value in plain] if np.isinf(values).any() else plain
+        return [number_to_json(value) for value in plain] if math.inf in plain or -math.inf in plain else plain
     if family == "duration":
         per_second = 10**9 // types.tick(kind)
         return [_duration(ticks, per_second) for ticks in values.astype(np.int64).tolist()]

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from beam_quantiles.core import types
+from beam_quantiles.core import kernels, types
 from beam_quantiles.core.errors import DataError, UsageError, about, check_integer
+from beam_quantiles.core.kernels import twins
 from beam_quantiles.core.tables import Batch, segments
 from beam_quantiles.core.values import Values, as_values, to_arrow
 
-_NETWORK_UP_TO, _SORT_UP_TO = 24, 128  # row lengths; beyond them a partition is the fastest
-_CHUNK_BYTES = 1 << 18
+_NETWORK_UP_TO, _SORT_UP_TO = 64, 128  # row lengths; beyond them a partition is the fastest
+_COMPILED = {np.dtype(name) for name in ("float32", "float64", "int32", "int64")}
 
 
 def nth_element(x: Any, n: int, reverse: bool = False) -> Any:
@@ -87,18 +88,19 @@ def _as_array(x: Any) -> np.ndarray:
 
 
 def _select(rows: np.ndarray, k: int) -> np.ndarray:
-    length, found = rows.shape[1], np.empty(len(rows), rows.dtype)
-    if length > _NETWORK_UP_TO and k in (0, length - 1):
+    length = rows.shape[1]
+    if length <= _NETWORK_UP_TO and len(rows) >= 512 and rows.dtype != np.float16:
+        # The twin is fast too, so it takes many more values than usual to repay loading numba.
+        kernel = kernels.choose(rows.size // 16) if rows.dtype in _COMPILED else twins
+        if length <= kernel.LONGEST_NETWORK:
+            return np.asarray(kernel.select(rows, k, _network(length, k)))
+    if k in (0, length - 1):
         return np.asarray((np.fmin if k == 0 else np.maximum).reduce(rows, axis=1))
     # Piece by piece, so that the copy to work on stays in the cache.
-    step = max(_CHUNK_BYTES // (length * rows.itemsize), 1)
-    networked = length <= _NETWORK_UP_TO and len(rows) >= 512 and rows.dtype != np.float16
-    scratch = np.empty((length + 1, step) if networked else (min(step, len(rows)), length), rows.dtype)
+    step, found = max(twins.CHUNK_BYTES // (length * rows.itemsize), 1), np.empty(len(rows), rows.dtype)
+    scratch = np.empty((min(step, len(rows)), length), rows.dtype)
     for start in range(0, len(rows), step):
         piece = rows[start : start + step]
-        if networked:
-            found[start : start + step] = _by_network(piece, k, scratch[:, : len(piece)])
-            continue
         copy = scratch[: len(piece)]
         copy[:] = piece
         if length <= _SORT_UP_TO:
@@ -109,23 +111,8 @@ def _select(rows: np.ndarray, k: int) -> np.ndarray:
     return found
 
 
-def _by_network(rows: np.ndarray, k: int, scratch: np.ndarray) -> np.ndarray:
-    """Runs all rows through a selection network together, each comparison on whole columns."""
-    scratch[:-1] = rows.T
-    *wires, spare = scratch
-    for i, j, low, high in _network(len(wires), k):
-        # `fmin` passes over NaN and `maximum` passes it on, so it ends up last.
-        if low:
-            np.fmin(wires[i], wires[j], out=spare)
-        if high:
-            np.maximum(wires[i], wires[j], out=wires[j])
-        if low:
-            wires[i], spare = spare, wires[i]
-    return np.asarray(wires[k])
-
-
 @functools.cache
-def _network(length: int, k: int) -> list[tuple[int, int, bool, bool]]:
+def _network(length: int, k: int) -> np.ndarray:
     """The comparisons of Batcher's merge exchange that position k depends on, and which of their two results."""
     pairs, top = [], 1 << max((length - 1).bit_length() - 1, 0)
     for p in (top >> shift for shift in range(top.bit_length())):
@@ -138,4 +125,4 @@ def _network(length: int, k: int) -> list[tuple[int, int, bool, bool]]:
         if i in needed or j in needed:
             kept.append((i, j, i in needed, j in needed))
             needed |= {i, j}
-    return kept[::-1]
+    return np.array(kept[::-1], np.int64).reshape(-1, 4)

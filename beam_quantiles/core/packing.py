@@ -1,5 +1,6 @@
 """The bytes of a saved summary. `docs/formats.md` draws the layout."""
 
+import functools
 import struct
 import zlib
 from typing import NamedTuple
@@ -7,15 +8,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from beam_quantiles.core import types
+from beam_quantiles.core import kernels, types
 from beam_quantiles.core.entries import Entries
 from beam_quantiles.core.errors import DataError
+from beam_quantiles.core.kernels import twins
 
 VERSION = 1
 _MAGIC = b"BQQS"
-_HEAD = struct.Struct("<ddQQQQBB")
+_HEAD = struct.Struct("<ddQQQQBBB")
 _COMPRESSED, _WHOLE_WEIGHTS = 1, 2
-_SMALL = 16  # entries; fewer do not repay compression
+_SMALL = 256  # words; fewer do not repay compression
 _ZSTD = pa.Codec("zstd", compression_level=1)
 
 
@@ -46,56 +48,57 @@ def unseal(magic: bytes, data: bytes, what: str) -> bytes:
 
 def pack(totals: Totals, kind: pa.DataType, entries: Entries) -> bytes:
     size, name, flags = len(entries.values), types.name_of(kind).encode(), 0
-    words = np.empty((4, size), "<u8")
-    words[0] = entries.values.view(f"u{entries.values.itemsize}")
-    books = words[1:].view("<f8")
-    books[0], books[1], books[2] = entries[1:]
-    if size < _SMALL:
+    arrays = 4 if not entries.exact else 2 if np.count_nonzero(entries.weight != 1) else 1
+    words = np.empty((arrays, size), "<u8")
+    words[0] = entries.values.view(twins.UNSIGNED[entries.values.itemsize])
+    if arrays > 1:
+        words[1:].view("<f8")[:] = entries[1:arrays]
+    if words.size < _SMALL:
         payload = words.tobytes()
     else:
-        flags = _COMPRESSED
-        if totals.total_weight < 2.0**53 and (books == np.floor(books)).all():
+        flags, books = _COMPRESSED, words[1:].view("<f8")
+        if totals.total_weight < 2.0**53 and not np.count_nonzero(books != np.floor(books)):
             flags |= _WHOLE_WEIGHTS
-            words[1:] = books.astype("<u8")
-        words[0, 1:] = np.diff(words[0])
+            words[1:] = books.astype(np.int64)
+        words[0, 1:] -= words[0, :-1]
         # With the same byte of every word side by side, the bytes that hardly vary compress to nothing.
-        planes = words.view(np.uint8).reshape(4, size, 8).transpose(0, 2, 1).tobytes()
+        planes = np.ascontiguousarray(words.view(np.uint8).reshape(arrays, size, 8).transpose(0, 2, 1))
         payload = _ZSTD.compress(planes, asbytes=True)
-    return seal(_MAGIC, _HEAD.pack(*totals, size, flags, len(name)) + name + payload)
+    return seal(_MAGIC, _HEAD.pack(*totals, size, arrays, flags, len(name)) + name + payload)
 
 
 def unpack(data: bytes) -> tuple[Totals, pa.DataType, Entries]:
     body = unseal(_MAGIC, data, "a saved quantile summary")
     try:
-        *numbers, size, flags, length = _HEAD.unpack_from(body)
-        totals, kind = Totals(*numbers), types.from_name(body[_HEAD.size : _HEAD.size + length].decode())
+        *numbers, size, arrays, flags, length = _HEAD.unpack_from(body)
+        totals, (kind, dtype) = Totals._make(numbers), _type_named(body[_HEAD.size : _HEAD.size + length])
         payload = body[_HEAD.size + length :]
         if size > min(totals.used, 1 << 15 << len(payload).bit_length()) or (totals.used and not size):
             raise ValueError("its size is impossible")
+        if arrays not in (1, 2, 4) or not (0 <= totals.epsilon < 1 and 0 <= totals.total_weight < np.inf):
+            raise ValueError("its totals are out of range")
+        whole = bool(flags & _WHOLE_WEIGHTS)
         if flags & _COMPRESSED:
-            planes = np.frombuffer(_ZSTD.decompress(payload, 32 * size), np.uint8).reshape(4, 8, size)
-            words = np.ascontiguousarray(planes.transpose(0, 2, 1)).view("<u8").reshape(4, size)
-            words[0].cumsum(out=words[0])
+            planes = np.ndarray((arrays, 8, size), np.uint8, _ZSTD.decompress(payload, 8 * arrays * size, True))
+            values, books, rising, sums = kernels.choose(size).decode(planes, dtype, whole)
         else:
-            words = np.frombuffer(payload, "<u8").reshape(4, size)
-        dtype = types.storage_dtype(kind)
-        values = words[0].astype(f"u{dtype.itemsize}").view(dtype)
-        books = words[1:].astype(np.float64) if flags & _WHOLE_WEIGHTS else words[1:].view("<f8").copy()
-        _check(totals, values, books)
+            words = np.frombuffer(payload, "<u8").reshape(arrays, size)
+            values, books, rising, sums = twins.decode_words(words, dtype, whole)
+        if not rising:
+            raise ValueError("its values are out of order")
+        weight, above, below = sums if arrays == 4 else (sums[0] if sums else size, 0, 0)
+        total = totals.total_weight
+        if not abs(weight + above - total) + abs(above - below) <= 1e-6 * total or (size and not total):
+            raise ValueError("its weights do not add up")
     except (struct.error, ValueError, OSError, MemoryError) as error:
         raise DataError(f"a saved quantile summary is malformed: {error}") from None
-    return totals, kind, Entries(values, *books)
+    if arrays == 4:
+        return totals, kind, Entries(values, books[0], books[1], books[2])
+    zeros = np.zeros(size)
+    return totals, kind, Entries(values, books[0] if arrays == 2 else zeros + 1, zeros, zeros)
 
 
-def _check(totals: Totals, values: np.ndarray, books: np.ndarray) -> None:
-    if not (0 <= totals.epsilon < 1 and 0 <= totals.total_weight < np.inf):
-        raise ValueError("its totals are out of range")
-    if not len(values):
-        return
-    if values[0] != values[0] or not (values[1:] > values[:-1]).all():
-        raise ValueError("its values are out of order")
-    if not (books.min() >= 0 and books.max() / 2 <= totals.total_weight > 0):
-        raise ValueError("its weights are out of range")
-    weight, above, below = books.sum(axis=1).tolist()
-    if abs(weight + above - totals.total_weight) + abs(above - below) > 1e-6 * totals.total_weight:
-        raise ValueError("its weights do not add up")
+@functools.lru_cache(maxsize=256)
+def _type_named(name: bytes) -> tuple[pa.DataType, np.dtype]:
+    kind = types.from_name(name.decode())
+    return kind, types.storage_dtype(kind)

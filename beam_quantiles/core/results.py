@@ -20,6 +20,7 @@ from beam_quantiles.core.keyed import Keyed, Place
 from beam_quantiles.core.sparse import feature_name
 
 VERSION = 1
+_STRICT = json.JSONEncoder(allow_nan=False)
 _SUPERVISED = {"gain": int | float, "information_value": int | float, "buckets": list}
 
 
@@ -193,7 +194,7 @@ class FeatureQuantiles(Results):
 
 def json_lines(head: dict[str, Any], field: str, entries: Iterable[dict[str, Any]]) -> str:
     """A JSON object of `head` and a list under `field`, which has an entry on each line."""
-    lines = ",".join(f"\n  {json.dumps(entry, allow_nan=False)}" for entry in entries)
+    lines = ",".join(f"\n  {_STRICT.encode(entry)}" for entry in entries)
     return f'{json.dumps(head)[:-1]},\n "{field}": [{lines}\n]}}\n'
 
 

@@ -2,19 +2,27 @@
 
 import numpy as np
 
+_FEW = 512  # values, for which no shortcut repays its calls
+
 
 def sort(values: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
-    """The values in rising order, with their weights. Input that is in order is returned as it is."""
-    if _in_order(values[:64]) and _in_order(values):
+    """The values in rising order, with their weights. Input that is in order may be returned as it is."""
+    if len(values) > _FEW and _in_order(values[:64]) and _in_order(values):
         return values, weights
     if weights is None:
         return np.sort(values), None
-    order = _rough_order(values) if len(values) > 512 else np.argsort(values)
-    values, weights = values.take(order), weights.take(order)
-    if not _in_order(values):
-        order = np.argsort(values, kind="stable")  # nearly linear on what is nearly sorted
-        values, weights = values[order], weights[order]
-    return values, weights
+    values, order = with_order(values)
+    return values, weights.take(order)
+
+
+def with_order(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The values in rising order, and the position that each came from."""
+    order = _rough_order(values) if len(values) > _FEW else values.argsort()
+    values = values.take(order)
+    if _in_order(values):
+        return values, order
+    mended = values.argsort(kind="stable")  # nearly linear on what is nearly sorted
+    return values.take(mended), order.take(mended)
 
 
 def run_starts(values: np.ndarray) -> np.ndarray:
@@ -49,7 +57,7 @@ def range_sums(weights: np.ndarray | None, edges: np.ndarray) -> np.ndarray:
 
 
 def _in_order(values: np.ndarray) -> bool:
-    return bool((values[1:] >= values[:-1]).all())
+    return not np.count_nonzero(values[1:] < values[:-1])
 
 
 def _rough_order(values: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from beam_quantiles.core.values import as_floats, as_values, usable_weights, wei
 DEFAULT_EPSILON = 0.001
 _BLOCK = 65_536  # values summarised at once: they sort within the cache
 _BUFFER = 8_192  # fewer values than this wait for more
-_WAITING = 32_768  # merged entries that may wait, to be pruned together
+_WAITING = 8_192  # merged entries that may wait, to be pruned together
 _THINNING = 0.3  # of the budget, what a sorted block may spend before it meets the other entries
 _HEADROOM = 0.8  # of the budget, what pruning spends while values arrive; the rest lets them in unsorted
 
@@ -84,8 +84,7 @@ class QuantileSummary:
         seen = len(data)
         if missing is not None:
             data, weights = data[~missing], None if weights is None else weights[~missing]
-        with np.errstate(over="ignore"):
-            total = self._total_with(len(data) if weights is None else float(weights.sum()))
+        total = self._total_with(len(data) if weights is None else _sum(weights))
         data = self._admit(data, parsed.type)
         self.total_weight, self._settled = total, None
         self.missing += seen - len(data)
@@ -108,7 +107,7 @@ class QuantileSummary:
         self.missing += other.missing
         self.invalid_weights += other.invalid_weights
         if len(values):
-            self._queue(Entries(values, *part[1:]))
+            self._queue(part if values is part.values else part._replace(values=values))
 
     def quantiles(self, probabilities: Any) -> np.ndarray:
         """For each p, the smallest value whose cumulative weight is above p of the total, or the maximum."""
@@ -164,7 +163,7 @@ class QuantileSummary:
         return summary
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return QuantileSummary.from_bytes, (self.to_bytes(),)
+        return _unpickled, (self.to_bytes(),)
 
     def __repr__(self) -> str:
         return (
@@ -201,8 +200,11 @@ class QuantileSummary:
             return data
         if not len(data) and self._type != types.NULL:
             return data
-        common = types.common_type(self._type, kind) if self.count else kind
-        if common == pa.uint64() and self.count and min(self.min, data.min().item()) < 0:
+        if not self.count:
+            self._type = kind
+            return data
+        common = types.common_type(self._type, kind)
+        if common == pa.uint64() and min(self.min, data.min().item()) < 0:
             common = pa.int64()
 
         def converted(values: np.ndarray) -> np.ndarray:
@@ -301,6 +303,16 @@ class QuantileSummary:
 
 _NOTHING = entries.empty(np.dtype(np.float64))
 _ROUNDING = 1e-12  # allowed for in an inexact summary's bounds, for its sums of float weights
+
+
+def _unpickled(data: bytes) -> QuantileSummary:
+    """Pickle finds a plain function sooner than a method."""
+    return QuantileSummary.from_bytes(data)
+
+
+@np.errstate(over="ignore")
+def _sum(weights: np.ndarray) -> float:
+    return float(np.add.reduce(weights))
 
 
 def _joined(blocks: list[_Block]) -> _Block:

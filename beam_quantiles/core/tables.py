@@ -63,13 +63,13 @@ class Batch:
     def __init__(self, source: Any) -> None:
         self._source = source
         self._converted: dict[str, pa.Array] = {}
-        self._rows: list[Mapping[str, Any]] | None = None
+        self._rows: list[dict[str, Any]] | None = None
         if isinstance(source, ARROW_TABLES):
             names = source.schema.names
             if len(set(names)) < len(names):
                 raise DataError(f"two columns are named {next(n for n in names if names.count(n) > 1)!r}")
         else:
-            self._rows = [row if type(row) is dict else _as_mapping(row) for row in source]
+            self._rows = [row if type(row) is dict else dict(_as_mapping(row)) for row in source]
             names = itertools.chain.from_iterable(self._rows)
         self.names = dict.fromkeys(names)
         self.num_rows = len(source)
@@ -100,7 +100,7 @@ class Batch:
     def raw(self, name: str) -> Any:
         """A column as it is held: an Arrow array, or a list of Python objects."""
         if self._rows is not None:
-            return [row.get(name) for row in self._rows]
+            return list(map(dict.get, self._rows, itertools.repeat(name)))
         return self._source.column(name) if name in self.names else pa.nulls(self.num_rows)
 
     def array(self, name: str) -> pa.Array | pa.ChunkedArray:
@@ -187,7 +187,7 @@ class Gatherer:
     def add(self, element: Any) -> Sequence[Batch]:
         """Takes a table element, and returns the batches that are now full."""
         if type(element) is not dict and isinstance(element, ARROW_TABLES):
-            return self._add_table(pa.table(element) if isinstance(element, pa.RecordBatch) else element)
+            return self._add_table(element if isinstance(element, pa.Table) else pa.Table.from_batches([element]))
         if not self._rows:
             row = _as_mapping(element)
             width = sum(len(item) if isinstance(item, dict | list) else 1 for item in row.values())

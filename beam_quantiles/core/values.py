@@ -11,6 +11,7 @@ from beam_quantiles.core import types
 from beam_quantiles.core.errors import DataError, UsageError, warn
 
 TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
+_STORED_AS_IS = {np.dtype(name): types.from_name(name) for name in ("float32", "float64", "int32", "int64", "uint64")}
 _COARSE_UNITS = {"M": {"Y": "D", "M": "D", "W": "D"}, "m": {"W": "s", "D": "s"}}
 
 
@@ -27,6 +28,8 @@ class Values(NamedTuple):
 
 
 def as_values(values: Any) -> Values:
+    if type(values) is np.ndarray and values.dtype in _STORED_AS_IS:
+        return _from_stored(values)
     if isinstance(values, Values):
         return values
     if isinstance(values, pa.Array | pa.ChunkedArray):
@@ -174,6 +177,13 @@ def _from_objects(values: Any) -> Values:
     return Values(data.reshape(shape), kind, None if missing is None else missing.reshape(shape))
 
 
+def _from_stored(array: np.ndarray) -> Values:
+    """The commonest case, in as few calls as it takes."""
+    if array.dtype.kind == "f" and np.count_nonzero(missing := np.isnan(array)):
+        return Values(array, _STORED_AS_IS[array.dtype], missing)
+    return Values(array, _STORED_AS_IS[array.dtype])
+
+
 def _from_numpy(array: Any) -> Values:
     missing = np.ma.getmaskarray(array) if isinstance(array, np.ma.MaskedArray) else None
     array = np.asarray(array)
@@ -213,7 +223,7 @@ def _from_arrow(array: pa.Array | pa.ChunkedArray) -> Values:
     if kind == types.NULL:
         return Values(np.zeros(len(array)), kind, np.ones(len(array), bool))
     if pa.types.is_floating(kind):
-        return _from_numpy(array.to_numpy(zero_copy_only=False))
+        return as_values(array.to_numpy(zero_copy_only=False))
     if types.family(kind) != "number":
         array = array.view(pa.int32() if kind.byte_width == 4 else pa.int64())
     missing = None

@@ -57,6 +57,11 @@ class _ReadFn(beam.DoFn):
         yield self._plan.schema.empty_table(), [], reading.counts, 1.0
 
 
+def _numbers(_: bytes, count: int) -> Iterable[int]:
+    """The parts' numbers, or -1 if there are none."""
+    return range(count) or [-1]
+
+
 class ReadPlan(beam.PTransform):
     """Reads files that have been looked at already. A second reading of them need not be `counted` in the metrics."""
 
@@ -65,7 +70,9 @@ class ReadPlan(beam.PTransform):
         self._plan, self._fn = plan, _ReadFn(plan, tolerant, counted)
 
     def expand(self, begin: Any) -> Outputs:
-        numbers = begin | "Parts" >> beam.Create(range(len(self._plan.parts)) or [-1]).with_output_types(int)
+        numbers = begin | "Start" >> beam.Impulse() | "Parts" >> beam.FlatMap(_numbers, len(self._plan.parts))
+        if len(self._plan.parts) > 1:
+            numbers |= "Spread" >> beam.Reshuffle()
         outputs = numbers | "Read" >> beam.ParDo(self._fn).with_outputs("bad", main="good")
         outputs.good.element_type, outputs.bad.element_type = pa.Table, BadRow
         outputs.good.table_schema = self._plan.schema  # lets the next transform check its columns before the job starts

@@ -7,6 +7,7 @@ from typing import Any
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
+from apache_beam.utils.timestamp import MIN_TIMESTAMP
 from apache_beam.utils.windowed_value import WindowedValue
 
 from beam_quantiles.core.errors import unknown_column
@@ -105,6 +106,22 @@ class ReduceFn(beam.DoFn):
                 self._add(state, batch)
             for output in self.outputs(state.partial):
                 yield WindowedValue(output, state.timestamp, [window])
+
+
+class _InOneWindow(beam.DoFn):
+    """Runs a `ReduceFn` on a batch job's global window. Asking Beam for each row's window takes longer than the row."""
+
+    def __init__(self, fn: ReduceFn) -> None:
+        self._fn, self._window = fn, beam.window.GlobalWindow()
+
+    def start_bundle(self) -> None:
+        self._fn.start_bundle()
+
+    def process(self, element: Any, side: Any = None) -> Iterable[Any] | None:
+        return self._fn.process(element, side, self._window, MIN_TIMESTAMP)
+
+    def finish_bundle(self) -> Iterator[Any]:
+        return self._fn.finish_bundle()
 
 
 class RowwiseFn(beam.DoFn):
@@ -215,8 +232,9 @@ def apply(
 
     That is left out if the columns were `checked` while the pipeline was built.
     """
-    fn.checks_names = not checked and pcoll.is_bounded and pcoll.windowing.is_default()
-    step = beam.ParDo(fn, side).with_output_types(output)
+    plain = pcoll.is_bounded and pcoll.windowing.is_default()
+    fn.checks_names = plain and not checked
+    step = beam.ParDo(_InOneWindow(fn) if plain and isinstance(fn, ReduceFn) else fn, side).with_output_types(output)
     if not fn.checks_names:
         return pcoll | label >> step
     outputs = pcoll | label >> step.with_outputs(Names.TAG, main="main")

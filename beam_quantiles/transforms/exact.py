@@ -24,11 +24,13 @@ class _PassFn(batching.ReduceFn):
         return Gatherer.for_keys(self._options["by"])
 
     def new_partial(self, window: Any, side: Any = None) -> Pass:
-        return Pass(((address, pickle.loads(packed)) for address, packed in side), **self._options)
+        return Pass(
+            ((address, pickle.loads(packed)) for address, packed in side), self._options["by"], self._options["weight"]
+        )
 
     def add(self, partial: Pass, batch: Batch) -> int:
-        partial._add(batch)
-        return partial._nbytes()
+        partial.add(batch)
+        return partial.nbytes
 
     def outputs(self, partial: Pass) -> Iterator[_Packed]:
         return ((address, pickle.dumps(part)) for address, part in partial.partials())

@@ -167,7 +167,7 @@ class _OverColumns(beam.PTransform):
         columns, weight, by = (self._options[name] for name in ("columns", "weight", "by"))
         if (schema := batching.known_schema(pcoll)) is not None:
             check_schema(schema, [*(columns or ()), *filter(None, [weight])], by)
-            columns = columns or schema.names
+            return Blocks(columns or schema.names, spread=any(map(pa.types.is_map, schema.types)))
         # The panes of different blocks fire apart, so a triggered window is split only if it is known to be wide.
         return Blocks(columns or (), spread=combining.fires_once(pcoll))
 

@@ -12,21 +12,25 @@ from llvmlite import ir
 from numba import int32, uint32, uint64
 from numba.extending import intrinsic
 
+from beam_quantiles.core.kernels.twins import UNSIGNED, Decoded
+
+LONGEST_NETWORK = 64
+_LANES = 96  # rows that go through a network side by side
 _CHUNK = 512  # values searched side by side
-_ROWS = 2_048  # whose buckets and statistics stay in the cache while all features are added
+_ROWS = 4_096  # whose buckets and statistics stay in the cache while all features are added
 
 
 def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     try:
-        return numba.njit(nogil=True, cache=True)(function)
+        return numba.njit(nogil=True, error_model="numpy", cache=True)(function)
     except RuntimeError:  # nowhere to write the cache
-        return numba.njit(nogil=True)(function)
+        return numba.njit(nogil=True, error_model="numpy")(function)
 
 
 def _input(array: np.ndarray) -> np.ndarray:
     """Contiguous and read-only, so that each kernel is compiled once per dtype and not per memory layout."""
-    view = np.require(array, requirements=("C", "A")).view()
-    view.flags.writeable = False
+    view = array.view() if array.flags.c_contiguous and array.flags.aligned else array.copy()
+    view.setflags(write=False)
     return view
 
 
@@ -34,7 +38,12 @@ def search(values: np.ndarray, boundaries: np.ndarray) -> np.ndarray:
     if not len(boundaries):
         return np.zeros(len(values), np.int32)
     found = np.empty(len(values), np.int32)
-    _search(_input(values), _input(boundaries), found)
+    padded, starts = (
+        np.empty(3 * len(boundaries) + 2, boundaries.dtype),
+        np.zeros(min(4 * len(boundaries), len(values)) + 2, np.int32),
+    )
+    padded[: len(boundaries)], padded[len(boundaries) :] = boundaries, boundaries[-1]
+    _search(_input(values), padded, len(boundaries), starts, found)
     return found
 
 
@@ -45,7 +54,8 @@ def sift(
     _tally(_input(values), None if weights is None else _input(weights), _input(pivots), cell_of, cells)
     full = cells > room
     cells[full] = 0.0
-    refused = _positions(cell_of, full) if full.any() else slice(0)
+    refused = np.empty(len(values), np.int64)
+    refused = refused[: _positions(cell_of, full, refused) if np.count_nonzero(full) else 0]
     return cells, values[refused], None if weights is None else weights[refused]
 
 
@@ -60,18 +70,167 @@ def histogram(
     if buckets.size:
         span = (len(buckets) - 1) * strides[0] + (buckets.shape[1] - 1) * strides[1] + 1
         flat = np.lib.stride_tricks.as_strided(buckets, (span,), (buckets.itemsize,))
-        _histogram(
-            sums,
-            _input(flat),
-            *strides,
-            _input(nodes[: len(nodes) if len(sums) > 1 else 0]),
-            _input(gradients),
-            _input(hessians),
+        kernel = _many_logits
+        if sums.shape[3] == 4:
+            kernel, gradients, hessians = _one_logit, gradients[:, 0], hessians[:, 0]
+        kernel(
+            sums, _input(flat), *strides, _input(nodes) if len(sums) > 1 else None, _input(gradients), _input(hessians)
         )
 
 
 def scatter(sums: np.ndarray, places: np.ndarray, rows: np.ndarray, vectors: np.ndarray) -> None:
     _scatter(sums, _input(places), _input(rows), _input(vectors))
+
+
+def prune(weight: np.ndarray, above: np.ndarray, below: np.ndarray, limit: float) -> tuple[np.ndarray, ...]:
+    kept, books = np.empty(len(weight), np.int64), np.empty((3, len(weight)))
+    count = _prune(_input(weight), _input(above), _input(below), limit, kept, books)
+    return kept[:count], *books[:, :count].copy()
+
+
+def merge(
+    values: np.ndarray, weight: np.ndarray, above: np.ndarray, below: np.ndarray, sizes: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    runs, orders = np.empty((2, len(values)), values.dtype), np.empty((2, len(values)), np.int64)
+    runs[0], orders[0], edges = values, np.arange(len(values)), np.add.accumulate(np.append(0, sizes))
+    side = _merge_runs(runs, orders, edges)
+    values, books = runs[side], np.empty((3, len(values)))
+    count = _sum_equal(values, orders[side], weight, above, below, books)
+    return values[:count].copy(), books[0, :count], books[1, :count], books[2, :count]
+
+
+def decode(planes: np.ndarray, dtype: np.dtype, whole: bool) -> Decoded:
+    arrays, _, size = planes.shape
+    values, books, sums = np.empty(size, dtype), np.empty((arrays - 1, size)), np.empty(arrays - 1)
+    rising = _decode(planes, whole, values, values.view(UNSIGNED[dtype.itemsize]), books, books.view(np.int64), sums)
+    return values, books, rising, sums.tolist()
+
+
+def select(rows: np.ndarray, k: int, network: np.ndarray) -> np.ndarray:
+    found, wires = np.empty(len(rows), rows.dtype), np.zeros((rows.shape[1] + 2) * _LANES, rows.dtype)
+    _select(_input(rows).reshape(-1), k, network, np.arange(0, len(wires), _LANES, dtype=np.uint64), wires, found)
+    return found
+
+
+@_kernel
+def _select(
+    flat: np.ndarray, k: int, network: np.ndarray, places: np.ndarray, wires: np.ndarray, found: np.ndarray
+) -> None:
+    """`places` says where in `wires` each position's lanes are, and then where two spare sets are."""
+    length = len(places) - 2
+    for start in range(0, len(found), _LANES):
+        size = min(_LANES, len(found) - start)
+        for position in range(length):
+            places[position] = position * _LANES
+        low, high = uint64(length * _LANES), uint64((length + 1) * _LANES)
+        for lane in range(size):
+            for position in range(length):
+                wires[uint64(position * _LANES + lane)] = flat[uint64((start + lane) * length + position)]
+        for step in range(len(network)):
+            i, j = uint64(network[step, 0]), uint64(network[step, 1])
+            first, second = places[i], places[j]
+            # The results go to the spares: written in place they become masked stores, which some CPUs are slow at.
+            for lane in range(uint64(_LANES)):
+                a, b = wires[first + lane], wires[second + lane]
+                swap = (b < a) | (a != a)
+                wires[low + lane], wires[high + lane] = b if swap else a, a if swap else b
+            places[i], places[j], low, high = low, high, first, second
+        for lane in range(size):
+            found[uint64(start + lane)] = wires[places[k] + uint64(lane)]
+
+
+@_kernel
+def _prune(
+    weight: np.ndarray, above: np.ndarray, below: np.ndarray, limit: float, kept: np.ndarray, books: np.ndarray
+) -> int:
+    count, last = 0, len(weight) - 1
+    surely = maybe = up = down = 0.0  # `up` and `down` are what is dropped since the last kept value
+    allowed = -1.0
+    for i in range(len(weight)):
+        clipped = min(weight[i], 2 * limit) / limit
+        surely += clipped + below[i] / limit
+        maybe += clipped + above[i] / limit
+        if maybe > allowed or i == last:
+            if count:
+                books[1, count - 1] += up
+            kept[count], books[0, count], books[1, count], books[2, count] = i, weight[i], above[i], down + below[i]
+            count, allowed, up, down = count + 1, surely + 1, 0.0, 0.0
+        else:
+            up += weight[i] + above[i]
+            down += weight[i] + below[i]
+    return count
+
+
+@_kernel
+def _merge_runs(runs: np.ndarray, orders: np.ndarray, edges: np.ndarray) -> int:
+    """Merges neighbouring runs from one row of `runs` and `orders` into the other. Returns the row of the last."""
+    side, step, last = 0, 1, len(edges) - 1
+    while step < last:
+        values, order, merged, merged_order = runs[side], orders[side], runs[1 - side], orders[1 - side]
+        for run in range(0, last, 2 * step):
+            i, j = uint64(edges[run]), uint64(edges[min(run + step, last)])
+            middle, end = j, uint64(edges[min(run + 2 * step, last)])
+            for to in range(i, end):
+                right = uint64(values[j] < values[i]) if (i < middle) & (j < end) else uint64(i == middle)
+                taken = i + right * (j - i)  # as arithmetic, because a branch here cannot be predicted
+                merged[to], merged_order[to] = values[taken], order[taken]
+                i, j = i + uint64(1) - right, j + right
+        side, step = 1 - side, 2 * step
+    return side
+
+
+@_kernel
+def _sum_equal(
+    values: np.ndarray, order: np.ndarray, weight: np.ndarray, above: np.ndarray, below: np.ndarray, books: np.ndarray
+) -> int:
+    """Moves the distinct sorted values to the front, and counts them."""
+    count = 0
+    for i in range(len(values)):
+        at = uint64(order[i])
+        if not count or values[i] != values[uint64(count - 1)]:
+            values[uint64(count)], books[0, count], books[1, count], books[2, count] = values[i], 0.0, 0.0, 0.0
+            count += 1
+        books[0, uint64(count - 1)] += weight[at]
+        books[1, uint64(count - 1)] += above[at]
+        books[2, uint64(count - 1)] += below[at]
+    return count
+
+
+@_kernel
+def _word(planes: np.ndarray, array: int, i: int) -> int:
+    word = uint64(0)
+    for byte in range(8):
+        word |= uint64(planes[array, byte, i]) << uint64(8 * byte)
+    return word
+
+
+@_kernel
+def _decode(
+    planes: np.ndarray,
+    whole: bool,
+    values: np.ndarray,
+    value_bits: np.ndarray,
+    books: np.ndarray,
+    book_bits: np.ndarray,
+    sums: np.ndarray,
+) -> bool:
+    for book in range(len(books)):
+        for i in range(len(values)):
+            book_bits[book, i] = _word(planes, book + 1, i)
+        total, signs = 0.0, 0
+        for i in range(len(values)):
+            weight = np.float64(book_bits[book, i]) if whole else books[book, i]
+            total, signs, books[book, i] = total + weight, signs | book_bits[book, i], weight
+        sums[book] = total if signs >= 0 else np.nan
+    for i in range(len(values)):
+        value_bits[i] = _word(planes, 0, i)
+    word, risen = uint64(0), 0
+    for i in range(len(values)):
+        word += value_bits[i]
+        value_bits[i] = word
+    for i in range(len(values) - 1):
+        risen += values[i + 1] > values[i]
+    return not len(values) or (risen == len(values) - 1 and values[0] == values[0])
 
 
 @_kernel
@@ -83,15 +242,14 @@ def _slot(value: float, origin: float, scale: float, last: float) -> int:
 
 
 @_kernel
-def _search(values: np.ndarray, boundaries: np.ndarray, found: np.ndarray) -> None:
+def _search(values: np.ndarray, padded: np.ndarray, count: int, starts: np.ndarray, found: np.ndarray) -> None:
     # An even grid over the boundaries says where each search starts. That leaves a binary search among the
     # boundaries of one slot, which has no branch and takes each step for many values side by side.
-    count = len(boundaries)
-    last = min(4 * count, len(values))
+    boundaries, last = padded[:count], len(starts) - 2
     origin = np.float64(boundaries[count // 128])
     width = np.float64(boundaries[count - 1 - count // 128]) - origin
     scale = last / width if width > 0.0 else 0.0
-    starts, crowd, crowded = np.zeros(last + 2, np.int32), 0, 0
+    crowd = crowded = 0
     for boundary in boundaries:
         starts[_slot(boundary, origin, scale, last) + 1] += 1
     for slot in range(last + 1):
@@ -101,8 +259,6 @@ def _search(values: np.ndarray, boundaries: np.ndarray, found: np.ndarray) -> No
     depth = 0
     while (1 << depth) <= crowd:
         depth += 1
-    padded = np.full(count + (1 << depth) + 2, boundaries[-1])
-    padded[:count] = boundaries
     for first in range(0, len(values), _CHUNK):
         x, at = values[first : first + _CHUNK], found[first : first + _CHUNK]
         for i in range(len(x)):
@@ -127,7 +283,11 @@ def _finish_nearby(values: np.ndarray, at: np.ndarray, starts: np.ndarray, padde
         value, slot = values[i], uint32(at[i])
         first = uint64(starts[slot])
         if padded[first + uint64(2)] <= value:
-            at[i] = first + np.searchsorted(padded[first : starts[slot + 1]], value, "right")
+            low, high = np.int64(first), np.int64(starts[slot + 1])
+            while low < high:
+                middle = (low + high) >> 1
+                low, high = (middle + 1, high) if padded[middle] <= value else (low, middle)
+            at[i] = low
         else:
             at[i] = first + uint64(padded[first] <= value) + uint64(padded[first + uint64(1)] <= value)
 
@@ -145,12 +305,12 @@ def _tally(
 
 
 @_kernel
-def _positions(cell_of: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    positions, count = np.empty(len(cell_of), np.int64), 0
+def _positions(cell_of: np.ndarray, wanted: np.ndarray, positions: np.ndarray) -> int:
+    count = 0
     for i in range(len(cell_of)):
         positions[uint64(count)] = i
         count += wanted[uint64(cell_of[i])]
-    return positions[:count]
+    return count
 
 
 @intrinsic
@@ -168,62 +328,72 @@ def _add_four(_: Any, address: Any, four: Any) -> Any:
 
 
 @_kernel
-def _histogram(
+def _one_logit(
     sums: np.ndarray,
     buckets: np.ndarray,
     row_step: int,
     feature_step: int,
-    nodes: np.ndarray,
+    nodes: np.ndarray | None,
     gradients: np.ndarray,
     hessians: np.ndarray,
 ) -> None:
-    """`nodes` is empty if there is only one."""
-    _, features, slots, width = sums.shape
-    logits, entries = gradients.shape[1], hessians.shape[1]
-    vectors, zeros = np.zeros((min(_ROWS, len(gradients)), width)), np.zeros(min(_ROWS, len(gradients)), np.int64)
-    vectors[:, logits + entries] = 1.0
-    # With one logit, four features go together: their histograms fit the first-level cache, and additions overlap.
-    grouped = features // 4 * 4 if width == 4 else 0
+    features = sums.shape[1]
     for start in range(0, len(gradients), _ROWS):
-        size = min(_ROWS, len(gradients) - start)
-        some_nodes, some_vectors = zeros[:size], vectors[:size]
-        for row in range(size if len(nodes) else 0):
-            some_nodes[row] = nodes[uint64(start + row)]
-        for column, matrix in ((0, gradients), (logits, hessians)):
-            for i in range(matrix.shape[1]):
-                for row in range(size):
-                    vectors[row, uint64(column + i)] = matrix[uint64(start + row), i]
-        for first in range(0, grouped, 4):
-            columns = buckets[start * row_step + first * feature_step :]
-            _add_four_features(sums, first, columns, row_step, feature_step, some_nodes, some_vectors)
-        for feature in range(grouped, features):
-            places = some_nodes * features * slots + feature * slots
-            for row in range(len(places)):
-                places[row] += _wrapped(buckets[uint64((start + row) * row_step + feature * feature_step)], slots)
-            _scatter(sums.reshape(-1, width), places, np.arange(len(places)), some_vectors)
+        rows = start, min(start + _ROWS, len(gradients)), row_step, feature_step
+        # Four features go together: their histograms fit the first-level cache, and their additions overlap.
+        for first in range(0, features - 3, 4):
+            _add_features(sums, buckets, nodes, gradients, hessians, rows, first, (0, 1, 2, 3))
+        for first in range(features // 4 * 4, features):
+            _add_features(sums, buckets, nodes, gradients, hessians, rows, first, (0,))
 
 
 @_kernel
-def _add_four_features(
+def _add_features(
     sums: np.ndarray,
+    buckets: np.ndarray,
+    nodes: np.ndarray | None,
+    gradients: np.ndarray,
+    hessians: np.ndarray,
+    rows: tuple[int, int, int, int],
     first: int,
-    columns: np.ndarray,
-    row_step: int,
-    feature_step: int,
-    nodes: np.ndarray,
-    vectors: np.ndarray,
+    group: tuple[int, ...],
 ) -> None:
-    _, features, slots, _ = sums.shape
+    """The length of `group` is part of its type, so the loop over it is unrolled."""
+    (_, features, slots, _), (start, end, row_step, feature_step) = sums.shape, rows
     per_feature = 32 * slots  # in bytes
     base = np.int64(sums.ctypes.data) + first * per_feature
-    per_node = features * per_feature
-    a, b, c, d = columns, columns[feature_step:], columns[2 * feature_step :], columns[3 * feature_step :]
-    for row in range(len(nodes)):
-        home, at = base + nodes[row] * per_node, uint64(row * row_step)
-        four = vectors[row, 0], vectors[row, 1], vectors[row, 2], vectors[row, 3]
-        found = _wrapped(a[at], slots), _wrapped(b[at], slots), _wrapped(c[at], slots), _wrapped(d[at], slots)
-        for i in range(4):
-            _add_four(home + i * per_feature + 32 * found[i], four)
+    for row in range(start, end):
+        home = base if nodes is None else base + nodes[uint64(row)] * features * per_feature
+        four = np.float64(gradients[uint64(row)]), np.float64(hessians[uint64(row)]), 1.0, 0.0
+        at = row * row_step + first * feature_step
+        for i in range(len(group)):
+            _add_four(home + i * per_feature + 32 * _wrapped(buckets[uint64(at + i * feature_step)], slots), four)
+
+
+@_kernel
+def _many_logits(
+    sums: np.ndarray,
+    buckets: np.ndarray,
+    row_step: int,
+    feature_step: int,
+    nodes: np.ndarray | None,
+    gradients: np.ndarray,
+    hessians: np.ndarray,
+) -> None:
+    _, features, slots, width = sums.shape
+    logits, entries, vector = gradients.shape[1], hessians.shape[1], np.zeros(width)
+    vector[logits + entries] = 1.0
+    for row in range(len(gradients)):
+        for i in range(logits):
+            vector[i] = gradients[row, i]
+        for i in range(entries):
+            vector[logits + i] = hessians[row, i]
+        first = 0 if nodes is None else nodes[row] * features
+        for feature in range(features):
+            bucket = _wrapped(buckets[uint64(row * row_step + feature * feature_step)], slots)
+            cell = np.int64(sums.ctypes.data) + ((first + feature) * slots + bucket) * 8 * width
+            for i in range(0, width, 4):
+                _add_four(cell + 8 * i, (vector[i], vector[i + 1], vector[i + 2], vector[i + 3]))
 
 
 @_kernel

@@ -4,6 +4,10 @@ import numpy as np
 
 from beam_quantiles.core import sorting
 
+Decoded = tuple[np.ndarray, np.ndarray, bool, list[float]]
+UNSIGNED: dict[int, np.dtype] = {4: np.dtype(np.uint32), 8: np.dtype(np.uint64)}  # by their size
+LONGEST_NETWORK = 24  # the row length up to which `select` beats a sort
+CHUNK_BYTES = 1 << 18  # of a working copy that stays in the cache
 _ROWS = 32_768  # whose statistics stay in the cache while all features are added
 
 
@@ -57,3 +61,96 @@ def scatter(sums: np.ndarray, places: np.ndarray, rows: np.ndarray, vectors: np.
     """Adds `vectors[rows[i]]` to `sums[places[i]]`, both contiguous and a multiple of four wide."""
     for statistic in np.flatnonzero(vectors.any(axis=0)):
         sums[:, statistic] += np.bincount(places, vectors[:, statistic][rows], len(sums))
+
+
+def prune(weight: np.ndarray, above: np.ndarray, below: np.ndarray, limit: float) -> tuple[np.ndarray, ...]:
+    """The fewest positions of a summary's books that leave no gap above `limit`, and their `rebook`ed books."""
+    # In units of the limit. Clipping keeps a huge weight from swamping the sums, and still keeps its value.
+    size, clipped = len(weight), np.minimum(weight, 2 * limit) / limit
+    surely_through = np.cumsum(clipped + below / limit)
+    maybe_through = np.cumsum(clipped + above / limit)
+    reach = np.maximum(maybe_through.searchsorted(surely_through + 1, "right"), np.arange(1, size + 1))
+    np.minimum(reach, size - 1, out=reach)
+    # Follow `reach` from the first value to the last, doubling the length of the path at each turn.
+    path = np.zeros(1, np.int64)
+    while path[-1] < size - 1:
+        path = np.concatenate([path, reach[path]])
+        reach = reach[reach]
+    kept = path[: path.searchsorted(size - 1) + 1]
+    return kept, *rebook(weight, above, below, kept)
+
+
+def rebook(weight: np.ndarray, above: np.ndarray, below: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The books of the `kept` positions, which include both ends, with the others' weight booked on them."""
+    dropped = weight.copy()
+    dropped[kept] = 0.0
+    after_previous = np.append(0, kept[:-1] + 1)
+    return weight[kept], np.add.reduceat(dropped + above, kept), np.add.reduceat(dropped + below, after_previous)
+
+
+def merge(
+    values: np.ndarray, weight: np.ndarray, above: np.ndarray, below: np.ndarray, sizes: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """From rising runs of values, of these `sizes`, to the distinct values in order, each with its books' sums."""
+    if len(sizes) < 4:  # a stable sort merges a few runs in about one pass
+        order = values.argsort(kind="stable")
+        values = values.take(order)
+    else:
+        values, order = sorting.with_order(values)
+    books, starts = [book.take(order) for book in (weight, above, below)], sorting.run_starts(values)
+    if np.count_nonzero(starts) == len(starts):
+        return values, *books
+    first = np.flatnonzero(starts)
+    return values[first], *(np.add.reduceat(book, first) for book in books)
+
+
+def decode(planes: np.ndarray, dtype: np.dtype, whole: bool) -> Decoded:
+    """`decode_words` of words given as [arrays, 8 bytes from the lowest, words], the first array as differences."""
+    words = np.zeros((len(planes), planes.shape[2]), "<u8")
+    as_bytes = words.view(np.uint8).reshape(*words.shape, 8)
+    for array, byte in zip(*np.nonzero(planes.any(axis=2)), strict=True):
+        as_bytes[array, :, byte] = planes[array, byte]
+    words[0].cumsum(out=words[0])
+    return decode_words(words, dtype, whole)
+
+
+def decode_words(words: np.ndarray, dtype: np.dtype, whole: bool) -> Decoded:
+    """The values and books in a summary's words, whether the values rise, and each book's sum.
+
+    A book with an entry that is negative or NaN has the sum NaN.
+    """
+    values = words[0].astype(UNSIGNED[dtype.itemsize]).view(dtype)
+    rising = not len(values) or (
+        values[0] == values[0] and np.count_nonzero(values[1:] > values[:-1]) == len(values) - 1
+    )
+    books = words[1:].astype(np.float64) if whole else words[1:].view("<f8").copy()
+    if not books.size:
+        return values, books, rising, [0.0] * len(books)
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums = np.add.reduce(books if whole or books.min() >= 0 else np.where(books >= 0, books, np.nan), axis=1)
+    return values, books, rising, sums.tolist()
+
+
+def select(rows: np.ndarray, k: int, network: np.ndarray) -> np.ndarray:
+    """Position k of each row after a network of comparisons, in which NaN is larger than every number.
+
+    Each line of `network` has two positions, whether the first is to get their minimum, and whether the second
+    is to get their maximum.
+    """
+    length, found, comparisons = rows.shape[1], np.empty(len(rows), rows.dtype), network.tolist()
+    step = CHUNK_BYTES // (length * rows.itemsize)
+    scratch = np.empty((length + 1, step), rows.dtype)
+    for start in range(0, len(rows), step):
+        piece = rows[start : start + step]
+        scratch[:-1, : len(piece)] = piece.T
+        *wires, spare = scratch[:, : len(piece)]
+        for i, j, low, high in comparisons:
+            # `fmin` passes over NaN and `maximum` passes it on, so it ends up last.
+            if low:
+                np.fmin(wires[i], wires[j], out=spare)
+            if high:
+                np.maximum(wires[i], wires[j], out=wires[j])
+            if low:
+                wires[i], spare = spare, wires[i]
+        found[start : start + step] = wires[k]
+    return found

@@ -1,0 +1,59 @@
+"""The compiled kernels of the summary, each against its NumPy twin."""
+
+import numpy as np
+import pytest
+
+import beam_quantiles as bq
+from beam_quantiles.core.kernels import compiled, twins
+
+rng = np.random.default_rng(0)
+
+
+def assert_same(kernel, *arguments):
+    for ours, truth in zip(getattr(compiled, kernel)(*arguments), getattr(twins, kernel)(*arguments), strict=True):
+        np.testing.assert_array_equal(ours, truth, strict=True)
+
+
+def books(size):
+    """Whole numbers, so that the order of additions does not matter."""
+    return [rng.integers(0, 9, size).astype(float) for _ in range(3)]
+
+
+@pytest.mark.parametrize("dtype", ["f8", "i8"])
+def test_merge(dtype):
+    for count in [*range(1, 10), 70]:
+        runs = [np.unique(rng.integers(-300, 300, rng.integers(1, 200))).astype(dtype) for _ in range(count)]
+        values = np.concatenate(runs)
+        assert_same("merge", values, *books(len(values)), np.array(list(map(len, runs))))
+
+
+@pytest.mark.parametrize("limit", [0.5, 16.0, 256.0, 2.0**30])
+def test_prune(limit):
+    for size in (3, 4, 1000):
+        assert_same("prune", *books(size), limit)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8"])
+def test_saved_summaries_read_alike(dtype, monkeypatch):
+    values = (1e6 * rng.normal(size=3000)).astype(dtype)
+    for epsilon, weights in [(0, None), (0, 3), (0.01, None), (0.01, rng.random(3000))]:
+        summary = bq.QuantileSummary(epsilon)
+        summary.add(values, weights)
+        for kind in ("numpy", "numba"):
+            monkeypatch.setenv("BEAM_QUANTILES_KERNELS", kind)
+            for ours, truth in zip(bq.QuantileSummary.from_bytes(summary.to_bytes())._settle(), summary._settle(), strict=True):
+                np.testing.assert_array_equal(ours, truth, strict=True)
+
+
+@pytest.mark.parametrize("module", [twins, compiled])
+def test_decoding_notices_disorder_and_impossible_weights(module):
+    def decoded(values, weights):
+        words = np.array([values, weights], "<f8").view("<u8")
+        words[0, 1:] -= words[0, :-1]
+        planes = np.ascontiguousarray(words.view(np.uint8).reshape(2, -1, 8).transpose(0, 2, 1))
+        _, _, rising, [total] = module.decode(planes, np.dtype("f8"), False)
+        return bool(rising), total
+
+    assert decoded([-1, 2], [1, 0.5]) == (True, 1.5)
+    assert not any(decoded(values, np.ones(len(values)))[0] for values in ([2, 1], [1, 1], [np.nan], [1, np.nan]))
+    assert all(np.isnan(decoded([1, 2], [3, weight])[1]) for weight in (-1, np.nan))
