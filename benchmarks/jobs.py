@@ -9,13 +9,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import tensorflow_transform as tft
 import tensorflow_transform.beam as tft_beam
-from measure import against
+from measure import against, race, with_each_kernel
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.tfxio.tensor_adapter import TensorAdapterConfig
 
 import beam_quantiles as bq
 
 NAMES, NUM_BUCKETS, EPSILON = [f"x{i}" for i in range(20)], 10, 0.001
+BUNDLE = 1_000_000
 rng = np.random.default_rng(0)
 
 
@@ -59,7 +60,7 @@ def analyse(path, pipeline):
 
     tensors = {name: schema_pb2.TensorRepresentation(dense_tensor={"column_name": name, "shape": {}}) for name in NAMES}
     config = TensorAdapterConfig(pa.schema({name: pa.large_list(pa.float64()) for name in NAMES}), tensors)
-    data = pipeline | beam.Create([path]) | beam.FlatMap(as_lists)
+    data = pipeline | beam.Create([str(path)]) | beam.FlatMap(as_lists)
     return (data, config) | tft_beam.AnalyzeDataset(preprocess)
 
 
@@ -72,7 +73,10 @@ def parquet_lines(path, rows=5_000_000):
     pq.write_table(table(rows), path)
     peers = {
         "tft.bucketize analysis": (lambda: with_tft(path), 7),
-        "only reading and sorting": (lambda: run(lambda p: p | beam.Create([path]) | beam.Map(read_and_sort)), 1 / 1.3),
+        "only reading and sorting": (
+            lambda: run(lambda p: p | beam.Create([str(path)]) | beam.Map(read_and_sort)),
+            1 / 1.3,
+        ),
     }
     return against("Pipeline, Parquet, 5M rows of 20", rows * len(NAMES), ours(bq.ReadTable(path), rows), peers, 3)
 
@@ -82,6 +86,8 @@ def elements(kind):
     """Made once and kept here, so that neither making nor decoding them is timed."""
     if kind == "rows":
         return table(200_000).to_pylist()
+    if kind == "keyed":
+        return table(500_000).select(NAMES[:5]).append_column("key", [rng.integers(0, 10_000, 500_000)]).to_pylist()
     return [pa.concat_batches([batch]) for batch in table(2_000_000).to_batches(int(kind))]
 
 
@@ -106,3 +112,49 @@ def small_batch_lines():
     peers = {"itself on batches of 65,536": (ours(held("65536"), 2_000_000), None)}
     work, size = "Pipeline, 2M rows of 20 in Arrow batches of 100", 2_000_000 * len(NAMES)
     return against(work, size, ours(held("100"), 2_000_000), peers, 3)
+
+
+def keyed_lines():
+    names, rows = NAMES[:5], len(elements("keyed"))
+
+    def theirs(pipeline):
+        keyed = pipeline | held("keyed")
+        for name in names:
+            pairs = keyed | f"Pick {name}" >> beam.Map(lambda row, name=name: (row["key"], row[name]))
+            _ = pairs | name >> beam.ApproximateQuantiles.PerKey(NUM_BUCKETS + 1)
+
+    def by_key():
+        run(lambda p: p | held("keyed") | bq.BucketBoundaries(NUM_BUCKETS, by="key"))
+
+    peers = {"ApproximateQuantiles": (lambda: run(theirs), None)}
+    return against("Pipeline, 500,000 dicts of 5, by 10,000 keys", rows * len(names), by_key, peers, 3)
+
+
+def trillion(path):
+    """A trillion rows of these columns, if each bundle had a million and sent on its own summaries."""
+
+    def summarise():
+        packed = []
+        for batch in pq.ParquetFile(path).iter_batches(BUNDLE):
+            summaries = bq.FeatureSummaries(epsilon=EPSILON)
+            summaries.add(batch)
+            packed.append(summaries.to_bytes())
+        return packed
+
+    def merge():
+        merged = bq.FeatureSummaries(epsilon=EPSILON)
+        for each in packed * 40:
+            merged.merge(bq.FeatureSummaries.from_bytes(each))
+
+    packed, bundles = summarise(), 1e12 / BUNDLE
+    reading, merging = race(with_each_kernel(summarise), 3), race(with_each_kernel(merge), 3)
+    size = sum(map(len, packed)) / len(packed)
+    for kind in reading:
+        seconds = reading[kind] / len(packed), merging[kind] / len(packed) / 40
+        yield [
+            kind,
+            *(f"{1e3 * each:,.1f}" for each in seconds),
+            f"{size / 1e3:,.0f}",
+            f"{size * bundles / 1e9:,.0f}",
+            f"{sum(seconds) * bundles / 3600:,.0f}",
+        ]

@@ -15,17 +15,18 @@ import numpy as np
 from tabulate import tabulate
 
 CACHE = Path(__file__).resolve().parent.parent / ".cache"
+CORES = sorted(os.sched_getaffinity(0))
 
 
-def race(contenders, repeats=5):
-    """The median seconds of each. They take turns after one warm-up, so a busy moment hits all alike."""
+def race(contenders, repeats=5, warm_up=True):
+    """The median seconds of each. They take turns after a warm-up, so a busy moment hits all alike."""
     times = {name: [] for name in contenders}
-    for _ in range(repeats + 1):
+    for _ in range(repeats + warm_up):
         for name, function in contenders.items():
             start = time.perf_counter()
             function()
             times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+    return {name: statistics.median(seconds[warm_up:]) for name, seconds in times.items()}
 
 
 @contextlib.contextmanager
@@ -79,6 +80,16 @@ def show_lines(title, lines):
     show(title, ["work", "ours", "against", "theirs", "target", "times", "without numba"], map(cells, lines))
 
 
+@contextlib.contextmanager
+def one_core():
+    """Threads that start inside inherit it."""
+    os.sched_setaffinity(0, CORES[:1])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, CORES)
+
+
 def show(title, headers, rows):
     print(f"\n### {title}\n\n{tabulate(rows, headers, 'github', disable_numparse=True)}", flush=True)
 
@@ -95,16 +106,17 @@ def rank_error(values, weights, answers, probabilities):
     return max(np.maximum(low - probabilities, probabilities - high).max() - 1e-15, 0)
 
 
-def command(*arguments, threads=1):
+def command(*arguments, cores=1):
     """Runs the command in a process of its own. Returns its seconds, peak megabytes and output."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         # The process reports its own peak: the one that `wait4` gives starts at its parent's size.
         code = (
-            "import re, sys; from beam_quantiles.cli.main import main; status = main(); "
+            f"import os, re, sys; os.sched_setaffinity(0, {CORES[:cores]}); "
+            "from beam_quantiles.cli.main import main; status = main(); "
             r"print(re.search(r'VmHWM:\s*(\d+)', open('/proc/self/status').read())[1], file=sys.stderr); "
             "sys.exit(status)"
         )
-        start, environment = time.perf_counter(), os.environ | {"OMP_NUM_THREADS": str(threads)}
+        start, environment = time.perf_counter(), os.environ | {"OMP_NUM_THREADS": str(cores)}
         status = subprocess.call(
             [sys.executable, "-c", code, *map(str, arguments)], stdout=out, stderr=err, env=environment
         )

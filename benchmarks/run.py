@@ -1,7 +1,7 @@
 """Sets up the peers in `.venv-benchmarks`, and prints the benchmarks' tables.
 
-python3 benchmarks/run.py                    # all of them
-python3 benchmarks/run.py summaries sizes    # some
+python3 benchmarks/run.py                # all of them
+python3 benchmarks/run.py speed sizes    # some
 """
 
 import os
@@ -13,7 +13,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ENVIRONMENT = HERE.parent / ".venv-benchmarks"
 PYTHON = ENVIRONMENT / "bin" / "python"
-BENCHMARKS = ["summaries", "sizes", "flights", "kernels", "scale", "exact", "supervised", "training"]
+BENCHMARKS = ["speed", "sizes", "flights", "scale", "exact", "supervised", "training"]
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "TF_NUM_INTRAOP_THREADS": "1"}
 
 

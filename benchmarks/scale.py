@@ -37,12 +37,14 @@ def lines(folder):
         data = table(rows, 4)
         pq.write_table(data, parquet, row_group_size=rows)
         pyarrow.csv.write_csv(data, csv)
+        command("boundaries", parquet)  # compiles the kernels, if that is still to do
         yield measured(f"{rows:,} rows of 4, CSV", "boundaries", csv)
         yield measured(f"{rows:,} rows of 4, Parquet in one row group", "boundaries", parquet)
     pq.write_table(table(30_000, 3_000), parquet)
     yield measured("30,000 rows of 3,000 columns", "boundaries", parquet)
-    pq.write_table(table(1_000_000, 10).append_column("key", pa.array(rng.integers(0, 10_000, 1_000_000))), parquet)
-    yield measured("1,000,000 rows of 10, by 10,000 keys", "boundaries", parquet, "--by", "key")
+    for keys in (1, 100, 1_000, 10_000):
+        pq.write_table(table(1_000_000, 10).append_column("key", [rng.integers(0, keys, 1_000_000)]), parquet)
+        yield measured(f"1,000,000 rows of 10, --by a key with {keys:,} values", "boundaries", parquet, "--by", "key")
     for rows, features, each in [(500_000, 100_000, 20), (120_000, 100_000, 20), (1_200_000, 100_000, 2)]:
         libsvm(svm, rows, features, each)
         yield measured(

@@ -41,7 +41,9 @@ def test_saved_summaries_read_alike(dtype, monkeypatch):
         summary.add(values, weights)
         for kind in ("numpy", "numba"):
             monkeypatch.setenv("BEAM_QUANTILES_KERNELS", kind)
-            for ours, truth in zip(bq.QuantileSummary.from_bytes(summary.to_bytes())._settle(), summary._settle(), strict=True):
+            for ours, truth in zip(
+                bq.QuantileSummary.from_bytes(summary.to_bytes())._settle(), summary._settle(), strict=True
+            ):
                 np.testing.assert_array_equal(ours, truth, strict=True)
 
 

@@ -24,11 +24,11 @@ def test_a_split_csv_has_each_row_once(flights):
 
 
 def test_parquet_is_projected_bounded_and_split(tmp_path):
-    table = pa.table({"x": np.arange(400_000), "y": np.zeros(400_000)})
-    pq.write_table(table, tmp_path / "t.parquet", row_group_size=200_000)
+    table = pa.table({"x": np.arange(800_000), "y": np.zeros(800_000)})
+    pq.write_table(table, tmp_path / "t.parquet", row_group_size=400_000)
     batches = read(tmp_path / "t.parquet", "x", split_bytes=1000).elements
     assert (
-        max(map(len, batches)) <= 65_536
+        max(map(len, batches)) <= 262_144
         and len({batch.schema.metadata[b"beam_quantiles.part"] for batch in batches}) == 2
     )
     assert pa.concat_tables(batches).sort_by("x") == table.select(["x"])

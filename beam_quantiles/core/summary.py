@@ -89,8 +89,10 @@ class QuantileSummary:
         self.total_weight, self._settled = total, None
         self.missing += seen - len(data)
         self.invalid_weights += invalid
-        for start in range(0, len(data), _BLOCK):
-            block = slice(start, start + _BLOCK)
+        # Far into a stream few values need sorting, and larger blocks leave less to do under the GIL.
+        step = _BLOCK if self.count < 32 * _BLOCK else 4 * _BLOCK
+        for start in range(0, len(data), step):
+            block = slice(start, start + step)
             self._add_block(data[block], None if weights is None else weights[block])
 
     def merge(self, other: "QuantileSummary") -> None:
@@ -259,10 +261,10 @@ class QuantileSummary:
             return values, weights
         if not (kept.values[0] <= values[len(values) // 2] <= kept.values[-1]):
             return values, weights  # the input drifts, so little would be taken
-        room = np.full(2 * len(kept.values) + 1, np.inf)
-        room[::2] = 0.0
+        room = np.zeros(2 * len(kept.values) + 1)
+        room[1::2] = np.inf
         if len(kept.values) > self._exact_up_to() or not kept.exact:
-            room[2:-1:2] = np.maximum(self._share() * kept.light_weight() - kept.gaps(), 0.0)
+            np.maximum(self._share() * kept.light_weight() - kept.gaps(), 0.0, out=room[2:-1:2])
         cells, values, weights = kernels.choose(len(values)).sift(values, weights, kept.values, room)
         self._entries = entries.absorb(kept, cells)
         return values, weights

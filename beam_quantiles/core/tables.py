@@ -101,7 +101,9 @@ class Batch:
         """A column as it is held: an Arrow array, or a list of Python objects."""
         if self._rows is not None:
             return list(map(dict.get, self._rows, itertools.repeat(name)))
-        return self._source.column(name) if name in self.names else pa.nulls(self.num_rows)
+        if name not in self._converted:
+            self._converted[name] = self._source.column(name) if name in self.names else pa.nulls(self.num_rows)
+        return self._converted[name]
 
     def array(self, name: str) -> pa.Array | pa.ChunkedArray:
         if self._rows is None:

@@ -1,5 +1,6 @@
 """Work on several cores in one process. Arrow, NumPy's sorts and the compiled kernels release the GIL."""
 
+import collections
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -13,12 +14,24 @@ _WORTH_A_THREAD = 16_384  # values in one task; below that, threads only fight o
 def each(function: Callable[[T], None], items: Sequence[T], size: int) -> None:
     """Calls `function` on every item, each about `size` values of work, on as many threads as Arrow uses."""
     workers = min(pa.cpu_count(), len(items)) if size >= _WORTH_A_THREAD else 1
-    if workers <= 1:
-        for item in items:
+    waiting = collections.deque(items)
+
+    def work() -> None:
+        while waiting:
+            try:
+                item = waiting.popleft()
+            except IndexError:  # another thread took the last
+                return
             function(item)
+
+    if workers <= 1:
+        work()
         return
-    with ThreadPoolExecutor(workers) as pool:
-        list(pool.map(function, items))
+    with ThreadPoolExecutor(workers - 1) as pool:
+        helpers = [pool.submit(work) for _ in range(workers - 1)]
+        work()
+    for helper in helpers:
+        helper.result()
 
 
 def ahead(items: Iterator[T]) -> Iterator[T]:

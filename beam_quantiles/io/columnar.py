@@ -13,7 +13,7 @@ from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import Reading, Source
 
-_BATCH_ROWS = 65_536
+_BATCH_ROWS = 262_144
 _BATCH_BYTES = 24 << 20
 _COLUMNS = 128  # decoded side by side; each holds its pages and dictionary, a few megabytes at worst
 

@@ -3,6 +3,7 @@
 import copy
 import functools
 import os
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -26,6 +27,26 @@ progress_listeners: list[Callable[[float], None]] = []
 class Outputs(NamedTuple):
     good: Any
     bad: Any
+
+
+class _Table(pa.Table):
+    """Stands for `pa.Table` as the type of what is read, so that it can have a coder and users' tables keep theirs."""
+
+
+class _TableCoder(beam.coders.Coder):
+    """Beam samples the size of elements even between fused steps, and by default pickles them whole to do so."""
+
+    def encode(self, value: Any) -> bytes:
+        return pickle.dumps(value)
+
+    def decode(self, encoded: bytes) -> Any:
+        return pickle.loads(encoded)
+
+    def estimate_size(self, value: Any) -> int:
+        return int(value.get_total_buffer_size()) if isinstance(value, pa.Table) else len(self.encode(value))
+
+
+beam.coders.registry.register_coder(_Table, _TableCoder)
 
 
 class _ReadFn(beam.DoFn):
@@ -74,7 +95,7 @@ class ReadPlan(beam.PTransform):
         if len(self._plan.parts) > 1:
             numbers |= "Spread" >> beam.Reshuffle()
         outputs = numbers | "Read" >> beam.ParDo(self._fn).with_outputs("bad", main="good")
-        outputs.good.element_type, outputs.bad.element_type = pa.Table, BadRow
+        outputs.good.element_type, outputs.bad.element_type = _Table, BadRow
         outputs.good.table_schema = self._plan.schema  # lets the next transform check its columns before the job starts
         outputs.good.table_reader = functools.partial(ReadPlan, self._plan, self._fn._tolerant, counted=False)
         return Outputs(outputs.good, outputs.bad)

@@ -37,25 +37,19 @@ def _input(array: np.ndarray) -> np.ndarray:
 def search(values: np.ndarray, boundaries: np.ndarray) -> np.ndarray:
     if not len(boundaries):
         return np.zeros(len(values), np.int32)
-    found = np.empty(len(values), np.int32)
-    padded, starts = (
-        np.empty(3 * len(boundaries) + 2, boundaries.dtype),
-        np.zeros(min(4 * len(boundaries), len(values)) + 2, np.int32),
-    )
-    padded[: len(boundaries)], padded[len(boundaries) :] = boundaries, boundaries[-1]
-    _search(_input(values), padded, len(boundaries), starts, found)
+    # Nothing is filled in here: each NumPy call would hand the GIL to another thread and wait to get it back.
+    found, padded = np.empty(len(values), np.int32), np.empty(3 * len(boundaries) + 2, boundaries.dtype)
+    starts = np.empty(min(4 * len(boundaries), len(values)) + 2, np.int32)
+    _search(_input(values), _input(boundaries), padded, starts, found)
     return found
 
 
 def sift(
     values: np.ndarray, weights: np.ndarray | None, pivots: np.ndarray, room: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    cell_of, cells = search(values, pivots), np.zeros(len(room))
-    _tally(_input(values), None if weights is None else _input(weights), _input(pivots), cell_of, cells)
-    full = cells > room
-    cells[full] = 0.0
-    refused = np.empty(len(values), np.int64)
-    refused = refused[: _positions(cell_of, full, refused) if np.count_nonzero(full) else 0]
+    cell_of, cells = search(values, pivots), np.empty(len(room))
+    count = _tally(_input(values), None if weights is None else _input(weights), _input(pivots), room, cell_of, cells)
+    refused = cell_of[:count]
     return cells, values[refused], None if weights is None else weights[refused]
 
 
@@ -242,10 +236,16 @@ def _slot(value: float, origin: float, scale: float, last: float) -> int:
 
 
 @_kernel
-def _search(values: np.ndarray, padded: np.ndarray, count: int, starts: np.ndarray, found: np.ndarray) -> None:
+def _search(
+    values: np.ndarray, boundaries: np.ndarray, padded: np.ndarray, starts: np.ndarray, found: np.ndarray
+) -> None:
     # An even grid over the boundaries says where each search starts. That leaves a binary search among the
     # boundaries of one slot, which has no branch and takes each step for many values side by side.
-    boundaries, last = padded[:count], len(starts) - 2
+    count, last = len(boundaries), len(starts) - 2
+    for i in range(len(padded)):
+        padded[i] = boundaries[min(i, count - 1)]
+    for slot in range(len(starts)):
+        starts[slot] = 0
     origin = np.float64(boundaries[count // 128])
     width = np.float64(boundaries[count - 1 - count // 128]) - origin
     scale = last / width if width > 0.0 else 0.0
@@ -294,23 +294,32 @@ def _finish_nearby(values: np.ndarray, at: np.ndarray, starts: np.ndarray, padde
 
 @_kernel
 def _tally(
-    values: np.ndarray, weights: np.ndarray | None, pivots: np.ndarray, cell_of: np.ndarray, cells: np.ndarray
-) -> None:
-    """Turns each search result in `cell_of` into the value's cell, and adds its weight there."""
+    values: np.ndarray,
+    weights: np.ndarray | None,
+    pivots: np.ndarray,
+    room: np.ndarray,
+    cell_of: np.ndarray,
+    cells: np.ndarray,
+) -> int:
+    """Fills `cells` from the search results in `cell_of`, which ends up starting with the refused positions."""
+    for cell in range(len(cells)):
+        cells[cell] = 0.0
     for i in range(len(values)):
         at_or_below = cell_of[i]
-        cell = uint64(2 * at_or_below - (pivots[uint64(max(at_or_below - 1, 0))] == values[i]))
-        cell_of[i] = cell
-        cells[cell] += 1.0 if weights is None else weights[i]
-
-
-@_kernel
-def _positions(cell_of: np.ndarray, wanted: np.ndarray, positions: np.ndarray) -> int:
-    count = 0
-    for i in range(len(cell_of)):
-        positions[uint64(count)] = i
-        count += wanted[uint64(cell_of[i])]
-    return count
+        found = uint64(2 * at_or_below - (pivots[uint64(max(at_or_below - 1, 0))] == values[i]))
+        cell_of[i] = found
+        cells[found] += 1.0 if weights is None else weights[i]
+    full = refused = 0
+    for cell in range(len(cells)):
+        if cells[cell] > room[cell]:
+            cells[cell], full = -1.0, full + 1
+    for i in range(len(values) if full else 0):
+        found = uint64(cell_of[i])
+        cell_of[uint64(refused)] = i
+        refused += cells[found] < 0.0
+    for cell in range(len(cells)):
+        cells[cell] = max(cells[cell], 0.0)
+    return refused
 
 
 @intrinsic

@@ -1,0 +1,30 @@
+"""The table of targets, awkward input, and the cost of a trillion rows, all from one run."""
+
+import gc
+import tempfile
+from pathlib import Path
+
+import commands
+import jobs
+import kernels
+import summaries
+from measure import one_core, show, show_lines
+
+if __name__ == "__main__":
+    gc.freeze()  # or the collector would walk all of TensorFlow during everybody's turns
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        with one_core():
+            lines = [
+                *summaries.lines(),
+                *kernels.lines(),
+                *jobs.parquet_lines(folder / "5M.parquet"),
+                *jobs.row_lines(),
+            ]
+            awkward = [*summaries.awkward_lines(), *jobs.small_batch_lines(), *jobs.keyed_lines()]
+            trillion = list(jobs.trillion(folder / "5M.parquet"))
+        jobs.elements.cache_clear()
+        show_lines("Targets", [*lines, *commands.lines(folder)])
+    show_lines("Awkward input", awkward)
+    each = ["read and summarise a bundle, ms", "merge it, ms", "its summaries, KB"]
+    show("A trillion rows", ["kernels", *each, "shuffled, GB", "core-hours"], trillion)
