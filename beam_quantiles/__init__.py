@@ -11,24 +11,26 @@ __version__ = "0.1.0"
 _MODULES = {
     "core.boundaries": ["Boundaries"],
     "core.buckets": ["bucketize"],
+    "core.documents": ["Feature"],
     "core.errors": ["DataError", "DataWarning", "UsageError"],
     "core.features": ["FeatureSummaries"],
     "core.histogram": ["GradientStats", "SparseStats"],
     "core.node_stats": ["NodeStats"],
     "core.nth": ["nth_element"],
     "core.quantiles": ["Weighted", "quantiles"],
-    "core.results": ["Feature", "FeatureQuantiles"],
+    "core.results": ["FeatureQuantiles"],
     "core.splits": ["Split"],
     "core.summary": ["QuantileSummary"],
     "io.read": ["ReadTable"],
     "io.source": ["BadRow"],
     "io.write": ["WriteTable"],
     "transforms.bucketize": ["Bucketize"],
+    "transforms.features": ["FeatureSummariesCombineFn"],
     "transforms.nth": ["NthElement", "NthElementFn"],
     "transforms.quantiles": ["QuantileSummaryCombineFn", "Quantiles"],
     "transforms.splits": ["BestSplits", "GradientStatsCombineFn", "SparseStatsCombineFn", "SplitStats"],
     "transforms.supervised": ["SupervisedBoundaries"],
-    "transforms.summarize": ["BucketBoundaries", "FeatureSummariesCombineFn", "QuantilesAt", "Summarize"],
+    "transforms.summarize": ["BucketBoundaries", "QuantilesAt", "Summarize"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)
@@ -44,4 +46,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return list(__all__)
+    return [*__all__, "boosted_trees"]

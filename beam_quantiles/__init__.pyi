@@ -2,6 +2,7 @@
 from beam_quantiles import boosted_trees as boosted_trees
 from beam_quantiles.core.boundaries import Boundaries as Boundaries
 from beam_quantiles.core.buckets import bucketize as bucketize
+from beam_quantiles.core.documents import Feature as Feature
 from beam_quantiles.core.errors import DataError as DataError
 from beam_quantiles.core.errors import DataWarning as DataWarning
 from beam_quantiles.core.errors import UsageError as UsageError
@@ -12,7 +13,6 @@ from beam_quantiles.core.node_stats import NodeStats as NodeStats
 from beam_quantiles.core.nth import nth_element as nth_element
 from beam_quantiles.core.quantiles import Weighted as Weighted
 from beam_quantiles.core.quantiles import quantiles as quantiles
-from beam_quantiles.core.results import Feature as Feature
 from beam_quantiles.core.results import FeatureQuantiles as FeatureQuantiles
 from beam_quantiles.core.splits import Split as Split
 from beam_quantiles.core.summary import QuantileSummary as QuantileSummary
@@ -20,6 +20,7 @@ from beam_quantiles.io.read import ReadTable as ReadTable
 from beam_quantiles.io.source import BadRow as BadRow
 from beam_quantiles.io.write import WriteTable as WriteTable
 from beam_quantiles.transforms.bucketize import Bucketize as Bucketize
+from beam_quantiles.transforms.features import FeatureSummariesCombineFn as FeatureSummariesCombineFn
 from beam_quantiles.transforms.nth import NthElement as NthElement
 from beam_quantiles.transforms.nth import NthElementFn as NthElementFn
 from beam_quantiles.transforms.quantiles import Quantiles as Quantiles
@@ -29,7 +30,6 @@ from beam_quantiles.transforms.splits import GradientStatsCombineFn as GradientS
 from beam_quantiles.transforms.splits import SparseStatsCombineFn as SparseStatsCombineFn
 from beam_quantiles.transforms.splits import SplitStats as SplitStats
 from beam_quantiles.transforms.summarize import BucketBoundaries as BucketBoundaries
-from beam_quantiles.transforms.summarize import FeatureSummariesCombineFn as FeatureSummariesCombineFn
 from beam_quantiles.transforms.summarize import QuantilesAt as QuantilesAt
 from beam_quantiles.transforms.summarize import Summarize as Summarize
 from beam_quantiles.transforms.supervised import SupervisedBoundaries as SupervisedBoundaries

@@ -38,8 +38,8 @@ def line(loss, target, train, test, folder):
         x = np.column_stack([table[name].to_numpy() for name in FEATURES]) if x is None else x
         return xgboost.DMatrix(x, table[target].to_numpy(), feature_names=FEATURES)
 
-    def held_out_loss(model):
-        margin, y = model.predict(matrix(test), output_margin=True).astype(float), test[target].to_numpy()
+    def held_out_loss(model, x=None):
+        margin, y = model.predict(matrix(test, x), output_margin=True).astype(float), test[target].to_numpy()
         return np.mean((margin - y) ** 2 if loss == "squared" else np.logaddexp(0, margin) - y * margin)
 
     pq.write_table(train, folder / "train.parquet")
@@ -76,7 +76,9 @@ def line(loss, target, train, test, folder):
     )
     leaves = np.column_stack([first.ravel(), boosted_trees.leaves(state["trees"][0], rows.buckets, cuts)])
     same = len(np.unique(leaves, axis=0)) == len(np.unique(leaves[:, 0])) == len(np.unique(leaves[:, 1]))
-    losses = [f"{held_out_loss(model):.5g}" for model in (ours, theirs)]
+    on_our_buckets = xgboost.train(options | {"max_bin": 1 << 15}, buckets, 30)
+    test_buckets = np.column_stack([bq.bucketize(test[name].cast("float32"), cuts[name]) for name in FEATURES])
+    losses = [f"{held_out_loss(*each):.5g}" for each in ([ours], [theirs], [on_our_buckets, test_buckets])]
     return [loss, f"{our_seconds:.0f}", f"{their_seconds:.1f}", *losses, f"{difference:.1e}", "yes" if same else "no"]
 
 
@@ -89,5 +91,14 @@ if __name__ == "__main__":
             table = flights.filter(pc.is_valid(flights[target]))
             held_out = np.random.default_rng(0).random(len(table)) < 0.2
             rows.append(line(loss, target, table.filter(~held_out), table.filter(held_out), Path(name)))
-    headers = ["loss", "seconds", "XGBoost's", "held-out loss", "XGBoost's", "prediction difference", "same first tree"]
+    headers = [
+        "loss",
+        "seconds",
+        "XGBoost's",
+        "held-out loss",
+        "XGBoost's",
+        "XGBoost's on our buckets",
+        "prediction difference",
+        "same first tree",
+    ]
     show("Boosted trees", headers, rows)

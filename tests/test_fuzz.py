@@ -6,6 +6,7 @@ import io
 import json
 import random
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -38,6 +39,17 @@ def test_version_1_files_still_open():
         "t": [7],
         "f[1]": [2.5],
     }
+
+
+def test_version_1_quantiles_and_splits(command):
+    saved = bq.FeatureQuantiles.load(FIXTURES / "v1.quantiles.json")
+    assert saved == bq.FeatureSummaries.from_bytes((FIXTURES / "v1.summaries").read_bytes()).quantiles([1, 0])
+    assert saved.at == (1, 0) and saved.for_key("a")["x"].tolist() == [np.inf, 0.1]
+    for damage in [("[1.0, 0.0]", "[1.0]"), ("[1.0, 0.0]", "[2, 0]"), (".quantiles", ".boundaries")]:
+        with pytest.raises(bq.DataError):
+            bq.FeatureQuantiles.from_json(saved.to_json().replace(*damage))
+    Path("t.csv").write_text("x,y\n1,2\n2,5\n")
+    assert command("splits", "t.csv", "--target", "y", "--output", "-").out == (FIXTURES / "v1.splits.json").read_text()
 
 
 @pytest.mark.parametrize(("name", "kind"), [("v1.summary", bq.QuantileSummary), ("v1.summaries", bq.FeatureSummaries)])

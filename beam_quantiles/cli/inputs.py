@@ -46,6 +46,7 @@ class Inputs:
         self.options = ReadOptions(**given)
         self.plan = Plan(tables, self.options) if tables else None
         self.names = list(self.plan.names) if self.plan else []
+        self._text_columns: list[str] = []
 
     def name(self, given: str) -> str:
         """The column that a name on the command line means: that very name, or the one in another letter case."""
@@ -74,7 +75,7 @@ class Inputs:
         if chosen is None:
             rest = [name for name in kinds if name not in (*numbers, *keys, target)]
             chosen = [name for name in rest if is_feature_column(kinds[name])]
-            self.text_columns = [name for name in rest if name not in set(chosen)]
+            self._text_columns = [name for name in rest if not is_feature_column(kinds[name])]
             if not chosen:
                 raise self._about_input(
                     UsageError(f"no column holds numbers or times; the columns are {listing(kinds)}")
@@ -85,8 +86,6 @@ class Inputs:
         plan.open_ended = columns is None
         self.check(plan, wanted)
         return plan
-
-    text_columns: Sequence[str] = ()
 
     def check(self, plan: Plan, numbers: Iterable[str]) -> None:
         with about(self._args.inputs[0]):
@@ -122,7 +121,7 @@ class Inputs:
         late = (
             [field.name for field in plan.schema if field.type == pa.null() and field.name not in known] if plan else []
         )
-        if text := [*self.text_columns, *late]:
+        if text := [*self._text_columns, *late]:
             say(f"Columns left out as text: {listing(text, 50)}")
 
     def _about_input(self, error: UsageError) -> UsageError:

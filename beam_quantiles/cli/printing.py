@@ -12,7 +12,8 @@ from tabulate import tabulate
 from beam_quantiles.cli.job import write_file
 from beam_quantiles.cli.main import printable, say
 from beam_quantiles.core import literals, types
-from beam_quantiles.core.results import Feature, FeatureQuantiles, Results
+from beam_quantiles.core.documents import Feature
+from beam_quantiles.core.results import FeatureQuantiles, Results
 from beam_quantiles.core.splits import Split
 
 _BRIEF_ROWS, _BRIEF_VALUES = 60, 24  # what is printed when the whole result goes to a file

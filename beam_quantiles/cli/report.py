@@ -13,12 +13,12 @@ from beam_quantiles.cli.main import say
 from beam_quantiles.cli.printing import spell
 from beam_quantiles.core import buckets, entries, splits, types
 from beam_quantiles.core.boundaries import Boundaries
+from beam_quantiles.core.documents import Feature
 from beam_quantiles.core.errors import listing
 from beam_quantiles.core.features import FeatureSummaries
 from beam_quantiles.core.gain import Regularisers
 from beam_quantiles.core.losses import Loss
 from beam_quantiles.core.node_stats import NodeStats
-from beam_quantiles.core.results import Feature
 from beam_quantiles.core.splits import Split
 from beam_quantiles.core.summary import QuantileSummary
 from beam_quantiles.core.supervised import bucket_table

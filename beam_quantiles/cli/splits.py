@@ -15,8 +15,8 @@ from beam_quantiles.core.errors import UsageError, listing
 from beam_quantiles.core.gain import Regularisers
 from beam_quantiles.core.losses import Loss
 from beam_quantiles.core.values import is_list
+from beam_quantiles.transforms import batching, targets
 from beam_quantiles.transforms import cuts as saved_cuts
-from beam_quantiles.transforms import targets
 from beam_quantiles.transforms.splits import BestSplits, SplitStats
 from beam_quantiles.transforms.summarize import BucketBoundaries, Summarize
 
@@ -51,9 +51,7 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
     with job.pipeline() as pipeline:
         # The input is read once for each pass, so that it is never held whole.
         table = inputs.read(pipeline, plan)
-        first = (
-            inputs.read(pipeline, plan, "FirstPass", report=False) if cuts is None or target or args.report else None
-        )
+        first = batching.again(table, "FirstPass") if cuts is None or target or args.report else None
         losses: list[Loss] = []
         if target:
             first = first | "FirstWithTarget" >> beam.Map(targets.with_target, target, counted=False)

@@ -1,17 +1,17 @@
 """`Boundaries`: each feature's bucket boundaries, and how they are applied to a table."""
 
-import os
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from beam_quantiles.core import buckets, keys, results, sparse, types
-from beam_quantiles.core.errors import DataError, UsageError, about
+from beam_quantiles.core import buckets, sparse, types
+from beam_quantiles.core.documents import Feature
+from beam_quantiles.core.errors import UsageError, about
 from beam_quantiles.core.keyed import Place
-from beam_quantiles.core.results import Feature, Results
+from beam_quantiles.core.results import Results
 from beam_quantiles.core.tables import Batch, is_row
 from beam_quantiles.core.values import Values
 
@@ -32,20 +32,6 @@ class Boundaries(Results):
                 data, kind, _, _ = buckets.check_boundaries(given)
             self._add(Feature(name, types.name_of(kind), types.to_public(data, kind), _place=Place(position, name)))
 
-    @classmethod
-    def from_json(cls, text: str | bytes) -> Self:
-        """Reads what `to_json` wrote. Anything malformed raises `DataError`."""
-        cuts = cls()
-        for feature in results.parse_boundaries(text):
-            cuts._add(feature)
-        return cuts
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Reads what `save` or the command wrote."""
-        with about(os.fspath(path)):
-            return cls.from_json(results.read_text(path))
-
     def apply(self, table: Any) -> Any:
         """The table with a column `NAME_bucket` added for each feature.
 
@@ -56,16 +42,6 @@ class Boundaries(Results):
         batch.require(bucketizer.needed)
         extended = batch.extended(bucketizer.columns(batch, Counter()))
         return extended[0] if is_row(table) else extended
-
-    def _add(self, feature: Feature) -> None:
-        key = feature.key or {}
-        if not self._groups:
-            self.by = tuple(key)
-        if set(key) != set(self.by):
-            raise DataError(f"feature {feature.name!r} is keyed by {list(key)}, but others by {list(self.by)}")
-        group = self._groups.setdefault(keys.encode([key[name] for name in self.by]), {})
-        if group.setdefault(feature.name, feature) is not feature:
-            raise DataError(f"feature {feature.name!r} is listed twice")
 
 
 class Bucketizer:

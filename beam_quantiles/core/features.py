@@ -5,7 +5,6 @@ import functools
 import itertools
 import json
 import zlib
-from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,11 +12,12 @@ import numpy as np
 from beam_quantiles.core import cuts, entries, keys, packing, sparse, threads, types
 from beam_quantiles.core.boundaries import Boundaries
 from beam_quantiles.core.dealing import Dealer
+from beam_quantiles.core.documents import Feature
 from beam_quantiles.core.errors import DataError, UsageError, about, check_epsilon, check_integer
 from beam_quantiles.core.keyed import Keyed, Place
-from beam_quantiles.core.results import Feature, FeatureQuantiles, Results
+from beam_quantiles.core.results import FeatureQuantiles, Results
 from beam_quantiles.core.summary import DEFAULT_EPSILON, QuantileSummary, check_probabilities
-from beam_quantiles.core.tables import Batch, names_of
+from beam_quantiles.core.tables import Batch, Names, names_of
 from beam_quantiles.core.values import Values
 
 MAGIC = b"BQFS"
@@ -68,9 +68,9 @@ class FeatureSummaries(Keyed[Record, QuantileSummary]):
     def __init__(
         self,
         *,
-        columns: str | Iterable[str] | None = None,
+        columns: Names = None,
         weight: str | None = None,
-        by: str | Iterable[str] | None = None,
+        by: Names = None,
         epsilon: float | None = None,
         absent: str = "missing",
     ) -> None:

@@ -12,7 +12,6 @@ from beam_quantiles.core.errors import DataError, about
 from beam_quantiles.core.tables import Batch
 from beam_quantiles.core.values import usable_weights
 
-LOSSES = ("squared", "logistic", "softmax")
 _CLASSES = 200
 _BINARY = [{"[0]", "[1]"}, {"[-1]", "[1]"}, {"[false]", "[true]"}]
 

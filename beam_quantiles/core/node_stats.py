@@ -9,10 +9,10 @@ import numpy as np
 from beam_quantiles.core import cells, histogram, sparse, splits, threads, types
 from beam_quantiles.core.boundaries import Boundaries, Bucketizer
 from beam_quantiles.core.cells import Cells
+from beam_quantiles.core.documents import Feature
 from beam_quantiles.core.errors import DataError, UsageError, about
 from beam_quantiles.core.gain import Histograms, Regularisers
 from beam_quantiles.core.gradients import Rows, Shape, as_ids
-from beam_quantiles.core.results import Feature
 from beam_quantiles.core.splits import Label, Split
 from beam_quantiles.core.tables import Batch, segments
 
@@ -194,7 +194,10 @@ class BucketSums(NamedTuple):
 
 
 class NodeStats(Mapping[str, BucketSums]):
-    """The statistics of one `node` for a block of features: `stats["dep_delay"].gradients`."""
+    """The statistics of one `node` for a block of features: `stats["dep_delay"].gradients`.
+
+    Only `SplitStats` makes these.
+    """
 
     def __init__(self, node: int, block: int, partial: Partial, layout: Layout) -> None:
         mine = slice(block * layout.per_block, (block + 1) * layout.per_block)

@@ -62,7 +62,10 @@ def pack(totals: Totals, kind: pa.DataType, entries: Entries) -> bytes:
             words[1:] = books.astype(np.int64)
         words[0, 1:] -= words[0, :-1]
         # With the same byte of every word side by side, the bytes that hardly vary compress to nothing.
-        planes = np.ascontiguousarray(words.view(np.uint8).reshape(arrays, size, 8).transpose(0, 2, 1))
+        planes, as_bytes = np.zeros((arrays, 8, size), np.uint8), words.view(np.uint8).reshape(arrays, size, 8)
+        for array, largest in enumerate(np.maximum.reduce(words, axis=1).tolist()):
+            used = (largest.bit_length() + 7) // 8
+            planes[array, :used] = as_bytes[array, :, :used].T
         payload = _ZSTD.compress(planes, asbytes=True)
     return seal(_MAGIC, _HEAD.pack(*totals, size, arrays, flags, len(name)) + name + payload)
 

@@ -1,9 +1,8 @@
-"""Some values for each feature, with what is known of the feature, and their JSON."""
+"""Some values for each feature, with what is known of the feature."""
 
 import copy
 import dataclasses
 import html
-import json
 import operator
 import os
 import pickle
@@ -14,37 +13,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
-from beam_quantiles.core import keys, literals, types
+from beam_quantiles.core import documents, keys, types
+from beam_quantiles.core.documents import Feature
 from beam_quantiles.core.errors import DataError, UsageError, about
 from beam_quantiles.core.keyed import Keyed, Place
-from beam_quantiles.core.sparse import feature_name
-
-VERSION = 1
-_STRICT = json.JSONEncoder(allow_nan=False)
-_SUPERVISED = {"gain": int | float, "information_value": int | float, "buckets": list}
-
-
-@dataclasses.dataclass(slots=True, eq=False)
-class Feature:
-    """One feature's result. The fields are those of its JSON entry; `values` are its boundaries or quantiles."""
-
-    name: str
-    type: str
-    values: np.ndarray
-    count: int = 0
-    missing: int = 0
-    min: Any = None
-    max: Any = None
-    rank_error: float = 0.0
-    invalid_weights: int = 0
-    key: dict[str, Any] | None = None
-    absent: str | None = None  # for a feature of a sparse column, what a left-out entry means
-    # Only for supervised boundaries. The last bucket is that of the missing values.
-    buckets: list[dict[str, Any]] | None = None
-    gain: float | None = None
-    information_value: float | None = None
-    _place: Place = dataclasses.field(default=Place(0, ""), repr=False)
-
 
 _PLAIN_FIELDS = operator.attrgetter(
     *(f.name for f in dataclasses.fields(Feature) if f.name not in ("values", "_place"))
@@ -72,7 +44,26 @@ class Results(Keyed[Feature, np.ndarray]):
 
     def to_json(self) -> str:
         """Strict JSON, with one feature on each line."""
-        return json_lines(self._head(), "features", map(self._entry, self.features))
+        return documents.json_lines(self._head(), "features", map(self._entry, self.features))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        """Reads what `to_json` wrote. Anything malformed raises `DataError`."""
+        results, (document, features) = cls(), documents.parse(text, cls._FIELD)
+        for feature in features:
+            results._add(feature)
+        results._take_head(document)
+        return results
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Reads what `save` or the command wrote."""
+        with about(os.fspath(path)):
+            if "://" not in os.fspath(path):
+                return cls.from_json(Path(path).read_bytes())
+            system, inner = _remote(path)
+            with system.open_input_stream(inner, compression=None) as stream:
+                return cls.from_json(stream.read())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the JSON to a local path, or to a URI that Arrow's file systems know."""
@@ -153,25 +144,23 @@ class Results(Keyed[Feature, np.ndarray]):
         return item._place
 
     def _head(self) -> dict[str, Any]:
-        return {"format": f"beam_quantiles.{self._FIELD}", "version": VERSION}
+        return documents.head(self._FIELD)
 
     def _entry(self, feature: Feature) -> dict[str, Any]:
-        kind = types.from_name(feature.type)
-        ends = [None, None]
-        if feature.min is not None:
-            ends = literals.to_json(np.array([feature.min, feature.max], types.public_dtype(kind)), kind)
-        entry: dict[str, Any] = {
-            "name": feature.name,
-            **({"key": feature.key} if self.by else {}),
-            "type": feature.type,
-        }
-        entry |= {self._FIELD: literals.to_json(feature.values, kind), "count": feature.count}
-        entry |= {"missing": feature.missing, "min": ends[0], "max": ends[1], "rank_error": feature.rank_error}
-        if feature.invalid_weights:
-            entry["invalid_weights"] = feature.invalid_weights
-        if feature.absent:
-            entry["sparse"] = {"column": feature._place.column, "entry": feature._place.entry, "absent": feature.absent}
-        return entry | {name: getattr(feature, name) for name in _SUPERVISED if getattr(feature, name) is not None}
+        return documents.to_entry(feature, self._FIELD)
+
+    def _add(self, feature: Feature) -> None:
+        key = feature.key or {}
+        if not self._groups:
+            self.by = tuple(key)
+        if set(key) != set(self.by):
+            raise DataError(f"feature {feature.name!r} is keyed by {list(key)}, but others by {list(self.by)}")
+        group = self._groups.setdefault(keys.encode([key[name] for name in self.by]), {})
+        if group.setdefault(feature.name, feature) is not feature:
+            raise DataError(f"feature {feature.name!r} is listed twice")
+
+    def _take_head(self, document: dict[str, Any]) -> None:
+        """Reads what `_head` adds to the format and version."""
 
 
 class FeatureQuantiles(Results):
@@ -191,71 +180,13 @@ class FeatureQuantiles(Results):
     def _head(self) -> dict[str, Any]:
         return super()._head() | {"at": list(self.at)}
 
-
-def json_lines(head: dict[str, Any], field: str, entries: Iterable[dict[str, Any]]) -> str:
-    """A JSON object of `head` and a list under `field`, which has an entry on each line."""
-    lines = ",".join(f"\n  {_STRICT.encode(entry)}" for entry in entries)
-    return f'{json.dumps(head)[:-1]},\n "{field}": [{lines}\n]}}\n'
-
-
-def read_text(path: str | os.PathLike[str]) -> bytes:
-    if "://" not in os.fspath(path):
-        return Path(path).read_bytes()
-    system, inner = _remote(path)
-    with system.open_input_stream(inner, compression=None) as stream:
-        return bytes(stream.read())
-
-
-def parse_boundaries(text: str | bytes) -> list[Feature]:
-    """The features of a boundaries file, checked."""
-    try:
-        document = json.loads(text, parse_constant=_refuse)
-    except (ValueError, RecursionError) as error:
-        raise DataError(f"not valid JSON: {error}") from None
-    if not isinstance(document, dict) or document.get("format") != "beam_quantiles.boundaries":
-        raise DataError('not a boundaries file: its "format" must be "beam_quantiles.boundaries"')
-    if document.get("version") != VERSION:
-        raise DataError(f"format version {document.get('version')!r} is not known; upgrade beam-quantiles")
-    features = []
-    for position, entry in enumerate(_field(document, "features", list)):
-        name = _field(entry, "name", str)
-        with about(f"feature {name!r}"):
-            features.append(_feature(entry, name, position))
-    return features
-
-
-def _feature(entry: dict[str, Any], name: str, position: int) -> Feature:
-    kind = types.from_name(_field(entry, "type", str))
-    values = literals.from_json(_field(entry, "boundaries", list), kind)
-    if (values != values).any() or (values[1:] < values[:-1]).any() or (kind == types.NULL and len(values)):
-        raise DataError("its boundaries are not in rising order")
-    ends = [entry.get("min"), entry.get("max")]
-    low, high = ends if ends == [None, None] else map(types.scalar, literals.from_json(ends, kind))
-    place, absent = Place(position, name), None
-    if sparse := _field(entry, "sparse", dict, {}):
-        place = Place(position, _field(sparse, "column", str), _field(sparse, "entry", int | str))
-        absent = sparse.get("absent")
-        if absent not in ("missing", "zero") or name != feature_name(place.column, place.entry):
-            raise DataError('its "sparse" field is malformed')
-    count, missing, invalid = (_field(entry, field, int, 0) for field in ("count", "missing", "invalid_weights"))
-    rank_error = _field(entry, "rank_error", int | float, 0.0)
-    if min(count, missing, invalid) < 0 or not 0 <= rank_error <= 1:
-        raise DataError("a count or its rank_error is out of range")
-    key = _field(entry, "key", dict, {}) or None
-    facts = count, missing, low, high, rank_error, invalid, key, absent
-    supervised = {field: _field(entry, field, wanted) for field, wanted in _SUPERVISED.items() if field in entry}
-    return Feature(name, types.name_of(kind), values, *facts, **supervised, _place=place)
-
-
-def _refuse(constant: str) -> None:
-    raise ValueError(f"{constant} is not a JSON value")
-
-
-def _field(entry: Any, name: str, kind: Any, default: Any = None) -> Any:
-    value = entry.get(name, default) if isinstance(entry, dict) else None
-    if not isinstance(value, kind):
-        raise DataError(f'the field "{name}" is missing or of the wrong type')
-    return value
+    def _take_head(self, document: dict[str, Any]) -> None:
+        at = document.get("at")
+        if not isinstance(at, list) or not all(isinstance(p, int | float) and 0 <= p <= 1 for p in at):
+            raise DataError('the field "at" must list probabilities')
+        if odd := next((feature for feature in self.features if len(feature.values) not in (0, len(at))), None):
+            raise DataError(f"feature {odd.name!r} does not have one quantile for each probability")
+        self.at = tuple(map(float, at))
 
 
 def _remote(uri: str | os.PathLike[str]) -> tuple[Any, str]:

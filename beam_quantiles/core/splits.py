@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beam_quantiles.core import gain, literals, results, sorting, types
+from beam_quantiles.core import documents, gain, literals, sorting, types
 from beam_quantiles.core.gain import Histograms, Regularisers
 from beam_quantiles.core.gradients import Shape
 
@@ -117,8 +117,7 @@ def best_splits(
 
 
 def to_json(splits: Iterable[Split], **about: Any) -> str:
-    head = {"format": "beam_quantiles.splits", "version": results.VERSION, **about}
-    return results.json_lines(head, "splits", (split.to_dict() for split in splits))
+    return documents.json_lines(documents.head("splits") | about, "splits", (split.to_dict() for split in splits))
 
 
 def _sides(sums: np.ndarray, shape: Shape, rules: Regularisers) -> list[Side]:

@@ -12,6 +12,7 @@ from beam_quantiles.core import keys
 from beam_quantiles.core.errors import DataError, UsageError, about, unknown_column
 from beam_quantiles.core.values import Values, arrow_array, as_floats, as_values, is_feature_type
 
+Names = str | Iterable[str] | None  # of one column, or of several
 ARROW_TABLES = (pa.Table, pa.RecordBatch)
 METRICS = "beam_quantiles"  # the namespace of the counters of rows
 # In the schema metadata of a batch that was read from a file: its path, and its place among the input's parts.
@@ -22,7 +23,7 @@ def is_row(element: Any) -> bool:
     return isinstance(element, Mapping) or hasattr(element, "_asdict")
 
 
-def names_of(names: str | Iterable[str] | None, what: str) -> tuple[str, ...] | None:
+def names_of(names: Names, what: str) -> tuple[str, ...] | None:
     """An argument that is one column name or several."""
     if names is None:
         return None

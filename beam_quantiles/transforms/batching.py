@@ -51,7 +51,7 @@ class ReduceFn(beam.DoFn):
     """
 
     def __init__(self, needed: Iterable[str]) -> None:
-        self._needed, self.checks_names = list(needed), False
+        self._needed, self._checks_names = list(needed), False
 
     def new_gatherer(self) -> Gatherer:
         return Gatherer()
@@ -68,7 +68,7 @@ class ReduceFn(beam.DoFn):
 
     def start_bundle(self) -> None:
         self._open: dict[Any, _Open] = {}
-        self._names = Names(self._needed)
+        self._names = _SeenNames(self._needed)
 
     def process(
         self,
@@ -89,7 +89,7 @@ class ReduceFn(beam.DoFn):
 
     def finish_bundle(self) -> Iterator[Any]:
         yield from self._flush()
-        yield from self._names.report() if self.checks_names else ()
+        yield from self._names.report() if self._checks_names else ()
 
     def _nbytes(self) -> int:
         return sum(state.nbytes + state.gatherer.nbytes for state in self._open.values())
@@ -128,19 +128,19 @@ class RowwiseFn(beam.DoFn):
     """Adds columns to table elements, and gives each back as the kind it was, in its window and at its time."""
 
     def __init__(self, needed: Iterable[str] = ()) -> None:
-        self._needed, self.checks_names = list(needed), False
+        self._needed, self._checks_names = list(needed), False
 
-    def prepare(self, window: Any, side: Any) -> Any:
-        """What `columns` needs for the elements of one window."""
+    def _prepare(self, window: Any, side: Any) -> Any:
+        """What `_added` needs for the elements of one window."""
         return None
 
-    def columns(self, batch: Batch, prepared: Any, counts: Counter[str]) -> Mapping[str, Any]:
+    def _added(self, batch: Batch, prepared: Any, counts: Counter[str]) -> Mapping[str, Any]:
         raise NotImplementedError
 
     def start_bundle(self) -> None:
         self._waiting: dict[Any, tuple[Any, list[tuple[Any, Any, Any]]]] = {}
         self._size = 0
-        self._names = Names(self._needed)
+        self._names = _SeenNames(self._needed)
 
     def process(
         self,
@@ -151,7 +151,7 @@ class RowwiseFn(beam.DoFn):
         pane: Any = beam.DoFn.PaneInfoParam,
     ) -> Iterable[Any] | None:
         if (state := self._waiting.get(window)) is None:
-            state = self._waiting[window] = self.prepare(window, side), []
+            state = self._waiting[window] = self._prepare(window, side), []
         if isinstance(element, ARROW_TABLES):
             return [self._extended(Batch(element), state[0])]
         state[1].append((element, timestamp, pane))
@@ -160,13 +160,13 @@ class RowwiseFn(beam.DoFn):
 
     def finish_bundle(self) -> Iterator[Any]:
         yield from self._flush()
-        yield from self._names.report() if self.checks_names else ()
+        yield from self._names.report() if self._checks_names else ()
 
     def _extended(self, batch: Batch, prepared: Any) -> Any:
         counts: Counter[str] = Counter()
         self._names.see(batch.names)
         with batch.blamed():
-            extended = batch.extended(self.columns(batch, prepared, counts))
+            extended = batch.extended(self._added(batch, prepared, counts))
         count(counts)
         return extended
 
@@ -180,7 +180,7 @@ class RowwiseFn(beam.DoFn):
                 yield WindowedValue(output, timestamp, [window], pane)
 
 
-class Names:
+class _SeenNames:
     """Notes which needed columns a bundle had. Some rows may lack a column; if all do, its name is wrong."""
 
     TAG = "names"
@@ -233,12 +233,12 @@ def apply(
     That is left out if the columns were `checked` while the pipeline was built.
     """
     plain = pcoll.is_bounded and pcoll.windowing.is_default()
-    fn.checks_names = plain and not checked
+    fn._checks_names = plain and not checked
     step = beam.ParDo(_InOneWindow(fn) if plain and isinstance(fn, ReduceFn) else fn, side).with_output_types(output)
-    if not fn.checks_names:
+    if not fn._checks_names:
         return pcoll | label >> step
-    outputs = pcoll | label >> step.with_outputs(Names.TAG, main="main")
-    names = outputs[Names.TAG]
+    outputs = pcoll | label >> step.with_outputs(_SeenNames.TAG, main="main")
+    names = outputs[_SeenNames.TAG]
     names.element_type = Any
     _ = names | f"{label}CheckColumns" >> beam.CombineGlobally(_CheckNamesFn()).without_defaults()
     return outputs.main

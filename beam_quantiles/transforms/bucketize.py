@@ -22,12 +22,12 @@ class _BucketizeFn(batching.RowwiseFn):
     def setup(self) -> None:
         self._fixed = None if self._cuts is None else Bucketizer(self._cuts, self._absent)
 
-    def prepare(self, window: Any, side: Any) -> Bucketizer:
+    def _prepare(self, window: Any, side: Any) -> Bucketizer:
         bucketizer = self._fixed or Bucketizer(latest(side), self._absent)
         self._names.needed |= dict.fromkeys(bucketizer.needed)
         return bucketizer
 
-    def columns(self, batch: Batch, prepared: Bucketizer, counts: Counter[str]) -> Mapping[str, Any]:
+    def _added(self, batch: Batch, prepared: Bucketizer, counts: Counter[str]) -> Mapping[str, Any]:
         counts["rows_bucketized"] += batch.num_rows
         if not prepared.searches:
             counts["unseen_key_rows"] += batch.num_rows

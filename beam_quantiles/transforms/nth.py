@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from beam_quantiles.core import nth, types
 from beam_quantiles.core.errors import UsageError
-from beam_quantiles.core.tables import ARROW_TABLES, Batch, check_new_columns, check_schema, is_row, names_of
+from beam_quantiles.core.tables import ARROW_TABLES, Batch, Names, check_new_columns, check_schema, is_row, names_of
 from beam_quantiles.core.values import is_feature_type, is_list
 from beam_quantiles.transforms import batching
-from beam_quantiles.transforms.summarize import Names, display
+from beam_quantiles.transforms.display import display
 
 
 class NthElementFn(batching.RowwiseFn):
@@ -41,12 +41,12 @@ class NthElementFn(batching.RowwiseFn):
         pane: Any = beam.DoFn.PaneInfoParam,
     ) -> Iterable[Any] | None:
         if isinstance(element, ARROW_TABLES):
-            self.check(element.schema)
+            self._check(element.schema)
         elif not is_row(element):
             return [nth.nth_element(element, self._n, self._reverse)]
         return super().process(element, side, window, timestamp, pane)
 
-    def columns(self, batch: Batch, prepared: Any, counts: Counter[str]) -> Mapping[str, Any]:
+    def _added(self, batch: Batch, prepared: Any, counts: Counter[str]) -> Mapping[str, Any]:
         names = self._columns
         if names is None:
             usable = [name for name in batch.names if batch.text_sample(name) is None and not batch.is_sparse(name)]
@@ -55,7 +55,7 @@ class NthElementFn(batching.RowwiseFn):
         counts["short_rows"] += found.null_count
         return {self._output: found}
 
-    def check(self, schema: pa.Schema) -> None:
+    def _check(self, schema: pa.Schema) -> None:
         """Refuses a table in which no row could have enough values."""
         names: Sequence[str] = self._columns or _comparable({field.name: field.type for field in schema})
         check_schema(schema, names)
@@ -77,7 +77,7 @@ class NthElement(beam.PTransform):
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
         if (schema := batching.known_schema(pcoll)) is not None:
-            self._fn.check(schema)
+            self._fn._check(schema)
         return batching.apply(pcoll, "Select", self._fn, checked=schema is not None or not self._fn._columns)
 
 

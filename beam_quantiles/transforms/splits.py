@@ -15,10 +15,10 @@ from beam_quantiles.core.histogram import GradientStats, SparseStats
 from beam_quantiles.core.node_stats import Columns, Gathered, Layout, NodeStats
 from beam_quantiles.core.sparse import check_absent
 from beam_quantiles.core.splits import Split
-from beam_quantiles.core.tables import Batch, check_schema, names_of
+from beam_quantiles.core.tables import Batch, Names, check_schema, names_of
 from beam_quantiles.transforms import batching, combining
 from beam_quantiles.transforms.cuts import Cuts, latest
-from beam_quantiles.transforms.summarize import Names, display
+from beam_quantiles.transforms.display import display
 
 
 class _StatsFn(combining.MergingFn):

@@ -9,10 +9,11 @@ import apache_beam as beam
 from beam_quantiles.core import sparse
 from beam_quantiles.core.boundaries import Boundaries
 from beam_quantiles.core.supervised import Constraints, supervised_boundaries
-from beam_quantiles.core.tables import Batch, check_schema, names_of
+from beam_quantiles.core.tables import Batch, Names, check_schema, names_of
 from beam_quantiles.transforms import batching, targets
+from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.splits import SplitStats
-from beam_quantiles.transforms.summarize import BucketBoundaries, Names, display
+from beam_quantiles.transforms.summarize import BucketBoundaries
 
 _FINE_BUCKETS = 256
 

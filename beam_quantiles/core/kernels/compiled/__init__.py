@@ -1,0 +1,11 @@
+"""The kernels in numba; `twins` documents them.
+
+Callers get plain functions only: Beam would pickle a numba function by value and compile it again.
+"""
+
+from beam_quantiles.core.kernels.compiled.networks import LONGEST_NETWORK, select
+from beam_quantiles.core.kernels.compiled.searching import search, sift
+from beam_quantiles.core.kernels.compiled.summaries import decode, merge, prune
+from beam_quantiles.core.kernels.compiled.sums import histogram, scatter
+
+__all__ = ["LONGEST_NETWORK", "decode", "histogram", "merge", "prune", "scatter", "search", "select", "sift"]

@@ -1,0 +1,126 @@
+"""Searching among boundaries, and tallying what falls between them."""
+
+from typing import Any
+
+import numpy as np
+from numba import int32, uint32, uint64
+
+from beam_quantiles.core.kernels.compiled.calling import kernel, readonly
+
+_CHUNK = 512  # values searched side by side
+
+
+def search(values: np.ndarray, boundaries: np.ndarray) -> np.ndarray:
+    if not len(boundaries):
+        return np.zeros(len(values), np.int32)
+    # Nothing is filled in here: each NumPy call would hand the GIL to another thread and wait to get it back.
+    found, padded = np.empty(len(values), np.int32), np.empty(3 * len(boundaries) + 2, boundaries.dtype)
+    starts = np.empty(min(4 * len(boundaries), len(values)) + 2, np.int32)
+    _search(readonly(values), readonly(boundaries), padded, starts, found)
+    return found
+
+
+def sift(
+    values: np.ndarray, weights: np.ndarray | None, pivots: np.ndarray, room: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    cell_of, cells = search(values, pivots), np.empty(len(room))
+    count = _tally(
+        readonly(values), None if weights is None else readonly(weights), readonly(pivots), room, cell_of, cells
+    )
+    refused = cell_of[:count]
+    return cells, values[refused], None if weights is None else weights[refused]
+
+
+@kernel
+def _slot(value: float, origin: float, scale: float, last: float) -> int:
+    """The value's slot on an even grid. It never falls as the value rises, and is in range even for NaN."""
+    position: Any = (np.float64(value) - origin) * scale
+    position = position if position > 0.0 else 0.0
+    return int32(position if position < last else last)
+
+
+@kernel
+def _search(
+    values: np.ndarray, boundaries: np.ndarray, padded: np.ndarray, starts: np.ndarray, found: np.ndarray
+) -> None:
+    # An even grid over the boundaries says where each search starts. That leaves a binary search among the
+    # boundaries of one slot, which has no branch and takes each step for many values side by side.
+    count, last = len(boundaries), len(starts) - 2
+    for i in range(len(padded)):
+        padded[i] = boundaries[min(i, count - 1)]
+    for slot in range(len(starts)):
+        starts[slot] = 0
+    origin = np.float64(boundaries[count // 128])
+    width = np.float64(boundaries[count - 1 - count // 128]) - origin
+    scale = last / width if width > 0.0 else 0.0
+    crowd = crowded = 0
+    for boundary in boundaries:
+        starts[_slot(boundary, origin, scale, last) + 1] += 1
+    for slot in range(last + 1):
+        crowd = max(crowd, starts[slot + 1])
+        crowded += starts[slot + 1] if starts[slot + 1] > 2 else 0
+        starts[slot + 1] += starts[slot]
+    depth = 0
+    while (1 << depth) <= crowd:
+        depth += 1
+    for first in range(0, len(values), _CHUNK):
+        x, at = values[first : first + _CHUNK], found[first : first + _CHUNK]
+        for i in range(len(x)):
+            at[i] = _slot(x[i], origin, scale, last)
+        if 16 * crowded < count:
+            _finish_nearby(x, at, starts, padded)
+            continue
+        for i in range(len(x)):
+            at[i] = starts[uint32(at[i])]
+        for bit in range(depth - 1, -1, -1):
+            ahead = padded[(1 << bit) - 1 :]
+            for i in range(len(x)):
+                at[i] += int32(ahead[uint32(at[i])] <= x[i]) << int32(bit)
+        for i in range(len(x)):
+            at[i] = min(at[i], count)
+
+
+@kernel
+def _finish_nearby(values: np.ndarray, at: np.ndarray, starts: np.ndarray, padded: np.ndarray) -> None:
+    """From slots in `at` to search results, where few slots have more than two boundaries."""
+    for i in range(len(values)):
+        value, slot = values[i], uint32(at[i])
+        first = uint64(starts[slot])
+        if padded[first + uint64(2)] <= value:
+            low, high = np.int64(first), np.int64(starts[slot + 1])
+            while low < high:
+                middle = (low + high) >> 1
+                low, high = (middle + 1, high) if padded[middle] <= value else (low, middle)
+            at[i] = low
+        else:
+            at[i] = first + uint64(padded[first] <= value) + uint64(padded[first + uint64(1)] <= value)
+
+
+@kernel
+def _tally(
+    values: np.ndarray,
+    weights: np.ndarray | None,
+    pivots: np.ndarray,
+    room: np.ndarray,
+    cell_of: np.ndarray,
+    cells: np.ndarray,
+) -> int:
+    """Fills `cells` from the search results in `cell_of`, which ends up starting with the refused positions."""
+    for cell in range(len(cells)):
+        cells[cell] = 0.0
+    for i in range(len(values)):
+        at_or_below = cell_of[i]
+        found = uint64(2 * at_or_below - (pivots[uint64(max(at_or_below - 1, 0))] == values[i]))
+        cell_of[i] = found
+        cells[found] += 1.0 if weights is None else weights[i]
+    full = refused = 0
+    for cell in range(len(cells)):
+        if cells[cell] > room[cell]:
+            cells[cell], full = -1.0, full + 1
+    for i in range(len(values) if full else 0):
+        found = uint64(cell_of[i])
+        cell_of[uint64(refused)] = i
+        refused += cells[found] < 0.0
+    for cell in range(len(cells)):
+        cells[cell] = max(cells[cell], 0.0)
+    return refused
