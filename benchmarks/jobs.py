@@ -124,7 +124,7 @@ def keyed_lines():
             _ = pairs | name >> beam.ApproximateQuantiles.PerKey(NUM_BUCKETS + 1)
 
     def by_key():
-        run(lambda p: p | held("keyed") | bq.BucketBoundaries(NUM_BUCKETS, by="key"))
+        run(lambda p: p | held("keyed") | bq.BucketBoundaries(NUM_BUCKETS, columns=names, by="key"))
 
     peers = {"ApproximateQuantiles": (lambda: run(theirs), None)}
     return against("Pipeline, 500,000 dicts of 5, by 10,000 keys", rows * len(names), by_key, peers, 3)

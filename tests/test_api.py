@@ -60,6 +60,7 @@ def describe(path, thing):
 
 def flags():
     [commands] = [action for action in arguments.build()._actions if isinstance(action, argparse._SubParsersAction)]
+    yield from (f"beam-quantiles {flag}" for flag in arguments.build()._option_string_actions if len(flag) > 2)
     for command, parser in commands.choices.items():
         for action in parser._actions[2:]:
             choices = f" {{{','.join(action.choices)}}}" if action.choices else ""

@@ -1,5 +1,6 @@
 import datetime
 import json
+import warnings
 
 import numpy as np
 import pyarrow as pa
@@ -167,3 +168,37 @@ def test_columns_that_are_empty_text_or_mixed():
     assert [(f.name, f.count, f.missing) for f in summaries.boundaries(2).features] == [("x", 0, 2), ("n", 2, 0)]
     with pytest.raises(bq.DataError, match=r"column 'n'.*oops"):
         summaries.add([{"n": "oops"}])
+
+
+def summaries_of(table, **options):
+    summaries = bq.FeatureSummaries(**options)
+    summaries.add(table)
+    return summaries
+
+
+def test_a_summary_too_coarse_for_its_buckets_says_so():
+    coarse = summaries_of(pa.table({"x": np.arange(100_000)}), epsilon=0.1)
+    with pytest.warns(bq.DataWarning, match="too coarse for 100 buckets"):
+        assert len(coarse.boundaries(100)["x"]) < 99
+    with warnings.catch_warnings(action="error"):
+        assert len(coarse.boundaries(4)["x"]) == 3
+        assert len(summaries_of([{"x": 1}, {"x": 2}]).boundaries(100)["x"]) == 1
+
+
+def test_weighted_and_unweighted_summaries_do_not_merge():
+    plain, weighted = summaries_of({"x": 1}), summaries_of({"x": 100, "w": 1000}, weight="w")
+    for ours, theirs in [(plain, weighted), (weighted, plain), (bq.FeatureSummaries(weight="w"), plain)]:
+        with pytest.raises(bq.UsageError, match="unweighted"):
+            ours.merge(theirs)
+    empty = bq.FeatureSummaries()
+    empty.merge(weighted)
+    assert empty == weighted and empty["x"] == weighted["x"] != plain["x"]
+
+
+def test_a_dict_of_columns_is_not_taken_for_a_row():
+    columns = {"x": [1, 2], "k": [3, 4]}
+    for options in ({"by": "k"}, {"weight": "k"}):
+        with pytest.raises(bq.UsageError, match=r"pa\.table"):
+            summaries_of(columns, **options)
+    with pytest.raises(bq.UsageError, match=r"pa\.table"):
+        summaries_of(pa.table(columns), by="k").boundaries(2).apply(columns)

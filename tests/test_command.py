@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import apache_beam as beam
 import numpy as np
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -85,7 +86,7 @@ def test_saved_summaries_keep_their_keys_and_weights(command):
         (["--epsilon", "1"], "below 1"),
         (["--num-bucket", "3"], "unrecognized arguments: --num-bucket"),
         (["--runner", "Nonesuch"], "Nonesuch"),
-        (["--output", FLIGHTS], "would overwrite"),
+        (["--report", FLIGHTS], "would overwrite"),
         (["nowhere.csv"], "nowhere.csv: no such file"),
     ],
 )
@@ -143,3 +144,28 @@ def test_no_flag_collides_with_beams():
     ours = {flag for parser in commands for flag in parser._option_string_actions} - {"-h", "--help"}
     theirs = {flag.replace("_", "-") for flag in runners.beam_parser()._option_string_actions}
     assert "--labels" in theirs and not ours & theirs
+
+
+def test_summaries_saved_from_python(command):
+    summaries = bq.FeatureSummaries(epsilon=0.1)
+    summaries.add([{"x": x} for x in range(1000)])
+    summaries.save("s.bqs")
+    assert bq.FeatureSummaries.load("s.bqs") == summaries
+    assert "made with epsilon 0.1, so errors can be above 0.001" in command("quantiles", "s.bqs", "--at", 0.5).err
+    assert "warning" not in command("quantiles", "s.bqs", "--at", 0.5, "--epsilon", 0.1).err
+    with pytest.raises(bq.DataError, match="holds saved summaries"):
+        _ = beam.Pipeline("FnApiRunner") | bq.ReadTable("s.bqs")
+
+
+def test_a_misnamed_output_and_boundaries_without_a_feature(command):
+    Path("t.csv").write_text("x,g,h\n1,1,1\n")
+    assert "the result is JSON" in command("boundaries", "t.csv", "--output", "o.csv", status=2).err
+    bq.Boundaries({"g": [0]}).save("cuts.json")
+    flags = "--gradient", "g", "--hessian", "h", "--boundaries", "cuts.json"
+    assert "no feature is left" in command("splits", "t.csv", *flags, status=2).err
+
+
+def test_version(command, capsys):
+    with pytest.raises(SystemExit):
+        command("--version")
+    assert capsys.readouterr().out == f"beam-quantiles {bq.__version__}\n"

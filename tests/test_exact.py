@@ -33,7 +33,7 @@ def everything(table, query, **options):
 def test_the_passes_equal_a_full_sort(shape, weighted, kernels):
     rng, options = np.random.default_rng(0), {"weight": "w" if weighted else None, "columns": ["x"]}
     table = pa.table({"x": SHAPES[shape](rng, 40_000), "w": rng.integers(0, 50, 40_000) ** 3})
-    for query in (Query(2), Query(7), Query(40), Query(at=(0, 0.29, 0.5, 0.999, 1))):
+    for query in (Query(2), Query(7), Query(40), Query(at=(0.0, 0.29, 0.5, 0.999, 1.0))):
         summaries = bq.FeatureSummaries(**options, epsilon=0.01)
         summaries.add(table)
         state = Refinement.of(summaries, query)
@@ -75,3 +75,11 @@ def test_sparse_rows_in_windows():
     }
     with pytest.raises(bq.UsageError, match="need the rows"):
         apply([bq.FeatureSummaries()], fit)
+
+
+def test_building_the_passes_logs_nothing(caplog):
+    pipeline = beam.Pipeline("FnApiRunner")
+    table = pipeline | bq.ReadTable(FLIGHTS)
+    _ = table | bq.QuantilesAt([0.5], exact=True)
+    _ = table | beam.WindowInto(beam.window.FixedWindows(1)) | bq.BucketBoundaries(2, exact=True)
+    assert not caplog.records

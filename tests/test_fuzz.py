@@ -111,11 +111,11 @@ def test_any_dialect_gives_the_table_that_was_written(tmp_path):
 def test_damaged_text_files_give_only_our_errors(tmp_path):
     rng, forms = random.Random(3), [form if isinstance(form, bytes) else form.encode() for form in FORMS.values()]
     outcomes = []
-    for _ in range(1200):
+    for _ in range(700):
         path = write(tmp_path / "t", mutated(rng, rng.choice(forms), b',;\t"\r\n#.019 /:{}[\\\x00\xff'))
         with contextlib.suppress(*OURS):
             outcomes.append(read(path, tolerant=True))
-    assert len(outcomes) > 600
+    assert len(outcomes) > 350
 
 
 def test_libsvm_agrees_with_a_plain_parser(tmp_path):

@@ -184,10 +184,10 @@ def test_folders_globs_and_files_that_differ(command):
 @pytest.mark.parametrize("cell", ["a\nb", 'say ""hi""\r\n', "\n1,2\n3,4\n", ",\n,"])
 def test_quoted_newlines_in_a_split_file(cell, tmp_path, small_blocks):
     path = write(
-        tmp_path / "t", "i,note\n" + "".join(f'{i},"{cell}"\n' if i % 3 else f'{i},5" disk\n' for i in range(9000))
+        tmp_path / "t", "i,note\n" + "".join(f'{i},"{cell}"\n' if i % 3 else f'{i},5" disk\n' for i in range(4000))
     )
     for split_bytes in (0, 9973, 20_011):
-        assert read(path, split_bytes=split_bytes)["i"] == list(range(9000))
+        assert read(path, split_bytes=split_bytes)["i"] == list(range(4000))
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import csv
 import sys
 from typing import Any, NoReturn
 
+from beam_quantiles import __version__
 from beam_quantiles.core.errors import UsageError
 
 _EPILOG = """\
@@ -34,6 +35,7 @@ def build() -> Parser:
         description="Quantiles, bucket boundaries and split statistics of tables, on Apache Beam.",
         epilog="Run beam-quantiles COMMAND --help for a command's options.",
     )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
     def command(name: str, summary: str, example: str) -> argparse.ArgumentParser:
@@ -49,7 +51,9 @@ def build() -> Parser:
     _num_buckets(sub, 10)
     _summary_options(sub)
     _report(sub)
-    add = sub.add_argument_group("buckets chosen by a target").add_argument
+    add = sub.add_argument_group(
+        "buckets chosen by a target", "These do not go with --by, --exact, --epsilon or --save-summaries."
+    ).add_argument
     add("--target", metavar="COLUMN", help="choose the buckets that best separate these numbers, or two classes")
     add("--min-share", type=float, metavar="S", help="the least share of the values in a bucket (default 0.05)")
     add("--monotonic", choices=["increasing", "decreasing", "auto"], help="the trend of the target's mean")
@@ -95,12 +99,12 @@ def _num_buckets(parser: argparse.ArgumentParser, default: int) -> None:
 
 def _feature_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--columns", type=_names, action="extend", metavar="A,B", help="default: every numeric and temporal column")
+    add("--columns", type=_names, action="extend", metavar="A,B", help="default: all with numbers, booleans or times")
     add("--weight", metavar="COLUMN", help="the rows' weights")
     add("--absent", choices=["missing", "zero"], help="what an entry left out of a sparse column is (default missing)")
-    add("--epsilon", type=float, metavar="E", help="the largest error in rank (default 0.001, less above 100 buckets)")
+    add("--epsilon", type=float, metavar="E", help="the largest error in rank (default: at most 0.001)")
     add("--fanout", type=int, metavar="N", help="combine in N shards first; for hundreds of workers")
-    add("--output", metavar="FILE.json", help="write the result as JSON; - prints only the JSON")
+    add("--output", type=_json_path, metavar="FILE.json", help="write the result as JSON; - prints only the JSON")
 
 
 def _summary_options(parser: argparse.ArgumentParser) -> None:
@@ -172,6 +176,12 @@ def _names(text: str) -> list[str]:
     if not names:
         raise argparse.ArgumentTypeError("expected at least one name")
     return names
+
+
+def _json_path(text: str) -> str:
+    if text.lower().endswith((".csv", ".tsv", ".parquet", ".html")):
+        raise argparse.ArgumentTypeError(f"the result is JSON, so {text!r} would be misnamed")
+    return text
 
 
 def _numbers(text: str) -> list[float]:

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from beam_quantiles.cli.job import Job, check_output
 from beam_quantiles.cli.main import say
-from beam_quantiles.core import features, packing
+from beam_quantiles.core import packing
 from beam_quantiles.core.errors import UsageError, about, listing, unknown_column
 from beam_quantiles.core.tables import check_schema, is_feature_column
 from beam_quantiles.io import files
@@ -143,5 +143,4 @@ def _holds_summaries(file: files.File) -> bool:
     if file.path.endswith((".parquet", ".csv")) and not files.is_local(file.path):
         return False
     with file.open() as stream:
-        start = stream.read(5)
-    return start[:4] == features.MAGIC and start[4:] <= bytes([packing.VERSION + 7])
+        return packing.holds_summaries(stream.read(5))

@@ -38,7 +38,7 @@ class Boundaries(Results):
         Arrow tables and batches come back as they were, one row as a dict, and a list of rows as a list of
         dicts. Missing values, and rows whose key has no boundaries, get null.
         """
-        batch, bucketizer = Batch.of(table), Bucketizer(self)
+        batch, bucketizer = Batch.of(table, self.by), Bucketizer(self)
         batch.require(bucketizer.needed)
         extended = batch.extended(bucketizer.columns(batch, Counter()))
         return extended[0] if is_row(table) else extended

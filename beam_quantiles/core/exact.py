@@ -107,7 +107,7 @@ class Refinement:
 
     @classmethod
     def of(cls, summaries: FeatureSummaries, query: Query) -> "Refinement":
-        refinement = cls(query, query(summaries))
+        refinement = cls(query, query.draft(summaries))
         for key, group in summaries._groups.items():
             for name, record in group.items():
                 if (summary := summaries._view(key, record)).rank_error:

@@ -4,23 +4,23 @@ import dataclasses
 import functools
 import itertools
 import json
+import os
 import zlib
 from typing import Any, TypeVar
 
 import numpy as np
 
-from beam_quantiles.core import cuts, entries, keys, packing, sparse, threads, types
+from beam_quantiles.core import cuts, entries, keys, packing, sparse, storage, threads, types
 from beam_quantiles.core.boundaries import Boundaries
 from beam_quantiles.core.dealing import Dealer
 from beam_quantiles.core.documents import Feature
-from beam_quantiles.core.errors import DataError, UsageError, about, check_epsilon, check_integer
+from beam_quantiles.core.errors import DataError, UsageError, about, check_integer, warn
 from beam_quantiles.core.keyed import Keyed, Place
 from beam_quantiles.core.results import FeatureQuantiles, Results
-from beam_quantiles.core.summary import DEFAULT_EPSILON, QuantileSummary, check_probabilities
+from beam_quantiles.core.summary import QuantileSummary, check_probabilities
 from beam_quantiles.core.tables import Batch, Names, names_of
 from beam_quantiles.core.values import Values
 
-MAGIC = b"BQFS"
 # Features whose position is not known in advance are spread by name over this many slots.
 SLOTS = 64
 R = TypeVar("R", bound=Results)
@@ -39,6 +39,10 @@ class Query:
 
     def __call__(self, summaries: "FeatureSummaries") -> Results:
         return summaries.boundaries(self.num_buckets) if self.num_buckets else summaries.quantiles(self.at)
+
+    def draft(self, summaries: "FeatureSummaries") -> Results:
+        """The result without any warning, for when its values are yet to be made exact."""
+        return summaries._fill(Boundaries() if self.num_buckets else FeatureQuantiles(self.at), self)
 
     def positions(self, masses: np.ndarray, lumps: np.ndarray | None = None) -> np.ndarray:
         """Which of some distinct values with these weights are the answer; see `cuts.choose_cuts` for `lumps`."""
@@ -77,7 +81,7 @@ class FeatureSummaries(Keyed[Record, QuantileSummary]):
         if not isinstance(weight, str | None):
             raise UsageError(f"weight must be a column name, not {weight!r:.40}")
         self.columns, self.weight, self.by = names_of(columns, "columns"), weight, names_of(by, "by") or ()
-        self.epsilon = DEFAULT_EPSILON if epsilon is None else check_epsilon(epsilon)
+        self.epsilon = QuantileSummary(epsilon).epsilon
         self.absent = sparse.check_absent(absent)
         self._groups = {}
         self._text: dict[str, str] = {}  # columns left out, each with one of its values
@@ -88,13 +92,17 @@ class FeatureSummaries(Keyed[Record, QuantileSummary]):
 
     def add(self, table: Any) -> None:
         """Adds an Arrow table or record batch, a list of rows, or one row."""
-        batch = Batch.of(table)
+        batch = Batch.of(table, [*self.by, *filter(None, [self.weight])])
         batch.require(name for name in self._named() if name not in self)
         self._add(batch)
 
     def merge(self, other: "FeatureSummaries") -> None:
         """Adds all that `other` has seen, feature by feature and key by key; `other` is unchanged."""
         was_empty = not any(self._groups.values())
+        if any(other._groups.values()) and (self.weight is None) != (other.weight is None):
+            if self.weight or not was_empty:
+                raise UsageError("cannot merge weighted summaries with unweighted ones")
+            self.weight = other.weight
         self._agree_on_keys(other)
         if was_empty and not self._rows:
             self.absent = other.absent
@@ -116,7 +124,13 @@ class FeatureSummaries(Keyed[Record, QuantileSummary]):
 
     def boundaries(self, num_buckets: int) -> Boundaries:
         """Distinct boundaries for at most `num_buckets` buckets, none of them empty."""
-        return self._fill(Boundaries(), Query(check_integer("num_buckets", num_buckets, 2)))
+        found = self._fill(Boundaries(), Query(check_integer("num_buckets", num_buckets, 2)))
+        features = (feature for group in found._groups.values() for feature in group.values())
+        if any(feature.rank_error and len(feature.values) < num_buckets - 1 for feature in features):
+            warn(
+                f"some summaries are too coarse for {num_buckets} buckets, and give fewer; a smaller epsilon gives more"
+            )
+        return found
 
     def quantiles(self, probabilities: Any) -> FeatureQuantiles:
         """Each feature's quantiles at these probabilities."""
@@ -132,12 +146,12 @@ class FeatureSummaries(Keyed[Record, QuantileSummary]):
             blobs += packed
         rows = {key: _sparse_slots(seen) for key, seen in self._rows.items()}
         head = json.dumps({"options": self._options(), "text": self._text, "rows": rows, "groups": groups})
-        return packing.seal(MAGIC, b"".join([head.encode(), b"\n", *blobs]))
+        return packing.seal(packing.SET_MAGIC, b"".join([head.encode(), b"\n", *blobs]))
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "FeatureSummaries":
         """Reads what `to_bytes` wrote. Damaged bytes raise `DataError`."""
-        line, _, blobs = packing.unseal(MAGIC, data, "a saved set of summaries").partition(b"\n")
+        line, _, blobs = packing.unseal(packing.SET_MAGIC, data, "a saved set of summaries").partition(b"\n")
         try:
             head, at = json.loads(line), 0
             summaries = cls(**head["options"])
@@ -156,6 +170,16 @@ class FeatureSummaries(Keyed[Record, QuantileSummary]):
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             raise DataError(f"a saved set of summaries is malformed: {error}") from None
         return summaries
+
+    def save(self, path: storage.PathLike) -> None:
+        """Writes those bytes to a local path, or to a URI that Arrow's file systems know."""
+        storage.write(path, self.to_bytes())
+
+    @classmethod
+    def load(cls, path: storage.PathLike) -> "FeatureSummaries":
+        """Reads what `save` or the command's --save-summaries wrote."""
+        with about(os.fspath(path)):
+            return cls.from_bytes(storage.read(path))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FeatureSummaries.from_bytes, (self.to_bytes(),)
@@ -184,6 +208,11 @@ class FeatureSummaries(Keyed[Record, QuantileSummary]):
             if getattr(self, option) != getattr(saved, option):
                 ours, theirs = (getattr(each, option) or None for each in (self, saved))
                 raise UsageError(f"the saved summaries were made with {option}={theirs!r}, not {ours!r}")
+        records = (record for group in saved._groups.values() for record in group.values())
+        if saved.epsilon > self.epsilon and any(record.summary.rank_error > self.epsilon for record in records):
+            warn(
+                f"the saved summaries were made with epsilon {saved.epsilon:g}, so errors can be above {self.epsilon:g}"
+            )
         self.merge(saved)
         self._counts_rows |= saved._has_sparse()
         if self.columns is not None:

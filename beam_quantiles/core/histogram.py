@@ -106,7 +106,8 @@ class GradientStats(_Stats):
 
     def node(self, node: int) -> "GradientStats":
         """A copy of one node's statistics, as node 0 of a single one."""
-        [node] = as_nodes([node], 1, self.num_nodes)
+        if check_integer("node", node, 0) >= self.num_nodes:
+            raise UsageError(f"node must be below {self.num_nodes}, not {node}")
         single = GradientStats(1, self.num_features, self.num_buckets, self._shape.logits, self._shape.hessian)
         single._sums[0] = self._sums[node]
         return single

@@ -10,7 +10,7 @@ from beam_quantiles.core import cells, histogram, sparse, splits, threads, types
 from beam_quantiles.core.boundaries import Boundaries, Bucketizer
 from beam_quantiles.core.cells import Cells
 from beam_quantiles.core.documents import Feature
-from beam_quantiles.core.errors import DataError, UsageError, about
+from beam_quantiles.core.errors import DataError, UsageError, about, listing
 from beam_quantiles.core.gain import Histograms, Regularisers
 from beam_quantiles.core.gradients import Rows, Shape, as_ids
 from beam_quantiles.core.splits import Label, Split
@@ -46,6 +46,10 @@ class Layout:
             if name not in searches:
                 raise UsageError(f"there are no boundaries for the column {name!r}")
         chosen = [s for name, s in searches.items() if (name in columns if columns else name not in left_out)]
+        if searches and not chosen:
+            raise UsageError(
+                f"no feature is left: there are boundaries only for {listing(searches)}, which have other roles"
+            )
         self.dense, self.sparse = ([s for s in chosen if s.is_sparse == kind] for kind in (False, True))
         self.features = [feature for search in self.dense + self.sparse for feature in search.features]
         self.slots = max((len(feature.values) for feature in self.features), default=0) + 2

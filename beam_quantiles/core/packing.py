@@ -14,6 +14,7 @@ from beam_quantiles.core.errors import DataError
 from beam_quantiles.core.kernels import twins
 
 VERSION = 1
+SET_MAGIC = b"BQFS"  # of `FeatureSummaries`
 _MAGIC = b"BQQS"
 _HEAD = struct.Struct("<ddQQQQBBB")
 _COMPRESSED, _WHOLE_WEIGHTS = 1, 2
@@ -27,6 +28,11 @@ class Totals(NamedTuple):
     used: int
     missing: int
     invalid_weights: int
+
+
+def holds_summaries(start: bytes) -> bool:
+    """From a file's first five bytes. No text has a version's byte after those letters."""
+    return start.startswith(SET_MAGIC) and start[4:5] <= bytes([8])
 
 
 def seal(magic: bytes, body: bytes) -> bytes:

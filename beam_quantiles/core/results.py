@@ -7,13 +7,12 @@ import operator
 import os
 import pickle
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 
-from beam_quantiles.core import documents, keys, types
+from beam_quantiles.core import documents, keys, storage, types
 from beam_quantiles.core.documents import Feature
 from beam_quantiles.core.errors import DataError, UsageError, about
 from beam_quantiles.core.keyed import Keyed, Place
@@ -56,23 +55,14 @@ class Results(Keyed[Feature, np.ndarray]):
         return results
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
+    def load(cls, path: storage.PathLike) -> Self:
         """Reads what `save` or the command wrote."""
         with about(os.fspath(path)):
-            if "://" not in os.fspath(path):
-                return cls.from_json(Path(path).read_bytes())
-            system, inner = _remote(path)
-            with system.open_input_stream(inner, compression=None) as stream:
-                return cls.from_json(stream.read())
+            return cls.from_json(storage.read(path))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: storage.PathLike) -> None:
         """Writes the JSON to a local path, or to a URI that Arrow's file systems know."""
-        if "://" not in os.fspath(path):
-            Path(path).write_text(self.to_json(), encoding="utf-8")
-            return
-        system, inner = _remote(path)
-        with system.open_output_stream(inner, compression=None) as stream:
-            stream.write(self.to_json().encode())
+        storage.write(path, self.to_json().encode())
 
     def __getstate__(self) -> dict[str, Any]:
         # Plain tuples and bytes pickle ten times faster than objects and arrays, and Beam pickles these often.
@@ -187,9 +177,3 @@ class FeatureQuantiles(Results):
         if odd := next((feature for feature in self.features if len(feature.values) not in (0, len(at))), None):
             raise DataError(f"feature {odd.name!r} does not have one quantile for each probability")
         self.at = tuple(map(float, at))
-
-
-def _remote(uri: str | os.PathLike[str]) -> tuple[Any, str]:
-    from pyarrow import fs  # loading the cloud clients is slow, so only when asked for
-
-    return tuple(fs.FileSystem.from_uri(os.fspath(uri)))

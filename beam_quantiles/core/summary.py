@@ -56,8 +56,8 @@ class QuantileSummary:
         "count", "invalid_weights", "missing", "total_weight",
     )  # fmt: skip
 
-    def __init__(self, epsilon: float = DEFAULT_EPSILON) -> None:
-        self._epsilon = check_epsilon(epsilon)
+    def __init__(self, epsilon: float | None = DEFAULT_EPSILON) -> None:
+        self._epsilon = DEFAULT_EPSILON if epsilon is None else check_epsilon(epsilon)
         self.count = self.missing = self.invalid_weights = 0
         self.total_weight = 0.0
         self._type = types.NULL
@@ -166,6 +166,9 @@ class QuantileSummary:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self.to_bytes(),)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, QuantileSummary) and self.to_bytes() == other.to_bytes()
 
     def __repr__(self) -> str:
         return (

@@ -76,11 +76,16 @@ class Batch:
         self.num_rows = len(source)
 
     @classmethod
-    def of(cls, table: Any) -> "Batch":
-        """From an Arrow table or batch, a list of rows, or one row."""
+    def of(cls, table: Any, scalars: Iterable[str] = ()) -> "Batch":
+        """From an Arrow table or batch, a list of rows, or one row, in which `scalars` must not hold lists."""
         if isinstance(table, Batch):
             return table
         if is_row(table):
+            for name in scalars:
+                if isinstance(_as_mapping(table).get(name), list | np.ndarray | pa.Array | pa.ChunkedArray):
+                    raise UsageError(
+                        f"a dict is one row, but {name!r} holds many values; for columns, use pa.table(...)"
+                    )
             return cls([table])
         if isinstance(table, (*ARROW_TABLES, list, tuple)):
             return cls(table)

@@ -2,6 +2,8 @@
 
 import re
 
+from beam_quantiles.core import packing
+from beam_quantiles.core.errors import DataError
 from beam_quantiles.io import libsvm
 from beam_quantiles.io.columnar import Arrow, Parquet
 from beam_quantiles.io.delimited import Delimited
@@ -15,6 +17,8 @@ def inspect(file: File, options: ReadOptions) -> Source:
     file = file.identified()
     with file.open() as stream:
         start = stream.read(1 << 18)
+    if packing.holds_summaries(start):
+        raise DataError(f"{file.path}: this holds saved summaries and not rows; FeatureSummaries.load reads it")
     name = options.format or _guess(file, start)
     if name in ("parquet", "arrow"):
         return (Parquet if name == "parquet" else Arrow)(file, options)

@@ -90,7 +90,7 @@ class ReadPlan(beam.PTransform):
         super().__init__()
         self._plan, self._fn = plan, _ReadFn(plan, tolerant, counted)
 
-    def expand(self, begin: Any) -> Outputs:
+    def expand(self, begin: Any) -> Any:
         numbers = begin | "Start" >> beam.Impulse() | "Parts" >> beam.FlatMap(_numbers, len(self._plan.parts))
         if len(self._plan.parts) > 1:
             numbers |= "Spread" >> beam.Reshuffle()

@@ -83,9 +83,8 @@ class ReduceFn(beam.DoFn):
         full = state.gatherer.add(element)
         for batch in full:
             self._add(state, batch)
-        if len(self._open) > _OPEN_WINDOWS or ((full or state.gatherer.nbytes) and self._nbytes() > _MEMORY):
-            return self._flush()
-        return None
+        due = len(self._open) > _OPEN_WINDOWS or ((full or state.gatherer.nbytes) and self._nbytes() > _MEMORY)
+        return self._flush() if due else None
 
     def finish_bundle(self) -> Iterator[Any]:
         yield from self._flush()

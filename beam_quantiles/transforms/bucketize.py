@@ -31,7 +31,7 @@ class _BucketizeFn(batching.RowwiseFn):
         counts["rows_bucketized"] += batch.num_rows
         if not prepared.searches:
             counts["unseen_key_rows"] += batch.num_rows
-            warn("rows in a window that has no boundaries get no buckets")
+            warn("some rows get no buckets, as there are no boundaries at all, or none for their window")
         return prepared.columns(batch, counts)
 
 

@@ -6,9 +6,8 @@ from typing import Any, Self
 import apache_beam as beam
 import numpy as np
 
-from beam_quantiles.core.errors import check_epsilon
 from beam_quantiles.core.quantiles import ArraySummaries, Weighted
-from beam_quantiles.core.summary import DEFAULT_EPSILON, QuantileSummary, epsilon_for
+from beam_quantiles.core.summary import QuantileSummary, epsilon_for
 from beam_quantiles.transforms import combining
 
 _SINGLES = 4_096
@@ -60,7 +59,7 @@ class QuantileSummaryCombineFn(combining.MergingFn):
 
     def __init__(self, epsilon: float | None = None) -> None:
         super().__init__()
-        self._epsilon = DEFAULT_EPSILON if epsilon is None else check_epsilon(epsilon)
+        self._epsilon = QuantileSummary(epsilon).epsilon
 
     def create_accumulator(self) -> _Accumulator:
         return _Accumulator(QuantileSummary(self._epsilon))
