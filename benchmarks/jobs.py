@@ -33,8 +33,10 @@ def check(cuts, rows):
     assert [(feature.count, len(feature.values)) for feature in cuts.features] == [(rows, NUM_BUCKETS - 1)] * len(NAMES)
 
 
-def ours(source, rows):
-    return lambda: run(lambda p: p | source | bq.BucketBoundaries(NUM_BUCKETS, epsilon=EPSILON) | beam.Map(check, rows))
+def ours(source, name, rows):
+    return lambda: run(
+        lambda p: p | source(name) | bq.BucketBoundaries(NUM_BUCKETS, epsilon=EPSILON) | beam.Map(check, rows)
+    )
 
 
 def batches(path):
@@ -78,7 +80,7 @@ def parquet_lines(path, rows=5_000_000):
             1 / 1.3,
         ),
     }
-    return against("Pipeline, Parquet, 5M rows of 20", rows * len(NAMES), ours(bq.ReadTable(path), rows), peers, 3)
+    return against("Pipeline, Parquet, 5M rows of 20", rows * len(NAMES), ours(bq.ReadTable, path, rows), peers, 3)
 
 
 @functools.cache
@@ -105,13 +107,13 @@ def approximate_quantiles(pipeline):
 
 def row_lines():
     rows, peers = len(elements("rows")), {"ApproximateQuantiles": (lambda: run(approximate_quantiles), 5)}
-    return against("Pipeline, 200,000 dicts of 20", rows * len(NAMES), ours(held("rows"), rows), peers, 3)
+    return against("Pipeline, 200,000 dicts of 20", rows * len(NAMES), ours(held, "rows", rows), peers, 3)
 
 
 def small_batch_lines():
-    peers = {"itself on batches of 65,536": (ours(held("65536"), 2_000_000), None)}
+    peers = {"itself on batches of 65,536": (ours(held, "65536", 2_000_000), None)}
     work, size = "Pipeline, 2M rows of 20 in Arrow batches of 100", 2_000_000 * len(NAMES)
-    return against(work, size, ours(held("100"), 2_000_000), peers, 3)
+    return against(work, size, ours(held, "100", 2_000_000), peers, 3)
 
 
 def keyed_lines():
