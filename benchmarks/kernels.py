@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse
 import tensorflow as tf
-from measure import against
+from measure import against, show_lines
 from sklearn.ensemble._hist_gradient_boosting.histogram import HistogramBuilder
 
 import beam_quantiles as bq
@@ -82,3 +82,7 @@ def lines():
         yield from sparse(num_features)
     for length in (8, 16, 32, 100, 1_000, 1_000_000):
         yield from nth(length)
+
+
+if __name__ == "__main__":
+    show_lines("Kernels", lines())

@@ -14,12 +14,13 @@ HERE = Path(__file__).resolve().parent
 ENVIRONMENT = HERE.parent / ".venv-benchmarks"
 PYTHON = ENVIRONMENT / "bin" / "python"
 BENCHMARKS = ["speed", "sizes", "flights", "scale", "exact", "supervised", "training"]
+PARTS_OF_SPEED = ["summaries", "kernels"]
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "TF_NUM_INTRAOP_THREADS": "1"}
 
 
 def main(names):
-    if unknown := set(names) - set(BENCHMARKS):
-        sys.exit(f"Unknown: {', '.join(unknown)}. The benchmarks are: {', '.join(BENCHMARKS)}")
+    if unknown := set(names) - {*BENCHMARKS, *PARTS_OF_SPEED}:
+        sys.exit(f"Unknown: {', '.join(unknown)}. The benchmarks are: {', '.join(BENCHMARKS + PARTS_OF_SPEED)}")
     stamp, wanted = ENVIRONMENT / "installed", (HERE / "requirements.txt").read_text()
     if not stamp.exists() or stamp.read_text() != wanted:
         venv.create(ENVIRONMENT, with_pip=True, symlinks=True)

@@ -5,7 +5,7 @@ import pickle
 import datasketches
 import numpy as np
 import pyarrow as pa
-from measure import against, rank_error
+from measure import against, rank_error, show_lines
 from tfx_bsl.sketches import QuantilesSketch
 
 import beam_quantiles as bq
@@ -37,7 +37,7 @@ def tfx_answers(sketch):
 
 
 def kll(parts, epsilon):
-    stated = datasketches.kll_doubles_sketch.get_normalized_rank_error
+    stated = datasketches.kll_doubles_sketch.get_normalized_rank_error, show_lines
     sketch = datasketches.kll_doubles_sketch(next(k for k in range(8, 65536) if stated(k, False) <= epsilon))
     for values, _ in parts:
         sketch.update(values)
@@ -115,3 +115,7 @@ def awkward_lines():
     for name, each in inputs.items():
         yield from summarising(f"Summarise, {name}", each, None, 0.001, {"tfx-bsl": None}, repeats=3)
     yield from summarising("Summarise, batches of 100", values, None, 0.001, {"tfx-bsl": None}, 100, 3)
+
+
+if __name__ == "__main__":
+    show_lines("Summaries", [*lines(), *awkward_lines()])

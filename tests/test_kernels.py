@@ -59,3 +59,27 @@ def test_decoding_notices_disorder_and_impossible_weights(module):
     assert decoded([-1, 2], [1, 0.5]) == (True, 1.5)
     assert not any(decoded(values, np.ones(len(values)))[0] for values in ([2, 1], [1, 1], [np.nan], [1, np.nan]))
     assert all(np.isnan(decoded([1, 2], [3, weight])[1]) for weight in (-1, np.nan))
+
+
+@pytest.mark.parametrize("width", [4, 8])
+def test_sum_runs(width):
+    packed = np.sort(rng.integers(0, 500, 2000) << 7 | rng.integers(0, 100, 2000))
+    assert_same("sum_runs", packed, 7, rng.integers(-9, 9, (100, width)).astype(float))
+
+
+def test_sparse_cells_with_huge_ids(kernels):
+    stats = bq.SparseStats(1, 2**58, 2)
+    stats.add([0, 1, 2], [2**58 - 1] * 3, [0, 1, 1], [-1, 1, 1], [1, 1, 1])
+    [split] = stats.best_splits()
+    assert (split.feature, split.left.gradient, split.right.gradient) == (2**58 - 1, -1, 2)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8"])
+def test_search_under_long_tails(dtype):
+    tails = [rng.lognormal(0, 2, 20_000), -rng.lognormal(0, 5, 20_000), rng.standard_cauchy(20_000) ** 3]
+    for values in [*tails, *([tails[0] * 1e-300, tails[2] * 1e200] if dtype == "f8" else [])]:
+        values = (values if dtype == "f8" else (100 * values).clip(-1e18, 1e18)).astype(dtype)
+        for ends in ([], [-np.inf, np.inf])[: 1 + (dtype != "i8")]:
+            values = np.append(values, np.array(ends, dtype))
+            boundaries = np.sort(np.append(np.sort(values)[40::80], np.array(ends, dtype)))
+            assert (compiled.search(values, boundaries) == twins.search(values, boundaries)).all()

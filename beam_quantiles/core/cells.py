@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from beam_quantiles.core import kernels, sorting
+from beam_quantiles.core import kernels
 
 
 def zeros(shape: tuple[int, ...]) -> np.ndarray:
@@ -66,20 +66,18 @@ def _unpickled(shape: tuple[int, int], packed: bytes) -> Cells:
 
 def _summed(ids: np.ndarray, vectors: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     bits, top = len(vectors).bit_length(), int(ids.max())
+    kernel = kernels.choose(len(ids))
     if top < 2 * len(ids):  # few enough to mark, which beats a sort
         touched = np.zeros(top + 1, bool)
         touched[ids] = True
-        distinct, places = np.flatnonzero(touched), (np.cumsum(touched) - 1)[ids]
-    else:
-        if top.bit_length() + bits < 63:  # one sort of both is several times faster than an argsort
-            packed = ids << bits | rows
-            packed.sort()
-            ids, rows = packed >> bits, packed & ((1 << bits) - 1)
-        else:
-            order = np.argsort(ids, kind="stable")
-            ids, rows = ids[order], rows[order]
-        starts = sorting.run_starts(ids)
-        distinct, places = ids[starts], np.cumsum(starts) - 1
-    sums = zeros((len(distinct), vectors.shape[1]))
-    kernels.choose(len(ids)).scatter(sums, places, rows, vectors)
-    return distinct, sums
+        distinct = np.flatnonzero(touched)
+        sums = zeros((len(distinct), vectors.shape[1]))
+        kernel.scatter(sums, (np.cumsum(touched) - 1)[ids], rows, vectors)
+        return distinct, sums
+    if top.bit_length() + bits >= 63:  # too large to share a word with the row, so their ranks stand in
+        distinct, ranks = np.unique(ids, return_inverse=True)
+        return distinct, _summed(ranks, vectors, rows)[1]
+    packed = ids << bits
+    packed |= rows
+    packed.sort()  # several times faster than an argsort
+    return tuple(kernel.sum_runs(packed, bits, vectors))

@@ -191,7 +191,8 @@ class SparseStats(_Stats):
             rows, features, buckets = (array[checked.usable[rows]] for array in (rows, features, buckets))
         owners = features if self.num_nodes == 1 else nodes[rows] * self.num_features + features
         ids, vectors = owners * (self.num_buckets + 1), checked.vectors()
-        ids += np.where(buckets < 0, self.num_buckets, buckets)
+        ids += buckets
+        ids[buckets < 0] += self.num_buckets + 1  # -1 is the last slot
         self._cells.add(ids, vectors, rows)
         self._totals.add(nodes, vectors)
         self.invalid_weights += checked.invalid_weights

@@ -154,3 +154,14 @@ def select(rows: np.ndarray, k: int, network: np.ndarray) -> np.ndarray:
                 wires[i], spare = spare, wires[i]
         found[start : start + step] = wires[k]
     return found
+
+
+def sum_runs(packed: np.ndarray, bits: int, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From sorted words, each an id above `bits` that number a vector, to the distinct ids and their sums."""
+    ids = packed >> bits
+    starts = sorting.run_starts(ids)
+    distinct, places = ids[starts], np.cumsum(starts)
+    places -= 1
+    sums = np.zeros((len(distinct), vectors.shape[1]))
+    scatter(sums, places, packed & ((1 << bits) - 1), vectors)
+    return distinct, sums

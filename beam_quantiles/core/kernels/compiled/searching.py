@@ -32,6 +32,13 @@ def sift(
 
 
 @kernel
+def _bent(value: float, centre: float) -> float:
+    """The fourth root of the distance from the centre, with its sign. Each step keeps the order of values."""
+    distance: Any = np.float32(np.float64(value) - centre)
+    return np.float64(np.copysign(np.sqrt(np.sqrt(abs(distance))), distance))
+
+
+@kernel
 def _slot(value: float, origin: float, scale: float, last: float) -> int:
     """The value's slot on an even grid. It never falls as the value rises, and is in range even for NaN."""
     position: Any = (np.float64(value) - origin) * scale
@@ -40,33 +47,57 @@ def _slot(value: float, origin: float, scale: float, last: float) -> int:
 
 
 @kernel
-def _search(
-    values: np.ndarray, boundaries: np.ndarray, padded: np.ndarray, starts: np.ndarray, found: np.ndarray
-) -> None:
-    # An even grid over the boundaries says where each search starts. That leaves a binary search among the
-    # boundaries of one slot, which has no branch and takes each step for many values side by side.
-    count, last = len(boundaries), len(starts) - 2
-    for i in range(len(padded)):
-        padded[i] = boundaries[min(i, count - 1)]
+def _lay_grid(boundaries: np.ndarray, centre: float, starts: np.ndarray) -> tuple[float, float, int, int]:
+    """Fills in how many boundaries are before each slot. The grid is bent around `centre`, if that is finite.
+
+    Returns its origin and scale, the most boundaries in a slot, and how many are in slots with over two.
+    """
+    count, last, bends = len(boundaries), len(starts) - 2, np.isfinite(centre)
+    low, high = np.float64(boundaries[count // 128]), np.float64(boundaries[count - 1 - count // 128])
+    origin, end = (_bent(low, centre), _bent(high, centre)) if bends else (low, high)
+    scale = last / (end - origin) if end > origin else 0.0
     for slot in range(len(starts)):
         starts[slot] = 0
-    origin = np.float64(boundaries[count // 128])
-    width = np.float64(boundaries[count - 1 - count // 128]) - origin
-    scale = last / width if width > 0.0 else 0.0
-    crowd = crowded = 0
     for boundary in boundaries:
-        starts[_slot(boundary, origin, scale, last) + 1] += 1
+        starts[_slot(_bent(boundary, centre) if bends else np.float64(boundary), origin, scale, last) + 1] += 1
+    crowd = crowded = 0
     for slot in range(last + 1):
         crowd = max(crowd, starts[slot + 1])
         crowded += starts[slot + 1] if starts[slot + 1] > 2 else 0
         starts[slot + 1] += starts[slot]
+    return origin, scale, crowd, crowded
+
+
+@kernel
+def _search(
+    values: np.ndarray, boundaries: np.ndarray, padded: np.ndarray, starts: np.ndarray, found: np.ndarray
+) -> None:
+    # A grid over the boundaries says where each search starts. That leaves a binary search among the
+    # boundaries of one slot, which has no branch and takes each step for many values side by side.
+    count, last = len(boundaries), len(starts) - 2
+    for i in range(len(padded)):
+        padded[i] = boundaries[min(i, count - 1)]
+    # Long tails crowd an even grid, so it may be bent around the low end, or else around the middle.
+    centre, fewest = np.nan, count + 1
+    for candidate in (np.nan, np.float64(boundaries[0]), np.float64(boundaries[count // 2])):
+        origin, scale, crowd, crowded = _lay_grid(boundaries, candidate, starts)
+        if crowded < fewest:
+            centre, fewest = candidate, crowded
+        if 16 * crowded < count:
+            break
+    else:
+        origin, scale, crowd, crowded = _lay_grid(boundaries, centre, starts)
     depth = 0
     while (1 << depth) <= crowd:
         depth += 1
     for first in range(0, len(values), _CHUNK):
         x, at = values[first : first + _CHUNK], found[first : first + _CHUNK]
-        for i in range(len(x)):
-            at[i] = _slot(x[i], origin, scale, last)
+        if np.isfinite(centre):
+            for i in range(len(x)):
+                at[i] = _slot(_bent(x[i], centre), origin, scale, last)
+        else:
+            for i in range(len(x)):
+                at[i] = _slot(x[i], origin, scale, last)
         if 16 * crowded < count:
             _finish_nearby(x, at, starts, padded)
             continue

@@ -41,6 +41,32 @@ def scatter(sums: np.ndarray, places: np.ndarray, rows: np.ndarray, vectors: np.
     _scatter(sums, readonly(places), readonly(rows), readonly(vectors))
 
 
+def sum_runs(packed: np.ndarray, bits: int, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    count = _count_runs(packed, bits)
+    ids, sums = np.empty(count, np.int64), np.zeros((count, vectors.shape[1]))
+    _sum_runs(packed, bits, readonly(vectors), ids, sums)
+    return ids, sums
+
+
+@kernel
+def _count_runs(packed: np.ndarray, bits: int) -> int:
+    count = min(len(packed), 1)
+    for i in range(len(packed) - 1):
+        count += packed[i + 1] >> bits != packed[i] >> bits
+    return count
+
+
+@kernel
+def _sum_runs(packed: np.ndarray, bits: int, vectors: np.ndarray, ids: np.ndarray, sums: np.ndarray) -> None:
+    width, place, last = sums.shape[1], -1, -1
+    for word in packed:
+        place, last, row = place + (word >> bits != last), word >> bits, uint64(word & ((1 << bits) - 1))
+        ids[uint64(place)] = last
+        for lane in range(0, width, 4):
+            four = vectors[row, lane], vectors[row, lane + 1], vectors[row, lane + 2], vectors[row, lane + 3]
+            _add_four(np.int64(sums.ctypes.data) + 8 * (place * width + lane), four)
+
+
 @intrinsic
 def _add_four(_: Any, address: Any, four: Any) -> Any:
     """Adds a tuple of four float64 to those at an address, as one vector addition, which numba does not find."""
