@@ -44,7 +44,7 @@ def lines(folder):
     yield measured("30,000 rows of 3,000 columns", "boundaries", parquet)
     for keys in (1, 100, 1_000, 10_000):
         pq.write_table(table(1_000_000, 10).append_column("key", [rng.integers(0, keys, 1_000_000)]), parquet)
-        yield measured(f"1,000,000 rows of 10, --by a key with {keys:,} values", "boundaries", parquet, "--by", "key")
+        yield measured(f"1,000,000 rows of 10, --by keys: {keys:,}", "boundaries", parquet, "--by", "key")
     for rows, features, each in [(500_000, 100_000, 20), (120_000, 100_000, 20), (1_200_000, 100_000, 2)]:
         libsvm(svm, rows, features, each)
         yield measured(
