@@ -37,7 +37,7 @@ def tfx_answers(sketch):
 
 
 def kll(parts, epsilon):
-    stated = datasketches.kll_doubles_sketch.get_normalized_rank_error, show_lines
+    stated = datasketches.kll_doubles_sketch.get_normalized_rank_error
     sketch = datasketches.kll_doubles_sketch(next(k for k in range(8, 65536) if stated(k, False) <= epsilon))
     for values, _ in parts:
         sketch.update(values)
