@@ -1,0 +1,109 @@
+"""Programs written for a release still run, and what it stored still opens. `releases/README.md` lists the parts."""
+
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+import pytest
+from support import FLIGHTS, errors
+from test_api import surface
+
+import beam_quantiles as bq
+
+pytestmark = pytest.mark.filterwarnings("ignore::beam_quantiles.DataWarning")
+RELEASES = Path(__file__).with_name("releases")
+
+
+def each(pattern):
+    paths = sorted(RELEASES.glob(f"*/{pattern}"))
+    assert paths
+    return pytest.mark.parametrize("path", paths, ids=[f"{path.relative_to(RELEASES).as_posix()}" for path in paths])
+
+
+def maker_of(path):
+    return runpy.run_path(str(path.parent.parent / "store.py"))
+
+
+def parts(line):
+    """A line of `public_api.txt` as its name, positional and keyword arguments, choices, and the rest."""
+    if line.startswith("beam-quantiles "):
+        words = line.split()
+        choices = words.pop(3)[1:-1].split(",") if "{" in line else []
+        return " ".join(words[:3]), [], set(), set(choices), words[3:]
+    name, _, rest = line.partition("(")
+    signature, _, returned = f"({rest or ')'}".partition(" -> ")
+    positional, _, keywords = signature[1:-1].partition("*, ")
+    return name, positional.rstrip(", ").split(", "), set(keywords.split(", ")) - {""}, set(), returned
+
+
+@each("public_api.txt")
+def test_names_only_gain_optional_arguments(path):
+    today = {name: rest for name, *rest in map(parts, surface())}
+    for name, positional, keywords, choices, rest in map(parts, path.read_text().splitlines()):
+        now_positional, now_keywords, now_choices, now_rest = today[name]
+        added = [*now_positional[len(positional) :], *(now_keywords - keywords)]
+        assert now_positional[: len(positional)] == positional and keywords <= now_keywords, name
+        assert choices <= now_choices and now_rest == rest and all("=" in argument for argument in added), name
+
+
+@each("programs/*.py")
+def test_programs_print_what_they_did(path, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "120")
+    monkeypatch.setattr(sys, "argv", [str(path), FLIGHTS])
+    runpy.run_path(str(path), run_name="__main__")
+    assert capsys.readouterr().out == path.with_suffix(".out").read_text("utf-8")
+
+
+@each("stored/*.bqs")
+def test_saved_summaries_open_whole(path):
+    facts, summaries = maker_of(path)["facts"], bq.FeatureSummaries.load(path)
+    for opened in (summaries, bq.FeatureSummaries.from_bytes(summaries.to_bytes())):
+        assert json.loads(json.dumps(facts(opened))) == json.loads(Path(f"{path}.json").read_text())
+        assert opened.boundaries(4) == bq.Boundaries.load(path.with_suffix(".boundaries.json"))
+
+
+@each("stored/*.bqs")
+def test_saved_summaries_take_new_rows(path):
+    summaries, rows = bq.FeatureSummaries.load(path), maker_of(path)["rows"]()
+    before = summaries.quantiles([0, 1]).features
+    summaries.add(rows)
+    for old, new in zip(before, summaries.quantiles([0, 1]).features, strict=True):
+        assert (new.name, new.key, new.values.tolist()) == (old.name, old.key, old.values.tolist())
+        assert (new.count, new.missing, new.invalid_weights) == (
+            2 * old.count,
+            2 * old.missing,
+            2 * old.invalid_weights,
+        )
+
+
+@each("stored/*.bqqs")
+def test_one_saved_summary_is_within_its_bound(path):
+    summary, rows, grid = (
+        bq.QuantileSummary.from_bytes(path.read_bytes()),
+        maker_of(path)["rows"](),
+        np.arange(101) / 100,
+    )
+    rows = rows.filter(pc.invert(pc.is_nan(rows["x"])))
+    rows = rows.filter(pc.greater(rows["w"], 0)) if path.stem == "weighted" else rows
+    weights = rows["w"].to_numpy() if path.stem == "weighted" else None
+    assert summary.count == len(rows)
+    assert 0 < errors(rows["x"].to_numpy(), weights, summary.quantiles(grid), grid).max() <= summary.rank_error <= 0.02
+
+
+@each("stored/*.boundaries.json")
+def test_boundaries_open_whole_and_apply(path):
+    cuts, rows = bq.Boundaries.load(path), maker_of(path)["rows"]()
+    assert cuts.to_json() == path.read_text()
+    if "x" in cuts and not cuts.by:
+        x = rows["x"].to_numpy()
+        expected = np.where(np.isnan(x), -1, cuts["x"].searchsorted(x, "right"))
+        assert (cuts.apply(rows)["x_bucket"].fill_null(-1).to_numpy() == expected).all()
+
+
+@each("stored/*.quantiles.json")
+def test_quantiles_open_whole(path):
+    assert bq.FeatureQuantiles.load(path).to_json() == path.read_text()
