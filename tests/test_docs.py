@@ -1,9 +1,11 @@
 """Runs the examples of the README and the manual, page by page."""
 
+import itertools
 import re
 import runpy
 import shlex
 import sys
+from pathlib import Path
 
 import pytest
 from support import ROOT
@@ -25,10 +27,14 @@ def test_examples(page, command, tmp_path, monkeypatch, capsys):
         elif language == "console":
             typed, _, shown = code.partition("\n")
             capsys.readouterr()
-            assert command(*shlex.split(typed)[2:]).out in shown
+            done = command(*shlex.split(typed)[2:])
+            assert done.err + done.out == shown
         for program, *arguments in map(shlex.split, code.splitlines() if language == "sh" else []):
             if program == "python":
                 monkeypatch.setattr(sys, "argv", arguments)
                 runpy.run_path(str(ROOT / arguments[0]))["main"]()
+                assert capsys.readouterr().out
             else:
-                command(*arguments)
+                assert command(*arguments).out
+            for flag, path in itertools.pairwise(arguments):
+                assert flag not in ("--output", "--report", "--save-summaries") or Path(path).stat().st_size

@@ -27,6 +27,20 @@ def mutated(rng, data, alphabet):
     return bytes(data)
 
 
+def accepted(parse, inputs):
+    """The inputs that are not refused with an error of ours, each with its result."""
+    for given in inputs:
+        try:
+            result = parse(given)
+        except OURS:
+            continue
+        yield given, result
+
+
+def sealed(body):
+    return body + zlib.crc32(body).to_bytes(4, "little")
+
+
 def test_version_1_files_still_open():
     summary = bq.QuantileSummary.from_bytes((FIXTURES / "v1.summary").read_bytes())
     assert (summary.count, summary.min, summary.max) == (10_000, 0, 9_999)
@@ -59,28 +73,27 @@ def test_saved_summaries(name, kind):
         for damaged in (data[:at], *(data[:at] + bytes([data[at] ^ flip]) + data[at + 1 :] for flip in (1, 128, 255))):
             with pytest.raises(bq.DataError):
                 kind.from_bytes(damaged)
-    for _ in range(3000):  # and with the checksum made to fit
-        body = mutated(rng, data[:-4], range(256))
-        with contextlib.suppress(*OURS):
-            loaded = kind.from_bytes(body + zlib.crc32(body).to_bytes(4, "little"))
-            assert kind.from_bytes(loaded.to_bytes()).quantiles([0, 0.5, 1]) is not None
-    newer = data[:4] + b"\2" + data[5:-4]
+    resealed = (sealed(mutated(rng, data[:-4], range(256))) for _ in range(3000))
+    loaded = [each for _, each in accepted(kind.from_bytes, resealed)]
+    assert len(loaded) > 100
+    for each in loaded:
+        again = kind.from_bytes(each.to_bytes())
+        assert again == each and np.all(again.quantiles([0, 0.5, 1]) == each.quantiles([0, 0.5, 1]))
     with pytest.raises(bq.DataError, match="version 2; upgrade"):
-        kind.from_bytes(newer + zlib.crc32(newer).to_bytes(4, "little"))
+        kind.from_bytes(sealed(data[:4] + b"\2" + data[5:-4]))
 
 
 def test_boundaries_json():
-    data, rng, loaded = (FIXTURES / "v1.json").read_bytes(), random.Random(1), 0
-    for _ in range(6000):
-        damaged = mutated(rng, data, b'0123456789-.e"[]{},:nTZ \xff')
-        with contextlib.suppress(*OURS):
-            cuts, loaded = bq.Boundaries.from_json(damaged), loaded + 1
-            assert bq.Boundaries.from_json(cuts.to_json()) == cuts
-            numbers = [f["boundaries"] for f in json.loads(damaged)["features"] if f["type"] == "float64"]
-            assert sorted(f.values.tolist() for f in cuts.features if f.type == "float64") == sorted(
-                [float(x) for x in b] for b in numbers
-            )
-    assert loaded > 100
+    data, rng = (FIXTURES / "v1.json").read_bytes(), random.Random(1)
+    inputs = (mutated(rng, data, b'0123456789-.e"[]{},:nTZ \xff') for _ in range(6000))
+    loaded = list(accepted(bq.Boundaries.from_json, inputs))
+    assert len(loaded) > 100
+    for damaged, cuts in loaded:
+        assert bq.Boundaries.from_json(cuts.to_json()) == cuts
+        numbers = [f["boundaries"] for f in json.loads(damaged)["features"] if f["type"] == "float64"]
+        assert sorted(f.values.tolist() for f in cuts.features if f.type == "float64") == sorted(
+            [float(x) for x in b] for b in numbers
+        )
 
 
 def test_any_dialect_gives_the_table_that_was_written(tmp_path):
@@ -110,12 +123,8 @@ def test_any_dialect_gives_the_table_that_was_written(tmp_path):
 
 def test_damaged_text_files_give_only_our_errors(tmp_path):
     rng, forms = random.Random(3), [form if isinstance(form, bytes) else form.encode() for form in FORMS.values()]
-    outcomes = []
-    for _ in range(700):
-        path = write(tmp_path / "t", mutated(rng, rng.choice(forms), b',;\t"\r\n#.019 /:{}[\\\x00\xff'))
-        with contextlib.suppress(*OURS):
-            outcomes.append(read(path, tolerant=True))
-    assert len(outcomes) > 350
+    inputs = (mutated(rng, rng.choice(forms), b',;\t"\r\n#.019 /:{}[\\\x00\xff') for _ in range(700))
+    assert len(list(accepted(lambda data: read(write(tmp_path / "t", data), tolerant=True), inputs))) > 350
 
 
 def test_libsvm_agrees_with_a_plain_parser(tmp_path):

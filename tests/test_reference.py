@@ -16,10 +16,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::beam_quantiles.DataWarning")
 
 def cases(name):
     """Parametrises a test that takes a case's inputs and expected outputs."""
-    path = FOLDER / f"{name}.json"
-    found = (
-        json.loads(path.read_text())["cases"] if path.exists() or "BEAM_QUANTILES_REFERENCE" not in os.environ else []
-    )
+    found = json.loads((FOLDER / f"{name}.json").read_text())["cases"]
+    assert found, f"{name}.json has no cases"
 
     def decorate(function):
         @pytest.mark.parametrize("case", found, ids=[case["name"] for case in found])
@@ -180,8 +178,8 @@ def check_handler(inputs, outputs, kind, make_update, make_split, column_of):
         num_quantiles=inputs["num_quantiles"],
     )
     for number, given in enumerate(inputs["rounds"]):
-        buckets, updates = handler.buckets, []
-        for batch in (inputs["batches"][i] for i in given["batches"]):
+        buckets, updates, batches = handler.buckets, [], [inputs["batches"][i] for i in given["batches"]]
+        for batch in batches:
             rows = batch["partition_ids"], *(array(batch[name]) for name in ("gradients", "hessians", "weights"))
             updates.append(make_update(given["is_active"], number > 0, *column_of(batch), buckets, *rows))
             handler.update_stats(*column_of(batch), *rows, is_active=given["is_active"])
@@ -191,12 +189,20 @@ def check_handler(inputs, outputs, kind, make_update, make_split, column_of):
         expected = outputs["rounds"][number]
         same(buckets, expected["buckets"])
         check_splits(splits, expected)
-        for update, wanted in zip(updates, expected.get("updates", ()), strict=False):
+        for update, wanted in zip(updates, expected["updates"], strict=True) if "updates" in expected else ():
             compare(update, wanted)
-        if expected["splits"] and all(split["threshold"] != "Infinity" for split in expected["splits"]):
-            stats = (np.concatenate(parts) for parts in zip(*(update[-4:] for update in updates), strict=True))
-            options = {"class_id": inputs["class_id"], "feature_column_id": inputs["feature_column"]}
-            check_splits(make_split(buckets, *stats, **rules, **options, num_minibatches=len(updates)), expected)
+        for update, batch in zip(updates, batches, strict=True):
+            if make_split is bt.make_sparse_split and len(update.partition_ids):
+                # An update has TensorFlow's ids, which do not tell the values above every boundary.
+                above = array(batch["values"]) > buckets[-1]
+                update.feature_ids[len(update.feature_ids) - len(above) :, 0] += above
+        stats = [np.concatenate(parts) for parts in zip(*(update[-4:] for update in updates), strict=True)]
+        options = {"class_id": inputs["class_id"], "feature_column_id": inputs["feature_column"]}
+        # The function knows of no rounds, so it is always ready.
+        check_splits(
+            make_split(buckets, *stats, **rules, **options, num_minibatches=len(updates)),
+            expected | {"are_splits_ready": True},
+        )
     same(handler.buckets, outputs["next_buckets"])
 
 
