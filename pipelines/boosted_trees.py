@@ -25,6 +25,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.pvalue import AsSingleton
 
 import beam_quantiles as bq
+from beam_quantiles import storage
 
 TARGET, WEIGHT = "=target", "=weight"
 ABOVE_ALL = float(np.finfo(np.float32).max)  # the threshold between present and missing
@@ -291,15 +292,11 @@ def work(args: argparse.Namespace, name: str) -> str:
 
 
 def read(path: str) -> Any:
-    with FileSystems.open(path) as file:
-        return json.load(file)
+    return json.loads(storage.read(path))
 
 
 def write(path: str, content: Any) -> None:
-    """Whole or not at all."""
-    with FileSystems.create(f"{path}.part") as file:
-        file.write(json.dumps(content, allow_nan=False).encode())
-    FileSystems.rename([f"{path}.part"], [path])
+    storage.write(path, json.dumps(content, allow_nan=False).encode())
 
 
 def parse(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
@@ -322,6 +319,8 @@ def parse(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
     if min(args.trees, args.trees_per_job, args.patience) < 1 or not 1 <= args.depth <= 12 or args.num_buckets >= 2**15:
         parser.error("counts must be positive, --depth at most 12, and --num-buckets below 32768")
     args.output = args.output if "://" in args.output else os.path.abspath(args.output)
+    if os.path.realpath(args.output) in map(os.path.realpath, datasets(args).values()):
+        parser.error("--output would overwrite an input")
     return args, beam_args
 
 
@@ -329,7 +328,7 @@ def main(argv: list[str] | None = None) -> None:
     args, beam_args = parse(argv)
     FileSystems.set_options(PipelineOptions(beam_args))
     settings = {name: value for name, value in vars(args).items() if name not in ("trees", "trees_per_job", "patience")}
-    if not FileSystems.exists(work(args, "model.json")):
+    if not storage.exists(work(args, "model.json")):
         with beam.Pipeline(options=PipelineOptions(beam_args)) as pipeline:
             prepare(pipeline, args)
         mean = float(np.float32(read(work(args, "start.json"))["mean"]))

@@ -14,7 +14,7 @@ import textwrap
 from pathlib import Path
 
 import beam_quantiles as bq
-from beam_quantiles import boosted_trees, yaml
+from beam_quantiles import boosted_trees, storage, yaml
 from beam_quantiles.cli import arguments
 from beam_quantiles.core.node_stats import BucketSums
 from beam_quantiles.core.splits import Side
@@ -70,7 +70,7 @@ def flags():
 
 
 def surface():
-    for module in (bq, boosted_trees, yaml):
+    for module in (bq, boosted_trees, storage, yaml):
         for name in module.__all__:
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
     yield from describe("Split.left", Side)
@@ -89,15 +89,17 @@ def test_the_stub_lists_the_public_names():
 
 def test_imports_point_one_way():
     allowed = {
-        "core": "",
-        "io": "core",
-        "transforms": "core",
+        "storage": "",
+        "core": "storage",
+        "transforms": "storage core",
+        "io": "storage core transforms",
         "boosted_trees": "core transforms",
-        "cli": "core io transforms",
+        "cli": "storage core io transforms",
     }
     for layer, below in allowed.items():
         text = "\n".join(path.read_text() for path in (Path(bq.__file__).parent / layer).rglob("*.py"))
-        assert set(re.findall(r"^\s*from beam_quantiles\.(\w+)", text, re.MULTILINE)) <= {layer, *below.split()}
+        imported = re.findall(r"^\s*from beam_quantiles(?:\.| import )([a-z]\w+)", text, re.MULTILINE)
+        assert set(imported) <= {layer, *below.split()}
 
 
 def test_the_mathematics_needs_no_beam():

@@ -7,7 +7,8 @@ import numpy as np
 
 from beam_quantiles.boosted_trees import stream, updates
 from beam_quantiles.boosted_trees.handler_splits import RoundStats, Splits, divisor, no_splits
-from beam_quantiles.core.errors import DataError, UsageError, check_integer
+from beam_quantiles.core import limits
+from beam_quantiles.core.errors import DataError, UsageError
 from beam_quantiles.core.gain import Regularisers
 from beam_quantiles.core.summary import QuantileSummary
 from beam_quantiles.core.values import as_floats
@@ -47,7 +48,7 @@ class InequalitySplitHandler:
         self._column, self._sums = feature_column_group_id, bool(loss_uses_sum_reduction)
         self._epsilon, self._size = (
             stream.check_positive_epsilon(epsilon),
-            check_integer("num_quantiles", num_quantiles, 1),
+            limits.check_buckets(num_quantiles, 1, "num_quantiles"),
         )
         self._shapes = [None if shape is None else tuple(shape) for shape in (gradient_shape, hessian_shape)]
         self.buckets: np.ndarray = np.empty(0, np.float32)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from beam_quantiles.core import buckets, entries, types
+from beam_quantiles.core import buckets, entries, limits, types
 from beam_quantiles.core.entries import Entries
 from beam_quantiles.core.errors import DataError, UsageError, check_epsilon, check_integer
 from beam_quantiles.core.summary import QuantileSummary
@@ -43,7 +43,9 @@ class QuantileStream:
 
     def __init__(self, epsilon: float, num_streams: int = 1) -> None:
         self._epsilon = check_positive_epsilon(epsilon)
-        self._summaries = [QuantileSummary(epsilon) for _ in range(check_integer("num_streams", num_streams, 0))]
+        self._summaries = [
+            QuantileSummary(epsilon) for _ in range(check_integer("num_streams", num_streams, 0, limits.BUCKETS))
+        ]
         self._boundaries = [np.empty(0, np.float32) for _ in self._summaries]
 
     def add_summaries(self, summaries: Sequence[Any]) -> None:
@@ -59,7 +61,7 @@ class QuantileStream:
 
         With `generate_quantiles` there are exactly so many, repeats kept; otherwise at most so many distinct ones.
         """
-        check_integer("num_buckets", num_buckets, 2 if generate_quantiles else 1)
+        limits.check_buckets(num_buckets, 2 if generate_quantiles else 1)
         self._boundaries = [
             narrowed(
                 summary.quantiles(np.arange(num_buckets) / (num_buckets - 1))

@@ -10,7 +10,7 @@ from beam_quantiles.core.errors import UsageError
 
 _EPILOG = """\
 Beam's own options (--runner, --project, --temp_location, ...) may follow. Without --runner the job runs
-in this process. Exit status: 0 done, 1 bad data or a failed job, 2 bad usage."""
+in this process. Exit status: 0 done, 1 bad data or a failed job, 2 bad usage, 130 or 143 stopped."""
 
 
 class Parser(argparse.ArgumentParser):

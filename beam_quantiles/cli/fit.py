@@ -1,6 +1,7 @@
 """The commands `boundaries` and `quantiles`."""
 
 import argparse
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -8,11 +9,11 @@ import apache_beam as beam
 
 from beam_quantiles.cli import printing, report, steps
 from beam_quantiles.cli.inputs import Inputs, flatten
-from beam_quantiles.cli.job import Job, write_file
+from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import say
 from beam_quantiles.core.boundaries import Boundaries
-from beam_quantiles.core.errors import UsageError
-from beam_quantiles.core.features import FeatureSummaries
+from beam_quantiles.core.errors import DataError, UsageError
+from beam_quantiles.core.features import FeatureSummaries, warn_of_size
 from beam_quantiles.core.results import FeatureQuantiles
 from beam_quantiles.transforms.summarize import BucketBoundaries, QuantilesAt, Summarize
 from beam_quantiles.transforms.supervised import SupervisedBoundaries
@@ -35,12 +36,14 @@ def quantiles(args: argparse.Namespace, beam_args: list[str]) -> None:
 
 def _fit(args: argparse.Namespace, beam_args: list[str], make: Callable[..., Any], nothing: Any) -> Any:
     make(epsilon=args.epsilon, fanout=args.fanout)  # bad arguments show before any file is read
+    if 0 < (args.epsilon or 0) < 1e-7:
+        warn_of_size(args.epsilon)
     job = Job(args, beam_args)
     inputs = Inputs(args, job, takes_summaries=True)
     if args.exact and inputs.saved:
         raise UsageError("--exact needs the rows themselves, and not saved summaries")
     # Saved summaries say how new rows beside them are to be read.
-    saved = [steps.load_summaries(file.path) for file in inputs.saved]
+    saved = [steps.load_summaries(file) for file in inputs.saved]
     inputs.names += [name for each in saved for name in [*each._named(), *sorted(each._source_columns())]]
     inputs.names = list(dict.fromkeys(inputs.names))
     model = saved[0] if saved else FeatureSummaries()
@@ -55,7 +58,7 @@ def _fit(args: argparse.Namespace, beam_args: list[str], make: Callable[..., Any
     with job.pipeline() as pipeline:
         table = inputs.read(pipeline, plan) if plan else None
         if saved:
-            paths = pipeline | "Saved" >> beam.Create([file.path for file in inputs.saved])
+            paths = pipeline | "Saved" >> beam.Create(inputs.saved)
             loaded = paths | "LoadSaved" >> beam.FlatMap(steps.saved_parts)
             table = flatten("AllInput", table, loaded) if table else loaded
         if args.save_summaries or wants_report:
@@ -67,12 +70,24 @@ def _fit(args: argparse.Namespace, beam_args: list[str], make: Callable[..., Any
         merged = FeatureSummaries(**transform._options)
         for part in summaries:
             merged.merge(part)
-        write_file(args.save_summaries, merged.to_bytes())
+        if inputs.replaced and _most_values(FeatureSummaries.load(inputs.replaced)) > _most_values(merged):
+            raise DataError(
+                f"{inputs.replaced} holds more values than the rows beside it, so it is not replaced; "
+                "name it as an INPUT to add to it, or delete it"
+            )
+        merged.save(args.save_summaries)
     result = nothing._joined(results)
     inputs.report(result, plan if result else None, [*by, *numbers])
     if wants_report:
         report.write(args.report, report.of_boundaries(result, summaries, [], report.about(args)))
     return result
+
+
+def _most_values(summaries: FeatureSummaries) -> int:
+    counts: Counter[str] = Counter()
+    for feature in summaries.quantiles([]).features:
+        counts[feature.name] += feature.count + feature.missing
+    return max(counts.values(), default=0)
 
 
 def _supervised(args: argparse.Namespace, beam_args: list[str]) -> Boundaries:

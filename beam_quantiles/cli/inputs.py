@@ -9,19 +9,16 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
-from beam_quantiles.cli.job import Job, check_output
+from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import say
-from beam_quantiles.core import packing
-from beam_quantiles.core.errors import UsageError, about, listing, unknown_column
+from beam_quantiles.cli.paths import Paths
+from beam_quantiles.core.errors import UsageError, about, listing, unknown_column, warn
 from beam_quantiles.core.tables import check_schema, is_feature_column
-from beam_quantiles.io import files
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.plan import Plan
 from beam_quantiles.io.read import ReadPlan
 from beam_quantiles.io.source import BadRow
 from beam_quantiles.io.write import WriteTable
-
-_FIRST_FILES = 1_000  # saved summaries are looked for among so many inputs
 
 
 class Inputs:
@@ -29,16 +26,13 @@ class Inputs:
 
     def __init__(self, args: argparse.Namespace, job: Job, takes_summaries: bool = False) -> None:
         self._args, self._job = args, job
-        found = files.find(args.inputs)
-        self.saved = [file for file in found[:_FIRST_FILES] if _holds_summaries(file)]
+        paths = Paths(args, job.runner)
+        self.saved, self.replaced, tables = paths.saved, paths.replaced, paths.tables
         if self.saved and not takes_summaries:
             raise UsageError(f"{self.saved[0].path}: {args.command} needs rows, and this holds saved summaries")
-        tables = [file for file in found if file not in self.saved]
-        for flag in ("output", "bad_rows", "save_summaries", "report"):
-            protected = tables if flag == "save_summaries" else found
-            check_output(getattr(args, flag, None), protected, "--" + flag.replace("_", "-"))
-        if job.runner.is_dataflow and files.is_local(found[0].path):
-            say(f"warning: Dataflow's workers cannot read the local file {found[0].path}")
+        if self.saved and tables and not any(file.size for file in tables):
+            warn(f"empty files are passed over: {listing((file.path for file in tables), 3)}")
+            tables = []
         if bad := [pair for pair in args.types if "=" not in pair]:
             raise UsageError(f"--types takes NAME=TYPE, not {bad[0]!r}")
         given = {field.name: getattr(args, field.name) for field in dataclasses.fields(ReadOptions)}
@@ -105,16 +99,16 @@ class Inputs:
         if self._args.bad_rows is not None and report:
             header = pa.schema([(name, pa.string()) for name in BadRow._fields]).empty_table()
             rows = flatten("BadRows", bad, pipeline | "BadRowsHeader" >> beam.Create([header]))
-            _ = rows | "WriteBadRows" >> self._job.writing(WriteTable(self._args.bad_rows, 1))
+            raw_cells = getattr(self._args, "raw_cells", False)
+            self._job.write(rows, "WriteBadRows", WriteTable(self._args.bad_rows, 1, raw_cells=raw_cells))
         return table
 
     def report(self, result_names: Iterable[str] = (), plan: Plan | None = None, others: Iterable[str] = ()) -> None:
         """Says how the rows and columns were used."""
-        counts = self._job.counts
-        if counts["rows_read"]:
-            say(f"Rows read: {counts['rows_read']:,}")
-        if counts["bad_rows"]:
-            say(f"warning: bad rows set aside in {self._args.bad_rows}: {counts['bad_rows']:,}")
+        if count := self._job.count("rows_read"):
+            say(f"Rows read: {count:,}")
+        if count := self._job.count("bad_rows"):
+            say(f"warning: bad rows set aside in {self._args.bad_rows}: {count:,}")
         self._job.report()
         # A column that was empty at the head of its file can turn out to be text.
         known = {*result_names, *others}
@@ -137,10 +131,3 @@ def flatten(label: str, *pcolls: beam.PCollection) -> beam.PCollection:
 
 def _same(element: Any) -> Any:
     return element
-
-
-def _holds_summaries(file: files.File) -> bool:
-    if file.path.endswith((".parquet", ".csv")) and not files.is_local(file.path):
-        return False
-    with file.open() as stream:
-        return packing.holds_summaries(stream.read(5))

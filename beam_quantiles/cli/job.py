@@ -2,25 +2,23 @@
 
 import argparse
 import contextlib
-import os
 import pickle
 import sys
 import tempfile
-import uuid
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.io.filesystems import FileSystems
-from apache_beam.options.pipeline_options import GoogleCloudOptions
 
+from beam_quantiles import storage
 from beam_quantiles.cli import steps
 from beam_quantiles.cli.main import NotRun, say
 from beam_quantiles.cli.runners import Runner
-from beam_quantiles.core.errors import DataError, UsageError
-from beam_quantiles.core.tables import METRICS
-from beam_quantiles.io import files, read, write
+from beam_quantiles.core.errors import DataError, UsageError, warn
+from beam_quantiles.io import read, shards
+from beam_quantiles.io.write import WriteTable
+from beam_quantiles.transforms import noting
 
 _NOTES = {
     "invalid_weight_rows": "warning: rows left out for a negative, null or NaN weight: {:,}",
@@ -41,11 +39,11 @@ class Job:
     def __init__(self, args: argparse.Namespace, beam_args: list[str]) -> None:
         self.runner = Runner(beam_args, args.verbose)
         FileSystems.set_options(self.runner.options)
-        base = self.runner.options.view_as(GoogleCloudOptions).temp_location or tempfile.gettempdir()
-        self._folder = FileSystems.join(files.absolute(base), f"beam-quantiles-{uuid.uuid4().hex}")
-        self._wanted: list[tuple[str, list[Any]]] = []
-        self._scratch = [self._folder]
-        self.counts: Counter[str] = Counter()
+        self._result = storage.scratch_beside(storage.join(self.runner.temp_location, "result"))
+        self._scratch = [self._result]
+        self._wanted: list[tuple[beam.PCollection, list[Any]]] = []
+        self._written: dict[str, tuple[list[str], set[storage.Entry | None]]] = {}
+        self._notes = noting.Notes()
         self.input_bytes = 0
 
     @contextlib.contextmanager
@@ -58,60 +56,72 @@ class Job:
                 raise
             except ValueError as error:
                 raise UsageError(" ".join(str(error).split())) from None
-            yield pipeline
-            if self.runner.only_builds:
-                pipeline.run()
-                raise NotRun
-            try:
-                with self._progress():
-                    result = pipeline.run()
-                    state = result.wait_until_finish()
-                self._fetch(result, state)
-            except KeyboardInterrupt:
-                if not self.runner.in_process:
-                    self._scratch = []  # the job may still be using them
-                    say("warning: the job may still be running; cancel it on its runner")
-                raise
-            finally:
-                for folder in self._scratch:
-                    with contextlib.suppress(OSError):
-                        write.discard(folder)
+            with noting.wanted() as pcolls:
+                yield pipeline
+            merged = pcolls | "Notes" >> beam.Flatten() | beam.CombineGlobally(steps.merged).without_defaults()
+            notes = self.collect(merged)
+            packed = [pcoll | f"Pack{i}" >> beam.Map(steps.pack, i) for i, (pcoll, _) in enumerate(self._wanted)]
+            results = beam.pvalue.AsIter(packed | "Results" >> beam.Flatten())
+            _ = pipeline | beam.Impulse() | "Store" >> beam.Map(steps.store, results, storage.join(self._result, "all"))
+            self._run(pipeline)
+        self._notes = steps.merged(notes)
+        for message in sorted(self._notes.warnings):
+            warn(message)
+        self._check_written()
 
     def collect(self, pcoll: beam.PCollection) -> list[Any]:
         """A list that holds the elements once the pipeline has run."""
-        label = f"Result{len(self._wanted)}"
-        path, elements = FileSystems.join(self._folder, label), list[Any]()
-        self._wanted.append((path, elements))
-        once = pcoll.pipeline | f"{label}Once" >> beam.Impulse()
-        _ = once | label >> beam.Map(
-            steps.store, beam.pvalue.AsIter(pcoll | f"{label}Pack" >> beam.Map(steps.pack)), path
-        )
+        self._wanted.append((pcoll, elements := list[Any]()))
         return elements
 
-    def writing(self, transform: write.WriteTable) -> write.WriteTable:
-        """Sees to it that a failed job leaves no temporary files beside the output."""
+    def write(self, table: beam.PCollection, label: str, transform: WriteTable) -> list[str]:
+        """A list that holds the paths once they are written. A failed job leaves no temporary files beside them."""
+        path, paths = transform._path, self.collect(table | label >> transform)
         self._scratch.append(transform._folder)
-        return transform
+        before = [path, *shards.beside(path)] if storage.is_local(path) and not self.runner.in_process else []
+        self._written[path] = paths, set(map(storage.entry, before))
+        return paths
+
+    def count(self, name: str) -> int:
+        """Several passes may count the same rows. Each cell is written only once."""
+        counts = self._notes.by_step(name) + self._notes.by_step(f"split_{name}")
+        return sum(counts) if name == "escaped_cells" else max(counts, default=0)
 
     def report(self) -> None:
         """Says what was left out or changed."""
         for name, note in _NOTES.items():
-            # Where statistics were gathered, that pass has the last word.
-            if count := self.counts.get(f"split_{name}", self.counts[name]):
+            if count := self.count(name):
                 say(note.format(count))
 
-    def _fetch(self, result: Any, state: str) -> None:
-        if state != "DONE":
-            raise DataError(f"the job ended in the state {state}")
-        with contextlib.suppress(Exception):  # not every runner serves metrics, and the result stands without them
-            for counter in result.metrics().query(beam.metrics.MetricsFilter().with_namespace(METRICS))["counters"]:
-                self.counts[counter.key.metric.name] += counter.result
-        for path, elements in self._wanted:
-            if not FileSystems.exists(path):
+    def _run(self, pipeline: beam.Pipeline) -> None:
+        if self.runner.only_builds:
+            pipeline.run()
+            raise NotRun
+        try:
+            with self._progress():
+                state = pipeline.run().wait_until_finish()
+            if state != "DONE":
+                raise DataError(f"the job ended in the state {state}")
+            if not storage.exists(path := storage.join(self._result, "all")):
                 raise DataError(f"the job left no result at {path}; give a --temp_location that the workers share")
-            with files.open_raw(path) as stream, contextlib.suppress(EOFError):
-                while True:
-                    elements.append(pickle.load(stream))
+            for number, packed in pickle.loads(storage.read(path)):
+                self._wanted[number][1].append(pickle.loads(packed))
+        except KeyboardInterrupt:
+            if not self.runner.in_process:
+                self._scratch = []  # the job may still be using them
+                say("warning: the job may still be running; cancel it on its runner")
+            raise
+        finally:
+            for folder in self._scratch:
+                with contextlib.suppress(OSError):
+                    storage.remove(folder)
+
+    def _check_written(self) -> None:
+        for path, (paths, before) in self._written.items():
+            for name in paths:
+                if storage.entry(name) in {None, *before}:
+                    raise DataError(f"the workers wrote {name}, but not where this machine sees it; give a shared path")
+            shards.warn_of_stale(path, paths)
 
     @contextlib.contextmanager
     def _progress(self) -> Iterator[None]:
@@ -126,28 +136,3 @@ class Job:
                 yield
             finally:
                 read.progress_listeners.pop()
-
-
-def check_output(path: str | None, inputs: list[files.File], what: str) -> None:
-    """Refuses, before the job, an output that could not be written or that is one of the inputs."""
-    if path in (None, "-") or path is None:
-        return
-    if files.absolute(path) in {file.path for file in inputs}:
-        raise UsageError(f"{what} would overwrite the input {path}")
-    if files.is_local(path):
-        folder = os.path.dirname(os.path.abspath(path))
-        while not os.path.exists(folder):
-            folder = os.path.dirname(folder)
-        if not path or os.path.isdir(path) or not os.path.isdir(folder) or not os.access(folder, os.W_OK):
-            raise UsageError(f"{what} cannot be written at {path!r}")
-
-
-def write_file(path: str, data: bytes) -> None:
-    """Replaces the file only once the new one is whole."""
-    path = files.absolute(path)
-    direct = not files.is_local(path) or (os.path.exists(path) and not os.path.isfile(path))
-    temporary = path if direct else f"{os.path.realpath(path)}.{uuid.uuid4().hex[:8]}.tmp"
-    with files.create(temporary) as stream:
-        stream.write(data)
-    if not direct:
-        os.replace(temporary, os.path.realpath(path))

@@ -2,12 +2,15 @@
 
 import atexit
 import contextlib
+import functools
 import gc
 import importlib
 import logging
 import os
 import re
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -28,9 +31,10 @@ def main(given: list[str] | None = None) -> int:
         # Imports and results make many objects, and little garbage that has cycles.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+    stopped_by: list[int] = []
     try:
         args, beam_args = arguments.parse(argv)
-        with _quiet(args.verbose, restore=given is not None):
+        with _stoppable(stopped_by), _quiet(args.verbose, restore=given is not None):
             module = importlib.import_module(f"beam_quantiles.cli.{_COMMANDS[args.command]}")
             getattr(module, args.command)(args, beam_args)
         sys.stdout.flush()
@@ -38,7 +42,7 @@ def main(given: list[str] | None = None) -> int:
         say("The job was built, and was not run.")
     except KeyboardInterrupt:
         say("interrupted")
-        return 130
+        return 128 + next(iter(stopped_by), signal.SIGINT)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception as error:
@@ -61,6 +65,28 @@ def printable(text: str) -> str:
 
 
 @contextlib.contextmanager
+def _stoppable(received: list[int]) -> Iterator[None]:
+    """Ctrl-C and SIGTERM both unwind the job, so that it cleans up, and then leave as `KeyboardInterrupt`."""
+
+    def stop(number: int, _: Any) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    numbers = [signal.SIGINT, signal.SIGTERM] if threading.current_thread() is threading.main_thread() else []
+    before = {number: signal.signal(number, stop) for number in numbers if signal.getsignal(number) != signal.SIG_IGN}
+    try:
+        yield
+    except Exception as error:
+        # Beam passes an interruption inside a step on as an error of its own.
+        if received or "KeyboardInterrupt" in str(error):
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+
+
+@contextlib.contextmanager
 def _quiet(verbose: bool, restore: bool) -> Iterator[None]:
     """Keeps the libraries' logs and warnings off the terminal, and shows ours as plain lines."""
     if verbose:
@@ -69,10 +95,10 @@ def _quiet(verbose: bool, restore: bool) -> Iterator[None]:
         return
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        warnings.simplefilter("once", DataWarning)
+        warnings.simplefilter("always", DataWarning)
         # These two are reported with their totals once the job is done.
         warnings.filterwarnings("ignore", "rows with a negative|.*as formulas", DataWarning)
-        warnings.showwarning = _show_warning
+        warnings.showwarning = functools.partial(_show_warning, set())
         logging.disable(logging.CRITICAL)
         try:
             yield
@@ -81,8 +107,10 @@ def _quiet(verbose: bool, restore: bool) -> Iterator[None]:
                 logging.disable(logging.NOTSET)
 
 
-def _show_warning(message: Any, *_: Any, **__: Any) -> None:
-    say(f"warning: {message}")
+def _show_warning(shown: set[str], message: Any, *_: Any, **__: Any) -> None:
+    if str(message) not in shown:
+        shown.add(str(message))
+        say(f"warning: {message}")
 
 
 def _explain(error: Exception) -> tuple[int, str]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-from beam_quantiles.cli.job import write_file
+from beam_quantiles import storage
 from beam_quantiles.cli.main import printable, say
 from beam_quantiles.core import literals, types
 from beam_quantiles.core.documents import Feature
@@ -25,7 +25,7 @@ def deliver(output: str | None, to_json: Callable[[], str], to_table: Callable[[
         sys.stdout.write(to_json())
         return
     if output:
-        write_file(output, to_json().encode())
+        storage.write(output, to_json().encode())
     encoding = sys.stdout.encoding or "utf-8"
     print(to_table(bool(output)).encode(encoding, "backslashreplace").decode(encoding))
     if output:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from beam_quantiles.cli.job import write_file
+from beam_quantiles import storage
 from beam_quantiles.cli.main import say
 from beam_quantiles.cli.printing import spell
 from beam_quantiles.core import buckets, entries, splits, types
@@ -34,7 +34,7 @@ def about(args: argparse.Namespace) -> str:
 
 
 def write(path: str, page: bytes) -> None:
-    write_file(path, page)
+    storage.write(path, page)
     say(f"Wrote {path}")
 
 
@@ -95,7 +95,7 @@ class _Axis:
 
     def __init__(self, summary: QuantileSummary, marks: np.ndarray) -> None:
         kept, self._type = summary._settle(), summary._type
-        self.values, self.masses = kept.values.astype(np.float64), kept.masses() / (summary.total_weight or 1)
+        self.values, self.masses = kept.values.astype(np.float64), kept.masses() / (kept.masses().sum() or 1)
         finite = np.isfinite(self.values)
         self.low = self.high = self._middle = 0.0
         self._scale: float | None = None

@@ -81,7 +81,7 @@ def _extend(
             found = cells | beam.FlatMap(steps.survey, specs, inputs.options) | beam.CombineGlobally(steps.Distinct())
             unfit = beam.pvalue.AsSingleton(found)
         table = inputs.read(pipeline, plan) | transform | beam.Map(steps.restore, names, specs, inputs.options, unfit)
-        paths = job.collect(table | job.writing(write))
+        paths = job.write(table, "Write", write)
 
     inputs.report()
     for path in sorted(paths):

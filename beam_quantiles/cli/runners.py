@@ -1,21 +1,26 @@
 """Beam's options as the command takes them, and what each runner needs beyond them."""
 
 import logging
+import tempfile
 from typing import Any
 
 import grpc
 from apache_beam.options.pipeline_options import (
+    FlinkRunnerOptions,
     GoogleCloudOptions,
     PipelineOptions,
     PortableOptions,
     SetupOptions,
+    SparkRunnerOptions,
     StandardOptions,
     TestOptions,
+    WorkerOptions,
 )
 from apache_beam.portability.api import beam_provision_api_pb2
 from apache_beam.runners.portability.fn_api_runner import fn_runner
 from apache_beam.runners.portability.portable_runner import JobServiceHandle
 
+from beam_quantiles import storage
 from beam_quantiles.cli import staging
 from beam_quantiles.cli.arguments import Parser
 from beam_quantiles.core.errors import DataError, UsageError
@@ -53,6 +58,30 @@ class Runner:
         """Whether the job is checked or saved as a template, and not run."""
         cloud, test = self.options.view_as(GoogleCloudOptions), self.options.view_as(TestOptions)
         return self.is_dataflow and bool(test.dry_run or cloud.template_location)
+
+    @property
+    def temp_location(self) -> str:
+        return storage.absolute(self.options.view_as(GoogleCloudOptions).temp_location or tempfile.gettempdir())
+
+    @property
+    def may_share_disk(self) -> bool:
+        """False where the workers surely have disks of their own: on Dataflow, and in Docker."""
+        if self.is_dataflow or self.in_process:
+            return self.in_process
+        if environment := self.options.view_as(PortableOptions).environment_type:
+            return bool(environment.upper() != "DOCKER")
+        if self._name == "flink":
+            return self.options.view_as(FlinkRunnerOptions).flink_master in ("[auto]", "[local]")
+        if self._name == "spark":
+            return bool(self.options.view_as(SparkRunnerOptions).spark_master_url.startswith("local"))
+        return self._name != "portable"
+
+    @property
+    def may_have_files(self) -> bool:
+        """Whether such workers could still find local input: in the user's image, on a stand-in, or never asked to."""
+        image = self.options.view_as(WorkerOptions).sdk_container_image
+        stand_in = self.is_dataflow and storage.is_local(self.temp_location)
+        return bool(image or self.options.view_as(PortableOptions).environment_config or stand_in or self.only_builds)
 
     def prepare(self, scratch: str) -> Any:
         """Completes the options, and returns the `runner` argument of `beam.Pipeline`."""

@@ -1,6 +1,7 @@
 """The command `splits`."""
 
 import argparse
+from collections import Counter
 from typing import Any
 
 import apache_beam as beam
@@ -15,7 +16,7 @@ from beam_quantiles.core.errors import UsageError, listing
 from beam_quantiles.core.gain import Regularisers
 from beam_quantiles.core.losses import Loss
 from beam_quantiles.core.values import is_list
-from beam_quantiles.transforms import batching, targets
+from beam_quantiles.transforms import batching, noting, targets
 from beam_quantiles.transforms import cuts as saved_cuts
 from beam_quantiles.transforms.splits import BestSplits, SplitStats
 from beam_quantiles.transforms.summarize import BucketBoundaries, Summarize
@@ -54,13 +55,10 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
         first = batching.again(table, "FirstPass") if cuts is None or target or args.report else None
         losses: list[Loss] = []
         if target:
-            first = first | "FirstWithTarget" >> beam.Map(targets.with_target, target, counted=False)
+            first = first | "FirstWithTarget" >> beam.Map(targets.with_target, Counter(), target)
             loss = first | "Loss" >> targets.choose_loss(target, weight, args.loss)
-            table = (
-                table
-                | beam.Map(targets.with_target, target)
-                | beam.Map(targets.with_gradients, target, beam.pvalue.AsSingleton(loss))
-            )
+            table = noting.mapped(table, "WithTarget", targets.with_target, target)
+            table |= beam.Map(targets.with_gradients, target, beam.pvalue.AsSingleton(loss))
             gradient, hessian, losses = [targets.GRADIENT], [targets.HESSIAN], job.collect(loss)
         options: dict[str, Any] = {"weight": weight, "fanout": args.fanout}
         if first is not None:

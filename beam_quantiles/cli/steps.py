@@ -1,35 +1,43 @@
 """The command's own pipeline steps. Workers import this, so it needs nothing that they may lack."""
 
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from beam_quantiles import storage
 from beam_quantiles.core.errors import about
 from beam_quantiles.core.features import FeatureSummaries
-from beam_quantiles.io import cells, files
+from beam_quantiles.io import cells
+from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import RAW
+from beam_quantiles.transforms.noting import Notes
 
 
-def pack(element: Any) -> bytes:
-    return pickle.dumps(element)
+def pack(element: Any, number: int) -> bytes:
+    return pickle.dumps((number, pickle.dumps(element)))
 
 
-def store(_: bytes, pickles: Iterable[bytes], path: str) -> None:
-    """Leaves a job's result where the command will fetch it. Repeating this writes the same file again."""
-    with files.create(path) as stream:
-        for packed in pickles:
-            stream.write(packed)
+def store(_: bytes, packed: Iterable[bytes], path: str) -> None:
+    """Leaves a job's results where the command will fetch them. Repeating this writes the same file again."""
+    storage.write(path, pickle.dumps(list(map(pickle.loads, packed))))
 
 
-def load_summaries(path: str) -> FeatureSummaries:
-    with files.File(path, 0).open() as stream:
-        data = stream.read()
-    with about(path):
+def merged(notes: Iterable[Notes]) -> Notes:
+    total = Notes()
+    for each in notes:
+        total.merge(each)
+    return total
+
+
+def load_summaries(file: File) -> FeatureSummaries:
+    with file.open() as stream:
+        data = b"".join(iter(lambda: stream.read(16 << 20), b""))
+    with about(file.path):
         return FeatureSummaries.from_bytes(data)
 
 
@@ -37,31 +45,40 @@ def select(table: pa.Table, names: list[str]) -> pa.Table:
     return table.select(list(dict.fromkeys(names)))
 
 
-def saved_parts(path: str) -> list[FeatureSummaries]:
+def saved_parts(file: File) -> list[FeatureSummaries]:
     """One element for each key, so that none is too large."""
-    return load_summaries(path).groups()
+    return load_summaries(file).groups()
 
 
-def survey(table: pa.Table, specs: dict[str, cells.Spec], options: ReadOptions) -> Iterator[str]:
-    """The columns whose cells in this batch would not all survive being converted to their type."""
+def survey(table: pa.Table, specs: dict[str, cells.Spec], options: ReadOptions) -> Iterator[tuple[str, str]]:
+    """What stands in the way of converting each column to its type; see `restore`."""
     for name, spec in specs.items():
         if name + RAW in table.column_names:
             text = table.column(name + RAW).combine_chunks()
-            if (
-                cells.convert(text, spec, options)[1].any()
-                or pc.any(pc.match_substring_regex(text, r"^\s*(\+|-?0\d+\s*$)")).as_py()
+            typed, bad = cells.convert(text, spec, options)
+            if bad.any() or pc.any(pc.match_substring_regex(text, r"^\s*(\+|-?0\d+\s*$)")).as_py():
+                yield name, "changes"
+            elif pa.types.is_floating(typed.type):
+                yield name, "floats"
+            elif pa.types.is_integer(typed.type) and any(
+                abs(end or 0) > 2**53 for end in pc.min_max(typed).as_py().values()
             ):
-                yield name
+                yield name, "large integers"
 
 
 def restore(
-    table: pa.Table, order: list[str], specs: dict[str, cells.Spec], options: ReadOptions, unfit: Iterable[str]
+    table: pa.Table,
+    order: list[str],
+    specs: dict[str, cells.Spec],
+    options: ReadOptions,
+    found: Container[tuple[str, str]],
 ) -> pa.Table:
-    """Puts the `RAW` columns in place of their typed twins; those in `specs` get a type unless they are `unfit`."""
-    columns, unfit = dict(zip(table.column_names, table.columns, strict=True)), set(unfit)
+    """Puts the `RAW` columns in place of their typed twins; those in `specs` get a type if that keeps every cell."""
+    columns = dict(zip(table.column_names, table.columns, strict=True))
     for name in order:
         if (raw := columns.pop(name + RAW, None)) is not None:
-            typed = name in specs and name not in unfit
+            mixed = (name, "floats") in found and (name, "large integers") in found
+            typed = name in specs and (name, "changes") not in found and not mixed
             columns[name] = cells.convert(raw.combine_chunks(), specs[name], options)[0] if typed else raw
     return pa.table({name: columns.pop(name) for name in order} | columns, metadata=table.schema.metadata)
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from beam_quantiles.core import kernels
+from beam_quantiles.core import kernels, limits
 
 
 def zeros(shape: tuple[int, ...]) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector of four straddles two."""
-    size = math.prod(shape)
+    limits.check_numbers("the dense statistics", size := math.prod(shape))
     spare = np.zeros(size + 8)
     start = -spare.ctypes.data // 8 % 8
     return spare[start : start + size].reshape(shape)

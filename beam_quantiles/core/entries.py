@@ -6,6 +6,7 @@ the lower end of its range, and as `below` the one at the upper end. Merging add
 moves weight outwards, so no rank is ever computed by subtraction from the total.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from beam_quantiles.core.kernels.twins import rebook
 _HEAVY = 8
 # Cumulative weight this close to a wanted rank counts as equal to it.
 _ULPS = 4 * np.finfo(np.float64).eps
+_TINY = 2.0**-900
 
 
 class Entries(NamedTuple):
@@ -35,13 +37,20 @@ class Entries(NamedTuple):
         return np.cumsum(self.above - self.below)[:-1]
 
     def masses(self) -> np.ndarray:
-        """The best estimate of the distribution: half of each uncertain weight at each end of its range."""
-        return self.weight if self.exact else self.weight + (self.above / 2 + self.below / 2)
+        """The best estimate of the distribution, up to a factor: half of each uncertain weight at each of its ends."""
+        weight, above, below = magnified(np.array(self[1:]))
+        return weight + (above / 2 + below / 2)
 
-    def light_weight(self) -> float:
-        """The weight outside the heaviest values, which is what gaps are measured against."""
+    def budget(self, share: float) -> float:
+        """The widest gap that may be opened: a share of the weight outside the heaviest values."""
         # A partition would be ten times slower where nearly all weights are equal.
-        return float(np.sort(self.weight)[:-_HEAVY].sum() + self.above.sum())
+        limit = share * float(np.sort(self.weight)[:-_HEAVY].sum() + self.above.sum())
+        return limit if limit > _TINY else math.nextafter(limit, 0)  # so small a product may be rounded far up
+
+
+def magnified(weights: np.ndarray) -> np.ndarray:
+    """Weights in the same ratios, large enough to be divided. Near the smallest float, only sums are exact."""
+    return weights if weights.max(initial=0) > _TINY else weights * 2.0**600
 
 
 def empty(dtype: np.dtype) -> Entries:
@@ -67,7 +76,7 @@ def from_sorted(values: np.ndarray, weights: np.ndarray | None, share: float = 0
         values, weights = values[first], sorting.range_sums(weights, np.append(first, len(values)))
     zeros = np.zeros(distinct)
     whole = Entries(values, np.ones(distinct) if weights is None else weights, zeros, zeros)
-    step = share * whole.light_weight() if distinct > keep and stride > 1 else 0.0
+    step = whole.budget(share) if distinct > keep and stride > 1 else 0.0
     if not step > 0:
         return whole
     # Clipped at 2, a weight above one step still forces its value to be kept.
@@ -89,7 +98,7 @@ def merge(parts: Sequence[Entries]) -> Entries:
 
 def prune(entries: Entries, share: float) -> Entries:
     """Drops as many values as possible without opening a gap above `share` of the light weight."""
-    size, limit = len(entries.values), share * entries.light_weight()
+    size, limit = len(entries.values), entries.budget(share)
     if size < 3 or not limit > 0:
         return entries
     kept, *books = kernels.choose(size).prune(*entries[1:], limit)

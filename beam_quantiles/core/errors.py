@@ -1,5 +1,6 @@
 """What the package raises and warns, and the checks of arguments that several parts share."""
 
+import contextvars
 import difflib
 import numbers
 import warnings
@@ -7,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 _REAL = (float, numbers.Real)  # the first is far quicker to test for
+_listener: contextvars.ContextVar[set[str] | None] = contextvars.ContextVar("listener", default=None)
 
 
 class UsageError(ValueError):
@@ -22,7 +24,19 @@ class DataWarning(UserWarning):
 
 
 def warn(message: str) -> None:
+    if (heard := _listener.get()) is not None:
+        heard.add(message)
     warnings.warn(message, DataWarning, stacklevel=3)
+
+
+@contextmanager
+def overheard(heard: set[str]) -> Iterator[None]:
+    """Also adds the warnings that are given inside to `heard`."""
+    token = _listener.set(heard)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
 
 
 @contextmanager
@@ -34,9 +48,11 @@ def about(subject: str) -> Iterator[None]:
         raise type(error)(f"{subject}: {error}") from None
 
 
-def check_integer(name: str, value: object, minimum: int) -> int:
+def check_integer(name: str, value: object, minimum: int, limit: int | None = None) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise UsageError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
+    if limit is not None and int(value) > limit:
+        raise UsageError(f"{name} is {int(value):,}, and the limit is {limit:,}")
     return int(value)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from beam_quantiles.core import cuts, kernels, threads, types
+from beam_quantiles.core import cuts, entries, kernels, threads, types
 from beam_quantiles.core.dealing import Dealer
 from beam_quantiles.core.features import FeatureSummaries, Query
 from beam_quantiles.core.results import Results
@@ -79,7 +79,7 @@ class _Search:
         """After the tally: opens the gaps that hold a result, and their neighbours to allow for rounding."""
         filled = np.flatnonzero(self._cells)
         try:
-            chosen = query.positions(self._cells[filled], filled % 2 == 0)
+            chosen = query.positions(entries.magnified(self._cells[filled]), filled % 2 == 0)
             filled = filled[np.clip(chosen[:, None] + [-1, 0, 1], 0, len(filled) - 1).ravel()]
         except cuts.Undecided:
             pass  # the frequent values left so little weight that a gap might hide another; all are opened
@@ -95,7 +95,7 @@ class _Search:
         masses = np.append(cells[:-1], inside.weight)
         order = np.argsort(values, kind="stable")
         order = order[masses[order] > 0]
-        return types.to_public(values[order][query.positions(masses[order])] + 0, self._type)
+        return types.to_public(values[order][query.positions(entries.magnified(masses[order]))] + 0, self._type)
 
 
 class Refinement:

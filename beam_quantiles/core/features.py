@@ -10,11 +10,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from beam_quantiles.core import cuts, entries, keys, packing, sparse, storage, threads, types
+from beam_quantiles import storage
+from beam_quantiles.core import cuts, entries, keys, limits, packing, sparse, threads, types
 from beam_quantiles.core.boundaries import Boundaries
 from beam_quantiles.core.dealing import Dealer
 from beam_quantiles.core.documents import Feature
-from beam_quantiles.core.errors import DataError, UsageError, about, check_integer, warn
+from beam_quantiles.core.errors import DataError, UsageError, about, warn
 from beam_quantiles.core.keyed import Keyed, Place
 from beam_quantiles.core.results import FeatureQuantiles, Results
 from beam_quantiles.core.summary import QuantileSummary, check_probabilities
@@ -124,7 +125,7 @@ class FeatureSummaries(Keyed[Record, QuantileSummary]):
 
     def boundaries(self, num_buckets: int) -> Boundaries:
         """Distinct boundaries for at most `num_buckets` buckets, none of them empty."""
-        found = self._fill(Boundaries(), Query(check_integer("num_buckets", num_buckets, 2)))
+        found = self._fill(Boundaries(), Query(limits.check_buckets(num_buckets)))
         features = (feature for group in found._groups.values() for feature in group.values())
         if any(feature.rank_error and len(feature.values) < num_buckets - 1 for feature in features):
             warn(
@@ -167,12 +168,12 @@ class FeatureSummaries(Keyed[Record, QuantileSummary]):
                     summary, at = QuantileSummary.from_bytes(blobs[at : at + size]), at + size
                     record = Record(Place(int(position), column + "", entry), summary, float(blank_weight))
                     group[sparse.feature_name(column, entry)] = record
-        except (ValueError, TypeError, LookupError, AttributeError) as error:
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
             raise DataError(f"a saved set of summaries is malformed: {error}") from None
         return summaries
 
     def save(self, path: storage.PathLike) -> None:
-        """Writes those bytes to a local path, or to a URI that Arrow's file systems know."""
+        """Writes those bytes to a local path or a URI, whole or not at all."""
         storage.write(path, self.to_bytes())
 
     @classmethod
@@ -252,6 +253,7 @@ class FeatureSummaries(Keyed[Record, QuantileSummary]):
             for key, entry, values, weights in shares:
                 record = self._record(key, Place(*place[:2], entry) if is_sparse else place, self.epsilon)
                 record.summary.add(values, weights)
+                _check_size(record.summary)
                 if is_sparse and values.missing is not None:
                     blank = values.missing if weights is None else weights[values.missing & (weights > 0)]
                     record.blank_weight += float(blank.sum())
@@ -293,7 +295,8 @@ class FeatureSummaries(Keyed[Record, QuantileSummary]):
         elif left_out > 0:
             zero = Values(np.zeros(1, types.storage_dtype(stored._type)), stored._type)
             whole.add(
-                zero if stored.count else 0, max(weight - stored.total_weight - item.blank_weight, weight * 1e-16)
+                zero if stored.count else 0,
+                max(weight - stored.total_weight - item.blank_weight, weight * 1e-16, 5e-324),
             )
             whole.count += left_out - 1
         return whole
@@ -306,6 +309,7 @@ class FeatureSummaries(Keyed[Record, QuantileSummary]):
             for name, record in self._groups[key].items():
                 s = self._view(key, record)
                 kept = s._settle()
+                _check_size(s)
                 values, low, high = types.to_public(kept.values, s._type), None, None
                 if s.count:
                     low, high = types.scalar(values[0]), types.scalar(values[-1])
@@ -320,6 +324,18 @@ class FeatureSummaries(Keyed[Record, QuantileSummary]):
 
 
 _NO_ROWS = np.zeros((SLOTS, 2))
+
+
+def _check_size(summary: QuantileSummary) -> None:
+    if summary.epsilon < 1e-5 and (summary._nbytes() > 32 << 20 or len((summary._settled or [()])[0]) > 1 << 20):
+        warn_of_size(summary.epsilon)
+
+
+def warn_of_size(epsilon: float) -> None:
+    warn(
+        f"at epsilon {epsilon:g} a summary may keep millions of values in memory; "
+        "--exact (exact=True) with the default epsilon has no error, and needs little"
+    )
 
 
 def _sparse_slots(rows: np.ndarray) -> list[list[Any]]:

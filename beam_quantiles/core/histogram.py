@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from beam_quantiles.core import cells, kernels, sorting, splits
+from beam_quantiles.core import cells, kernels, limits, sorting, splits
 from beam_quantiles.core.cells import Cells
 from beam_quantiles.core.errors import DataError, UsageError, check_integer
 from beam_quantiles.core.gain import Histograms, Regularisers
@@ -19,7 +19,7 @@ class _Stats:
     ) -> None:
         self.num_nodes = check_integer("num_nodes", num_nodes, 1)
         self.num_features = check_integer("num_features", num_features, 0)
-        self.num_buckets = check_integer("num_buckets", num_buckets, 1)
+        self.num_buckets = limits.check_buckets(num_buckets, 1)
         self.invalid_weights = 0
         self._shape = Shape.named(logits, hessian)
 

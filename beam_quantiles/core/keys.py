@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from beam_quantiles.core import literals, types
-from beam_quantiles.core.values import TIMES, arrow_array, as_values
+from beam_quantiles.core.values import TIMES, arrow_array, as_values, check_depth
 
 NO_KEY = "[]"
 
@@ -42,8 +42,8 @@ def factorize(columns: Sequence[Any]) -> tuple[list[str], np.ndarray]:
 
 
 def _factorize(column: Any) -> tuple[list[str], np.ndarray]:
-    if isinstance(column, list) and len(kinds := set(map(type, column)) - {type(None)}) == 1:
-        column = pa.array(column) if kinds == {str} else column
+    if isinstance(column, list) and check_depth(column) - {type(None)} == {str}:
+        column = pa.array(column)
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
     if isinstance(column, pa.Array) and pa.types.is_dictionary(column.type):

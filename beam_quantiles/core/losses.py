@@ -83,6 +83,8 @@ class Target:
         with about(f"the target {self.name!r}"):
             if not self._total:
                 raise DataError("no row has a value")
+            if self._total < 1e-280:
+                raise DataError("the weights are too small to multiply gradients by; scale them up")
             if name is None and self._is_text:
                 name = "logistic" if len(self._classes or ()) == 2 else "softmax"
             name = name or ("logistic" if set(self._classes or ()) in _BINARY else "squared")

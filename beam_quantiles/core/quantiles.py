@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beam_quantiles.core import types
+from beam_quantiles.core import limits, types
 from beam_quantiles.core.errors import DataError, warn
 from beam_quantiles.core.summary import QuantileSummary, epsilon_for
 from beam_quantiles.core.values import Values, as_values, weights_for
@@ -73,6 +73,7 @@ class ArraySummaries:
         kind = types.NULL
         for summary in self.summaries:
             kind = types.common_type(kind, summary._type)
+        limits.check_numbers("the result", len(self.summaries) * (num_buckets - 1))
         result = np.zeros((*(self.shape or ()), num_buckets - 1), types.public_dtype(kind))
         for row, summary in zip(result.reshape(-1, num_buckets - 1), self.summaries, strict=False):
             if summary.count:

@@ -12,7 +12,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
-from beam_quantiles.core import documents, keys, storage, types
+from beam_quantiles import storage
+from beam_quantiles.core import documents, keys, types
 from beam_quantiles.core.documents import Feature
 from beam_quantiles.core.errors import DataError, UsageError, about
 from beam_quantiles.core.keyed import Keyed, Place
@@ -61,7 +62,7 @@ class Results(Keyed[Feature, np.ndarray]):
             return cls.from_json(storage.read(path))
 
     def save(self, path: storage.PathLike) -> None:
-        """Writes the JSON to a local path, or to a URI that Arrow's file systems know."""
+        """Writes the JSON to a local path or a URI, whole or not at all."""
         storage.write(path, self.to_json().encode())
 
     def __getstate__(self) -> dict[str, Any]:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from beam_quantiles.core import buckets, entries, kernels, packing, sorting, types
+from beam_quantiles.core import buckets, entries, kernels, limits, packing, sorting, types
 from beam_quantiles.core.entries import Entries
-from beam_quantiles.core.errors import DataError, UsageError, check_epsilon, check_integer
+from beam_quantiles.core.errors import DataError, UsageError, check_epsilon
 from beam_quantiles.core.values import as_floats, as_values, usable_weights, weights_for
 
 DEFAULT_EPSILON = 0.001
@@ -23,7 +23,7 @@ _Block = tuple[np.ndarray, np.ndarray | None]
 
 def epsilon_for(num_buckets: int, epsilon: float | None) -> float:
     """Checks both arguments, and gives the default epsilon where there is none."""
-    check_integer("num_buckets", num_buckets, 2)
+    limits.check_buckets(num_buckets)
     return min(DEFAULT_EPSILON, 0.1 / num_buckets) if epsilon is None else check_epsilon(epsilon)
 
 
@@ -267,7 +267,7 @@ class QuantileSummary:
         room = np.zeros(2 * len(kept.values) + 1)
         room[1::2] = np.inf
         if len(kept.values) > self._exact_up_to() or not kept.exact:
-            np.maximum(self._share() * kept.light_weight() - kept.gaps(), 0.0, out=room[2:-1:2])
+            np.maximum(kept.budget(self._share()) - kept.gaps(), 0.0, out=room[2:-1:2])
         cells, values, weights = kernels.choose(len(values)).sift(values, weights, kept.values, room)
         self._entries = entries.absorb(kept, cells)
         return values, weights

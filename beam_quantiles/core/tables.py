@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from beam_quantiles.core import keys
 from beam_quantiles.core.errors import DataError, UsageError, about, unknown_column
-from beam_quantiles.core.values import Values, arrow_array, as_floats, as_values, is_feature_type
+from beam_quantiles.core.values import Values, arrow_array, as_floats, as_values, check_depth, is_feature_type
 
 Names = str | Iterable[str] | None  # of one column, or of several
 ARROW_TABLES = (pa.Table, pa.RecordBatch)
-METRICS = "beam_quantiles"  # the namespace of the counters of rows
 # In the schema metadata of a batch that was read from a file: its path, and its place among the input's parts.
 ORIGIN_FILE, ORIGIN_PART = "beam_quantiles.file", "beam_quantiles.part"
 
@@ -140,6 +140,8 @@ class Batch:
             column = self.raw(name)
             return None if is_feature_column(column.type) else repr(column[:1].to_pylist())[1:-1][:60]
         first = self._first(name)
+        with about(f"column {name!r}"):
+            check_depth([first])
         if isinstance(first, Mapping):
             numeric = all(isinstance(item, int | float | np.number | None) for item in first.values())
             return None if numeric else repr(first)[:60]
@@ -216,13 +218,23 @@ class Gatherer:
         full = list(self.drain()) if self._tables and table.schema != self._tables[0].schema else []
         self._tables.append(table)
         self._table_rows += table.num_rows + 16  # a table's own overhead counts too
-        self.nbytes += table.get_total_buffer_size()
+        self.nbytes += decoded_size(table)
         enough = self._table_rows >= self._max_rows and not (
             self._cut_up and any(map(pa.types.is_map, table.schema.types))
         )
         if enough or self.nbytes > 32 << 20 or len(self._tables) > 1_000:
             full += self.drain()
         return full
+
+
+def decoded_size(table: pa.Table | pa.RecordBatch) -> int:
+    """The bytes that a table holds, and that its dictionary-encoded text takes once it is spelled out."""
+    size = table.get_total_buffer_size()
+    for column in (table.column(i) for i, kind in enumerate(table.schema.types) if type(kind) is pa.DictionaryType):
+        if column.type.value_type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+            for chunk in getattr(column, "chunks", [column]):
+                size += pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0
+    return int(size)
 
 
 def segments(codes: np.ndarray) -> tuple[np.ndarray, Iterator[tuple[int, slice]]]:

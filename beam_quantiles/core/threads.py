@@ -1,6 +1,7 @@
 """Work on several cores in one process. Arrow, NumPy's sorts and the compiled kernels release the GIL."""
 
 import collections
+import contextvars
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -28,7 +29,7 @@ def each(function: Callable[[T], None], items: Sequence[T], size: int) -> None:
         work()
         return
     with ThreadPoolExecutor(workers - 1) as pool:
-        helpers = [pool.submit(work) for _ in range(workers - 1)]
+        helpers = [pool.submit(contextvars.copy_context().run, work) for _ in range(workers - 1)]
         work()
     for helper in helpers:
         helper.result()
@@ -40,7 +41,8 @@ def ahead(items: Iterator[T]) -> Iterator[T]:
         yield from items
         return
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, items, None)
+        context, step = contextvars.copy_context(), lambda: next(items, None)
+        coming = pool.submit(context.run, step)
         while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
+            coming = pool.submit(context.run, step)
             yield item

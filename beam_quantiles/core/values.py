@@ -1,16 +1,18 @@
 """Turns whatever users pass as values and weights (lists, NumPy, Arrow) into plain arrays."""
 
 import datetime
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.core import types
+from beam_quantiles.core import limits, types
 from beam_quantiles.core.errors import DataError, UsageError, warn
 
 TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
+_NESTED = (list, tuple, set, dict, np.ndarray)
 _STORED_AS_IS = {np.dtype(name): types.from_name(name) for name in ("float32", "float64", "int32", "int64", "uint64")}
 _COARSE_UNITS = {"M": {"Y": "D", "M": "D", "W": "D"}, "m": {"W": "s", "D": "s"}}
 
@@ -47,8 +49,9 @@ def as_values(values: Any) -> Values:
 
 def arrow_array(items: Any) -> pa.Array:
     """Python values as one Arrow array, with NaN as null so that it leaves integers integers."""
+    kinds = check_depth(items)
     try:
-        array = pa.array(items, from_pandas=True)
+        array = pa.array(items, pa.float64() if kinds == {float} else None, from_pandas=True)
     except OverflowError:
         return _unsigned(items)
     except (pa.ArrowException, TypeError, ValueError) as error:
@@ -60,9 +63,30 @@ def arrow_array(items: Any) -> pa.Array:
         raise DataError(f"the values are not all of one type: {_odd_one(plain) or error}") from None
     if pa.types.is_temporal(array.type) and isinstance(items, list | tuple):
         # Arrow gives every value the first one's type: it would cut times from dates, and read 5 as a time.
-        kinds = {(type(item), getattr(item, "tzinfo", None) is None) for item in items if item is not None}
-        return _times(items) if len(kinds) > 1 else array
+        forms = {(type(item), getattr(item, "tzinfo", None) is None) for item in items if item is not None}
+        return _times(items) if len(forms) > 1 else array
     return array
+
+
+def check_depth(items: Any) -> set[type]:
+    """Returns the types of some Python values. Arrow would overflow its stack on ones that are nested deeply."""
+    if getattr(items, "dtype", np.dtype(object)).kind != "O":
+        return set()
+    outer = kinds = set(map(type, items))
+    for _ in range(limits.NESTING + 1):
+        if not (nested := {kind for kind in kinds if issubclass(kind, _NESTED)}):
+            return outer
+        # Each once, since a list can hold itself many times.
+        holders = {id(item): item for item in items if type(item) in nested}.values()
+        items = list(itertools.chain.from_iterable(map(_contents, holders)))
+        kinds = set(map(type, items))
+    raise DataError(f"a value {limits.TOO_DEEP}")
+
+
+def _contents(holder: Any) -> Any:
+    if isinstance(holder, np.ndarray):
+        return holder.flat if holder.dtype.kind == "O" else ()
+    return holder.values() if isinstance(holder, dict) else holder
 
 
 def _unsigned(items: Any) -> pa.Array:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -154,7 +155,7 @@ def _infer_number(text: pa.Array, options: ReadOptions, delimiter: str, plain: b
                 point, doubt = ".", None
     spec = Spec("number", pa.int64(), point, doubt)
     numbers, bad = _to_numbers(text, dataclasses.replace(spec, convention=point or "."))
-    if not wanted and bad.any() and _matches(text.filter(bad), r"^\d{19,}$").all():
+    if not wanted and bad.any() and not len(marked) and _matches(text.filter(bad), r"^\d{19,}$").all():
         return TEXT  # identifiers too long for any number type
     padded = not wanted and pa.types.is_integer(numbers.type) and bool(pc.any(pc.starts_with(text, "0")).as_py())
     return dataclasses.replace(spec, type=numbers.type, padded=padded and bool(_matches(text, r"^0\d").any()))
@@ -174,14 +175,29 @@ def _to_numbers(text: pa.Array, spec: Spec) -> tuple[pa.Array, np.ndarray]:
             if (whole := _cast(text, kind)) is not None:
                 return whole, bad
     numbers = text.cast(pa.float64())
-    large = np.flatnonzero(np.asarray(pc.greater_equal(pc.abs(numbers), 2.0**53).fill_null(False)))
-    if len(large):
-        # A float must not stand in for a whole number that it cannot hold, nor infinity for a finite one.
-        spelled, held = text.take(large).to_pylist(), numbers.take(large).to_pylist()
-        bad[large] = [_changes(cell, number, spec) for cell, number in zip(spelled, held, strict=True)]
-        if bad[large].any():
-            return _to_numbers(pc.if_else(bad, None, text), dataclasses.replace(spec, convention="."))[0], bad
+    if (unheld := changed(text, numbers)).any():
+        return _to_numbers(pc.if_else(unheld, None, text), dataclasses.replace(spec, convention="."))[0], bad | unheld
     return numbers, bad
+
+
+def changed(text: pa.Array, numbers: pa.Array) -> np.ndarray:
+    """Where a float stands in for a whole number that it cannot hold, or infinity for a finite one."""
+    suspect = np.array(pc.greater_equal(pc.abs(numbers), 2.0**53).fill_null(False))
+    if suspect.any():
+        suspect &= _matches(text, r"^[-+]?\d+$") | (np.isinf(numbers.fill_null(0)) & ~_matches(text, "(?i)inf"))
+        pairs = zip(text.filter(suspect).to_pylist(), numbers.filter(suspect).to_pylist(), strict=True)
+        # Some programs print a large float as its shortest digits and then zeros.
+        suspect[suspect] = [Decimal(cell) not in (Decimal(number), Decimal(repr(number))) for cell, number in pairs]
+    return suspect
+
+
+def check_mixing(bad_cells: pa.Array, kind: pa.DataType) -> None:
+    """A large integer among floats is no bad cell. It gets the error that it would in a batch or file of its own."""
+    if pa.types.is_floating(kind):
+        for cell in bad_cells.filter(_matches(bad_cells, r"^\s*[-+]?\d{16,20}\s*$")).to_pylist():
+            if -(2**63) <= int(cell) < 2**64:
+                whole = np.array([int(cell)])
+                types.convert(whole, pa.from_numpy_dtype(whole.dtype), kind)
 
 
 def _to_keys(cells: pa.Array, spec: Spec, options: ReadOptions) -> pa.Array:
@@ -191,24 +207,16 @@ def _to_keys(cells: pa.Array, spec: Spec, options: ReadOptions) -> pa.Array:
     """
     text = convert(cells, TEXT, options)[0] if spec.type == pa.string() else _cleaned(cells, options)
     point = spec.convention or "."
-    plain = _matches(text, rf"^-?(0|[1-9]\d{{0,17}})$|^-?(0|[1-9]\d{{0,14}})[{point}]\d+$")
-    if not plain.any():
+    whole, fraction = _matches(text, r"^-?(0|[1-9]\d{0,17})$"), _matches(text, rf"^-?(0|[1-9]\d{{0,14}})[{point}]\d+$")
+    if not whole.any() and not fraction.any():
         return text
-    numbers, bad = _to_numbers(text.filter(plain), Spec("number", pa.int64(), point))
-    if bad.any():
-        plain[np.flatnonzero(plain)[bad]], numbers = False, numbers.filter(~bad)
-    if plain.all():
-        return numbers
-    offsets = np.where(plain, np.cumsum(plain), np.cumsum(~plain)) - 1
-    return pa.UnionArray.from_dense(
-        pa.array(plain.astype("i1")), pa.array(offsets, pa.int32()), [text.filter(~plain), numbers]
-    )
-
-
-def _changes(cell: str, number: float, spec: Spec) -> bool:
-    if abs(number) == np.inf:
-        return "inf" not in cell.lower()
-    return pa.types.is_integer(spec.type) and cell.lstrip("-").isdigit() and int(cell) != number
+    codes = (whole + 2 * fraction).astype("i1")
+    floats = pc.replace_substring(text.filter(fraction), point, ".").cast(pa.float64())
+    parts = [text.filter(codes == 0), text.filter(whole).cast(pa.int64()), floats]
+    if whole.all() or fraction.all():
+        return parts[codes[0]]
+    offsets = np.choose(codes, [np.cumsum(codes == code) - 1 for code in range(3)])
+    return pa.UnionArray.from_dense(pa.array(codes), pa.array(offsets, pa.int32()), parts)
 
 
 def _infer_time(text: pa.Array, options: ReadOptions) -> Spec:

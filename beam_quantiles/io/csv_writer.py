@@ -22,6 +22,8 @@ class CsvWriter:
         self._stream, self._delimiter, self._raw_cells, self.escaped = stream, delimiter, raw_cells, 0
         if names:
             self.write_table(pa.table({name: [name] for name in names}))
+        else:
+            stream.write(b"\n")  # an empty header; Beam cannot store an empty file on S3
 
     def write_table(self, table: pa.Table) -> None:
         if not table.num_rows or not table.num_columns:

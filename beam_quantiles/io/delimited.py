@@ -1,4 +1,4 @@
-"""CSV and TSV. Arrow parses each block; only a block that it refuses is looked at cell by cell."""
+"""CSV and TSV. Arrow parses each block; only the rows that it refuses are looked at one by one."""
 
 import math
 import re
@@ -9,15 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from beam_quantiles.core import limits
 from beam_quantiles.core.errors import DataError, about
 from beam_quantiles.io import cells, dialect, quoting
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import RAW, Reading
-from beam_quantiles.io.text import Block, TextSource, has_infinity, line_ends, without_rows
+from beam_quantiles.io.text import Block, TextSource, line_ends, may_have_changed, without_rows
 
 # The head grows only while it has too few rows, or leaves a date or a decimal mark open.
 _HEAD_BYTES = (1 << 18, 1 << 22, 1 << 25)
+_SEVERAL_LINES = re.compile(r"(?:\r\n?+|\n).*[\r\n]")
 _TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|totale?|totaal|average|mean)\b.{0,20}")
 
 
@@ -44,26 +46,45 @@ class Delimited(TextSource):
         return quoting.first_row_start(window, self.dialect.delimiter, self.dialect.spaced, self.dialect.width)
 
     def parse(self, block: Block, columns: list[str], reading: Reading) -> pa.Table:
-        block = self._without_footer(block, reading) if block.last else block
+        return super().parse(self._without_footer(block, reading) if block.last else block, columns, reading)
+
+    def quickly(self, block: Block, columns: list[str]) -> pa.Table | None:
         names = list(dict.fromkeys(name.removesuffix(RAW) for name in columns))
         direct = {name for name in columns if name + RAW not in columns and self._arrow_can_type(name)}
-        for typed in [direct, set()] if direct else [direct]:
-            if (table := self._by_arrow(block, names, typed)) is not None:
-                text = {name: table.column(name).combine_chunks() for name in names if name not in typed}
-                arrays, faults = self.typed(
-                    text, [name for name in columns if name not in typed], self.dialect.delimiter
-                )
-                if faults:
-                    break
-                return without_rows({name: table.column(name) for name in typed} | arrays, table.num_rows, ())
-        return self._by_row(block, names, columns, reading)
+        if (table := self._by_arrow(block, names, direct)) is None:
+            return None
+        text = {name: table.column(name).combine_chunks() for name in names if name not in direct}
+        arrays, faults = self.typed(text, [name for name in columns if name not in direct], self.dialect.delimiter)
+        arrays = {name: table.column(name) if name in direct else arrays[name] for name in columns}
+        return None if faults else without_rows(arrays, table.num_rows, ())
+
+    def carefully(self, block: Block, columns: list[str], reading: Reading) -> pa.Table:
+        names, layout = list(dict.fromkeys(name.removesuffix(RAW) for name in columns)), self.dialect
+        if (table := self._by_arrow(block, names, set())) is not None:
+            text = {name: table.column(name).combine_chunks() for name in names}
+            arrays, faults = self.typed(text, columns, layout.delimiter)
+            if not faults:
+                return without_rows(arrays, table.num_rows, ())
+            edges = np.union1d([0, len(block.data)], quoting.row_ends(block.data, layout.delimiter, False))
+            if len(edges) == table.num_rows + 1:  # Arrow passed over no blank line, so its rows can be found
+                lines = line_ends(block.data).searchsorted(edges, "right")
+                for i, fault in sorted(faults.items()):
+                    row = quoting.Row(list(layout.names), int(lines[i]), block.data[edges[i] : edges[i + 1]].decode())
+                    self._reject_cell(block, row, fault, reading)
+                return without_rows(arrays, table.num_rows, faults)
+        rows = self._rows(block, reading)
+        arrays, faults = self.typed(self._text_columns(rows, names), columns, layout.delimiter)
+        for i, fault in sorted(faults.items()):
+            self._reject_cell(block, rows[i], fault, reading)
+        return without_rows(arrays, len(rows), faults)
 
     def _settle(self, head: bytes, whole: bool) -> None:
         head = head if whole else head[: super().last_row_end(head)]
-        text = self.decoded(Block(head, 0, whole)).removeprefix("\ufeff")
+        text = head.decode().removeprefix("\ufeff")
         if "\0" in text[:4096]:
             raise DataError("this is not a table in a format that can be read; name its format with --format")
         self.dialect = dialect.sniff(text, self.options)
+        limits.check_columns(self.dialect.width)
         ends = [3 * head.startswith(b"\xef\xbb\xbf"), *line_ends(head).tolist(), len(head)]
         self.data_start = ends[min(self.dialect.lines, len(ends) - 1)]
         block = Block(head[self.data_start :], self.data_start, whole)
@@ -122,7 +143,7 @@ class Delimited(TextSource):
             return None
         if any(pc.max(pc.binary_length(table.column(name))).as_py() for name in spare):
             return None
-        if any(has_infinity(table.column(name)) for name in typed):
+        if may_have_changed(table, block):
             return None
         if (single or not self._keep_blank) and all(map(_has_gaps, table.columns)):
             blank = rb"(?:\A|[\r\n])[ %b\"]%b(?:\r|\n|\Z)" % (
@@ -136,7 +157,7 @@ class Delimited(TextSource):
     def _rows(self, block: Block, reading: Reading) -> list[quoting.Row]:
         """The rows with one cell for each name. Blank rows are counted, and malformed ones rejected."""
         rows, size = [], len(self.dialect.names)
-        for row in quoting.split_rows(self.decoded(block), self.dialect.delimiter, self.dialect.spaced):
+        for row in quoting.split_rows(block.data.decode(), self.dialect.delimiter, self.dialect.spaced):
             found, fault = row.cells, None
             if found is None:
                 fault = "leaves a quote open"
@@ -145,7 +166,7 @@ class Delimited(TextSource):
                 continue
             elif len(found or "?") < size or "".join(found[size:]).strip():
                 fault = f"has {len(found)} cells, but the header has {size}"
-            elif len(line_ends(row.text.encode())) > 1 and _swallows_rows(row, self.dialect):
+            elif _SEVERAL_LINES.search(row.text) and _swallows_rows(row, self.dialect):
                 fault = "has a stray quote that swallows the lines after it"
             else:
                 rows.append(row if found else row._replace(cells=[""]))
@@ -164,16 +185,9 @@ class Delimited(TextSource):
         split = [row.cells or [] for row in rows]
         return {name: pa.array([row[positions[name]] for row in split], pa.string()) for name in names}
 
-    def _by_row(self, block: Block, names: list[str], columns: list[str], reading: Reading) -> pa.Table:
-        rows = self._rows(block, reading)
-        arrays, faults = self.typed(self._text_columns(rows, names), columns, self.dialect.delimiter)
-        for i, fault in sorted(faults.items()):
-            advice = (
-                self._advice(block, rows[i])
-                or f"pass --na-values if it means missing, --types {fault[0]}=text if it is text"
-            )
-            reading.reject(self.bad_row(block, rows[i].line, rows[i].text, fault), advice)
-        return without_rows(arrays, len(rows), faults)
+    def _reject_cell(self, block: Block, row: quoting.Row, fault: tuple[str, str, str], reading: Reading) -> None:
+        advice = f"pass --na-values if it means missing, --types {fault[0]}=text if it is text"
+        reading.reject(self.bad_row(block, row.line, row.text, fault), self._advice(block, row) or advice)
 
     def _advice(self, block: Block, row: quoting.Row) -> str:
         if block.offset == self.data_start and row.line == 0:
@@ -195,7 +209,7 @@ class Delimited(TextSource):
         if count:
             reading.counts["footer_rows"] += count - left
             return block._replace(data=block.data[:start])
-        last = next(quoting.split_rows(block.data[start:end].decode(errors="replace"), layout.delimiter), None)
+        last = next(quoting.split_rows(block.data[start:end].decode(), layout.delimiter), None)
         label = next((cell.strip() for cell in (last and last.cells) or () if cell.strip()), "")
         labelled = _TOTAL.fullmatch(label) and label.encode() not in block.data[:start]
         if last and (labelled or self._sums_up(last, block._replace(data=block.data[:start]))):

@@ -2,35 +2,41 @@
 
 import re
 
-from beam_quantiles.core import packing
-from beam_quantiles.core.errors import DataError
+from beam_quantiles.core import limits, packing
+from beam_quantiles.core.errors import DataError, about
 from beam_quantiles.io import libsvm
-from beam_quantiles.io.columnar import Arrow, Parquet
+from beam_quantiles.io.columnar import Arrow
 from beam_quantiles.io.delimited import Delimited
 from beam_quantiles.io.files import File
 from beam_quantiles.io.json_lines import JsonLines
 from beam_quantiles.io.options import ReadOptions
+from beam_quantiles.io.parquet import Parquet
 from beam_quantiles.io.source import Source
+
+# No header of text has a control character after these letters.
+_MAGIC = {rb"PAR1|PARE.{0,3}[\0-\x08]": "parquet", rb"ARROW1|\xff\xff\xff\xff": "arrow"}
+_COLUMNAR = {"parquet": Parquet, "arrow": Arrow}
+_TEXT = {"csv": Delimited, "jsonl": JsonLines, "libsvm": libsvm.LibSvm}
 
 
 def inspect(file: File, options: ReadOptions) -> Source:
     file = file.identified()
-    with file.open() as stream:
-        start = stream.read(1 << 18)
-    if packing.holds_summaries(start):
+    if packing.holds_summaries(magic := file.magic or b""):
         raise DataError(f"{file.path}: this holds saved summaries and not rows; FeatureSummaries.load reads it")
-    name = options.format or _guess(file, start)
-    if name in ("parquet", "arrow"):
-        return (Parquet if name == "parquet" else Arrow)(file, options)
-    return {"csv": Delimited, "jsonl": JsonLines, "libsvm": libsvm.LibSvm}[name](file, options, start)
+    name = options.format or next((name for start, name in _MAGIC.items() if re.match(start, magic, re.DOTALL)), None)
+    if name not in _COLUMNAR:
+        with file.open() as stream:
+            start = stream.read(1 << 16)
+        name = name or _guess(file, start)
+    source = _COLUMNAR[name](file, options) if name in _COLUMNAR else _TEXT[name](file, options, start)
+    count = len(source.types)
+    with about(file.path):
+        limits.check_columns(count)
+    return source
 
 
 def _guess(file: File, start: bytes) -> str:
     suffixes = set(file.path.lower().rpartition("/")[2].split(".")[1:])
-    if start.startswith(b"PAR1"):
-        return "parquet"
-    if start.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
-        return "arrow"
     if suffixes & {"jsonl", "ndjson", "json"} or re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"', start):
         return "jsonl"
     if suffixes & {"libsvm", "svm"} or (not suffixes & {"csv", "tsv"} and libsvm.looks_like(start)):

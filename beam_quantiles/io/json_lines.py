@@ -1,13 +1,17 @@
 """JSON Lines: an object on each line. Its strings are read like the cells of a CSV file."""
 
 import json
+import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 
-from beam_quantiles.core import sparse
+from beam_quantiles.core import limits, sparse
 from beam_quantiles.core.errors import DataError, about
 from beam_quantiles.core.tables import Batch
 from beam_quantiles.core.values import is_feature_type, is_list
@@ -15,7 +19,7 @@ from beam_quantiles.io import cells
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import RAW, Reading
-from beam_quantiles.io.text import Block, TextSource, has_infinity, split_lines, without_rows
+from beam_quantiles.io.text import Block, TextSource, line_ends, may_have_changed, split_lines, without_rows
 
 _Row = tuple[int, str, dict[str, Any]]  # its line, its text, and its fields
 
@@ -27,15 +31,18 @@ class JsonLines(TextSource):
             head, whole = self.head(size)
             if whole or head.count(b"\n") > 20:
                 break
+        self.data_start = 3 * head.startswith(b"\xef\xbb\xbf")
         with about(file.path):
             if head.lstrip(b"\xef\xbb\xbf \r\n\t")[:1] == b"[":
                 raise DataError("this is a JSON array; write one object on each line (JSON Lines)")
             block = Block(head if whole else head[: self.last_row_end(head)], 0, whole)
-            if not (rows := list(self._rows(block, Reading(True)))):
-                raise DataError("no line holds a JSON object; write one object on each line (JSON Lines)")
+            if not (rows := list(self._rows(block, trial := Reading(True)))):
+                first = "".join(f" ({row.position} {row.reason})" for row in trial.bad_rows[:1])
+                raise DataError(f"no line holds a JSON object{first}; write one object on each line (JSON Lines)")
+            self._names = list(Batch([fields for _, _, fields in rows]).names)
+            limits.check_columns(len(self._names))
         self._nested: dict[str, pa.DataType] = {}
         self._strings: set[str] = set()
-        self._names = list(Batch([fields for _, _, fields in rows]).names)
         for name in self._names:
             self._settle(name, [fields.get(name) for _, _, fields in rows])
         self.specs = dict(zip(self.specs, cells.share_conventions(list(self.specs.values())), strict=True))
@@ -47,16 +54,21 @@ class JsonLines(TextSource):
     def has_cells(self, name: str) -> bool:
         return name in self._strings
 
-    def parse(self, block: Block, columns: list[str], reading: Reading) -> pa.Table:
+    def quickly(self, block: Block, columns: list[str]) -> pa.Table | None:
         names = list(dict.fromkeys(name.removesuffix(RAW) for name in columns))
-        if (table := self._by_arrow(block, names)) is not None:
-            text = {name: table.column(name).combine_chunks() for name in names if name in self._strings}
-            arrays, faults = self.typed(text, [name for name in columns if name.removesuffix(RAW) in text])
-            if not faults:
-                return without_rows({n: table.column(n) for n in names if n not in text} | arrays, table.num_rows, ())
+        if (table := self._by_arrow(block, names)) is None:
+            return None
+        text = {name: table.column(name).combine_chunks() for name in names if name in self._strings}
+        arrays, faults = self.typed(text, [name for name in columns if name.removesuffix(RAW) in text])
+        arrays = {name: arrays[name] if name in arrays else table.column(name) for name in columns}
+        return None if faults else without_rows(arrays, table.num_rows, ())
+
+    def carefully(self, block: Block, columns: list[str], reading: Reading) -> pa.Table:
+        names = list(dict.fromkeys(name.removesuffix(RAW) for name in columns))
         rows = list(self._rows(block, reading))
         batch = Batch([fields for _, _, fields in rows])
         late = [name for name in batch.names if name not in self._names] if self.open_ended else []
+        limits.check_columns(len(self._names) + len(late))
         items = {name: batch.raw(name) for name in names + late}
         open_kind = [
             name for name in items if name not in self._nested and self.specs.get(name, cells.EMPTY).kind == "empty"
@@ -68,7 +80,7 @@ class JsonLines(TextSource):
             arrays[name] = _as_nested(name, items[name], nested[name], faults)
         for i, fault in sorted(faults.items()):
             reading.reject(self.bad_row(block, *rows[i][:2], fault))
-        return without_rows(arrays, len(rows), faults)
+        return without_rows({name: arrays[name] for name in columns + late}, len(rows), faults)
 
     def _settle(self, name: str, items: list[Any]) -> None:
         if kind := _nested_type(items):
@@ -76,7 +88,9 @@ class JsonLines(TextSource):
             return
         present = [item for item in items if item is not None]
         self.specs[name] = spec = cells.infer(_as_cells(items), self.options, self.options.types.get(name))
-        if spec.kind in ("text", "time") or 2 * sum(isinstance(item, str) for item in present) > len(present):
+        # Whole numbers that floats would round are kept as they are spelled, so that they can be copied.
+        mixed = pa.types.is_floating(spec.type) and any(type(item) is int and abs(item) > 2**53 for item in present)
+        if spec.kind in ("text", "time") or mixed or 2 * sum(isinstance(item, str) for item in present) > len(present):
             self._strings.add(name)
         elif spec.kind == "number":
             self.specs[name] = spec.settled(".")
@@ -84,11 +98,7 @@ class JsonLines(TextSource):
     def _by_arrow(self, block: Block, names: list[str]) -> pa.Table | None:
         kinds = self.types
         schema = pa.schema([(name, pa.string() if name in self._strings else kinds[name]) for name in names])
-        if (
-            not names
-            or any(map(pa.types.is_map, schema.types))
-            or not (block.data.isascii() or self.decoded(block).encode() == block.data)
-        ):
+        if not names or any(map(pa.types.is_map, schema.types)) or not (count := _count_plain_lines(block.data)):
             return None
         parsing = pyarrow.json.ParseOptions(schema, unexpected_field_behavior="infer" if self.open_ended else "ignore")
         reading = pyarrow.json.ReadOptions(block_size=max(len(block.data) // 4, 1 << 20))
@@ -96,26 +106,57 @@ class JsonLines(TextSource):
             table = pyarrow.json.read_json(pa.BufferReader(block.data), reading, parsing)
         except pa.ArrowException:
             return None
-        # A line that holds only `null` would come out as a row of missing values.
-        doubtful = b"\nnull" in block.data or block.data.startswith(b"null") or any(map(has_infinity, table.columns))
+        doubtful = table.num_rows != count or may_have_changed(table, block)
         return None if doubtful or set(table.column_names) - kinds.keys() else table
 
     def _rows(self, block: Block, reading: Reading) -> Iterator[_Row]:
-        decoder = json.JSONDecoder(object_pairs_hook=_object)
-        for line, text in enumerate(split_lines(self.decoded(block)).to_pylist()):
+        decoder = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float)
+        for line, text in enumerate(split_lines(block.data.decode()).to_pylist()):
             if not text.strip():
+                continue
+            if _is_too_deep(text):
+                reading.reject(self.bad_row(block, line, text, ("", "", limits.TOO_DEEP)))
                 continue
             try:
                 if not isinstance(fields := decoder.decode(text), dict):
                     raise ValueError(f"it is a {type(fields).__name__}")
                 if "\\ud" in text or "\\uD" in text:
                     json.dumps(fields, ensure_ascii=False).encode()  # fails on half a surrogate pair
-            except (ValueError, RecursionError) as error:
+            except ValueError as error:
                 reading.reject(
                     self.bad_row(block, line, text, ("", "", f"is not a JSON object ({getattr(error, 'msg', error)})"))
                 )
             else:
                 yield line, text, fields
+
+
+def _count_plain_lines(data: bytes) -> int:
+    """The number of lines that are not blank, or 0 if Arrow must not see them, as nesting would overflow its stack.
+
+    No valid JSON has `}` and then `{`, so nesting cannot go on over lines that all end and start with those.
+    """
+    edges = np.concatenate([[0], line_ends(data), [len(data)]])
+    lines = pa.LargeStringArray.from_buffers(len(edges) - 1, pa.py_buffer(edges), pa.py_buffer(data))
+    bare = pc.ascii_trim_whitespace(lines)
+    count = np.count_nonzero(pc.binary_length(bare))
+    if pc.sum(pc.and_(pc.starts_with(bare, "{"), pc.ends_with(bare, "}"))).as_py() != count:
+        return 0
+    opening = np.flatnonzero(np.frombuffer(data, np.uint8) | 32 == ord("{"))  # and `[`
+    suspects = lines.filter(np.diff(opening.searchsorted(edges)) > limits.NESTING)
+    return 0 if any(map(_is_too_deep, suspects.to_pylist())) else int(count)
+
+
+def _is_too_deep(line: str) -> bool:
+    if line.count("{") + line.count("[") <= limits.NESTING:
+        return False
+    marks = np.frombuffer(re.sub(r'"(?:[^"\\]++|\\.)*+"?', "", line).encode(), np.uint8) | 32
+    marks = marks[(marks == ord("{")) | (marks == ord("}"))]
+    return bool(np.cumsum(np.where(marks == ord("{"), 1, -1)).max(initial=0) > limits.NESTING)
+
+
+def _float(text: str) -> float | str:
+    """One that is too large stays text, and so becomes a bad cell."""
+    return number if math.isfinite(number := float(text)) else text
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

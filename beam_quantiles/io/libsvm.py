@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from beam_quantiles.io import cells
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import Reading
@@ -35,7 +36,7 @@ class LibSvm(TextSource):
         return {"label": pa.float64(), **qid, "features": pa.map_(pa.int64(), pa.float64())}
 
     def parse(self, block: Block, columns: list[str], reading: Reading) -> pa.Table:
-        lines = split_lines(self.decoded(block))
+        lines = split_lines(block.data.decode())
         bare = pc.utf8_trim_whitespace(pc.list_element(pc.split_pattern(lines, "#", max_splits=1), 0))
         valid, filled = np.asarray(pc.match_substring_regex(bare, _LINE)), np.asarray(pc.binary_length(bare)) > 0
         arrays, faults = _arrays(bare.filter(valid))
@@ -62,9 +63,8 @@ def _arrays(lines: pa.Array) -> tuple[dict[str, pa.Array], dict[int, tuple[str, 
     labels, indices = pc.list_element(tokens, 0), np.asarray(names.cast(pa.int64()))
     numbers, faults = {"label": labels.cast(pa.float64()), "features": items.cast(pa.float64())}, {}
     for name, text, owners in (("label", labels, np.arange(len(lines))), ("features", items, rows)):
-        for i in np.flatnonzero(np.isinf(numbers[name])).tolist():
-            if "inf" not in text[i].as_py().lower():
-                faults[int(owners[i])] = name, text[i].as_py(), "is too large for a float64"
+        for i in np.flatnonzero(cells.changed(text, numbers[name])).tolist():
+            faults[int(owners[i])] = name, text[i].as_py(), "is too large for a float64"
     if ((indices[1:] <= indices[:-1]) & (rows[1:] == rows[:-1])).any():
         order = np.lexsort((indices, rows))
         for i in order[1:][(np.diff(rows[order]) == 0) & (np.diff(indices[order]) == 0)].tolist():

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from beam_quantiles.core import types
-from beam_quantiles.core.errors import DataError, about, unknown_column
+from beam_quantiles.core.errors import DataError, about, listing, unknown_column, warn
 from beam_quantiles.core.tables import ORIGIN_FILE, ORIGIN_PART
 from beam_quantiles.io import cells, files, formats
 from beam_quantiles.io.options import ReadOptions
@@ -29,6 +29,8 @@ class Plan:
     def __init__(self, found: Sequence[files.File], options: ReadOptions) -> None:
         if not (filled := [file for file in found if file.size]):
             raise DataError(f"{found[0].path}: the file is empty")
+        if len(filled) < len(found):
+            warn(f"empty files are passed over: {listing((file.path for file in found if not file.size), 3)}")
         with ThreadPoolExecutor(8) as pool:
             self.sources = list(pool.map(lambda file: formats.inspect(file, options), filled))
         self.options = options

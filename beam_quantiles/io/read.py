@@ -9,14 +9,14 @@ from typing import Any, NamedTuple, Self
 
 import apache_beam as beam
 import pyarrow as pa
-from apache_beam.metrics import Metrics
 
 from beam_quantiles.core import threads
-from beam_quantiles.core.tables import METRICS, names_of
-from beam_quantiles.io import files
+from beam_quantiles.core.tables import names_of
+from beam_quantiles.io import finding
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.plan import Plan
 from beam_quantiles.io.source import BadRow, Reading
+from beam_quantiles.transforms import noting
 
 Path = str | os.PathLike[str]
 
@@ -49,7 +49,7 @@ class _TableCoder(beam.coders.Coder):
 beam.coders.registry.register_coder(_Table, _TableCoder)
 
 
-class _ReadFn(beam.DoFn):
+class _ReadFn(noting.NotingFn):
     def __init__(self, plan: Plan, tolerant: bool, counted: bool) -> None:
         self._plan, self._tolerant, self._counted = plan, tolerant, counted
 
@@ -58,10 +58,11 @@ class _ReadFn(beam.DoFn):
             yield self._plan.schema.empty_table()
             return
         reported, rows = 0.0, 0
-        for table, bad_rows, counts, done in threads.ahead(self._batches(number)):
-            counts.update(rows_read=table.num_rows + len(bad_rows), bad_rows=len(bad_rows))
-            for name, amount in counts.items() if self._counted else ():
-                Metrics.counter(METRICS, name).inc(amount)
+        batches = threads.ahead(self._batches(number))
+        while reported < 1:
+            with self._noting(self._counted) as counts:
+                table, bad_rows, more, done = next(batches)
+                counts.update(more, rows_read=table.num_rows + len(bad_rows), bad_rows=len(bad_rows))
             for row in bad_rows:
                 yield beam.pvalue.TaggedOutput("bad", row)
             if table.num_rows or (done == 1 and not rows and not number):
@@ -94,11 +95,10 @@ class ReadPlan(beam.PTransform):
         numbers = begin | "Start" >> beam.Impulse() | "Parts" >> beam.FlatMap(_numbers, len(self._plan.parts))
         if len(self._plan.parts) > 1:
             numbers |= "Spread" >> beam.Reshuffle()
-        outputs = numbers | "Read" >> beam.ParDo(self._fn).with_outputs("bad", main="good")
-        outputs.good.element_type, outputs.bad.element_type = _Table, BadRow
-        outputs.good.table_schema = self._plan.schema  # lets the next transform check its columns before the job starts
-        outputs.good.table_reader = functools.partial(ReadPlan, self._plan, self._fn._tolerant, counted=False)
-        return Outputs(outputs.good, outputs.bad)
+        good, bad = noting.apply(numbers, "Read", self._fn, output=_Table, bad=BadRow)
+        good.table_schema = self._plan.schema  # lets the next transform check its columns before the job starts
+        good.table_reader = functools.partial(ReadPlan, self._plan, self._fn._tolerant, counted=False)
+        return Outputs(good, bad)
 
 
 class ReadTable(beam.PTransform):
@@ -149,6 +149,6 @@ class ReadTable(beam.PTransform):
         return {"paths": ", ".join(self._paths)[:500], "columns": ", ".join(self._columns or ["all"])[:500]}
 
     def expand(self, begin: Any) -> Any:
-        plan = Plan(files.find(self._paths), self._options).select(self._columns)
+        plan = Plan(finding.find(self._paths), self._options).select(self._columns)
         outputs = ReadPlan(plan, self._tolerant).expand(begin)
         return outputs if self._tolerant else outputs.good

@@ -4,25 +4,26 @@ Workers first write what they get to temporary Arrow files. Once all are known, 
 and its order, and the shards are made from them. A failed or repeated bundle leaves nothing in the output.
 """
 
+import contextlib
 import itertools
 import math
 import os
-import re
 import uuid
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import apache_beam as beam
 import pyarrow as pa
 import pyarrow.parquet as pq
-from apache_beam.io.filesystems import FileSystems
-from apache_beam.metrics import Metrics
 
-from beam_quantiles.core import sparse
-from beam_quantiles.core.errors import DataError, UsageError, about, check_integer, listing, warn
-from beam_quantiles.core.tables import ARROW_TABLES, METRICS, ORIGIN_PART, Gatherer
-from beam_quantiles.io import files
+from beam_quantiles import storage
+from beam_quantiles.core import limits, sparse
+from beam_quantiles.core.errors import DataError, UsageError, about, check_integer, warn
+from beam_quantiles.core.tables import ARROW_TABLES, ORIGIN_PART, Gatherer
+from beam_quantiles.io import shards
 from beam_quantiles.io.csv_writer import CsvWriter
+from beam_quantiles.transforms import noting
 
 _DELIMITERS = {".parquet": None, ".csv": ",", ".tsv": "\t"}
 _SHARD_BYTES = 1 << 30  # in memory, of a shard whose number the user left open
@@ -50,7 +51,7 @@ class _WritePiecesFn(beam.DoFn):
     def start_bundle(self) -> None:
         self._gatherer = Gatherer()
         self._pieces: list[_Piece] = []
-        self._open: tuple[Any, Any] | None = None
+        self._open = contextlib.ExitStack()
 
     def process(self, element: Any) -> None:
         if isinstance(element, ARROW_TABLES):
@@ -62,30 +63,21 @@ class _WritePiecesFn(beam.DoFn):
     def finish_bundle(self) -> Iterator[Any]:
         for batch in self._gatherer.drain():
             self._write(sparse.to_arrow(batch))
-        self._close()
+        self._open.close()
         return map(beam.window.GlobalWindows.windowed_value, map(tuple, self._pieces))
 
     def _write(self, table: pa.Table) -> None:
         part = int((table.schema.metadata or {}).get(ORIGIN_PART.encode(), 1 << 62))
         table = table.replace_schema_metadata()
-        if not self._open or self._pieces[-1].order[0] != part or self._pieces[-1].schema != table.schema:
-            self._close()
-            path = FileSystems.join(self._folder, uuid.uuid4().hex)
-            stream = files.create(path)
-            self._open = (
-                stream,
-                pa.ipc.new_stream(stream, table.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")),
-            )
+        if not self._pieces or self._pieces[-1].order[0] != part or self._pieces[-1].schema != table.schema:
+            self._open.close()
+            stream = self._open.enter_context(storage.create(path := storage.join(self._folder, uuid.uuid4().hex)))
+            options = pa.ipc.IpcWriteOptions(compression="lz4")
+            self._writer = self._open.enter_context(pa.ipc.new_stream(stream, table.schema, options=options))
             self._pieces.append(_Piece((part, len(self._pieces)), path, table.schema, 0, 0))
-        self._open[1].write_table(table, _ROW_GROUP)
+        self._writer.write_table(table, _ROW_GROUP)
         piece = self._pieces[-1]
         self._pieces[-1] = piece._replace(rows=piece.rows + table.num_rows, nbytes=piece.nbytes + table.nbytes)
-
-    def _close(self) -> None:
-        if self._open:
-            self._open[1].close()
-            self._open[0].close()
-        self._open = None
 
 
 def _plan_shards(_: None, found: Iterable[tuple[Any, ...]], path: str, num_shards: int | None) -> Iterator[Any]:
@@ -101,18 +93,16 @@ def _plan_shards(_: None, found: Iterable[tuple[Any, ...]], path: str, num_shard
         schema = pa.schema([field.with_nullable(True) for field in schema]) if len(schemas) > 1 else schema
     count = num_shards or max(math.ceil(sum(piece.nbytes for piece in pieces) / _SHARD_BYTES), 1)
     starts = [0, *itertools.accumulate(piece.rows for piece in pieces)]
-    stem, suffix = os.path.splitext(path)
-    for i in range(count):
+    for i, name in enumerate(shards.names(path, count)):
         low, high = starts[-1] * i // count, starts[-1] * (i + 1) // count
         ranges = [(p.path, max(low - at, 0), min(high - at, p.rows)) for p, at in zip(pieces, starts, strict=False)]
-        name = path if count == 1 else f"{stem}-{i:05}-of-{count:05}{suffix}"
         yield tuple(_Shard(name, schema, [each for each in ranges if each[1] < each[2]]))
 
 
-def _write_shard(planned: tuple[Any, ...], folder: str, raw_cells: bool) -> tuple[str, str]:
-    shard, temporary = _Shard(*planned), FileSystems.join(folder, uuid.uuid4().hex)
+def _write_shard(planned: tuple[Any, ...], counts: Counter[str], folder: str, raw_cells: bool) -> tuple[Any, ...]:
+    shard, temporary = _Shard(*planned), storage.join(folder, uuid.uuid4().hex)
     delimiter, gatherer = _DELIMITERS[_suffix(shard.path)], Gatherer(_ROW_GROUP)
-    with about(shard.path), files.create(temporary) as stream:
+    with about(shard.path), storage.create(temporary) as stream:
         if delimiter:
             writer = CsvWriter(stream, shard.schema.names, delimiter, raw_cells)
         else:
@@ -121,16 +111,16 @@ def _write_shard(planned: tuple[Any, ...], folder: str, raw_cells: bool) -> tupl
         full = (batch for table in tables for batch in gatherer.add(table))
         for batch in itertools.chain(full, gatherer.drain()):
             writer.write_table(sparse.to_arrow(batch))
-            Metrics.counter(METRICS, "rows_written").inc(batch.num_rows)
+            counts["rows_written"] += batch.num_rows
         writer.close()
     if escaped := getattr(writer, "escaped", 0):
-        Metrics.counter(METRICS, "escaped_cells").inc(escaped)
+        counts["escaped_cells"] += escaped
         warn(f"{shard.path}: {escaped:,} cells that a spreadsheet would run as formulas got a leading apostrophe")
-    return temporary, shard.path
+    return shard.path, *_shared(temporary)
 
 
 def _read(path: str, start: int, end: int) -> Iterator[pa.Table]:
-    with files.open_raw(path) as stream:
+    with storage.open_file(_shared(path).path, 1 << 20) as stream:
         at = 0
         for batch in pa.ipc.open_stream(stream):
             if at + batch.num_rows > start:
@@ -152,27 +142,24 @@ def _conformed(table: pa.Table, schema: pa.Schema, cast: bool) -> pa.Table:
     return pa.Table.from_arrays(columns, schema=schema) if cast else pa.table(columns, schema.names)
 
 
-def _publish(_: None, written: Iterable[tuple[str, str]], folder: str, path: str) -> Iterator[str]:
-    moves = sorted(written, key=lambda move: move[1])
+def _publish(_: None, written: Iterable[tuple[Any, ...]], folder: str, path: str) -> list[str]:
+    moves = []
+    for name, temporary, size, modified in (finished := sorted(written)):
+        there = storage.entry(name)
+        # If this step is being repeated, a shard may be in place already.
+        if storage.entry(temporary) or not there or there.size != size or there.modified < modified:
+            moves.append((_shared(temporary).path, name))
     for temporary, name in moves:
-        if FileSystems.exists(temporary):  # or this step is being repeated
-            FileSystems.rename([temporary], [name])
-    discard(folder)
-    stem, suffix = os.path.splitext(path)
-    if not re.search(r"[*?\[]", stem):
-        beside = FileSystems.match([f"{stem}-[0-9]*-of-[0-9]*{suffix}"])[0].metadata_list
-        if stale := {file.path for file in beside} - {name for _, name in moves}:
-            warn(f"shards of an earlier run lie beside the output: {listing(sorted(stale), 3)}")
-    return (name for _, name in moves)
+        storage.replace(temporary, name)
+    storage.remove(folder)
+    shards.warn_of_stale(path, names := [name for name, *_ in finished])
+    return names
 
 
-def discard(folder: str) -> None:
-    """Deletes a temporary folder, if it is there."""
-    if files.is_local(folder):
-        if os.path.isdir(folder):
-            FileSystems.delete([folder])
-    elif paths := [file.path for file in FileSystems.match([folder + "/*"])[0].metadata_list]:
-        FileSystems.delete(paths)
+def _shared(path: str) -> storage.Entry:
+    if not (found := storage.entry(path)):
+        raise DataError(f"the temporary file {path} is missing; all workers must share the output's folder")
+    return found
 
 
 def _suffix(path: str) -> str:
@@ -192,13 +179,13 @@ class WriteTable(beam.PTransform):
 
     def __init__(self, path: str | os.PathLike[str], num_shards: int | None = None, *, raw_cells: bool = False) -> None:
         super().__init__()
-        self._path, self._raw_cells = files.absolute(os.fspath(path)), raw_cells
+        self._path, self._raw_cells = storage.absolute(path), raw_cells
         if _suffix(self._path) not in _DELIMITERS:
             raise UsageError(f"the output's name must end in .parquet, .csv or .tsv: {os.fspath(path)}")
         if os.path.isdir(self._path):
             raise UsageError(f"the output is a folder: {os.fspath(path)}")
-        self._num_shards = None if num_shards is None else check_integer("num_shards", num_shards, 1)
-        self._folder = FileSystems.join(FileSystems.split(self._path)[0], f".beam-quantiles-{uuid.uuid4().hex}")
+        self._num_shards = None if num_shards is None else check_integer("num_shards", num_shards, 1, limits.SHARDS)
+        self._folder = storage.scratch_beside(self._path)
 
     def display_data(self) -> dict[str, Any]:
         return {"path": self._path, "num_shards": self._num_shards or "by size"}
@@ -210,10 +197,10 @@ class WriteTable(beam.PTransform):
             pcoll = pcoll | beam.WindowInto(beam.window.GlobalWindows())
         pieces = pcoll | "WritePieces" >> beam.ParDo(_WritePiecesFn(self._folder)).with_output_types(Any)
         once = pcoll.pipeline | "Once" >> beam.Create([None])
-        written = (
+        planned = (
             once
             | "PlanShards" >> beam.FlatMap(_plan_shards, beam.pvalue.AsIter(pieces), self._path, self._num_shards)
             | beam.Reshuffle()
-            | "WriteShards" >> beam.Map(_write_shard, self._folder, self._raw_cells)
         )
+        written = noting.mapped(planned, "WriteShards", _write_shard, self._folder, self._raw_cells)
         return once | "Publish" >> beam.FlatMap(_publish, beam.pvalue.AsIter(written), self._folder, self._path)

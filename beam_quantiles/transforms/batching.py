@@ -6,22 +6,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.metrics import Metrics
 from apache_beam.utils.timestamp import MIN_TIMESTAMP
 from apache_beam.utils.windowed_value import WindowedValue
 
 from beam_quantiles.core.errors import unknown_column
-from beam_quantiles.core.tables import ARROW_TABLES, METRICS, Batch, Gatherer
+from beam_quantiles.core.tables import ARROW_TABLES, Batch, Gatherer
+from beam_quantiles.transforms import noting
 
 _MEMORY = 256 << 20  # of one bundle's partial results; beyond it they are passed on early
 PASS_ON = _MEMORY + 1  # what `ReduceFn.add` returns to have its result passed on at once
 _OPEN_WINDOWS = 1_000
 _ROWS = 4_096  # rows that wait for a row-wise step
-
-
-def count(counts: Mapping[str, int]) -> None:
-    for name, amount in counts.items():
-        Metrics.counter(METRICS, name).inc(int(amount))
 
 
 def known_schema(pcoll: beam.PCollection) -> Any:
@@ -43,7 +38,7 @@ class _Open:
     nbytes: int = 0
 
 
-class ReduceFn(beam.DoFn):
+class ReduceFn(noting.NotingFn):
     """Reduces a bundle's table elements to partial results for each window.
 
     Doing this here and not in a lifted combiner keeps slices of tables off the pipeline's edges, where Beam
@@ -59,14 +54,15 @@ class ReduceFn(beam.DoFn):
     def new_partial(self, window: Any, side: Any = None) -> Any:
         raise NotImplementedError
 
-    def add(self, partial: Any, batch: Batch) -> int:
+    def add(self, partial: Any, batch: Batch, counts: Counter[str]) -> int:
         """Adds a batch, and returns the bytes that the partial result now holds."""
         raise NotImplementedError
 
-    def outputs(self, partial: Any) -> Iterable[Any]:
+    def outputs(self, partial: Any, counts: Counter[str]) -> Iterable[Any]:
         raise NotImplementedError
 
     def start_bundle(self) -> None:
+        super().start_bundle()
         self._open: dict[Any, _Open] = {}
         self._names = _SeenNames(self._needed)
 
@@ -89,31 +85,35 @@ class ReduceFn(beam.DoFn):
     def finish_bundle(self) -> Iterator[Any]:
         yield from self._flush()
         yield from self._names.report() if self._checks_names else ()
+        yield from super().finish_bundle()
 
     def _nbytes(self) -> int:
         return sum(state.nbytes + state.gatherer.nbytes for state in self._open.values())
 
     def _add(self, state: _Open, batch: Batch) -> None:
         self._names.see(batch.names)
-        with batch.blamed():
-            state.nbytes = self.add(state.partial, batch)
+        with batch.blamed(), self._noting() as counts:
+            state.nbytes = self.add(state.partial, batch, counts)
 
     def _flush(self) -> Iterator[WindowedValue]:
         while self._open:
             window, state = self._open.popitem()
             for batch in state.gatherer.drain():
                 self._add(state, batch)
-            for output in self.outputs(state.partial):
+            with self._noting() as counts:
+                outputs = list(self.outputs(state.partial, counts))
+            for output in outputs:
                 yield WindowedValue(output, state.timestamp, [window])
 
 
-class _InOneWindow(beam.DoFn):
+class _InOneWindow(noting.NotingFn):
     """Runs a `ReduceFn` on a batch job's global window. Asking Beam for each row's window takes longer than the row."""
 
     def __init__(self, fn: ReduceFn) -> None:
         self._fn, self._window = fn, beam.window.GlobalWindow()
 
     def start_bundle(self) -> None:
+        self._fn._step = self._step
         self._fn.start_bundle()
 
     def process(self, element: Any, side: Any = None) -> Iterable[Any] | None:
@@ -123,7 +123,7 @@ class _InOneWindow(beam.DoFn):
         return self._fn.finish_bundle()
 
 
-class RowwiseFn(beam.DoFn):
+class RowwiseFn(noting.NotingFn):
     """Adds columns to table elements, and gives each back as the kind it was, in its window and at its time."""
 
     def __init__(self, needed: Iterable[str] = ()) -> None:
@@ -137,6 +137,7 @@ class RowwiseFn(beam.DoFn):
         raise NotImplementedError
 
     def start_bundle(self) -> None:
+        super().start_bundle()
         self._waiting: dict[Any, tuple[Any, list[tuple[Any, Any, Any]]]] = {}
         self._size = 0
         self._names = _SeenNames(self._needed)
@@ -160,14 +161,12 @@ class RowwiseFn(beam.DoFn):
     def finish_bundle(self) -> Iterator[Any]:
         yield from self._flush()
         yield from self._names.report() if self._checks_names else ()
+        yield from super().finish_bundle()
 
     def _extended(self, batch: Batch, prepared: Any) -> Any:
-        counts: Counter[str] = Counter()
         self._names.see(batch.names)
-        with batch.blamed():
-            extended = batch.extended(self._added(batch, prepared, counts))
-        count(counts)
-        return extended
+        with batch.blamed(), self._noting() as counts:
+            return batch.extended(self._added(batch, prepared, counts))
 
     def _flush(self) -> Iterator[WindowedValue]:
         waiting, self._size = self._waiting, 0
@@ -233,11 +232,9 @@ def apply(
     """
     plain = pcoll.is_bounded and pcoll.windowing.is_default()
     fn._checks_names = plain and not checked
-    step = beam.ParDo(_InOneWindow(fn) if plain and isinstance(fn, ReduceFn) else fn, side).with_output_types(output)
+    step = _InOneWindow(fn) if plain and isinstance(fn, ReduceFn) else fn
     if not fn._checks_names:
-        return pcoll | label >> step
-    outputs = pcoll | label >> step.with_outputs(_SeenNames.TAG, main="main")
-    names = outputs[_SeenNames.TAG]
-    names.element_type = Any
+        return noting.apply(pcoll, label, step, side, output=output)[0]
+    main, names = noting.apply(pcoll, label, step, side, output=output, names=Any)
     _ = names | f"{label}CheckColumns" >> beam.CombineGlobally(_CheckNamesFn()).without_defaults()
-    return outputs.main
+    return main

@@ -6,11 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.io.filesystem import CompressionTypes
-from apache_beam.io.filesystems import FileSystems
 
 from beam_quantiles.core.boundaries import Boundaries
-from beam_quantiles.core.errors import UsageError, about
+from beam_quantiles.core.errors import UsageError
 
 
 class Cuts:
@@ -42,10 +40,10 @@ class Cuts:
 
 
 def load(path: str) -> Boundaries:
-    if not FileSystems.exists(path):
-        raise UsageError(f"{path}: no such file")
-    with about(path), FileSystems.open(path, compression_type=CompressionTypes.UNCOMPRESSED) as file:
-        return Boundaries.from_json(file.read())
+    try:
+        return Boundaries.load(path)
+    except FileNotFoundError:
+        raise UsageError(f"{path}: no such file") from None
 
 
 def latest(panes: Iterable[tuple[int, bytes]]) -> Boundaries:

@@ -1,6 +1,7 @@
 """The two further passes that make results exact. `core.exact` has the method."""
 
 import pickle
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,11 +29,11 @@ class _PassFn(batching.ReduceFn):
             ((address, pickle.loads(packed)) for address, packed in side), self._options["by"], self._options["weight"]
         )
 
-    def add(self, partial: Pass, batch: Batch) -> int:
+    def add(self, partial: Pass, batch: Batch, counts: Counter[str]) -> int:
         partial.add(batch)
         return partial.nbytes
 
-    def outputs(self, partial: Pass) -> Iterator[_Packed]:
+    def outputs(self, partial: Pass, counts: Counter[str]) -> Iterator[_Packed]:
         return ((address, pickle.dumps(part)) for address, part in partial.partials())
 
 

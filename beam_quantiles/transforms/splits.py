@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -109,13 +110,13 @@ class _GatherFn(batching.ReduceFn):
         self._names.needed |= dict.fromkeys(search.column for search in layout.dense + layout.sparse)
         return Gathered(layout, self._columns)
 
-    def add(self, partial: Gathered, batch: Batch) -> int:
+    def add(self, partial: Gathered, batch: Batch, counts: Counter[str]) -> int:
         if batch.num_rows:
             batch.require([*self._columns.gradient, *self._columns.hessian])
-        batching.count({f"split_{name}": amount for name, amount in partial.add(batch).items()})
+        counts.update({f"split_{name}": amount for name, amount in partial.add(batch).items()})
         return partial.nbytes
 
-    def outputs(self, partial: Gathered) -> Iterator[tuple[tuple[int, int], bytes]]:
+    def outputs(self, partial: Gathered, counts: Counter[str]) -> Iterator[tuple[tuple[int, int], bytes]]:
         return ((address, pickle.dumps(part)) for address, part in partial.partials())
 
 

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import pickle
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -16,7 +17,7 @@ from beam_quantiles.core.features import FeatureSummaries, Query
 from beam_quantiles.core.results import Results
 from beam_quantiles.core.summary import check_probabilities, epsilon_for
 from beam_quantiles.core.tables import Batch, Gatherer, Names, check_schema
-from beam_quantiles.transforms import batching, combining, exact
+from beam_quantiles.transforms import batching, combining, exact, noting
 from beam_quantiles.transforms.display import display
 
 
@@ -43,25 +44,26 @@ class _SummarizeFn(batching.ReduceFn):
         if self._needs_rows:
             raise UsageError("exact results need the rows themselves, and not saved summaries")
         copy = self.new_partial(window)
-        copy._merge_saved(element)
         self._names.see([*element._source_columns(), *element.by, element.weight])
-        return self.outputs(copy)
+        with self._noting() as counts:
+            copy._merge_saved(element)
+            return list(self.outputs(copy, counts))
 
-    def add(self, partial: FeatureSummaries, batch: Batch) -> int:
+    def add(self, partial: FeatureSummaries, batch: Batch, counts: Counter[str]) -> int:
         partial._add(batch)
-        counts = {"rows_used": batch.num_rows}
+        used = batch.num_rows
         if partial.weight:
             weights = batch.floats(partial.weight)
             used, zero = int(np.count_nonzero(weights > 0)), int(np.count_nonzero(weights == 0))
-            counts = {"rows_used": used, "zero_weight_rows": zero, "invalid_weight_rows": len(weights) - used - zero}
-        batching.count(counts)
+            counts.update(zero_weight_rows=zero, invalid_weight_rows=len(weights) - used - zero)
+        counts["rows_used"] += used
         return partial._nbytes()
 
-    def outputs(self, partial: FeatureSummaries) -> Iterator[tuple[tuple[str, int], bytes]]:
+    def outputs(self, partial: FeatureSummaries, counts: Counter[str]) -> Iterator[tuple[tuple[str, int], bytes]]:
         for address, part in self._blocks.split(partial):
             records = part._groups[address[0]].values()
             used, missing = sum(r.summary.count for r in records), sum(r.summary.missing for r in records)
-            batching.count({"values_used": used, "values_missing": missing})
+            counts.update(values_used=used, values_missing=missing)
             yield address, pickle.dumps(part)
 
 
@@ -107,7 +109,7 @@ class _OverColumns(beam.PTransform):
         if self._exact:
             exact.check(pcoll)
             found = exact.refined(pcoll, found, query, self._options, self._fanout)
-        parts = found | "Query" >> beam.Map(_query, query)
+        [parts] = noting.apply(found, "Query", _QueryFn(query), output=tuple[str, Any])
         return self._gather(parts, blocks, query)
 
     def _gather(self, parts: beam.PCollection, blocks: Blocks, query: Query) -> Any:
@@ -124,16 +126,15 @@ class _OverColumns(beam.PTransform):
         return gathered | "Results" >> beam.FlatMap(lambda results: map(pickle.loads, results))
 
 
-def _query(
-    element: tuple[tuple[str, int], bytes], query: Query, pane: Any = beam.DoFn.PaneInfoParam
-) -> tuple[str, Any]:
-    (key, block), packed = element
-    found = pickle.loads(packed)
-    return key, (
-        block,
-        pane.index,
-        pickle.dumps(query(found) if isinstance(found, FeatureSummaries) else found.result()),
-    )
+class _QueryFn(noting.NotingFn):
+    def __init__(self, query: Query) -> None:
+        self._query = query
+
+    def process(self, element: tuple[tuple[str, int], bytes], pane: Any = beam.DoFn.PaneInfoParam) -> Iterator[Any]:
+        (key, block), found = element[0], pickle.loads(element[1])
+        with self._noting():
+            result = self._query(found) if isinstance(found, FeatureSummaries) else found.result()
+        yield key, (block, pane.index, pickle.dumps(result))
 
 
 class _GatherFn(beam.CombineFn):

@@ -1,6 +1,7 @@
 """Buckets chosen by a target."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,14 +29,16 @@ class _AsArrowFn(batching.ReduceFn):
     def new_partial(self, window: Any, side: Any = None) -> list[Any]:
         return []
 
-    def add(self, partial: list[Any], batch: Batch) -> int:
+    def add(self, partial: list[Any], batch: Batch, counts: Counter[str]) -> int:
         names = (
             None if self._all and self._target in batch.names else [*self._needed, *(batch.names if self._all else ())]
         )
-        partial.append(targets.with_target(sparse.to_arrow(batch, names), self._target, self._counted))
+        partial.append(
+            targets.with_target(sparse.to_arrow(batch, names), counts if self._counted else Counter(), self._target)
+        )
         return batching.PASS_ON
 
-    def outputs(self, partial: list[Any]) -> Iterator[Any]:
+    def outputs(self, partial: list[Any], counts: Counter[str]) -> Iterator[Any]:
         return iter(partial)
 
 

@@ -1,5 +1,6 @@
 """Steps that prepare a table with a target column."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -17,8 +18,8 @@ GRADIENT, HESSIAN = "\0gradient", "\0hessian"  # no column of a user's has these
 _NO_CLASS = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"])
 
 
-def with_target(table: pa.Table, target: str, counted: bool = True) -> pa.Table:
-    """The rows that have a target. The others are `counted` in the metric `rows_without_target`."""
+def with_target(table: pa.Table, counts: Counter[str], target: str) -> pa.Table:
+    """The rows that have a target. The others are counted as `rows_without_target`."""
     column = table.column(target)
     column = column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
     missing = column.is_null(nan_is_null=True)
@@ -26,7 +27,7 @@ def with_target(table: pa.Table, target: str, counted: bool = True) -> pa.Table:
         missing = pc.or_(missing, pc.is_in(column, _NO_CLASS))
     if not (count := pc.sum(missing).as_py()):
         return table
-    batching.count({"rows_without_target": count} if counted else {})
+    counts["rows_without_target"] += count
     return table.filter(pc.invert(missing))
 
 
@@ -48,13 +49,13 @@ class _ProfileFn(batching.ReduceFn):
     def new_partial(self, window: Any, side: Any = None) -> Target:
         return Target(self._target, self._weight)
 
-    def add(self, partial: Target, batch: Batch) -> int:
+    def add(self, partial: Target, batch: Batch, counts: Counter[str]) -> int:
         if self._target in batch.names:
             table = sparse.to_arrow(batch, [self._target, *filter(None, [self._weight])])
-            partial.add(Batch(with_target(table, self._target, counted=False)))
+            partial.add(Batch(with_target(table, Counter(), self._target)))
         return 0
 
-    def outputs(self, partial: Target) -> Iterator[Target]:
+    def outputs(self, partial: Target, counts: Counter[str]) -> Iterator[Target]:
         yield partial
 
 

@@ -1,0 +1,110 @@
+"""Every file that a command will read or write, known and checked before any work."""
+
+import argparse
+import os
+import re
+
+from beam_quantiles import storage
+from beam_quantiles.cli.runners import Runner
+from beam_quantiles.core import packing
+from beam_quantiles.core.errors import DataError, UsageError, listing, warn
+from beam_quantiles.io import files, finding, shards
+
+_OUTPUTS = ("--output", "--bad-rows", "--save-summaries", "--report")
+_TABLE_NAME = re.compile(r"(?i)\.(parquet|arrow|feather|csv|tsv|txt|jsonl?|ndjson|(lib)?svm|gz|bz2|zst|zip)$|\d{5}")
+
+
+class Paths:
+    """`tables` and `saved` summaries are the input. `replaced` is an earlier run's summaries of the same folder."""
+
+    def __init__(self, args: argparse.Namespace, runner: Runner) -> None:
+        given = {flag: getattr(args, flag[2:].replace("-", "_"), None) for flag in _OUTPUTS}
+        self._given = {flag: path for flag, path in given.items() if path is not None and (flag, path) != _TO_STDOUT}
+        self._outputs = {flag: storage.absolute(path) for flag, path in self._given.items()}
+        self._writes_table = hasattr(args, "num_shards")
+        self._check_shared(args.inputs, runner)
+        self._check_writable(remote=not runner.only_builds)
+        patterns = [finding.Pattern(each) for each in args.inputs]
+        self._sort(patterns)
+        self._check_clashes(getattr(args, "boundaries", None), getattr(args, "num_shards", None))
+        for flag, path in self._outputs.items():
+            if pattern := next((each for each in patterns if each.would_find(path)), None):
+                warn(f"{flag} {self._given[flag]} lies within the input {pattern.given}, where later runs will find it")
+
+    def _check_shared(self, inputs: list[str], runner: Runner) -> None:
+        """Workers read the input and the result's folder, and write the tables. The other outputs are written here."""
+        if runner.may_share_disk:
+            return
+        advice = "give a path that they share with you, such as gs://... or s3://..."
+        for flag in ("--bad-rows", *["--output"] * self._writes_table):
+            if flag in self._outputs and storage.is_local(self._outputs[flag]):
+                raise UsageError(f"{flag} {self._given[flag]} would be written on a worker's own disk; {advice}")
+        for given in (each for each in inputs if storage.is_local(storage.absolute(each))):
+            if not runner.may_have_files:
+                raise UsageError(f"the workers cannot read the local input {given}; {advice}")
+            warn(f"the workers can read the local input {given} only if they have it at the same path")
+        if not runner.is_dataflow and storage.is_local(runner.temp_location):
+            raise UsageError(f"the workers leave their results under --temp_location; {advice}")
+
+    def _check_writable(self, remote: bool) -> None:
+        for flag, path in self._outputs.items():
+            try:
+                if storage.is_local(path):
+                    storage.local.check_writable(path)
+                elif path.endswith("/") or (remote and not storage.entry(path) and storage.listing(f"{path}/")):
+                    raise IsADirectoryError("it is a folder")
+            except OSError as error:
+                raise UsageError(
+                    f"{flag} cannot be written at {self._given[flag]!r}: {error.strerror or error}"
+                ) from None
+
+    def _sort(self, patterns: list[finding.Pattern]) -> None:
+        named = {storage.identity(each.files[0].path) for each in patterns if each.names_a_file}
+        saving = "--save-summaries" in self._outputs and storage.identity(self._outputs["--save-summaries"])
+        self.tables, self.saved, self.replaced = list[files.File](), list[files.File](), ""
+        for file in files.identified(finding.distinct(patterns)):
+            is_saved = file.path.endswith(".bqs") or packing.holds_summaries(file.magic or b"")
+            if not file.size:
+                here, name = storage.identity(file.path), os.path.basename(file.path)
+                if is_saved or here == saving or (here in named and not _TABLE_NAME.search(name)):
+                    raise DataError(f"{file.path}: the file is empty")
+            (self.saved if is_saved else self.tables).append(file)
+        rows = {file.path for file in self.tables if file.size}
+        mixed = {file.path for each in patterns if any(f.path in rows for f in each.files) for file in each.files}
+        beside = [file for file in self.saved if file.path in mixed and storage.identity(file.path) not in named]
+        for file in [file for file in beside if storage.identity(file.path) == saving]:
+            self.replaced = file.path
+            self.saved.remove(file)
+            beside.remove(file)
+            warn(f"{file.path} is made anew from the rows beside it; name it as an INPUT to add to it instead")
+        if beside:
+            names = listing((file.path for file in beside), 3)
+            warn(f"saved summaries lie beside rows, which count twice if those were made of them: {names}")
+
+    def _check_clashes(self, boundaries: str | None, num_shards: int | None) -> None:
+        read = [file.path for file in [*self.tables, *self.saved]] + [storage.absolute(boundaries or "")] * bool(
+            boundaries
+        )
+        taken = {storage.identity(path): f"the input {path}" for path in read}
+        updated = {storage.identity(file.path) for file in self.saved}
+        for flag, path in self._outputs.items():
+            if storage.is_local(path) and storage.local.is_stream(path):
+                continue
+            names = [path]
+            if flag == "--output" and self._writes_table:
+                # With their number left open, any name of a shard may be used.
+                names += (
+                    shards.names(path, num_shards)
+                    if num_shards
+                    else shards.among(path, [*read, *self._outputs.values()])
+                )
+                names += shards.beside(path) if storage.is_local(path) and not num_shards else []
+            for name, here in {name: storage.identity(name) for name in names}.items():
+                if here in taken and not (flag == "--save-summaries" and here in updated):
+                    advice = "" if name == path or num_shards else " with a shard; pass --num-shards 1 or another name"
+                    raise UsageError(f"{flag} would overwrite {taken[here]}{advice}")
+                taken[here] = f"what {flag} writes, {name}"
+                updated.discard(here)
+
+
+_TO_STDOUT = "--output", "-"

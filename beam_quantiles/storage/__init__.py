@@ -1,0 +1,128 @@
+"""The one way to files, on a local disk or on any of Beam's file systems.
+
+`local` and `remote` have the same functions, and only `remote` imports Beam. Whatever fails raises `OSError`.
+"""
+
+import contextlib
+import errno
+import importlib
+import os
+import re
+import urllib.parse
+import uuid
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from beam_quantiles.storage import arrow_uris, local
+from beam_quantiles.storage.local import Entry
+
+__all__ = ["exists", "read", "write"]
+
+PathLike = str | os.PathLike[str]
+_READ_BYTES = 16 << 20
+
+
+def exists(path: PathLike) -> bool:
+    """Whether there is a file at the path."""
+    return entry(absolute(path)) is not None
+
+
+def read(path: PathLike) -> bytes:
+    """A whole file."""
+    path = absolute(path)
+    if _only_for_arrow(path):
+        return arrow_uris.read(path)
+    if not is_local(path) and not entry(path):
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+    with open_file(path) as stream:
+        return b"".join(iter(lambda: stream.read(_READ_BYTES), b""))
+
+
+def write(path: PathLike, data: bytes) -> None:
+    """Makes or replaces a file, whole or not at all. A file that is replaced keeps its permissions."""
+    path = absolute(path)
+    if _only_for_arrow(path):
+        return arrow_uris.write(path, data, _hidden_name())
+    if is_local(path) and local.is_stream(path):
+        return local.pour(path, data)
+    temporary = scratch_beside(path)
+    try:
+        with create(temporary) as stream:
+            stream.write(data)
+        replace(temporary, path)
+    except BaseException as error:
+        with contextlib.suppress(OSError):
+            remove(temporary)
+        if isinstance(error, OSError) and error.errno:
+            raise OSError(error.errno, error.strerror, path) from None
+        raise
+
+
+def is_local(path: str) -> bool:
+    return not re.match(r"[a-zA-Z][-a-zA-Z0-9+.]*://", path)
+
+
+def absolute(path: PathLike) -> str:
+    """The path as the functions below take it. Workers in other processes have other working folders."""
+    path = os.fspath(path)
+    if path.startswith("file://"):
+        path = urllib.parse.unquote(urllib.parse.urlsplit(path).path).removeprefix("/" if os.name == "nt" else "")
+    return local.absolute(path) if is_local(path) else path
+
+
+def join(folder: str, name: str) -> str:
+    return os.path.join(folder, name) if is_local(folder) else f"{folder.rstrip('/')}/{name}"
+
+
+def scratch_beside(path: str) -> str:
+    """An unused hidden name, from which a file can `replace` the path."""
+    folder = os.path.dirname(os.path.realpath(path)) if is_local(path) else path.rpartition("/")[0]
+    return join(folder, _hidden_name())
+
+
+def entry(path: str) -> Entry | None:
+    """None for a folder, and where there is nothing."""
+    return _store(path).entry(path)
+
+
+def listing(prefix: str, descend: Callable[[str], bool] = lambda _: True) -> list[Entry]:
+    """The files whose paths start with `prefix`, in order. Folders that fail `descend` need not be looked into."""
+    return sorted({each for each in _store(prefix).listing(prefix, descend) if each.path.startswith(prefix)})
+
+
+def identity(path: str) -> object:
+    """Equal for two paths that lead to one file or folder, whether or not it is there yet."""
+    return _store(path).identity(path)
+
+
+def open_file(path: str, buffer_size: int = 1) -> Any:
+    """A seekable stream that fetches what is read from it, and at least `buffer_size` bytes at a time."""
+    return _store(path).open_file(path, buffer_size)
+
+
+def create(path: str) -> Any:
+    """A stream to a new file. It must not be left empty, which Beam's S3 client cannot store."""
+    return _store(path).create(path)
+
+
+def replace(source: str, target: str) -> None:
+    """Moves a finished file into place. If that fails, the target is as it was."""
+    _store(target).replace(source, target)
+
+
+def remove(path: str) -> None:
+    """Deletes a file or a folder, if it is there."""
+    _store(path).remove(path)
+
+
+def _store(path: str) -> ModuleType:
+    return local if is_local(path) else importlib.import_module("beam_quantiles.storage.remote")
+
+
+def _only_for_arrow(path: str) -> bool:
+    return not is_local(path) and (arrow_uris.has_settings(path) or not _store(path).serves(path))
+
+
+def _hidden_name() -> str:
+    return f".beam-quantiles-{uuid.uuid4().hex}"
