@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pyarrow.csv
 import pytest
+import stores
 from support import FLIGHTS, ROOT
 
 from beam_quantiles.cli.main import main
@@ -34,7 +35,14 @@ def command(capsys, tmp_path, monkeypatch):
         assert returned == status, err
         assert "Traceback" not in err
         if status:
-            assert err.count("\n") == 1 and err.startswith("error: "), err
+            *before, last = err.splitlines()
+            assert last.startswith("error: ") and all(line.startswith("warning: ") for line in before), err
         return SimpleNamespace(out=out, err=err)
 
     return run
+
+
+@pytest.fixture(params=["local", "windows", "objects", "hdfs"])
+def store(request, tmp_path, monkeypatch):
+    """An empty folder on each kind of storage."""
+    return getattr(stores, request.param)(tmp_path / "store", monkeypatch)
