@@ -106,7 +106,7 @@ def rank_error(values, weights, answers, probabilities):
     return max(np.maximum(low - probabilities, probabilities - high).max() - 1e-15, 0)
 
 
-def command(*arguments, cores=1):
+def command(*arguments, cores=1, status=0):
     """Runs the command in a process of its own. Returns its seconds, peak megabytes and output."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         # The process reports its own peak: the one that `wait4` gives starts at its parent's size.
@@ -117,12 +117,12 @@ def command(*arguments, cores=1):
             "sys.exit(status)"
         )
         start, environment = time.perf_counter(), os.environ | {"OMP_NUM_THREADS": str(cores)}
-        status = subprocess.call(
+        returned = subprocess.call(
             [sys.executable, "-c", code, *map(str, arguments)], stdout=out, stderr=err, env=environment
         )
         seconds = time.perf_counter() - start
         out.seek(0), err.seek(0)
-        if status:
+        if returned != status:
             raise RuntimeError(err.read())
         return seconds, int(err.read().split()[-1]) / 1024, out.read()
 

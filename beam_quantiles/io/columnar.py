@@ -17,14 +17,14 @@ BATCH_BYTES = 24 << 20
 
 
 class Columnar(Source):
-    schema: pa.Schema
-
     @property
     def types(self) -> Mapping[str, pa.DataType]:
-        names = self.schema.names
-        if len(set(names)) < len(names):
-            raise DataError(f"{self.file.path}: two columns are named {Counter(names).most_common(1)[0][0]!r}")
-        return dict(zip(names, self.schema.types, strict=True))
+        return self._types
+
+    def _take_schema(self, schema: pa.Schema) -> None:
+        self.schema, self._types = schema, dict(zip(schema.names, schema.types, strict=True))
+        if len(self._types) < len(schema):
+            raise DataError(f"two columns are named {Counter(schema.names).most_common(1)[0][0]!r}")
 
 
 class Arrow(Columnar):
@@ -34,7 +34,8 @@ class Arrow(Columnar):
         super().__init__(file, options)
         with file.open(seekable=True) as stream:
             reader = _ipc_reader(stream)
-            self.schema, self._batches = reader.schema, getattr(reader, "num_record_batches", -1)
+            self._take_schema(reader.schema)
+            self._batches = getattr(reader, "num_record_batches", -1)
 
     def parts(self) -> list[tuple[int, int, int]]:
         split = self.options.split_bytes and not self.file.packing

@@ -33,7 +33,8 @@ class Parquet(Columnar):
         super().__init__(file, options)
         with file.open(seekable=True) as stream:
             footer = pa.BufferReader(parquet_footer.read(stream))
-            metadata, self.schema = (parquet := _open(footer)).metadata, parquet.schema_arrow
+            metadata = (parquet := _open(footer)).metadata
+            self._take_schema(parquet.schema_arrow)
             finer = pq.ParquetFile(footer, metadata=metadata).schema_arrow
             self._int96 = {field.name for field, other in zip(self.schema, finer, strict=True) if field != other}
             self._sizes = [max(metadata.row_group(i).total_byte_size, 0) + 1 for i in range(metadata.num_row_groups)]
