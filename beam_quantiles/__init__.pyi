@@ -1,26 +1,25 @@
 # What `__init__.py` imports on first use, for type checkers and editors.
 from beam_quantiles import boosted_trees as boosted_trees
-from beam_quantiles.core.boundaries import Boundaries as Boundaries
-from beam_quantiles.core.buckets import bucketize as bucketize
-from beam_quantiles.core.documents import Feature as Feature
+from beam_quantiles.core.binning.as_json import Feature as Feature
+from beam_quantiles.core.binning.boundaries import Boundaries as Boundaries
+from beam_quantiles.core.binning.buckets import bucketize as bucketize
+from beam_quantiles.core.binning.results import FeatureQuantiles as FeatureQuantiles
 from beam_quantiles.core.errors import DataError as DataError
 from beam_quantiles.core.errors import DataWarning as DataWarning
 from beam_quantiles.core.errors import UsageError as UsageError
-from beam_quantiles.core.features import FeatureSummaries as FeatureSummaries
-from beam_quantiles.core.histogram import GradientStats as GradientStats
-from beam_quantiles.core.histogram import SparseStats as SparseStats
-from beam_quantiles.core.node_stats import NodeStats as NodeStats
 from beam_quantiles.core.nth import nth_element as nth_element
-from beam_quantiles.core.quantiles import Weighted as Weighted
-from beam_quantiles.core.quantiles import quantiles as quantiles
-from beam_quantiles.core.results import FeatureQuantiles as FeatureQuantiles
-from beam_quantiles.core.splits import Split as Split
-from beam_quantiles.core.summary import QuantileSummary as QuantileSummary
+from beam_quantiles.core.summary.arrays import Weighted as Weighted
+from beam_quantiles.core.summary.arrays import quantiles as quantiles
+from beam_quantiles.core.summary.features import FeatureSummaries as FeatureSummaries
+from beam_quantiles.core.summary.single import QuantileSummary as QuantileSummary
+from beam_quantiles.core.trees.histogram import GradientStats as GradientStats
+from beam_quantiles.core.trees.histogram import SparseStats as SparseStats
+from beam_quantiles.core.trees.node_stats import NodeStats as NodeStats
+from beam_quantiles.core.trees.splits import Split as Split
 from beam_quantiles.io.read import ReadTable as ReadTable
 from beam_quantiles.io.source import BadRow as BadRow
 from beam_quantiles.io.write import WriteTable as WriteTable
 from beam_quantiles.transforms.bucketize import Bucketize as Bucketize
-from beam_quantiles.transforms.features import FeatureSummariesCombineFn as FeatureSummariesCombineFn
 from beam_quantiles.transforms.nth import NthElement as NthElement
 from beam_quantiles.transforms.nth import NthElementFn as NthElementFn
 from beam_quantiles.transforms.quantiles import Quantiles as Quantiles
@@ -32,6 +31,7 @@ from beam_quantiles.transforms.splits import SplitStats as SplitStats
 from beam_quantiles.transforms.summarize import BucketBoundaries as BucketBoundaries
 from beam_quantiles.transforms.summarize import QuantilesAt as QuantilesAt
 from beam_quantiles.transforms.summarize import Summarize as Summarize
+from beam_quantiles.transforms.summary_fn import FeatureSummariesCombineFn as FeatureSummariesCombineFn
 from beam_quantiles.transforms.supervised import SupervisedBoundaries as SupervisedBoundaries
 
 __version__: str

@@ -4,7 +4,7 @@ import numpy as np
 from measure import show
 
 import beam_quantiles as bq
-from beam_quantiles.core.entries import Entries
+from beam_quantiles.core.summary.entries import Entries
 
 rng = np.random.default_rng(0)
 

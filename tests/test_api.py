@@ -16,8 +16,8 @@ from pathlib import Path
 import beam_quantiles as bq
 from beam_quantiles import boosted_trees, storage, yaml
 from beam_quantiles.cli import arguments
-from beam_quantiles.core.node_stats import BucketSums
-from beam_quantiles.core.splits import Side
+from beam_quantiles.core.trees.node_stats import BucketSums
+from beam_quantiles.core.trees.splits import Side
 
 PINNED = Path(__file__).with_name("public_api.txt")
 
@@ -94,6 +94,7 @@ def test_imports_point_one_way():
         "transforms": "storage core",
         "io": "storage core transforms",
         "boosted_trees": "core transforms",
+        "integrations": "core transforms",
         "cli": "storage core io transforms",
     }
     for layer, below in allowed.items():

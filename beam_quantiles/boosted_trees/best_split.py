@@ -4,12 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beam_quantiles.core import gain, sorting
-from beam_quantiles.core.cells import Cells
+from beam_quantiles.core import sorting
 from beam_quantiles.core.errors import DataError, UsageError, check_integer
-from beam_quantiles.core.gain import Histograms, Regularisers
-from beam_quantiles.core.gradients import Shape, as_ids
-from beam_quantiles.core.values import as_floats
+from beam_quantiles.core.table.values import as_floats
+from beam_quantiles.core.trees import gain
+from beam_quantiles.core.trees.bins import Bins
+from beam_quantiles.core.trees.gain import Histograms, Regularisers
+from beam_quantiles.core.trees.gradients import Shape, as_ids
 
 # Statistics arrive in float32, in which a singular hessian is singular only to this precision.
 SINGULAR = 1e-6
@@ -84,9 +85,9 @@ def sparse_calculate_best_feature_split(
     if (outside := (indices[:, 0] < first) | (indices[:, 0] >= last)).any():
         raise DataError(f"node {indices[outside][0, 0]} is outside node_id_range [{first}, {last})")
     _, dimensions, slots, size = full
-    cells = Cells(width := (size + 3) // 4 * 4)
-    cells.add(np.ravel_multi_index(tuple(indices.T[:3]), full[:3]), np.eye(width)[indices[:, 3]] * values[:, None])
-    ids, sums = cells.settled()
+    bins = Bins(width := (size + 3) // 4 * 4)
+    bins.add(np.ravel_multi_index(tuple(indices.T[:3]), full[:3]), np.eye(width)[indices[:, 3]] * values[:, None])
+    ids, sums = bins.settled()
     owners, owner = np.unique(ids // slots, return_inverse=True)
     present, missing = ids % slots < slots - 1, np.zeros((len(owners), size))
     missing[owner[~present]] = sums[~present, :size]

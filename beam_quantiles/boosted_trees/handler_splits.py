@@ -7,12 +7,13 @@ import numpy as np
 from beam_quantiles.boosted_trees.best_split import SINGULAR
 from beam_quantiles.boosted_trees.stats import shape_of
 from beam_quantiles.boosted_trees.updates import BIAS, PARTITIONS, feature_id_columns
-from beam_quantiles.core import buckets as core_buckets
-from beam_quantiles.core import gain, sorting
-from beam_quantiles.core.cells import Cells
+from beam_quantiles.core import sorting
+from beam_quantiles.core.binning import buckets as core_buckets
 from beam_quantiles.core.errors import DataError, UsageError, check_integer
-from beam_quantiles.core.gain import Histograms, Regularisers
-from beam_quantiles.core.gradients import Rows, Shape, as_ids, as_nodes
+from beam_quantiles.core.trees import gain
+from beam_quantiles.core.trees.bins import Bins
+from beam_quantiles.core.trees.gain import Histograms, Regularisers
+from beam_quantiles.core.trees.gradients import Rows, Shape, as_ids, as_nodes
 
 _NEGLIGIBLE = 1e-6
 
@@ -42,7 +43,7 @@ class RoundStats:
         self._slots = num_buckets + 2  # and the first slot is for the bias
         self._dimensions = 2**32 // self._slots
         self._form: tuple[Shape, bool] | None = None  # with whether the statistics are scalars
-        self._cells = Cells(4)
+        self._bins = Bins(4)
 
     def add(self, partition_ids: Any, feature_ids: Any, gradients: Any, hessians: Any) -> None:
         if not (size := len(partition_ids)):
@@ -54,12 +55,12 @@ class RoundStats:
         )
         ids = owners * self._slots + as_ids(bucket, "buckets", 1, self._slots - 1, BIAS) + 1
         self._take_form((rows.shape, np.ndim(gradients) == 1))
-        self._cells.add(ids, rows.vectors())
+        self._bins.add(ids, rows.vectors())
 
     def merge(self, other: "RoundStats") -> None:
         if other._form:
             self._take_form(other._form)
-            self._cells.merge(other._cells)
+            self._bins.merge(other._bins)
 
     def splits(
         self, boundaries: np.ndarray, sparse: bool, batches: int, rules: Regularisers, class_id: int, column: int
@@ -99,27 +100,27 @@ class RoundStats:
         self, sparse: bool, batches: int, size: int
     ) -> tuple[Histograms, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """With each one's partition, dimension, parent sums, and whether it has values above every boundary."""
-        ids, sums = self._cells.settled()
+        ids, sums = self._bins.settled()
         is_bias, is_above = ids % self._slots == 0, ids % self._slots == size + 1
-        folded = Cells(sums.shape[1])
+        folded = Bins(sums.shape[1])
         folded.add((ids - is_above)[~is_bias], sums[~is_bias] / batches)
-        cells, cell_sums = folded.settled()
-        owners, owner = np.unique(cells // self._slots, return_inverse=True)
+        bins, bin_sums = folded.settled()
+        owners, owner = np.unique(bins // self._slots, return_inverse=True)
         partition, dimension = np.divmod(owners, self._dimensions)
         parent = present = (
-            np.add.reduceat(cell_sums, np.flatnonzero(sorting.run_starts(owner))) if len(owner) else cell_sums
+            np.add.reduceat(bin_sums, np.flatnonzero(sorting.run_starts(owner))) if len(owner) else bin_sums
         )
         if sparse:
             biased = ids[is_bias] // self._slots // self._dimensions
             if not np.isin(partition, biased).all():
                 raise DataError("a partition has entries but no bias entry [-1, 0]")
             parent = sums[is_bias][biased.searchsorted(partition)] / batches
-        histograms = Histograms(owner, cells % self._slots - 1, cell_sums, parent - present)
+        histograms = Histograms(owner, bins % self._slots - 1, bin_sums, parent - present)
         return histograms, partition, dimension, parent, np.isin(owners, ids[is_above] // self._slots)
 
     def _take_form(self, form: tuple[Shape, bool]) -> None:
         if self._form is None:
-            self._form, self._cells = form, Cells(form[0].width)
+            self._form, self._bins = form, Bins(form[0].width)
         elif self._form != form:
             raise DataError("the batches of a round differ in the shape of their gradients or hessians")
 

@@ -9,9 +9,9 @@ from beam_quantiles.boosted_trees import stream, updates
 from beam_quantiles.boosted_trees.handler_splits import RoundStats, Splits, divisor, no_splits
 from beam_quantiles.core import limits
 from beam_quantiles.core.errors import DataError, UsageError
-from beam_quantiles.core.gain import Regularisers
-from beam_quantiles.core.summary import QuantileSummary
-from beam_quantiles.core.values import as_floats
+from beam_quantiles.core.summary.single import QuantileSummary
+from beam_quantiles.core.table.values import as_floats
+from beam_quantiles.core.trees.gain import Regularisers
 
 
 class InequalitySplitHandler:

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beam_quantiles.core import histogram
-from beam_quantiles.core.cells import Cells
 from beam_quantiles.core.errors import DataError, check_integer
-from beam_quantiles.core.gradients import Shape, as_ids
-from beam_quantiles.core.histogram import GradientStats, SparseStats
-from beam_quantiles.core.values import as_floats
+from beam_quantiles.core.table.values import as_floats
+from beam_quantiles.core.trees import histogram
+from beam_quantiles.core.trees.bins import Bins
+from beam_quantiles.core.trees.gradients import Shape, as_ids
+from beam_quantiles.core.trees.histogram import GradientStats, SparseStats
 
 
 class SparseStatsSummary(NamedTuple):
@@ -41,7 +41,7 @@ def sparse_aggregate_stats(
     max_splits: int,
     num_buckets: int,
 ) -> SparseStatsSummary:
-    """The same sums as a sparse tensor of the cells that got a row. Positions that are not stored are missing."""
+    """The same sums as a sparse tensor of the bins that got a row. Positions that are not stored are missing."""
     batch = node_ids, gradients, hessians, feature_indices, feature_values, feature_shape
     return summarised(gathered(*batch, max_splits=max_splits, num_buckets=num_buckets))
 
@@ -70,10 +70,10 @@ def summarised(stats: SparseStats) -> SparseStatsSummary:
     shape, slots, (nodes, totals) = stats._shape, stats.num_buckets + 1, stats._totals.settled()
     # Every dimension of a node with rows has a histogram, if only of missing values.
     owners = (nodes[:, None] * stats.num_features + np.arange(stats.num_features)).ravel()
-    cells = Cells(shape.width, owners * slots, np.zeros((len(owners), shape.width)))
-    cells.merge(stats._cells)
+    bins = Bins(shape.width, owners * slots, np.zeros((len(owners), shape.width)))
+    bins.merge(stats._bins)
     missing = np.full(len(owners), slots - 1)
-    found = histogram.completed(*cells.settled(), slots, totals.repeat(stats.num_features, axis=0), missing, shape)
+    found = histogram.completed(*bins.settled(), slots, totals.repeat(stats.num_features, axis=0), missing, shape)
     ids = np.concatenate([owners[found.owner] * slots + found.bucket, owners * slots + missing])
     sums = np.concatenate([found.sums, found.missing])
     order = np.argsort(ids)

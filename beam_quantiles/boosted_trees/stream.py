@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from beam_quantiles.core import buckets, entries, limits, types
-from beam_quantiles.core.entries import Entries
+from beam_quantiles.core import limits
+from beam_quantiles.core.binning import buckets
 from beam_quantiles.core.errors import DataError, UsageError, check_epsilon, check_integer
-from beam_quantiles.core.summary import QuantileSummary
-from beam_quantiles.core.values import as_floats, as_values
+from beam_quantiles.core.summary import entries
+from beam_quantiles.core.summary.entries import Entries
+from beam_quantiles.core.summary.single import QuantileSummary
+from beam_quantiles.core.table import types
+from beam_quantiles.core.table.values import as_floats, as_values
 
 
 def make_quantile_summaries(float_values: Sequence[Any], example_weights: Any, epsilon: float) -> list[np.ndarray]:

@@ -6,10 +6,10 @@ import numpy as np
 
 from beam_quantiles.boosted_trees.stats import positions, shape_of
 from beam_quantiles.boosted_trees.stream import bucketize, narrowed, row_weights
-from beam_quantiles.core.cells import Cells
 from beam_quantiles.core.errors import DataError, UsageError
-from beam_quantiles.core.gradients import Rows, as_ids, as_nodes
-from beam_quantiles.core.values import as_floats
+from beam_quantiles.core.table.values import as_floats
+from beam_quantiles.core.trees.bins import Bins
+from beam_quantiles.core.trees.gradients import Rows, as_ids, as_nodes
 
 PARTITIONS = 2**31
 BIAS = -1
@@ -94,7 +94,7 @@ def sparse_make_stats_update(
         gathered = np.empty((0, 2), np.int64), np.empty(0, np.float32), np.array([0, 1]), np.empty(0, np.float32)
     if not batch.proposes:
         return SparseStatsUpdate(*gathered, *batch.nothing(empty_gradients, empty_hessians))
-    shape, totals = batch.rows.shape, Cells(batch.rows.shape.width)
+    shape, totals = batch.rows.shape, Bins(batch.rows.shape.width)
     totals.add(batch.partitions.astype(np.int64), batch.rows.vectors())
     order = np.argsort(np.unique(batch.partitions, return_index=True)[1])
     partitions, sums = (array[order] for array in totals.settled())

@@ -11,10 +11,10 @@ from beam_quantiles.cli import printing, report, steps
 from beam_quantiles.cli.inputs import Inputs, flatten
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import say
-from beam_quantiles.core.boundaries import Boundaries
+from beam_quantiles.core.binning.boundaries import Boundaries
+from beam_quantiles.core.binning.results import FeatureQuantiles
 from beam_quantiles.core.errors import DataError, UsageError
-from beam_quantiles.core.features import FeatureSummaries, warn_of_size
-from beam_quantiles.core.results import FeatureQuantiles
+from beam_quantiles.core.summary.features import FeatureSummaries, warn_of_size
 from beam_quantiles.transforms.summarize import BucketBoundaries, QuantilesAt, Summarize
 from beam_quantiles.transforms.supervised import SupervisedBoundaries
 

@@ -13,7 +13,7 @@ from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import say
 from beam_quantiles.cli.paths import Paths
 from beam_quantiles.core.errors import UsageError, about, listing, unknown_column, warn
-from beam_quantiles.core.tables import check_schema, is_feature_column
+from beam_quantiles.core.table.batch import check_schema, is_feature_column
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.plan import Plan
 from beam_quantiles.io.read import ReadPlan

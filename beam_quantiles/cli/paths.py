@@ -6,8 +6,8 @@ import re
 
 from beam_quantiles import storage
 from beam_quantiles.cli.runners import Runner
-from beam_quantiles.core import packing
 from beam_quantiles.core.errors import DataError, UsageError, listing, warn
+from beam_quantiles.core.summary import stored
 from beam_quantiles.io import files, finding, shards
 
 _OUTPUTS = ("--output", "--bad-rows", "--save-summaries", "--report")
@@ -63,7 +63,7 @@ class Paths:
         saving = "--save-summaries" in self._outputs and storage.identity(self._outputs["--save-summaries"])
         self.tables, self.saved, self.replaced = list[files.File](), list[files.File](), ""
         for file in files.identified(finding.distinct(patterns)):
-            is_saved = file.path.endswith(".bqs") or packing.holds_summaries(file.magic or b"")
+            is_saved = file.path.endswith(".bqs") or stored.holds_summaries(file.magic or b"")
             if not file.size:
                 here, name = storage.identity(file.path), os.path.basename(file.path)
                 if is_saved or here == saving or (here in named and not _TABLE_NAME.search(name)):

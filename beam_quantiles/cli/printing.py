@@ -11,10 +11,10 @@ from tabulate import tabulate
 
 from beam_quantiles import storage
 from beam_quantiles.cli.main import printable, say
-from beam_quantiles.core import literals, types
-from beam_quantiles.core.documents import Feature
-from beam_quantiles.core.results import FeatureQuantiles, Results
-from beam_quantiles.core.splits import Split
+from beam_quantiles.core.binning.as_json import Feature
+from beam_quantiles.core.binning.results import FeatureQuantiles, Results
+from beam_quantiles.core.table import literals, types
+from beam_quantiles.core.trees.splits import Split
 
 _BRIEF_ROWS, _BRIEF_VALUES = 60, 24  # what is printed when the whole result goes to a file
 _MANY_SPLITS = 1_000  # of a longer ranking, only the top is of use on a screen

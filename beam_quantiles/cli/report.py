@@ -11,17 +11,20 @@ import numpy as np
 from beam_quantiles import storage
 from beam_quantiles.cli.main import say
 from beam_quantiles.cli.printing import spell
-from beam_quantiles.core import buckets, entries, splits, types
-from beam_quantiles.core.boundaries import Boundaries
-from beam_quantiles.core.documents import Feature
+from beam_quantiles.core.binning import buckets
+from beam_quantiles.core.binning.as_json import Feature
+from beam_quantiles.core.binning.boundaries import Boundaries
+from beam_quantiles.core.binning.supervised import bucket_table
 from beam_quantiles.core.errors import listing
-from beam_quantiles.core.features import FeatureSummaries
-from beam_quantiles.core.gain import Regularisers
-from beam_quantiles.core.losses import Loss
-from beam_quantiles.core.node_stats import NodeStats
-from beam_quantiles.core.splits import Split
-from beam_quantiles.core.summary import QuantileSummary
-from beam_quantiles.core.supervised import bucket_table
+from beam_quantiles.core.summary import entries
+from beam_quantiles.core.summary.features import FeatureSummaries
+from beam_quantiles.core.summary.single import QuantileSummary
+from beam_quantiles.core.table import types
+from beam_quantiles.core.trees import splits
+from beam_quantiles.core.trees.gain import Regularisers
+from beam_quantiles.core.trees.losses import Loss
+from beam_quantiles.core.trees.node_stats import NodeStats
+from beam_quantiles.core.trees.splits import Split
 
 _MOST = 5_000  # features on a page; it says so if there are more
 _BARS = 48

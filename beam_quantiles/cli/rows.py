@@ -10,18 +10,18 @@ from beam_quantiles.cli import steps
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import printable
-from beam_quantiles.core.boundaries import Bucketizer
+from beam_quantiles.core.binning.boundaries import Bucketizer
 from beam_quantiles.core.errors import about, unknown_column
-from beam_quantiles.core.tables import check_new_columns
+from beam_quantiles.core.table.batch import check_new_columns
 from beam_quantiles.io.write import WriteTable
-from beam_quantiles.transforms import cuts
+from beam_quantiles.transforms import given_boundaries
 from beam_quantiles.transforms.bucketize import Bucketize
 from beam_quantiles.transforms.nth import NthElement
 
 
 def bucketize(args: argparse.Namespace, beam_args: list[str]) -> None:
     job = Job(args, beam_args)
-    boundaries = cuts.load(args.boundaries)
+    boundaries = given_boundaries.load(args.boundaries)
     columns = list(Bucketizer(boundaries, args.absent).searches)
     _extend(
         args,

@@ -10,14 +10,14 @@ from beam_quantiles.cli import printing, report, steps
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import say
-from beam_quantiles.core import splits as core_splits
-from beam_quantiles.core.boundaries import Bucketizer
+from beam_quantiles.core.binning.boundaries import Bucketizer
 from beam_quantiles.core.errors import UsageError, listing
-from beam_quantiles.core.gain import Regularisers
-from beam_quantiles.core.losses import Loss
-from beam_quantiles.core.values import is_list
+from beam_quantiles.core.table.values import is_list
+from beam_quantiles.core.trees import splits as core_splits
+from beam_quantiles.core.trees.gain import Regularisers
+from beam_quantiles.core.trees.losses import Loss
 from beam_quantiles.transforms import batching, noting, targets
-from beam_quantiles.transforms import cuts as saved_cuts
+from beam_quantiles.transforms import given_boundaries as saved_cuts
 from beam_quantiles.transforms.splits import BestSplits, SplitStats
 from beam_quantiles.transforms.summarize import BucketBoundaries, Summarize
 

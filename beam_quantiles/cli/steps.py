@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 
 from beam_quantiles import storage
 from beam_quantiles.core.errors import about
-from beam_quantiles.core.features import FeatureSummaries
-from beam_quantiles.io import cells
+from beam_quantiles.core.summary.features import FeatureSummaries
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import RAW
+from beam_quantiles.io.text import cells
 from beam_quantiles.transforms.noting import Notes
 
 

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from beam_quantiles.core import kernels, types
+from beam_quantiles.core import kernels
 from beam_quantiles.core.errors import DataError, UsageError, about, check_integer
 from beam_quantiles.core.kernels import twins
-from beam_quantiles.core.tables import Batch, segments
-from beam_quantiles.core.values import Values, as_values, to_arrow
+from beam_quantiles.core.table import types
+from beam_quantiles.core.table.batch import Batch, segments
+from beam_quantiles.core.table.values import Values, as_values, to_arrow
 
 _NETWORK_UP_TO, _SORT_UP_TO = 64, 128  # row lengths; beyond them a partition is the fastest
 _COMPILED = {np.dtype(name) for name in ("float32", "float64", "int32", "int64")}

@@ -33,10 +33,10 @@ def run_starts(values: np.ndarray) -> np.ndarray:
     return starts
 
 
-def cell_edges(values: np.ndarray, pivots: np.ndarray) -> np.ndarray:
-    """Where sorted values enter each of the 2k + 1 cells that k pivots make, and where the last ends.
+def zone_edges(values: np.ndarray, pivots: np.ndarray) -> np.ndarray:
+    """Where sorted values enter each of the 2k + 1 zones that k pivots make, and where the last ends.
 
-    Cell 2i holds the values just below pivot i, cell 2i + 1 those equal to it.
+    Cell 2i holds the values just below pivot i, zone 2i + 1 those equal to it.
     """
     edges = np.empty(2 * len(pivots) + 2, np.int64)
     edges[0], edges[-1] = 0, len(values)

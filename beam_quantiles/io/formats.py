@@ -2,16 +2,17 @@
 
 import re
 
-from beam_quantiles.core import limits, packing
+from beam_quantiles.core import limits
 from beam_quantiles.core.errors import DataError, about
-from beam_quantiles.io import libsvm
+from beam_quantiles.core.summary import stored
 from beam_quantiles.io.columnar import Arrow
-from beam_quantiles.io.delimited import Delimited
 from beam_quantiles.io.files import File
-from beam_quantiles.io.json_lines import JsonLines
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.parquet import Parquet
 from beam_quantiles.io.source import Source
+from beam_quantiles.io.text import libsvm
+from beam_quantiles.io.text.delimited import Delimited
+from beam_quantiles.io.text.json_lines import JsonLines
 
 # No header of text has a control character after these letters.
 _MAGIC = {rb"PAR1|PARE.{0,3}[\0-\x08]": "parquet", rb"ARROW1|\xff\xff\xff\xff": "arrow"}
@@ -21,7 +22,7 @@ _TEXT = {"csv": Delimited, "jsonl": JsonLines, "libsvm": libsvm.LibSvm}
 
 def inspect(file: File, options: ReadOptions) -> Source:
     file = file.identified()
-    if packing.holds_summaries(magic := file.magic or b""):
+    if stored.holds_summaries(magic := file.magic or b""):
         raise DataError(f"{file.path}: this holds saved summaries and not rows; FeatureSummaries.load reads it")
     name = options.format or next((name for start, name in _MAGIC.items() if re.match(start, magic, re.DOTALL)), None)
     if name not in _COLUMNAR:

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from beam_quantiles.core import types
 from beam_quantiles.core.errors import DataError, about, listing, unknown_column, warn
-from beam_quantiles.core.tables import ORIGIN_FILE, ORIGIN_PART
-from beam_quantiles.io import cells, files, formats
+from beam_quantiles.core.table import types
+from beam_quantiles.core.table.batch import ORIGIN_FILE, ORIGIN_PART
+from beam_quantiles.io import files, formats
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import RAW, Reading, Source
+from beam_quantiles.io.text import cells
 
 
 class Part(NamedTuple):

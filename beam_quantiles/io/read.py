@@ -11,7 +11,7 @@ import apache_beam as beam
 import pyarrow as pa
 
 from beam_quantiles.core import threads
-from beam_quantiles.core.tables import names_of
+from beam_quantiles.core.table.batch import names_of
 from beam_quantiles.io import finding
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.plan import Plan

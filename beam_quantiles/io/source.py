@@ -8,9 +8,9 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from beam_quantiles.core.errors import DataError
-from beam_quantiles.io.cells import Spec
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
+from beam_quantiles.io.text.cells import Spec
 
 # Added to a column's name for a copy of it that holds the cells as they stand in a text file.
 RAW = "\0raw"

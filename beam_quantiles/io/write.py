@@ -18,11 +18,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from beam_quantiles import storage
-from beam_quantiles.core import limits, sparse
+from beam_quantiles.core import limits
 from beam_quantiles.core.errors import DataError, UsageError, about, check_integer, warn
-from beam_quantiles.core.tables import ARROW_TABLES, ORIGIN_PART, Gatherer
+from beam_quantiles.core.table import sparse
+from beam_quantiles.core.table.batch import ARROW_TABLES, ORIGIN_PART, Gatherer
 from beam_quantiles.io import shards
-from beam_quantiles.io.csv_writer import CsvWriter
+from beam_quantiles.io.text.csv_writer import CsvWriter
 from beam_quantiles.transforms import noting
 
 _DELIMITERS = {".parquet": None, ".csv": ",", ".tsv": "\t"}

@@ -10,7 +10,7 @@ from apache_beam.utils.timestamp import MIN_TIMESTAMP
 from apache_beam.utils.windowed_value import WindowedValue
 
 from beam_quantiles.core.errors import unknown_column
-from beam_quantiles.core.tables import ARROW_TABLES, Batch, Gatherer
+from beam_quantiles.core.table.batch import ARROW_TABLES, Batch, Gatherer
 from beam_quantiles.transforms import noting
 
 _MEMORY = 256 << 20  # of one bundle's partial results; beyond it they are passed on early

@@ -6,12 +6,12 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_quantiles.core.boundaries import Boundaries, Bucketizer
+from beam_quantiles.core.binning.boundaries import Boundaries, Bucketizer
 from beam_quantiles.core.errors import warn
-from beam_quantiles.core.sparse import check_absent
-from beam_quantiles.core.tables import Batch, check_new_columns, check_schema
+from beam_quantiles.core.table.batch import Batch, check_new_columns, check_schema
+from beam_quantiles.core.table.sparse import check_absent
 from beam_quantiles.transforms import batching
-from beam_quantiles.transforms.cuts import Cuts, latest
+from beam_quantiles.transforms.given_boundaries import Cuts, latest
 
 
 class _BucketizeFn(batching.RowwiseFn):

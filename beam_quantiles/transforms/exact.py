@@ -1,4 +1,4 @@
-"""The two further passes that make results exact. `core.exact` has the method."""
+"""The two further passes that make results exact. `core.summary.exact` has the method."""
 
 import pickle
 from collections import Counter
@@ -8,9 +8,9 @@ from typing import Any
 import apache_beam as beam
 
 from beam_quantiles.core.errors import UsageError
-from beam_quantiles.core.exact import Pass, Refinement
-from beam_quantiles.core.features import Query
-from beam_quantiles.core.tables import Batch, Gatherer
+from beam_quantiles.core.summary.exact import Pass, Refinement
+from beam_quantiles.core.summary.features import Query
+from beam_quantiles.core.table.batch import Batch, Gatherer
 from beam_quantiles.transforms import batching, combining
 
 _Packed = tuple[tuple[str, int], bytes]

@@ -7,10 +7,19 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
-from beam_quantiles.core import nth, types
+from beam_quantiles.core import nth
 from beam_quantiles.core.errors import UsageError
-from beam_quantiles.core.tables import ARROW_TABLES, Batch, Names, check_new_columns, check_schema, is_row, names_of
-from beam_quantiles.core.values import is_feature_type, is_list
+from beam_quantiles.core.table import types
+from beam_quantiles.core.table.batch import (
+    ARROW_TABLES,
+    Batch,
+    Names,
+    check_new_columns,
+    check_schema,
+    is_row,
+    names_of,
+)
+from beam_quantiles.core.table.values import is_feature_type, is_list
 from beam_quantiles.transforms import batching
 from beam_quantiles.transforms.display import display
 

@@ -6,8 +6,8 @@ from typing import Any, Self
 import apache_beam as beam
 import numpy as np
 
-from beam_quantiles.core.quantiles import ArraySummaries, Weighted
-from beam_quantiles.core.summary import QuantileSummary, epsilon_for
+from beam_quantiles.core.summary.arrays import ArraySummaries, Weighted
+from beam_quantiles.core.summary.single import QuantileSummary, epsilon_for
 from beam_quantiles.transforms import combining
 
 _SINGLES = 4_096

@@ -9,17 +9,17 @@ from typing import Any
 import apache_beam as beam
 import numpy as np
 
-from beam_quantiles.core.boundaries import Boundaries
+from beam_quantiles.core.binning.boundaries import Boundaries
 from beam_quantiles.core.errors import UsageError
-from beam_quantiles.core.gain import Regularisers
-from beam_quantiles.core.histogram import GradientStats, SparseStats
-from beam_quantiles.core.node_stats import Columns, Gathered, Layout, NodeStats
-from beam_quantiles.core.sparse import check_absent
-from beam_quantiles.core.splits import Split
-from beam_quantiles.core.tables import Batch, Names, check_schema, names_of
+from beam_quantiles.core.table.batch import Batch, Names, check_schema, names_of
+from beam_quantiles.core.table.sparse import check_absent
+from beam_quantiles.core.trees.gain import Regularisers
+from beam_quantiles.core.trees.histogram import GradientStats, SparseStats
+from beam_quantiles.core.trees.node_stats import Columns, Gathered, Layout, NodeStats
+from beam_quantiles.core.trees.splits import Split
 from beam_quantiles.transforms import batching, combining
-from beam_quantiles.transforms.cuts import Cuts, latest
 from beam_quantiles.transforms.display import display
+from beam_quantiles.transforms.given_boundaries import Cuts, latest
 
 
 class _StatsFn(combining.MergingFn):
@@ -100,7 +100,7 @@ class _Layouts:
         return self.__dict__ | {"_last": None}
 
 
-class _GatherFn(batching.ReduceFn):
+class _SumGradientsFn(batching.ReduceFn):
     def __init__(self, layouts: _Layouts, columns: Columns) -> None:
         super().__init__(columns.names)
         self._layouts, self._columns = layouts, columns
@@ -175,7 +175,7 @@ class SplitStats(beam.PTransform):
         features = [] if cuts is None else layouts.of(None, None).features
         if schema is not None:
             check_schema(schema, [*self._columns.names, *{feature._place.column for feature in features}])
-        fn, checked = _GatherFn(layouts, self._columns), schema is not None and cuts is not None
+        fn, checked = _SumGradientsFn(layouts, self._columns), schema is not None and cuts is not None
         partials = batching.apply(pcoll, "Gather", fn, side, tuple[tuple[int, int], bytes], checked)
         return combining.per_key(partials, combining.PackedFn(), self._fanout) | "Label" >> beam.Map(
             _labelled, layouts, side

@@ -11,12 +11,12 @@ import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
-from beam_quantiles.core.blocks import Blocks
+from beam_quantiles.core.binning.results import Results
 from beam_quantiles.core.errors import UsageError
-from beam_quantiles.core.features import FeatureSummaries, Query
-from beam_quantiles.core.results import Results
-from beam_quantiles.core.summary import check_probabilities, epsilon_for
-from beam_quantiles.core.tables import Batch, Gatherer, Names, check_schema
+from beam_quantiles.core.summary.blocks import Blocks
+from beam_quantiles.core.summary.features import FeatureSummaries, Query
+from beam_quantiles.core.summary.single import check_probabilities, epsilon_for
+from beam_quantiles.core.table.batch import Batch, Gatherer, Names, check_schema
 from beam_quantiles.transforms import batching, combining, exact, noting
 from beam_quantiles.transforms.display import display
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_quantiles.core import sparse
-from beam_quantiles.core.boundaries import Boundaries
-from beam_quantiles.core.supervised import Constraints, supervised_boundaries
-from beam_quantiles.core.tables import Batch, Names, check_schema, names_of
+from beam_quantiles.core.binning.boundaries import Boundaries
+from beam_quantiles.core.binning.supervised import Constraints, supervised_boundaries
+from beam_quantiles.core.table import sparse
+from beam_quantiles.core.table.batch import Batch, Names, check_schema, names_of
 from beam_quantiles.transforms import batching, targets
 from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.splits import SplitStats

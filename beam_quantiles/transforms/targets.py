@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.core import sparse
-from beam_quantiles.core.losses import Loss, Target
-from beam_quantiles.core.tables import Batch
+from beam_quantiles.core.table import sparse
+from beam_quantiles.core.table.batch import Batch
+from beam_quantiles.core.trees.losses import Loss, Target
 from beam_quantiles.transforms import batching, combining
 
 GRADIENT, HESSIAN = "\0gradient", "\0hessian"  # no column of a user's has these names

@@ -23,12 +23,12 @@ def search(values: np.ndarray, boundaries: np.ndarray) -> np.ndarray:
 def sift(
     values: np.ndarray, weights: np.ndarray | None, pivots: np.ndarray, room: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    cell_of, cells = search(values, pivots), np.empty(len(room))
+    zone_of, zones = search(values, pivots), np.empty(len(room))
     count = _tally(
-        readonly(values), None if weights is None else readonly(weights), readonly(pivots), room, cell_of, cells
+        readonly(values), None if weights is None else readonly(weights), readonly(pivots), room, zone_of, zones
     )
-    refused = cell_of[:count]
-    return cells, values[refused], None if weights is None else weights[refused]
+    refused = zone_of[:count]
+    return zones, values[refused], None if weights is None else weights[refused]
 
 
 @kernel
@@ -133,25 +133,25 @@ def _tally(
     weights: np.ndarray | None,
     pivots: np.ndarray,
     room: np.ndarray,
-    cell_of: np.ndarray,
-    cells: np.ndarray,
+    zone_of: np.ndarray,
+    zones: np.ndarray,
 ) -> int:
-    """Fills `cells` from the search results in `cell_of`, which ends up starting with the refused positions."""
-    for cell in range(len(cells)):
-        cells[cell] = 0.0
+    """Fills `zones` from the search results in `zone_of`, which ends up starting with the refused positions."""
+    for zone in range(len(zones)):
+        zones[zone] = 0.0
     for i in range(len(values)):
-        at_or_below = cell_of[i]
+        at_or_below = zone_of[i]
         found = uint64(2 * at_or_below - (pivots[uint64(max(at_or_below - 1, 0))] == values[i]))
-        cell_of[i] = found
-        cells[found] += 1.0 if weights is None else weights[i]
+        zone_of[i] = found
+        zones[found] += 1.0 if weights is None else weights[i]
     full = refused = 0
-    for cell in range(len(cells)):
-        if cells[cell] > room[cell]:
-            cells[cell], full = -1.0, full + 1
+    for zone in range(len(zones)):
+        if zones[zone] > room[zone]:
+            zones[zone], full = -1.0, full + 1
     for i in range(len(values) if full else 0):
-        found = uint64(cell_of[i])
-        cell_of[uint64(refused)] = i
-        refused += cells[found] < 0.0
-    for cell in range(len(cells)):
-        cells[cell] = max(cells[cell], 0.0)
+        found = uint64(zone_of[i])
+        zone_of[uint64(refused)] = i
+        refused += zones[found] < 0.0
+    for zone in range(len(zones)):
+        zones[zone] = max(zones[zone], 0.0)
     return refused

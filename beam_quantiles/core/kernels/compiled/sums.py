@@ -145,9 +145,9 @@ def _many_logits(
         first = 0 if nodes is None else nodes[row] * features
         for feature in range(features):
             bucket = _wrapped(buckets[uint64(row * row_step + feature * feature_step)], slots)
-            cell = np.int64(sums.ctypes.data) + ((first + feature) * slots + bucket) * 8 * width
+            address = np.int64(sums.ctypes.data) + ((first + feature) * slots + bucket) * 8 * width
             for i in range(0, width, 4):
-                _add_four(cell + 8 * i, (vector[i], vector[i + 1], vector[i + 2], vector[i + 3]))
+                _add_four(address + 8 * i, (vector[i], vector[i + 1], vector[i + 2], vector[i + 3]))
 
 
 @kernel

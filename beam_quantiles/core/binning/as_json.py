@@ -1,0 +1,122 @@
+"""`Feature`, and the JSON documents that list features. `docs/formats.md` describes them."""
+
+import dataclasses
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from beam_quantiles.core.errors import DataError, about
+from beam_quantiles.core.summary.keyed import Place
+from beam_quantiles.core.table import literals, types
+from beam_quantiles.core.table.sparse import feature_name
+
+VERSION = 1
+_STRICT = json.JSONEncoder(allow_nan=False)
+_SUPERVISED = {"gain": int | float, "information_value": int | float, "buckets": list}
+
+
+@dataclasses.dataclass(slots=True, eq=False)
+class Feature:
+    """One feature's result. The fields are those of its JSON entry; `values` are its boundaries or quantiles."""
+
+    name: str
+    type: str
+    values: np.ndarray
+    count: int = 0
+    missing: int = 0
+    min: Any = None
+    max: Any = None
+    rank_error: float = 0.0
+    invalid_weights: int = 0
+    key: dict[str, Any] | None = None
+    absent: str | None = None  # for a feature of a sparse column, what a left-out entry means
+    # Only for supervised boundaries. The last bucket is that of the missing values.
+    buckets: list[dict[str, Any]] | None = None
+    gain: float | None = None
+    information_value: float | None = None
+    _place: Place = dataclasses.field(default=Place(0, ""), repr=False)
+
+
+def head(field: str) -> dict[str, Any]:
+    """What every document starts with."""
+    return {"format": f"beam_quantiles.{field}", "version": VERSION}
+
+
+def json_lines(start: dict[str, Any], field: str, entries: Iterable[dict[str, Any]]) -> str:
+    """A JSON object of `start` and a list under `field`, which has an entry on each line."""
+    lines = ",".join(f"\n  {_STRICT.encode(entry)}" for entry in entries)
+    return f'{json.dumps(start)[:-1]},\n "{field}": [{lines}\n]}}\n'
+
+
+def to_entry(feature: Feature, field: str) -> dict[str, Any]:
+    kind = types.from_name(feature.type)
+    ends = [None, None]
+    if feature.min is not None:
+        ends = literals.to_json(np.array([feature.min, feature.max], types.public_dtype(kind)), kind)
+    entry: dict[str, Any] = {
+        "name": feature.name,
+        **({"key": feature.key} if feature.key else {}),
+        "type": feature.type,
+    }
+    entry |= {field: literals.to_json(feature.values, kind), "count": feature.count}
+    entry |= {"missing": feature.missing, "min": ends[0], "max": ends[1], "rank_error": feature.rank_error}
+    if feature.invalid_weights:
+        entry["invalid_weights"] = feature.invalid_weights
+    if feature.absent:
+        entry["sparse"] = {"column": feature._place.column, "entry": feature._place.entry, "absent": feature.absent}
+    return entry | {name: getattr(feature, name) for name in _SUPERVISED if getattr(feature, name) is not None}
+
+
+def parse(text: str | bytes, field: str) -> tuple[dict[str, Any], list[Feature]]:
+    """A document of "boundaries" or "quantiles", and its features, checked."""
+    try:
+        document = json.loads(text, parse_constant=_refuse)
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"not valid JSON: {error}") from None
+    if not isinstance(document, dict) or document.get("format") != head(field)["format"]:
+        raise DataError(f'not a {field} file: its "format" must be "beam_quantiles.{field}"')
+    if document.get("version") != VERSION:
+        raise DataError(f"format version {document.get('version')!r} is not known; upgrade beam-quantiles")
+    features = []
+    for position, entry in enumerate(_field(document, "features", list)):
+        name = _field(entry, "name", str)
+        with about(f"feature {name!r}"):
+            features.append(_from_entry(entry, field, name, position))
+    return document, features
+
+
+def _from_entry(entry: dict[str, Any], field: str, name: str, position: int) -> Feature:
+    kind = types.from_name(_field(entry, "type", str))
+    values = literals.from_json(_field(entry, field, list), kind)
+    falls = field == "boundaries" and (values[1:] < values[:-1]).any()
+    if falls or (values != values).any() or (kind == types.NULL and len(values)):
+        raise DataError(f"its {field} are not in rising order")
+    ends = [entry.get("min"), entry.get("max")]
+    low, high = ends if ends == [None, None] else map(types.scalar, literals.from_json(ends, kind))
+    place, absent = Place(position, name), None
+    if sparse := _field(entry, "sparse", dict, {}):
+        place = Place(position, _field(sparse, "column", str), _field(sparse, "entry", int | str))
+        absent = sparse.get("absent")
+        if absent not in ("missing", "zero") or name != feature_name(place.column, place.entry):
+            raise DataError('its "sparse" field is malformed')
+    count, missing, invalid = (_field(entry, each, int, 0) for each in ("count", "missing", "invalid_weights"))
+    rank_error = _field(entry, "rank_error", int | float, 0.0)
+    if min(count, missing, invalid) < 0 or not 0 <= rank_error <= 1:
+        raise DataError("a count or its rank_error is out of range")
+    key = _field(entry, "key", dict, {}) or None
+    facts = count, missing, low, high, rank_error, invalid, key, absent
+    supervised = {each: _field(entry, each, wanted) for each, wanted in _SUPERVISED.items() if each in entry}
+    return Feature(name, types.name_of(kind), values, *facts, **supervised, _place=place)
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not a JSON value")
+
+
+def _field(entry: Any, name: str, kind: Any, default: Any = None) -> Any:
+    value = entry.get(name, default) if isinstance(entry, dict) else None
+    if not isinstance(value, kind):
+        raise DataError(f'the field "{name}" is missing or of the wrong type')
+    return value

@@ -1,0 +1,1 @@
+"""Quantile summaries: their algebra, one alone, many in columns, exact passes, and their stored bytes."""

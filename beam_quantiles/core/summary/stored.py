@@ -1,0 +1,114 @@
+"""The bytes of a saved summary. `docs/formats.md` draws the layout."""
+
+import functools
+import struct
+import zlib
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from beam_quantiles.core import kernels
+from beam_quantiles.core.errors import DataError
+from beam_quantiles.core.kernels import twins
+from beam_quantiles.core.summary.entries import Entries
+from beam_quantiles.core.table import types
+
+VERSION = 1
+SET_MAGIC = b"BQFS"  # of `FeatureSummaries`
+_MAGIC = b"BQQS"
+_HEAD = struct.Struct("<ddQQQQBBB")
+_COMPRESSED, _WHOLE_WEIGHTS = 1, 2
+_SMALL = 256  # words; fewer do not repay compression
+_ZSTD = pa.Codec("zstd", compression_level=1)
+
+
+class Totals(NamedTuple):
+    epsilon: float
+    total_weight: float
+    used: int
+    missing: int
+    invalid_weights: int
+
+
+def holds_summaries(start: bytes) -> bool:
+    """From a file's first five bytes. No text has a version's byte after those letters."""
+    return start.startswith(SET_MAGIC) and start[4:5] <= bytes([8])
+
+
+def seal(magic: bytes, body: bytes) -> bytes:
+    """Puts a format's name and version before the body, and a checksum after it."""
+    data = magic + bytes([VERSION]) + body
+    return data + zlib.crc32(data).to_bytes(4, "little")
+
+
+def unseal(magic: bytes, data: bytes, what: str) -> bytes:
+    data = bytes(data)
+    if not data.startswith(magic):
+        raise DataError(f"this is not {what}")
+    if len(data) < len(magic) + 5 or zlib.crc32(data[:-4]) != int.from_bytes(data[-4:], "little"):
+        raise DataError(f"{what} is truncated or damaged: its checksum does not match")
+    if data[len(magic)] != VERSION:
+        raise DataError(f"{what} has format version {data[len(magic)]}; upgrade beam-quantiles to read it")
+    return data[len(magic) + 1 : -4]
+
+
+def pack(totals: Totals, kind: pa.DataType, entries: Entries) -> bytes:
+    size, name, flags = len(entries.values), types.name_of(kind).encode(), 0
+    arrays = 4 if not entries.exact else 2 if np.count_nonzero(entries.weight != 1) else 1
+    words = np.empty((arrays, size), "<u8")
+    words[0] = entries.values.view(twins.UNSIGNED[entries.values.itemsize])
+    if arrays > 1:
+        words[1:].view("<f8")[:] = entries[1:arrays]
+    if words.size < _SMALL:
+        payload = words.tobytes()
+    else:
+        flags, books = _COMPRESSED, words[1:].view("<f8")
+        if totals.total_weight < 2.0**53 and not np.count_nonzero(books != np.floor(books)):
+            flags |= _WHOLE_WEIGHTS
+            words[1:] = books.astype(np.int64)
+        words[0, 1:] -= words[0, :-1]
+        # With the same byte of every word side by side, the bytes that hardly vary compress to nothing.
+        planes, as_bytes = np.zeros((arrays, 8, size), np.uint8), words.view(np.uint8).reshape(arrays, size, 8)
+        for array, largest in enumerate(np.maximum.reduce(words, axis=1).tolist()):
+            used = (largest.bit_length() + 7) // 8
+            planes[array, :used] = as_bytes[array, :, :used].T
+        payload = _ZSTD.compress(planes, asbytes=True)
+    return seal(_MAGIC, _HEAD.pack(*totals, size, arrays, flags, len(name)) + name + payload)
+
+
+def unpack(data: bytes) -> tuple[Totals, pa.DataType, Entries]:
+    body = unseal(_MAGIC, data, "a saved quantile summary")
+    try:
+        *numbers, size, arrays, flags, length = _HEAD.unpack_from(body)
+        totals, (kind, dtype) = Totals._make(numbers), _type_named(body[_HEAD.size : _HEAD.size + length])
+        payload = body[_HEAD.size + length :]
+        if size > min(totals.used, 1 << 15 << len(payload).bit_length()) or (totals.used and not size):
+            raise ValueError("its size is impossible")
+        if arrays not in (1, 2, 4) or not (0 <= totals.epsilon < 1 and 0 <= totals.total_weight < np.inf):
+            raise ValueError("its totals are out of range")
+        whole = bool(flags & _WHOLE_WEIGHTS)
+        if flags & _COMPRESSED:
+            planes = np.ndarray((arrays, 8, size), np.uint8, _ZSTD.decompress(payload, 8 * arrays * size, True))
+            values, books, rising, sums = kernels.choose(size).decode(planes, dtype, whole)
+        else:
+            words = np.frombuffer(payload, "<u8").reshape(arrays, size)
+            values, books, rising, sums = twins.decode_words(words, dtype, whole)
+        if not rising:
+            raise ValueError("its values are out of order")
+        weight, above, below = sums if arrays == 4 else (sums[0] if sums else size, 0, 0)
+        total = totals.total_weight
+        if not abs(weight + above - total) + abs(above - below) <= 1e-6 * total or (size and not total):
+            raise ValueError("its weights do not add up")
+    except (struct.error, ValueError, OSError, MemoryError) as error:
+        raise DataError(f"a saved quantile summary is malformed: {error}") from None
+    if arrays == 4:
+        return totals, kind, Entries(values, books[0], books[1], books[2])
+    zeros = np.zeros(size)
+    return totals, kind, Entries(values, books[0] if arrays == 2 else zeros + 1, zeros, zeros)
+
+
+@functools.lru_cache(maxsize=256)
+def _type_named(name: bytes) -> tuple[pa.DataType, np.dtype]:
+    kind = types.from_name(name.decode())
+    return kind, types.storage_dtype(kind)

@@ -1,0 +1,1 @@
+"""Users' values, types, rows and keys, converted once into columns."""

@@ -1,0 +1,1 @@
+"""Gradients and losses, histograms, gains and splits."""

@@ -1,0 +1,129 @@
+"""The best split of each histogram, as users get it."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beam_quantiles.core import sorting
+from beam_quantiles.core.binning import as_json
+from beam_quantiles.core.table import literals, types
+from beam_quantiles.core.trees import gain
+from beam_quantiles.core.trees.gain import Histograms, Regularisers
+from beam_quantiles.core.trees.gradients import Shape
+
+
+@dataclasses.dataclass(frozen=True)
+class Side:
+    """The rows on one side of a split. With several logits the sums and the leaf are lists."""
+
+    count: int
+    gradient: Any
+    hessian: Any
+    leaf: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """Rows with `feature < threshold` go left, and those without a value go to the side `missing`.
+
+    A threshold of None sends every present value left. Splits sort best first.
+    """
+
+    node: int
+    feature: Any
+    threshold: Any
+    missing: str
+    gain: float
+    left: Side
+    right: Side
+    type: str = "int64"  # of the threshold
+    _position: int = dataclasses.field(default=0, repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The split as it stands in JSON."""
+        kind, threshold = types.from_name(self.type), self.threshold
+        if threshold is not None:
+            [threshold] = literals.to_json(np.array([threshold], types.public_dtype(kind)), kind)
+        sides = {"left": dict(vars(self.left)), "right": dict(vars(self.right))}
+        fields = {"node": self.node, "feature": self.feature, "threshold": threshold, "missing": self.missing}
+        return fields | {"gain": self.gain} | sides
+
+    def __lt__(self, other: "Split") -> bool:
+        if abs(self.gain - other.gain) > gain.TIE * 100 * max(self.gain, other.gain):
+            return self.gain > other.gain
+        return (self.node, self._position) < (other.node, other._position)
+
+
+class Label(NamedTuple):
+    """What a histogram is of."""
+
+    node: int
+    feature: Any
+    position: int
+    boundaries: np.ndarray
+    type: str
+
+
+def candidates(histograms: Histograms, shape: Shape, rules: Regularisers) -> tuple[np.ndarray, ...]:
+    """Every candidate's left sums, right sums, gain and the gain's rounding error; -inf where it is not allowed."""
+    left, right = histograms.sides()
+    scores = sum(gain.leaves(side, shape, rules.l1, rules.l2)[1] for side in (left, right))
+    starts = sorting.run_starts(histograms.owner)
+    parent = gain.leaves((left[starts, 0] + right[starts, 0]), shape, rules.l1, rules.l2)[1][np.cumsum(starts) - 1]
+    allowed = np.ones(left.shape[:2], bool)
+    for side in (left, right):
+        allowed &= side[..., shape.counter] >= max(rules.min_child_count, 1)
+        allowed &= gain.hessian_weight(side, shape) >= rules.min_child_weight * (1 - gain.TIE)
+    gains = np.where(allowed, scores - parent[:, None] - rules.tree_complexity, -np.inf)
+    return left, right, gains, gain.TIE * np.abs(scores)
+
+
+def best_splits(
+    histograms: Histograms, shape: Shape, rules: Regularisers, label: Callable[[int], Label]
+) -> list[Split]:
+    """The best split of each histogram that has one with a positive gain, best first.
+
+    Each histogram must list its bucket 0, so that the lowest of equal thresholds is among the candidates.
+    """
+    left, right, gains, rounding = candidates(histograms, shape, rules)
+    best = gain.first_best(gains.ravel(), histograms.owner.repeat(2), rounding.ravel())
+    rows, missing_left = np.divmod(best[gains.ravel()[best] > rounding.ravel()[best]], 2)
+    sides = [_sides(side[rows, missing_left], shape, rules) for side in (left, right)]
+    found = zip(
+        histograms.owner[rows].tolist(),
+        histograms.bucket[rows].tolist(),
+        missing_left,
+        gains[rows, missing_left].tolist(),
+        *sides,
+        strict=True,
+    )
+    splits = []
+    for owner, bucket, goes_left, its_gain, left_side, right_side in found:
+        node, feature, position, boundaries, kind = label(owner)
+        threshold = types.scalar(boundaries[bucket]) if bucket < len(boundaries) else None
+        splits.append(
+            Split(
+                node,
+                feature,
+                threshold,
+                "left" if goes_left else "right",
+                its_gain,
+                left_side,
+                right_side,
+                kind,
+                position,
+            )
+        )
+    return sorted(splits)
+
+
+def to_json(splits: Iterable[Split], **about: Any) -> str:
+    return as_json.json_lines(as_json.head("splits") | about, "splits", (split.to_dict() for split in splits))
+
+
+def _sides(sums: np.ndarray, shape: Shape, rules: Regularisers) -> list[Side]:
+    leaf = gain.leaves(sums, shape, rules.l1, rules.l2)[0]
+    columns = shape.counts(sums), shape.gradients(sums), shape.hessians(sums), shape.gradients(leaf)
+    return [Side(*fields) for fields in zip(*(column.tolist() for column in columns), strict=True)]

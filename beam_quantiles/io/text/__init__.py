@@ -1,0 +1,1 @@
+"""The text formats: delimited, JSON Lines and LibSVM."""

@@ -1,0 +1,85 @@
+"""LibSVM files: `label qid:3 1:0.5 7:2 # comment`. The columns are `label`, `features`, and `qid` if it is used."""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_quantiles.io.files import File
+from beam_quantiles.io.options import ReadOptions
+from beam_quantiles.io.source import Reading
+from beam_quantiles.io.text import cells
+from beam_quantiles.io.text.lines import Block, TextSource, split_lines, without_rows
+
+_NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf|infinity))"
+_ENTRY = rf"\d{{1,18}}:{_NUMBER}"
+_LINE = rf"^{_NUMBER}(?:[ \t]+qid:\d{{1,18}})?(?:[ \t]+{_ENTRY})*$"
+
+
+def looks_like(start: bytes) -> bool:
+    text = start[:65_536].removeprefix(b"\xef\xbb\xbf").decode("latin-1")
+    lines = [line for line in (each.partition("#")[0].strip() for each in text.splitlines()) if line][:20]
+    has_entries = any(re.match(rf"{_NUMBER}(\s+qid:\d+)?\s+{_ENTRY}", line) for line in lines)
+    return has_entries and re.match(rf"{_NUMBER}(\s|$)", lines[0]) is not None
+
+
+class LibSvm(TextSource):
+    def __init__(self, file: File, options: ReadOptions, start: bytes) -> None:
+        super().__init__(file, options, start)
+        self._has_qid = re.search(rb"(?m)^[^#\n]*\sqid:", self.head(1 << 18)[0]) is not None
+
+    @property
+    def types(self) -> Mapping[str, pa.DataType]:
+        qid = {"qid": pa.int64()} if self._has_qid else {}
+        return {"label": pa.float64(), **qid, "features": pa.map_(pa.int64(), pa.float64())}
+
+    def parse(self, block: Block, columns: list[str], reading: Reading) -> pa.Table:
+        lines = split_lines(block.data.decode())
+        bare = pc.utf8_trim_whitespace(pc.list_element(pc.split_pattern(lines, "#", max_splits=1), 0))
+        valid, filled = np.asarray(pc.match_substring_regex(bare, _LINE)), np.asarray(pc.binary_length(bare)) > 0
+        arrays, faults = _arrays(bare.filter(valid))
+        if not self._has_qid:
+            has_qid = np.flatnonzero(np.asarray(arrays["qid"].is_valid())).tolist()
+            faults |= dict.fromkeys(has_qid, ("", "", "has a qid, which the first rows do not"))
+        by_line = dict(zip(np.flatnonzero(valid)[list(faults)].tolist(), faults.values(), strict=True))
+        by_line |= {line: _fault(bare[line].as_py()) for line in np.flatnonzero(filled & ~valid).tolist()}
+        for line, fault in sorted(by_line.items()):
+            reading.reject(self.bad_row(block, line, lines[line].as_py(), fault))
+        return without_rows({name: arrays[name] for name in columns}, int(valid.sum()), faults)
+
+
+def _arrays(lines: pa.Array) -> tuple[dict[str, pa.Array], dict[int, tuple[str, str, str]]]:
+    """The columns of well-formed lines, and the faults that their form does not show."""
+    tokens = pc.ascii_split_whitespace(lines)
+    rest = pc.list_slice(tokens, 1)
+    rows, pairs = np.asarray(pc.list_parent_indices(rest)), pc.split_pattern(rest.flatten(), ":")
+    names, items = pc.list_element(pairs, 0), pc.list_element(pairs, 1)
+    is_qid, qid = np.asarray(pc.equal(names, "qid")), np.full(len(lines), -1)
+    if is_qid.any():
+        qid[rows[is_qid]] = np.asarray(items.filter(is_qid).cast(pa.int64()))
+        rows, names, items = rows[~is_qid], names.filter(~is_qid), items.filter(~is_qid)
+    labels, indices = pc.list_element(tokens, 0), np.asarray(names.cast(pa.int64()))
+    numbers, faults = {"label": labels.cast(pa.float64()), "features": items.cast(pa.float64())}, {}
+    for name, text, owners in (("label", labels, np.arange(len(lines))), ("features", items, rows)):
+        for i in np.flatnonzero(cells.changed(text, numbers[name])).tolist():
+            faults[int(owners[i])] = name, text[i].as_py(), "is too large for a float64"
+    if ((indices[1:] <= indices[:-1]) & (rows[1:] == rows[:-1])).any():
+        order = np.lexsort((indices, rows))
+        for i in order[1:][(np.diff(rows[order]) == 0) & (np.diff(indices[order]) == 0)].tolist():
+            faults[int(rows[i])] = "features", str(indices[i]), "is an index that the row has twice"
+    features = pa.MapArray.from_arrays(
+        rows.searchsorted(np.arange(len(lines) + 1)).astype(np.int32), indices, numbers["features"]
+    )
+    return {"label": numbers["label"], "qid": pa.array(qid, mask=qid < 0), "features": features}, faults
+
+
+def _fault(line: str) -> tuple[str, str, str]:
+    label, *entries = line.split() or [line]
+    if not re.fullmatch(_NUMBER, label, re.ASCII):
+        return "label", label, "is not a number"
+    odd = (
+        entry for i, entry in enumerate(entries) if not re.fullmatch(_ENTRY + r"|qid:\d+" * (i == 0), entry, re.ASCII)
+    )
+    return "features", next(odd, line), "is not INDEX:NUMBER"

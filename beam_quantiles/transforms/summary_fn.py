@@ -1,0 +1,75 @@
+"""The CombineFn of a table's summaries."""
+
+from typing import Any, Self
+
+from beam_quantiles.core.summary.features import FeatureSummaries
+from beam_quantiles.core.table.batch import Batch, Gatherer, Names
+from beam_quantiles.transforms import combining
+from beam_quantiles.transforms.display import display
+
+
+class _Accumulator:
+    """Summaries, and rows that wait until there are enough for a vectorised pass."""
+
+    __slots__ = ("_gatherer", "_summaries")
+
+    def __init__(self, summaries: FeatureSummaries) -> None:
+        self._summaries, self._gatherer = summaries, Gatherer(4_096)
+
+    def add(self, element: Any) -> Self:
+        if isinstance(element, FeatureSummaries):
+            self._summaries.merge(element)
+        else:
+            for batch in self._gatherer.add(element):
+                self._summaries._add(batch)
+        return self
+
+    def merge(self, other: "_Accumulator") -> None:
+        self._summaries.merge(other.summaries())
+
+    def summaries(self) -> FeatureSummaries:
+        for batch in self._gatherer.drain():
+            self._summaries._add(batch)
+        return self._summaries
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Accumulator, (self.summaries(),)
+
+
+class FeatureSummariesCombineFn(combining.MergingFn):
+    """Rows, Arrow tables or other summaries in; one `FeatureSummaries` out, whose arguments it takes.
+
+    All columns go into one accumulator. `Summarize` spreads a wide table over many.
+    """
+
+    def __init__(
+        self,
+        *,
+        columns: Names = None,
+        weight: str | None = None,
+        by: Names = None,
+        epsilon: float | None = None,
+        absent: str = "missing",
+    ) -> None:
+        super().__init__()
+        self._options = FeatureSummaries(
+            columns=columns, weight=weight, by=by, epsilon=epsilon, absent=absent
+        )._options()
+
+    def create_accumulator(self) -> _Accumulator:
+        return _Accumulator(FeatureSummaries(**self._options))
+
+    def add_input(self, accumulator: _Accumulator, element: Any) -> _Accumulator:
+        return accumulator.add(element)
+
+    def compact(self, accumulator: _Accumulator) -> _Accumulator:
+        accumulator.summaries()
+        return accumulator
+
+    def extract_output(self, accumulator: _Accumulator) -> Any:
+        summaries = accumulator.summaries()
+        summaries._add(Batch([]))  # lists the named columns even if no row came
+        return summaries
+
+    def display_data(self) -> dict[str, Any]:
+        return display(self._options)

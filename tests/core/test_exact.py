@@ -1,0 +1,85 @@
+import json
+import pickle
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+import pytest
+from support import FLIGHTS, Run, apply, features, stamped
+
+import beam_quantiles as bq
+from beam_quantiles.core.summary.exact import Pass, Refinement
+from beam_quantiles.core.summary.features import Query
+from beam_quantiles.core.table.batch import Batch
+
+SHAPES = {
+    "normal": lambda rng, n: rng.normal(size=n),
+    "float32": lambda rng, n: np.append(rng.standard_cauchy(n - 2), [-np.inf, np.inf]).astype("f4"),
+    "zipf": lambda rng, n: rng.zipf(1.2, n).clip(0, 2**40) + 2**62,
+    "spikes": lambda rng, n: np.where(rng.random(n) < 0.98, rng.integers(0, 14, n), 14 * rng.random(n)),
+    "one_spike": lambda rng, n: np.where(rng.random(n) < 0.4, 0, rng.normal(size=n)),
+}
+
+
+def everything(table, query, **options):
+    """The truth: a summary that keeps every value, which is a full sort."""
+    summaries = bq.FeatureSummaries(**options, epsilon=0)
+    summaries.add(table)
+    return query(summaries)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_passes_equal_a_full_sort(shape, weighted, kernels):
+    rng, options = np.random.default_rng(0), {"weight": "w" if weighted else None, "columns": ["x"]}
+    table = pa.table({"x": SHAPES[shape](rng, 40_000), "w": rng.integers(0, 50, 40_000) ** 3})
+    for query in (Query(2), Query(7), Query(40), Query(at=(0.0, 0.29, 0.5, 0.999, 1.0))):
+        summaries = bq.FeatureSummaries(**options, epsilon=0.01)
+        summaries.add(table)
+        state = Refinement.of(summaries, query)
+        for last in (False, True):
+            packed = pickle.dumps(state)
+            for batch in table.to_batches(15_000):
+                worker = Pass([(("[]", 0), pickle.loads(packed))], (), options["weight"])
+                worker.add(Batch(batch))
+                for _, partial in worker.partials():
+                    state.merge(pickle.loads(pickle.dumps(partial)))
+            last or state.narrow()
+        if shape == "normal":
+            assert state.searches["x"]._inside.count < len(table) / (4 if query.num_buckets == 40 else 20)
+        assert state.result() == everything(table, query, **options)
+
+
+def test_the_same_bytes_for_any_sharding(command, flights):
+    flags = ["--exact", "--epsilon", 0.02, "--output", "-", "--split-bytes"]
+    outputs = {command("quantiles", FLIGHTS, "--at", "0.1,0.5", *flags, size).out for size in (0, 90_000, 500_000)}
+    [found] = map(features, outputs)
+    for name in ("dep_time", "flight"):
+        ordered = np.sort(flights[name].drop_null())
+        assert found[name]["quantiles"] == [ordered[len(ordered) // 10], ordered[len(ordered) // 2]]
+    out = command("boundaries", FLIGHTS, "--by", "origin", "--weight", "distance", *flags, 400_000).out
+    assert json.loads(out) == json.loads(everything(flights, Query(10), by="origin", weight="distance").to_json())
+
+
+def test_sparse_rows_in_windows():
+    rng = np.random.default_rng(1)
+    rows = [{"f": {"a": rng.normal()} if rng.random() < 0.7 else {}} for _ in range(4000)]
+    fit = bq.BucketBoundaries(8, epsilon=0.05, absent="zero", exact=True)
+    run = Run(
+        lambda pipeline: (
+            stamped(pipeline, [(row, i) for i, row in enumerate(rows)], beam.window.FixedWindows(2000)) | fit
+        )
+    )
+    assert run.by_window == {
+        start: everything(rows[start : start + 2000], Query(8), absent="zero") for start in (0, 2000)
+    }
+    with pytest.raises(bq.UsageError, match="need the rows"):
+        apply([bq.FeatureSummaries()], fit)
+
+
+def test_building_the_passes_logs_nothing(caplog):
+    pipeline = beam.Pipeline("FnApiRunner")
+    table = pipeline | bq.ReadTable(FLIGHTS)
+    _ = table | bq.QuantilesAt([0.5], exact=True)
+    _ = table | beam.WindowInto(beam.window.FixedWindows(1)) | bq.BucketBoundaries(2, exact=True)
+    assert not caplog.records
