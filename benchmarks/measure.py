@@ -1,6 +1,7 @@
 """Timing and reporting for all benchmarks."""
 
 import contextlib
+import io
 import os
 import statistics
 import subprocess
@@ -106,13 +107,14 @@ def rank_error(values, weights, answers, probabilities):
     return max(np.maximum(low - probabilities, probabilities - high).max() - 1e-15, 0)
 
 
-def command(*arguments, cores=1, status=0):
-    """Runs the command in a process of its own. Returns its seconds, peak megabytes and output."""
+def command(*arguments, cores=1, status=0, release=None, main="beam_quantiles.cli.main"):
+    """Runs the command, or that of a `release`, in a process of its own. Returns its seconds, peak megabytes and output."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         # The process reports its own peak: the one that `wait4` gives starts at its parent's size.
         code = (
             f"import os, re, sys; os.sched_setaffinity(0, {CORES[:cores]}); "
-            "from beam_quantiles.cli.main import main; status = main(); "
+            f"sys.path[:0] = {[str(source_of(release))] if release else [str(Path(__file__).parent)]}; "
+            f"from {main} import main; status = main(); "
             r"print(re.search(r'VmHWM:\s*(\d+)', open('/proc/self/status').read())[1], file=sys.stderr); "
             "sys.exit(status)"
         )
@@ -125,6 +127,16 @@ def command(*arguments, cores=1, status=0):
         if returned != status:
             raise RuntimeError(err.read())
         return seconds, int(err.read().split()[-1]) / 1024, out.read()
+
+
+def source_of(commit):
+    """A folder with the package as it was at a commit."""
+    if not (folder := CACHE / commit).exists():
+        archive = subprocess.check_output(
+            ["git", "archive", "--format=zip", commit, "beam_quantiles"], cwd=CACHE.parent
+        )
+        zipfile.ZipFile(io.BytesIO(archive)).extractall(folder)
+    return folder
 
 
 def all_flights():

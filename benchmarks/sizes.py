@@ -4,7 +4,7 @@ import numpy as np
 from measure import show
 
 import beam_quantiles as bq
-from beam_quantiles.core.summary.entries import Entries
+from beam_quantiles.core.wrapping import inner
 
 rng = np.random.default_rng(0)
 
@@ -32,7 +32,7 @@ def trillion(epsilon, weighted):
     summary = summary_of(1_000_000, epsilon, weighted)
     for _ in range(20):
         shifted = reloaded(summary)
-        shifted._settled = Entries(shifted._settled.values + rng.normal() / 100, *shifted._settled[1:])
+        inner(shifted).settled().values[:] += rng.normal() / 100
         summary.merge(shifted)
         summary = reloaded(summary)
     return summary

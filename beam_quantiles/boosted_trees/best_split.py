@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beam_quantiles.core import sorting
+from beam_quantiles.core import segments
 from beam_quantiles.core.errors import DataError, UsageError, check_integer
 from beam_quantiles.core.table.values import as_floats
 from beam_quantiles.core.trees import gain
@@ -117,7 +117,7 @@ def _best(
         raise DataError("a statistic is not finite")
     totals = histograms.missing.copy()
     np.add.at(totals, histograms.owner, histograms.sums)
-    starts = sorting.run_starts(node)
+    starts = segments.run_starts(node)
     parent = totals[starts][np.cumsum(starts) - 1][histograms.owner]  # the total of the node's first dimension
     if len(order) == 1:
         left, right = histograms.sums[:, None], (totals[histograms.owner] - histograms.sums)[:, None]

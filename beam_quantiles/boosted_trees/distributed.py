@@ -1,7 +1,6 @@
 """The handlers and the sparse aggregation across Beam workers."""
 
 import copy
-import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -9,7 +8,7 @@ import apache_beam as beam
 
 from beam_quantiles.boosted_trees import stats
 from beam_quantiles.boosted_trees.handler_splits import Splits
-from beam_quantiles.boosted_trees.handlers import InequalitySplitHandler
+from beam_quantiles.boosted_trees.handlers import InequalitySplitHandler, without_batches
 from beam_quantiles.core.errors import UsageError, check_integer
 from beam_quantiles.transforms import combining
 
@@ -34,18 +33,18 @@ class _UpdateFn(beam.DoFn):
         self._handler: Any = None
 
     def process(self, batch: Any, state: Any) -> None:
-        self._handler = self._handler or _handler_of(state)._without_batches()
+        self._handler = self._handler or without_batches(_handler_of(state))
         _call(self._handler.update_stats, batch)
 
     def finish_bundle(self) -> Iterator[Any]:
         if self._handler:
-            yield beam.window.GlobalWindows.windowed_value((0, pickle.dumps(self._handler)))
+            yield beam.window.GlobalWindows.windowed_value((0, self._handler))
 
 
-def _end_round(_: None, state: Any, gathered: Iterable[tuple[int, bytes]], class_id: int) -> Round:
+def _end_round(_: None, state: Any, gathered: Iterable[tuple[int, Any]], class_id: int) -> Round:
     handler = copy.deepcopy(_handler_of(state))
-    for _key, packed in gathered:
-        handler.merge(pickle.loads(packed))
+    for _key, others in gathered:
+        handler.merge(others)
     return Round(handler.make_splits(class_id), handler)
 
 
@@ -70,18 +69,18 @@ class SplitHandlerRound(beam.PTransform):
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
         if not batches.windowing.is_default():
             raise UsageError("a handler's round takes batches in the global window")
-        partials = batches | "Update" >> beam.ParDo(_UpdateFn(), self._state)
-        gathered = beam.pvalue.AsIter(combining.per_key(partials, combining.PackedFn(), self._fanout))
+        partials = batches | "Update" >> beam.ParDo(_UpdateFn(), self._state).with_output_types(tuple[int, Any])
+        gathered = beam.pvalue.AsIter(partials | combining.Merged(combining.merged_copy, self._fanout))
         once = batches.pipeline | "Once" >> beam.Create([None])
         return once | "MakeSplits" >> beam.Map(_end_round, self._state, gathered, self._class_id).with_output_types(Any)
 
 
-def _gather(batch: Any, max_splits: int, num_buckets: int) -> tuple[int, bytes]:
-    return 0, pickle.dumps(_call(stats.gathered, batch, max_splits=max_splits, num_buckets=num_buckets))
+def _gather(batch: Any, max_splits: int, num_buckets: int) -> tuple[int, Any]:
+    return 0, _call(stats.gathered, batch, max_splits=max_splits, num_buckets=num_buckets)
 
 
-def _summarise(element: tuple[int, bytes]) -> Any:
-    return stats.summarised(pickle.loads(element[1]))
+def _summarise(element: tuple[int, list[Any]]) -> Iterable[Any]:
+    return map(stats.summarised, element[1])
 
 
 class SparseAggregateStats(beam.PTransform):
@@ -97,4 +96,5 @@ class SparseAggregateStats(beam.PTransform):
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
         partials = batches | "Gather" >> beam.Map(_gather, *self._sizes)
-        return combining.per_key(partials, combining.PackedFn(), self._fanout) | "Summarise" >> beam.Map(_summarise)
+        merged = combining.per_key(partials, combining.PartsFn(combining.merged_copy), self._fanout)
+        return merged | "Summarise" >> beam.FlatMap(_summarise)

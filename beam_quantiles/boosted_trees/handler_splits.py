@@ -7,7 +7,7 @@ import numpy as np
 from beam_quantiles.boosted_trees.best_split import SINGULAR
 from beam_quantiles.boosted_trees.stats import shape_of
 from beam_quantiles.boosted_trees.updates import BIAS, PARTITIONS, feature_id_columns
-from beam_quantiles.core import sorting
+from beam_quantiles.core import segments
 from beam_quantiles.core.binning import buckets as core_buckets
 from beam_quantiles.core.errors import DataError, UsageError, check_integer
 from beam_quantiles.core.trees import gain
@@ -42,8 +42,8 @@ class RoundStats:
     def __init__(self, num_buckets: int) -> None:
         self._slots = num_buckets + 2  # and the first slot is for the bias
         self._dimensions = 2**32 // self._slots
-        self._form: tuple[Shape, bool] | None = None  # with whether the statistics are scalars
-        self._bins = Bins(4)
+        self.form: tuple[Shape, bool] | None = None  # with whether the statistics are scalars
+        self.bins = Bins(4)
 
     def add(self, partition_ids: Any, feature_ids: Any, gradients: Any, hessians: Any) -> None:
         if not (size := len(partition_ids)):
@@ -55,19 +55,19 @@ class RoundStats:
         )
         ids = owners * self._slots + as_ids(bucket, "buckets", 1, self._slots - 1, BIAS) + 1
         self._take_form((rows.shape, np.ndim(gradients) == 1))
-        self._bins.add(ids, rows.vectors())
+        self.bins.add(ids, rows.vectors())
 
     def merge(self, other: "RoundStats") -> None:
-        if other._form:
-            self._take_form(other._form)
-            self._bins.merge(other._bins)
+        if other.form:
+            self._take_form(other.form)
+            self.bins.merge(other.bins)
 
     def splits(
         self, boundaries: np.ndarray, sparse: bool, batches: int, rules: Regularisers, class_id: int, column: int
     ) -> Splits:
-        if self._form is None or not len(boundaries):
+        if self.form is None or not len(boundaries):
             return no_splits(True)
-        shape, scalar = self._form
+        shape, scalar = self.form
         if class_id >= 0 and shape.logits > 1:
             raise UsageError("class_id goes with statistics of one logit")
         histograms, partition, dimension, parent, above = self._histograms(sparse, batches, len(boundaries))
@@ -100,7 +100,7 @@ class RoundStats:
         self, sparse: bool, batches: int, size: int
     ) -> tuple[Histograms, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """With each one's partition, dimension, parent sums, and whether it has values above every boundary."""
-        ids, sums = self._bins.settled()
+        ids, sums = self.bins.settled()
         is_bias, is_above = ids % self._slots == 0, ids % self._slots == size + 1
         folded = Bins(sums.shape[1])
         folded.add((ids - is_above)[~is_bias], sums[~is_bias] / batches)
@@ -108,7 +108,7 @@ class RoundStats:
         owners, owner = np.unique(bins // self._slots, return_inverse=True)
         partition, dimension = np.divmod(owners, self._dimensions)
         parent = present = (
-            np.add.reduceat(bin_sums, np.flatnonzero(sorting.run_starts(owner))) if len(owner) else bin_sums
+            np.add.reduceat(bin_sums, np.flatnonzero(segments.run_starts(owner))) if len(owner) else bin_sums
         )
         if sparse:
             biased = ids[is_bias] // self._slots // self._dimensions
@@ -119,9 +119,9 @@ class RoundStats:
         return histograms, partition, dimension, parent, np.isin(owners, ids[is_above] // self._slots)
 
     def _take_form(self, form: tuple[Shape, bool]) -> None:
-        if self._form is None:
-            self._form, self._bins = form, Bins(form[0].width)
-        elif self._form != form:
+        if self.form is None:
+            self.form, self.bins = form, Bins(form[0].width)
+        elif self.form != form:
             raise DataError("the batches of a round differ in the shape of their gradients or hessians")
 
 

@@ -79,11 +79,6 @@ class InequalitySplitHandler:
     def _start_round(self) -> None:
         self._values, self._stats, self._batches = QuantileSummary(self._epsilon), RoundStats(len(self.buckets)), 0
 
-    def _without_batches(self) -> Self:
-        handler = copy.copy(self)
-        handler._start_round()
-        return handler
-
     def _take(self, update: Any, weights: np.ndarray) -> None:
         for name, wanted in zip(("gradients", "hessians"), self._shapes, strict=True):
             if wanted not in (None, found := getattr(update, name).shape[1:]):
@@ -141,3 +136,10 @@ class SparseSplitHandler(InequalitySplitHandler):
             above = as_floats(sparse_column_values, "values") > self.buckets[-1]
             update.feature_ids[len(update.feature_ids) - len(above) :, 0] += above
         self._take(update, update.quantile_weights[update.quantile_indices[:, 0]])
+
+
+def without_batches(handler: InequalitySplitHandler) -> InequalitySplitHandler:
+    """A copy at the start of the same round."""
+    twin = copy.copy(handler)
+    twin._start_round()  # noqa: SLF001
+    return twin

@@ -10,6 +10,7 @@ from beam_quantiles.core.trees import histogram
 from beam_quantiles.core.trees.bins import Bins
 from beam_quantiles.core.trees.gradients import Shape, as_ids
 from beam_quantiles.core.trees.histogram import GradientStats, SparseStats
+from beam_quantiles.core.wrapping import inner
 
 
 class SparseStatsSummary(NamedTuple):
@@ -28,7 +29,7 @@ def aggregate_stats(
     shape, buckets = shape_of(gradients, hessians), _bucket_ids(feature, "feature", 2, num_buckets)
     stats = GradientStats(max_splits, buckets.shape[1], num_buckets, shape.logits, shape.hessian)
     stats.add(buckets, gradients, hessians, node_ids)
-    return stats._sums[..., : shape.counter].astype(np.float32)
+    return inner(stats).dense[..., : shape.counter].astype(np.float32)
 
 
 def sparse_aggregate_stats(
@@ -67,11 +68,11 @@ def gathered(
 
 
 def summarised(stats: SparseStats) -> SparseStatsSummary:
-    shape, slots, (nodes, totals) = stats._shape, stats.num_buckets + 1, stats._totals.settled()
+    shape, slots, (nodes, totals) = inner(stats).shape, stats.num_buckets + 1, inner(stats).totals.settled()
     # Every dimension of a node with rows has a histogram, if only of missing values.
     owners = (nodes[:, None] * stats.num_features + np.arange(stats.num_features)).ravel()
     bins = Bins(shape.width, owners * slots, np.zeros((len(owners), shape.width)))
-    bins.merge(stats._bins)
+    bins.merge(inner(stats).bins)
     missing = np.full(len(owners), slots - 1)
     found = histogram.completed(*bins.settled(), slots, totals.repeat(stats.num_features, axis=0), missing, shape)
     ids = np.concatenate([owners[found.owner] * slots + found.bucket, owners * slots + missing])

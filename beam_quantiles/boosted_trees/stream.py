@@ -3,18 +3,20 @@
 import heapq
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from beam_quantiles.core import limits
+from beam_quantiles.core import limits, segments
 from beam_quantiles.core.binning import buckets
 from beam_quantiles.core.errors import DataError, UsageError, check_epsilon, check_integer
 from beam_quantiles.core.summary import entries
 from beam_quantiles.core.summary.entries import Entries
 from beam_quantiles.core.summary.single import QuantileSummary
+from beam_quantiles.core.summary.stream import Stream
 from beam_quantiles.core.table import types
 from beam_quantiles.core.table.values import as_floats, as_values
+from beam_quantiles.core.wrapping import inner, wrap
 
 
 def make_quantile_summaries(float_values: Sequence[Any], example_weights: Any, epsilon: float) -> list[np.ndarray]:
@@ -27,7 +29,7 @@ def make_quantile_summaries(float_values: Sequence[Any], example_weights: Any, e
     for values in float_values:
         summary, values = QuantileSummary(epsilon), np.ravel(as_floats(values, "float_values"))
         summary.add(values, row_weights(example_weights, len(values)))
-        kept = summary._settle()
+        kept = inner(summary).settled()
         least, most = entries.weight_below(kept, np.arange(len(kept.values) + 1))
         matrices.append(np.column_stack([kept.values, kept.weight, least[:-1] + kept.below, most[:-1] + kept.weight]))
     return matrices
@@ -55,7 +57,7 @@ class QuantileStream:
         """Adds what `make_quantile_summaries` gave for one batch."""
         self._merge([_from_matrix(matrix, self._epsilon) for matrix in summaries])
 
-    def merge(self, other: "QuantileStream") -> None:
+    def merge(self, other: Self) -> None:
         """Adds what `other` has gathered since its last flush, and leaves it unchanged."""
         self._merge(other._summaries)
 
@@ -115,7 +117,7 @@ def narrowed(values: np.ndarray) -> np.ndarray:
 
 def thinned(summary: QuantileSummary, size: int, trim: bool) -> np.ndarray:
     """Distinct boundaries from the minimum to the maximum: about `size` + 1, or with `trim` at most `size`."""
-    kept, size = summary._settle(), max(size, 2)
+    kept, size = inner(summary).settled(), max(size, 2)
     count = len(kept.values)
     if not kept.exact:
         # TensorFlow's walk counts distinct values, which are no longer known. Ranks keep the error within epsilon.
@@ -151,9 +153,9 @@ def _trimmed(chosen: list[int], through: np.ndarray, size: int) -> list[int]:
 
 
 def _from_matrix(given: Any, epsilon: float) -> QuantileSummary:
-    matrix, summary = as_floats(given, "a summary"), QuantileSummary(epsilon)
+    matrix = as_floats(given, "a summary")
     if not matrix.size:
-        return summary
+        return QuantileSummary(epsilon)
     if matrix.ndim != 2 or matrix.shape[1] != 4:
         raise DataError(
             f"a summary has rows of (value, weight, lowest rank, highest rank), not the shape {matrix.shape}"
@@ -166,9 +168,8 @@ def _from_matrix(given: Any, epsilon: float) -> QuantileSummary:
     ordered = (values[1:] > values[:-1]).all() and not np.isnan(values[0]) and books[1, 0] == 0
     if not (ordered and (weight > 0).all() and (books >= 0).all() and total < np.inf):
         raise DataError("a summary's values must rise, and its ranks must agree with its weights")
-    summary._entries = summary._settled = Entries(values + 0.0, weight.copy(), *books)
-    # The count only paces the pruning, so an estimate will do.
-    summary._type, summary.total_weight = types.from_name("float64"), float(weight.sum() + books[0].sum())
-    summary.count = int(min(max(len(values), total / np.median(weight)), 2**48))
-    summary._epsilon = max(epsilon, float(summary._entries.gaps().max(initial=0)) / total / 2)
-    return summary
+    kept = Entries(segments.whole(values), values + 0.0, weight.copy(), *books)
+    count = int(min(max(len(values), total / np.median(weight)), 2**48))  # it only paces the pruning
+    epsilon = max(epsilon, float(kept.gaps().max()) / total / 2)
+    weighs = float(weight.sum() + books[0].sum())
+    return wrap(QuantileSummary, Stream(epsilon, weighs, count, 0, 0, types.from_name("float64"), kept))

@@ -104,7 +104,12 @@ def _feature_options(parser: argparse.ArgumentParser) -> None:
     add("--absent", choices=["missing", "zero"], help="what an entry left out of a sparse column is (default missing)")
     add("--epsilon", type=float, metavar="E", help="the largest error in rank (default: at most 0.001)")
     add("--fanout", type=int, metavar="N", help="combine in N shards first; for hundreds of workers")
-    add("--output", type=_json_path, metavar="FILE.json", help="write the result as JSON; - prints only the JSON")
+    add(
+        "--output",
+        type=_result_path,
+        metavar="FILE",
+        help="as JSON, or as a table if .parquet or .csv; - prints only JSON",
+    )
 
 
 def _summary_options(parser: argparse.ArgumentParser) -> None:
@@ -178,9 +183,9 @@ def _names(text: str) -> list[str]:
     return names
 
 
-def _json_path(text: str) -> str:
-    if text.lower().endswith((".csv", ".tsv", ".parquet", ".html")):
-        raise argparse.ArgumentTypeError(f"the result is JSON, so {text!r} would be misnamed")
+def _result_path(text: str) -> str:
+    if text.lower().endswith(".html"):
+        raise argparse.ArgumentTypeError(f"the result is JSON or a table, so {text!r} would be misnamed; see --report")
     return text
 
 

@@ -87,15 +87,7 @@ class Inputs:
 
     def read(self, pipeline: beam.Pipeline, plan: Plan, label: str = "Read", report: bool = True) -> beam.PCollection:
         """The table. With --bad-rows, those are set aside, and written if this reading is to `report` them."""
-        self._job.input_bytes += sum(part.size for part in plan.parts)
         table, bad = pipeline | label >> ReadPlan(plan, self._args.bad_rows is not None, counted=report)
-        reader = table.table_reader
-
-        def counting_reader() -> Any:
-            self._job.input_bytes += sum(part.size for part in plan.parts)  # for the progress bar
-            return reader()
-
-        table.table_reader = counting_reader
         if self._args.bad_rows is not None and report:
             header = pa.schema([(name, pa.string()) for name in BadRow._fields]).empty_table()
             rows = flatten("BadRows", bad, pipeline | "BadRowsHeader" >> beam.Create([header]))

@@ -16,6 +16,7 @@ from beam_quantiles.cli import steps
 from beam_quantiles.cli.main import NotRun, say
 from beam_quantiles.cli.runners import Runner
 from beam_quantiles.core.errors import DataError, UsageError, warn
+from beam_quantiles.core.wrapping import inner
 from beam_quantiles.io import read, shards
 from beam_quantiles.io.write import WriteTable
 from beam_quantiles.transforms import noting
@@ -44,7 +45,6 @@ class Job:
         self._wanted: list[tuple[beam.PCollection, list[Any]]] = []
         self._written: dict[str, tuple[list[str], set[storage.Entry | None]]] = {}
         self._notes = noting.Notes()
-        self.input_bytes = 0
 
     @contextlib.contextmanager
     def pipeline(self) -> Iterator[beam.Pipeline]:
@@ -76,8 +76,8 @@ class Job:
 
     def write(self, table: beam.PCollection, label: str, transform: WriteTable) -> list[str]:
         """A list that holds the paths once they are written. A failed job leaves no temporary files beside them."""
-        path, paths = transform._path, self.collect(table | label >> transform)
-        self._scratch.append(transform._folder)
+        (path, scratch), paths = inner(transform), self.collect(table | label >> transform)
+        self._scratch.append(scratch)
         before = [path, *shards.beside(path)] if storage.is_local(path) and not self.runner.in_process else []
         self._written[path] = paths, set(map(storage.entry, before))
         return paths
@@ -98,7 +98,7 @@ class Job:
             pipeline.run()
             raise NotRun
         try:
-            with self._progress():
+            with self._progress(pipeline):
                 state = pipeline.run().wait_until_finish()
             if state != "DONE":
                 raise DataError(f"the job ended in the state {state}")
@@ -124,13 +124,13 @@ class Job:
             shards.warn_of_stale(path, paths)
 
     @contextlib.contextmanager
-    def _progress(self) -> Iterator[None]:
-        if not (self.runner.in_process and sys.stderr.isatty() and self.input_bytes):
+    def _progress(self, pipeline: beam.Pipeline) -> Iterator[None]:
+        if not (self.runner.in_process and sys.stderr.isatty() and (total := read.bytes_to_read(pipeline))):
             yield
             return
         from tqdm import tqdm
 
-        with tqdm(total=self.input_bytes, desc="Reading", unit="B", unit_scale=True, leave=False) as bar:
+        with tqdm(total=total, desc="Reading", unit="B", unit_scale=True, leave=False) as bar:
             read.progress_listeners.append(lambda size: bar.update(int(size)))
             try:
                 yield

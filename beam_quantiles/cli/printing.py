@@ -11,20 +11,28 @@ from tabulate import tabulate
 
 from beam_quantiles import storage
 from beam_quantiles.cli.main import printable, say
+from beam_quantiles.core.binning import catalogue
 from beam_quantiles.core.binning.as_json import Feature
 from beam_quantiles.core.binning.results import FeatureQuantiles, Results
-from beam_quantiles.core.table import literals, types
+from beam_quantiles.core.table import keys, literals, types
 from beam_quantiles.core.trees.splits import Split
+from beam_quantiles.core.wrapping import inner
+from beam_quantiles.io import write
 
 _BRIEF_ROWS, _BRIEF_VALUES = 60, 24  # what is printed when the whole result goes to a file
-_MANY_SPLITS = 1_000  # of a longer ranking, only the top is of use on a screen
+_MANY_ROWS = 1_000  # of a longer result, only the top is of use on a screen
 
 
-def deliver(output: str | None, to_json: Callable[[], str], to_table: Callable[[bool], str]) -> None:
+def deliver(
+    output: str | None, to_json: Callable[[], str], to_arrow: Callable[[], Any], to_table: Callable[[bool], str]
+) -> None:
     if output == "-":
         sys.stdout.write(to_json())
         return
-    if output:
+    if output and write.names_a_table(output):
+        if escaped := write.write_whole(output, to_arrow()):
+            say(f"warning: formula-like cells that got a leading ': {escaped:,}")
+    elif output:
         storage.write(output, to_json().encode())
     encoding = sys.stdout.encoding or "utf-8"
     print(to_table(bool(output)).encode(encoding, "backslashreplace").decode(encoding))
@@ -33,7 +41,7 @@ def deliver(output: str | None, to_json: Callable[[], str], to_table: Callable[[
 
 
 def boundaries(result: Results, brief: bool) -> str:
-    features = result.features
+    features = result.features if "extras" in inner(result).sheet().numbers else []
     extra = [name for name in ("gain", "information_value") if any(getattr(f, name) is not None for f in features)]
 
     def listed(feature: Feature) -> list[str]:
@@ -62,7 +70,7 @@ def splits(found: list[Split], brief: bool) -> str:
             "present" if s.threshold is None else f"< {s.to_dict()['threshold']}",
             *(s.missing, f"{s.left.count:,}", f"{s.right.count:,}", leaf(s.left.leaf), leaf(s.right.leaf)),
         ]
-        for s in shown(found, brief or len(found) > _MANY_SPLITS)
+        for s in found[: _shown(len(found), brief)]
     ]
     headers = ["node", "feature", "gain", "goes left", "missing", "rows left", "rows right", "left leaf", "right leaf"]
     skip = not any(split.node for split in found)
@@ -89,18 +97,20 @@ def table(headers: Sequence[str], rows: list[list[str]], left: Sequence[int], le
     """The columns at the positions `left` are aligned left, the others right."""
     align = ["left" if i in left else "right" for i in range(len(headers))]
     text = tabulate(rows, list(map(printable, headers)), colalign=align if rows else None, disable_numparse=True)
-    return "\n".join(line.rstrip() for line in text.splitlines()) + (f"\n... and {left_out:,} more" if left_out else "")
+    more = f"\n... and {left_out:,} more, of {left_out + len(rows):,}; --output writes them all" if left_out else ""
+    return "\n".join(line.rstrip() for line in text.splitlines()) + more
 
 
-def shown(items: list[Any], brief: bool) -> list[Any]:
-    return items[:_BRIEF_ROWS] if brief else items
+def _shown(count: int, brief: bool) -> int:
+    return min(count, _BRIEF_ROWS) if brief or count > _MANY_ROWS else count
 
 
 def _features(
     result: Results, headers: list[str], cells: Callable[[Feature], list[str]], brief: bool, wrap: bool
 ) -> str:
-    features, rows = result.features, []
-    for feature in shown(features, brief):
+    sheet, rows = inner(result).sheet(), []
+    sheet = sheet.ordered(keys.ranks(sheet.keys, len(result.by)))
+    for feature in catalogue.features_of(sheet.slice(0, _shown(len(sheet), brief)), result.by):
         key = ["(null)" if part is None else printable(str(part)) for part in (feature.key or {}).values()]
         error = f"{feature.rank_error:.2g}" if feature.rank_error else "exact"
         rows.append(
@@ -113,4 +123,4 @@ def _features(
         for row in rows:
             row[-1] = textwrap.fill(row[-1], width, break_on_hyphens=False, break_long_words=False)
     left = [*range(len(result.by) + 1), *([len(headers) - 1] if wrap else [])]
-    return table(headers, rows, left, len(features) - len(rows))
+    return table(headers, rows, left, len(sheet) - len(rows))

@@ -2,22 +2,24 @@
 
 import argparse
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from importlib import resources
 from typing import Any
 
+import apache_beam as beam
 import numpy as np
 
 from beam_quantiles import storage
+from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import say
 from beam_quantiles.cli.printing import spell
 from beam_quantiles.core.binning import buckets
-from beam_quantiles.core.binning.as_json import Feature
+from beam_quantiles.core.binning.as_json import Feature, place_of
 from beam_quantiles.core.binning.boundaries import Boundaries
 from beam_quantiles.core.binning.supervised import bucket_table
 from beam_quantiles.core.errors import listing
-from beam_quantiles.core.summary import entries
-from beam_quantiles.core.summary.features import FeatureSummaries
+from beam_quantiles.core.summary import entries, many
+from beam_quantiles.core.summary.features import FeatureSummaries, of
 from beam_quantiles.core.summary.single import QuantileSummary
 from beam_quantiles.core.table import types
 from beam_quantiles.core.trees import splits
@@ -25,6 +27,8 @@ from beam_quantiles.core.trees.gain import Regularisers
 from beam_quantiles.core.trees.losses import Loss
 from beam_quantiles.core.trees.node_stats import NodeStats
 from beam_quantiles.core.trees.splits import Split
+from beam_quantiles.core.wrapping import inner
+from beam_quantiles.transforms.summarize import Summarize
 
 _MOST = 5_000  # features on a page; it says so if there are more
 _BARS = 48
@@ -36,19 +40,24 @@ def about(args: argparse.Namespace) -> str:
     return "; ".join([listing(args.inputs, 3), *(f"{role} {name!r}" for role, name in named.items() if name)])
 
 
+def summaries(job: Job, table: Any, **options: Any) -> Callable[[], FeatureSummaries]:
+    """Adds the steps that summarise a table for the report. Once the job has run, the function gives the result."""
+    fit = inner(Summarize(**options))
+    shards = job.collect(table | "ForReport" >> beam.ptransform_fn(fit.summaries)())
+    return lambda: of(fit.options, many.merge([sheet for _, sheet in shards]))
+
+
 def write(path: str, page: bytes) -> None:
     storage.write(path, page)
     say(f"Wrote {path}")
 
 
-def of_boundaries(
-    cuts: Boundaries, summaries: Iterable[FeatureSummaries], stats: Sequence[NodeStats], about: str
-) -> bytes:
+def of_boundaries(cuts: Boundaries, summaries: FeatureSummaries, stats: Sequence[NodeStats], about: str) -> bytes:
     """With a target, `stats` are the fine statistics that the buckets were chosen from."""
-    by_name, fine, cards = _by_name(summaries), {name: each for each in stats for name in each}, []
+    fine, cards = {name: each for each in stats for name in each}, []
     features = sorted(cuts.features, key=lambda feature: -(feature.gain or 0))
     for feature in features[:_MOST]:
-        summary = by_name[json.dumps(feature.key), feature.name]
+        summary = (summaries.for_key(*feature.key.values()) if feature.key else summaries)[feature.name]
         axis = _Axis(summary, feature.values)
         card = _card(feature, summary, axis, feature.values) | {"gain": feature.gain, "iv": feature.information_value}
         card["buckets"] = _buckets(feature, feature.buckets or _estimates(summary, feature))
@@ -61,17 +70,19 @@ def of_boundaries(
 
 def of_splits(
     found: Sequence[Split],
-    summaries: Iterable[FeatureSummaries],
+    summaries: FeatureSummaries,
     stats: Sequence[NodeStats],
     loss: Loss | None,
     rules: Regularisers,
     about: str,
 ) -> bytes:
-    by_name, best, cards = _by_name(summaries), {(split.node, split.feature): split for split in found}, []
-    listed = [(each, feature, best.get((each.node, feature.name))) for each in stats for feature in each._features]
-    listed.sort(key=lambda item: (-item[2].gain if item[2] else 0, item[0].node, item[1]._place.order()))
+    best, cards = {(split.node, split.feature): split for split in found}, []
+    listed = [
+        (each, feature, best.get((each.node, feature.name))) for each in stats for feature in inner(each).features
+    ]
+    listed.sort(key=lambda item: (-item[2].gain if item[2] else 0, item[0].node, place_of(item[1]).order()))
     for each, feature, split in listed[:_MOST]:
-        summary, sums = by_name.get(("null", feature.name), QuantileSummary()), each[feature.name]
+        summary, sums = summaries.get(feature.name, QuantileSummary()), each[feature.name]
         drawn = (
             feature.values[feature.values == split.threshold]
             if split and split.threshold is not None
@@ -97,15 +108,14 @@ class _Axis:
     """Places values from 0 to 1. It covers the central 99% and all marks, and compresses tails that are heavy."""
 
     def __init__(self, summary: QuantileSummary, marks: np.ndarray) -> None:
-        kept, self._type = summary._settle(), summary._type
+        kept, self._type = inner(summary).settled(), inner(summary).type
         self.values, self.masses = kept.values.astype(np.float64), kept.masses() / (kept.masses().sum() or 1)
         finite = np.isfinite(self.values)
         self.low = self.high = self._middle = 0.0
         self._scale: float | None = None
         if finite.any():
-            shown = self.values[finite][
-                entries.select_ranks(self.masses[finite], np.array([0.005, 0.25, 0.5, 0.75, 0.995]))
-            ]
+            at, values = np.array([0.005, 0.25, 0.5, 0.75, 0.995]), self.values[finite]
+            shown = values[entries.select_ranks(self.masses[finite], np.array([0, len(values)]), np.zeros(5, int), at)]
             ends = np.append(shown, _floats(marks)[np.isfinite(_floats(marks))]).clip(-1e300, 1e300)
             self.low, self.high, self._middle = float(ends.min()), float(ends.max()), float(ends[2])
             if 0 < 30 * (ends[3] - ends[1]) < self.high - self.low:
@@ -147,10 +157,6 @@ def _floats(values: np.ndarray) -> np.ndarray:
     return (values.view(np.int64) if values.dtype.kind in "mM" else values).astype(np.float64)
 
 
-def _by_name(summaries: Iterable[FeatureSummaries]) -> dict[tuple[str, str], QuantileSummary]:
-    return {(json.dumps(part.key), name): part[name] for part in summaries for name in part}
-
-
 def _card(feature: Feature, summary: QuantileSummary, axis: _Axis, marks: np.ndarray) -> dict[str, Any]:
     ends = [] if feature.min is None else [feature.min, feature.max]
     return {
@@ -171,8 +177,8 @@ def _card(feature: Feature, summary: QuantileSummary, axis: _Axis, marks: np.nda
 
 
 def _estimates(summary: QuantileSummary, feature: Feature) -> list[dict[str, Any]]:
-    kept = summary._settle()
-    found = buckets.bucketize(types.to_public(kept.values, summary._type), feature.values)
+    kept = inner(summary).settled()
+    found = buckets.bucketize(types.to_public(kept.values, inner(summary).type), feature.values)
     weights = np.bincount(found, kept.masses(), len(feature.values) + 1).tolist()
     unweighted = summary.total_weight == summary.count
     return [*({"count": round(w) if unweighted else None, "weight": w} for w in weights), {"count": feature.missing}]
@@ -196,8 +202,8 @@ def _buckets(feature: Feature, table: list[dict[str, Any]]) -> list[list[Any]]:
 
 def _curve(stats: NodeStats, name: str, rules: Regularisers, axis: _Axis) -> list[list[float | None]]:
     """The gain at each threshold, with the missing rows on their better side."""
-    histogram, boundaries = stats._histogram(name), stats[name].boundaries
-    gains = splits.candidates(histogram, stats._partial.shape, rules)[2].max(axis=1)
+    histogram, boundaries = inner(stats).histogram(name), stats[name].boundaries
+    gains = splits.candidates(histogram, inner(stats).partial.shape, rules)[2].max(axis=1)
     real = (histogram.bucket < len(boundaries)) & np.isfinite(gains)
     points = zip(axis.place(_floats(boundaries[histogram.bucket[real]])).tolist(), gains[real].tolist(), strict=True)
     return [[x, _short(max(gain, 0))] for x, gain in points if 0 <= x <= 1]

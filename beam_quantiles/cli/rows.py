@@ -10,7 +10,7 @@ from beam_quantiles.cli import steps
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import printable
-from beam_quantiles.core.binning.boundaries import Bucketizer
+from beam_quantiles.core.binning.boundaries import bucketizer_of
 from beam_quantiles.core.errors import about, unknown_column
 from beam_quantiles.core.table.batch import check_new_columns
 from beam_quantiles.io.write import WriteTable
@@ -22,7 +22,7 @@ from beam_quantiles.transforms.nth import NthElement
 def bucketize(args: argparse.Namespace, beam_args: list[str]) -> None:
     job = Job(args, beam_args)
     boundaries = given_boundaries.load(args.boundaries)
-    columns = list(Bucketizer(boundaries, args.absent).searches)
+    columns = list(bucketizer_of(boundaries, args.absent).searches)
     _extend(
         args,
         job,

@@ -1,6 +1,7 @@
 """The command `splits`."""
 
 import argparse
+import functools
 from collections import Counter
 from typing import Any
 
@@ -10,16 +11,16 @@ from beam_quantiles.cli import printing, report, steps
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import say
-from beam_quantiles.core.binning.boundaries import Bucketizer
+from beam_quantiles.core.binning.boundaries import bucketizer_of
 from beam_quantiles.core.errors import UsageError, listing
 from beam_quantiles.core.table.values import is_list
 from beam_quantiles.core.trees import splits as core_splits
 from beam_quantiles.core.trees.gain import Regularisers
 from beam_quantiles.core.trees.losses import Loss
-from beam_quantiles.transforms import batching, noting, targets
 from beam_quantiles.transforms import given_boundaries as saved_cuts
+from beam_quantiles.transforms import noting, sources, targets
 from beam_quantiles.transforms.splits import BestSplits, SplitStats
-from beam_quantiles.transforms.summarize import BucketBoundaries, Summarize
+from beam_quantiles.transforms.summarize import BucketBoundaries
 
 _RULES = ("l1", "l2", "tree_complexity", "min_child_weight", "min_child_count")
 
@@ -29,7 +30,8 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
         raise UsageError("give either --target, or --gradient and --hessian")
     if args.loss and not args.target:
         raise UsageError("--loss goes with --target")
-    scan = BestSplits(**{name: getattr(args, name) for name in _RULES})
+    given = {name: getattr(args, name) for name in _RULES}
+    scan = BestSplits(**given)
     BucketBoundaries(args.num_buckets, epsilon=args.epsilon, fanout=args.fanout)  # checks them
     job = Job(args, beam_args)
     inputs = Inputs(args, job)
@@ -40,7 +42,7 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
     others, columns = [*numbers, *filter(None, [target])], inputs.named(args.columns)
     cuts = saved_cuts.load(args.boundaries) if args.boundaries else None
     if cuts is not None and columns is None:
-        columns = inputs.named(name for name in Bucketizer(cuts).searches if name not in others)
+        columns = inputs.named(name for name in bucketizer_of(cuts).searches if name not in others)
     plan = inputs.features(columns, numbers, target=target)
     lists = [field.name for field in plan.schema if is_list(field.type) and field.name not in others]
     features = (
@@ -52,7 +54,7 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
     with job.pipeline() as pipeline:
         # The input is read once for each pass, so that it is never held whole.
         table = inputs.read(pipeline, plan)
-        first = batching.again(table, "FirstPass") if cuts is None or target or args.report else None
+        first = sources.again(table, "FirstPass") if cuts is None or target or args.report else None
         losses: list[Loss] = []
         if target:
             first = first | "FirstWithTarget" >> beam.Map(targets.with_target, Counter(), target)
@@ -65,7 +67,7 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
             # Naming the columns instead would make an error of one that turns out to be text further down.
             first = first | beam.Map(steps.select, [*features, *filter(None, [weight])])
         if args.report:
-            summaries = job.collect(first | Summarize(absent=args.absent or "missing", **options))
+            summaries = report.summaries(job, first, absent=args.absent or "missing", **options)
         if cuts is None:
             cuts = first | BucketBoundaries(
                 args.num_buckets, epsilon=args.epsilon, absent=args.absent or "missing", columns=columns, **options
@@ -86,8 +88,7 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
             + ("" if args.loss else " (inferred; --loss overrides it)")
         )
     if args.report:
-        rules, loss = Regularisers(**scan._rules), losses[0] if losses else None
-        report.write(args.report, report.of_splits(found, summaries, collected, loss, rules, report.about(args)))
-    printing.deliver(
-        args.output, lambda: core_splits.to_json(found, **about), lambda brief: printing.splits(found, brief)
-    )
+        rules, loss = Regularisers(**given), losses[0] if losses else None
+        report.write(args.report, report.of_splits(found, summaries(), collected, loss, rules, report.about(args)))
+    forms = functools.partial(core_splits.to_json, found, **about), functools.partial(core_splits.to_arrow, found)
+    printing.deliver(args.output, *forms, lambda brief: printing.splits(found, brief))

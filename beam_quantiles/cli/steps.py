@@ -10,7 +10,11 @@ import pyarrow.compute as pc
 
 from beam_quantiles import storage
 from beam_quantiles.core.errors import about
+from beam_quantiles.core.summary import features
+from beam_quantiles.core.summary.collector import Options
 from beam_quantiles.core.summary.features import FeatureSummaries
+from beam_quantiles.core.table.sheet import Sheet
+from beam_quantiles.core.wrapping import inner
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import RAW
@@ -45,9 +49,9 @@ def select(table: pa.Table, names: list[str]) -> pa.Table:
     return table.select(list(dict.fromkeys(names)))
 
 
-def saved_parts(file: File) -> list[FeatureSummaries]:
-    """One element for each key, so that none is too large."""
-    return load_summaries(file).groups()
+def saved_parts(file: File, options: Options) -> Iterator[Sheet]:
+    saved = inner(load_summaries(file))
+    return features.standing_in(saved.options, saved.sheet(), options).chunks()
 
 
 def survey(table: pa.Table, specs: dict[str, cells.Spec], options: ReadOptions) -> Iterator[tuple[str, str]]:

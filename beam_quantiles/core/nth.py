@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from beam_quantiles.core import kernels
+from beam_quantiles.core import kernels, segments
 from beam_quantiles.core.errors import DataError, UsageError, about, check_integer
 from beam_quantiles.core.kernels import twins
 from beam_quantiles.core.table import types
-from beam_quantiles.core.table.batch import Batch, segments
+from beam_quantiles.core.table.batch import Batch
 from beam_quantiles.core.table.values import Values, as_values, to_arrow
 
 _NETWORK_UP_TO, _SORT_UP_TO = 64, 128  # row lengths; beyond them a partition is the fastest
@@ -65,10 +65,10 @@ def nth_of_columns(batch: Batch, columns: Sequence[str], n: int, reverse: bool) 
         np.bincount(owners, minlength=batch.num_rows),
     )
     found, starts = np.zeros(batch.num_rows, pooled.dtype), np.cumsum(lengths) - lengths
-    order, by_length = segments(lengths)
-    for length, which in by_length:
+    order, distinct, groups = segments.grouped(lengths)
+    for length, which in zip(distinct.tolist(), np.split(order, groups[1:-1]), strict=False):
         if length > n:
-            found[order[which]] = nth_element(pooled[starts[order[which], None] + np.arange(length)], n, reverse)
+            found[which] = nth_element(pooled[starts[which, None] + np.arange(length)], n, reverse)
     return to_arrow(Values(found, kind, lengths <= n))
 
 

@@ -2,41 +2,40 @@
 
 import numpy as np
 
+from beam_quantiles.core import segments
+
 _FEW = 512  # values, for which no shortcut repays its calls
 
 
-def sort(values: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
-    """The values in rising order, with their weights. Input that is in order may be returned as it is."""
+def sort(
+    values: np.ndarray, weights: np.ndarray | None, offsets: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each segment's values in rising order, with their weights. Input that is in order may be returned as it is."""
     if len(values) > _FEW and _in_order(values[:64]) and _in_order(values):
         return values, weights
+    offsets = segments.whole(values) if offsets is None else offsets
     if weights is None:
-        return np.sort(values), None
-    values, order = with_order(values)
-    return values, weights.take(order)
+        return segments.along(lambda rows: [np.sort(rows)], offsets, values)[0], None
+    values, weights = segments.along(sort_rows, offsets, values, weights)
+    return values, weights
 
 
-def with_order(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The values in rising order, and the position that each came from."""
-    order = _rough_order(values) if len(values) > _FEW else values.argsort()
-    values = values.take(order)
-    if _in_order(values):
-        return values, order
-    mended = values.argsort(kind="stable")  # nearly linear on what is nearly sorted
-    return values.take(mended), order.take(mended)
-
-
-def run_starts(values: np.ndarray) -> np.ndarray:
-    """True where a sorted array has a new value."""
-    starts = np.empty(len(values), bool)
-    starts[:1] = True
-    np.not_equal(values[1:], values[:-1], out=starts[1:])
-    return starts
+def sort_rows(rows: np.ndarray, *carried: np.ndarray) -> list[np.ndarray]:
+    """Sorts each row of a matrix, and moves the elements of some others alike."""
+    first = np.arange(0, rows.size, rows.shape[1])[:, None]
+    order = _rough_order(rows) if rows.size > _FEW else rows.argsort()
+    order += first
+    rows = rows.take(order)
+    if not _in_order(rows):
+        mended = rows.argsort(kind="stable") + first  # nearly linear on what is nearly sorted
+        rows, order = rows.take(mended), order.take(mended)
+    return [rows, *(each.take(order) for each in carried)]
 
 
 def zone_edges(values: np.ndarray, pivots: np.ndarray) -> np.ndarray:
     """Where sorted values enter each of the 2k + 1 zones that k pivots make, and where the last ends.
 
-    Cell 2i holds the values just below pivot i, zone 2i + 1 those equal to it.
+    Zone 2i holds the values just below pivot i, zone 2i + 1 those equal to it.
     """
     edges = np.empty(2 * len(pivots) + 2, np.int64)
     edges[0], edges[-1] = 0, len(values)
@@ -47,29 +46,21 @@ def zone_edges(values: np.ndarray, pivots: np.ndarray) -> np.ndarray:
     return edges
 
 
-def range_sums(weights: np.ndarray | None, edges: np.ndarray) -> np.ndarray:
-    """The weight between each edge and the next. Each is summed alone, so small ones survive large ones."""
-    sums = (edges[1:] - edges[:-1]).astype(np.float64)
-    if weights is not None and len(weights):
-        filled = sums > 0
-        sums[filled] = np.add.reduceat(weights[: edges[-1]], edges[:-1][filled])
-    return sums
-
-
 def _in_order(values: np.ndarray) -> bool:
-    return not np.count_nonzero(values[1:] < values[:-1])
+    return not np.count_nonzero(values[..., 1:] < values[..., :-1])
 
 
-def _rough_order(values: np.ndarray) -> np.ndarray:
+def _rough_order(rows: np.ndarray) -> np.ndarray:
     """An order that is right but for near-ties, at twice the speed of `np.argsort`.
 
     Each value's position replaces its last bits, so a plain sort carries the positions along.
     """
-    mask = (1 << len(values).bit_length()) - 1
-    keys = np.clip(values.astype(np.float64, copy=False), -1e308, 1e308)
+    mask, keys = (1 << rows.shape[1].bit_length()) - 1, rows.astype(np.float64)
+    if rows.dtype.kind == "f":
+        keys.clip(-1e308, 1e308, out=keys)
     bits = keys.view(np.int64)
     bits &= ~mask
-    bits |= np.arange(len(values))
+    bits |= np.arange(rows.shape[1])
     keys.sort()
     bits &= mask
     return bits

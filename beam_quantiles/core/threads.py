@@ -9,30 +9,31 @@ from typing import TypeVar
 import pyarrow as pa
 
 T = TypeVar("T")
+R = TypeVar("R")
 _WORTH_A_THREAD = 16_384  # values in one task; below that, threads only fight over the GIL
 
 
-def each(function: Callable[[T], None], items: Sequence[T], size: int) -> None:
-    """Calls `function` on every item, each about `size` values of work, on as many threads as Arrow uses."""
+def each(function: Callable[[T], R], items: Sequence[T], size: int) -> list[R]:
+    """`function` of every item, each about `size` values of work, on as many threads as Arrow uses."""
     workers = min(pa.cpu_count(), len(items)) if size >= _WORTH_A_THREAD else 1
-    waiting = collections.deque(items)
+    if workers <= 1:
+        return list(map(function, items))
+    waiting, results = collections.deque(enumerate(items)), {}
 
     def work() -> None:
         while waiting:
             try:
-                item = waiting.popleft()
+                number, item = waiting.popleft()
             except IndexError:  # another thread took the last
                 return
-            function(item)
+            results[number] = function(item)
 
-    if workers <= 1:
-        work()
-        return
     with ThreadPoolExecutor(workers - 1) as pool:
         helpers = [pool.submit(contextvars.copy_context().run, work) for _ in range(workers - 1)]
         work()
     for helper in helpers:
         helper.result()
+    return [results[number] for number in range(len(items))]
 
 
 def ahead(items: Iterator[T]) -> Iterator[T]:

@@ -6,7 +6,7 @@ from typing import Any, Optional
 import apache_beam as beam
 from apache_beam.typehints import row_type, schemas
 
-from beam_quantiles.core.binning.boundaries import Boundaries, Bucketizer
+from beam_quantiles.core.binning.boundaries import Boundaries, bucketizer_of
 from beam_quantiles.core.errors import UsageError, unknown_column
 from beam_quantiles.core.table.batch import check_new_columns
 from beam_quantiles.transforms import bucketize, given_boundaries, summarize
@@ -54,7 +54,7 @@ class Bucketize(beam.PTransform):
     def expand(self, inputs: Any) -> beam.PCollection:
         if self._path and isinstance(inputs, beam.PCollection):
             rows, source = inputs, given_boundaries.load(self._path)
-            columns = self._columns or list(Bucketizer(source).searches)
+            columns = self._columns or list(bucketizer_of(source).searches)
         elif self._columns and not self._path and isinstance(inputs, Mapping) and set(inputs) == {"rows", "boundaries"}:
             rows, columns = inputs["rows"], self._columns
             source = inputs["boundaries"] | beam.Map(lambda row: Boundaries.from_json(row.json))

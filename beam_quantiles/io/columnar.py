@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from beam_quantiles.core.errors import DataError
-from beam_quantiles.core.table.batch import decoded_size
+from beam_quantiles.core.table.gathering import decoded_size
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import Reading, Source

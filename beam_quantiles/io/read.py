@@ -1,7 +1,6 @@
 """`ReadTable`."""
 
 import copy
-import functools
 import os
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -16,7 +15,7 @@ from beam_quantiles.io import finding
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.plan import Plan
 from beam_quantiles.io.source import BadRow, Reading
-from beam_quantiles.transforms import noting
+from beam_quantiles.transforms import noting, sources
 
 Path = str | os.PathLike[str]
 
@@ -49,9 +48,14 @@ class _TableCoder(beam.coders.Coder):
 beam.coders.registry.register_coder(_Table, _TableCoder)
 
 
-class _ReadFn(noting.NotingFn):
+class _ReadFn(sources.SourceFn):
     def __init__(self, plan: Plan, tolerant: bool, counted: bool) -> None:
+        super().__init__()
         self._plan, self._tolerant, self._counted = plan, tolerant, counted
+        self.schema, self.size = plan.schema, sum(part.size for part in plan.parts)
+
+    def reader(self) -> beam.PTransform:
+        return _Again(ReadPlan(self._plan, self._tolerant, counted=False))
 
     def process(self, number: int) -> Iterator[Any]:
         if number < 0:
@@ -95,10 +99,29 @@ class ReadPlan(beam.PTransform):
         numbers = begin | "Start" >> beam.Impulse() | "Parts" >> beam.FlatMap(_numbers, len(self._plan.parts))
         if len(self._plan.parts) > 1:
             numbers |= "Spread" >> beam.Reshuffle()
-        good, bad = noting.apply(numbers, "Read", self._fn, output=_Table, bad=BadRow)
-        good.table_schema = self._plan.schema  # lets the next transform check its columns before the job starts
-        good.table_reader = functools.partial(ReadPlan, self._plan, self._fn._tolerant, counted=False)
-        return Outputs(good, bad)
+        return Outputs(*noting.apply(numbers, "Read", self._fn, output=_Table, bad=BadRow))
+
+
+class _Again(beam.PTransform):
+    def __init__(self, reading: ReadPlan) -> None:
+        super().__init__()
+        self._reading = reading
+
+    def expand(self, begin: Any) -> Any:
+        return self._reading.expand(begin).good
+
+
+def bytes_to_read(pipeline: beam.Pipeline) -> int:
+    """In all its passes."""
+    sizes = []
+
+    class Visitor(beam.pipeline.PipelineVisitor):
+        def visit_transform(self, step: Any) -> None:
+            if isinstance(fn := getattr(step.transform, "fn", None), _ReadFn):
+                sizes.append(fn.size)
+
+    pipeline.visit(Visitor())
+    return sum(sizes)
 
 
 class ReadTable(beam.PTransform):
@@ -141,7 +164,7 @@ class ReadTable(beam.PTransform):
 
     def with_bad_rows(self) -> Self:
         """Sets bad rows aside and does not fail: the result is then `(good, bad)`, the second of `BadRow`s."""
-        transform = copy.copy(self)
+        transform: Self = copy.copy(self)
         transform._tolerant = True
         return transform
 

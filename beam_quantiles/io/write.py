@@ -5,6 +5,7 @@ and its order, and the shards are made from them. A failed or repeated bundle le
 """
 
 import contextlib
+import io
 import itertools
 import math
 import os
@@ -19,12 +20,15 @@ import pyarrow.parquet as pq
 
 from beam_quantiles import storage
 from beam_quantiles.core import limits
+from beam_quantiles.core.binning import as_table
 from beam_quantiles.core.errors import DataError, UsageError, about, check_integer, warn
 from beam_quantiles.core.table import sparse
-from beam_quantiles.core.table.batch import ARROW_TABLES, ORIGIN_PART, Gatherer
+from beam_quantiles.core.table.batch import ARROW_TABLES, ORIGIN_PART
+from beam_quantiles.core.table.gathering import Gatherer
+from beam_quantiles.core.wrapping import Wrapper
 from beam_quantiles.io import shards
 from beam_quantiles.io.text.csv_writer import CsvWriter
-from beam_quantiles.transforms import noting
+from beam_quantiles.transforms import noting, result_tables
 
 _DELIMITERS = {".parquet": None, ".csv": ",", ".tsv": "\t"}
 _SHARD_BYTES = 1 << 30  # in memory, of a shard whose number the user left open
@@ -45,18 +49,23 @@ class _Shard(NamedTuple):
     ranges: list[tuple[str, int, int]]  # a piece's path, and which of its rows
 
 
-class _WritePiecesFn(beam.DoFn):
+class _WritePiecesFn(noting.NotingFn):
     def __init__(self, folder: str) -> None:
+        super().__init__()
         self._folder = folder
 
     def start_bundle(self) -> None:
-        self._gatherer = Gatherer()
+        super().start_bundle()
+        self._gatherer, self._results = Gatherer(), result_tables.Waiting()
         self._pieces: list[_Piece] = []
         self._open = contextlib.ExitStack()
 
     def process(self, element: Any) -> None:
         if isinstance(element, ARROW_TABLES):
             self._write(pa.table(element))
+        elif type(element) is not dict and isinstance(element, result_tables.RESULTS):
+            if self._results.add(element):
+                self._write_results()
         else:
             for batch in self._gatherer.add(element):
                 self._write(sparse.to_arrow(batch))
@@ -64,8 +73,15 @@ class _WritePiecesFn(beam.DoFn):
     def finish_bundle(self) -> Iterator[Any]:
         for batch in self._gatherer.drain():
             self._write(sparse.to_arrow(batch))
+        self._write_results()
         self._open.close()
-        return map(beam.window.GlobalWindows.windowed_value, map(tuple, self._pieces))
+        yield from map(beam.window.GlobalWindows.windowed_value, map(tuple, self._pieces))
+        yield from super().finish_bundle()
+
+    def _write_results(self) -> None:
+        with self._noting() as counts:
+            for table in self._results.drain(counts):
+                self._write(table)
 
     def _write(self, table: pa.Table) -> None:
         part = int((table.schema.metadata or {}).get(ORIGIN_PART.encode(), 1 << 62))
@@ -88,7 +104,7 @@ def _plan_shards(_: None, found: Iterable[tuple[Any, ...]], path: str, num_shard
         schema = pa.schema([(name, pa.null()) for name in dict.fromkeys(n for each in schemas for n in each.names)])
     else:
         try:
-            schema = pa.unify_schemas(schemas, promote_options="permissive")
+            schema = pa.unify_schemas(as_table.with_agreed_keys(schemas), promote_options="permissive")
         except pa.ArrowException as error:
             raise DataError(f"{path}: a column has no one type: {error}") from None
         schema = pa.schema([field.with_nullable(True) for field in schema]) if len(schemas) > 1 else schema
@@ -104,10 +120,7 @@ def _write_shard(planned: tuple[Any, ...], counts: Counter[str], folder: str, ra
     shard, temporary = _Shard(*planned), storage.join(folder, uuid.uuid4().hex)
     delimiter, gatherer = _DELIMITERS[_suffix(shard.path)], Gatherer(_ROW_GROUP)
     with about(shard.path), storage.create(temporary) as stream:
-        if delimiter:
-            writer = CsvWriter(stream, shard.schema.names, delimiter, raw_cells)
-        else:
-            writer = pq.ParquetWriter(stream, shard.schema)
+        writer = _writer(shard.path, stream, shard.schema, raw_cells)
         tables = (_conformed(table, shard.schema, not delimiter) for each in shard.ranges for table in _read(*each))
         full = (batch for table in tables for batch in gatherer.add(table))
         for batch in itertools.chain(full, gatherer.drain()):
@@ -118,6 +131,25 @@ def _write_shard(planned: tuple[Any, ...], counts: Counter[str], folder: str, ra
         counts["escaped_cells"] += escaped
         warn(f"{shard.path}: {escaped:,} cells that a spreadsheet would run as formulas got a leading apostrophe")
     return shard.path, *_shared(temporary)
+
+
+def _writer(path: str, stream: Any, schema: pa.Schema, raw_cells: bool) -> Any:
+    delimiter = _DELIMITERS[_suffix(path)]
+    return CsvWriter(stream, schema.names, delimiter, raw_cells) if delimiter else pq.ParquetWriter(stream, schema)
+
+
+def names_a_table(path: str) -> bool:
+    return _suffix(path) in _DELIMITERS
+
+
+def write_whole(path: str, table: pa.Table) -> int:
+    """Without a pipeline. Returns the number of cells that were escaped."""
+    writer = _writer(path, stream := io.BytesIO(), table.schema, False)
+    for batch in table.to_batches(_ROW_GROUP):
+        writer.write_table(pa.table(batch))
+    writer.close()
+    storage.write(path, stream.getvalue())
+    return getattr(writer, "escaped", 0)
 
 
 def _read(path: str, start: int, end: int) -> Iterator[pa.Table]:
@@ -167,10 +199,16 @@ def _suffix(path: str) -> str:
     return os.path.splitext(path)[1].lower()
 
 
-class WriteTable(beam.PTransform):
+class Target(NamedTuple):
+    path: str
+    scratch: str  # the hidden folder beside it
+
+
+class WriteTable(beam.PTransform, Wrapper[Target]):
     """Writes a bounded PCollection of table elements as Parquet, CSV or TSV; gives the paths it wrote.
 
-    Arrow batches that came from `ReadTable` keep their order.
+    Arrow batches that came from `ReadTable` keep their order. Results and `FeatureSummaries` are written as their
+    `to_arrow`, with the bounds of their window.
 
     Args:
         path: Ends in `.parquet`, `.csv` or `.tsv`. One shard has this name, several are `NAME-00000-of-00002.csv`.
@@ -186,7 +224,7 @@ class WriteTable(beam.PTransform):
         if os.path.isdir(self._path):
             raise UsageError(f"the output is a folder: {os.fspath(path)}")
         self._num_shards = None if num_shards is None else check_integer("num_shards", num_shards, 1, limits.SHARDS)
-        self._folder = storage.scratch_beside(self._path)
+        self._inner = Target(self._path, storage.scratch_beside(self._path))
 
     def display_data(self) -> dict[str, Any]:
         return {"path": self._path, "num_shards": self._num_shards or "by size"}
@@ -195,13 +233,14 @@ class WriteTable(beam.PTransform):
         if not pcoll.is_bounded:
             raise UsageError("WriteTable needs bounded input; write a stream with Beam's fileio.WriteToFiles")
         if not pcoll.windowing.is_default():
-            pcoll = pcoll | beam.WindowInto(beam.window.GlobalWindows())
-        pieces = pcoll | "WritePieces" >> beam.ParDo(_WritePiecesFn(self._folder)).with_output_types(Any)
+            pcoll = pcoll | beam.Map(result_tables.with_window) | beam.WindowInto(beam.window.GlobalWindows())
+        folder = self._inner.scratch
+        [pieces] = noting.apply(pcoll, "WritePieces", _WritePiecesFn(folder))
         once = pcoll.pipeline | "Once" >> beam.Create([None])
         planned = (
             once
             | "PlanShards" >> beam.FlatMap(_plan_shards, beam.pvalue.AsIter(pieces), self._path, self._num_shards)
             | beam.Reshuffle()
         )
-        written = noting.mapped(planned, "WriteShards", _write_shard, self._folder, self._raw_cells)
-        return once | "Publish" >> beam.FlatMap(_publish, beam.pvalue.AsIter(written), self._folder, self._path)
+        written = noting.mapped(planned, "WriteShards", _write_shard, folder, self._raw_cells)
+        return once | "Publish" >> beam.FlatMap(_publish, beam.pvalue.AsIter(written), folder, self._path)

@@ -10,24 +10,15 @@ from apache_beam.utils.timestamp import MIN_TIMESTAMP
 from apache_beam.utils.windowed_value import WindowedValue
 
 from beam_quantiles.core.errors import unknown_column
-from beam_quantiles.core.table.batch import ARROW_TABLES, Batch, Gatherer
+from beam_quantiles.core.table.batch import ARROW_TABLES, Batch
+from beam_quantiles.core.table.gathering import Gatherer
+from beam_quantiles.core.wrapping import inner
 from beam_quantiles.transforms import noting
 
 _MEMORY = 256 << 20  # of one bundle's partial results; beyond it they are passed on early
 PASS_ON = _MEMORY + 1  # what `ReduceFn.add` returns to have its result passed on at once
 _OPEN_WINDOWS = 1_000
 _ROWS = 4_096  # rows that wait for a row-wise step
-
-
-def known_schema(pcoll: beam.PCollection) -> Any:
-    """The Arrow schema of a table that comes straight from `ReadTable`; otherwise None."""
-    return getattr(pcoll, "table_schema", None)
-
-
-def again(pcoll: beam.PCollection, label: str) -> beam.PCollection:
-    """The table for a later pass. One that comes straight from `ReadTable` is read again, and not held meanwhile."""
-    reader = getattr(pcoll, "table_reader", None)
-    return pcoll if reader is None else (pcoll.pipeline | label >> reader()).good
 
 
 @dataclasses.dataclass(slots=True)
@@ -45,8 +36,11 @@ class ReduceFn(noting.NotingFn):
     would pickle them whole just to sample their size.
     """
 
+    reduced: tuple[type, ...] = ()  # the types of elements that go to `add_reduced`
+
     def __init__(self, needed: Iterable[str]) -> None:
-        self._needed, self._checks_names = list(needed), False
+        super().__init__()
+        self._needed = list(needed)
 
     def new_gatherer(self) -> Gatherer:
         return Gatherer()
@@ -56,6 +50,9 @@ class ReduceFn(noting.NotingFn):
 
     def add(self, partial: Any, batch: Batch, counts: Counter[str]) -> int:
         """Adds a batch, and returns the bytes that the partial result now holds."""
+        raise NotImplementedError
+
+    def add_reduced(self, partial: Any, element: Any, counts: Counter[str]) -> int:
         raise NotImplementedError
 
     def outputs(self, partial: Any, counts: Counter[str]) -> Iterable[Any]:
@@ -76,6 +73,10 @@ class ReduceFn(noting.NotingFn):
         state = self._open.get(window)
         if state is None:
             state = self._open[window] = _Open(self.new_gatherer(), timestamp, self.new_partial(window, side))
+        if type(element) in self.reduced:
+            with self._noting() as counts:
+                state.nbytes = self.add_reduced(state.partial, element, counts)
+            return self._flush() if len(self._open) > _OPEN_WINDOWS or self._nbytes() > _MEMORY else None
         full = state.gatherer.add(element)
         for batch in full:
             self._add(state, batch)
@@ -84,7 +85,7 @@ class ReduceFn(noting.NotingFn):
 
     def finish_bundle(self) -> Iterator[Any]:
         yield from self._flush()
-        yield from self._names.report() if self._checks_names else ()
+        yield from self._names.report() if self._inner.checks_names else ()
         yield from super().finish_bundle()
 
     def _nbytes(self) -> int:
@@ -101,7 +102,7 @@ class ReduceFn(noting.NotingFn):
             for batch in state.gatherer.drain():
                 self._add(state, batch)
             with self._noting() as counts:
-                outputs = list(self.outputs(state.partial, counts))
+                outputs = self.outputs(state.partial, counts)
             for output in outputs:
                 yield WindowedValue(output, state.timestamp, [window])
 
@@ -110,10 +111,10 @@ class _InOneWindow(noting.NotingFn):
     """Runs a `ReduceFn` on a batch job's global window. Asking Beam for each row's window takes longer than the row."""
 
     def __init__(self, fn: ReduceFn) -> None:
+        super().__init__(inner(fn))
         self._fn, self._window = fn, beam.window.GlobalWindow()
 
     def start_bundle(self) -> None:
-        self._fn._step = self._step
         self._fn.start_bundle()
 
     def process(self, element: Any, side: Any = None) -> Iterable[Any] | None:
@@ -127,7 +128,8 @@ class RowwiseFn(noting.NotingFn):
     """Adds columns to table elements, and gives each back as the kind it was, in its window and at its time."""
 
     def __init__(self, needed: Iterable[str] = ()) -> None:
-        self._needed, self._checks_names = list(needed), False
+        super().__init__()
+        self._needed = list(needed)
 
     def _prepare(self, window: Any, side: Any) -> Any:
         """What `_added` needs for the elements of one window."""
@@ -160,7 +162,7 @@ class RowwiseFn(noting.NotingFn):
 
     def finish_bundle(self) -> Iterator[Any]:
         yield from self._flush()
-        yield from self._names.report() if self._checks_names else ()
+        yield from self._names.report() if self._inner.checks_names else ()
         yield from super().finish_bundle()
 
     def _extended(self, batch: Batch, prepared: Any) -> Any:
@@ -231,9 +233,9 @@ def apply(
     That is left out if the columns were `checked` while the pipeline was built.
     """
     plain = pcoll.is_bounded and pcoll.windowing.is_default()
-    fn._checks_names = plain and not checked
+    inner(fn).checks_names = plain and not checked
     step = _InOneWindow(fn) if plain and isinstance(fn, ReduceFn) else fn
-    if not fn._checks_names:
+    if not inner(fn).checks_names:
         return noting.apply(pcoll, label, step, side, output=output)[0]
     main, names = noting.apply(pcoll, label, step, side, output=output, names=Any)
     _ = names | f"{label}CheckColumns" >> beam.CombineGlobally(_CheckNamesFn()).without_defaults()

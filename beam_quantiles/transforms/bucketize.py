@@ -6,11 +6,12 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_quantiles.core.binning.boundaries import Boundaries, Bucketizer
+from beam_quantiles.core.binning.boundaries import Boundaries, bucketizer_of
+from beam_quantiles.core.binning.bucketizer import Bucketizer
 from beam_quantiles.core.errors import warn
 from beam_quantiles.core.table.batch import Batch, check_new_columns, check_schema
 from beam_quantiles.core.table.sparse import check_absent
-from beam_quantiles.transforms import batching
+from beam_quantiles.transforms import batching, sources
 from beam_quantiles.transforms.given_boundaries import Cuts, latest
 
 
@@ -20,10 +21,10 @@ class _BucketizeFn(batching.RowwiseFn):
         self._cuts, self._absent = cuts, absent
 
     def setup(self) -> None:
-        self._fixed = None if self._cuts is None else Bucketizer(self._cuts, self._absent)
+        self._fixed = None if self._cuts is None else bucketizer_of(self._cuts, self._absent)
 
     def _prepare(self, window: Any, side: Any) -> Bucketizer:
-        bucketizer = self._fixed or Bucketizer(latest(side), self._absent)
+        bucketizer = self._fixed or bucketizer_of(latest(side), self._absent)
         self._names.needed |= dict.fromkeys(bucketizer.needed)
         return bucketizer
 
@@ -58,8 +59,8 @@ class Bucketize(beam.PTransform):
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
         cuts, side = self._cuts.expand(pcoll)
-        if cuts is not None and (schema := batching.known_schema(pcoll)) is not None:
-            columns = Bucketizer(cuts, self._absent).searches
+        if cuts is not None and (schema := sources.known_schema(pcoll)) is not None:
+            columns = bucketizer_of(cuts, self._absent).searches
             check_schema(schema, columns, cuts.by)
             check_new_columns([f"{name}_bucket" for name in columns], set(schema.names))
             return batching.apply(pcoll, "Bucketize", _BucketizeFn(cuts, self._absent), checked=True)

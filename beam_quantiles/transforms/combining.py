@@ -1,15 +1,17 @@
 """How partial results meet: the shape that all our CombineFns share, and fanout."""
 
+import copy
 import functools
-import pickle
+import itertools
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.transforms import trigger
 
 from beam_quantiles.core.errors import check_integer
+from beam_quantiles.transforms import coders  # noqa: F401, registers them
 
 
 class MergingFn(beam.CombineFn):
@@ -24,43 +26,74 @@ class MergingFn(beam.CombineFn):
         return merged
 
 
-class PackedFn(beam.CombineFn):
-    """Merges pickled partial results. They wait as bytes, which take a fraction of the objects' memory."""
+class PartsFn(beam.CombineFn):
+    """Merges partial results many at a time, with `merge(parts)`. Gives a list of one, or of none for an empty pane."""
 
-    def create_accumulator(self) -> list[bytes]:
+    def __init__(self, merge: Callable[[Iterable[Any]], Any]) -> None:
+        self._merge = merge
+
+    def create_accumulator(self) -> list[Any]:
         return []
 
-    def add_input(self, accumulator: list[bytes], packed: bytes) -> list[bytes]:
-        accumulator.append(packed)
-        due = len(accumulator) > 64 or sum(map(len, accumulator)) > 4 * len(accumulator[0]) + (1 << 16)
-        return self.compact(accumulator) if due else accumulator
+    def add_input(self, accumulator: list[Any], part: Any) -> list[Any]:
+        accumulator.append(part)
+        return self.compact(accumulator) if len(accumulator) > 32 else accumulator
 
-    def merge_accumulators(self, accumulators: Iterable[list[bytes]]) -> list[bytes]:
-        parts = (packed for accumulator in accumulators for packed in accumulator)
+    def merge_accumulators(self, accumulators: Iterable[list[Any]]) -> list[Any]:
+        parts = (part for accumulator in accumulators for part in accumulator)
         return functools.reduce(self.add_input, parts, self.create_accumulator())
 
-    def compact(self, accumulator: list[bytes]) -> list[bytes]:
-        if len(accumulator) < 2:
-            return accumulator
-        merged = pickle.loads(accumulator[0])
-        for packed in accumulator[1:]:
-            merged.merge(pickle.loads(packed))
-        return [pickle.dumps(merged)]
+    def compact(self, accumulator: list[Any]) -> list[Any]:
+        return [self._merge(accumulator)] if len(accumulator) > 1 else accumulator
 
-    def extract_output(self, accumulator: list[bytes]) -> bytes:
-        return self.compact(accumulator)[0]
+    def extract_output(self, accumulator: list[Any]) -> list[Any]:
+        return self.compact(accumulator)
+
+
+class Merged(beam.PTransform):
+    """(key, part) in, of which each bundle has few for a key; (key, `merge(parts)`) out for each window and pane.
+
+    A stream's parts are merged as they come, unless their number is `small`. Others are only grouped, so that no
+    element is larger than one of them.
+    """
+
+    def __init__(self, merge: Callable[[Iterable[Any]], Any], fanout: int | None, small: bool = False) -> None:
+        super().__init__()
+        self._merge, self._fanout, self._small = merge, fanout or 1, small
+
+    def expand(self, parts: beam.PCollection) -> beam.PCollection:
+        kind = parts.element_type
+        if self._fanout > 1 and is_shardable(parts):
+            key, value = kind.tuple_types
+            parts |= "Shard" >> beam.ParDo(_ShardFn(self._fanout)).with_output_types(tuple[tuple[key, int], value])  # type: ignore[valid-type]
+            parts = parts | "Shards" >> Merged(self._merge, None) | beam.Map(_unshard).with_output_types(kind)
+        if fires_once(parts) and (parts.is_bounded or self._small):
+            parts |= beam.GroupByKey()
+        else:
+            parts |= beam.CombinePerKey(PartsFn(self._merge))
+        return parts | "Merge" >> beam.FlatMap(_merge_group, self._merge).with_output_types(kind)
+
+
+def merged_copy(parts: Iterable[Any]) -> Any:
+    """For things that `merge` in place."""
+    remaining = iter(parts)
+    merged = copy.deepcopy(next(remaining))
+    for part in remaining:
+        merged.merge(part)
+    return merged
 
 
 def check_fanout(fanout: int | None) -> int | None:
     return None if fanout is None else check_integer("fanout", fanout, 1)
 
 
-def accumulates(pcoll: beam.PCollection) -> bool:
-    return bool(pcoll.windowing.accumulation_mode == trigger.AccumulationMode.ACCUMULATING)
-
-
 def fires_once(pcoll: beam.PCollection) -> bool:
     return pcoll.windowing.triggerfn == trigger.DefaultTrigger() and pcoll.windowing.allowed_lateness == 0
+
+
+def is_shardable(pcoll: beam.PCollection) -> bool:
+    """Whether it makes no difference to windows and panes which elements are combined under one key."""
+    return fires_once(pcoll) and not pcoll.windowing.windowfn.is_merging()
 
 
 def fan_out(keyed: beam.PCollection, fn: beam.CombineFn, fanout: int | None) -> tuple[beam.PCollection, beam.CombineFn]:
@@ -69,7 +102,7 @@ def fan_out(keyed: beam.PCollection, fn: beam.CombineFn, fanout: int | None) -> 
     Beam's own fanout refuses sliding windows. Where a window can fire twice there is none: a second stage would
     count accumulated panes again, and change what a count trigger counts.
     """
-    if (fanout or 1) == 1 or not fires_once(keyed):
+    if (fanout or 1) == 1 or not is_shardable(keyed):
         return keyed, fn
     shards = (
         keyed | "Shard" >> beam.ParDo(_ShardFn(fanout or 1)) | "CombineShards" >> beam.CombinePerKey(_Stage(fn, True))
@@ -99,7 +132,13 @@ class _ShardFn(beam.DoFn):
         yield (element[0], self._shard), element[1]
 
 
-def _unshard(element: tuple[tuple[Any, int], Any]) -> tuple[Any, Any]:
+def _merge_group(element: Any, merge: Callable[[Iterable[Any]], Any]) -> Iterator[Any]:
+    parts = iter(element[1])
+    for first in parts:
+        yield element[0], merge(itertools.chain([first], parts))
+
+
+def _unshard(element: Any) -> tuple[Any, Any]:
     return element[0][0], element[1]
 
 

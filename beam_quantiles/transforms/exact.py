@@ -1,74 +1,74 @@
 """The two further passes that make results exact. `core.summary.exact` has the method."""
 
-import pickle
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
 
+from beam_quantiles.core.binning.query import Query
 from beam_quantiles.core.errors import UsageError
-from beam_quantiles.core.summary.exact import Pass, Refinement
-from beam_quantiles.core.summary.features import Query
-from beam_quantiles.core.table.batch import Batch, Gatherer
-from beam_quantiles.transforms import batching, combining
-
-_Packed = tuple[tuple[str, int], bytes]
+from beam_quantiles.core.summary import exact
+from beam_quantiles.core.summary.collector import Options
+from beam_quantiles.core.table import sheet as sheets
+from beam_quantiles.core.table.batch import Batch
+from beam_quantiles.core.table.gathering import Gatherer
+from beam_quantiles.core.table.sheet import Sheet
+from beam_quantiles.transforms import batching, combining, sources
+from beam_quantiles.transforms.sharding import Sharded, Sharding
 
 
 class _PassFn(batching.ReduceFn):
-    def __init__(self, options: dict[str, Any]) -> None:
+    def __init__(self, options: Options, sharding: Sharding) -> None:
         super().__init__(())
-        self._options = options
+        self._options, self._sharding = options, sharding
 
     def new_gatherer(self) -> Gatherer:
-        return Gatherer.for_keys(self._options["by"])
+        return Gatherer.for_keys(self._options.by)
 
-    def new_partial(self, window: Any, side: Any = None) -> Pass:
-        return Pass(
-            ((address, pickle.loads(packed)) for address, packed in side), self._options["by"], self._options["weight"]
-        )
+    def new_partial(self, window: Any, side: Any = None) -> exact.Pass:
+        return exact.Pass(sheets.joined([plans for _, plans in side]), self._options)
 
-    def add(self, partial: Pass, batch: Batch, counts: Counter[str]) -> int:
+    def add(self, partial: exact.Pass, batch: Batch, counts: Counter[str]) -> int:
         partial.add(batch)
-        return partial.nbytes
+        return partial.pile.nbytes
 
-    def outputs(self, partial: Pass, counts: Counter[str]) -> Iterator[_Packed]:
-        return ((address, pickle.dumps(part)) for address, part in partial.partials())
+    def outputs(self, partial: exact.Pass, counts: Counter[str]) -> Iterator[Sharded]:
+        return self._sharding.split(partial.pile.merged())
 
 
-def check(table: beam.PCollection) -> None:
+def answers(
+    table: beam.PCollection, summaries: beam.PCollection, query: Query, options: Options, fanout: int | None
+) -> beam.PCollection:
+    """From the table and its sharded summaries to a sheet of exact answers for each shard."""
     if not combining.fires_once(table) or table.windowing.windowfn.is_merging():
         raise UsageError("exact results need windows that fire once and do not merge")
+    sharding, asked = Sharding.of(table, bool(options.by), fanout), (query, options.absent)
+
+    def seen(label: str, plans: beam.PCollection) -> Any:
+        rows, fn = sources.again(table, f"ReadFor{label}"), _PassFn(options, sharding)
+        pieces = batching.apply(rows, label, fn, beam.pvalue.AsIter(plans), Sharded, checked=True)
+        return beam.pvalue.AsMultiMap(sharding.merged(pieces, f"{label}Merge"))
+
+    drafts = summaries | "Draft" >> beam.Map(_draft, *asked)
+    plans = summaries | "Bracket" >> beam.Map(_plan, *asked)
+    plans |= "Narrow" >> beam.Map(_narrowed, seen("Tally", plans), *asked)
+    return drafts | "Finish" >> beam.Map(_finished, beam.pvalue.AsMultiMap(plans), seen("Select", plans), *asked)
 
 
-def refined(
-    table: beam.PCollection, summaries: beam.PCollection, query: Query, options: dict[str, Any], fanout: int | None
-) -> Any:
-    """From the table and its packed summaries to a packed `Refinement` that is done, for each key and block."""
-    state = summaries | "Bracket" >> beam.Map(_start, query)
-    for label in ("Tally", "Select"):
-        rows = batching.again(table, f"ReadFor{label}")
-        partials = batching.apply(rows, label, _PassFn(options), beam.pvalue.AsIter(state), _Packed, checked=True)
-        merged = partials | f"{label}Merge" >> beam.ptransform_fn(combining.per_key)(combining.PackedFn(), fanout)
-        found = beam.pvalue.AsMultiMap(merged | f"{label}Typed" >> beam.Map(_typed))
-        state = state | f"After{label}" >> beam.Map(_advance, found, narrow=label == "Tally")
-    return state
+def _draft(element: Sharded, query: Query, absent: str) -> Sharded:
+    return element[0], query.draft(element[1], absent)
 
 
-def _start(element: _Packed, query: Query) -> _Packed:
-    return element[0], pickle.dumps(Refinement.of(pickle.loads(element[1]), query))
+def _plan(element: Sharded, query: Query, absent: str) -> Sharded:
+    return element[0], exact.plan(element[1], query, absent)
 
 
-def _typed(element: Any) -> _Packed:
-    """A lookup by key needs to know the key's coder."""
-    return element[0], element[1]
+def _narrowed(element: Sharded, seen: Any, query: Query, absent: str) -> Sharded:
+    shard, plans = element
+    return shard, exact.narrowed(plans, sheets.joined(list(seen[shard])), query, absent) if len(plans) else plans
 
 
-def _advance(element: _Packed, found: Any, narrow: bool) -> _Packed:
-    refinement = pickle.loads(element[1])
-    for packed in found[element[0]] if refinement.searches else ():
-        refinement.merge(pickle.loads(packed))
-    if narrow:
-        refinement.narrow()
-    return element[0], pickle.dumps(refinement)
+def _finished(element: Sharded, plans: Any, seen: Any, query: Query, absent: str) -> Sheet:
+    shard, draft = element
+    return exact.finished(draft, sheets.joined(list(plans[shard])), sheets.joined(list(seen[shard])), query, absent)

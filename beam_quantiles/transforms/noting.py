@@ -15,6 +15,7 @@ import apache_beam as beam
 from apache_beam.metrics import Metrics
 
 from beam_quantiles.core import errors
+from beam_quantiles.core.wrapping import Wrapper, inner
 
 METRICS = "beam_quantiles"  # the namespace of the counters
 _TAG = "notes"
@@ -35,10 +36,20 @@ class Notes:
         return [amount for (_, counted), amount in self.counts.items() if counted == name]
 
 
-class NotingFn(beam.DoFn):
+@dataclasses.dataclass
+class Wiring:
+    """What a DoFn is told as it is applied."""
+
+    step: int | None = None  # its number among the steps whose notes are wanted
+    checks_names: bool = False
+
+
+class NotingFn(beam.DoFn, Wrapper[Wiring]):
     """A DoFn that does its work within `_noting`. Apply it with `apply`."""
 
-    _step: int | None = None  # its number among the steps whose notes are wanted
+    def __init__(self, wiring: Wiring | None = None) -> None:
+        super().__init__()
+        self._inner = wiring or Wiring()
 
     def start_bundle(self) -> None:
         self._notes = Notes()
@@ -50,12 +61,12 @@ class NotingFn(beam.DoFn):
         with errors.overheard(self._notes.warnings):
             yield counts
         for name, amount in counts.items():
-            self._notes.counts[self._step or 0, name] += int(amount)
+            self._notes.counts[self._inner.step or 0, name] += int(amount)
             if metrics:
                 Metrics.counter(METRICS, name).inc(int(amount))
 
     def finish_bundle(self) -> Iterator[Any]:
-        if self._step is not None and self._notes != Notes():
+        if self._inner.step is not None and self._notes != Notes():
             yield beam.pvalue.TaggedOutput(_TAG, beam.window.GlobalWindows.windowed_value(self._notes))
 
 
@@ -76,7 +87,7 @@ def apply(
     """The DoFn's main output, of the type `output`, and then its `tagged` ones, each given with its type."""
     pcolls, tags = _wanted.get(), dict(tagged)
     if pcolls is not None:
-        fn._step, tags[_TAG] = len(pcolls), Notes
+        inner(fn).step, tags[_TAG] = len(pcolls), Notes
     step = beam.ParDo(fn, *args).with_output_types(output)
     if not tags:
         return [pcoll | label >> step]
@@ -90,6 +101,7 @@ def apply(
 
 class _MapFn(NotingFn):
     def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
         self._function = function
 
     def process(self, element: Any, *args: Any) -> Iterable[Any]:

@@ -20,7 +20,7 @@ from beam_quantiles.core.table.batch import (
     names_of,
 )
 from beam_quantiles.core.table.values import is_feature_type, is_list
-from beam_quantiles.transforms import batching
+from beam_quantiles.transforms import batching, sources
 from beam_quantiles.transforms.display import display
 
 
@@ -50,7 +50,7 @@ class NthElementFn(batching.RowwiseFn):
         pane: Any = beam.DoFn.PaneInfoParam,
     ) -> Iterable[Any] | None:
         if isinstance(element, ARROW_TABLES):
-            self._check(element.schema)
+            _check(element.schema, self._n, self._columns, self._output)
         elif not is_row(element):
             return [nth.nth_element(element, self._n, self._reverse)]
         return super().process(element, side, window, timestamp, pane)
@@ -64,15 +64,6 @@ class NthElementFn(batching.RowwiseFn):
         counts["short_rows"] += found.null_count
         return {self._output: found}
 
-    def _check(self, schema: pa.Schema) -> None:
-        """Refuses a table in which no row could have enough values."""
-        names: Sequence[str] = self._columns or _comparable({field.name: field.type for field in schema})
-        check_schema(schema, names)
-        check_new_columns([self._output], schema.names)
-        kinds = [schema.field(name).type for name in names]
-        if self._n >= len(kinds) and not any(is_list(kind) or kind == types.NULL for kind in kinds):
-            raise UsageError(f"n counts from 0, so must be below the number of columns, {len(kinds)}, not {self._n}")
-
     def display_data(self) -> dict[str, Any]:
         return display({"n": self._n, "reverse": self._reverse, "columns": self._columns, "output": self._output})
 
@@ -82,12 +73,23 @@ class NthElement(beam.PTransform):
 
     def __init__(self, n: int, *, reverse: bool = False, columns: Names = None, output: str = "nth") -> None:
         super().__init__()
-        self._fn = NthElementFn(n, reverse=reverse, columns=columns, output=output)
+        self._n, self._columns, self._output = n, names_of(columns, "columns"), output
+        self._fn = NthElementFn(n, reverse=reverse, columns=self._columns, output=output)
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
-        if (schema := batching.known_schema(pcoll)) is not None:
-            self._fn._check(schema)
-        return batching.apply(pcoll, "Select", self._fn, checked=schema is not None or not self._fn._columns)
+        if (schema := sources.known_schema(pcoll)) is not None:
+            _check(schema, self._n, self._columns, self._output)
+        return batching.apply(pcoll, "Select", self._fn, checked=schema is not None or not self._columns)
+
+
+def _check(schema: pa.Schema, n: int, columns: Sequence[str] | None, output: str) -> None:
+    """Refuses a table in which no row could have enough values."""
+    names = columns or _comparable({field.name: field.type for field in schema})
+    check_schema(schema, names)
+    check_new_columns([output], schema.names)
+    kinds = [schema.field(name).type for name in names]
+    if n >= len(kinds) and not any(is_list(kind) or kind == types.NULL for kind in kinds):
+        raise UsageError(f"n counts from 0, so must be below the number of columns, {len(kinds)}, not {n}")
 
 
 def _comparable(kinds: dict[str, pa.DataType]) -> tuple[str, ...]:

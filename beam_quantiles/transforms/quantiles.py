@@ -38,8 +38,11 @@ class _Accumulator:
         return self
 
     def merge(self, other: "_Accumulator") -> None:
-        self._summary.merge(other._summary)
-        other._add_singles_to(self._summary)
+        other.merge_into(self._summary)
+
+    def merge_into(self, summary: Any) -> None:
+        summary.merge(self._summary)
+        self._add_singles_to(summary)
 
     def summary(self) -> Any:
         self._add_singles_to(self._summary)
@@ -123,7 +126,7 @@ class Quantiles:
 
         def without_defaults(self) -> Self:
             """Gives nothing for an empty global window."""
-            transform = copy.copy(self)
+            transform: Self = copy.copy(self)
             transform._defaults = False
             return transform
 

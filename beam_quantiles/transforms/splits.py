@@ -1,7 +1,6 @@
 """Gradient statistics, and the best splits that they give."""
 
 import dataclasses
-import pickle
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -14,12 +13,15 @@ from beam_quantiles.core.errors import UsageError
 from beam_quantiles.core.table.batch import Batch, Names, check_schema, names_of
 from beam_quantiles.core.table.sparse import check_absent
 from beam_quantiles.core.trees.gain import Regularisers
+from beam_quantiles.core.trees.gathering import Columns, Gathered, Layout, Partial
 from beam_quantiles.core.trees.histogram import GradientStats, SparseStats
-from beam_quantiles.core.trees.node_stats import Columns, Gathered, Layout, NodeStats
+from beam_quantiles.core.trees.node_stats import Block, NodeStats
 from beam_quantiles.core.trees.splits import Split
-from beam_quantiles.transforms import batching, combining
+from beam_quantiles.transforms import batching, combining, sources
 from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.given_boundaries import Cuts, latest
+
+_Addressed = tuple[tuple[int, int], Partial]  # by node and block
 
 
 class _StatsFn(combining.MergingFn):
@@ -116,14 +118,13 @@ class _SumGradientsFn(batching.ReduceFn):
         counts.update({f"split_{name}": amount for name, amount in partial.add(batch).items()})
         return partial.nbytes
 
-    def outputs(self, partial: Gathered, counts: Counter[str]) -> Iterator[tuple[tuple[int, int], bytes]]:
-        return ((address, pickle.dumps(part)) for address, part in partial.partials())
+    def outputs(self, partial: Gathered, counts: Counter[str]) -> Iterator[_Addressed]:
+        return partial.partials()
 
 
-def _labelled(
-    element: tuple[tuple[int, int], bytes], layouts: _Layouts, side: Any, window: Any = beam.DoFn.WindowParam
-) -> NodeStats:
-    return NodeStats(*element[0], pickle.loads(element[1]), layouts.of(window, side))
+def _labelled(element: _Addressed, layouts: _Layouts, side: Any, window: Any = beam.DoFn.WindowParam) -> NodeStats:
+    (node, block), partial = element
+    return NodeStats(node, Block(block, partial, layouts.of(window, side)))
 
 
 class SplitStats(beam.PTransform):
@@ -170,16 +171,17 @@ class SplitStats(beam.PTransform):
         cuts, side = self._cuts.expand(pcoll)
         layouts, schema = (
             _Layouts(cuts, self._features, self._columns.names, self._absent),
-            batching.known_schema(pcoll),
+            sources.known_schema(pcoll),
         )
-        features = [] if cuts is None else layouts.of(None, None).features
+        layout = None if cuts is None else layouts.of(None, None)
         if schema is not None:
-            check_schema(schema, [*self._columns.names, *{feature._place.column for feature in features}])
+            check_schema(
+                schema, [*self._columns.names, *(s.column for s in (layout.dense + layout.sparse if layout else ()))]
+            )
         fn, checked = _SumGradientsFn(layouts, self._columns), schema is not None and cuts is not None
-        partials = batching.apply(pcoll, "Gather", fn, side, tuple[tuple[int, int], bytes], checked)
-        return combining.per_key(partials, combining.PackedFn(), self._fanout) | "Label" >> beam.Map(
-            _labelled, layouts, side
-        )
+        partials = batching.apply(pcoll, "Gather", fn, side, _Addressed, checked)
+        merged = partials | "Merge" >> combining.Merged(Partial.merged, self._fanout)
+        return merged | "Label" >> beam.Map(_labelled, layouts, side)
 
 
 def _best_splits(stats: Any, rules: dict[str, Any]) -> list[Split]:

@@ -2,8 +2,11 @@
 
 from typing import Any, Self
 
+from beam_quantiles.core.summary.collector import Options
 from beam_quantiles.core.summary.features import FeatureSummaries
-from beam_quantiles.core.table.batch import Batch, Gatherer, Names
+from beam_quantiles.core.table.batch import Batch, Names
+from beam_quantiles.core.table.gathering import Gatherer
+from beam_quantiles.core.wrapping import inner
 from beam_quantiles.transforms import combining
 from beam_quantiles.transforms.display import display
 
@@ -21,7 +24,7 @@ class _Accumulator:
             self._summaries.merge(element)
         else:
             for batch in self._gatherer.add(element):
-                self._summaries._add(batch)
+                inner(self._summaries).add(batch)
         return self
 
     def merge(self, other: "_Accumulator") -> None:
@@ -29,7 +32,7 @@ class _Accumulator:
 
     def summaries(self) -> FeatureSummaries:
         for batch in self._gatherer.drain():
-            self._summaries._add(batch)
+            inner(self._summaries).add(batch)
         return self._summaries
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -52,9 +55,7 @@ class FeatureSummariesCombineFn(combining.MergingFn):
         absent: str = "missing",
     ) -> None:
         super().__init__()
-        self._options = FeatureSummaries(
-            columns=columns, weight=weight, by=by, epsilon=epsilon, absent=absent
-        )._options()
+        self._options = vars(Options.checked(columns, weight, by, epsilon, absent))
 
     def create_accumulator(self) -> _Accumulator:
         return _Accumulator(FeatureSummaries(**self._options))
@@ -68,7 +69,7 @@ class FeatureSummariesCombineFn(combining.MergingFn):
 
     def extract_output(self, accumulator: _Accumulator) -> Any:
         summaries = accumulator.summaries()
-        summaries._add(Batch([]))  # lists the named columns even if no row came
+        inner(summaries).add(Batch([]))  # lists the named columns even if no row came
         return summaries
 
     def display_data(self) -> dict[str, Any]:

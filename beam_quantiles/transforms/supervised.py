@@ -1,18 +1,24 @@
 """Buckets chosen by a target."""
 
-import dataclasses
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
+import pyarrow as pa
 
+from beam_quantiles.core.binning import as_table, results
 from beam_quantiles.core.binning.boundaries import Boundaries
 from beam_quantiles.core.binning.supervised import Constraints, supervised_boundaries
 from beam_quantiles.core.table import sparse
 from beam_quantiles.core.table.batch import Batch, Names, check_schema, names_of
-from beam_quantiles.transforms import batching, targets
+from beam_quantiles.core.table.sheet import Sheet
+from beam_quantiles.core.trees.losses import Loss
+from beam_quantiles.core.trees.node_stats import NodeStats
+from beam_quantiles.core.wrapping import Wrapper
+from beam_quantiles.transforms import batching, combining, sources, targets
 from beam_quantiles.transforms.display import display
+from beam_quantiles.transforms.result_tables import AsTables
 from beam_quantiles.transforms.splits import SplitStats
 from beam_quantiles.transforms.summarize import BucketBoundaries
 
@@ -42,21 +48,7 @@ class _AsArrowFn(batching.ReduceFn):
         return iter(partial)
 
 
-class _JoinFn(beam.CombineFn):
-    def create_accumulator(self) -> list[Boundaries]:
-        return []
-
-    def add_input(self, accumulator: list[Boundaries], part: Boundaries) -> list[Boundaries]:
-        return [*accumulator, part]
-
-    def merge_accumulators(self, accumulators: Any) -> list[Boundaries]:
-        return [part for accumulator in accumulators for part in accumulator]
-
-    def extract_output(self, accumulator: list[Boundaries]) -> Boundaries:
-        return Boundaries()._joined(accumulator)
-
-
-class SupervisedBoundaries(beam.PTransform):
+class SupervisedBoundaries(beam.PTransform, Wrapper["SupervisedFit"]):
     """Table elements in; one `Boundaries` out for each window, with the buckets that best separate a target.
 
     Of 256 fine buckets per feature, neighbours are merged into at most `num_buckets` with the highest total gain.
@@ -81,26 +73,35 @@ class SupervisedBoundaries(beam.PTransform):
         fanout: int | None = None,
     ) -> None:
         super().__init__()
-        self._constraints, self._target = Constraints(num_buckets, min_share, monotonic), target
-        self._options: dict[str, Any] = {
-            "columns": names_of(columns, "columns"),
-            "weight": weight,
-            "absent": absent,
-            "fanout": fanout,
-        }
-        BucketBoundaries(_FINE_BUCKETS, **self._options)  # checks them now
+        options = {"columns": names_of(columns, "columns"), "weight": weight, "absent": absent, "fanout": fanout}
+        self._inner = SupervisedFit(Constraints(num_buckets, min_share, monotonic), target, options)
+
+    def as_tables(self) -> beam.PTransform:
+        """The same results as Arrow tables, with a row for each window and feature."""
+        return AsTables(self, self._inner.answers, _table)
 
     def display_data(self) -> dict[str, Any]:
-        return display(dataclasses.asdict(self._constraints) | {"target": self._target} | self._options)
+        return display(vars(self._inner.constraints) | {"target": self._inner.target} | self._inner.options)
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
-        return self._expand(pcoll)["boundaries"]
+        return self._inner.answers(pcoll) | "Results" >> beam.Map(_boundaries)
 
-    def _expand(self, pcoll: beam.PCollection) -> dict[str, beam.PCollection]:
-        """The result, and what it was made from."""
-        target, columns, weight = self._target, self._options["columns"], self._options["weight"]
+
+class SupervisedFit:
+    """`options` are those of `BucketBoundaries`."""
+
+    def __init__(self, constraints: Constraints, target: str, options: dict[str, Any]) -> None:
+        self.constraints, self.target, self.options = constraints, target, options
+        BucketBoundaries(_FINE_BUCKETS, **options)  # checks them now
+
+    def answers(self, pcoll: beam.PCollection) -> beam.PCollection:
+        return self.steps(pcoll)["answers"]
+
+    def steps(self, pcoll: beam.PCollection) -> dict[str, beam.PCollection]:
+        """A sheet of answers for each window, and what it was made from."""
+        target, columns, weight = self.target, self.options["columns"], self.options["weight"]
         numbers = [*(columns or ()), *filter(None, [weight])]
-        if (schema := batching.known_schema(pcoll)) is not None:
+        if (schema := sources.known_schema(pcoll)) is not None:
             check_schema(schema, numbers, [target])
 
         def with_target(label: str, table: beam.PCollection, counted: bool) -> beam.PCollection:
@@ -111,15 +112,31 @@ class SupervisedBoundaries(beam.PTransform):
         first = with_target("FirstPass", pcoll, True)
         loss = first | "Loss" >> targets.choose_loss(target, weight, None)
         features = first if columns else first | beam.Map(lambda table: table.drop_columns(target))
-        fine = features | "Fine" >> BucketBoundaries(_FINE_BUCKETS, **self._options)
-        second = with_target("SecondPass", batching.again(pcoll, "ReadAgain"), False)
+        fine = features | "Fine" >> BucketBoundaries(_FINE_BUCKETS, **self.options)
+        second = with_target("SecondPass", sources.again(pcoll, "ReadAgain"), False)
         stats = (
             second
             | beam.Map(targets.with_gradients, target, beam.pvalue.AsSingleton(loss))
             | SplitStats(
-                fine, gradient=targets.GRADIENT, hessian=targets.HESSIAN, weight=weight, fanout=self._options["fanout"]
+                fine, gradient=targets.GRADIENT, hessian=targets.HESSIAN, weight=weight, fanout=self.options["fanout"]
             )
         )
-        parts = stats | "Merge" >> beam.Map(supervised_boundaries, beam.pvalue.AsSingleton(loss), self._constraints)
-        boundaries = parts | "Join" >> beam.CombineGlobally(_JoinFn()).without_defaults()
-        return {"boundaries": boundaries, "features": features, "loss": loss, "stats": stats}
+        parts = stats | "Merge" >> beam.Map(_merged, beam.pvalue.AsSingleton(loss), self.constraints)
+        joined = parts | "Join" >> combining.Merged(_joined, None, small=True)
+        return {"answers": joined | beam.Values(), "features": features, "loss": loss, "stats": stats}
+
+
+def _merged(stats: NodeStats, loss: Loss, constraints: Constraints) -> tuple[str, Sheet]:
+    return "", supervised_boundaries(stats, loss, constraints)
+
+
+def _joined(parts: Iterable[Sheet]) -> Sheet:
+    return results.joined(list(parts))
+
+
+def _boundaries(answers: Sheet) -> Boundaries:
+    return results.of_sheet(Boundaries(), answers, ())
+
+
+def _table(answers: Sheet, window: as_table.Window) -> tuple[pa.Table, int]:
+    return as_table.of_answers(answers, (), None, window)

@@ -159,7 +159,7 @@ def test_summaries_saved_from_python(command):
 
 def test_a_misnamed_output_and_boundaries_without_a_feature(command):
     Path("t.csv").write_text("x,g,h\n1,1,1\n")
-    assert "the result is JSON" in command("boundaries", "t.csv", "--output", "o.csv", status=2).err
+    assert "the result is JSON" in command("boundaries", "t.csv", "--output", "o.html", status=2).err
     bq.Boundaries({"g": [0]}).save("cuts.json")
     flags = "--gradient", "g", "--hessian", "h", "--boundaries", "cuts.json"
     assert "no feature is left" in command("splits", "t.csv", *flags, status=2).err

@@ -8,8 +8,10 @@ import pytest
 from support import FLIGHTS, Run, apply, features, stamped
 
 import beam_quantiles as bq
-from beam_quantiles.core.summary.exact import Pass, Refinement
-from beam_quantiles.core.summary.features import Query
+from beam_quantiles.core.binning import results
+from beam_quantiles.core.binning.query import Query
+from beam_quantiles.core.summary import exact, many
+from beam_quantiles.core.summary.collector import Collector, Options
 from beam_quantiles.core.table.batch import Batch
 
 SHAPES = {
@@ -25,29 +27,31 @@ def everything(table, query, **options):
     """The truth: a summary that keeps every value, which is a full sort."""
     summaries = bq.FeatureSummaries(**options, epsilon=0)
     summaries.add(table)
-    return query(summaries)
+    return summaries.boundaries(query.num_buckets) if query.num_buckets else summaries.quantiles(query.at)
 
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_passes_equal_a_full_sort(shape, weighted, kernels):
-    rng, options = np.random.default_rng(0), {"weight": "w" if weighted else None, "columns": ["x"]}
-    table = pa.table({"x": SHAPES[shape](rng, 40_000), "w": rng.integers(0, 50, 40_000) ** 3})
+    rng, options = np.random.default_rng(0), Options(("x",), "w" if weighted else None, ("k",), 0.01)
+    table = pa.table({"x": SHAPES[shape](rng, 40_000), "w": rng.integers(0, 50, 40_000) ** 3, "k": rng.zipf(2, 40_000)})
+    (collector := Collector(options)).add(Batch(table))
+
+    def seen(plans):
+        workers = [exact.Pass(pickle.loads(pickle.dumps(plans)), options) for _ in range(3)]
+        for worker, batch in zip(workers, table.to_batches(15_000), strict=True):
+            worker.add(Batch(batch))
+        return many.merge([pickle.loads(pickle.dumps(worker.pile.merged())) for worker in workers])
+
     for query in (Query(2), Query(7), Query(40), Query(at=(0.0, 0.29, 0.5, 0.999, 1.0))):
-        summaries = bq.FeatureSummaries(**options, epsilon=0.01)
-        summaries.add(table)
-        state = Refinement.of(summaries, query)
-        for last in (False, True):
-            packed = pickle.dumps(state)
-            for batch in table.to_batches(15_000):
-                worker = Pass([(("[]", 0), pickle.loads(packed))], (), options["weight"])
-                worker.add(Batch(batch))
-                for _, partial in worker.partials():
-                    state.merge(pickle.loads(pickle.dumps(partial)))
-            last or state.narrow()
+        plans = exact.plan(collector.sheet(), query, "missing")
+        plans = exact.narrowed(plans, seen(plans), query, "missing")
+        last = seen(plans)
         if shape == "normal":
-            assert state.searches["x"]._inside.count < len(table) / (4 if query.num_buckets == 40 else 20)
-        assert state.result() == everything(table, query, **options)
+            assert 0 < last.sizes.max() < len(table) / (8 if query.num_buckets == 40 else 40)
+        truth = everything(table, query, columns="x", weight=options.weight, by="k")
+        answers = exact.finished(query.draft(collector.sheet(), "missing"), plans, last, query, "missing")
+        assert results.of_sheet(truth, answers, ("k",)) == truth
 
 
 def test_the_same_bytes_for_any_sharding(command, flights):

@@ -1,10 +1,14 @@
 """The compiled kernels of the summary, each against its NumPy twin."""
 
+import math
+
 import numpy as np
 import pytest
 
 import beam_quantiles as bq
+from beam_quantiles.core import segments
 from beam_quantiles.core.kernels import compiled, twins
+from beam_quantiles.core.wrapping import inner
 
 rng = np.random.default_rng(0)
 
@@ -22,15 +26,31 @@ def books(size):
 @pytest.mark.parametrize("dtype", ["f8", "i8"])
 def test_merge(dtype):
     for count in [*range(1, 10), 70]:
-        runs = [np.unique(rng.integers(-300, 300, rng.integers(1, 200))).astype(dtype) for _ in range(count)]
-        values = np.concatenate(runs)
-        assert_same("merge", values, *books(len(values)), np.array(list(map(len, runs))))
+        runs = [np.unique(rng.integers(-300, 300, rng.integers(i < 1, 200))).astype(dtype) for i in range(count)]
+        values, edges = np.concatenate(runs), segments.offsets_of(list(map(len, runs)))
+        for groups in ([0, count], sorted({0, *rng.integers(0, count, 9), count})):
+            assert_same("merge", edges, values, *books(len(values)), np.array(groups))
 
 
 @pytest.mark.parametrize("limit", [0.5, 16.0, 256.0, 2.0**30])
 def test_prune(limit):
-    for size in (3, 4, 1000):
-        assert_same("prune", *books(size), limit)
+    for sizes in ([3], [4], [1000], [0, 1, 2, 300, 0, 300, 45, 0]):
+        offsets, (weight, above, below) = segments.offsets_of(sizes), books(sum(sizes))
+        assert_same("prune", weight, above, below, offsets, limit * (np.arange(len(sizes)) != 3))
+
+
+def test_work_within_segments():
+    offsets = segments.offsets_of(rng.choice([0, 1, 2, 7, 50], 200))
+    weights = np.sort(rng.random(offsets[-1])) * 10.0 ** rng.integers(-200, 200, 200).repeat(np.diff(offsets))
+    parts, which = np.split(weights, offsets[1:-1]), rng.integers(0, 200, 900)
+    values = weights.take(offsets[which] + rng.integers(-1, 9, 900), mode="clip")
+    for module in (twins, compiled):
+        truth = [math.fsum(part[: i + 1]) for part in parts for i in range(len(part))]
+        np.testing.assert_allclose(module.running_sums(weights, offsets), truth, rtol=2.3e-16)
+        found = module.search_segments(values, weights, offsets[which], offsets[which + 1])
+        assert found.tolist() == [(parts[i] <= value).sum() for i, value in zip(which, values, strict=True)]
+        taken = module.gather(weights, offsets[which], segments.offsets_of(np.diff(offsets)[which]))
+        assert (taken == np.concatenate([parts[i] for i in which])).all()
 
 
 @pytest.mark.parametrize("dtype", ["f8", "f4", "i8"])
@@ -42,7 +62,9 @@ def test_saved_summaries_read_alike(dtype, monkeypatch):
         for kind in ("numpy", "numba"):
             monkeypatch.setenv("BEAM_QUANTILES_KERNELS", kind)
             for ours, truth in zip(
-                bq.QuantileSummary.from_bytes(summary.to_bytes())._settle(), summary._settle(), strict=True
+                inner(bq.QuantileSummary.from_bytes(summary.to_bytes())).settled(),
+                inner(summary).settled(),
+                strict=True,
             ):
                 np.testing.assert_array_equal(ours, truth, strict=True)
 

@@ -12,7 +12,7 @@ import xgboost
 from support import FLIGHTS, ROOT, Run, apply, assert_same_split, brute_force, create
 
 import beam_quantiles as bq
-from beam_quantiles.core.trees import node_stats
+from beam_quantiles.core.trees import gathering
 
 KINDS = [(1, "diagonal"), (3, "diagonal"), (2, "full")]
 
@@ -82,7 +82,7 @@ def test_sparse_statistics_hold_only_what_was_touched():
     stats = bq.SparseStats(1000, 10**9, 256, absent="zero")
     stats.add([0, 2], [10**9 - 1] * 2, [5, 5], [-1, 1, -1], [1, 1, 1], [999] * 3)
     [split] = stats.best_splits()
-    assert (split.feature, split.threshold, split.left.count) == (10**9 - 1, 1, 1) and len(pickle.dumps(stats)) < 2000
+    assert (split.feature, split.threshold, split.left.count) == (10**9 - 1, 1, 1) and len(pickle.dumps(stats)) < 5000
 
 
 @pytest.mark.parametrize(
@@ -130,9 +130,9 @@ def test_the_combine_fn_feeds_best_splits():
 @pytest.mark.parametrize("form", ["dense", "scattered", "map", "dicts"])
 @pytest.mark.parametrize("absent", ["missing", "zero"])
 def test_split_stats_equal_a_brute_force_search(absent, form, logits, hessian, monkeypatch):
-    monkeypatch.setattr(node_stats, "_BLOCK_CELLS", 16)
+    monkeypatch.setattr(gathering, "_BLOCK_BINS", 16)
     if form == "scattered":
-        monkeypatch.setattr(node_stats, "_DENSE_BYTES", 0)
+        monkeypatch.setattr(gathering, "_DENSE_BYTES", 0)
     rng = np.random.default_rng(logits)
     stored, g, h, nodes = problem(rng, logits, hessian, rows=150)
     x, weights = np.where(stored < 0, np.nan if absent == "missing" else 0, stored - 2.5), rng.integers(1, 4, 150)

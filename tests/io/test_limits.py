@@ -14,7 +14,7 @@ from support import ROOT, Run, errors, features
 
 import beam_quantiles as bq
 from beam_quantiles.core import limits
-from beam_quantiles.core.table.batch import decoded_size
+from beam_quantiles.core.table.gathering import decoded_size
 
 FIXTURES = ROOT / "tests" / "fixtures"
 

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from beam_quantiles.core.errors import DataError, about
-from beam_quantiles.core.summary.keyed import Place
 from beam_quantiles.core.table import literals, types
-from beam_quantiles.core.table.sparse import feature_name
+from beam_quantiles.core.table.features import Place
 
 VERSION = 1
 _STRICT = json.JSONEncoder(allow_nan=False)
-_SUPERVISED = {"gain": int | float, "information_value": int | float, "buckets": list}
+SUPERVISED = {"gain": int | float, "information_value": int | float, "buckets": list}
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -37,6 +36,10 @@ class Feature:
     gain: float | None = None
     information_value: float | None = None
     _place: Place = dataclasses.field(default=Place(0, ""), repr=False)
+
+
+def place_of(feature: Feature) -> Place:
+    return feature._place  # noqa: SLF001
 
 
 def head(field: str) -> dict[str, Any]:
@@ -65,8 +68,12 @@ def to_entry(feature: Feature, field: str) -> dict[str, Any]:
     if feature.invalid_weights:
         entry["invalid_weights"] = feature.invalid_weights
     if feature.absent:
-        entry["sparse"] = {"column": feature._place.column, "entry": feature._place.entry, "absent": feature.absent}
-    return entry | {name: getattr(feature, name) for name in _SUPERVISED if getattr(feature, name) is not None}
+        entry["sparse"] = {
+            "column": place_of(feature).column,
+            "entry": place_of(feature).entry,
+            "absent": feature.absent,
+        }
+    return entry | {name: getattr(feature, name) for name in SUPERVISED if getattr(feature, name) is not None}
 
 
 def parse(text: str | bytes, field: str) -> tuple[dict[str, Any], list[Feature]]:
@@ -99,7 +106,7 @@ def _from_entry(entry: dict[str, Any], field: str, name: str, position: int) -> 
     if sparse := _field(entry, "sparse", dict, {}):
         place = Place(position, _field(sparse, "column", str), _field(sparse, "entry", int | str))
         absent = sparse.get("absent")
-        if absent not in ("missing", "zero") or name != feature_name(place.column, place.entry):
+        if absent not in ("missing", "zero") or name != place.name:
             raise DataError('its "sparse" field is malformed')
     count, missing, invalid = (_field(entry, each, int, 0) for each in ("count", "missing", "invalid_weights"))
     rank_error = _field(entry, "rank_error", int | float, 0.0)
@@ -107,7 +114,7 @@ def _from_entry(entry: dict[str, Any], field: str, name: str, position: int) -> 
         raise DataError("a count or its rank_error is out of range")
     key = _field(entry, "key", dict, {}) or None
     facts = count, missing, low, high, rank_error, invalid, key, absent
-    supervised = {each: _field(entry, each, wanted) for each, wanted in _SUPERVISED.items() if each in entry}
+    supervised = {each: _field(entry, each, wanted) for each, wanted in SUPERVISED.items() if each in entry}
     return Feature(name, types.name_of(kind), values, *facts, **supervised, _place=place)
 
 

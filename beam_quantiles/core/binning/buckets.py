@@ -49,11 +49,7 @@ def search(values: Values, boundaries: np.ndarray, missing: int = -1) -> np.ndar
 
 def search_segments(values: Values, boundaries: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """Buckets where each value has boundaries of its own: `boundaries[start:end]`. Missing values get -1."""
-    found, size = starts.astype(np.int64), ends - starts
-    for bit in reversed(range(int(size.max(initial=0)).bit_length())):
-        probe = found + (1 << bit)
-        found = np.where((probe <= ends) & (boundaries.take(probe - 1, mode="clip") <= values.data), probe, found)
-    found = (found - starts).astype(np.int32)
+    found = kernels.choose(len(starts)).search_segments(values.data, boundaries, starts, ends).astype(np.int32)
     if values.missing is not None:
         found[values.missing] = -1
     return found

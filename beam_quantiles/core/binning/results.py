@@ -1,47 +1,62 @@
 """Some values for each feature, with what is known of the feature."""
 
-import copy
-import dataclasses
 import html
-import operator
+import json
 import os
-import pickle
-from collections.abc import Iterable
-from typing import Any, ClassVar, Self
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from beam_quantiles import storage
-from beam_quantiles.core.binning import as_json
-from beam_quantiles.core.binning.as_json import Feature
+from beam_quantiles.core import segments
+from beam_quantiles.core.binning import as_json, as_table, catalogue
+from beam_quantiles.core.binning.as_json import Feature, place_of
+from beam_quantiles.core.binning.catalogue import Catalogue
 from beam_quantiles.core.errors import DataError, UsageError, about
-from beam_quantiles.core.summary.keyed import Keyed, Place
-from beam_quantiles.core.table import keys, types
+from beam_quantiles.core.summary import absences
+from beam_quantiles.core.table import keys
+from beam_quantiles.core.table import sheet as sheets
+from beam_quantiles.core.table.keyed import Keyed
+from beam_quantiles.core.table.sheet import Sheet
+from beam_quantiles.core.wrapping import Wrapper, forwarded, inner, wrap
 
-_PLAIN_FIELDS = operator.attrgetter(
-    *(f.name for f in dataclasses.fields(Feature) if f.name not in ("values", "_place"))
-)
+R = TypeVar("R", bound="Results")
 
 
-class Results(Keyed[Feature, np.ndarray]):
+class Results(Keyed[np.ndarray], Wrapper[Catalogue]):
     """Reads as a mapping from feature name to array."""
 
     _FIELD: ClassVar[str]
+    by = forwarded("by")
 
     def __init__(self) -> None:
-        self.by, self._groups = (), {}
+        self._inner = Catalogue()
 
     @property
     def features(self) -> list[Feature]:
         """Every feature under every key, with its count, range and error."""
-        ordered = sorted(self._groups, key=keys.sort_order)
-        return [feature for key in ordered for feature in self._ordered(self._groups[key]).values()]
+        return [feature for group in self._inner.groups() for feature in group.values()]
 
     def merge(self, other: Self) -> None:
         """Takes in the other's features and keys, in place. A feature that both have must be the same."""
-        joined = self._joined([other])
-        self.by, self._groups = joined.by, joined._groups
+        if (by := self._shared_by(other)) != self.by:
+            self._inner = Catalogue(by)
+        merged = {}
+        for key in inner(other).spans if by == other.by else ():
+            ours, theirs = self._inner.group(key) if key in self._keys() else {}, inner(other).group(key)
+            for name in ours.keys() & theirs.keys():
+                _check_same(ours[name], theirs[name])
+            sparse = {place_of(feature).column for feature in (ours | theirs).values() if feature.absent}
+            merged[key] = {name: f for name, f in (ours | theirs).items() if f.count or name not in sparse}
+        self._inner.put(merged)
+
+    def to_arrow(self) -> pa.Table:
+        """A row for each key and feature. Values are float64 there, and times are in seconds."""
+        table, rounded = as_table.of_answers(self._inner.sheet(), self.by, getattr(self, "at", None), in_order=True)
+        as_table.warn_of_rounding(rounded)
+        return table
 
     def to_json(self) -> str:
         """Strict JSON, with one feature on each line."""
@@ -51,8 +66,7 @@ class Results(Keyed[Feature, np.ndarray]):
     def from_json(cls, text: str | bytes) -> Self:
         """Reads what `to_json` wrote. Anything malformed raises `DataError`."""
         results, (document, features) = cls(), as_json.parse(text, cls._FIELD)
-        for feature in features:
-            results._add(feature)
+        results._take(features)
         results._take_head(document)
         return results
 
@@ -67,27 +81,14 @@ class Results(Keyed[Feature, np.ndarray]):
         storage.write(path, self.to_json().encode())
 
     def __getstate__(self) -> dict[str, Any]:
-        # Plain tuples and bytes pickle ten times faster than objects and arrays, and Beam pickles these often.
-        groups = {
-            key: [(f.values.tobytes(), *f._place, *_PLAIN_FIELDS(f)) for f in group.values()]
-            for key, group in self._groups.items()
-        }
-        return self.__dict__ | {
-            "_groups": (len(packed := pickle.dumps(groups)), pa.compress(packed, "zstd", asbytes=True))
-        }
+        return vars(self) | {"_inner": (self.by, self._inner.sheet())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__ = state | {"_groups": {}}
-        for key, rows in pickle.loads(pa.decompress(state["_groups"][1], state["_groups"][0], "zstd")).items():
-            group = self._groups[key] = {}
-            for data, position, column, entry, name, kind, *rest in rows:
-                values = np.frombuffer(bytearray(data), types.public_dtype(types.from_name(kind)))
-                group[name] = Feature(name, kind, values, *rest, Place(position, column, entry))  # type: ignore[call-arg]
+        by, sheet = state["_inner"]
+        vars(self).update(state, _inner=Catalogue(by, sheet.ordered()))
 
     def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        twin.__dict__ = dict(self.__dict__)
-        return twin
+        return _around(self, self._inner.part(*self._keys()))
 
     def _repr_html_(self) -> str:
         """A table for notebooks."""
@@ -106,34 +107,18 @@ class Results(Keyed[Feature, np.ndarray]):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, type(self)) and self.to_json() == other.to_json()
 
-    def _joined(self, others: Iterable[Self], replace: bool = False) -> Self:
-        """A new object with the features of this one and the others. With `replace`, the last of each holds."""
-        joined = copy.copy(self)
-        joined._groups = {key: dict(group) for key, group in self._groups.items()}
-        for other in others:
-            joined._agree_on_keys(other)
-            for key, group in other._groups.items():
-                ours = joined._groups.setdefault(key, {})
-                for name in () if replace else ours.keys() & group.keys():
-                    if joined._entry(ours[name]) != joined._entry(group[name]):
-                        raise DataError(f"there are two results for {name!r}; merge their summaries instead")
-                ours |= group
-        for key in joined._groups:
-            joined._drop_stand_ins(key)
-        return joined
+    def _keys(self) -> Collection[str]:
+        return self._inner.spans
 
-    def _drop_stand_ins(self, key: str) -> None:
-        """Rows that hold only nulls of a sparse column make it look like an empty dense one."""
-        group = self._groups[key]
-        for column in {feature._place.column for feature in group.values() if feature.absent}:
-            if column in group and not group[column].count:
-                del group[column]
+    def _names(self) -> Collection[str]:
+        only = len(self._keys()) == 1
+        return self._inner.group(self._only_key()) if only else catalogue.names(self._inner.sheet())
 
-    def _view(self, key: str, item: Feature) -> np.ndarray:
-        return item.values
+    def _view(self, key: str, name: str) -> np.ndarray:
+        return self._inner.group(key)[name].values
 
-    def _place(self, item: Feature) -> Place:
-        return item._place
+    def _part(self, key: str) -> Self:
+        return _around(self, self._inner.part(key))
 
     def _head(self) -> dict[str, Any]:
         return as_json.head(self._FIELD)
@@ -141,15 +126,16 @@ class Results(Keyed[Feature, np.ndarray]):
     def _entry(self, feature: Feature) -> dict[str, Any]:
         return as_json.to_entry(feature, self._FIELD)
 
-    def _add(self, feature: Feature) -> None:
-        key = feature.key or {}
-        if not self._groups:
-            self.by = tuple(key)
-        if set(key) != set(self.by):
-            raise DataError(f"feature {feature.name!r} is keyed by {list(key)}, but others by {list(self.by)}")
-        group = self._groups.setdefault(keys.encode([key[name] for name in self.by]), {})
-        if group.setdefault(feature.name, feature) is not feature:
-            raise DataError(f"feature {feature.name!r} is listed twice")
+    def _take(self, features: Sequence[Feature]) -> None:
+        groups: dict[str, catalogue.Group] = {}
+        self.by = tuple(features[0].key or ()) if features else ()
+        for feature in features:
+            if set(key := feature.key or {}) != set(self.by):
+                raise DataError(f"feature {feature.name!r} is keyed by {list(key)}, but others by {list(self.by)}")
+            group = groups.setdefault(keys.encode([key[name] for name in self.by]), {})
+            if group.setdefault(feature.name, feature) is not feature:
+                raise DataError(f"feature {feature.name!r} is listed twice")
+        self._inner.put(groups)
 
     def _take_head(self, document: dict[str, Any]) -> None:
         """Reads what `_head` adds to the format and version."""
@@ -179,3 +165,41 @@ class FeatureQuantiles(Results):
         if odd := next((feature for feature in self.features if len(feature.values) not in (0, len(at))), None):
             raise DataError(f"feature {odd.name!r} does not have one quantile for each probability")
         self.at = tuple(map(float, at))
+
+
+def of_sheet(model: R, answers: Sheet, by: tuple[str, ...]) -> R:
+    """A result like `model` that holds some `ordered` answers."""
+    return _around(model, Catalogue(by, answers))
+
+
+def per_key(result: R) -> list[R]:
+    """As `groups`, in any order."""
+    return [_around(result, inner(result).part(key)) for key in inner(result).spans]
+
+
+def joined(parts: Sequence[Sheet], latest: bool = False) -> Sheet:
+    """Answers in order. Where two are for one key and feature they must agree, unless the `latest` is to hold."""
+    every = sheets.joined(parts)
+    order, _, groups = segments.grouped(sheets.addresses(every))
+    last = order[groups[1:] - 1]
+    if len(last) < len(every) and not latest:
+        rivals = last.repeat(segments.sizes(groups))
+        pairs = (every.take(lines[order != rivals]) for lines in (order, rivals))
+        width = len(json.loads(every.keys[0].as_py()))
+        for ours, theirs in zip(
+            *(catalogue.features_of(each, list(map(str, range(width)))) for each in pairs), strict=True
+        ):
+            _check_same(ours, theirs)
+    every = every.take(last) if len(last) < len(every) else every
+    return every.filter(~absences.is_stand_in(every)).ordered()
+
+
+def _around(model: R, held: Catalogue) -> R:
+    result = wrap(type(model), held)
+    vars(result).update(vars(model), _inner=held)
+    return result
+
+
+def _check_same(ours: Feature, theirs: Feature) -> None:
+    if as_json.to_entry(ours, "") != as_json.to_entry(theirs, ""):
+        raise DataError(f"there are two results for {ours.name!r}; merge their summaries instead")

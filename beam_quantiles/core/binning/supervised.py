@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from beam_quantiles.core.binning.boundaries import Boundaries
+from beam_quantiles.core.binning import catalogue
 from beam_quantiles.core.errors import DataError, UsageError, check_integer
+from beam_quantiles.core.table.keys import NO_KEY
+from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.core.trees import gain
 from beam_quantiles.core.trees.gradients import Shape
 from beam_quantiles.core.trees.losses import Loss
 from beam_quantiles.core.trees.node_stats import NodeStats
+from beam_quantiles.core.wrapping import inner
 
 TRENDS = ("increasing", "decreasing", "auto")
 
@@ -32,12 +35,12 @@ class Constraints:
             raise UsageError(f"monotonic must be None or one of {TRENDS}, not {self.monotonic!r}")
 
 
-def supervised_boundaries(stats: NodeStats, loss: Loss, constraints: Constraints) -> Boundaries:
+def supervised_boundaries(stats: NodeStats, loss: Loss, constraints: Constraints) -> Sheet:
     """`stats` hold the gradients of `loss` at its best constant, in fine buckets."""
     if loss.name == "softmax":
         raise DataError(f"supervised buckets need a target of numbers or of two classes, not of {len(loss.classes)}")
-    result = Boundaries()
-    for feature in stats._features:
+    found = []
+    for feature in inner(stats).features:
         fine = stats[feature.name]
         filled = np.flatnonzero(fine.counts[:-1])
         starts, total = best_merging(fine.gradients[filled], fine.hessians[filled], constraints)
@@ -45,12 +48,9 @@ def supervised_boundaries(stats: NodeStats, loss: Loss, constraints: Constraints
         counts, gradients, hessians = (np.add.reduceat(sums, first) for sums in fine[1:])
         table = bucket_table(counts, gradients, hessians, loss)
         value = sum(bucket["information_value"] or 0.0 for bucket in table) if loss.name == "logistic" else None
-        result._add(
-            dataclasses.replace(
-                feature, values=feature.values[first[1:-1] - 1], buckets=table, gain=total, information_value=value
-            )
-        )
-    return result
+        values = feature.values[first[1:-1] - 1]
+        found.append(dataclasses.replace(feature, values=values, buckets=table, gain=total, information_value=value))
+    return catalogue.sheet_of([(NO_KEY, feature) for feature in found])
 
 
 def best_merging(gradients: np.ndarray, hessians: np.ndarray, constraints: Constraints) -> tuple[list[int], float]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from beam_quantiles.core import sorting
+from beam_quantiles.core import segments, sorting
 
 Decoded = tuple[np.ndarray, np.ndarray, bool, list[float]]
 UNSIGNED: dict[int, np.dtype] = {4: np.dtype(np.uint32), 8: np.dtype(np.uint64)}  # by their size
@@ -16,6 +16,27 @@ def search(values: np.ndarray, boundaries: np.ndarray) -> np.ndarray:
     return boundaries.searchsorted(values, "right").astype(np.int32)
 
 
+def search_segments(values: np.ndarray, pivots: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """For each value, how many of its own sorted `pivots[start:end]` are at or below it. Unspecified for NaN."""
+    if len(values) and (starts == starts[0]).all() and (ends == ends[0]).all():
+        return pivots[starts[0] : ends[0]].searchsorted(values, "right")
+    found = starts.copy()
+    for bit in reversed(range(int((ends - starts).max(initial=0)).bit_length())):
+        probe = found + (1 << bit)
+        found += ((probe <= ends) & (pivots.take(probe - 1, mode="clip") <= values)) * (1 << bit)
+    return found - starts
+
+
+def gather(array: np.ndarray, starts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """The array of these `offsets` whose segments are copied from these `starts`."""
+    return array.take(segments.ranges(starts, segments.sizes(offsets)))
+
+
+def running_sums(weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Cumulative sums that start again in each segment, and do not gather rounding errors."""
+    return segments.along(lambda rows: [rows.cumsum(1, np.longdouble).astype(np.float64)], offsets, weights)[0]
+
+
 def sift(
     values: np.ndarray, weights: np.ndarray | None, pivots: np.ndarray, room: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
@@ -26,7 +47,7 @@ def sift(
     """
     values, weights = sorting.sort(values, weights)
     edges = sorting.zone_edges(values, pivots)
-    zones = sorting.range_sums(weights, edges)
+    zones = segments.sums(weights, edges)
     full = zones > room
     zones[full] = 0.0
     refused = np.repeat(full, edges[1:] - edges[:-1]) if full.any() else slice(0)
@@ -63,25 +84,37 @@ def scatter(sums: np.ndarray, places: np.ndarray, rows: np.ndarray, vectors: np.
         sums[:, statistic] += np.bincount(places, vectors[:, statistic][rows], len(sums))
 
 
-def prune(weight: np.ndarray, above: np.ndarray, below: np.ndarray, limit: float) -> tuple[np.ndarray, ...]:
-    """The fewest positions of a summary's books that leave no gap above `limit`, and their `rebook`ed books."""
+def prune(
+    weight: np.ndarray, above: np.ndarray, below: np.ndarray, offsets: np.ndarray, limits: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """The fewest positions that leave no gap above its segment's limit, and their `rebook`ed books.
+
+    A limit of 0 keeps all.
+    """
+    size, owner = len(weight), segments.owners(offsets) if len(limits) > 1 else np.zeros(1, np.int64)
+    limit = np.where(limits > 0, limits, 1.0)[owner]
     # In units of the limit. Clipping keeps a huge weight from swamping the sums, and still keeps its value.
-    size, clipped = len(weight), np.minimum(weight, 2 * limit) / limit
-    surely_through = np.cumsum(clipped + below / limit)
-    maybe_through = np.cumsum(clipped + above / limit)
-    reach = np.maximum(maybe_through.searchsorted(surely_through + 1, "right"), np.arange(1, size + 1))
-    np.minimum(reach, size - 1, out=reach)
-    # Follow `reach` from the first value to the last, doubling the length of the path at each turn.
-    path = np.zeros(1, np.int64)
-    while path[-1] < size - 1:
-        path = np.concatenate([path, reach[path]])
-        reach = reach[reach]
-    kept = path[: path.searchsorted(size - 1) + 1]
-    return kept, *rebook(weight, above, below, kept)
+    clipped = np.minimum(weight, 2 * limit) / limit
+    surely, maybe = segments.along(
+        lambda *books: [book.cumsum(1) for book in books], offsets, clipped + below / limit, clipped + above / limit
+    )
+    surely += 1
+    if len(limits) > 1:  # complex numbers sort by their real part first
+        surely, maybe = (np.column_stack([owner, sums]).view(complex)[:, 0] for sums in (surely, maybe))
+    reach = np.maximum(maybe.searchsorted(surely, "right") * (limits > 0)[owner], np.arange(1, size + 1))
+    reach = np.append(np.minimum(reach, offsets[owner + 1] - 1), size)
+    filled = np.flatnonzero(segments.sizes(offsets))
+    reach[offsets[filled + 1] - 1] = size
+    # Follow `reach` from each first value to the last, doubling the length of the paths at each turn.
+    path = offsets[filled]
+    while len(further := (further := reach[path])[further < size]):
+        path, reach = np.concatenate([path, further]), reach[reach]
+    path.sort()
+    return path, *rebook(weight, above, below, path)
 
 
 def rebook(weight: np.ndarray, above: np.ndarray, below: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The books of the `kept` positions, which include both ends, with the others' weight booked on them."""
+    """The books of the `kept` positions, which include all ends, with the others' weight booked on them."""
     dropped = weight.copy()
     dropped[kept] = 0.0
     after_previous = np.append(0, kept[:-1] + 1)
@@ -89,19 +122,19 @@ def rebook(weight: np.ndarray, above: np.ndarray, below: np.ndarray, kept: np.nd
 
 
 def merge(
-    values: np.ndarray, weight: np.ndarray, above: np.ndarray, below: np.ndarray, sizes: np.ndarray
+    runs: np.ndarray, values: np.ndarray, weight: np.ndarray, above: np.ndarray, below: np.ndarray, groups: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    """From rising runs of values, of these `sizes`, to the distinct values in order, each with its books' sums."""
-    if len(sizes) < 4:  # a stable sort merges a few runs in about one pass
+    """Merges each group of rising runs. Returns their offsets, the distinct values, and their books' sums."""
+    offsets = runs[groups]
+    if len(runs) < 5 and len(groups) == 2:  # a stable sort merges a few runs in about one pass
         order = values.argsort(kind="stable")
-        values = values.take(order)
+        values, *books = (each.take(order) for each in (values, weight, above, below))
     else:
-        values, order = sorting.with_order(values)
-    books, starts = [book.take(order) for book in (weight, above, below)], sorting.run_starts(values)
-    if np.count_nonzero(starts) == len(starts):
-        return values, *books
+        values, *books = segments.along(sorting.sort_rows, offsets, values, weight, above, below)
+    if np.count_nonzero(starts := segments.run_starts(values, offsets)) == len(values):
+        return offsets, values, *books
     first = np.flatnonzero(starts)
-    return values[first], *(np.add.reduceat(book, first) for book in books)
+    return first.searchsorted(offsets), values[first], *(np.add.reduceat(book, first) for book in books)
 
 
 def decode(planes: np.ndarray, dtype: np.dtype, whole: bool) -> Decoded:
@@ -159,7 +192,7 @@ def select(rows: np.ndarray, k: int, network: np.ndarray) -> np.ndarray:
 def sum_runs(packed: np.ndarray, bits: int, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """From sorted words, each an id above `bits` that number a vector, to the distinct ids and their sums."""
     ids = packed >> bits
-    starts = sorting.run_starts(ids)
+    starts = segments.run_starts(ids)
     distinct, places = ids[starts], np.cumsum(starts)
     places -= 1
     sums = np.zeros((len(distinct), vectors.shape[1]))

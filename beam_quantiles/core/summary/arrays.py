@@ -9,6 +9,7 @@ from beam_quantiles.core.errors import DataError, warn
 from beam_quantiles.core.summary.single import QuantileSummary, epsilon_for
 from beam_quantiles.core.table import types
 from beam_quantiles.core.table.values import Values, as_values, weights_for
+from beam_quantiles.core.wrapping import inner
 
 
 class Weighted(NamedTuple):
@@ -73,7 +74,7 @@ class ArraySummaries:
             warn("there are no values to take quantiles of, so the boundaries are zeros")
         kind = types.NULL
         for summary in self.summaries:
-            kind = types.common_type(kind, summary._type)
+            kind = types.common_type(kind, inner(summary).type)
         limits.check_numbers("the result", len(self.summaries) * (num_buckets - 1))
         result = np.zeros((*(self.shape or ()), num_buckets - 1), types.public_dtype(kind))
         for row, summary in zip(result.reshape(-1, num_buckets - 1), self.summaries, strict=False):

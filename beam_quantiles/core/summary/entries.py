@@ -1,124 +1,195 @@
-"""The algebra of a quantile summary: build, merge, prune and query. `docs/guarantee.md` has the argument.
+"""The algebra of quantile summaries: build, merge, prune and query. `docs/guarantee.md` has the argument.
 
 A summary keeps some input values. Each unit of input weight is either known to lie exactly at a kept value,
 or is known only to lie between two of them. The second kind is booked twice: as `above` the kept value at
 the lower end of its range, and as `below` the one at the upper end. Merging adds these books up, and pruning
 moves weight outwards, so no rank is ever computed by subtraction from the total.
+
+Every function works on any number of summaries at once, each a segment of the same arrays.
 """
 
-import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from beam_quantiles.core import kernels, sorting
+from beam_quantiles.core import kernels, segments, sorting
 from beam_quantiles.core.kernels.twins import rebook
 
+ROUNDING = 1e-12  # allowed for in an inexact summary's bounds, for its sums of float weights
 # The heaviest values take no part in the error budget, so they cannot starve the rest of resolution.
 _HEAVY = 8
 # Cumulative weight this close to a wanted rank counts as equal to it.
 _ULPS = 4 * np.finfo(np.float64).eps
 _TINY = 2.0**-900
+_THINNING = 0.3  # of the budget, what sorted values may spend before they meet the other entries
 
 
 class Entries(NamedTuple):
-    values: np.ndarray  # distinct and rising; the first and last are the input's minimum and maximum
-    weight: np.ndarray  # known to be exactly at the value
-    above: np.ndarray  # of dropped rows that this value is the closest known lower limit of
-    below: np.ndarray  # likewise, upper limit
+    offsets: np.ndarray
+    values: np.ndarray  # distinct and rising in a segment; its first and last are the input's minimum and maximum
+    weight: Any = None  # known to be exactly at the value; None if it is 1 everywhere
+    above: Any = None  # of dropped rows that this value is the closest known lower limit of; None if there are none
+    below: Any = None  # likewise, upper limit
 
     @property
     def exact(self) -> bool:
-        return not np.count_nonzero(self.above)
+        return self.above is None or not np.count_nonzero(self.above)
+
+    def filled(self) -> "Entries":
+        """With all books as arrays."""
+        if self.above is not None:
+            return self
+        zeros = np.zeros(len(self.values))
+        return Entries(self.offsets, self.values, zeros + 1 if self.weight is None else self.weight, zeros, zeros)
 
     def gaps(self) -> np.ndarray:
-        """For each two neighbours, the most weight that can lie strictly between them."""
-        return np.cumsum(self.above - self.below)[:-1]
+        """The most weight that can lie strictly between each value and the next."""
+        return running_sums(self.above - self.below, self.offsets)
 
-    def masses(self) -> np.ndarray:
-        """The best estimate of the distribution, up to a factor: half of each uncertain weight at each of its ends."""
-        weight, above, below = magnified(np.array(self[1:]))
-        return weight + (above / 2 + below / 2)
+    def masses(self) -> Any:
+        """The best estimate of each distribution, up to a factor: half of an uncertain weight at each of its ends."""
+        books = [book for book in self[2:] if book is not None]
+        if books and self.weight.min(initial=1) <= _TINY:  # near the smallest float, only sums are exact
+            tiny = segments.reduce(np.maximum, np.maximum.reduce(books), self.offsets) <= _TINY
+            books = [book * np.where(tiny, 2.0**600, 1.0).repeat(segments.sizes(self.offsets)) for book in books]
+        return books[0] + (books[1] / 2 + books[2] / 2) if len(books) > 1 else next(iter(books), None)
 
-    def budget(self, share: float) -> float:
-        """The widest gap that may be opened: a share of the weight outside the heaviest values."""
-        # A partition would be ten times slower where nearly all weights are equal.
-        limit = share * float(np.sort(self.weight)[:-_HEAVY].sum() + self.above.sum())
-        return limit if limit > _TINY else math.nextafter(limit, 0)  # so small a product may be rounded far up
+    def budgets(self, shares: Any) -> np.ndarray:
+        """The widest gap that each summary may open: a share of the weight outside its heaviest values."""
+        if self.weight is None:
+            return shares * np.maximum(segments.sizes(self.offsets) - _HEAVY, 0)
+        [light] = segments.along(_without_heaviest, self.offsets, self.weight)
+        limits = shares * segments.sums(light if self.above is None else light + self.above, self.offsets)
+        return np.where(limits > _TINY, limits, np.nextafter(limits, 0))  # so small a product may be rounded far up
+
+    def rank_errors(self, total_weight: Any, epsilon: Any) -> np.ndarray:
+        if self.exact:
+            return np.zeros(len(self.offsets) - 1)
+        widest = segments.reduce(np.maximum, self.gaps(), self.offsets)
+        errors = widest / np.where(widest > 0, total_weight, 1) / 2
+        return np.where(widest > 0, np.minimum(errors + ROUNDING, epsilon), 0.0)
 
 
-def magnified(weights: np.ndarray) -> np.ndarray:
-    """Weights in the same ratios, large enough to be divided. Near the smallest float, only sums are exact."""
-    return weights if weights.max(initial=0) > _TINY else weights * 2.0**600
+def share(epsilon: Any, count: Any) -> Any:
+    """The error budget: the widest gap that may be opened, as a share of the weight.
 
-
-def empty(dtype: np.dtype) -> Entries:
-    return Entries(np.empty(0, dtype), np.empty(0), np.empty(0), np.empty(0))
-
-
-def from_sorted(values: np.ndarray, weights: np.ndarray | None, share: float = 0.0, keep: float = 0.0) -> Entries:
-    """Summarises sorted values, with gaps of at most `share` of the light weight.
-
-    The result is exact if there are at most `keep` distinct values. This is a quick, coarse thinning that
-    leaves the fine choice to `prune`.
+    A quantile is off by at most half a gap. The budget rises with the count and never reaches epsilon,
+    so each merge finds room to prune that its inputs have not spent.
     """
-    starts = sorting.run_starts(values)
-    distinct = int(np.count_nonzero(starts))
-    stride = int(share * (distinct - _HEAVY))  # with unit weights, the light weight is at least that
-    if weights is None and distinct > keep and stride > 1 and 2 * distinct > len(values):
-        kept = np.append(values[::stride], values[-1])
-        kept = kept[sorting.run_starts(kept)]
-        zones = sorting.range_sums(None, sorting.zone_edges(values, kept))
-        return Entries(kept, zones[1::2], zones[2::2], zones[:-1:2])
-    if distinct < len(values):
-        first = np.flatnonzero(starts)
-        values, weights = values[first], sorting.range_sums(weights, np.append(first, len(values)))
-    zeros = np.zeros(distinct)
-    whole = Entries(values, np.ones(distinct) if weights is None else weights, zeros, zeros)
-    step = whole.budget(share) if distinct > keep and stride > 1 else 0.0
-    if not step > 0:
+    doublings = np.log2(2 + epsilon * count)
+    return 2 * epsilon * doublings / (doublings + 16)
+
+
+def exact_up_to(epsilon: Any) -> Any:
+    """So many distinct values are all kept. A few hundred cost too little to give up exactness for."""
+    return np.maximum(1 / np.maximum(epsilon, 1e-300), 256)
+
+
+def from_values(
+    values: np.ndarray, weights: np.ndarray | None, offsets: np.ndarray, epsilon: float, count: Any
+) -> Entries:
+    """Summarises values that are among `count`, in a quick, coarse way that leaves the fine choice to `prune`."""
+    values, weights = sorting.sort(values, weights, offsets)
+    starts, edges = segments.run_starts(values, offsets), None
+    if np.count_nonzero(starts) < len(values):
+        edges = np.append(np.flatnonzero(starts), len(values))
+    runs = offsets if edges is None else edges.searchsorted(offsets)
+    distinct, shares = segments.sizes(runs), _THINNING * share(epsilon, count)
+    strides = (shares * (distinct - _HEAVY)).astype(np.int64)  # with unit weights, the light weight is at least that
+    thinned = (strides > 1) & (distinct > exact_up_to(epsilon))
+    if weights is None and thinned.any() and 2 * runs[-1] > len(values):
+        return _strided(values, offsets, edges, np.where(thinned, strides, 1))
+    if edges is not None:
+        values, weights = values[edges[:-1]], segments.sums(weights, edges)
+    whole = Entries(runs, values, weights)
+    if not thinned.any():
         return whole
-    # Clipped at 2, a weight above one step still forces its value to be kept.
-    crossed = sorting.run_starts(np.cumsum(np.minimum(whole.weight, 2 * step) / step).astype(np.int64))
-    crossed[-1] = True
-    kept = np.flatnonzero(crossed)
-    return Entries(values[kept], *rebook(*whole[1:], kept))
+    whole = whole.filled()
+    kept = np.flatnonzero(crossings(whole.weight, runs, whole.budgets(shares * thinned)))
+    return Entries(kept.searchsorted(runs), values[kept], *rebook(whole.weight, whole.above, whole.below, kept))
 
 
-def merge(parts: Sequence[Entries]) -> Entries:
-    """The summary of all the parts' input. Its gaps are at most the sum of the parts' largest."""
-    parts = [part for part in parts if len(part.values)] or parts[:1]
+def crossings(weights: np.ndarray, offsets: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """True at each segment's ends, and where its weight passes a multiple of its step; everywhere for a step of 0."""
+    step = steps if len(steps) == 1 else steps.repeat(segments.sizes(offsets))
+    # Clipped at 2, a weight above one step is still marked.
+    passed = np.divide(np.minimum(weights, 2 * step), step, out=np.ones(len(weights)), where=step > 0)
+    crossed = segments.run_starts(running_sums(passed, offsets).astype(np.int64), offsets)
+    crossed[offsets[offsets > 0] - 1] = True
+    return crossed
+
+
+def joined(parts: Sequence[Entries]) -> Entries:
+    """The parts' summaries, one after another."""
     if len(parts) == 1:
         return parts[0]
-    sizes = np.array([len(part.values) for part in parts])
-    columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
-    return Entries(*kernels.choose(len(columns[0])).merge(*columns, sizes))
+    if any(part.above is not None for part in parts):
+        parts = [part.filled() for part in parts]
+    elif any(part.weight is not None for part in parts):
+        parts = [Entries(*part.filled()[:3]) for part in parts]
+    offsets, *columns = zip(*parts, strict=True)
+    sizes = np.concatenate(list(map(segments.sizes, offsets)))
+    return Entries(segments.offsets_of(sizes), *(np.concatenate(each) for each in columns if each[0] is not None))
 
 
-def prune(entries: Entries, share: float) -> Entries:
-    """Drops as many values as possible without opening a gap above `share` of the light weight."""
-    size, limit = len(entries.values), entries.budget(share)
-    if size < 3 or not limit > 0:
+def merge(parts: Entries, groups: np.ndarray) -> Entries:
+    """A summary for each segment of parts. Its gaps are at most the sum of those parts' largest."""
+    if parts.above is None:
+        return from_values(parts.values, parts.weight, parts.offsets[groups], 0.0, 0)
+    return Entries(*kernels.choose(len(parts.values)).merge(*parts, groups))
+
+
+def prune(entries: Entries, epsilon: Any, count: Any, spend: float = 1.0) -> Entries:
+    """Drops as many values as it can without opening a gap above the budget, or above the part of it to `spend`."""
+    free = segments.sizes(entries.offsets) > exact_up_to(epsilon)
+    if entries.above is not None and not free.all():
+        free |= segments.sums(entries.above, entries.offsets) > 0
+    if not free.any() or not (limits := entries.budgets(spend * share(epsilon, count) * free)).any():
         return entries
-    kept, *books = kernels.choose(size).prune(*entries[1:], limit)
-    return Entries(entries.values[kept], *books)
+    offsets, values, *books = entries.filled()
+    kept, *books = kernels.choose(len(values)).prune(*books, offsets, limits)
+    return Entries(kept.searchsorted(offsets), values[kept], *books)
 
 
-def absorb(entries: Entries, zones: np.ndarray) -> Entries:
-    """Adds weight that was tallied in the zones that the kept values make (see `sorting.zone_edges`)."""
-    values, weight, above, below = entries
-    return Entries(values, weight + zones[1::2], above + zones[2::2], below + zones[:-1:2])
-
-
-def select_ranks(masses: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """For each p, the first position whose cumulative mass is above p of the total, or the last."""
-    cumulative = np.add.accumulate(masses, dtype=np.longdouble)
-    return cumulative[:-1].searchsorted(probabilities * cumulative[-1] * (1 + _ULPS), "right")
+def select_ranks(masses: np.ndarray | None, offsets: np.ndarray, which: np.ndarray, at: np.ndarray) -> np.ndarray:
+    """For each p of `at`, the first position in segment `which` whose cumulative mass is above p of it, or the last."""
+    first, last = offsets[which], offsets[which + 1] - 1
+    if masses is None:
+        return np.minimum(first + (at * (last - first + 1) * (1 + _ULPS)).astype(np.int64), last)
+    cumulative = running_sums(masses, offsets)
+    ranks = at * cumulative[last] * (1 + _ULPS)
+    return first + kernels.choose(len(ranks)).search_segments(ranks, cumulative, first, last)
 
 
 def weight_below(entries: Entries, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The least and the most weight below any value that exactly `positions` kept values are below."""
+    """In one summary, the least and the most weight below any value that exactly `positions` kept values are below."""
     least = np.append(0.0, np.cumsum(entries.weight + entries.below))
     most = np.append(0.0, np.cumsum(entries.weight + entries.above))
     return np.minimum(least, most)[positions], most[positions]
+
+
+def running_sums(weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    return np.asarray(kernels.choose(0).running_sums(weights, offsets))
+
+
+def _without_heaviest(weights: np.ndarray) -> list[np.ndarray]:
+    light = np.sort(weights)  # a partition would be ten times slower where nearly all weights are equal
+    light[:, -_HEAVY:] = 0.0
+    return [light]
+
+
+def _strided(values: np.ndarray, offsets: np.ndarray, edges: np.ndarray | None, strides: np.ndarray) -> Entries:
+    """Of sorted values that weigh 1, keeps each segment's last and every so many. `edges` are those of equal ones."""
+    sizes = segments.sizes(offsets)
+    taken = np.where(sizes > 0, (sizes + strides - 2) // strides + 1, 0)
+    picks = offsets[:-1].repeat(taken) + segments.ranges(0, taken) * strides.repeat(taken)
+    start = np.minimum(picks, (offsets[1:] - 1).repeat(taken))
+    end = start + 1
+    if edges is not None:
+        runs = edges.searchsorted(start, "right")
+        runs = runs[segments.run_starts(runs)]
+        start, end = edges[runs - 1], edges[runs]
+    between = np.zeros(len(start) + 1)
+    between[1:-1] = start[1:] - end[:-1]
+    return Entries(start.searchsorted(offsets), values[start], (end - start) * 1.0, between[1:], between[:-1])

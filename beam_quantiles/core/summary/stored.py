@@ -3,7 +3,6 @@
 import functools
 import struct
 import zlib
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +11,7 @@ from beam_quantiles.core import kernels
 from beam_quantiles.core.errors import DataError
 from beam_quantiles.core.kernels import twins
 from beam_quantiles.core.summary.entries import Entries
+from beam_quantiles.core.summary.stream import Stream
 from beam_quantiles.core.table import types
 
 VERSION = 1
@@ -21,14 +21,6 @@ _HEAD = struct.Struct("<ddQQQQBBB")
 _COMPRESSED, _WHOLE_WEIGHTS = 1, 2
 _SMALL = 256  # words; fewer do not repay compression
 _ZSTD = pa.Codec("zstd", compression_level=1)
-
-
-class Totals(NamedTuple):
-    epsilon: float
-    total_weight: float
-    used: int
-    missing: int
-    invalid_weights: int
 
 
 def holds_summaries(start: bytes) -> bool:
@@ -53,18 +45,20 @@ def unseal(magic: bytes, data: bytes, what: str) -> bytes:
     return data[len(magic) + 1 : -4]
 
 
-def pack(totals: Totals, kind: pa.DataType, entries: Entries) -> bytes:
-    size, name, flags = len(entries.values), types.name_of(kind).encode(), 0
+def to_bytes(summary: Stream) -> bytes:
+    entries = summary.settled()
+    totals = summary.epsilon, summary.total_weight, summary.count, summary.missing, summary.invalid_weights
+    size, name, flags = len(entries.values), types.name_of(summary.type).encode(), 0
     arrays = 4 if not entries.exact else 2 if np.count_nonzero(entries.weight != 1) else 1
     words = np.empty((arrays, size), "<u8")
     words[0] = entries.values.view(twins.UNSIGNED[entries.values.itemsize])
     if arrays > 1:
-        words[1:].view("<f8")[:] = entries[1:arrays]
+        words[1:].view("<f8")[:] = entries[2 : arrays + 1]
     if words.size < _SMALL:
         payload = words.tobytes()
     else:
         flags, books = _COMPRESSED, words[1:].view("<f8")
-        if totals.total_weight < 2.0**53 and not np.count_nonzero(books != np.floor(books)):
+        if summary.total_weight < 2.0**53 and not np.count_nonzero(books != np.floor(books)):
             flags |= _WHOLE_WEIGHTS
             words[1:] = books.astype(np.int64)
         words[0, 1:] -= words[0, :-1]
@@ -77,15 +71,15 @@ def pack(totals: Totals, kind: pa.DataType, entries: Entries) -> bytes:
     return seal(_MAGIC, _HEAD.pack(*totals, size, arrays, flags, len(name)) + name + payload)
 
 
-def unpack(data: bytes) -> tuple[Totals, pa.DataType, Entries]:
+def from_bytes(data: bytes) -> Stream:
     body = unseal(_MAGIC, data, "a saved quantile summary")
     try:
-        *numbers, size, arrays, flags, length = _HEAD.unpack_from(body)
-        totals, (kind, dtype) = Totals._make(numbers), _type_named(body[_HEAD.size : _HEAD.size + length])
+        epsilon, total, count, missing, invalid, size, arrays, flags, length = _HEAD.unpack_from(body)
+        kind, dtype = _type_named(body[_HEAD.size : _HEAD.size + length])
         payload = body[_HEAD.size + length :]
-        if size > min(totals.used, 1 << 15 << len(payload).bit_length()) or (totals.used and not size):
+        if size > min(count, 1 << 15 << len(payload).bit_length()) or (count and not size):
             raise ValueError("its size is impossible")
-        if arrays not in (1, 2, 4) or not (0 <= totals.epsilon < 1 and 0 <= totals.total_weight < np.inf):
+        if arrays not in (1, 2, 4) or not (0 <= epsilon < 1 and 0 <= total < np.inf):
             raise ValueError("its totals are out of range")
         whole = bool(flags & _WHOLE_WEIGHTS)
         if flags & _COMPRESSED:
@@ -97,15 +91,12 @@ def unpack(data: bytes) -> tuple[Totals, pa.DataType, Entries]:
         if not rising:
             raise ValueError("its values are out of order")
         weight, above, below = sums if arrays == 4 else (sums[0] if sums else size, 0, 0)
-        total = totals.total_weight
         if not abs(weight + above - total) + abs(above - below) <= 1e-6 * total or (size and not total):
             raise ValueError("its weights do not add up")
     except (struct.error, ValueError, OSError, MemoryError) as error:
         raise DataError(f"a saved quantile summary is malformed: {error}") from None
-    if arrays == 4:
-        return totals, kind, Entries(values, books[0], books[1], books[2])
-    zeros = np.zeros(size)
-    return totals, kind, Entries(values, books[0] if arrays == 2 else zeros + 1, zeros, zeros)
+    kept = Entries(np.array([0, size]), values, *books).filled()
+    return Stream(epsilon, total, count, missing, invalid, kind, kept)
 
 
 @functools.lru_cache(maxsize=256)

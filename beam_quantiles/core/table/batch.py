@@ -1,13 +1,12 @@
 """One view of the kinds of table that users have: Arrow tables and batches, dicts, and named rows."""
 
 import itertools
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from beam_quantiles.core.errors import DataError, UsageError, about, unknown_column
 from beam_quantiles.core.table import keys
@@ -17,6 +16,7 @@ Names = str | Iterable[str] | None  # of one column, or of several
 ARROW_TABLES = (pa.Table, pa.RecordBatch)
 # In the schema metadata of a batch that was read from a file: its path, and its place among the input's parts.
 ORIGIN_FILE, ORIGIN_PART = "beam_quantiles.file", "beam_quantiles.part"
+_NO_KEY = pa.array([keys.NO_KEY])
 
 
 def is_row(element: Any) -> bool:
@@ -62,15 +62,16 @@ class Batch:
     """Some rows of a table, by column. A column that the rows lack reads as all missing."""
 
     def __init__(self, source: Any) -> None:
-        self._source = source
+        self.source = source
         self._converted: dict[str, pa.Array] = {}
+        self._floats: dict[str, np.ndarray] = {}
         self._rows: list[dict[str, Any]] | None = None
         if isinstance(source, ARROW_TABLES):
             names = source.schema.names
             if len(set(names)) < len(names):
                 raise DataError(f"two columns are named {next(n for n in names if names.count(n) > 1)!r}")
         else:
-            self._rows = [row if type(row) is dict else dict(_as_mapping(row)) for row in source]
+            self._rows = [row if type(row) is dict else dict(as_mapping(row)) for row in source]
             names = itertools.chain.from_iterable(self._rows)
         self.names = dict.fromkeys(names)
         self.num_rows = len(source)
@@ -82,7 +83,7 @@ class Batch:
             return table
         if is_row(table):
             for name in scalars:
-                if isinstance(_as_mapping(table).get(name), list | np.ndarray | pa.Array | pa.ChunkedArray):
+                if isinstance(as_mapping(table).get(name), list | np.ndarray | pa.Array | pa.ChunkedArray):
                     raise UsageError(
                         f"a dict is one row, but {name!r} holds many values; for columns, use pa.table(...)"
                     )
@@ -95,8 +96,8 @@ class Batch:
 
     def blamed(self) -> AbstractContextManager[None]:
         """A context in which errors name the file that these rows came from, if that is known."""
-        origin = _origin(self._source) if self._rows is None else None
-        return about(origin) if origin else nullcontext()
+        path = origin(self.source) if self._rows is None else None
+        return about(path) if path else nullcontext()
 
     def require(self, names: Iterable[str]) -> None:
         for name in names:
@@ -108,7 +109,7 @@ class Batch:
         if self._rows is not None:
             return list(map(dict.get, self._rows, itertools.repeat(name)))
         if name not in self._converted:
-            self._converted[name] = self._source.column(name) if name in self.names else pa.nulls(self.num_rows)
+            self._converted[name] = self.source.column(name) if name in self.names else pa.nulls(self.num_rows)
         return self._converted[name]
 
     def array(self, name: str) -> pa.Array | pa.ChunkedArray:
@@ -125,9 +126,11 @@ class Batch:
             return as_values(array)
 
     def floats(self, name: str) -> np.ndarray:
-        values = self.values(name)
-        with about(f"column {name!r}"):
-            return as_floats(values, "its values")
+        if name not in self._floats:
+            values = self.values(name)
+            with about(f"column {name!r}"):
+                self._floats[name] = as_floats(values, "its values")
+        return self._floats[name]
 
     def is_sparse(self, name: str) -> bool:
         if self._rows is None:
@@ -151,21 +154,23 @@ class Batch:
             return repr(first)[:60]  # some object of the user's own
         return None if is_feature_type(self.array(name).type) else repr(first)[:60]
 
-    def groups(self, by: Sequence[str]) -> tuple[list[str], np.ndarray | None]:
-        """The keys in these rows, and which of them each row has (None without `by`)."""
+    def keys(self, by: Sequence[str]) -> tuple[pa.Array, Any, Sequence[str]]:
+        """As `keys.factorize`. Without `by` there is one key, and None for the rows' codes."""
         if not by:
-            return [keys.NO_KEY], None
-        return keys.factorize([self.raw(name) for name in by]) if self.num_rows else ([], np.empty(0, np.int64))
+            return _NO_KEY, None, ()
+        if not self.num_rows:
+            return _NO_KEY[:0], np.empty(0, np.int64), ()
+        return keys.factorize([self.raw(name) for name in by])
 
     def extended(self, added: Mapping[str, pa.Array | list[Any]]) -> Any:
         """The source with more columns: Arrow as the kind that it was, rows as a list of dicts."""
         check_new_columns(added, self.names)
         if self._rows is None:
             schema = pa.schema(
-                [*self._source.schema, *(pa.field(name, array.type) for name, array in added.items())],  # type: ignore[union-attr]
-                self._source.schema.metadata,
+                [*self.source.schema, *(pa.field(name, array.type) for name, array in added.items())],  # type: ignore[union-attr]
+                self.source.schema.metadata,
             )
-            return type(self._source).from_arrays([*self._source.columns, *added.values()], schema=schema)
+            return type(self.source).from_arrays([*self.source.columns, *added.values()], schema=schema)
         rows = [dict(row) for row in self._rows]
         for name, column in added.items():
             items = column if isinstance(column, list) else column.to_pylist(maps_as_pydicts="strict")
@@ -178,79 +183,11 @@ class Batch:
         return next((item for item in items if item is not None and not _is_nan(item)), None)
 
 
-class Gatherer:
-    """Collects single rows and small Arrow tables into batches that are worth a vectorised pass."""
-
-    def __init__(self, max_rows: int = 16_384, max_values: int = 1 << 18, cut_up: bool = False) -> None:
-        self._cut_up = cut_up  # into a piece for each sparse feature, so that a batch with those should be large
-        self._max_rows, self._max_values = max_rows, max_values
-        self._rows: list[Any] = []
-        self._row_limit = 0
-        self._tables: list[pa.Table] = []
-        self._table_rows = self.nbytes = 0
-
-    @classmethod
-    def for_keys(cls, by: Sequence[str]) -> "Gatherer":
-        """With keys, a batch is cut into as many pieces as it has keys, so it must be large."""
-        return cls(1 << 20, 1 << 21, cut_up=True) if by else cls(cut_up=True)
-
-    def add(self, element: Any) -> Sequence[Batch]:
-        """Takes a table element, and returns the batches that are now full."""
-        if type(element) is not dict and isinstance(element, ARROW_TABLES):
-            return self._add_table(element if isinstance(element, pa.Table) else pa.Table.from_batches([element]))
-        if not self._rows:
-            row = _as_mapping(element)
-            width = sum(len(item) if isinstance(item, dict | list) else 1 for item in row.values())
-            self._row_limit = max(min(self._max_rows, self._max_values // (width + 1)), 16)
-        self._rows.append(element)
-        return list(self.drain()) if len(self._rows) >= self._row_limit else ()
-
-    def drain(self) -> Iterator[Batch]:
-        rows, tables = self._rows, self._tables
-        self._rows, self._tables, self._table_rows, self.nbytes = [], [], 0, 0
-        if rows:
-            yield Batch(rows)
-        if tables:
-            whole = pa.concat_tables(tables)
-            yield Batch(whole if len(set(map(_origin, tables))) == 1 else whole.replace_schema_metadata())
-
-    def _add_table(self, table: pa.Table) -> list[Batch]:
-        full = list(self.drain()) if self._tables and table.schema != self._tables[0].schema else []
-        self._tables.append(table)
-        self._table_rows += table.num_rows + 16  # a table's own overhead counts too
-        self.nbytes += decoded_size(table)
-        enough = self._table_rows >= self._max_rows and not (
-            self._cut_up and any(map(pa.types.is_map, table.schema.types))
-        )
-        if enough or self.nbytes > 32 << 20 or len(self._tables) > 1_000:
-            full += self.drain()
-        return full
-
-
-def decoded_size(table: pa.Table | pa.RecordBatch) -> int:
-    """The bytes that a table holds, and that its dictionary-encoded text takes once it is spelled out."""
-    size = table.get_total_buffer_size()
-    for column in (table.column(i) for i, kind in enumerate(table.schema.types) if type(kind) is pa.DictionaryType):
-        if column.type.value_type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
-            for chunk in getattr(column, "chunks", [column]):
-                size += pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0
-    return int(size)
-
-
-def segments(codes: np.ndarray) -> tuple[np.ndarray, Iterator[tuple[int, slice]]]:
-    """An order that brings equal codes together, and each code with its slice of that order."""
-    small = len(codes) and codes.max() < 2**16  # NumPy has a radix sort for these
-    order = np.argsort(codes.astype(np.uint16) if small else codes, kind="stable")
-    ordered = codes[order]
-    starts = np.flatnonzero(np.diff(ordered, prepend=-1))
-    return order, zip(ordered[starts].tolist(), map(slice, starts.tolist(), [*starts[1:].tolist(), None]), strict=False)
-
-
-def _origin(table: pa.Table | pa.RecordBatch) -> str | None:
+def origin(table: pa.Table | pa.RecordBatch) -> str | None:
     return (table.schema.metadata or {}).get(ORIGIN_FILE.encode(), b"").decode() or None
 
 
-def _as_mapping(row: Any) -> Mapping[str, Any]:
+def as_mapping(row: Any) -> Mapping[str, Any]:
     if not is_row(row):
         raise DataError(f"expected a dict, a beam.Row, a named tuple or an Arrow table, not {_kind(row)}")
     return row if isinstance(row, Mapping) else row._asdict()

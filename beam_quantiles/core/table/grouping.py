@@ -1,77 +1,94 @@
-"""Deals a batch's values out by key and feature."""
+"""Brings a batch's values together by key and feature."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
+from beam_quantiles.core import segments
 from beam_quantiles.core.errors import about
-from beam_quantiles.core.table import sparse
-from beam_quantiles.core.table.batch import Batch, segments
+from beam_quantiles.core.table import features, sparse
+from beam_quantiles.core.table.batch import Batch
 from beam_quantiles.core.table.values import Values, usable_weights
 
-# A key, the entry of a sparse column (None for a dense one), and their values and weights.
-Share = tuple[str, int | str | None, Values, np.ndarray | None]
+
+class Column(NamedTuple):
+    """A column's present values of positive weight, in a segment for each key and feature."""
+
+    name: str
+    type: pa.DataType
+    entries: pa.Array | None  # of a sparse column, its features
+    key: np.ndarray  # for each segment, a position in `Grouping.keys`
+    entry: np.ndarray  # and one in `entries`
+    offsets: np.ndarray
+    values: np.ndarray
+    weights: np.ndarray | None
+    totals: dict[str, np.ndarray]  # of what is left out: "missing" and "invalid" values, and the first's "blank" weight
 
 
-class Dealer:
-    """`keys` are those that the batch has. Several threads may deal out a column each."""
+class _Order(NamedTuple):
+    positions: np.ndarray | None  # None where the values are in order already
+    codes: np.ndarray
+    offsets: np.ndarray
+    weights: np.ndarray | None
+
+
+class Grouping:
+    """A batch's `keys`, and for each the number of `rows` that count and their `weight`.
+
+    Several threads may take a `column` each.
+    """
 
     def __init__(self, batch: Batch, by: Sequence[str], weight: str | None) -> None:
         self._batch, self._weights = batch, batch.floats(weight) if weight else None
-        self.keys, self._codes = batch.groups(by)
+        self.keys, self._codes, self.key_types = batch.keys(by)
         with about(f"column {weight!r}"):
-            self._usable = None if self._weights is None else usable_weights(self._weights)[0]
-        self._rows = _Segments(self._codes, self._weights)
+            self._all_usable = self._weights is None or usable_weights(self._weights)[0] is None
+        self._by_key = _, _, offsets, weights = self._ordered(self._codes, None)
+        self.rows = segments.sizes(offsets)
+        if weights is not None and not self._all_usable:
+            self.rows, weights = segments.count(weights > 0, offsets), np.where(weights > 0, weights, 0.0)
+        with np.errstate(over="ignore"):
+            self.weight = segments.sums(weights, offsets)
 
-    @property
-    def rows_per_key(self) -> int:
-        return self._batch.num_rows // max(len(self.keys), 1)
+    def column(self, name: str) -> Column:
+        if self._batch.is_sparse(name):
+            rows, codes, indices, values = sparse.read(self._batch, name)
+            order = self._ordered(codes if self._codes is None else self._codes[rows] * len(indices) + codes, rows)
+            key, entry = np.divmod(order.codes, max(len(indices), 1))
+            return Column(name, values.type, features.of_entries(name, indices), key, entry, *self._kept(values, order))
+        values, order = self._batch.values(name), self._by_key
+        if values.rows is not None:
+            order = self._ordered(None if self._codes is None else self._codes[values.rows], values.rows)
+            sizes = np.zeros(len(self.keys), np.int64)  # a key's lists may all be empty
+            sizes[order.codes] = segments.sizes(order.offsets)
+            order = order._replace(codes=self._by_key.codes, offsets=segments.offsets_of(sizes))
+        return Column(name, values.type, None, order.codes, 0 * order.codes, *self._kept(values, order))
 
-    def totals(self) -> np.ndarray:
-        """For each key, the number and the weight of its rows that count."""
-        size, weights = self._batch.num_rows, self._weights
-        if weights is not None and self._usable is not None:
-            weights = np.where(self._usable, weights, 0)
-        if self._codes is None:
-            return np.array([[size, size] if weights is None else [np.count_nonzero(weights), weights.sum()]], float)
-        return np.column_stack([np.bincount(self._codes, each, len(self.keys)) for each in (self._usable, weights)])
+    def _ordered(self, codes: np.ndarray | None, rows: np.ndarray | None) -> _Order:
+        """For values that have these codes, or all 0, and come from these rows, or one from each."""
+        weights = self._weights if self._weights is None or rows is None else self._weights[rows]
+        if codes is None:
+            size = self._batch.num_rows if rows is None else len(rows)
+            return _Order(None, np.zeros(1, np.int64), np.array([0, size]), weights)
+        positions, codes, offsets = segments.grouped(codes)
+        return _Order(positions, codes, offsets, None if weights is None else weights.take(positions))
 
-    def deal(self, column: str) -> Iterator[Share]:
-        """Reads the column at once, so that what is raised while iterating is the caller's own."""
-        if self._batch.is_sparse(column):
-            stored = sparse.read(self._batch, column)
-            codes = (
-                stored.codes if self._codes is None else self._codes[stored.rows] * len(stored.indices) + stored.codes
-            )
-            return self._shares(_Segments(codes, self._weights, stored.rows), stored.values, stored.indices)
-        values = self._batch.values(column)
-        if values.rows is None:
-            return self._shares(self._rows, values, [None])
-        codes = None if self._codes is None else self._codes[values.rows]
-        return self._shares(_Segments(codes, self._weights, values.rows), values, [None])
-
-    def _shares(self, parts: "_Segments", values: Values, entries: Sequence[int | str | None]) -> Iterator[Share]:
-        values = values if parts.order is None else values.take(parts.order)
-        for code, part in parts.slices:
-            key, entry = divmod(code, len(entries))
-            yield (
-                self.keys[key],
-                entries[entry],
-                values.take(part),
-                None if parts.weights is None else parts.weights[part],
-            )
-
-
-class _Segments:
-    """An order that brings equal codes together, their slices of it, and the weights in that order.
-
-    With no codes, all values have code 0. `rows` says which of the weights each value has.
-    """
-
-    def __init__(self, codes: np.ndarray | None, weights: np.ndarray | None, rows: np.ndarray | None = None) -> None:
-        self.order: np.ndarray | None
-        self.order, slices = (None, [(0, slice(None))]) if codes is None else segments(codes)
-        self.slices = list(slices)
-        for index in (rows, self.order):
-            weights = weights if weights is None or index is None else weights[index]
-        self.weights = weights
+    def _kept(
+        self, values: Values, order: _Order
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, dict[str, np.ndarray]]:
+        positions, _, offsets, weights = order
+        data, _, missing, _ = values if positions is None else values.take(positions)
+        dropped, left_out = missing, {}
+        if weights is not None and not self._all_usable:
+            left_out["invalid"], unusable = segments.count(~(weights >= 0), offsets), ~(weights > 0)
+            dropped, missing = (unusable, None) if missing is None else (missing | unusable, missing & ~unusable)
+        if missing is not None:
+            edges = (blank := np.flatnonzero(missing)).searchsorted(offsets)
+            left_out["missing"] = segments.sizes(edges)
+            left_out["blank"] = segments.sums(None if weights is None else weights[blank], edges)
+        if dropped is not None:
+            offsets, kept = offsets - np.flatnonzero(dropped).searchsorted(offsets), ~dropped
+            data, weights = data[kept], None if weights is None else weights[kept]
+        return offsets, data, weights, left_out

@@ -1,5 +1,7 @@
 """Group keys. A key is identified by its JSON text, so it means the same in Arrow, in rows and in a file."""
 
+import contextlib
+import datetime
 import decimal
 import json
 import re
@@ -8,11 +10,17 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from beam_quantiles.core import segments
+from beam_quantiles.core.errors import DataError
 from beam_quantiles.core.table import literals, types
 from beam_quantiles.core.table.values import TIMES, arrow_array, as_values, check_depth
 
 NO_KEY = "[]"
+_MIXED = "mixed"  # in the place of a type's name
+_AS_ARROW = {str, int, float, bool, datetime.date}  # Python values that mean the same there
+_UNFIT = (pa.ArrowException, OverflowError, TypeError)
 
 
 def encode(parts: Sequence[Any]) -> str:
@@ -31,34 +39,101 @@ def sort_order(key: str) -> list[tuple[int, Any]]:
     ]
 
 
-def factorize(columns: Sequence[Any]) -> tuple[list[str], np.ndarray]:
-    """The distinct keys of some columns (Arrow arrays or lists), and for each row which of them it has."""
-    keys, codes = _factorize(columns[0])
-    for column in columns[1:]:
-        more, more_codes = _factorize(column)
-        pairs, codes = np.unique(codes * len(more) + more_codes, return_inverse=True)
-        keys = [f"{keys[pair // len(more)]},{more[pair % len(more)]}" for pair in pairs.tolist()]
-    return [f"[{key}]" for key in keys], codes
+def factorize(columns: Sequence[Any]) -> tuple[pa.Array, np.ndarray, list[str]]:
+    """The distinct keys of some columns (Arrow arrays or lists), which of them each row has, and the columns' types."""
+    (texts, codes, _), *others = found = list(map(_factorize, columns))
+    for more, more_codes, _ in others:
+        pairs, codes = segments.renumbered(codes * len(more) + more_codes)
+        texts = pc.binary_join_element_wise(texts.take(pairs // len(more)), more.take(pairs % len(more)), ",")
+    return pc.binary_join_element_wise("[", texts, "]", ""), codes, [kind for _, _, kind in found]
 
 
-def _factorize(column: Any) -> tuple[list[str], np.ndarray]:
-    if isinstance(column, list) and check_depth(column) - {type(None)} == {str}:
-        column = pa.array(column)
+def common_types(ours: Sequence[str], theirs: Sequence[str]) -> Sequence[str]:
+    """The types of `by` columns that have come in both forms."""
+    if not ours or not theirs:
+        return ours or theirs
+    return [
+        a if b in (a, "null") else b if a == "null" else _common_type(a, b) for a, b in zip(ours, theirs, strict=True)
+    ]
+
+
+def hashes(keys: pa.Array) -> np.ndarray:
+    """Numbers that depend on the text alone, so that every worker agrees."""
+    offsets = np.frombuffer(keys.buffers()[1], np.int32)[keys.offset : keys.offset + len(keys) + 1]
+    data, offsets = np.frombuffer(keys.buffers()[2], np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
+    mixed = (data + (segments.ranges(1, segments.sizes(offsets)).astype(np.uint32) << 8)) * np.uint32(0x9E3779B1)
+    mixed ^= mixed >> 15
+    return np.asarray(segments.reduce(np.add, mixed * np.uint32(0x85EBCA6B), offsets) >> 12)
+
+
+def to_columns(keys: pa.Array, width: int, kinds: Sequence[str]) -> list[pa.Array]:
+    """Keys as a column for each part: of its type if that is known, of what its values are if not, or else text."""
+    parts = _parts(keys)
+    return [_column(parts[i::width], kinds[i] if kinds else "null") for i in range(width)]
+
+
+def ranks(keys: pa.Array, width: int) -> np.ndarray:
+    """Each key's place in `sort_order`."""
+    parts, names = _parts(keys), list(map(str, range(width)))
+    try:
+        table = pa.table([pa.array(parts[i::width]) for i in range(width)], names)
+        order = pc.sort_indices(table, [(name, "ascending") for name in names]) if width else np.arange(len(keys))
+    except _UNFIT:
+        order = sorted(range(len(keys)), key=list(map(sort_order, keys.to_pylist())).__getitem__)
+    return np.argsort(order)
+
+
+def _parts(keys: pa.Array) -> list[Any]:
+    inner = pc.utf8_slice_codeunits(keys, 1, -1).filter(pc.not_equal(keys, NO_KEY))
+    return list(json.loads(f"[{pc.binary_join(pa.ListArray.from_arrays([0, len(inner)], inner), ',')[0].as_py()}]"))
+
+
+def _column(parts: list[Any], kind: str) -> pa.Array:
+    if kind != _MIXED:
+        with contextlib.suppress(*_UNFIT):
+            column = pa.array(parts, pa.uint64() if kind == "uint64" else pa.string() if kind == "string" else None)
+            if not pa.types.is_nested(column.type):
+                return column if kind in ("null", "string") else column.cast(types.from_name(kind))
+    # Text that could be taken for a number keeps its quotes, so that 7 and "7" stay apart.
+    quoted = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]\d+)?|true|false|[\[{\"].*", re.DOTALL).fullmatch
+    plain = (part if part is None or (type(part) is str and not quoted(part)) else json.dumps(part) for part in parts)
+    return pa.array(plain, pa.string())
+
+
+def _common_type(a: str, b: str) -> str:
+    try:
+        return types.name_of(types.common_type(types.from_name(a), types.from_name(b)))
+    except DataError:
+        return _MIXED
+
+
+def _factorize(column: Any) -> tuple[pa.Array, np.ndarray, str]:
+    if isinstance(column, list) and len(kinds := check_depth(column) - {type(None)}) < 2 and kinds <= _AS_ARROW:
+        with contextlib.suppress(OverflowError):
+            column = pa.array(column)
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
     if isinstance(column, pa.Array) and pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if isinstance(column, list):
-        items, rows = column, np.arange(len(column))
-    else:
-        try:
-            encoded = column.dictionary_encode(null_encoding="encode")
-            items, rows = _items(encoded.dictionary), encoded.indices.fill_null(0).to_numpy()
-        except pa.ArrowNotImplementedError:
-            items, rows = column.to_pylist(), np.arange(len(column))
-    distinct: dict[str, int] = {}
-    codes = np.array([distinct.setdefault(_text(item), len(distinct)) for item in items or [None]], np.int64)
-    return list(distinct), codes[rows]
+        return *_distinct(column), _MIXED
+    try:
+        encoded = column.dictionary_encode(null_encoding="encode")
+    except pa.ArrowNotImplementedError:
+        return *_distinct(column.to_pylist()), _MIXED
+    items, codes = encoded.dictionary, encoded.indices.fill_null(0).to_numpy().astype(np.int64)
+    if pa.types.is_integer(items.type):
+        return items.cast(pa.string()).fill_null("null"), codes, types.name_of(items.type)
+    if items.type in (pa.string(), pa.large_string()):
+        lines = json.dumps(items.to_numpy(zero_copy_only=False).tolist(), separators=("\n", ""))[1:-1]
+        return pc.split_pattern(pa.array([lines]), "\n").flatten(), codes, "string"
+    texts, merged = _distinct(_items(items) or [None])
+    return texts, merged[codes], types.name_of(items.type) if types.family(items.type) else _MIXED
+
+
+def _distinct(items: list[Any]) -> tuple[pa.Array, np.ndarray]:
+    encoded = pa.array(map(_text, items), pa.string()).dictionary_encode()
+    return encoded.dictionary, encoded.indices.to_numpy().astype(np.int64)
 
 
 def _items(array: pa.Array) -> list[Any]:

@@ -18,7 +18,7 @@ class Sparse(NamedTuple):
 
     rows: np.ndarray  # each entry's row
     codes: np.ndarray  # each entry's position in `indices`
-    indices: list[Any]  # the distinct feature names or numbers
+    indices: pa.Array  # the distinct feature names or numbers
     values: Values
 
 
@@ -26,10 +26,6 @@ def check_absent(absent: str) -> str:
     if absent not in ("missing", "zero"):
         raise UsageError(f"absent must be 'missing' or 'zero', not {absent!r}")
     return absent
-
-
-def feature_name(column: str, index: Any) -> str:
-    return column if index is None else f"{column}[{index}]"
 
 
 def read(batch: Batch, name: str) -> Sparse:
@@ -41,12 +37,14 @@ def read(batch: Batch, name: str) -> Sparse:
             lengths, indices, items = _from_arrow(column)
         encoded = indices.dictionary_encode()
         rows, codes = np.repeat(np.arange(len(lengths)), lengths), encoded.indices.to_numpy().astype(np.int64)
-        entries = Sparse(rows, codes, encoded.dictionary.to_pylist(), as_values(items))
+        entries = Sparse(rows, codes, encoded.dictionary, as_values(items))
         if entries.values.rows is not None:
             raise DataError("a sparse entry must be one number, not a list")
         pairs = np.sort(rows * len(entries.indices) + codes)
         if len(repeated := pairs[1:][pairs[1:] == pairs[:-1]]):
-            raise DataError(f"a row has the feature {entries.indices[repeated[0] % len(entries.indices)]!r} twice")
+            raise DataError(
+                f"a row has the feature {entries.indices[repeated[0] % len(entries.indices)].as_py()!r} twice"
+            )
     return entries
 
 
@@ -62,8 +60,8 @@ def like_column(batch: Batch, name: str, entries: Sparse, items: pa.Array) -> pa
 
 def to_arrow(batch: Batch, names: Iterable[str] | None = None) -> pa.Table:
     """The batch, or some of its columns, as an Arrow table, in which dicts of numbers are maps."""
-    if isinstance(batch._source, ARROW_TABLES):
-        return pa.table(batch._source if names is None else {name: batch.raw(name) for name in names})
+    if isinstance(batch.source, ARROW_TABLES):
+        return pa.table(batch.source if names is None else {name: batch.raw(name) for name in names})
     columns = {}
     for name in batch.names if names is None else names:
         if batch.is_sparse(name) and batch.text_sample(name) is None:

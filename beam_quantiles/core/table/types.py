@@ -14,6 +14,7 @@ import pyarrow as pa
 from beam_quantiles.core.errors import DataError
 
 NULL = pa.null()
+_SIGN = np.int64(-(2**63))
 _NANOSECONDS = {"D": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _NUMBERS = ["bool", "float16", "float32", "float64"] + [f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)]
 _NAMED = {name: pa.from_numpy_dtype(np.dtype(name)) for name in _NUMBERS}
@@ -129,3 +130,24 @@ def convert(data: np.ndarray, source: pa.DataType, target: pa.DataType) -> np.nd
 def scalar(value: Any) -> Any:
     """A public array's element as a Python number; times stay NumPy's, which keep their nanoseconds."""
     return value if value.dtype.kind in "mM" else value.item()
+
+
+def to_words(data: np.ndarray) -> np.ndarray:
+    """Stored values as new int64 that sort alike, so that values of all types can share one array."""
+    if data.dtype.kind == "f":
+        return _mirrored(np.add(data, 0.0, dtype=np.float64).view(np.int64))  # which turns -0.0 into 0.0
+    return data.view(np.int64) ^ _SIGN if data.dtype == np.uint64 else data.astype(np.int64)
+
+
+def from_words(words: np.ndarray, kind: pa.DataType) -> np.ndarray:
+    if (dtype := storage_dtype(kind)).kind == "f":
+        return _mirrored(words.copy()).view(np.float64).astype(dtype, copy=False)
+    return (words ^ _SIGN).view(dtype) if dtype == np.uint64 else words.astype(dtype)
+
+
+def _mirrored(bits: np.ndarray) -> np.ndarray:
+    """In place. A negative float's bits rise as it falls."""
+    flips = bits >> 63
+    flips &= ~_SIGN
+    bits ^= flips
+    return bits

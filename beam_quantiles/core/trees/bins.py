@@ -4,9 +4,8 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
 
-from beam_quantiles.core import kernels, limits
+from beam_quantiles.core import kernels, limits, wire
 
 
 def zeros(shape: tuple[int, ...]) -> np.ndarray:
@@ -17,11 +16,11 @@ def zeros(shape: tuple[int, ...]) -> np.ndarray:
     return spare[start : start + size].reshape(shape)
 
 
-class Bins:
+class Bins(wire.Packable):
     def __init__(self, width: int, ids: np.ndarray | None = None, sums: np.ndarray | None = None) -> None:
         """`ids`, if given, are distinct and rising."""
         self._width = width
-        self._parts = [] if ids is None or sums is None else [(ids, sums)]
+        self.parts = [] if ids is None or sums is None else [(ids, sums)]
 
     def add(self, ids: np.ndarray, vectors: np.ndarray, rows: np.ndarray | None = None) -> None:
         """Adds `vectors[rows[i]]`, or else `vectors[i]`, to the bin `ids[i]`. Ids are int64 and not negative."""
@@ -29,39 +28,42 @@ class Bins:
             self._append([_summed(ids, vectors, np.arange(len(ids)) if rows is None else rows)])
 
     def merge(self, other: "Bins") -> None:
-        self._append(list(other._parts))
+        self._append(list(other.parts))
 
     def settled(self) -> tuple[np.ndarray, np.ndarray]:
         """The ids in rising order, and their sums. The arrays are shared, so must not be changed."""
-        if len(self._parts) > 1:
-            ids, sums = (np.concatenate(arrays) for arrays in zip(*self._parts, strict=True))
-            self._parts = []  # frees them before the sums are made
-            self._parts = [_summed(ids, sums, np.arange(len(ids)))]
-        return self._parts[0] if self._parts else (np.empty(0, np.int64), np.empty((0, self._width)))
+        if len(self.parts) > 1:
+            ids, sums = (np.concatenate(arrays) for arrays in zip(*self.parts, strict=True))
+            self.parts = []  # frees them before the sums are made
+            self.parts = [_summed(ids, sums, np.arange(len(ids)))]
+        return self.parts[0] if self.parts else (np.empty(0, np.int64), np.empty((0, self._width)))
 
     @property
     def nbytes(self) -> int:
-        return sum(ids.nbytes + sums.nbytes for ids, sums in self._parts)
+        return sum(ids.nbytes + sums.nbytes for ids, sums in self.parts)
 
-    def __reduce__(self) -> tuple[object, ...]:
-        # Ids as steps, and each statistic on its own, compress to a fraction of their size.
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Ids as steps, and each statistic on its own, which compress to a fraction of their size."""
         ids, sums = self.settled()
-        words = np.vstack([np.diff(ids, prepend=0), sums.T.view(np.int64)])
-        return _unpickled, (
-            words.shape,
-            pa.compress(np.ascontiguousarray(words).data.cast("B") if words.size else b"", "zstd", asbytes=True),
-        )
+        return {"steps": np.diff(ids, prepend=0)} | {str(i): column.copy() for i, column in enumerate(sums.T)}
+
+    @classmethod
+    def of_arrays(cls, arrays: dict[str, np.ndarray]) -> "Bins":
+        steps, *columns = arrays.values()
+        return cls(len(columns), np.cumsum(steps), np.column_stack(columns))
+
+    def pack(self) -> bytes:
+        return wire.pack(self.arrays(), None, "zstd")
+
+    @classmethod
+    def unpack(cls, data: bytes) -> "Bins":
+        return cls.of_arrays(wire.unpack(data)[0])
 
     def _append(self, parts: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
-        self._parts += [part for part in parts if len(part[0])]
-        sizes = [len(ids) + 64 for ids, _ in self._parts]
+        self.parts += [part for part in parts if len(part[0])]
+        sizes = [len(ids) + 64 for ids, _ in self.parts]
         if sum(sizes[1:]) > max(sum(sizes[:1]), 1 << 16):
             self.settled()
-
-
-def _unpickled(shape: tuple[int, int], packed: bytes) -> Bins:
-    words = np.frombuffer(pa.decompress(packed, 8 * shape[0] * shape[1], "zstd"), np.int64).reshape(shape)
-    return Bins(shape[0] - 1, np.cumsum(words[0]), np.ascontiguousarray(words[1:].T).view(np.float64))
 
 
 def _summed(ids: np.ndarray, vectors: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beam_quantiles.core import sorting
+from beam_quantiles.core import segments
 from beam_quantiles.core.errors import UsageError
 from beam_quantiles.core.trees.gradients import Shape
 
@@ -80,7 +80,7 @@ def running_sums(sums: np.ndarray, owner: np.ndarray) -> np.ndarray:
 
     They are built by doubling, not as differences of one long sum, so equal histograms get equal results.
     """
-    starts = sorting.run_starts(owner)
+    starts = segments.run_starts(owner)
     place = np.arange(len(owner)) - np.flatnonzero(starts)[np.cumsum(starts) - 1]
     running = sums.copy()
     for bit in range(int(place.max(initial=0)).bit_length()):
@@ -93,7 +93,7 @@ def first_best(gains: np.ndarray, owner: np.ndarray, tolerance: np.ndarray | flo
     """For each run of equal owners, the position of the first gain within `tolerance` of the run's highest."""
     if not len(gains):
         return np.empty(0, np.int64)
-    starts = sorting.run_starts(owner)
+    starts = segments.run_starts(owner)
     highest = np.maximum.reduceat(gains, np.flatnonzero(starts))[np.cumsum(starts) - 1]
     best = np.flatnonzero(gains >= highest - tolerance)
-    return best[sorting.run_starts(owner[best])]
+    return best[segments.run_starts(owner[best])]

@@ -1,10 +1,11 @@
 """Gradient and hessian sums by (node, feature, bucket), from bucket numbers: dense, and sparse."""
 
+import dataclasses
 from typing import Any, Self
 
 import numpy as np
 
-from beam_quantiles.core import kernels, limits, sorting
+from beam_quantiles.core import kernels, limits, segments
 from beam_quantiles.core.errors import DataError, UsageError, check_integer
 from beam_quantiles.core.table.sparse import check_absent
 from beam_quantiles.core.trees import bins, splits
@@ -12,9 +13,21 @@ from beam_quantiles.core.trees.bins import Bins
 from beam_quantiles.core.trees.gain import Histograms, Regularisers
 from beam_quantiles.core.trees.gradients import Rows, Shape, as_ids, as_nodes
 from beam_quantiles.core.trees.splits import Label, Split
+from beam_quantiles.core.wrapping import Wrapper, inner
 
 
-class _Stats:
+@dataclasses.dataclass
+class Sums:
+    """What statistics hold: a `dense` array, or else some `bins` and each node's `totals`."""
+
+    shape: Shape
+    dense: Any = None
+    bins: Any = None
+    totals: Any = None
+    zero_buckets: Any = None
+
+
+class _Stats(Wrapper[Sums]):
     def __init__(
         self, num_nodes: int, num_features: int, num_buckets: int, logits: int = 1, hessian: str = "diagonal"
     ) -> None:
@@ -22,7 +35,7 @@ class _Stats:
         self.num_features = check_integer("num_features", num_features, 0)
         self.num_buckets = limits.check_buckets(num_buckets, 1)
         self.invalid_weights = 0
-        self._shape = Shape.named(logits, hessian)
+        self._inner = Sums(Shape.named(logits, hessian))
 
     def best_splits(
         self,
@@ -45,14 +58,14 @@ class _Stats:
             node, feature = divmod(int(owners[owner]), self.num_features)
             return Label(node, feature, feature, thresholds, "int64")
 
-        return splits.best_splits(histograms, self._shape, rules, label)
+        return splits.best_splits(histograms, self._inner.shape, rules, label)
 
     def _histograms(self) -> tuple[Histograms, np.ndarray]:
         """The histograms that have rows, and for each its node * num_features + feature."""
         raise NotImplementedError
 
     def _agree(self, other: Self) -> None:
-        ours, theirs = ((s.num_nodes, s.num_features, s.num_buckets, s._shape) for s in (self, other))
+        ours, theirs = ((s.num_nodes, s.num_features, s.num_buckets, inner(s).shape) for s in (self, other))
         if type(self) is not type(other) or ours != theirs:
             raise DataError(f"statistics of different shapes cannot be combined: {ours} and {theirs}")
 
@@ -73,7 +86,9 @@ class GradientStats(_Stats):
         self, num_nodes: int, num_features: int, num_buckets: int, logits: int = 1, hessian: str = "diagonal"
     ) -> None:
         super().__init__(num_nodes, num_features, num_buckets, logits, hessian)
-        self._sums = bins.zeros((self.num_nodes, self.num_features, self.num_buckets + 1, self._shape.width))
+        self._inner.dense = bins.zeros(
+            (self.num_nodes, self.num_features, self.num_buckets + 1, self._inner.shape.width)
+        )
 
     def add(self, buckets: Any, gradients: Any, hessians: Any, nodes: Any = None, weights: Any = None) -> None:
         """Adds rows. On an error nothing is added.
@@ -88,14 +103,14 @@ class GradientStats(_Stats):
         buckets = as_ids(buckets, "buckets", 2, self.num_buckets, -1)
         if buckets.shape[1] != self.num_features:
             raise DataError(f"buckets must have {self.num_features} columns, one per feature, not {buckets.shape[1]}")
-        rows = Rows(self._shape, len(buckets), gradients, hessians, weights)
-        accumulate(self._sums, buckets, as_nodes(nodes, len(buckets), self.num_nodes), rows)
+        rows = Rows(self._inner.shape, len(buckets), gradients, hessians, weights)
+        accumulate(self._inner.dense, buckets, as_nodes(nodes, len(buckets), self.num_nodes), rows)
         self.invalid_weights += rows.invalid_weights
 
     def merge(self, other: "GradientStats") -> None:
         """Adds all that `other` has seen, and leaves it unchanged."""
         self._agree(other)
-        self._sums += other._sums
+        self._inner.dense += inner(other).dense
         self.invalid_weights += other.invalid_weights
 
     def subtract(self, other: "GradientStats") -> None:
@@ -103,35 +118,38 @@ class GradientStats(_Stats):
         self._agree(other)
         if (other.counts > self.counts).any():
             raise DataError("the statistics to subtract have rows that these do not")
-        self._sums[...] = self._shape.remainder(self._sums, other._sums)
+        self._inner.dense[...] = self._inner.shape.remainder(self._inner.dense, inner(other).dense)
 
     def node(self, node: int) -> "GradientStats":
         """A copy of one node's statistics, as node 0 of a single one."""
         if check_integer("node", node, 0) >= self.num_nodes:
             raise UsageError(f"node must be below {self.num_nodes}, not {node}")
-        single = GradientStats(1, self.num_features, self.num_buckets, self._shape.logits, self._shape.hessian)
-        single._sums[0] = self._sums[node]
+        single = GradientStats(
+            1, self.num_features, self.num_buckets, self._inner.shape.logits, self._inner.shape.hessian
+        )
+        inner(single).dense[0] = self._inner.dense[node]
         return single
 
     @property
     def counts(self) -> np.ndarray:
-        return self._shape.counts(self._sums)
+        return self._inner.shape.counts(self._inner.dense)
 
     @property
     def gradients(self) -> np.ndarray:
-        return self._shape.gradients(self._sums).copy()
+        return self._inner.shape.gradients(self._inner.dense).copy()
 
     @property
     def hessians(self) -> np.ndarray:
-        return self._shape.hessians(self._sums).copy()
+        return self._inner.shape.hessians(self._inner.dense).copy()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__ = state | {"_sums": bins.zeros(state["_sums"].shape)}  # writable and aligned again
-        self._sums += state["_sums"]
+        vars(self).update(state)
+        dense, self._inner = self._inner.dense, Sums(self._inner.shape, bins.zeros(self._inner.dense.shape))
+        self._inner.dense += dense  # writable and aligned again
 
     def _histograms(self) -> tuple[Histograms, np.ndarray]:
-        sums = self._sums.reshape(-1, *self._sums.shape[2:])
-        listed = sums[:, :-1, self._shape.counter] > 0
+        sums = self._inner.dense.reshape(-1, *self._inner.dense.shape[2:])
+        listed = sums[:, :-1, self._inner.shape.counter] > 0
         listed[:, 0] = listed.any(axis=1)
         owner, bucket = np.nonzero(listed)
         return Histograms(owner, bucket, sums[owner, bucket], sums[:, -1]), np.arange(len(sums))
@@ -157,12 +175,12 @@ class SparseStats(_Stats):
         super().__init__(num_nodes, num_features, num_buckets, logits, hessian)
         if self.num_nodes * self.num_features * (self.num_buckets + 1) >= 2**63:
             raise UsageError("nodes times features times buckets must be below 2**63")
-        self.absent, self._zero_buckets = check_absent(absent), None
+        self.absent, self._inner.zero_buckets = check_absent(absent), None
         if zero_buckets is not None:
-            self._zero_buckets = as_ids(zero_buckets, "zero_buckets", 1, self.num_buckets).astype(np.int64)
-            if absent != "zero" or len(self._zero_buckets) != self.num_features:
+            self._inner.zero_buckets = as_ids(zero_buckets, "zero_buckets", 1, self.num_buckets).astype(np.int64)
+            if absent != "zero" or len(self._inner.zero_buckets) != self.num_features:
                 raise UsageError("zero_buckets goes with absent='zero', and has one bucket per feature")
-        self._bins, self._totals = Bins(self._shape.width), Bins(self._shape.width)
+        self._inner.bins, self._inner.totals = Bins(self._inner.shape.width), Bins(self._inner.shape.width)
 
     def add(
         self,
@@ -187,52 +205,57 @@ class SparseStats(_Stats):
                 f"rows, features and buckets differ in length: {len(rows)}, {len(features)}, {len(buckets)}"
             )
         _check_distinct(rows, features)
-        checked, nodes = Rows(self._shape, size, gradients, hessians, weights), as_nodes(nodes, size, self.num_nodes)
+        checked, nodes = (
+            Rows(self._inner.shape, size, gradients, hessians, weights),
+            as_nodes(nodes, size, self.num_nodes),
+        )
         if checked.usable is not None:
             rows, features, buckets = (array[checked.usable[rows]] for array in (rows, features, buckets))
         owners = features if self.num_nodes == 1 else nodes[rows] * self.num_features + features
         ids, vectors = owners * (self.num_buckets + 1), checked.vectors()
         ids += buckets
         ids[buckets < 0] += self.num_buckets + 1  # -1 is the last slot
-        self._bins.add(ids, vectors, rows)
-        self._totals.add(nodes, vectors)
+        self._inner.bins.add(ids, vectors, rows)
+        self._inner.totals.add(nodes, vectors)
         self.invalid_weights += checked.invalid_weights
 
     def merge(self, other: "SparseStats") -> None:
         """Adds all that `other` has seen, and leaves it unchanged."""
         self._agree(other)
-        if self.absent != other.absent or not np.array_equal(self._zero_buckets, other._zero_buckets):  # type: ignore[arg-type]
+        if self.absent != other.absent or not np.array_equal(self._inner.zero_buckets, inner(other).zero_buckets):
             raise DataError("statistics that differ in what an absent entry means cannot be combined")
-        self._bins.merge(other._bins)
-        self._totals.merge(other._totals)
+        self._inner.bins.merge(inner(other).bins)
+        self._inner.totals.merge(inner(other).totals)
         self.invalid_weights += other.invalid_weights
 
     def to_dense(self) -> GradientStats:
         """The same statistics with every bin stored, the absent entries counted in."""
         dense = GradientStats(
-            self.num_nodes, self.num_features, self.num_buckets, self._shape.logits, self._shape.hessian
+            self.num_nodes, self.num_features, self.num_buckets, self._inner.shape.logits, self._inner.shape.hessian
         )
-        ids, sums = self._bins.settled()
-        dense._sums.reshape(-1, self._shape.width)[ids] = sums
+        ids, sums = self._inner.bins.settled()
+        inner(dense).dense.reshape(-1, self._inner.shape.width)[ids] = sums
         features = np.arange(self.num_features)
-        for node, total in zip(*self._totals.settled(), strict=True):
-            rest = self._shape.remainder(total, dense._sums[node].sum(axis=1))
-            dense._sums[node, features, self._absent_buckets(features)] += rest
+        for node, total in zip(*self._inner.totals.settled(), strict=True):
+            rest = self._inner.shape.remainder(total, inner(dense).dense[node].sum(axis=1))
+            inner(dense).dense[node, features, self._absent_buckets(features)] += rest
         dense.invalid_weights = self.invalid_weights
         return dense
 
     def _absent_buckets(self, features: np.ndarray) -> np.ndarray:
-        if self._zero_buckets is not None:
-            return self._zero_buckets[features]
+        if self._inner.zero_buckets is not None:
+            return self._inner.zero_buckets[features]
         return np.full(len(features), 0 if self.absent == "zero" else self.num_buckets)
 
     def _histograms(self) -> tuple[Histograms, np.ndarray]:
-        ids, sums = self._bins.settled()
+        ids, sums = self._inner.bins.settled()
         owners = np.unique(ids // (self.num_buckets + 1))
         node, feature = np.divmod(owners, max(self.num_features, 1))
-        nodes, totals = self._totals.settled()
+        nodes, totals = self._inner.totals.settled()
         whole = totals[nodes.searchsorted(node)]
-        return completed(ids, sums, self.num_buckets + 1, whole, self._absent_buckets(feature), self._shape), owners
+        return completed(
+            ids, sums, self.num_buckets + 1, whole, self._absent_buckets(feature), self._inner.shape
+        ), owners
 
 
 def accumulate(sums: np.ndarray, buckets: np.ndarray, nodes: np.ndarray, rows: Rows) -> None:
@@ -253,7 +276,7 @@ def completed(
     `totals` and `absent` have an entry for each histogram that has a bin: the sums of all its rows, and the
     bucket of those rows that no bin holds.
     """
-    starts = sorting.run_starts(ids // slots)
+    starts = segments.run_starts(ids // slots)
     first, number = np.flatnonzero(starts), np.cumsum(starts) - 1
     base = np.arange(len(first)) * slots
     rest = shape.remainder(totals, np.add.reduceat(sums, first)) if len(first) else sums

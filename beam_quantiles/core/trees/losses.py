@@ -32,10 +32,8 @@ class Loss:
         """The target as [rows, logits] of numbers."""
         if self.name == "squared":
             return batch.floats(target)[:, None]
-        present, codes = batch.groups([target])
-        hot = np.array([[key == name for name in self.classes] for key in present], float).reshape(
-            -1, len(self.classes)
-        )[codes]
+        present, codes, _ = batch.keys([target])
+        hot = (np.array(present.to_pylist(), str)[:, None] == self.classes).astype(float)[codes]
         return hot[:, 1:] if self.name == "logistic" else hot
 
     def to_dict(self) -> dict[str, Any]:
@@ -49,8 +47,8 @@ class Target:
 
     def __init__(self, name: str, weight: str | None) -> None:
         self.name, self._weight = name, weight
-        self._classes: Counter[str] | None = Counter()  # each value's weight, until there are too many
-        self._is_text, self._total, self._sum = False, 0.0, 0.0
+        self.classes: Counter[str] | None = Counter()  # each value's weight, until there are too many
+        self.is_text, self.total, self.sum = False, 0.0, 0.0
 
     def add(self, batch: Batch) -> None:
         """Adds rows that all have a target."""
@@ -58,51 +56,50 @@ class Target:
         with about(f"column {self._weight!r}"):
             usable = usable_weights(weights)[0]
         weights = weights if usable is None else np.where(usable, weights, 0.0)
-        self._total += float(weights.sum())
+        self.total += float(weights.sum())
         if batch.text_sample(self.name) is not None:
-            self._is_text = True
+            self.is_text = True
         else:
             values = batch.floats(self.name)[weights > 0]
             if not np.isfinite(values).all():
                 raise DataError(f"column {self.name!r}: a target is infinite")
-            self._sum += float(values @ weights[weights > 0])
+            self.sum += float(values @ weights[weights > 0])
             if len(np.unique(values[:10_000])) > _CLASSES:
-                self._classes = None
-        if self._classes is not None:
-            present, codes = batch.groups([self.name])
-            assert codes is not None
-            self._count(dict(zip(present, np.bincount(codes, weights, len(present)).tolist(), strict=True)))
+                self.classes = None
+        if self.classes is not None:
+            present, codes, _ = batch.keys([self.name])
+            self._count(dict(zip(present.to_pylist(), np.bincount(codes, weights, len(present)).tolist(), strict=True)))
 
     def merge(self, other: "Target") -> None:
-        self._is_text |= other._is_text
-        self._total, self._sum = self._total + other._total, self._sum + other._sum
-        self._count(other._classes)
+        self.is_text |= other.is_text
+        self.total, self.sum = self.total + other.total, self.sum + other.sum
+        self._count(other.classes)
 
     def loss(self, name: str | None = None) -> Loss:
         """Unless named: logistic for 0/1, -1/1, booleans and two words; softmax for more words; else squared."""
         with about(f"the target {self.name!r}"):
-            if not self._total:
+            if not self.total:
                 raise DataError("no row has a value")
-            if self._total < 1e-280:
+            if self.total < 1e-280:
                 raise DataError("the weights are too small to multiply gradients by; scale them up")
-            if name is None and self._is_text:
-                name = "logistic" if len(self._classes or ()) == 2 else "softmax"
-            name = name or ("logistic" if set(self._classes or ()) in _BINARY else "squared")
+            if name is None and self.is_text:
+                name = "logistic" if len(self.classes or ()) == 2 else "softmax"
+            name = name or ("logistic" if set(self.classes or ()) in _BINARY else "squared")
             if name == "squared":
-                if self._is_text:
+                if self.is_text:
                     raise DataError("squared loss needs numbers, and it holds text")
-                return Loss(name, (self._sum / self._total,))
-            if self._classes is None or len(self._classes) < 2 or (name == "logistic" and len(self._classes) > 2):
-                found = f"more than {_CLASSES}" if self._classes is None else len(self._classes)
+                return Loss(name, (self.sum / self.total,))
+            if self.classes is None or len(self.classes) < 2 or (name == "logistic" and len(self.classes) > 2):
+                found = f"more than {_CLASSES}" if self.classes is None else len(self.classes)
                 raise DataError(
                     f"{name} loss needs {'2' if name == 'logistic' else f'2 to {_CLASSES}'} classes, not {found}"
                 )
-            classes = tuple(sorted(self._classes, key=keys.sort_order))
-            shares = tuple(self._classes[key] / self._total for key in classes)
+            classes = tuple(sorted(self.classes, key=keys.sort_order))
+            shares = tuple(self.classes[key] / self.total for key in classes)
             return Loss(name, shares[1:] if name == "logistic" else shares, classes)
 
     def _count(self, classes: dict[str, Any] | None) -> None:
-        if classes is not None and self._classes is not None:
-            self._classes += Counter(classes)  # drops those of no weight
-        if classes is None or len(self._classes or ()) > _CLASSES:
-            self._classes = None
+        if classes is not None and self.classes is not None:
+            self.classes += Counter(classes)  # drops those of no weight
+        if classes is None or len(self.classes or ()) > _CLASSES:
+            self.classes = None

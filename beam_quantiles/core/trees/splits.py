@@ -1,13 +1,15 @@
 """The best split of each histogram, as users get it."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from beam_quantiles.core import sorting
-from beam_quantiles.core.binning import as_json
+from beam_quantiles.core import segments
+from beam_quantiles.core.binning import as_json, as_table
 from beam_quantiles.core.table import literals, types
 from beam_quantiles.core.trees import gain
 from beam_quantiles.core.trees.gain import Histograms, Regularisers
@@ -70,7 +72,7 @@ def candidates(histograms: Histograms, shape: Shape, rules: Regularisers) -> tup
     """Every candidate's left sums, right sums, gain and the gain's rounding error; -inf where it is not allowed."""
     left, right = histograms.sides()
     scores = sum(gain.leaves(side, shape, rules.l1, rules.l2)[1] for side in (left, right))
-    starts = sorting.run_starts(histograms.owner)
+    starts = segments.run_starts(histograms.owner)
     parent = gain.leaves((left[starts, 0] + right[starts, 0]), shape, rules.l1, rules.l2)[1][np.cumsum(starts) - 1]
     allowed = np.ones(left.shape[:2], bool)
     for side in (left, right):
@@ -121,6 +123,28 @@ def best_splits(
 
 def to_json(splits: Iterable[Split], **about: Any) -> str:
     return as_json.json_lines(as_json.head("splits") | about, "splits", (split.to_dict() for split in splits))
+
+
+def to_arrow(splits: Sequence[Split]) -> pa.Table:
+    """The fields of the JSON, flat. Thresholds are float64, and times in seconds."""
+    thresholds, rounded = np.full(len(splits), np.nan), 0
+    for name in {split.type for split in splits}:
+        kind = types.from_name(name)
+        own = [i for i, split in enumerate(splits) if split.type == name and split.threshold is not None]
+        values = np.array([splits[i].threshold for i in own], types.public_dtype(kind))
+        thresholds[own], more = as_table.as_floats(values.astype(types.storage_dtype(kind)), kind)
+        rounded += more
+    as_table.warn_of_rounding(rounded)
+    kinds = {"node": pa.int64(), "feature": None, "threshold": None, "missing": pa.string(), "gain": pa.float64()}
+    columns = {
+        name: pa.array([getattr(split, name) for split in splits], kind)
+        for name, kind in kinds.items()
+        if name != "threshold"
+    }
+    columns = dict.fromkeys(kinds) | columns | {"threshold": pa.array(thresholds, from_pandas=True)}
+    for side, field in itertools.product(("left", "right"), ("count", "gradient", "hessian", "leaf")):
+        columns[f"{side}_{field}"] = pa.array([getattr(getattr(split, side), field) for split in splits])
+    return pa.table(columns)
 
 
 def _sides(sums: np.ndarray, shape: Shape, rules: Regularisers) -> list[Side]:

@@ -8,19 +8,19 @@ from beam_quantiles.core.kernels.twins import UNSIGNED, Decoded
 
 
 def merge(
-    values: np.ndarray, weight: np.ndarray, above: np.ndarray, below: np.ndarray, sizes: np.ndarray
+    runs: np.ndarray, values: np.ndarray, weight: np.ndarray, above: np.ndarray, below: np.ndarray, groups: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    runs, orders = np.empty((2, len(values)), values.dtype), np.empty((2, len(values)), np.int64)
-    runs[0], orders[0], edges = values, np.arange(len(values)), np.add.accumulate(np.append(0, sizes))
-    side = _merge_runs(runs, orders, edges)
-    values, books = runs[side], np.empty((3, len(values)))
-    count = _sum_equal(values, orders[side], weight, above, below, books)
-    return values[:count].copy(), books[0, :count], books[1, :count], books[2, :count]
+    offsets, merged, books = np.zeros(len(groups), np.int64), np.empty_like(values), np.empty((3, len(values)))
+    _merge(*map(readonly, (runs, values, weight, above, below, groups)), offsets, merged, books)
+    count = offsets[-1]
+    return offsets, merged[:count], books[0, :count], books[1, :count], books[2, :count]
 
 
-def prune(weight: np.ndarray, above: np.ndarray, below: np.ndarray, limit: float) -> tuple[np.ndarray, ...]:
+def prune(
+    weight: np.ndarray, above: np.ndarray, below: np.ndarray, offsets: np.ndarray, limits: np.ndarray
+) -> tuple[np.ndarray, ...]:
     kept, books = np.empty(len(weight), np.int64), np.empty((3, len(weight)))
-    count = _prune(readonly(weight), readonly(above), readonly(below), limit, kept, books)
+    count = _prune(*map(readonly, (weight, above, below, offsets, limits)), kept, books)
     return kept[:count], *books[:, :count].copy()
 
 
@@ -29,6 +29,35 @@ def decode(planes: np.ndarray, dtype: np.dtype, whole: bool) -> Decoded:
     values, books, sums = np.empty(size, dtype), np.empty((arrays - 1, size)), np.empty(arrays - 1)
     rising = _decode(planes, whole, values, values.view(UNSIGNED[dtype.itemsize]), books, books.view(np.int64), sums)
     return values, books, rising, sums.tolist()
+
+
+@kernel
+def _merge(
+    edges: np.ndarray,
+    values: np.ndarray,
+    weight: np.ndarray,
+    above: np.ndarray,
+    below: np.ndarray,
+    groups: np.ndarray,
+    offsets: np.ndarray,
+    merged: np.ndarray,
+    books: np.ndarray,
+) -> None:
+    runs, orders, count = np.empty((2, len(values)), values.dtype), np.empty((2, len(values)), np.int64), uint64(0)
+    for i in range(len(values)):
+        runs[0, i], orders[0, i] = values[i], i
+    for group in range(len(groups) - 1):
+        own = edges[groups[group] : groups[group + 1] + 1]
+        side, first = _merge_runs(runs, orders, own), count
+        for i in range(uint64(own[0]), uint64(own[-1])):
+            if count == first or runs[side, i] != merged[count - uint64(1)]:
+                merged[count], books[0, count], books[1, count], books[2, count] = runs[side, i], 0.0, 0.0, 0.0
+                count += uint64(1)
+            source, target = uint64(orders[side, i]), count - uint64(1)
+            books[0, target] += weight[source]
+            books[1, target] += above[source]
+            books[2, target] += below[source]
+        offsets[group + 1] = count
 
 
 @kernel
@@ -50,41 +79,31 @@ def _merge_runs(runs: np.ndarray, orders: np.ndarray, edges: np.ndarray) -> int:
 
 
 @kernel
-def _sum_equal(
-    values: np.ndarray, order: np.ndarray, weight: np.ndarray, above: np.ndarray, below: np.ndarray, books: np.ndarray
-) -> int:
-    """Moves the distinct sorted values to the front, and counts them."""
-    count = 0
-    for i in range(len(values)):
-        at = uint64(order[i])
-        if not count or values[i] != values[uint64(count - 1)]:
-            values[uint64(count)], books[0, count], books[1, count], books[2, count] = values[i], 0.0, 0.0, 0.0
-            count += 1
-        books[0, uint64(count - 1)] += weight[at]
-        books[1, uint64(count - 1)] += above[at]
-        books[2, uint64(count - 1)] += below[at]
-    return count
-
-
-@kernel
 def _prune(
-    weight: np.ndarray, above: np.ndarray, below: np.ndarray, limit: float, kept: np.ndarray, books: np.ndarray
+    weight: np.ndarray,
+    above: np.ndarray,
+    below: np.ndarray,
+    offsets: np.ndarray,
+    limits: np.ndarray,
+    kept: np.ndarray,
+    books: np.ndarray,
 ) -> int:
-    count, last = 0, len(weight) - 1
-    surely = maybe = up = down = 0.0  # `up` and `down` are what is dropped since the last kept value
-    allowed = -1.0
-    for i in range(len(weight)):
-        clipped = min(weight[i], 2 * limit) / limit
-        surely += clipped + below[i] / limit
-        maybe += clipped + above[i] / limit
-        if maybe > allowed or i == last:
-            if count:
-                books[1, count - 1] += up
-            kept[count], books[0, count], books[1, count], books[2, count] = i, weight[i], above[i], down + below[i]
-            count, allowed, up, down = count + 1, surely + 1, 0.0, 0.0
-        else:
-            up += weight[i] + above[i]
-            down += weight[i] + below[i]
+    count = 0
+    for segment, limit in enumerate(limits):
+        surely = maybe = up = down = 0.0  # `up` and `down` are what is dropped since the last kept value
+        allowed, end = -1.0, uint64(offsets[segment + 1])
+        for i in range(uint64(offsets[segment]), end):
+            clipped = min(weight[i], 2 * limit) / limit
+            surely += clipped + below[i] / limit
+            maybe += clipped + above[i] / limit
+            if not maybe <= allowed or i + uint64(1) == end:  # a limit of 0 makes these NaN
+                if count:
+                    books[1, count - 1] += up
+                kept[count], books[0, count], books[1, count], books[2, count] = i, weight[i], above[i], down + below[i]
+                count, allowed, up, down = count + 1, surely + 1, 0.0, 0.0
+            else:
+                up += weight[i] + above[i]
+                down += weight[i] + below[i]
     return count
 
 

@@ -1,0 +1,112 @@
+"""Results as Arrow tables, with a row for each key and feature. `docs/boundaries.md` lists the columns."""
+
+import decimal
+import json
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_quantiles.core.binning.query import Query
+from beam_quantiles.core.errors import warn
+from beam_quantiles.core.summary import absences, many, stored
+from beam_quantiles.core.table import keys, types
+from beam_quantiles.core.table import sheet as sheets
+from beam_quantiles.core.table.sheet import Sheet
+
+KEY = {b"beam_quantiles": b"key"}  # the metadata of a key's column
+Window = tuple[int, int] | None  # its start and end in microseconds; None for the global one
+_TIME = pa.timestamp("us", "UTC")
+
+
+def of_answers(
+    sheet: Sheet, by: Sequence[str], at: Sequence[float] | None, window: Window = None, in_order: bool = False
+) -> tuple[pa.Table, int]:
+    """Boundaries, or the quantiles `at` some probabilities. Also says how many values were rounded."""
+    sheet = sheet.ordered(keys.ranks(sheet.keys, len(by))) if in_order else sheet
+    values, rounded = _floats(sheet, sheet.lists["values"], sheet.sizes)
+    if at is None:
+        own = {"boundaries": pa.ListArray.from_arrays(sheet.offsets.astype(np.int32), values)}
+    else:
+        first = pa.array(sheet.offsets[:-1], mask=sheet.sizes == 0)
+        own = {quantile_name(p): pa.array(values).take(pc.add(first, i)) for i, p in enumerate(at)}
+    if "extras" in sheet.numbers:
+        extras = [json.loads(text or "{}") for text in sheet["extras"]]
+        own |= {name: pa.array([e.get(name) for e in extras], pa.float64()) for name in ("gain", "information_value")}
+    return _table(sheet, by, window, own, rounded)
+
+
+def of_summaries(
+    sheet: Sheet, by: Sequence[str], absent: str, window: Window = None, in_order: bool = False
+) -> tuple[pa.Table, int]:
+    facts = Query().draft(sheet, absent)
+    facts = facts.ordered(keys.ranks(facts.keys, len(by))) if in_order else facts
+    whole = absences.completed(sheet, absent)
+    streams = many.streams(whole.take(sheets.Finder(whole).of(facts)))
+    return _table(facts, by, window, {"summary": pa.array(map(stored.to_bytes, streams), pa.large_binary())}, 0)
+
+
+def quantile_name(p: float) -> str:
+    """p50 for 0.5, and p99_9 for 0.999."""
+    return f"p{(decimal.Decimal(repr(float(p))) * 100).normalize():f}".replace(".", "_")
+
+
+def as_floats(stored_values: np.ndarray, kind: pa.DataType) -> tuple[np.ndarray, int]:
+    """Numbers, and times in seconds, as float64. Also says how many cannot be told from that any more."""
+    if stored_values.dtype.kind == "f":
+        return stored_values.astype(np.float64), 0
+    tick = 10**9 if types.family(kind) == "number" else types.tick(kind)
+    if tick >= 10**9:
+        whole, rest = stored_values * (tick // 10**9), 0 * stored_values
+    else:
+        whole, rest = np.divmod(stored_values, 10**9 // tick)
+    floats = whole + rest / (10**9 / tick)
+    with np.errstate(invalid="ignore"):
+        kept = (whole.astype(np.float64).astype(whole.dtype) == whole) & (
+            np.rint((floats - whole) * 1e9 / tick) == rest
+        )
+    return floats, int(np.count_nonzero(~kept))
+
+
+def with_agreed_keys(schemas: list[pa.Schema]) -> list[pa.Schema]:
+    """A key that is text in some tables is so in all."""
+    text = {f.name for schema in schemas for f in schema if f.metadata == KEY and f.type == pa.string()}
+    return [pa.schema([f.with_type(pa.string()) if f.name in text else f for f in each]) for each in schemas]
+
+
+def warn_of_rounding(count: int) -> None:
+    if count:
+        warn(f"values rounded to fit the table's float64: {count:,}; result objects and JSON are exact")
+
+
+def _table(
+    sheet: Sheet, by: Sequence[str], window: Window, own: dict[str, pa.Array], rounded: int
+) -> tuple[pa.Table, int]:
+    columns, ranged = {}, sheet["ranged"] > 0
+    if window:
+        columns = {
+            f"window_{end}": pa.repeat(pa.scalar(t, _TIME), len(sheet))
+            for end, t in zip(("start", "end"), window, strict=True)
+        }
+    columns["feature"] = sheet.names.take(sheet["feature"])
+    columns["type"] = pa.array([types.name_of(kind.type) for kind in sheet.kinds], pa.string()).take(sheet["kind"])
+    columns |= {"count": pa.array(sheet["count"]), "missing": pa.array(sheet["missing"])}
+    for name in ("min", "max"):
+        floats, more = _floats(sheet, sheet[name] * ranged, 1)
+        columns[name], rounded = pa.array(floats, mask=~ranged), rounded + more
+    columns |= {"rank_error": pa.array(sheet["error"], pa.float64())} | own
+    parts = [part.take(sheet["key"]) for part in keys.to_columns(sheet.keys, len(by), sheet.key_types)]
+    names = [f"key_{name}" if name in columns else name for name in by]
+    fields = [pa.field(name, part.type, metadata=KEY) for name, part in zip(names, parts, strict=True)]
+    schema = pa.schema(fields + [pa.field(name, column.type) for name, column in columns.items()])
+    return pa.Table.from_arrays([*parts, *columns.values()], schema=schema), rounded
+
+
+def _floats(sheet: Sheet, words: np.ndarray, sizes: np.ndarray | int) -> tuple[np.ndarray, int]:
+    floats, rounded = np.zeros(len(words)), 0
+    for kind, lines in sheet.by_type():
+        mask = lines.repeat(sizes)
+        floats[mask], more = as_floats(types.from_words(words[mask], kind), kind)
+        rounded += more
+    return floats, rounded

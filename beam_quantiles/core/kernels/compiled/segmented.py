@@ -1,0 +1,56 @@
+"""Copying, summing and searching within segments."""
+
+import numpy as np
+from numba import uint64
+
+from beam_quantiles.core.kernels.compiled.calling import kernel, readonly
+
+
+def gather(array: np.ndarray, starts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    taken, bits = np.empty(offsets[-1], array.dtype), f"u{array.itemsize}"
+    _gather(readonly(array).view(bits), readonly(starts), readonly(offsets), taken.view(bits))
+    return taken
+
+
+def running_sums(weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    sums = np.empty(len(weights))
+    _running_sums(readonly(weights), readonly(offsets), sums)
+    return sums
+
+
+def search_segments(values: np.ndarray, pivots: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    found = np.empty(len(values), np.int64)
+    _search_segments(readonly(values), readonly(pivots), readonly(starts), readonly(ends), found)
+    return found
+
+
+@kernel
+def _gather(array: np.ndarray, starts: np.ndarray, offsets: np.ndarray, taken: np.ndarray) -> None:
+    for segment in range(len(starts)):
+        source, target = uint64(starts[segment]), uint64(offsets[segment])
+        for i in range(uint64(offsets[segment + 1] - offsets[segment])):
+            taken[target + i] = array[source + i]
+
+
+@kernel
+def _running_sums(weights: np.ndarray, offsets: np.ndarray, sums: np.ndarray) -> None:
+    for segment in range(len(offsets) - 1):
+        total = lost = 0.0  # `lost` is what rounding took from `total`, found exactly by Knuth's two-sum
+        for i in range(uint64(offsets[segment]), uint64(offsets[segment + 1])):
+            before, total = total, total + weights[i]
+            added = total - before
+            lost += (before - (total - added)) + (weights[i] - added)
+            sums[i] = total + lost
+
+
+@kernel
+def _search_segments(
+    values: np.ndarray, pivots: np.ndarray, starts: np.ndarray, ends: np.ndarray, found: np.ndarray
+) -> None:
+    for i in range(len(values)):
+        low, size = starts[i], ends[i] - starts[i]
+        while size > 1:  # without a branch on the values, which could not be predicted
+            half = size >> 1
+            low += half * (pivots[uint64(low + half - 1)] <= values[i])
+            size -= half
+        found[i] = low - starts[i] + (size > 0 and pivots[uint64(low)] <= values[i])

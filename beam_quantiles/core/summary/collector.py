@@ -1,0 +1,191 @@
+"""From batches of a table to a sheet of summaries."""
+
+import dataclasses
+import functools
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from beam_quantiles.core import segments, threads
+from beam_quantiles.core.errors import DataError, UsageError, about, check_epsilon, warn
+from beam_quantiles.core.summary import absences, entries, many
+from beam_quantiles.core.summary.entries import Entries
+from beam_quantiles.core.summary.single import DEFAULT_EPSILON
+from beam_quantiles.core.summary.stream import LONG, Stream
+from beam_quantiles.core.table import features, sparse, types
+from beam_quantiles.core.table import sheet as sheets
+from beam_quantiles.core.table.batch import Batch, Names, names_of
+from beam_quantiles.core.table.features import Place
+from beam_quantiles.core.table.grouping import Column, Grouping
+from beam_quantiles.core.table.sheet import Kind, Sheet
+
+_TASK = 1 << 18  # values of several columns that are sorted together
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The arguments of `FeatureSummaries`."""
+
+    columns: tuple[str, ...] | None = None
+    weight: str | None = None
+    by: tuple[str, ...] = ()
+    epsilon: float = DEFAULT_EPSILON
+    absent: str = "missing"
+
+    @classmethod
+    def checked(cls, columns: Names, weight: str | None, by: Names, epsilon: float | None, absent: str) -> "Options":
+        if not isinstance(weight, str | None):
+            raise UsageError(f"weight must be a column name, not {weight!r:.40}")
+        epsilon = DEFAULT_EPSILON if epsilon is None else check_epsilon(epsilon)
+        return cls(names_of(columns, "columns"), weight, names_of(by, "by") or (), epsilon, sparse.check_absent(absent))
+
+    @property
+    def named(self) -> list[str]:
+        return [*(self.columns or ()), *self.by, *filter(None, [self.weight])]
+
+    def replace(self, **changes: Any) -> "Options":
+        return dataclasses.replace(self, **changes)
+
+
+class Collector:
+    """Short segments of a batch are sorted all at once. A long one goes to a `Stream`, which rarely needs to sort."""
+
+    def __init__(self, options: Options, start: Sheet | None = None, long: float = LONG) -> None:
+        self.options, self._long = options, long
+        self._pile, self._sheet = many.Pile([] if start is None else [start]), start
+        self._streams: dict[tuple[str, str], tuple[str, Place, Stream]] = {}
+        self._forms: dict[str, set[pa.DataType]] = {}  # the types that each column has come in
+
+    @property
+    def nbytes(self) -> int:
+        return self._pile.nbytes + sum(stream.nbytes for _, _, stream in self._streams.values())
+
+    def add(self, batch: Batch) -> Counter[str]:
+        """Returns what became of the rows and values, for the metrics."""
+        grouping, (places, text) = Grouping(batch, self.options.by, self.options.weight), self._select(batch)
+        step = max(_TASK // max(batch.num_rows, 1), 1)
+        tasks = [places[first : first + step] for first in range(0, len(places), step)]
+        done = threads.each(functools.partial(self._summarise, grouping), tasks, batch.num_rows)
+        columns = [column for own, _ in done for column in own]
+        part = self._lines(grouping, places, columns, [kept for _, kept in done]).replace(text=text)
+        self._queue(part, [(column.name, column.type) for column in columns])
+        used, own = int(grouping.rows.sum()), ~absences.is_tally(part)
+        zero = int(np.count_nonzero(batch.floats(self.options.weight) == 0)) if self.options.weight else 0
+        counts = Counter(rows_used=used, zero_weight_rows=zero, invalid_weight_rows=batch.num_rows - used - zero)
+        counts["values_used"] = sum(int(column.offsets[-1]) for column in columns)
+        counts["values_missing"] = int(part["missing"][own].sum())
+        return counts
+
+    def merge(self, other: Sheet) -> None:
+        pairs = segments.renumbered(other["feature"].astype(np.int64) * len(other.kinds) + other["kind"])[0]
+        feature, kind = np.divmod(pairs, max(len(other.kinds), 1))
+        columns = other.features.field("column").take(feature).to_pylist()
+        self._queue(
+            other, [(name, other.kinds[code].type) for name, code in set(zip(columns, kind.tolist(), strict=True))]
+        )
+
+    def sheet(self) -> Sheet:
+        """All that was seen."""
+        if self._sheet is None:
+            short = self._pile.merged()
+            self._sheet = many.merge([short, many.of_streams(list(self._streams.values()))]) if self._streams else short
+        return self._sheet
+
+    def _queue(self, part: Sheet, forms: list[tuple[str, pa.DataType]]) -> None:
+        self._pile.add(part)
+        self._sheet, changed = None, False
+        for name, kind in [*forms, *((name, pa.string()) for name in part.text)]:
+            seen = self._forms.setdefault(name, {kind})
+            changed |= kind not in seen
+            seen.add(kind)
+        if changed:  # if the types do not go together, the error comes now, where the input that brought it is known
+            self.sheet()
+
+    def _select(self, batch: Batch) -> tuple[list[Place], dict[str, str]]:
+        if self.options.columns is not None:
+            return [Place(*pair) for pair in enumerate(self.options.columns)], {}
+        places, text, others = [], {}, set(self.options.named)
+        for position, name in enumerate(batch.names):
+            if not isinstance(name, str):
+                raise DataError(f"column names must be text, not {name!r}")
+            if name not in others:
+                if (sample := batch.text_sample(name)) is None:
+                    places.append(Place(position, name))
+                else:
+                    text[name] = sample
+        return places, text
+
+    def _summarise(self, grouping: Grouping, places: list[Place]) -> tuple[list[Column], Entries]:
+        """The columns, whose values are then dropped, and the entries of their short segments."""
+        columns = [grouping.column(place.column) for place in places]
+        short = [self._without_long(grouping, place, column) for place, column in zip(places, columns, strict=True)]
+        offsets, words, weights, *_ = entries.joined(short)
+        sizes, total = segments.sizes(offsets), None
+        if weights is not None:
+            with np.errstate(over="ignore"):
+                total, weights = segments.sums(weights, offsets), weights.copy()
+        kept = Entries(offsets, words)
+        if len(words):
+            kept = entries.from_values(words, weights, offsets, self.options.epsilon, sizes)
+            kept = entries.prune(kept, self.options.epsilon, sizes)
+        first = segments.offsets_of([len(column.key) for column in columns])
+        for column, start, end in zip(columns, first, first[1:], strict=False):
+            column.totals.update(count=sizes[start:end], total=(sizes * 1.0 if total is None else total)[start:end])
+        return [column._replace(values=np.empty(0), weights=None) for column in columns], kept
+
+    def _without_long(self, grouping: Grouping, place: Place, column: Column) -> Entries:
+        """Gives the long segments to their streams. Returns the others' values as words, still unsorted."""
+        offsets, values, weights = column.offsets, column.values, column.weights
+        sizes = segments.sizes(offsets)
+        if len(long := np.flatnonzero(sizes >= self._long)):
+            places = [place] * len(long)
+            if column.entries is not None:
+                places = features.places(column.entries.take(column.entry[long]), np.full(len(long), place.position))
+            for i, key, own in zip(long, grouping.keys.take(column.key[long]).to_pylist(), places, strict=True):
+                if (key, own.name) not in self._streams:
+                    self._streams[key, own.name] = key, own, Stream(self.options.epsilon)
+                stream, part = self._streams[key, own.name][2], slice(offsets[i], offsets[i + 1])
+                with about(f"column {place.column!r}"):
+                    stream.add(values[part], column.type, None if weights is None else weights[part])
+                if stream.epsilon < 1e-5 and stream.nbytes > 32 << 20:
+                    warn_of_size(stream.epsilon)
+            sizes[long] = 0
+            rest, offsets = segments.ranges(offsets[:-1], sizes), segments.offsets_of(sizes)
+            values, weights = values[rest], None if weights is None else weights[rest]
+        return Entries(offsets, types.to_words(values), weights)
+
+    def _lines(self, grouping: Grouping, places: list[Place], columns: list[Column], kept: list[Entries]) -> Sheet:
+        """A line for each segment of the columns, and the tallies."""
+        key, named = np.arange(len(grouping.keys)), self.options.columns is not None
+        # A column of nulls may be sparse in other rows.
+        if not named or not columns or any(c.entries is not None or c.type == types.NULL for c in columns):
+            totals = {"count": grouping.rows, "total": grouping.weight}
+            columns = [*columns, Column("", types.NULL, None, key, 0 * key, key, key, None, totals)]
+            places, kept = [*places, absences.tally_place()], [*kept, Entries(np.zeros(len(key) + 1, int), key[:0])]
+        dense = features.of_places(places)
+        own = [dense, *(column.entries for column in columns if column.entries is not None)]
+        firsts, kinds = iter(segments.offsets_of(list(map(len, own)))[1:]), dict[pa.DataType, int]()
+        numbers = []
+        for number, column in enumerate(columns):
+            lines = column.totals | {"key": column.key.astype(np.int32)}
+            if column.entries is None:
+                lines.pop("blank", None)
+                lines |= {} if named else {"rows": grouping.rows}
+            feature = column.entry + (number if column.entries is None else next(firsts))
+            numbers.append((lines | {"feature": feature.astype(np.int32)}, len(column.key)))
+            kinds.setdefault(column.type, len(kinds))
+        sizes = [size for _, size in numbers]
+        codes = {"kind": [kinds[column.type] for column in columns], "position": [place.position for place in places]}
+        merged = sheets.concatenated(numbers, {name: np.array(c, np.int32).repeat(sizes) for name, c in codes.items()})
+        whole, epsilon = entries.joined(kept), self.options.epsilon
+        fields = [Kind(kind, epsilon) for kind in kinds], merged, whole.offsets, many.lists_of(whole)
+        return many.checked(Sheet(grouping.keys, pa.concat_arrays(own), *fields, grouping.key_types))
+
+
+def warn_of_size(epsilon: float) -> None:
+    warn(
+        f"at epsilon {epsilon:g} a summary may keep millions of values in memory; "
+        "--exact (exact=True) with the default epsilon has no error, and needs little"
+    )

@@ -1,0 +1,69 @@
+"""The bytes of saved `FeatureSummaries`. `docs/formats.md` draws the layout."""
+
+import dataclasses
+import json
+from typing import Any
+
+import numpy as np
+
+from beam_quantiles.core.errors import DataError
+from beam_quantiles.core.summary import absences, many, stored
+from beam_quantiles.core.summary.collector import Options
+from beam_quantiles.core.table import keys
+from beam_quantiles.core.table.features import Place
+from beam_quantiles.core.table.sheet import Sheet
+
+
+def to_bytes(options: Options, sheet: Sheet) -> bytes:
+    sheet = absences.with_missing(sheet.compacted())
+    sheet = sheet.ordered(keys.ranks(sheet.keys, len(options.by)))
+    blobs, rows, groups = [], dict[str, list[Any]](), dict[str, list[Any]]()
+    texts = sheet.keys.take(sheet["key"]).to_pylist()
+    for key, place, blank, stream in zip(texts, sheet.places(), sheet["blank"], many.streams(sheet), strict=True):
+        group = groups.setdefault(key, [])
+        if place.position > absences.ALL:
+            blobs.append(stored.to_bytes(stream))
+            group.append([*place, float(blank), len(blobs[-1])])
+        else:
+            slot = None if place.position == absences.ALL else absences.ALL - 1 - place.position
+            rows.setdefault(key, []).append([slot, float(stream.count), stream.total_weight])
+    rows = {key: _overriding(tallies) for key, tallies in rows.items()}
+    head = json.dumps({"options": dataclasses.asdict(options), "text": sheet.text, "rows": rows, "groups": groups})
+    return stored.seal(stored.SET_MAGIC, b"".join([head.encode(), b"\n", *blobs]))
+
+
+def from_bytes(data: bytes) -> tuple[Options, Sheet]:
+    line, _, blobs = stored.unseal(stored.SET_MAGIC, data, "a saved set of summaries").partition(b"\n")
+    try:
+        head, at, lines, blanks = json.loads(line), 0, [], []
+        options = Options.checked(**head["options"])
+        for key, records in head["groups"].items():
+            keys.decode(key, options.by)
+            for position, column, entry, blank, size in records:
+                if position < 0 or not isinstance(entry, int | str | None):
+                    raise ValueError(f"{column!r} has no such place")
+                lines.append((key, Place(int(position), column + "", entry), stored.from_bytes(blobs[at : at + size])))
+                at += size
+                blanks.append(float(blank))
+        rows = [(key, *tally) for key, tallies in head["rows"].items() for tally in _adding(key, tallies, options)]
+        own = many.of_streams(lines).with_numbers(blank=np.array(blanks))
+        sheet = many.merge([own.replace(text=dict(head["text"])), absences.tallies_of(rows)])
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError) as error:
+        raise DataError(f"a saved set of summaries is malformed: {error}") from None
+    return options, absences.all_counted(sheet) if options.columns is None else sheet
+
+
+def _overriding(tallies: list[list[Any]]) -> list[list[Any]]:
+    """In a file, a slot's tally replaces the one for all slots. In a sheet it is added to it."""
+    _, count, weight = next((tally for tally in tallies if tally[0] is None), (None, 0, 0))
+    slots = sorted([slot, own + count, its + weight] for slot, own, its in tallies if slot is not None)
+    return [[None, count, weight]] * (len(slots) < len(tallies)) + slots
+
+
+def _adding(key: str, tallies: list[list[Any]], options: Options) -> list[tuple[int | None, float, float]]:
+    keys.decode(key, options.by)
+    _, count, weight = next((tally for tally in tallies if tally[0] is None), (None, 0, 0))
+    slots = range(absences.SLOTS)
+    return [
+        (None, own, its) if slot is None else (slots[slot], own - count, its - weight) for slot, own, its in tallies
+    ]

@@ -1,0 +1,67 @@
+"""Table elements come in any size. This makes batches of them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_quantiles.core.table.batch import ARROW_TABLES, Batch, as_mapping, origin
+
+
+class Gatherer:
+    """Collects single rows and small Arrow tables into batches that are worth a vectorised pass."""
+
+    def __init__(self, max_rows: int = 16_384, max_values: int = 1 << 18, max_bytes: int = 32 << 20) -> None:
+        """`max_values` limits a batch of rows, and `max_bytes` one of tables."""
+        self._max_rows, self._max_values, self._max_bytes = max_rows, max_values, max_bytes
+        self._rows: list[Any] = []
+        self._row_limit = 0
+        self._tables: list[pa.Table] = []
+        self._table_rows = self.nbytes = 0
+
+    @classmethod
+    def for_keys(cls, by: Sequence[str]) -> "Gatherer":
+        """With keys, a batch is cut into as many pieces as it has keys, so it must be large."""
+        return cls(1 << 22, 1 << 21, 96 << 20) if by else cls()
+
+    def add(self, element: Any) -> Sequence[Batch]:
+        """Takes a table element, and returns the batches that are now full."""
+        if type(element) is not dict and isinstance(element, ARROW_TABLES):
+            return self._add_table(element if isinstance(element, pa.Table) else pa.Table.from_batches([element]))
+        if not self._rows:
+            row = as_mapping(element)
+            width = sum(len(item) if isinstance(item, dict | list) else 1 for item in row.values())
+            self._row_limit = max(min(self._max_rows, self._max_values // (width + 1)), 16)
+        self._rows.append(element)
+        return list(self.drain()) if len(self._rows) >= self._row_limit else ()
+
+    def drain(self) -> Iterator[Batch]:
+        rows, tables = self._rows, self._tables
+        self._rows, self._tables, self._table_rows, self.nbytes = [], [], 0, 0
+        if rows:
+            yield Batch(rows)
+        if tables:
+            whole = pa.concat_tables(tables)
+            yield Batch(whole if len(set(map(origin, tables))) == 1 else whole.replace_schema_metadata())
+
+    def _add_table(self, table: pa.Table) -> list[Batch]:
+        full = list(self.drain()) if self._tables and table.schema != self._tables[0].schema else []
+        self._tables.append(table)
+        self._table_rows += table.num_rows + 16  # a table's own overhead counts too
+        self.nbytes += decoded_size(table)
+        # A sparse column is cut into a piece for each feature.
+        enough = self._table_rows >= self._max_rows and not any(map(pa.types.is_map, table.schema.types))
+        if enough or self.nbytes > self._max_bytes or len(self._tables) > 1_000:
+            full += self.drain()
+        return full
+
+
+def decoded_size(table: pa.Table | pa.RecordBatch) -> int:
+    """The bytes that a table holds, and that its dictionary-encoded text takes once it is spelled out."""
+    size = table.get_total_buffer_size()
+    for column in (table.column(i) for i, kind in enumerate(table.schema.types) if type(kind) is pa.DictionaryType):
+        if column.type.value_type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+            for chunk in getattr(column, "chunks", [column]):
+                size += pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0
+    return int(size)

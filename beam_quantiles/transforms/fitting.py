@@ -1,0 +1,99 @@
+"""The steps from a table to sheets of summaries, and from those to sheets of answers."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import apache_beam as beam
+import pyarrow as pa
+
+from beam_quantiles.core.binning.query import Query
+from beam_quantiles.core.errors import UsageError
+from beam_quantiles.core.summary import absences, features
+from beam_quantiles.core.summary.collector import Collector, Options
+from beam_quantiles.core.summary.features import FeatureSummaries
+from beam_quantiles.core.table.batch import Batch, check_schema
+from beam_quantiles.core.table.gathering import Gatherer
+from beam_quantiles.core.table.sheet import Sheet
+from beam_quantiles.core.wrapping import inner
+from beam_quantiles.transforms import batching, combining, exact, noting, sources
+from beam_quantiles.transforms.display import display
+from beam_quantiles.transforms.sharding import Sharded, Sharding
+
+
+class Fit:
+    """What a transform over a table's columns was asked for."""
+
+    def __init__(self, options: Options, fanout: int | None, query: Query | None = None, exact: bool = False) -> None:
+        self.options, self.fanout = options, combining.check_fanout(fanout)
+        self.query, self.exact = query or Query(), bool(exact)
+        self._always = query is not None
+
+    def display_data(self) -> dict[str, Any]:
+        asked = {"num_buckets": self.query.num_buckets or None, "probabilities": self.query.at}
+        return display(vars(self.options) | {"fanout": self.fanout, "exact": self.exact or None} | asked)
+
+    def summaries(self, table: beam.PCollection) -> beam.PCollection:
+        """A (shard, sheet) for each window and shard."""
+        options, schema = self.options, sources.known_schema(table)
+        if schema is not None:
+            check_schema(schema, [*(options.columns or ()), *filter(None, [options.weight])], options.by)
+        sharding = Sharding.of(table, bool(options.by), self.fanout)
+        fn = _SummarizeFn(options, sharding, self.exact)
+        pieces = batching.apply(table, "Summarize", fn, output=Sharded, checked=schema is not None)
+        return sharding.merged(pieces, "Merge", self._always)
+
+    def answers(self, table: beam.PCollection, summaries: beam.PCollection | None = None) -> beam.PCollection:
+        """A sheet for each window and shard."""
+        summaries = self.summaries(table) if summaries is None else summaries
+        if not self.options.by:
+            summaries |= "NameColumns" >> beam.Map(_with_named_columns, self.options)
+        if self.exact:
+            return exact.answers(table, summaries, self.query, self.options, self.fanout)
+        return noting.mapped(summaries, "Query", _answer, self.query, self.options.absent, output=Sheet)
+
+
+class _SummarizeFn(batching.ReduceFn):
+    reduced = (FeatureSummaries, Sheet)
+
+    def __init__(self, options: Options, sharding: Sharding, needs_rows: bool) -> None:
+        super().__init__(options.named)
+        self._options, self._sharding, self._needs_rows = options, sharding, needs_rows
+
+    def new_gatherer(self) -> Gatherer:
+        return Gatherer.for_keys(self._options.by)
+
+    def new_partial(self, window: Any, side: Any = None) -> Collector:
+        return Collector(self._options)
+
+    def add(self, partial: Collector, batch: Batch, counts: Counter[str]) -> int:
+        counts.update(partial.add(batch))
+        return partial.nbytes
+
+    def add_reduced(self, partial: Collector, saved: Any, counts: Counter[str]) -> int:
+        if self._needs_rows:
+            raise UsageError("exact results need the rows themselves, and not saved summaries")
+        if isinstance(saved, FeatureSummaries):
+            self._names.see([*features.source_columns(sheet := inner(saved).sheet()), *saved.by, saved.weight])
+            saved = features.standing_in(inner(saved).options, sheet, self._options)
+        else:
+            self._names.see(self._options.named)
+        own = ~absences.is_tally(saved)
+        counts.update(values_used=saved["count"][own].sum(), values_missing=saved["missing"].sum())
+        partial.merge(saved)
+        return partial.nbytes
+
+    def outputs(self, partial: Collector, counts: Counter[str]) -> Iterator[Sharded]:
+        return self._sharding.split(partial.sheet())
+
+
+def _with_named_columns(element: Sharded, options: Options) -> Sharded:
+    """They are listed even if no row came."""
+    if len(element[1]):
+        return element
+    (collector := Collector(options)).add(Batch(pa.table({})))
+    return element[0], collector.sheet()
+
+
+def _answer(element: Sharded, counts: Counter[str], query: Query, absent: str) -> Sheet:
+    return query.answer(element[1], absent)

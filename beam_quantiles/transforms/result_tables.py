@@ -1,0 +1,91 @@
+"""Results as Arrow tables."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+import pyarrow as pa
+
+from beam_quantiles.core.binning import as_table, catalogue
+from beam_quantiles.core.binning.results import Results
+from beam_quantiles.core.summary.features import FeatureSummaries
+from beam_quantiles.core.wrapping import inner
+from beam_quantiles.transforms import noting
+
+Tabulate = Callable[[Any, as_table.Window], tuple[pa.Table, int]]
+_ROWS = 1 << 18
+_RESULTS = 10_000
+
+
+class InWindow(NamedTuple):
+    result: Any
+    window: as_table.Window
+
+
+RESULTS = (Results, FeatureSummaries, InWindow)
+
+
+class Waiting:
+    """Result objects, which become tables many at a time."""
+
+    def __init__(self) -> None:
+        self._alike, self._count = dict[tuple[Any, ...], list[Any]](), 0
+
+    def add(self, element: Any) -> bool:
+        """Says whether it is time to `drain`."""
+        result, window = element if isinstance(element, InWindow) else (element, None)
+        form = getattr(result, "absent", None), getattr(result, "at", None), result.by, window
+        self._alike.setdefault(form, []).append(inner(result))
+        self._count += 1
+        return self._count >= _RESULTS or isinstance(result, FeatureSummaries)
+
+    def drain(self, counts: Counter[str]) -> Iterator[pa.Table]:
+        alike, self._alike, self._count = self._alike, {}, 0
+        for (absent, at, by, window), held in alike.items():
+            if absent:
+                yield counted(*as_table.of_summaries(held[0].sheet(), by, absent, window), counts)
+            else:
+                yield counted(*as_table.of_answers(catalogue.joined(held), by, at, window, in_order=True), counts)
+
+
+def with_window(element: Any, window: Any = beam.DoFn.WindowParam) -> Any:
+    return InWindow(element, bounds_of(window)) if isinstance(element, RESULTS) else element
+
+
+def bounds_of(window: Any) -> as_table.Window:
+    return None if isinstance(window, beam.window.GlobalWindow) else (window.start.micros, window.end.micros)
+
+
+class AsTables(beam.PTransform):
+    """Table elements in; Arrow tables out, with a row for each window, key and feature."""
+
+    def __init__(self, owner: beam.PTransform, find: Callable[[beam.PCollection], Any], tabulate: Tabulate) -> None:
+        super().__init__(f"{owner.label}.as_tables")
+        self._shown, self._find, self._tabulate = owner.display_data(), find, tabulate
+
+    def display_data(self) -> dict[str, Any]:
+        return dict(self._shown)
+
+    def expand(self, table: beam.PCollection) -> beam.PCollection:
+        return noting.apply(self._find(table), "Tables", _TablesFn(self._tabulate), output=pa.Table)[0]
+
+
+class _TablesFn(noting.NotingFn):
+    def __init__(self, tabulate: Tabulate) -> None:
+        super().__init__()
+        self._tabulate = tabulate
+
+    def process(self, found: Any, window: Any = beam.DoFn.WindowParam) -> Iterator[pa.Table]:
+        with self._noting() as counts:
+            table = counted(*self._tabulate(found, bounds_of(window)), counts)
+        if len(table) <= _ROWS:
+            yield table
+        else:  # as copies, because a slice would be pickled with all of its parent
+            yield from (pa.table(pa.concat_batches([batch])) for batch in table.to_batches(_ROWS))
+
+
+def counted(table: pa.Table, rounded: int, counts: Counter[str]) -> pa.Table:
+    as_table.warn_of_rounding(rounded)
+    counts["rounded_values"] += rounded
+    return table

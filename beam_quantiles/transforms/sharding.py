@@ -1,0 +1,71 @@
+"""How the sheets of all bundles meet: as one for each window and shard of keys."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+
+import apache_beam as beam
+
+from beam_quantiles.core.summary import absences, many
+from beam_quantiles.core.table import keys
+from beam_quantiles.core.table import sheet as sheets
+from beam_quantiles.core.table.sheet import Sheet
+from beam_quantiles.transforms import combining
+
+Sharded = tuple[str, Sheet]
+_SHARDS = 64  # of the keys, or as many as the fanout
+_ALL = ""  # the one shard of a table without keys
+
+
+@dataclasses.dataclass(frozen=True)
+class Sharding:
+    """Keys share shards by their hash. Where windows fire or merge for each key, every key is a shard.
+
+    Without keys, blocks of features are first merged apart, so that a wide table's work is spread too.
+    """
+
+    by: str  # "hash", "key", "block" or "nothing"
+    fanout: int | None
+
+    @classmethod
+    def of(cls, table: beam.PCollection, keyed: bool, fanout: int | None) -> "Sharding":
+        if not combining.is_shardable(table):
+            return cls("key" if keyed else "nothing", fanout)
+        spread = table.windowing.is_default() or not table.is_bounded  # in a batch job, windows spread the work
+        return cls("hash" if keyed else "block" if spread else "nothing", fanout)
+
+    def split(self, sheet: Sheet) -> Iterator[Sharded]:
+        """In pieces of bounded size."""
+        if self.by == "hash":
+            codes = (
+                (keys.hashes(sheet.keys) % max(_SHARDS, self.fanout or 1))[sheet["key"]] if len(sheet) else sheet["key"]
+            )
+        elif self.by == "block":
+            codes = absences.blocks(sheet) + absences.SLOTS
+        else:
+            codes = sheet["key"]
+        for code, part in sheet.split(codes):
+            name = sheet.keys[code].as_py() if self.by == "key" else _ALL if self.by == "nothing" else str(code)
+            yield from ((name, chunk) for chunk in part.chunks())
+
+    def merged(self, pieces: beam.PCollection, label: str, always: bool = False) -> beam.PCollection:
+        """`always` gives a sheet even for no input, where a combine would."""
+        found = pieces | label >> combining.Merged(_merged, self.fanout)
+        if self.by != "block":
+            return found
+        found |= f"{label}Blocks" >> beam.FlatMap(_together).with_output_types(Sharded)
+        if always and pieces.windowing.is_default():
+            nothing = pieces.pipeline | "Once" >> beam.Impulse() | "Nothing" >> beam.Map(_nothing)
+            found = (found, nothing) | beam.Flatten()
+        return found | f"{label}Join" >> combining.Merged(_merged, None, small=True)
+
+
+def _merged(parts: Iterable[Sheet]) -> Sheet:
+    return many.Pile(parts).merged()
+
+
+def _together(element: Sharded) -> Iterator[Sharded]:
+    return ((_ALL, chunk) for chunk in element[1].chunks())
+
+
+def _nothing(_: bytes) -> Sharded:
+    return _ALL, sheets.EMPTY
