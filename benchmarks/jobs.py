@@ -128,7 +128,7 @@ def keyed_lines():
     def by_key():
         run(lambda p: p | held("keyed") | bq.BucketBoundaries(NUM_BUCKETS, columns=names, by="key"))
 
-    peers = {"ApproximateQuantiles": (lambda: run(theirs), None)}
+    peers = {"ApproximateQuantiles": (lambda: run(theirs), 5)}
     return against("Pipeline, 500,000 dicts of 5, by 10,000 keys", rows * len(names), by_key, peers, 3)
 
 

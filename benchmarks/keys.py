@@ -41,7 +41,7 @@ def ours(path, transform):
 def with_duckdb(path, names, keyed):
     quantiles = ", ".join(f"approx_quantile({name}, {AT})" for name in names)
     query = f"SELECT {'key, ' * keyed}{quantiles} FROM read_parquet(?) {'GROUP BY key' * keyed}"
-    return duckdb.connect(config={"threads": 1}).execute(query, [str(path)]).to_arrow_table()
+    return duckdb.connect(config={"threads": 1}).sql(query, params=[str(path)]).to_arrow_table()
 
 
 def with_polars(path, names):

@@ -108,7 +108,7 @@ def rank_error(values, weights, answers, probabilities):
 
 
 def command(*arguments, cores=1, status=0, release=None, main="beam_quantiles.cli.main"):
-    """Runs the command, or that of a `release`, in a process of its own. Returns its seconds, peak megabytes and output."""
+    """Runs the command, or that of a `release`, as a process. Returns its seconds, peak megabytes and output."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         # The process reports its own peak: the one that `wait4` gives starts at its parent's size.
         code = (

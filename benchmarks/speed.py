@@ -20,8 +20,9 @@ if __name__ == "__main__":
                 *kernels.lines(),
                 *jobs.parquet_lines(folder / "5M.parquet"),
                 *jobs.row_lines(),
+                *jobs.keyed_lines(),
             ]
-            awkward = [*summaries.awkward_lines(), *jobs.small_batch_lines(), *jobs.keyed_lines()]
+            awkward = [*summaries.awkward_lines(), *jobs.small_batch_lines()]
             trillion = list(jobs.trillion(folder / "5M.parquet"))
         jobs.elements.cache_clear()
         show_lines("Targets", [*lines, *commands.lines(folder)])

@@ -66,9 +66,11 @@ def _fit(args: argparse.Namespace, beam_args: list[str], make: Callable[..., Any
             paths = pipeline | "Saved" >> beam.Create(inputs.saved)
             loaded = paths | "LoadSaved" >> beam.FlatMap(steps.saved_parts, fit.options)
             table = flatten("AllInput", table, loaded) if table else loaded
-        summarised = fit.summaries(table)
-        shards = job.collect(summarised) if args.save_summaries or wants_report else []
-        answers = job.collect(fit.answers(table, summarised))
+        summarised, shards = None, []
+        if args.save_summaries or wants_report:
+            summarised = table | "Keep" >> beam.ptransform_fn(Fit(fit.options, fit.fanout).summaries)()
+            shards = job.collect(summarised)
+        answers = job.collect(fit.answers(table, None if args.exact else summarised))
 
     merged = features.of(fit.options, many.merge([sheet for _, sheet in shards]))
     if args.save_summaries:

@@ -17,9 +17,10 @@ from beam_quantiles.core.table.values import is_list
 from beam_quantiles.core.trees import splits as core_splits
 from beam_quantiles.core.trees.gain import Regularisers
 from beam_quantiles.core.trees.losses import Loss
+from beam_quantiles.core.trees.node_stats import NodeStats
 from beam_quantiles.transforms import given_boundaries as saved_cuts
 from beam_quantiles.transforms import noting, sources, targets
-from beam_quantiles.transforms.splits import BestSplits, SplitStats
+from beam_quantiles.transforms.splits import SplitStats
 from beam_quantiles.transforms.summarize import BucketBoundaries
 
 _RULES = ("l1", "l2", "tree_complexity", "min_child_weight", "min_child_count")
@@ -31,7 +32,7 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
     if args.loss and not args.target:
         raise UsageError("--loss goes with --target")
     given = {name: getattr(args, name) for name in _RULES}
-    scan = BestSplits(**given)
+    rules = Regularisers(**given)
     BucketBoundaries(args.num_buckets, epsilon=args.epsilon, fanout=args.fanout)  # checks them
     job = Job(args, beam_args)
     inputs = Inputs(args, job)
@@ -76,9 +77,12 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
         stats = table | SplitStats(
             cuts, gradient=gradient, hessian=hessian, node=node, columns=named, absent=args.absent, **options
         )
-        found, collected = job.collect(stats | scan), job.collect(stats) if args.report else []
+        blocks, collected = (
+            job.collect(stats | beam.Map(NodeStats.best_splits, **given)),
+            job.collect(stats) if args.report else [],
+        )
 
-    found.sort()
+    found = core_splits.ranked(split for block in blocks for split in block)
     inputs.report()
     about = {"target": target} | losses[0].to_dict() if losses else {}
     if about:
@@ -88,7 +92,7 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
             + ("" if args.loss else " (inferred; --loss overrides it)")
         )
     if args.report:
-        rules, loss = Regularisers(**given), losses[0] if losses else None
+        loss = losses[0] if losses else None
         report.write(args.report, report.of_splits(found, summaries(), collected, loss, rules, report.about(args)))
     forms = functools.partial(core_splits.to_json, found, **about), functools.partial(core_splits.to_arrow, found)
     printing.deliver(args.output, *forms, lambda brief: printing.splits(found, brief))

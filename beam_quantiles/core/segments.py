@@ -73,12 +73,19 @@ def grouped(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return order, ordered[first], np.append(first, len(codes))
 
 
+def is_dense(codes: np.ndarray) -> bool:
+    return len(codes) > 0 and int(codes.max()) - int(codes.min()) <= 4 * len(codes)
+
+
 def renumbered(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct whole numbers in rising order, and each element's position among them."""
-    if not len(codes) or int(codes.max()) - int(low := codes.min()) > 4 * len(codes):
+    if not is_dense(codes):
         return np.unique(codes, return_inverse=True)
-    seen = np.bincount(shifted := (codes - low).astype(np.int64, copy=False)) > 0
-    return np.flatnonzero(seen).astype(codes.dtype) + low, shifted if seen.all() else (np.cumsum(seen) - 1)[shifted]
+    shifted = np.subtract(codes, low := codes.min(), dtype=np.int64, casting="unsafe")
+    seen = np.zeros(shifted.max() + 1, bool)
+    seen[shifted] = True
+    distinct = np.flatnonzero(seen).astype(codes.dtype) + low
+    return distinct, shifted if len(distinct) == len(seen) else (np.cumsum(seen) - 1)[shifted]
 
 
 def chunks(offsets: np.ndarray, size: int) -> Iterator[tuple[int, int]]:

@@ -19,11 +19,11 @@ BATCH_BYTES = 24 << 20
 class Columnar(Source):
     @property
     def types(self) -> Mapping[str, pa.DataType]:
-        return self._types
+        return dict(zip(self.schema.names, self.schema.types, strict=True))
 
     def _take_schema(self, schema: pa.Schema) -> None:
-        self.schema, self._types = schema, dict(zip(schema.names, schema.types, strict=True))
-        if len(self._types) < len(schema):
+        self.schema = schema
+        if len(set(schema.names)) < len(schema):
             raise DataError(f"two columns are named {Counter(schema.names).most_common(1)[0][0]!r}")
 
 

@@ -22,6 +22,7 @@ from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import Reading
 
 _COLUMNS = 128  # decoded side by side; each holds its pages and dictionary, a few megabytes at worst
+_HELD_BYTES = 128 << 20  # a row group up to this size may have all its pages decoded side by side
 _UNSIZED_ROWS = 16_384  # the most decoded at once if they have text or lists, whose size the file does not tell
 _PREFETCHED_BYTES = 256 << 20  # the most, before compression, of remote row groups that are fetched in a few requests
 # Spark's INT96 times reach the year 9999, and nanoseconds only 2262.
@@ -60,7 +61,7 @@ class Parquet(Columnar):
             rows = max(sum(parquet.metadata.row_group(i).num_rows for i in groups), 1)
             most = max(min(BATCH_ROWS, BATCH_BYTES // (8 * len(columns) + 1)), 1)
             decode = functools.partial(self._decoded, parquet, finer)
-            if len(columns) > 2 * _COLUMNS and rows > 2 * most:
+            if len(columns) > 2 * _COLUMNS and rows > 2 * most and max(self._sizes[start:end]) > _HELD_BYTES:
                 batches = _in_strips(decode, groups, columns, most if self._is_sized(columns) else min(most, 1024))
             elif self._is_sized(columns):
                 batches = decode(groups, columns, most, most)

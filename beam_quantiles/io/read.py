@@ -2,7 +2,6 @@
 
 import copy
 import os
-import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -15,7 +14,7 @@ from beam_quantiles.io import finding
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.plan import Plan
 from beam_quantiles.io.source import BadRow, Reading
-from beam_quantiles.transforms import noting, sources
+from beam_quantiles.transforms import coders, noting, sources
 
 Path = str | os.PathLike[str]
 
@@ -26,26 +25,6 @@ progress_listeners: list[Callable[[float], None]] = []
 class Outputs(NamedTuple):
     good: Any
     bad: Any
-
-
-class _Table(pa.Table):
-    """Stands for `pa.Table` as the type of what is read, so that it can have a coder and users' tables keep theirs."""
-
-
-class _TableCoder(beam.coders.Coder):
-    """Beam samples the size of elements even between fused steps, and by default pickles them whole to do so."""
-
-    def encode(self, value: Any) -> bytes:
-        return pickle.dumps(value)
-
-    def decode(self, encoded: bytes) -> Any:
-        return pickle.loads(encoded)
-
-    def estimate_size(self, value: Any) -> int:
-        return int(value.get_total_buffer_size()) if isinstance(value, pa.Table) else len(self.encode(value))
-
-
-beam.coders.registry.register_coder(_Table, _TableCoder)
 
 
 class _ReadFn(sources.SourceFn):
@@ -99,7 +78,7 @@ class ReadPlan(beam.PTransform):
         numbers = begin | "Start" >> beam.Impulse() | "Parts" >> beam.FlatMap(_numbers, len(self._plan.parts))
         if len(self._plan.parts) > 1:
             numbers |= "Spread" >> beam.Reshuffle()
-        return Outputs(*noting.apply(numbers, "Read", self._fn, output=_Table, bad=BadRow))
+        return Outputs(*noting.apply(numbers, "Read", self._fn, output=coders.Table, bad=BadRow))
 
 
 class _Again(beam.PTransform):

@@ -61,6 +61,7 @@ class ReduceFn(noting.NotingFn):
     def start_bundle(self) -> None:
         super().start_bundle()
         self._open: dict[Any, _Open] = {}
+        self._window = None
         self._names = _SeenNames(self._needed)
 
     def process(
@@ -70,16 +71,17 @@ class ReduceFn(noting.NotingFn):
         window: Any = beam.DoFn.WindowParam,
         timestamp: Any = beam.DoFn.TimestampParam,
     ) -> Iterable[Any] | None:
-        state = self._open.get(window)
-        if state is None:
-            state = self._open[window] = _Open(self.new_gatherer(), timestamp, self.new_partial(window, side))
+        if window is not self._window:  # hashing it would take longer than a row does
+            if window not in self._open:
+                self._open[window] = _Open(self.new_gatherer(), timestamp, self.new_partial(window, side))
+            self._window, self._state = window, self._open[window]
+        state = self._state
         if type(element) in self.reduced:
             with self._noting() as counts:
                 state.nbytes = self.add_reduced(state.partial, element, counts)
             return self._flush() if len(self._open) > _OPEN_WINDOWS or self._nbytes() > _MEMORY else None
-        full = state.gatherer.add(element)
-        for batch in full:
-            self._add(state, batch)
+        if full := state.gatherer.add(element):
+            self._add_all(state, full)
         due = len(self._open) > _OPEN_WINDOWS or ((full or state.gatherer.nbytes) and self._nbytes() > _MEMORY)
         return self._flush() if due else None
 
@@ -91,18 +93,20 @@ class ReduceFn(noting.NotingFn):
     def _nbytes(self) -> int:
         return sum(state.nbytes + state.gatherer.nbytes for state in self._open.values())
 
-    def _add(self, state: _Open, batch: Batch) -> None:
-        self._names.see(batch.names)
-        with batch.blamed(), self._noting() as counts:
-            state.nbytes = self.add(state.partial, batch, counts)
+    def _add_all(self, state: _Open, batches: Iterable[Batch]) -> None:
+        for batch in batches:
+            self._names.see(batch.names)
+            with batch.blamed(), self._noting() as counts:
+                state.nbytes = self.add(state.partial, batch, counts)
 
     def _flush(self) -> Iterator[WindowedValue]:
+        self._window = None
         while self._open:
             window, state = self._open.popitem()
-            for batch in state.gatherer.drain():
-                self._add(state, batch)
+            self._add_all(state, state.gatherer.drain())
             with self._noting() as counts:
                 outputs = self.outputs(state.partial, counts)
+            state.partial = None  # the last one stays in `_state`
             for output in outputs:
                 yield WindowedValue(output, state.timestamp, [window])
 

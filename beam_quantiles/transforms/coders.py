@@ -1,35 +1,71 @@
-"""The coders of what our steps hand each other."""
+"""The coders of what our steps give.
 
+Beam samples the size of elements even between fused steps, and by default pickles them whole to do so. These estimate.
+"""
+
+import pickle
+from collections.abc import Callable
 from typing import Any
 
 import apache_beam as beam
+import pyarrow as pa
 
+from beam_quantiles.core.binning.boundaries import Boundaries
+from beam_quantiles.core.binning.results import FeatureQuantiles
+from beam_quantiles.core.summary.features import FeatureSummaries
+from beam_quantiles.core.summary.single import QuantileSummary
 from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.core.trees.gathering import Partial
+from beam_quantiles.core.trees.histogram import GradientStats, SparseStats
+from beam_quantiles.core.trees.node_stats import NodeStats
+from beam_quantiles.core.trees.splits import Split
 from beam_quantiles.core.wire import Packable
+from beam_quantiles.core.wrapping import inner
 
 
-class PackedCoder(beam.coders.Coder):
-    def __init__(self, kind: type[Packable]) -> None:
+class Table(pa.Table):
+    """Stands for `pa.Table` as the type of our tables, so that they can have a coder and users' tables keep theirs."""
+
+
+_SIZES: dict[type, Callable[[Any], int]] = {
+    Sheet: lambda sheet: sheet.nbytes,
+    Partial: lambda partial: partial.nbytes,
+    Table: lambda table: table.get_total_buffer_size(),
+    Boundaries: lambda result: inner(result).nbytes,
+    FeatureQuantiles: lambda result: inner(result).nbytes,
+    QuantileSummary: lambda summary: inner(summary).nbytes,
+    FeatureSummaries: lambda summaries: inner(summaries).nbytes,
+    GradientStats: lambda stats: inner(stats).dense.nbytes,
+    SparseStats: lambda stats: inner(stats).bins.nbytes,
+    NodeStats: lambda stats: inner(stats).partial.nbytes,
+    Split: lambda split: 400,
+}
+
+
+class Coder(beam.coders.Coder):
+    """What our own steps hand each other is packed. The rest is pickled, as Beam would, so subclasses survive."""
+
+    def __init__(self, kind: Any) -> None:
         self.kind = kind
 
     @classmethod
-    def from_type_hint(cls, kind: Any, _: Any) -> "PackedCoder":
+    def from_type_hint(cls, kind: Any, _: Any) -> "Coder":
         return cls(kind)
 
     def to_type_hint(self) -> Any:
         return self.kind
 
-    def encode(self, value: Packable) -> bytes:
-        return value.pack()
+    def encode(self, value: Any) -> bytes:
+        return bytes(value.pack()) if issubclass(self.kind, Packable) else pickle.dumps(value)
 
-    def decode(self, encoded: bytes) -> Packable:
-        return self.kind.unpack(encoded)
+    def decode(self, encoded: bytes) -> Any:
+        return self.kind.unpack(encoded) if issubclass(self.kind, Packable) else pickle.loads(encoded)
 
-    def estimate_size(self, value: Packable) -> int:
-        """Beam samples the size of elements even between fused steps, and by default encodes them to do so."""
-        return value.nbytes
+    def estimate_size(self, value: Any) -> int:
+        # Beam infers a user's types from bytecode, and may be wrong.
+        known = isinstance(value, pa.Table if self.kind is Table else self.kind)
+        return int(_SIZES[self.kind](value)) if known else len(self.encode(value))
 
 
-for packable in (Sheet, Partial):
-    beam.coders.registry.register_coder(packable, PackedCoder)
+for _kind in _SIZES:
+    beam.coders.registry.register_coder(_kind, Coder)

@@ -24,7 +24,7 @@ class _PassFn(batching.ReduceFn):
         self._options, self._sharding = options, sharding
 
     def new_gatherer(self) -> Gatherer:
-        return Gatherer.for_keys(self._options.by)
+        return Gatherer.for_keys(self._options.by) if self._options.by else Gatherer()
 
     def new_partial(self, window: Any, side: Any = None) -> exact.Pass:
         return exact.Pass(sheets.joined([plans for _, plans in side]), self._options)

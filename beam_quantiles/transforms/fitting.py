@@ -20,6 +20,8 @@ from beam_quantiles.transforms import batching, combining, exact, noting, source
 from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.sharding import Sharded, Sharding
 
+_WIDE = 256  # columns
+
 
 class Fit:
     """What a transform over a table's columns was asked for."""
@@ -27,7 +29,6 @@ class Fit:
     def __init__(self, options: Options, fanout: int | None, query: Query | None = None, exact: bool = False) -> None:
         self.options, self.fanout = options, combining.check_fanout(fanout)
         self.query, self.exact = query or Query(), bool(exact)
-        self._always = query is not None
 
     def display_data(self) -> dict[str, Any]:
         asked = {"num_buckets": self.query.num_buckets or None, "probabilities": self.query.at}
@@ -39,9 +40,9 @@ class Fit:
         if schema is not None:
             check_schema(schema, [*(options.columns or ()), *filter(None, [options.weight])], options.by)
         sharding = Sharding.of(table, bool(options.by), self.fanout)
-        fn = _SummarizeFn(options, sharding, self.exact)
+        fn = _SummarizeFn(options, sharding, self.query if self.exact else None)
         pieces = batching.apply(table, "Summarize", fn, output=Sharded, checked=schema is not None)
-        return sharding.merged(pieces, "Merge", self._always)
+        return sharding.merged(pieces, "Merge")
 
     def answers(self, table: beam.PCollection, summaries: beam.PCollection | None = None) -> beam.PCollection:
         """A sheet for each window and shard."""
@@ -56,9 +57,9 @@ class Fit:
 class _SummarizeFn(batching.ReduceFn):
     reduced = (FeatureSummaries, Sheet)
 
-    def __init__(self, options: Options, sharding: Sharding, needs_rows: bool) -> None:
+    def __init__(self, options: Options, sharding: Sharding, exactly: Query | None) -> None:
         super().__init__(options.named)
-        self._options, self._sharding, self._needs_rows = options, sharding, needs_rows
+        self._options, self._sharding, self._exactly = options, sharding, exactly
 
     def new_gatherer(self) -> Gatherer:
         return Gatherer.for_keys(self._options.by)
@@ -67,11 +68,17 @@ class _SummarizeFn(batching.ReduceFn):
         return Collector(self._options)
 
     def add(self, partial: Collector, batch: Batch, counts: Counter[str]) -> int:
+        if self._exactly and len(self._options.columns or batch.names) > _WIDE:
+            # The passes remove the error anyway, and thousands of fine summaries would be most of the job's memory.
+            coarse = 0.1 / max(self._exactly.num_buckets, 10)
+            partial.options = partial.options.replace(epsilon=max(self._options.epsilon, coarse))
+        before = partial.nbytes
         counts.update(partial.add(batch))
-        return partial.nbytes
+        # So much from one batch means short segments, which a merge with the next would hardly shrink.
+        return batching.PASS_ON if self._options.by and partial.nbytes - before > 64 << 20 else partial.nbytes
 
     def add_reduced(self, partial: Collector, saved: Any, counts: Counter[str]) -> int:
-        if self._needs_rows:
+        if self._exactly:
             raise UsageError("exact results need the rows themselves, and not saved summaries")
         if isinstance(saved, FeatureSummaries):
             self._names.see([*features.source_columns(sheet := inner(saved).sheet()), *saved.by, saved.weight])

@@ -11,7 +11,7 @@ from beam_quantiles.core.binning import as_table, catalogue
 from beam_quantiles.core.binning.results import Results
 from beam_quantiles.core.summary.features import FeatureSummaries
 from beam_quantiles.core.wrapping import inner
-from beam_quantiles.transforms import noting
+from beam_quantiles.transforms import coders, noting
 
 Tabulate = Callable[[Any, as_table.Window], tuple[pa.Table, int]]
 _ROWS = 1 << 18
@@ -68,7 +68,7 @@ class AsTables(beam.PTransform):
         return dict(self._shown)
 
     def expand(self, table: beam.PCollection) -> beam.PCollection:
-        return noting.apply(self._find(table), "Tables", _TablesFn(self._tabulate), output=pa.Table)[0]
+        return noting.apply(self._find(table), "Tables", _TablesFn(self._tabulate), output=coders.Table)[0]
 
 
 class _TablesFn(noting.NotingFn):

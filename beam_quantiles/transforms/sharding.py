@@ -7,12 +7,11 @@ import apache_beam as beam
 
 from beam_quantiles.core.summary import absences, many
 from beam_quantiles.core.table import keys
-from beam_quantiles.core.table import sheet as sheets
 from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.transforms import combining
 
 Sharded = tuple[str, Sheet]
-_SHARDS = 64  # of the keys, or as many as the fanout
+_SHARDS = 32  # of the keys, or as many as the fanout
 _ALL = ""  # the one shard of a table without keys
 
 
@@ -35,10 +34,10 @@ class Sharding:
 
     def split(self, sheet: Sheet) -> Iterator[Sharded]:
         """In pieces of bounded size."""
+        if not len(sheet):
+            return
         if self.by == "hash":
-            codes = (
-                (keys.hashes(sheet.keys) % max(_SHARDS, self.fanout or 1))[sheet["key"]] if len(sheet) else sheet["key"]
-            )
+            codes = keys.shards(sheet.keys, max(_SHARDS, self.fanout or 1))[sheet["key"]]
         elif self.by == "block":
             codes = absences.blocks(sheet) + absences.SLOTS
         else:
@@ -47,16 +46,16 @@ class Sharding:
             name = sheet.keys[code].as_py() if self.by == "key" else _ALL if self.by == "nothing" else str(code)
             yield from ((name, chunk) for chunk in part.chunks())
 
-    def merged(self, pieces: beam.PCollection, label: str, always: bool = False) -> beam.PCollection:
-        """`always` gives a sheet even for no input, where a combine would."""
+    def merged(self, pieces: beam.PCollection, label: str) -> beam.PCollection:
+        """Without keys, a batch job's global window has a sheet even if nothing came."""
         found = pieces | label >> combining.Merged(_merged, self.fanout)
         if self.by != "block":
             return found
         found |= f"{label}Blocks" >> beam.FlatMap(_together).with_output_types(Sharded)
-        if always and pieces.windowing.is_default():
-            nothing = pieces.pipeline | "Once" >> beam.Impulse() | "Nothing" >> beam.Map(_nothing)
-            found = (found, nothing) | beam.Flatten()
-        return found | f"{label}Join" >> combining.Merged(_merged, None, small=True)
+        if not pieces.is_bounded:
+            return found | f"{label}Join" >> combining.Merged(_merged, None, small=True)
+        once = pieces.pipeline | f"{label}Once" >> beam.Impulse()
+        return once | f"{label}Join" >> beam.Map(_joined, beam.pvalue.AsIter(found))
 
 
 def _merged(parts: Iterable[Sheet]) -> Sheet:
@@ -67,5 +66,5 @@ def _together(element: Sharded) -> Iterator[Sharded]:
     return ((_ALL, chunk) for chunk in element[1].chunks())
 
 
-def _nothing(_: bytes) -> Sharded:
-    return _ALL, sheets.EMPTY
+def _joined(_: bytes, pieces: Iterable[Sharded]) -> Sharded:
+    return _ALL, _merged(sheet for _, sheet in pieces)

@@ -181,7 +181,7 @@ class SplitStats(beam.PTransform):
         fn, checked = _SumGradientsFn(layouts, self._columns), schema is not None and cuts is not None
         partials = batching.apply(pcoll, "Gather", fn, side, _Addressed, checked)
         merged = partials | "Merge" >> combining.Merged(Partial.merged, self._fanout)
-        return merged | "Label" >> beam.Map(_labelled, layouts, side)
+        return merged | "Label" >> beam.Map(_labelled, layouts, side).with_output_types(NodeStats)
 
 
 def _best_splits(stats: Any, rules: dict[str, Any]) -> list[Split]:
@@ -215,4 +215,4 @@ class BestSplits(beam.PTransform):
         return dict(self._rules)
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
-        return pcoll | "Scan" >> beam.FlatMap(_best_splits, self._rules)
+        return pcoll | "Scan" >> beam.FlatMap(_best_splits, self._rules).with_output_types(Split)

@@ -34,7 +34,9 @@ def test_parquet_is_projected_bounded_and_split(tmp_path):
     assert pa.concat_tables(batches).sort_by("x") == table.select(["x"])
 
 
-def test_a_wide_parquet_file(tmp_path):
+@pytest.mark.parametrize("held", [1, 1 << 30])
+def test_a_wide_parquet_file(held, tmp_path, monkeypatch):
+    monkeypatch.setattr("beam_quantiles.io.parquet._HELD_BYTES", held)
     table = pa.table({f"c{i}": np.arange(25_000, dtype="i4") + i for i in range(300)} | {"s": ["a", None] * 12_500})
     pq.write_table(table, tmp_path / "t.parquet", row_group_size=24_000)
     assert pa.concat_tables(read(tmp_path / "t.parquet").elements).sort_by("c0") == table

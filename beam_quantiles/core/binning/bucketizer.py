@@ -86,14 +86,13 @@ class ColumnSearch:
         return found
 
     def _comparable(self, target: pa.DataType) -> tuple[np.ndarray, np.ndarray]:
+        if target not in self._flat and all(kind == target for kind, _ in self.sheet.by_type()):
+            self._flat[target] = types.from_words(self.sheet.lists["values"], target), self.sheet.offsets
         if target not in self._flat:
             words, offsets = self.sheet.lists["values"], self.sheet.offsets
             flat, kept = np.zeros(len(words), types.storage_dtype(target)), np.ones(len(words), bool)
             for kind, lines in self.sheet.by_type():
                 mask = lines.repeat(self.sheet.sizes)
-                if kind == target:
-                    flat[mask] = types.from_words(words[mask], kind)
-                    continue
                 distinct, inverse = np.unique(words[mask], return_inverse=True)
                 with about(f"column {self.column!r}"):
                     limits = buckets.comparable(types.from_words(distinct, kind), kind, target)

@@ -31,6 +31,12 @@ class Catalogue:
         edges = self._sheet["key"].searchsorted(np.arange(len(self._sheet.keys) + 1)).tolist()
         return dict(zip(self._sheet.keys.to_pylist(), map(range, edges, edges[1:]), strict=True))
 
+    @property
+    def nbytes(self) -> int:
+        """Roughly, of its own keys."""
+        share = 1 if self._whole else len(self.spans) / max(len(self._sheet.keys), 1)
+        return int(self._sheet.nbytes * share)
+
     def part(self, *chosen: str) -> Self:
         part: Self = type(self)()
         part.by, part.spans = self.by, {key: self.spans[key] for key in chosen}
@@ -51,6 +57,13 @@ class Catalogue:
             for key in closed:
                 self._opened[key] = {feature.name: feature for feature in itertools.islice(found, len(self.spans[key]))}
         return [self.group(key) for key in sorted(self.spans, key=keys.sort_order)]
+
+    def features(self) -> Iterator[Feature]:
+        """Those of `groups`, without opening any."""
+        if self._opened or not self._whole:
+            return (feature for group in self.groups() for feature in group.values())
+        chunks = self._sheet.ordered(keys.ranks(self._sheet.keys, len(self.by))).chunks()
+        return (feature for chunk in chunks for feature in features_of(chunk, self.by))
 
     def put(self, groups: dict[str, Group]) -> None:
         """Replaces or adds the features of some keys. Parts that were taken before stay as they were."""

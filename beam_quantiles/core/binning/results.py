@@ -60,7 +60,7 @@ class Results(Keyed[np.ndarray], Wrapper[Catalogue]):
 
     def to_json(self) -> str:
         """Strict JSON, with one feature on each line."""
-        return as_json.json_lines(self._head(), "features", map(self._entry, self.features))
+        return as_json.json_lines(self._head(), "features", map(self._entry, self._inner.features()))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:

@@ -22,6 +22,7 @@ from beam_quantiles.core.table.grouping import Column, Grouping
 from beam_quantiles.core.table.sheet import Kind, Sheet
 
 _TASK = 1 << 18  # values of several columns that are sorted together
+_Lists = tuple[np.ndarray, dict[str, np.ndarray]]  # the offsets and lists of some lines
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,7 +118,7 @@ class Collector:
                     text[name] = sample
         return places, text
 
-    def _summarise(self, grouping: Grouping, places: list[Place]) -> tuple[list[Column], Entries]:
+    def _summarise(self, grouping: Grouping, places: list[Place]) -> tuple[list[Column], _Lists]:
         """The columns, whose values are then dropped, and the entries of their short segments."""
         columns = [grouping.column(place.column) for place in places]
         short = [self._without_long(grouping, place, column) for place, column in zip(places, columns, strict=True)]
@@ -129,17 +130,22 @@ class Collector:
         kept = Entries(offsets, words)
         if len(words):
             kept = entries.from_values(words, weights, offsets, self.options.epsilon, sizes)
-            kept = entries.prune(kept, self.options.epsilon, sizes)
         first = segments.offsets_of([len(column.key) for column in columns])
         for column, start, end in zip(columns, first, first[1:], strict=False):
             column.totals.update(count=sizes[start:end], total=(sizes * 1.0 if total is None else total)[start:end])
-        return [column._replace(values=np.empty(0), weights=None) for column in columns], kept
+        return [column._replace(values=np.empty(0), weights=None) for column in columns], (
+            kept.offsets,
+            many.lists_of(kept),
+        )
 
     def _without_long(self, grouping: Grouping, place: Place, column: Column) -> Entries:
-        """Gives the long segments to their streams. Returns the others' values as words, still unsorted."""
+        """Gives the long segments to their streams. Returns the others' values as words, still unsorted.
+
+        A stream pays off only as it goes on, so in the first batch it takes more to be long.
+        """
         offsets, values, weights = column.offsets, column.values, column.weights
         sizes = segments.sizes(offsets)
-        if len(long := np.flatnonzero(sizes >= self._long)):
+        if len(long := np.flatnonzero(sizes >= self._long * (1 if self._forms else 8))):
             places = [place] * len(long)
             if column.entries is not None:
                 places = features.places(column.entries.take(column.entry[long]), np.full(len(long), place.position))
@@ -156,14 +162,14 @@ class Collector:
             values, weights = values[rest], None if weights is None else weights[rest]
         return Entries(offsets, types.to_words(values), weights)
 
-    def _lines(self, grouping: Grouping, places: list[Place], columns: list[Column], kept: list[Entries]) -> Sheet:
+    def _lines(self, grouping: Grouping, places: list[Place], columns: list[Column], kept: list[_Lists]) -> Sheet:
         """A line for each segment of the columns, and the tallies."""
         key, named = np.arange(len(grouping.keys)), self.options.columns is not None
         # A column of nulls may be sparse in other rows.
         if not named or not columns or any(c.entries is not None or c.type == types.NULL for c in columns):
             totals = {"count": grouping.rows, "total": grouping.weight}
             columns = [*columns, Column("", types.NULL, None, key, 0 * key, key, key, None, totals)]
-            places, kept = [*places, absences.tally_place()], [*kept, Entries(np.zeros(len(key) + 1, int), key[:0])]
+            places, kept = [*places, absences.tally_place()], [*kept, (np.zeros(len(key) + 1, int), sheets.EMPTY.lists)]
         dense = features.of_places(places)
         own = [dense, *(column.entries for column in columns if column.entries is not None)]
         firsts, kinds = iter(segments.offsets_of(list(map(len, own)))[1:]), dict[pa.DataType, int]()
@@ -179,8 +185,9 @@ class Collector:
         sizes = [size for _, size in numbers]
         codes = {"kind": [kinds[column.type] for column in columns], "position": [place.position for place in places]}
         merged = sheets.concatenated(numbers, {name: np.array(c, np.int32).repeat(sizes) for name, c in codes.items()})
-        whole, epsilon = entries.joined(kept), self.options.epsilon
-        fields = [Kind(kind, epsilon) for kind in kinds], merged, whole.offsets, many.lists_of(whole)
+        offsets = segments.offsets_of(np.concatenate([segments.sizes(offsets) for offsets, _ in kept]))
+        lists = sheets.concatenated([(lists, offsets[-1]) for offsets, lists in kept], {})
+        fields = [Kind(kind, self.options.epsilon) for kind in kinds], merged, offsets, lists
         return many.checked(Sheet(grouping.keys, pa.concat_arrays(own), *fields, grouping.key_types))
 
 

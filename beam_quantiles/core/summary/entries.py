@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beam_quantiles.core import kernels, segments, sorting
-from beam_quantiles.core.kernels.twins import rebook
 
 ROUNDING = 1e-12  # allowed for in an inexact summary's bounds, for its sums of float weights
 # The heaviest values take no part in the error budget, so they cannot starve the rest of resolution.
@@ -22,7 +21,6 @@ _HEAVY = 8
 # Cumulative weight this close to a wanted rank counts as equal to it.
 _ULPS = 4 * np.finfo(np.float64).eps
 _TINY = 2.0**-900
-_THINNING = 0.3  # of the budget, what sorted values may spend before they meet the other entries
 
 
 class Entries(NamedTuple):
@@ -87,16 +85,16 @@ def exact_up_to(epsilon: Any) -> Any:
 
 
 def from_values(
-    values: np.ndarray, weights: np.ndarray | None, offsets: np.ndarray, epsilon: float, count: Any
+    values: np.ndarray, weights: np.ndarray | None, offsets: np.ndarray, epsilon: float, count: Any, spend: float = 1.0
 ) -> Entries:
-    """Summarises values that are among `count`, in a quick, coarse way that leaves the fine choice to `prune`."""
+    """Summarises values that are among `count`, keeping one for each budget of weight, or the part of it to `spend`."""
     values, weights = sorting.sort(values, weights, offsets)
     starts, edges = segments.run_starts(values, offsets), None
     if np.count_nonzero(starts) < len(values):
         edges = np.append(np.flatnonzero(starts), len(values))
     runs = offsets if edges is None else edges.searchsorted(offsets)
-    distinct, shares = segments.sizes(runs), _THINNING * share(epsilon, count)
-    strides = (shares * (distinct - _HEAVY)).astype(np.int64)  # with unit weights, the light weight is at least that
+    distinct, shares = segments.sizes(runs), spend * share(epsilon, count)
+    strides = (shares * (distinct - _HEAVY)).astype(np.int64) + 1  # the light weight of unit weights is at least that
     thinned = (strides > 1) & (distinct > exact_up_to(epsilon))
     if weights is None and thinned.any() and 2 * runs[-1] > len(values):
         return _strided(values, offsets, edges, np.where(thinned, strides, 1))
@@ -105,16 +103,19 @@ def from_values(
     whole = Entries(runs, values, weights)
     if not thinned.any():
         return whole
-    whole = whole.filled()
-    kept = np.flatnonzero(crossings(whole.weight, runs, whole.budgets(shares * thinned)))
-    return Entries(kept.searchsorted(runs), values[kept], *rebook(whole.weight, whole.above, whole.below, kept))
+    dropped = np.ones(len(values)) if weights is None else weights.copy()
+    kept = np.flatnonzero(crossings(dropped, runs, whole.budgets(shares * thinned)))
+    weight, dropped[kept] = dropped[kept], 0.0
+    between = np.append(0.0, np.add.reduceat(dropped, kept))
+    return Entries(kept.searchsorted(runs), values[kept], weight, between[1:], between[:-1])
 
 
 def crossings(weights: np.ndarray, offsets: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """True at each segment's ends, and where its weight passes a multiple of its step; everywhere for a step of 0."""
     step = steps if len(steps) == 1 else steps.repeat(segments.sizes(offsets))
-    # Clipped at 2, a weight above one step is still marked.
-    passed = np.divide(np.minimum(weights, 2 * step), step, out=np.ones(len(weights)), where=step > 0)
+    with np.errstate(divide="ignore", over="ignore"):
+        passed = weights / step
+    np.minimum(passed, 2.0, out=passed)  # a weight above one step is still marked
     crossed = segments.run_starts(running_sums(passed, offsets).astype(np.int64), offsets)
     crossed[offsets[offsets > 0] - 1] = True
     return crossed

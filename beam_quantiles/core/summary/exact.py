@@ -101,7 +101,7 @@ def _pivots(sheet: Sheet, query: Query) -> Sheet:
     gaps = np.unique(np.clip(chosen[:, None] + [-2, -1, 0, 1], 0, len(values) - 2))
     gaps = gaps[owner[gaps] == owner[gaps + 1]]
     marked[gaps] = marked[gaps + 1] = True
-    each = np.minimum(_FINE, sheet["count"] // 256) // np.maximum(np.bincount(owner[gaps], minlength=len(sheet)), 1)
+    each = np.minimum(_FINE, sheet["count"] // 32) // np.maximum(np.bincount(owner[gaps], minlength=len(sheet)), 1)
     each = each[owner[gaps]]
     steps = (values[gaps + 1].view(np.uint64) - values[gaps].view(np.uint64)) // (each + 1).astype(np.uint64)
     more = values[gaps].repeat(each) + segments.ranges(1, each) * steps.view(np.int64).repeat(each)

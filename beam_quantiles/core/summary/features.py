@@ -62,6 +62,10 @@ class Holdings:
         self._index = self._index or _Index(self._collector.sheet(), self.options.absent)
         return self._index
 
+    @property
+    def nbytes(self) -> int:
+        return self._collector.nbytes
+
     def sheet(self) -> Sheet:
         if not self._lent:
             return self.index.sheet

@@ -16,6 +16,7 @@ LONG = 8_192  # fewer values than this wait for more
 OVERFLOW = "the total weight overflows a float64; scale the weights down"
 _BLOCK = 65_536  # values summarised at once: they sort within the cache
 _WAITING = 8_192  # merged entries that may wait, to be pruned together
+_THINNING = 0.3  # of the budget, what a sorted block may spend before it meets the other entries
 _HEADROOM = 0.8  # of the budget, what pruning spends while values arrive; the rest lets them in unsorted
 _NOTHING = Entries(np.zeros(2, np.int64), np.empty(0)).filled()
 
@@ -173,7 +174,9 @@ class Stream:
         return values, weights
 
     def _thinned(self, values: np.ndarray, weights: np.ndarray | None) -> Entries:
-        part = entries.from_values(values, weights, segments.whole(values), self.epsilon, self.count).filled()
+        part = entries.from_values(
+            values, weights, segments.whole(values), self.epsilon, self.count, _THINNING
+        ).filled()
         # Adding 0 turns -0.0 into 0.0, and with the copy nothing is left of the caller's arrays.
         return part._replace(values=part.values + 0, weight=part.weight.copy())
 

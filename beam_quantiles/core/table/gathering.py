@@ -22,8 +22,8 @@ class Gatherer:
 
     @classmethod
     def for_keys(cls, by: Sequence[str]) -> "Gatherer":
-        """With keys, a batch is cut into as many pieces as it has keys, so it must be large."""
-        return cls(1 << 22, 1 << 21, 96 << 20) if by else cls()
+        """A batch is cut into a piece for each key and column, so with many of either it must be large."""
+        return cls(1 << 22, 1 << 21, 128 << 20) if by else cls(max_bytes=96 << 20)
 
     def add(self, element: Any) -> Sequence[Batch]:
         """Takes a table element, and returns the batches that are now full."""
@@ -50,8 +50,9 @@ class Gatherer:
         self._tables.append(table)
         self._table_rows += table.num_rows + 16  # a table's own overhead counts too
         self.nbytes += decoded_size(table)
-        # A sparse column is cut into a piece for each feature.
-        enough = self._table_rows >= self._max_rows and not any(map(pa.types.is_map, table.schema.types))
+        # A sparse column is cut into a piece for each feature, which takes several times its size.
+        is_sparse = any(map(pa.types.is_map, table.schema.types))
+        enough = self.nbytes > 24 << 20 if is_sparse else self._table_rows >= self._max_rows
         if enough or self.nbytes > self._max_bytes or len(self._tables) > 1_000:
             full += self.drain()
         return full

@@ -1,14 +1,14 @@
 """Brings a batch's values together by key and feature."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from beam_quantiles.core import segments
 from beam_quantiles.core.errors import about
-from beam_quantiles.core.table import features, sparse
+from beam_quantiles.core.table import features, keys, sparse
 from beam_quantiles.core.table.batch import Batch
 from beam_quantiles.core.table.values import Values, usable_weights
 
@@ -28,7 +28,7 @@ class Column(NamedTuple):
 
 
 class _Order(NamedTuple):
-    positions: np.ndarray | None  # None where the values are in order already
+    places: np.ndarray | None  # where each value goes; None if they are in order already
     codes: np.ndarray
     offsets: np.ndarray
     weights: np.ndarray | None
@@ -43,6 +43,9 @@ class Grouping:
     def __init__(self, batch: Batch, by: Sequence[str], weight: str | None) -> None:
         self._batch, self._weights = batch, batch.floats(weight) if weight else None
         self.keys, self._codes, self.key_types = batch.keys(by)
+        if len(self.keys) > 1:  # so that the keys of a shard lie together
+            order = segments.grouped(keys.shards(self.keys, 1 << 10))[0]
+            self.keys, self._codes = self.keys.take(order), _moved(np.arange(len(order)), order)[self._codes]
         with about(f"column {weight!r}"):
             self._all_usable = self._weights is None or usable_weights(self._weights)[0] is None
         self._by_key = _, _, offsets, weights = self._ordered(self._codes, None)
@@ -72,14 +75,15 @@ class Grouping:
         if codes is None:
             size = self._batch.num_rows if rows is None else len(rows)
             return _Order(None, np.zeros(1, np.int64), np.array([0, size]), weights)
-        positions, codes, offsets = segments.grouped(codes)
-        return _Order(positions, codes, offsets, None if weights is None else weights.take(positions))
+        order, codes, offsets = segments.grouped(codes)
+        places = _moved(np.arange(len(order)), order)
+        return _Order(places, codes, offsets, _moved(weights, places))
 
     def _kept(
         self, values: Values, order: _Order
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, dict[str, np.ndarray]]:
-        positions, _, offsets, weights = order
-        data, _, missing, _ = values if positions is None else values.take(positions)
+        places, _, offsets, weights = order
+        data, missing = _moved(values.data, places), _moved(values.missing, places)
         dropped, left_out = missing, {}
         if weights is not None and not self._all_usable:
             left_out["invalid"], unusable = segments.count(~(weights >= 0), offsets), ~(weights > 0)
@@ -92,3 +96,12 @@ class Grouping:
             offsets, kept = offsets - np.flatnonzero(dropped).searchsorted(offsets), ~dropped
             data, weights = data[kept], None if weights is None else weights[kept]
         return offsets, data, weights, left_out
+
+
+def _moved(array: Any, places: np.ndarray | None) -> Any:
+    """Writing each value to its segment is kinder to the cache than fetching each segment's values."""
+    if array is None or places is None:
+        return array
+    moved = np.empty_like(array)
+    moved[places] = array
+    return moved

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from beam_quantiles.core import segments
 from beam_quantiles.core.errors import DataError
 from beam_quantiles.core.table import literals, types
-from beam_quantiles.core.table.values import TIMES, arrow_array, as_values, check_depth
+from beam_quantiles.core.table.values import TIMES, arrow_array, as_values, check_depth, encoded
 
 NO_KEY = "[]"
 _MIXED = "mixed"  # in the place of a type's name
@@ -57,13 +57,13 @@ def common_types(ours: Sequence[str], theirs: Sequence[str]) -> Sequence[str]:
     ]
 
 
-def hashes(keys: pa.Array) -> np.ndarray:
-    """Numbers that depend on the text alone, so that every worker agrees."""
+def shards(keys: pa.Array, count: int) -> np.ndarray:
+    """For each key, which of `count` equal ranges the hash of its text is in. Every worker agrees."""
     offsets = np.frombuffer(keys.buffers()[1], np.int32)[keys.offset : keys.offset + len(keys) + 1]
     data, offsets = np.frombuffer(keys.buffers()[2], np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
     mixed = (data + (segments.ranges(1, segments.sizes(offsets)).astype(np.uint32) << 8)) * np.uint32(0x9E3779B1)
     mixed ^= mixed >> 15
-    return np.asarray(segments.reduce(np.add, mixed * np.uint32(0x85EBCA6B), offsets) >> 12)
+    return np.asarray(segments.reduce(np.add, mixed * np.uint32(0x85EBCA6B), offsets).astype(np.int64) * count >> 32)
 
 
 def to_columns(keys: pa.Array, width: int, kinds: Sequence[str]) -> list[pa.Array]:
@@ -118,10 +118,9 @@ def _factorize(column: Any) -> tuple[pa.Array, np.ndarray, str]:
     if isinstance(column, list):
         return *_distinct(column), _MIXED
     try:
-        encoded = column.dictionary_encode(null_encoding="encode")
+        items, codes = encoded(column)
     except pa.ArrowNotImplementedError:
         return *_distinct(column.to_pylist()), _MIXED
-    items, codes = encoded.dictionary, encoded.indices.fill_null(0).to_numpy().astype(np.int64)
     if pa.types.is_integer(items.type):
         return items.cast(pa.string()).fill_null("null"), codes, types.name_of(items.type)
     if items.type in (pa.string(), pa.large_string()):
@@ -132,8 +131,7 @@ def _factorize(column: Any) -> tuple[pa.Array, np.ndarray, str]:
 
 
 def _distinct(items: list[Any]) -> tuple[pa.Array, np.ndarray]:
-    encoded = pa.array(map(_text, items), pa.string()).dictionary_encode()
-    return encoded.dictionary, encoded.indices.to_numpy().astype(np.int64)
+    return encoded(pa.array(map(_text, items), pa.string()))
 
 
 def _items(array: pa.Array) -> list[Any]:

@@ -77,6 +77,8 @@ class Sheet(wire.Packable):
         return self.replace(numbers=self.numbers | numbers)
 
     def take(self, lines: np.ndarray) -> Self:
+        if len(lines) and lines[-1] - lines[0] == len(lines) - 1 and (lines[1:] > lines[:-1]).all():
+            return self.slice(lines[0], lines[-1] + 1)
         starts = self.offsets[lines]
         offsets = segments.offsets_of(self.offsets[lines + 1] - starts)
         gather = kernels.choose(0).gather
@@ -101,7 +103,7 @@ class Sheet(wire.Packable):
         """The lines that have each code."""
         order, distinct, offsets = segments.grouped(codes)
         for code, (start, end) in zip(distinct.tolist(), itertools.pairwise(offsets.tolist()), strict=True):
-            yield code, self if len(distinct) == 1 else self.take(order[start:end])
+            yield code, self.take(order[start:end])
 
     def ordered(self, key_ranks: np.ndarray | None = None) -> Self:
         """Each key's lines together, and in the order of their places."""

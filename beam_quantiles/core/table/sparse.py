@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from beam_quantiles.core import sorting
 from beam_quantiles.core.errors import DataError, UsageError, about
 from beam_quantiles.core.table.batch import ARROW_TABLES, Batch
-from beam_quantiles.core.table.values import Values, arrow_array, as_values
+from beam_quantiles.core.table.values import Values, arrow_array, as_values, encoded
 
 
 class Sparse(NamedTuple):
@@ -35,12 +36,11 @@ def read(batch: Batch, name: str) -> Sparse:
             lengths, indices, items = _from_dicts(column)
         else:
             lengths, indices, items = _from_arrow(column)
-        encoded = indices.dictionary_encode()
-        rows, codes = np.repeat(np.arange(len(lengths)), lengths), encoded.indices.to_numpy().astype(np.int64)
-        entries = Sparse(rows, codes, encoded.dictionary, as_values(items))
+        rows, (distinct, codes) = np.repeat(np.arange(len(lengths)), lengths), encoded(indices)
+        entries = Sparse(rows, codes, distinct, as_values(items))
         if entries.values.rows is not None:
             raise DataError("a sparse entry must be one number, not a list")
-        pairs = np.sort(rows * len(entries.indices) + codes)
+        pairs = sorting.sort(rows * len(entries.indices) + codes, None)[0]
         if len(repeated := pairs[1:][pairs[1:] == pairs[:-1]]):
             raise DataError(
                 f"a row has the feature {entries.indices[repeated[0] % len(entries.indices)].as_py()!r} twice"

@@ -147,7 +147,7 @@ def from_words(words: np.ndarray, kind: pa.DataType) -> np.ndarray:
 
 def _mirrored(bits: np.ndarray) -> np.ndarray:
     """In place. A negative float's bits rise as it falls."""
-    flips = bits >> 63
-    flips &= ~_SIGN
-    bits ^= flips
+    for start in range(0, len(bits), 1 << 15):  # within the cache
+        block = bits[start : start + (1 << 15)]
+        block ^= (block >> 63) & ~_SIGN
     return bits

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.core import limits
+from beam_quantiles.core import limits, segments
 from beam_quantiles.core.errors import DataError, UsageError, warn
 from beam_quantiles.core.table import types
 
@@ -270,3 +270,12 @@ def _decimal_to_float(array: pa.Array) -> pa.Array:
 
 
 _LONG = r"[1-9](\.?\d){14,}\.?[1-9]"
+
+
+def encoded(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The distinct items, null too, and which of them each is. Whole numbers that lie close need no hashing."""
+    if pa.types.is_integer(array.type) and not array.null_count and segments.is_dense(array.to_numpy()):
+        distinct, codes = segments.renumbered(array.to_numpy())
+        return pa.array(distinct), codes
+    found = array.dictionary_encode(null_encoding="encode")
+    return found.dictionary, found.indices.fill_null(0).to_numpy().astype(np.int64)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beam_quantiles.core import segments
+from beam_quantiles.core import kernels, segments
 from beam_quantiles.core.errors import UsageError
 from beam_quantiles.core.trees.gradients import Shape
 
@@ -76,16 +76,11 @@ class Histograms(NamedTuple):
 
 
 def running_sums(sums: np.ndarray, owner: np.ndarray) -> np.ndarray:
-    """Cumulative sums that start again with each owner.
-
-    They are built by doubling, not as differences of one long sum, so equal histograms get equal results.
-    """
-    starts = segments.run_starts(owner)
-    place = np.arange(len(owner)) - np.flatnonzero(starts)[np.cumsum(starts) - 1]
-    running = sums.copy()
-    for bit in range(int(place.max(initial=0)).bit_length()):
-        step = 1 << bit
-        running[step:] += running[:-step] * (place[step:, None] >= step)
+    """Cumulative sums that start again with each owner, so that equal histograms get equal results."""
+    offsets, running = np.append(np.flatnonzero(segments.run_starts(owner)), len(owner)), np.zeros_like(sums)
+    for statistic, column in enumerate(np.ascontiguousarray(sums.T)):
+        if column.any():
+            running[:, statistic] = kernels.choose(0).running_sums(column, offsets)
     return running
 
 

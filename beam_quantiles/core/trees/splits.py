@@ -2,6 +2,8 @@
 
 import dataclasses
 import itertools
+import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -46,7 +48,7 @@ class Split:
     def to_dict(self) -> dict[str, Any]:
         """The split as it stands in JSON."""
         kind, threshold = types.from_name(self.type), self.threshold
-        if threshold is not None:
+        if threshold is not None and not (type(threshold) in (int, float) and math.isfinite(threshold)):
             [threshold] = literals.to_json(np.array([threshold], types.public_dtype(kind)), kind)
         sides = {"left": dict(vars(self.left)), "right": dict(vars(self.right))}
         fields = {"node": self.node, "feature": self.feature, "threshold": threshold, "missing": self.missing}
@@ -118,7 +120,12 @@ def best_splits(
                 position,
             )
         )
-    return sorted(splits)
+    return ranked(splits)
+
+
+def ranked(splits: Iterable[Split]) -> list[Split]:
+    """Best first. After a sort by the gain alone, few of the slow comparisons are left."""
+    return sorted(sorted(splits, key=operator.attrgetter("gain"), reverse=True))
 
 
 def to_json(splits: Iterable[Split], **about: Any) -> str:

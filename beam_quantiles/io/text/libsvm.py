@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from beam_quantiles.core import segments
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import Reading
@@ -52,15 +53,16 @@ class LibSvm(TextSource):
 
 def _arrays(lines: pa.Array) -> tuple[dict[str, pa.Array], dict[int, tuple[str, str, str]]]:
     """The columns of well-formed lines, and the faults that their form does not show."""
-    tokens = pc.ascii_split_whitespace(lines)
-    rest = pc.list_slice(tokens, 1)
-    rows, pairs = np.asarray(pc.list_parent_indices(rest)), pc.split_pattern(rest.flatten(), ":")
-    names, items = pc.list_element(pairs, 0), pc.list_element(pairs, 1)
+    tokens = pc.ascii_split_whitespace(pc.replace_substring(lines, ":", " "))
+    flat, first = tokens.flatten(), np.asarray(tokens.offsets)
+    rows = np.arange(len(lines)).repeat(segments.sizes(first) // 2)
+    at = 2 * np.arange(len(rows)) + rows + 1  # each line has a label, and then pairs
+    labels, names, items = flat.take(first[:-1]), flat.take(at), flat.take(at + 1)
     is_qid, qid = np.asarray(pc.equal(names, "qid")), np.full(len(lines), -1)
     if is_qid.any():
         qid[rows[is_qid]] = np.asarray(items.filter(is_qid).cast(pa.int64()))
         rows, names, items = rows[~is_qid], names.filter(~is_qid), items.filter(~is_qid)
-    labels, indices = pc.list_element(tokens, 0), np.asarray(names.cast(pa.int64()))
+    indices = np.asarray(names.cast(pa.int64()))
     numbers, faults = {"label": labels.cast(pa.float64()), "features": items.cast(pa.float64())}, {}
     for name, text, owners in (("label", labels, np.arange(len(lines))), ("features", items, rows)):
         for i in np.flatnonzero(cells.changed(text, numbers[name])).tolist():

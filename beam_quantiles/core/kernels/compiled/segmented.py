@@ -5,6 +5,8 @@ from numba import uint64
 
 from beam_quantiles.core.kernels.compiled.calling import kernel, readonly
 
+_CHUNK = 128
+
 
 def gather(array: np.ndarray, starts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     taken, bits = np.empty(offsets[-1], array.dtype), f"u{array.itemsize}"
@@ -47,10 +49,18 @@ def _running_sums(weights: np.ndarray, offsets: np.ndarray, sums: np.ndarray) ->
 def _search_segments(
     values: np.ndarray, pivots: np.ndarray, starts: np.ndarray, ends: np.ndarray, found: np.ndarray
 ) -> None:
-    for i in range(len(values)):
-        low, size = starts[i], ends[i] - starts[i]
-        while size > 1:  # without a branch on the values, which could not be predicted
-            half = size >> 1
-            low += half * (pivots[uint64(low + half - 1)] <= values[i])
-            size -= half
-        found[i] = low - starts[i] + (size > 0 and pivots[uint64(low)] <= values[i])
+    # Each step is taken for many values side by side and without a branch, so that their cache misses overlap.
+    for first in range(0, len(values), _CHUNK):
+        chunk, longest = range(uint64(first), uint64(min(first + _CHUNK, len(values)))), 0
+        for i in chunk:
+            found[i], longest = starts[i], max(longest, ends[i] - starts[i])
+        step = 1
+        while 2 * step <= longest:
+            step *= 2
+        while longest and step:
+            for i in chunk:
+                probe = found[i] + step
+                found[i] += step * ((probe <= ends[i]) & (pivots[uint64(max(min(probe, ends[i]), 1) - 1)] <= values[i]))
+            step >>= 1
+        for i in chunk:
+            found[i] -= starts[i]
