@@ -48,7 +48,7 @@ def answers(
     def seen(label: str, plans: beam.PCollection) -> Any:
         rows, fn = sources.again(table, f"ReadFor{label}"), _PassFn(options, sharding)
         pieces = batching.apply(rows, label, fn, beam.pvalue.AsIter(plans), Sharded, checked=True)
-        return beam.pvalue.AsMultiMap(sharding.merged(pieces, f"{label}Merge"))
+        return beam.pvalue.AsMultiMap(sharding.apart(pieces, f"{label}Merge"))
 
     drafts = summaries | "Draft" >> beam.Map(_draft, *asked)
     plans = summaries | "Bracket" >> beam.Map(_plan, *asked)

@@ -46,12 +46,18 @@ class Sharding:
             name = sheet.keys[code].as_py() if self.by == "key" else _ALL if self.by == "nothing" else str(code)
             yield from ((name, chunk) for chunk in part.chunks())
 
-    def merged(self, pieces: beam.PCollection, label: str) -> beam.PCollection:
-        """Without keys, a batch job's global window has a sheet even if nothing came."""
+    def apart(self, pieces: beam.PCollection, label: str) -> beam.PCollection:
+        """Merged, but a shard may still be several sheets, which have no line in common."""
         found = pieces | label >> combining.Merged(_merged, self.fanout)
         if self.by != "block":
             return found
-        found |= f"{label}Blocks" >> beam.FlatMap(_together).with_output_types(Sharded)
+        return found | f"{label}Blocks" >> beam.FlatMap(_together).with_output_types(Sharded)
+
+    def merged(self, pieces: beam.PCollection, label: str) -> beam.PCollection:
+        """Without keys, a batch job's global window has a sheet even if nothing came."""
+        found = self.apart(pieces, label)
+        if self.by != "block":
+            return found
         if not pieces.is_bounded:
             return found | f"{label}Join" >> combining.Merged(_merged, None, small=True)
         once = pieces.pipeline | f"{label}Once" >> beam.Impulse()

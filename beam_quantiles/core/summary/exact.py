@@ -101,8 +101,9 @@ def _pivots(sheet: Sheet, query: Query) -> Sheet:
     gaps = np.unique(np.clip(chosen[:, None] + [-2, -1, 0, 1], 0, len(values) - 2))
     gaps = gaps[owner[gaps] == owner[gaps + 1]]
     marked[gaps] = marked[gaps + 1] = True
-    each = np.minimum(_FINE, sheet["count"] // 32) // np.maximum(np.bincount(owner[gaps], minlength=len(sheet)), 1)
-    each = each[owner[gaps]]
+    # More pivots leave fewer values to keep, but each is an entry too. The root of a gap's count balances the two.
+    balanced = np.sqrt(sheet["count"] / sheet.sizes / 4).astype(np.int64)
+    each = np.minimum(balanced, _FINE // np.maximum(np.bincount(owner[gaps], minlength=len(sheet)), 1))[owner[gaps]]
     steps = (values[gaps + 1].view(np.uint64) - values[gaps].view(np.uint64)) // (each + 1).astype(np.uint64)
     more = values[gaps].repeat(each) + segments.ranges(1, each) * steps.view(np.int64).repeat(each)
     # No pass sees the zeros that stand for a sparse feature's absent entries, so they must not fall into a gap.
