@@ -123,7 +123,9 @@ class Sheet(wire.Packable):
         own = self.compacted()
         arrays = {"keys": own.keys, "features": own.features, "sizes": own.sizes} | own.numbers | own.lists
         kinds = [(types.name_of(kind.type), kind.epsilon) for kind in own.kinds]
-        return wire.pack(arrays, [kinds, list(own.lists), own.key_types, own.text])
+        # Sparse features make the largest sheets, and tend to have values of few digits. Others hardly compress.
+        compression = "zstd" if own.is_sparse.any() else None
+        return wire.pack(arrays, [kinds, list(own.lists), own.key_types, own.text], compression)
 
     @classmethod
     def unpack(cls, data: bytes) -> Self:
