@@ -16,7 +16,9 @@ from beam_quantiles.core.trees.histogram import GradientStats as GradientStats
 from beam_quantiles.core.trees.histogram import SparseStats as SparseStats
 from beam_quantiles.core.trees.node_stats import NodeStats as NodeStats
 from beam_quantiles.core.trees.splits import Split as Split
+from beam_quantiles.integrations.staging import stage_package as stage_package
 from beam_quantiles.io.read import ReadTable as ReadTable
+from beam_quantiles.io.save import Save as Save
 from beam_quantiles.io.source import BadRow as BadRow
 from beam_quantiles.io.write import WriteTable as WriteTable
 from beam_quantiles.transforms.bucketize import Bucketize as Bucketize

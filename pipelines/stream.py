@@ -22,7 +22,7 @@ import beam_quantiles as bq
 
 def replay(path: str) -> TestStream:
     """The file's rows in its order. The watermark follows the latest time, so a row out of order may be late."""
-    stream, watermark = TestStream(), float("-inf")
+    stream, watermark = TestStream(coder=beam.coders.BytesCoder()).with_output_types(bytes), float("-inf")
     for row in map(json.loads, Path(path).read_text().splitlines()):
         if row["time"] > watermark:
             stream.advance_watermark_to(watermark := row["time"])

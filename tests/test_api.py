@@ -89,13 +89,13 @@ def test_the_stub_lists_the_public_names():
 
 def test_imports_point_one_way():
     allowed = {
-        "storage": "",
+        "storage": "beam_internals",
         "core": "storage",
         "transforms": "storage core",
         "io": "storage core transforms",
         "boosted_trees": "core transforms",
         "integrations": "core transforms",
-        "cli": "storage core io transforms",
+        "cli": "beam_internals storage core io transforms integrations",
     }
     for layer, below in allowed.items():
         text = "\n".join(path.read_text() for path in (Path(bq.__file__).parent / layer).rglob("*.py"))

@@ -83,6 +83,9 @@ def build() -> Parser:
 
     for sub in commands.choices.values():
         _input_options(sub)
+        sub.add_argument(
+            "--no-fast-workers", dest="fast_workers", action="store_false", help="do not bring numba to remote workers"
+        )
         sub.add_argument("--verbose", action="store_true", help="show Beam's log, and a traceback on failure")
     return parser
 

@@ -112,15 +112,14 @@ def _supervised(args: argparse.Namespace, beam_args: list[str]) -> Boundaries:
     )
 
     with job.pipeline() as pipeline:
-        made = inner(transform).steps(inputs.read(pipeline, plan))
-        answers, losses = job.collect(made["answers"]), job.collect(made["loss"])
-        if args.report:
-            summaries, stats = report.summaries(job, made["features"], **options), job.collect(made["stats"])
-
-    result = results.of_sheet(Boundaries(), results.joined(answers), ())
+        summaries, stats = inner(transform).steps(inputs.read(pipeline, plan))
+        blocks = job.collect(stats | "Merge" >> beam.Map(steps.supervised, inner(transform).constraints))
+        shards, collected = (job.collect(pcoll) if args.report else [] for pcoll in (summaries, stats))
+    result = results.of_sheet(Boundaries(), results.joined([sheet for _, sheet in blocks]), ())
     inputs.report()
-    classes = losses[0].to_dict().get("classes")
-    say(f"Target {target!r}: " + (f"two classes; the event is {classes[1]!r}" if classes else "numbers"))
+    for classes in (loss.to_dict().get("classes") for loss, _ in blocks[:1]):
+        say(f"Target {target!r}: " + (f"two classes; the event is {classes[1]!r}" if classes else "numbers"))
     if args.report:
-        report.write(args.report, report.of_boundaries(result, summaries(), stats, report.about(args)))
+        merged = report.summaries(shards, weight, options["absent"])
+        report.write(args.report, report.of_boundaries(result, merged, collected, report.about(args)))
     return result

@@ -17,8 +17,8 @@ from beam_quantiles.core.table.batch import check_schema, is_feature_column
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.plan import Plan
 from beam_quantiles.io.read import ReadPlan
-from beam_quantiles.io.source import BadRow
 from beam_quantiles.io.write import WriteTable
+from beam_quantiles.transforms import noting
 
 
 class Inputs:
@@ -87,12 +87,14 @@ class Inputs:
 
     def read(self, pipeline: beam.Pipeline, plan: Plan, label: str = "Read", report: bool = True) -> beam.PCollection:
         """The table. With --bad-rows, those are set aside, and written if this reading is to `report` them."""
-        table, bad = pipeline | label >> ReadPlan(plan, self._args.bad_rows is not None, counted=report)
-        if self._args.bad_rows is not None and report:
-            header = pa.schema([(name, pa.string()) for name in BadRow._fields]).empty_table()
-            rows = flatten("BadRows", bad, pipeline | "BadRowsHeader" >> beam.Create([header]))
-            raw_cells = getattr(self._args, "raw_cells", False)
-            self._job.write(rows, "WriteBadRows", WriteTable(self._args.bad_rows, 1, raw_cells=raw_cells))
+        if not report:
+            with noting.wanted(None):
+                return pipeline | label >> ReadPlan(plan, self._args.bad_rows and "unsaid", counted=False)
+        if self._args.bad_rows is None:
+            return pipeline | label >> ReadPlan(plan)
+        table, bad = pipeline | label >> ReadPlan(plan, "tables")
+        raw_cells = getattr(self._args, "raw_cells", False)
+        self._job.write(bad, "WriteBadRows", WriteTable(self._args.bad_rows, 1, raw_cells=raw_cells))
         return table
 
     def report(self, result_names: Iterable[str] = (), plan: Plan | None = None, others: Iterable[str] = ()) -> None:

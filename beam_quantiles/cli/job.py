@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import pickle
 import sys
-import tempfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,7 +18,7 @@ from beam_quantiles.core.errors import DataError, UsageError, warn
 from beam_quantiles.core.wrapping import inner
 from beam_quantiles.io import read, shards
 from beam_quantiles.io.write import WriteTable
-from beam_quantiles.transforms import noting
+from beam_quantiles.transforms import batching, noting
 
 _NOTES = {
     "invalid_weight_rows": "warning: rows left out for a negative, null or NaN weight: {:,}",
@@ -38,7 +37,7 @@ class Job:
     """The means to run a command's pipeline."""
 
     def __init__(self, args: argparse.Namespace, beam_args: list[str]) -> None:
-        self.runner = Runner(beam_args, args.verbose)
+        self.runner = Runner(args, beam_args)
         FileSystems.set_options(self.runner.options)
         self._result = storage.scratch_beside(storage.join(self.runner.temp_location, "result"))
         self._scratch = [self._result]
@@ -49,22 +48,21 @@ class Job:
     @contextlib.contextmanager
     def pipeline(self) -> Iterator[beam.Pipeline]:
         """A pipeline that is run on leaving the context."""
-        with tempfile.TemporaryDirectory() as local:
-            try:
-                pipeline = beam.Pipeline(self.runner.prepare(local), self.runner.options)
-            except DataError:
-                raise
-            except ValueError as error:
-                raise UsageError(" ".join(str(error).split())) from None
-            with noting.wanted() as pcolls:
-                yield pipeline
-            merged = pcolls | "Notes" >> beam.Flatten() | beam.CombineGlobally(steps.merged).without_defaults()
-            notes = self.collect(merged)
-            packed = [pcoll | f"Pack{i}" >> beam.Map(steps.pack, i) for i, (pcoll, _) in enumerate(self._wanted)]
-            results = beam.pvalue.AsIter(packed | "Results" >> beam.Flatten())
-            _ = pipeline | beam.Impulse() | "Store" >> beam.Map(steps.store, results, storage.join(self._result, "all"))
-            self._run(pipeline)
-        self._notes = steps.merged(notes)
+        try:
+            pipeline = beam.Pipeline(self.runner.prepare(), self.runner.options)
+        except DataError:
+            raise
+        except ValueError as error:
+            raise UsageError(" ".join(str(error).split())) from None
+        pcolls: list[beam.PCollection] = []
+        with noting.wanted(pcolls), batching.columns_checked():
+            yield pipeline
+        # Notes and results share one collection, so that a stage which gives both has one output.
+        numbered = [*enumerate(pcoll for pcoll, _ in self._wanted), *((steps.NOTES, pcoll) for pcoll in pcolls)]
+        packed = [pcoll | f"Pack{i}" >> beam.Map(steps.pack, number) for i, (number, pcoll) in enumerate(numbered)]
+        results = beam.pvalue.AsIter(packed | "Results" >> beam.Flatten())
+        _ = pipeline | beam.Impulse() | "Store" >> beam.Map(steps.store, results, storage.join(self._result, "all"))
+        self._run(pipeline)
         for message in sorted(self._notes.warnings):
             warn(message)
         self._check_written()
@@ -104,7 +102,8 @@ class Job:
                 raise DataError(f"the job ended in the state {state}")
             if not storage.exists(path := storage.join(self._result, "all")):
                 raise DataError(f"the job left no result at {path}; give a --temp_location that the workers share")
-            for number, packed in pickle.loads(storage.read(path)):
+            self._notes, results = pickle.loads(storage.read(path))
+            for number, packed in results:
                 self._wanted[number][1].append(pickle.loads(packed))
         except KeyboardInterrupt:
             if not self.runner.in_process:

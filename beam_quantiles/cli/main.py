@@ -100,11 +100,14 @@ def _quiet(verbose: bool, restore: bool) -> Iterator[None]:
         warnings.filterwarnings("ignore", "rows with a negative|.*as formulas", DataWarning)
         warnings.showwarning = functools.partial(_show_warning, set())
         logging.disable(logging.CRITICAL)
+        # When a runner hangs up on workers in this process, their threads end with tracebacks. Failures come as errors.
+        hook, threading.excepthook = threading.excepthook, lambda _: None
         try:
             yield
         finally:
             if restore:  # a process of our own stays quiet, since Beam also logs as it exits
                 logging.disable(logging.NOTSET)
+                threading.excepthook = hook
 
 
 def _show_warning(shown: set[str], message: Any, *_: Any, **__: Any) -> None:

@@ -2,15 +2,13 @@
 
 import argparse
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import resources
 from typing import Any
 
-import apache_beam as beam
 import numpy as np
 
 from beam_quantiles import storage
-from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import say
 from beam_quantiles.cli.printing import spell
 from beam_quantiles.core.binning import buckets
@@ -19,6 +17,7 @@ from beam_quantiles.core.binning.boundaries import Boundaries
 from beam_quantiles.core.binning.supervised import bucket_table
 from beam_quantiles.core.errors import listing
 from beam_quantiles.core.summary import entries, many
+from beam_quantiles.core.summary.collector import Options
 from beam_quantiles.core.summary.features import FeatureSummaries, of
 from beam_quantiles.core.summary.single import QuantileSummary
 from beam_quantiles.core.table import types
@@ -28,7 +27,6 @@ from beam_quantiles.core.trees.losses import Loss
 from beam_quantiles.core.trees.node_stats import NodeStats
 from beam_quantiles.core.trees.splits import Split
 from beam_quantiles.core.wrapping import inner
-from beam_quantiles.transforms.summarize import Summarize
 
 _MOST = 5_000  # features on a page; it says so if there are more
 _BARS = 48
@@ -40,11 +38,8 @@ def about(args: argparse.Namespace) -> str:
     return "; ".join([listing(args.inputs, 3), *(f"{role} {name!r}" for role, name in named.items() if name)])
 
 
-def summaries(job: Job, table: Any, **options: Any) -> Callable[[], FeatureSummaries]:
-    """Adds the steps that summarise a table for the report. Once the job has run, the function gives the result."""
-    fit = inner(Summarize(**options))
-    shards = job.collect(table | "ForReport" >> beam.ptransform_fn(fit.summaries)())
-    return lambda: of(fit.options, many.merge([sheet for _, sheet in shards]))
+def summaries(shards: Sequence[Any], weight: str | None, absent: str) -> FeatureSummaries:
+    return of(Options(weight=weight, absent=absent), many.merge([sheet for _, sheet in shards]))
 
 
 def write(path: str, page: bytes) -> None:

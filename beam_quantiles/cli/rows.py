@@ -14,7 +14,7 @@ from beam_quantiles.core.binning.boundaries import bucketizer_of
 from beam_quantiles.core.errors import about, unknown_column
 from beam_quantiles.core.table.batch import check_new_columns
 from beam_quantiles.io.write import WriteTable
-from beam_quantiles.transforms import given_boundaries
+from beam_quantiles.transforms import coders, given_boundaries
 from beam_quantiles.transforms.bucketize import Bucketize
 from beam_quantiles.transforms.nth import NthElement
 
@@ -80,7 +80,8 @@ def _extend(
             cells = inputs.read(pipeline, inputs.plan.select([], raw=specs), "Survey", report=False)
             found = cells | beam.FlatMap(steps.survey, specs, inputs.options) | beam.CombineGlobally(steps.Distinct())
             unfit = beam.pvalue.AsSingleton(found)
-        table = inputs.read(pipeline, plan) | transform | beam.Map(steps.restore, names, specs, inputs.options, unfit)
+        restore = beam.Map(steps.restore, names, specs, inputs.options, unfit).with_output_types(coders.Table)
+        table = inputs.read(pipeline, plan) | transform | restore
         paths = job.write(table, "Write", write)
 
     inputs.report()

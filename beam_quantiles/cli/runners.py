@@ -1,5 +1,8 @@
 """Beam's options as the command takes them, and what each runner needs beyond them."""
 
+import argparse
+import difflib
+import itertools
 import logging
 import tempfile
 from typing import Any
@@ -10,42 +13,38 @@ from apache_beam.options.pipeline_options import (
     GoogleCloudOptions,
     PipelineOptions,
     PortableOptions,
-    SetupOptions,
     SparkRunnerOptions,
     StandardOptions,
     TestOptions,
     WorkerOptions,
 )
-from apache_beam.portability.api import beam_provision_api_pb2
-from apache_beam.runners.portability.fn_api_runner import fn_runner
-from apache_beam.runners.portability.portable_runner import JobServiceHandle
 
-from beam_quantiles import storage
-from beam_quantiles.cli import staging
+from beam_quantiles import beam_internals, storage
 from beam_quantiles.cli.arguments import Parser
+from beam_quantiles.cli.main import say
 from beam_quantiles.core.errors import DataError, UsageError
+from beam_quantiles.integrations import staging
 
 _WEEK = 7 * 24 * 3600
 
 
-def beam_parser() -> Parser:
-    """A parser of every option that Beam has."""
-    parser = Parser(add_help=False, conflict_handler="resolve")
-    parser.add_value_provider_argument = parser.add_argument  # type: ignore[attr-defined]
-    for options in PipelineOptions.__subclasses__():
-        options._add_argparse_args(parser)
-    return parser
+def _unknown_to_beam(arguments: list[str]) -> list[str]:
+    parsers: list[Any] = []
+    PipelineOptions([]).get_all_options(add_extra_args_fn=parsers.append)
+    parsers[0].error = Parser().error
+    return list(parsers[0].parse_known_args(arguments)[1])
 
 
 class Runner:
-    def __init__(self, beam_args: list[str], verbose: bool) -> None:
-        if unknown := beam_parser().parse_known_args(beam_args)[1]:
-            raise UsageError(f"unrecognized arguments: {' '.join(unknown)}")
-        self.options, self._verbose = PipelineOptions(beam_args), verbose
+    def __init__(self, args: argparse.Namespace, beam_args: list[str]) -> None:
+        unknown, verbose = _unknown_to_beam(beam_args), args.verbose
+        self.options, self._args = PipelineOptions(beam_args), args
         name = self.options.view_as(StandardOptions).runner or ""
         self._name = name.rpartition(".")[2].lower().removesuffix("runner")
         self.in_process = self._name in ("", "direct", "switchingdirect", "fnapi")
         self.is_dataflow = self._name == "dataflow"
+        if unknown:
+            self._pass_on(unknown)
         if self.is_dataflow and not self.options.view_as(GoogleCloudOptions).temp_location:
             raise UsageError("Dataflow needs --temp_location, through which the results come back")
         if self.is_dataflow and not verbose:
@@ -83,23 +82,35 @@ class Runner:
         stand_in = self.is_dataflow and storage.is_local(self.temp_location)
         return bool(image or self.options.view_as(PortableOptions).environment_config or stand_in or self.only_builds)
 
-    def prepare(self, scratch: str) -> Any:
+    def prepare(self) -> Any:
         """Completes the options, and returns the `runner` argument of `beam.Pipeline`."""
         given = self.options.get_all_options(drop_default=True)
         if self.in_process:
-            # Beam's DirectRunner would download Prism; a bare FnApiRunner would give worker processes no options.
-            level = {"default_sdk_harness_log_level": "INFO" if self._verbose else "CRITICAL"}
-            info = beam_provision_api_pb2.ProvisionInfo(
-                pipeline_options=JobServiceHandle.encode_pipeline_options(level | given)
-            )
-            return fn_runner.FnApiRunner(provision_info=fn_runner.ExtendedProvisionInfo(info))
+            if given.get("direct_running_mode") != "multi_processing":
+                return "FnApiRunner"  # Beam's DirectRunner would download Prism
+            level = {"default_sdk_harness_log_level": "INFO" if self._args.verbose else "CRITICAL"}
+            return beam_internals.runner_of_processes(level | given)
         portable = self.options.view_as(PortableOptions)
         if not self.is_dataflow and "job_server_timeout" not in given:
             _check_endpoint(portable.job_endpoint)
             portable.job_server_timeout = _WEEK  # Beam's five minutes are a deadline for the whole job
-        if staging.is_needed(self.options):
-            self.options.view_as(SetupOptions).extra_packages = [staging.build_wheel(scratch)]
+        uses_s3 = "s3://" in f"{vars(self._args)} {self.temp_location}".lower()
+        staging.stage_package(self.options, fast=self._args.fast_workers, s3=uses_s3)
         return None
+
+    def _pass_on(self, unknown: list[str]) -> None:
+        """Only a job server knows its own flags, which have underscores where ours have hyphens."""
+        known = [*vars(self._args), *PipelineOptions([]).get_all_options()]
+        flags = [each.partition("=")[0] for each in unknown if each.startswith("--")]
+        for before, each in itertools.pairwise(["", *unknown]):
+            name = each.partition("=")[0].removeprefix("--")
+            is_value = not each.startswith("--") and before in flags
+            is_flag = (
+                each.startswith("--") and name.isidentifier() and not difflib.get_close_matches(name, known, 1, 0.85)
+            )
+            if self.in_process or self.is_dataflow or not (is_value or is_flag):
+                raise UsageError(f"unrecognized arguments: {' '.join(unknown)}")
+        say(f"Passed on to the runner, which ignores those that it does not know: {' '.join(flags)}")
 
 
 def _check_endpoint(endpoint: str | None) -> None:

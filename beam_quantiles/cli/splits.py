@@ -16,12 +16,12 @@ from beam_quantiles.core.errors import UsageError, listing
 from beam_quantiles.core.table.values import is_list
 from beam_quantiles.core.trees import splits as core_splits
 from beam_quantiles.core.trees.gain import Regularisers
-from beam_quantiles.core.trees.losses import Loss
-from beam_quantiles.core.trees.node_stats import NodeStats
+from beam_quantiles.core.wrapping import inner
 from beam_quantiles.transforms import given_boundaries as saved_cuts
 from beam_quantiles.transforms import noting, sources, targets
-from beam_quantiles.transforms.splits import SplitStats
-from beam_quantiles.transforms.summarize import BucketBoundaries
+from beam_quantiles.transforms.coders import Table
+from beam_quantiles.transforms.splits import SplitStats, TargetStats
+from beam_quantiles.transforms.summarize import BucketBoundaries, fitted
 
 _RULES = ("l1", "l2", "tree_complexity", "min_child_weight", "min_child_count")
 
@@ -31,8 +31,7 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
         raise UsageError("give either --target, or --gradient and --hessian")
     if args.loss and not args.target:
         raise UsageError("--loss goes with --target")
-    given = {name: getattr(args, name) for name in _RULES}
-    rules = Regularisers(**given)
+    rules = Regularisers(**{name: getattr(args, name) for name in _RULES})
     BucketBoundaries(args.num_buckets, epsilon=args.epsilon, fanout=args.fanout)  # checks them
     job = Job(args, beam_args)
     inputs = Inputs(args, job)
@@ -52,39 +51,35 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
     if lists and columns is None:
         say(f"Columns left out as lists: {listing(lists)}")
 
+    absent, shards = args.absent or "missing", []
     with job.pipeline() as pipeline:
         # The input is read once for each pass, so that it is never held whole.
-        table = inputs.read(pipeline, plan)
-        first = sources.again(table, "FirstPass") if cuts is None or target or args.report else None
-        losses: list[Loss] = []
-        if target:
-            first = first | "FirstWithTarget" >> beam.Map(targets.with_target, Counter(), target)
-            loss = first | "Loss" >> targets.choose_loss(target, weight, args.loss)
-            table = noting.mapped(table, "WithTarget", targets.with_target, target)
-            table |= beam.Map(targets.with_gradients, target, beam.pvalue.AsSingleton(loss))
-            gradient, hessian, losses = [targets.GRADIENT], [targets.HESSIAN], job.collect(loss)
+        first = table = inputs.read(pipeline, plan)
         options: dict[str, Any] = {"weight": weight, "fanout": args.fanout}
-        if first is not None:
+        if cuts is None or target or args.report:
+            table = sources.again(first, "ReadAgain")
+        if target:
+            first = noting.mapped(first, "WithTarget", targets.with_target, target, output=Table)
+            table |= "AgainWithTarget" >> beam.Map(targets.with_target, Counter(), target).with_output_types(Table)
+            losses = first | "Loss" >> targets.choose_loss(target, weight, args.loss)
+        if cuts is None or args.report:
             # Naming the columns instead would make an error of one that turns out to be text further down.
-            first = first | beam.Map(steps.select, [*features, *filter(None, [weight])])
-        if args.report:
-            summaries = report.summaries(job, first, absent=args.absent or "missing", **options)
-        if cuts is None:
-            cuts = first | BucketBoundaries(
-                args.num_buckets, epsilon=args.epsilon, absent=args.absent or "missing", columns=columns, **options
+            first |= beam.Map(steps.select, [*features, *filter(None, [weight])]).with_output_types(Table)
+            fit = inner(
+                BucketBoundaries(args.num_buckets, epsilon=args.epsilon, absent=absent, columns=columns, **options)
             )
-        named = columns if args.boundaries else None
-        stats = table | SplitStats(
-            cuts, gradient=gradient, hessian=hessian, node=node, columns=named, absent=args.absent, **options
-        )
-        blocks, collected = (
-            job.collect(stats | beam.Map(NodeStats.best_splits, **given)),
-            job.collect(stats) if args.report else [],
-        )
-
-    found = core_splits.ranked(split for block in blocks for split in block)
+            summaries, cuts = first | fitted(fit) if cuts is None else (fit.summaries(first), cuts)
+            shards = job.collect(summaries) if args.report else []
+        options |= {"node": node, "columns": columns if args.boundaries else None, "absent": args.absent}
+        if target:
+            stats = table | TargetStats(cuts, losses, target, **options)
+        else:
+            stats = table | SplitStats(cuts, gradient=gradient, hessian=hessian, **options)
+        blocks = job.collect(stats | beam.Map(steps.best_splits, rules))
+        collected = job.collect(stats) if args.report else []
+    found, loss = core_splits.ranked(split for _, block in blocks for split in block), blocks[0][0] if blocks else None
     inputs.report()
-    about = {"target": target} | losses[0].to_dict() if losses else {}
+    about = {"target": target} | loss.to_dict() if loss else {}
     if about:
         classes = f" over the classes {listing(about['classes'])}" if "classes" in about else ""
         say(
@@ -92,7 +87,7 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
             + ("" if args.loss else " (inferred; --loss overrides it)")
         )
     if args.report:
-        loss = losses[0] if losses else None
-        report.write(args.report, report.of_splits(found, summaries(), collected, loss, rules, report.about(args)))
+        merged = report.summaries(shards, weight, absent)
+        report.write(args.report, report.of_splits(found, merged, collected, loss, rules, report.about(args)))
     forms = functools.partial(core_splits.to_json, found, **about), functools.partial(core_splits.to_arrow, found)
     printing.deliver(args.output, *forms, lambda brief: printing.splits(found, brief))

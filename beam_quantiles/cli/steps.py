@@ -9,17 +9,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles import storage
+from beam_quantiles.core.binning.supervised import Constraints, supervised_boundaries
 from beam_quantiles.core.errors import about
 from beam_quantiles.core.summary import features
 from beam_quantiles.core.summary.collector import Options
 from beam_quantiles.core.summary.features import FeatureSummaries
 from beam_quantiles.core.table.sheet import Sheet
+from beam_quantiles.core.trees.gain import Regularisers
+from beam_quantiles.core.trees.losses import Loss
+from beam_quantiles.core.trees.node_stats import NodeStats
+from beam_quantiles.core.trees.splits import Split
 from beam_quantiles.core.wrapping import inner
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import RAW
 from beam_quantiles.io.text import cells
 from beam_quantiles.transforms.noting import Notes
+
+NOTES = -1  # in the place of a result's number
 
 
 def pack(element: Any, number: int) -> bytes:
@@ -28,14 +35,21 @@ def pack(element: Any, number: int) -> bytes:
 
 def store(_: bytes, packed: Iterable[bytes], path: str) -> None:
     """Leaves a job's results where the command will fetch them. Repeating this writes the same file again."""
-    storage.write(path, pickle.dumps(list(map(pickle.loads, packed))))
+    notes, results = Notes(), []
+    for number, element in map(pickle.loads, packed):
+        if number == NOTES:
+            notes.merge(pickle.loads(element))
+        else:
+            results.append((number, element))
+    storage.write(path, pickle.dumps((notes, results)))
 
 
-def merged(notes: Iterable[Notes]) -> Notes:
-    total = Notes()
-    for each in notes:
-        total.merge(each)
-    return total
+def supervised(stats: NodeStats, constraints: Constraints) -> tuple[Loss, Sheet]:
+    return inner(stats).loss, supervised_boundaries(stats, constraints)
+
+
+def best_splits(stats: NodeStats, rules: Regularisers) -> tuple[Loss | None, list[Split]]:
+    return inner(stats).loss, inner(stats).best_splits(stats.node, rules)
 
 
 def load_summaries(file: File) -> FeatureSummaries:

@@ -1,1 +1,1 @@
-"""What the package offers to other tools. Each is exported by a module of the same name at the top."""
+"""Where the package meets other software: Beam YAML, and the Python of remote workers."""

@@ -4,12 +4,10 @@ from collections.abc import Mapping
 from typing import Any, Optional
 
 import apache_beam as beam
-from apache_beam.typehints import row_type, schemas
 
-from beam_quantiles.core.binning.boundaries import Boundaries, bucketizer_of
-from beam_quantiles.core.errors import UsageError, unknown_column
-from beam_quantiles.core.table.batch import check_new_columns
-from beam_quantiles.transforms import bucketize, given_boundaries, summarize
+from beam_quantiles.core.binning.boundaries import Boundaries
+from beam_quantiles.core.errors import UsageError
+from beam_quantiles.transforms import bucketize, schemas, summarize
 
 
 class BucketBoundaries(beam.PTransform):
@@ -35,7 +33,7 @@ class BucketBoundaries(beam.PTransform):
         self._fit = summarize.BucketBoundaries(num_buckets, columns=columns, weight=weight, by=by, epsilon=epsilon)
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
-        schema = row_type.RowTypeConstraint.from_fields([("json", str)])
+        schema = schemas.row_type({"json": str})
         return rows | self._fit | beam.Map(lambda found: beam.Row(json=found.to_json())).with_output_types(schema)
 
 
@@ -53,25 +51,11 @@ class Bucketize(beam.PTransform):
 
     def expand(self, inputs: Any) -> beam.PCollection:
         if self._path and isinstance(inputs, beam.PCollection):
-            rows, source = inputs, given_boundaries.load(self._path)
-            columns = self._columns or list(bucketizer_of(source).searches)
+            rows, source = inputs, self._path
         elif self._columns and not self._path and isinstance(inputs, Mapping) and set(inputs) == {"rows", "boundaries"}:
-            rows, columns = inputs["rows"], self._columns
-            source = inputs["boundaries"] | beam.Map(lambda row: Boundaries.from_json(row.json))
+            rows, source = inputs["rows"], inputs["boundaries"] | beam.Map(lambda row: Boundaries.from_json(row.json))
         else:
             raise UsageError(
                 "Bucketize takes one input and `path`, or `columns` and the inputs `rows` and `boundaries`"
             )
-        fields = dict(schemas.named_fields_from_element_type(rows.element_type))
-        for name in set(columns) - set(fields):
-            raise unknown_column(name, fields)
-        added = [f"{name}_bucket" for name in columns]
-        check_new_columns(added, fields)
-        fields |= dict.fromkeys(added, Optional[int])
-        schema = row_type.RowTypeConstraint.from_fields(list(fields.items()))
-        return rows | bucketize.Bucketize(source) | beam.Map(_with_fields, list(fields)).with_output_types(schema)
-
-
-def _with_fields(row: beam.Row, names: list[str]) -> beam.Row:
-    fields = row._asdict()
-    return beam.Row(**{name: fields.get(name) for name in names})
+        return rows | bucketize.Bucketize(source, columns=self._columns or None)

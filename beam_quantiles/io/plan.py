@@ -107,12 +107,11 @@ class Plan:
         source.open_ended = self.open_ended
         own = source.types
         columns = [name for name in self.schema.names if name.removesuffix(RAW) in own]
-        origin = {ORIGIN_FILE: source.file.path, ORIGIN_PART: str(number)}
-        for table in source.read(part.start, part.end, columns, reading):
+        for count, table in enumerate(source.read(part.start, part.end, columns, reading)):
             if not table.schema.equals(self.schema):
                 with about(source.file.path):
                     table = self._conformed(table, part.source)
-            yield table.replace_schema_metadata(origin)
+            yield table.replace_schema_metadata({ORIGIN_FILE: source.file.path, ORIGIN_PART: f"{number} {count}"})
 
     def _conformed(self, table: pa.Table, source: int) -> pa.Table:
         read, columns = dict(zip(table.column_names, table.columns, strict=True)), {}

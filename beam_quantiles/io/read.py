@@ -1,6 +1,7 @@
 """`ReadTable`."""
 
 import copy
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -9,7 +10,7 @@ import apache_beam as beam
 import pyarrow as pa
 
 from beam_quantiles.core import threads
-from beam_quantiles.core.table.batch import names_of
+from beam_quantiles.core.table.batch import ORIGIN_PART, names_of
 from beam_quantiles.io import finding
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.plan import Plan
@@ -17,6 +18,7 @@ from beam_quantiles.io.source import BadRow, Reading
 from beam_quantiles.transforms import coders, noting, sources
 
 Path = str | os.PathLike[str]
+_SAID = ("rows", "tables")
 
 # Called with the number of input bytes just read, when reading happens in this process.
 progress_listeners: list[Callable[[float], None]] = []
@@ -28,26 +30,30 @@ class Outputs(NamedTuple):
 
 
 class _ReadFn(sources.SourceFn):
-    def __init__(self, plan: Plan, tolerant: bool, counted: bool) -> None:
+    def __init__(self, plan: Plan, tolerant: str | None, counted: bool) -> None:
         super().__init__()
         self._plan, self._tolerant, self._counted = plan, tolerant, counted
         self.schema, self.size = plan.schema, sum(part.size for part in plan.parts)
 
     def reader(self) -> beam.PTransform:
-        return _Again(ReadPlan(self._plan, self._tolerant, counted=False))
+        return ReadPlan(self._plan, self._tolerant and "unsaid", counted=False)
 
     def process(self, number: int) -> Iterator[Any]:
+        if number <= 0 and self._tolerant == "tables":
+            yield beam.pvalue.TaggedOutput("bad", _bad_table([], -1, 0))
         if number < 0:
             yield self._plan.schema.empty_table()
             return
-        reported, rows = 0.0, 0
+        reported, rows, faulty = 0.0, 0, itertools.count()
         batches = threads.ahead(self._batches(number))
         while reported < 1:
             with self._noting(self._counted) as counts:
                 table, bad_rows, more, done = next(batches)
                 counts.update(more, rows_read=table.num_rows + len(bad_rows), bad_rows=len(bad_rows))
-            for row in bad_rows:
-                yield beam.pvalue.TaggedOutput("bad", row)
+            if bad_rows and self._tolerant == "tables":
+                yield beam.pvalue.TaggedOutput("bad", _bad_table(bad_rows, number, next(faulty)))
+            elif self._tolerant == "rows":
+                yield from (beam.pvalue.TaggedOutput("bad", row) for row in bad_rows)
             if table.num_rows or (done == 1 and not rows and not number):
                 yield table  # an empty one still says what the columns are
             for listener in progress_listeners:
@@ -55,11 +61,16 @@ class _ReadFn(sources.SourceFn):
             reported, rows = done, rows + table.num_rows
 
     def _batches(self, number: int) -> Iterator[tuple[pa.Table, list[BadRow], Any, float]]:
-        reading = Reading(self._tolerant)
+        reading = Reading(bool(self._tolerant))
         for table in self._plan.read(number, reading):
             yield table, reading.bad_rows, reading.counts, min(reading.done, 0.999)
             reading.bad_rows, reading.counts = [], type(reading.counts)()
         yield self._plan.schema.empty_table(), [], reading.counts, 1.0
+
+
+def _bad_table(rows: list[BadRow], part: int, number: int) -> pa.Table:
+    schema = pa.schema(dict.fromkeys(BadRow._fields, pa.string()), {ORIGIN_PART: f"{part} {number}"})
+    return pa.Table.from_pylist([row._asdict() for row in rows], schema)
 
 
 def _numbers(_: bytes, count: int) -> Iterable[int]:
@@ -68,26 +79,22 @@ def _numbers(_: bytes, count: int) -> Iterable[int]:
 
 
 class ReadPlan(beam.PTransform):
-    """Reads files that have been looked at already. A second reading of them need not be `counted` in the metrics."""
+    """Reads files that have been looked at already. A second reading of them need not be `counted` in the metrics.
 
-    def __init__(self, plan: Plan, tolerant: bool = False, counted: bool = True) -> None:
+    If it is `tolerant`, bad rows stay "unsaid", or come as "rows", or as "tables" that `WriteTable` keeps in order.
+    """
+
+    def __init__(self, plan: Plan, tolerant: str | None = None, counted: bool = True) -> None:
         super().__init__()
-        self._plan, self._fn = plan, _ReadFn(plan, tolerant, counted)
+        self._plan, self._tolerant, self._fn = plan, tolerant, _ReadFn(plan, tolerant, counted)
 
     def expand(self, begin: Any) -> Any:
-        numbers = begin | "Start" >> beam.Impulse() | "Parts" >> beam.FlatMap(_numbers, len(self._plan.parts))
+        numbers = begin | "Start" >> beam.Create([b""]) | "Parts" >> beam.FlatMap(_numbers, len(self._plan.parts))
         if len(self._plan.parts) > 1:
             numbers |= "Spread" >> beam.Reshuffle()
-        return Outputs(*noting.apply(numbers, "Read", self._fn, output=coders.Table, bad=BadRow))
-
-
-class _Again(beam.PTransform):
-    def __init__(self, reading: ReadPlan) -> None:
-        super().__init__()
-        self._reading = reading
-
-    def expand(self, begin: Any) -> Any:
-        return self._reading.expand(begin).good
+        bad = {"bad": BadRow if self._tolerant == "rows" else coders.Table} if self._tolerant in _SAID else {}
+        good, *others = noting.apply(numbers, "Read", self._fn, output=coders.Table, **bad)
+        return Outputs(good, *others) if others else good
 
 
 def bytes_to_read(pipeline: beam.Pipeline) -> int:
@@ -152,5 +159,4 @@ class ReadTable(beam.PTransform):
 
     def expand(self, begin: Any) -> Any:
         plan = Plan(finding.find(self._paths), self._options).select(self._columns)
-        outputs = ReadPlan(plan, self._tolerant).expand(begin)
-        return outputs if self._tolerant else outputs.good
+        return ReadPlan(plan, "rows" if self._tolerant else None).expand(begin)

@@ -29,14 +29,16 @@ from beam_quantiles.core.wrapping import Wrapper
 from beam_quantiles.io import shards
 from beam_quantiles.io.text.csv_writer import CsvWriter
 from beam_quantiles.transforms import noting, result_tables
+from beam_quantiles.transforms.schemas import arrow_type, fields_of
 
 _DELIMITERS = {".parquet": None, ".csv": ",", ".tsv": "\t"}
 _SHARD_BYTES = 1 << 30  # in memory, of a shard whose number the user left open
 _ROW_GROUP = 1 << 17
+_LAST = (1 << 62, 0)  # the place of rows that did not come from `ReadTable`
 
 
 class _Piece(NamedTuple):
-    order: tuple[int, int]
+    order: tuple[int, int, int]  # the part of the input, its first batch of that, and its number in its bundle
     path: str
     schema: pa.Schema
     rows: int
@@ -50,15 +52,15 @@ class _Shard(NamedTuple):
 
 
 class _WritePiecesFn(noting.NotingFn):
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, declared: pa.Schema) -> None:
         super().__init__()
-        self._folder = folder
+        self._folder, self._declared = folder, declared
 
     def start_bundle(self) -> None:
         super().start_bundle()
         self._gatherer, self._results = Gatherer(), result_tables.Waiting()
         self._pieces: list[_Piece] = []
-        self._open = contextlib.ExitStack()
+        self._open, self._last = contextlib.ExitStack(), _LAST
 
     def process(self, element: Any) -> None:
         if isinstance(element, ARROW_TABLES):
@@ -68,11 +70,11 @@ class _WritePiecesFn(noting.NotingFn):
                 self._write_results()
         else:
             for batch in self._gatherer.add(element):
-                self._write(sparse.to_arrow(batch))
+                self._write(_as_declared(sparse.to_arrow(batch), self._declared))
 
     def finish_bundle(self) -> Iterator[Any]:
         for batch in self._gatherer.drain():
-            self._write(sparse.to_arrow(batch))
+            self._write(_as_declared(sparse.to_arrow(batch), self._declared))
         self._write_results()
         self._open.close()
         yield from map(beam.window.GlobalWindows.windowed_value, map(tuple, self._pieces))
@@ -84,22 +86,37 @@ class _WritePiecesFn(noting.NotingFn):
                 self._write(table)
 
     def _write(self, table: pa.Table) -> None:
-        part = int((table.schema.metadata or {}).get(ORIGIN_PART.encode(), 1 << 62))
+        origin = (table.schema.metadata or {}).get(ORIGIN_PART.encode())
+        part, number = map(int, origin.split()) if origin else _LAST
+        follows, self._last = (part, number) in (self._last, (self._last[0], self._last[1] + 1)), (part, number)
         table = table.replace_schema_metadata()
-        if not self._pieces or self._pieces[-1].order[0] != part or self._pieces[-1].schema != table.schema:
+        if not self._pieces or not follows or self._pieces[-1].schema != table.schema:
             self._open.close()
             stream = self._open.enter_context(storage.create(path := storage.join(self._folder, uuid.uuid4().hex)))
             options = pa.ipc.IpcWriteOptions(compression="lz4")
             self._writer = self._open.enter_context(pa.ipc.new_stream(stream, table.schema, options=options))
-            self._pieces.append(_Piece((part, len(self._pieces)), path, table.schema, 0, 0))
+            self._pieces.append(_Piece((part, number, len(self._pieces)), path, table.schema, 0, 0))
         self._writer.write_table(table, _ROW_GROUP)
         piece = self._pieces[-1]
         self._pieces[-1] = piece._replace(rows=piece.rows + table.num_rows, nbytes=piece.nbytes + table.nbytes)
 
 
-def _plan_shards(_: None, found: Iterable[tuple[Any, ...]], path: str, num_shards: int | None) -> Iterator[Any]:
+def _as_declared(table: pa.Table, declared: pa.Schema) -> pa.Table:
+    """Python values do not tell a column's width, nor the type of its nulls. Those that belie theirs keep it."""
+    for field in declared:
+        if (i := table.schema.get_field_index(field.name)) < 0 or (column := table[i]).type == field.type:
+            continue
+        if column.null_count == len(column) or not {column.type, field.type} & {pa.string(), pa.bool_()}:
+            with contextlib.suppress(pa.ArrowException):
+                table = table.set_column(i, field.name, column.cast(field.type))
+    return table
+
+
+def _plan_shards(
+    _: None, found: Iterable[tuple[Any, ...]], path: str, num_shards: int | None, declared: pa.Schema
+) -> Iterator[Any]:
     pieces = sorted(itertools.starmap(_Piece, found), key=lambda piece: (piece.order, piece.path))
-    schemas = list(dict.fromkeys(piece.schema for piece in pieces)) or [pa.schema([])]
+    schemas = list(dict.fromkeys(piece.schema for piece in pieces)) or [declared]
     if _DELIMITERS[_suffix(path)]:
         schema = pa.schema([(name, pa.null()) for name in dict.fromkeys(n for each in schemas for n in each.names)])
     else:
@@ -116,7 +133,7 @@ def _plan_shards(_: None, found: Iterable[tuple[Any, ...]], path: str, num_shard
         yield tuple(_Shard(name, schema, [each for each in ranges if each[1] < each[2]]))
 
 
-def _write_shard(planned: tuple[Any, ...], counts: Counter[str], folder: str, raw_cells: bool) -> tuple[Any, ...]:
+def _write_shard(planned: tuple[Any, ...], folder: str, raw_cells: bool) -> tuple[Any, ...]:
     shard, temporary = _Shard(*planned), storage.join(folder, uuid.uuid4().hex)
     delimiter, gatherer = _DELIMITERS[_suffix(shard.path)], Gatherer(_ROW_GROUP)
     with about(shard.path), storage.create(temporary) as stream:
@@ -125,12 +142,9 @@ def _write_shard(planned: tuple[Any, ...], counts: Counter[str], folder: str, ra
         full = (batch for table in tables for batch in gatherer.add(table))
         for batch in itertools.chain(full, gatherer.drain()):
             writer.write_table(sparse.to_arrow(batch))
-            counts["rows_written"] += batch.num_rows
         writer.close()
-    if escaped := getattr(writer, "escaped", 0):
-        counts["escaped_cells"] += escaped
-        warn(f"{shard.path}: {escaped:,} cells that a spreadsheet would run as formulas got a leading apostrophe")
-    return shard.path, *_shared(temporary)
+    rows = sum(end - start for _, start, end in shard.ranges)
+    return shard.path, *_shared(temporary), rows, getattr(writer, "escaped", 0)
 
 
 def _writer(path: str, stream: Any, schema: pa.Schema, raw_cells: bool) -> Any:
@@ -175,9 +189,12 @@ def _conformed(table: pa.Table, schema: pa.Schema, cast: bool) -> pa.Table:
     return pa.Table.from_arrays(columns, schema=schema) if cast else pa.table(columns, schema.names)
 
 
-def _publish(_: None, written: Iterable[tuple[Any, ...]], folder: str, path: str) -> list[str]:
+def _publish(_: None, counts: Counter[str], written: Iterable[tuple[Any, ...]], folder: str, path: str) -> list[str]:
     moves = []
-    for name, temporary, size, modified in (finished := sorted(written)):
+    for name, temporary, size, modified, rows, escaped in (finished := sorted(written)):
+        counts.update(rows_written=rows, escaped_cells=escaped)
+        if escaped:
+            warn(f"{name}: {escaped:,} cells that a spreadsheet would run as formulas got a leading apostrophe")
         there = storage.entry(name)
         # If this step is being repeated, a shard may be in place already.
         if storage.entry(temporary) or not there or there.size != size or there.modified < modified:
@@ -232,15 +249,18 @@ class WriteTable(beam.PTransform, Wrapper[Target]):
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
         if not pcoll.is_bounded:
             raise UsageError("WriteTable needs bounded input; write a stream with Beam's fileio.WriteToFiles")
+        kinds = {name: arrow_type(hint) for name, hint in (fields_of(pcoll.element_type) or {}).items()}
+        declared = pa.schema({name: pa.null() if kind is None else kind for name, kind in kinds.items()})
         if not pcoll.windowing.is_default():
             pcoll = pcoll | beam.Map(result_tables.with_window) | beam.WindowInto(beam.window.GlobalWindows())
         folder = self._inner.scratch
-        [pieces] = noting.apply(pcoll, "WritePieces", _WritePiecesFn(folder))
-        once = pcoll.pipeline | "Once" >> beam.Create([None])
-        planned = (
-            once
-            | "PlanShards" >> beam.FlatMap(_plan_shards, beam.pvalue.AsIter(pieces), self._path, self._num_shards)
-            | beam.Reshuffle()
-        )
-        written = noting.mapped(planned, "WriteShards", _write_shard, folder, self._raw_cells)
-        return once | "Publish" >> beam.FlatMap(_publish, beam.pvalue.AsIter(written), folder, self._path)
+        with noting.wanted(None):  # only result objects give any, and the command writes none
+            [pieces] = noting.apply(pcoll, "WritePieces", _WritePiecesFn(folder, declared))
+        plan = beam.FlatMap(_plan_shards, beam.pvalue.AsIter(pieces), self._path, self._num_shards, declared)
+        planned = pcoll.pipeline | "Once" >> beam.Create([None]) | "PlanShards" >> plan
+        if self._num_shards != 1:
+            planned |= beam.Reshuffle()
+        written = beam.pvalue.AsIter(planned | "WriteShards" >> beam.Map(_write_shard, folder, self._raw_cells))
+        again = pcoll.pipeline | "OnceMore" >> beam.Create([None])  # a start that both shared would be one more branch
+        paths = noting.mapped(again, "Publish", _publish, written, folder, self._path)
+        return paths | "Paths" >> beam.FlatMap(list).with_output_types(str)

@@ -12,8 +12,8 @@ from typing import Any
 
 from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.io.filesystems import FileSystems
-from apache_beam.options.pipeline_options import PipelineOptions
 
+from beam_quantiles import beam_internals
 from beam_quantiles.storage.local import Entry
 
 _CLIENTS = {"s3": "boto3", "gs": "google.cloud.storage"}
@@ -64,8 +64,7 @@ def open_file(path: str, buffer_size: int) -> Any:
     # Beam's readers fetch 16 MiB or more after every seek, many times what a column of Parquet needs.
     if isinstance(stream, io.BufferedReader):
         return io.BufferedReader(stream.detach(), buffer_size)
-    if hasattr(stream, "_chunk_size"):  # Google's reader
-        stream._chunk_size = buffer_size
+    beam_internals.set_read_size(stream, buffer_size)
     return stream if isinstance(stream, io.BufferedIOBase) else io.BufferedReader(stream, buffer_size)
 
 
@@ -90,9 +89,7 @@ def replace(source: str, target: str) -> None:
             return
         if not entry(target):
             raise IsADirectoryError(f"{target} is a folder")
-        if client := getattr(system, "_hdfs_client", None):  # Beam's own interface knows of no permissions
-            new, old = (system._parse_url(path)[1] for path in (source, target))
-            client.set_permission(new, client.status(old)["permission"])
+        beam_internals.copy_permissions(system, target, source)
         system.rename([target], [aside := f"{source}.old"])
         try:
             system.rename([source], [target])
@@ -113,9 +110,7 @@ def remove(path: str) -> None:
 def _system(path: str) -> Iterator[Any]:
     """The path's file system. Each client raises errors of its own, which leave here as `OSError`."""
     try:
-        system = FileSystems.get_filesystem(path)
-        # Before any pipeline is made there are no options, without which Beam's S3 client does not start.
-        yield type(system)(PipelineOptions([])) if getattr(system, "_options", True) is None else system
+        yield beam_internals.with_options(FileSystems.get_filesystem(path))
     except OSError:
         raise
     except Exception as error:
@@ -123,8 +118,7 @@ def _system(path: str) -> Iterator[Any]:
 
 
 def _list(system: Any, prefix: str) -> list[Entry]:
-    # Not `match`, which takes a trailing slash for `*` and a bracket in a folder's name for a pattern.
-    return list(map(_entry, system._list(prefix)))
+    return list(map(_entry, beam_internals.list_files(system, prefix)))
 
 
 def _children(system: Any, each: Entry) -> list[Entry] | None:

@@ -1,11 +1,14 @@
 """The two ways that table elements meet vectorised code: reduced per window, or row by row."""
 
+import contextlib
+import contextvars
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import apache_beam as beam
+import pyarrow as pa
 from apache_beam.utils.timestamp import MIN_TIMESTAMP
 from apache_beam.utils.windowed_value import WindowedValue
 
@@ -13,12 +16,13 @@ from beam_quantiles.core.errors import unknown_column
 from beam_quantiles.core.table.batch import ARROW_TABLES, Batch
 from beam_quantiles.core.table.gathering import Gatherer
 from beam_quantiles.core.wrapping import inner
-from beam_quantiles.transforms import noting
+from beam_quantiles.transforms import coders, noting, schemas, stamps
 
 _MEMORY = 256 << 20  # of one bundle's partial results; beyond it they are passed on early
 PASS_ON = _MEMORY + 1  # what `ReduceFn.add` returns to have its result passed on at once
 _OPEN_WINDOWS = 1_000
 _ROWS = 4_096  # rows that wait for a row-wise step
+_checked = contextvars.ContextVar("checked", default=False)
 
 
 @dataclasses.dataclass(slots=True)
@@ -27,6 +31,7 @@ class _Open:
     timestamp: Any
     partial: Any
     nbytes: int = 0
+    times: dict[str, Any] = dataclasses.field(default_factory=dict)  # by key, if the timestamp combiner needs them
 
 
 class ReduceFn(noting.NotingFn):
@@ -38,9 +43,15 @@ class ReduceFn(noting.NotingFn):
 
     reduced: tuple[type, ...] = ()  # the types of elements that go to `add_reduced`
 
-    def __init__(self, needed: Iterable[str]) -> None:
+    def __init__(self, needed: Iterable[str], by: Sequence[str] = ()) -> None:
         super().__init__()
-        self._needed = list(needed)
+        self._needed, self._by = list(needed), by
+
+    def keys_of(self, element: Any) -> Iterable[str]:
+        return stamps.keys_of(element, self._by)
+
+    def key_of(self, output: Any) -> str:
+        return ""
 
     def new_gatherer(self) -> Gatherer:
         return Gatherer()
@@ -67,15 +78,19 @@ class ReduceFn(noting.NotingFn):
     def process(
         self,
         element: Any,
-        side: Any = None,
         window: Any = beam.DoFn.WindowParam,
         timestamp: Any = beam.DoFn.TimestampParam,
+        side: Any = None,
     ) -> Iterable[Any] | None:
         if window is not self._window:  # hashing it would take longer than a row does
             if window not in self._open:
                 self._open[window] = _Open(self.new_gatherer(), timestamp, self.new_partial(window, side))
             self._window, self._state = window, self._open[window]
         state = self._state
+        if pick := self._inner.pick:
+            state.timestamp = pick(state.timestamp, timestamp)
+            for key in self.keys_of(element):
+                state.times[key] = pick(state.times.get(key, timestamp), timestamp)
         if type(element) in self.reduced:
             with self._noting() as counts:
                 state.nbytes = self.add_reduced(state.partial, element, counts)
@@ -108,7 +123,7 @@ class ReduceFn(noting.NotingFn):
                 outputs = self.outputs(state.partial, counts)
             state.partial = None  # the last one stays in `_state`
             for output in outputs:
-                yield WindowedValue(output, state.timestamp, [window])
+                yield WindowedValue(output, state.times.get(self.key_of(output), state.timestamp), [window])
 
 
 class _InOneWindow(noting.NotingFn):
@@ -122,7 +137,7 @@ class _InOneWindow(noting.NotingFn):
         self._fn.start_bundle()
 
     def process(self, element: Any, side: Any = None) -> Iterable[Any] | None:
-        return self._fn.process(element, side, self._window, MIN_TIMESTAMP)
+        return self._fn.process(element, self._window, MIN_TIMESTAMP, side)
 
     def finish_bundle(self) -> Iterator[Any]:
         return self._fn.finish_bundle()
@@ -142,6 +157,23 @@ class RowwiseFn(noting.NotingFn):
     def _added(self, batch: Batch, prepared: Any, counts: Counter[str]) -> Mapping[str, Any]:
         raise NotImplementedError
 
+    def _added_types(self, fields: schemas.Fields) -> schemas.Fields | None:
+        """For rows that have these fields. None if it is not known which columns are added."""
+        raise NotImplementedError
+
+    def default_type_hints(self) -> Any:
+        return beam.typehints.decorators.IOTypeHints.empty()  # so that Beam asks `infer_output_type`
+
+    def infer_output_type(self, input_type: Any) -> Any:
+        if input_type in (coders.Table, *ARROW_TABLES):
+            return coders.Table if input_type is pa.Table else input_type
+        if isinstance(input_type, beam.typehints.Dict.DictConstraint):
+            return beam.typehints.Dict[input_type.key_type, Any]
+        added = (fields := schemas.fields_of(input_type)) and self._added_types(fields)
+        if fields is None or added is None or not all(map(schemas.is_field_name, added)):
+            return Any
+        return schemas.row_type(fields | added, like=input_type)
+
     def start_bundle(self) -> None:
         super().start_bundle()
         self._waiting: dict[Any, tuple[Any, list[tuple[Any, Any, Any]]]] = {}
@@ -151,10 +183,10 @@ class RowwiseFn(noting.NotingFn):
     def process(
         self,
         element: Any,
-        side: Any = None,
         window: Any = beam.DoFn.WindowParam,
         timestamp: Any = beam.DoFn.TimestampParam,
         pane: Any = beam.DoFn.PaneInfoParam,
+        side: Any = None,
     ) -> Iterable[Any] | None:
         if (state := self._waiting.get(window)) is None:
             state = self._waiting[window] = self._prepare(window, side), []
@@ -162,7 +194,7 @@ class RowwiseFn(noting.NotingFn):
             return [self._extended(Batch(element), state[0])]
         state[1].append((element, timestamp, pane))
         self._size += 1
-        return self._flush() if self._size >= _ROWS else None
+        return self._flush() if self._size >= _ROWS or not self._inner.may_wait else None
 
     def finish_bundle(self) -> Iterator[Any]:
         yield from self._flush()
@@ -224,6 +256,16 @@ class _CheckNamesFn(beam.CombineFn):
                 raise unknown_column(name, seen)
 
 
+@contextlib.contextmanager
+def columns_checked() -> Iterator[None]:
+    """For steps whose columns are known to be there. Each check that is left out is a shuffle less."""
+    token = _checked.set(True)
+    try:
+        yield
+    finally:
+        _checked.reset(token)
+
+
 def apply(
     pcoll: beam.PCollection,
     label: str,
@@ -237,10 +279,17 @@ def apply(
     That is left out if the columns were `checked` while the pipeline was built.
     """
     plain = pcoll.is_bounded and pcoll.windowing.is_default()
-    inner(fn).checks_names = plain and not checked
+    has_tags = "Dask" not in type(pcoll.pipeline.runner).__name__  # that one puts tagged outputs among the rows
+    wiring = inner(fn)
+    wiring.checks_names = plain and has_tags and not (checked or _checked.get())
+    wiring.pick, wiring.may_wait = stamps.pick_of(pcoll), True
+    output = fn.infer_output_type(pcoll.element_type) if isinstance(fn, RowwiseFn) else output
     step = _InOneWindow(fn) if plain and isinstance(fn, ReduceFn) else fn
-    if not inner(fn).checks_names:
-        return noting.apply(pcoll, label, step, side, output=output)[0]
-    main, names = noting.apply(pcoll, label, step, side, output=output, names=Any)
-    _ = names | f"{label}CheckColumns" >> beam.CombineGlobally(_CheckNamesFn()).without_defaults()
+    tags = {"names": Any} if wiring.checks_names else {}
+    main, *names = noting.apply(pcoll, label, step, side=side, output=output, **tags)
+    for each in names:
+        _ = each | f"{label}CheckColumns" >> beam.CombineGlobally(_CheckNamesFn()).without_defaults()
+    if isinstance(fn, RowwiseFn) and output not in (coders.Table, pa.RecordBatch):
+        # Beam loses what `finish_bundle` gives if the next step takes batches, as its Parquet writer does.
+        main |= f"{label}Release" >> beam.Map(lambda row: row).with_output_types(output)
     return main

@@ -1,30 +1,32 @@
 """Applies boundaries to a table."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import apache_beam as beam
+import pyarrow as pa
 
 from beam_quantiles.core.binning.boundaries import Boundaries, bucketizer_of
 from beam_quantiles.core.binning.bucketizer import Bucketizer
-from beam_quantiles.core.errors import warn
-from beam_quantiles.core.table.batch import Batch, check_new_columns, check_schema
+from beam_quantiles.core.errors import UsageError, listing, unknown_column, warn
+from beam_quantiles.core.table.batch import Batch, Names, check_new_columns, check_schema, names_of
 from beam_quantiles.core.table.sparse import check_absent
-from beam_quantiles.transforms import batching, sources
+from beam_quantiles.transforms import batching, schemas, sources
+from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.given_boundaries import Cuts, latest
 
 
 class _BucketizeFn(batching.RowwiseFn):
-    def __init__(self, cuts: Boundaries | None, absent: str | None) -> None:
-        super().__init__()
-        self._cuts, self._absent = cuts, absent
+    def __init__(self, cuts: Boundaries | None, absent: str | None, columns: Sequence[str] | None) -> None:
+        super().__init__(columns or ())
+        self._cuts, self._absent, self._columns = cuts, absent, columns
 
     def setup(self) -> None:
-        self._fixed = None if self._cuts is None else bucketizer_of(self._cuts, self._absent)
+        self._fixed = None if self._cuts is None else bucketizer_of(self._cuts, self._absent, self._columns)
 
     def _prepare(self, window: Any, side: Any) -> Bucketizer:
-        bucketizer = self._fixed or bucketizer_of(latest(side), self._absent)
+        bucketizer = self._fixed or bucketizer_of(latest(side), self._absent, self._columns)
         self._names.needed |= dict.fromkeys(bucketizer.needed)
         return bucketizer
 
@@ -33,35 +35,56 @@ class _BucketizeFn(batching.RowwiseFn):
         if not prepared.searches:
             counts["unseen_key_rows"] += batch.num_rows
             warn("some rows get no buckets, as there are no boundaries at all, or none for their window")
-        return prepared.columns(batch, counts)
+        elif lacking := [name for name in self._columns or () if name not in prepared.searches]:
+            warn(f"there are no boundaries for {listing(lacking)}, whose buckets are null")
+        added, nulls = prepared.columns(batch, counts), pa.nulls(batch.num_rows, pa.int32())
+        return {f"{name}_bucket": added.get(f"{name}_bucket", nulls) for name in self._columns or prepared.searches}
+
+    def _added_types(self, fields: schemas.Fields) -> schemas.Fields | None:
+        if self._columns is None:
+            return None
+        return {f"{name}_bucket": schemas.hint_of(schemas.arrow_type(fields.get(name)), int) for name in self._columns}
 
 
 class Bucketize(beam.PTransform):
     """Table elements in; the same out, with a column `NAME_bucket` for each feature of `cuts`.
 
-    Named tuples come back as `beam.Row`. Missing values get null. So do rows whose key has no boundaries, and
-    they are counted in the metric `unseen_key_rows`.
+    Named tuples come back as `beam.Row`, and typed rows keep their schema. Missing values get null. So do rows whose
+    key has no boundaries, and they are counted in the metric `unseen_key_rows`.
 
     Args:
         cuts: A PCollection of `Boundaries` (in global, fixed or sliding windows; the latest pane is used), one
             `Boundaries`, or the path of a saved one.
+        columns: The columns to bucketize; by default all that `cuts` have. Typed rows need them named to keep their
+            schema if `cuts` are a PCollection whose columns cannot be told from the step that makes it.
         absent: If given, what a left-out sparse entry must have meant when `cuts` were fitted. Such an entry stays
             left out.
     """
 
-    def __init__(self, cuts: Any, *, absent: str | None = None) -> None:
+    def __init__(self, cuts: Any, *, columns: Names = None, absent: str | None = None) -> None:
         super().__init__()
+        self._columns = names_of(columns, "columns")
         self._cuts, self._absent = Cuts(cuts), absent and check_absent(absent)
         self._source = type(cuts).__name__ if isinstance(cuts, beam.PCollection | Boundaries) else str(cuts)
 
     def display_data(self) -> dict[str, Any]:
-        return {"cuts": self._source}
+        return display({"cuts": self._source, "columns": self._columns, "absent": self._absent})
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
-        cuts, side = self._cuts.expand(pcoll)
-        if cuts is not None and (schema := sources.known_schema(pcoll)) is not None:
-            columns = bucketizer_of(cuts, self._absent).searches
-            check_schema(schema, columns, cuts.by)
-            check_new_columns([f"{name}_bucket" for name in columns], set(schema.names))
-            return batching.apply(pcoll, "Bucketize", _BucketizeFn(cuts, self._absent), checked=True)
-        return batching.apply(pcoll, "Bucketize", _BucketizeFn(cuts, self._absent), side)
+        (cuts, panes), columns, schema = self._cuts.expand(pcoll), self._columns, None
+        if cuts is not None:
+            found = bucketizer_of(cuts, self._absent, columns).searches
+            for name in (name for name in columns or () if name not in found):
+                raise UsageError(f"there are no boundaries for the column {name!r}")
+            columns = columns or tuple(found)
+            if (schema := sources.known_schema(pcoll)) is not None:
+                check_schema(schema, columns, cuts.by)
+                check_new_columns([f"{name}_bucket" for name in columns], set(schema.names))
+        elif columns is None and schemas.fields_of(pcoll.element_type):
+            columns = self._cuts.fitted_columns()
+        if fields := schemas.fields_of(pcoll.element_type):
+            check_new_columns([f"{name}_bucket" for name in columns or ()], fields)
+            for name in (name for name in self._columns or () if name not in fields):
+                raise unknown_column(name, fields)
+        fn = _BucketizeFn(cuts, self._absent, columns)
+        return batching.apply(pcoll, "Bucketize", fn, panes and beam.pvalue.AsIter(panes), checked=schema is not None)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import apache_beam as beam
+import numpy as np
 import pyarrow as pa
 
 from beam_quantiles.core.binning.boundaries import Boundaries
@@ -23,14 +24,26 @@ from beam_quantiles.core.wire import Packable
 from beam_quantiles.core.wrapping import inner
 
 
-class Table(pa.Table):
-    """Stands for `pa.Table` as the type of our tables, so that they can have a coder and users' tables keep theirs."""
+class _StandIn(type):
+    """A type to declare in the place of its base, so that our elements can have a coder and users' keep theirs."""
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, cls.__bases__)
+
+
+class Table(pa.Table, metaclass=_StandIn):
+    pass
+
+
+class Array(np.ndarray, metaclass=_StandIn):
+    pass
 
 
 _SIZES: dict[type, Callable[[Any], int]] = {
     Sheet: lambda sheet: sheet.nbytes,
     Partial: lambda partial: partial.nbytes,
     Table: lambda table: table.get_total_buffer_size(),
+    Array: lambda array: array.nbytes,
     Boundaries: lambda result: inner(result).nbytes,
     FeatureQuantiles: lambda result: inner(result).nbytes,
     QuantileSummary: lambda summary: inner(summary).nbytes,
@@ -63,8 +76,7 @@ class Coder(beam.coders.Coder):
 
     def estimate_size(self, value: Any) -> int:
         # Beam infers a user's types from bytecode, and may be wrong.
-        known = isinstance(value, pa.Table if self.kind is Table else self.kind)
-        return int(_SIZES[self.kind](value)) if known else len(self.encode(value))
+        return int(_SIZES[self.kind](value)) if isinstance(value, self.kind) else len(self.encode(value))
 
 
 for _kind in _SIZES:

@@ -14,7 +14,7 @@ from beam_quantiles.core.table import sheet as sheets
 from beam_quantiles.core.table.batch import Batch
 from beam_quantiles.core.table.gathering import Gatherer
 from beam_quantiles.core.table.sheet import Sheet
-from beam_quantiles.transforms import batching, combining, sources
+from beam_quantiles.transforms import batching, combining, noting, sources
 from beam_quantiles.transforms.sharding import Sharded, Sharding
 
 
@@ -47,7 +47,8 @@ def answers(
 
     def seen(label: str, plans: beam.PCollection) -> Any:
         rows, fn = sources.again(table, f"ReadFor{label}"), _PassFn(options, sharding)
-        pieces = batching.apply(rows, label, fn, beam.pvalue.AsIter(plans), Sharded, checked=True)
+        with noting.wanted(None):
+            pieces = batching.apply(rows, label, fn, beam.pvalue.AsIter(plans), Sharded, checked=True)
         return beam.pvalue.AsMultiMap(sharding.apart(pieces, f"{label}Merge"))
 
     drafts = summaries | "Draft" >> beam.Map(_draft, *asked)

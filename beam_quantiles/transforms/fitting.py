@@ -1,7 +1,7 @@
 """The steps from a table to sheets of summaries, and from those to sheets of answers."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -58,7 +58,7 @@ class _SummarizeFn(batching.ReduceFn):
     reduced = (FeatureSummaries, Sheet)
 
     def __init__(self, options: Options, sharding: Sharding, exactly: Query | None) -> None:
-        super().__init__(options.named)
+        super().__init__(options.named, options.by)
         self._options, self._sharding, self._exactly = options, sharding, exactly
 
     def new_gatherer(self) -> Gatherer:
@@ -92,6 +92,14 @@ class _SummarizeFn(batching.ReduceFn):
 
     def outputs(self, partial: Collector, counts: Counter[str]) -> Iterator[Sharded]:
         return self._sharding.split(partial.sheet())
+
+    def keys_of(self, element: Any) -> Iterable[str]:
+        if type(element) not in self.reduced:
+            return super().keys_of(element)
+        return list((element if isinstance(element, Sheet) else inner(element).sheet()).keys.to_pylist())
+
+    def key_of(self, output: Sharded) -> str:
+        return output[0]
 
 
 def _with_named_columns(element: Sharded, options: Options) -> Sharded:

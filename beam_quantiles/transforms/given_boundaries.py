@@ -1,22 +1,15 @@
 """Boundaries as transforms take them: a PCollection, a `Boundaries`, or the path of a saved one."""
 
-import json
+import copy
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.utils.windowed_value import WindowedValue
 
-from beam_quantiles.core.binning import catalogue, results
 from beam_quantiles.core.binning.boundaries import Boundaries
 from beam_quantiles.core.errors import UsageError
-from beam_quantiles.core.table.sheet import Sheet
-from beam_quantiles.core.wrapping import inner
-from beam_quantiles.transforms import coders  # noqa: F401, registers them
-
-_Pane = tuple[int, str, Sheet]  # its index, the `by` columns as JSON, and some boundaries
-_TOGETHER = 10_000  # results that are made one sheet
+from beam_quantiles.transforms import panes, sources
 
 
 class Cuts:
@@ -30,7 +23,7 @@ class Cuts:
         self._cuts = cuts
 
     def expand(self, pcoll: beam.PCollection) -> tuple[Boundaries | None, Any]:
-        """The boundaries if they are known now, and the side input that `latest` reads otherwise."""
+        """The boundaries if they are known now, and otherwise their panes, for a side input that `latest` reads."""
         cuts = self._cuts
         if isinstance(cuts, Boundaries):
             return cuts, None
@@ -41,10 +34,15 @@ class Cuts:
                 raise UsageError("boundaries of fixed or sliding windows cannot be applied in merging windows")
             if pcoll.windowing.windowfn == beam.window.GlobalWindows():
                 raise UsageError("the boundaries are per window, but the rows are not; window the rows alike")
-        return None, beam.pvalue.AsIter(cuts | "NumberPanes" >> beam.ParDo(_PanesFn()).with_output_types(_Pane))
+        fn = panes.PanesFn((Boundaries,), "the cuts PCollection must hold Boundaries")
+        return None, cuts | "NumberPanes" >> beam.ParDo(fn).with_output_types(panes.Pane)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Cuts, (Boundaries(),)  # a runner that pickles a composite transform has no use for its cuts
+    def fitted_columns(self) -> tuple[str, ...] | None:
+        """Of boundaries that are still to be found, if that is known already."""
+        return sources.fitted_columns(self._cuts) if isinstance(self._cuts, beam.PCollection) else None
+
+    def __deepcopy__(self, _: Any) -> "Cuts":
+        return Cuts(self._cuts if isinstance(self._cuts, beam.PCollection) else copy.deepcopy(self._cuts))
 
 
 def load(path: str) -> Boundaries:
@@ -54,41 +52,6 @@ def load(path: str) -> Boundaries:
         raise UsageError(f"{path}: no such file") from None
 
 
-def latest(panes: Iterable[_Pane]) -> Boundaries:
-    """One `Boundaries` of many, in which a later pane's feature replaces an earlier one's."""
-    by_pane, keyed_by = dict[int, list[Sheet]](), set()
-    for pane, by, sheet in panes:
-        if len(sheet):
-            by_pane.setdefault(pane, []).append(sheet)
-            keyed_by.add(by)
-    if len(keyed_by) > 1:
-        raise UsageError("cannot merge what is keyed by {} with what is keyed by {}".format(*sorted(keyed_by)))
-    joined = results.joined([results.joined(by_pane[pane]) for pane in sorted(by_pane)], latest=True)
-    return results.of_sheet(Boundaries(), joined, tuple(json.loads(keyed_by.pop())) if keyed_by else ())
-
-
-class _PanesFn(beam.DoFn):
-    """A bundle's results as few sheets, because Beam walks every object of a side input to weigh it."""
-
-    def start_bundle(self) -> None:
-        self._waiting: dict[tuple[Any, int, tuple[str, ...]], tuple[Any, Any, list[Boundaries]]] = {}
-
-    def process(
-        self,
-        cuts: Any,
-        window: Any = beam.DoFn.WindowParam,
-        timestamp: Any = beam.DoFn.TimestampParam,
-        pane: Any = beam.DoFn.PaneInfoParam,
-    ) -> Iterator[Any]:
-        if not isinstance(cuts, Boundaries):
-            raise UsageError(f"the cuts PCollection must hold Boundaries, not {type(cuts).__name__}")
-        *_, waiting = self._waiting.setdefault((window, pane.index, cuts.by), (timestamp, pane, []))
-        waiting.append(cuts)
-        if len(waiting) >= _TOGETHER:
-            yield from self.finish_bundle()
-
-    def finish_bundle(self) -> Iterator[Any]:
-        while self._waiting:
-            (window, index, by), (timestamp, pane, waiting) = self._waiting.popitem()
-            for chunk in catalogue.joined(map(inner, waiting)).chunks():
-                yield WindowedValue((index, json.dumps(by), chunk), timestamp, [window], pane)
+def latest(side: Iterable[panes.Pane]) -> Boundaries:
+    found = panes.latest(side)
+    return Boundaries() if found is None else found

@@ -42,6 +42,8 @@ class Wiring:
 
     step: int | None = None  # its number among the steps whose notes are wanted
     checks_names: bool = False
+    may_wait: bool = False  # whether rows may be held until the bundle ends
+    pick: Callable[..., Any] | None = None  # of two timestamps, the one that the window's combiner takes
 
 
 class NotingFn(beam.DoFn, Wrapper[Wiring]):
@@ -71,24 +73,26 @@ class NotingFn(beam.DoFn, Wrapper[Wiring]):
 
 
 @contextlib.contextmanager
-def wanted() -> Iterator[list[beam.PCollection]]:
-    """The PCollections of `Notes` of all steps that are applied inside. Outside, steps have no such output."""
-    pcolls: list[beam.PCollection] = []
+def wanted(pcolls: list[beam.PCollection] | None) -> Iterator[None]:
+    """Adds the `Notes` of all steps that are applied inside to the list. With None, and outside, they have none.
+
+    On Flink each output of a stage takes 16 MB of network memory, so a later pass does not repeat what the first said.
+    """
     token = _wanted.set(pcolls)
     try:
-        yield pcolls
+        yield
     finally:
         _wanted.reset(token)
 
 
 def apply(
-    pcoll: beam.PCollection, label: str, fn: NotingFn, *args: Any, output: Any = Any, **tagged: Any
+    pcoll: beam.PCollection, label: str, fn: NotingFn, *args: Any, side: Any = None, output: Any = Any, **tagged: Any
 ) -> list[beam.PCollection]:
     """The DoFn's main output, of the type `output`, and then its `tagged` ones, each given with its type."""
     pcolls, tags = _wanted.get(), dict(tagged)
     if pcolls is not None:
         inner(fn).step, tags[_TAG] = len(pcolls), Notes
-    step = beam.ParDo(fn, *args).with_output_types(output)
+    step = beam.ParDo(fn, *args, **{} if side is None else {"side": side}).with_output_types(output)
     if not tags:
         return [pcoll | label >> step]
     outputs = pcoll | label >> step.with_outputs(*tags, main="main")

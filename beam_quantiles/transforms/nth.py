@@ -1,5 +1,7 @@
 """The n-th element of each row."""
 
+import contextlib
+import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -8,7 +10,7 @@ import apache_beam as beam
 import pyarrow as pa
 
 from beam_quantiles.core import nth
-from beam_quantiles.core.errors import UsageError
+from beam_quantiles.core.errors import DataError, UsageError
 from beam_quantiles.core.table import types
 from beam_quantiles.core.table.batch import (
     ARROW_TABLES,
@@ -20,7 +22,7 @@ from beam_quantiles.core.table.batch import (
     names_of,
 )
 from beam_quantiles.core.table.values import is_feature_type, is_list
-from beam_quantiles.transforms import batching, sources
+from beam_quantiles.transforms import batching, schemas, sources
 from beam_quantiles.transforms.display import display
 
 
@@ -30,6 +32,8 @@ class NthElementFn(batching.RowwiseFn):
     An array or list becomes what `bq.nth_element` gives for it. A table element gets the column `output`, from
     the values of `columns` (if None, all numeric ones, or else all times) and of the lists in them. There nulls
     and NaN are skipped, and a row with too few values gets null and is counted in the metric `short_rows`.
+
+    `NthElement` applies this to many rows at once, which is far faster than a `ParDo` of your own.
     """
 
     def __init__(self, n: int, *, reverse: bool = False, columns: Names = None, output: str = "nth") -> None:
@@ -44,16 +48,16 @@ class NthElementFn(batching.RowwiseFn):
     def process(
         self,
         element: Any,
-        side: Any = None,
         window: Any = beam.DoFn.WindowParam,
         timestamp: Any = beam.DoFn.TimestampParam,
         pane: Any = beam.DoFn.PaneInfoParam,
+        side: Any = None,
     ) -> Iterable[Any] | None:
         if isinstance(element, ARROW_TABLES):
             _check(element.schema, self._n, self._columns, self._output)
         elif not is_row(element):
             return [nth.nth_element(element, self._n, self._reverse)]
-        return super().process(element, side, window, timestamp, pane)
+        return super().process(element, window, timestamp, pane)
 
     def _added(self, batch: Batch, prepared: Any, counts: Counter[str]) -> Mapping[str, Any]:
         names = self._columns
@@ -63,6 +67,14 @@ class NthElementFn(batching.RowwiseFn):
         found = nth.nth_of_columns(batch, names, self._n, self._reverse)
         counts["short_rows"] += found.null_count
         return {self._output: found}
+
+    def _added_types(self, fields: schemas.Fields) -> schemas.Fields:
+        kinds = schemas.arrow_types({name: fields.get(name) for name in self._columns or fields})
+        with contextlib.suppress(UsageError, DataError):  # if the rows are as declared, they will give the error
+            if kinds:
+                leaves = (_leaf(kinds[name]) for name in self._columns or _comparable(kinds))
+                return {self._output: schemas.hint_of(functools.reduce(types.common_type, leaves))}
+        return {self._output: Any}
 
     def display_data(self) -> dict[str, Any]:
         return display({"n": self._n, "reverse": self._reverse, "columns": self._columns, "output": self._output})
@@ -102,6 +114,8 @@ def _comparable(kinds: dict[str, pa.DataType]) -> tuple[str, ...]:
 
 
 def _family(kind: pa.DataType) -> str:
-    if is_list(kind) or pa.types.is_dictionary(kind):
-        return _family(kind.value_type)
-    return types.family(kind) or "number"  # decimals
+    return types.family(_leaf(kind)) or "number"  # decimals
+
+
+def _leaf(kind: pa.DataType) -> pa.DataType:
+    return _leaf(kind.value_type) if is_list(kind) or pa.types.is_dictionary(kind) else kind

@@ -8,7 +8,7 @@ import numpy as np
 
 from beam_quantiles.core.summary.arrays import ArraySummaries, Weighted
 from beam_quantiles.core.summary.single import QuantileSummary, epsilon_for
-from beam_quantiles.transforms import combining
+from beam_quantiles.transforms import coders, combining
 
 _SINGLES = 4_096
 _SCALARS = (int, float, np.number, type(None))
@@ -17,14 +17,16 @@ _SCALARS = (int, float, np.number, type(None))
 class _Accumulator:
     """A summary, and single values that wait until there are enough for one vectorised call."""
 
-    __slots__ = ("_summary", "_values", "_weights")
+    __slots__ = ("_summary", "_values", "_weights", "is_fresh")
 
-    def __init__(self, summary: QuantileSummary | ArraySummaries) -> None:
+    def __init__(self, summary: QuantileSummary | ArraySummaries, is_fresh: bool = True) -> None:
+        self.is_fresh = is_fresh
         self._summary: Any = summary
         self._values: list[Any] = []
         self._weights: list[Any] = []
 
     def add(self, element: Any) -> Self:
+        self.is_fresh = False
         values, weights = element if isinstance(element, Weighted) else (element, 1)
         if isinstance(values, _SCALARS) and isinstance(weights, _SCALARS):
             self._values.append(values)
@@ -38,6 +40,7 @@ class _Accumulator:
         return self
 
     def merge(self, other: "_Accumulator") -> None:
+        self.is_fresh &= other.is_fresh
         other.merge_into(self._summary)
 
     def merge_into(self, summary: Any) -> None:
@@ -54,12 +57,10 @@ class _Accumulator:
             summary.add(self._values, None if self._weights.count(1) == len(self._weights) else self._weights)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Accumulator, (self.summary(),)
+        return _Accumulator, (self.summary(), self.is_fresh)
 
 
-class QuantileSummaryCombineFn(combining.MergingFn):
-    """Numbers, arrays, `Weighted` ones or other summaries in; one `QuantileSummary` out."""
-
+class _SummaryFn(combining.MergingFn):
     def __init__(self, epsilon: float | None = None) -> None:
         super().__init__()
         self._epsilon = QuantileSummary(epsilon).epsilon
@@ -81,7 +82,14 @@ class QuantileSummaryCombineFn(combining.MergingFn):
         return {"epsilon": self._epsilon}
 
 
-class _QuantilesFn(QuantileSummaryCombineFn):
+@beam.typehints.with_output_types(QuantileSummary)
+class QuantileSummaryCombineFn(_SummaryFn):
+    """Numbers, arrays, `Weighted` ones or other summaries in; one `QuantileSummary` out."""
+
+
+class _QuantilesFn(_SummaryFn):
+    """Gives a list of one array, or of none for an empty pane."""
+
     def __init__(self, num_buckets: int, epsilon: float | None, pooled: bool) -> None:
         super().__init__(epsilon_for(num_buckets, epsilon))
         self._num_buckets, self._pooled = int(num_buckets), bool(pooled)
@@ -90,7 +98,10 @@ class _QuantilesFn(QuantileSummaryCombineFn):
         return _Accumulator(ArraySummaries(self._epsilon, self._pooled))
 
     def extract_output(self, accumulator: _Accumulator) -> Any:
-        return accumulator.summary().quantiles(self._num_buckets)
+        return [] if accumulator.is_fresh else [accumulator.summary().quantiles(self._num_buckets)]
+
+    def or_zeros(self, found: list[np.ndarray]) -> list[np.ndarray]:
+        return found or [self.create_accumulator().summary().quantiles(self._num_buckets)]
 
     def display_data(self) -> dict[str, Any]:
         return {"num_buckets": self._num_buckets, "epsilon": self._epsilon, "reduce_instance_dims": self._pooled}
@@ -135,10 +146,18 @@ class Quantiles:
             if self._fanout:
                 shards, fn = combining.fan_out(pcoll | beam.WithKeys(0), fn, self._fanout)
                 pcoll = shards | beam.Values()
-            return pcoll | "Combine" >> combining.globally(pcoll, fn, self._defaults)
+            found = pcoll | "Combine" >> combining.globally(pcoll, fn, self._defaults)
+            unwrap = self._fn.or_zeros if self._defaults and pcoll.windowing.is_default() else list
+            return found | "Unwrap" >> beam.FlatMap(lambda each: unwrap(each)).with_output_types(coders.Array)
 
     class PerKey(_Quantiles):
         """(key, values) in; (key, array) out for each window."""
 
         def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
-            return combining.per_key(pcoll, self._fn, self._fanout)
+            key = beam.typehints.trivial_inference.key_value_types(pcoll.element_type)[0]
+            unwrap = beam.FlatMap(_keyed).with_output_types(beam.typehints.KV[key, coders.Array])
+            return combining.per_key(pcoll, self._fn, self._fanout) | "Unwrap" >> unwrap
+
+
+def _keyed(element: Any) -> list[Any]:
+    return [(element[0], array) for array in element[1]]

@@ -8,16 +8,17 @@ import apache_beam as beam
 from beam_quantiles.core.summary import absences, many
 from beam_quantiles.core.table import keys
 from beam_quantiles.core.table.sheet import Sheet
-from beam_quantiles.transforms import combining
+from beam_quantiles.transforms import combining, stamps
 
 Sharded = tuple[str, Sheet]
 _SHARDS = 32  # of the keys, or as many as the fanout
+_ELEMENT = 64 << 20  # bytes
 _ALL = ""  # the one shard of a table without keys
 
 
 @dataclasses.dataclass(frozen=True)
 class Sharding:
-    """Keys share shards by their hash. Where windows fire or merge for each key, every key is a shard.
+    """Keys share shards by their hash. Where windows fire, merge or are stamped for each key, every key is a shard.
 
     Without keys, blocks of features are first merged apart, so that a wide table's work is spread too.
     """
@@ -27,7 +28,7 @@ class Sharding:
 
     @classmethod
     def of(cls, table: beam.PCollection, keyed: bool, fanout: int | None) -> "Sharding":
-        if not combining.is_shardable(table):
+        if not combining.is_shardable(table) or (keyed and stamps.pick_of(table)):
             return cls("key" if keyed else "nothing", fanout)
         spread = table.windowing.is_default() or not table.is_bounded  # in a batch job, windows spread the work
         return cls("hash" if keyed else "block" if spread else "nothing", fanout)
@@ -44,7 +45,8 @@ class Sharding:
             codes = sheet["key"]
         for code, part in sheet.split(codes):
             name = sheet.keys[code].as_py() if self.by == "key" else _ALL if self.by == "nothing" else str(code)
-            yield from ((name, chunk) for chunk in part.chunks())
+            whole = self.by in ("key", "nothing") and part.nbytes < _ELEMENT  # a trigger could fire between two chunks
+            yield from ((name, chunk) for chunk in ([part] if whole else part.chunks()))
 
     def apart(self, pieces: beam.PCollection, label: str) -> beam.PCollection:
         """Merged, but a shard may still be several sheets, which have no line in common."""
@@ -60,7 +62,7 @@ class Sharding:
             return found
         if not pieces.is_bounded:
             return found | f"{label}Join" >> combining.Merged(_merged, None, small=True)
-        once = pieces.pipeline | f"{label}Once" >> beam.Impulse()
+        once = pieces.pipeline | f"{label}Once" >> beam.Create([b""])
         return once | f"{label}Join" >> beam.Map(_joined, beam.pvalue.AsIter(found))
 
 

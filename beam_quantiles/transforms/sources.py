@@ -1,11 +1,16 @@
-"""What is known of a table that comes straight from `ReadTable`. No result depends on it."""
+"""What is known of a PCollection that comes straight from one of our steps. No value in a result depends on it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
 
-from beam_quantiles.transforms import noting
+from beam_quantiles.core.binning import results
+from beam_quantiles.core.binning.results import Results
+from beam_quantiles.core.table.batch import is_feature_column
+from beam_quantiles.core.table.sheet import Sheet
+from beam_quantiles.transforms import noting, schemas
 
 
 class SourceFn(noting.NotingFn):
@@ -16,6 +21,32 @@ class SourceFn(noting.NotingFn):
         raise NotImplementedError
 
 
+class ResultsFn(beam.DoFn):
+    """Makes result objects of a sheet of answers."""
+
+    def __init__(self, model: Results, by: tuple[str, ...], columns: tuple[str, ...] | None) -> None:
+        self._model, self._by, self.columns = model, by, columns
+
+    def process(self, answers: Sheet) -> list[Any]:
+        whole = results.of_sheet(self._model, answers, self._by)
+        return results.per_key(whole) or [whole] * (not self._by)
+
+
+def to_results(model: Results, by: tuple[str, ...], columns: tuple[str, ...] | None) -> beam.PTransform:
+    return "Results" >> beam.ParDo(ResultsFn(model, by, columns)).with_output_types(type(model))
+
+
+def columns_to_fit(table: beam.PCollection, named: Any, others: Iterable[Any]) -> tuple[str, ...] | None:
+    """Those that are `named`, or else the fields of typed rows that can be features. None if only the rows tell."""
+    if named is not None or (kinds := schemas.arrow_types(schemas.fields_of(table.element_type))) is None:
+        return named
+    return tuple(name for name, kind in kinds.items() if name not in others and is_feature_column(kind))
+
+
+def fitted_columns(pcoll: beam.PCollection) -> tuple[str, ...] | None:
+    return fn.columns if isinstance(fn := _made_by(pcoll), ResultsFn) else None
+
+
 def known_schema(pcoll: beam.PCollection) -> Any:
     """Lets a transform check its columns before the job starts. None if it is not known."""
     return source.schema if (source := _source(pcoll)) else None
@@ -23,9 +54,13 @@ def known_schema(pcoll: beam.PCollection) -> Any:
 
 def again(pcoll: beam.PCollection, label: str) -> beam.PCollection:
     """The table for a later pass: read again if it can be, so that it is not held meanwhile."""
-    return pcoll.pipeline | label >> source.reader() if (source := _source(pcoll)) else pcoll
+    with noting.wanted(None):
+        return pcoll.pipeline | label >> source.reader() if (source := _source(pcoll)) else pcoll
 
 
 def _source(pcoll: beam.PCollection) -> SourceFn | None:
-    fn = getattr(pcoll.producer and pcoll.producer.transform, "fn", None)
-    return fn if isinstance(fn, SourceFn) and pcoll.tag is None else None
+    return fn if isinstance(fn := _made_by(pcoll), SourceFn) else None
+
+
+def _made_by(pcoll: beam.PCollection) -> Any:
+    return getattr(pcoll.producer and pcoll.producer.transform, "fn", None) if pcoll.tag is None else None

@@ -10,6 +10,7 @@ import numpy as np
 
 from beam_quantiles.core.binning.boundaries import Boundaries
 from beam_quantiles.core.errors import UsageError
+from beam_quantiles.core.table import keys
 from beam_quantiles.core.table.batch import Batch, Names, check_schema, names_of
 from beam_quantiles.core.table.sparse import check_absent
 from beam_quantiles.core.trees.gain import Regularisers
@@ -20,8 +21,11 @@ from beam_quantiles.core.trees.splits import Split
 from beam_quantiles.transforms import batching, combining, sources
 from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.given_boundaries import Cuts, latest
+from beam_quantiles.transforms.panes import Pane
+from beam_quantiles.transforms.result_rows import SplitsAsRows
 
 _Addressed = tuple[tuple[int, int], Partial]  # by node and block
+_Pair = tuple[Any, Pane]
 
 
 class _StatsFn(combining.MergingFn):
@@ -51,6 +55,7 @@ class _StatsFn(combining.MergingFn):
         return {name: value for name, value in self._options.items() if isinstance(value, int | str)}
 
 
+@beam.typehints.with_output_types(GradientStats)
 class GradientStatsCombineFn(_StatsFn):
     """One `GradientStats` out, whose arguments it takes.
 
@@ -65,6 +70,7 @@ class GradientStatsCombineFn(_StatsFn):
         super().__init__(GradientStats, **sizes, logits=logits, hessian=hessian)
 
 
+@beam.typehints.with_output_types(SparseStats)
 class SparseStatsCombineFn(_StatsFn):
     """One `SparseStats` out, whose arguments it takes.
 
@@ -86,7 +92,10 @@ class SparseStatsCombineFn(_StatsFn):
 
 
 class _Layouts:
-    """The layout of each window's boundaries, kept while the window stays the same."""
+    """The layout of each window's boundaries, kept while the window stays the same.
+
+    The side input, if there is one, has pairs of a loss and a pane of boundaries, either of which may be None.
+    """
 
     def __init__(self, cuts: Boundaries | None, *options: Any) -> None:
         self._cuts, self._options = cuts, options
@@ -94,8 +103,10 @@ class _Layouts:
 
     def of(self, window: Any, side: Any) -> Layout:
         last = self._last
-        if last is None or (self._cuts is None and last[0] != window):
-            last = self._last = window, Layout(latest(side) if self._cuts is None else self._cuts, *self._options)
+        if last is None or (side is not None and last[0] != window):
+            pairs = list(side or ())
+            cuts = latest(pane for _, pane in pairs) if self._cuts is None else self._cuts
+            last = self._last = window, Layout(cuts, pairs[0][0] if pairs else None, *self._options)
         return last[1]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -104,7 +115,7 @@ class _Layouts:
 
 class _SumGradientsFn(batching.ReduceFn):
     def __init__(self, layouts: _Layouts, columns: Columns) -> None:
-        super().__init__(columns.names)
+        super().__init__(columns.names, [*filter(None, [columns.node])])
         self._layouts, self._columns = layouts, columns
 
     def new_partial(self, window: Any, side: Any = None) -> Gathered:
@@ -120,6 +131,9 @@ class _SumGradientsFn(batching.ReduceFn):
 
     def outputs(self, partial: Gathered, counts: Counter[str]) -> Iterator[_Addressed]:
         return partial.partials()
+
+    def key_of(self, output: _Addressed) -> str:
+        return keys.encode([output[0][0]])
 
 
 def _labelled(element: _Addressed, layouts: _Layouts, side: Any, window: Any = beam.DoFn.WindowParam) -> NodeStats:
@@ -168,20 +182,40 @@ class SplitStats(beam.PTransform):
         )
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
-        cuts, side = self._cuts.expand(pcoll)
-        layouts, schema = (
-            _Layouts(cuts, self._features, self._columns.names, self._absent),
-            sources.known_schema(pcoll),
-        )
-        layout = None if cuts is None else layouts.of(None, None)
+        (cuts, panes), schema = self._cuts.expand(pcoll), sources.known_schema(pcoll)
+        options = self._features, self._columns.names, self._absent
+        layouts, layout = _Layouts(cuts, *options), None if cuts is None else Layout(cuts, None, *options)
         if schema is not None:
-            check_schema(
-                schema, [*self._columns.names, *(s.column for s in (layout.dense + layout.sparse if layout else ()))]
-            )
+            searched = (search.column for search in (layout.dense + layout.sparse if layout else ()))
+            check_schema(schema, [*self._columns.names, *searched])
+        side = (pairs := self._pairs(panes)) and beam.pvalue.AsIter(pairs)
         fn, checked = _SumGradientsFn(layouts, self._columns), schema is not None and cuts is not None
         partials = batching.apply(pcoll, "Gather", fn, side, _Addressed, checked)
         merged = partials | "Merge" >> combining.Merged(Partial.merged, self._fanout)
         return merged | "Label" >> beam.Map(_labelled, layouts, side).with_output_types(NodeStats)
+
+    def _pairs(self, panes: Any) -> Any:
+        return panes and panes | "Pair" >> beam.Map(_paired, None).with_output_types(_Pair)
+
+
+class TargetStats(SplitStats):
+    """Of the gradients that a `loss` gives for a `target`, which every row has.
+
+    The loss travels with the boundaries. As a side input of its own it would be one more branch in the graph.
+    """
+
+    def __init__(self, cuts: Any, loss: beam.PCollection, target: str, **options: Any) -> None:
+        super().__init__(cuts, **options)
+        self._loss, self._columns = loss, self._columns._replace(gradient=(), hessian=(), target=target)
+
+    def _pairs(self, panes: Any) -> Any:
+        if panes is None:
+            return self._loss | "Pair" >> beam.Map(lambda loss: (loss, None))
+        return panes | "Pair" >> beam.Map(_paired, beam.pvalue.AsSingleton(self._loss)).with_output_types(_Pair)
+
+
+def _paired(pane: Any, loss: Any) -> Any:
+    return loss, pane
 
 
 def _best_splits(stats: Any, rules: dict[str, Any]) -> list[Split]:
@@ -210,6 +244,10 @@ class BestSplits(beam.PTransform):
     ) -> None:
         super().__init__()
         self._rules = dataclasses.asdict(Regularisers(l1, l2, tree_complexity, min_child_weight, min_child_count))
+
+    def as_rows(self, *, lists: bool = False) -> beam.PTransform:
+        """The fields of each split's JSON, flat, with a Beam schema. Several logits need `lists`."""
+        return SplitsAsRows(self, bool(lists))
 
     def display_data(self) -> dict[str, Any]:
         return dict(self._rules)

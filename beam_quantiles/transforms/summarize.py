@@ -6,7 +6,7 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
-from beam_quantiles.core.binning import as_table, results
+from beam_quantiles.core.binning import as_table
 from beam_quantiles.core.binning.boundaries import Boundaries
 from beam_quantiles.core.binning.query import Query
 from beam_quantiles.core.binning.results import FeatureQuantiles, Results
@@ -17,7 +17,9 @@ from beam_quantiles.core.summary.single import check_probabilities, epsilon_for
 from beam_quantiles.core.table.batch import Names
 from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.core.wrapping import Wrapper
+from beam_quantiles.transforms import schemas, sources
 from beam_quantiles.transforms.fitting import Fit
+from beam_quantiles.transforms.result_rows import BOUNDARIES, AsRows
 from beam_quantiles.transforms.result_tables import AsTables
 from beam_quantiles.transforms.sharding import Sharded
 
@@ -35,9 +37,16 @@ class _Answering(_OverColumns):
         at = getattr(self._model, "at", None)
         return AsTables(self, self._inner.answers, functools.partial(_answers_table, self._inner.options.by, at))
 
+    def as_rows(self) -> beam.PTransform:
+        """The rows of `as_tables`, with a Beam schema. Keys are text unless the input has a schema."""
+        own: schemas.Fields = {as_table.quantile_name(p): schemas.optional(float) for p in self._inner.query.at}
+        is_cut = isinstance(self._model, Boundaries)
+        return AsRows(self, self.as_tables(), self._inner.options.by, BOUNDARIES if is_cut else own)
+
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
-        step = beam.FlatMap(_per_key, self._model, self._inner.options.by).with_output_types(type(self._model))
-        return self._inner.answers(pcoll) | "Results" >> step
+        options = self._inner.options
+        columns = sources.columns_to_fit(pcoll, options.columns, options.named)
+        return self._inner.answers(pcoll) | sources.to_results(self._model, options.by, columns)
 
 
 class Summarize(_OverColumns):
@@ -65,8 +74,13 @@ class Summarize(_OverColumns):
         """The same as Arrow tables with a row for each window, key and feature, and its `summary` as bytes."""
         return AsTables(self, self._inner.summaries, functools.partial(_summaries_table, self._inner.options))
 
+    def as_rows(self) -> beam.PTransform:
+        """The rows of `as_tables`, with a Beam schema. Keys are text unless the input has a schema."""
+        return AsRows(self, self.as_tables(), self._inner.options.by, {"summary": bytes})
+
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
-        return self._inner.summaries(pcoll) | "Results" >> beam.FlatMap(_in_parts, self._inner.options)
+        step = beam.FlatMap(_in_parts, self._inner.options).with_output_types(FeatureSummaries)
+        return self._inner.summaries(pcoll) | "Results" >> step
 
 
 class QuantilesAt(_Answering):
@@ -116,8 +130,11 @@ class BucketBoundaries(_Answering):
         self._model = Boundaries()
 
 
-def _per_key(answers: Sheet, model: Results, by: tuple[str, ...]) -> list[Results]:
-    return results.per_key(whole := results.of_sheet(model, answers, by)) or [whole] * (not by)
+@beam.ptransform_fn
+def fitted(table: beam.PCollection, fit: Fit) -> Any:
+    """The sharded summaries of a table without keys, and its `Boundaries`."""
+    summaries = fit.summaries(table)
+    return summaries, fit.answers(table, summaries) | sources.to_results(Boundaries(), (), None)
 
 
 def _in_parts(element: Sharded, options: Options) -> list[FeatureSummaries]:

@@ -2,6 +2,8 @@
 
 from typing import Any, Self
 
+import apache_beam as beam
+
 from beam_quantiles.core.summary.collector import Options
 from beam_quantiles.core.summary.features import FeatureSummaries
 from beam_quantiles.core.table.batch import Batch, Names
@@ -39,6 +41,7 @@ class _Accumulator:
         return _Accumulator, (self.summaries(),)
 
 
+@beam.typehints.with_output_types(FeatureSummaries)
 class FeatureSummariesCombineFn(combining.MergingFn):
     """Rows, Arrow tables or other summaries in; one `FeatureSummaries` out, whose arguments it takes.
 

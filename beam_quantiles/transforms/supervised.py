@@ -13,14 +13,14 @@ from beam_quantiles.core.binning.supervised import Constraints, supervised_bound
 from beam_quantiles.core.table import sparse
 from beam_quantiles.core.table.batch import Batch, Names, check_schema, names_of
 from beam_quantiles.core.table.sheet import Sheet
-from beam_quantiles.core.trees.losses import Loss
 from beam_quantiles.core.trees.node_stats import NodeStats
-from beam_quantiles.core.wrapping import Wrapper
-from beam_quantiles.transforms import batching, combining, sources, targets
+from beam_quantiles.core.wrapping import Wrapper, inner
+from beam_quantiles.transforms import batching, coders, combining, noting, schemas, sources, targets
 from beam_quantiles.transforms.display import display
+from beam_quantiles.transforms.result_rows import BOUNDARIES, AsRows
 from beam_quantiles.transforms.result_tables import AsTables
-from beam_quantiles.transforms.splits import SplitStats
-from beam_quantiles.transforms.summarize import BucketBoundaries
+from beam_quantiles.transforms.splits import TargetStats
+from beam_quantiles.transforms.summarize import BucketBoundaries, fitted
 
 _FINE_BUCKETS = 256
 
@@ -80,11 +80,18 @@ class SupervisedBoundaries(beam.PTransform, Wrapper["SupervisedFit"]):
         """The same results as Arrow tables, with a row for each window and feature."""
         return AsTables(self, self._inner.answers, _table)
 
+    def as_rows(self) -> beam.PTransform:
+        """The rows of `as_tables`, with a Beam schema."""
+        own = BOUNDARIES | dict.fromkeys(["gain", "information_value"], schemas.optional(float))
+        return AsRows(self, self.as_tables(), (), own)
+
     def display_data(self) -> dict[str, Any]:
         return display(vars(self._inner.constraints) | {"target": self._inner.target} | self._inner.options)
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
-        return self._inner.answers(pcoll) | "Results" >> beam.Map(_boundaries)
+        options = self._inner.options
+        columns = sources.columns_to_fit(pcoll, options["columns"], [self._inner.target, options["weight"]])
+        return self._inner.answers(pcoll) | sources.to_results(Boundaries(), (), columns)
 
 
 class SupervisedFit:
@@ -95,47 +102,44 @@ class SupervisedFit:
         BucketBoundaries(_FINE_BUCKETS, **options)  # checks them now
 
     def answers(self, pcoll: beam.PCollection) -> beam.PCollection:
-        return self.steps(pcoll)["answers"]
+        """A sheet for each window."""
+        parts = self.steps(pcoll)[1] | "Merge" >> beam.Map(_merged, self.constraints).with_output_types(
+            tuple[str, Sheet]
+        )
+        return parts | "Join" >> combining.Merged(_joined, None, small=True) | beam.Values()
 
-    def steps(self, pcoll: beam.PCollection) -> dict[str, beam.PCollection]:
-        """A sheet of answers for each window, and what it was made from."""
+    def steps(self, pcoll: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection]:
+        """The features' sharded summaries, and the statistics of their fine buckets."""
         target, columns, weight = self.target, self.options["columns"], self.options["weight"]
         numbers = [*(columns or ()), *filter(None, [weight])]
         if (schema := sources.known_schema(pcoll)) is not None:
             check_schema(schema, numbers, [target])
 
         def with_target(label: str, table: beam.PCollection, counted: bool) -> beam.PCollection:
-            return batching.apply(
-                table, label, _AsArrowFn(target, numbers if columns else None, counted), checked=schema is not None
-            )
+            fn = _AsArrowFn(target, numbers if columns else None, counted)
+            return batching.apply(table, label, fn, output=coders.Table, checked=schema is not None)
 
-        first = with_target("FirstPass", pcoll, True)
-        loss = first | "Loss" >> targets.choose_loss(target, weight, None)
-        features = first if columns else first | beam.Map(lambda table: table.drop_columns(target))
-        fine = features | "Fine" >> BucketBoundaries(_FINE_BUCKETS, **self.options)
-        second = with_target("SecondPass", sources.again(pcoll, "ReadAgain"), False)
-        stats = (
-            second
-            | beam.Map(targets.with_gradients, target, beam.pvalue.AsSingleton(loss))
-            | SplitStats(
-                fine, gradient=targets.GRADIENT, hessian=targets.HESSIAN, weight=weight, fanout=self.options["fanout"]
-            )
-        )
-        parts = stats | "Merge" >> beam.Map(_merged, beam.pvalue.AsSingleton(loss), self.constraints)
-        joined = parts | "Join" >> combining.Merged(_joined, None, small=True)
-        return {"answers": joined | beam.Values(), "features": features, "loss": loss, "stats": stats}
+        first = features = with_target("FirstPass", pcoll, True)
+        with batching.columns_checked():
+            loss = first | "Loss" >> targets.choose_loss(target, weight, None)
+            if not columns:
+                features |= beam.Map(_without, target).with_output_types(coders.Table)
+            summaries, fine = features | "Fine" >> fitted(inner(BucketBoundaries(_FINE_BUCKETS, **self.options)))
+            with noting.wanted(None):
+                second = with_target("SecondPass", sources.again(pcoll, "ReadAgain"), False)
+            return summaries, second | TargetStats(fine, loss, target, weight=weight, fanout=self.options["fanout"])
 
 
-def _merged(stats: NodeStats, loss: Loss, constraints: Constraints) -> tuple[str, Sheet]:
-    return "", supervised_boundaries(stats, loss, constraints)
+def _without(table: pa.Table, name: str) -> pa.Table:
+    return table.drop_columns(name)
+
+
+def _merged(stats: NodeStats, constraints: Constraints) -> tuple[str, Sheet]:
+    return "", supervised_boundaries(stats, constraints)
 
 
 def _joined(parts: Iterable[Sheet]) -> Sheet:
     return results.joined(list(parts))
-
-
-def _boundaries(answers: Sheet) -> Boundaries:
-    return results.of_sheet(Boundaries(), answers, ())
 
 
 def _table(answers: Sheet, window: as_table.Window) -> tuple[pa.Table, int]:

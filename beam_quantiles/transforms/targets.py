@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,7 +13,6 @@ from beam_quantiles.core.table.batch import Batch
 from beam_quantiles.core.trees.losses import Loss, Target
 from beam_quantiles.transforms import batching, combining
 
-GRADIENT, HESSIAN = "\0gradient", "\0hessian"  # no column of a user's has these names
 _NO_CLASS = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"])
 
 
@@ -29,16 +27,6 @@ def with_target(table: pa.Table, counts: Counter[str], target: str) -> pa.Table:
         return table
     counts["rows_without_target"] += count
     return table.filter(pc.invert(missing))
-
-
-def with_gradients(table: pa.Table, target: str, loss: Loss) -> pa.Table:
-    """Adds the columns `GRADIENT` and `HESSIAN`."""
-    for name, matrix in zip((GRADIENT, HESSIAN), loss.gradients(Batch(table), target), strict=True):
-        flat = pa.array(np.ravel(matrix))
-        table = table.append_column(
-            name, flat if matrix.shape[1] == 1 else pa.FixedSizeListArray.from_arrays(flat, matrix.shape[1])
-        )
-    return table
 
 
 class _ProfileFn(batching.ReduceFn):

@@ -14,7 +14,7 @@ import pytest
 from support import FLIGHTS, errors, features
 
 import beam_quantiles as bq
-from beam_quantiles.cli import arguments, runners
+from beam_quantiles.cli import arguments
 
 NO_SOCKETS = """
 import sys
@@ -142,7 +142,9 @@ assert "apache_beam" not in sys.modules and "numba" not in sys.modules
 def test_no_flag_collides_with_beams():
     commands = arguments.build()._subparsers._group_actions[0].choices.values()
     ours = {flag for parser in commands for flag in parser._option_string_actions} - {"-h", "--help"}
-    theirs = {flag.replace("_", "-") for flag in runners.beam_parser()._option_string_actions}
+    theirs = {
+        "--" + name.replace("_", "-") for name in beam.options.pipeline_options.PipelineOptions([]).get_all_options()
+    }
     assert "--labels" in theirs and not ours & theirs
 
 

@@ -29,7 +29,7 @@ def test_parquet_is_projected_bounded_and_split(tmp_path):
     batches = read(tmp_path / "t.parquet", "x", split_bytes=1000).elements
     assert (
         max(map(len, batches)) <= 262_144
-        and len({batch.schema.metadata[b"beam_quantiles.part"] for batch in batches}) == 2
+        and len({batch.schema.metadata[b"beam_quantiles.part"].split()[0] for batch in batches}) == 2
     )
     assert pa.concat_tables(batches).sort_by("x") == table.select(["x"])
 

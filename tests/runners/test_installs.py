@@ -9,21 +9,28 @@ import sys
 import threading
 
 import apache_beam as beam
+import boto3
 import pytest
+from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 from support import FLIGHTS, ROOT, features
+
+import beam_quantiles as bq
 
 # What a worker does with a staged job: here, in an environment that has only Beam and what was staged.
 RUN_STAGED = """
-import importlib.util, sys
+import importlib.util, os, sys
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability.api import beam_runner_api_pb2
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-assert not any(map(importlib.util.find_spec, ["numba", "tabulate", "tqdm"]))
+assert not any(map(importlib.util.find_spec, ["tabulate", "tqdm"]))
+if importlib.util.find_spec("numba"):
+    os.environ["BEAM_QUANTILES_KERNELS"] = "numba"
 pipeline = beam_runner_api_pb2.Pipeline.FromString(open(sys.argv[1], "rb").read())
 for environment in pipeline.components.environments.values():
     environment.urn, environment.payload = "beam:env:embedded_python:v1", b""
     del environment.dependencies[:]
 FnApiRunner().run_via_runner_api(pipeline, PipelineOptions([])).wait_until_finish()
+print("beam_quantiles.core.kernels.compiled" in sys.modules)
 """
 DATAFLOW = ["--runner=DataflowRunner", "--project=a-project", "--region=us-central1", "--no_auth"]
 OUTSIDE = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {"NO_GCE_CHECK": "true"}
@@ -106,7 +113,7 @@ def test_the_main_job_outside_the_checkout(source, extra, sources, tmp_path, mon
 
 @pytest.mark.parametrize("client", ["checkout", "wheel"])
 def test_submission_to_a_mock_of_dataflow(client, sources, tmp_path):
-    python, requests = sys.executable, []
+    python, requests, compiled = sys.executable, [], []
     (tmp_path / "staging").mkdir()
     if client == "wheel":
         python = install(tmp_path / "client", "apache-beam[gcp]", f"beam-quantiles @ {sources['wheel']}") / "python"
@@ -114,8 +121,10 @@ def test_submission_to_a_mock_of_dataflow(client, sources, tmp_path):
     class Service(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
             requests.append((self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
-            worker = install(tmp_path / "worker", *(tmp_path / "staging").rglob("*.whl"))
-            call(worker / "python", "-c", RUN_STAGED, *(tmp_path / "staging").rglob("pipeline.pb"), cwd=tmp_path)
+            worker = install(tmp_path / "worker")
+            install(tmp_path / "worker", "--offline", *(tmp_path / "staging").rglob("*.whl"))
+            staged = (tmp_path / "staging").rglob("pipeline.pb")
+            compiled.append(call(worker / "python", "-c", RUN_STAGED, *staged, cwd=tmp_path).strip())
             self.do_GET()
 
         def do_GET(self):
@@ -148,13 +157,31 @@ def test_submission_to_a_mock_of_dataflow(client, sources, tmp_path):
         job
     )
     assert json.loads(out)["splits"][0]["feature"] == "dep_delay"
+    assert compiled == [str(client == "checkout")]  # the other client has no numba
+
+
+def test_what_s3_needs_comes_with_the_wheel(tmp_path):
+    bq.stage_package(options := PipelineOptions(DATAFLOW), fast=False)
+    worker = install(tmp_path / "worker", *options.view_as(SetupOptions).extra_packages)
+    code = (
+        "from beam_quantiles.storage import remote; import boto3; print(boto3.__version__, remote.serves('s3://b/k'))"
+    )
+    assert call(worker / "python", "-c", code, cwd=tmp_path).split() == [boto3.__version__, "True"]
 
 
 @pytest.mark.parametrize("own", [[], ["--sdk_container_image=my-image"], [f"--setup_file={ROOT / 'setup.py'}"]])
 def test_a_dry_run(own, command, monkeypatch):
-    from beam_quantiles.cli import staging
+    from beam_quantiles.integrations import staging
 
-    built, build = [], staging.build_wheel
-    monkeypatch.setattr(staging, "build_wheel", lambda folder: built.append(folder) or build(folder))
-    done = command("boundaries", FLIGHTS, *DATAFLOW, "--temp_location=gs://a-bucket/tmp", "--dry_run=true", *own)
+    built, build = [], staging._build_wheel
+    monkeypatch.setattr(staging, "_build_wheel", lambda folder: built.append(folder) or build(folder))
+    done = command(
+        "boundaries",
+        FLIGHTS,
+        *DATAFLOW,
+        "--temp_location=gs://a-bucket/tmp",
+        "--dry_run=true",
+        "--no-fast-workers",
+        *own,
+    )
     assert "was not run" in done.err and not done.out and len(built) == (not own)

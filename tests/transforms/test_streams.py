@@ -5,7 +5,7 @@ import pytest
 import stream
 from apache_beam.testing import test_stream
 from apache_beam.transforms import trigger, window
-from support import Run
+from support import Run, create, stamped
 
 import beam_quantiles as bq
 
@@ -91,3 +91,120 @@ def test_the_program(tmp_path, capsys):
     )
     rows = list(map(json.loads, capsys.readouterr().out.splitlines()))
     assert len(rows) == 12 and all(row["x_bucket"] == (row["x"] >= 30) for row in rows)
+
+
+COMBINING = {
+    "quantiles": lambda: beam.Map(lambda row: row["x"]) | bq.Quantiles.Globally(2, fanout=2),
+    "per_key": lambda: beam.Map(lambda row: (row["k"], row["x"])) | bq.Quantiles.PerKey(2, fanout=2),
+    "boundaries": lambda: bq.BucketBoundaries(2, columns="x", fanout=2),
+    "keyed": lambda: bq.QuantilesAt(0.5, columns="x", by="k"),
+    "tables": lambda: bq.QuantilesAt(0.5, columns="x", by="k").as_rows(),
+    "summaries": lambda: bq.Summarize(columns="x", by="k"),
+    "nodes": lambda: bq.SplitStats(bq.Boundaries({"x": [3]}), gradient="k", hessian="k", node="k"),
+}
+ONE_PANE = {
+    "exact": lambda: bq.QuantilesAt(0.5, columns="x", by="k", exact=True),
+    "supervised": lambda: bq.SupervisedBoundaries(2, target="k", columns="x"),
+}
+KEYED = {"per_key", "keyed", "tables", "summaries", "nodes", "exact"}
+TIMES = [(0, 5), (0, 1), (1, 7), (0, 9), (1, 3), (1, 12), (0, 14)]
+
+
+@pytest.mark.parametrize("combiner", ["OUTPUT_AT_EARLIEST", "OUTPUT_AT_LATEST", "OUTPUT_AT_EOW"])
+@pytest.mark.parametrize("name", COMBINING | ONE_PANE)
+def test_timestamps_are_those_of_beams_own_combine(name, combiner):
+    stamp = getattr(window.TimestampCombiner, combiner)
+
+    def times(transform):
+        def build(pipeline):
+            rows = create(pipeline, TIMES) | beam.MapTuple(lambda k, t: window.TimestampedValue({"k": k, "x": t}, t))
+            return rows | beam.WindowInto(window.FixedWindows(10), timestamp_combiner=stamp) | transform
+
+        return sorted(time for _, _, time, _ in Run(build).details)
+
+    theirs = beam.Map(lambda row: (row["k"] * (name in KEYED), 1)) | beam.CombinePerKey(sum)
+    assert times((COMBINING | ONE_PANE)[name]()) == times(theirs)
+
+
+@pytest.mark.parametrize("mode", [ACCUMULATING, DISCARDING])
+@pytest.mark.parametrize("name", COMBINING)
+def test_early_and_late_panes_come_for_each_key(name, mode):
+    def panes(transform):
+        def build(pipeline):
+            source = test_stream.TestStream()
+            for number, (key, time) in enumerate(TIMES[:5]):
+                source.add_elements([window.TimestampedValue({"k": key, "x": time}, time)])
+                source.advance_watermark_to(number if number < 2 else 10 + number)
+            fires = trigger.AfterWatermark(early=trigger.AfterCount(1), late=trigger.AfterCount(1))
+            windows = beam.WindowInto(window.FixedWindows(10), fires, mode, allowed_lateness=60)
+            return pipeline | source.advance_watermark_to_infinity() | windows | transform
+
+        return run(build)
+
+    def count(result):
+        if isinstance(result, bq.NodeStats):
+            return result["x"].counts.sum()
+        return result["x"].count if name == "summaries" else getattr(result, "features", [result])[0].count
+
+    keyed = beam.Map(lambda row: (row["k"] * (name in KEYED), row["x"])) | beam.GroupByKey()
+    truth = sorted((pane, sorted(values)) for (_, values), _, _, pane in panes(keyed) if values)
+    found = panes(COMBINING[name]())
+    if name in ("quantiles", "per_key"):
+        medians = sorted((pane, int(each[-1][0] if name == "per_key" else each[0])) for each, _, _, pane in found)
+        assert medians == sorted((pane, values[len(values) // 2]) for pane, values in truth)
+    else:
+        assert sorted((pane, count(each)) for each, _, _, pane in found) == sorted((p, len(v)) for p, v in truth)
+
+
+class WithEmptyPanes(beam.PTransform):
+    """`GroupByKey` and a combiner as Flink runs them: every window that allows lateness ends with an empty pane."""
+
+    def __init__(self, fn):
+        super().__init__()
+        self.fn = fn
+
+    def expand(self, keyed):
+        groups = keyed | beam.GroupByKey() | beam.FlatMapTuple(lambda key, values: [(key, list(values)), (key, [])])
+        return groups | beam.MapTuple(lambda key, values, fn=self.fn: (key, fn.apply(values)))
+
+
+@pytest.mark.parametrize("name", COMBINING)
+def test_an_empty_pane_gives_nothing(name, monkeypatch):
+    def build(pipeline):
+        rows = create(pipeline, TIMES[:5]) | beam.MapTuple(lambda k, t: window.TimestampedValue({"k": k, "x": t}, t))
+        return rows | beam.WindowInto(window.FixedWindows(10), allowed_lateness=60) | COMBINING[name]()
+
+    applied = []
+    monkeypatch.setattr(beam.CombinePerKey, "expand", lambda self, p: applied.append(1) or p | WithEmptyPanes(self.fn))
+    monkeypatch.setattr(beam.CombinePerKey, "to_runner_api_parameter", beam.PTransform.to_runner_api_parameter)
+    assert len(Run(build).elements) == (2 if name in KEYED else 1) and applied
+
+
+@pytest.mark.parametrize(
+    ("fn", "size"),
+    [
+        (bq.QuantileSummaryCombineFn(), lambda summary: summary.count),
+        (bq.FeatureSummariesCombineFn(columns="x"), lambda summaries: summaries["x"].count),
+        (bq.GradientStatsCombineFn(1, 1, 2), lambda stats: stats.counts.sum()),
+        (bq.SparseStatsCombineFn(1, 1, 2), lambda stats: stats.to_dense().counts.sum()),
+    ],
+)
+def test_a_fresh_accumulator_gives_an_empty_result(fn, size):
+    fresh = fn.create_accumulator
+    for accumulator in (fresh(), fn.compact(fresh()), fn.merge_accumulators([]), fn.merge_accumulators([fresh()])):
+        assert size(fn.extract_output(accumulator)) == 0
+
+
+def test_sessions_are_each_keys_own():
+    pairs = [({"k": k, "x": t}, t) for k, t in [(0, 0), (1, 4), (0, 8), (1, 7), (0, 9)]]
+    found = Run(lambda p: stamped(p, pairs, window.Sessions(5)) | bq.QuantilesAt(1, by="k").as_rows()).elements
+    assert sorted((row.k, row.window_start, row.window_end, row.count) for row in found) == [
+        ("0", 0, 5, 1),
+        ("0", 8, 14, 2),
+        ("1", 4, 12, 2),
+    ]
+
+
+def test_a_replay_has_a_coder_that_every_runner_knows(tmp_path):
+    (tmp_path / "events").write_text('{"time": 1}')
+    assert stream.replay(tmp_path / "events").coder == beam.coders.BytesCoder()

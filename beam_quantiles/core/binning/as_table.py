@@ -2,7 +2,7 @@
 
 import decimal
 import json
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,7 @@ from beam_quantiles.core.table.sheet import Sheet
 
 KEY = {b"beam_quantiles": b"key"}  # the metadata of a key's column
 Window = tuple[int, int] | None  # its start and end in microseconds; None for the global one
+WINDOW = ("window_start", "window_end")
 _TIME = pa.timestamp("us", "UTC")
 
 
@@ -45,6 +46,10 @@ def of_summaries(
     whole = absences.completed(sheet, absent)
     streams = many.streams(whole.take(sheets.Finder(whole).of(facts)))
     return _table(facts, by, window, {"summary": pa.array(map(stored.to_bytes, streams), pa.large_binary())}, 0)
+
+
+def key_names(by: Sequence[str], others: Container[str]) -> list[str]:
+    return [f"key_{name}" if name in others else name for name in by]
 
 
 def quantile_name(p: float) -> str:
@@ -85,10 +90,7 @@ def _table(
 ) -> tuple[pa.Table, int]:
     columns, ranged = {}, sheet["ranged"] > 0
     if window:
-        columns = {
-            f"window_{end}": pa.repeat(pa.scalar(t, _TIME), len(sheet))
-            for end, t in zip(("start", "end"), window, strict=True)
-        }
+        columns = {name: pa.repeat(pa.scalar(t, _TIME), len(sheet)) for name, t in zip(WINDOW, window, strict=True)}
     columns["feature"] = sheet.names.take(sheet["feature"])
     columns["type"] = pa.array([types.name_of(kind.type) for kind in sheet.kinds], pa.string()).take(sheet["kind"])
     columns |= {"count": pa.array(sheet["count"]), "missing": pa.array(sheet["missing"])}
@@ -97,7 +99,7 @@ def _table(
         columns[name], rounded = pa.array(floats, mask=~ranged), rounded + more
     columns |= {"rank_error": pa.array(sheet["error"], pa.float64())} | own
     parts = [part.take(sheet["key"]) for part in keys.to_columns(sheet.keys, len(by), sheet.key_types)]
-    names = [f"key_{name}" if name in columns else name for name in by]
+    names = key_names(by, columns)
     fields = [pa.field(name, part.type, metadata=KEY) for name, part in zip(names, parts, strict=True)]
     schema = pa.schema(fields + [pa.field(name, column.type) for name, column in columns.items()])
     return pa.Table.from_arrays([*parts, *columns.values()], schema=schema), rounded

@@ -1,7 +1,7 @@
 """`Boundaries`: each feature's bucket boundaries, and how they are applied to a table."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from beam_quantiles.core.binning import buckets
@@ -47,5 +47,6 @@ class Boundaries(Results):
         return extended[0] if is_row(table) else extended
 
 
-def bucketizer_of(cuts: Boundaries, absent: str | None = None) -> Bucketizer:
-    return Bucketizer(inner(cuts).sheet(), cuts.by, absent)
+def bucketizer_of(cuts: Boundaries, absent: str | None = None, columns: Sequence[str] | None = None) -> Bucketizer:
+    sheet = inner(cuts).sheet()
+    return Bucketizer(sheet if columns is None else sheet.filter(sheet.is_of(columns)), cuts.by, absent)

@@ -35,8 +35,9 @@ class Constraints:
             raise UsageError(f"monotonic must be None or one of {TRENDS}, not {self.monotonic!r}")
 
 
-def supervised_boundaries(stats: NodeStats, loss: Loss, constraints: Constraints) -> Sheet:
-    """`stats` hold the gradients of `loss` at its best constant, in fine buckets."""
+def supervised_boundaries(stats: NodeStats, constraints: Constraints) -> Sheet:
+    """`stats` hold the gradients of a loss at its best constant, in fine buckets."""
+    loss = inner(stats).loss
     if loss.name == "softmax":
         raise DataError(f"supervised buckets need a target of numbers or of two classes, not of {len(loss.classes)}")
     found = []

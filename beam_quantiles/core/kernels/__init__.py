@@ -9,7 +9,7 @@ import importlib
 import os
 from types import ModuleType
 
-from beam_quantiles.core.errors import UsageError
+from beam_quantiles.core.errors import UsageError, warn
 from beam_quantiles.core.kernels import twins
 
 # Loading numba and its cached code takes about as long as the twins need for this many values.
@@ -26,15 +26,18 @@ def choose(num_values: int) -> ModuleType:
         raise UsageError(f"BEAM_QUANTILES_KERNELS must be auto, numpy or numba, not {choice!r}")
     if choice == "numpy" or (choice == "auto" and _values_seen < _WORTH_COMPILING):
         return twins
-    module = _compiled()
-    if module is None and choice == "numba":
+    if isinstance(found := _compiled(), ModuleType):
+        return found
+    if choice == "numba":
         raise UsageError("BEAM_QUANTILES_KERNELS is numba, but numba cannot be imported; install the extra `fast`")
-    return module or twins
+    if getattr(found, "name", None) != "numba":  # it is there, but is not for this machine or this NumPy
+        warn(f"numba cannot be loaded, so the slower NumPy kernels are used: {found}")
+    return twins
 
 
 @functools.cache
-def _compiled() -> ModuleType | None:
+def _compiled() -> ModuleType | Exception:
     try:
         return importlib.import_module("beam_quantiles.core.kernels.compiled")
-    except ImportError:
-        return None
+    except (ImportError, OSError) as error:
+        return error

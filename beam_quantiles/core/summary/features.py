@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from beam_quantiles import storage
 from beam_quantiles.core import limits, segments
@@ -244,5 +243,4 @@ def standing_in(saved: Options, sheet: Sheet, wanted: Options) -> Sheet:
         warn(f"the saved summaries were made with epsilon {saved.epsilon:g}, so errors can be above {limit:g}")
     if wanted.columns is None:
         return sheet
-    chosen = np.asarray(pc.is_in(sheet.features.field("column"), pa.array(wanted.columns, pa.string())))
-    return sheet.filter(chosen[sheet["feature"]] | absences.is_tally(sheet))
+    return sheet.filter(sheet.is_of(wanted.columns) | absences.is_tally(sheet))

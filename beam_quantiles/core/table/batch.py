@@ -14,7 +14,7 @@ from beam_quantiles.core.table.values import Values, arrow_array, as_floats, as_
 
 Names = str | Iterable[str] | None  # of one column, or of several
 ARROW_TABLES = (pa.Table, pa.RecordBatch)
-# In the schema metadata of a batch that was read from a file: its path, and its place among the input's parts.
+# In the schema metadata of a batch that was read from a file: its path, and the numbers of its part and of itself.
 ORIGIN_FILE, ORIGIN_PART = "beam_quantiles.file", "beam_quantiles.part"
 _NO_KEY = pa.array([keys.NO_KEY])
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from beam_quantiles.core import kernels, segments, wire
 from beam_quantiles.core.table import features, keys, types
@@ -61,6 +62,10 @@ class Sheet(wire.Packable):
     def nbytes(self) -> int:
         arrays = [self.offsets, *self.numbers.values(), *self.lists.values()]
         return sum(array.nbytes for array in arrays) + 20 * len(self.keys) + 50 * len(self.features) + 10_000
+
+    def is_of(self, columns: Sequence[str]) -> np.ndarray:
+        """Which lines come from these columns."""
+        return np.asarray(pc.is_in(self.features.field("column"), pa.array(columns, pa.string())))[self["feature"]]
 
     def places(self) -> list[features.Place]:
         return features.places(self.features.take(self["feature"]), self["position"])

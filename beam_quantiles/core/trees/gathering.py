@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,18 +27,20 @@ class Columns(NamedTuple):
     hessian: tuple[str, ...]
     node: str | None
     weight: str | None
+    target: str | None = None  # in the place of gradients and hessians, which the layout's loss then gives
 
     @property
     def names(self) -> list[str]:
-        return [*self.gradient, *self.hessian, *filter(None, [self.node, self.weight])]
+        return [*self.gradient, *self.hessian, *filter(None, [self.node, self.weight, self.target])]
 
 
 class Layout:
     """Numbers the features of some boundaries, dense ones first, and divides them into blocks."""
 
     def __init__(
-        self, cuts: Boundaries, columns: Sequence[str] | None, left_out: Sequence[str], absent: str | None
+        self, cuts: Boundaries, loss: Any, columns: Sequence[str] | None, left_out: Sequence[str], absent: str | None
     ) -> None:
+        self.loss = loss
         if cuts.by:
             raise UsageError("split statistics need boundaries without keys; use `node` to keep groups of rows apart")
         searches = bucketizer_of(cuts).searches
@@ -146,11 +148,12 @@ class Gathered:
 
     def _rows(self, batch: Batch) -> tuple[Rows, np.ndarray]:
         columns = self._columns
-        gradients, hessians = (np.hstack([_numbers(batch, name) for name in names]) for names in columns[:2])
+        if columns.target:
+            gradients, hessians = map(np.ascontiguousarray, self._layout.loss.gradients(batch, columns.target))
+        else:
+            gradients, hessians = (np.hstack([_numbers(batch, name) for name in names]) for names in columns[:2])
         weights = batch.floats(columns.weight) if columns.weight else None
-        with about(
-            "columns " + ", ".join(map(repr, [*columns.gradient, *columns.hessian, *filter(None, [columns.weight])]))
-        ):
+        with about("columns " + ", ".join(repr(name) for name in columns.names if name != columns.node)):
             if self._shape is None:
                 self._start(Shape.of(gradients.shape[1], hessians.shape[1]))
             assert self._shape

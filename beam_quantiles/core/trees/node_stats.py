@@ -31,7 +31,7 @@ class Block:
 
     def __init__(self, number: int, partial: Partial, layout: Layout) -> None:
         start, end = number * layout.per_block, min((number + 1) * layout.per_block, len(layout.sheet))
-        self.partial, self._slots, self._absent = partial, layout.slots, layout.absent
+        self.partial, self.loss, self._slots, self._absent = partial, layout.loss, layout.slots, layout.absent
         self._sheet, self._positions = layout.sheet.slice(start, end), layout.positions[start:end].tolist()
 
     @functools.cached_property

@@ -1,7 +1,6 @@
 """The best split of each histogram, as users get it."""
 
 import dataclasses
-import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -26,6 +25,9 @@ class Side:
     gradient: Any
     hessian: Any
     leaf: Any
+
+
+SIDE_COLUMNS = [f"{side}_{field.name}" for side in ("left", "right") for field in dataclasses.fields(Side)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,26 +134,27 @@ def to_json(splits: Iterable[Split], **about: Any) -> str:
     return as_json.json_lines(as_json.head("splits") | about, "splits", (split.to_dict() for split in splits))
 
 
+def to_flat(split: Split, lists: bool = False) -> dict[str, Any]:
+    """The JSON's fields. The threshold is a float, and a time in seconds. With `lists`, sums and leaves are lists."""
+    threshold = split.threshold
+    if not isinstance(threshold, float | None):
+        kind = types.from_name(split.type)
+        stored = np.array([threshold], types.public_dtype(kind)).astype(types.storage_dtype(kind))
+        floats, rounded = as_table.as_floats(stored, kind)
+        as_table.warn_of_rounding(rounded)
+        threshold = float(floats[0])
+    row = {"node": split.node, "feature": str(split.feature), "threshold": threshold, "missing": split.missing}
+    sides = zip(SIDE_COLUMNS, [*vars(split.left).values(), *vars(split.right).values()], strict=True)
+    row |= {"gain": split.gain}
+    return row | {name: np.ravel(v).tolist() if lists and not name.endswith("count") else v for name, v in sides}
+
+
 def to_arrow(splits: Sequence[Split]) -> pa.Table:
-    """The fields of the JSON, flat. Thresholds are float64, and times in seconds."""
-    thresholds, rounded = np.full(len(splits), np.nan), 0
-    for name in {split.type for split in splits}:
-        kind = types.from_name(name)
-        own = [i for i, split in enumerate(splits) if split.type == name and split.threshold is not None]
-        values = np.array([splits[i].threshold for i in own], types.public_dtype(kind))
-        thresholds[own], more = as_table.as_floats(values.astype(types.storage_dtype(kind)), kind)
-        rounded += more
-    as_table.warn_of_rounding(rounded)
-    kinds = {"node": pa.int64(), "feature": None, "threshold": None, "missing": pa.string(), "gain": pa.float64()}
-    columns = {
-        name: pa.array([getattr(split, name) for split in splits], kind)
-        for name, kind in kinds.items()
-        if name != "threshold"
-    }
-    columns = dict.fromkeys(kinds) | columns | {"threshold": pa.array(thresholds, from_pandas=True)}
-    for side, field in itertools.product(("left", "right"), ("count", "gradient", "hessian", "leaf")):
-        columns[f"{side}_{field}"] = pa.array([getattr(getattr(split, side), field) for split in splits])
-    return pa.table(columns)
+    lists = bool(splits) and isinstance(splits[0].left.leaf, list)
+    kinds = {"node": pa.int64(), "feature": pa.string(), "threshold": pa.float64(), "missing": pa.string()}
+    sums = pa.list_(pa.float64()) if lists else pa.float64()
+    kinds |= {"gain": pa.float64()} | {name: pa.int64() if name.endswith("count") else sums for name in SIDE_COLUMNS}
+    return pa.Table.from_pylist([to_flat(split, lists) for split in splits], pa.schema(kinds))
 
 
 def _sides(sums: np.ndarray, shape: Shape, rules: Regularisers) -> list[Side]:

@@ -1,0 +1,92 @@
+"""Results as rows with a Beam schema."""
+
+import typing
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import apache_beam as beam
+import pyarrow as pa
+from apache_beam.utils.timestamp import Timestamp
+
+from beam_quantiles.core.binning import as_table
+from beam_quantiles.core.errors import UsageError
+from beam_quantiles.core.trees import splits
+from beam_quantiles.core.trees.splits import Split
+from beam_quantiles.transforms import schemas
+from beam_quantiles.transforms.result_tables import bounds_of
+from beam_quantiles.transforms.schemas import Fields, optional
+
+_NUMBERS = typing.Sequence[float]
+BOUNDARIES: Fields = {"boundaries": _NUMBERS}
+_FACTS: Fields = {"feature": str, "type": str, "count": int, "missing": int}
+_FACTS |= {"min": optional(float), "max": optional(float), "rank_error": float}
+
+
+class _Typed(beam.PTransform):
+    def __init__(self, owner: beam.PTransform) -> None:
+        super().__init__(f"{owner.label}.as_rows")
+        self._shown = owner.display_data()
+
+    def display_data(self) -> dict[str, Any]:
+        return dict(self._shown)
+
+
+class AsRows(_Typed):
+    """The rows of the `tables` that a transform gives, whose last columns are its `own`."""
+
+    def __init__(self, owner: beam.PTransform, tables: beam.PTransform, by: Sequence[str], own: Fields) -> None:
+        super().__init__(owner)
+        self._tables, self._by, self._own = tables, by, own
+        for name in (name for name in by if not schemas.is_field_name(name)):
+            raise UsageError(f"a Beam schema cannot have a field {name!r}; rename that column, or use as_tables()")
+
+    def expand(self, table: beam.PCollection) -> beam.PCollection:
+        fields, given = _window_fields(table) | _FACTS | self._own, schemas.fields_of(table.element_type) or {}
+        kinds = [_key_type(schemas.arrow_type(given.get(name))) for name in self._by]
+        hints = (optional(Timestamp) if kind == schemas.TIME else schemas.hint_of(kind) for kind in kinds)
+        keys = dict(zip(as_table.key_names(self._by, fields), hints, strict=True))
+        step = beam.FlatMap(_rows, kinds).with_output_types(schemas.row_type(keys | fields))
+        return table | self._tables | "Rows" >> step
+
+
+class SplitsAsRows(_Typed):
+    def __init__(self, owner: beam.PTransform, lists: bool) -> None:
+        super().__init__(owner)
+        self._owner, self._lists = owner, lists
+
+    def expand(self, stats: beam.PCollection) -> beam.PCollection:
+        fields = {"node": int, "feature": str, "threshold": optional(float), "missing": str, "gain": float}
+        for name in splits.SIDE_COLUMNS:
+            fields[name] = int if name.endswith("count") else _NUMBERS if self._lists else float
+        step = beam.Map(_split_row, self._lists).with_output_types(schemas.row_type(_window_fields(stats) | fields))
+        return stats | self._owner | "Rows" >> step
+
+
+def _window_fields(pcoll: beam.PCollection) -> Fields:
+    is_global = pcoll.windowing.windowfn == beam.window.GlobalWindows()
+    return {} if is_global else dict.fromkeys(as_table.WINDOW, Timestamp)
+
+
+def _key_type(declared: pa.DataType | None) -> pa.DataType:
+    """Other keys are known by their JSON text alone."""
+    return pa.string() if declared is None or declared == pa.binary() or pa.types.is_nested(declared) else declared
+
+
+def _rows(table: pa.Table, key_types: list[pa.DataType]) -> Iterator[Any]:
+    keys = (column.cast(kind) for column, kind in zip(table.columns, key_types, strict=False))
+    columns = map(_values, [*keys, *table.columns[len(key_types) :]])
+    names = table.column_names
+    return (beam.Row(**dict(zip(names, row, strict=True))) for row in zip(*columns, strict=True))
+
+
+def _values(column: pa.ChunkedArray) -> list[Any]:
+    if column.type != schemas.TIME:
+        return list(column.to_pylist())
+    return [None if micros is None else Timestamp(micros=micros) for micros in column.cast(pa.int64()).to_pylist()]
+
+
+def _split_row(split: Split, lists: bool, window: Any = beam.DoFn.WindowParam) -> Any:
+    if isinstance(split.left.leaf, list) and not lists:
+        raise UsageError("these splits have several logits, so need as_rows(lists=True)")
+    times = {name: Timestamp(micros=at) for name, at in zip(as_table.WINDOW, bounds_of(window) or (), strict=False)}
+    return beam.Row(**times, **splits.to_flat(split, lists))
