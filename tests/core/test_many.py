@@ -9,6 +9,8 @@ import pytest
 from support import errors, true_quantile
 
 import beam_quantiles as bq
+from beam_quantiles.core.binning import results
+from beam_quantiles.core.wrapping import inner
 
 GRID, EPSILON = np.linspace(0, 1, 41), 0.02
 TYPES = ["float64", "float32", "int8", "int64", "uint64", "datetime64[ms]"]
@@ -114,3 +116,9 @@ def test_a_summary_that_was_handed_out_stays_the_features_own():
     summaries.add(pa.table({"x": [9], "y": [2]}))
     assert summaries["x"] is lent and lent.count == 4
     assert {name: found.tolist() for name, found in summaries.quantiles([0.5]).items()} == {"x": [8], "y": [2]}
+
+
+def test_a_shard_that_was_never_encoded_gives_only_its_own_keys():
+    whole = summarised(pa.table({"key": [1, 2], "x": [1, 2]})).boundaries(2)
+    [part] = results.per_key(results.of_sheet(whole, inner(whole).sheet().slice(0, 1), ("key",)))
+    assert list(part) == ["x"]

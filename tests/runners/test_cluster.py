@@ -127,10 +127,7 @@ def kill_once(table, marker, command):
 @pytest.mark.skipif(not KILL, reason="no way to kill a worker is given")
 def test_a_task_manager_is_killed_halfway(tmp_path, tmp_path_factory):
     marker = tmp_path_factory.mktemp("marks") / "killed"
-    step, retries = (
-        beam.Map(kill_once, str(marker), KILL),
-        ["--number_of_execution_retries=3", "--execution_retry_delay=15000"],
-    )
-    pairs = Run(lambda pipeline: suite.build(pipeline, tmp_path, step), None, FLAGS + retries).elements
+    step = beam.Map(kill_once, str(marker), KILL)
+    pairs = Run(lambda pipeline: suite.build(pipeline, tmp_path, step), None, FLAGS).elements
     assert marker.exists()
     suite.check(list({repr(pair): pair for pair in pairs}.values()), tmp_path)

@@ -174,7 +174,7 @@ def of_sheet(model: R, answers: Sheet, by: tuple[str, ...]) -> R:
 
 def per_key(result: R) -> list[R]:
     """As `groups`, in any order."""
-    return [_around(result, inner(result).part(key)) for key in inner(result).spans]
+    return [_around(result, inner(result).part(key)) for key, lines in inner(result).spans.items() if lines]
 
 
 def joined(parts: Sequence[Sheet], latest: bool = False) -> Sheet:
