@@ -17,6 +17,8 @@ BENCHMARKS = ["speed", "keys", "sizes", "flights", "scale", "exact", "supervised
 PARTS_OF_SPEED = ["summaries", "kernels"]
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "TF_NUM_INTRAOP_THREADS": "1"}
 ONE_THREAD |= {"POLARS_MAX_THREADS": "1"}
+# NumPy's AVX-512 sort is four times slower than its AVX2 one on AMD's Zen 4. So figures compare across machines.
+AVX2 = {"NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR"}
 
 
 def main(names):
@@ -28,7 +30,7 @@ def main(names):
         packages = ["--requirement", HERE / "requirements.txt", "--editable", f"{HERE.parent}[fast]"]
         subprocess.run([PYTHON, "-m", "pip", "install", "--quiet", *packages], check=True)
         stamp.write_text(wanted)
-    environment = os.environ | ONE_THREAD | {"TF_CPP_MIN_LOG_LEVEL": "3", "NO_GCE_CHECK": "true"}
+    environment = AVX2 | os.environ | ONE_THREAD | {"TF_CPP_MIN_LOG_LEVEL": "3", "NO_GCE_CHECK": "true"}
     for name in names or BENCHMARKS:
         subprocess.run([PYTHON, HERE / f"{name}.py"], check=True, env=environment)
 

@@ -15,7 +15,7 @@ from beam_quantiles.io import finding
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.plan import Plan
 from beam_quantiles.io.source import BadRow, Reading
-from beam_quantiles.transforms import coders, noting, sources
+from beam_quantiles.transforms import coders, combining, noting, sources
 
 Path = str | os.PathLike[str]
 _SAID = ("rows", "tables")
@@ -89,7 +89,7 @@ class ReadPlan(beam.PTransform):
         self._plan, self._tolerant, self._fn = plan, tolerant, _ReadFn(plan, tolerant, counted)
 
     def expand(self, begin: Any) -> Any:
-        numbers = begin | "Start" >> beam.Create([b""]) | "Parts" >> beam.FlatMap(_numbers, len(self._plan.parts))
+        numbers = combining.once(begin.pipeline, "Start") | "Parts" >> beam.FlatMap(_numbers, len(self._plan.parts))
         if len(self._plan.parts) > 1:
             numbers |= "Spread" >> beam.Reshuffle()
         bad = {"bad": BadRow if self._tolerant == "rows" else coders.Table} if self._tolerant in _SAID else {}

@@ -46,8 +46,8 @@ class Save(beam.PTransform):
         fn = panes.PanesFn((Results, FeatureSummaries), "Save takes Boundaries, FeatureQuantiles or FeatureSummaries")
         found = results | "Gather" >> beam.ParDo(fn).with_output_types(panes.Pane)
         if results.is_bounded and windowing.is_default():
-            step = beam.FlatMap(_save_all, beam.pvalue.AsIter(found)).with_output_types(str)
-            return results.pipeline | beam.Create([self._path.replace(_WINDOW, "global")]) | "Write" >> step
+            step = beam.FlatMap(_save_all, self._path.replace(_WINDOW, "global"), beam.pvalue.AsIter(found))
+            return combining.once(results.pipeline, "Once") | "Write" >> step.with_output_types(str)
         named = found | "Name" >> beam.Map(_named, self._path).with_output_types(tuple[str, panes.Pane])
         return named | beam.GroupByKey() | "Write" >> beam.FlatMapTuple(_save).with_output_types(str)
 
@@ -65,7 +65,7 @@ def _save(path: str, found: Iterable[Any]) -> Iterator[str]:
         yield path
 
 
-def _save_all(path: str, found: Iterable[Any]) -> list[str]:
+def _save_all(_: bytes, path: str, found: Iterable[Any]) -> list[str]:
     if not (written := list(_save(path, found))):
         warn(f"there are no results, so {path} is not written")
     return written

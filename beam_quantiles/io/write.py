@@ -28,7 +28,7 @@ from beam_quantiles.core.table.gathering import Gatherer
 from beam_quantiles.core.wrapping import Wrapper
 from beam_quantiles.io import shards
 from beam_quantiles.io.text.csv_writer import CsvWriter
-from beam_quantiles.transforms import noting, result_tables
+from beam_quantiles.transforms import combining, noting, result_tables
 from beam_quantiles.transforms.schemas import arrow_type, fields_of
 
 _DELIMITERS = {".parquet": None, ".csv": ",", ".tsv": "\t"}
@@ -113,7 +113,7 @@ def _as_declared(table: pa.Table, declared: pa.Schema) -> pa.Table:
 
 
 def _plan_shards(
-    _: None, found: Iterable[tuple[Any, ...]], path: str, num_shards: int | None, declared: pa.Schema
+    _: bytes, found: Iterable[tuple[Any, ...]], path: str, num_shards: int | None, declared: pa.Schema
 ) -> Iterator[Any]:
     pieces = sorted(itertools.starmap(_Piece, found), key=lambda piece: (piece.order, piece.path))
     schemas = list(dict.fromkeys(piece.schema for piece in pieces)) or [declared]
@@ -189,7 +189,7 @@ def _conformed(table: pa.Table, schema: pa.Schema, cast: bool) -> pa.Table:
     return pa.Table.from_arrays(columns, schema=schema) if cast else pa.table(columns, schema.names)
 
 
-def _publish(_: None, counts: Counter[str], written: Iterable[tuple[Any, ...]], folder: str, path: str) -> list[str]:
+def _publish(_: bytes, counts: Counter[str], written: Iterable[tuple[Any, ...]], folder: str, path: str) -> list[str]:
     moves = []
     for name, temporary, size, modified, rows, escaped in (finished := sorted(written)):
         counts.update(rows_written=rows, escaped_cells=escaped)
@@ -257,10 +257,10 @@ class WriteTable(beam.PTransform, Wrapper[Target]):
         with noting.wanted(None):  # only result objects give any, and the command writes none
             [pieces] = noting.apply(pcoll, "WritePieces", _WritePiecesFn(folder, declared))
         plan = beam.FlatMap(_plan_shards, beam.pvalue.AsIter(pieces), self._path, self._num_shards, declared)
-        planned = pcoll.pipeline | "Once" >> beam.Create([None]) | "PlanShards" >> plan
+        planned = combining.once(pcoll.pipeline, "Once") | "PlanShards" >> plan
         if self._num_shards != 1:
             planned |= beam.Reshuffle()
         written = beam.pvalue.AsIter(planned | "WriteShards" >> beam.Map(_write_shard, folder, self._raw_cells))
-        again = pcoll.pipeline | "OnceMore" >> beam.Create([None])  # a start that both shared would be one more branch
+        again = combining.once(pcoll.pipeline, "OnceMore")  # a start that both shared would be one more branch
         paths = noting.mapped(again, "Publish", _publish, written, folder, self._path)
         return paths | "Paths" >> beam.FlatMap(list).with_output_types(str)

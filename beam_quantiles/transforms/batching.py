@@ -16,7 +16,7 @@ from beam_quantiles.core.errors import unknown_column
 from beam_quantiles.core.table.batch import ARROW_TABLES, Batch
 from beam_quantiles.core.table.gathering import Gatherer
 from beam_quantiles.core.wrapping import inner
-from beam_quantiles.transforms import coders, noting, schemas, stamps
+from beam_quantiles.transforms import coders, combining, noting, schemas, stamps
 
 _MEMORY = 256 << 20  # of one bundle's partial results; beyond it they are passed on early
 PASS_ON = _MEMORY + 1  # what `ReduceFn.add` returns to have its result passed on at once
@@ -279,9 +279,8 @@ def apply(
     That is left out if the columns were `checked` while the pipeline was built.
     """
     plain = pcoll.is_bounded and pcoll.windowing.is_default()
-    has_tags = "Dask" not in type(pcoll.pipeline.runner).__name__  # that one puts tagged outputs among the rows
     wiring = inner(fn)
-    wiring.checks_names = plain and has_tags and not (checked or _checked.get())
+    wiring.checks_names = plain and not (checked or _checked.get() or combining.on_dask(pcoll.pipeline))
     wiring.pick, wiring.may_wait = stamps.pick_of(pcoll), True
     output = fn.infer_output_type(pcoll.element_type) if isinstance(fn, RowwiseFn) else output
     step = _InOneWindow(fn) if plain and isinstance(fn, ReduceFn) else fn

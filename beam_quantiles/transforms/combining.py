@@ -83,6 +83,16 @@ def merged_copy(parts: Iterable[Any]) -> Any:
     return merged
 
 
+def on_dask(pipeline: beam.Pipeline) -> bool:
+    """That runner has no `Impulse`, and puts tagged outputs among the main ones."""
+    return "Dask" in type(pipeline.runner).__name__
+
+
+def once(pipeline: beam.Pipeline, label: str) -> beam.PCollection:
+    """One element, for a step that runs once."""
+    return pipeline | label >> (beam.Create([b""]) if on_dask(pipeline) else beam.Impulse())
+
+
 def check_fanout(fanout: int | None) -> int | None:
     return None if fanout is None else check_integer("fanout", fanout, 1)
 

@@ -62,7 +62,7 @@ class Sharding:
             return found
         if not pieces.is_bounded:
             return found | f"{label}Join" >> combining.Merged(_merged, None, small=True)
-        once = pieces.pipeline | f"{label}Once" >> beam.Create([b""])
+        once = combining.once(pieces.pipeline, f"{label}Once")
         return once | f"{label}Join" >> beam.Map(_joined, beam.pvalue.AsIter(found))
 
 
