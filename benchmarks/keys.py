@@ -65,7 +65,7 @@ def by_keys(path):
             runs |= {name: kernels("numba")(functools.partial(ours, *each)) for name, each in others.items()}
             runs["duckdb"] = functools.partial(with_duckdb, path, names, True)
             runs["polars"] = functools.partial(with_polars, path, names)
-            s = race(runs, 3, warm_up=keys == 100 and not text)
+            s = race(runs, 5, warm_up=keys == 100 and not text)
             ratios = s["duckdb"] / s["ours"], s["duckdb"] / s["numpy"], s["ours"] / s["polars"]
             ratios += tuple(s[name] / s["ours"] for name in others)
             yield f"{keys:,} {'text' if text else 'integer'}", *(f"{x:.2f}" for x in (s["ours"], *ratios))
@@ -74,7 +74,7 @@ def by_keys(path):
 def wide(path):
     names = write(path, 10_000, 1_000)
     runs = {kind: kernels(kind)(functools.partial(ours, path, bq.QuantilesAt(AT))) for kind in ("numba", "numpy")}
-    s = race(runs | {"duckdb": functools.partial(with_duckdb, path, names, False)}, 3)
+    s = race(runs | {"duckdb": functools.partial(with_duckdb, path, names, False)}, 5)
     yield [f"{x:.2f}" for x in (s["numba"], s["duckdb"], s["numba"] / s["duckdb"], s["numpy"] / s["duckdb"])]
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -22,8 +23,9 @@ CORES = sorted(os.sched_getaffinity(0))
 def race(contenders, repeats=5, warm_up=True):
     """The median seconds of each. They take turns after a warm-up, so a busy moment hits all alike."""
     times = {name: [] for name in contenders}
-    for _ in range(repeats + warm_up):
-        for name, function in contenders.items():
+    for turn in range(repeats + warm_up):
+        # In another order each time: whoever follows a contender that gave its memory back pays for fresh pages.
+        for name, function in random.Random(turn).sample(list(contenders.items()), len(contenders)):
             start = time.perf_counter()
             function()
             times[name].append(time.perf_counter() - start)

@@ -52,7 +52,10 @@ def as_float32(table: pa.Table, args: argparse.Namespace) -> Iterator[Any]:
     if not np.isfinite(target[usable]).all() or (args.loss == "logistic" and (abs(target[usable] - 0.5) > 0.5).any()):
         raise bq.DataError(f"column {args.target!r}: a target is infinite, or outside 0 to 1 for logistic loss")
     table, columns = table.filter(usable), {TARGET: target[usable], WEIGHT: weight[usable]}
-    for name in args.columns or [field.name for field in table.schema if is_number(field.type)]:
+    numbers = [field.name for field in table.schema if is_number(field.type) and "__index_level_" not in field.name]
+    for name in [] if args.columns else [name for name in table.column_names if name not in numbers]:
+        yield beam.pvalue.TaggedOutput("notes", f"the column {name!r} is left out, as it is no feature of numbers")
+    for name in args.columns or numbers:
         if name not in (args.target, args.weight):
             columns[name] = table[name].cast(pa.float32(), safe=False)
             # Rounding 0.1 does no harm; making distinct values equal does.
@@ -296,7 +299,7 @@ def read(path: str) -> Any:
 
 
 def write(path: str, content: Any) -> None:
-    storage.write(path, json.dumps(content, allow_nan=False).encode())
+    storage.write(path, json.dumps(content, allow_nan=False, ensure_ascii=False).encode())
 
 
 def parse(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:

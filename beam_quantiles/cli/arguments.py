@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import re
 import sys
 from typing import Any, NoReturn
 
@@ -26,6 +27,9 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
     if not argv:
         build().print_help(sys.stderr)
         raise SystemExit(2)
+    for i in reversed(range(len(argv) - 1)):  # argparse takes -999,-99 for a flag
+        if argv[i] == "--na-values" and re.match(r"-[\d.]|-inf", argv[i + 1]):
+            argv = [*argv[:i], "=".join(argv[i : i + 2]), *argv[i + 2 :]]
     return build().parse_known_args(argv)
 
 
@@ -168,8 +172,22 @@ def _input_options(parser: argparse.ArgumentParser) -> None:
     add("--skip-footer", type=int, metavar="N", help="rows at the end, such as totals")
     add("--no-header", dest="header", action="store_false", help="the first row is data; columns are column_1, ...")
     add("--blank-rows", choices=["skip", "keep"], help="whether a row of empty cells is nothing, or missing values")
-    add("--na-values", type=_names, action="extend", default=[], metavar="A,B", help="more words for a missing value")
-    add("--types", type=_names, action="extend", default=[], metavar="A=TYPE,...", help="number, time, bool or text")
+    add(
+        "--na-values",
+        type=_names,
+        action="extend",
+        default=[],
+        metavar="A,B",
+        help="more words, numbers or times that mean missing",
+    )
+    add(
+        "--types",
+        type=_names,
+        action="extend",
+        default=[],
+        metavar="A=TYPE,...",
+        help="number, time, span, bool or text",
+    )
     add(
         "--split-bytes", type=int, default=32 << 20, metavar="N", help="the size of a worker's share; 0 for whole files"
     )

@@ -81,7 +81,7 @@ def _fit(args: argparse.Namespace, beam_args: list[str], make: Callable[..., Any
             )
         merged.save(args.save_summaries)
     result = results.of_sheet(nothing, results.joined(answers), fit.options.by)
-    inputs.report(result, plan if result else None, [*by, *numbers])
+    inputs.report(inner(result).sheet())
     if wants_report:
         report.write(args.report, report.of_boundaries(result, merged, [], report.about(args)))
     return result

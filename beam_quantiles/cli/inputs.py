@@ -7,13 +7,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import apache_beam as beam
-import pyarrow as pa
 
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import say
 from beam_quantiles.cli.paths import Paths
 from beam_quantiles.core.errors import UsageError, about, listing, unknown_column, warn
-from beam_quantiles.core.table.batch import check_schema, is_feature_column
+from beam_quantiles.core.table.batch import check_schema, is_feature_column, is_row_names
+from beam_quantiles.core.table.encodings import describe
+from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.plan import Plan
 from beam_quantiles.io.read import ReadPlan
@@ -40,7 +41,7 @@ class Inputs:
         self.options = ReadOptions(**given)
         self.plan = Plan(tables, self.options) if tables else None
         self.names = list(self.plan.names) if self.plan else []
-        self._text_columns: list[str] = []
+        self._left_out: dict[str, str] = {}  # what each such column is
 
     def name(self, given: str) -> str:
         """The column that a name on the command line means: that very name, or the one in another letter case."""
@@ -68,8 +69,10 @@ class Inputs:
         chosen = columns
         if chosen is None:
             rest = [name for name in kinds if name not in (*numbers, *keys, target)]
+            self._left_out = {name: "row names" for name in rest if is_row_names(name, self.plan.row_names)}
+            rest = [name for name in rest if name not in self._left_out]
             chosen = [name for name in rest if is_feature_column(kinds[name])]
-            self._text_columns = [name for name in rest if not is_feature_column(kinds[name])]
+            self._left_out |= {name: describe(kinds[name]) for name in rest if not is_feature_column(kinds[name])}
             if not chosen:
                 raise self._about_input(
                     UsageError(f"no column holds numbers or times; the columns are {listing(kinds)}")
@@ -97,20 +100,20 @@ class Inputs:
         self._job.write(bad, "WriteBadRows", WriteTable(self._args.bad_rows, 1, raw_cells=raw_cells))
         return table
 
-    def report(self, result_names: Iterable[str] = (), plan: Plan | None = None, others: Iterable[str] = ()) -> None:
+    def report(self, answers: Sheet | None = None) -> None:
         """Says how the rows and columns were used."""
         if count := self._job.count("rows_read"):
             say(f"Rows read: {count:,}")
         if count := self._job.count("bad_rows"):
             say(f"warning: bad rows set aside in {self._args.bad_rows}: {count:,}")
         self._job.report()
-        # A column that was empty at the head of its file can turn out to be text.
-        known = {*result_names, *others}
-        late = (
-            [field.name for field in plan.schema if field.type == pa.null() and field.name not in known] if plan else []
-        )
-        if text := [*self._text_columns, *late]:
-            say(f"Columns left out as text: {listing(text, 50)}")
+        left_out = dict(self._left_out)
+        if answers is not None:
+            # Nested entries, and columns that were empty at the head of their file, are known only now.
+            holders = {name.rpartition("[")[0] for name in [*answers.names.to_pylist(), *answers.text]}
+            left_out |= {name: "text" for name in answers.text if name not in holders}
+        for what in dict.fromkeys(left_out.values()):
+            say(f"Columns left out as {what}: {listing((name for name in left_out if left_out[name] == what), 50)}")
 
     def _about_input(self, error: UsageError) -> UsageError:
         return UsageError(f"{self._args.inputs[0]}: {error}")

@@ -6,13 +6,14 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_quantiles.cli import steps
+from beam_quantiles.cli import copying
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import printable
 from beam_quantiles.core.binning.boundaries import bucketizer_of
 from beam_quantiles.core.errors import about, unknown_column
 from beam_quantiles.core.table.batch import check_new_columns
+from beam_quantiles.io.text import cells
 from beam_quantiles.io.write import WriteTable
 from beam_quantiles.transforms import coders, given_boundaries
 from beam_quantiles.transforms.bucketize import Bucketize
@@ -65,22 +66,25 @@ def _extend(
         check_new_columns(added, set(names))
         for name in set(needed) - set(names):
             raise unknown_column(name, names)
-    textual = inputs.plan.text_specs()
-    to_parquet = args.output.lower().endswith(".parquet")
+    specs, to_parquet = inputs.plan.text_specs(), args.output.lower().endswith(".parquet")
     # Parquet needs types. A column gets the one that its head shows, if a survey finds that every cell fits it.
-    specs = {name: spec for name, spec in textual.items() if to_parquet and spec and name not in numbers}
-    raw = [name for name in textual if not to_parquet or name not in numbers or inputs.plan.is_padded(name)]
-    plan = inputs.plan.select([name for name in names if name in needed or name not in raw], numbers, raw, keys)
-    plan.open_ended = True
+    typed = [
+        name for name in numbers if to_parquet and specs.get(name) != cells.JSON and not inputs.plan.stays_text(name)
+    ]
+    specs = {name: None if inputs.plan.stays_text(name) else spec for name, spec in specs.items() if name not in typed}
+    plan = inputs.plan.select([name for name in names if name in needed or name not in specs], numbers, specs, keys)
+    survey = inputs.plan.select([], raw=[name for name, spec in specs.items() if spec])
+    plan.open_ended = survey.open_ended = True
+    plan.used, survey.used = needed, []
     inputs.check(plan, numbers)
-
+    headers = {name: "" if name == plan.row_names and not to_parquet else name for name in names}
     with job.pipeline() as pipeline:
-        unfit: Any = ()
-        if specs:
-            cells = inputs.read(pipeline, inputs.plan.select([], raw=specs), "Survey", report=False)
-            found = cells | beam.FlatMap(steps.survey, specs, inputs.options) | beam.CombineGlobally(steps.Distinct())
-            unfit = beam.pvalue.AsSingleton(found)
-        restore = beam.Map(steps.restore, names, specs, inputs.options, unfit).with_output_types(coders.Table)
+        found: Any = ()
+        if to_parquet and survey.schema:
+            text = inputs.read(pipeline, survey, "Survey", report=False)
+            findings = text | beam.FlatMap(copying.survey, specs, inputs.options)
+            found = beam.pvalue.AsSingleton(findings | beam.CombineGlobally(copying.Distinct()))
+        restore = beam.Map(copying.restore, headers, specs, inputs.options, found).with_output_types(coders.Table)
         table = inputs.read(pipeline, plan) | transform | restore
         paths = job.write(table, "Write", write)
 

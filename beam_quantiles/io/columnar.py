@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from beam_quantiles.core.errors import DataError
+from beam_quantiles.core.table import encodings
 from beam_quantiles.core.table.gathering import decoded_size
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
@@ -19,7 +20,7 @@ BATCH_BYTES = 24 << 20
 class Columnar(Source):
     @property
     def types(self) -> Mapping[str, pa.DataType]:
-        return dict(zip(self.schema.names, self.schema.types, strict=True))
+        return {field.name: encodings.type_of(field) for field in self.schema}
 
     def _take_schema(self, schema: pa.Schema) -> None:
         self.schema = schema
@@ -34,7 +35,7 @@ class Arrow(Columnar):
         super().__init__(file, options)
         with file.open(seekable=True) as stream:
             reader = _ipc_reader(stream)
-            self._take_schema(reader.schema)
+            self._take_schema(encodings.unpacked_table(_empty(reader.schema)).schema)
             self._batches = getattr(reader, "num_record_batches", -1)
 
     def parts(self) -> list[tuple[int, int, int]]:
@@ -51,7 +52,7 @@ class Arrow(Columnar):
             reader = _ipc_reader(stream, pa.ipc.IpcReadOptions(included_fields=fields))
             for whole in reader if self._batches < 0 else map(reader.get_batch, range(start, end)):
                 whole.validate(full=True)  # the format has no checksums, and its offsets are trusted otherwise
-                yield from bounded([whole.select(columns)])
+                yield from bounded(encodings.unpacked_table(pa.table(whole.select(columns))).to_batches())
                 reading.done += 1 / (end - start) if self._batches > 0 else 0
 
 
@@ -85,6 +86,10 @@ def _cut(batch: pa.RecordBatch, again: int = 3) -> Iterator[tuple[pa.RecordBatch
         # A copy, because a slice would be pickled with all of its parent.
         piece = pa.concat_batches([batch.slice(first, rows)])
         yield from _cut(piece, again - 1 if 4 * piece.nbytes < 3 * batch.nbytes or size > 2 * batch.nbytes else 0)
+
+
+def _empty(schema: pa.Schema) -> pa.Table:
+    return pa.Table.from_batches([], schema)
 
 
 def _ipc_reader(stream: Any, options: Any = None) -> Any:

@@ -12,7 +12,7 @@ CHOICES = {
     "date_order": ("dmy", "mdy"),
     "blank_rows": ("skip", "keep"),
 }
-COLUMN_TYPES = ("number", "time", "bool", "text")
+COLUMN_TYPES = ("number", "time", "span", "bool", "text")
 
 
 @dataclasses.dataclass(frozen=True)

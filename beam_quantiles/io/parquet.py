@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from beam_quantiles import storage
 from beam_quantiles.core.errors import DataError
+from beam_quantiles.core.table import encodings
 from beam_quantiles.core.table.gathering import decoded_size
 from beam_quantiles.io import parquet_footer
 from beam_quantiles.io.columnar import BATCH_BYTES, BATCH_ROWS, Columnar, bounded
@@ -35,9 +36,15 @@ class Parquet(Columnar):
         with file.open(seekable=True) as stream:
             footer = pa.BufferReader(parquet_footer.read(stream))
             metadata = (parquet := _open(footer)).metadata
-            self._take_schema(parquet.schema_arrow)
+            leaves = map(parquet.schema.column, range(len(parquet.schema)))
+            self._intervals = {
+                leaf.name for leaf in leaves if leaf.converted_type == "INTERVAL" and leaf.path == leaf.name
+            }
+            self._take_schema(self._marked(pa.Table.from_batches([], parquet.schema_arrow)).schema)
             finer = pq.ParquetFile(footer, metadata=metadata).schema_arrow
-            self._int96 = {field.name for field, other in zip(self.schema, finer, strict=True) if field != other}
+            self._int96 = {
+                field.name for field, other in zip(parquet.schema_arrow, finer, strict=True) if field != other
+            }
             self._sizes = [max(metadata.row_group(i).total_byte_size, 0) + 1 for i in range(metadata.num_row_groups)]
 
     def parts(self) -> list[tuple[int, int, int]]:
@@ -70,10 +77,16 @@ class Parquet(Columnar):
             try:
                 for table in bounded(batches):
                     reading.done += table.num_rows / rows
-                    yield table
+                    yield self._marked(table)
             except OSError:
                 _check_not_encrypted(parquet, start, columns)
                 raise
+
+    def _marked(self, table: pa.Table) -> pa.Table:
+        for i, field in enumerate(table.schema if self._intervals else ()):
+            if field.name in self._intervals:
+                table = table.set_column(i, field.with_metadata({encodings.EXTENSION: encodings.INTERVAL}), table[i])
+        return encodings.unpacked_table(table)
 
     def _is_sized(self, columns: list[str]) -> bool:
         kinds = map(self.types.get, columns)

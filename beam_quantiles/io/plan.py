@@ -4,14 +4,14 @@ import copy
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from beam_quantiles.core.errors import DataError, about, listing, unknown_column, warn
-from beam_quantiles.core.table import types
-from beam_quantiles.core.table.batch import ORIGIN_FILE, ORIGIN_PART
-from beam_quantiles.io import files, formats
+from beam_quantiles.core.table import encodings, types
+from beam_quantiles.core.table.batch import ORIGIN_FILE, ORIGIN_PART, ROW_NAMES
+from beam_quantiles.io import files, formats, markers
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import RAW, Reading, Source
 from beam_quantiles.io.text import cells
@@ -45,7 +45,19 @@ class Plan:
         self.names += [name for name in self._partitions if name not in self.names]
         for name in options.types.keys() - set(self.names):
             raise unknown_column(name, self.names)
+        used = {name for source in self.sources for name in source.options_used} | (
+            {"types"} if self._partitions else set()
+        )
+        if idle := [
+            name
+            for name, value in vars(options).items()
+            if name not in used and value not in (getattr(ReadOptions(), name), [])
+        ]:
+            warn(f"these options have no effect on input of this format: {listing(idle)}")
+        self.row_names = next((source.row_names for source in self.sources if source.row_names), None)
+        self._alike = all(source.types == first.types for source in self.sources[1:])
         self.schema, self.open_ended = pa.schema([]), False
+        self.used: list[str] | None = None  # where the other columns are only copied
 
     def types(self, numbers: Iterable[str] = ()) -> dict[str, pa.DataType]:
         """Each column's type in the first file that has values of it; see `select` for `numbers`."""
@@ -62,14 +74,17 @@ class Plan:
         for name in self.names:
             having = [source for source, kinds in held if name in kinds]
             if having and all(source.has_cells(name) for source in having):
-                shown = cells.share_conventions([s.specs[name] for s in having if s.specs[name].kind != "empty"])
+                copied = (source.spec_of_copy(name) for source in having)
+                shown = cells.share_conventions([spec for spec in copied if spec.kind != "empty"])
                 agreed = len({(spec.kind, spec.convention, types.family(spec.type)) for spec in shown}) == 1
                 typed = agreed and not any(spec.kind == "text" or spec.padded or spec.doubt for spec in shown)
                 specs[name] = shown[0] if typed else None
         return specs
 
-    def is_padded(self, name: str) -> bool:
-        return any(source.specs.get(name, cells.TEXT).padded for source in self.sources)
+    def stays_text(self, name: str) -> bool:
+        """Whether its cells are copied as text even if they are used as numbers."""
+        specs = (source.specs.get(name, cells.TEXT) for source in self.sources)
+        return any(spec.padded or (spec.quoted and spec.kind == "number") for spec in specs)
 
     def select(
         self,
@@ -104,14 +119,18 @@ class Plan:
         """The batches of one part."""
         part = self.parts[number]
         source = copy.copy(self.sources[part.source])  # a reader may keep notes on it
-        source.open_ended = self.open_ended
+        source.open_ended, source.copies = self.open_ended, self.used is not None
         own = source.types
         columns = [name for name in self.schema.names if name.removesuffix(RAW) in own]
         for count, table in enumerate(source.read(part.start, part.end, columns, reading)):
+            notes = {ORIGIN_FILE: source.file.path, ORIGIN_PART: f"{number} {count}", ROW_NAMES: self.row_names or ""}
+            notes |= kept_metadata(table.schema) if self._alike else {}
             if not table.schema.equals(self.schema):
                 with about(source.file.path):
                     table = self._conformed(table, part.source)
-            yield table.replace_schema_metadata({ORIGIN_FILE: source.file.path, ORIGIN_PART: f"{number} {count}"})
+            if self.options.na_values:
+                table = self._blanked(table, source)
+            yield table.replace_schema_metadata(notes)
 
     def _conformed(self, table: pa.Table, source: int) -> pa.Table:
         read, columns = dict(zip(table.column_names, table.columns, strict=True)), {}
@@ -121,8 +140,26 @@ class Plan:
             elif name.removesuffix(RAW) in self._partitions:
                 columns[name] = pa.repeat(self._partitions[name.removesuffix(RAW)][source].cast(kind), table.num_rows)
             else:
-                columns[name] = pa.nulls(table.num_rows, kind)
-        return pa.table(columns | read)
+                columns[name] = pa.nulls(table.num_rows, kind.storage_type if isinstance(kind, pa.OpaqueType) else kind)
+        columns, notes = columns | read, {field.name: field.metadata for field in table.schema}
+        fields = [pa.field(name, column.type, metadata=notes.get(name)) for name, column in columns.items()]
+        return pa.Table.from_arrays(list(columns.values()), schema=pa.schema(fields))
+
+    def _blanked(self, table: pa.Table, source: Source) -> pa.Table:
+        """A typed column that is also copied keeps its marks in a `RAW` twin."""
+        for i, field in enumerate(table.schema):
+            wanted = not field.name.endswith(RAW) if self.used is None else field.name in self.used
+            if wanted and len(table) and encodings.type_of(field) == field.type:
+                if self.used is not None and not source.has_cells(field.name):
+                    table = table.append_column(field.with_name(field.name + RAW), table[i])
+                column = markers.blanked(table[i].combine_chunks(), self.options.na_values)
+                table = table.set_column(i, field.with_type(column.type).with_nullable(True), column)
+        return table
+
+
+def kept_metadata(schema: pa.Schema) -> dict[Any, Any]:
+    """What stays true when columns are added. Spark's own schema, for one, would hide them."""
+    return {key: value for key, value in (schema.metadata or {}).items() if key in (b"pandas", b"geo")}
 
 
 def _settle(name: str, having: list[tuple[Source, pa.DataType]], number: bool) -> pa.DataType:
@@ -155,9 +192,9 @@ def _settle(name: str, having: list[tuple[Source, pa.DataType]], number: bool) -
 def _settle_keys(name: str, having: list[tuple[Source, pa.DataType]]) -> pa.DataType | None:
     """Tells text files to read the column as keys, unless it holds times or booleans."""
     texts = [source for source, _ in having if source.has_cells(name)]
-    if not texts or any(source.specs[name].kind in ("time", "bool") for source in texts):
+    if not texts or any(source.specs[name].kind in ("time", "clock", "bool", "nested") for source in texts):
         return None
-    kind = pa.int64() if all(source.specs[name].kind != "text" for source in texts) else pa.string()
+    kind = pa.int64() if all(source.specs[name].kind not in ("text", "span") for source in texts) else pa.string()
     for source in texts:
         source.specs[name] = cells.Spec("key", kind, source.specs[name].convention)
     return kind

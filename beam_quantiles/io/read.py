@@ -42,7 +42,7 @@ class _ReadFn(sources.SourceFn):
         if number <= 0 and self._tolerant == "tables":
             yield beam.pvalue.TaggedOutput("bad", _bad_table([], -1, 0))
         if number < 0:
-            yield self._plan.schema.empty_table()
+            yield pa.Table.from_batches([], self._plan.schema)
             return
         reported, rows, faulty = 0.0, 0, itertools.count()
         batches = threads.ahead(self._batches(number))
@@ -65,7 +65,7 @@ class _ReadFn(sources.SourceFn):
         for table in self._plan.read(number, reading):
             yield table, reading.bad_rows, reading.counts, min(reading.done, 0.999)
             reading.bad_rows, reading.counts = [], type(reading.counts)()
-        yield self._plan.schema.empty_table(), [], reading.counts, 1.0
+        yield pa.Table.from_batches([], self._plan.schema), [], reading.counts, 1.0
 
 
 def _bad_table(rows: list[BadRow], part: int, number: int) -> pa.Table:

@@ -47,12 +47,15 @@ class Reading:
 class Source:
     """One file, whose head has been looked at."""
 
+    options_used: tuple[str, ...] = ("format", "na_values", "split_bytes")
     # For a text format, how each column's cells are read. The plan may settle these further from other files.
     specs: dict[str, Spec]
 
     def __init__(self, file: File, options: ReadOptions) -> None:
         self.file, self.options, self.specs = file, options, {}
         self.open_ended = False  # whether to keep columns that its head did not show
+        self.copies = False  # whether those are wanted as `RAW` text
+        self.row_names: str | None = None  # the column that only labels its rows
 
     @property
     def types(self) -> Mapping[str, pa.DataType]:
@@ -61,6 +64,14 @@ class Source:
     def has_cells(self, name: str) -> bool:
         """Whether the column is text in the file, and so has a `RAW` copy."""
         return False
+
+    def spec_of_copy(self, name: str) -> Spec:
+        """How such a column gets its type when it is only copied."""
+        return self.specs[name]
+
+    def advice(self, name: str) -> str:
+        """For a cell that does not fit its column."""
+        return f"pass --na-values if it means missing, --types {name}=text if it is text, --columns to leave {name} out"
 
     def parts(self) -> list[tuple[int, int, int]]:
         """Ranges that can be read apart: each one's start, end, and size in the file."""

@@ -16,17 +16,17 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from beam_quantiles import storage
 from beam_quantiles.core import limits
 from beam_quantiles.core.binning import as_table
 from beam_quantiles.core.errors import DataError, UsageError, about, check_integer, warn
-from beam_quantiles.core.table import sparse
+from beam_quantiles.core.table import encodings, shapes
 from beam_quantiles.core.table.batch import ARROW_TABLES, ORIGIN_PART
 from beam_quantiles.core.table.gathering import Gatherer
 from beam_quantiles.core.wrapping import Wrapper
-from beam_quantiles.io import shards
+from beam_quantiles.io import parquet_writer, shards
+from beam_quantiles.io.plan import kept_metadata
 from beam_quantiles.io.text.csv_writer import CsvWriter
 from beam_quantiles.transforms import combining, noting, result_tables
 from beam_quantiles.transforms.schemas import arrow_type, fields_of
@@ -52,9 +52,9 @@ class _Shard(NamedTuple):
 
 
 class _WritePiecesFn(noting.NotingFn):
-    def __init__(self, folder: str, declared: pa.Schema) -> None:
+    def __init__(self, folder: str, declared: pa.Schema, as_text: bool) -> None:
         super().__init__()
-        self._folder, self._declared = folder, declared
+        self._folder, self._declared, self._as_text = folder, declared, as_text
 
     def start_bundle(self) -> None:
         super().start_bundle()
@@ -70,11 +70,11 @@ class _WritePiecesFn(noting.NotingFn):
                 self._write_results()
         else:
             for batch in self._gatherer.add(element):
-                self._write(_as_declared(sparse.to_arrow(batch), self._declared))
+                self._write(_as_declared(shapes.to_arrow(batch), self._declared))
 
     def finish_bundle(self) -> Iterator[Any]:
         for batch in self._gatherer.drain():
-            self._write(_as_declared(sparse.to_arrow(batch), self._declared))
+            self._write(_as_declared(shapes.to_arrow(batch), self._declared))
         self._write_results()
         self._open.close()
         yield from map(beam.window.GlobalWindows.windowed_value, map(tuple, self._pieces))
@@ -89,7 +89,8 @@ class _WritePiecesFn(noting.NotingFn):
         origin = (table.schema.metadata or {}).get(ORIGIN_PART.encode())
         part, number = map(int, origin.split()) if origin else _LAST
         follows, self._last = (part, number) in (self._last, (self._last[0], self._last[1] + 1)), (part, number)
-        table = table.replace_schema_metadata()
+        table = encodings.unpacked_table(table).replace_schema_metadata(kept_metadata(table.schema))
+        table = table if self._as_text else parquet_writer.storable(table)
         if not self._pieces or not follows or self._pieces[-1].schema != table.schema:
             self._open.close()
             stream = self._open.enter_context(storage.create(path := storage.join(self._folder, uuid.uuid4().hex)))
@@ -124,7 +125,7 @@ def _plan_shards(
             schema = pa.unify_schemas(as_table.with_agreed_keys(schemas), promote_options="permissive")
         except pa.ArrowException as error:
             raise DataError(f"{path}: a column has no one type: {error}") from None
-        schema = pa.schema([field.with_nullable(True) for field in schema]) if len(schemas) > 1 else schema
+        schema = pa.schema([f.with_nullable(True) for f in schema], schema.metadata) if len(schemas) > 1 else schema
     count = num_shards or max(math.ceil(sum(piece.nbytes for piece in pieces) / _SHARD_BYTES), 1)
     starts = [0, *itertools.accumulate(piece.rows for piece in pieces)]
     for i, name in enumerate(shards.names(path, count)):
@@ -141,7 +142,7 @@ def _write_shard(planned: tuple[Any, ...], folder: str, raw_cells: bool) -> tupl
         tables = (_conformed(table, shard.schema, not delimiter) for each in shard.ranges for table in _read(*each))
         full = (batch for table in tables for batch in gatherer.add(table))
         for batch in itertools.chain(full, gatherer.drain()):
-            writer.write_table(sparse.to_arrow(batch))
+            writer.write_table(shapes.to_arrow(batch))
         writer.close()
     rows = sum(end - start for _, start, end in shard.ranges)
     return shard.path, *_shared(temporary), rows, getattr(writer, "escaped", 0)
@@ -149,7 +150,11 @@ def _write_shard(planned: tuple[Any, ...], folder: str, raw_cells: bool) -> tupl
 
 def _writer(path: str, stream: Any, schema: pa.Schema, raw_cells: bool) -> Any:
     delimiter = _DELIMITERS[_suffix(path)]
-    return CsvWriter(stream, schema.names, delimiter, raw_cells) if delimiter else pq.ParquetWriter(stream, schema)
+    return (
+        CsvWriter(stream, schema.names, delimiter, raw_cells)
+        if delimiter
+        else parquet_writer.ParquetWriter(stream, schema)
+    )
 
 
 def names_a_table(path: str) -> bool:
@@ -186,7 +191,10 @@ def _conformed(table: pa.Table, schema: pa.Schema, cast: bool) -> pa.Table:
             columns.append(column.cast(field.type) if cast else column)
         except pa.ArrowException as error:
             raise DataError(f"column {field.name!r} has values of two types: {error}") from None
-    return pa.Table.from_arrays(columns, schema=schema) if cast else pa.table(columns, schema.names)
+    if not cast:
+        own = {field.name: field for field in table.schema}
+        schema = pa.schema([own.get(field.name, field) for field in schema])
+    return pa.Table.from_arrays(columns, schema=schema)
 
 
 def _publish(_: bytes, counts: Counter[str], written: Iterable[tuple[Any, ...]], folder: str, path: str) -> list[str]:
@@ -255,7 +263,9 @@ class WriteTable(beam.PTransform, Wrapper[Target]):
             pcoll = pcoll | beam.Map(result_tables.with_window) | beam.WindowInto(beam.window.GlobalWindows())
         folder = self._inner.scratch
         with noting.wanted(None):  # only result objects give any, and the command writes none
-            [pieces] = noting.apply(pcoll, "WritePieces", _WritePiecesFn(folder, declared))
+            [pieces] = noting.apply(
+                pcoll, "WritePieces", _WritePiecesFn(folder, declared, _suffix(self._path) != ".parquet")
+            )
         plan = beam.FlatMap(_plan_shards, beam.pvalue.AsIter(pieces), self._path, self._num_shards, declared)
         planned = combining.once(pcoll.pipeline, "Once") | "PlanShards" >> plan
         if self._num_shards != 1:

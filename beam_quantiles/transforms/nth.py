@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from beam_quantiles.core import nth
 from beam_quantiles.core.errors import DataError, UsageError
-from beam_quantiles.core.table import types
+from beam_quantiles.core.table import encodings, types
 from beam_quantiles.core.table.batch import (
     ARROW_TABLES,
     Batch,
@@ -63,7 +63,7 @@ class NthElementFn(batching.RowwiseFn):
         names = self._columns
         if names is None:
             usable = [name for name in batch.names if batch.text_sample(name) is None and not batch.is_sparse(name)]
-            names = _comparable({name: batch.array(name).type for name in usable})
+            names = _comparable({name: batch.array(name).type for name in usable if not batch.is_row_names(name)})
         found = nth.nth_of_columns(batch, names, self._n, self._reverse)
         counts["short_rows"] += found.null_count
         return {self._output: found}
@@ -96,10 +96,10 @@ class NthElement(beam.PTransform):
 
 def _check(schema: pa.Schema, n: int, columns: Sequence[str] | None, output: str) -> None:
     """Refuses a table in which no row could have enough values."""
-    names = columns or _comparable({field.name: field.type for field in schema})
+    names = columns or _comparable({field.name: encodings.type_of(field) for field in schema})
     check_schema(schema, names)
     check_new_columns([output], schema.names)
-    kinds = [schema.field(name).type for name in names]
+    kinds = [encodings.plain_type(encodings.type_of(schema.field(name))) for name in names]
     if n >= len(kinds) and not any(is_list(kind) or kind == types.NULL for kind in kinds):
         raise UsageError(f"n counts from 0, so must be below the number of columns, {len(kinds)}, not {n}")
 
@@ -118,4 +118,4 @@ def _family(kind: pa.DataType) -> str:
 
 
 def _leaf(kind: pa.DataType) -> pa.DataType:
-    return _leaf(kind.value_type) if is_list(kind) or pa.types.is_dictionary(kind) else kind
+    return _leaf(kind.value_type) if is_list(kind := encodings.plain_type(kind)) else kind

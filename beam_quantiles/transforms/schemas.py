@@ -13,6 +13,7 @@ from apache_beam.typehints.row_type import RowTypeConstraint
 from apache_beam.typehints.schemas import named_fields_from_element_type
 from apache_beam.utils.timestamp import Timestamp
 
+from beam_quantiles.core.table.batch import is_feature_column
 from beam_quantiles.core.table.values import is_list
 
 Fields = dict[str, Any]  # type hints by name
@@ -55,6 +56,8 @@ def arrow_type(hint: Any) -> pa.DataType | None:
     origin, parts = typing.get_origin(hint), [arrow_type(arg) for arg in typing.get_args(hint) if arg is not type(None)]
     if any(part is None for part in parts):
         return None
+    if origin is None and (fields := fields_of(hint)):
+        return None if (kinds := arrow_types(fields)) is None else pa.struct(kinds)
     if origin is Mapping:
         return pa.map_(*parts)
     if origin in (Sequence, Iterable):
@@ -72,8 +75,10 @@ def hint_of(kind: pa.DataType | None, leaf: Any = None) -> Any:
     """The type of an Arrow column's Python values, or of others in the same lists or maps that are of a `leaf` type."""
     if kind is None:
         return Any
+    if pa.types.is_struct(kind):
+        return optional(row_type({f.name: hint_of(f.type, leaf) for f in kind if is_feature_column(f.type, True)}))
     if pa.types.is_map(kind):
-        return optional(typing.Mapping[_plain(kind.key_type), optional(leaf)])  # type: ignore[misc]
+        return optional(typing.Mapping[_plain(kind.key_type), hint_of(kind.item_type, leaf)])  # type: ignore[misc]
     if is_list(kind):
         return optional(typing.Sequence[hint_of(kind.value_type, leaf)])  # type: ignore[misc]
     return optional(leaf or _plain(kind))

@@ -10,7 +10,7 @@ import pyarrow as pa
 from beam_quantiles.core.binning import as_table, results
 from beam_quantiles.core.binning.boundaries import Boundaries
 from beam_quantiles.core.binning.supervised import Constraints, supervised_boundaries
-from beam_quantiles.core.table import sparse
+from beam_quantiles.core.table import shapes
 from beam_quantiles.core.table.batch import Batch, Names, check_schema, names_of
 from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.core.trees.node_stats import NodeStats
@@ -40,7 +40,7 @@ class _AsArrowFn(batching.ReduceFn):
             None if self._all and self._target in batch.names else [*self._needed, *(batch.names if self._all else ())]
         )
         partial.append(
-            targets.with_target(sparse.to_arrow(batch, names), counts if self._counted else Counter(), self._target)
+            targets.with_target(shapes.to_arrow(batch, names), counts if self._counted else Counter(), self._target)
         )
         return batching.PASS_ON
 

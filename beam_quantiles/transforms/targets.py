@@ -8,7 +8,7 @@ import apache_beam as beam
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.core.table import sparse
+from beam_quantiles.core.table import encodings, shapes
 from beam_quantiles.core.table.batch import Batch
 from beam_quantiles.core.trees.losses import Loss, Target
 from beam_quantiles.transforms import batching, combining
@@ -18,15 +18,14 @@ _NO_CLASS = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "nul
 
 def with_target(table: pa.Table, counts: Counter[str], target: str) -> pa.Table:
     """The rows that have a target. The others are counted as `rows_without_target`."""
-    column = table.column(target)
-    column = column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+    column = encodings.plain(encodings.column_of(table, target).combine_chunks())
     missing = column.is_null(nan_is_null=True)
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
         missing = pc.or_(missing, pc.is_in(column, _NO_CLASS))
     if not (count := pc.sum(missing).as_py()):
         return table
     counts["rows_without_target"] += count
-    return table.filter(pc.invert(missing))
+    return encodings.unpacked_table(table).filter(pc.invert(missing))
 
 
 class _ProfileFn(batching.ReduceFn):
@@ -39,7 +38,7 @@ class _ProfileFn(batching.ReduceFn):
 
     def add(self, partial: Target, batch: Batch, counts: Counter[str]) -> int:
         if self._target in batch.names:
-            table = sparse.to_arrow(batch, [self._target, *filter(None, [self._weight])])
+            table = shapes.to_arrow(batch, [self._target, *filter(None, [self._weight])])
             partial.add(Batch(with_target(table, Counter(), self._target)))
         return 0
 

@@ -131,19 +131,19 @@ def test_libsvm_agrees_with_a_plain_parser(tmp_path):
     rng = random.Random(4)
 
     def parsed(line):
-        label, *entries = line.split()
+        label, *entries = [None] * (line[0] == " " and ":" in line.split()[0]) + line.split()
         pairs = [(int(index), float(value)) for index, value in (entry.split(":") for entry in entries)]
         if (
             len(dict(pairs)) < len(pairs)
             or not all(entry[0].isdigit() for entry in entries)
-            or np.isinf([float(label), *dict(pairs).values()]).any()
+            or np.isinf([float(label or 0), *dict(pairs).values()]).any()
         ):
             raise ValueError
-        return float(label), pairs
+        return label and float(label), pairs
 
     for _ in range(500):
         data = mutated(rng, b"1 1:0.5 7:-2e3\n-1 # none\n0 3:4 2:1\n+1 10:1\n", b"0123456789:. -e#\n")
-        lines, good = [line for each in data.decode().split("\n") if (line := each.partition("#")[0].strip())], []
+        lines, good = [line for each in data.decode().split("\n") if (line := each.partition("#")[0]).strip()], []
         for line in lines:
             with contextlib.suppress(ValueError):
                 good.append(parsed(line))

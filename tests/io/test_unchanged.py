@@ -77,9 +77,6 @@ def test_large_integers_among_floats(form, cells, command):
     for split_bytes in (0, 100_000):
         said = command("boundaries", name, "--split-bytes", split_bytes, status=1).err
         assert f"{LARGE} cannot be float64 without changing" in said and "'x'" in said
-    if form == "jsonl" and len(cells) > 2:  # past the head, JSON's numbers are no longer kept as they are spelled
-        assert command("nth", name, "--n", 0, "--columns", "y", "--output", "o.csv", status=1).err == said
-        return
     command("nth", name, "--n", 0, "--columns", "y", "--output", "o.csv", "--split-bytes", 100_000)
     command("nth", name, "--n", 0, "--columns", "y", "--output", "o.parquet", "--split-bytes", 100_000)
     assert [row["x"] for row in csv.DictReader(Path("o.csv").read_text().splitlines())] == list(map(str, cells))

@@ -86,3 +86,13 @@ def test_a_sibling_by_subtraction():
     ]
     with pytest.raises(bq.DataError, match="rows that these do not"):
         parent.subtract(both.node(0))
+
+
+def test_names_outside_ascii_and_text_columns(tmp_path, capsys):
+    pq.write_table(pa.table({"größe": range(40), "ort": ["a"] * 40, "y": range(40)}), tmp_path / "t.parquet")
+    flags = ["--input", str(tmp_path / "t.parquet"), "--target", "y", "--trees", "1", "--depth", "1"]
+    boosted_trees.main([*flags, "--output", str(tmp_path / "m.json"), "--runner", "FnApiRunner"])
+    assert "the column 'ort' is left out" in capsys.readouterr().err
+    data = xgboost.DMatrix(np.array([[0], [39]]), feature_names=["größe"])
+    low, high = xgboost.Booster(model_file=tmp_path / "m.json").predict(data)
+    assert low < 19.5 < high

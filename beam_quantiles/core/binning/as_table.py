@@ -77,7 +77,9 @@ def as_floats(stored_values: np.ndarray, kind: pa.DataType) -> tuple[np.ndarray,
 def with_agreed_keys(schemas: list[pa.Schema]) -> list[pa.Schema]:
     """A key that is text in some tables is so in all."""
     text = {f.name for schema in schemas for f in schema if f.metadata == KEY and f.type == pa.string()}
-    return [pa.schema([f.with_type(pa.string()) if f.name in text else f for f in each]) for each in schemas]
+    return [
+        pa.schema([f.with_type(pa.string()) if f.name in text else f for f in each], each.metadata) for each in schemas
+    ]
 
 
 def warn_of_rounding(count: int) -> None:

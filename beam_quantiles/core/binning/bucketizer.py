@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from beam_quantiles.core import segments
 from beam_quantiles.core.binning import buckets
-from beam_quantiles.core.errors import UsageError, about
-from beam_quantiles.core.table import features, sparse, types
+from beam_quantiles.core.errors import DataError, UsageError, about
+from beam_quantiles.core.table import features, shapes, sparse, types
 from beam_quantiles.core.table.batch import Batch
 from beam_quantiles.core.table.sheet import Finder, Sheet
 from beam_quantiles.core.table.values import Values
@@ -44,10 +44,13 @@ class Bucketizer:
         added = {}
         for name, search in self.searches.items():
             if search.is_sparse:
-                entries = sparse.read(batch, name)
-                which = search.sparse_lines(entries, key[codes] if self.by else None)
-                counts["unseen_feature_entries"] += int(np.count_nonzero(which < 0))
-                column = sparse.like_column(batch, name, entries, _nullable(search.find(entries.values, which)))
+                groups = sparse.read(batch, name).groups
+                which = [search.sparse_lines(group, key[codes] if self.by else None) for group in groups]
+                found = [search.find(group.values, lines) for group, lines in zip(groups, which, strict=True)]
+                for group, lines in zip(groups, which, strict=True):
+                    present = True if group.values.missing is None else ~group.values.missing
+                    counts["unseen_feature_entries"] += int(np.count_nonzero((lines < 0) & present))
+                column = shapes.like_column(batch, name, groups, list(map(_nullable, found)))
             else:
                 values, lines = batch.values(name), None
                 if self.by:
@@ -81,9 +84,17 @@ class ColumnSearch:
         if lines is None:
             return buckets.search(values, flat)
         known = np.maximum(lines, 0)
+        if self.is_sparse and values.type != types.NULL:
+            self._check_families(values.type, lines)
         found = buckets.search_segments(values, flat, offsets[known], offsets[known + 1])
         found[lines < 0] = -1
         return found
+
+    def _check_families(self, target: pa.DataType, lines: np.ndarray) -> None:
+        for kind, mask in self.sheet.by_type():
+            if types.family(kind) not in ("null", types.family(target)) and mask[lines[lines >= 0]].any():
+                names = types.name_of(target), types.name_of(kind)
+                raise DataError(f"column {self.column!r}: {names[0]} values cannot be compared with {names[1]} ones")
 
     def _comparable(self, target: pa.DataType) -> tuple[np.ndarray, np.ndarray]:
         if target not in self._flat and all(kind == target for kind, _ in self.sheet.by_type()):
@@ -94,6 +105,9 @@ class ColumnSearch:
             for kind, lines in self.sheet.by_type():
                 mask = lines.repeat(self.sheet.sizes)
                 distinct, inverse = np.unique(words[mask], return_inverse=True)
+                if self.is_sparse and types.family(kind) != types.family(target):
+                    kept[mask] = False  # those of other entries; `find` refuses them if they are asked for
+                    continue
                 with about(f"column {self.column!r}"):
                     limits = buckets.comparable(types.from_words(distinct, kind), kind, target)
                 kept[mask] = held = inverse < len(limits)

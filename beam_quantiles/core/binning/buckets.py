@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from beam_quantiles.core import kernels
 from beam_quantiles.core.errors import DataError, UsageError, check_integer
-from beam_quantiles.core.table import types
+from beam_quantiles.core.table import encodings, types
 from beam_quantiles.core.table.values import Values, as_values, is_list
 
 
@@ -89,9 +89,9 @@ def count_below(values: Values, kept: np.ndarray, kind: pa.DataType) -> np.ndarr
 
 def like_arrow(source: pa.Array | pa.ChunkedArray, flat: pa.Array) -> pa.Array:
     """One result per pooled value of `source`, in lists again if that had lists."""
-    if not is_list(source.type):
+    if not is_list(encodings.plain_type(source.type)):
         return flat
-    lists = source.combine_chunks() if isinstance(source, pa.ChunkedArray) else source
+    lists = encodings.plain(source.combine_chunks() if isinstance(source, pa.ChunkedArray) else source)
     offsets = np.append(0, np.cumsum(lists.value_lengths().fill_null(0).to_numpy())).astype(np.int32)
     return pa.ListArray.from_arrays(offsets, like_arrow(lists.flatten(), flat), mask=lists.is_null())
 

@@ -69,9 +69,17 @@ class Collector:
         step = max(_TASK // max(batch.num_rows, 1), 1)
         tasks = [places[first : first + step] for first in range(0, len(places), step)]
         done = threads.each(functools.partial(self._summarise, grouping), tasks, batch.num_rows)
-        columns = [column for own, _ in done for column in own]
-        part = self._lines(grouping, places, columns, [kept for _, kept in done]).replace(text=text)
+        found = [pair for own, _, _ in done for pair in own]
+        places, columns = [place for place, _ in found], [column for _, column in found]
+        text |= {name: sample for _, _, own in done for name, sample in own.items()}
+        part = self._lines(grouping, places, columns, [kept for _, kept, _ in done]).replace(text=text)
         self._queue(part, [(column.name, column.type) for column in columns])
+        if (
+            self.options.absent == "zero"
+            and columns
+            and not any(c.entries is not None or c.type == types.NULL for c in columns)
+        ):
+            warn_of_absent()
         used, own = int(grouping.rows.sum()), ~absences.is_tally(part)
         zero = int(np.count_nonzero(batch.floats(self.options.weight) == 0)) if self.options.weight else 0
         counts = Counter(rows_used=used, zero_weight_rows=zero, invalid_weight_rows=batch.num_rows - used - zero)
@@ -111,17 +119,20 @@ class Collector:
         for position, name in enumerate(batch.names):
             if not isinstance(name, str):
                 raise DataError(f"column names must be text, not {name!r}")
-            if name not in others:
+            if name not in others and not batch.is_row_names(name):
                 if (sample := batch.text_sample(name)) is None:
                     places.append(Place(position, name))
                 else:
                     text[name] = sample
         return places, text
 
-    def _summarise(self, grouping: Grouping, places: list[Place]) -> tuple[list[Column], _Lists]:
-        """The columns, whose values are then dropped, and the entries of their short segments."""
-        columns = [grouping.column(place.column) for place in places]
-        short = [self._without_long(grouping, place, column) for place, column in zip(places, columns, strict=True)]
+    def _summarise(self, grouping: Grouping, places: list[Place]) -> tuple[list[tuple[Place, Column]], _Lists, Any]:
+        """The columns, whose values are then dropped, the entries of their short segments, and what is text in them."""
+        found = [(place, *grouping.columns(place.column)) for place in places]
+        text = {name: sample for _, _, own in found for name, sample in own.items()}
+        if not (pairs := [(place, column) for place, own, _ in found for column in own]):
+            return [], (np.zeros(1, np.int64), sheets.EMPTY.lists), text
+        columns, short = [column for _, column in pairs], [self._without_long(grouping, *pair) for pair in pairs]
         offsets, words, weights, *_ = entries.joined(short)
         sizes, total = segments.sizes(offsets), None
         if weights is not None:
@@ -133,10 +144,8 @@ class Collector:
         first = segments.offsets_of([len(column.key) for column in columns])
         for column, start, end in zip(columns, first, first[1:], strict=False):
             column.totals.update(count=sizes[start:end], total=(sizes * 1.0 if total is None else total)[start:end])
-        return [column._replace(values=np.empty(0), weights=None) for column in columns], (
-            kept.offsets,
-            many.lists_of(kept),
-        )
+        emptied = [(place, column._replace(values=np.empty(0), weights=None)) for place, column in pairs]
+        return emptied, (kept.offsets, many.lists_of(kept)), text
 
     def _without_long(self, grouping: Grouping, place: Place, column: Column) -> Entries:
         """Gives the long segments to their streams. Returns the others' values as words, still unsorted.
@@ -195,4 +204,11 @@ def warn_of_size(epsilon: float) -> None:
     warn(
         f"at epsilon {epsilon:g} a summary may keep millions of values in memory; "
         "--exact (exact=True) with the default epsilon has no error, and needs little"
+    )
+
+
+def warn_of_absent() -> None:
+    warn(
+        "absent='zero' has no effect, as no column is sparse; to make one so, hold its entries in a dict, a map or a "
+        "JSON object, or use LibSVM"
     )

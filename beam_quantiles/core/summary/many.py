@@ -174,7 +174,7 @@ def _without_text(sheet: Sheet) -> Sheet:
     is_text = np.asarray(pc.is_in(sheet.names, pa.array(list(sheet.text))))[sheet["feature"]]
     for line in np.flatnonzero(is_text & (sheet["count"] > 0))[:1]:
         name = sheet.names[sheet["feature"][line]].as_py()
-        raise DataError(f"column {name!r} holds both numbers and text such as {sheet.text[name]}")
+        raise DataError(f"column {name!r} holds both numbers and text such as {sheet.text[name]}; see --columns")
     return sheet.filter(~is_text)
 
 

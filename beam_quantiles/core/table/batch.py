@@ -1,6 +1,7 @@
 """One view of the kinds of table that users have: Arrow tables and batches, dicts, and named rows."""
 
 import itertools
+import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -9,13 +10,24 @@ import numpy as np
 import pyarrow as pa
 
 from beam_quantiles.core.errors import DataError, UsageError, about, unknown_column
-from beam_quantiles.core.table import keys
-from beam_quantiles.core.table.values import Values, arrow_array, as_floats, as_values, check_depth, is_feature_type
+from beam_quantiles.core.table import encodings, keys
+from beam_quantiles.core.table.values import (
+    Values,
+    arrow_array,
+    as_floats,
+    as_values,
+    check_depth,
+    is_feature_type,
+    is_missing,
+    is_single_type,
+)
 
 Names = str | Iterable[str] | None  # of one column, or of several
 ARROW_TABLES = (pa.Table, pa.RecordBatch)
 # In the schema metadata of a batch that was read from a file: its path, and the numbers of its part and of itself.
 ORIGIN_FILE, ORIGIN_PART = "beam_quantiles.file", "beam_quantiles.part"
+ROW_NAMES = "beam_quantiles.row_names"  # there too: the column that only labels its rows
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 _NO_KEY = pa.array([keys.NO_KEY])
 
 
@@ -37,15 +49,14 @@ def names_of(names: Names, what: str) -> tuple[str, ...] | None:
 
 def check_schema(schema: pa.Schema, features: Iterable[str], others: Iterable[str] = ()) -> None:
     """Checks that `features` can be summarised, and that `others` exist."""
-    kinds = dict(zip(schema.names, schema.types, strict=True))
+    kinds = {field.name: encodings.type_of(field) for field in schema}
     features = list(features)
     for name in [*features, *others]:
         if name not in kinds:
             raise unknown_column(name, kinds)
     for name in features:
         if not is_feature_column(kinds[name]):
-            held = "text" if "string" in str(kinds[name]) else kinds[name]
-            raise UsageError(f"column {name!r} holds {held}, not numbers or times")
+            raise UsageError(f"column {name!r} holds {encodings.describe(kinds[name])}, not numbers or times")
 
 
 def check_new_columns(added: Iterable[str], taken: Container[str]) -> None:
@@ -54,8 +65,26 @@ def check_new_columns(added: Iterable[str], taken: Container[str]) -> None:
             raise UsageError(f"cannot add the column {name!r}: the table already has one of that name")
 
 
-def is_feature_column(kind: pa.DataType) -> bool:
-    return is_feature_type(kind.item_type if pa.types.is_map(kind) else kind)
+def is_json(kind: pa.DataType) -> bool:
+    return encodings.extension(kind) == "arrow.json"
+
+
+def is_nested(kind: pa.DataType) -> bool:
+    kind = encodings.plain_type(kind)
+    return pa.types.is_map(kind) or pa.types.is_struct(kind) or is_json(kind)
+
+
+def is_feature_column(kind: pa.DataType, inner: bool = False) -> bool:
+    """Whether it is a feature or may hold some. Lists are pooled, but not within a nested column."""
+    if not is_nested(kind := encodings.plain_type(kind)):
+        return is_single_type(kind) if inner else is_feature_type(kind)
+    parts = [kind.item_field] if pa.types.is_map(kind) else [] if is_json(kind) else kind
+    return is_json(kind) or any(is_feature_column(encodings.type_of(field), True) for field in parts)
+
+
+def is_row_names(name: str, marked: str | None = None) -> bool:
+    """Such a column is a feature only if it is asked for."""
+    return name == marked or _PANDAS_INDEX.fullmatch(name) is not None
 
 
 class Batch:
@@ -109,7 +138,9 @@ class Batch:
         if self._rows is not None:
             return list(map(dict.get, self._rows, itertools.repeat(name)))
         if name not in self._converted:
-            self._converted[name] = self.source.column(name) if name in self.names else pa.nulls(self.num_rows)
+            self._converted[name] = (
+                encodings.column_of(self.source, name) if name in self.names else pa.nulls(self.num_rows)
+            )
         return self._converted[name]
 
     def array(self, name: str) -> pa.Array | pa.ChunkedArray:
@@ -134,20 +165,27 @@ class Batch:
 
     def is_sparse(self, name: str) -> bool:
         if self._rows is None:
-            return bool(pa.types.is_map(self.raw(name).type))
-        return isinstance(self._first(name), Mapping)
+            return is_nested(self.raw(name).type)
+        return is_row(self._first(name))
+
+    def is_row_names(self, name: str) -> bool:
+        marked = self._rows is None and (self.source.schema.metadata or {}).get(ROW_NAMES.encode())
+        return is_row_names(name, marked.decode() if marked else None)
 
     def text_sample(self, name: str) -> str | None:
         """None for a column that can be a feature; otherwise one of its values, for messages."""
         if self._rows is None:
             column = self.raw(name)
-            return None if is_feature_column(column.type) else repr(column[:1].to_pylist())[1:-1][:60]
+            if is_feature_column(column.type):
+                return None
+            return repr(column[:1].to_pylist())[1:-1][:60] if encodings.is_text(column.type) else str(column.type)
         first = self._first(name)
         with about(f"column {name!r}"):
             check_depth([first])
-        if isinstance(first, Mapping):
-            numeric = all(isinstance(item, int | float | np.number | None) for item in first.values())
-            return None if numeric else repr(first)[:60]
+        if is_row(first):
+            return (
+                None if all(isinstance(key, str | int | np.integer) for key in as_mapping(first)) else repr(first)[:60]
+            )
         try:
             arrow_array([first])
         except DataError:
@@ -180,7 +218,7 @@ class Batch:
 
     def _first(self, name: str) -> Any:
         items = (row.get(name) for row in self._rows or ())
-        return next((item for item in items if item is not None and not _is_nan(item)), None)
+        return next((item for item in items if not is_missing(item)), None)
 
 
 def origin(table: pa.Table | pa.RecordBatch) -> str | None:
@@ -191,10 +229,6 @@ def as_mapping(row: Any) -> Mapping[str, Any]:
     if not is_row(row):
         raise DataError(f"expected a dict, a beam.Row, a named tuple or an Arrow table, not {_kind(row)}")
     return row if isinstance(row, Mapping) else row._asdict()
-
-
-def _is_nan(item: Any) -> bool:
-    return isinstance(item, float) and item != item
 
 
 def _kind(value: Any) -> str:

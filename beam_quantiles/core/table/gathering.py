@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.core.table.batch import ARROW_TABLES, Batch, as_mapping, origin
+from beam_quantiles.core.table.batch import ARROW_TABLES, ORIGIN_FILE, Batch, as_mapping, origin
 
 
 class Gatherer:
@@ -43,7 +43,7 @@ class Gatherer:
             yield Batch(rows)
         if tables:
             whole = pa.concat_tables(tables)
-            yield Batch(whole if len(set(map(origin, tables))) == 1 else whole.replace_schema_metadata())
+            yield Batch(whole if len(set(map(origin, tables))) == 1 else _without_origin(whole))
 
     def _add_table(self, table: pa.Table) -> list[Batch]:
         full = list(self.drain()) if self._tables and table.schema != self._tables[0].schema else []
@@ -56,6 +56,10 @@ class Gatherer:
         if enough or self.nbytes > self._max_bytes or len(self._tables) > 1_000:
             full += self.drain()
         return full
+
+
+def _without_origin(table: pa.Table) -> pa.Table:
+    return table.replace_schema_metadata((table.schema.metadata or {}) | {ORIGIN_FILE.encode(): b""})
 
 
 def decoded_size(table: pa.Table | pa.RecordBatch) -> int:

@@ -37,7 +37,7 @@ class _Order(NamedTuple):
 class Grouping:
     """A batch's `keys`, and for each the number of `rows` that count and their `weight`.
 
-    Several threads may take a `column` each.
+    Several threads may take `columns` at once.
     """
 
     def __init__(self, batch: Batch, by: Sequence[str], weight: str | None) -> None:
@@ -55,12 +55,22 @@ class Grouping:
         with np.errstate(over="ignore"):
             self.weight = segments.sums(weights, offsets)
 
-    def column(self, name: str) -> Column:
-        if self._batch.is_sparse(name):
-            rows, codes, indices, values = sparse.read(self._batch, name)
-            order = self._ordered(codes if self._codes is None else self._codes[rows] * len(indices) + codes, rows)
-            key, entry = np.divmod(order.codes, max(len(indices), 1))
-            return Column(name, values.type, features.of_entries(name, indices), key, entry, *self._kept(values, order))
+    def columns(self, name: str) -> tuple[list[Column], dict[str, str]]:
+        """One for each type that a nested column holds. Also its other entries, with a sample of each."""
+        if not self._batch.is_sparse(name):
+            return [self._dense(name)], {}
+        groups, text = sparse.read(self._batch, name)
+        return [self._sparse(name, group) for group in groups], text
+
+    def _sparse(self, name: str, group: sparse.Sparse) -> Column:
+        rows, codes, keys, values, _ = group
+        order = self._ordered(codes if self._codes is None else self._codes[rows] * len(keys) + codes, rows)
+        key, entry = np.divmod(order.codes, max(len(keys), 1))
+        return Column(
+            name, values.type, features.of_entries(name, group.indices), key, entry, *self._kept(values, order)
+        )
+
+    def _dense(self, name: str) -> Column:
         values, order = self._batch.values(name), self._by_key
         if values.rows is not None:
             order = self._ordered(None if self._codes is None else self._codes[values.rows], values.rows)

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 
 from beam_quantiles.core import segments
 from beam_quantiles.core.errors import DataError
-from beam_quantiles.core.table import literals, types
-from beam_quantiles.core.table.values import TIMES, arrow_array, as_values, check_depth, encoded
+from beam_quantiles.core.table import encodings, literals, types
+from beam_quantiles.core.table.values import TIMES, arrow_array, as_values, check_depth, encoded, is_missing
 
 NO_KEY = "[]"
 _MIXED = "mixed"  # in the place of a type's name
@@ -113,8 +113,8 @@ def _factorize(column: Any) -> tuple[pa.Array, np.ndarray, str]:
             column = pa.array(column)
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
-    if isinstance(column, pa.Array) and pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
+    if isinstance(column, pa.Array) and encodings.extension((column := encodings.plain(column)).type):
+        column = column.storage
     if isinstance(column, list):
         return *_distinct(column), _MIXED
     try:
@@ -149,6 +149,10 @@ def _text(item: Any) -> str:
 
 
 def _plain(item: Any) -> Any:
+    if is_missing(item):
+        return None
+    if hasattr(item, "_asdict"):
+        item = list(item)
     if isinstance(item, TIMES) or hasattr(item, "to_utc_datetime"):
         return _items(arrow_array([item]))[0]
     if isinstance(item, np.generic | np.ndarray):

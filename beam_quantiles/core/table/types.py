@@ -37,9 +37,13 @@ def from_name(name: str) -> pa.DataType:
     raise DataError(f"unknown type {name!r}")
 
 
-@functools.lru_cache(maxsize=256)
 def family(kind: pa.DataType) -> str | None:
     """Values can be compared within a family. None for a type that cannot be a feature's."""
+    return None if isinstance(kind, pa.BaseExtensionType) else _family(kind)  # those cannot all be hashed
+
+
+@functools.lru_cache(maxsize=256)
+def _family(kind: pa.DataType) -> str | None:
     if kind == NULL:
         return "null"
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):

@@ -1,5 +1,6 @@
 """Turns whatever users pass as values and weights (lists, NumPy, Arrow) into plain arrays."""
 
+import contextlib
 import datetime
 import itertools
 from typing import Any, NamedTuple
@@ -10,11 +11,12 @@ import pyarrow.compute as pc
 
 from beam_quantiles.core import limits, segments
 from beam_quantiles.core.errors import DataError, UsageError, warn
-from beam_quantiles.core.table import types
+from beam_quantiles.core.table import encodings, types
 
 TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 _NESTED = (list, tuple, set, dict, np.ndarray)
 _STORED_AS_IS = {np.dtype(name): types.from_name(name) for name in ("float32", "float64", "int32", "int64", "uint64")}
+_PLAIN = {kind.id for kind in _STORED_AS_IS.values()}
 _COARSE_UNITS = {"M": {"Y": "D", "M": "D", "W": "D"}, "m": {"W": "s", "D": "s"}}
 
 
@@ -51,6 +53,8 @@ def as_values(values: Any) -> Values:
 def arrow_array(items: Any) -> pa.Array:
     """Python values as one Arrow array, with NaN as null so that it leaves integers integers."""
     kinds = check_depth(items)
+    if any(issubclass(kind, _NESTED[:-1]) or hasattr(kind, "_asdict") for kind in kinds) and _has_rows(items):
+        items = list(map(_as_dicts, items))
     try:
         array = pa.array(items, pa.float64() if kinds == {float} else None, from_pandas=True)
     except OverflowError:
@@ -67,6 +71,25 @@ def arrow_array(items: Any) -> pa.Array:
         forms = {(type(item), getattr(item, "tzinfo", None) is None) for item in items if item is not None}
         return _times(items) if len(forms) > 1 else array
     return array
+
+
+def is_missing(item: Any) -> bool:
+    """None, NaN, and pandas' NA and NaT."""
+    return item is None or type(item).__name__ in ("NAType", "NaTType") or (isinstance(item, float) and item != item)
+
+
+def _has_rows(items: Any) -> bool:
+    """Arrow would read a nested row as a list. The first value at each depth stands for the others."""
+    first = next((item for item in items if item is not None), None)
+    if isinstance(first, dict):
+        return any(_has_rows([item]) for item in first.values())
+    return hasattr(first, "_asdict") or (isinstance(first, list | tuple) and _has_rows(first))
+
+
+def _as_dicts(item: Any) -> Any:
+    if hasattr(item, "_asdict") or isinstance(item, dict):
+        return {key: _as_dicts(each) for key, each in (item if isinstance(item, dict) else item._asdict()).items()}
+    return list(map(_as_dicts, item)) if isinstance(item, list | tuple) else _builtin(item)
 
 
 def check_depth(items: Any) -> set[type]:
@@ -132,9 +155,12 @@ def is_list(kind: pa.DataType) -> bool:
 
 def is_feature_type(kind: pa.DataType) -> bool:
     """Whether `as_values` takes an Arrow array of this type."""
-    if is_list(kind) or pa.types.is_dictionary(kind):
-        return is_feature_type(kind.value_type)
-    return pa.types.is_decimal(kind) or types.family(kind) is not None
+    return is_feature_type(kind.value_type) if is_list(kind := encodings.plain_type(kind)) else is_single_type(kind)
+
+
+def is_single_type(kind: pa.DataType) -> bool:
+    """Likewise, and with one value in each row."""
+    return pa.types.is_decimal(kind := encodings.plain_type(kind)) or types.family(kind) is not None
 
 
 def as_floats(values: Any, what: str) -> np.ndarray:
@@ -233,18 +259,20 @@ def _from_numpy(array: Any) -> Values:
 def _from_arrow(array: pa.Array | pa.ChunkedArray) -> Values:
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    if array.type.id not in _PLAIN:
+        array = encodings.plain(array)
     kind = array.type
-    if pa.types.is_dictionary(kind):
-        return _from_arrow(array.dictionary_decode())
     if is_list(kind):
         lengths = pc.list_value_length(array).fill_null(0).to_numpy()
         inner, rows = _from_arrow(array.flatten()), np.repeat(np.arange(len(array)), lengths)
         return inner._replace(rows=rows if inner.rows is None else rows[inner.rows])
     if pa.types.is_decimal(kind):
-        return _from_arrow(_decimal_to_float(array))
+        return _from_arrow(_from_decimals(array))
     if types.family(kind) is None:
         sample = array.drop_null()[:1].to_pylist()
-        raise DataError(f"expected numbers or times, not {kind}" + (f" such as {sample[0]!r}" if sample else ""))
+        raise DataError(
+            f"expected numbers or times, not {encodings.describe(kind)}" + (f" such as {sample[0]!r}" if sample else "")
+        )
     if kind == types.NULL:
         return Values(np.zeros(len(array)), kind, np.ones(len(array), bool))
     if pa.types.is_floating(kind):
@@ -259,8 +287,11 @@ def _from_arrow(array: pa.Array | pa.ChunkedArray) -> Values:
     return Values(data.astype(types.storage_dtype(kind), copy=False), kind, missing)
 
 
-def _decimal_to_float(array: pa.Array) -> pa.Array:
-    """The nearest float64 of each decimal. Arrow's direct cast can be an ulp off, its parser is not."""
+def _from_decimals(array: pa.Array) -> pa.Array:
+    """Whole ones that fit 64 bits, or else the nearest float64. Arrow's cast can be an ulp off, its parser is not."""
+    for kind in (pa.int64(), pa.uint64()) if array.type.scale <= 0 else ():
+        with contextlib.suppress(pa.ArrowInvalid):
+            return array.cast(pa.decimal256(76, 0)).cast(kind)
     text = array.cast(pa.string())
     floats = text.cast(pa.float64())
     largest = pc.max(pc.abs(floats)).as_py() or 0

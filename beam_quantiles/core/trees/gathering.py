@@ -9,6 +9,7 @@ import numpy as np
 from beam_quantiles.core import segments, threads, wire
 from beam_quantiles.core.binning.boundaries import Boundaries, bucketizer_of
 from beam_quantiles.core.errors import DataError, UsageError, about, listing
+from beam_quantiles.core.summary.collector import warn_of_absent
 from beam_quantiles.core.table import features, sparse, types
 from beam_quantiles.core.table import sheet as sheets
 from beam_quantiles.core.table.batch import Batch
@@ -53,6 +54,8 @@ class Layout:
                 f"no feature is left: there are boundaries only for {listing(searches)}, which have other roles"
             )
         self.dense, self.sparse = ([s for s in chosen if s.is_sparse == kind] for kind in (False, True))
+        if absent == "zero" and self.dense and not self.sparse:
+            warn_of_absent()
         self.sheet = sheets.joined([search.sheet for search in self.dense + self.sparse])
         self.slots = int(self.sheet.sizes.max(initial=0)) + 2
         self.per_block, self.absent = max(_BLOCK_BINS // self.slots, 1), absent
@@ -108,14 +111,16 @@ class Gathered:
         self._add_dense(batch, rows, nodes, vectors)
         first = len(layout.dense)
         for search in layout.sparse:
-            entries = sparse.read(batch, search.column)
-            which = search.sparse_lines(entries, None)
-            known = which >= 0
-            for start in range(0, len(which), _ENTRIES):
-                part = start + np.flatnonzero(known[start : start + _ENTRIES])
-                found = search.find(entries.values.take(part), which[part])
-                self._add_bins(nodes, vectors, entries.rows[part], first + which[part], found)
-            first, unseen = first + len(search.sheet), unseen + int(np.count_nonzero(~known))
+            for entries in sparse.read(batch, search.column).groups:
+                which = search.sparse_lines(entries, None)
+                known = which >= 0
+                for start in range(0, len(which), _ENTRIES):
+                    part = start + np.flatnonzero(known[start : start + _ENTRIES])
+                    found = search.find(entries.values.take(part), which[part])
+                    self._add_bins(nodes, vectors, entries.rows[part], first + which[part], found)
+                present = True if entries.values.missing is None else ~entries.values.missing
+                unseen += int(np.count_nonzero(~known & present))
+            first += len(search.sheet)
         used = batch.num_rows if rows.usable is None else int(np.count_nonzero(rows.usable))
         left_out = {
             "invalid_weight_rows": rows.invalid_weights,

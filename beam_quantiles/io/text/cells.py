@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from beam_quantiles.core.errors import DataError
 from beam_quantiles.core.table import types
 from beam_quantiles.io.options import ReadOptions
-from beam_quantiles.io.text import dates
+from beam_quantiles.io.text import dates, spans
 
 _MISSING = ["", "NA", "N/A", "N.A.", "#N/A", "#NA", "#N/A N/A", "<NA>", "NaN", "-NaN", "NaT", "NULL", "None", "nil"]
 _MISSING += ["(null)", "missing", "\\N", "?", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"]
@@ -22,7 +22,15 @@ _NUMBER = {
     rf"|[1-9]\d?(?:[{group}]\d\d)+[{group}]\d{{3}})(?:[{point}]\d*)?|[{point}]\d+)(?:e{_SIGN}\d+)?)$"
     for point, group in (".,", ",.")
 }
-_KINDS = {"number": "a number", "time": "a date or time", "bool": "true or false"}
+_KINDS = {
+    "number": "a number",
+    "time": "a date or time",
+    "clock": "a time of day",
+    "span": "a span",
+    "bool": "true or false",
+}
+TIMES = ("time", "clock", "span")
+_DATE_HINT = r"\d[-/.]\d+[-/.]\d|\d.*[A-Za-z]{3}.*\d\d|[A-Za-z]{3}.*\d.*\d\d"
 _UNITS = ["s", "ms", "us", "ns"]
 
 
@@ -30,11 +38,12 @@ _UNITS = ["s", "ms", "us", "ns"]
 class Spec:
     """How a column's cells are read."""
 
-    kind: str  # number, time, bool, text, key; or empty, if no cell had a value so far
+    kind: str  # number, time, clock, span, bool, text, key, nested; or empty, if no cell had a value so far
     type: pa.DataType
     convention: str | None = None  # the decimal mark or the order of day and month, if the cells showed it
     doubt: str | None = None  # a cell that reads two ways, while `convention` is open
     padded: bool = False  # whole numbers with leading zeros, which are more often codes than amounts
+    quoted: bool = False  # strings in JSON
 
     def settled(self, convention: str | None) -> "Spec":
         """With a convention from elsewhere, if the column's own cells showed none."""
@@ -51,14 +60,24 @@ class Spec:
         if self.doubt:
             raise DataError(f"column {name!r}: {self.doubt!r} reads two ways; pass --date-order dmy or mdy")
 
-    @property
-    def fault(self) -> str:
+    def fault(self, cell: str) -> str:
+        times = _parsed(pa.array([cell.strip()]), self) if self.kind in TIMES else None
+        if (
+            times
+            and times.valid[0]
+            and abs(times.seconds[0]) >= 2**63 // 10**9
+            and times.zoned[0] == bool(getattr(self.type, "tz", None))
+        ):
+            return (
+                "is outside the range of a column that has nanoseconds: the years 1678 to 2261, or spans of 292 years"
+            )
         if self.kind == "time" and self.type != pa.date32():
             return f"is not a date or time {'with' if self.type.tz else 'without'} a zone"
         return f"is not {_KINDS[self.kind]}" + (" that the column can hold" if self.kind == "number" else "")
 
 
 TEXT, EMPTY = Spec("text", pa.string()), Spec("empty", pa.null())
+JSON = Spec("nested", pa.json_())  # for a copy: whatever the JSON says
 
 
 def missing_words(options: ReadOptions) -> list[str]:
@@ -93,11 +112,25 @@ def infer(cells: pa.Array, options: ReadOptions, wanted: str | None = None, deli
             return _infer_number(text, options, delimiter, plain, wanted is not None)
     if wanted == "bool" or (not wanted and mostly(np.asarray(pc.is_in(pc.utf8_lower(text), _BOOLEANS)))):
         return Spec("bool", pa.bool_())
-    if wanted or _matches(text[:200], r"\d[-/.]\d+[-/.]\d|\d.*[A-Za-z]{3}.*\d\d|[A-Za-z]{3}.*\d.*\d\d").any():
-        spec = _infer_time(pc.unique(text), options)
-        if wanted or mostly(~_to_times(text, dataclasses.replace(spec, convention=spec.convention or "dmy"))[1]):
-            return spec
-    return TEXT
+
+    def fits(spec: Spec) -> bool:
+        _, bad, far = _to_times(text, dataclasses.replace(spec, convention=spec.convention or "dmy"))
+        return mostly(~bad | far)
+
+    if (
+        wanted != "span"
+        and (wanted or _matches(text[:200], _DATE_HINT).any())
+        and fits(spec := _infer_time(pc.unique(text), options))
+    ):
+        return spec
+    if wanted == "time" and mostly(_matches(text, dates.MONTH)):
+        return Spec("time", pa.date32(), "ym")
+    if wanted or _matches(text[:200], spans.HINT).any():
+        is_span = wanted == "span" or (spans.parse(text, spans.SPANS).valid & ~_matches(text, spans.OF_DAY)).any()
+        spec = Spec("span", pa.duration("s")) if is_span else Spec("clock", pa.time32("s"))
+        if wanted == "span" or fits(spec):
+            return dataclasses.replace(spec, type=_to_times(text, spec)[0].type)
+    return _infer_time(pc.unique(text), options) if wanted else TEXT
 
 
 def convert(cells: pa.Array, spec: Spec, options: ReadOptions) -> tuple[pa.Array, np.ndarray]:
@@ -110,8 +143,8 @@ def convert(cells: pa.Array, spec: Spec, options: ReadOptions) -> tuple[pa.Array
     text = _cleaned(cells, options)
     if spec.kind == "number":
         return _to_numbers(text, spec)
-    if spec.kind == "time":
-        return _to_times(text, spec)
+    if spec.kind in TIMES:
+        return _to_times(text, spec)[:2]
     if spec.kind == "bool":
         position = pc.index_in(pc.utf8_lower(text), _BOOLEANS)
         return position.cast(pa.bool_()), np.asarray(pc.and_(position.is_null(), text.is_valid()))
@@ -200,23 +233,26 @@ def check_mixing(bad_cells: pa.Array, kind: pa.DataType) -> None:
                 types.convert(whole, pa.from_numpy_dtype(whole.dtype), kind)
 
 
-def _to_keys(cells: pa.Array, spec: Spec, options: ReadOptions) -> pa.Array:
-    """Each cell as a number if it plainly is one, else as text: 7, 007 and A7 are three keys, wherever they stand.
+def key_words(cells: pa.Array, spec: Spec, options: ReadOptions) -> pa.Array:
+    """Among numbers NA is a missing key, but among words it is a word."""
+    return convert(cells, TEXT, options)[0] if spec.type == pa.string() else _cleaned(cells, options)
 
-    Among numbers NA is a missing key, but among words it is a word.
-    """
-    text = convert(cells, TEXT, options)[0] if spec.type == pa.string() else _cleaned(cells, options)
-    point = spec.convention or "."
+
+def mixed(codes: np.ndarray, parts: list[pa.Array]) -> pa.Array:
+    """One column of values of several types. Each code says which part has the next."""
+    if len(np.unique(codes)) < 2:
+        return parts[codes[0] if len(codes) else 0]
+    offsets = np.choose(codes, [np.cumsum(codes == code) - 1 for code in range(len(parts))])
+    return pa.UnionArray.from_dense(pa.array(codes), pa.array(offsets, pa.int32()), parts)
+
+
+def _to_keys(cells: pa.Array, spec: Spec, options: ReadOptions) -> pa.Array:
+    """Each cell as a number if it plainly is one, else as text: 7, 007 and A7 are three keys, wherever they stand."""
+    text, point = key_words(cells, spec, options), spec.convention or "."
     whole, fraction = _matches(text, r"^-?(0|[1-9]\d{0,17})$"), _matches(text, rf"^-?(0|[1-9]\d{{0,14}})[{point}]\d+$")
-    if not whole.any() and not fraction.any():
-        return text
     codes = (whole + 2 * fraction).astype("i1")
     floats = pc.replace_substring(text.filter(fraction), point, ".").cast(pa.float64())
-    parts = [text.filter(codes == 0), text.filter(whole).cast(pa.int64()), floats]
-    if whole.all() or fraction.all():
-        return parts[codes[0]]
-    offsets = np.choose(codes, [np.cumsum(codes == code) - 1 for code in range(3)])
-    return pa.UnionArray.from_dense(pa.array(codes), pa.array(offsets, pa.int32()), parts)
+    return mixed(codes, [text.filter(codes == 0), text.filter(whole).cast(pa.int64()), floats])
 
 
 def _infer_time(text: pa.Array, options: ReadOptions) -> Spec:
@@ -236,21 +272,39 @@ def _infer_time(text: pa.Array, options: ReadOptions) -> Spec:
     return Spec("time", pa.timestamp(_UNITS[(times.digits[timed].max() + 2) // 3], zone), order, doubt)
 
 
-def _to_times(text: pa.Array, spec: Spec) -> tuple[pa.Array, np.ndarray]:
+def _parsed(text: pa.Array, spec: Spec) -> dates.Times:
+    if spec.kind == "time":
+        # With the order open, the only such dates here are those that read the same both ways.
+        return dates.parse(text, spec.convention or "dmy")
+    return spans.parse(text, spans.SPANS if spec.kind == "span" else (spans.OF_DAY,))
+
+
+def _to_times(text: pa.Array, spec: Spec) -> tuple[pa.Array, np.ndarray, np.ndarray]:
+    """The column, which cells are bad, and which of those only lie too far from 1970."""
     encoded = text.dictionary_encode(null_encoding="encode")
-    # With the order open, the only such dates here are those that read the same both ways.
-    times, kind = dates.parse(encoded.dictionary, spec.convention or "dmy"), spec.type
+    times, kind = _parsed(encoded.dictionary, spec), spec.type
     valid = times.valid & (times.zoned == (types.family(kind) == "zoned time"))
     if (digits := times.digits[valid].max(initial=-1)) >= 0:
-        kind = types.common_type(kind, pa.timestamp(_UNITS[(digits + 2) // 3], getattr(kind, "tz", None)))
+        kind = types.common_type(kind, _in_unit(kind, _UNITS[(digits + 2) // 3]))
+    if (
+        types.unit(kind) == "ns"
+        and (np.abs(times.seconds[valid]) >= 2**63 // 10**9).any()
+        and not (times.nanoseconds % 1000).any()
+    ):
+        kind = _in_unit(kind, "us")
+    far = valid & (np.abs(times.seconds) >= (2**63 - 1) // max(10**9 // types.tick(kind), 1))
     if kind == pa.date32():
-        ticks = (times.seconds // 86_400).astype(np.int32)
+        ticks = times.seconds // 86_400
     else:
-        per_second = 10**9 // types.tick(kind)
-        valid &= np.abs(times.seconds) < (2**63 - 1) // per_second
-        ticks = times.seconds * per_second + times.nanoseconds // types.tick(kind)
-    column = pa.array(ticks, mask=~valid).view(kind).take(encoded.indices)
-    return column, np.asarray(pc.and_(column.is_null(), text.is_valid()))
+        ticks = times.seconds * (10**9 // types.tick(kind)) + times.nanoseconds // types.tick(kind)
+    column = pa.array(ticks.astype(f"i{kind.byte_width}"), mask=~valid | far).view(kind).take(encoded.indices)
+    return column, np.asarray(pc.and_(column.is_null(), text.is_valid())), far[np.asarray(encoded.indices)]
+
+
+def _in_unit(kind: pa.DataType, unit: str) -> pa.DataType:
+    if pa.types.is_time(kind):
+        return pa.time32(unit) if unit in ("s", "ms") else pa.time64(unit)
+    return pa.duration(unit) if pa.types.is_duration(kind) else pa.timestamp(unit, getattr(kind, "tz", None))
 
 
 def refine(cells: pa.Array, spec: Spec, name: str, options: ReadOptions, delimiter: str = ",") -> Spec:
@@ -267,6 +321,7 @@ def refine(cells: pa.Array, spec: Spec, name: str, options: ReadOptions, delimit
 def share_conventions(specs: Sequence[Spec]) -> list[Spec]:
     """Settles open conventions from the other columns or files, where those agree."""
     shown = {kind: {spec.convention for spec in specs if spec.kind == kind} - {None} for kind in ("number", "time")}
+    shown["time"] -= {"ym"}
     return [
         spec.settled(next(iter(shown[spec.kind]))) if len(shown.get(spec.kind, ())) == 1 else spec for spec in specs
     ]

@@ -1,5 +1,6 @@
 """Arrow tables as CSV, quoted only where needed, and safe to open in a spreadsheet."""
 
+import decimal
 import json
 from typing import Any
 
@@ -7,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.core.errors import DataError
-from beam_quantiles.core.table import literals, types
+from beam_quantiles.core.table import encodings, literals, types
 from beam_quantiles.core.table.values import as_values
 from beam_quantiles.io.text.cells import is_number
 
@@ -28,7 +28,7 @@ class CsvWriter:
     def write_table(self, table: pa.Table) -> None:
         if not table.num_rows or not table.num_columns:
             return
-        columns = [self._cells(name, table.column(name).combine_chunks()) for name in table.column_names]
+        columns = [self._cells(encodings.column_of(table, name).combine_chunks()) for name in table.column_names]
         if len(columns) == 1:
             columns = [pc.if_else(pc.equal(columns[0], ""), '""', columns[0])]  # or the row would be a blank line
         lines = pc.binary_join_element_wise(*columns, self._delimiter)
@@ -40,12 +40,9 @@ class CsvWriter:
     def close(self) -> None:
         pass
 
-    def _cells(self, name: str, column: pa.Array) -> pa.Array:
-        column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-        try:
-            text = _as_text(column).fill_null("")
-        except pa.ArrowException:
-            raise DataError(f"column {name!r} holds {column.type} values that are not text; write Parquet") from None
+    def _cells(self, column: pa.Array) -> pa.Array:
+        column = column if encodings.is_interval(column.type) else encodings.plain(column)
+        text = _as_text(column).fill_null("")
         if types.family(column.type) not in (None, "duration"):
             return text
         if not self._raw_cells and (risky := np.flatnonzero(np.asarray(pc.match_substring_regex(text, _FORMULA)))).size:
@@ -63,6 +60,14 @@ class CsvWriter:
 
 
 def _as_text(column: pa.Array) -> pa.Array:
+    if encodings.is_interval(column.type):
+        parts = zip(*(part.tolist() for part in encodings.interval_parts(column)), strict=True)
+        spelled = [f"P{f'{m}M' * bool(m)}{d}DT{decimal.Decimal(n).scaleb(-9).normalize():f}S" for m, d, n in parts]
+        return pa.array(spelled, pa.string(), mask=np.asarray(column.is_null()))
+    if encodings.extension(column.type):
+        return _as_text(column.storage)
+    if "binary" in str(column.type) and not pa.types.is_nested(column.type):
+        return pa.array([raw and raw.decode(errors="backslashreplace") for raw in column.to_pylist()], pa.string())
     if pa.types.is_nested(column.type):
         items = column.to_pylist(maps_as_pydicts="strict")
         return pa.array([None if item is None else json.dumps(item, default=str) for item in items], pa.string())

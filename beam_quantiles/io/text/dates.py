@@ -19,7 +19,9 @@ _SPELLINGS = [
     r"^(?P<day>\d\d?)\. ?(?P<month>\d\d?)\. ?(?P<year>\d{4})",
     r"^(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)",
 ]
+MONTH = r"^(?P<year>\d{4})[-/](?P<month>\d\d?)(?P<day>)$"  # read as its first day, and only on request
 _OPEN_ORDER = {
+    "ym": MONTH[:-1],
     "dmy": r"^(?P<day>\d\d?)[-/](?P<month>\d\d?)[-/](?P<year>\d{4}|\d\d)",
     "mdy": r"^(?P<month>\d\d?)[-/.](?P<day>\d\d?)[-/.](?P<year>\d{4}|\d\d)",
 }
@@ -53,12 +55,13 @@ def parse(text: pa.Array, order: str | None) -> Times:
 
 def _assemble(found: pa.StructArray) -> Times:
     def number(text: pa.Array) -> np.ndarray:
-        return np.asarray(pc.utf8_lpad(text, 1, "0").cast(pa.int64()))
+        return np.array(pc.utf8_lpad(text, 1, "0").cast(pa.int64()))
 
     def length(name: str) -> np.ndarray:
         return np.asarray(pc.binary_length(found.field(name)))
 
     year, day, hour, minute, second = (number(found.field(n)) for n in ("year", "day", "hour", "minute", "second"))
+    day += length("day") == 0
     year = np.where(length("year") == 2, year + np.where(year < 69, 2000, 1900), year)  # as POSIX has it
     spelled = pc.index_in(found.field("month"), pa.array(list(_MONTH_NUMBERS))).fill_null(-1)
     month = np.array([*_MONTH_NUMBERS.values(), 0])[np.asarray(spelled)]

@@ -1,5 +1,6 @@
 """CSV and TSV. Arrow parses each block; only the rows that it refuses are looked at one by one."""
 
+import dataclasses
 import math
 import re
 from collections.abc import Iterable
@@ -24,6 +25,8 @@ _TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|totale?|totaal|
 
 
 class Delimited(TextSource):
+    options_used = tuple(field.name for field in dataclasses.fields(ReadOptions))
+
     def __init__(self, file: File, options: ReadOptions, start: bytes) -> None:
         super().__init__(file, options, start)
         for size in _HEAD_BYTES:
@@ -46,6 +49,7 @@ class Delimited(TextSource):
         return quoting.first_row_start(window, self.dialect.delimiter, self.dialect.spaced, self.dialect.width)
 
     def parse(self, block: Block, columns: list[str], reading: Reading) -> pa.Table:
+        block = self._squeezed(block)
         return super().parse(self._without_footer(block, reading) if block.last else block, columns, reading)
 
     def quickly(self, block: Block, columns: list[str]) -> pa.Table | None:
@@ -89,6 +93,7 @@ class Delimited(TextSource):
         self.data_start = ends[min(self.dialect.lines, len(ends) - 1)]
         block = Block(head[self.data_start :], self.data_start, whole)
         block = block if whole else block._replace(data=block.data[: self.last_row_end(block.data + b" ")])
+        block, self.row_names = self._squeezed(block), self.dialect.names[0] if self.dialect.row_names else None
         if whole and self.options.skip_footer:
             block = self._without_footer(block, Reading(True))
         self._keep_blank, self._point, names = True, ".", list(self.dialect.names)
@@ -105,6 +110,9 @@ class Delimited(TextSource):
         self.specs = dict(zip(names, cells.share_conventions(specs), strict=True))
         self._point = next((s.convention for s in self.specs.values() if s.kind == "number" and s.convention), ".")
         self._keep_blank = self.options.blank_rows == "keep" or (not self.options.blank_rows and _all_have_gaps(sample))
+
+    def _squeezed(self, block: Block) -> Block:
+        return block._replace(data=quoting.squeezed(block.data.decode()).encode()) if self.dialect.aligned else block
 
     def _arrow_can_type(self, name: str) -> bool:
         spec = self.specs.get(name, cells.TEXT)
@@ -186,8 +194,9 @@ class Delimited(TextSource):
         return {name: pa.array([row[positions[name]] for row in split], pa.string()) for name in names}
 
     def _reject_cell(self, block: Block, row: quoting.Row, fault: tuple[str, str, str], reading: Reading) -> None:
-        advice = f"pass --na-values if it means missing, --types {fault[0]}=text if it is text"
-        reading.reject(self.bad_row(block, row.line, row.text, fault), self._advice(block, row) or advice)
+        reading.reject(
+            self.bad_row(block, row.line, row.text, fault), self._advice(block, row) or self.advice(fault[0])
+        )
 
     def _advice(self, block: Block, row: quoting.Row) -> str:
         if block.offset == self.data_start and row.line == 0:

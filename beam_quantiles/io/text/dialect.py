@@ -5,9 +5,12 @@ import itertools
 import re
 from collections import Counter
 
+import pyarrow as pa
+
 from beam_quantiles.core.errors import DataError
 from beam_quantiles.io.options import ReadOptions
-from beam_quantiles.io.text.quoting import Row, split_rows
+from beam_quantiles.io.text.cells import infer, missing_words
+from beam_quantiles.io.text.quoting import Row, split_rows, squeezed
 
 _DELIMITERS = "\t;|,"  # on a tie the first wins, since commas also stand in numbers and prose
 _ROWS = 200
@@ -22,6 +25,8 @@ class Dialect:
     width: int  # the number of cells that most rows have; trailing separators make it differ from the names'
     lines: int  # before the first row of data
     spaced: bool  # whether quotes open after padding
+    aligned: bool  # whether any number of spaces is one delimiter
+    row_names: bool  # whether the first column has no name in the header, as R and pandas write the rows' own
 
 
 def sniff(head: str, options: ReadOptions) -> Dialect:
@@ -32,25 +37,67 @@ def sniff(head: str, options: ReadOptions) -> Dialect:
     skipped = max(options.skip_rows or 0, bool(declared))
     text = "".join(lines[skipped:])
     delimiter = options.delimiter or (declared[1] if declared else _delimiter(text, options))
-    rows = _first_rows(text, delimiter)
-    if not rows:
+    aligned = _is_aligned(text, delimiter, options)
+    if aligned:
+        text, delimiter = squeezed(text), " "
+    if not (rows := _first_rows(text, delimiter, delimiter != " ")):
         raise DataError("it has no header row")
+    if options.header:
+        rows = _with_full_header(rows, delimiter)
     width, at = _modal_width(rows)[1], 0
     if not options.header:
         names, first = ([""] * len(max((_stripped(row) for row in rows if len(row.cells or ()) == width), key=len)), 0)
     else:
-        at = 0 if options.skip_rows is not None else _header(rows, width)
+        at = 0 if options.skip_rows is not None else _header(rows, width, missing_words(options))
         names, first = _names(rows[at], rows[at + 1 :], width), at + 1
         width = _modal_width(rows[first:] or rows[at:])[1]
     first += options.skip_after_header
     before = rows[min(first, len(rows)) - 1] if first else None
     skipped += before.line + len(re.findall(r"\r\n?|\n|[^\r\n]\Z", before.text)) if before else 0
-    spaced = re.search(f'(?m)(^|{re.escape(delimiter)}) +"', text) is not None
+    spaced = delimiter != " " and re.search(f'(?m)(^|{re.escape(delimiter)}) +"', text) is not None
     spaced = spaced and any(
         a.cells != b.cells and '"' in "".join(b.cells or '"')
         for a, b in zip(rows, _first_rows(text, delimiter, False), strict=False)
     )
-    return Dialect(delimiter, _distinct(names), max(width, len(names)), skipped, spaced)
+    row_names = options.header and len(names) > 1 and not names[0]
+    return Dialect(delimiter, _distinct(names), max(width, len(names)), skipped, spaced, aligned, row_names)
+
+
+def _is_aligned(text: str, delimiter: str, options: ReadOptions) -> bool:
+    """Spaces part the cells if nothing else does, and the lines are not one column of numbers or of times."""
+    if " " not in text or options.delimiter not in (None, " "):
+        return False
+    as_it_is = _first_rows(text, delimiter, False)
+    if not (rows := _first_rows(squeezed(text), " ", False)):
+        return False
+    count, width = _modal_width(rows)
+    if options.delimiter:
+        return count > _modal_width(as_it_is)[0] or all(row.text.startswith(" ") for row in as_it_is[1:] or as_it_is)
+    lines = pa.array([row.text for row in as_it_is[1:] or as_it_is])
+    regular = width > 1 and _modal_width(as_it_is)[1] == 1 and 2 * count >= len(rows) and _has_values(rows[-1])
+    return regular and infer(lines, options).kind == "text"
+
+
+def _with_full_header(rows: list[Row], delimiter: str) -> list[Row]:
+    """R has no cell in the header for the rows' names, and NumPy has one for its `#`."""
+    at = next((i for i, row in enumerate(rows[:-1]) if not _is_comment(rows[i + 1])), 0)
+    names, below = rows[at].cells or [], [row.cells or [""] for row in rows[at + 1 :]]
+    if delimiter == " " and names[:1] == ["#"]:
+        return (
+            [rows[at]._replace(cells=names[1:]), *rows[at + 1 :]] if len(names) - 1 == _modal_width(rows)[1] else rows
+        )
+    labels = [each[0] for each in below]
+    short = below and all(len(each) == len(names) + 1 for each in below) and any(each[-1].strip() for each in below)
+    as_r_does = delimiter == " " or all(f'"{name}"' in rows[at].text for name in names) or labels[:3] == ["1", "2", "3"]
+    if (
+        short
+        and as_r_does
+        and len(set(labels)) == len(labels)
+        and not _has_values(rows[at])
+        and _has_values(rows[at + 1])
+    ):
+        return [*rows[:at], rows[at]._replace(cells=["", *names]), *rows[at + 1 :]]
+    return rows
 
 
 def _first_rows(text: str, delimiter: str, spaced: bool = True) -> list[Row]:
@@ -108,7 +155,7 @@ def _has_values(row: Row) -> bool:
     return any(_VALUE.fullmatch(cell) for cell in _stripped(row))
 
 
-def _looks_like_data(row: Row, later: list[Row]) -> bool:
+def _looks_like_data(row: Row, later: list[Row], missing: list[str]) -> bool:
     """Whether the row has numbers wherever the rows under it do, unless those count up like years or indices."""
     cells = _stripped(row)
     numbers = [cell for cell in cells if _VALUE.fullmatch(cell)]
@@ -116,17 +163,14 @@ def _looks_like_data(row: Row, later: list[Row]) -> bool:
         return False
     below = [_stripped(other) for other in later[:20]]
     numeric = [i for i in range(len(cells)) if any(i < len(other) and _VALUE.fullmatch(other[i]) for other in below)]
-    words = sum(
-        cells[i].lower() not in ("", "na", "nan", "null", "n/a") and not _VALUE.fullmatch(cells[i]) for i in numeric
-    )
-    if words:
+    if any(cells[i] not in missing and not _VALUE.fullmatch(cells[i]) for i in numeric):
         return False
     counts_up = len(numbers) > 1 and all(n.isdecimal() and len(n) < 5 for n in numbers)
     counts_up = counts_up and all(int(b) == int(a) + 1 for a, b in itertools.pairwise(numbers))
     return not (counts_up and (numbers[0] == "0" or 1900 <= int(numbers[0]) <= 2100))
 
 
-def _header(rows: list[Row], width: int) -> int:
+def _header(rows: list[Row], width: int, missing: list[str]) -> int:
     """The position of the header, under any titles and comments."""
     filled = max((len(_stripped(row)) for row in rows if len(row.cells or ()) == width), default=width)
     # A title has one cell or a few, though a spreadsheet pads it with separators.
@@ -136,7 +180,9 @@ def _header(rows: list[Row], width: int) -> int:
         if len(cells := _stripped(row)) >= filled - (filled > 2) or len(cells) == width - 1 > 1
         if 2 * (sum(map(bool, cells)) + (not cells[0])) > filled
     ]
-    data = next((i for i in full if not _is_comment(rows[i]) and _looks_like_data(rows[i], rows[i + 1 :])), None)
+    data = next(
+        (i for i in full if not _is_comment(rows[i]) and _looks_like_data(rows[i], rows[i + 1 :], missing)), None
+    )
     above = [i for i in full if data is None or i < data]
     if data is not None and not above:
         raise DataError(

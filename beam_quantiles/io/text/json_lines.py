@@ -1,28 +1,29 @@
 """JSON Lines: an object on each line. Its strings are read like the cells of a CSV file."""
 
+import dataclasses
+import itertools
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json
 
 from beam_quantiles.core import limits
 from beam_quantiles.core.errors import DataError, about
-from beam_quantiles.core.table import sparse
+from beam_quantiles.core.table import shapes, sparse
 from beam_quantiles.core.table.batch import Batch
-from beam_quantiles.core.table.values import is_feature_type, is_list
+from beam_quantiles.core.table.values import is_list, is_single_type
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import RAW, Reading
 from beam_quantiles.io.text import cells
-from beam_quantiles.io.text.lines import Block, TextSource, line_ends, may_have_changed, split_lines, without_rows
+from beam_quantiles.io.text.cells import Spec
+from beam_quantiles.io.text.lines import Block, TextSource, split_lines, without_rows
 
-_Row = tuple[int, str, dict[str, Any]]  # its line, its text, and its fields
+_SCALARS = {int, float, bool, type(None)}
 
 
 class JsonLines(TextSource):
@@ -37,114 +38,87 @@ class JsonLines(TextSource):
             if head.lstrip(b"\xef\xbb\xbf \r\n\t")[:1] == b"[":
                 raise DataError("this is a JSON array; write one object on each line (JSON Lines)")
             block = Block(head if whole else head[: self.last_row_end(head)], 0, whole)
-            if not (rows := list(self._rows(block, trial := Reading(True)))):
+            if not (rows := self._rows(block, split_lines(block.data.decode()), trial := Reading(True))):
                 first = "".join(f" ({row.position} {row.reason})" for row in trial.bad_rows[:1])
                 raise DataError(f"no line holds a JSON object{first}; write one object on each line (JSON Lines)")
-            self._names = list(Batch([fields for _, _, fields in rows]).names)
-            limits.check_columns(len(self._names))
-        self._nested: dict[str, pa.DataType] = {}
-        self._strings: set[str] = set()
-        for name in self._names:
-            self._settle(name, [fields.get(name) for _, _, fields in rows])
-        self.specs = dict(zip(self.specs, cells.share_conventions(list(self.specs.values())), strict=True))
-
-    @property
-    def types(self) -> Mapping[str, pa.DataType]:
-        return {name: self._nested[name] if name in self._nested else self.specs[name].type for name in self._names}
+            limits.check_columns(len((batch := Batch(list(rows.values()))).names))
+        specs = [self._infer(name, batch.raw(name)) for name in batch.names]
+        self.specs = dict(zip(batch.names, cells.share_conventions(specs), strict=True))
 
     def has_cells(self, name: str) -> bool:
-        return name in self._strings
+        return True
 
-    def quickly(self, block: Block, columns: list[str]) -> pa.Table | None:
-        names = list(dict.fromkeys(name.removesuffix(RAW) for name in columns))
-        if (table := self._by_arrow(block, names)) is None:
-            return None
-        text = {name: table.column(name).combine_chunks() for name in names if name in self._strings}
-        arrays, faults = self.typed(text, [name for name in columns if name.removesuffix(RAW) in text])
-        arrays = {name: arrays[name] if name in arrays else table.column(name) for name in columns}
-        return None if faults else without_rows(arrays, table.num_rows, ())
+    def spec_of_copy(self, name: str) -> Spec:
+        spec = self.specs[name]
+        return spec if spec.kind in cells.TIMES else cells.TEXT if spec.quoted else cells.JSON
 
-    def carefully(self, block: Block, columns: list[str], reading: Reading) -> pa.Table:
-        names = list(dict.fromkeys(name.removesuffix(RAW) for name in columns))
-        rows = list(self._rows(block, reading))
-        batch = Batch([fields for _, _, fields in rows])
-        late = [name for name in batch.names if name not in self._names] if self.open_ended else []
-        limits.check_columns(len(self._names) + len(late))
-        items = {name: batch.raw(name) for name in names + late}
-        open_kind = [
-            name for name in items if name not in self._nested and self.specs.get(name, cells.EMPTY).kind == "empty"
-        ]
-        nested = {name: kind for name in open_kind if (kind := _nested_type(items[name]))} | self._nested
-        text = {name: _as_cells(values) for name, values in items.items() if name not in nested}
-        arrays, faults = self.typed(text, [name for name in columns + late if name not in nested])
-        for name in (name for name in items if name in nested):
-            arrays[name] = _as_nested(name, items[name], nested[name], faults)
+    def parse(self, block: Block, columns: list[str], reading: Reading) -> pa.Table:
+        rows = self._rows(block, lines := split_lines(block.data.decode()), reading)
+        batch, arrays, faults = Batch(list(rows.values())), {}, dict[int, Any]()
+        late = [name for name in batch.names if name not in self.specs] if self.open_ended else []
+        limits.check_columns(len(self.specs) + len(late))
+        for name in columns + [name + RAW * self.copies for name in late]:
+            items = batch.raw(name.removesuffix(RAW))
+            arrays[name] = _as_cells(items) if name.endswith(RAW) else self._column(name, items, faults)
+        numbers = list(rows)
         for i, fault in sorted(faults.items()):
-            reading.reject(self.bad_row(block, *rows[i][:2], fault))
-        return without_rows({name: arrays[name] for name in columns + late}, len(rows), faults)
+            reading.reject(self.bad_row(block, numbers[i], lines[numbers[i]].as_py(), fault), self.advice(fault[0]))
+        return without_rows(arrays, len(rows), faults)
 
-    def _settle(self, name: str, items: list[Any]) -> None:
-        if kind := _nested_type(items):
-            self._nested[name] = kind
-            return
+    def _infer(self, name: str, items: list[Any]) -> Spec:
         present = [item for item in items if item is not None]
-        self.specs[name] = spec = cells.infer(_as_cells(items), self.options, self.options.types.get(name))
-        # Whole numbers that floats would round are kept as they are spelled, so that they can be copied.
-        mixed = pa.types.is_floating(spec.type) and any(type(item) is int and abs(item) > 2**53 for item in present)
-        if spec.kind in ("text", "time") or mixed or 2 * sum(isinstance(item, str) for item in present) > len(present):
-            self._strings.add(name)
-        elif spec.kind == "number":
-            self.specs[name] = spec.settled(".")
+        if name not in self.options.types and (kind := _nested_type(present)):
+            return Spec("nested", kind)
+        spec = cells.infer(_as_cells(items), self.options, self.options.types.get(name))
+        if 2 * sum(isinstance(item, str) for item in present) > len(present):
+            return dataclasses.replace(spec, quoted=True)
+        return spec.settled(".") if spec.kind == "number" else spec
 
-    def _by_arrow(self, block: Block, names: list[str]) -> pa.Table | None:
-        kinds = self.types
-        schema = pa.schema([(name, pa.string() if name in self._strings else kinds[name]) for name in names])
-        if not names or any(map(pa.types.is_map, schema.types)) or not (count := _count_plain_lines(block.data)):
-            return None
-        parsing = pyarrow.json.ParseOptions(schema, unexpected_field_behavior="infer" if self.open_ended else "ignore")
-        reading = pyarrow.json.ReadOptions(block_size=max(len(block.data) // 4, 1 << 20))
-        try:
-            table = pyarrow.json.read_json(pa.BufferReader(block.data), reading, parsing)
-        except pa.ArrowException:
-            return None
-        doubtful = table.num_rows != count or may_have_changed(table, block)
-        return None if doubtful or set(table.column_names) - kinds.keys() else table
+    def _column(self, name: str, items: list[Any], faults: dict[int, Any]) -> pa.Array:
+        spec = self.specs.get(name, cells.EMPTY)
+        if spec.kind == "empty" and (kind := _nested_type([item for item in items if item is not None])):
+            spec = Spec("nested", kind)
+        if spec.kind == "nested":
+            return _as_nested(name, items, spec.type, faults)
+        if spec.kind == "key":
+            return self._as_keys(items, spec)
+        plain = spec.kind in ("number", "empty") and bool not in set(map(type, items))
+        if plain and (numbers := sparse.as_numbers(items)) is not None:
+            return numbers
+        arrays, found = self.typed({name: _as_cells(items)}, [name])
+        faults |= found | faults
+        return arrays[name]
 
-    def _rows(self, block: Block, reading: Reading) -> Iterator[_Row]:
-        decoder = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float)
-        for line, text in enumerate(split_lines(block.data.decode()).to_pylist()):
-            if not text.strip():
+    def _as_keys(self, items: list[Any], spec: Spec) -> pa.Array:
+        """JSON says what each is, so 1 and "1" are two keys."""
+        kinds = {int: 1, float: 2, bool: 3}
+        codes = np.array(
+            [kinds.get(type(item), 0) * (type(item) is not int or abs(item) < 2**63) for item in items], "i1"
+        )
+        words, *others = (list(itertools.compress(items, codes == code)) for code in range(4))
+        return cells.mixed(codes, [cells.key_words(_as_cells(words), spec, self.options), *map(pa.array, others)])
+
+    def _rows(self, block: Block, lines: pa.Array, reading: Reading) -> dict[int, dict[str, Any]]:
+        """The objects, by line."""
+        huge = pc.any(pc.match_substring_regex(lines, r"\d[eE]\+?\d{3}|\d{200}")).as_py()
+        decode, rows = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float if huge else None).raw_decode, {}
+        for line, text in enumerate(pc.utf8_trim_whitespace(lines).to_pylist()):
+            if not text:
                 continue
-            if _is_too_deep(text):
+            if len(text) > limits.NESTING and _is_too_deep(text):
                 reading.reject(self.bad_row(block, line, text, ("", "", limits.TOO_DEEP)))
                 continue
             try:
-                if not isinstance(fields := decoder.decode(text), dict):
-                    raise ValueError(f"it is a {type(fields).__name__}")
+                fields, end = decode(text)
+                if type(fields) is not dict or end < len(text):
+                    raise ValueError("more follows it" if end < len(text) else f"it is a {type(fields).__name__}")
                 if "\\ud" in text or "\\uD" in text:
                     json.dumps(fields, ensure_ascii=False).encode()  # fails on half a surrogate pair
+                rows[line] = fields
             except ValueError as error:
-                reading.reject(
-                    self.bad_row(block, line, text, ("", "", f"is not a JSON object ({getattr(error, 'msg', error)})"))
-                )
-            else:
-                yield line, text, fields
-
-
-def _count_plain_lines(data: bytes) -> int:
-    """The number of lines that are not blank, or 0 if Arrow must not see them, as nesting would overflow its stack.
-
-    No valid JSON has `}` and then `{`, so nesting cannot go on over lines that all end and start with those.
-    """
-    edges = np.concatenate([[0], line_ends(data), [len(data)]])
-    lines = pa.LargeStringArray.from_buffers(len(edges) - 1, pa.py_buffer(edges), pa.py_buffer(data))
-    bare = pc.ascii_trim_whitespace(lines)
-    count = np.count_nonzero(pc.binary_length(bare))
-    if pc.sum(pc.and_(pc.starts_with(bare, "{"), pc.ends_with(bare, "}"))).as_py() != count:
-        return 0
-    opening = np.flatnonzero(np.frombuffer(data, np.uint8) | 32 == ord("{"))  # and `[`
-    suspects = lines.filter(np.diff(opening.searchsorted(edges)) > limits.NESTING)
-    return 0 if any(map(_is_too_deep, suspects.to_pylist())) else int(count)
+                fault = f"is not a JSON object ({getattr(error, 'msg', error)})"
+                reading.reject(self.bad_row(block, line, lines[line].as_py(), ("", "", fault)))
+        return rows
 
 
 def _is_too_deep(line: str) -> bool:
@@ -167,42 +141,51 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _as_cells(items: list[Any]) -> pa.Array:
-    return pa.array([item if isinstance(item, str | None) else json.dumps(item) for item in items], pa.string())
+    """Strings as they are, and other values as JSON."""
+    if not items or not set(map(type, items)) <= _SCALARS:
+        return pa.array([item if isinstance(item, str | None) else _dumps(item) for item in items], pa.string())
+    text = pc.split_pattern(pa.array([json.dumps(items)[1:-1]]), ", ").flatten()
+    return pc.if_else(pc.equal(text, "null"), None, text)
 
 
-def _nested_type(items: list[Any]) -> pa.DataType | None:
-    """The type of a column that is mostly lists of numbers, or objects of numbers. Any other nesting is text."""
-    nested = [item for item in items if isinstance(item, list | dict)]
-    if not nested or 2 * len(nested) < sum(item is not None for item in items):
+_dumps = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def _nested_type(present: list[Any]) -> pa.DataType | None:
+    """For a column that is mostly objects, or lists of numbers. Any other nesting is text."""
+    nested = [item for item in present if isinstance(item, list | dict)]
+    if not nested or 2 * len(nested) < len(present):
         return None
     inner = [value for item in nested for value in (item.values() if isinstance(item, dict) else item)]
-    if 2 * sum(isinstance(value, int | float | None) for value in inner) < len(inner):
-        return None
     kind = pa.int64() if all(type(value) is not float for value in inner) else pa.float64()
-    return pa.map_(pa.string(), kind) if isinstance(nested[0], dict) else pa.list_(kind)
+    if isinstance(nested[0], dict):
+        return pa.json_() if sparse.as_numbers(inner) is None else pa.map_(pa.string(), kind)
+    while inner and all(isinstance(value, list | None) for value in inner) and any(inner):
+        inner = [value for item in inner for value in item or ()]
+    return pa.list_(kind) if 2 * sum(type(value) in _SCALARS for value in inner) >= len(inner) else None
 
 
 def _as_nested(name: str, items: list[Any], kind: pa.DataType, faults: dict[int, Any]) -> pa.Array:
     def converted(values: list[Any]) -> pa.Array | None:
         if not all(isinstance(value, (list if is_list(kind) else dict) | None) for value in values):
             return None
+        if kind == pa.json_():
+            return kind.wrap_array(_as_cells(values))
         try:
-            array = (
-                sparse.to_arrow(Batch([{name: value} for value in values])).column(0).combine_chunks()
-                if values
-                else pa.nulls(0)
-            )
-        except (DataError, pa.ArrowException):
+            array = shapes.from_objects(values)
+        except DataError:
             return None
         if array.null_count == len(array) or not any(values):
             return pa.array(values, kind)
-        return array if is_feature_type(array.type.item_type if pa.types.is_map(array.type) else array.type) else None
+        leaf = array.type.item_type if pa.types.is_map(array.type) else array.type
+        while is_list(leaf):
+            leaf = leaf.value_type
+        return array if is_single_type(leaf) else None
 
     if (array := converted(items)) is None:
+        what = "an object" if kind == pa.json_() else f"{'a list' if is_list(kind) else 'an object'} of numbers"
         for i in (i for i, item in enumerate(items) if converted([item]) is None):
-            faults.setdefault(
-                i, (name, json.dumps(items[i]), f"is not {'a list' if is_list(kind) else 'an object'} of numbers")
-            )
+            faults.setdefault(i, (name, _dumps(items[i]), f"is not {what}"))
         array = converted([None if i in faults else item for i, item in enumerate(items)])
     if array is None:
         raise DataError(f"column {name!r} mixes values that no one type can hold")

@@ -1,5 +1,6 @@
 """What line-based formats share: ranges of a file, blocks of whole rows, and positions."""
 
+import dataclasses
 import itertools
 import re
 from collections.abc import Iterator
@@ -43,6 +44,8 @@ def split_lines(text: str) -> pa.Array:
 
 class TextSource(Source):
     """A file of rows of text. It is split across workers if it is neither packed nor transcoded."""
+
+    options_used: tuple[str, ...] = (*Source.options_used, "encoding", "types", "decimal", "date_order")
 
     def __init__(self, file: File, options: ReadOptions, start: bytes) -> None:
         super().__init__(file, options)
@@ -144,7 +147,7 @@ class TextSource(Source):
                 with about(f"column {name!r}"):
                     cells.check_mixing(spelled, arrays[name].type)
                 for row, cell in zip(np.flatnonzero(bad).tolist(), spelled.to_pylist(), strict=True):
-                    faults.setdefault(row, (name, cell, spec.fault))
+                    faults.setdefault(row, (name, cell, dataclasses.replace(spec, type=arrays[name].type).fault(cell)))
         return arrays, faults
 
     def bad_row(self, block: Block, line: int, text: str, fault: tuple[str, str, str]) -> BadRow:

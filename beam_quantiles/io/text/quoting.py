@@ -1,16 +1,21 @@
 """Where rows of delimited text begin and end, given that a quoted cell can hold line breaks."""
 
-import csv
+import importlib.util
 import io
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from beam_quantiles.io.text.lines import line_ends
 
-csv.field_size_limit(max(csv.field_size_limit(), 1 << 30))
+# A copy of Python's parser for ourselves, since its limit on a cell's size would hold for the whole process.
+_SPEC: Any = importlib.util.find_spec("_csv")
+_SPEC.loader.exec_module(csv := importlib.util.module_from_spec(_SPEC))
+csv.field_size_limit(1 << 30)
 
 
 class Row(NamedTuple):
@@ -30,6 +35,12 @@ def split_rows(text: str, delimiter: str, spaced: bool = True, strict: bool = Fa
         except csv.Error:
             cells = None
         yield Row(cells if reader.line_num <= len(lines) else None, first, "".join(lines[first : reader.line_num]))
+
+
+def squeezed(text: str) -> str:
+    """Columns that are aligned with spaces, with one space between cells."""
+    padding = r'(?m)("[^"]*")|^ +| +(\r|$)|(\r) +|( ) +'
+    return str(pc.replace_substring_regex(pa.scalar(text, pa.large_string()), padding, r"\1\2\3\4").as_py())
 
 
 def quoted_spans(data: bytes, delimiter: str, spaced: bool) -> tuple[np.ndarray, bool]:
