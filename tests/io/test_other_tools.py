@@ -156,6 +156,10 @@ def test_one_column_with_spaces_stays_one(content, expected, command):
     assert list(medians(command, "t.txt", content).values()) == [[expected]]
 
 
+def test_negatives_as_accountants_write_them(command):
+    assert medians(command, "t.csv", "a;b;c\n(1,5);7-;(1)\n(2,5);3-;(2)\n4;1;(3)\n") == {"a": [-1.5], "b": [-3]}
+
+
 def test_a_first_row_with_a_gap_looks_like_data(command):
     Path("t.csv").write_text("3,?,red,88.6\n1,95,blue,94.5\n2,120,red,99.8\n")
     assert "looks like data" in command("boundaries", "t.csv", status=1).err

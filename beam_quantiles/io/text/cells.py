@@ -108,8 +108,8 @@ def infer(cells: pa.Array, options: ReadOptions, wanted: str | None = None, deli
 
     if wanted in (None, "number"):
         plain = _cast(text, pa.float64()) is not None
-        if plain or wanted or (is_number(text[:200]).any() and mostly(is_number(text))):
-            return _infer_number(text, options, delimiter, plain, wanted is not None)
+        if plain or wanted or (is_number(text[:200]).any() and mostly(is_number(_signed(text)))):
+            return _infer_number(text if plain else _signed(text), options, delimiter, plain, wanted is not None)
     if wanted == "bool" or (not wanted and mostly(np.asarray(pc.is_in(pc.utf8_lower(text), _BOOLEANS)))):
         return Spec("bool", pa.bool_())
 
@@ -159,6 +159,11 @@ def _cleaned(cells: pa.Array, options: ReadOptions) -> pa.Array:
     return pc.if_else(pc.is_in(text, pa.array(missing_words(options))), None, text)
 
 
+def _signed(text: pa.Array) -> pa.Array:
+    """Accountants write -5 as (5), or as 5-."""
+    return pc.replace_substring_regex(text, r"^\(([\d.,' ]+)\)$|^([\d.,' ]+)-$", r"-\1\2")
+
+
 def _matches(text: pa.Array, pattern: str) -> np.ndarray:
     return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
 
@@ -197,7 +202,7 @@ def _infer_number(text: pa.Array, options: ReadOptions, delimiter: str, plain: b
 def _to_numbers(text: pa.Array, spec: Spec) -> tuple[pa.Array, np.ndarray]:
     point, bad = spec.convention or ".", np.zeros(len(text), bool)
     if point == "," or _cast(text, pa.float64()) is None:
-        bad = ~_matches(text, _NUMBER[point]) & np.asarray(text.is_valid())
+        bad = ~_matches(text := _signed(text), _NUMBER[point]) & np.asarray(text.is_valid())
         text = pc.if_else(bad, None, text)
         text = pc.replace_substring_regex(text, f"[{',' if point == '.' else '.'}{_SPACES}]", "")
         for old, new in {point: ".", "\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\N{INFINITY}": "inf"}.items():
