@@ -28,6 +28,7 @@ _MODULES = {
     "io.write": ["WriteTable"],
     "transforms.bucketize": ["Bucketize"],
     "transforms.summary_fn": ["FeatureSummariesCombineFn"],
+    "transforms.measuring": ["BucketStats"],
     "transforms.nth": ["NthElement", "NthElementFn"],
     "transforms.quantiles": ["QuantileSummaryCombineFn", "Quantiles"],
     "transforms.splits": ["BestSplits", "GradientStatsCombineFn", "SparseStatsCombineFn", "SplitStats"],

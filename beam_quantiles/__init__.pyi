@@ -22,6 +22,7 @@ from beam_quantiles.io.save import Save as Save
 from beam_quantiles.io.source import BadRow as BadRow
 from beam_quantiles.io.write import WriteTable as WriteTable
 from beam_quantiles.transforms.bucketize import Bucketize as Bucketize
+from beam_quantiles.transforms.measuring import BucketStats as BucketStats
 from beam_quantiles.transforms.nth import NthElement as NthElement
 from beam_quantiles.transforms.nth import NthElementFn as NthElementFn
 from beam_quantiles.transforms.quantiles import Quantiles as Quantiles

@@ -1,43 +1,95 @@
-"""The information value of supervised buckets on all flights, beside OptBinning's under the same constraints."""
+"""Supervised buckets beside OptBinning's under the same constraints, and the memory that categories take."""
 
-import json
 import tempfile
+import time
 from pathlib import Path
 
+import apache_beam as beam
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
-from measure import all_flights, command, show
-from optbinning import OptimalBinning
+from measure import all_flights, command, kernels, one_core, show
+from optbinning import BinningProcess, OptimalBinning
+from sklearn.datasets import load_breast_cancer
 
-FEATURES = ["dep_delay", "dep_time", "sched_arr_time", "air_time", "distance", "month", "day", "flight"]
-TRENDS = {"none": None, "increasing": "ascending", "decreasing": "descending"}
+import beam_quantiles as bq
+
+TRENDS = {None: None, "increasing": "ascending", "decreasing": "descending", "peak": "peak", "valley": "valley"}
+BUCKETS, SHARE = 8, 0.05
+rng = np.random.default_rng(0)
 
 
-def information_value(x, y, boundaries):
-    buckets = np.searchsorted(boundaries, x, "right")
+def information_value(buckets, y):
+    """As OptBinning counts it: a bucket of one class adds nothing."""
     events, others = np.bincount(buckets, y) / y.sum(), np.bincount(buckets, ~y) / (~y).sum()
-    return (others - events) @ np.log(others / events)
+    mixed = (events > 0) & (others > 0)
+    return (others - events)[mixed] @ np.log(others[mixed] / events[mixed])
 
 
-def ratios(path, table, trend):
-    flags = [] if trend == "none" else ["--monotonic", trend]
-    out = command(
-        "boundaries", path, "--target", "late", "--num-buckets", 10, "--min-share", 0.05, "--output", "-", *flags
-    )[2]
-    for feature in json.loads(out)["features"]:
-        x, y = table[feature["name"]].to_numpy(), table["late"].to_numpy()
-        peer = OptimalBinning(max_n_bins=10, min_bin_size=0.05, monotonic_trend=TRENDS[trend], solver="mip").fit(x, y)
-        ours, theirs = (information_value(x, y, each) for each in (feature["boundaries"], peer.splits))
-        assert np.isclose(ours, feature["information_value"])
-        yield f"{ours:.4g} ({ours / theirs:.1%})" if theirs else f"{ours:.4g} (theirs is 0)"
+def fit(path, **options):
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        step = bq.SupervisedBoundaries(BUCKETS, target="y", objective="iv", min_share=SHARE, **options)
+        _ = pipeline | bq.ReadTable(path) | step | bq.Save(path.with_suffix(".json"))
+    return bq.Boundaries.load(path.with_suffix(".json"))
+
+
+def quality(name, table, path):
+    pq.write_table(table, path)
+    y, words = table["y"].to_numpy(), [field.name for field in table.schema if field.type == pa.string()]
+    for trend, theirs in TRENDS.items():
+        cuts, ratios, strict = fit(path, monotonic=trend, categorical=words), {}, []
+        for feature in (each for each in cuts.features if each.name not in words or not trend):
+            x, kind = table[feature.name].to_numpy(), "categorical" if feature.name in words else "numerical"
+            peer = OptimalBinning(
+                dtype=kind, max_n_bins=BUCKETS, min_bin_size=SHARE, monotonic_trend=theirs, solver="mip"
+            )
+            if (value := information_value(peer.fit(x, y).transform(x, "indices"), y)) > 1e-9:
+                ratios[feature.name] = feature.information_value / value
+                buckets = cuts.apply(table, columns=feature.name)[f"{feature.name}_bucket"].to_numpy()
+                strict.append(information_value(buckets, y) / value)
+        worst, values = min(ratios, key=ratios.get), np.array(list(ratios.values()))
+        shares = f"{ratios[worst]:.2%} ({worst})", f"{np.median(values):.2%}", f"{min(strict):.2%}"
+        yield name, trend or "none", f"{(values >= 0.999).sum()} of {len(values)}", *shares
+
+
+def qualities(path):
+    flights = pyarrow.csv.read_csv(all_flights()).drop_null()
+    late = pc.greater(flights["arr_delay"], 15)
+    yield from quality(
+        "flights", flights.drop_columns(["year", "arr_delay", "time_hour"]).append_column("y", late), path
+    )
+    cancer = load_breast_cancer()
+    columns = dict(zip(map(str, cancer.feature_names), cancer.data.T.copy(), strict=True))
+    yield from quality("breast cancer", pa.table(columns | {"y": cancer.target == 0}), path)
+
+
+@kernels("numba")
+def speed(path, rows=10_000_000):
+    names, x = [f"x{i}" for i in range(20)], rng.normal(size=(20, rows))
+    y = x[:5].sum(axis=0) + rng.logistic(size=rows) > 0
+    pq.write_table(pa.table(dict(zip(names, x, strict=True)) | {"y": y}), path)
+    start = time.perf_counter()
+    fit(path, monotonic="auto")
+    ours, same = time.perf_counter() - start, {name: {"monotonic_trend": "auto_asc_desc"} for name in names}
+    BinningProcess(names, max_n_bins=BUCKETS, min_bin_size=SHARE, binning_fit_params=same).fit(x.T, y)
+    theirs = time.perf_counter() - start - ours
+    yield f"{ours:.1f}", f"{theirs:.0f}", f"{theirs / ours:.1f}"
+
+
+def memory(path):
+    for rows in (2_000_000, 20_000_000):
+        words = pc.binary_join_element_wise("id-", pa.array(rng.permutation(rows) // 4).cast(pa.string()), "")
+        pq.write_table(pa.table({"c": words}), path)
+        seconds, megabytes, _ = command("boundaries", path, "--categorical", "c")
+        yield f"{rows:,}", f"{rows // 4:,}", f"{seconds:.1f}", f"{megabytes:.0f}"
 
 
 if __name__ == "__main__":
-    flights = pyarrow.csv.read_csv(all_flights())
-    table = flights.select(FEATURES).append_column("late", pc.greater(flights["arr_delay"], 15)).drop_null()
-    with tempfile.TemporaryDirectory() as folder:
-        pq.write_table(table, path := Path(folder, "t.parquet"))
-        columns = [list(ratios(path, table, trend)) for trend in TRENDS]
-    show("Information value, and its share of OptBinning's", ["feature", *TRENDS], zip(FEATURES, *columns, strict=True))
+    with tempfile.TemporaryDirectory() as folder, one_core():
+        file = Path(folder, "t.parquet")
+        headers = ["data", "trend", "at 99.9% or more", "lowest", "median", "lowest, without one-class buckets"]
+        show("Our information value over OptBinning's", headers, qualities(file))
+        show("Categories", ["rows", "distinct", "seconds", "peak MB"], memory(file))
+        show("10M rows of 20", ["seconds", "BinningProcess", "times"], speed(file))

@@ -53,10 +53,12 @@ def as_float32(table: pa.Table, args: argparse.Namespace) -> Iterator[Any]:
         raise bq.DataError(f"column {args.target!r}: a target is infinite, or outside 0 to 1 for logistic loss")
     table, columns = table.filter(usable), {TARGET: target[usable], WEIGHT: weight[usable]}
     numbers = [field.name for field in table.schema if is_number(field.type) and "__index_level_" not in field.name]
-    for name in [] if args.columns else [name for name in table.column_names if name not in numbers]:
+    for name in set() if args.columns else set(table.column_names) - {*numbers, *args.categorical}:
         yield beam.pvalue.TaggedOutput("notes", f"the column {name!r} is left out, as it is no feature of numbers")
-    for name in args.columns or numbers:
-        if name not in (args.target, args.weight):
+    for name in dict.fromkeys([*(args.columns or numbers), *args.categorical]):
+        if name in args.categorical:
+            columns[name] = table[name]
+        elif name not in (args.target, args.weight):
             columns[name] = table[name].cast(pa.float32(), safe=False)
             # Rounding 0.1 does no harm; making distinct values equal does.
             if pc.count_distinct(columns[name]).as_py() < 0.99 * pc.count_distinct(table[name]).as_py():
@@ -73,19 +75,34 @@ def is_number(kind: pa.DataType) -> bool:
 
 
 def small_integers(table: pa.Table, cuts: bq.Boundaries) -> pa.Table:
-    buckets = {name: bq.bucketize(table[name], cuts[name]).fill_null(-1).cast(pa.int16()) for name in cuts}
+    """A category's number is its place in `categories`. To XGBoost any other is missing, and so it is here."""
+    buckets = {}
+    for name in cuts:
+        if isinstance(cuts[name], list):
+            numbers = bq.Boundaries({name: [*([each] for each in categories(cuts[name])), []]})
+            found = numbers.apply(table.select([name]))[f"{name}_bucket"]
+            found = pc.if_else(pc.less(found, len(categories(cuts[name]))), found, None)
+        else:
+            found = bq.bucketize(table[name], cuts[name])
+        buckets[name] = found.fill_null(-1).cast(pa.int16())
     return pa.table(buckets | {TARGET: table[TARGET], WEIGHT: table[WEIGHT]})
+
+
+def categories(groups: list[list[Any]]) -> list[Any]:
+    return sorted(each for group in groups for each in group)
 
 
 def prepare(pipeline: beam.Pipeline, args: argparse.Namespace) -> None:
     def read(label: str, path: str) -> Any:
-        needed = args.columns and [*args.columns, args.target, *filter(None, [args.weight])]
+        needed = args.columns and list(
+            dict.fromkeys([*args.columns, *args.categorical, args.target, *filter(None, [args.weight])])
+        )
         table = pipeline | label >> bq.ReadTable(path, needed)
         return table | f"{label}Float32" >> beam.FlatMap(as_float32, args).with_outputs("notes", main="rows")
 
     first = read("Fit", args.input)
     features = first.rows | beam.Map(lambda table: table.drop_columns(TARGET))
-    cuts = AsSingleton(features | bq.BucketBoundaries(args.num_buckets, weight=WEIGHT))
+    cuts = AsSingleton(features | bq.BucketBoundaries(args.num_buckets, weight=WEIGHT, categorical=args.categorical))
     for name, path in datasets(args).items():
         table = read(name, path).rows | f"{name}Buckets" >> beam.Map(small_integers, cuts)
         _ = table | f"{name}Write" >> bq.WriteTable(work(args, f"{name}.parquet"))
@@ -104,19 +121,20 @@ def prepare(pipeline: beam.Pipeline, args: argparse.Namespace) -> None:
 
 def leaves(tree: Tree, buckets: np.ndarray, cuts: bq.Boundaries) -> np.ndarray:
     """The node that each row ends in."""
-    left, feature, missing_left = (np.array(tree[name]) for name in ("left_children", "split_indices", "default_left"))
-    boundaries = list(cuts.values())
-    below = [
-        2**15 if x == ABOVE_ALL else boundaries[i].searchsorted(x, "right")
-        for i, x in zip(feature, tree["split_conditions"], strict=True)
-    ]
-    # A leaf leads to itself, so all rows can take the same number of steps.
-    first, below_ = np.where(left < 0, np.arange(len(left)), left), np.where(left < 0, 2**15, below)
-    missing_right = (left >= 0) & (missing_left == 0)
-    node, starts, flat = np.zeros(len(buckets), np.intp), np.arange(len(buckets)) * buckets.shape[1], buckets.ravel()
+    left, feature, boundaries = np.array(tree["left_children"]), np.array(tree["split_indices"]), list(cuts.values())
+    # For each node and bucket; the last is for -1. A leaf leads to itself, so all rows can take the same steps.
+    goes_right = np.zeros((len(left), max(map(len, boundaries)) + 2), bool)
+    for i in np.flatnonzero(left >= 0):
+        x, row = tree["split_conditions"][i], goes_right[i]
+        if tree["split_type"][i]:
+            row[tree["right_categories"][i]] = True
+        elif x != ABOVE_ALL:
+            row[boundaries[feature[i]].searchsorted(x, "right") :] = True
+        row[-1] = not tree["default_left"][i]
+    first, node = np.where(left < 0, np.arange(len(left)), left), np.zeros(len(buckets), np.intp)
+    starts, flat = np.arange(len(buckets)) * buckets.shape[1], buckets.ravel()
     for _ in range(depth_of(tree)):
-        bucket = flat[starts + feature[node]]
-        node = first[node] + ((bucket >= below_[node]) | ((bucket < 0) & missing_right[node]))
+        node = first[node] + goes_right[node, flat[starts + feature[node]]]
     return node
 
 
@@ -153,7 +171,7 @@ def loss_sums(rows: Rows, loss: str) -> np.ndarray:
 def add_node(tree: Tree, parent: int, leaf: float, hessian: float, rate: float) -> int:
     node = {"parents": parent, "left_children": -1, "right_children": -1, "split_indices": 0, "default_left": 0}
     node |= {"split_conditions": float(np.float32(rate * leaf)), "base_weights": leaf, "sum_hessian": hessian}  # type: ignore[dict-item]
-    for name, value in (node | {"loss_changes": 0.0, "split_type": 0}).items():
+    for name, value in (node | {"loss_changes": 0.0, "split_type": 0, "right_categories": []}).items():
         tree.setdefault(name, []).append(value)
     return len(tree["parents"]) - 1
 
@@ -184,25 +202,22 @@ def grow_layer(gathered: bq.GradientStats, growing: Growing, cuts: bq.Boundaries
         leaf = -np.sign(gradient) * max(abs(gradient) - args.l1, 0) / (hessian + args.l2)
         add_node(tree, 2**31 - 1, float(leaf), float(hessian), args.learning_rate)
     rules = {name: getattr(args, name) for name in ("l1", "l2", "tree_complexity", "min_child_weight")}
+    rules["categorical"] = [i for i, each in enumerate(boundaries) if isinstance(each, list)]
     for node, stats in sorted(layer.items()):
         for split in stats.best_splits(**rules)[:1]:
-            left, right = (
-                add_node(tree, node, s.leaf, s.hessian, args.learning_rate) for s in (split.left, split.right)
-            )
-            values = [*boundaries[split.feature].tolist(), ABOVE_ALL]
-            threshold = ABOVE_ALL if split.threshold is None else values[min(split.threshold, len(values)) - 1]
-            changes = {
-                "left_children": left,
-                "right_children": right,
-                "split_indices": split.feature,
-                "loss_changes": split.gain,
-            }
-            for name, value in (
-                changes | {"split_conditions": threshold, "default_left": int(split.missing == "left")}
-            ).items():
+            # XGBoost lists the categories that go right.
+            is_listed, threshold = split.categories is not None, ABOVE_ALL
+            sides = (split.right, split.left) if is_listed else (split.left, split.right)
+            left, right = (add_node(tree, node, s.leaf, s.hessian, args.learning_rate) for s in sides)
+            if split.threshold is not None:
+                threshold = [*boundaries[split.feature].tolist(), ABOVE_ALL][: split.threshold][-1]
+            changes = {"left_children": left, "right_children": right, "split_indices": split.feature}
+            changes |= {"split_conditions": threshold, "default_left": int((split.missing == "left") != is_listed)}
+            changes |= {"loss_changes": split.gain, "split_type": int(is_listed), "right_categories": split.categories}
+            for name, value in changes.items():
                 tree[name][node] = value
             # Only the smaller child is gathered; the other is what remains of the parent.
-            wanted.append((left, right, stats) if split.left.count <= split.right.count else (right, left, stats))
+            wanted.append((left, right, stats) if sides[0].count <= sides[1].count else (right, left, stats))
     return Growing(tree=tree, wanted=wanted)
 
 
@@ -260,13 +275,20 @@ def trees_to_keep(losses: list[list[float]], patience: int) -> int | None:
 # The driver.
 
 
-def xgboost_model(model: dict[str, Any], names: list[str], count: int) -> dict[str, Any]:
-    no_categories: Tree = {f"categories{suffix}": [] for suffix in ("", "_nodes", "_segments", "_sizes")}
-    trees = []
-    for number, tree in enumerate(model["trees"][:count]):
+def xgboost_model(model: dict[str, Any], cuts: bq.Boundaries, count: int) -> dict[str, Any]:
+    trees, names = [], list(cuts)
+    listed = {name: categories(cuts[name]) for name in names if isinstance(cuts[name], list)}
+    for number, tree in enumerate(map(dict, model["trees"][:count])):
+        own = {node: each for node, each in enumerate(tree.pop("right_categories", [])) if tree["split_type"][node]}
+        tree |= {"categories": sum(own.values(), []), "categories_nodes": list(own)}  # noqa: RUF017
+        tree["categories_sizes"] = lengths = list(map(len, own.values()))
+        tree["categories_segments"] = np.cumsum([0, *lengths])[:-1].tolist()
         sizes = {"num_deleted": "0", "num_feature": str(len(names)), "num_nodes": str(len(tree["parents"]))}
-        trees.append(tree | no_categories | {"id": number, "tree_param": sizes | {"size_leaf_vector": "1"}})
-    booster = {"gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(count)}, "trees": trees}
+        trees.append(tree | {"id": number, "tree_param": sizes | {"size_leaf_vector": "1"}})
+    booster: dict[str, Any] = {
+        "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(count)},
+        "trees": trees,
+    }
     booster |= {"iteration_indptr": list(range(count + 1)), "tree_info": [0] * count}
     # XGBoost 3.0 silently takes 0.5 for a base score with more digits than a float32 needs.
     sizes = {
@@ -276,9 +298,9 @@ def xgboost_model(model: dict[str, Any], names: list[str], count: int) -> dict[s
         "num_target": "1",
     }
     learner = {
-        "attributes": {},
+        "attributes": {"categories": json.dumps(listed)} if listed else {},
         "feature_names": names,
-        "feature_types": ["float"] * len(names),
+        "feature_types": ["c" if name in listed else "float" for name in names],
         "gradient_booster": {"name": "gbtree", "model": booster},
         "learner_model_param": sizes | {"boost_from_average": "0"},
         "objective": {"name": OBJECTIVES[model["loss"]], "reg_loss_param": {"scale_pos_weight": "1"}},
@@ -311,6 +333,7 @@ def parse(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
     add("--target", required=True)
     add("--output", required=True, help="the model, in XGBoost's JSON format")
     add("--columns", type=lambda text: text.split(","), help="the features (default: all numeric columns)")
+    add("--categorical", type=lambda text: text.split(","), default=[], help="features of categories")
     add("--weight", help="the column of row weights")
     add("--loss", choices=list(OBJECTIVES), default="squared")
     add("--validation", help="held-out data, to stop early by")
@@ -331,6 +354,7 @@ def main(argv: list[str] | None = None) -> None:
     args, beam_args = parse(argv)
     FileSystems.set_options(PipelineOptions(beam_args))
     settings = {name: value for name, value in vars(args).items() if name not in ("trees", "trees_per_job", "patience")}
+    settings = {name: value for name, value in settings.items() if value != []}
     if not storage.exists(work(args, "model.json")):
         with beam.Pipeline(options=PipelineOptions(beam_args)) as pipeline:
             prepare(pipeline, args)
@@ -354,7 +378,7 @@ def main(argv: list[str] | None = None) -> None:
                 *(f"{name} loss {loss:.6g}" for name, loss in zip(datasets(args), each, strict=False)),
                 flush=True,
             )
-        write(args.output, xgboost_model(model, list(cuts), kept or len(losses)))
+        write(args.output, xgboost_model(model, cuts, kept or len(losses)))
         if kept or len(losses) == args.trees:
             print(f"Wrote {kept or len(losses)} trees to {args.output}")
             return

@@ -2,13 +2,16 @@
 
 import argparse
 import csv
+import json
 import re
 import sys
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from beam_quantiles import __version__
 from beam_quantiles.core.errors import UsageError
 
+_NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?"
 _EPILOG = """\
 Beam's own options (--runner, --project, --temp_location, ...) may follow. Without --runner the job runs
 in this process. Exit status: 0 done, 1 bad data or a failed job, 2 bad usage, 130 or 143 stopped."""
@@ -28,7 +31,7 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
         build().print_help(sys.stderr)
         raise SystemExit(2)
     for i in reversed(range(len(argv) - 1)):  # argparse takes -999,-99 for a flag
-        if argv[i] == "--na-values" and re.match(r"-[\d.]|-inf", argv[i + 1]):
+        if argv[i] in ("--na-values", "--special") and re.match(r"-[\d.]|-inf", argv[i + 1]):
             argv = [*argv[:i], "=".join(argv[i : i + 2]), *argv[i + 2 :]]
     return build().parse_known_args(argv)
 
@@ -54,13 +57,23 @@ def build() -> Parser:
     )
     _num_buckets(sub, 10)
     _summary_options(sub)
+    _category_options(sub)
     _report(sub)
     add = sub.add_argument_group(
         "buckets chosen by a target", "These do not go with --by, --exact, --epsilon or --save-summaries."
     ).add_argument
     add("--target", metavar="COLUMN", help="choose the buckets that best separate these numbers, or two classes")
     add("--min-share", type=float, metavar="S", help="the least share of the values in a bucket (default 0.05)")
-    add("--monotonic", choices=["increasing", "decreasing", "auto"], help="the trend of the target's mean")
+    trends = "of the target's mean: increasing, decreasing, peak, valley or auto; or COLUMN=TREND,..."
+    add(
+        "--monotonic",
+        type=_trends,
+        choices=_Trends(["increasing", "decreasing", "peak", "valley", "auto"]),
+        metavar="TREND",
+        help=trends,
+    )
+    add("--objective", choices=["gain", "iv"], help="what to make the most of: gain (default), or information value")
+    _event(add)
 
     sub = command("quantiles", "find each feature's quantiles", "flights.csv --at 0.5,0.99 --by carrier")
     sub.add_argument("--at", type=_numbers, required=True, metavar="P,...", help="probabilities from 0 to 1")
@@ -73,7 +86,19 @@ def build() -> Parser:
     )
     sub.add_argument("--boundaries", required=True, metavar="FILE.json", help="what the boundaries command wrote")
     sub.add_argument("--absent", choices=["missing", "zero"], help="checks how sparse features were fitted")
+    encodings = ["bucket", "label", "woe", "mean", "interpolated"]
+    sub.add_argument("--encode", choices=encodings, default="bucket", help="what the new columns hold, and end in")
+    sub.add_argument("--columns", type=_names, action="extend", metavar="A,B", help="default: all that have boundaries")
+    sub.add_argument("--missing", choices=["bucket"], help="give missing values the last bucket, in place of null")
     _table_output(sub)
+
+    sub = command("stats", "measure saved boundaries on these rows", "new.csv --boundaries cuts.json --target bad")
+    add = sub.add_argument
+    add("--boundaries", required=True, metavar="FILE.json", help="what the boundaries command wrote, edited or not")
+    add("--target", metavar="COLUMN", help="numbers or two classes, for each bucket's mean and evidence")
+    _event(add)
+    _result_options(sub)
+    _report(sub)
 
     sub = command("splits", "rank features by the gain of their best split", "flights.csv --target arr_delay")
     _split_options(sub)
@@ -107,9 +132,14 @@ def _num_buckets(parser: argparse.ArgumentParser, default: int) -> None:
 def _feature_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--columns", type=_names, action="extend", metavar="A,B", help="default: all with numbers, booleans or times")
-    add("--weight", metavar="COLUMN", help="the rows' weights")
     add("--absent", choices=["missing", "zero"], help="what an entry left out of a sparse column is (default missing)")
     add("--epsilon", type=float, metavar="E", help="the largest error in rank (default: at most 0.001)")
+    _result_options(parser)
+
+
+def _result_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--weight", metavar="COLUMN", help="the rows' weights")
     add("--fanout", type=int, metavar="N", help="combine in N shards first; for hundreds of workers")
     add(
         "--output",
@@ -117,6 +147,18 @@ def _feature_options(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="as JSON, or as a table if .parquet or .csv; - prints only JSON",
     )
+
+
+def _category_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--categorical", type=_names, action="extend", default=[], metavar="A,B", help="columns of categories")
+    add(
+        "--special", action="append", default=[], metavar="[A=]X,Y", help="values with buckets of their own; repeatable"
+    )
+
+
+def _event(add: Any) -> None:
+    add("--event", metavar="CLASS", help="which of two classes is the event (default: the greater)")
 
 
 def _summary_options(parser: argparse.ArgumentParser) -> None:
@@ -138,6 +180,7 @@ def _split_options(parser: argparse.ArgumentParser) -> None:
     _num_buckets(parser, 256)
     _report(parser)
     _feature_options(parser)
+    _category_options(parser)
     add = parser.add_argument_group("regularisation").add_argument
     add("--l1", type=float, default=0.0, metavar="X", help="on leaf values (default 0)")
     add("--l2", type=float, default=1.0, metavar="X", help="on leaf values (default 1)")
@@ -202,6 +245,26 @@ def _names(text: str) -> list[str]:
     if not names:
         raise argparse.ArgumentTypeError("expected at least one name")
     return names
+
+
+class _Trends(list[str]):
+    def __contains__(self, given: object) -> bool:
+        return all(each in list(self) for each in (given.values() if isinstance(given, dict) else [given]))
+
+
+def _trends(text: str) -> str | dict[str, str]:
+    return {name: trend for name, _, trend in (pair.rpartition("=") for pair in _names(text))} if "=" in text else text
+
+
+def special_values(given: list[str], column: Callable[[str], str]) -> Any:
+    """What --special says: one list, or a list for each `column`. What reads as a number is one."""
+    lists = dict[str | None, list[Any]]()
+    for name, named, texts in (each.rpartition("=") for each in given):
+        values = [json.loads(text) if re.fullmatch(_NUMBER, text) else text for text in next(csv.reader([texts]), [])]
+        lists.setdefault(column(name) if named else None, []).extend(values)
+    if None in lists and len(lists) > 1:
+        raise UsageError("--special takes either one list for all features, or COLUMN=LIST for each")
+    return lists.get(None, lists) or None
 
 
 def _result_path(text: str) -> str:

@@ -18,6 +18,7 @@ from beam_quantiles.core.errors import DataError, UsageError
 from beam_quantiles.core.summary import absences, features, many
 from beam_quantiles.core.summary.collector import warn_of_size
 from beam_quantiles.core.summary.features import FeatureSummaries
+from beam_quantiles.core.table import special
 from beam_quantiles.core.wrapping import inner
 from beam_quantiles.transforms.fitting import Fit
 from beam_quantiles.transforms.summarize import BucketBoundaries, QuantilesAt
@@ -27,8 +28,8 @@ from beam_quantiles.transforms.supervised import SupervisedBoundaries
 def boundaries(args: argparse.Namespace, beam_args: list[str]) -> None:
     if args.target:
         result = _supervised(args, beam_args)
-    elif args.min_share is not None or args.monotonic:
-        raise UsageError("--min-share and --monotonic go with --target")
+    elif args.min_share is not None or args.monotonic or args.objective or args.event is not None:
+        raise UsageError("--min-share, --monotonic, --objective and --event go with --target")
     else:
         result = _fit(args, beam_args, lambda **options: BucketBoundaries(args.num_buckets, **options), Boundaries())
     printing.deliver(args.output, result.to_json, result.to_arrow, lambda brief: printing.boundaries(result, brief))
@@ -56,8 +57,18 @@ def _fit(args: argparse.Namespace, beam_args: list[str], make: Callable[..., Any
     weight = inputs.name(args.weight) if args.weight is not None else model.weight
     options = {"columns": columns, "weight": weight, "by": by, "absent": args.absent or model.absent}
     numbers = [weight] if weight else []
-    plan = inputs.features(columns, numbers, by) if inputs.plan else None
-    fit: Fit = inner(make(**options, epsilon=args.epsilon, exact=args.exact, fanout=args.fanout))
+    kinds = {
+        "categorical": [name for name in model.categorical if name in (columns or [name])],
+        "special": model.special,
+    }
+    kinds |= inputs.kinds()
+    plan = inputs.features(columns, numbers, by, categorical=kinds["categorical"]) if inputs.plan else None
+    options |= {"epsilon": args.epsilon, "exact": args.exact, "fanout": args.fanout}
+    fit: Fit = inner(make(**options, **kinds if args.command == "boundaries" else {}))
+    # Quantiles have no such arguments, but saved summaries may have been made with them.
+    fit.options = fit.options.replace(
+        categorical=tuple(kinds["categorical"]), special=special.checked(kinds["special"])
+    )
     wants_report = getattr(args, "report", None)
 
     with job.pipeline() as pipeline:
@@ -105,21 +116,29 @@ def _supervised(args: argparse.Namespace, beam_args: list[str]) -> Boundaries:
         "weight": weight,
         "absent": args.absent or "missing",
     }
-    plan = inputs.features(options["columns"], [weight] if weight else [], target=target)
-    share = 0.05 if args.min_share is None else args.min_share
+    options |= inputs.kinds()
+    plan = inputs.features(options["columns"], [weight] if weight else [], (), target, options.get("categorical", ()))
+    trends = args.monotonic
+    trends = {inputs.name(name): trend for name, trend in trends.items()} if isinstance(trends, dict) else trends
+    options |= {
+        "min_share": 0.05 if args.min_share is None else args.min_share,
+        "monotonic": trends,
+        "event": args.event,
+    }
     transform = SupervisedBoundaries(
-        args.num_buckets, target=target, min_share=share, monotonic=args.monotonic, fanout=args.fanout, **options
+        args.num_buckets, target=target, objective=args.objective or "gain", fanout=args.fanout, **options
     )
-
     with job.pipeline() as pipeline:
         summaries, stats = inner(transform).steps(inputs.read(pipeline, plan))
         blocks = job.collect(stats | "Merge" >> beam.Map(steps.supervised, inner(transform).constraints))
         shards, collected = (job.collect(pcoll) if args.report else [] for pcoll in (summaries, stats))
     result = results.of_sheet(Boundaries(), results.joined([sheet for _, sheet in blocks]), ())
     inputs.report()
-    for classes in (loss.to_dict().get("classes") for loss, _ in blocks[:1]):
-        say(f"Target {target!r}: " + (f"two classes; the event is {classes[1]!r}" if classes else "numbers"))
+    for loss, _ in blocks[:1]:
+        classes = loss.to_dict().get("classes")
+        event = classes and classes[args.event is None or loss.is_event(args.event)]
+        say(f"Target {target!r}: " + (f"two classes; the event is {event!r}" if classes else "numbers"))
     if args.report:
-        merged = report.summaries(shards, weight, options["absent"])
+        merged = report.summaries(shards, inner(transform).fine.options)
         report.write(args.report, report.of_boundaries(result, merged, collected, report.about(args)))
     return result

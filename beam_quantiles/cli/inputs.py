@@ -8,6 +8,7 @@ from typing import Any
 
 import apache_beam as beam
 
+from beam_quantiles.cli import arguments
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import say
 from beam_quantiles.cli.paths import Paths
@@ -57,14 +58,27 @@ class Inputs:
     def named(self, given: Iterable[str] | None) -> list[str] | None:
         return None if given is None else [self.name(name) for name in given]
 
+    def kinds(self) -> dict[str, Any]:
+        """The arguments `categorical` and `special`, where the command line has them."""
+        given = vars(self._args)
+        found = {"categorical": self.named(given.get("categorical"))}
+        found["special"] = arguments.special_values(given.get("special", []), self.name)
+        return {name: value for name, value in found.items() if value}
+
     def features(
-        self, columns: Sequence[str] | None, numbers: Sequence[str], keys: Sequence[str] = (), target: str | None = None
+        self,
+        columns: Sequence[str] | None,
+        numbers: Sequence[str],
+        keys: Sequence[str] = (),
+        target: str | None = None,
+        categorical: Sequence[str] = (),
     ) -> Plan:
         """The plan that reads the features, and the other columns that are needed as `numbers`, `keys` or `target`.
 
-        Without `columns`, those that cannot be features are listed and left out.
+        Categories are read as `keys` are. Without `columns`, those that cannot be features are listed and left out.
         """
         assert self.plan
+        keys = [*keys, *(name for name in categorical if name in self.plan.names)]
         kinds = self.plan.types(set(self.plan.names) - set(keys))
         chosen = columns
         if chosen is None:
@@ -73,13 +87,15 @@ class Inputs:
             rest = [name for name in rest if name not in self._left_out]
             chosen = [name for name in rest if is_feature_column(kinds[name])]
             self._left_out |= {name: describe(kinds[name]) for name in rest if not is_feature_column(kinds[name])}
-            if not chosen:
+            if not chosen and not categorical:
                 raise self._about_input(
                     UsageError(f"no column holds numbers or times; the columns are {listing(kinds)}")
                 )
-        chosen = [name for name in chosen if name in kinds]
+        chosen = [name for name in chosen if name in kinds and name not in categorical]
         wanted = [*chosen, *numbers]
-        plan = self.plan.select(list(dict.fromkeys([*wanted, *keys, *filter(None, [target])])), wanted, keys=keys)
+        order = [name for name in kinds if name in chosen or name in categorical] if columns is None else []
+        names = list(dict.fromkeys([*order, *wanted, *keys, *filter(None, [target])]))
+        plan = self.plan.select(names, wanted, keys=keys)
         plan.open_ended = columns is None
         self.check(plan, wanted)
         return plan

@@ -19,6 +19,7 @@ from beam_quantiles.cli import arguments
 from beam_quantiles.core.errors import DataError, DataWarning, UsageError
 
 _COMMANDS = {"boundaries": "fit", "quantiles": "fit", "bucketize": "rows", "splits": "splits", "nth": "rows"}
+_COMMANDS |= {"stats": "stats"}
 
 
 class NotRun(Exception):

@@ -7,13 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from tabulate import tabulate
 
 from beam_quantiles import storage
 from beam_quantiles.cli.main import printable, say
-from beam_quantiles.core.binning import catalogue
+from beam_quantiles.core.binning import catalogue, encoding
 from beam_quantiles.core.binning.as_json import Feature
 from beam_quantiles.core.binning.results import FeatureQuantiles, Results
+from beam_quantiles.core.errors import listing
 from beam_quantiles.core.table import keys, literals, types
 from beam_quantiles.core.trees.splits import Split
 from beam_quantiles.core.wrapping import inner
@@ -34,8 +36,8 @@ def deliver(
             say(f"warning: formula-like cells that got a leading ': {escaped:,}")
     elif output:
         storage.write(output, to_json().encode())
-    encoding = sys.stdout.encoding or "utf-8"
-    print(to_table(bool(output)).encode(encoding, "backslashreplace").decode(encoding))
+    codec = sys.stdout.encoding or "utf-8"
+    print(to_table(bool(output)).encode(codec, "backslashreplace").decode(codec))
     if output:
         say(f"Wrote {output}")
 
@@ -44,10 +46,17 @@ def boundaries(result: Results, brief: bool) -> str:
     features = result.features if "extras" in inner(result).sheet().numbers else []
     extra = [name for name in ("gain", "information_value") if any(getattr(f, name) is not None for f in features)]
 
+    def special(feature: Feature) -> str:
+        return f"; special: {printable(', '.join(map(str, feature.special)))}" if feature.special else ""
+
     def listed(feature: Feature) -> list[str]:
-        texts = spell(feature.values, feature.type)
+        counted = feature.type == "category"
+        texts = encoding.labels(feature)[: len(feature.values)] if counted else spell(feature.values, feature.type)
+        texts = (
+            [f"[{printable(textwrap.shorten(text, 60, placeholder=' ...'))}]" for text in texts] if counted else texts
+        )
         texts = [*texts[:8], "...", *texts[-8:]] if brief and len(texts) > _BRIEF_VALUES else texts
-        return [*(spell([getattr(feature, name)], "float64")[0] for name in extra), ", ".join(texts)]
+        return [*(spell([getattr(feature, name)], "float64")[0] for name in extra), ", ".join(texts) + special(feature)]
 
     return _features(result, [*(name.replace("_", " ") for name in extra), "boundaries"], listed, brief, wrap=True)
 
@@ -67,7 +76,7 @@ def splits(found: list[Split], brief: bool) -> str:
     rows = [
         [
             *(str(s.node), printable(s.feature), spell([s.gain], "float64")[0]),
-            "present" if s.threshold is None else f"< {s.to_dict()['threshold']}",
+            goes_left(s),
             *(s.missing, f"{s.left.count:,}", f"{s.right.count:,}", leaf(s.left.leaf), leaf(s.right.leaf)),
         ]
         for s in found[: _shown(len(found), brief)]
@@ -75,6 +84,23 @@ def splits(found: list[Split], brief: bool) -> str:
     headers = ["node", "feature", "gain", "goes left", "missing", "rows left", "rows right", "left leaf", "right leaf"]
     skip = not any(split.node for split in found)
     return table(headers[skip:], [row[skip:] for row in rows], [i - skip for i in (1, 3, 4)], len(found) - len(rows))
+
+
+def goes_left(split: Split) -> str:
+    if split.categories is not None:
+        return printable(listing(split.categories, 6)) or "no category"
+    return "present" if split.threshold is None else f"< {split.to_dict()['threshold']}"
+
+
+def buckets(found: pa.Table, brief: bool) -> str:
+    def cell(value: Any) -> str:
+        if isinstance(value, float):
+            return spell([value], "float64")[0]
+        return "" if value is None else f"{value:,}" if type(value) is int else printable(str(value))[:60]
+
+    rows = [list(map(cell, row.values())) for row in found[: _shown(len(found), brief)].to_pylist()]
+    left = [i for i, kind in enumerate(found.schema.types) if kind == pa.string()]
+    return table([name.replace("_", " ") for name in found.column_names], rows, left, len(found) - len(rows))
 
 
 def spell(values: Any, type_name: str) -> list[str]:

@@ -1,6 +1,7 @@
 """The HTML report: one page that needs no network. This gathers its data; `report.html` draws it."""
 
 import argparse
+import itertools
 import json
 from collections.abc import Sequence
 from importlib import resources
@@ -11,14 +12,14 @@ import numpy as np
 from beam_quantiles import storage
 from beam_quantiles.cli.main import say
 from beam_quantiles.cli.printing import spell
-from beam_quantiles.core.binning import buckets
+from beam_quantiles.core.binning import buckets, encoding
 from beam_quantiles.core.binning.as_json import Feature, place_of
 from beam_quantiles.core.binning.boundaries import Boundaries
-from beam_quantiles.core.binning.supervised import bucket_table
+from beam_quantiles.core.binning.evidence import bucket_table
 from beam_quantiles.core.errors import listing
 from beam_quantiles.core.summary import entries, many
-from beam_quantiles.core.summary.collector import Options
 from beam_quantiles.core.summary.features import FeatureSummaries, of
+from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.summary.single import QuantileSummary
 from beam_quantiles.core.table import types
 from beam_quantiles.core.trees import splits
@@ -38,8 +39,8 @@ def about(args: argparse.Namespace) -> str:
     return "; ".join([listing(args.inputs, 3), *(f"{role} {name!r}" for role, name in named.items() if name)])
 
 
-def summaries(shards: Sequence[Any], weight: str | None, absent: str) -> FeatureSummaries:
-    return of(Options(weight=weight, absent=absent), many.merge([sheet for _, sheet in shards]))
+def summaries(shards: Sequence[Any], options: Options) -> FeatureSummaries:
+    return of(options, many.merge([sheet for _, sheet in shards]))
 
 
 def write(path: str, page: bytes) -> None:
@@ -47,19 +48,27 @@ def write(path: str, page: bytes) -> None:
     say(f"Wrote {path}")
 
 
-def of_boundaries(cuts: Boundaries, summaries: FeatureSummaries, stats: Sequence[NodeStats], about: str) -> bytes:
+def of_boundaries(
+    cuts: Boundaries, summaries: FeatureSummaries | None, stats: Sequence[NodeStats], about: str
+) -> bytes:
     """With a target, `stats` are the fine statistics that the buckets were chosen from."""
     fine, cards = {name: each for each in stats for name in each}, []
     features = sorted(cuts.features, key=lambda feature: -(feature.gain or 0))
     for feature in features[:_MOST]:
-        summary = (summaries.for_key(*feature.key.values()) if feature.key else summaries)[feature.name]
-        axis = _Axis(summary, feature.values)
-        card = _card(feature, summary, axis, feature.values) | {"gain": feature.gain, "iv": feature.information_value}
-        card["buckets"] = _buckets(feature, feature.buckets or _estimates(summary, feature))
-        card["estimated"] = not feature.buckets and summary.rank_error > 0
-        if feature.name in fine:
-            card["curve"] = _curve(fine[feature.name], feature.name, Regularisers(l2=0), axis)
-        cards.append(card)
+        card: dict[str, Any] = {"gain": feature.gain, "iv": feature.information_value}
+        if summaries is None:
+            cards.append(card | _card_of_buckets(feature, feature.buckets or []))
+            continue
+        summary: Any = (summaries.for_key(*feature.key.values()) if feature.key else summaries)[feature.name]
+        table = feature.buckets or _estimates(summary, feature)
+        if feature.type == "category":
+            card |= _card_of_buckets(feature, table) | {"count": feature.count}
+        else:
+            axis = _Axis(summary, feature.values)
+            card |= _card(feature, summary, axis, feature.values) | {"buckets": _buckets(feature, table)}
+            if feature.name in fine:
+                card["curve"] = _curve(fine[feature.name], feature.name, Regularisers(l2=0), axis)
+        cards.append(card | {"estimated": not feature.buckets and summary.rank_error > 0})
     return _page("Bucket boundaries", about, cards, len(features))
 
 
@@ -77,25 +86,30 @@ def of_splits(
     ]
     listed.sort(key=lambda item: (-item[2].gain if item[2] else 0, item[0].node, place_of(item[1]).order()))
     for each, feature, split in listed[:_MOST]:
-        summary, sums = summaries.get(feature.name, QuantileSummary()), each[feature.name]
-        drawn = (
-            feature.values[feature.values == split.threshold]
-            if split and split.threshold is not None
-            else feature.values[:0]
-        )
-        axis = _Axis(summary, drawn)
-        card = _card(feature, summary, axis, drawn) | {"gain": split and split.gain, "estimated": False}
-        card |= {"count": int(sums.counts[:-1].sum()), "missing": int(sums.counts[-1])}
+        sums, counted = each[feature.name], feature.type == "category"
+        table = [{"count": count, "weight": count} for count in sums.counts.tolist()]
+        if loss and loss.name != "softmax":
+            table = bucket_table(np.column_stack([sums.gradients, sums.hessians, sums.counts]), loss)
+        card = _card_of_buckets(feature, table) | {"gain": split and split.gain}
+        side = f"one of {listing(split.categories)}" if split and split.categories else "no category"
+        if not counted:
+            summary = summaries.get(feature.name, QuantileSummary())
+            drawn = (
+                feature.values[feature.values == split.threshold]
+                if split and split.threshold is not None
+                else feature.values[:0]
+            )
+            axis, side = (
+                _Axis(summary, drawn),
+                f"a value below {spell(drawn, feature.type)[0]}" if len(drawn) else "any value",
+            )
+            card |= _card(feature, summary, axis, drawn) | {name: card[name] for name in ("count", "missing")}
+            card["curve"] = _curve(each, feature.name, rules, axis)
         if any(other.node for other in stats):
             card["key"] = f"node {each.node}"
         if split:
-            side = "any value" if split.threshold is None else f"a value below {spell(drawn, feature.type)[0]}"
             card["note"] = f"Best split: rows with {side} go left, and missing ones go {split.missing}."
-        counted = [{"count": count, "weight": count} for count in sums.counts.tolist()]
-        card["buckets"] = _buckets(
-            feature, bucket_table(*sums[1:], loss) if loss and loss.name != "softmax" else counted
-        )
-        cards.append(card | {"curve": _curve(each, feature.name, rules, axis)})
+        cards.append(card)
     return _page("Best splits", about, cards, len(listed))
 
 
@@ -152,52 +166,74 @@ def _floats(values: np.ndarray) -> np.ndarray:
     return (values.view(np.int64) if values.dtype.kind in "mM" else values).astype(np.float64)
 
 
+def _facts(feature: Feature) -> dict[str, Any]:
+    ends, key = [] if feature.min is None else [feature.min, feature.max], (feature.key or {}).items()
+    order = _floats(np.array(ends, feature.values.dtype)).clip(-1e308, 1e308).tolist() if ends else []
+    facts = {"name": feature.name, "type": feature.type, "count": feature.count, "missing": feature.missing}
+    facts["key"] = ", ".join(f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in key)
+    return facts | {"range": ends and spell(ends, feature.type), "rangeOrder": order, "error": feature.rank_error}
+
+
 def _card(feature: Feature, summary: QuantileSummary, axis: _Axis, marks: np.ndarray) -> dict[str, Any]:
-    ends = [] if feature.min is None else [feature.min, feature.max]
-    return {
-        "name": feature.name,
-        "key": ", ".join(
-            f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in (feature.key or {}).items()
-        ),
-        "type": feature.type,
-        "count": feature.count,
-        "missing": feature.missing,
-        "range": spell(ends, feature.type),
-        "rangeOrder": _floats(np.array(ends, feature.values.dtype)).clip(-1e308, 1e308).tolist(),
-        "error": feature.rank_error,
-        "rough": summary.rank_error > 0,
-        "marks": axis.place(_floats(marks)).tolist(),
-        **axis.drawing(),
-    }
+    return (
+        _facts(feature)
+        | {"rough": summary.rank_error > 0, "marks": axis.place(_floats(marks)).tolist()}
+        | axis.drawing()
+    )
 
 
-def _estimates(summary: QuantileSummary, feature: Feature) -> list[dict[str, Any]]:
-    kept = inner(summary).settled()
-    found = buckets.bucketize(types.to_public(kept.values, inner(summary).type), feature.values)
-    weights = np.bincount(found, kept.masses(), len(feature.values) + 1).tolist()
-    unweighted = summary.total_weight == summary.count
-    return [*({"count": round(w) if unweighted else None, "weight": w} for w in weights), {"count": feature.missing}]
+def _card_of_buckets(feature: Feature, table: list[dict[str, Any]]) -> dict[str, Any]:
+    """With a bar for each bucket, where values have no axis or no summary."""
+    rows = _buckets(feature, table)
+    drawn = [row for row in rows if row[2] is not None][:_BARS]
+    ticks = [[i / (len(drawn) - 1) if len(drawn) > 1 else 0.5, row[0][:16]] for i, row in enumerate(drawn)]
+    counts = {"count": sum(bucket["count"] or 0 for bucket in table[:-1]), "missing": table[-1]["count"]}
+    bars = {"bars": [row[2] for row in drawn], "ticks": ticks, "marks": [], "beyond": [0, 0], "buckets": rows}
+    return _facts(feature) | counts | bars
+
+
+def _estimates(summary: Any, feature: Feature) -> list[dict[str, Any]]:
+    if feature.type == "category":  # the heaviest, one in each bucket but the last
+        weights = [weight for _, weight in summary.weights[: len(feature.values) - 1]]
+        weights.append(max(summary.total_weight - sum(weights), 0.0))
+    else:
+        kept = inner(summary).settled()
+        found = buckets.bucketize(types.to_public(kept.values, inner(summary).type), feature.values)
+        weights = np.bincount(found, kept.masses(), len(feature.values) + 1).tolist()
+    table = [{"count": round(w) if summary.total_weight == summary.count else None, "weight": w} for w in weights]
+    special = feature.special or []  # a summary counts them all together
+    return [
+        *table,
+        *({"count": feature.special_count if len(special) == 1 else None} for _ in special),
+        {"count": feature.missing},
+    ]
 
 
 def _buckets(feature: Feature, table: list[dict[str, Any]]) -> list[list[Any]]:
     """Rows of label, count, share of the values' weight, target mean, and weight of evidence."""
-    texts, total = spell(feature.values, feature.type), sum(bucket["weight"] for bucket in table[:-1])
-    inner = [f"{low} to < {high}" for low, high in zip(texts, texts[1:], strict=False)]  # noqa: RUF007
-    labels = [f"< {texts[0]}", *inner, f"\N{GREATER-THAN OR EQUAL TO} {texts[-1]}"] if texts else ["all values"]
-    shares = [*(bucket["weight"] / total if total else None for bucket in table[:-1]), None]
+    labels, ordinary = encoding.labels(feature), len(table) - 1 - len(feature.special or ())
+    if feature.type != "category":
+        texts = spell(feature.values, feature.type)
+        between = [f"{low} to < {high}" for low, high in itertools.pairwise(texts)]
+        labels[:ordinary] = (
+            [f"< {texts[0]}", *between, f"\N{GREATER-THAN OR EQUAL TO} {texts[-1]}"] if texts else ["all values"]
+        )
+    total = sum(bucket["weight"] for bucket in table[:ordinary])
+    shares = [bucket["weight"] / total if total and i < ordinary else None for i, bucket in enumerate(table)]
     numbers = [
         [share, bucket.get("mean"), bucket.get("weight_of_evidence")]
         for share, bucket in zip(shares, table, strict=True)
     ]
     return [
-        [label, bucket["count"], *map(_short, row)]
-        for label, bucket, row in zip([*labels, "missing"], table, numbers, strict=True)
+        [label[:500], bucket["count"], *map(_short, row)]
+        for label, bucket, row in zip(labels, table, numbers, strict=True)
     ]
 
 
 def _curve(stats: NodeStats, name: str, rules: Regularisers, axis: _Axis) -> list[list[float | None]]:
     """The gain at each threshold, with the missing rows on their better side."""
     histogram, boundaries = inner(stats).histogram(name), stats[name].boundaries
+    histogram = inner(stats).without_special(histogram, [inner(stats).numbers[name]])
     gains = splits.candidates(histogram, inner(stats).partial.shape, rules)[2].max(axis=1)
     real = (histogram.bucket < len(boundaries)) & np.isfinite(gains)
     points = zip(axis.place(_floats(boundaries[histogram.bucket[real]])).tolist(), gains[real].tolist(), strict=True)

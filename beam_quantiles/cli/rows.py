@@ -11,6 +11,7 @@ from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import printable
 from beam_quantiles.core.binning.boundaries import bucketizer_of
+from beam_quantiles.core.binning.encoding import Encoding
 from beam_quantiles.core.errors import about, unknown_column
 from beam_quantiles.core.table.batch import check_new_columns
 from beam_quantiles.io.text import cells
@@ -23,16 +24,12 @@ from beam_quantiles.transforms.nth import NthElement
 def bucketize(args: argparse.Namespace, beam_args: list[str]) -> None:
     job = Job(args, beam_args)
     boundaries = given_boundaries.load(args.boundaries)
-    columns = list(bucketizer_of(boundaries, args.absent).searches)
-    _extend(
-        args,
-        job,
-        Inputs(args, job),
-        Bucketize(boundaries, absent=args.absent),
-        columns,
-        boundaries.by,
-        [f"{name}_bucket" for name in columns],
-    )
+    inputs, encoding = Inputs(args, job), Encoding(args.encode, args.missing)
+    columns = inputs.named(args.columns)
+    (bucketizer := bucketizer_of(boundaries, args.absent, columns, encoding)).require(columns)
+    transform = Bucketize(boundaries, encode=args.encode, columns=columns, missing=args.missing, absent=args.absent)
+    keys = [name for name in bucketizer.needed if name not in bucketizer.numeric]
+    _extend(args, job, inputs, transform, bucketizer.numeric, keys, list(map(encoding.name, bucketizer.searches)))
 
 
 def nth(args: argparse.Namespace, beam_args: list[str]) -> None:

@@ -43,7 +43,14 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
     cuts = saved_cuts.load(args.boundaries) if args.boundaries else None
     if cuts is not None and columns is None:
         columns = inputs.named(name for name in bucketizer_of(cuts).searches if name not in others)
-    plan = inputs.features(columns, numbers, target=target)
+    kinds = inputs.kinds()
+    if cuts is not None:
+        if kinds:
+            raise UsageError("--categorical and --special do not go with --boundaries, which says that itself")
+        counted = [name for name, search in bucketizer_of(cuts).searches.items() if search.is_categorical]
+        kinds = {"categorical": [name for name in counted if name in (columns or ())]}
+    columns = columns and list(dict.fromkeys([*columns, *kinds.get("categorical", ())]))
+    plan = inputs.features(columns, numbers, (), target, kinds.get("categorical", ()))
     lists = [field.name for field in plan.schema if is_list(field.type) and field.name not in others]
     features = (
         [name for name in plan.schema.names if name not in others and name not in lists] if columns is None else columns
@@ -66,7 +73,9 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
             # Naming the columns instead would make an error of one that turns out to be text further down.
             first |= beam.Map(steps.select, [*features, *filter(None, [weight])]).with_output_types(Table)
             fit = inner(
-                BucketBoundaries(args.num_buckets, epsilon=args.epsilon, absent=absent, columns=columns, **options)
+                BucketBoundaries(
+                    args.num_buckets, epsilon=args.epsilon, absent=absent, columns=columns, **options, **kinds
+                )
             )
             summaries, cuts = first | fitted(fit) if cuts is None else (fit.summaries(first), cuts)
             shards = job.collect(summaries) if args.report else []
@@ -87,7 +96,7 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
             + ("" if args.loss else " (inferred; --loss overrides it)")
         )
     if args.report:
-        merged = report.summaries(shards, weight, absent)
+        merged = report.summaries(shards, fit.options)
         report.write(args.report, report.of_splits(found, merged, collected, loss, rules, report.about(args)))
     forms = functools.partial(core_splits.to_json, found, **about), functools.partial(core_splits.to_arrow, found)
     printing.deliver(args.output, *forms, lambda brief: printing.splits(found, brief))

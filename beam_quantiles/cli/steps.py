@@ -10,8 +10,8 @@ from beam_quantiles import storage
 from beam_quantiles.core.binning.supervised import Constraints, supervised_boundaries
 from beam_quantiles.core.errors import about
 from beam_quantiles.core.summary import features
-from beam_quantiles.core.summary.collector import Options
 from beam_quantiles.core.summary.features import FeatureSummaries
+from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.core.trees.gain import Regularisers
 from beam_quantiles.core.trees.losses import Loss

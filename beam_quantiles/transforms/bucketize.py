@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from beam_quantiles.core.binning.boundaries import Boundaries, bucketizer_of
 from beam_quantiles.core.binning.bucketizer import Bucketizer
-from beam_quantiles.core.errors import UsageError, listing, unknown_column, warn
+from beam_quantiles.core.binning.encoding import TYPES, Encoding
+from beam_quantiles.core.errors import listing, unknown_column, warn
 from beam_quantiles.core.table.batch import Batch, Names, check_new_columns, check_schema, names_of
 from beam_quantiles.core.table.sparse import check_absent
 from beam_quantiles.transforms import batching, schemas, sources
@@ -18,15 +19,18 @@ from beam_quantiles.transforms.given_boundaries import Cuts, latest
 
 
 class _BucketizeFn(batching.RowwiseFn):
-    def __init__(self, cuts: Boundaries | None, absent: str | None, columns: Sequence[str] | None) -> None:
+    def __init__(
+        self, cuts: Boundaries | None, absent: str | None, columns: Sequence[str] | None, encoding: Encoding
+    ) -> None:
         super().__init__(columns or ())
-        self._cuts, self._absent, self._columns = cuts, absent, columns
+        self._cuts, self._columns, self._encoding = cuts, columns, encoding
+        self._how = absent, columns, encoding
 
     def setup(self) -> None:
-        self._fixed = None if self._cuts is None else bucketizer_of(self._cuts, self._absent, self._columns)
+        self._fixed = None if self._cuts is None else bucketizer_of(self._cuts, *self._how)
 
     def _prepare(self, window: Any, side: Any) -> Bucketizer:
-        bucketizer = self._fixed or bucketizer_of(latest(side), self._absent, self._columns)
+        bucketizer = self._fixed or bucketizer_of(latest(side), *self._how)
         self._names.needed |= dict.fromkeys(bucketizer.needed)
         return bucketizer
 
@@ -37,13 +41,16 @@ class _BucketizeFn(batching.RowwiseFn):
             warn("some rows get no buckets, as there are no boundaries at all, or none for their window")
         elif lacking := [name for name in self._columns or () if name not in prepared.searches]:
             warn(f"there are no boundaries for {listing(lacking)}, whose buckets are null")
-        added, nulls = prepared.columns(batch, counts), pa.nulls(batch.num_rows, pa.int32())
-        return {f"{name}_bucket": added.get(f"{name}_bucket", nulls) for name in self._columns or prepared.searches}
+        added, nulls = prepared.columns(batch, counts), pa.nulls(batch.num_rows, self._encoding.type)
+        return {name: added.get(name, nulls) for name in map(self._encoding.name, self._columns or prepared.searches)}
 
     def _added_types(self, fields: schemas.Fields) -> schemas.Fields | None:
         if self._columns is None:
             return None
-        return {f"{name}_bucket": schemas.hint_of(schemas.arrow_type(fields.get(name)), int) for name in self._columns}
+        leaf, kinds = TYPES[self._encoding.encode], (schemas.arrow_type(fields.get(name)) for name in self._columns)
+        return {
+            self._encoding.name(n): schemas.hint_of(kind, leaf) for n, kind in zip(self._columns, kinds, strict=True)
+        }
 
 
 class Bucketize(beam.PTransform):
@@ -55,36 +62,45 @@ class Bucketize(beam.PTransform):
     Args:
         cuts: A PCollection of `Boundaries` (in global, fixed or sliding windows; the latest pane is used), one
             `Boundaries`, or the path of a saved one.
+        encode: What the new column holds, and ends in: the "bucket" number, its "label", its weight of evidence "woe",
+            the target's "mean" in it, or the value "interpolated" from 0 at the first boundary to 1 at the last.
+        missing: "bucket" gives missing values the number after the special ones', or the label "missing".
         columns: The columns to bucketize; by default all that `cuts` have. Typed rows need them named to keep their
             schema if `cuts` are a PCollection whose columns cannot be told from the step that makes it.
         absent: If given, what a left-out sparse entry must have meant when `cuts` were fitted. Such an entry stays
             left out.
     """
 
-    def __init__(self, cuts: Any, *, columns: Names = None, absent: str | None = None) -> None:
+    def __init__(
+        self,
+        cuts: Any,
+        *,
+        encode: str = "bucket",
+        columns: Names = None,
+        missing: str | None = None,
+        absent: str | None = None,
+    ) -> None:
         super().__init__()
-        self._columns = names_of(columns, "columns")
+        self._columns, self._encoding = names_of(columns, "columns"), Encoding(encode, missing)
         self._cuts, self._absent = Cuts(cuts), absent and check_absent(absent)
         self._source = type(cuts).__name__ if isinstance(cuts, beam.PCollection | Boundaries) else str(cuts)
 
     def display_data(self) -> dict[str, Any]:
-        return display({"cuts": self._source, "columns": self._columns, "absent": self._absent})
+        return display({"cuts": self._source, "columns": self._columns, "absent": self._absent} | vars(self._encoding))
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
         (cuts, panes), columns, schema = self._cuts.expand(pcoll), self._columns, None
         if cuts is not None:
-            found = bucketizer_of(cuts, self._absent, columns).searches
-            for name in (name for name in columns or () if name not in found):
-                raise UsageError(f"there are no boundaries for the column {name!r}")
-            columns = columns or tuple(found)
+            (bucketizer := bucketizer_of(cuts, self._absent, columns, self._encoding)).require(columns)
+            columns = columns or tuple(bucketizer.searches)
             if (schema := sources.known_schema(pcoll)) is not None:
-                check_schema(schema, columns, cuts.by)
-                check_new_columns([f"{name}_bucket" for name in columns], set(schema.names))
+                check_schema(schema, bucketizer.numeric, bucketizer.needed)
+                check_new_columns(map(self._encoding.name, columns), set(schema.names))
         elif columns is None and schemas.fields_of(pcoll.element_type):
             columns = self._cuts.fitted_columns()
         if fields := schemas.fields_of(pcoll.element_type):
-            check_new_columns([f"{name}_bucket" for name in columns or ()], fields)
+            check_new_columns(map(self._encoding.name, columns or ()), fields)
             for name in (name for name in self._columns or () if name not in fields):
                 raise unknown_column(name, fields)
-        fn = _BucketizeFn(cuts, self._absent, columns)
+        fn = _BucketizeFn(cuts, self._absent, columns, self._encoding)
         return batching.apply(pcoll, "Bucketize", fn, panes and beam.pvalue.AsIter(panes), checked=schema is not None)

@@ -9,7 +9,7 @@ import apache_beam as beam
 from beam_quantiles.core.binning.query import Query
 from beam_quantiles.core.errors import UsageError
 from beam_quantiles.core.summary import exact
-from beam_quantiles.core.summary.collector import Options
+from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.table import sheet as sheets
 from beam_quantiles.core.table.batch import Batch
 from beam_quantiles.core.table.gathering import Gatherer

@@ -10,8 +10,9 @@ import pyarrow as pa
 from beam_quantiles.core.binning.query import Query
 from beam_quantiles.core.errors import UsageError
 from beam_quantiles.core.summary import absences, features
-from beam_quantiles.core.summary.collector import Collector, Options
+from beam_quantiles.core.summary.collector import Collector
 from beam_quantiles.core.summary.features import FeatureSummaries
+from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.table.batch import Batch, check_schema
 from beam_quantiles.core.table.gathering import Gatherer
 from beam_quantiles.core.table.sheet import Sheet
@@ -32,13 +33,13 @@ class Fit:
 
     def display_data(self) -> dict[str, Any]:
         asked = {"num_buckets": self.query.num_buckets or None, "probabilities": self.query.at}
-        return display(vars(self.options) | {"fanout": self.fanout, "exact": self.exact or None} | asked)
+        return display(self.options.arguments() | {"fanout": self.fanout, "exact": self.exact or None} | asked)
 
     def summaries(self, table: beam.PCollection) -> beam.PCollection:
         """A (shard, sheet) for each window and shard."""
         options, schema = self.options, sources.known_schema(table)
         if schema is not None:
-            check_schema(schema, [*(options.columns or ()), *filter(None, [options.weight])], options.by)
+            check_schema(schema, options.numeric, options.named)
         sharding = Sharding.of(table, bool(options.by), self.fanout)
         fn = _SummarizeFn(options, sharding, self.query if self.exact else None)
         pieces = batching.apply(table, "Summarize", fn, output=Sharded, checked=schema is not None)

@@ -55,3 +55,16 @@ def load(path: str) -> Boundaries:
 def latest(side: Iterable[panes.Pane]) -> Boundaries:
     found = panes.latest(side)
     return Boundaries() if found is None else found
+
+
+def with_loss(found: beam.PCollection | None, loss: beam.PCollection | None) -> Any:
+    """One side input for panes of boundaries and a loss, either of which may be None. Two would be one more branch."""
+    if found is None:
+        return loss and beam.pvalue.AsIter(loss | "Pair" >> beam.Map(lambda loss: (loss, None)))
+    pair = beam.Map(lambda pane, loss: (loss, pane), loss and beam.pvalue.AsSingleton(loss))
+    return beam.pvalue.AsIter(found | "Pair" >> pair.with_output_types(tuple[Any, panes.Pane]))
+
+
+def cuts_and_loss(known: Boundaries | None, side: Any) -> tuple[Boundaries, Any]:
+    pairs = list(side or ())
+    return latest(pane for _, pane in pairs) if known is None else known, pairs[0][0] if pairs else None

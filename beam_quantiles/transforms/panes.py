@@ -1,6 +1,5 @@
 """Many results, of many panes, made one: for a side input, or for a file."""
 
-import dataclasses
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -16,8 +15,8 @@ from beam_quantiles.core.binning.boundaries import Boundaries
 from beam_quantiles.core.binning.results import FeatureQuantiles
 from beam_quantiles.core.errors import UsageError
 from beam_quantiles.core.summary import features, many
-from beam_quantiles.core.summary.collector import Options
 from beam_quantiles.core.summary.features import FeatureSummaries
+from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.table import sheet as sheets
 from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.core.wrapping import inner
@@ -54,7 +53,7 @@ class PanesFn(beam.DoFn):
         while self._waiting:
             (window, index, form), (timestamp, pane, held) = self._waiting.popitem()
             if isinstance(form, Options):
-                form, sheet = dataclasses.asdict(form), sheets.joined([each.sheet() for each in held])
+                form, sheet = form.arguments(), sheets.joined([each.sheet() for each in held])
             else:
                 sheet = catalogue.joined(held)
             for chunk in sheet.chunks():
@@ -86,7 +85,9 @@ def _latest_summaries(panes: list[Pane]) -> FeatureSummaries:
         for form, sheet in own:
             by_form.setdefault(form, []).append(sheet.filter(~np.asarray(pc.is_in(sheet.keys, later))[sheet["key"]]))
         later = pa.concat_arrays([later, *(sheet.keys for _, sheet in own)])
-    whole, *others = (features.of(Options.checked(**json.loads(form)), many.merge(s)) for form, s in by_form.items())
+    whole, *others = (
+        features.of(Options.checked(**json.loads(form), whole=False), many.merge(s)) for form, s in by_form.items()
+    )
     for other in others:
         whole.merge(other)
     if any(other.columns != whole.columns for other in others):

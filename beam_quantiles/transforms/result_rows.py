@@ -10,6 +10,7 @@ from apache_beam.utils.timestamp import Timestamp
 
 from beam_quantiles.core.binning import as_table
 from beam_quantiles.core.errors import UsageError
+from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.trees import splits
 from beam_quantiles.core.trees.splits import Split
 from beam_quantiles.transforms import schemas
@@ -17,9 +18,15 @@ from beam_quantiles.transforms.result_tables import bounds_of
 from beam_quantiles.transforms.schemas import Fields, optional
 
 _NUMBERS = typing.Sequence[float]
-BOUNDARIES: Fields = {"boundaries": _NUMBERS}
+_TEXTS = typing.Sequence[str]
+MEASURED: Fields = dict.fromkeys(["gain", "information_value"], optional(float))
 _FACTS: Fields = {"feature": str, "type": str, "count": int, "missing": int}
 _FACTS |= {"min": optional(float), "max": optional(float), "rank_error": float}
+
+
+def boundary_fields(options: Options) -> Fields:
+    fields: Fields = {"boundaries": _NUMBERS} | ({"categories": typing.Sequence[_TEXTS]} if options.categorical else {})
+    return fields | ({"special": _TEXTS} if options.special else {})
 
 
 class _Typed(beam.PTransform):
@@ -45,7 +52,7 @@ class AsRows(_Typed):
         kinds = [_key_type(schemas.arrow_type(given.get(name))) for name in self._by]
         hints = (optional(Timestamp) if kind == schemas.TIME else schemas.hint_of(kind) for kind in kinds)
         keys = dict(zip(as_table.key_names(self._by, fields), hints, strict=True))
-        step = beam.FlatMap(_rows, kinds).with_output_types(schemas.row_type(keys | fields))
+        step = beam.FlatMap(_rows, kinds, list(keys | fields)).with_output_types(schemas.row_type(keys | fields))
         return table | self._tables | "Rows" >> step
 
 
@@ -55,7 +62,8 @@ class SplitsAsRows(_Typed):
         self._owner, self._lists = owner, lists
 
     def expand(self, stats: beam.PCollection) -> beam.PCollection:
-        fields = {"node": int, "feature": str, "threshold": optional(float), "missing": str, "gain": float}
+        fields = {"node": int, "feature": str, "threshold": optional(float), "missing": str}
+        fields |= {"categories": optional(_TEXTS), "gain": float}
         for name in splits.SIDE_COLUMNS:
             fields[name] = int if name.endswith("count") else _NUMBERS if self._lists else float
         step = beam.Map(_split_row, self._lists).with_output_types(schemas.row_type(_window_fields(stats) | fields))
@@ -72,11 +80,11 @@ def _key_type(declared: pa.DataType | None) -> pa.DataType:
     return pa.string() if declared is None or declared == pa.binary() or pa.types.is_nested(declared) else declared
 
 
-def _rows(table: pa.Table, key_types: list[pa.DataType]) -> Iterator[Any]:
-    keys = (column.cast(kind) for column, kind in zip(table.columns, key_types, strict=False))
-    columns = map(_values, [*keys, *table.columns[len(key_types) :]])
-    names = table.column_names
-    return (beam.Row(**dict(zip(names, row, strict=True))) for row in zip(*columns, strict=True))
+def _rows(table: pa.Table, key_types: list[pa.DataType], names: list[str]) -> Iterator[Any]:
+    keys = [column.cast(kind) for column, kind in zip(table.columns, key_types, strict=False)]
+    # A table leaves out the lists that none of its rows has anything in.
+    rest = (_values(table[name]) if name in table.column_names else [[]] * len(table) for name in names[len(keys) :])
+    return (beam.Row(**dict(zip(names, row, strict=True))) for row in zip(*map(_values, keys), *rest, strict=True))
 
 
 def _values(column: pa.ChunkedArray) -> list[Any]:

@@ -1,6 +1,5 @@
 """What is known of a PCollection that comes straight from one of our steps. No value in a result depends on it."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import apache_beam as beam
@@ -8,6 +7,7 @@ import pyarrow as pa
 
 from beam_quantiles.core.binning import results
 from beam_quantiles.core.binning.results import Results
+from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.table.batch import is_feature_column
 from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.transforms import noting, schemas
@@ -36,11 +36,12 @@ def to_results(model: Results, by: tuple[str, ...], columns: tuple[str, ...] | N
     return "Results" >> beam.ParDo(ResultsFn(model, by, columns)).with_output_types(type(model))
 
 
-def columns_to_fit(table: beam.PCollection, named: Any, others: Iterable[Any]) -> tuple[str, ...] | None:
-    """Those that are `named`, or else the fields of typed rows that can be features. None if only the rows tell."""
-    if named is not None or (kinds := schemas.arrow_types(schemas.fields_of(table.element_type))) is None:
-        return named
-    return tuple(name for name, kind in kinds.items() if name not in others and is_feature_column(kind))
+def columns_to_fit(table: beam.PCollection, options: Options, others: list[str]) -> tuple[str, ...] | None:
+    """Those that are named, or else the fields of typed rows that can be features. None if only the rows tell."""
+    if options.columns is not None or (kinds := schemas.arrow_types(schemas.fields_of(table.element_type))) is None:
+        return options.columns
+    usable = (name for name, kind in kinds.items() if is_feature_column(kind) or name in options.categorical)
+    return tuple(name for name in usable if name not in options.others + others)
 
 
 def fitted_columns(pcoll: beam.PCollection) -> tuple[str, ...] | None:

@@ -20,12 +20,10 @@ from beam_quantiles.core.trees.node_stats import Block, NodeStats
 from beam_quantiles.core.trees.splits import Split
 from beam_quantiles.transforms import batching, combining, sources
 from beam_quantiles.transforms.display import display
-from beam_quantiles.transforms.given_boundaries import Cuts, latest
-from beam_quantiles.transforms.panes import Pane
+from beam_quantiles.transforms.given_boundaries import Cuts, cuts_and_loss, with_loss
 from beam_quantiles.transforms.result_rows import SplitsAsRows
 
 _Addressed = tuple[tuple[int, int], Partial]  # by node and block
-_Pair = tuple[Any, Pane]
 
 
 class _StatsFn(combining.MergingFn):
@@ -92,10 +90,7 @@ class SparseStatsCombineFn(_StatsFn):
 
 
 class _Layouts:
-    """The layout of each window's boundaries, kept while the window stays the same.
-
-    The side input, if there is one, has pairs of a loss and a pane of boundaries, either of which may be None.
-    """
+    """The layout of each window's boundaries, kept while the window stays the same."""
 
     def __init__(self, cuts: Boundaries | None, *options: Any) -> None:
         self._cuts, self._options = cuts, options
@@ -104,9 +99,7 @@ class _Layouts:
     def of(self, window: Any, side: Any) -> Layout:
         last = self._last
         if last is None or (side is not None and last[0] != window):
-            pairs = list(side or ())
-            cuts = latest(pane for _, pane in pairs) if self._cuts is None else self._cuts
-            last = self._last = window, Layout(cuts, pairs[0][0] if pairs else None, *self._options)
+            last = self._last = window, Layout(*cuts_and_loss(self._cuts, side), *self._options)
         return last[1]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -170,6 +163,7 @@ class SplitStats(beam.PTransform):
         super().__init__()
         if isinstance(cuts, beam.PCollection) and not combining.fires_once(cuts):
             raise UsageError("statistics cannot be summed over boundaries that change from pane to pane")
+        self._loss: beam.PCollection | None = None
         self._cuts, self._features = Cuts(cuts), names_of(columns, "columns")
         self._columns = Columns(names_of(gradient, "gradient") or (), names_of(hessian, "hessian") or (), node, weight)
         if not self._columns.gradient or not self._columns.hessian:
@@ -186,36 +180,22 @@ class SplitStats(beam.PTransform):
         options = self._features, self._columns.names, self._absent
         layouts, layout = _Layouts(cuts, *options), None if cuts is None else Layout(cuts, None, *options)
         if schema is not None:
-            searched = (search.column for search in (layout.dense + layout.sparse if layout else ()))
-            check_schema(schema, [*self._columns.names, *searched])
-        side = (pairs := self._pairs(panes)) and beam.pvalue.AsIter(pairs)
+            searches = layout.dense + layout.sparse if layout else []
+            numeric = (search.column for search in searches if not search.is_categorical)
+            check_schema(schema, [*self._columns.names, *numeric], [search.column for search in searches])
+        side = with_loss(panes, self._loss)
         fn, checked = _SumGradientsFn(layouts, self._columns), schema is not None and cuts is not None
         partials = batching.apply(pcoll, "Gather", fn, side, _Addressed, checked)
         merged = partials | "Merge" >> combining.Merged(Partial.merged, self._fanout)
         return merged | "Label" >> beam.Map(_labelled, layouts, side).with_output_types(NodeStats)
 
-    def _pairs(self, panes: Any) -> Any:
-        return panes and panes | "Pair" >> beam.Map(_paired, None).with_output_types(_Pair)
-
 
 class TargetStats(SplitStats):
-    """Of the gradients that a `loss` gives for a `target`, which every row has.
-
-    The loss travels with the boundaries. As a side input of its own it would be one more branch in the graph.
-    """
+    """Of the gradients that a `loss` gives for a `target`, which every row has."""
 
     def __init__(self, cuts: Any, loss: beam.PCollection, target: str, **options: Any) -> None:
         super().__init__(cuts, **options)
         self._loss, self._columns = loss, self._columns._replace(gradient=(), hessian=(), target=target)
-
-    def _pairs(self, panes: Any) -> Any:
-        if panes is None:
-            return self._loss | "Pair" >> beam.Map(lambda loss: (loss, None))
-        return panes | "Pair" >> beam.Map(_paired, beam.pvalue.AsSingleton(self._loss)).with_output_types(_Pair)
-
-
-def _paired(pane: Any, loss: Any) -> Any:
-    return loss, pane
 
 
 def _best_splits(stats: Any, rules: dict[str, Any]) -> list[Split]:

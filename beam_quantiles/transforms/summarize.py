@@ -10,16 +10,17 @@ from beam_quantiles.core.binning import as_table
 from beam_quantiles.core.binning.boundaries import Boundaries
 from beam_quantiles.core.binning.query import Query
 from beam_quantiles.core.binning.results import FeatureQuantiles, Results
+from beam_quantiles.core.errors import UsageError
 from beam_quantiles.core.summary import features
-from beam_quantiles.core.summary.collector import Options
 from beam_quantiles.core.summary.features import FeatureSummaries
+from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.summary.single import check_probabilities, epsilon_for
 from beam_quantiles.core.table.batch import Names
 from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.core.wrapping import Wrapper
 from beam_quantiles.transforms import schemas, sources
 from beam_quantiles.transforms.fitting import Fit
-from beam_quantiles.transforms.result_rows import BOUNDARIES, AsRows
+from beam_quantiles.transforms.result_rows import AsRows, boundary_fields
 from beam_quantiles.transforms.result_tables import AsTables
 from beam_quantiles.transforms.sharding import Sharded
 
@@ -41,11 +42,13 @@ class _Answering(_OverColumns):
         """The rows of `as_tables`, with a Beam schema. Keys are text unless the input has a schema."""
         own: schemas.Fields = {as_table.quantile_name(p): schemas.optional(float) for p in self._inner.query.at}
         is_cut = isinstance(self._model, Boundaries)
-        return AsRows(self, self.as_tables(), self._inner.options.by, BOUNDARIES if is_cut else own)
+        return AsRows(
+            self, self.as_tables(), self._inner.options.by, boundary_fields(self._inner.options) if is_cut else own
+        )
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
         options = self._inner.options
-        columns = sources.columns_to_fit(pcoll, options.columns, options.named)
+        columns = sources.columns_to_fit(pcoll, options, [])
         return self._inner.answers(pcoll) | sources.to_results(self._model, options.by, columns)
 
 
@@ -66,9 +69,11 @@ class Summarize(_OverColumns):
         epsilon: float | None = None,
         absent: str = "missing",
         fanout: int | None = None,
+        categorical: Names = None,
+        special: Any = None,
     ) -> None:
         super().__init__()
-        self._inner = Fit(Options.checked(columns, weight, by, epsilon, absent), fanout)
+        self._inner = Fit(Options.checked(columns, weight, by, epsilon, absent, categorical, special), fanout)
 
     def as_tables(self) -> beam.PTransform:
         """The same as Arrow tables with a row for each window, key and feature, and its `summary` as bytes."""
@@ -122,11 +127,16 @@ class BucketBoundaries(_Answering):
         exact: bool = False,
         absent: str = "missing",
         fanout: int | None = None,
+        categorical: Names = None,
+        special: Any = None,
     ) -> None:
         super().__init__()
         # A coarser summary would keep too few values to cut at.
         epsilon = min(epsilon_for(num_buckets, epsilon), 0.5 / num_buckets)
-        self._inner = Fit(Options.checked(columns, weight, by, epsilon, absent), fanout, Query(int(num_buckets)), exact)
+        options = Options.checked(columns, weight, by, epsilon, absent, categorical, special)
+        if exact and options.categorical:
+            raise UsageError("exact does not go with categorical; categories are exact up to 1 / epsilon of them")
+        self._inner = Fit(options, fanout, Query(int(num_buckets), special_values=options.special), exact)
         self._model = Boundaries()
 
 

@@ -4,8 +4,8 @@ from typing import Any, Self
 
 import apache_beam as beam
 
-from beam_quantiles.core.summary.collector import Options
 from beam_quantiles.core.summary.features import FeatureSummaries
+from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.table.batch import Batch, Names
 from beam_quantiles.core.table.gathering import Gatherer
 from beam_quantiles.core.wrapping import inner
@@ -56,9 +56,11 @@ class FeatureSummariesCombineFn(combining.MergingFn):
         by: Names = None,
         epsilon: float | None = None,
         absent: str = "missing",
+        categorical: Names = None,
+        special: Any = None,
     ) -> None:
         super().__init__()
-        self._options = vars(Options.checked(columns, weight, by, epsilon, absent))
+        self._options = Options.checked(columns, weight, by, epsilon, absent, categorical, special).arguments()
 
     def create_accumulator(self) -> _Accumulator:
         return _Accumulator(FeatureSummaries(**self._options))

@@ -1,7 +1,7 @@
 """Steps that prepare a table with a target column."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from beam_quantiles.core.table import encodings, shapes
 from beam_quantiles.core.table.batch import Batch
 from beam_quantiles.core.trees.losses import Loss, Target
-from beam_quantiles.transforms import batching, combining
+from beam_quantiles.transforms import batching, coders, combining, noting, sources
 
 _NO_CLASS = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"])
 
@@ -26,6 +26,33 @@ def with_target(table: pa.Table, counts: Counter[str], target: str) -> pa.Table:
         return table
     counts["rows_without_target"] += count
     return encodings.unpacked_table(table).filter(pc.invert(missing))
+
+
+class _WithTargetFn(batching.ReduceFn):
+    def __init__(self, target: str, needed: Sequence[str], only: bool, counted: bool) -> None:
+        super().__init__([target, *needed])
+        self._target, self._only, self._counted = target, only, counted
+
+    def new_partial(self, window: Any, side: Any = None) -> list[Any]:
+        return []
+
+    def add(self, partial: list[Any], batch: Batch, counts: Counter[str]) -> int:
+        names = list(dict.fromkeys(self._needed if self._only else [*batch.names, *self._needed]))
+        table = shapes.to_arrow(batch, None if names == list(batch.names) else names)
+        partial.append(with_target(table, counts if self._counted else Counter(), self._target))
+        return batching.PASS_ON
+
+    def outputs(self, partial: list[Any], counts: Counter[str]) -> Iterator[Any]:
+        return iter(partial)
+
+
+def two_passes(table: beam.PCollection, target: str, needed: Sequence[str], only: bool) -> tuple[Any, Any]:
+    """The rows that have a target, twice, as Arrow tables. With `only`, just the columns that are `needed`."""
+    checked = sources.known_schema(table) is not None
+    first = batching.apply(table, "FirstPass", _WithTargetFn(target, needed, only, True), None, coders.Table, checked)
+    with noting.wanted(None):
+        again, fn = sources.again(table, "ReadAgain"), _WithTargetFn(target, needed, only, False)
+        return first, batching.apply(again, "SecondPass", fn, None, coders.Table, checked=True)
 
 
 class _ProfileFn(batching.ReduceFn):

@@ -11,7 +11,8 @@ import beam_quantiles as bq
 from beam_quantiles.core.binning import results
 from beam_quantiles.core.binning.query import Query
 from beam_quantiles.core.summary import exact, many
-from beam_quantiles.core.summary.collector import Collector, Options
+from beam_quantiles.core.summary.collector import Collector
+from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.table.batch import Batch
 
 SHAPES = {

@@ -96,3 +96,21 @@ def test_names_outside_ascii_and_text_columns(tmp_path, capsys):
     data = xgboost.DMatrix(np.array([[0], [39]]), feature_names=["größe"])
     low, high = xgboost.Booster(model_file=tmp_path / "m.json").predict(data)
     assert low < 19.5 < high
+
+
+def test_xgboost_predicts_the_same_from_categories(flights, tmp_path):
+    table = flights.select(["hour", "carrier", "dest", "arr_delay"]).drop_null()
+    pq.write_table(table, tmp_path / "t.parquet")
+    flags = ["--input", str(tmp_path / "t.parquet"), "--target", "arr_delay", "--categorical", "carrier,dest"]
+    flags += ["--trees", "2", "--depth", "3", "--num-buckets", "30", "--runner", "FnApiRunner"]
+    boosted_trees.main([*flags, "--output", str(tmp_path / "m.json")])
+    booster, frame = xgboost.Booster(model_file=tmp_path / "m.json"), table.drop_columns("arr_delay").to_pandas()
+    for name, listed in json.loads(booster.attr("categories")).items():
+        frame[name] = frame[name].astype("category").cat.set_categories(listed)
+    assert frame["dest"].isna().any() and {"carrier", "dest"} <= booster.get_score().keys()
+    loss = np.mean(
+        (booster.predict(xgboost.DMatrix(frame, enable_categorical=True)) - table["arr_delay"].to_numpy()) ** 2
+    )
+    assert loss == pytest.approx(
+        json.loads((tmp_path / "m.json.work" / "model.json").read_text())["losses"][-1][0], rel=1e-7
+    )

@@ -180,7 +180,9 @@ def test_splits_as_rows(tmp_path):
 
     left = {"left_count": 4, "left_gradient": 4, "left_hessian": 4, "left_leaf": -1}
     right = {"right_count": 4, "right_gradient": -4, "right_hessian": 4, "right_leaf": 1}
-    assert best(["a"]) == [{"node": 0, "feature": "x", "threshold": 4, "missing": "right", "gain": 8} | left | right]
+    assert best(["a"]) == [
+        {"node": 0, "feature": "x", "threshold": 4, "missing": "right", "categories": None, "gain": 8} | left | right
+    ]
     assert best(["a", "b"], lists=True)[0]["left_gradient"] == [4, 4]
     with pytest.raises(Exception, match="lists=True"):
         best(["a", "b"])

@@ -2,18 +2,19 @@
 
 import dataclasses
 import json
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from beam_quantiles.core.errors import DataError, about
-from beam_quantiles.core.table import literals, types
+from beam_quantiles.core.errors import DataError, UsageError, about
+from beam_quantiles.core.table import keys, literals, types
+from beam_quantiles.core.table import special as specials
 from beam_quantiles.core.table.features import Place
 
-VERSION = 1
 _STRICT = json.JSONEncoder(allow_nan=False)
-SUPERVISED = {"gain": int | float, "information_value": int | float, "buckets": list}
+SUPERVISED = {"gain": int | float, "information_value": int | float, "buckets": list, "event": int | float | str}
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -22,7 +23,7 @@ class Feature:
 
     name: str
     type: str
-    values: np.ndarray
+    values: Any  # an array; for the type "category", a list of each bucket's categories
     count: int = 0
     missing: int = 0
     min: Any = None
@@ -36,15 +37,19 @@ class Feature:
     gain: float | None = None
     information_value: float | None = None
     _place: Place = dataclasses.field(default=Place(0, ""), repr=False)
+    _: dataclasses.KW_ONLY
+    special: list[Any] | None = None  # values whose buckets follow the ordinary ones
+    special_count: int = 0
+    event: Any = None  # the class that `buckets` take for the event, if it was chosen
 
 
 def place_of(feature: Feature) -> Place:
     return feature._place  # noqa: SLF001
 
 
-def head(field: str) -> dict[str, Any]:
-    """What every document starts with."""
-    return {"format": f"beam_quantiles.{field}", "version": VERSION}
+def head(field: str, newer: bool = False) -> dict[str, Any]:
+    """What every document starts with. It is `newer` if it has categories, special values or a chosen event."""
+    return {"format": f"beam_quantiles.{field}", "version": 1 + newer}
 
 
 def json_lines(start: dict[str, Any], field: str, entries: Iterable[dict[str, Any]]) -> str:
@@ -63,7 +68,11 @@ def to_entry(feature: Feature, field: str) -> dict[str, Any]:
         **({"key": feature.key} if feature.key else {}),
         "type": feature.type,
     }
-    entry |= {field: literals.to_json(feature.values, kind), "count": feature.count}
+    entry |= (
+        {"categories": feature.values} if kind == types.CATEGORY else {field: literals.to_json(feature.values, kind)}
+    )
+    entry |= {"special": feature.special, "special_count": feature.special_count} if feature.special else {}
+    entry |= {"count": feature.count}
     entry |= {"missing": feature.missing, "min": ends[0], "max": ends[1], "rank_error": feature.rank_error}
     if feature.invalid_weights:
         entry["invalid_weights"] = feature.invalid_weights
@@ -84,7 +93,7 @@ def parse(text: str | bytes, field: str) -> tuple[dict[str, Any], list[Feature]]
         raise DataError(f"not valid JSON: {error}") from None
     if not isinstance(document, dict) or document.get("format") != head(field)["format"]:
         raise DataError(f'not a {field} file: its "format" must be "beam_quantiles.{field}"')
-    if document.get("version") != VERSION:
+    if document.get("version") not in (1, 1 + (field == "boundaries")):
         raise DataError(f"format version {document.get('version')!r} is not known; upgrade beam-quantiles")
     features = []
     for position, entry in enumerate(_field(document, "features", list)):
@@ -96,12 +105,21 @@ def parse(text: str | bytes, field: str) -> tuple[dict[str, Any], list[Feature]]
 
 def _from_entry(entry: dict[str, Any], field: str, name: str, position: int) -> Feature:
     kind = types.from_name(_field(entry, "type", str))
-    values = literals.from_json(_field(entry, field, list), kind)
-    falls = field == "boundaries" and (values[1:] < values[:-1]).any()
-    if falls or (values != values).any() or (kind == types.NULL and len(values)):
-        raise DataError(f"its {field} are not in rising order")
+    special = checked_special(_field(entry, "special", list, []))
+    if kind == types.CATEGORY and field == "boundaries":
+        values: Any = checked_groups(_field(entry, "categories", list), special)
+    else:
+        values = literals.from_json(_field(entry, field, list), kind)
+        falls = field == "boundaries" and (values[1:] < values[:-1]).any()
+        if falls or (values != values).any() or (kind == types.NULL and len(values)) or kind == types.CATEGORY:
+            raise DataError(f"its {field} are not in rising order")
+        checked_special(special, name, kind)
     ends = [entry.get("min"), entry.get("max")]
-    low, high = ends if ends == [None, None] else map(types.scalar, literals.from_json(ends, kind))
+    low, high = (
+        [None, None]
+        if ends == [None, None] or kind == types.CATEGORY
+        else map(types.scalar, literals.from_json(ends, kind))
+    )
     place, absent = Place(position, name), None
     if sparse := _field(entry, "sparse", dict, {}):
         place = Place(position, _field(sparse, "column", str), _field(sparse, "entry", int | str))
@@ -115,7 +133,26 @@ def _from_entry(entry: dict[str, Any], field: str, name: str, position: int) -> 
     key = _field(entry, "key", dict, {}) or None
     facts = count, missing, low, high, rank_error, invalid, key, absent
     supervised = {each: _field(entry, each, wanted) for each, wanted in SUPERVISED.items() if each in entry}
+    supervised |= {"special": special or None, "special_count": _field(entry, "special_count", int, 0)}
     return Feature(name, types.name_of(kind), values, *facts, **supervised, _place=place)
+
+
+def checked_groups(groups: Any, special: list[Any]) -> list[list[Any]]:
+    """Each bucket's categories, as they stand in JSON."""
+    if not groups or not all(isinstance(group, list | tuple) for group in groups):
+        raise DataError("its categories must be a list for each bucket, and there must be one at least")
+    plain = [json.loads(keys.encode(group)) for group in groups]
+    seen = Counter(keys.encode([category]) for group in [*plain, special] for category in group)
+    for text in (text for text, count in seen.items() if count > 1 or text == "[null]"):
+        raise DataError("null is no category" if text == "[null]" else f"the category {text[1:-1]} is in two buckets")
+    return plain
+
+
+def checked_special(values: Any, name: str = "", kind: Any = types.NULL) -> list[Any]:
+    try:
+        return specials.of_column(specials.checked({name: values}), name, kind)
+    except UsageError as error:
+        raise DataError(str(error).replace(f"special[{name!r}]", '"special"')) from None
 
 
 def _refuse(constant: str) -> None:

@@ -3,14 +3,17 @@
 import decimal
 import json
 from collections.abc import Container, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from beam_quantiles.core import segments
+from beam_quantiles.core.binning import catalogue
 from beam_quantiles.core.binning.query import Query
 from beam_quantiles.core.errors import warn
-from beam_quantiles.core.summary import absences, many, stored
+from beam_quantiles.core.summary import absences, stored_sets
 from beam_quantiles.core.table import keys, types
 from beam_quantiles.core.table import sheet as sheets
 from beam_quantiles.core.table.sheet import Sheet
@@ -26,9 +29,11 @@ def of_answers(
 ) -> tuple[pa.Table, int]:
     """Boundaries, or the quantiles `at` some probabilities. Also says how many values were rounded."""
     sheet = sheet.ordered(keys.ranks(sheet.keys, len(by))) if in_order else sheet
-    values, rounded = _floats(sheet, sheet.lists["values"], sheet.sizes)
+    values, rounded = floats_of(sheet, sheet.lists["values"], sheet.sizes)
     if at is None:
-        own = {"boundaries": pa.ListArray.from_arrays(sheet.offsets.astype(np.int32), values)}
+        sizes, counted = np.where(sheet.is_categorical, 0, sheet.sizes), sheet.is_categorical
+        offsets, values = segments.offsets_of(sizes).astype(np.int32), values[~counted.repeat(sheet.sizes)]
+        own = {"boundaries": pa.ListArray.from_arrays(offsets, values)} | _as_texts(sheet)
     else:
         first = pa.array(sheet.offsets[:-1], mask=sheet.sizes == 0)
         own = {quantile_name(p): pa.array(values).take(pc.add(first, i)) for i, p in enumerate(at)}
@@ -44,8 +49,27 @@ def of_summaries(
     facts = Query().draft(sheet, absent)
     facts = facts.ordered(keys.ranks(facts.keys, len(by))) if in_order else facts
     whole = absences.completed(sheet, absent)
-    streams = many.streams(whole.take(sheets.Finder(whole).of(facts)))
-    return _table(facts, by, window, {"summary": pa.array(map(stored.to_bytes, streams), pa.large_binary())}, 0)
+    blobs = stored_sets.blobs_of(whole.take(sheets.Finder(whole).of(facts)))
+    return _table(facts, by, window, {"summary": pa.array(blobs, pa.large_binary())}, 0)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _as_texts(sheet: Sheet) -> dict[str, pa.Array]:
+    """The columns `categories` and `special`, if some line has any."""
+    columns, texts = {}, pa.list_(pa.string())
+    if (counted := sheet.is_categorical).any():
+        groups = (catalogue.groups_of(sheet, line) if own else [] for line, own in enumerate(counted))
+        columns["categories"] = pa.array(
+            [[list(map(as_text, each)) for each in own] for own in groups], pa.list_(texts)
+        )
+    if sheet["special_values"].any():
+        distinct = pa.array(sheet["special_values"]).dictionary_encode()
+        lists = [list(map(as_text, json.loads(text or "[]"))) for text in distinct.dictionary.to_pylist()]
+        columns["special"] = pa.array(lists, texts).take(distinct.indices)
+    return columns
 
 
 def key_names(by: Sequence[str], others: Container[str]) -> list[str]:
@@ -61,7 +85,7 @@ def as_floats(stored_values: np.ndarray, kind: pa.DataType) -> tuple[np.ndarray,
     """Numbers, and times in seconds, as float64. Also says how many cannot be told from that any more."""
     if stored_values.dtype.kind == "f":
         return stored_values.astype(np.float64), 0
-    tick = 10**9 if types.family(kind) == "number" else types.tick(kind)
+    tick = 10**9 if types.family(kind) in ("number", None) else types.tick(kind)
     if tick >= 10**9:
         whole, rest = stored_values * (tick // 10**9), 0 * stored_values
     else:
@@ -97,7 +121,7 @@ def _table(
     columns["type"] = pa.array([types.name_of(kind.type) for kind in sheet.kinds], pa.string()).take(sheet["kind"])
     columns |= {"count": pa.array(sheet["count"]), "missing": pa.array(sheet["missing"])}
     for name in ("min", "max"):
-        floats, more = _floats(sheet, sheet[name] * ranged, 1)
+        floats, more = floats_of(sheet, sheet[name] * ranged, 1)
         columns[name], rounded = pa.array(floats, mask=~ranged), rounded + more
     columns |= {"rank_error": pa.array(sheet["error"], pa.float64())} | own
     parts = [part.take(sheet["key"]) for part in keys.to_columns(sheet.keys, len(by), sheet.key_types)]
@@ -107,7 +131,7 @@ def _table(
     return pa.Table.from_arrays([*parts, *columns.values()], schema=schema), rounded
 
 
-def _floats(sheet: Sheet, words: np.ndarray, sizes: np.ndarray | int) -> tuple[np.ndarray, int]:
+def floats_of(sheet: Sheet, words: np.ndarray, sizes: np.ndarray | int) -> tuple[np.ndarray, int]:
     floats, rounded = np.zeros(len(words)), 0
     for kind, lines in sheet.by_type():
         mask = lines.repeat(sizes)

@@ -1,4 +1,4 @@
-"""Boundaries laid out for searching many batches."""
+"""Boundaries applied to batches."""
 
 import itertools
 from collections import Counter
@@ -6,115 +6,64 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from beam_quantiles.core import segments
 from beam_quantiles.core.binning import buckets
-from beam_quantiles.core.errors import DataError, UsageError, about
-from beam_quantiles.core.table import features, shapes, sparse, types
+from beam_quantiles.core.binning.encoding import Encoder, Encoding
+from beam_quantiles.core.binning.searching import ColumnSearch
+from beam_quantiles.core.errors import UsageError
+from beam_quantiles.core.table import shapes, sparse
 from beam_quantiles.core.table.batch import Batch
 from beam_quantiles.core.table.sheet import Finder, Sheet
-from beam_quantiles.core.table.values import Values
+
+NUMBERS = Encoding()
 
 
 class Bucketizer:
-    def __init__(self, answers: Sheet, by: Sequence[str], absent: str | None = None) -> None:
-        self.by, sheet = by, answers.ordered()
+    """Its `sheet` has the lines of each of its `searches` in turn."""
+
+    def __init__(self, answers: Sheet, by: Sequence[str], absent: str | None, encoding: Encoding) -> None:
+        self.by, self._encoding, sheet = by, encoding, answers.ordered()
         for line in np.flatnonzero(sheet.is_sparse & (sheet["zeros"] != (absent == "zero")))[: bool(absent)]:
             name, other = sheet.names[sheet["feature"][line]].as_py(), "missing" if absent == "zero" else "zero"
             raise UsageError(f"the boundaries of {name!r} were fitted with absent={other!r}")
         columns = sheet.features.field("column").take(sheet["feature"]).dictionary_encode()
         order, _, offsets = segments.grouped(columns.indices.to_numpy())
-        sheet = sheet.take(order)
-        self._finder, is_sparse = Finder(sheet), segments.count(sheet.is_sparse, offsets) > 0
+        self.sheet = sheet = sheet.take(order)
+        self._finder, spans = Finder(sheet), itertools.pairwise(offsets.tolist())
         self.searches = {
-            name: ColumnSearch(name, bool(sparse_one), sheet.slice(start, end), start, self._finder)
-            for name, sparse_one, (start, end) in zip(
-                columns.dictionary.to_pylist(), is_sparse, itertools.pairwise(offsets.tolist()), strict=True
-            )
+            name: ColumnSearch(name, sheet.slice(start, end), start, self._finder)
+            for name, (start, end) in zip(columns.dictionary.to_pylist(), spans, strict=True)
         }
+        self._encoders = {name: Encoder(search, encoding) for name, search in self.searches.items()}
         self.needed = [*self.by, *self.searches]
+        self.numeric = [name for name, search in self.searches.items() if not search.is_categorical]
+
+    def require(self, columns: Sequence[str] | None) -> None:
+        for name in (name for name in columns or () if name not in self.searches):
+            raise UsageError(f"there are no boundaries for the column {name!r}")
+
+    def row_keys(self, batch: Batch, counts: Counter[str]) -> np.ndarray | None:
+        """For each row, the number of its key in the sheet, or -1."""
+        if not self.by:
+            return None
+        present, codes, _ = batch.keys(self.by)
+        found = self._finder.keys(present)[codes]
+        counts["unseen_key_rows"] += int(np.count_nonzero(found < 0))
+        return np.asarray(found)
 
     def columns(self, batch: Batch, counts: Counter[str]) -> dict[str, Any]:
-        """The bucket columns for a batch. What had no boundaries is added to `counts`."""
-        present, codes, _ = batch.keys(self.by)
-        key = self._finder.keys(present)
-        if self.by:
-            counts["unseen_key_rows"] += int(np.count_nonzero((key < 0)[codes]))
-        added = {}
+        """The new columns for a batch. What had no boundaries is added to `counts`."""
+        keys, added = self.row_keys(batch, counts), {}
         for name, search in self.searches.items():
+            encoded = self._encoders[name]
             if search.is_sparse:
                 groups = sparse.read(batch, name).groups
-                which = [search.sparse_lines(group, key[codes] if self.by else None) for group in groups]
-                found = [search.find(group.values, lines) for group, lines in zip(groups, which, strict=True)]
-                for group, lines in zip(groups, which, strict=True):
-                    present = True if group.values.missing is None else ~group.values.missing
-                    counts["unseen_feature_entries"] += int(np.count_nonzero((lines < 0) & present))
-                column = shapes.like_column(batch, name, groups, list(map(_nullable, found)))
+                found = [search.sparse(group, keys) for group in groups]
+                counts["unseen_feature_entries"] += sum(each.unseen for each in found)
+                column = shapes.like_column(batch, name, groups, list(map(encoded, found)))
             else:
-                values, lines = batch.values(name), None
-                if self.by:
-                    lines = search.dense_lines(key)[codes if values.rows is None else codes[values.rows]]
-                column = buckets.like_arrow(batch.array(name), _nullable(search.find(values, lines)))
-            added[f"{name}_bucket"] = column
+                column = encoded(search.dense(batch, keys))
+                column = column if search.is_categorical else buckets.like_arrow(batch.array(name), column)
+            added[self._encoding.name(name)] = column
         return added
-
-
-class ColumnSearch:
-    """The boundaries of one column: its `sheet` has a line for each key, and for each entry of a sparse column."""
-
-    def __init__(self, column: str, is_sparse: bool, sheet: Sheet, first: int, finder: Finder) -> None:
-        self.column, self.is_sparse, self.sheet, self._first, self._finder = column, is_sparse, sheet, first, finder
-        self._flat: dict[pa.DataType, tuple[np.ndarray, np.ndarray]] = {}
-
-    def dense_lines(self, key: np.ndarray) -> np.ndarray:
-        """For each key's number, its line, or one below 0."""
-        return self._finder.lines(key, self.sheet["feature"][0]) - self._first
-
-    def sparse_lines(self, entries: sparse.Sparse, row_keys: np.ndarray | None) -> np.ndarray:
-        """For each entry, its line, or one below 0."""
-        feature = self._finder.features(features.of_entries(self.column, entries.indices).field("name"))
-        if row_keys is None:
-            return np.asarray((self._finder.lines(self.sheet["key"][0], feature) - self._first)[entries.codes])
-        return self._finder.lines(row_keys[entries.rows], feature[entries.codes]) - self._first
-
-    def find(self, values: Values, lines: np.ndarray | None = None) -> np.ndarray:
-        """Each value's bucket under its line (the only one if None); -1 for missing or no line."""
-        flat, offsets = self._comparable(values.type)
-        if lines is None:
-            return buckets.search(values, flat)
-        known = np.maximum(lines, 0)
-        if self.is_sparse and values.type != types.NULL:
-            self._check_families(values.type, lines)
-        found = buckets.search_segments(values, flat, offsets[known], offsets[known + 1])
-        found[lines < 0] = -1
-        return found
-
-    def _check_families(self, target: pa.DataType, lines: np.ndarray) -> None:
-        for kind, mask in self.sheet.by_type():
-            if types.family(kind) not in ("null", types.family(target)) and mask[lines[lines >= 0]].any():
-                names = types.name_of(target), types.name_of(kind)
-                raise DataError(f"column {self.column!r}: {names[0]} values cannot be compared with {names[1]} ones")
-
-    def _comparable(self, target: pa.DataType) -> tuple[np.ndarray, np.ndarray]:
-        if target not in self._flat and all(kind == target for kind, _ in self.sheet.by_type()):
-            self._flat[target] = types.from_words(self.sheet.lists["values"], target), self.sheet.offsets
-        if target not in self._flat:
-            words, offsets = self.sheet.lists["values"], self.sheet.offsets
-            flat, kept = np.zeros(len(words), types.storage_dtype(target)), np.ones(len(words), bool)
-            for kind, lines in self.sheet.by_type():
-                mask = lines.repeat(self.sheet.sizes)
-                distinct, inverse = np.unique(words[mask], return_inverse=True)
-                if self.is_sparse and types.family(kind) != types.family(target):
-                    kept[mask] = False  # those of other entries; `find` refuses them if they are asked for
-                    continue
-                with about(f"column {self.column!r}"):
-                    limits = buckets.comparable(types.from_words(distinct, kind), kind, target)
-                kept[mask] = held = inverse < len(limits)
-                flat[mask & kept] = limits[inverse[held]]
-            self._flat[target] = flat[kept], np.flatnonzero(kept).searchsorted(offsets)
-        return self._flat[target]
-
-
-def _nullable(found: np.ndarray) -> pa.Array:
-    return pa.array(found, mask=found < 0)

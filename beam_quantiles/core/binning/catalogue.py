@@ -7,9 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 
 from beam_quantiles.core import segments
 from beam_quantiles.core.binning.as_json import SUPERVISED, Feature, place_of
+from beam_quantiles.core.summary import absences
 from beam_quantiles.core.table import keys, types
 from beam_quantiles.core.table import sheet as sheets
 from beam_quantiles.core.table.sheet import Kind, Sheet
@@ -99,7 +101,8 @@ def names(sheet: Sheet) -> dict[str, None]:
     return dict.fromkeys(alike.names.take(alike["feature"]).unique().to_pylist())
 
 
-def features_of(sheet: Sheet, by: Sequence[str]) -> Iterator[Feature]:
+def features_of(sheet: Sheet, by: Sequence[str] | None) -> Iterator[Feature]:
+    """Without `by` they get no keys."""
     values, ends = dict[int, np.ndarray](), dict[int, list[Any]]()
     codes = sheet["kind"].tolist()
     for code in set(codes):  # what this gives for the lines of other types is not used
@@ -111,11 +114,12 @@ def features_of(sheet: Sheet, by: Sequence[str]) -> Iterator[Feature]:
             )
         ends[code] = list(both) if both.dtype.kind in "mM" else both.tolist()
     type_names = {code: types.name_of(sheet.kinds[code].type) for code in values}
-    named = functools.lru_cache(1)(lambda key: keys.decode(sheet.keys[key].as_py(), by) or None)
+    named = functools.lru_cache(1)(lambda key: keys.decode(sheet.keys[key].as_py(), by) if by else None)
     numbers = (
         sheet[name].tolist() for name in ("key", "count", "missing", "error", "invalid", "ranged", "zeros", "extras")
     )
     edges, size = sheet.offsets.tolist(), len(sheet)
+    counted, listed = sheet.is_categorical.tolist(), sheet["special_values"].tolist()
     for i, (code, place, key, count, missing, error, invalid, ranged, zeros, extras) in enumerate(
         zip(codes, sheet.places(), *numbers, strict=True)
     ):
@@ -123,18 +127,52 @@ def features_of(sheet: Sheet, by: Sequence[str]) -> Iterator[Feature]:
         absent = None if place.entry is None else "zero" if zeros else "missing"
         facts = count, missing, low, high, error, invalid, named(key), absent
         own = values[code][edges[i] : edges[i + 1]].copy()
-        yield Feature(place.name, type_names[code], own, *facts, **json.loads(extras) if extras else {}, _place=place)
+        more = (json.loads(extras) if extras else {}) | {"_place": place}
+        if listed[i]:
+            more |= {"special": json.loads(listed[i]), "special_count": int(sheet["special"][i])}
+        yield Feature(place.name, type_names[code], groups_of(sheet, i) if counted[i] else own, *facts, **more)
+
+
+def groups_of(sheet: Sheet, line: int) -> list[list[Any]]:
+    """The categories in each bucket."""
+    groups, own = [list[Any]() for _ in range(sheet["groups"][line])], slice(*sheet.offsets[line : line + 2])
+    listed = keys.parts(sheet.categories.take(sheet.lists["values"][own]))
+    for bucket, category in zip(sheet.lists["bucket"][own].tolist(), listed, strict=True):
+        groups[bucket].append(category)
+    return groups
+
+
+def special_lists(sheet: Sheet) -> Iterator[tuple[list[Any], np.ndarray]]:
+    """Each list of special values that there is, with a mask of its lines."""
+    for text in set(sheet.numbers.get("special_values", ())):
+        yield json.loads(text or "[]"), sheet["special_values"] == text
+
+
+def bucket_counts(sheet: Sheet) -> tuple[np.ndarray, np.ndarray]:
+    """For each line: its ordinary buckets, and those with the special ones."""
+    ordinary = np.where(sheet.is_categorical, sheet["groups"], sheet.sizes + 1)
+    return ordinary, ordinary + sum(len(values) * mask for values, mask in special_lists(sheet))
+
+
+def absent_buckets(sheet: Sheet, absent: str | None) -> np.ndarray:
+    """For each line, the bucket of an entry that a row leaves out: that of 0, or -1 for that of the missing values."""
+    zeros = sheet.is_sparse & (sheet["zeros"] > 0 if absent is None else absent == "zero")
+    zero = absences.zero_words(list(sheet.kinds))[sheet["kind"]].repeat(sheet.sizes)
+    return np.where(zeros, segments.count(sheet.lists["values"] <= zero, sheet.offsets), -1)
 
 
 def sheet_of(found: Sequence[tuple[str, Feature]]) -> Sheet:
     """From keys and features."""
-    lines, words, numbers, extras = [], [], [], []
+    lines, words, numbers, extras, buckets, categories = [], [], [], [], [], dict[str, int]()
     for key, feature in found:
         kind, ranged = types.from_name(feature.type), feature.min is not None
         both = np.array([feature.min, feature.max] if ranged else [0, 0], types.public_dtype(kind))
-        every = types.to_words(
-            np.concatenate([feature.values, both]).astype(both.dtype).astype(types.storage_dtype(kind))
-        )
+        values, groups = feature.values, feature.values if kind == types.CATEGORY else []
+        if groups:
+            values = [categories.setdefault(keys.encode([each]), len(categories)) for group in groups for each in group]
+        every = np.concatenate([np.asarray(values, both.dtype), both])
+        every = types.to_words(every.astype(types.storage_dtype(kind)))
+        buckets.append(np.arange(len(groups)).repeat(list(map(len, groups))) if groups else np.zeros(len(values), int))
         lines.append((key, place_of(feature), Kind(kind)))
         words.append(every[:-2])
         numbers.append(
@@ -151,9 +189,14 @@ def sheet_of(found: Sequence[tuple[str, Feature]]) -> Sheet:
     )
     columns["error"] = np.array([feature.rank_error for _, feature in found], np.float64)
     columns |= {"extras": np.array(extras, object)} if any(extras) else {}
-    return sheets.of_lines(
-        lines, segments.offsets_of(list(map(len, words))), {"values": np.concatenate(words)}, **columns
-    )
+    if any(listed := [json.dumps(feature.special) if feature.special else "" for _, feature in found]):
+        columns["special_values"] = np.array(listed, object)
+        columns["special"] = np.array([feature.special_count for _, feature in found], np.int64)
+    lists = {"values": np.concatenate(words)}
+    if any(counts := [len(feature.values) * (feature.type == "category") for _, feature in found]):
+        columns["groups"], lists["bucket"] = np.array(counts), np.concatenate(buckets)
+    sheet = sheets.of_lines(lines, segments.offsets_of(list(map(len, words))), lists, **columns)
+    return sheet.replace(categories=pa.array(list(categories), pa.string()))
 
 
 def _lines(spans: list[range]) -> np.ndarray:

@@ -2,22 +2,26 @@
 
 An answer's `values` are its boundaries or quantiles. Its numbers are those of a `Feature`: `count`, `missing`,
 `invalid`, the rank `error`, the words `min` and `max` if it is `ranged`, and `zeros` if absent entries were those.
+It may list `special_values`, and count how many were `special`. A categorical answer has so many `groups`, and for each
+of its values a `bucket`.
 """
 
 import dataclasses
+import json
 
 import numpy as np
 
 from beam_quantiles.core import segments
 from beam_quantiles.core.binning import choosing
 from beam_quantiles.core.errors import warn
-from beam_quantiles.core.summary import absences, entries, many
+from beam_quantiles.core.summary import absences, categories, entries, many
 from beam_quantiles.core.summary.collector import warn_of_size
 from beam_quantiles.core.summary.entries import Entries
 from beam_quantiles.core.table import sheet as sheets
+from beam_quantiles.core.table import special
 from beam_quantiles.core.table.sheet import Sheet
 
-_KEPT = ("key", "feature", "kind", "position", "count", "missing", "invalid")
+_KEPT = ("key", "feature", "kind", "position", "count", "missing", "invalid", "special")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,19 +30,27 @@ class Query:
 
     num_buckets: int = 0
     at: tuple[float, ...] = ()
+    special_values: str = ""
+    num_groups: int = 0  # for categories, if not `num_buckets`
 
     def answer(self, summaries: Sheet, absent: str) -> Sheet:
         """In order, for all the features of each key."""
         found = self.draft(summaries, absent)
-        if ((found["error"] > 0) & (found.sizes < self.num_buckets - 1)).any():
+        if ((found["error"] > 0) & (found.sizes < self.num_buckets - 1) & ~found.is_categorical).any():
             wanted = self.num_buckets
             warn(f"some summaries are too coarse for {wanted} buckets, and give fewer; a smaller epsilon gives more")
         return found
 
     def draft(self, summaries: Sheet, absent: str) -> Sheet:
         """The same without a warning, for when its values are yet to be made exact."""
-        found = sheets.joined([self._answers(chunk) for chunk in absences.completed(summaries, absent).chunks()])
-        found = found.filter(~absences.is_tally(found) & ~absences.is_stand_in(found)).ordered()
+        whole = absences.completed(summaries, absent)
+        counted = whole.is_categorical
+        parts = [self._answers(chunk) for chunk in whole.filter(~counted).chunks()]
+        parts += [self._groups(whole.filter(counted))] if counted.any() and not self.at else []
+        found = (
+            (every := sheets.joined(parts)).filter(~absences.is_tally(every) & ~absences.is_stand_in(every)).ordered()
+        )
+        found = found.with_numbers(special_values=self._special_values(found)) if self.special_values else found
         return found.with_numbers(zeros=np.ones(len(found), bool)) if absent == "zero" else found
 
     def positions(self, kept: Entries, lumps: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -54,8 +66,29 @@ class Query:
         )
         return chosen, segments.offsets_of((sizes > 0) * len(self.at)), np.zeros(len(sizes), bool)
 
+    def _groups(self, sheet: Sheet) -> Sheet:
+        """The heaviest categories get a bucket each, and the last is for all others."""
+        most = self.num_groups or self.num_buckets
+        sizes = np.where((sheet.sizes == most) & (sheet["shed"] == 0), most, np.minimum(sheet.sizes, max(most - 1, 0)))
+        chosen = categories.falling(sheet)[segments.ranges(sheet.offsets[:-1], sizes)]
+        numbers = {name: sheet.numbers[name] for name in _KEPT if name in sheet.numbers}
+        numbers |= {"error": categories.errors(sheet), "groups": np.minimum(sizes + 1, max(most, 1))}
+        lists = {"values": sheet.lists["values"][chosen], "bucket": segments.ranges(0, sizes)}
+        return sheet.replace(numbers=numbers, offsets=segments.offsets_of(sizes), lists=lists)
+
+    def _special_values(self, found: Sheet) -> np.ndarray:
+        columns = found.features.field("column").dictionary_encode()
+        pairs, codes = segments.renumbered(
+            columns.indices.to_numpy()[found["feature"]] * len(found.kinds) + found["kind"]
+        )
+        named = (divmod(pair, len(found.kinds)) for pair in pairs.tolist())
+        lists = (
+            special.of_column(self.special_values, columns.dictionary[i].as_py(), found.kinds[k].type) for i, k in named
+        )
+        return np.array([json.dumps(each) if each else "" for each in lists], object)[codes]
+
     def _answers(self, sheet: Sheet) -> Sheet:
-        kept, epsilons, ranged = many.entries_of(sheet), many.epsilons(sheet), sheet.sizes > 0
+        kept, epsilons, ranged = many.entries_of(sheet), sheet.epsilons, sheet.sizes > 0
         for epsilon in epsilons[(sheet.sizes > 1 << 20) & (epsilons < 1e-5)][:1]:
             warn_of_size(epsilon)
         chosen, offsets, _ = self.positions(kept)

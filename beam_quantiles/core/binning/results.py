@@ -6,7 +6,6 @@ import os
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
-import numpy as np
 import pyarrow as pa
 
 from beam_quantiles import storage
@@ -25,7 +24,7 @@ from beam_quantiles.core.wrapping import Wrapper, forwarded, inner, wrap
 R = TypeVar("R", bound="Results")
 
 
-class Results(Keyed[np.ndarray], Wrapper[Catalogue]):
+class Results(Keyed[Any], Wrapper[Catalogue]):
     """Reads as a mapping from feature name to array."""
 
     _FIELD: ClassVar[str]
@@ -96,7 +95,13 @@ class Results(Keyed[np.ndarray], Wrapper[Catalogue]):
             self.features,
             ["name", *(["key"] if self.by else []), "count", "missing", "rank_error", self._FIELD],
         )
-        rows = [fields, *([entry[field] for field in fields] for entry in map(self._entry, features[:200]))]
+        rows = [
+            fields,
+            *(
+                [entry.get(field, entry.get("categories")) for field in fields]
+                for entry in map(self._entry, features[:200])
+            ),
+        ]
         cells = (
             ("".join(f"<{tag}>{html.escape(str(cell))}</{tag}>" for cell in row))
             for tag, row in zip(["th", *["td"] * 200], rows, strict=False)
@@ -114,14 +119,16 @@ class Results(Keyed[np.ndarray], Wrapper[Catalogue]):
         only = len(self._keys()) == 1
         return self._inner.group(self._only_key()) if only else catalogue.names(self._inner.sheet())
 
-    def _view(self, key: str, name: str) -> np.ndarray:
+    def _view(self, key: str, name: str) -> Any:
         return self._inner.group(key)[name].values
 
     def _part(self, key: str) -> Self:
         return _around(self, self._inner.part(key))
 
     def _head(self) -> dict[str, Any]:
-        return as_json.head(self._FIELD)
+        sheet = self._inner.sheet()
+        chosen = any("event" in json.loads(text) for text in sheet["extras"][sheet["extras"].astype(bool)])
+        return as_json.head(self._FIELD, bool(chosen or sheet.is_categorical.any() or sheet["special_values"].any()))
 
     def _entry(self, feature: Feature) -> dict[str, Any]:
         return as_json.to_entry(feature, self._FIELD)

@@ -55,7 +55,10 @@ def completed(sheet: Sheet, absent: str) -> Sheet:
     """With the absent rows counted in, as missing or as zeros. The result must not be merged with more rows."""
     if not (sparse := (sheet := with_missing(sheet)).is_sparse).any():
         return sheet
-    left_out = np.maximum(_tallied(sheet, "count").astype(np.int64) - sheet["count"] - sheet["missing"], 0) * sparse
+    left_out = (
+        np.maximum(_tallied(sheet, "count").astype(np.int64) - sheet["count"] - sheet["missing"] - sheet["special"], 0)
+        * sparse
+    )
     if absent == "missing":
         return sheet.with_numbers(missing=sheet["missing"] + left_out)
     lines, whole = np.flatnonzero(left_out), _tallied(sheet, "total")

@@ -1,6 +1,5 @@
 """From batches of a table to a sheet of summaries."""
 
-import dataclasses
 import functools
 from collections import Counter
 from typing import Any
@@ -9,45 +8,20 @@ import numpy as np
 import pyarrow as pa
 
 from beam_quantiles.core import segments, threads
-from beam_quantiles.core.errors import DataError, UsageError, about, check_epsilon, warn
-from beam_quantiles.core.summary import absences, entries, many
+from beam_quantiles.core.errors import DataError, about, warn
+from beam_quantiles.core.summary import absences, categories, entries, many
 from beam_quantiles.core.summary.entries import Entries
-from beam_quantiles.core.summary.single import DEFAULT_EPSILON
+from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.summary.stream import LONG, Stream
-from beam_quantiles.core.table import features, sparse, types
+from beam_quantiles.core.table import features, types
 from beam_quantiles.core.table import sheet as sheets
-from beam_quantiles.core.table.batch import Batch, Names, names_of
+from beam_quantiles.core.table.batch import Batch
 from beam_quantiles.core.table.features import Place
 from beam_quantiles.core.table.grouping import Column, Grouping
 from beam_quantiles.core.table.sheet import Kind, Sheet
 
 _TASK = 1 << 18  # values of several columns that are sorted together
 _Lists = tuple[np.ndarray, dict[str, np.ndarray]]  # the offsets and lists of some lines
-
-
-@dataclasses.dataclass(frozen=True)
-class Options:
-    """The arguments of `FeatureSummaries`."""
-
-    columns: tuple[str, ...] | None = None
-    weight: str | None = None
-    by: tuple[str, ...] = ()
-    epsilon: float = DEFAULT_EPSILON
-    absent: str = "missing"
-
-    @classmethod
-    def checked(cls, columns: Names, weight: str | None, by: Names, epsilon: float | None, absent: str) -> "Options":
-        if not isinstance(weight, str | None):
-            raise UsageError(f"weight must be a column name, not {weight!r:.40}")
-        epsilon = DEFAULT_EPSILON if epsilon is None else check_epsilon(epsilon)
-        return cls(names_of(columns, "columns"), weight, names_of(by, "by") or (), epsilon, sparse.check_absent(absent))
-
-    @property
-    def named(self) -> list[str]:
-        return [*(self.columns or ()), *self.by, *filter(None, [self.weight])]
-
-    def replace(self, **changes: Any) -> "Options":
-        return dataclasses.replace(self, **changes)
 
 
 class Collector:
@@ -65,14 +39,18 @@ class Collector:
 
     def add(self, batch: Batch) -> Counter[str]:
         """Returns what became of the rows and values, for the metrics."""
-        grouping, (places, text) = Grouping(batch, self.options.by, self.options.weight), self._select(batch)
+        grouping = Grouping(batch, self.options.by, self.options.weight, self.options.special)
+        places, text = self._select(batch)
+        counted = [self._categories(grouping, place) for place in places if place.column in self.options.categorical]
+        places = [place for place in places if place.column not in self.options.categorical]
         step = max(_TASK // max(batch.num_rows, 1), 1)
         tasks = [places[first : first + step] for first in range(0, len(places), step)]
         done = threads.each(functools.partial(self._summarise, grouping), tasks, batch.num_rows)
         found = [pair for own, _, _ in done for pair in own]
         places, columns = [place for place, _ in found], [column for _, column in found]
         text |= {name: sample for _, _, own in done for name, sample in own.items()}
-        part = self._lines(grouping, places, columns, [kept for _, kept, _ in done]).replace(text=text)
+        part = self._lines(grouping, *self._with_tallies(grouping, places, columns, [kept for _, kept, _ in done]))
+        part = sheets.joined([part.replace(text=text), *counted])
         self._queue(part, [(column.name, column.type) for column in columns])
         if (
             self.options.absent == "zero"
@@ -83,7 +61,7 @@ class Collector:
         used, own = int(grouping.rows.sum()), ~absences.is_tally(part)
         zero = int(np.count_nonzero(batch.floats(self.options.weight) == 0)) if self.options.weight else 0
         counts = Counter(rows_used=used, zero_weight_rows=zero, invalid_weight_rows=batch.num_rows - used - zero)
-        counts["values_used"] = sum(int(column.offsets[-1]) for column in columns)
+        counts["values_used"] = sum(int(c.offsets[-1]) for c in columns) + sum(int(c["count"].sum()) for c in counted)
         counts["values_missing"] = int(part["missing"][own].sum())
         return counts
 
@@ -115,11 +93,13 @@ class Collector:
     def _select(self, batch: Batch) -> tuple[list[Place], dict[str, str]]:
         if self.options.columns is not None:
             return [Place(*pair) for pair in enumerate(self.options.columns)], {}
-        places, text, others = [], {}, set(self.options.named)
+        places, text, others = [], {}, set(self.options.others)
         for position, name in enumerate(batch.names):
             if not isinstance(name, str):
                 raise DataError(f"column names must be text, not {name!r}")
-            if name not in others and not batch.is_row_names(name):
+            if name in self.options.categorical:
+                places.append(Place(position, name))
+            elif name not in others and not batch.is_row_names(name):
                 if (sample := batch.text_sample(name)) is None:
                     places.append(Place(position, name))
                 else:
@@ -171,14 +151,35 @@ class Collector:
             values, weights = values[rest], None if weights is None else weights[rest]
         return Entries(offsets, types.to_words(values), weights)
 
-    def _lines(self, grouping: Grouping, places: list[Place], columns: list[Column], kept: list[_Lists]) -> Sheet:
-        """A line for each segment of the columns, and the tallies."""
-        key, named = np.arange(len(grouping.keys)), self.options.columns is not None
+    def _categories(self, grouping: Grouping, place: Place) -> Sheet:
+        column, texts = grouping.categories(place.column)
+        with np.errstate(over="ignore"):
+            column.totals.update(
+                count=segments.sizes(column.offsets), total=segments.sums(column.weights, column.offsets)
+            )
+        lists = {"values": column.values} | ({} if column.weights is None else {"weight": column.weights})
+        kinds = [Kind(types.CATEGORY, min(self.options.epsilon, self.options.category_epsilon))]
+        lines = self._lines(grouping, [place], [column], [(column.offsets, lists)])
+        return categories.settled(lines.replace(categories=texts, kinds=kinds))
+
+    def _with_tallies(
+        self, grouping: Grouping, places: list[Place], columns: list[Column], kept: list[_Lists]
+    ) -> tuple[list[Place], list[Column], list[_Lists]]:
         # A column of nulls may be sparse in other rows.
-        if not named or not columns or any(c.entries is not None or c.type == types.NULL for c in columns):
-            totals = {"count": grouping.rows, "total": grouping.weight}
-            columns = [*columns, Column("", types.NULL, None, key, 0 * key, key, key, None, totals)]
-            places, kept = [*places, absences.tally_place()], [*kept, (np.zeros(len(key) + 1, int), sheets.EMPTY.lists)]
+        dense = columns and not any(c.entries is not None or c.type == types.NULL for c in columns)
+        if dense and self.options.columns is not None:
+            return places, columns, kept
+        key, totals = np.arange(len(grouping.keys)), {"count": grouping.rows, "total": grouping.weight}
+        tally = Column("", types.NULL, None, key, 0 * key, key, key, None, totals)
+        return (
+            [*places, absences.tally_place()],
+            [*columns, tally],
+            [*kept, (np.zeros(len(key) + 1, int), sheets.EMPTY.lists)],
+        )
+
+    def _lines(self, grouping: Grouping, places: list[Place], columns: list[Column], kept: list[_Lists]) -> Sheet:
+        """A line for each segment of the columns."""
+        named = self.options.columns is not None
         dense = features.of_places(places)
         own = [dense, *(column.entries for column in columns if column.entries is not None)]
         firsts, kinds = iter(segments.offsets_of(list(map(len, own)))[1:]), dict[pa.DataType, int]()

@@ -11,8 +11,9 @@ from beam_quantiles.core import kernels, segments
 from beam_quantiles.core.binning.query import Query
 from beam_quantiles.core.errors import DataError
 from beam_quantiles.core.summary import absences, entries, many
-from beam_quantiles.core.summary.collector import Collector, Options
+from beam_quantiles.core.summary.collector import Collector
 from beam_quantiles.core.summary.entries import Entries
+from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.table import sheet as sheets
 from beam_quantiles.core.table.batch import Batch
 from beam_quantiles.core.table.sheet import Kind, Sheet

@@ -15,10 +15,12 @@ from beam_quantiles.core.binning.boundaries import Boundaries
 from beam_quantiles.core.binning.query import Query
 from beam_quantiles.core.binning.results import FeatureQuantiles, of_sheet
 from beam_quantiles.core.errors import UsageError, about, warn
-from beam_quantiles.core.summary import absences, many, stored_sets
-from beam_quantiles.core.summary.collector import Collector, Options
+from beam_quantiles.core.summary import absences, categories, many, stored_sets
+from beam_quantiles.core.summary.collector import Collector
+from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.summary.single import QuantileSummary, check_probabilities
 from beam_quantiles.core.table import sheet as sheets
+from beam_quantiles.core.table import special as specials
 from beam_quantiles.core.table.batch import Batch, Names
 from beam_quantiles.core.table.features import Place
 from beam_quantiles.core.table.keyed import Keyed
@@ -73,12 +75,16 @@ class Holdings:
         lines = sheets.Finder(sheet).of(lent)
         others = np.ones(len(sheet), bool)
         others[lines[lines >= 0]] = False
-        return sheets.joined([sheet.filter(others), lent.with_numbers(rows=sheet["rows"][lines])])
+        return sheets.joined(
+            [sheet.filter(others), lent.with_numbers(**{n: sheet[n][lines] for n in ("rows", "special")})]
+        )
 
-    def summary(self, key: str, name: str) -> QuantileSummary:
+    def summary(self, key: str, name: str) -> Any:
         if (key, name) not in self._lent:
             sheet, lines = self.index.completed
             own = sheet.slice(lines[name], lines[name] + 1)
+            if own.is_categorical[0]:
+                return categories.summary_of(own)
             [place], summary = own.places(), wrap(QuantileSummary, next(many.streams(own)))
             if place.entry is not None:
                 return summary  # with the absent rows counted in, it cannot take more
@@ -117,10 +123,14 @@ class FeatureSummaries(Keyed[QuantileSummary], Wrapper[Holdings]):
         by: One or more columns; each combination of their values gets summaries of its own.
         epsilon: The limit of every summary's rank error; 0.001 if None.
         absent: What an entry left out of a sparse column means: "missing" or "zero".
+        categorical: Columns of text or whole numbers whose values are counted as categories.
+        special: Values that are counted apart and get buckets of their own: one list, or a list for each column.
     """
 
     columns, weight, by = _option("columns"), _option("weight"), _option("by")
     epsilon, absent = _option("epsilon"), _option("absent")
+    categorical = property(lambda self: inner(self).options.categorical)
+    special = property(lambda self: specials.parsed(inner(self).options.special))
 
     def __init__(
         self,
@@ -130,8 +140,10 @@ class FeatureSummaries(Keyed[QuantileSummary], Wrapper[Holdings]):
         by: Names = None,
         epsilon: float | None = None,
         absent: str = "missing",
+        categorical: Names = None,
+        special: Any = None,
     ) -> None:
-        self._inner = Holdings(Options.checked(columns, weight, by, epsilon, absent))
+        self._inner = Holdings(Options.checked(columns, weight, by, epsilon, absent, categorical, special))
 
     def add(self, table: Any) -> None:
         """Adds an Arrow table or record batch, a list of rows, or one row."""
@@ -152,13 +164,14 @@ class FeatureSummaries(Keyed[QuantileSummary], Wrapper[Holdings]):
                 changes["absent"] = other.absent
             elif theirs.is_sparse.any():
                 raise UsageError("cannot merge summaries that differ in what an absent entry means")
+        changes |= _shared_kinds(self, other)
         if by != self.by:
             self._inner = Holdings(self._inner.options)
         self._inner.add(theirs if by == other.by else sheets.EMPTY, self._inner.options.replace(**changes))
 
     def boundaries(self, num_buckets: int) -> Boundaries:
         """Distinct boundaries for at most `num_buckets` buckets, none of them empty."""
-        query = Query(limits.check_buckets(num_buckets))
+        query = Query(limits.check_buckets(num_buckets), special_values=self._inner.options.special)
         return of_sheet(Boundaries(), query.answer(self._inner.sheet(), self.absent), self.by)
 
     def quantiles(self, probabilities: Any) -> FeatureQuantiles:
@@ -212,8 +225,19 @@ class FeatureSummaries(Keyed[QuantileSummary], Wrapper[Holdings]):
         return of(self._inner.options, sheet.take(lines).compacted())
 
 
+def _shared_kinds(ours: FeatureSummaries, theirs: FeatureSummaries) -> dict[str, Any]:
+    """The categorical columns and special values that merging leaves."""
+    a, b = inner(ours).options, inner(theirs).options
+    if a.special != b.special and ours and theirs:
+        raise UsageError("cannot merge summaries that differ in their special values")
+    return {
+        "categorical": tuple(dict.fromkeys(a.categorical + b.categorical)),
+        "special": a.special if ours or not theirs else b.special,
+    }
+
+
 def of(options: Options, sheet: Sheet) -> FeatureSummaries:
-    epsilon = float(many.epsilons(sheet).max(initial=options.epsilon))
+    epsilon = float(sheet.epsilons.max(initial=options.epsilon))
     return wrap(FeatureSummaries, Holdings(options.replace(epsilon=epsilon), sheet))
 
 
@@ -224,7 +248,7 @@ def in_parts(options: Options, sheet: Sheet) -> list[FeatureSummaries]:
         for part in absences.in_parts(whole.compacted()):
             if columns := source_columns(part):
                 # Named columns say that the part does not speak for the others.
-                parts.append(of(options if len(part) == len(whole) else options.replace(columns=columns), part))
+                parts.append(of(options if len(part) == len(whole) else options.of_part(columns), part))
     return parts
 
 
@@ -235,9 +259,14 @@ def source_columns(sheet: Sheet) -> tuple[str, ...]:
 
 def standing_in(saved: Options, sheet: Sheet, wanted: Options) -> Sheet:
     """Summaries that are to stand in for their rows, so `columns` selects and the options must agree."""
-    for option in ("by", "weight", *(["absent"] if sheet.is_sparse.any() else [])):
+    for option in ("by", "weight", "special", *(["absent"] if sheet.is_sparse.any() else [])):
         if (ours := getattr(wanted, option)) != (theirs := getattr(saved, option)):
             raise UsageError(f"the saved summaries were made with {option}={theirs or None!r}, not {ours or None!r}")
+    for name in source_columns(sheet):
+        if (name in saved.categorical) != (name in wanted.categorical) and name in (wanted.columns or [name]):
+            raise UsageError(
+                f"in the saved summaries {name!r} is {'' if name in saved.categorical else 'not '}categorical"
+            )
     limit = wanted.epsilon
     if saved.epsilon > limit and (many.entries_of(sheet).rank_errors(sheet["total"], 1.0) > limit).any():
         warn(f"the saved summaries were made with epsilon {saved.epsilon:g}, so errors can be above {limit:g}")

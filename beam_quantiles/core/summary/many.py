@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from beam_quantiles.core import segments, wire
 from beam_quantiles.core.errors import DataError, about
-from beam_quantiles.core.summary import entries
+from beam_quantiles.core.summary import categories, entries
 from beam_quantiles.core.summary.entries import Entries
 from beam_quantiles.core.summary.stream import OVERFLOW, Stream
 from beam_quantiles.core.table import sheet as sheets
@@ -41,13 +41,9 @@ def with_entries(sheet: Sheet, kept: Entries) -> Sheet:
     return sheet.replace(offsets=kept.offsets, lists=lists_of(kept))
 
 
-def epsilons(sheet: Sheet) -> np.ndarray:
-    return np.array([kind.epsilon for kind in sheet.kinds])[sheet["kind"]]
-
-
 def pruned(sheet: Sheet, kept: Entries) -> Sheet:
     """The sheet's lines with these entries, each within its own budget."""
-    return with_entries(sheet, entries.prune(kept, epsilons(sheet), sheet["count"]))
+    return with_entries(sheet, entries.prune(kept, sheet.epsilons, sheet["count"]))
 
 
 def merge(parts: Sequence[Sheet]) -> Sheet:
@@ -56,6 +52,11 @@ def merge(parts: Sequence[Sheet]) -> Sheet:
     order, _, groups = segments.grouped(sheets.addresses(every))
     if len(groups) > len(every):
         return every
+    if (counted := every.is_categorical).any() and not counted.all():
+        apart = [merge([every.filter(mask)]) for mask in (~counted, counted)]
+        if sum(map(len, apart)) >= len(groups):
+            raise DataError("a feature is categorical in some summaries, and not in others")
+        return sheets.joined(apart)
     chunks = segments.chunks(segments.offsets_of(every.sizes[order] + 2)[groups], _CHUNK)
     return sheets.joined(
         [_merged(every.take(order[groups[a] : groups[b]]), groups[a : b + 1] - groups[a]) for a, b in chunks]
@@ -139,6 +140,8 @@ def _merged(parts: Sheet, groups: np.ndarray) -> Sheet:
         }
     numbers["position"] = np.minimum.reduceat(parts["position"], first)
     lines = checked(parts.replace(numbers=numbers, offsets=parts.offsets[groups]))
+    if parts.is_categorical[0]:
+        return categories.settled(lines)
     return pruned(lines, entries.merge(entries_of(parts), groups))
 
 
@@ -160,7 +163,7 @@ def _of_one_kind(parts: Sheet, groups: np.ndarray) -> Sheet:
     unsigned = np.array([kind == pa.uint64() for kind in found])[common]
     common[unsigned & (segments.count(signed, groups) > 0)] = len(found)
     found.append(pa.int64())
-    largest, epsilon = np.unique(np.maximum.reduceat(epsilons(parts), groups[:-1]), return_inverse=True)
+    largest, epsilon = np.unique(np.maximum.reduceat(parts.epsilons, groups[:-1]), return_inverse=True)
     kinds = [Kind(kind, each) for kind in found for each in largest.tolist()]
     distinct = list(dict.fromkeys(kinds))
     codes = np.array(list(map(distinct.index, kinds)), np.int32)

@@ -14,7 +14,6 @@ from beam_quantiles.core.summary.entries import Entries
 from beam_quantiles.core.summary.stream import Stream
 from beam_quantiles.core.table import types
 
-VERSION = 1
 SET_MAGIC = b"BQFS"  # of `FeatureSummaries`
 _MAGIC = b"BQQS"
 _HEAD = struct.Struct("<ddQQQQBBB")
@@ -28,9 +27,9 @@ def holds_summaries(start: bytes) -> bool:
     return start.startswith(SET_MAGIC) and start[4:5] <= bytes([8])
 
 
-def seal(magic: bytes, body: bytes) -> bytes:
+def seal(magic: bytes, body: bytes, version: int = 1) -> bytes:
     """Puts a format's name and version before the body, and a checksum after it."""
-    data = magic + bytes([VERSION]) + body
+    data = magic + bytes([version]) + body
     return data + zlib.crc32(data).to_bytes(4, "little")
 
 
@@ -40,7 +39,7 @@ def unseal(magic: bytes, data: bytes, what: str) -> bytes:
         raise DataError(f"this is not {what}")
     if len(data) < len(magic) + 5 or zlib.crc32(data[:-4]) != int.from_bytes(data[-4:], "little"):
         raise DataError(f"{what} is truncated or damaged: its checksum does not match")
-    if data[len(magic)] != VERSION:
+    if not 1 <= data[len(magic)] <= 1 + (magic == SET_MAGIC):
         raise DataError(f"{what} has format version {data[len(magic)]}; upgrade beam-quantiles to read it")
     return data[len(magic) + 1 : -4]
 
@@ -101,5 +100,6 @@ def from_bytes(data: bytes) -> Stream:
 
 @functools.lru_cache(maxsize=256)
 def _type_named(name: bytes) -> tuple[pa.DataType, np.dtype]:
-    kind = types.from_name(name.decode())
+    if (kind := types.from_name(name.decode())) == types.CATEGORY:
+        raise ValueError("categories have no quantiles")
     return kind, types.storage_dtype(kind)

@@ -1,14 +1,14 @@
 """The bytes of saved `FeatureSummaries`. `docs/formats.md` draws the layout."""
 
-import dataclasses
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from beam_quantiles.core.errors import DataError
-from beam_quantiles.core.summary import absences, many, stored
-from beam_quantiles.core.summary.collector import Options
+from beam_quantiles.core.summary import absences, categories, many, stored
+from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.table import keys
 from beam_quantiles.core.table.features import Place
 from beam_quantiles.core.table.sheet import Sheet
@@ -19,35 +19,55 @@ def to_bytes(options: Options, sheet: Sheet) -> bytes:
     sheet = sheet.ordered(keys.ranks(sheet.keys, len(options.by)))
     blobs, rows, groups = [], dict[str, list[Any]](), dict[str, list[Any]]()
     texts = sheet.keys.take(sheet["key"]).to_pylist()
-    for key, place, blank, stream in zip(texts, sheet.places(), sheet["blank"], many.streams(sheet), strict=True):
+    numbers = zip(texts, sheet.places(), sheet["blank"], sheet["special"].tolist(), blobs_of(sheet), strict=True)
+    newer = bool(options.categorical or options.special or sheet.is_categorical.any() or sheet["special"].any())
+    for line, (key, place, blank, special, blob) in enumerate(numbers):
         group = groups.setdefault(key, [])
         if place.position > absences.ALL:
-            blobs.append(stored.to_bytes(stream))
-            group.append([*place, float(blank), len(blobs[-1])])
+            blobs.append(blob)
+            group.append([*place, float(blank), len(blob), *[special] * newer])
         else:
             slot = None if place.position == absences.ALL else absences.ALL - 1 - place.position
-            rows.setdefault(key, []).append([slot, float(stream.count), stream.total_weight])
+            rows.setdefault(key, []).append([slot, float(sheet["count"][line]), float(sheet["total"][line])])
     rows = {key: _overriding(tallies) for key, tallies in rows.items()}
-    head = json.dumps({"options": dataclasses.asdict(options), "text": sheet.text, "rows": rows, "groups": groups})
-    return stored.seal(stored.SET_MAGIC, b"".join([head.encode(), b"\n", *blobs]))
+    head = json.dumps({"options": options.arguments(), "text": sheet.text, "rows": rows, "groups": groups})
+    return stored.seal(stored.SET_MAGIC, b"".join([head.encode(), b"\n", *blobs]), 1 + newer)
+
+
+def blobs_of(sheet: Sheet) -> Iterator[bytes]:
+    """Each line's bytes."""
+    counted = sheet.is_categorical
+    streams = many.streams(sheet.filter(~counted))
+    for line, is_counted in enumerate(counted.tolist()):
+        yield (
+            categories.summary_of(sheet.slice(line, line + 1)).to_bytes()
+            if is_counted
+            else stored.to_bytes(next(streams))
+        )
 
 
 def from_bytes(data: bytes) -> tuple[Options, Sheet]:
     line, _, blobs = stored.unseal(stored.SET_MAGIC, data, "a saved set of summaries").partition(b"\n")
     try:
-        head, at, lines, blanks = json.loads(line), 0, [], []
-        options = Options.checked(**head["options"])
+        head, at, lines, blanks, counted = json.loads(line), 0, [], [], []
+        options = Options.checked(**head["options"], whole=False)
         for key, records in head["groups"].items():
             keys.decode(key, options.by)
-            for position, column, entry, blank, size in records:
+            for position, column, entry, blank, size, *special in records:
                 if position < 0 or not isinstance(entry, int | str | None):
                     raise ValueError(f"{column!r} has no such place")
-                lines.append((key, Place(int(position), column + "", entry), stored.from_bytes(blobs[at : at + size])))
-                at += size
-                blanks.append(float(blank))
+                place, blob, at = Place(int(position), column + "", entry), blobs[at : at + size], at + size
+                if blob.startswith(categories.MAGIC):
+                    counted.append(
+                        categories.line_of(key, place, blob).with_numbers(special=np.array(special, np.int64))
+                    )
+                else:
+                    lines.append((key, place, stored.from_bytes(blob)))
+                    blanks.append((float(blank), sum(special)))
         rows = [(key, *tally) for key, tallies in head["rows"].items() for tally in _adding(key, tallies, options)]
-        own = many.of_streams(lines).with_numbers(blank=np.array(blanks))
-        sheet = many.merge([own.replace(text=dict(head["text"])), absences.tallies_of(rows)])
+        own = many.of_streams(lines).with_numbers(blank=np.array([blank for blank, _ in blanks]))
+        own = own.with_numbers(special=np.array([count for _, count in blanks], np.int64))
+        sheet = many.merge([own.replace(text=dict(head["text"])), *counted, absences.tallies_of(rows)])
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError) as error:
         raise DataError(f"a saved set of summaries is malformed: {error}") from None
     return options, absences.all_counted(sheet) if options.columns is None else sheet

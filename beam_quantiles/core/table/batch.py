@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from beam_quantiles.core.errors import DataError, UsageError, about, unknown_column
-from beam_quantiles.core.table import encodings, keys
+from beam_quantiles.core.table import encodings, keys, types
 from beam_quantiles.core.table.values import (
     Values,
     arrow_array,
@@ -199,6 +200,11 @@ class Batch:
         if not self.num_rows:
             return _NO_KEY[:0], np.empty(0, np.int64), ()
         return keys.factorize([self.raw(name) for name in by])
+
+    def categories(self, name: str) -> tuple[pa.Array, Values]:
+        """A column's distinct values, written as keys, and which of them each row has."""
+        texts, codes, _ = self.keys([name])
+        return texts, Values(codes, types.CATEGORY, np.asarray(pc.equal(texts, keys.encode([None])))[codes])
 
     def extended(self, added: Mapping[str, pa.Array | list[Any]]) -> Any:
         """The source with more columns: Arrow as the kind that it was, rows as a list of dicts."""

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from beam_quantiles.core import segments
 from beam_quantiles.core.errors import about
-from beam_quantiles.core.table import features, keys, sparse
+from beam_quantiles.core.table import features, keys, sparse, special
 from beam_quantiles.core.table.batch import Batch
 from beam_quantiles.core.table.values import Values, usable_weights
 
@@ -24,7 +24,7 @@ class Column(NamedTuple):
     offsets: np.ndarray
     values: np.ndarray
     weights: np.ndarray | None
-    totals: dict[str, np.ndarray]  # of what is left out: "missing" and "invalid" values, and the first's "blank" weight
+    totals: dict[str, np.ndarray]  # of what is left out: "missing", "special" and "invalid", and the "blank" weight
 
 
 class _Order(NamedTuple):
@@ -40,7 +40,8 @@ class Grouping:
     Several threads may take `columns` at once.
     """
 
-    def __init__(self, batch: Batch, by: Sequence[str], weight: str | None) -> None:
+    def __init__(self, batch: Batch, by: Sequence[str], weight: str | None, special_values: str) -> None:
+        self._special = special_values
         self._batch, self._weights = batch, batch.floats(weight) if weight else None
         self.keys, self._codes, self.key_types = batch.keys(by)
         if len(self.keys) > 1:  # so that the keys of a shard lie together
@@ -62,12 +63,30 @@ class Grouping:
         groups, text = sparse.read(self._batch, name)
         return [self._sparse(name, group) for group in groups], text
 
+    def categories(self, name: str) -> tuple[Column, pa.Array]:
+        """With the categories that its values count in."""
+        (texts, values), order = self._batch.categories(name), self._by_key
+        listed = special.of_column(self._special, name, values.type)
+        is_special = (special.among_categories(texts, listed) >= 0)[values.data] if listed else None
+        return Column(
+            name, values.type, None, order.codes, 0 * order.codes, *self._kept(values, order, is_special)
+        ), texts
+
+    def _is_special(self, name: str, values: Values) -> np.ndarray | None:
+        listed = self._special and special.of_column(self._special, name, values.type)
+        return special.positions(values, listed) >= 0 if listed else None
+
     def _sparse(self, name: str, group: sparse.Sparse) -> Column:
         rows, codes, keys, values, _ = group
         order = self._ordered(codes if self._codes is None else self._codes[rows] * len(keys) + codes, rows)
         key, entry = np.divmod(order.codes, max(len(keys), 1))
         return Column(
-            name, values.type, features.of_entries(name, group.indices), key, entry, *self._kept(values, order)
+            name,
+            values.type,
+            features.of_entries(name, group.indices),
+            key,
+            entry,
+            *self._kept(values, order, self._is_special(name, values)),
         )
 
     def _dense(self, name: str) -> Column:
@@ -77,7 +96,14 @@ class Grouping:
             sizes = np.zeros(len(self.keys), np.int64)  # a key's lists may all be empty
             sizes[order.codes] = segments.sizes(order.offsets)
             order = order._replace(codes=self._by_key.codes, offsets=segments.offsets_of(sizes))
-        return Column(name, values.type, None, order.codes, 0 * order.codes, *self._kept(values, order))
+        return Column(
+            name,
+            values.type,
+            None,
+            order.codes,
+            0 * order.codes,
+            *self._kept(values, order, self._is_special(name, values)),
+        )
 
     def _ordered(self, codes: np.ndarray | None, rows: np.ndarray | None) -> _Order:
         """For values that have these codes, or all 0, and come from these rows, or one from each."""
@@ -90,10 +116,13 @@ class Grouping:
         return _Order(places, codes, offsets, _moved(weights, places))
 
     def _kept(
-        self, values: Values, order: _Order
+        self, values: Values, order: _Order, is_special: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, dict[str, np.ndarray]]:
         places, _, offsets, weights = order
         data, missing = _moved(values.data, places), _moved(values.missing, places)
+        if is_special is not None:  # they are left out as missing values are, and only counted apart
+            is_special = _moved(is_special, places)
+            missing = is_special if missing is None else missing | is_special
         dropped, left_out = missing, {}
         if weights is not None and not self._all_usable:
             left_out["invalid"], unusable = segments.count(~(weights >= 0), offsets), ~(weights > 0)
@@ -102,6 +131,9 @@ class Grouping:
             edges = (blank := np.flatnonzero(missing)).searchsorted(offsets)
             left_out["missing"] = segments.sizes(edges)
             left_out["blank"] = segments.sums(None if weights is None else weights[blank], edges)
+            if is_special is not None:
+                left_out["special"] = segments.count(is_special[blank], edges)
+                left_out["missing"] -= left_out["special"]
         if dropped is not None:
             offsets, kept = offsets - np.flatnonzero(dropped).searchsorted(offsets), ~dropped
             data, weights = data[kept], None if weights is None else weights[kept]

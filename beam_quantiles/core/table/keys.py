@@ -68,22 +68,23 @@ def shards(keys: pa.Array, count: int) -> np.ndarray:
 
 def to_columns(keys: pa.Array, width: int, kinds: Sequence[str]) -> list[pa.Array]:
     """Keys as a column for each part: of its type if that is known, of what its values are if not, or else text."""
-    parts = _parts(keys)
-    return [_column(parts[i::width], kinds[i] if kinds else "null") for i in range(width)]
+    every = parts(keys)
+    return [_column(every[i::width], kinds[i] if kinds else "null") for i in range(width)]
 
 
 def ranks(keys: pa.Array, width: int) -> np.ndarray:
     """Each key's place in `sort_order`."""
-    parts, names = _parts(keys), list(map(str, range(width)))
+    every, names = parts(keys), list(map(str, range(width)))
     try:
-        table = pa.table([pa.array(parts[i::width]) for i in range(width)], names)
+        table = pa.table([pa.array(every[i::width]) for i in range(width)], names)
         order = pc.sort_indices(table, [(name, "ascending") for name in names]) if width else np.arange(len(keys))
     except _UNFIT:
         order = sorted(range(len(keys)), key=list(map(sort_order, keys.to_pylist())).__getitem__)
     return np.argsort(order)
 
 
-def _parts(keys: pa.Array) -> list[Any]:
+def parts(keys: pa.Array) -> list[Any]:
+    """The values of all the keys, one after another."""
     inner = pc.utf8_slice_codeunits(keys, 1, -1).filter(pc.not_equal(keys, NO_KEY))
     return list(json.loads(f"[{pc.binary_join(pa.ListArray.from_arrays([0, len(inner)], inner), ',')[0].as_py()}]"))
 

@@ -18,7 +18,12 @@ from beam_quantiles.core import kernels, segments, wire
 from beam_quantiles.core.table import features, keys, types
 
 _CHUNK = 1 << 19  # values that are worked on at once
-_DEFAULTS = {"weight": 1, "extras": ""}  # what stands for an array that a sheet lacks; otherwise 0
+_DEFAULTS = {
+    "weight": 1,
+    "extras": "",
+    "special_values": "",
+}  # what stands for an array that a sheet lacks; otherwise 0
+_NO_CATEGORIES = pa.array([], pa.string())
 
 
 class Kind(NamedTuple):
@@ -38,6 +43,9 @@ class Sheet(wire.Packable):
     lists: dict[str, np.ndarray]
     key_types: Sequence[str] = ()  # of the `by` columns, where they are known
     text: dict[str, str] = dataclasses.field(default_factory=dict)  # columns left out, each with one of its values
+    categories: pa.Array = dataclasses.field(
+        default_factory=lambda: _NO_CATEGORIES
+    )  # in which such lines' values count
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -59,9 +67,22 @@ class Sheet(wire.Packable):
         return np.asarray(self.features.field("entry").is_valid())[self["feature"]]
 
     @property
+    def is_categorical(self) -> np.ndarray:
+        return np.array([kind.type == types.CATEGORY for kind in self.kinds], bool)[self["kind"]]
+
+    @property
+    def epsilons(self) -> np.ndarray:
+        return np.array([kind.epsilon for kind in self.kinds])[self["kind"]]
+
+    @property
     def nbytes(self) -> int:
         arrays = [self.offsets, *self.numbers.values(), *self.lists.values()]
-        return sum(array.nbytes for array in arrays) + 20 * len(self.keys) + 50 * len(self.features) + 10_000
+        return (
+            sum(array.nbytes for array in arrays)
+            + 20 * (len(self.keys) + len(self.categories))
+            + 50 * len(self.features)
+            + 10_000
+        )
 
     def is_of(self, columns: Sequence[str]) -> np.ndarray:
         """Which lines come from these columns."""
@@ -119,14 +140,27 @@ class Sheet(wire.Packable):
         return self.take(segments.grouped(codes)[0]) if (codes[1:] < codes[:-1]).any() else self
 
     def compacted(self) -> Self:
-        """Without the keys and features that no line has."""
+        """Without the keys, features and categories that no line has."""
         (used_keys, key), (used_features, feature) = (segments.renumbered(self[name]) for name in ("key", "feature"))
         numbers = self.numbers | {"key": key, "feature": feature}
-        return self.replace(keys=self.keys.take(used_keys), features=self.features.take(used_features), numbers=numbers)
+        own = self.replace(keys=self.keys.take(used_keys), features=self.features.take(used_features), numbers=numbers)
+        if not len(self.categories):
+            return own
+        used, codes = segments.renumbered(self.category_codes())
+        return own.recoded(self.categories.take(used), codes)
+
+    def category_codes(self) -> np.ndarray:
+        return np.asarray(self.lists["values"][self.is_categorical.repeat(self.sizes)])
+
+    def recoded(self, categories: pa.Array, codes: np.ndarray) -> Self:
+        values = self.lists["values"].copy()
+        values[self.is_categorical.repeat(self.sizes)] = codes
+        return self.replace(categories=categories, lists=self.lists | {"values": values})
 
     def pack(self) -> bytes:
         own = self.compacted()
         arrays = {"keys": own.keys, "features": own.features, "sizes": own.sizes} | own.numbers | own.lists
+        arrays |= {"categories": own.categories} if len(own.categories) else {}
         kinds = [(types.name_of(kind.type), kind.epsilon) for kind in own.kinds]
         # Sparse features make the largest sheets, and tend to have values of few digits. Others hardly compress.
         compression = "zstd" if own.is_sparse.any() else None
@@ -137,7 +171,10 @@ class Sheet(wire.Packable):
         arrays, (kinds, lists, key_types, text) = wire.unpack(data)
         lists, offsets = {name: arrays.pop(name) for name in lists}, segments.offsets_of(arrays.pop("sizes"))
         kinds = [Kind(types.from_name(name), epsilon) for name, epsilon in kinds]
-        return cls(arrays.pop("keys"), arrays.pop("features"), kinds, arrays, offsets, lists, key_types, text)
+        categories = arrays.pop("categories", _NO_CATEGORIES)
+        return cls(
+            arrays.pop("keys"), arrays.pop("features"), kinds, arrays, offsets, lists, key_types, text, categories
+        )
 
 
 def of_lines(
@@ -162,7 +199,7 @@ def joined(sheets: Sequence[Sheet]) -> Sheet:
     all_features, feature = _united([sheet.features for sheet in sheets], [sheet["feature"] for sheet in sheets])
     kind = [np.array([kinds[kind] for kind in sheet.kinds], np.int32)[sheet["kind"]] for sheet in sheets]
     codes = {"key": key, "feature": feature, "kind": np.concatenate(kind)}
-    return Sheet(
+    whole = Sheet(
         all_keys,
         all_features,
         list(kinds),
@@ -172,6 +209,9 @@ def joined(sheets: Sequence[Sheet]) -> Sheet:
         functools.reduce(keys.common_types, (sheet.key_types for sheet in sheets)),
         {name: sample for sheet in reversed(sheets) for name, sample in sheet.text.items()},
     )
+    if not (having := [sheet for sheet in sheets if len(sheet.categories)]):
+        return whole
+    return whole.recoded(*_united([sheet.categories for sheet in having], [s.category_codes() for s in having]))
 
 
 def addresses(sheet: Sheet) -> np.ndarray:

@@ -14,11 +14,12 @@ import pyarrow as pa
 from beam_quantiles.core.errors import DataError
 
 NULL = pa.null()
+CATEGORY = pa.binary(0)  # no column has this type, so it can stand for that of categories, which are stored as numbers
 _SIGN = np.int64(-(2**63))
 _NANOSECONDS = {"D": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _NUMBERS = ["bool", "float16", "float32", "float64"] + [f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)]
 _NAMED = {name: pa.from_numpy_dtype(np.dtype(name)) for name in _NUMBERS}
-_NAMED |= {"null": NULL, "date32": pa.date32(), "date64": pa.date64()}
+_NAMED |= {"null": NULL, "category": CATEGORY, "date32": pa.date32(), "date64": pa.date64()}
 _NAMES = {kind: name for name, kind in _NAMED.items()}
 
 
@@ -65,13 +66,13 @@ def unit(kind: pa.DataType) -> str:
 
 def tick(kind: pa.DataType) -> int:
     """Nanoseconds in one step of a temporal type; 1 for numbers."""
-    return 1 if family(kind) in ("number", "null") else _NANOSECONDS[unit(kind)]
+    return 1 if family(kind) in ("number", "null", None) else _NANOSECONDS[unit(kind)]
 
 
 @functools.lru_cache(maxsize=256)
 def public_dtype(kind: pa.DataType) -> np.dtype:
-    if kind == NULL:
-        return np.dtype(np.float64)
+    if kind in (NULL, CATEGORY):
+        return np.dtype(np.float64 if kind == NULL else np.int64)
     if family(kind) == "number":
         return np.dtype(_NAMES[kind])
     return np.dtype(f"{'M' if family(kind) in ('zoned time', 'local time') else 'm'}8[{unit(kind)}]")

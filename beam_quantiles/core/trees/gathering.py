@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beam_quantiles.core import segments, threads, wire
+from beam_quantiles.core.binning import catalogue
 from beam_quantiles.core.binning.boundaries import Boundaries, bucketizer_of
 from beam_quantiles.core.errors import DataError, UsageError, about, listing
 from beam_quantiles.core.summary.collector import warn_of_absent
@@ -19,7 +20,7 @@ from beam_quantiles.core.trees.gradients import Rows, Shape, as_ids
 
 _BLOCK_BINS = 1 << 16  # the most that one block of features can have for one node
 _DENSE_BYTES = 64 << 20
-_ENTRIES = 1 << 18  # sparse entries handled at once, which bounds the temporary arrays
+_ENTRIES = 1 << 21  # sparse entries handled at once, which bounds the temporary arrays
 _NODES = 2**31
 
 
@@ -44,10 +45,8 @@ class Layout:
         self.loss = loss
         if cuts.by:
             raise UsageError("split statistics need boundaries without keys; use `node` to keep groups of rows apart")
-        searches = bucketizer_of(cuts).searches
-        for name in columns or ():
-            if name not in searches:
-                raise UsageError(f"there are no boundaries for the column {name!r}")
+        (bucketizer := bucketizer_of(cuts)).require(columns)
+        searches = bucketizer.searches
         chosen = [s for name, s in searches.items() if (name in columns if columns else name not in left_out)]
         if searches and not chosen:
             raise UsageError(
@@ -57,7 +56,7 @@ class Layout:
         if absent == "zero" and self.dense and not self.sparse:
             warn_of_absent()
         self.sheet = sheets.joined([search.sheet for search in self.dense + self.sparse])
-        self.slots = int(self.sheet.sizes.max(initial=0)) + 2
+        self.slots = int(catalogue.bucket_counts(self.sheet)[1].max(initial=1)) + 1
         self.per_block, self.absent = max(_BLOCK_BINS // self.slots, 1), absent
         ranks = features.ranks(self.sheet.features)[self.sheet["feature"]]
         self.positions = np.argsort(np.lexsort((ranks, self.sheet["position"])))
@@ -112,14 +111,14 @@ class Gathered:
         first = len(layout.dense)
         for search in layout.sparse:
             for entries in sparse.read(batch, search.column).groups:
-                which = search.sparse_lines(entries, None)
-                known = which >= 0
-                for start in range(0, len(which), _ENTRIES):
-                    part = start + np.flatnonzero(known[start : start + _ENTRIES])
-                    found = search.find(entries.values.take(part), which[part])
-                    self._add_bins(nodes, vectors, entries.rows[part], first + which[part], found)
-                present = True if entries.values.missing is None else ~entries.values.missing
-                unseen += int(np.count_nonzero(~known & present))
+                for start in range(0, len(entries.rows), _ENTRIES):
+                    part = slice(start, start + _ENTRIES)
+                    own = entries._replace(
+                        rows=entries.rows[part], codes=entries.codes[part], values=entries.values.take(part)
+                    )
+                    found: Any = search.sparse(own)
+                    known, unseen = np.flatnonzero(found.lines >= 0), unseen + found.unseen
+                    self._add_bins(nodes, vectors, own.rows[known], first + found.lines[known], found.buckets[known])
             first += len(search.sheet)
         used = batch.num_rows if rows.usable is None else int(np.count_nonzero(rows.usable))
         left_out = {
@@ -181,10 +180,9 @@ class Gathered:
         buckets = np.empty((len(searches), batch.num_rows), np.int16 if self._layout.slots < 2**15 else np.int32)
 
         def bucketize(i: int) -> None:
-            values = batch.values(searches[i].column)
-            if values.rows is not None:
+            if (found := searches[i].dense(batch)).rows is not None:
                 raise DataError(f"column {searches[i].column!r} holds lists, and a split needs one value in a row")
-            buckets[i] = searches[i].find(values)
+            buckets[i] = found.buckets
 
         threads.each(bucketize, range(len(searches)), batch.num_rows)
         present, places = segments.renumbered(nodes)

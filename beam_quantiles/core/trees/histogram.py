@@ -1,6 +1,7 @@
 """Gradient and hessian sums by (node, feature, bucket), from bucket numbers: dense, and sparse."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -45,10 +46,12 @@ class _Stats(Wrapper[Sums]):
         tree_complexity: float = 0.0,
         min_child_weight: float = 0.0,
         min_child_count: int = 1,
+        categorical: Iterable[int] = (),
     ) -> list[Split]:
         """The best split of each (node, feature) that has one, best first.
 
-        Features are numbered, and thresholds are bucket numbers: buckets below the threshold go left.
+        Features are numbered, and thresholds are bucket numbers: buckets below the threshold go left. The
+        buckets of `categorical` features have no order, and a split's `categories` are those that go left.
         """
         rules = Regularisers(l1, l2, tree_complexity, min_child_weight, min_child_count)
         histograms, owners = self._histograms()
@@ -58,7 +61,11 @@ class _Stats(Wrapper[Sums]):
             node, feature = divmod(int(owners[owner]), self.num_features)
             return Label(node, feature, feature, thresholds, "int64")
 
-        return splits.best_splits(histograms, self._inner.shape, rules, label)
+        unordered = np.isin(
+            owners % max(self.num_features, 1),
+            as_ids(list(categorical) or np.zeros(0, int), "categorical", 1, self.num_features),
+        )
+        return splits.best_splits(histograms, self._inner.shape, rules, label, unordered)
 
     def _histograms(self) -> tuple[Histograms, np.ndarray]:
         """The histograms that have rows, and for each its node * num_features + feature."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from beam_quantiles.core.errors import DataError, about
+from beam_quantiles.core.errors import DataError, UsageError, about
 from beam_quantiles.core.table import keys
 from beam_quantiles.core.table.batch import Batch
 from beam_quantiles.core.table.values import usable_weights
@@ -35,6 +35,13 @@ class Loss:
         present, codes, _ = batch.keys([target])
         hot = (np.array(present.to_pylist(), str)[:, None] == self.classes).astype(float)[codes]
         return hot[:, 1:] if self.name == "logistic" else hot
+
+    def is_event(self, value: Any) -> bool:
+        """Whether it is the second of the two classes. Text stands for the value that it spells, too."""
+        spellings = [keys.encode([value]), f"[{value}]".lower()]
+        for own in (own for own in spellings if own in self.classes):
+            return own == self.classes[1]
+        raise UsageError(f"the event {value!r} is not one of the target's classes, {self.to_dict()['classes']}")
 
     def to_dict(self) -> dict[str, Any]:
         about_classes = {"classes": [json.loads(key)[0] for key in self.classes]} if self.classes else {}

@@ -9,7 +9,6 @@ import numpy as np
 from beam_quantiles.core import segments
 from beam_quantiles.core.binning import catalogue
 from beam_quantiles.core.binning.as_json import Feature
-from beam_quantiles.core.summary import absences
 from beam_quantiles.core.trees import histogram, splits
 from beam_quantiles.core.trees.gain import Histograms, Regularisers
 from beam_quantiles.core.trees.gathering import Layout, Partial
@@ -44,12 +43,21 @@ class Block:
 
     def best_splits(self, node: int, rules: Regularisers) -> list[Split]:
         histograms, numbers = self._histograms(*self.partial.bins.settled())
+        histograms = self.without_special(histograms, numbers)
 
         def label(owner: int) -> Label:
             feature = self.features[numbers[owner]]
             return Label(node, feature.name, self._positions[numbers[owner]], feature.values, feature.type)
 
-        return splits.best_splits(histograms, self.partial.shape, rules, label)
+        return splits.best_splits(histograms, self.partial.shape, rules, label, self._sheet.is_categorical[numbers])
+
+    def without_special(self, histograms: Histograms, numbers: list[int]) -> Histograms:
+        """Special values have no place in the order of a split, and go with the missing ones."""
+        owner, bucket, sums, missing = histograms
+        if not (special := bucket >= catalogue.bucket_counts(self._sheet)[0][numbers][owner]).any():
+            return histograms
+        np.add.at(missing := missing.copy(), owner[special], sums[special])
+        return Histograms(owner[~special], bucket[~special], sums[~special], missing)
 
     def histogram(self, name: str) -> Histograms:
         (ids, sums), base = self.partial.bins.settled(), self.numbers[name] * self._slots
@@ -61,9 +69,7 @@ class Block:
     def _histograms(self, ids: np.ndarray, sums: np.ndarray) -> tuple[Histograms, list[int]]:
         owners, sheet = ids // self._slots, self._sheet
         numbers = owners[segments.run_starts(owners)]
-        zeros = sheet.is_sparse & (sheet["zeros"] > 0 if self._absent is None else self._absent == "zero")
-        zero = absences.zero_words(list(sheet.kinds))[sheet["kind"]].repeat(sheet.sizes)
-        absent = np.where(zeros, segments.count(sheet.lists["values"] <= zero, sheet.offsets), self._slots - 1)[numbers]
+        absent = catalogue.absent_buckets(sheet, self._absent)[numbers] % self._slots
         found = histogram.completed(ids, sums, self._slots, self.partial.total, absent, self.partial.shape)
         return found, numbers.tolist()
 
@@ -91,8 +97,12 @@ class NodeStats(Mapping[str, BucketSums], Wrapper[Block]):
         return self._inner.best_splits(self.node, rules)
 
     def __getitem__(self, name: str) -> BucketSums:
-        shape, boundaries = self._inner.partial.shape, self._inner.features[self._inner.numbers[name]].values
-        histograms, sums = self._inner.histogram(name), np.zeros((len(boundaries) + 2, shape.width))
+        shape, feature = self._inner.partial.shape, self._inner.features[self._inner.numbers[name]]
+        boundaries, size = (
+            feature.values,
+            len(feature.values) + (feature.type != "category") + len(feature.special or ()),
+        )
+        histograms, sums = self._inner.histogram(name), np.zeros((size + 1, shape.width))
         sums[histograms.bucket], sums[-1] = histograms.sums, histograms.missing[0]
         return BucketSums(boundaries, shape.counts(sums), shape.gradients(sums), shape.hessians(sums))
 

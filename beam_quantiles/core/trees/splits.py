@@ -34,7 +34,8 @@ SIDE_COLUMNS = [f"{side}_{field.name}" for side in ("left", "right") for field i
 class Split:
     """Rows with `feature < threshold` go left, and those without a value go to the side `missing`.
 
-    A threshold of None sends every present value left. Splits sort best first.
+    A threshold of None sends every present value left, unless `categories` lists those that go there. Special values
+    go with the missing ones. Splits sort best first.
     """
 
     node: int
@@ -46,6 +47,7 @@ class Split:
     right: Side
     type: str = "int64"  # of the threshold
     _position: int = dataclasses.field(default=0, repr=False, compare=False)
+    categories: list[Any] | None = dataclasses.field(default=None, kw_only=True, repr=False, hash=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The split as it stands in JSON."""
@@ -54,6 +56,7 @@ class Split:
             [threshold] = literals.to_json(np.array([threshold], types.public_dtype(kind)), kind)
         sides = {"left": dict(vars(self.left)), "right": dict(vars(self.right))}
         fields = {"node": self.node, "feature": self.feature, "threshold": threshold, "missing": self.missing}
+        fields |= {} if self.categories is None else {"categories": self.categories}
         return fields | {"gain": self.gain} | sides
 
     def __lt__(self, other: "Split") -> bool:
@@ -68,7 +71,7 @@ class Label(NamedTuple):
     node: int
     feature: Any
     position: int
-    boundaries: np.ndarray
+    boundaries: Any
     type: str
 
 
@@ -87,42 +90,52 @@ def candidates(histograms: Histograms, shape: Shape, rules: Regularisers) -> tup
 
 
 def best_splits(
-    histograms: Histograms, shape: Shape, rules: Regularisers, label: Callable[[int], Label]
+    histograms: Histograms, shape: Shape, rules: Regularisers, label: Callable[[int], Label], categorical: np.ndarray
 ) -> list[Split]:
     """The best split of each histogram that has one with a positive gain, best first.
 
-    Each histogram must list its bucket 0, so that the lowest of equal thresholds is among the candidates.
+    Each histogram must list its bucket 0, so that the lowest of equal thresholds is among the candidates. The buckets
+    of `categorical` ones are first ordered by gradient over hessian; for several logits, by each in turn.
     """
+    if not categorical.any():
+        return ranked(_best_in_order(histograms, shape, rules, label, categorical))
+    (owner, bucket, sums, missing), found = histograms, []
+    for logit in range(shape.logits):
+        angles = np.arctan2(sums[:, logit], sums[:, shape.logits + logit * (1 + shape.logits * shape.full)])
+        order = np.lexsort((angles * categorical[owner], owner))
+        found += _best_in_order(
+            Histograms(owner, bucket[order], sums[order], missing), shape, rules, label, categorical
+        )
+    return ranked({(split.node, split.feature): split for split in reversed(ranked(found))}.values())
+
+
+def _best_in_order(
+    histograms: Histograms, shape: Shape, rules: Regularisers, label: Callable[[int], Label], categorical: np.ndarray
+) -> list[Split]:
     left, right, gains, rounding = candidates(histograms, shape, rules)
     best = gain.first_best(gains.ravel(), histograms.owner.repeat(2), rounding.ravel())
     rows, missing_left = np.divmod(best[gains.ravel()[best] > rounding.ravel()[best]], 2)
     sides = [_sides(side[rows, missing_left], shape, rules) for side in (left, right)]
-    found = zip(
-        histograms.owner[rows].tolist(),
-        histograms.bucket[rows].tolist(),
-        missing_left,
-        gains[rows, missing_left].tolist(),
-        *sides,
-        strict=True,
-    )
+    columns = rows, histograms.owner[rows], histograms.bucket[rows], missing_left, gains[rows, missing_left]
     splits = []
-    for owner, bucket, goes_left, its_gain, left_side, right_side in found:
+    for row, owner, bucket, goes_left, its_gain, *both in zip(*(c.tolist() for c in columns), *sides, strict=True):
         node, feature, position, boundaries, kind = label(owner)
-        threshold = types.scalar(boundaries[bucket]) if bucket < len(boundaries) else None
+        threshold = listed = None
+        if categorical[owner]:
+            own = np.arange(*histograms.owner.searchsorted([owner, owner + 1]))
+            own = own[histograms.sums[own, shape.counter] > 0]
+            chosen = histograms.bucket[own[own <= row]]
+            if kind == "category" and len(boundaries) - 1 in chosen:  # what is not listed must go right
+                chosen, goes_left, both = histograms.bucket[own[own > row]], not goes_left, both[::-1]
+            listed = sorted(chosen.tolist())
+            listed = [each for number in listed for each in boundaries[number]] if kind == "category" else listed
+        elif bucket < len(boundaries):
+            threshold = types.scalar(boundaries[bucket])
+        side = "left" if goes_left else "right"
         splits.append(
-            Split(
-                node,
-                feature,
-                threshold,
-                "left" if goes_left else "right",
-                its_gain,
-                left_side,
-                right_side,
-                kind,
-                position,
-            )
+            Split(node, feature, threshold, side, its_gain, both[0], both[1], kind, position, categories=listed)
         )
-    return ranked(splits)
+    return splits
 
 
 def ranked(splits: Iterable[Split]) -> list[Split]:
@@ -130,8 +143,9 @@ def ranked(splits: Iterable[Split]) -> list[Split]:
     return sorted(sorted(splits, key=operator.attrgetter("gain"), reverse=True))
 
 
-def to_json(splits: Iterable[Split], **about: Any) -> str:
-    return as_json.json_lines(as_json.head("splits") | about, "splits", (split.to_dict() for split in splits))
+def to_json(splits: Sequence[Split], **about: Any) -> str:
+    head = as_json.head("splits", any(split.categories is not None for split in splits))
+    return as_json.json_lines(head | about, "splits", (split.to_dict() for split in splits))
 
 
 def to_flat(split: Split, lists: bool = False) -> dict[str, Any]:
@@ -145,7 +159,7 @@ def to_flat(split: Split, lists: bool = False) -> dict[str, Any]:
         threshold = float(floats[0])
     row = {"node": split.node, "feature": str(split.feature), "threshold": threshold, "missing": split.missing}
     sides = zip(SIDE_COLUMNS, [*vars(split.left).values(), *vars(split.right).values()], strict=True)
-    row |= {"gain": split.gain}
+    row |= {"categories": split.categories and list(map(as_table.as_text, split.categories)), "gain": split.gain}
     return row | {name: np.ravel(v).tolist() if lists and not name.endswith("count") else v for name, v in sides}
 
 
@@ -153,6 +167,7 @@ def to_arrow(splits: Sequence[Split]) -> pa.Table:
     lists = bool(splits) and isinstance(splits[0].left.leaf, list)
     kinds = {"node": pa.int64(), "feature": pa.string(), "threshold": pa.float64(), "missing": pa.string()}
     sums = pa.list_(pa.float64()) if lists else pa.float64()
+    kinds |= {"categories": pa.list_(pa.string())}
     kinds |= {"gain": pa.float64()} | {name: pa.int64() if name.endswith("count") else sums for name in SIDE_COLUMNS}
     return pa.Table.from_pylist([to_flat(split, lists) for split in splits], pa.schema(kinds))
 

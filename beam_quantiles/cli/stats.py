@@ -1,0 +1,51 @@
+"""The command `stats`."""
+
+import argparse
+import functools
+from typing import Any
+
+import pyarrow as pa
+
+from beam_quantiles.cli import printing, report
+from beam_quantiles.cli.inputs import Inputs
+from beam_quantiles.cli.job import Job
+from beam_quantiles.core.binning import catalogue, encoding, results
+from beam_quantiles.core.binning.boundaries import Boundaries, bucketizer_of
+from beam_quantiles.core.errors import about, unknown_column
+from beam_quantiles.core.table import keys
+from beam_quantiles.core.wrapping import inner
+from beam_quantiles.transforms import given_boundaries
+from beam_quantiles.transforms.measuring import BucketStats
+
+
+def stats(args: argparse.Namespace, beam_args: list[str]) -> None:
+    job, cuts = Job(args, beam_args), given_boundaries.load(args.boundaries)
+    inputs, bucketizer = Inputs(args, job), bucketizer_of(cuts)
+    with about(args.inputs[0]):
+        for name in (name for name in bucketizer.needed if name not in inputs.names):
+            raise unknown_column(name, inputs.names)
+    target, weight = (name and inputs.name(name) for name in (args.target, args.weight))
+    as_keys = [name for name in bucketizer.needed if name not in bucketizer.numeric]
+    plan = inputs.features(bucketizer.numeric, [weight] if weight else [], as_keys, target)
+    transform = BucketStats(cuts, target, weight, event=args.event, fanout=args.fanout)
+    with job.pipeline() as pipeline:
+        parts = job.collect(inputs.read(pipeline, plan) | transform)
+    result = results.of_sheet(Boundaries(), results.joined([catalogue.joined(map(inner, parts))]), cuts.by)
+    inputs.report()
+    if args.report:
+        report.write(args.report, report.of_boundaries(result, None, [], report.about(args)))
+    table = functools.partial(_by_bucket, result)
+    printing.deliver(args.output, result.to_json, table, lambda brief: printing.buckets(table(), brief))
+
+
+def _by_bucket(result: Boundaries) -> pa.Table:
+    """A row for each key, feature and bucket."""
+    rows, texts = list[dict[str, Any]](), []
+    for feature in result.features:
+        for number, (label, bucket) in enumerate(zip(encoding.labels(feature), feature.buckets or (), strict=True)):
+            rows.append({"feature": feature.name, "bucket": number, "label": label} | bucket)
+            texts.append(keys.encode(list((feature.key or {}).values())))
+    table = pa.Table.from_pylist(rows)
+    columns = keys.to_columns(pa.array(texts, pa.string()), len(result.by), ())
+    names = [f"key_{name}" if name in table.column_names else name for name in result.by]
+    return pa.table([*columns, *table.columns], [*names, *table.column_names])
