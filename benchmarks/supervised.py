@@ -39,18 +39,17 @@ def quality(name, table, path):
     pq.write_table(table, path)
     y, words = table["y"].to_numpy(), [field.name for field in table.schema if field.type == pa.string()]
     for trend, theirs in TRENDS.items():
-        cuts, ratios, strict = fit(path, monotonic=trend, categorical=words), {}, []
+        cuts, ratios = fit(path, monotonic=trend, categorical=words), {}
         for feature in (each for each in cuts.features if each.name not in words or not trend):
             x, kind = table[feature.name].to_numpy(), "categorical" if feature.name in words else "numerical"
             peer = OptimalBinning(
                 dtype=kind, max_n_bins=BUCKETS, min_bin_size=SHARE, monotonic_trend=theirs, solver="mip"
             )
             if (value := information_value(peer.fit(x, y).transform(x, "indices"), y)) > 1e-9:
-                ratios[feature.name] = feature.information_value / value
                 buckets = cuts.apply(table, columns=feature.name)[f"{feature.name}_bucket"].to_numpy()
-                strict.append(information_value(buckets, y) / value)
+                ratios[feature.name] = information_value(buckets, y) / value
         worst, values = min(ratios, key=ratios.get), np.array(list(ratios.values()))
-        shares = f"{ratios[worst]:.2%} ({worst})", f"{np.median(values):.2%}", f"{min(strict):.2%}"
+        shares = f"{ratios[worst]:.2%} ({worst})", f"{np.median(values):.2%}"
         yield name, trend or "none", f"{(values >= 0.999).sum()} of {len(values)}", *shares
 
 
@@ -89,7 +88,7 @@ def memory(path):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, one_core():
         file = Path(folder, "t.parquet")
-        headers = ["data", "trend", "at 99.9% or more", "lowest", "median", "lowest, without one-class buckets"]
+        headers = ["data", "trend", "at 99.9% or more", "lowest", "median"]
         show("Our information value over OptBinning's", headers, qualities(file))
         show("Categories", ["rows", "distinct", "seconds", "peak MB"], memory(file))
         show("10M rows of 20", ["seconds", "BinningProcess", "times"], speed(file))

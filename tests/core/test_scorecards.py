@@ -13,6 +13,7 @@ import scorecard
 from support import FLIGHTS, Run, apply, create
 
 import beam_quantiles as bq
+from beam_quantiles.core.binning import evidence as evidence_of
 from beam_quantiles.core.binning import merging
 
 SHAPES = {"increasing": [1], "decreasing": [-1], "peak": [1, -1], "valley": [-1, 1]}
@@ -64,11 +65,24 @@ def test_a_perfect_peak_and_trends_by_column():
     assert (cuts["a"].tolist(), cuts["b"].tolist()) == ([1, 2], [1])
 
 
+def test_the_information_value_is_not_made_of_buckets_of_one_class():
+    x, y = np.repeat(range(4), 20), np.concatenate([np.arange(20) < events for events in (0, 4, 10, 16)])
+    cuts = apply(
+        [pa.table({"x": x, "same": y * 1, "y": y})], bq.SupervisedBoundaries(4, target="y", objective="iv")
+    ).only
+    assert (cuts["x"].tolist(), cuts["same"].tolist()) == ([2, 3], [1])
+
+
 def test_many_fine_buckets_are_searched_coarsely_and_then_closely(monkeypatch):
     monkeypatch.setattr(merging, "_CELLS", 1)
     x = np.arange(1_500)
     table = pa.table({"x": x, "y": (x >= 333) & (x < 1_111)})
-    assert apply([table], bq.SupervisedBoundaries(3, target="y", objective="iv")).only["x"].tolist() == [333, 1_111]
+    sums = np.column_stack([table["y"].to_numpy() - 0.5, np.ones(1_500)])
+
+    def rate(sums):
+        return merging.Rating(evidence_of.scores(sums, 1.0), 0 * sums[..., 0], 0 * sums[..., 0])
+
+    assert merging.best_merging(sums, rate, 3, None)[0] == [333, 1_111]
 
 
 COUNTS = {

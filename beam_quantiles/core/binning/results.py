@@ -127,7 +127,8 @@ class Results(Keyed[Any], Wrapper[Catalogue]):
 
     def _head(self) -> dict[str, Any]:
         sheet = self._inner.sheet()
-        chosen = any("event" in json.loads(text) for text in sheet["extras"][sheet["extras"].astype(bool)])
+        extras: Any = sheet.numbers.get("extras", [])
+        chosen = any("event" in json.loads(text) for text in extras if text)
         return as_json.head(self._FIELD, bool(chosen or sheet.is_categorical.any() or sheet["special_values"].any()))
 
     def _entry(self, feature: Feature) -> dict[str, Any]:

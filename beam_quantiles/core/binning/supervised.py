@@ -71,7 +71,12 @@ def _merged(feature: Feature, sums: np.ndarray, loss: Loss, constraints: Constra
     if feature.type == "category":
         filled = filled[np.argsort(evidence.weights_and_means(sums[filled], loss)[1], kind="stable")]
     rate = functools.partial(_rating, sums[:ordinary, 1].sum(), sums.sum(axis=0), loss, constraints)
-    starts, total = merging.best_merging(sums[filled], rate, constraints.num_buckets, constraints.trend_of(feature))
+    # A bucket of one class has whatever information value its size allows, so it is the last resort.
+    for mixed in (True, False)[constraints.objective != "iv" :]:
+        rated, trend = functools.partial(rate, mixed), constraints.trend_of(feature)
+        starts, total = merging.best_merging(sums[filled], rated, constraints.num_buckets, trend)
+        if starts:
+            break
     groups = np.split(filled, starts)
     if feature.type == "category":
         groups.sort(key=lambda group: ordinary - 1 in group)  # the one that took those that are not listed goes last
@@ -85,7 +90,7 @@ def _merged(feature: Feature, sums: np.ndarray, loss: Loss, constraints: Constra
 
 
 def _rating(
-    hessian: float, whole: np.ndarray, loss: Loss, constraints: Constraints, sums: np.ndarray
+    hessian: float, whole: np.ndarray, loss: Loss, constraints: Constraints, mixed: bool, sums: np.ndarray
 ) -> merging.Rating:
     allowed = (sums[..., 1] >= constraints.min_share * hessian * (1 - gain.TIE)) & (sums[..., 1] > 0)
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -98,4 +103,5 @@ def _rating(
             -logs,
             (means == 1) * 1 - (means == 0),
         )
+    allowed &= ~(mixed & (extreme != 0) & (sums[..., 1] < hessian * (1 - gain.TIE)))
     return merging.Rating(np.where(allowed, score, -np.inf), np.where(allowed, level, 0.0), extreme)
