@@ -1,6 +1,8 @@
 """The report, in headless Chromium."""
 
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -66,3 +68,20 @@ def test_with_a_target(name, command, visit):
     assert names(page)[0] == "dep_delay"
     for label in ("Distribution", "Gain of a split at each threshold", "Target mean in each bucket"):
         expect(page.locator("section").first).to_contain_text(label)
+
+
+def test_a_scorecard_shows_categories_as_text(visit, tmp_path):
+    rng = np.random.default_rng(0)
+    kind, income = rng.integers(0, 3, 6000), np.where(rng.random(6000) < 0.1, -999, rng.normal(50, 9, 6000))
+    bad = rng.random(6000) < 0.1 + 0.2 * kind + 0.3 * (income < 45)
+    rows = {"job": np.array([HOSTILE, "<b>cook</b>", "a & b"])[kind], "income": income, "bad": bad}
+    pq.write_table(pa.table(rows), tmp_path / "t.parquet")
+    flags = ["--target=bad", "--categorical=job", "--special=-999", "--runner=FnApiRunner"]
+    program = Path(__file__).parents[2] / "pipelines" / "scorecard.py"
+    subprocess.run([sys.executable, program, "--input=t.parquet", "--output=card", *flags], cwd=tmp_path, check=True)
+    page = visit(tmp_path / "card.html")
+    for feature, texts in [("job", [HOSTILE, "<b>cook</b>", "a & b"]), ("income", ["-999"])]:
+        page.get_by_label("Filter features").fill(feature)
+        for text in texts:
+            expect(page.locator("section").first).to_contain_text(text)
+    assert page.locator("img, main b").count() == 0 and page.title() != "x"

@@ -95,7 +95,7 @@ class Results(Keyed[Any], Wrapper[Catalogue]):
             self.features,
             ["name", *(["key"] if self.by else []), "count", "missing", "rank_error", self._FIELD],
         )
-        rows = [
+        rows: list[list[Any]] = [
             fields,
             *(
                 [entry.get(field, entry.get("categories")) for field in fields]
