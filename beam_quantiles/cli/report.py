@@ -186,7 +186,7 @@ def _card_of_buckets(feature: Feature, table: list[dict[str, Any]]) -> dict[str,
     """With a bar for each bucket, where values have no axis or no summary."""
     rows = _buckets(feature, table)
     drawn = [row for row in rows if row[2] is not None][:_BARS]
-    ticks = [[i / (len(drawn) - 1) if len(drawn) > 1 else 0.5, row[0][:16]] for i, row in enumerate(drawn)]
+    ticks = [[i / (len(drawn) - 1) if len(drawn) > 1 else 0.5, row[0]] for i, row in enumerate(drawn)]
     counts = {"count": sum(bucket["count"] or 0 for bucket in table[:-1]), "missing": table[-1]["count"]}
     bars = {"bars": [row[2] for row in drawn], "ticks": ticks, "marks": [], "beyond": [0, 0], "buckets": rows}
     return _facts(feature) | counts | bars
