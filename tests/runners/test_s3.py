@@ -30,9 +30,9 @@ def store(s3, monkeypatch):
         traffic.requests += caller is not client
         return call(caller, operation, arguments)
 
-    def counting_bytes(body, *size, read=botocore.response.StreamingBody.read):
+    def counting_bytes(body, amt=None, read=botocore.response.StreamingBody.read):
         """Beam asks S3 for all the rest of a file, and hangs up when it seeks. What it takes till then counts."""
-        traffic.bytes += len(data := read(body, *size))
+        traffic.bytes += len(data := read(body, amt))
         return data
 
     def files():
