@@ -22,11 +22,11 @@ def _needed_for(purpose: str) -> Iterator[None]:
 def runner_of_processes(options: dict[str, Any]) -> Any:
     """A bare `FnApiRunner` would give its worker processes no options."""
     with _needed_for("--direct_running_mode multi_processing"):
-        from apache_beam.portability.api.beam_provision_api_pb2 import ProvisionInfo
+        from apache_beam.portability.api import beam_provision_api_pb2
         from apache_beam.runners.portability.fn_api_runner.fn_runner import ExtendedProvisionInfo, FnApiRunner
         from apache_beam.runners.portability.portable_runner import JobServiceHandle
 
-        info = ProvisionInfo(pipeline_options=JobServiceHandle.encode_pipeline_options(options))
+        info = beam_provision_api_pb2.ProvisionInfo(pipeline_options=JobServiceHandle.encode_pipeline_options(options))
         return FnApiRunner(provision_info=ExtendedProvisionInfo(info))
 
 

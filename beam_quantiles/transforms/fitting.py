@@ -19,7 +19,7 @@ from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.core.wrapping import inner
 from beam_quantiles.transforms import batching, combining, exact, noting, sources
 from beam_quantiles.transforms.display import display
-from beam_quantiles.transforms.sharding import Sharded, Sharding
+from beam_quantiles.transforms.sharding import Sharded, Sharding, joined
 
 _WIDE = 256  # columns
 
@@ -37,17 +37,27 @@ class Fit:
 
     def summaries(self, table: beam.PCollection) -> beam.PCollection:
         """A (shard, sheet) for each window and shard."""
+        sharding, pieces = self._pieces(table)
+        return sharding.merged(pieces, "Merge")
+
+    def _pieces(self, table: beam.PCollection) -> tuple[Sharding, beam.PCollection]:
         options, schema = self.options, sources.known_schema(table)
         if schema is not None:
             check_schema(schema, options.numeric, options.named)
         sharding = Sharding.of(table, bool(options.by), self.fanout)
         fn = _SummarizeFn(options, sharding, self.query if self.exact else None)
-        pieces = batching.apply(table, "Summarize", fn, output=Sharded, checked=schema is not None)
-        return sharding.merged(pieces, "Merge")
+        return sharding, batching.apply(table, "Summarize", fn, output=Sharded, checked=schema is not None)
 
     def answers(self, table: beam.PCollection, summaries: beam.PCollection | None = None) -> beam.PCollection:
         """A sheet for each window and shard."""
-        summaries = self.summaries(table) if summaries is None else summaries
+        if summaries is None:
+            sharding, pieces = self._pieces(table)
+            if sharding.is_one_sheet(pieces) and not self.exact:
+                # A wide table's summaries are too large for one element, so they are joined where they are queried.
+                blocks = beam.pvalue.AsIter(sharding.apart(pieces, "Merge"))
+                once = combining.once(table.pipeline, "MergeOnce")
+                return noting.mapped(once, "Query", _answer_blocks, blocks, self.query, self.options, output=Sheet)
+            summaries = sharding.merged(pieces, "Merge")
         if not self.options.by:
             summaries |= "NameColumns" >> beam.Map(_with_named_columns, self.options)
         if self.exact:
@@ -113,3 +123,7 @@ def _with_named_columns(element: Sharded, options: Options) -> Sharded:
 
 def _answer(element: Sharded, counts: Counter[str], query: Query, absent: str) -> Sheet:
     return query.answer(element[1], absent)
+
+
+def _answer_blocks(once: bytes, _: Counter[str], blocks: Iterable[Sharded], query: Query, options: Options) -> Sheet:
+    return query.answer(_with_named_columns(joined(once, blocks), options)[1], options.absent)

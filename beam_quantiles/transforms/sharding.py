@@ -55,15 +55,16 @@ class Sharding:
             return found
         return found | f"{label}Blocks" >> beam.FlatMap(_together).with_output_types(Sharded)
 
+    def is_one_sheet(self, pieces: beam.PCollection) -> bool:
+        """Without keys, a batch job's global window has one sheet, even if nothing came."""
+        return self.by == "block" and pieces.is_bounded
+
     def merged(self, pieces: beam.PCollection, label: str) -> beam.PCollection:
-        """Without keys, a batch job's global window has a sheet even if nothing came."""
         found = self.apart(pieces, label)
-        if self.by != "block":
-            return found
-        if not pieces.is_bounded:
-            return found | f"{label}Join" >> combining.Merged(_merged, None, small=True)
-        once = combining.once(pieces.pipeline, f"{label}Once")
-        return once | f"{label}Join" >> beam.Map(_joined, beam.pvalue.AsIter(found))
+        if self.is_one_sheet(pieces):
+            once = combining.once(pieces.pipeline, f"{label}Once")
+            return once | f"{label}Join" >> beam.Map(joined, beam.pvalue.AsIter(found))
+        return found | f"{label}Join" >> combining.Merged(_merged, None, small=True) if self.by == "block" else found
 
 
 def _merged(parts: Iterable[Sheet]) -> Sheet:
@@ -74,5 +75,5 @@ def _together(element: Sharded) -> Iterator[Sharded]:
     return ((_ALL, chunk) for chunk in element[1].chunks())
 
 
-def _joined(_: bytes, pieces: Iterable[Sharded]) -> Sharded:
+def joined(_: bytes, pieces: Iterable[Sharded]) -> Sharded:
     return _ALL, _merged(sheet for _, sheet in pieces)
