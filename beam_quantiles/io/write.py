@@ -117,7 +117,7 @@ def _plan_shards(
     _: bytes, found: Iterable[tuple[Any, ...]], path: str, num_shards: int | None, declared: pa.Schema
 ) -> Iterator[Any]:
     pieces = sorted(itertools.starmap(_Piece, found), key=lambda piece: (piece.order, piece.path))
-    schemas = list(dict.fromkeys(piece.schema for piece in pieces)) or [declared]
+    schemas = list({piece.schema.serialize().to_pybytes(): piece.schema for piece in pieces}.values()) or [declared]
     if _DELIMITERS[_suffix(path)]:
         schema = pa.schema([(name, pa.null()) for name in dict.fromkeys(n for each in schemas for n in each.names)])
     else:
