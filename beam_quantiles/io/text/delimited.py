@@ -118,7 +118,8 @@ class Delimited(TextSource):
         spec = self.specs.get(name, cells.TEXT)
         if spec.kind == "number":
             return spec.convention == self._point or (spec.convention is None and pa.types.is_integer(spec.type))
-        return spec.kind == "time" and spec.convention is None
+        # pyarrow 20 wraps a time that nanoseconds cannot hold around, without an error.
+        return spec.kind == "time" and spec.convention is None and getattr(spec.type, "unit", None) != "ns"
 
     def _by_arrow(self, block: Block, names: list[str], typed: set[str]) -> pa.Table | None:
         """The columns `typed` in their types and the others as text, or None if the block needs a closer look."""
