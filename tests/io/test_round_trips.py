@@ -114,6 +114,8 @@ def test_the_quantiles_agree(name, command):
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_what_bucketize_writes_reads_back_equal(name, command):
+    if name == "duckdb.parquet" and pa.__version__.startswith("20."):
+        pytest.skip("pyarrow 20 marks every time of day in Parquet as UTC")
     (table, write), (tool, suffix) = WRITERS[name], name.split(".")
     write(table, name)
     command("boundaries", name, "--num-buckets", 2, "--output", "cuts.json")
@@ -193,6 +195,8 @@ TYPES = {
 
 @pytest.mark.parametrize("name", TYPES)
 def test_every_arrow_type_is_a_feature_or_named_and_is_a_key_and_is_copied(name, command):
+    if name == "decimal32" and pa.__version__.startswith("20."):
+        pytest.skip("pyarrow 20 cannot write decimal32 to Parquet")
     column, largest = TYPES[name]
     pyarrow.feather.write_feather(pa.table({"x": [1, 2], "c": column}), "t.arrow")
     done = command("quantiles", "t.arrow", "--at", 1, "--output", "-")
