@@ -8,7 +8,7 @@ from setuptools import find_packages, setup
 HERE = Path(__file__).parent
 # On Linux the plain package would bring 300 MB of GPU libraries.
 XGBOOST = ["xgboost-cpu>=3; sys_platform == 'linux'", "xgboost>=3; sys_platform != 'linux'"]
-PEERS = [*XGBOOST, "duckdb>=1.4", "pandas>=2.2.3", "polars>=1.35"]
+PEERS = [*XGBOOST, "duckdb>=1.4", "pandas>=2.2.3", "polars>=1.35", "scipy>=1.14"]
 
 setup(
     name="beam-quantiles",

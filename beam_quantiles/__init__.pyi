@@ -4,6 +4,9 @@ from beam_quantiles.core.binning.as_json import Feature as Feature
 from beam_quantiles.core.binning.boundaries import Boundaries as Boundaries
 from beam_quantiles.core.binning.buckets import bucketize as bucketize
 from beam_quantiles.core.binning.results import FeatureQuantiles as FeatureQuantiles
+from beam_quantiles.core.drift.figures import FeatureDrift as FeatureDrift
+from beam_quantiles.core.drift.result import Drift as Drift
+from beam_quantiles.core.drift.result import compare as compare
 from beam_quantiles.core.errors import DataError as DataError
 from beam_quantiles.core.errors import DataWarning as DataWarning
 from beam_quantiles.core.errors import UsageError as UsageError
@@ -17,6 +20,7 @@ from beam_quantiles.core.trees.histogram import SparseStats as SparseStats
 from beam_quantiles.core.trees.node_stats import NodeStats as NodeStats
 from beam_quantiles.core.trees.splits import Split as Split
 from beam_quantiles.integrations.staging import stage_package as stage_package
+from beam_quantiles.io.compare import Compare as Compare
 from beam_quantiles.io.read import ReadTable as ReadTable
 from beam_quantiles.io.save import Save as Save
 from beam_quantiles.io.source import BadRow as BadRow
@@ -27,6 +31,7 @@ from beam_quantiles.transforms.nth import NthElement as NthElement
 from beam_quantiles.transforms.nth import NthElementFn as NthElementFn
 from beam_quantiles.transforms.quantiles import Quantiles as Quantiles
 from beam_quantiles.transforms.quantiles import QuantileSummaryCombineFn as QuantileSummaryCombineFn
+from beam_quantiles.transforms.rollups import AsSummaries as AsSummaries
 from beam_quantiles.transforms.splits import BestSplits as BestSplits
 from beam_quantiles.transforms.splits import GradientStatsCombineFn as GradientStatsCombineFn
 from beam_quantiles.transforms.splits import SparseStatsCombineFn as SparseStatsCombineFn

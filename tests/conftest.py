@@ -34,7 +34,7 @@ def command(capsys, tmp_path, monkeypatch):
         out, err = capsys.readouterr()
         assert returned == status, err
         assert "Traceback" not in err
-        if status:
+        if status not in (0, 3):
             *before, last = err.splitlines()
             assert last.startswith("error: ") and all(line.startswith("warning: ") for line in before), err
         return SimpleNamespace(out=out, err=err)

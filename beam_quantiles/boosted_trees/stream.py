@@ -10,7 +10,7 @@ import numpy as np
 from beam_quantiles.core import limits, segments
 from beam_quantiles.core.binning import buckets
 from beam_quantiles.core.errors import DataError, UsageError, check_epsilon, check_integer
-from beam_quantiles.core.summary import entries
+from beam_quantiles.core.summary import ranks
 from beam_quantiles.core.summary.entries import Entries
 from beam_quantiles.core.summary.single import QuantileSummary
 from beam_quantiles.core.summary.stream import Stream
@@ -30,7 +30,7 @@ def make_quantile_summaries(float_values: Sequence[Any], example_weights: Any, e
         summary, values = QuantileSummary(epsilon), np.ravel(as_floats(values, "float_values"))
         summary.add(values, row_weights(example_weights, len(values)))
         kept = inner(summary).settled()
-        least, most = entries.weight_below(kept, np.arange(len(kept.values) + 1))
+        least, most = ranks.weight_below(kept, np.arange(len(kept.values) + 1))
         matrices.append(np.column_stack([kept.values, kept.weight, least[:-1] + kept.below, most[:-1] + kept.weight]))
     return matrices
 

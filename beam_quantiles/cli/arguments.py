@@ -14,7 +14,7 @@ from beam_quantiles.core.errors import UsageError
 _NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?"
 _EPILOG = """\
 Beam's own options (--runner, --project, --temp_location, ...) may follow. Without --runner the job runs
-in this process. Exit status: 0 done, 1 bad data or a failed job, 2 bad usage, 130 or 143 stopped."""
+in this process. Exit status: 0 done, 1 bad data or a failed job, 2 bad usage, 3 too much drift, 130 or 143 stopped."""
 
 
 class Parser(argparse.ArgumentParser):
@@ -77,7 +77,21 @@ def build() -> Parser:
 
     sub = command("quantiles", "find each feature's quantiles", "flights.csv --at 0.5,0.99 --by carrier")
     sub.add_argument("--at", type=_numbers, required=True, metavar="P,...", help="probabilities from 0 to 1")
+    tails = "also limit the error at p to this share of min(p, 1 - p) (default: 0.05, without --epsilon)"
+    sub.add_argument("--tails", type=float, metavar="T", help=tails)
+    sub.add_argument("--bounds", action="store_true", help="add two values that each true quantile lies between")
     _summary_options(sub)
+
+    sub = command("compare", "measure how far each feature has drifted", "today.csv --reference week.bqs --by region")
+    add = sub.add_argument
+    add("--reference", action="append", required=True, metavar="INPUT", help="rows or summaries; repeatable")
+    fail = "exit with 3 if some drift is surely above this, such as psi=0.2 or ks=0.1"
+    add("--fail-above", type=_limits, action="extend", default=[], metavar="NAME=X", help=fail)
+    _num_buckets(sub, 10)
+    _feature_options(sub)
+    _key_options(sub)
+    _category_options(sub)
+    _report(sub)
 
     sub = command(
         "bucketize",
@@ -165,8 +179,14 @@ def _summary_options(parser: argparse.ArgumentParser) -> None:
     _feature_options(parser)
     add = parser.add_argument
     add("--exact", action="store_true", help="no error at all, for two more passes over the input")
-    add("--by", type=_names, action="extend", metavar="A,B", help="a separate result for each key")
+    _key_options(parser)
     add("--save-summaries", metavar="FILE", help="keep the summaries; FILE can be an INPUT later, beside new data")
+
+
+def _key_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--by", type=_names, action="extend", metavar="A,B", help="a separate result for each key")
+    add("--no-by", action="store_true", help="roll saved summaries up over all their keys")
 
 
 def _split_options(parser: argparse.ArgumentParser) -> None:
@@ -271,6 +291,13 @@ def _result_path(text: str) -> str:
     if text.lower().endswith(".html"):
         raise argparse.ArgumentTypeError(f"the result is JSON or a table, so {text!r} would be misnamed; see --report")
     return text
+
+
+def _limits(text: str) -> list[tuple[str, float]]:
+    found = [re.fullmatch(rf"(ks|psi)=(?!-)({_NUMBER}|\.\d+)", pair.strip()) for pair in text.split(",")]
+    if not all(found):
+        raise argparse.ArgumentTypeError(f"expected psi=X or ks=X, not {text!r}")
+    return [(match[1], float(match[2])) for match in found if match]
 
 
 def _numbers(text: str) -> list[float]:

@@ -1,14 +1,15 @@
 """The commands `boundaries` and `quantiles`."""
 
 import argparse
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import apache_beam as beam
 import numpy as np
 
-from beam_quantiles.cli import printing, report, steps
-from beam_quantiles.cli.inputs import Inputs, flatten
+from beam_quantiles.cli import mixed, printing, report, steps
+from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import say
 from beam_quantiles.core.binning import results
@@ -36,34 +37,22 @@ def boundaries(args: argparse.Namespace, beam_args: list[str]) -> None:
 
 
 def quantiles(args: argparse.Namespace, beam_args: list[str]) -> None:
-    result = _fit(args, beam_args, lambda **options: QuantilesAt(args.at, **options), FeatureQuantiles(args.at))
+    make = functools.partial(QuantilesAt, args.at, tails=args.tails, bounds=args.bounds)
+    result = _fit(args, beam_args, make, FeatureQuantiles(args.at))
     printing.deliver(args.output, result.to_json, result.to_arrow, lambda brief: printing.quantiles(result, brief))
 
 
 def _fit(args: argparse.Namespace, beam_args: list[str], make: Callable[..., Any], nothing: Any) -> Any:
-    make(epsilon=args.epsilon, fanout=args.fanout)  # bad arguments show before any file is read
+    make(epsilon=args.epsilon, exact=args.exact, fanout=args.fanout)  # bad arguments show before any file is read
     if 0 < (args.epsilon or 0) < 1e-7:
         warn_of_size(args.epsilon)
     job = Job(args, beam_args)
-    inputs = Inputs(args, job, takes_summaries=True)
-    if args.exact and inputs.saved:
+    given = mixed.Mixed(args, job)
+    inputs = given.inputs
+    if args.exact and (inputs.saved or inputs.summed):
         raise UsageError("--exact needs the rows themselves, and not saved summaries")
-    # Saved summaries say how new rows beside them are to be read.
-    saved = [steps.load_summaries(file) for file in inputs.saved]
-    named = [[*each.options.named, *sorted(features.source_columns(each.sheet()))] for each in map(inner, saved)]
-    inputs.names = list(dict.fromkeys([*inputs.names, *(name for names in named for name in names)]))
-    model = saved[0] if saved else FeatureSummaries()
-    columns, by = inputs.named(args.columns), inputs.named(args.by or model.by) or []
-    weight = inputs.name(args.weight) if args.weight is not None else model.weight
-    options = {"columns": columns, "weight": weight, "by": by, "absent": args.absent or model.absent}
-    numbers = [weight] if weight else []
-    kinds = {
-        "categorical": [name for name in model.categorical if name in (columns or [name])],
-        "special": model.special,
-    }
-    kinds |= inputs.kinds()
-    plan = inputs.features(columns, numbers, by, categorical=kinds["categorical"]) if inputs.plan else None
-    options |= {"epsilon": args.epsilon, "exact": args.exact, "fanout": args.fanout}
+    options = mixed.arguments(args, [given]) | {"epsilon": args.epsilon, "exact": args.exact, "fanout": args.fanout}
+    kinds = {name: options.pop(name) for name in ("categorical", "special")}
     fit: Fit = inner(make(**options, **kinds if args.command == "boundaries" else {}))
     # Quantiles have no such arguments, but saved summaries may have been made with them.
     fit.options = fit.options.replace(
@@ -72,11 +61,7 @@ def _fit(args: argparse.Namespace, beam_args: list[str], make: Callable[..., Any
     wants_report = getattr(args, "report", None)
 
     with job.pipeline() as pipeline:
-        table = inputs.read(pipeline, plan) if plan else None
-        if saved:
-            paths = pipeline | "Saved" >> beam.Create(inputs.saved)
-            loaded = paths | "LoadSaved" >> beam.FlatMap(steps.saved_parts, fit.options)
-            table = flatten("AllInput", table, loaded) if table else loaded
+        table = given.read(pipeline, fit.options)
         summarised, shards = None, []
         if args.save_summaries or wants_report:
             summarised = table | "Keep" >> beam.ptransform_fn(Fit(fit.options, fit.fanout).summaries)()
@@ -92,6 +77,7 @@ def _fit(args: argparse.Namespace, beam_args: list[str], make: Callable[..., Any
             )
         merged.save(args.save_summaries)
     result = results.of_sheet(nothing, results.joined(answers), fit.options.by)
+    mixed.check_found(fit.options.columns, inner(result).sheet(), [given])
     inputs.report(inner(result).sheet())
     if wants_report:
         report.write(args.report, report.of_boundaries(result, merged, [], report.about(args)))
@@ -106,7 +92,7 @@ def _most_values(summaries: FeatureSummaries) -> int:
 
 
 def _supervised(args: argparse.Namespace, beam_args: list[str]) -> Boundaries:
-    if args.by or args.exact or args.save_summaries or args.epsilon is not None:
+    if args.by or args.no_by or args.exact or args.save_summaries or args.epsilon is not None:
         raise UsageError("--target does not go with --by, --exact, --epsilon or --save-summaries")
     job = Job(args, beam_args)
     inputs = Inputs(args, job)

@@ -13,18 +13,20 @@ from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import say
 from beam_quantiles.cli.paths import Paths
 from beam_quantiles.core.errors import UsageError, about, listing, unknown_column, warn
+from beam_quantiles.core.summary import rollups
 from beam_quantiles.core.table.batch import check_schema, is_feature_column, is_row_names
 from beam_quantiles.core.table.encodings import describe
 from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.io.options import ReadOptions
-from beam_quantiles.io.plan import Plan
+from beam_quantiles.io.plan import Plan, inspected
 from beam_quantiles.io.read import ReadPlan
-from beam_quantiles.io.write import WriteTable
+from beam_quantiles.io.source import Source
+from beam_quantiles.io.text import cells
 from beam_quantiles.transforms import noting
 
 
 class Inputs:
-    """The files that INPUT stands for: tables, and perhaps saved summaries."""
+    """The files that INPUT stands for: rows, and perhaps saved summaries and tables of summaries."""
 
     def __init__(self, args: argparse.Namespace, job: Job, takes_summaries: bool = False) -> None:
         self._args, self._job = args, job
@@ -40,9 +42,18 @@ class Inputs:
         given = {field.name: getattr(args, field.name) for field in dataclasses.fields(ReadOptions)}
         given["types"] = dict(pair.rsplit("=", 1) for pair in args.types)
         self.options = ReadOptions(**given)
-        self.plan = Plan(tables, self.options) if tables else None
+        found = inspected(tables, self.options) if tables else []
+        summed = [each for each in found if takes_summaries and rollups.holds_summaries(each.types)]
+        rows = [each for each in found if each not in summed] if summed else found
+        self.plan, self.summed = Plan(rows, self.options) if rows else None, self._of_summaries(summed)
         self.names = list(self.plan.names) if self.plan else []
+        self.is_open = bool(self.summed)  # whether there may be features that only the job will find
         self._left_out: dict[str, str] = {}  # what each such column is
+
+    def _of_summaries(self, found: list[Source]) -> Plan | None:
+        for source in found:  # a feature may be named 7
+            source.specs |= {name: cells.TEXT for name in rollups.COLUMNS if name in source.specs}
+        return Plan(found, self.options) if found else None
 
     def name(self, given: str) -> str:
         """The column that a name on the command line means: that very name, or the one in another letter case."""
@@ -51,6 +62,8 @@ class Inputs:
         alike = [name for name in self.names if name.casefold() == given.casefold()]
         if len(alike) > 1:
             raise UsageError(f"{given!r} could be any of the columns {listing(alike)}")
+        if not alike and self.is_open:
+            return given
         if not alike:
             raise self._about_input(unknown_column(given, self.names))
         return alike[0]
@@ -112,17 +125,15 @@ class Inputs:
         if self._args.bad_rows is None:
             return pipeline | label >> ReadPlan(plan)
         table, bad = pipeline | label >> ReadPlan(plan, "tables")
-        raw_cells = getattr(self._args, "raw_cells", False)
-        self._job.write(bad, "WriteBadRows", WriteTable(self._args.bad_rows, 1, raw_cells=raw_cells))
+        self._job.bad_rows.append(bad)
         return table
 
     def report(self, answers: Sheet | None = None) -> None:
         """Says how the rows and columns were used."""
-        if count := self._job.count("rows_read"):
-            say(f"Rows read: {count:,}")
-        if count := self._job.count("bad_rows"):
-            say(f"warning: bad rows set aside in {self._args.bad_rows}: {count:,}")
         self._job.report()
+        self.report_columns(answers)
+
+    def report_columns(self, answers: Sheet | None = None) -> None:
         left_out = dict(self._left_out)
         if answers is not None:
             # Nested entries, and columns that were empty at the head of their file, are known only now.

@@ -43,7 +43,9 @@ class Job:
         self._scratch = [self._result]
         self._wanted: list[tuple[beam.PCollection, list[Any]]] = []
         self._written: dict[str, tuple[list[str], set[storage.Entry | None]]] = {}
-        self._notes = noting.Notes()
+        self._args, self._notes = args, noting.Notes()
+        self.bad_rows: list[beam.PCollection] = []
+        self.reads_apart = False  # whether its steps count different rows, and not the same in several passes
 
     @contextlib.contextmanager
     def pipeline(self) -> Iterator[beam.Pipeline]:
@@ -57,6 +59,10 @@ class Job:
         pcolls: list[beam.PCollection] = []
         with noting.wanted(pcolls), batching.columns_checked():
             yield pipeline
+            if self.bad_rows:
+                bad = self.bad_rows | "BadRows" >> beam.Flatten() if self.bad_rows[1:] else self.bad_rows[0]
+                raw_cells = getattr(self._args, "raw_cells", False)
+                self.write(bad, "WriteBadRows", WriteTable(self._args.bad_rows, 1, raw_cells=raw_cells))
         # Notes and results share one collection, so that a stage which gives both has one output.
         numbered = [*enumerate(pcoll for pcoll, _ in self._wanted), *((steps.NOTES, pcoll) for pcoll in pcolls)]
         packed = [pcoll | f"Pack{i}" >> beam.Map(steps.pack, number) for i, (number, pcoll) in enumerate(numbered)]
@@ -83,10 +89,14 @@ class Job:
     def count(self, name: str) -> int:
         """Several passes may count the same rows. Each cell is written only once."""
         counts = self._notes.by_step(name) + self._notes.by_step(f"split_{name}")
-        return sum(counts) if name == "escaped_cells" else max(counts, default=0)
+        return sum(counts) if name == "escaped_cells" or self.reads_apart else max(counts, default=0)
 
     def report(self) -> None:
-        """Says what was left out or changed."""
+        """Says what was read, left out or changed."""
+        if count := self.count("rows_read"):
+            say(f"Rows read: {count:,}")
+        if count := self.count("bad_rows"):
+            say(f"warning: bad rows set aside in {self._args.bad_rows}: {count:,}")
         for name, note in _NOTES.items():
             if count := self.count(name):
                 say(note.format(count))

@@ -19,11 +19,15 @@ from beam_quantiles.cli import arguments
 from beam_quantiles.core.errors import DataError, DataWarning, UsageError
 
 _COMMANDS = {"boundaries": "fit", "quantiles": "fit", "bucketize": "rows", "splits": "splits", "nth": "rows"}
-_COMMANDS |= {"stats": "stats"}
+_COMMANDS |= {"stats": "stats", "compare": "compare"}
 
 
 class NotRun(Exception):
     """The job was built, as asked, but not run, so there is no result to show."""
+
+
+class Drifted(Exception):
+    """The job is done, and found more drift than the user allows."""
 
 
 def main(given: list[str] | None = None) -> int:
@@ -41,6 +45,9 @@ def main(given: list[str] | None = None) -> int:
         sys.stdout.flush()
     except NotRun:
         say("The job was built, and was not run.")
+    except Drifted as error:
+        say(f"error: {error}")
+        return 3
     except KeyboardInterrupt:
         say("interrupted")
         return 128 + next(iter(stopped_by), signal.SIGINT)

@@ -4,7 +4,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +15,10 @@ from beam_quantiles.cli.main import printable, say
 from beam_quantiles.core.binning import catalogue, encoding
 from beam_quantiles.core.binning.as_json import Feature
 from beam_quantiles.core.binning.results import FeatureQuantiles, Results
+from beam_quantiles.core.drift.figures import FeatureDrift
 from beam_quantiles.core.errors import listing
 from beam_quantiles.core.table import keys, literals, types
+from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.core.trees.splits import Split
 from beam_quantiles.core.wrapping import inner
 from beam_quantiles.io import write
@@ -63,7 +65,30 @@ def boundaries(result: Results, brief: bool) -> str:
 
 def quantiles(result: FeatureQuantiles, brief: bool) -> str:
     headers = [f"{100 * p:.10g}%" for p in result.at]
-    return _features(result, headers, lambda f: spell(f.values, f.type) or [""] * len(headers), brief, wrap=False)
+
+    def cells(feature: Feature) -> list[str]:
+        texts, size = spell(np.concatenate([feature.values, *(feature.bounds or ())]), feature.type), len(headers)
+        own = [texts[i::size] for i in range(size)]
+        return [f"{each[0]} [{each[1]}, {each[2]}]" if each[1:] else "".join(each) for each in own]
+
+    return _features(result, headers, cells, brief, wrap=False)
+
+
+def drift(ranked: Sheet, by: Sequence[str], brief: bool) -> str:
+    def ranged(value: float | None, bounds: Any) -> str:
+        if value is None:
+            return ""
+        return f"{value:.4f}" + (f" [{bounds[0]:.4f}, {bounds[1]:.4f}]" if bounds[0] < bounds[1] else "")
+
+    rows = []
+    for feature in catalogue.features_of(ranked.slice(0, _shown(len(ranked), brief)), by):
+        f = cast(FeatureDrift, feature)
+        psi = f"only in {f.only_in}" if f.only_in else ranged(f.psi, f.psi_bounds)
+        shares = ["" if share is None else f"{share:.1%}" for share in (f.reference_missing_share, f.missing_share)]
+        counts = f"{f.reference_count:,}", f"{f.count:,}"
+        rows.append([*_key_cells(f), printable(f.name), psi, ranged(f.ks, f.ks_bounds), *counts, *shares])
+    headers = [*by, "feature", "psi", "ks", "count before", "now", "missing before", "now"]
+    return table(headers, rows, range(len(by) + 3), len(ranked) - len(rows))
 
 
 def splits(found: list[Split], brief: bool) -> str:
@@ -127,6 +152,10 @@ def table(headers: Sequence[str], rows: list[list[str]], left: Sequence[int], le
     return "\n".join(line.rstrip() for line in text.splitlines()) + more
 
 
+def _key_cells(feature: Feature) -> list[str]:
+    return ["(null)" if part is None else printable(str(part)) for part in (feature.key or {}).values()]
+
+
 def _shown(count: int, brief: bool) -> int:
     return min(count, _BRIEF_ROWS) if brief or count > _MANY_ROWS else count
 
@@ -137,7 +166,7 @@ def _features(
     sheet, rows = inner(result).sheet(), []
     sheet = sheet.ordered(keys.ranks(sheet.keys, len(result.by)))
     for feature in catalogue.features_of(sheet.slice(0, _shown(len(sheet), brief)), result.by):
-        key = ["(null)" if part is None else printable(str(part)) for part in (feature.key or {}).values()]
+        key = _key_cells(feature)
         error = f"{feature.rank_error:.2g}" if feature.rank_error else "exact"
         rows.append(
             [*key, printable(feature.name), f"{feature.count:,}", f"{feature.missing:,}", error, *cells(feature)]

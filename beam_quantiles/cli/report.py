@@ -1,6 +1,7 @@
 """The HTML report: one page that needs no network. This gathers its data; `report.html` draws it."""
 
 import argparse
+import dataclasses
 import itertools
 import json
 from collections.abc import Sequence
@@ -10,18 +11,22 @@ from typing import Any
 import numpy as np
 
 from beam_quantiles import storage
+from beam_quantiles.cli.axis import BARS, Axis, floats
 from beam_quantiles.cli.main import say
 from beam_quantiles.cli.printing import spell
-from beam_quantiles.core.binning import buckets, encoding
+from beam_quantiles.core.binning import buckets, catalogue, encoding
 from beam_quantiles.core.binning.as_json import Feature, place_of
 from beam_quantiles.core.binning.boundaries import Boundaries
 from beam_quantiles.core.binning.evidence import bucket_table
+from beam_quantiles.core.drift import figures, pairing
 from beam_quantiles.core.errors import listing
-from beam_quantiles.core.summary import entries, many
+from beam_quantiles.core.summary import many
 from beam_quantiles.core.summary.features import FeatureSummaries, of
 from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.summary.single import QuantileSummary
+from beam_quantiles.core.table import sheet as sheets
 from beam_quantiles.core.table import types
+from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.core.trees import splits
 from beam_quantiles.core.trees.gain import Regularisers
 from beam_quantiles.core.trees.losses import Loss
@@ -30,7 +35,6 @@ from beam_quantiles.core.trees.splits import Split
 from beam_quantiles.core.wrapping import inner
 
 _MOST = 5_000  # features on a page; it says so if there are more
-_BARS = 48
 
 
 def about(args: argparse.Namespace) -> str:
@@ -64,7 +68,7 @@ def of_boundaries(
         if feature.type == "category":
             card |= _card_of_buckets(feature, table) | {"count": feature.count}
         else:
-            axis = _Axis(summary, feature.values)
+            axis = Axis(feature.values, inner(summary))
             card |= _card(feature, summary, axis, feature.values) | {"buckets": _buckets(feature, table)}
             if feature.name in fine:
                 card["curve"] = _curve(fine[feature.name], feature.name, Regularisers(l2=0), axis)
@@ -100,7 +104,7 @@ def of_splits(
                 else feature.values[:0]
             )
             axis, side = (
-                _Axis(summary, drawn),
+                Axis(drawn, inner(summary)),
                 f"a value below {spell(drawn, feature.type)[0]}" if len(drawn) else "any value",
             )
             card |= _card(feature, summary, axis, drawn) | {name: card[name] for name in ("count", "missing")}
@@ -113,71 +117,39 @@ def of_splits(
     return _page("Best splits", about, cards, len(listed))
 
 
-class _Axis:
-    """Places values from 0 to 1. It covers the central 99% and all marks, and compresses tails that are heavy."""
-
-    def __init__(self, summary: QuantileSummary, marks: np.ndarray) -> None:
-        kept, self._type = inner(summary).settled(), inner(summary).type
-        self.values, self.masses = kept.values.astype(np.float64), kept.masses() / (kept.masses().sum() or 1)
-        finite = np.isfinite(self.values)
-        self.low = self.high = self._middle = 0.0
-        self._scale: float | None = None
-        if finite.any():
-            at, values = np.array([0.005, 0.25, 0.5, 0.75, 0.995]), self.values[finite]
-            shown = values[entries.select_ranks(self.masses[finite], np.array([0, len(values)]), np.zeros(5, int), at)]
-            ends = np.append(shown, _floats(marks)[np.isfinite(_floats(marks))]).clip(-1e300, 1e300)
-            self.low, self.high, self._middle = float(ends.min()), float(ends.max()), float(ends[2])
-            if 0 < 30 * (ends[3] - ends[1]) < self.high - self.low:
-                self._scale = float(ends[3] - ends[1]) / 2
-
-    def place(self, values: np.ndarray) -> np.ndarray:
-        """Values off the axis are below 0 or above 1."""
-        low, high = self._bent(np.array([self.low, self.high]))
-        with np.errstate(over="ignore"):
-            placed = (self._bent(values) - low) / (high - low) if high > low else 0.5 + np.sign(values - self.low)
-        return np.asarray(placed.clip(-1, 2).round(4))
-
-    def drawing(self) -> dict[str, Any]:
-        # Few whole numbers get a bar each, or the bars would hold one and two of them by turns.
-        whole = not self._scale and (self.values == np.floor(self.values)).all() and self.high - self.low < 4 * _BARS
-        size, placed = int(self.high - self.low) + 1 if whole else _BARS + 1, self.place(self.values)
-        inside = (placed >= 0) & (placed <= 1)
-        bars = np.bincount(np.rint(placed[inside] * (size - 1)).astype(int), self.masses[inside], size)
-        ticks = (
-            np.unique(self.values[inside][np.abs(placed[inside, None] - np.linspace(0, 1, 5)).argmin(axis=0)])
-            if inside.any()
-            else self.values[:0]
-        )
-        with np.errstate(invalid="ignore"):
-            labels = spell(ticks.astype(types.public_dtype(self._type)), types.name_of(self._type))
-        return {
-            "bars": bars.round(5).tolist(),
-            "ticks": list(zip(self.place(ticks).tolist(), labels, strict=True)),
-            "beyond": [float(self.masses[placed < 0].sum()), float(self.masses[placed > 1].sum())],
-            "compressed": self._scale is not None,
-        }
-
-    def _bent(self, values: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            return np.arcsinh((values - self._middle) / self._scale) if self._scale else values
-
-
-def _floats(values: np.ndarray) -> np.ndarray:
-    return (values.view(np.int64) if values.dtype.kind in "mM" else values).astype(np.float64)
+def of_drift(ranked: Sheet, by: Sequence[str], before: Sheet, now: Sheet, num_buckets: int, about: str) -> bytes:
+    shown, cards = ranked.slice(0, min(len(ranked), _MOST)), []
+    found = [(side, sheets.Finder(side).of(shown)) for side in (before, now)]
+    for i, feature in enumerate(catalogue.features_of(shown, by)):
+        sides = [side.slice(at[i], at[i] + 1) for side, at in found if at[i] >= 0]
+        card = _facts(feature) | {"drift": figures.to_entry(feature), "marks": [], "beyond": [0, 0], "buckets": []}
+        if len(sides) == 2:
+            pair, labels = (
+                pairing.Pairs(sides[0], sides[1], num_buckets),
+                _labels(dataclasses.replace(feature, special=None)),
+            )
+            sides, shares = pair.sides, [list(map(_short, np.nan_to_num(own[len(own) // 2]))) for own in pair.shares]
+            card["buckets"] = list(zip(labels, *shares, strict=True))
+            card |= {"before": shares[0][:BARS], "bars": shares[1][:BARS], "ticks": _even_ticks(labels[:BARS])}
+        if feature.type != "category" and any(side["count"][0] for side in sides):
+            card |= (axis := Axis(feature.values, *(next(many.streams(side)) for side in sides[::-1]))).drawing()
+            card["marks"] = axis.place(floats(feature.values)).tolist()
+        cards.append(card)
+    return _page("Drift", about, cards, len(ranked))
 
 
 def _facts(feature: Feature) -> dict[str, Any]:
     ends, key = [] if feature.min is None else [feature.min, feature.max], (feature.key or {}).items()
-    order = _floats(np.array(ends, feature.values.dtype)).clip(-1e308, 1e308).tolist() if ends else []
+    order = floats(np.array(ends, feature.values.dtype)).clip(-1e308, 1e308).tolist() if ends else []
     facts = {"name": feature.name, "type": feature.type, "count": feature.count, "missing": feature.missing}
     facts["key"] = ", ".join(f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in key)
     return facts | {"range": ends and spell(ends, feature.type), "rangeOrder": order, "error": feature.rank_error}
 
 
-def _card(feature: Feature, summary: QuantileSummary, axis: _Axis, marks: np.ndarray) -> dict[str, Any]:
+def _card(feature: Feature, summary: QuantileSummary, axis: Axis, marks: np.ndarray) -> dict[str, Any]:
     return (
         _facts(feature)
-        | {"rough": summary.rank_error > 0, "marks": axis.place(_floats(marks)).tolist()}
+        | {"rough": summary.rank_error > 0, "marks": axis.place(floats(marks)).tolist()}
         | axis.drawing()
     )
 
@@ -185,11 +157,26 @@ def _card(feature: Feature, summary: QuantileSummary, axis: _Axis, marks: np.nda
 def _card_of_buckets(feature: Feature, table: list[dict[str, Any]]) -> dict[str, Any]:
     """With a bar for each bucket, where values have no axis or no summary."""
     rows = _buckets(feature, table)
-    drawn = [row for row in rows if row[2] is not None][:_BARS]
-    ticks = [[i / (len(drawn) - 1) if len(drawn) > 1 else 0.5, row[0]] for i, row in enumerate(drawn)]
+    drawn = [row for row in rows if row[2] is not None][:BARS]
+    ticks = _even_ticks([row[0] for row in drawn])
     counts = {"count": sum(bucket["count"] or 0 for bucket in table[:-1]), "missing": table[-1]["count"]}
     bars = {"bars": [row[2] for row in drawn], "ticks": ticks, "marks": [], "beyond": [0, 0], "buckets": rows}
     return _facts(feature) | counts | bars
+
+
+def _even_ticks(labels: list[str]) -> list[tuple[float, str]]:
+    return [(i / (len(labels) - 1) if len(labels) > 1 else 0.5, label) for i, label in enumerate(labels)]
+
+
+def _labels(feature: Feature) -> list[str]:
+    labels = [label[:500] for label in encoding.labels(feature)]
+    if feature.type != "category":
+        texts = spell(feature.values, feature.type)
+        between = [f"{low} to < {high}" for low, high in itertools.pairwise(texts)]
+        labels[: len(texts) + 1] = (
+            [f"< {texts[0]}", *between, f"\N{GREATER-THAN OR EQUAL TO} {texts[-1]}"] if texts else ["all values"]
+        )
+    return labels
 
 
 def _estimates(summary: Any, feature: Feature) -> list[dict[str, Any]]:
@@ -211,13 +198,7 @@ def _estimates(summary: Any, feature: Feature) -> list[dict[str, Any]]:
 
 def _buckets(feature: Feature, table: list[dict[str, Any]]) -> list[list[Any]]:
     """Rows of label, count, share of the values' weight, target mean, and weight of evidence."""
-    labels, ordinary = encoding.labels(feature), len(table) - 1 - len(feature.special or ())
-    if feature.type != "category":
-        texts = spell(feature.values, feature.type)
-        between = [f"{low} to < {high}" for low, high in itertools.pairwise(texts)]
-        labels[:ordinary] = (
-            [f"< {texts[0]}", *between, f"\N{GREATER-THAN OR EQUAL TO} {texts[-1]}"] if texts else ["all values"]
-        )
+    labels, ordinary = _labels(feature), len(table) - 1 - len(feature.special or ())
     total = sum(bucket["weight"] for bucket in table[:ordinary])
     shares = [bucket["weight"] / total if total and i < ordinary else None for i, bucket in enumerate(table)]
     numbers = [
@@ -225,18 +206,17 @@ def _buckets(feature: Feature, table: list[dict[str, Any]]) -> list[list[Any]]:
         for share, bucket in zip(shares, table, strict=True)
     ]
     return [
-        [label[:500], bucket["count"], *map(_short, row)]
-        for label, bucket, row in zip(labels, table, numbers, strict=True)
+        [label, bucket["count"], *map(_short, row)] for label, bucket, row in zip(labels, table, numbers, strict=True)
     ]
 
 
-def _curve(stats: NodeStats, name: str, rules: Regularisers, axis: _Axis) -> list[list[float | None]]:
+def _curve(stats: NodeStats, name: str, rules: Regularisers, axis: Axis) -> list[list[float | None]]:
     """The gain at each threshold, with the missing rows on their better side."""
     histogram, boundaries = inner(stats).histogram(name), stats[name].boundaries
     histogram = inner(stats).without_special(histogram, [inner(stats).numbers[name]])
     gains = splits.candidates(histogram, inner(stats).partial.shape, rules)[2].max(axis=1)
     real = (histogram.bucket < len(boundaries)) & np.isfinite(gains)
-    points = zip(axis.place(_floats(boundaries[histogram.bucket[real]])).tolist(), gains[real].tolist(), strict=True)
+    points = zip(axis.place(floats(boundaries[histogram.bucket[real]])).tolist(), gains[real].tolist(), strict=True)
     return [[x, _short(max(gain, 0))] for x, gain in points if 0 <= x <= 1]
 
 

@@ -1,6 +1,7 @@
 """The command's own pipeline steps. Workers import this, so it needs nothing that they may lack."""
 
 import pickle
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -9,9 +10,10 @@ import pyarrow as pa
 from beam_quantiles import storage
 from beam_quantiles.core.binning.supervised import Constraints, supervised_boundaries
 from beam_quantiles.core.errors import about
-from beam_quantiles.core.summary import features
+from beam_quantiles.core.summary import rollups
 from beam_quantiles.core.summary.features import FeatureSummaries
 from beam_quantiles.core.summary.options import Options
+from beam_quantiles.core.table.batch import Batch
 from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.core.trees.gain import Regularisers
 from beam_quantiles.core.trees.losses import Loss
@@ -60,4 +62,9 @@ def select(table: pa.Table, names: list[str]) -> pa.Table:
 
 def saved_parts(file: File, options: Options) -> Iterator[Sheet]:
     saved = inner(load_summaries(file))
-    return features.standing_in(saved.options, saved.sheet(), options).chunks()
+    return rollups.standing_in(saved.options, saved.sheet(), options, True).chunks()
+
+
+def summed_parts(table: pa.Table, _: Counter[str], options: Options) -> Sheet:
+    with (batch := Batch(table)).blamed():
+        return rollups.of_table(batch, options.by, options.columns)

@@ -62,6 +62,12 @@ def check_epsilon(epsilon: object) -> float:
     return float(epsilon)
 
 
+def check_tails(tails: object) -> float | None:
+    if tails is not None and not (isinstance(tails, _REAL) and 0 < float(tails) <= 0.5):
+        raise UsageError(f"tails must be above 0 and at most 0.5, not {tails!r}")
+    return None if tails is None else float(tails)
+
+
 def unknown_column(name: str, known: Iterable[str]) -> UsageError:
     names = list(known)
     if close := difflib.get_close_matches(name, names, n=1):

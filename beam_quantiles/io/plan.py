@@ -24,16 +24,20 @@ class Part(NamedTuple):
     size: int
 
 
+def inspected(found: Sequence[files.File], options: ReadOptions) -> list[Source]:
+    if not (filled := [file for file in found if file.size]):
+        raise DataError(f"{found[0].path}: the file is empty")
+    if len(filled) < len(found):
+        warn(f"empty files are passed over: {listing((file.path for file in found if not file.size), 3)}")
+    with ThreadPoolExecutor(8) as pool:
+        return list(pool.map(lambda file: formats.inspect(file, options), filled))
+
+
 class Plan:
     """The input files, and the schema that every batch is given unless its values need a wider type."""
 
-    def __init__(self, found: Sequence[files.File], options: ReadOptions) -> None:
-        if not (filled := [file for file in found if file.size]):
-            raise DataError(f"{found[0].path}: the file is empty")
-        if len(filled) < len(found):
-            warn(f"empty files are passed over: {listing((file.path for file in found if not file.size), 3)}")
-        with ThreadPoolExecutor(8) as pool:
-            self.sources = list(pool.map(lambda file: formats.inspect(file, options), filled))
+    def __init__(self, sources: list[Source], options: ReadOptions) -> None:
+        self.sources = sources
         self.options = options
         self.parts = [Part(i, *part) for i, source in enumerate(self.sources) for part in source.parts()]
         self.names = list(dict.fromkeys(name for source in self.sources for name in source.types))

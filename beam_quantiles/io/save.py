@@ -18,7 +18,7 @@ _WINDOW = "{window}"
 
 
 class Save(beam.PTransform):
-    """Writes all keys' `Boundaries`, `FeatureQuantiles` or `FeatureSummaries` to one file that their `load` reads.
+    """Writes all keys' results or `FeatureSummaries` to one file that their `load` reads.
 
     Gives the path each time that it has written a file. A window that fires again has its file replaced, with the
     latest pane of each key.
@@ -43,7 +43,9 @@ class Save(beam.PTransform):
             raise UsageError(f"each window needs a file of its own, so put {_WINDOW} in the path {self._path}")
         if not combining.fires_once(results) and windowing.accumulation_mode != AccumulationMode.ACCUMULATING:
             raise UsageError("a later pane would replace the file with only its own rows; accumulate the panes")
-        fn = panes.PanesFn((Results, FeatureSummaries), "Save takes Boundaries, FeatureQuantiles or FeatureSummaries")
+        fn = panes.PanesFn(
+            (Results, FeatureSummaries), "Save takes Boundaries, FeatureQuantiles, Drift or FeatureSummaries"
+        )
         found = results | "Gather" >> beam.ParDo(fn).with_output_types(panes.Pane)
         if results.is_bounded and windowing.is_default():
             step = beam.FlatMap(_save_all, self._path.replace(_WINDOW, "global"), beam.pvalue.AsIter(found))

@@ -230,30 +230,16 @@ class _SeenNames:
 
     def report(self) -> Iterator[Any]:
         if self._seen:
-            report = beam.window.GlobalWindows.windowed_value((list(self.needed), list(map(str, self._seen))))
-            yield beam.pvalue.TaggedOutput(self.TAG, report)
+            report = "", (list(self.needed), list(map(str, self._seen)))
+            yield beam.pvalue.TaggedOutput(self.TAG, beam.window.GlobalWindows.windowed_value(report))
 
 
-class _CheckNamesFn(beam.CombineFn):
-    def create_accumulator(self) -> tuple[dict[str, None], dict[str, None]]:
-        return {}, {}
-
-    def add_input(self, accumulator: Any, report: Any) -> Any:
-        for ours, theirs in zip(accumulator, report, strict=True):
-            ours |= dict.fromkeys(theirs)
-        return accumulator
-
-    def merge_accumulators(self, accumulators: Iterable[Any]) -> Any:
-        merged = self.create_accumulator()
-        for accumulator in accumulators:
-            self.add_input(merged, accumulator)
-        return merged
-
-    def extract_output(self, accumulator: Any) -> None:
-        needed, seen = accumulator
-        for name in needed:
-            if name not in seen:
-                raise unknown_column(name, seen)
+def _check_names(_: str, reports: Iterable[tuple[list[str], list[str]]]) -> None:
+    needed, seen = dict[str, None](), dict[str, None]()
+    for wanted, found in reports:
+        needed, seen = needed | dict.fromkeys(wanted), seen | dict.fromkeys(found)
+    for name in (name for name in needed if name not in seen):
+        raise unknown_column(name, seen)
 
 
 @contextlib.contextmanager
@@ -284,10 +270,10 @@ def apply(
     wiring.pick, wiring.may_wait = stamps.pick_of(pcoll), True
     output = fn.infer_output_type(pcoll.element_type) if isinstance(fn, RowwiseFn) else output
     step = _InOneWindow(fn) if plain and isinstance(fn, ReduceFn) else fn
-    tags = {"names": Any} if wiring.checks_names else {}
+    tags = {"names": beam.typehints.KV[str, Any]} if wiring.checks_names else {}
     main, *names = noting.apply(pcoll, label, step, side=side, output=output, **tags)
     for each in names:
-        _ = each | f"{label}CheckColumns" >> beam.CombineGlobally(_CheckNamesFn()).without_defaults()
+        _ = each | f"{label}Columns" >> beam.GroupByKey() | f"{label}CheckColumns" >> beam.MapTuple(_check_names)
     if isinstance(fn, RowwiseFn) and output not in (coders.Table, pa.RecordBatch):
         # Beam loses what `finish_bundle` gives if the next step takes batches, as its Parquet writer does.
         main |= f"{label}Release" >> beam.Map(lambda row: row).with_output_types(output)

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from beam_quantiles.core.binning.boundaries import Boundaries
 from beam_quantiles.core.binning.results import FeatureQuantiles
+from beam_quantiles.core.drift.result import Drift
 from beam_quantiles.core.summary.features import FeatureSummaries
 from beam_quantiles.core.summary.single import QuantileSummary
 from beam_quantiles.core.table.sheet import Sheet
@@ -46,6 +47,7 @@ _SIZES: dict[type, Callable[[Any], int]] = {
     Array: lambda array: array.nbytes,
     Boundaries: lambda result: inner(result).nbytes,
     FeatureQuantiles: lambda result: inner(result).nbytes,
+    Drift: lambda result: inner(result).nbytes,
     QuantileSummary: lambda summary: inner(summary).nbytes,
     FeatureSummaries: lambda summaries: inner(summaries).nbytes,
     GradientStats: lambda stats: inner(stats).dense.nbytes,

@@ -1,7 +1,8 @@
 """The steps from a table to sheets of summaries, and from those to sheets of answers."""
 
+import functools
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -9,7 +10,7 @@ import pyarrow as pa
 
 from beam_quantiles.core.binning.query import Query
 from beam_quantiles.core.errors import UsageError
-from beam_quantiles.core.summary import absences, features
+from beam_quantiles.core.summary import absences, rollups
 from beam_quantiles.core.summary.collector import Collector
 from beam_quantiles.core.summary.features import FeatureSummaries
 from beam_quantiles.core.summary.options import Options
@@ -19,7 +20,7 @@ from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.core.wrapping import inner
 from beam_quantiles.transforms import batching, combining, exact, noting, sources
 from beam_quantiles.transforms.display import display
-from beam_quantiles.transforms.sharding import Sharded, Sharding, joined
+from beam_quantiles.transforms.sharding import Sharded, Sharding
 
 _WIDE = 256  # columns
 
@@ -30,47 +31,46 @@ class Fit:
     def __init__(self, options: Options, fanout: int | None, query: Query | None = None, exact: bool = False) -> None:
         self.options, self.fanout = options, combining.check_fanout(fanout)
         self.query, self.exact = query or Query(), bool(exact)
+        self.optional: Container[str] = ()  # columns that the options name, but the table may lack
 
     def display_data(self) -> dict[str, Any]:
         asked = {"num_buckets": self.query.num_buckets or None, "probabilities": self.query.at}
         return display(self.options.arguments() | {"fanout": self.fanout, "exact": self.exact or None} | asked)
 
+    def sharding(self, table: beam.PCollection) -> Sharding:
+        return Sharding.of(table, bool(self.options.by), self.fanout)
+
     def summaries(self, table: beam.PCollection) -> beam.PCollection:
         """A (shard, sheet) for each window and shard."""
-        sharding, pieces = self._pieces(table)
-        return sharding.merged(pieces, "Merge")
-
-    def _pieces(self, table: beam.PCollection) -> tuple[Sharding, beam.PCollection]:
-        options, schema = self.options, sources.known_schema(table)
-        if schema is not None:
-            check_schema(schema, options.numeric, options.named)
-        sharding = Sharding.of(table, bool(options.by), self.fanout)
-        fn = _SummarizeFn(options, sharding, self.query if self.exact else None)
-        return sharding, batching.apply(table, "Summarize", fn, output=Sharded, checked=schema is not None)
+        return self.sharding(table).merged(self.pieces(table))
 
     def answers(self, table: beam.PCollection, summaries: beam.PCollection | None = None) -> beam.PCollection:
         """A sheet for each window and shard."""
-        if summaries is None:
-            sharding, pieces = self._pieces(table)
-            if sharding.is_one_sheet(pieces) and not self.exact:
-                # A wide table's summaries are too large for one element, so they are joined where they are queried.
-                blocks = beam.pvalue.AsIter(sharding.apart(pieces, "Merge"))
-                once = combining.once(table.pipeline, "MergeOnce")
-                return noting.mapped(once, "Query", _answer_blocks, blocks, self.query, self.options, output=Sheet)
-            summaries = sharding.merged(pieces, "Merge")
+        if summaries is None and not self.exact:
+            step = functools.partial(_answer, self.query, self.options)
+            return self.sharding(table).merged_into(self.pieces(table), "Query", step, Sheet)
+        summaries = self.summaries(table) if summaries is None else summaries
+        if not self.exact:
+            return noting.mapped(summaries, "Query", functools.partial(_answer, self.query, self.options), output=Sheet)
         if not self.options.by:
             summaries |= "NameColumns" >> beam.Map(_with_named_columns, self.options)
-        if self.exact:
-            return exact.answers(table, summaries, self.query, self.options, self.fanout)
-        return noting.mapped(summaries, "Query", _answer, self.query, self.options.absent, output=Sheet)
+        return exact.answers(table, summaries, self.query, self.options, self.fanout)
+
+    def pieces(self, table: beam.PCollection) -> beam.PCollection:
+        """What each bundle has of each shard."""
+        needed, schema = [name for name in self.options.named if name not in self.optional], sources.known_schema(table)
+        if schema is not None:
+            check_schema(schema, self.options.numeric, needed)
+        fn = SummarizeFn(self, self.sharding(table), needed)
+        return batching.apply(table, "Summarize", fn, output=Sharded, checked=schema is not None)
 
 
-class _SummarizeFn(batching.ReduceFn):
-    reduced = (FeatureSummaries, Sheet)
+class SummarizeFn(batching.ReduceFn):
+    reduced: tuple[type, ...] = (FeatureSummaries, Sheet)
 
-    def __init__(self, options: Options, sharding: Sharding, exactly: Query | None) -> None:
-        super().__init__(options.named, options.by)
-        self._options, self._sharding, self._exactly = options, sharding, exactly
+    def __init__(self, fit: Fit, sharding: Sharding, needed: Iterable[str]) -> None:
+        super().__init__(needed, fit.options.by)
+        self._options, self._sharding, self._query, self._exact = fit.options, sharding, fit.query, fit.exact
 
     def new_gatherer(self) -> Gatherer:
         return Gatherer.for_keys(self._options.by)
@@ -79,9 +79,9 @@ class _SummarizeFn(batching.ReduceFn):
         return Collector(self._options)
 
     def add(self, partial: Collector, batch: Batch, counts: Counter[str]) -> int:
-        if self._exactly and len(self._options.columns or batch.names) > _WIDE:
+        if self._exact and len(self._options.columns or batch.names) > _WIDE:
             # The passes remove the error anyway, and thousands of fine summaries would be most of the job's memory.
-            coarse = 0.1 / max(self._exactly.num_buckets, 10)
+            coarse = 0.1 / max(self._query.num_buckets, 10)
             partial.options = partial.options.replace(epsilon=max(self._options.epsilon, coarse))
         before = partial.nbytes
         counts.update(partial.add(batch))
@@ -89,11 +89,11 @@ class _SummarizeFn(batching.ReduceFn):
         return batching.PASS_ON if self._options.by and partial.nbytes - before > 64 << 20 else partial.nbytes
 
     def add_reduced(self, partial: Collector, saved: Any, counts: Counter[str]) -> int:
-        if self._exactly:
+        if self._exact:
             raise UsageError("exact results need the rows themselves, and not saved summaries")
         if isinstance(saved, FeatureSummaries):
-            self._names.see([*features.source_columns(sheet := inner(saved).sheet()), *saved.by, saved.weight])
-            saved = features.standing_in(inner(saved).options, sheet, self._options)
+            self._names.see([*rollups.source_columns(sheet := inner(saved).sheet()), *saved.by, saved.weight])
+            saved = rollups.standing_in(inner(saved).options, sheet, self._options, self._query.num_buckets > 0)
         else:
             self._names.see(self._options.named)
         own = ~absences.is_tally(saved)
@@ -107,7 +107,9 @@ class _SummarizeFn(batching.ReduceFn):
     def keys_of(self, element: Any) -> Iterable[str]:
         if type(element) not in self.reduced:
             return super().keys_of(element)
-        return list((element if isinstance(element, Sheet) else inner(element).sheet()).keys.to_pylist())
+        if isinstance(element, FeatureSummaries):
+            element = rollups.by_fewer_keys(inner(element).sheet(), element.by, self._options.by)
+        return list(element.keys.to_pylist())
 
     def key_of(self, output: Sharded) -> str:
         return output[0]
@@ -115,15 +117,11 @@ class _SummarizeFn(batching.ReduceFn):
 
 def _with_named_columns(element: Sharded, options: Options) -> Sharded:
     """They are listed even if no row came."""
-    if len(element[1]):
+    if len(element[1]) or options.by:
         return element
     (collector := Collector(options)).add(Batch(pa.table({})))
     return element[0], collector.sheet()
 
 
-def _answer(element: Sharded, counts: Counter[str], query: Query, absent: str) -> Sheet:
-    return query.answer(element[1], absent)
-
-
-def _answer_blocks(once: bytes, _: Counter[str], blocks: Iterable[Sharded], query: Query, options: Options) -> Sheet:
-    return query.answer(_with_named_columns(joined(once, blocks), options)[1], options.absent)
+def _answer(query: Query, options: Options, element: Sharded, _: Counter[str]) -> Sheet:
+    return query.answer(_with_named_columns(element, options)[1], options.absent)

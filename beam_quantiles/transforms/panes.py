@@ -13,8 +13,9 @@ from apache_beam.utils.windowed_value import WindowedValue
 from beam_quantiles.core.binning import catalogue, results
 from beam_quantiles.core.binning.boundaries import Boundaries
 from beam_quantiles.core.binning.results import FeatureQuantiles
+from beam_quantiles.core.drift.result import Drift
 from beam_quantiles.core.errors import UsageError
-from beam_quantiles.core.summary import features, many
+from beam_quantiles.core.summary import features, many, rollups
 from beam_quantiles.core.summary.features import FeatureSummaries
 from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.table import sheet as sheets
@@ -43,7 +44,7 @@ class PanesFn(beam.DoFn):
     ) -> Iterator[Pane]:
         if not isinstance(result, self._kinds):
             raise UsageError(f"{self._refusal}, not {type(result).__name__}")
-        form = inner(result).options if isinstance(result, FeatureSummaries) else (result.by, vars(result).get("at"))
+        form = inner(result).options if isinstance(result, FeatureSummaries) else _form(result)
         *_, waiting = self._waiting.setdefault((window, pane.index, form), (timestamp, pane, []))
         waiting.append(inner(result))
         if len(waiting) >= _TOGETHER:
@@ -60,6 +61,10 @@ class PanesFn(beam.DoFn):
                 yield WindowedValue((index, json.dumps(form), chunk), timestamp, [window], pane)
 
 
+def _form(result: Any) -> tuple[Any, ...]:
+    return result.by, "drift" if isinstance(result, Drift) else vars(result).get("at")
+
+
 def latest(panes: Iterable[Pane]) -> Any:
     """What a later pane has replaces what an earlier one had. None if there are no panes."""
     found = sorted(panes, key=lambda pane: pane[0])
@@ -74,7 +79,8 @@ def latest(panes: Iterable[Pane]) -> Any:
     for index, _, sheet in found:
         by_pane.setdefault(index, []).append(sheet)
     (by, at), each = json.loads(forms[0]), list(map(results.joined, by_pane.values()))
-    return results.of_sheet(Boundaries() if at is None else FeatureQuantiles(at), results.joined(each, True), tuple(by))
+    model = Boundaries() if at is None else Drift() if at == "drift" else FeatureQuantiles(at)
+    return results.of_sheet(model, results.joined(each, True), tuple(by))
 
 
 def _latest_summaries(panes: list[Pane]) -> FeatureSummaries:
@@ -91,5 +97,5 @@ def _latest_summaries(panes: list[Pane]) -> FeatureSummaries:
     for other in others:
         whole.merge(other)
     if any(other.columns != whole.columns for other in others):
-        whole.columns = features.source_columns(inner(whole).sheet().ordered())
+        whole.columns = rollups.source_columns(inner(whole).sheet().ordered())
     return whole

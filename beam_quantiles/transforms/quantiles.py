@@ -6,9 +6,11 @@ from typing import Any, Self
 import apache_beam as beam
 import numpy as np
 
+from beam_quantiles.core.errors import check_tails
 from beam_quantiles.core.summary.arrays import ArraySummaries, Weighted
 from beam_quantiles.core.summary.single import QuantileSummary, epsilon_for
 from beam_quantiles.transforms import coders, combining
+from beam_quantiles.transforms.display import display
 
 _SINGLES = 4_096
 _SCALARS = (int, float, np.number, type(None))
@@ -61,12 +63,12 @@ class _Accumulator:
 
 
 class _SummaryFn(combining.MergingFn):
-    def __init__(self, epsilon: float | None = None) -> None:
+    def __init__(self, epsilon: float | None = None, tails: float | None = None) -> None:
         super().__init__()
-        self._epsilon = QuantileSummary(epsilon).epsilon
+        self._epsilon, self._tails = QuantileSummary(epsilon).epsilon, check_tails(tails)
 
     def create_accumulator(self) -> _Accumulator:
-        return _Accumulator(QuantileSummary(self._epsilon))
+        return _Accumulator(QuantileSummary(self._epsilon, self._tails))
 
     def add_input(self, accumulator: _Accumulator, element: Any) -> _Accumulator:
         return accumulator.add(element)
@@ -79,7 +81,7 @@ class _SummaryFn(combining.MergingFn):
         return accumulator.summary()
 
     def display_data(self) -> dict[str, Any]:
-        return {"epsilon": self._epsilon}
+        return display({"epsilon": self._epsilon, "tails": self._tails})
 
 
 @beam.typehints.with_output_types(QuantileSummary)

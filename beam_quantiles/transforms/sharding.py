@@ -1,16 +1,19 @@
 """How the sheets of all bundles meet: as one for each window and shard of keys."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import apache_beam as beam
 
 from beam_quantiles.core.summary import absences, many
 from beam_quantiles.core.table import keys
 from beam_quantiles.core.table.sheet import Sheet
-from beam_quantiles.transforms import combining, stamps
+from beam_quantiles.transforms import combining, noting, stamps
 
 Sharded = tuple[str, Sheet]
+Step = Callable[..., Any]
 _SHARDS = 32  # of the keys, or as many as the fanout
 _ELEMENT = 64 << 20  # bytes
 _ALL = ""  # the one shard of a table without keys
@@ -55,16 +58,25 @@ class Sharding:
             return found
         return found | f"{label}Blocks" >> beam.FlatMap(_together).with_output_types(Sharded)
 
-    def is_one_sheet(self, pieces: beam.PCollection) -> bool:
-        """Without keys, a batch job's global window has one sheet, even if nothing came."""
-        return self.by == "block" and pieces.is_bounded
+    def merged(self, pieces: beam.PCollection) -> beam.PCollection:
+        """A (shard, sheet) for each window and shard."""
+        with noting.wanted(None):
+            return self.merged_into(pieces, "Whole", None, Sharded)
 
-    def merged(self, pieces: beam.PCollection, label: str) -> beam.PCollection:
-        found = self.apart(pieces, label)
-        if self.is_one_sheet(pieces):
+    def merged_into(self, pieces: beam.PCollection, label: str, step: Step | None, output: Any, *args: Any) -> Any:
+        """`step(element, counts, *args)` of each of those. Without keys, a batch job's global window always has one.
+
+        A wide table's summaries are too large for one element, so they are joined in the step that uses them.
+        """
+        found = self.apart(pieces, "Merge")
+        if self.by == "block" and pieces.is_bounded:
             once = combining.once(pieces.pipeline, f"{label}Once")
-            return once | f"{label}Join" >> beam.Map(joined, beam.pvalue.AsIter(found))
-        return found | f"{label}Join" >> combining.Merged(_merged, None, small=True) if self.by == "block" else found
+            return noting.mapped(
+                once, f"{label}Joined", _on_whole, beam.pvalue.AsIter(found), step, *args, output=output
+            )
+        if self.by == "block":
+            found |= f"{label}Join" >> combining.Merged(_merged, None, small=True)
+        return noting.mapped(found, label, step, *args, output=output) if step else found
 
 
 def _merged(parts: Iterable[Sheet]) -> Sheet:
@@ -75,5 +87,6 @@ def _together(element: Sharded) -> Iterator[Sharded]:
     return ((_ALL, chunk) for chunk in element[1].chunks())
 
 
-def joined(_: bytes, pieces: Iterable[Sharded]) -> Sharded:
-    return _ALL, _merged(sheet for _, sheet in pieces)
+def _on_whole(_: bytes, counts: Counter[str], pieces: Iterable[Sharded], step: Step | None, *args: Any) -> Any:
+    whole = _ALL, _merged(sheet for _, sheet in pieces)
+    return step(whole, counts, *args) if step else whole

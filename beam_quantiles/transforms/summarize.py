@@ -7,6 +7,7 @@ import apache_beam as beam
 import pyarrow as pa
 
 from beam_quantiles.core.binning import as_table
+from beam_quantiles.core.binning.as_json import ENDS
 from beam_quantiles.core.binning.boundaries import Boundaries
 from beam_quantiles.core.binning.query import Query
 from beam_quantiles.core.binning.results import FeatureQuantiles, Results
@@ -14,7 +15,7 @@ from beam_quantiles.core.errors import UsageError
 from beam_quantiles.core.summary import features
 from beam_quantiles.core.summary.features import FeatureSummaries
 from beam_quantiles.core.summary.options import Options
-from beam_quantiles.core.summary.single import check_probabilities, epsilon_for
+from beam_quantiles.core.summary.single import DEFAULT_EPSILON, check_probabilities, epsilon_for
 from beam_quantiles.core.table.batch import Names
 from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.core.wrapping import Wrapper
@@ -23,6 +24,8 @@ from beam_quantiles.transforms.fitting import Fit
 from beam_quantiles.transforms.result_rows import AsRows, boundary_fields
 from beam_quantiles.transforms.result_tables import AsTables
 from beam_quantiles.transforms.sharding import Sharded
+
+_TAILS = 0.05
 
 
 class _OverColumns(beam.PTransform, Wrapper[Fit]):
@@ -40,7 +43,9 @@ class _Answering(_OverColumns):
 
     def as_rows(self) -> beam.PTransform:
         """The rows of `as_tables`, with a Beam schema. Keys are text unless the input has a schema."""
-        own: schemas.Fields = {as_table.quantile_name(p): schemas.optional(float) for p in self._inner.query.at}
+        query = self._inner.query
+        ends = ["", *(f"_{end}" for end in ENDS if query.bounds)]
+        own = {as_table.quantile_name(p) + end: schemas.optional(float) for p in query.at for end in ends}
         is_cut = isinstance(self._model, Boundaries)
         return AsRows(
             self, self.as_tables(), self._inner.options.by, boundary_fields(self._inner.options) if is_cut else own
@@ -56,8 +61,8 @@ class Summarize(_OverColumns):
     """Table elements in; a `FeatureSummaries` out for each window, key and block of columns.
 
     Table elements are dicts, `beam.Row`s, named tuples, Arrow tables or record batches; `FeatureSummaries` among
-    them are merged in. The arguments are those of `FeatureSummaries`, and `fanout`: the number of shards that
-    each key is first combined in.
+    them are merged in, and rolled up if their keys are finer. The arguments are those of `FeatureSummaries`, and
+    `fanout`: the number of shards that each key is first combined in.
     """
 
     def __init__(
@@ -71,9 +76,10 @@ class Summarize(_OverColumns):
         fanout: int | None = None,
         categorical: Names = None,
         special: Any = None,
+        tails: float | None = None,
     ) -> None:
         super().__init__()
-        self._inner = Fit(Options.checked(columns, weight, by, epsilon, absent, categorical, special), fanout)
+        self._inner = Fit(Options.checked(columns, weight, by, epsilon, absent, categorical, special, tails), fanout)
 
     def as_tables(self) -> beam.PTransform:
         """The same as Arrow tables with a row for each window, key and feature, and its `summary` as bytes."""
@@ -84,12 +90,15 @@ class Summarize(_OverColumns):
         return AsRows(self, self.as_tables(), self._inner.options.by, {"summary": bytes})
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
-        step = beam.FlatMap(_in_parts, self._inner.options).with_output_types(FeatureSummaries)
-        return self._inner.summaries(pcoll) | "Results" >> step
+        return self._inner.summaries(pcoll) | as_objects(self._inner.options)
 
 
 class QuantilesAt(_Answering):
-    """Table elements in; one `FeatureQuantiles` out for each window and key. See `Summarize` for the arguments."""
+    """Table elements in; one `FeatureQuantiles` out for each window and key. See `Summarize` for the arguments.
+
+    Given neither `epsilon` nor `tails`, each quantile is kept within 5% of its tail. With `bounds`, each comes with
+    two input values that the true one lies between.
+    """
 
     def __init__(
         self,
@@ -102,10 +111,16 @@ class QuantilesAt(_Answering):
         exact: bool = False,
         absent: str = "missing",
         fanout: int | None = None,
+        tails: float | None = None,
+        bounds: bool = False,
     ) -> None:
         super().__init__()
-        query = Query(at=tuple(check_probabilities(probabilities).reshape(-1).tolist()))
-        self._inner = Fit(Options.checked(columns, weight, by, epsilon, absent), fanout, query, exact)
+        query = Query(at=tuple(check_probabilities(probabilities).reshape(-1).tolist()), bounds=bool(bounds))
+        if exact and tails is not None:
+            raise UsageError("tails does not go with exact, which has no error anywhere")
+        if epsilon is None and tails is None and not exact:
+            tails = _TAILS if any(0 < _TAILS * min(p, 1 - p) < DEFAULT_EPSILON for p in query.at) else None
+        self._inner = Fit(Options.checked(columns, weight, by, epsilon, absent, tails=tails), fanout, query, exact)
         self._model = FeatureQuantiles(query.at)
 
 
@@ -145,6 +160,11 @@ def fitted(table: beam.PCollection, fit: Fit) -> Any:
     """The sharded summaries of a table without keys, and its `Boundaries`."""
     summaries = fit.summaries(table)
     return summaries, fit.answers(table, summaries) | sources.to_results(Boundaries(), (), None)
+
+
+def as_objects(options: Options) -> beam.PTransform:
+    """From sharded summaries to `FeatureSummaries`."""
+    return "Results" >> beam.FlatMap(_in_parts, options).with_output_types(FeatureSummaries)
 
 
 def _in_parts(element: Sharded, options: Options) -> list[FeatureSummaries]:

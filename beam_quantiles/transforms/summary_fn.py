@@ -23,7 +23,8 @@ class _Accumulator:
 
     def add(self, element: Any) -> Self:
         if isinstance(element, FeatureSummaries):
-            self._summaries.merge(element)
+            by = self._summaries.by  # without any, it takes the keys of what it meets
+            self._summaries.merge(element.roll_up(by) if by and set(by) < set(element.by) else element)
         else:
             for batch in self._gatherer.add(element):
                 inner(self._summaries).add(batch)
@@ -58,9 +59,10 @@ class FeatureSummariesCombineFn(combining.MergingFn):
         absent: str = "missing",
         categorical: Names = None,
         special: Any = None,
+        tails: float | None = None,
     ) -> None:
         super().__init__()
-        self._options = Options.checked(columns, weight, by, epsilon, absent, categorical, special).arguments()
+        self._options = Options.checked(columns, weight, by, epsilon, absent, categorical, special, tails).arguments()
 
     def create_accumulator(self) -> _Accumulator:
         return _Accumulator(FeatureSummaries(**self._options))

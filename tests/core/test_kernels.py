@@ -36,7 +36,8 @@ def test_merge(dtype):
 def test_prune(limit):
     for sizes in ([3], [4], [1000], [0, 1, 2, 300, 0, 300, 45, 0]):
         offsets, (weight, above, below) = segments.offsets_of(sizes), books(sum(sizes))
-        assert_same("prune", weight, above, below, offsets, limit * (np.arange(len(sizes)) != 3))
+        for parts in (None, rng.integers(0, 5, len(weight)) / 4):
+            assert_same("prune", weight, above, below, offsets, limit * (np.arange(len(sizes)) != 3), parts)
 
 
 def test_work_within_segments():

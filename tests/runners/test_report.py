@@ -85,3 +85,20 @@ def test_a_scorecard_shows_categories_as_text(visit, tmp_path):
         for text in texts:
             expect(page.locator("section").first).to_contain_text(text)
     assert page.locator("img, main b").count() == 0 and page.title() != "x"
+
+
+def test_drift_draws_both_sides_worst_first(command, visit):
+    rng = np.random.default_rng(0)
+    for name, shift, own in [("before", 0, "gone"), ("now", 1, "new")]:
+        columns = {"same": rng.normal(size=5000), HOSTILE: rng.normal(shift, size=5000), own: np.ones(5000)}
+        columns |= {"job": rng.choice([HOSTILE, "b"], 5000, p=[0.5 + shift / 5, 0.5 - shift / 5])}
+        pq.write_table(pa.table(columns | {"empty": pa.nulls(5000, pa.float64())}), f"{name}.parquet")
+    command("compare", "now.parquet", "--reference=before.parquet", "--categorical=job", "--report=r.html")
+    page = visit("r.html")
+    assert names(page)[:4] == [HOSTILE, "job", "same", "empty"] and set(names(page)[4:]) == {"gone", "new"}
+    for name, shown in [("onerror", "line: reference"), ("job", HOSTILE), ("gone", "Only the reference side")]:
+        page.get_by_label("Filter features").fill(name)
+        expect(page.locator("section").first).to_contain_text(shown)
+        assert page.locator("section polyline").count() == (name != "gone")
+        assert "NaN" not in page.locator("main").inner_html()
+    assert page.locator("img").count() == 0 and page.title() == "Drift"

@@ -14,6 +14,8 @@ from beam_quantiles.core.table import special as specials
 from beam_quantiles.core.table.features import Place
 
 _STRICT = json.JSONEncoder(allow_nan=False)
+ENDS = ("low", "high")
+_VERSIONS = {"boundaries": (1, 2), "quantiles": (1, 2), "drift": (1,)}
 SUPERVISED = {"gain": int | float, "information_value": int | float, "buckets": list, "event": int | float | str}
 
 
@@ -41,6 +43,7 @@ class Feature:
     special: list[Any] | None = None  # values whose buckets follow the ordinary ones
     special_count: int = 0
     event: Any = None  # the class that `buckets` take for the event, if it was chosen
+    bounds: tuple[Any, Any] | None = None  # if asked for, the values that each true quantile lies between
 
 
 def place_of(feature: Feature) -> Place:
@@ -48,7 +51,7 @@ def place_of(feature: Feature) -> Place:
 
 
 def head(field: str, newer: bool = False) -> dict[str, Any]:
-    """What every document starts with. It is `newer` if it has categories, special values or a chosen event."""
+    """What every document starts with. It is `newer` if it has categories, special values, an event or bounds."""
     return {"format": f"beam_quantiles.{field}", "version": 1 + newer}
 
 
@@ -71,6 +74,7 @@ def to_entry(feature: Feature, field: str) -> dict[str, Any]:
     entry |= (
         {"categories": feature.values} if kind == types.CATEGORY else {field: literals.to_json(feature.values, kind)}
     )
+    entry |= {name: literals.to_json(own, kind) for name, own in zip(ENDS, feature.bounds or (), strict=False)}
     entry |= {"special": feature.special, "special_count": feature.special_count} if feature.special else {}
     entry |= {"count": feature.count}
     entry |= {"missing": feature.missing, "min": ends[0], "max": ends[1], "rank_error": feature.rank_error}
@@ -85,15 +89,15 @@ def to_entry(feature: Feature, field: str) -> dict[str, Any]:
     return entry | {name: getattr(feature, name) for name in SUPERVISED if getattr(feature, name) is not None}
 
 
-def parse(text: str | bytes, field: str) -> tuple[dict[str, Any], list[Feature]]:
-    """A document of "boundaries" or "quantiles", and its features, checked."""
+def parse(text: str | bytes, form: str, field: str) -> tuple[dict[str, Any], list[Feature]]:
+    """A document of some `form`, and its features, checked. They list their values under `field`."""
     try:
         document = json.loads(text, parse_constant=_refuse)
     except (ValueError, RecursionError) as error:
         raise DataError(f"not valid JSON: {error}") from None
-    if not isinstance(document, dict) or document.get("format") != head(field)["format"]:
-        raise DataError(f'not a {field} file: its "format" must be "beam_quantiles.{field}"')
-    if document.get("version") not in (1, 1 + (field == "boundaries")):
+    if not isinstance(document, dict) or document.get("format") != head(form)["format"]:
+        raise DataError(f'not a {form} file: its "format" must be "beam_quantiles.{form}"')
+    if document.get("version") not in _VERSIONS[form]:
         raise DataError(f"format version {document.get('version')!r} is not known; upgrade beam-quantiles")
     features = []
     for position, entry in enumerate(_field(document, "features", list)):
@@ -134,6 +138,10 @@ def _from_entry(entry: dict[str, Any], field: str, name: str, position: int) -> 
     facts = count, missing, low, high, rank_error, invalid, key, absent
     supervised = {each: _field(entry, each, wanted) for each, wanted in SUPERVISED.items() if each in entry}
     supervised |= {"special": special or None, "special_count": _field(entry, "special_count", int, 0)}
+    if field == "quantiles" and "low" in entry:
+        supervised["bounds"] = least, most = tuple(literals.from_json(_field(entry, end, list), kind) for end in ENDS)
+        if not len(least) == len(most) == len(values) or (least > values).any() or (values > most).any():
+            raise DataError('its quantiles do not lie between its "low" and "high"')
     return Feature(name, types.name_of(kind), values, *facts, **supervised, _place=place)
 
 

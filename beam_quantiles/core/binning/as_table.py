@@ -11,7 +11,9 @@ import pyarrow.compute as pc
 
 from beam_quantiles.core import segments
 from beam_quantiles.core.binning import catalogue
+from beam_quantiles.core.binning.as_json import ENDS
 from beam_quantiles.core.binning.query import Query
+from beam_quantiles.core.drift import figures
 from beam_quantiles.core.errors import warn
 from beam_quantiles.core.summary import absences, stored_sets
 from beam_quantiles.core.table import keys, types
@@ -36,7 +38,17 @@ def of_answers(
         own = {"boundaries": pa.ListArray.from_arrays(offsets, values)} | _as_texts(sheet)
     else:
         first = pa.array(sheet.offsets[:-1], mask=sheet.sizes == 0)
-        own = {quantile_name(p): pa.array(values).take(pc.add(first, i)) for i, p in enumerate(at)}
+        lists = {"": pa.array(values)}
+        for end in ENDS if "bounded" in sheet.numbers else ():
+            floats, more = floats_of(sheet, sheet.lists[end], sheet.sizes)
+            lists[f"_{end}"], rounded = (
+                pa.array(floats, mask=(sheet["bounded"] == 0).repeat(sheet.sizes)),
+                rounded + more,
+            )
+        own = {
+            quantile_name(p) + end: each.take(pc.add(first, i)) for i, p in enumerate(at) for end, each in lists.items()
+        }
+    own = figures.columns_of(sheet) | own
     if "extras" in sheet.numbers:
         extras = [json.loads(text or "{}") for text in sheet["extras"]]
         own |= {name: pa.array([e.get(name) for e in extras], pa.float64()) for name in ("gain", "information_value")}

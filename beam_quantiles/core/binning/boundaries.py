@@ -25,7 +25,7 @@ class Boundaries(Results):
     A categorical feature has a list of categories for each bucket, and its last bucket also takes all others.
     """
 
-    _FIELD = "boundaries"
+    _FORMAT = _FIELD = "boundaries"
 
     def __init__(self, boundaries: Mapping[str, Any] | None = None, *, special: Any = None) -> None:
         super().__init__()

@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from beam_quantiles.core import segments
-from beam_quantiles.core.binning.as_json import SUPERVISED, Feature, place_of
+from beam_quantiles.core.binning.as_json import ENDS, SUPERVISED, Feature, place_of
+from beam_quantiles.core.drift import figures
 from beam_quantiles.core.summary import absences
 from beam_quantiles.core.table import keys, types
 from beam_quantiles.core.table import sheet as sheets
@@ -120,6 +121,7 @@ def features_of(sheet: Sheet, by: Sequence[str] | None) -> Iterator[Feature]:
     )
     edges, size = sheet.offsets.tolist(), len(sheet)
     counted, listed = sheet.is_categorical.tolist(), sheet["special_values"].tolist()
+    bounded, drifts = sheet["bounded"].tolist(), figures.fields_of(sheet)
     for i, (code, place, key, count, missing, error, invalid, ranged, zeros, extras) in enumerate(
         zip(codes, sheet.places(), *numbers, strict=True)
     ):
@@ -130,7 +132,11 @@ def features_of(sheet: Sheet, by: Sequence[str] | None) -> Iterator[Feature]:
         more = (json.loads(extras) if extras else {}) | {"_place": place}
         if listed[i]:
             more |= {"special": json.loads(listed[i]), "special_count": int(sheet["special"][i])}
-        yield Feature(place.name, type_names[code], groups_of(sheet, i) if counted[i] else own, *facts, **more)
+        if bounded[i]:
+            kind, words = sheet.kinds[code].type, (sheet.lists[end][edges[i] : edges[i + 1]] for end in ENDS)
+            more["bounds"] = tuple(types.to_public(types.from_words(each, kind), kind) for each in words)
+        make, more = (figures.FeatureDrift, more | drifts[i]) if drifts else (Feature, more)
+        yield make(place.name, type_names[code], groups_of(sheet, i) if counted[i] else own, *facts, **more)
 
 
 def groups_of(sheet: Sheet, line: int) -> list[list[Any]]:
@@ -170,8 +176,7 @@ def sheet_of(found: Sequence[tuple[str, Feature]]) -> Sheet:
         values, groups = feature.values, feature.values if kind == types.CATEGORY else []
         if groups:
             values = [categories.setdefault(keys.encode([each]), len(categories)) for group in groups for each in group]
-        every = np.concatenate([np.asarray(values, both.dtype), both])
-        every = types.to_words(every.astype(types.storage_dtype(kind)))
+        every = _words(np.concatenate([np.asarray(values, both.dtype), both]), kind)
         buckets.append(np.arange(len(groups)).repeat(list(map(len, groups))) if groups else np.zeros(len(values), int))
         lines.append((key, place_of(feature), Kind(kind)))
         words.append(every[:-2])
@@ -195,8 +200,20 @@ def sheet_of(found: Sequence[tuple[str, Feature]]) -> Sheet:
     lists = {"values": np.concatenate(words)}
     if any(counts := [len(feature.values) * (feature.type == "category") for _, feature in found]):
         columns["groups"], lists["bucket"] = np.array(counts), np.concatenate(buckets)
+    if any(bounded := [feature.bounds is not None for _, feature in found]):
+        columns["bounded"] = np.array(bounded)
+        for i, end in enumerate(ENDS):
+            pairs = zip(found, lines, words, strict=True)
+            lists[end] = np.concatenate(
+                [_words(f.bounds[i], k.type) if f.bounds else w for (_, f), (*_, k), w in pairs]
+            )
+    columns |= figures.numbers_of([feature for _, feature in found])
     sheet = sheets.of_lines(lines, segments.offsets_of(list(map(len, words))), lists, **columns)
     return sheet.replace(categories=pa.array(list(categories), pa.string()))
+
+
+def _words(values: np.ndarray, kind: pa.DataType) -> np.ndarray:
+    return types.to_words(values.astype(types.storage_dtype(kind)))
 
 
 def _lines(spans: list[range]) -> np.ndarray:

@@ -6,7 +6,8 @@ It works on many features at once: each is a segment of masses, one for each dis
 import numpy as np
 
 from beam_quantiles.core import segments
-from beam_quantiles.core.summary.entries import running_sums, select_ranks
+from beam_quantiles.core.summary.entries import running_sums
+from beam_quantiles.core.summary.ranks import select_ranks
 
 _TOLERANCE = 1 + 1e-12  # a value must outweigh a bucket by more than rounding
 

@@ -13,6 +13,7 @@ from beam_quantiles.core import segments
 from beam_quantiles.core.binning import as_json, as_table, catalogue
 from beam_quantiles.core.binning.as_json import Feature, place_of
 from beam_quantiles.core.binning.catalogue import Catalogue
+from beam_quantiles.core.drift import figures
 from beam_quantiles.core.errors import DataError, UsageError, about
 from beam_quantiles.core.summary import absences
 from beam_quantiles.core.table import keys
@@ -27,7 +28,9 @@ R = TypeVar("R", bound="Results")
 class Results(Keyed[Any], Wrapper[Catalogue]):
     """Reads as a mapping from feature name to array."""
 
-    _FIELD: ClassVar[str]
+    _FORMAT: ClassVar[str]
+    _FIELD: ClassVar[str]  # what the values are
+    _SHOWN: ClassVar[tuple[str, ...]] = ("rank_error",)
     by = forwarded("by")
 
     def __init__(self) -> None:
@@ -64,7 +67,7 @@ class Results(Keyed[Any], Wrapper[Catalogue]):
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
         """Reads what `to_json` wrote. Anything malformed raises `DataError`."""
-        results, (document, features) = cls(), as_json.parse(text, cls._FIELD)
+        results, (document, features) = cls(), as_json.parse(text, cls._FORMAT, cls._FIELD)
         results._take(features)
         results._take_head(document)
         return results
@@ -93,7 +96,7 @@ class Results(Keyed[Any], Wrapper[Catalogue]):
         """A table for notebooks."""
         features, fields = (
             self.features,
-            ["name", *(["key"] if self.by else []), "count", "missing", "rank_error", self._FIELD],
+            ["name", *(["key"] if self.by else []), "count", "missing", *self._SHOWN, self._FIELD],
         )
         rows: list[list[Any]] = [
             fields,
@@ -129,7 +132,8 @@ class Results(Keyed[Any], Wrapper[Catalogue]):
         sheet = self._inner.sheet()
         extras: Any = sheet.numbers.get("extras", [])
         chosen = any("event" in json.loads(text) for text in extras if text)
-        return as_json.head(self._FIELD, bool(chosen or sheet.is_categorical.any() or sheet["special_values"].any()))
+        newer = sheet.is_categorical.any() or sheet["special_values"].any() or sheet["bounded"].any()
+        return as_json.head(self._FORMAT, bool(chosen or newer))
 
     def _entry(self, feature: Feature) -> dict[str, Any]:
         return as_json.to_entry(feature, self._FIELD)
@@ -152,7 +156,7 @@ class Results(Keyed[Any], Wrapper[Catalogue]):
 class FeatureQuantiles(Results):
     """Each feature's quantiles at the probabilities `at`; a feature without values has an empty array."""
 
-    _FIELD = "quantiles"
+    _FORMAT = _FIELD = "quantiles"
 
     def __init__(self, at: Iterable[float] = ()) -> None:
         super().__init__()
@@ -162,6 +166,14 @@ class FeatureQuantiles(Results):
         if self.at != other.at:
             raise UsageError(f"cannot merge quantiles at {self.at} with quantiles at {other.at}")
         super().merge(other)
+
+    def bounds(self, name: str) -> tuple[Any, Any]:
+        """Two arrays of input values that a feature's true quantiles lie between."""
+        if (key := self._only_key()) not in self._keys():
+            raise KeyError(name)
+        if (found := self._inner.group(key)[name].bounds) is None:
+            raise UsageError("these quantiles have no bounds; ask for them with bounds=True")
+        return found
 
     def _head(self) -> dict[str, Any]:
         return super()._head() | {"at": list(self.at)}
@@ -209,5 +221,6 @@ def _around(model: R, held: Catalogue) -> R:
 
 
 def _check_same(ours: Feature, theirs: Feature) -> None:
-    if as_json.to_entry(ours, "") != as_json.to_entry(theirs, ""):
+    first, second = (as_json.to_entry(each, "") | figures.to_entry(each) for each in (ours, theirs))
+    if first != second:
         raise DataError(f"there are two results for {ours.name!r}; merge their summaries instead")

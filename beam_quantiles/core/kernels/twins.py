@@ -1,10 +1,14 @@
 """The kernels in NumPy. They define what the compiled ones must return."""
 
+from typing import Any
+
 import numpy as np
 
 from beam_quantiles.core import segments, sorting
 
 Decoded = tuple[np.ndarray, np.ndarray, bool, list[float]]
+# Offsets, rising values, and the least and the most share that can lie below any point from each value to the next.
+Curves = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 UNSIGNED: dict[int, np.dtype] = {4: np.dtype(np.uint32), 8: np.dtype(np.uint64)}  # by their size
 LONGEST_NETWORK = 24  # the row length up to which `select` beats a sort
 CHUNK_BYTES = 1 << 18  # of a working copy that stays in the cache
@@ -85,11 +89,11 @@ def scatter(sums: np.ndarray, places: np.ndarray, rows: np.ndarray, vectors: np.
 
 
 def prune(
-    weight: np.ndarray, above: np.ndarray, below: np.ndarray, offsets: np.ndarray, limits: np.ndarray
+    weight: np.ndarray, above: np.ndarray, below: np.ndarray, offsets: np.ndarray, limits: np.ndarray, parts: Any
 ) -> tuple[np.ndarray, ...]:
     """The fewest positions that leave no gap above its segment's limit, and their `rebook`ed books.
 
-    A limit of 0 keeps all.
+    A limit of 0 keeps all. Unless `parts` is None, the gap after each position may be only that part of the limit.
     """
     size, owner = len(weight), segments.owners(offsets) if len(limits) > 1 else np.zeros(1, np.int64)
     limit = np.where(limits > 0, limits, 1.0)[owner]
@@ -98,7 +102,7 @@ def prune(
     surely, maybe = segments.along(
         lambda *books: [book.cumsum(1) for book in books], offsets, clipped + below / limit, clipped + above / limit
     )
-    surely += 1
+    surely += 1 if parts is None else parts
     if len(limits) > 1:  # complex numbers sort by their real part first
         surely, maybe = (np.column_stack([owner, sums]).view(complex)[:, 0] for sums in (surely, maybe))
     reach = np.maximum(maybe.searchsorted(surely, "right") * (limits > 0)[owner], np.arange(1, size + 1))
@@ -135,6 +139,19 @@ def merge(
         return offsets, values, *books
     first = np.flatnonzero(starts)
     return first.searchsorted(offsets), values[first], *(np.add.reduceat(book, first) for book in books)
+
+
+def distances(first: Curves, second: Curves) -> np.ndarray:
+    """For each pair of segments, the least, the likeliest and the most that their largest distance is."""
+    found = []
+    for (offsets, values, least, most), other in ((first, second), (second, first)):
+        owner = segments.owners(offsets)
+        passed = search_segments(values, other[1], starts := other[0][owner], other[0][owner + 1])
+        low, high = (np.append(0.0, shares)[(starts + passed) * (passed > 0)] for shares in other[2:])
+        low, high = least - high, most - low
+        apart = np.maximum(np.maximum(low, -high), 0), np.abs(low + high) / 2, np.maximum(high, -low)
+        found.append([segments.reduce(np.maximum, each, offsets) for each in apart])
+    return np.asarray(np.max(found, axis=0))
 
 
 def decode(planes: np.ndarray, dtype: np.dtype, whole: bool) -> Decoded:

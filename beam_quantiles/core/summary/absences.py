@@ -2,7 +2,7 @@
 
 No summary sees such rows, so a sheet has a *tally* for each key: a line without values, whose `count` and `total` are
 those of the key's rows. What a feature lacks of that was absent. Where columns are found and not named, the tally and
-each dense line also count their `rows`, since a column may not be in every batch.
+each dense line also count their `rows`, and with weights their `rows_weight`, since a column may not be in every batch.
 
 A tally is for all features, or for those of one *slot*. So the features of some rows can be handed out in parts and
 merged again, and no row counts twice.
@@ -23,6 +23,7 @@ from beam_quantiles.core.table.sheet import Kind, Sheet
 
 SLOTS = 64
 ALL = -1  # the position of a tally for all features. That for slot s has ALL - 1 - s
+ROWS = ("rows", "rows_weight")
 _WIDTH = 64  # columns in a part
 
 
@@ -39,15 +40,21 @@ def with_missing(sheet: Sheet) -> Sheet:
     if "rows" not in sheet.numbers:
         return sheet
     tallied = np.where(is_tally(sheet) | sheet.is_sparse, 0, _tallied(sheet, "rows", False).astype(np.int64))
-    lacking = np.maximum(tallied - sheet["rows"], 0)
+    weight = lacking = np.maximum(tallied - sheet["rows"], 0)
     if not lacking.any():
         return sheet
-    return sheet.with_numbers(missing=sheet["missing"] + lacking, rows=sheet["rows"] + lacking)
+    more = {"missing": lacking, "rows": lacking}
+    if "rows_weight" in sheet.numbers:
+        weight = np.maximum(_tallied(sheet, "rows_weight", False) - sheet["rows_weight"], 0) * (lacking > 0)
+        more["rows_weight"] = weight
+    more["missing_weight"] = weight * 1.0
+    return sheet.with_numbers(**{name: sheet[name] + amount for name, amount in more.items()})
 
 
-def all_counted(sheet: Sheet) -> Sheet:
+def all_counted(sheet: Sheet, weighted: bool) -> Sheet:
     """For summaries whose columns were found and not named, and which `with_missing` has been through."""
     counted = (sheet["position"] >= ALL) & ~sheet.is_sparse
+    sheet = sheet.with_numbers(rows_weight=_tallied(sheet, "total", False) * counted) if weighted else sheet
     return sheet.with_numbers(rows=_tallied(sheet, "count", False).astype(np.int64) * counted)
 
 
@@ -59,12 +66,13 @@ def completed(sheet: Sheet, absent: str) -> Sheet:
         np.maximum(_tallied(sheet, "count").astype(np.int64) - sheet["count"] - sheet["missing"] - sheet["special"], 0)
         * sparse
     )
-    if absent == "missing":
-        return sheet.with_numbers(missing=sheet["missing"] + left_out)
     lines, whole = np.flatnonzero(left_out), _tallied(sheet, "total")
-    weight = np.maximum(whole - sheet["total"] - sheet["blank"], np.maximum(whole * 1e-16, 5e-324))[lines]
+    weight = np.maximum(whole - sheet["total"] - sheet["blank"], np.maximum(whole * 1e-16, 5e-324)) * (left_out > 0)
+    if absent == "missing":
+        return sheet.with_numbers(missing=sheet["missing"] + left_out, missing_weight=sheet["missing_weight"] + weight)
+    weight = weight[lines]
     numbers = {name: sheet[name][lines] for name in ("key", "feature", "position")}
-    kinds = [*sheet.kinds, *(Kind(pa.int64(), kind.epsilon) for kind in sheet.kinds)]
+    kinds = [*sheet.kinds, *(kind._replace(type=pa.int64()) for kind in sheet.kinds)]
     numbers["kind"] = sheet["kind"][lines] + len(sheet.kinds) * (sheet["count"][lines] == 0)
     lists = {"values": zero_words(kinds)[numbers["kind"]], "weight": weight}
     numbers |= {"count": left_out[lines], "total": weight}
@@ -99,7 +107,7 @@ def in_parts(sheet: Sheet) -> Iterator[Sheet]:
         yield sheet
         return
     by_slot, own = _by_slot(sheet, "count", "total"), sheet.filter(~tallies)
-    own = own.replace(numbers={name: array for name, array in own.numbers.items() if name != "rows"})
+    own = own.replace(numbers={name: array for name, array in own.numbers.items() if name not in ROWS})
     block = blocks(own)
     # A slot without features may get some from other rows, so its tally goes with a neighbour's.
     used = np.unique(ALL - block[block < 0])

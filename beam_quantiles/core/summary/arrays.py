@@ -6,6 +6,7 @@ import numpy as np
 
 from beam_quantiles.core import limits
 from beam_quantiles.core.errors import DataError, warn
+from beam_quantiles.core.summary import ranks
 from beam_quantiles.core.summary.single import QuantileSummary, epsilon_for
 from beam_quantiles.core.table import types
 from beam_quantiles.core.table.values import Values, as_values, weights_for
@@ -79,7 +80,9 @@ class ArraySummaries:
         result = np.zeros((*(self.shape or ()), num_buckets - 1), types.public_dtype(kind))
         for row, summary in zip(result.reshape(-1, num_buckets - 1), self.summaries, strict=False):
             if summary.count:
-                row[:] = summary.quantiles(np.arange(1, num_buckets) / num_buckets)
+                kept, at = inner(summary).settled(), np.arange(1, num_buckets) / num_buckets
+                found = ranks.select_ranks(kept.masses(), kept.offsets, np.zeros(len(at), np.int64), at)
+                row[:] = types.to_public(kept.values[found], inner(summary).type)
         return result
 
     def _take_shape(self, shape: tuple[int, ...]) -> None:

@@ -37,6 +37,7 @@ class CategorySummary:
     total_weight: float
     epsilon: float
     rank_error: float
+    missing_weight: float | None = None  # None if it is not known
 
     def share_bounds(self, category: Any) -> tuple[float, float]:
         """The lowest and the highest share of the weight that a category can have."""
@@ -55,7 +56,7 @@ def weights_of(sheet: Sheet) -> np.ndarray:
 
 def settled(sheet: Sheet) -> Sheet:
     """With each line's categories distinct, and no more of them than its epsilon needs."""
-    offsets, codes, weights = entries.from_values(sheet.lists["values"], weights_of(sheet), sheet.offsets, 0.0, 0)[:3]
+    offsets, codes, weights = entries.from_values(sheet.lists["values"], weights_of(sheet), sheet.offsets)[:3]
     room = np.ceil(entries.exact_up_to(sheet.epsilons)).clip(max=2**62).astype(np.int64)
     shed, full = np.zeros(len(sheet)), segments.sizes(offsets) > room
     if full.any():
@@ -90,7 +91,8 @@ def summary_of(line: Sheet) -> CategorySummary:
         )
     )
     counts = (int(line[name][0]) for name in ("count", "missing", "invalid"))
-    return CategorySummary(weights, *counts, float(line["total"][0]), float(line.epsilons[0]), float(errors(line)[0]))  # type: ignore[call-arg]
+    *floats, blank = (float(each[0]) for each in (line["total"], line.epsilons, errors(line), line["missing_weight"]))
+    return CategorySummary(weights, *counts, *floats, None if np.isnan(blank) else blank)  # type: ignore[call-arg]
 
 
 def line_of(key: str, place: Place, data: bytes) -> Sheet:
@@ -104,11 +106,13 @@ def line_of(key: str, place: Place, data: bytes) -> Sheet:
     if not (sound and (weights > 0).all() and weights.sum() <= own.total_weight * (1 + 1e-6) < np.inf):
         raise DataError("a saved summary of categories is malformed")
     shed = max(own.rank_error - entries.ROUNDING, own.rank_error / 2) * own.total_weight
+    implied = stored.implied_missing_weight(own.missing, own.count, own.total_weight)
     numbers = {
         "count": own.count,
         "missing": own.missing,
         "invalid": own.invalid_weights,
         "total": own.total_weight * 1.0,
+        "missing_weight": implied if own.missing_weight is None else abs(own.missing_weight * 1.0),
     }
     lists, arrays = {"values": np.arange(len(texts)), "weight": weights}, {n: np.array([x]) for n, x in numbers.items()}
     line = sheets.of_lines([(key, place, Kind(types.CATEGORY, own.epsilon))], segments.whole(weights), lists, **arrays)

@@ -120,7 +120,7 @@ class Collector:
                 total, weights = segments.sums(weights, offsets), weights.copy()
         kept = Entries(offsets, words)
         if len(words):
-            kept = entries.from_values(words, weights, offsets, self.options.epsilon, sizes)
+            kept = entries.from_values(words, weights, offsets, self.options.epsilon, sizes, self.options.tails)
         first = segments.offsets_of([len(column.key) for column in columns])
         for column, start, end in zip(columns, first, first[1:], strict=False):
             column.totals.update(count=sizes[start:end], total=(sizes * 1.0 if total is None else total)[start:end])
@@ -140,7 +140,7 @@ class Collector:
                 places = features.places(column.entries.take(column.entry[long]), np.full(len(long), place.position))
             for i, key, own in zip(long, grouping.keys.take(column.key[long]).to_pylist(), places, strict=True):
                 if (key, own.name) not in self._streams:
-                    self._streams[key, own.name] = key, own, Stream(self.options.epsilon)
+                    self._streams[key, own.name] = key, own, Stream(self.options.epsilon, tails=self.options.tails)
                 stream, part = self._streams[key, own.name][2], slice(offsets[i], offsets[i + 1])
                 with about(f"column {place.column!r}"):
                     stream.add(values[part], column.type, None if weights is None else weights[part])
@@ -189,6 +189,7 @@ class Collector:
             if column.entries is None:
                 lines.pop("blank", None)
                 lines |= {} if named else {"rows": grouping.rows}
+                lines |= {} if named or not self.options.weight else {"rows_weight": grouping.weight}
             feature = column.entry + (number if column.entries is None else next(firsts))
             numbers.append((lines | {"feature": feature.astype(np.int32)}, len(column.key)))
             kinds.setdefault(column.type, len(kinds))
@@ -197,7 +198,7 @@ class Collector:
         merged = sheets.concatenated(numbers, {name: np.array(c, np.int32).repeat(sizes) for name, c in codes.items()})
         offsets = segments.offsets_of(np.concatenate([segments.sizes(offsets) for offsets, _ in kept]))
         lists = sheets.concatenated([(lists, offsets[-1]) for offsets, lists in kept], {})
-        fields = [Kind(kind, self.options.epsilon) for kind in kinds], merged, offsets, lists
+        fields = [Kind(kind, self.options.epsilon, self.options.tails) for kind in kinds], merged, offsets, lists
         return many.checked(Sheet(grouping.keys, pa.concat_arrays(own), *fields, grouping.key_types))
 
 

@@ -1,4 +1,4 @@
-"""The algebra of quantile summaries: build, merge, prune and query. `docs/guarantee.md` has the argument.
+"""The algebra of quantile summaries: build, merge and prune. `docs/guarantee.md` has the argument.
 
 A summary keeps some input values. Each unit of input weight is either known to lie exactly at a kept value,
 or is known only to lie between two of them. The second kind is booked twice: as `above` the kept value at
@@ -16,11 +16,11 @@ import numpy as np
 from beam_quantiles.core import kernels, segments, sorting
 
 ROUNDING = 1e-12  # allowed for in an inexact summary's bounds, for its sums of float weights
+NO_TAILS = 1.0  # no summary is off by more than a whole tail, so this promises nothing
 # The heaviest values take no part in the error budget, so they cannot starve the rest of resolution.
 _HEAVY = 8
-# Cumulative weight this close to a wanted rank counts as equal to it.
-_ULPS = 4 * np.finfo(np.float64).eps
 _TINY = 2.0**-900
+_TAIL_SPEND = 0.625  # of the budget; the tails are what such a summary is for, and cost few values
 
 
 class Entries(NamedTuple):
@@ -45,13 +45,16 @@ class Entries(NamedTuple):
         """The most weight that can lie strictly between each value and the next."""
         return running_sums(self.above - self.below, self.offsets)
 
-    def masses(self) -> Any:
-        """The best estimate of each distribution, up to a factor: half of an uncertain weight at each of its ends."""
+    def masses(self, lower: float = 0.5) -> Any:
+        """Each distribution up to a factor, with so much of an uncertain weight at the `lower` end of its range.
+
+        A half gives the best estimate. The truth lies between what 0 and 1 give.
+        """
         books = [book for book in self[2:] if book is not None]
         if books and self.weight.min(initial=1) <= _TINY:  # near the smallest float, only sums are exact
             tiny = segments.reduce(np.maximum, np.maximum.reduce(books), self.offsets) <= _TINY
             books = [book * np.where(tiny, 2.0**600, 1.0).repeat(segments.sizes(self.offsets)) for book in books]
-        return books[0] + (books[1] / 2 + books[2] / 2) if len(books) > 1 else next(iter(books), None)
+        return books[0] + (books[1] * lower + books[2] * (1 - lower)) if len(books) > 1 else next(iter(books), None)
 
     def budgets(self, shares: Any) -> np.ndarray:
         """The widest gap that each summary may open: a share of the weight outside its heaviest values."""
@@ -60,6 +63,15 @@ class Entries(NamedTuple):
         [light] = segments.along(_without_heaviest, self.offsets, self.weight)
         limits = shares * segments.sums(light if self.above is None else light + self.above, self.offsets)
         return np.where(limits > _TINY, limits, np.nextafter(limits, 0))  # so small a product may be rounded far up
+
+    def allowances(self, budgets: np.ndarray, tail_shares: Any) -> np.ndarray:
+        """How much of its summary's budget the gap after each value may take: less, where it is far out in a tail."""
+        sizes = segments.sizes(self.offsets)
+        before = running_sums(surely := self.filled().weight + (0 if self.below is None else self.below), self.offsets)
+        after = running_sums(surely[::-1], len(surely) - self.offsets[::-1])[::-1] - surely
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            parts = np.minimum(before, after) / budgets.repeat(sizes) * (tail_shares + 0 * sizes).repeat(sizes)
+        return np.asarray(np.fmin(parts, 1.0))
 
     def rank_errors(self, total_weight: Any, epsilon: Any) -> np.ndarray:
         if self.exact:
@@ -79,13 +91,25 @@ def share(epsilon: Any, count: Any) -> Any:
     return 2 * epsilon * doublings / (doublings + 16)
 
 
+def tail_share(tails: Any, epsilon: Any, count: Any) -> Any:
+    """Likewise, as a share of the smaller of the weights up to a gap's start and beyond it; that includes the gap."""
+    own = _TAIL_SPEND * share(epsilon, count) * tails / np.maximum(epsilon, 1e-300)
+    return np.where(tails < NO_TAILS, own / (1 + own), np.inf)
+
+
 def exact_up_to(epsilon: Any) -> Any:
     """So many distinct values are all kept. A few hundred cost too little to give up exactness for."""
     return np.maximum(1 / np.maximum(epsilon, 1e-300), 256)
 
 
 def from_values(
-    values: np.ndarray, weights: np.ndarray | None, offsets: np.ndarray, epsilon: float, count: Any, spend: float = 1.0
+    values: np.ndarray,
+    weights: np.ndarray | None,
+    offsets: np.ndarray,
+    epsilon: float = 0.0,
+    count: Any = 0,
+    tails: float = NO_TAILS,
+    spend: float = 1.0,
 ) -> Entries:
     """Summarises values that are among `count`, keeping one for each budget of weight, or the part of it to `spend`."""
     values, weights = sorting.sort(values, weights, offsets)
@@ -96,7 +120,7 @@ def from_values(
     distinct, shares = segments.sizes(runs), spend * share(epsilon, count)
     strides = (shares * (distinct - _HEAVY)).astype(np.int64) + 1  # the light weight of unit weights is at least that
     thinned = (strides > 1) & (distinct > exact_up_to(epsilon))
-    if weights is None and thinned.any() and 2 * runs[-1] > len(values):
+    if weights is None and tails == NO_TAILS and thinned.any() and 2 * runs[-1] > len(values):
         return _strided(values, offsets, edges, np.where(thinned, strides, 1))
     if edges is not None:
         values, weights = values[edges[:-1]], segments.sums(weights, edges)
@@ -104,17 +128,22 @@ def from_values(
     if not thinned.any():
         return whole
     dropped = np.ones(len(values)) if weights is None else weights.copy()
-    kept = np.flatnonzero(crossings(dropped, runs, whole.budgets(shares * thinned)))
+    budgets = whole.budgets(shares * thinned)
+    parts = None if tails == NO_TAILS else whole.allowances(budgets, spend * tail_share(tails, epsilon, count))
+    kept = np.flatnonzero(crossings(dropped, runs, budgets, parts))
     weight, dropped[kept] = dropped[kept], 0.0
     between = np.append(0.0, np.add.reduceat(dropped, kept))
     return Entries(kept.searchsorted(runs), values[kept], weight, between[1:], between[:-1])
 
 
-def crossings(weights: np.ndarray, offsets: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """True at each segment's ends, and where its weight passes a multiple of its step; everywhere for a step of 0."""
+def crossings(weights: np.ndarray, offsets: np.ndarray, steps: np.ndarray, parts: Any = None) -> np.ndarray:
+    """True at each segment's ends, and where its weight passes a multiple of its step; everywhere for a step of 0.
+
+    Each value may have only some of the `parts` of a step.
+    """
     step = steps if len(steps) == 1 else steps.repeat(segments.sizes(offsets))
     with np.errstate(divide="ignore", over="ignore"):
-        passed = weights / step
+        passed = weights / (step if parts is None else step * parts)
     np.minimum(passed, 2.0, out=passed)  # a weight above one step is still marked
     crossed = segments.run_starts(running_sums(passed, offsets).astype(np.int64), offsets)
     crossed[offsets[offsets > 0] - 1] = True
@@ -137,11 +166,11 @@ def joined(parts: Sequence[Entries]) -> Entries:
 def merge(parts: Entries, groups: np.ndarray) -> Entries:
     """A summary for each segment of parts. Its gaps are at most the sum of those parts' largest."""
     if parts.above is None:
-        return from_values(parts.values, parts.weight, parts.offsets[groups], 0.0, 0)
+        return from_values(parts.values, parts.weight, parts.offsets[groups])
     return Entries(*kernels.choose(len(parts.values)).merge(*parts, groups))
 
 
-def prune(entries: Entries, epsilon: Any, count: Any, spend: float = 1.0) -> Entries:
+def prune(entries: Entries, epsilon: Any, count: Any, tails: Any = NO_TAILS, spend: float = 1.0) -> Entries:
     """Drops as many values as it can without opening a gap above the budget, or above the part of it to `spend`."""
     free = segments.sizes(entries.offsets) > exact_up_to(epsilon)
     if entries.above is not None and not free.all():
@@ -149,25 +178,11 @@ def prune(entries: Entries, epsilon: Any, count: Any, spend: float = 1.0) -> Ent
     if not free.any() or not (limits := entries.budgets(spend * share(epsilon, count) * free)).any():
         return entries
     offsets, values, *books = entries.filled()
-    kept, *books = kernels.choose(len(values)).prune(*books, offsets, limits)
+    parts = None
+    if np.count_nonzero(tails < NO_TAILS):
+        parts = entries.allowances(limits, spend * tail_share(tails, epsilon, count))
+    kept, *books = kernels.choose(len(values)).prune(*books, offsets, limits, parts)
     return Entries(kept.searchsorted(offsets), values[kept], *books)
-
-
-def select_ranks(masses: np.ndarray | None, offsets: np.ndarray, which: np.ndarray, at: np.ndarray) -> np.ndarray:
-    """For each p of `at`, the first position in segment `which` whose cumulative mass is above p of it, or the last."""
-    first, last = offsets[which], offsets[which + 1] - 1
-    if masses is None:
-        return np.minimum(first + (at * (last - first + 1) * (1 + _ULPS)).astype(np.int64), last)
-    cumulative = running_sums(masses, offsets)
-    ranks = at * cumulative[last] * (1 + _ULPS)
-    return first + kernels.choose(len(ranks)).search_segments(ranks, cumulative, first, last)
-
-
-def weight_below(entries: Entries, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """In one summary, the least and the most weight below any value that exactly `positions` kept values are below."""
-    least = np.append(0.0, np.cumsum(entries.weight + entries.below))
-    most = np.append(0.0, np.cumsum(entries.weight + entries.above))
-    return np.minimum(least, most)[positions], most[positions]
 
 
 def running_sums(weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:

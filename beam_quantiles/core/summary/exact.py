@@ -63,7 +63,7 @@ class Pass:
         below = _pivot_below(runs, own)
         stays = (runs.values == pivots[below]) | own.lists["open"][below]
         rounded = np.where(stays, runs.values, pivots[below] + 1)
-        return many.with_entries(sheet, entries.from_values(rounded, runs.weight, runs.offsets, 0.0, 0))
+        return many.with_entries(sheet, entries.from_values(rounded, runs.weight, runs.offsets))
 
 
 def narrowed(plans: Sheet, seen: Sheet, query: Query, absent: str) -> Sheet:
@@ -87,7 +87,7 @@ def finished(draft: Sheet, plans: Sheet, seen: Sheet, query: Query, absent: str)
     kept = many.entries_of(_aligned(seen, plans, absent))
     chosen, offsets, _ = query.positions(kept)
     lines = sheets.Finder(draft).of(plans)
-    mended = draft.take(lines).replace(offsets=offsets, lists={"values": kept.values[chosen]})
+    mended = draft.take(lines).replace(offsets=offsets, lists=dict.fromkeys(draft.lists, kept.values[chosen]))
     whole = sheets.joined([draft.filter(draft["error"] == 0), mended])
     return whole.with_numbers(error=np.zeros(len(whole))).ordered()
 
@@ -110,7 +110,7 @@ def _pivots(sheet: Sheet, query: Query) -> Sheet:
     # No pass sees the zeros that stand for a sparse feature's absent entries, so they must not fall into a gap.
     zeros = absences.zero_words(list(sheet.kinds))[sheet["kind"][sparse := np.flatnonzero(sheet.is_sparse)]]
     order, _, offsets = segments.grouped(np.concatenate([owner[marked], owner[gaps].repeat(each), sparse]))
-    pivots = entries.from_values(np.concatenate([values[marked], more, zeros])[order], None, offsets, 0.0, 0)
+    pivots = entries.from_values(np.concatenate([values[marked], more, zeros])[order], None, offsets)
     numbers = {name: sheet[name] for name in ("key", "feature", "kind", "position")}
     lists = {"values": pivots.values, "open": np.zeros(len(pivots.values), bool)}
     kinds = [Kind(kind.type) for kind in sheet.kinds]

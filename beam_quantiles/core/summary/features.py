@@ -14,14 +14,15 @@ from beam_quantiles.core.binning import as_table, catalogue
 from beam_quantiles.core.binning.boundaries import Boundaries
 from beam_quantiles.core.binning.query import Query
 from beam_quantiles.core.binning.results import FeatureQuantiles, of_sheet
-from beam_quantiles.core.errors import UsageError, about, warn
-from beam_quantiles.core.summary import absences, categories, many, stored_sets
+from beam_quantiles.core.errors import UsageError, about
+from beam_quantiles.core.summary import absences, categories, many, rollups, stored_sets
 from beam_quantiles.core.summary.collector import Collector
+from beam_quantiles.core.summary.entries import NO_TAILS
 from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.summary.single import QuantileSummary, check_probabilities
 from beam_quantiles.core.table import sheet as sheets
 from beam_quantiles.core.table import special as specials
-from beam_quantiles.core.table.batch import Batch, Names
+from beam_quantiles.core.table.batch import Batch, Names, names_of
 from beam_quantiles.core.table.features import Place
 from beam_quantiles.core.table.keyed import Keyed
 from beam_quantiles.core.table.sheet import Sheet
@@ -73,11 +74,10 @@ class Holdings:
         sheet = self.index.sheet
         lent = many.of_streams([(key, place, inner(each)) for (key, _), (place, each) in self._lent.items()])
         lines = sheets.Finder(sheet).of(lent)
+        kept = sheet.numbers.keys() & {*absences.ROWS, "special"}
         others = np.ones(len(sheet), bool)
         others[lines[lines >= 0]] = False
-        return sheets.joined(
-            [sheet.filter(others), lent.with_numbers(**{n: sheet[n][lines] for n in ("rows", "special")})]
-        )
+        return sheets.joined([sheet.filter(others), lent.with_numbers(**{n: sheet[n][lines] for n in kept})])
 
     def summary(self, key: str, name: str) -> Any:
         if (key, name) not in self._lent:
@@ -125,12 +125,14 @@ class FeatureSummaries(Keyed[QuantileSummary], Wrapper[Holdings]):
         absent: What an entry left out of a sparse column means: "missing" or "zero".
         categorical: Columns of text or whole numbers whose values are counted as categories.
         special: Values that are counted apart and get buckets of their own: one list, or a list for each column.
+        tails: Also limits the error at p to this share of min(p, 1 - p).
     """
 
     columns, weight, by = _option("columns"), _option("weight"), _option("by")
     epsilon, absent = _option("epsilon"), _option("absent")
     categorical = property(lambda self: inner(self).options.categorical)
     special = property(lambda self: specials.parsed(inner(self).options.special))
+    tails = property(lambda self: inner(self).options.arguments().get("tails"))
 
     def __init__(
         self,
@@ -142,8 +144,9 @@ class FeatureSummaries(Keyed[QuantileSummary], Wrapper[Holdings]):
         absent: str = "missing",
         categorical: Names = None,
         special: Any = None,
+        tails: float | None = None,
     ) -> None:
-        self._inner = Holdings(Options.checked(columns, weight, by, epsilon, absent, categorical, special))
+        self._inner = Holdings(Options.checked(columns, weight, by, epsilon, absent, categorical, special, tails))
 
     def add(self, table: Any) -> None:
         """Adds an Arrow table or record batch, a list of rows, or one row."""
@@ -155,6 +158,7 @@ class FeatureSummaries(Keyed[QuantileSummary], Wrapper[Holdings]):
         """Adds all that `other` has seen, feature by feature and key by key; `other` is unchanged."""
         by, theirs = self._shared_by(other), inner(other).sheet()
         changes = {"by": by, "epsilon": max(self.epsilon, other.epsilon)}
+        changes["tails"] = max(self._inner.options.tails, inner(other).options.tails)
         if (self.weight is None) != (other.weight is None) and other:
             if self.weight or self:
                 raise UsageError("cannot merge weighted summaries with unweighted ones")
@@ -174,10 +178,15 @@ class FeatureSummaries(Keyed[QuantileSummary], Wrapper[Holdings]):
         query = Query(limits.check_buckets(num_buckets), special_values=self._inner.options.special)
         return of_sheet(Boundaries(), query.answer(self._inner.sheet(), self.absent), self.by)
 
-    def quantiles(self, probabilities: Any) -> FeatureQuantiles:
-        """Each feature's quantiles at these probabilities."""
-        query = Query(at=tuple(check_probabilities(probabilities).reshape(-1).tolist()))
+    def quantiles(self, probabilities: Any, *, bounds: bool = False) -> FeatureQuantiles:
+        """Each feature's quantiles at these probabilities; with `bounds`, also the values that each lies between."""
+        query = Query(at=tuple(check_probabilities(probabilities).reshape(-1).tolist()), bounds=bounds)
         return of_sheet(FeatureQuantiles(query.at), query.answer(self._inner.sheet(), self.absent), self.by)
+
+    def roll_up(self, by: Names = None) -> "FeatureSummaries":
+        """New summaries by only some of the key columns, or by none."""
+        options = self._inner.options.replace(by=names_of(by, "by") or ())
+        return of(options, rollups.by_fewer_keys(self._inner.sheet(), self.by, options.by))
 
     def to_arrow(self) -> pa.Table:
         """A row for each key and feature, whose `summary` is the bytes of a `QuantileSummary`."""
@@ -237,8 +246,14 @@ def _shared_kinds(ours: FeatureSummaries, theirs: FeatureSummaries) -> dict[str,
 
 
 def of(options: Options, sheet: Sheet) -> FeatureSummaries:
-    epsilon = float(sheet.epsilons.max(initial=options.epsilon))
-    return wrap(FeatureSummaries, Holdings(options.replace(epsilon=epsilon), sheet))
+    """With options that promise no more than the sheet does."""
+    counted, epsilon = sheet.is_categorical, float(sheet.epsilons.max(initial=options.epsilon))
+    tails = float(sheet.tails[~counted & ~absences.is_tally(sheet)].max(initial=options.tails)) or NO_TAILS
+    found = rollups.source_columns(sheet.filter(counted)) if counted.any() else ()
+    options = options.replace(
+        epsilon=epsilon, tails=tails, categorical=tuple(dict.fromkeys(options.categorical + found))
+    )
+    return wrap(FeatureSummaries, Holdings(options, sheet))
 
 
 def in_parts(options: Options, sheet: Sheet) -> list[FeatureSummaries]:
@@ -246,30 +261,7 @@ def in_parts(options: Options, sheet: Sheet) -> list[FeatureSummaries]:
     parts = []
     for _, whole in sheet.split(sheet["key"]):
         for part in absences.in_parts(whole.compacted()):
-            if columns := source_columns(part):
+            if columns := rollups.source_columns(part):
                 # Named columns say that the part does not speak for the others.
                 parts.append(of(options if len(part) == len(whole) else options.of_part(columns), part))
     return parts
-
-
-def source_columns(sheet: Sheet) -> tuple[str, ...]:
-    own = sheet["feature"][~absences.is_tally(sheet)]
-    return tuple(sheet.features.field("column").take(own).unique().to_pylist())
-
-
-def standing_in(saved: Options, sheet: Sheet, wanted: Options) -> Sheet:
-    """Summaries that are to stand in for their rows, so `columns` selects and the options must agree."""
-    for option in ("by", "weight", "special", *(["absent"] if sheet.is_sparse.any() else [])):
-        if (ours := getattr(wanted, option)) != (theirs := getattr(saved, option)):
-            raise UsageError(f"the saved summaries were made with {option}={theirs or None!r}, not {ours or None!r}")
-    for name in source_columns(sheet):
-        if (name in saved.categorical) != (name in wanted.categorical) and name in (wanted.columns or [name]):
-            raise UsageError(
-                f"in the saved summaries {name!r} is {'' if name in saved.categorical else 'not '}categorical"
-            )
-    limit = wanted.epsilon
-    if saved.epsilon > limit and (many.entries_of(sheet).rank_errors(sheet["total"], 1.0) > limit).any():
-        warn(f"the saved summaries were made with epsilon {saved.epsilon:g}, so errors can be above {limit:g}")
-    if wanted.columns is None:
-        return sheet
-    return sheet.filter(sheet.is_of(wanted.columns) | absences.is_tally(sheet))

@@ -1,7 +1,7 @@
 """Many summaries in one `Sheet`.
 
 A line's lists are its entries. Its numbers are the `count` and `total` weight of its values, how many were `missing`
-or had an `invalid` weight, and what `absences` needs. All of them add up in a merge.
+and their `missing_weight`, how many had an `invalid` weight, and what `absences` needs. All add up in a merge.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,6 +23,7 @@ from beam_quantiles.core.table.sheet import Kind, Sheet
 _BOOKS = Entries._fields[2:]
 _CODES = ("key", "feature", "kind", "position")
 _TOTALS = {"total": "total_weight", "count": "count", "missing": "missing", "invalid": "invalid_weights"}
+_TOTALS |= {"missing_weight": "missing_weight"}
 _CHUNK = 1 << 18  # entries that are merged at once
 _WAITING = 32 << 20  # bytes that may wait to be merged together
 
@@ -43,7 +44,7 @@ def with_entries(sheet: Sheet, kept: Entries) -> Sheet:
 
 def pruned(sheet: Sheet, kept: Entries) -> Sheet:
     """The sheet's lines with these entries, each within its own budget."""
-    return with_entries(sheet, entries.prune(kept, sheet.epsilons, sheet["count"]))
+    return with_entries(sheet, entries.prune(kept, sheet.epsilons, sheet["count"], sheet.tails))
 
 
 def merge(parts: Sequence[Sheet]) -> Sheet:
@@ -92,7 +93,7 @@ def of_streams(streams: Sequence[tuple[str, Place, Stream]]) -> Sheet:
     parts = [stream.settled() for _, _, stream in streams]
     kept = entries.joined([part._replace(values=types.to_words(part.values)) for part in parts])
     totals = {name: np.array([getattr(each, field) for _, _, each in streams]) for name, field in _TOTALS.items()}
-    lines = [(key, place, Kind(stream.type, stream.epsilon)) for key, place, stream in streams]
+    lines = [(key, place, Kind(stream.type, stream.epsilon, stream.tails)) for key, place, stream in streams]
     return sheets.of_lines(lines, kept.offsets, lists_of(kept), **totals)
 
 
@@ -101,11 +102,11 @@ def streams(sheet: Sheet) -> Iterator[Stream]:
     for chunk in sheet.chunks():
         offsets, words, *books = entries_of(chunk).filled()
         numbers = (array.tolist() for array in (offsets[:-1], offsets[1:], chunk["kind"], *(chunk[n] for n in _TOTALS)))
-        for start, end, code, total, *counts in zip(*numbers, strict=True):
-            kind, epsilon = chunk.kinds[code]
+        for start, end, code, total, count, missing, invalid, blank in zip(*numbers, strict=True):
+            kind, epsilon, tails = chunk.kinds[code]
             values = types.from_words(words[start:end], kind)
             kept = Entries(segments.whole(values), values, *(book[start:end] for book in books))
-            yield Stream(epsilon, float(total), counts[0], counts[1], counts[2], kind, kept)
+            yield Stream(epsilon, float(total), count, missing, invalid, kind, kept, tails, float(blank))
 
 
 def converted(sheet: Sheet, kinds: Sequence[Kind], wanted: np.ndarray) -> Sheet:
@@ -131,8 +132,7 @@ def checked(sheet: Sheet) -> Sheet:
 
 def _merged(parts: Sheet, groups: np.ndarray) -> Sheet:
     first = groups[:-1]
-    if (parts["kind"] != parts["kind"][first].repeat(segments.sizes(groups))).any():
-        parts = _of_one_kind(parts, groups)
+    parts = of_one_kind(parts, groups)
     with np.errstate(over="ignore"):
         numbers = {
             name: array[first] if name in _CODES else np.add.reduceat(array, first)
@@ -145,8 +145,10 @@ def _merged(parts: Sheet, groups: np.ndarray) -> Sheet:
     return pruned(lines, entries.merge(entries_of(parts), groups))
 
 
-def _of_one_kind(parts: Sheet, groups: np.ndarray) -> Sheet:
-    """Each group gets the largest epsilon, and the type that holds its values. Lines without any follow the others."""
+def of_one_kind(parts: Sheet, groups: np.ndarray) -> Sheet:
+    """Each group gets the weakest promises, and the type that holds its values. Lines without any follow the others."""
+    if (parts["kind"] == parts["kind"][groups[:-1]].repeat(segments.sizes(groups))).all():
+        return parts
     owner, filled, found = segments.owners(groups), parts.sizes > 0, [types.NULL]
     counts, common = filled | (segments.count(filled, groups) == 0)[owner], np.zeros(len(groups) - 1, np.int64)
     signed = np.zeros(len(parts), bool)
@@ -163,8 +165,11 @@ def _of_one_kind(parts: Sheet, groups: np.ndarray) -> Sheet:
     unsigned = np.array([kind == pa.uint64() for kind in found])[common]
     common[unsigned & (segments.count(signed, groups) > 0)] = len(found)
     found.append(pa.int64())
-    largest, epsilon = np.unique(np.maximum.reduceat(parts.epsilons, groups[:-1]), return_inverse=True)
-    kinds = [Kind(kind, each) for kind in found for each in largest.tolist()]
+    largest, epsilon = np.unique(
+        np.maximum.reduceat(parts.epsilons, groups[:-1]) + 1j * np.maximum.reduceat(parts.tails, groups[:-1]),
+        return_inverse=True,
+    )
+    kinds = [Kind(kind, each.real, each.imag) for kind in found for each in largest.tolist()]
     distinct = list(dict.fromkeys(kinds))
     codes = np.array(list(map(distinct.index, kinds)), np.int32)
     return converted(parts, distinct, codes[common * len(largest) + epsilon][owner])

@@ -3,7 +3,8 @@
 import dataclasses
 from typing import Any
 
-from beam_quantiles.core.errors import UsageError, check_epsilon
+from beam_quantiles.core.errors import UsageError, check_epsilon, check_tails
+from beam_quantiles.core.summary.entries import NO_TAILS
 from beam_quantiles.core.summary.single import DEFAULT_EPSILON
 from beam_quantiles.core.table import sparse
 from beam_quantiles.core.table import special as specials
@@ -21,6 +22,7 @@ class Options:
     absent: str = "missing"
     categorical: tuple[str, ...] = ()
     special: str = ""
+    tails: float = NO_TAILS
     category_epsilon: float = 1.0  # where a fit needs more categories than `epsilon` keeps
 
     @classmethod
@@ -33,6 +35,7 @@ class Options:
         absent: str,
         categorical: Names = None,
         special: Any = None,
+        tails: float | None = None,
         whole: bool = True,
     ) -> "Options":
         """Summaries that are not `whole` may have fewer columns than their special values name."""
@@ -45,7 +48,8 @@ class Options:
             names_of(categorical, "categorical") or (),
         )
         columns = None if columns is None else tuple(dict.fromkeys([*columns, *categorical]))
-        own = cls(columns, weight, by, epsilon, sparse.check_absent(absent), categorical, specials.checked(special))
+        newer = categorical, specials.checked(special), check_tails(tails) or NO_TAILS
+        own = cls(columns, weight, by, epsilon, sparse.check_absent(absent), *newer)
         for name in (*categorical, *specials.columns(own.special)) if whole else ():
             if name in (weight, *by) if columns is None else name not in columns:
                 raise UsageError(
@@ -76,8 +80,9 @@ class Options:
         return [name for name in (*(self.columns or ()), *filter(None, [self.weight])) if name not in self.categorical]
 
     def arguments(self) -> dict[str, Any]:
-        """Those of `checked`. The last two only if they are used, as version 1 of the stored form has neither."""
-        newer = {"categorical": self.categorical, "special": specials.parsed(self.special)}
+        """Those of `checked`. The last three only if they are used, as version 1 of the stored form has none."""
+        newer: dict[str, Any] = {"categorical": self.categorical, "special": specials.parsed(self.special)}
+        newer["tails"] = self.tails < NO_TAILS and self.tails
         older = {name: getattr(self, name) for name in ("columns", "weight", "by", "epsilon", "absent")}
         return older | {name: value for name, value in newer.items() if value}
 

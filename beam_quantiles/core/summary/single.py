@@ -6,8 +6,8 @@ import numpy as np
 
 from beam_quantiles.core import limits
 from beam_quantiles.core.binning import buckets
-from beam_quantiles.core.errors import DataError, UsageError, check_epsilon
-from beam_quantiles.core.summary import entries, stored
+from beam_quantiles.core.errors import DataError, UsageError, check_epsilon, check_tails
+from beam_quantiles.core.summary import entries, ranks, stored
 from beam_quantiles.core.summary.entries import Entries
 from beam_quantiles.core.summary.stream import Stream
 from beam_quantiles.core.table import types
@@ -40,6 +40,8 @@ class QuantileSummary(Wrapper[Stream]):
     `rank_error` is at most `epsilon`, whatever the order, weights, number of values and tree of merges. It
     is exact while it has seen at most 1 / epsilon distinct values, so always with epsilon 0.
 
+    With `tails`, the error at p is also at most `tails * min(p, 1 - p)`: 0.01 keeps p99.9 within 1% of its tail.
+
     Attributes:
         count: The number of values used, whatever they weigh.
         missing: The number of null and NaN values, which are skipped.
@@ -51,8 +53,9 @@ class QuantileSummary(Wrapper[Stream]):
     count, missing = forwarded("count"), forwarded("missing")
     invalid_weights, total_weight = forwarded("invalid_weights"), forwarded("total_weight")
 
-    def __init__(self, epsilon: float | None = DEFAULT_EPSILON) -> None:
-        self._inner = Stream(DEFAULT_EPSILON if epsilon is None else check_epsilon(epsilon))
+    def __init__(self, epsilon: float | None = DEFAULT_EPSILON, tails: float | None = None) -> None:
+        epsilon = DEFAULT_EPSILON if epsilon is None else check_epsilon(epsilon)
+        self._inner = Stream(epsilon, tails=check_tails(tails) or entries.NO_TAILS)
 
     def add(self, values: Any, weights: Any = None) -> None:
         """Adds values: a number, a list, or a NumPy or Arrow array, pooled if it has several dimensions.
@@ -68,29 +71,45 @@ class QuantileSummary(Wrapper[Stream]):
             if usable is not None:
                 data, weights = data[usable], weights[usable]
                 missing = None if missing is None else missing[usable]
-        seen = len(data)
+        seen, blank = len(data), 0.0
         if missing is not None:
+            blank = float(missing.sum() if weights is None else weights[missing].sum())
             data, weights = data[~missing], None if weights is None else weights[~missing]
         self._inner.add(data, parsed.type, weights)
         self._inner.missing += seen - len(data)
+        self._inner.missing_weight += blank
         self._inner.invalid_weights += invalid
 
     def merge(self, other: "QuantileSummary") -> None:
-        """Adds all that `other` has seen, and leaves it unchanged. The larger epsilon holds."""
+        """Adds all that `other` has seen, and leaves it unchanged. Only what both promised still holds."""
         if not isinstance(other, QuantileSummary):
             raise TypeError(f"a QuantileSummary cannot merge a {type(other).__name__}")
         self._inner.merge(inner(other))
 
     def quantiles(self, probabilities: Any) -> np.ndarray:
-        """For each p, the smallest value whose cumulative weight is above p of the total, or the maximum."""
+        """For each p, the smallest value whose cumulative weight is above p of the total, or the maximum.
+
+        Warns if one may be off by more than half of its tail.
+        """
         wanted, kept = check_probabilities(probabilities), self._filled()
-        found = entries.select_ranks(kept.masses(), kept.offsets, np.zeros(wanted.size, np.int64), wanted.ravel())
+        asked = np.zeros(wanted.size, np.int64), wanted.ravel()
+        found = ranks.select_ranks(kept.masses(), kept.offsets, *asked)
+        ranks.warn_if_coarse(kept, *asked, found, np.array([self.epsilon]))
         return types.to_public(kept.values[found.reshape(wanted.shape)], self._inner.type)
+
+    def quantile_bounds(self, probabilities: Any) -> tuple[np.ndarray, np.ndarray]:
+        """For each p, two input values that the true quantile lies between; it may be either of them."""
+        wanted, kept = check_probabilities(probabilities), self._filled()
+        low, high = (
+            types.to_public(kept.values[found.reshape(wanted.shape)], self._inner.type)
+            for found in ranks.brackets(kept, np.zeros(wanted.size, np.int64), wanted.ravel())
+        )
+        return low, high
 
     def rank_bounds(self, values: Any) -> tuple[np.ndarray, np.ndarray]:
         """The lowest and the highest possible fraction of the weight below each value; NaN for missing."""
         kept, asked = self._filled(), as_values(values)
-        least, most = entries.weight_below(kept, buckets.count_below(asked, kept.values, self._inner.type))
+        least, most = ranks.weight_below(kept, buckets.count_below(asked, kept.values, self._inner.type))
         slack = np.where(least < most, entries.ROUNDING, 0.0)
         blank = 0.0 if asked.missing is None else np.where(asked.missing, np.nan, 0.0)
         return (
@@ -102,6 +121,11 @@ class QuantileSummary(Wrapper[Stream]):
     def epsilon(self) -> float:
         """The limit of `rank_error`."""
         return self._inner.epsilon
+
+    @property
+    def tails(self) -> float | None:
+        """The limit of the error at p as a share of min(p, 1 - p); None if there is no such promise."""
+        return self._inner.tails if self._inner.tails < entries.NO_TAILS else None
 
     @property
     def rank_error(self) -> float:

@@ -1,6 +1,7 @@
 """The bytes of a saved summary. `docs/formats.md` draws the layout."""
 
 import functools
+import math
 import struct
 import zlib
 
@@ -10,13 +11,14 @@ import pyarrow as pa
 from beam_quantiles.core import kernels
 from beam_quantiles.core.errors import DataError
 from beam_quantiles.core.kernels import twins
-from beam_quantiles.core.summary.entries import Entries
+from beam_quantiles.core.summary.entries import NO_TAILS, Entries
 from beam_quantiles.core.summary.stream import Stream
 from beam_quantiles.core.table import types
 
 SET_MAGIC = b"BQFS"  # of `FeatureSummaries`
 _MAGIC = b"BQQS"
 _HEAD = struct.Struct("<ddQQQQBBB")
+_MORE = struct.Struct("<dd")  # version 2 starts with the tails and the weight of the missing values
 _COMPRESSED, _WHOLE_WEIGHTS = 1, 2
 _SMALL = 256  # words; fewer do not repay compression
 _ZSTD = pa.Codec("zstd", compression_level=1)
@@ -39,7 +41,7 @@ def unseal(magic: bytes, data: bytes, what: str) -> bytes:
         raise DataError(f"this is not {what}")
     if len(data) < len(magic) + 5 or zlib.crc32(data[:-4]) != int.from_bytes(data[-4:], "little"):
         raise DataError(f"{what} is truncated or damaged: its checksum does not match")
-    if not 1 <= data[len(magic)] <= 1 + (magic == SET_MAGIC):
+    if not 1 <= data[len(magic)] <= 1 + (magic in (SET_MAGIC, _MAGIC)):
         raise DataError(f"{what} has format version {data[len(magic)]}; upgrade beam-quantiles to read it")
     return data[len(magic) + 1 : -4]
 
@@ -67,18 +69,33 @@ def to_bytes(summary: Stream) -> bytes:
             used = (largest.bit_length() + 7) // 8
             planes[array, :used] = as_bytes[array, :, :used].T
         payload = _ZSTD.compress(planes, asbytes=True)
-    return seal(_MAGIC, _HEAD.pack(*totals, size, arrays, flags, len(name)) + name + payload)
+    body = _HEAD.pack(*totals, size, arrays, flags, len(name)) + name + payload
+    implied = implied_missing_weight(summary.missing, summary.count, summary.total_weight)
+    if summary.tails == NO_TAILS and repr(float(summary.missing_weight)) == repr(implied):
+        return seal(_MAGIC, body)
+    return seal(_MAGIC, _MORE.pack(summary.tails, summary.missing_weight) + body, 2)
+
+
+def implied_missing_weight(missing: int, count: int, total_weight: float) -> float:
+    """Where it is not stored: 1 for each missing value if the others weigh that, and otherwise not known."""
+    return float(missing) if total_weight == count or not missing else math.nan
 
 
 def from_bytes(data: bytes) -> Stream:
     body = unseal(_MAGIC, data, "a saved quantile summary")
     try:
+        more, body = (_MORE.unpack_from(body), body[_MORE.size :]) if data[len(_MAGIC)] > 1 else (None, body)
         epsilon, total, count, missing, invalid, size, arrays, flags, length = _HEAD.unpack_from(body)
+        tails, missing_weight = more or (NO_TAILS, implied_missing_weight(missing, count, total))
         kind, dtype = _type_named(body[_HEAD.size : _HEAD.size + length])
         payload = body[_HEAD.size + length :]
         if size > min(count, 1 << 15 << len(payload).bit_length()) or (count and not size):
             raise ValueError("its size is impossible")
-        if arrays not in (1, 2, 4) or not (0 <= epsilon < 1 and 0 <= total < np.inf):
+        if (
+            arrays not in (1, 2, 4)
+            or not (0 <= epsilon < 1 and 0 <= total < np.inf and 0 < tails <= 1)
+            or missing_weight < 0
+        ):
             raise ValueError("its totals are out of range")
         whole = bool(flags & _WHOLE_WEIGHTS)
         if flags & _COMPRESSED:
@@ -95,7 +112,7 @@ def from_bytes(data: bytes) -> Stream:
     except (struct.error, ValueError, OSError, MemoryError) as error:
         raise DataError(f"a saved quantile summary is malformed: {error}") from None
     kept = Entries(np.array([0, size]), values, *books).filled()
-    return Stream(epsilon, total, count, missing, invalid, kind, kept)
+    return Stream(epsilon, total, count, missing, invalid, kind, kept, tails, missing_weight)
 
 
 @functools.lru_cache(maxsize=256)

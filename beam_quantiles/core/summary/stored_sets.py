@@ -21,6 +21,7 @@ def to_bytes(options: Options, sheet: Sheet) -> bytes:
     texts = sheet.keys.take(sheet["key"]).to_pylist()
     numbers = zip(texts, sheet.places(), sheet["blank"], sheet["special"].tolist(), blobs_of(sheet), strict=True)
     newer = bool(options.categorical or options.special or sheet.is_categorical.any() or sheet["special"].any())
+    newer |= "tails" in options.arguments()
     for line, (key, place, blank, special, blob) in enumerate(numbers):
         group = groups.setdefault(key, [])
         if place.position > absences.ALL:
@@ -70,7 +71,7 @@ def from_bytes(data: bytes) -> tuple[Options, Sheet]:
         sheet = many.merge([own.replace(text=dict(head["text"])), *counted, absences.tallies_of(rows)])
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError) as error:
         raise DataError(f"a saved set of summaries is malformed: {error}") from None
-    return options, absences.all_counted(sheet) if options.columns is None else sheet
+    return options, absences.all_counted(sheet, bool(options.weight)) if options.columns is None else sheet
 
 
 def _overriding(tallies: list[list[Any]]) -> list[list[Any]]:

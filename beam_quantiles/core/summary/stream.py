@@ -28,7 +28,7 @@ class Stream:
 
     __slots__ = (
         "_blocks", "_buffered", "_entries", "_parts", "_settled", "_waiting",
-        "count", "epsilon", "invalid_weights", "missing", "total_weight", "type",
+        "count", "epsilon", "invalid_weights", "missing", "missing_weight", "tails", "total_weight", "type",
     )  # fmt: skip
 
     def __init__(
@@ -40,8 +40,11 @@ class Stream:
         invalid_weights: int = 0,
         kind: pa.DataType = types.NULL,
         kept: Entries = _NOTHING,
+        tails: float = entries.NO_TAILS,
+        missing_weight: float = 0.0,  # NaN if it is not known
     ) -> None:
-        self.epsilon, self.total_weight, self.type = epsilon, total_weight, kind
+        self.epsilon, self.tails, self.type = epsilon, tails, kind
+        self.total_weight, self.missing_weight = total_weight, missing_weight
         self.count, self.missing, self.invalid_weights = count, missing, invalid_weights
         self._entries = kept
         self._blocks: list[_Block] = []  # values that are not summarised yet
@@ -66,9 +69,10 @@ class Stream:
         if len(values) or self.type != kind:
             self._settled = None
         self.total_weight = total
-        self.epsilon = max(self.epsilon, other.epsilon)
+        self.epsilon, self.tails = max(self.epsilon, other.epsilon), max(self.tails, other.tails)
         self.count += other.count
         self.missing += other.missing
+        self.missing_weight += other.missing_weight
         self.invalid_weights += other.invalid_weights
         if len(values):
             self._queue(part if values is part.values else part._replace(values=values))
@@ -168,6 +172,8 @@ class Stream:
         room[1::2] = np.inf
         if not kept.exact or len(pivots) > entries.exact_up_to(self.epsilon):
             budget = kept.budgets(entries.share(self.epsilon, self.count))
+            if self.tails < entries.NO_TAILS:
+                budget = budget * kept.allowances(budget, entries.tail_share(self.tails, self.epsilon, self.count))[:-1]
             np.maximum(budget - kept.gaps()[:-1], 0.0, out=room[2:-1:2])
         zones, values, weights = kernels.choose(len(values)).sift(values, weights, pivots, room)
         self._entries = Entries(offsets, pivots, weight + zones[1::2], above + zones[2::2], below + zones[:-1:2])
@@ -175,7 +181,7 @@ class Stream:
 
     def _thinned(self, values: np.ndarray, weights: np.ndarray | None) -> Entries:
         part = entries.from_values(
-            values, weights, segments.whole(values), self.epsilon, self.count, _THINNING
+            values, weights, segments.whole(values), self.epsilon, self.count, self.tails, _THINNING
         ).filled()
         # Adding 0 turns -0.0 into 0.0, and with the copy nothing is left of the caller's arrays.
         return part._replace(values=part.values + 0, weight=part.weight.copy())
@@ -183,7 +189,7 @@ class Stream:
     def _pruned(self, parts: list[Entries], spend: float = 1.0) -> Entries:
         parts = [part for part in [self._entries, *parts] if len(part.values)] or [self._entries]
         merged = entries.merge(entries.joined(parts), np.array([0, len(parts)])) if len(parts) > 1 else parts[0]
-        return entries.prune(merged, self.epsilon, self.count, spend)
+        return entries.prune(merged, self.epsilon, self.count, self.tails, spend)
 
 
 @np.errstate(over="ignore")

@@ -24,7 +24,9 @@ class Column(NamedTuple):
     offsets: np.ndarray
     values: np.ndarray
     weights: np.ndarray | None
-    totals: dict[str, np.ndarray]  # of what is left out: "missing", "special" and "invalid", and the "blank" weight
+    totals: dict[
+        str, np.ndarray
+    ]  # the numbers of what is left out; "blank" is the weight of missing and special values
 
 
 class _Order(NamedTuple):
@@ -131,9 +133,12 @@ class Grouping:
             edges = (blank := np.flatnonzero(missing)).searchsorted(offsets)
             left_out["missing"] = segments.sizes(edges)
             left_out["blank"] = segments.sums(None if weights is None else weights[blank], edges)
+            left_out["missing_weight"] = left_out["blank"]
             if is_special is not None:
                 left_out["special"] = segments.count(is_special[blank], edges)
                 left_out["missing"] -= left_out["special"]
+                own = ~is_special[blank] * (1.0 if weights is None else weights[blank])
+                left_out["missing_weight"] = segments.sums(own, edges)
         if dropped is not None:
             offsets, kept = offsets - np.flatnonzero(dropped).searchsorted(offsets), ~dropped
             data, weights = data[kept], None if weights is None else weights[kept]

@@ -48,6 +48,14 @@ def factorize(columns: Sequence[Any]) -> tuple[pa.Array, np.ndarray, list[str]]:
     return pc.binary_join_element_wise("[", texts, "]", ""), codes, [kind for _, _, kind in found]
 
 
+def projected(keys: pa.Array, width: int, at: Sequence[int]) -> tuple[pa.Array, np.ndarray]:
+    """The distinct keys that the parts `at` some positions make, and which of them each key becomes."""
+    if not at:
+        return pa.array([NO_KEY]), np.zeros(len(keys), np.int64)
+    every = parts(keys)
+    return factorize([every[i::width] for i in at])[:2]
+
+
 def common_types(ours: Sequence[str], theirs: Sequence[str]) -> Sequence[str]:
     """The types of `by` columns that have come in both forms."""
     if not ours or not theirs:

@@ -29,6 +29,7 @@ _NO_CATEGORIES = pa.array([], pa.string())
 class Kind(NamedTuple):
     type: pa.DataType
     epsilon: float = 0.0
+    tails: float = 1.0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -73,6 +74,10 @@ class Sheet(wire.Packable):
     @property
     def epsilons(self) -> np.ndarray:
         return np.array([kind.epsilon for kind in self.kinds])[self["kind"]]
+
+    @property
+    def tails(self) -> np.ndarray:
+        return np.array([kind.tails for kind in self.kinds])[self["kind"]]
 
     @property
     def nbytes(self) -> int:
@@ -161,7 +166,7 @@ class Sheet(wire.Packable):
         own = self.compacted()
         arrays = {"keys": own.keys, "features": own.features, "sizes": own.sizes} | own.numbers | own.lists
         arrays |= {"categories": own.categories} if len(own.categories) else {}
-        kinds = [(types.name_of(kind.type), kind.epsilon) for kind in own.kinds]
+        kinds = [(types.name_of(kind.type), *kind[1:]) for kind in own.kinds]
         # Sparse features make the largest sheets, and tend to have values of few digits. Others hardly compress.
         compression = "zstd" if own.is_sparse.any() else None
         return wire.pack(arrays, [kinds, list(own.lists), own.key_types, own.text], compression)
@@ -170,7 +175,7 @@ class Sheet(wire.Packable):
     def unpack(cls, data: bytes) -> Self:
         arrays, (kinds, lists, key_types, text) = wire.unpack(data)
         lists, offsets = {name: arrays.pop(name) for name in lists}, segments.offsets_of(arrays.pop("sizes"))
-        kinds = [Kind(types.from_name(name), epsilon) for name, epsilon in kinds]
+        kinds = [Kind(types.from_name(name), *limits) for name, *limits in kinds]
         categories = arrays.pop("categories", _NO_CATEGORIES)
         return cls(
             arrays.pop("keys"), arrays.pop("features"), kinds, arrays, offsets, lists, key_types, text, categories

@@ -1,7 +1,9 @@
 """Arrow tables as CSV, quoted only where needed, and safe to open in a spreadsheet."""
 
+import base64
 import decimal
 import json
+import re
 from typing import Any
 
 import numpy as np
@@ -67,7 +69,7 @@ def _as_text(column: pa.Array) -> pa.Array:
     if encodings.extension(column.type):
         return _as_text(column.storage)
     if "binary" in str(column.type) and not pa.types.is_nested(column.type):
-        return pa.array([raw and raw.decode(errors="backslashreplace") for raw in column.to_pylist()], pa.string())
+        return pa.array([raw and _spelled(raw) for raw in column.to_pylist()], pa.string())
     if pa.types.is_nested(column.type):
         items = column.to_pylist(maps_as_pydicts="strict")
         return pa.array([None if item is None else json.dumps(item, default=str) for item in items], pa.string())
@@ -75,3 +77,9 @@ def _as_text(column: pa.Array) -> pa.Array:
         data, kind, missing, _ = as_values(column)
         return pa.array(literals.to_json(types.to_public(data, kind), kind), pa.string(), mask=missing)
     return column.cast(pa.string())
+
+
+def _spelled(raw: bytes) -> str:
+    """Summaries must come back byte for byte, so they are base64."""
+    is_summary = re.match(rb"BQ[QC]S[\x01-\x08]", raw)
+    return base64.b64encode(raw).decode() if is_summary else raw.decode(errors="backslashreplace")

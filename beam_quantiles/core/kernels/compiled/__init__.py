@@ -5,13 +5,14 @@ Callers get plain functions only: Beam would pickle a numba function by value an
 
 from beam_quantiles.core.kernels.compiled.networks import LONGEST_NETWORK, select
 from beam_quantiles.core.kernels.compiled.searching import search, sift
-from beam_quantiles.core.kernels.compiled.segmented import gather, running_sums, search_segments
+from beam_quantiles.core.kernels.compiled.segmented import distances, gather, running_sums, search_segments
 from beam_quantiles.core.kernels.compiled.summaries import decode, merge, prune
 from beam_quantiles.core.kernels.compiled.sums import histogram, scatter, sum_runs
 
 __all__ = [
     "LONGEST_NETWORK",
     "decode",
+    "distances",
     "gather",
     "histogram",
     "merge",

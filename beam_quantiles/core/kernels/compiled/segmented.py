@@ -1,9 +1,10 @@
-"""Copying, summing and searching within segments."""
+"""Copying, summing, searching and comparing within segments."""
 
 import numpy as np
 from numba import uint64
 
 from beam_quantiles.core.kernels.compiled.calling import kernel, readonly
+from beam_quantiles.core.kernels.twins import Curves
 
 _CHUNK = 128
 
@@ -23,6 +24,12 @@ def running_sums(weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 def search_segments(values: np.ndarray, pivots: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     found = np.empty(len(values), np.int64)
     _search_segments(readonly(values), readonly(pivots), readonly(starts), readonly(ends), found)
+    return found
+
+
+def distances(first: Curves, second: Curves) -> np.ndarray:
+    found = np.empty((3, len(first[0]) - 1))
+    _distances(tuple(map(readonly, first)), tuple(map(readonly, second)), found)
     return found
 
 
@@ -64,3 +71,21 @@ def _search_segments(
             step >>= 1
         for i in chunk:
             found[i] -= starts[i]
+
+
+@kernel
+def _distances(first: Curves, second: Curves, found: np.ndarray) -> None:
+    (a_offsets, a, a_least, a_most), (b_offsets, b, b_least, b_most), one = first, second, uint64(1)
+    for pair in range(len(a_offsets) - 1):
+        i, a_end = uint64(a_offsets[pair]), uint64(a_offsets[pair + 1])
+        j, b_end = uint64(b_offsets[pair]), uint64(b_offsets[pair + 1])
+        a_start, b_start, least, likely, most = i, j, 0.0, 0.0, 0.0
+        while i < a_end or j < b_end:
+            if i < a_end and j < b_end:  # as arithmetic, because a branch here cannot be predicted
+                i, j = i + uint64(a[i] <= b[j]), j + uint64(b[j] <= a[i])
+            else:
+                i, j = i + uint64(i < a_end), j + uint64(j < b_end)
+            low = (a_least[i - one] if i > a_start else 0.0) - (b_most[j - one] if j > b_start else 0.0)
+            high = (a_most[i - one] if i > a_start else 0.0) - (b_least[j - one] if j > b_start else 0.0)
+            least, likely, most = max(least, max(low, -high)), max(likely, abs(low + high)), max(most, max(high, -low))
+        found[0, pair], found[1, pair], found[2, pair] = least, likely / 2, most

@@ -1,5 +1,7 @@
 """Merging, pruning and decoding the entries of summaries."""
 
+from typing import Any
+
 import numpy as np
 from numba import uint64
 
@@ -17,10 +19,10 @@ def merge(
 
 
 def prune(
-    weight: np.ndarray, above: np.ndarray, below: np.ndarray, offsets: np.ndarray, limits: np.ndarray
+    weight: np.ndarray, above: np.ndarray, below: np.ndarray, offsets: np.ndarray, limits: np.ndarray, parts: Any
 ) -> tuple[np.ndarray, ...]:
     kept, books = np.empty(len(weight), np.int64), np.empty((3, len(weight)))
-    count = _prune(*map(readonly, (weight, above, below, offsets, limits)), kept, books)
+    count = _prune(*map(readonly, (weight, above, below, offsets, limits)), parts, kept, books)
     return kept[:count], *books[:, :count].copy()
 
 
@@ -85,6 +87,7 @@ def _prune(
     below: np.ndarray,
     offsets: np.ndarray,
     limits: np.ndarray,
+    parts: np.ndarray | None,
     kept: np.ndarray,
     books: np.ndarray,
 ) -> int:
@@ -100,7 +103,7 @@ def _prune(
                 if count:
                     books[1, count - 1] += up
                 kept[count], books[0, count], books[1, count], books[2, count] = i, weight[i], above[i], down + below[i]
-                count, allowed, up, down = count + 1, surely + 1, 0.0, 0.0
+                count, allowed, up, down = count + 1, surely + (1.0 if parts is None else parts[i]), 0.0, 0.0
             else:
                 up += weight[i] + above[i]
                 down += weight[i] + below[i]

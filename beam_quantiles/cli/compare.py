@@ -1,0 +1,63 @@
+"""The command `compare`."""
+
+import argparse
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+
+from beam_quantiles.cli import mixed, printing, report
+from beam_quantiles.cli.job import Job
+from beam_quantiles.cli.main import Drifted
+from beam_quantiles.core.binning import results
+from beam_quantiles.core.drift import pairing
+from beam_quantiles.core.drift.result import Drift
+from beam_quantiles.core.errors import listing
+from beam_quantiles.core.summary import many
+from beam_quantiles.core.summary.options import Options
+from beam_quantiles.core.summary.single import epsilon_for
+from beam_quantiles.core.table import keys
+from beam_quantiles.core.table.sheet import Sheet
+from beam_quantiles.core.wrapping import inner
+from beam_quantiles.transforms import comparing
+from beam_quantiles.transforms.fitting import Fit
+
+
+def compare(args: argparse.Namespace, beam_args: list[str]) -> None:
+    epsilon, job = epsilon_for(args.num_buckets, args.epsilon), Job(args, beam_args)
+    sides = [mixed.Mixed(args, job), mixed.Mixed(argparse.Namespace(**vars(args) | {"inputs": args.reference}), job)]
+    fit, job.reads_apart = Fit(Options.checked(**mixed.arguments(args, sides), epsilon=epsilon), args.fanout), True
+    with job.pipeline() as pipeline:
+        table, current = _summaries(pipeline, sides[0], fit, "Current")
+        _, reference = _summaries(pipeline, sides[1], fit, "Reference")
+        answers = job.collect(comparing.answers(reference, current, fit, fit.sharding(table), args.num_buckets))
+        shards = [job.collect(side) for side in (reference, current)] if args.report else []
+
+    result = results.of_sheet(Drift(), results.joined(answers), fit.options.by)
+    ranked = _worst_first(inner(result).sheet(), len(result.by))
+    mixed.check_found(fit.options.columns, ranked, sides)
+    sides[0].inputs.report(ranked)
+    if args.report:
+        before, now = (pairing.comparable(many.merge([s for _, s in side]), fit.options.absent) for side in shards)
+        about = f"{listing(args.inputs, 3)} against {listing(args.reference, 3)}"
+        report.write(args.report, report.of_drift(ranked, result.by, before, now, args.num_buckets, about))
+    printing.deliver(
+        args.output, result.to_json, result.to_arrow, lambda brief: printing.drift(ranked, result.by, brief)
+    )
+    for name, limit in args.fail_above:
+        if len(above := np.flatnonzero(ranked[f"{name}_low"] > limit)):
+            names = ranked.names.take(ranked["feature"][above]).unique().to_pylist()
+            raise Drifted(f"{name} is surely above {limit:g} in {len(above):,} of {len(ranked):,}: {listing(names, 5)}")
+
+
+def _summaries(pipeline: beam.Pipeline, side: mixed.Mixed, both: Fit, label: str) -> tuple[Any, Any]:
+    """One side as it is read, and its sharded summaries."""
+    fit = Fit(side.own(both.options), both.fanout)
+    fit.optional, table = set(fit.options.named) - set(fit.options.others), side.read(pipeline, fit.options, label)
+    return table, table | label >> comparing.summarised(fit)
+
+
+def _worst_first(sheet: Sheet, width: int) -> Sheet:
+    """By `psi`, and then by `ks`. What only one side has comes last."""
+    sheet = sheet.ordered(keys.ranks(sheet.keys, width))
+    return sheet.take(np.lexsort((-sheet["ks"], -sheet["psi"])))

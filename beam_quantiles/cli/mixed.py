@@ -1,0 +1,84 @@
+"""Rows, saved summaries and tables of summaries, as the input of one fit."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+import apache_beam as beam
+
+from beam_quantiles.cli import steps
+from beam_quantiles.cli.inputs import Inputs, flatten
+from beam_quantiles.cli.job import Job
+from beam_quantiles.core.errors import UsageError, about, unknown_column
+from beam_quantiles.core.summary import rollups
+from beam_quantiles.core.summary.features import FeatureSummaries
+from beam_quantiles.core.summary.options import Options
+from beam_quantiles.core.table.sheet import Sheet
+from beam_quantiles.core.wrapping import inner
+from beam_quantiles.transforms import noting
+
+
+class Mixed:
+    def __init__(self, args: argparse.Namespace, job: Job) -> None:
+        self._first, self.inputs = args.inputs[0], Inputs(args, job, takes_summaries=True)
+        self.saved = [steps.load_summaries(file) for file in self.inputs.saved]
+        held = [[*each.options.named, *sorted(rollups.source_columns(each.sheet()))] for each in map(inner, self.saved)]
+        held.append(self.inputs.summed.names if self.inputs.summed else [])
+        self.names = list(dict.fromkeys([*self.inputs.names, *(name for names in held for name in names)]))
+        job.reads_apart |= bool(self.inputs.summed)
+
+    def own(self, options: Options) -> Options:
+        """Without the named columns that it lacks, which would otherwise count as missing in every row."""
+        if options.columns is None or self.inputs.summed:
+            return options
+        return options.of_part(tuple(name for name in options.columns if name in self.names))
+
+    def read(self, pipeline: beam.Pipeline, options: Options, label: str = "") -> beam.PCollection:
+        """Arrow tables of its rows, and sheets of its summaries."""
+        inputs, found = self.inputs, []
+        with about(self._first):
+            for plan, needed in ((inputs.plan, options.others), (inputs.summed, options.by)):
+                for name in (name for name in needed if plan and name not in plan.names):
+                    raise unknown_column(name, plan.names if plan else ())
+        if inputs.plan:
+            weights = [*filter(None, [options.weight])]
+            plan = inputs.features(options.columns, weights, options.by, categorical=options.categorical)
+            found.append(inputs.read(pipeline, plan, f"Read{label}"))
+        if inputs.saved:
+            paths = pipeline | f"Saved{label}" >> beam.Create(inputs.saved)
+            found.append(paths | f"LoadSaved{label}" >> beam.FlatMap(steps.saved_parts, options))
+        if inputs.summed:
+            plan = inputs.summed.select([*options.by, *rollups.COLUMNS], keys=options.by)
+            table = inputs.read(pipeline, plan, f"ReadSummaries{label}")
+            found.append(noting.mapped(table, f"Decode{label}", steps.summed_parts, options, output=Sheet))
+        return flatten(f"AllInput{label}", *found) if found[1:] else found[0]
+
+
+def arguments(args: argparse.Namespace, sides: Sequence[Mixed]) -> dict[str, Any]:
+    """Those of `Options.checked` that say how rows are read. Saved summaries give what the command line does not."""
+    inputs, saved = sides[0].inputs, [each for side in sides for each in side.saved]
+    inputs.names = list(dict.fromkeys(name for side in sides for name in side.names))
+    inputs.is_open = any(side.inputs.summed for side in sides)
+    if not saved and not any(side.inputs.plan for side in sides):
+        for flag in (flag for flag in ("weight", "absent", "categorical") if getattr(args, flag, None)):
+            raise UsageError(f"--{flag} is for rows, and the input is only summaries")
+    model = min(saved, key=lambda each: len(each.by), default=FeatureSummaries())
+    columns = inputs.named(args.columns)
+    counted = dict.fromkeys(name for each in saved for name in each.categorical if name in (columns or [name]))
+    return {
+        "columns": columns,
+        "weight": inputs.name(args.weight) if args.weight is not None else model.weight,
+        "by": [] if args.no_by else inputs.named(args.by or model.by),
+        "absent": args.absent or model.absent,
+        "categorical": list(counted),
+        "special": model.special,
+    } | inputs.kinds()
+
+
+def check_found(columns: Sequence[str] | None, answers: Sheet, sides: Sequence[Mixed]) -> None:
+    """Only the job can tell which features a table of summaries has."""
+    named = {name for side in sides if side.inputs.plan for name in side.inputs.plan.names}
+    seen = answers.filter(answers["count"] + answers["missing"] + answers["reference_count"] > 0)
+    for name in columns or () if sides[0].inputs.is_open else ():
+        if name not in named and name not in rollups.source_columns(seen):
+            raise UsageError(f"the input has no summary of a feature {name!r}")

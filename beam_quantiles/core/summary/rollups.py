@@ -1,0 +1,93 @@
+"""Summaries in the place of their rows: by fewer keys, for fewer columns, or read from a column of a table."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_quantiles.core.errors import DataError, UsageError, about, listing, warn
+from beam_quantiles.core.summary import absences, categories, many, stored
+from beam_quantiles.core.summary.options import Options
+from beam_quantiles.core.table import keys
+from beam_quantiles.core.table import sheet as sheets
+from beam_quantiles.core.table.batch import Batch
+from beam_quantiles.core.table.features import Place
+from beam_quantiles.core.table.sheet import Sheet
+
+COLUMNS = ("feature", "summary")  # of a table of summaries
+
+
+def source_columns(sheet: Sheet) -> tuple[str, ...]:
+    own = sheet["feature"][~absences.is_tally(sheet)]
+    return tuple(sheet.features.field("column").take(own).unique().to_pylist())
+
+
+def by_fewer_keys(sheet: Sheet, by: Sequence[str], wanted: Sequence[str]) -> Sheet:
+    if tuple(by) == tuple(wanted):
+        return sheet
+    if not set(wanted) <= set(by):
+        raise UsageError(f"the saved summaries were made with by={tuple(by) or None!r}, not {tuple(wanted)!r}")
+    if not len(sheet):
+        return sheets.EMPTY
+    sheet, at = absences.with_missing(sheet), list(map(by.index, wanted))
+    texts, codes = keys.projected(sheet.keys, len(by), at)
+    kinds = [sheet.key_types[i] for i in at] if sheet.key_types else ()
+    return many.merge([sheet.replace(keys=texts, key_types=kinds).with_numbers(key=codes[sheet["key"]])])
+
+
+def standing_in(saved: Options, sheet: Sheet, wanted: Options, cut: bool) -> Sheet:
+    """`columns` selects, keys roll up, and the other options must agree.
+
+    What is categorical need not be said again, unless it is to be `cut` into buckets.
+    """
+    for option in ("weight", "special", *(["absent"] if sheet.is_sparse.any() else [])):
+        if (ours := getattr(wanted, option)) != (theirs := getattr(saved, option)):
+            raise UsageError(f"the saved summaries were made with {option}={theirs or None!r}, not {ours or None!r}")
+    for name in (name for name in source_columns(sheet) if name in (wanted.columns or [name])):
+        if (counted := name in saved.categorical) != (name in wanted.categorical) and (cut or not counted):
+            raise UsageError(f"in the saved summaries {name!r} is {'' if counted else 'not '}categorical")
+    limit = wanted.epsilon
+    if saved.epsilon > limit and (many.entries_of(sheet).rank_errors(sheet["total"], 1.0) > limit).any():
+        warn(f"the saved summaries were made with epsilon {saved.epsilon:g}, so errors can be above {limit:g}")
+    if wanted.columns is not None:
+        sheet = sheet.filter(sheet.is_of(wanted.columns) | absences.is_tally(sheet))
+    return by_fewer_keys(sheet, saved.by, wanted.by)
+
+
+def holds_summaries(types: Mapping[str, pa.DataType]) -> bool:
+    """From a table's columns. In a text file summaries are base64, so there it takes one more column to tell."""
+    return types.keys() >= set(COLUMNS) and ("binary" in str(types["summary"]) or "rank_error" in types)
+
+
+def of_table(batch: Batch, by: Sequence[str], columns: Sequence[str] | None) -> Sheet:
+    """From rows with a `feature` and its `summary`. Those that agree in `by` and in the feature are merged."""
+    texts, codes, kinds = batch.keys(by)
+    texts = texts.take(np.zeros(batch.num_rows, np.int64) if codes is None else codes).to_pylist()
+    streams, counted, places = [], [], dict[str, Place]()
+    for key, name, cell in zip(texts, *(batch.array(each).to_pylist() for each in COLUMNS), strict=True):
+        if name is None:
+            raise DataError("column 'feature': a summary has no name")
+        if columns is None or str(name) in columns:
+            place = places.setdefault(name, Place(len(places), str(name)))
+            with about(f"column 'summary', feature {place.column!r}"):
+                if (blob := _bytes_of(cell)).startswith(categories.MAGIC):
+                    counted.append(categories.line_of(key, place, blob))
+                else:
+                    streams.append((key, place, stored.from_bytes(blob)))
+    sheet = many.merge([many.of_streams(streams), *counted])
+    if sparse := sheet.names.filter(pc.match_substring_regex(sheet.names, r".\[.+\]$")).to_pylist():
+        warn(
+            "a table of summaries has no row for a key or window that never had an entry, so such absences of a sparse "
+            f"feature are not counted: {listing([sparse[0].partition('[')[0]])}; saved FeatureSummaries count them"
+        )
+    return sheet.replace(key_types=kinds)
+
+
+def _bytes_of(cell: Any) -> bytes:
+    try:
+        return cell if isinstance(cell, bytes) else base64.b64decode(cell, validate=True)
+    except (TypeError, ValueError):
+        raise DataError(f"{cell!r:.40} is not a summary's bytes, nor their base64") from None

@@ -1,0 +1,72 @@
+"""The steps from two tables to sheets of their drift. The reference is a side input, in the current side's shards."""
+
+import functools
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.transforms.trigger import AccumulationMode
+from apache_beam.utils.windowed_value import PaneInfoTiming
+
+from beam_quantiles.core.drift import pairing
+from beam_quantiles.core.errors import UsageError
+from beam_quantiles.core.summary import many
+from beam_quantiles.core.table import sheet as sheets
+from beam_quantiles.core.table.sheet import Sheet
+from beam_quantiles.transforms import combining, noting
+from beam_quantiles.transforms.fitting import Fit
+from beam_quantiles.transforms.sharding import Sharded, Sharding
+
+
+def check_windows(reference: beam.PCollection, table: beam.PCollection) -> None:
+    if not combining.is_shardable(reference):
+        raise UsageError("the reference needs windows that fire once and do not merge")
+    theirs, ours = reference.windowing.windowfn, table.windowing.windowfn
+    if theirs != beam.window.GlobalWindows() and (ours == beam.window.GlobalWindows() or ours.is_merging()):
+        raise UsageError("the reference is per window, but the rows are not in fixed or sliding windows")
+
+
+@beam.ptransform_fn
+def summarised(table: beam.PCollection, fit: Fit) -> beam.PCollection:
+    return fit.summaries(table)
+
+
+def answers(reference: beam.PCollection, current: beam.PCollection, fit: Fit, sharding: Sharding, buckets: int) -> Any:
+    """From both sides' summaries, the current one's by `sharding`, to a sheet for each window and shard."""
+    if not fit.options.by:
+        sharding = Sharding("nothing", None)
+    reference |= "ShardReference" >> beam.FlatMap(_resharded, sharding, fit.options.absent).with_output_types(Sharded)
+    step = functools.partial(_drift, fit.options.absent, buckets)
+    if fit.options.by and _sees_all_keys(current):
+        current = [current, _unseen_shards(reference, current)] | "AllShards" >> beam.Flatten()
+    return noting.mapped(current, "Drift", step, beam.pvalue.AsMultiMap(reference), output=Sheet)
+
+
+def _sees_all_keys(current: beam.PCollection) -> bool:
+    """Whether a pane can tell that its window had no row for a key."""
+    windowing = current.windowing
+    whole = combining.fires_once(current) or windowing.accumulation_mode == AccumulationMode.ACCUMULATING
+    return whole and not windowing.windowfn.is_merging()
+
+
+def _unseen_shards(reference: beam.PCollection, current: beam.PCollection) -> beam.PCollection:
+    """An empty sheet for each shard that only the reference has, when the window ends."""
+    names = current | "Shards" >> beam.Keys()
+    seen = names | "SeenShards" >> combining.globally(names, beam.combiners.ToSetCombineFn())
+    known = beam.pvalue.AsIter(reference | "ReferenceShards" >> beam.Keys())
+    return seen | "UnseenShards" >> beam.FlatMap(_unseen, known).with_output_types(Sharded)
+
+
+def _unseen(seen: set[str], known: Iterable[str], pane: Any = beam.DoFn.PaneInfoParam) -> Iterator[Sharded]:
+    if pane.timing != PaneInfoTiming.EARLY and pane.nonspeculative_index <= 0:
+        yield from ((name, sheets.EMPTY) for name in set(known) - seen)
+
+
+def _resharded(element: Sharded, sharding: Sharding, absent: str) -> Iterator[Sharded]:
+    return sharding.split(pairing.comparable(element[1], absent))
+
+
+def _drift(absent: str, num_buckets: int, element: Sharded, _: Counter[str], reference: Any) -> Sheet:
+    shard, current = element
+    return pairing.drift(many.merge(list(reference[shard])), pairing.comparable(current, absent), num_buckets)

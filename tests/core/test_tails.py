@@ -1,0 +1,170 @@
+"""`tails` and `quantile_bounds`, against full sorts."""
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+import pytest
+from support import ROOT, apply, errors
+from test_summary import SHAPES, WEIGHTS, combine, reloaded
+
+import beam_quantiles as bq
+
+FAR = np.geomspace(1e-7, 0.5, 400)
+AT = np.concatenate([[0], FAR, 1 - FAR, [1]])
+FIXTURES = ROOT / "tests" / "fixtures"
+
+
+def summary_of(values, weights=None, epsilon=0.01, tails=0.05):
+    summary = bq.QuantileSummary(epsilon, tails)
+    summary.add(values, weights)
+    return summary
+
+
+def check(summary, values, weights):
+    promised = np.minimum(summary.epsilon, summary.tails * np.minimum(AT, 1 - AT))
+    assert (errors(values, weights, summary.quantiles(AT), AT) <= promised + 1e-12 * (weights is not None)).all()
+    check_bounds(summary, values, weights)
+
+
+def check_bounds(summary, values, weights):
+    order = np.argsort(values)
+    sums = np.cumsum(np.ones(len(values)) if weights is None else weights[order], dtype=np.longdouble)
+    truth = values[order][sums.searchsorted(AT * sums[-1] * (1 + 4 * 2.0**-52), "right").clip(max=len(values) - 1)]
+    low, high = summary.quantile_bounds(AT)
+    assert (low <= truth).all() and (truth <= high).all() and np.isin([low, high], values).all()
+    for ends in (low, high):  # and they are no wider than the error makes them
+        assert errors(values, weights, ends, AT).max() <= 2 * summary.rank_error + 1e-12
+
+
+@pytest.mark.parametrize("weighing", WEIGHTS)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_in_one_stream(shape, weighing, kernels):
+    rng = np.random.default_rng(1)
+    values, weights = SHAPES[shape](rng, 120_000), WEIGHTS[weighing](rng, 120_000)
+    for epsilon, tails in [(0.3, 0.5), (0.01, 0.02)]:
+        summary = bq.QuantileSummary(epsilon, tails)
+        for part in np.split(np.arange(len(values)), np.sort(rng.integers(0, len(values), 25))):
+            summary.add(values[part], None if weights is None else weights[part])
+        check(summary, values, weights)
+
+
+@pytest.mark.parametrize("tree", ["chain", "balanced", "random"])
+@pytest.mark.parametrize(
+    ("shape", "weighing"), [("sorted", "unit"), ("ties", "wild"), ("heavy_tail", "rising"), ("narrowing", "unit")]
+)
+def test_in_any_merge_tree(shape, weighing, tree, kernels):
+    rng = np.random.default_rng(2)
+    values, weights = SHAPES[shape](rng, 60_000), WEIGHTS[weighing](rng, 60_000)
+    parts = np.array_split(np.arange(len(values)), 128)
+    shards = [summary_of(values[part], None if weights is None else weights[part], 0.05, 0.2) for part in parts]
+    check(combine(shards, tree, rng), values, weights)
+
+
+@pytest.mark.parametrize("weighing", ["unit", "wild"])
+def test_many_keys_in_shared_arrays(weighing, kernels):
+    rng = np.random.default_rng(3)
+    values, weights, keys = rng.lognormal(size=200_000), WEIGHTS[weighing](rng, 200_000), rng.zipf(1.5, 200_000) % 9
+    table = pa.table({"x": values, "k": keys} | ({} if weights is None else {"w": weights}))
+    summaries = bq.FeatureSummaries(by="k", weight=None if weights is None else "w", epsilon=0.02, tails=0.1)
+    for start in range(0, len(table), 30_000):
+        summaries.add(table.slice(start, 30_000))
+    for part in bq.FeatureSummaries.from_bytes(summaries.to_bytes()).groups():
+        own = keys == part.key["k"]
+        assert part.tails == part["x"].tails == 0.1 and part["x"].rank_error > 0
+        check(part["x"], values[own], None if weights is None else weights[own])
+    check(summaries.roll_up()["x"], values, weights)
+
+
+@pytest.mark.parametrize("weighing", WEIGHTS)
+@pytest.mark.parametrize("shape", ["normal", "zeros", "ties"])
+def test_bounds_without_tails(shape, weighing, kernels):
+    rng = np.random.default_rng(4)
+    values, weights = SHAPES[shape](rng, 50_000), WEIGHTS[weighing](rng, 50_000)
+    parts = np.array_split(np.arange(len(values)), 16)
+    shards = [summary_of(values[part], None if weights is None else weights[part], 0.02, None) for part in parts]
+    check_bounds(combine(shards, "balanced", rng), values, weights)
+
+
+def test_bounds_of_an_exact_summary_meet_in_its_own_type():
+    times = np.arange(100).astype("M8[ns]")
+    low, high = summary_of(times).quantile_bounds([[0.29], [1]])
+    assert low.dtype == times.dtype and low.tolist() == high.tolist() == [[29], [99]]
+
+
+def test_a_far_quantile_is_kept_by_default_and_a_coarse_summary_says_so():
+    values = np.random.default_rng(0).lognormal(3, 1.2, 200_000)
+    found = apply([pa.table({"x": values})], bq.QuantilesAt([0.9999], bounds=True)).only
+    assert errors(values, None, found["x"], [0.9999]) <= 0.05 * 0.0001
+    assert found.bounds("x")[0] <= np.sort(values)[199_980] <= found.bounds("x")[1]
+    with pytest.warns(bq.DataWarning, match="too coarse for the quantile at 0.9999"):
+        apply([pa.table({"x": values})], bq.QuantilesAt([0.5, 0.9999], epsilon=0.001))
+    with pytest.warns(bq.DataWarning, match="too coarse for the quantile at 0.0001"):
+        summary_of(values, None, 0.01, None).quantiles(0.0001)
+
+
+@pytest.mark.filterwarnings("error")
+def test_no_warning_where_the_tail_is_known():
+    values = np.random.default_rng(0).normal(size=100_000)
+    assert summary_of(values, None, 0.01, None).quantiles([0, 0.5, 0.9, 1])[-1] == values.max()
+    assert summary_of(values, None, 0.3, 0.5).quantiles(AT)[0] == values.min()
+
+
+def test_a_merge_promises_what_both_did():
+    values = np.random.default_rng(5).normal(size=20_000)
+    fine, coarse = summary_of(values, tails=0.01), summary_of(values, tails=0.1)
+    fine.merge(coarse)
+    assert reloaded(fine).tails == 0.1
+    fine.merge(summary_of(values, tails=None))
+    assert fine.tails is None and fine.to_bytes()[4] == 1
+    old = bq.FeatureSummaries.load(ROOT / "tests/releases/0.1.0/stored/inexact.bqs")
+    new = bq.FeatureSummaries(epsilon=0.001, tails=0.01)
+    new.add(pa.table({"x": values, "other": values}))
+    count = old["x"].count
+    new.merge(old)
+    assert (new.tails, new["x"].tails, new["other"].tails) == (None, None, 0.01)
+    assert (new["x"].count, new["x"].epsilon) == (count + len(values), old.epsilon)
+
+
+def test_the_combine_fns_take_tails():
+    values = np.random.default_rng(6).normal(size=50_000)
+    fn = bq.QuantileSummaryCombineFn(0.05, tails=0.1)
+    check(apply(np.split(values, 10), beam.CombineGlobally(fn)).only, values, None)
+    fn = bq.FeatureSummariesCombineFn(epsilon=0.05, tails=0.1)
+    check(apply([pa.table({"x": x}) for x in np.split(values, 10)], beam.CombineGlobally(fn)).only["x"], values, None)
+
+
+def test_bounds_in_every_form():
+    values = np.random.default_rng(7).integers(0, 10**9, 30_000)
+    table, asked = pa.table({"x": values, "k": values % 2}), {"by": "k", "epsilon": 0.01, "bounds": True}
+    rows = {row.k: row for row in apply([table], bq.QuantilesAt([0.5, 0.9], **asked).as_rows()).elements}
+    for found in apply([table], bq.QuantilesAt([0.5, 0.9], **asked)).elements:
+        (low, high), row = found.bounds("x"), rows[str(found.key["k"])]
+        assert (low < high).all() and (row.p50_low, row.p90_high) == (low[0], high[1])
+        again = bq.FeatureQuantiles.from_json(found.to_json())
+        assert again == found and again.to_arrow()["p90_low"].to_pylist() == [low[1]]
+    exact = apply([table], bq.QuantilesAt([0.5], columns="x", exact=True, bounds=True)).only
+    assert [end.tolist() for end in exact.bounds("x")] == [[np.sort(values)[15_000]]] * 2
+
+
+def test_version_2_opens():
+    summary = bq.QuantileSummary.from_bytes((FIXTURES / "v2.summary").read_bytes())
+    assert (summary.tails, summary.count, summary.missing) == (0.1, 5000, 1)
+    check(summary, np.arange(5000.0), np.full(5000, 2.0))
+    found = bq.FeatureQuantiles.load(FIXTURES / "v2.quantiles.json")
+    assert found.to_json() == (FIXTURES / "v2.quantiles.json").read_text()
+    assert found.bounds("x")[0] <= 2500 <= found.bounds("x")[1]
+
+
+@pytest.mark.parametrize("tails", [0, 0.6, -1, "0.1", float("nan")])
+def test_bad_tails(tails):
+    with pytest.raises(bq.UsageError, match="tails must be"):
+        bq.QuantileSummary(tails=tails)
+
+
+def test_what_cannot_apply_is_refused():
+    with pytest.raises(bq.UsageError, match="tails does not go with exact"):
+        bq.QuantilesAt([0.5], tails=0.1, exact=True)
+    summaries = bq.FeatureSummaries()
+    summaries.add({"x": 1})
+    with pytest.raises(bq.UsageError, match="bounds=True"):
+        summaries.quantiles([0.5]).bounds("x")
