@@ -1,5 +1,6 @@
 """The distribution. It is described here because Dataflow stages `setup.py`."""
 
+import itertools
 import re
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from setuptools import find_packages, setup
 HERE = Path(__file__).parent
 # On Linux the plain package would bring 300 MB of GPU libraries.
 XGBOOST = ["xgboost-cpu>=3; sys_platform == 'linux'", "xgboost>=3; sys_platform != 'linux'"]
+EXTRAS = {"fast": ["numba>=0.61"], "sql": ["sqlglot>=28"], "sklearn": ["scikit-learn>=1.6"], "ml": ["jsonpickle>=3"]}
 PEERS = [*XGBOOST, "duckdb>=1.4", "pandas>=2.2.3", "polars>=1.35", "scipy>=1.14"]
 
 setup(
@@ -20,6 +22,6 @@ setup(
     packages=find_packages(include=["beam_quantiles", "beam_quantiles.*"]),
     package_data={"beam_quantiles": ["py.typed", "*.pyi", "cli/report.html"]},
     install_requires=["apache-beam>=2.75", "numpy>=2.0", "pyarrow>=20", "tabulate>=0.9", "tqdm>=4.60"],
-    extras_require={"fast": ["numba>=0.61"], "test": ["numba>=0.61", "pytest>=8", "pytest-xdist>=3", *PEERS]},
+    extras_require=EXTRAS | {"test": [*itertools.chain(*EXTRAS.values()), "pytest>=8", "pytest-xdist>=3", *PEERS]},
     entry_points={"console_scripts": ["beam-quantiles = beam_quantiles.cli.main:main"]},
 )

@@ -14,7 +14,7 @@ import textwrap
 from pathlib import Path
 
 import beam_quantiles as bq
-from beam_quantiles import boosted_trees, storage, yaml
+from beam_quantiles import boosted_trees, ml, sklearn, storage, yaml
 from beam_quantiles.cli import arguments
 from beam_quantiles.core.trees.node_stats import BucketSums
 from beam_quantiles.core.trees.splits import Side
@@ -70,7 +70,7 @@ def flags():
 
 
 def surface():
-    for module in (bq, boosted_trees, storage, yaml):
+    for module in (bq, boosted_trees, ml, sklearn, storage, yaml):
         for name in module.__all__:
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
     yield from describe("Split.left", Side)
@@ -94,7 +94,7 @@ def test_imports_point_one_way():
         "transforms": "storage core",
         "io": "storage core transforms",
         "boosted_trees": "core transforms",
-        "integrations": "core transforms",
+        "integrations": "storage core transforms io",
         "cli": "beam_internals storage core io transforms integrations",
     }
     for layer, below in allowed.items():

@@ -58,6 +58,7 @@ def build() -> Parser:
     _num_buckets(sub, 10)
     _summary_options(sub)
     _category_options(sub)
+    sub.add_argument("--between", action="store_true", help="move boundaries off the values, to short decimals")
     _report(sub)
     add = sub.add_argument_group(
         "buckets chosen by a target", "These do not go with --by, --exact, --epsilon or --save-summaries."
@@ -100,10 +101,7 @@ def build() -> Parser:
     )
     sub.add_argument("--boundaries", required=True, metavar="FILE.json", help="what the boundaries command wrote")
     sub.add_argument("--absent", choices=["missing", "zero"], help="checks how sparse features were fitted")
-    encodings = ["bucket", "label", "woe", "mean", "interpolated"]
-    sub.add_argument("--encode", choices=encodings, default="bucket", help="what the new columns hold, and end in")
-    sub.add_argument("--columns", type=_names, action="extend", metavar="A,B", help="default: all that have boundaries")
-    sub.add_argument("--missing", choices=["bucket"], help="give missing values the last bucket, in place of null")
+    _encoding_options(sub)
     _table_output(sub)
 
     sub = command("stats", "measure saved boundaries on these rows", "new.csv --boundaries cuts.json --target bad")
@@ -130,7 +128,25 @@ def build() -> Parser:
             "--no-fast-workers", dest="fast_workers", action="store_false", help="do not bring numba to remote workers"
         )
         sub.add_argument("--verbose", action="store_true", help="show Beam's log, and a traceback on failure")
+
+    summary = "print saved boundaries as one SELECT"
+    sub = commands.add_parser("sql", help=summary, description=f"{summary.replace('p', 'P', 1)}.")
+    sub.add_argument("boundaries", metavar="FILE.json", help="what the boundaries command wrote")
+    sub.add_argument(
+        "--dialect", required=True, choices=["bigquery", "duckdb", "postgres", "postgresql", "spark", "sqlite"]
+    )
+    sub.add_argument("--table", required=True, metavar="NAME", help="such as events, or project.dataset.events")
+    _encoding_options(sub)
+    sub.add_argument("--verbose", action="store_true", help="show a traceback on failure")
     return parser
+
+
+def _encoding_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    encodings = ["bucket", "label", "woe", "mean", "interpolated"]
+    add("--encode", choices=encodings, default="bucket", help="what the new columns hold, and end in")
+    add("--columns", type=_names, action="extend", metavar="A,B", help="default: all that have boundaries")
+    add("--missing", choices=["bucket"], help="give missing values the last bucket, in place of null")
 
 
 def _report(parser: argparse.ArgumentParser) -> None:

@@ -32,7 +32,9 @@ def boundaries(args: argparse.Namespace, beam_args: list[str]) -> None:
     elif args.min_share is not None or args.monotonic or args.objective or args.event is not None:
         raise UsageError("--min-share, --monotonic, --objective and --event go with --target")
     else:
-        result = _fit(args, beam_args, lambda **options: BucketBoundaries(args.num_buckets, **options), Boundaries())
+        result = _fit(
+            args, beam_args, functools.partial(BucketBoundaries, args.num_buckets, between=args.between), Boundaries()
+        )
     printing.deliver(args.output, result.to_json, result.to_arrow, lambda brief: printing.boundaries(result, brief))
 
 
@@ -110,6 +112,7 @@ def _supervised(args: argparse.Namespace, beam_args: list[str]) -> Boundaries:
         "min_share": 0.05 if args.min_share is None else args.min_share,
         "monotonic": trends,
         "event": args.event,
+        "between": args.between,
     }
     transform = SupervisedBoundaries(
         args.num_buckets, target=target, objective=args.objective or "gain", fanout=args.fanout, **options

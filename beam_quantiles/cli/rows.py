@@ -10,20 +10,20 @@ from beam_quantiles.cli import copying
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import printable
-from beam_quantiles.core.binning.boundaries import bucketizer_of
+from beam_quantiles.core.binning.boundaries import bucketizer_of, load
 from beam_quantiles.core.binning.encoding import Encoding
 from beam_quantiles.core.errors import about, unknown_column
 from beam_quantiles.core.table.batch import check_new_columns
 from beam_quantiles.io.text import cells
 from beam_quantiles.io.write import WriteTable
-from beam_quantiles.transforms import coders, given_boundaries
+from beam_quantiles.transforms import coders
 from beam_quantiles.transforms.bucketize import Bucketize
 from beam_quantiles.transforms.nth import NthElement
 
 
 def bucketize(args: argparse.Namespace, beam_args: list[str]) -> None:
     job = Job(args, beam_args)
-    boundaries = given_boundaries.load(args.boundaries)
+    boundaries = load(args.boundaries)
     inputs, encoding = Inputs(args, job), Encoding(args.encode, args.missing)
     columns = inputs.named(args.columns)
     (bucketizer := bucketizer_of(boundaries, args.absent, columns, encoding)).require(columns)

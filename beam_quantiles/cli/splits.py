@@ -11,13 +11,12 @@ from beam_quantiles.cli import printing, report, steps
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import say
-from beam_quantiles.core.binning.boundaries import bucketizer_of
+from beam_quantiles.core.binning.boundaries import bucketizer_of, load
 from beam_quantiles.core.errors import UsageError, listing
 from beam_quantiles.core.table.values import is_list
 from beam_quantiles.core.trees import splits as core_splits
 from beam_quantiles.core.trees.gain import Regularisers
 from beam_quantiles.core.wrapping import inner
-from beam_quantiles.transforms import given_boundaries as saved_cuts
 from beam_quantiles.transforms import noting, sources, targets
 from beam_quantiles.transforms.coders import Table
 from beam_quantiles.transforms.splits import SplitStats, TargetStats
@@ -40,7 +39,7 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
     gradient, hessian = inputs.named(args.gradient) or [], inputs.named(args.hessian) or []
     numbers = [*gradient, *hessian, *filter(None, [node, weight])]
     others, columns = [*numbers, *filter(None, [target])], inputs.named(args.columns)
-    cuts = saved_cuts.load(args.boundaries) if args.boundaries else None
+    cuts = load(args.boundaries) if args.boundaries else None
     if cuts is not None and columns is None:
         columns = inputs.named(name for name in bucketizer_of(cuts).searches if name not in others)
     kinds = inputs.kinds()

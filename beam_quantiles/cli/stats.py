@@ -10,16 +10,15 @@ from beam_quantiles.cli import printing, report
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
 from beam_quantiles.core.binning import catalogue, encoding, results
-from beam_quantiles.core.binning.boundaries import Boundaries, bucketizer_of
+from beam_quantiles.core.binning.boundaries import Boundaries, bucketizer_of, load
 from beam_quantiles.core.errors import about, unknown_column
 from beam_quantiles.core.table import keys
 from beam_quantiles.core.wrapping import inner
-from beam_quantiles.transforms import given_boundaries
 from beam_quantiles.transforms.measuring import BucketStats
 
 
 def stats(args: argparse.Namespace, beam_args: list[str]) -> None:
-    job, cuts = Job(args, beam_args), given_boundaries.load(args.boundaries)
+    job, cuts = Job(args, beam_args), load(args.boundaries)
     inputs, bucketizer = Inputs(args, job), bucketizer_of(cuts)
     with about(args.inputs[0]):
         for name in (name for name in bucketizer.needed if name not in inputs.names):

@@ -48,6 +48,15 @@ def about(subject: str) -> Iterator[None]:
         raise type(error)(f"{subject}: {error}") from None
 
 
+@contextmanager
+def extra_needed(extra: str) -> Iterator[None]:
+    """Around an import."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(f"{error}; pip install 'beam-quantiles[{extra}]'", name=error.name) from None
+
+
 def check_integer(name: str, value: object, minimum: int, limit: int | None = None) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise UsageError(f"{name} must be a whole number of at least {minimum}, not {value!r}")

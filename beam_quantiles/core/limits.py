@@ -8,6 +8,7 @@ COLUMNS = 100_000
 BUCKETS = 10_000_000
 NUMBERS = 1 << 31  # in one dense array whose shape the arguments give
 SHARDS = 99_999
+SQL_CASES = 100_000  # in one query
 
 TOO_DEEP = f"is nested deeper than the limit of {NESTING} levels"
 TOO_LONG = f"is longer than the limit of {ROW_BYTES >> 20} MiB for a row"

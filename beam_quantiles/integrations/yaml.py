@@ -4,10 +4,16 @@ from collections.abc import Mapping
 from typing import Any, Optional
 
 import apache_beam as beam
+import pyarrow as pa
 
+from beam_quantiles.core.binning import as_table, results
 from beam_quantiles.core.binning.boundaries import Boundaries
 from beam_quantiles.core.errors import UsageError
-from beam_quantiles.transforms import bucketize, schemas, summarize
+from beam_quantiles.core.table.sheet import Sheet
+from beam_quantiles.core.wrapping import inner
+from beam_quantiles.io import compare
+from beam_quantiles.transforms import bucketize, nth, result_rows, schemas, summarize, supervised
+from beam_quantiles.transforms.result_tables import AsTables
 
 
 class BucketBoundaries(beam.PTransform):
@@ -19,6 +25,9 @@ class BucketBoundaries(beam.PTransform):
         weight: The field of row weights.
         by: Fields whose values each get boundaries of their own.
         epsilon: The largest error in rank.
+        categorical: Fields whose values are categories.
+        special: For some fields, the numbers that get buckets of their own.
+        between: Moves the boundaries off the values, to short decimals.
     """
 
     def __init__(
@@ -28,13 +37,158 @@ class BucketBoundaries(beam.PTransform):
         weight: Optional[str] = None,
         by: Optional[list[str]] = None,
         epsilon: Optional[float] = None,
+        categorical: Optional[list[str]] = None,
+        special: Optional[dict[str, list[float]]] = None,
+        between: bool = False,
     ) -> None:
         super().__init__()
-        self._fit = summarize.BucketBoundaries(num_buckets, columns=columns, weight=weight, by=by, epsilon=epsilon)
+        options: Any = {"categorical": categorical, "special": special, "between": between}
+        self._fit = summarize.BucketBoundaries(
+            num_buckets, columns=columns, weight=weight, by=by, epsilon=epsilon, **options
+        )
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
         schema = schemas.row_type({"json": str})
         return rows | self._fit | beam.Map(lambda found: beam.Row(json=found.to_json())).with_output_types(schema)
+
+
+class SupervisedBoundaries(beam.PTransform):
+    """Finds the buckets that best separate a target. Gives a row for each window and feature; `Bucketize` takes them.
+
+    Args:
+        num_buckets: The largest number of buckets.
+        target: A field of numbers, or of two classes.
+        columns: The fields to find boundaries for; by default all other numeric ones.
+        weight: The field of row weights.
+        min_share: The least share of the values in a bucket.
+        monotonic: The trend of the target's mean: increasing, decreasing, peak, valley or auto.
+        objective: What to make the most of: gain, or the information value iv.
+        event: Which of two classes is the event.
+        categorical: Fields whose values are categories.
+        special: For some fields, the numbers that get buckets of their own.
+        between: Moves the boundaries off the values, to short decimals.
+    """
+
+    def __init__(
+        self,
+        num_buckets: int,
+        target: str,
+        columns: Optional[list[str]] = None,
+        weight: Optional[str] = None,
+        min_share: float = 0.05,
+        monotonic: Optional[str] = None,
+        objective: str = "gain",
+        event: Optional[str] = None,
+        categorical: Optional[list[str]] = None,
+        special: Optional[dict[str, list[float]]] = None,
+        between: bool = False,
+    ) -> None:
+        super().__init__()
+        options: Any = {"min_share": min_share, "monotonic": monotonic, "objective": objective, "event": event}
+        options |= {"categorical": categorical, "special": special, "between": between}
+        self._fit = supervised.SupervisedBoundaries(
+            num_buckets, target=target, columns=columns, weight=weight, **options
+        )
+
+    def expand(self, rows: beam.PCollection) -> beam.PCollection:
+        own = inner(self._fit)
+        fields = result_rows.boundary_fields(own.fine.options) | result_rows.MEASURED | {"json": str}
+        return rows | result_rows.AsRows(self._fit, AsTables(self._fit, own.answers, _with_json), (), fields)
+
+
+def _with_json(answers: Sheet, window: as_table.Window) -> tuple[pa.Table, int]:
+    table, rounded = as_table.of_answers(answers, (), None, window)
+    each = (results.of_sheet(Boundaries(), answers.slice(i, i + 1), ()).to_json() for i in range(len(answers)))
+    return table.append_column("json", pa.array(each, pa.string())), rounded
+
+
+class QuantilesAt(beam.PTransform):
+    """Finds quantiles. Gives a row for each window, key and feature, with fields such as `p50` and `p99_9`.
+
+    Args:
+        probabilities: From 0 to 1.
+        columns: The fields to find quantiles of; by default all numeric ones.
+        weight: The field of row weights.
+        by: Fields whose values each get quantiles of their own.
+        epsilon: The largest error in rank.
+        tails: The largest error as a share of a quantile's tail.
+        bounds: Adds `p50_low`, `p50_high` and so on, which the true quantile lies between.
+        exact: Removes the error, in two more passes.
+    """
+
+    def __init__(
+        self,
+        probabilities: list[float],
+        columns: Optional[list[str]] = None,
+        weight: Optional[str] = None,
+        by: Optional[list[str]] = None,
+        epsilon: Optional[float] = None,
+        tails: Optional[float] = None,
+        bounds: bool = False,
+        exact: bool = False,
+    ) -> None:
+        super().__init__()
+        options: Any = {"epsilon": epsilon, "tails": tails, "bounds": bounds, "exact": exact}
+        self._fit = summarize.QuantilesAt(probabilities, columns=columns, weight=weight, by=by, **options)
+
+    def expand(self, rows: beam.PCollection) -> beam.PCollection:
+        return rows | self._fit.as_rows()
+
+
+class Compare(beam.PTransform):
+    """Measures drift. Gives a row for each window, key and feature, with `ks`, `psi` and their bounds.
+
+    Args:
+        path: Saved summaries, a table of them, or rows. Without it, the inputs are `rows` and `reference`.
+        num_buckets: How many of the reference's buckets `psi` is summed over.
+        columns: The fields to compare; by default all numeric ones.
+        weight: The field of row weights.
+        by: Fields whose values are each compared on their own.
+        epsilon: The largest error in rank.
+        categorical: Fields whose values are categories.
+    """
+
+    def __init__(
+        self,
+        path: Optional[str] = None,
+        num_buckets: int = 10,
+        columns: Optional[list[str]] = None,
+        weight: Optional[str] = None,
+        by: Optional[list[str]] = None,
+        epsilon: Optional[float] = None,
+        categorical: Optional[list[str]] = None,
+    ) -> None:
+        super().__init__()
+        self._path, self._num_buckets = path, num_buckets
+        self._options: Any = {
+            "columns": columns,
+            "weight": weight,
+            "by": by,
+            "epsilon": epsilon,
+            "categorical": categorical,
+        }
+
+    def expand(self, inputs: Any) -> beam.PCollection:
+        rows, reference = _rows_and("reference", inputs, self._path)
+        return rows | compare.Compare(reference, self._num_buckets, **self._options).as_rows()
+
+
+class NthElement(beam.PTransform):
+    """Adds a field with each row's n-th smallest value.
+
+    Args:
+        n: The position among the row's sorted values, from 0.
+        reverse: Counts from the largest.
+        columns: Fields of numbers or of lists; by default all numeric ones.
+        output: The new field.
+    """
+
+    def __init__(self, n: int, reverse: bool = False, columns: Optional[list[str]] = None, output: str = "nth") -> None:
+        super().__init__()
+        self._step = nth.NthElement(n, reverse=reverse, columns=columns, output=output)
+
+    def expand(self, rows: beam.PCollection) -> beam.PCollection:
+        return rows | self._step
 
 
 class Bucketize(beam.PTransform):
@@ -43,19 +197,32 @@ class Bucketize(beam.PTransform):
     Args:
         columns: The fields to bucketize. With `path` the default is all that it has.
         path: A boundaries file. Without it, the inputs are `rows` and `boundaries`.
+        encode: What the new fields hold, and end in: bucket, label, woe, mean or interpolated.
+        missing: With bucket, missing values get the last bucket in place of null.
     """
 
-    def __init__(self, columns: Optional[list[str]] = None, path: Optional[str] = None) -> None:
+    def __init__(
+        self,
+        columns: Optional[list[str]] = None,
+        path: Optional[str] = None,
+        encode: str = "bucket",
+        missing: Optional[str] = None,
+    ) -> None:
         super().__init__()
-        self._columns, self._path = columns, path
+        self._columns, self._path, self._encode, self._missing = columns or None, path, encode, missing
 
     def expand(self, inputs: Any) -> beam.PCollection:
-        if self._path and isinstance(inputs, beam.PCollection):
-            rows, source = inputs, self._path
-        elif self._columns and not self._path and isinstance(inputs, Mapping) and set(inputs) == {"rows", "boundaries"}:
-            rows, source = inputs["rows"], inputs["boundaries"] | beam.Map(lambda row: Boundaries.from_json(row.json))
-        else:
-            raise UsageError(
-                "Bucketize takes one input and `path`, or `columns` and the inputs `rows` and `boundaries`"
-            )
-        return rows | bucketize.Bucketize(source, columns=self._columns or None)
+        rows, cuts = _rows_and("boundaries", inputs, self._path)
+        if not self._path:
+            if not self._columns:
+                raise UsageError("with the input `boundaries`, Bucketize needs `columns`")
+            cuts |= beam.Map(lambda row: Boundaries.from_json(row.json))
+        return rows | bucketize.Bucketize(cuts, columns=self._columns, encode=self._encode, missing=self._missing)
+
+
+def _rows_and(other: str, inputs: Any, path: str | None) -> tuple[beam.PCollection, Any]:
+    if path and isinstance(inputs, beam.PCollection):
+        return inputs, path
+    if path or not isinstance(inputs, Mapping) or set(inputs) != {"rows", other}:
+        raise UsageError(f"this takes one input and `path`, or else the inputs `rows` and `{other}`")
+    return inputs["rows"], inputs[other]

@@ -7,7 +7,7 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_quantiles.core.binning.boundaries import Boundaries
+from beam_quantiles.core.binning.boundaries import Boundaries, load
 from beam_quantiles.core.errors import UsageError
 from beam_quantiles.transforms import panes, sources
 
@@ -43,13 +43,6 @@ class Cuts:
 
     def __deepcopy__(self, _: Any) -> "Cuts":
         return Cuts(self._cuts if isinstance(self._cuts, beam.PCollection) else copy.deepcopy(self._cuts))
-
-
-def load(path: str) -> Boundaries:
-    try:
-        return Boundaries.load(path)
-    except FileNotFoundError:
-        raise UsageError(f"{path}: no such file") from None
 
 
 def latest(side: Iterable[panes.Pane]) -> Boundaries:

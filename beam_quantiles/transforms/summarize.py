@@ -15,7 +15,7 @@ from beam_quantiles.core.errors import UsageError
 from beam_quantiles.core.summary import features
 from beam_quantiles.core.summary.features import FeatureSummaries
 from beam_quantiles.core.summary.options import Options
-from beam_quantiles.core.summary.single import DEFAULT_EPSILON, check_probabilities, epsilon_for
+from beam_quantiles.core.summary.single import DEFAULT_EPSILON, check_probabilities, epsilon_to_cut
 from beam_quantiles.core.table.batch import Names
 from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.core.wrapping import Wrapper
@@ -128,7 +128,8 @@ class BucketBoundaries(_Answering):
     """Table elements in; one `Boundaries` out for each window and key. See `Summarize` for the arguments.
 
     The boundaries are distinct and leave no bucket empty. The default epsilon is min(0.001, 0.1 / num_buckets).
-    With `exact`, two more passes over the table remove the error.
+    With `exact`, two more passes over the table remove the error. With `between`, each boundary moves to the shortest
+    decimal in the middle half between it and the next smaller value that is known.
     """
 
     def __init__(
@@ -144,14 +145,15 @@ class BucketBoundaries(_Answering):
         fanout: int | None = None,
         categorical: Names = None,
         special: Any = None,
+        between: bool = False,
     ) -> None:
         super().__init__()
-        # A coarser summary would keep too few values to cut at.
-        epsilon = min(epsilon_for(num_buckets, epsilon), 0.5 / num_buckets)
+        epsilon = epsilon_to_cut(num_buckets, epsilon, between and not exact)
         options = Options.checked(columns, weight, by, epsilon, absent, categorical, special)
         if exact and options.categorical:
             raise UsageError("exact does not go with categorical; categories are exact up to 1 / epsilon of them")
-        self._inner = Fit(options, fanout, Query(int(num_buckets), special_values=options.special), exact)
+        query = Query(int(num_buckets), special_values=options.special, between=bool(between))
+        self._inner = Fit(options, fanout, query, exact)
         self._model = Boundaries()
 
 

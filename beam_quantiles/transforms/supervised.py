@@ -8,9 +8,7 @@ import pyarrow as pa
 
 from beam_quantiles.core.binning import as_table, results
 from beam_quantiles.core.binning.boundaries import Boundaries
-from beam_quantiles.core.binning.query import Query
 from beam_quantiles.core.binning.supervised import Constraints, supervised_boundaries
-from beam_quantiles.core.errors import UsageError
 from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.table.batch import Names, check_schema
 from beam_quantiles.core.table.sheet import Sheet
@@ -23,9 +21,6 @@ from beam_quantiles.transforms.result_rows import MEASURED, AsRows, boundary_fie
 from beam_quantiles.transforms.result_tables import AsTables
 from beam_quantiles.transforms.splits import TargetStats
 from beam_quantiles.transforms.summarize import fitted
-
-_FINE = {"gain": (256, 0.1 / 256), "iv": (2_048, 0.4 / 2_048)}  # buckets, and the epsilon that finds them
-_FINE_CATEGORIES = 10_000
 
 
 class SupervisedBoundaries(beam.PTransform, Wrapper["SupervisedFit"]):
@@ -42,6 +37,7 @@ class SupervisedBoundaries(beam.PTransform, Wrapper["SupervisedFit"]):
             "auto" for the better of the first two. A dict gives one for each column that it names.
         objective: The score: the "gain" of splits, or the information value "iv", which needs two classes.
         event: Which of two classes is the event; by default the greater.
+        between: As for `BucketBoundaries`.
     """
 
     def __init__(
@@ -59,11 +55,12 @@ class SupervisedBoundaries(beam.PTransform, Wrapper["SupervisedFit"]):
         special: Any = None,
         objective: str = "gain",
         event: Any = None,
+        between: bool = False,
     ) -> None:
         super().__init__()
         options = Options.checked(columns, weight, None, None, absent, categorical, special)
         self._inner = SupervisedFit(
-            Constraints(num_buckets, min_share, monotonic, objective, event), target, options, fanout
+            Constraints(num_buckets, min_share, monotonic, objective, event, bool(between)), target, options, fanout
         )
 
     def as_tables(self) -> beam.PTransform:
@@ -91,15 +88,8 @@ class SupervisedBoundaries(beam.PTransform, Wrapper["SupervisedFit"]):
 class SupervisedFit:
     def __init__(self, constraints: Constraints, target: str, options: Options, fanout: int | None) -> None:
         self.constraints, self.target = constraints, target
-        for name in (*constraints.named, *options.categorical):
-            if name in (target, *options.others) or name not in (options.columns or [name]):
-                role = "categorical" if name in options.categorical else "monotonic"
-                raise UsageError(f"{role} names {name!r}, which is no feature")
-            if name in options.categorical and name in constraints.named:
-                raise UsageError(f"monotonic names {name!r}, whose categories have no order")
-        buckets, epsilon = _FINE[constraints.objective]
-        query = Query(buckets, special_values=options.special, num_groups=_FINE_CATEGORIES)
-        self.fine = Fit(options.replace(epsilon=epsilon, category_epsilon=1 / _FINE_CATEGORIES), fanout, query)
+        options, query = constraints.first_pass(target, options)
+        self.fine = Fit(options, fanout, query)
 
     def answers(self, pcoll: beam.PCollection) -> beam.PCollection:
         """A sheet for each window."""

@@ -1,36 +1,15 @@
 """Engines and services on loopback. `.ci/runners` installs what these tests need, and runs them."""
 
-import contextlib
 import os
 import shlex
-import socket
-import subprocess
 import sys
-import time
 
 import pytest
+from servers import server
 from support import TWO_PROCESSES
 
 # To run the suite on an engine of your own, such as a Flink cluster, put its flags in this variable.
 OWN = os.environ.get("BEAM_QUANTILES_RUNNER_FLAGS")
-
-
-@contextlib.contextmanager
-def server(command):
-    """Starts `command(port)`, waits until it listens, and ends it afterwards."""
-    with socket.socket() as probe:
-        probe.bind(("localhost", 0))
-        port = probe.getsockname()[1]
-    with subprocess.Popen(command(str(port)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        try:
-            for _ in range(600):
-                with contextlib.suppress(OSError), socket.create_connection(("localhost", port)):
-                    break
-                assert process.poll() is None, "the server ended"
-                time.sleep(0.1)
-            yield f"localhost:{port}"
-        finally:
-            process.kill()
 
 
 @pytest.fixture(scope="session", params=["own"] if OWN else ["in_process", "two_processes", "prism", "job_service"])

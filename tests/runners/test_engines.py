@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import scipy.stats
 import suite
 from apache_beam.runners.portability.fn_api_runner import fn_runner
 from support import FLIGHTS, ROOT, TWO_PROCESSES, Run, features
@@ -148,18 +149,32 @@ def test_an_object_store(workers, s3, command, flights):
     assert keys == ["cuts.json", "in/year=2013/flights.csv", "out.parquet"]
 
 
+def run_yaml(name, output):
+    flags = ["--jinja_variables", json.dumps({"input": FLIGHTS, "output": str(output)}), "--runner", "FnApiRunner"]
+    program = [sys.executable, "-m", "apache_beam.yaml.main", "--yaml_pipeline_file", f"pipelines/yaml/{name}.yaml"]
+    subprocess.run([*program, *flags], cwd=ROOT, check=True)
+
+
+def written(folder, prefix):
+    return [json.loads(line) for path in folder.glob(f"{prefix}*") for line in path.read_text().splitlines()]
+
+
+def test_yaml_monitor(tmp_path, flights):
+    run_yaml("monitor", tmp_path / "out")
+    worst, month = (
+        np.fmax(flights["dep_delay"].to_numpy(), flights["arr_delay"].to_numpy()),
+        flights["month"].to_numpy(),
+    )
+    tails = {row["month"]: row["p50"] for row in written(tmp_path, "out.tails")}
+    assert tails == {m: np.nanquantile(worst[month == m], 0.5, method="higher") for m in range(1, 13)}
+    [drift], [buckets] = written(tmp_path, "out.drift"), written(tmp_path, "out.buckets")
+    truth = scipy.stats.ks_2samp(worst[month <= 2], worst, nan_policy="omit").statistic
+    assert drift["ks"] == pytest.approx(truth) and [edge % 1 for edge in buckets["boundaries"]] == [0.5, 0.5]
+
+
 def test_yaml(tmp_path, flights):
-    variables = json.dumps({"input": FLIGHTS, "output": str(tmp_path / "out.json")})
-    flags = [
-        "--yaml_pipeline_file",
-        "pipelines/yaml/buckets.yaml",
-        "--jinja_variables",
-        variables,
-        "--runner",
-        "FnApiRunner",
-    ]
-    subprocess.run([sys.executable, "-m", "apache_beam.yaml.main", *flags], cwd=ROOT, check=True)
-    rows = [json.loads(line) for path in tmp_path.glob("out.json*") for line in path.read_text().splitlines()]
+    run_yaml("buckets", tmp_path / "out.json")
+    rows = written(tmp_path, "out.json")
     cuts = np.sort(flights["dep_delay"].drop_null())[
         np.arange(1, 4) * (len(rows) - flights["dep_delay"].null_count) // 4
     ]

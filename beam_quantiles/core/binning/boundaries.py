@@ -9,10 +9,11 @@ from beam_quantiles.core.binning.as_json import Feature
 from beam_quantiles.core.binning.bucketizer import NUMBERS, Bucketizer
 from beam_quantiles.core.binning.encoding import Encoding
 from beam_quantiles.core.binning.results import Results
-from beam_quantiles.core.errors import UsageError, about
+from beam_quantiles.core.errors import UsageError, about, extra_needed
+from beam_quantiles.core.serving.row import RowServer
 from beam_quantiles.core.table import special as specials
 from beam_quantiles.core.table import types
-from beam_quantiles.core.table.batch import Batch, Names, is_row, names_of
+from beam_quantiles.core.table.batch import Batch, Names, as_mapping, is_row, names_of
 from beam_quantiles.core.table.features import Place
 from beam_quantiles.core.wrapping import inner
 
@@ -48,14 +49,51 @@ class Boundaries(Results):
         """The table with a column `NAME_bucket` added for each feature. See `Bucketize` for the arguments.
 
         Arrow tables and batches come back as they were, one row as a dict, and a list of rows as a list of
-        dicts. Missing values, and rows whose key has no boundaries, get null.
+        dicts. Missing values, and rows whose key has no boundaries, get null. One row takes microseconds, and
+        may come from any thread.
         """
-        columns = names_of(columns, "columns")
-        batch, bucketizer = Batch.of(table, self.by), bucketizer_of(self, None, columns, Encoding(encode, missing))
-        bucketizer.require(columns)
+        how = encode, missing, columns if columns is None else names_of(columns, "columns")
+        if type(table) is dict or is_row(table):
+            row, servers = table if type(table) is dict else dict(as_mapping(table)), self._inner.servers
+            if (server := servers.get(how)) is None:
+                server = servers[how] = RowServer(self._bucketizer(*how), self._inner.editable)
+            if (served := server(row)) is not None:
+                return served
+            servers.pop(how, None)
+        batch, bucketizer = Batch.of(table, self.by), self._bucketizer(*how)
         batch.require(bucketizer.needed)
         extended = batch.extended(bucketizer.columns(batch, Counter()))
         return extended[0] if is_row(table) else extended
+
+    def to_sql(
+        self,
+        dialect: str = "duckdb",
+        table: str | Sequence[str] = "events",
+        *,
+        encode: str = "bucket",
+        columns: Names = None,
+        missing: str | None = None,
+    ) -> str:
+        """One SELECT of all the table's columns, and of those that `apply` would add. It needs the extra `sql`.
+
+        Args:
+            dialect: "bigquery", "duckdb", "postgres", "spark" or "sqlite". What it cannot do exactly is refused.
+            table: A name, whose parts are between dots or in a list. It is quoted, and never read as SQL.
+        """
+        bucketizer = self._bucketizer(encode, missing, names_of(columns, "columns"))
+        with extra_needed("sql"):
+            from beam_quantiles.core.serving import sql
+        return sql.select(bucketizer, dialect, table)
+
+    @property
+    def features(self) -> list[Feature]:
+        """Every feature under every key, with its count, range and error."""
+        self._inner.servers = {}  # they may be about to be edited
+        return super().features
+
+    def _bucketizer(self, encode: str, missing: str | None, columns: Sequence[str] | None) -> Bucketizer:
+        (bucketizer := bucketizer_of(self, None, columns, Encoding(encode, missing))).require(columns)
+        return bucketizer
 
 
 def bucketizer_of(
@@ -63,3 +101,11 @@ def bucketizer_of(
 ) -> Bucketizer:
     sheet = inner(cuts).sheet()
     return Bucketizer(sheet if columns is None else sheet.filter(sheet.is_of(columns)), cuts.by, absent, encoding)
+
+
+def load(path: str) -> Boundaries:
+    """From a path that the user gave as an argument."""
+    try:
+        return Boundaries.load(path)
+    except FileNotFoundError:
+        raise UsageError(f"{path}: no such file") from None

@@ -2,13 +2,15 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from beam_quantiles.core import segments
-from beam_quantiles.core.binning import buckets
+from beam_quantiles.core.binning import buckets, catalogue
+from beam_quantiles.core.binning.as_json import Feature
 from beam_quantiles.core.binning.encoding import Encoder, Encoding
 from beam_quantiles.core.binning.searching import ColumnSearch
 from beam_quantiles.core.errors import UsageError
@@ -23,7 +25,7 @@ class Bucketizer:
     """Its `sheet` has the lines of each of its `searches` in turn."""
 
     def __init__(self, answers: Sheet, by: Sequence[str], absent: str | None, encoding: Encoding) -> None:
-        self.by, self._encoding, sheet = by, encoding, answers.ordered()
+        self.by, self.encoding, sheet = by, encoding, answers.ordered()
         for line in np.flatnonzero(sheet.is_sparse & (sheet["zeros"] != (absent == "zero")))[: bool(absent)]:
             name, other = sheet.names[sheet["feature"][line]].as_py(), "missing" if absent == "zero" else "zero"
             raise UsageError(f"the boundaries of {name!r} were fitted with absent={other!r}")
@@ -36,6 +38,7 @@ class Bucketizer:
             for name, (start, end) in zip(columns.dictionary.to_pylist(), spans, strict=True)
         }
         self._encoders = {name: Encoder(search, encoding) for name, search in self.searches.items()}
+        self._dense = np.array([s.sheet["feature"][0] for s in self.searches.values() if not s.is_sparse], np.int64)
         self.needed = [*self.by, *self.searches]
         self.numeric = [name for name, search in self.searches.items() if not search.is_categorical]
 
@@ -52,11 +55,17 @@ class Bucketizer:
         counts["unseen_key_rows"] += int(np.count_nonzero(found < 0))
         return np.asarray(found)
 
-    def columns(self, batch: Batch, counts: Counter[str]) -> dict[str, Any]:
-        """The new columns for a batch. What had no boundaries is added to `counts`."""
+    def features_under(self, key: str) -> list[Feature]:
+        """Copies, of the dense columns."""
+        [code] = self._finder.keys(pa.array([key]))
+        lines = self._finder.lines(code, self._dense) if code >= 0 else self._dense[:0]
+        return list(catalogue.features_of(self.sheet.take(lines[lines >= 0]), self.by))
+
+    def columns(self, batch: Batch, counts: Counter[str], names: Iterable[str] | None = None) -> dict[str, Any]:
+        """The new columns for a batch, or those for some `names`. What had no boundaries is added to `counts`."""
         keys, added = self.row_keys(batch, counts), {}
-        for name, search in self.searches.items():
-            encoded = self._encoders[name]
+        for name in self.searches if names is None else names:
+            search, encoded = self.searches[name], self._encoders[name]
             if search.is_sparse:
                 groups = sparse.read(batch, name).groups
                 found = [search.sparse(group, keys) for group in groups]
@@ -65,5 +74,5 @@ class Bucketizer:
             else:
                 column = encoded(search.dense(batch, keys))
                 column = column if search.is_categorical else buckets.like_arrow(batch.array(name), column)
-            added[self._encoding.name(name)] = column
+            added[self.encoding.name(name)] = column
         return added

@@ -27,6 +27,8 @@ class Catalogue:
         """The sheet is `ordered`."""
         self.by, self._sheet, self._opened = by, sheet, dict[str, Group]()
         self._whole, self._shared = True, False  # whether it has just the sheet's keys, and shares `_opened` with parts
+        self.lent: set[str] = set()  # the keys whose features were handed out
+        self.servers: dict[Any, Any] = {}  # what was made of it to serve single rows
 
     @functools.cached_property
     def spans(self) -> dict[str, range]:
@@ -43,7 +45,7 @@ class Catalogue:
     def part(self, *chosen: str) -> Self:
         part: Self = type(self)()
         part.by, part.spans = self.by, {key: self.spans[key] for key in chosen}
-        part._sheet, part._opened, part._whole = self._sheet, self._opened, False
+        part._sheet, part._opened, part._whole, part.lent = self._sheet, self._opened, False, self.lent
         part._shared = self._shared = True
         return part
 
@@ -52,6 +54,10 @@ class Catalogue:
             span = self.spans[key]
             self._opened[key] = {f.name: f for f in features_of(self._sheet.slice(span.start, span.stop), self.by)}
         return self._opened[key]
+
+    def editable(self, key: str) -> Group | None:
+        """The key's features, if a user may hold them."""
+        return self._opened.get(key) if key in self.lent else None
 
     def groups(self) -> list[Group]:
         """Of all keys, in their order."""
@@ -72,7 +78,7 @@ class Catalogue:
         """Replaces or adds the features of some keys. Parts that were taken before stay as they were."""
         if self._shared:
             self._opened, self._shared = {k: self._opened[k] for k in self.spans if k in self._opened}, False
-        self._whole = False
+        self._whole, self.servers = False, {}
         for key, group in groups.items():
             self.spans.setdefault(key, range(0))
             self._opened[key] = dict(sorted(group.items(), key=lambda pair: place_of(pair[1]).order()))

@@ -1,7 +1,6 @@
 """What a row gets for its bucket: its number, its label, a figure of the target, or its place among the boundaries."""
 
 import dataclasses
-import functools
 import itertools
 import json
 from typing import Any
@@ -36,6 +35,14 @@ class Encoding:
     def name(self, column: str) -> str:
         return f"{column}_{self.encode}"
 
+    def outputs(self, feature: Feature) -> list[Any]:
+        """What each ordinary bucket gives, each special one, and that of the missing values. Not for "interpolated"."""
+        if self.encode in _FIGURES:
+            return _figures(self.encode, feature)
+        size = len(feature.values) + (feature.type != "category") + len(feature.special or ()) + 1
+        *own, last = labels(feature) if self.encode == "label" else range(size)
+        return [*own, last if self.missing else None]
+
     @property
     def type(self) -> pa.DataType:
         return {int: pa.int32(), str: pa.string(), float: pa.float64()}[TYPES[self.encode]]
@@ -49,8 +56,7 @@ class Encoder:
         if self._encode == "interpolated" and search.is_categorical:
             raise UsageError(f"the categories of {search.column!r} have no order to interpolate in; see `columns`")
         if self._encode in ("label", *_FIGURES):
-            each: Any = labels if self._encode == "label" else functools.partial(_figures, self._encode)
-            rows = list(map(each, catalogue.features_of(search.sheet, None)))
+            rows = list(map(encoding.outputs, catalogue.features_of(search.sheet, None)))
             self._table = pa.array(list(itertools.chain.from_iterable(rows)), encoding.type)
             self._starts = segments.offsets_of(list(map(len, rows)))
 
@@ -77,6 +83,23 @@ class Encoder:
         return pa.array(np.where(size == 0, 0.5, places), mask=(buckets < 0) | (buckets > size))
 
 
+def slopes(feature: Feature) -> list[tuple[float, float, float]]:
+    """For each bucket `(steps, low, width)`: it is interpolated as (steps + (x - low) / width) / (boundaries - 1).
+
+    The width is 0 where the steps alone are the result.
+    """
+    kind, size = types.from_name(feature.type), len(feature.values)
+    edges = as_table.as_floats(stored(feature), kind)[0].tolist()
+    inner = [(i * 1.0, low, high - low) for i, (low, high) in enumerate(itertools.pairwise(edges))]
+    inner = [each if 0 < each[2] < np.inf else (each[0] / (size - 1), 0.0, 0.0) for each in inner]
+    return [(0.0, 0.0, 0.0), *inner, (1.0, 0.0, 0.0)] if size else [(0.5, 0.0, 0.0)]
+
+
+def stored(feature: Feature) -> np.ndarray:
+    """Its boundaries in their storage dtype."""
+    return np.asarray(feature.values.astype(types.storage_dtype(types.from_name(feature.type))))
+
+
 def labels(feature: Feature) -> list[str]:
     """For its ordinary buckets, its special ones, and that of the missing values."""
     if feature.type == "category":
@@ -92,7 +115,7 @@ def labels(feature: Feature) -> list[str]:
     return [*own, *map(as_table.as_text, feature.special or ()), "missing"]
 
 
-def _figures(encode: str, feature: Feature) -> list[float | None]:
+def _figures(encode: str, feature: Feature) -> list[Any]:
     table, field = feature.buckets or [], _FIGURES[encode]
     if not table or not all(
         isinstance(each, dict) and isinstance(each.get(field, ""), int | float | None) for each in table
@@ -105,4 +128,4 @@ def _figures(encode: str, feature: Feature) -> list[float | None]:
         raise UsageError(
             f"feature {feature.name!r} has figures for other buckets than its own; measure it with `stats`"
         )
-    return [bucket[field] for bucket in table]
+    return [None if bucket[field] is None else float(bucket[field]) for bucket in table]

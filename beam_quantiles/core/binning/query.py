@@ -12,7 +12,7 @@ import json
 import numpy as np
 
 from beam_quantiles.core import segments
-from beam_quantiles.core.binning import choosing
+from beam_quantiles.core.binning import between, choosing
 from beam_quantiles.core.errors import warn
 from beam_quantiles.core.summary import absences, categories, many, ranks
 from beam_quantiles.core.summary.collector import warn_of_size
@@ -33,6 +33,7 @@ class Query:
     special_values: str = ""
     num_groups: int = 0  # for categories, if not `num_buckets`
     bounds: bool = False
+    between: bool = False
 
     def answer(self, summaries: Sheet, absent: str) -> Sheet:
         """In order, for all the features of each key."""
@@ -40,7 +41,7 @@ class Query:
         if ((found["error"] > 0) & (found.sizes < self.num_buckets - 1) & ~found.is_categorical).any():
             wanted = self.num_buckets
             warn(f"some summaries are too coarse for {wanted} buckets, and give fewer; a smaller epsilon gives more")
-        return found
+        return between.moved(found)
 
     def draft(self, summaries: Sheet, absent: str, final: bool = False) -> Sheet:
         """The same without warnings, for when its values are yet to be made exact."""
@@ -97,7 +98,7 @@ class Query:
         for epsilon in sheet.epsilons[(sheet.sizes > 1 << 20) & (sheet.epsilons < 1e-5)][:1]:
             warn_of_size(epsilon)
         chosen, offsets, _ = self.positions(kept)
-        lists = {"values": kept.values[chosen]}
+        lists = {"values": kept.values[chosen]} | ({"previous": kept.values[chosen - 1]} if self.between else {})
         if self.at and final:
             ranks.warn_if_coarse(kept, *self._asked(kept), chosen, numbers["error"])
         if self.bounds:

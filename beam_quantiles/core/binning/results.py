@@ -39,6 +39,7 @@ class Results(Keyed[Any], Wrapper[Catalogue]):
     @property
     def features(self) -> list[Feature]:
         """Every feature under every key, with its count, range and error."""
+        self._inner.lent.update(self._keys())
         return [feature for group in self._inner.groups() for feature in group.values()]
 
     def merge(self, other: Self) -> None:
@@ -53,6 +54,7 @@ class Results(Keyed[Any], Wrapper[Catalogue]):
             sparse = {place_of(feature).column for feature in (ours | theirs).values() if feature.absent}
             merged[key] = {name: f for name, f in (ours | theirs).items() if f.count or name not in sparse}
         self._inner.put(merged)
+        self._inner.lent.update(merged)
 
     def to_arrow(self) -> pa.Table:
         """A row for each key and feature. Values are float64 there, and times are in seconds."""
@@ -123,6 +125,7 @@ class Results(Keyed[Any], Wrapper[Catalogue]):
         return self._inner.group(self._only_key()) if only else catalogue.names(self._inner.sheet())
 
     def _view(self, key: str, name: str) -> Any:
+        self._inner.lent.add(key)
         return self._inner.group(key)[name].values
 
     def _part(self, key: str) -> Self:

@@ -10,7 +10,9 @@ import numpy as np
 
 from beam_quantiles.core.binning import catalogue, evidence, merging
 from beam_quantiles.core.binning.as_json import Feature, place_of
+from beam_quantiles.core.binning.query import Query
 from beam_quantiles.core.errors import DataError, UsageError, check_integer
+from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.table.keys import NO_KEY
 from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.core.trees import gain
@@ -19,6 +21,8 @@ from beam_quantiles.core.trees.node_stats import NodeStats
 from beam_quantiles.core.wrapping import inner
 
 TRENDS = (*merging.TRENDS, "auto")
+_FINE = {"gain": (256, 0.1 / 256), "iv": (2_048, 0.4 / 2_048)}  # buckets, and the epsilon that finds them
+_FINE_CATEGORIES = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +32,7 @@ class Constraints:
     monotonic: str | Mapping[str, str | None] | None
     objective: str = "gain"
     event: Any = None
+    between: bool = False
 
     def __post_init__(self) -> None:
         if check_integer("num_buckets", self.num_buckets, 2) > 128:
@@ -47,6 +52,18 @@ class Constraints:
     @property
     def named(self) -> list[str]:
         return list(self.monotonic) if isinstance(self.monotonic, Mapping) else []
+
+    def first_pass(self, target: str, options: Options) -> tuple[Options, Query]:
+        """What finds the fine buckets."""
+        for name in (*self.named, *options.categorical):
+            if name in (target, *options.others) or name not in (options.columns or [name]):
+                role = "categorical" if name in options.categorical else "monotonic"
+                raise UsageError(f"{role} names {name!r}, which is no feature")
+            if name in options.categorical and name in self.named:
+                raise UsageError(f"monotonic names {name!r}, whose categories have no order")
+        buckets, epsilon = _FINE[self.objective]
+        query = Query(buckets, special_values=options.special, num_groups=_FINE_CATEGORIES, between=self.between)
+        return options.replace(epsilon=epsilon, category_epsilon=1 / _FINE_CATEGORIES), query
 
     def trend_of(self, feature: Feature) -> str | None:
         trend = self.monotonic.get(place_of(feature).column) if isinstance(self.monotonic, Mapping) else self.monotonic

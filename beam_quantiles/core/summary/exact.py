@@ -8,6 +8,7 @@ pass that shows which few gaps hold the results. They are `open` in the second, 
 import numpy as np
 
 from beam_quantiles.core import kernels, segments
+from beam_quantiles.core.binning import between
 from beam_quantiles.core.binning.query import Query
 from beam_quantiles.core.errors import DataError
 from beam_quantiles.core.summary import absences, entries, many
@@ -83,13 +84,14 @@ def narrowed(plans: Sheet, seen: Sheet, query: Query, absent: str) -> Sheet:
 def finished(draft: Sheet, plans: Sheet, seen: Sheet, query: Query, absent: str) -> Sheet:
     """After the second pass: the answers of `draft`, all exact."""
     if not len(plans):
-        return draft
+        return between.moved(draft)
     kept = many.entries_of(_aligned(seen, plans, absent))
     chosen, offsets, _ = query.positions(kept)
     lines = sheets.Finder(draft).of(plans)
-    mended = draft.take(lines).replace(offsets=offsets, lists=dict.fromkeys(draft.lists, kept.values[chosen]))
+    lists = {name: kept.values[chosen - (name == "previous")] for name in draft.lists}
+    mended = draft.take(lines).replace(offsets=offsets, lists=lists)
     whole = sheets.joined([draft.filter(draft["error"] == 0), mended])
-    return whole.with_numbers(error=np.zeros(len(whole))).ordered()
+    return between.moved(whole.with_numbers(error=np.zeros(len(whole))).ordered())
 
 
 def _pivots(sheet: Sheet, query: Query) -> Sheet:

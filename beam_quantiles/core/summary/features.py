@@ -173,9 +173,9 @@ class FeatureSummaries(Keyed[QuantileSummary], Wrapper[Holdings]):
             self._inner = Holdings(self._inner.options)
         self._inner.add(theirs if by == other.by else sheets.EMPTY, self._inner.options.replace(**changes))
 
-    def boundaries(self, num_buckets: int) -> Boundaries:
-        """Distinct boundaries for at most `num_buckets` buckets, none of them empty."""
-        query = Query(limits.check_buckets(num_buckets), special_values=self._inner.options.special)
+    def boundaries(self, num_buckets: int, *, between: bool = False) -> Boundaries:
+        """Distinct boundaries for at most `num_buckets` buckets, none of them empty; see `BucketBoundaries`."""
+        query = Query(limits.check_buckets(num_buckets), special_values=self._inner.options.special, between=between)
         return of_sheet(Boundaries(), query.answer(self._inner.sheet(), self.absent), self.by)
 
     def quantiles(self, probabilities: Any, *, bounds: bool = False) -> FeatureQuantiles:

@@ -6,6 +6,7 @@ import numpy as np
 
 from beam_quantiles.core import limits
 from beam_quantiles.core.binning import buckets
+from beam_quantiles.core.binning.between import WIDENING
 from beam_quantiles.core.errors import DataError, UsageError, check_epsilon, check_tails
 from beam_quantiles.core.summary import entries, ranks, stored
 from beam_quantiles.core.summary.entries import Entries
@@ -21,6 +22,11 @@ def epsilon_for(num_buckets: int, epsilon: float | None) -> float:
     """Checks both arguments, and gives the default epsilon where there is none."""
     limits.check_buckets(num_buckets)
     return min(DEFAULT_EPSILON, 0.1 / num_buckets) if epsilon is None else check_epsilon(epsilon)
+
+
+def epsilon_to_cut(num_buckets: int, epsilon: float | None, between: bool = False) -> float:
+    """A coarser summary would keep too few values to cut at, or have no error to spare for moving the boundaries."""
+    return min(epsilon_for(num_buckets, epsilon), 0.5 / num_buckets) / (WIDENING if between else 1)
 
 
 def check_probabilities(probabilities: Any) -> np.ndarray:

@@ -59,10 +59,15 @@ def of_column(special: str, column: str, kind: pa.DataType) -> list[Any]:
 def positions(values: Values, listed: list[Any]) -> np.ndarray:
     """For each value, which of the special ones it is, or -1."""
     found = np.full(values.data.shape, -1, np.int32)
-    for position, value in reversed(list(enumerate(listed))):
-        if _fits(value, values.type):
-            found[np.isin(values.data, _stored(value, values.type))] = position
+    for value, position in held(listed, values.type).items():
+        found[values.data == value] = position
     return found if values.missing is None else np.where(values.missing, -1, found)
+
+
+def held(listed: list[Any], kind: pa.DataType) -> dict[Any, int]:
+    """The stored form of those that a type can hold, each with its position."""
+    pairs = [(position, _stored(value, kind)) for position, value in enumerate(listed) if _fits(value, kind)]
+    return {own.item(): position for position, own in reversed(pairs) if len(own)}
 
 
 def among_categories(texts: pa.Array, listed: list[Any]) -> np.ndarray:

@@ -1,0 +1,16 @@
+"""The command `sql`, which runs no pipeline."""
+
+import argparse
+import sys
+
+from beam_quantiles.core.binning.boundaries import load
+from beam_quantiles.core.errors import UsageError
+
+
+def sql(args: argparse.Namespace, others: list[str]) -> None:
+    if others:
+        raise UsageError(f"unrecognized arguments: {' '.join(others)}")
+    how = {"encode": args.encode, "columns": args.columns, "missing": args.missing}
+    query = load(args.boundaries).to_sql(args.dialect, args.table, **how)
+    sys.stdout.flush()
+    sys.stdout.buffer.write(f"{query}\n".encode())  # a category must not change with the terminal's encoding

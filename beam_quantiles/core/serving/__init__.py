@@ -1,0 +1,1 @@
+"""Boundaries applied without a batch: to one row in plain Python, and by a database."""

@@ -1,0 +1,85 @@
+"""Boundaries as a step of Beam's `MLTransform`."""
+
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+import apache_beam as beam
+import pyarrow as pa
+from apache_beam.ml.transforms.base import ArtifactMode, MLTransformProvider
+
+from beam_quantiles import storage
+from beam_quantiles.core.binning.encoding import Encoding
+from beam_quantiles.core.errors import UsageError
+from beam_quantiles.core.table.batch import ARROW_TABLES, Names, as_mapping, names_of
+from beam_quantiles.io.save import Save
+from beam_quantiles.transforms import bucketize, schemas
+from beam_quantiles.transforms.summarize import BucketBoundaries
+
+
+class Bucketize(MLTransformProvider):
+    """Puts each column's bucket in its place, as the other steps of an `MLTransform` do with their results.
+
+    With `write_artifact_location` it fits boundaries, saves them there and applies them. With
+    `read_artifact_location` it applies those. `encode` and `missing` are those of `beam_quantiles.Bucketize`, and
+    `options` those of `BucketBoundaries`.
+    """
+
+    def __init__(
+        self,
+        columns: Names,
+        num_buckets: int = 10,
+        *,
+        encode: str = "bucket",
+        missing: str | None = None,
+        **options: Any,
+    ) -> None:
+        BucketBoundaries(num_buckets, columns=columns, **options)  # checks them
+        if Encoding(encode, missing).encode in ("woe", "mean"):
+            raise UsageError(f"encode={encode!r} needs a target; fit with SupervisedBoundaries")
+        if not (named := names_of(columns, "columns")):
+            raise UsageError("columns must name at least one")
+        self.columns = list(dict.fromkeys([*named, *(names_of(options.get("categorical"), "categorical") or ())]))
+        self._fit, self._apply = {"num_buckets": num_buckets} | options, {"encode": encode, "missing": missing}
+
+    def get_ptransform_for_processing(self, **kwargs: Any) -> beam.PTransform:
+        path = storage.join(kwargs["artifact_location"], "boundaries.json")
+        return Step(path, kwargs["artifact_mode"], self.columns, self._fit, self._apply)
+
+
+class Step(beam.PTransform):
+    """`MLTransform` stores this with jsonpickle, so its name and attributes are a format. This is version 1."""
+
+    def __init__(self, path: str, mode: str, columns: list[str], fit: dict[str, Any], apply: dict[str, Any]) -> None:
+        super().__init__(f"Bucketize({', '.join(columns)})")
+        self.version, self.path, self.artifact_mode = 1, path, mode
+        self.columns, self.fit, self.apply = columns, fit, apply
+
+    def with_exception_handling(self, **_: Any) -> NoReturn:
+        """Without this method, `MLTransform` would leave the step out."""
+        raise UsageError("Bucketize works on many rows at once, so it does not go with with_exception_handling")
+
+    def expand(self, rows: beam.PCollection) -> beam.PCollection:
+        if self.version != 1:
+            raise UsageError(f"the artifact has format version {self.version}; upgrade beam-quantiles to read it")
+        cuts: Any = self.path
+        if self.artifact_mode == ArtifactMode.PRODUCE:
+            cuts = rows | BucketBoundaries(columns=self.columns, **self.fit)
+            _ = cuts | Save(self.path)
+        added = rows | "Apply" >> bucketize.Bucketize(cuts, columns=self.columns, **self.apply)
+        names, kind = {name: Encoding(**self.apply).name(name) for name in self.columns}, added.element_type
+        if fields := schemas.fields_of(kind):
+            kind = schemas.row_type(_replaced(fields, names), like=kind)
+        return added | "Replace" >> beam.Map(_in_place, names).with_output_types(kind)
+
+
+def _replaced(fields: Mapping[str, Any], names: dict[str, str]) -> dict[str, Any]:
+    new = set(names.values())
+    return {name: fields[names.get(name, name)] for name in fields if name not in new}
+
+
+def _in_place(element: Any, names: dict[str, str]) -> Any:
+    if isinstance(element, ARROW_TABLES):
+        columns = _replaced(dict(zip(element.column_names, element.columns, strict=True)), names)
+        return (pa.table if isinstance(element, pa.Table) else pa.record_batch)(columns)
+    fields = _replaced(dict(as_mapping(element)), names)
+    return fields if isinstance(element, Mapping) else beam.Row(**fields)

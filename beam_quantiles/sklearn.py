@@ -1,0 +1,8 @@
+"""The transformer for scikit-learn. It needs the extra `sklearn`."""
+
+from beam_quantiles.core.errors import extra_needed
+
+with extra_needed("sklearn"):
+    from beam_quantiles.integrations.sklearn import Bucketizer
+
+__all__ = ["Bucketizer"]

@@ -1,0 +1,50 @@
+import shutil
+import sys
+
+import apache_beam as beam
+import pyarrow as pa
+import pytest
+from apache_beam.ml.transforms.base import MLTransform
+from support import ROOT, Run, apply, create
+
+import beam_quantiles as bq
+from beam_quantiles.ml import Bucketize
+
+ROWS = [{"id": i, "x": i * 10, "c": "aab"[i % 3]} for i in range(8)]
+
+
+def test_it_fits_and_later_applies(tmp_path):
+    fit = MLTransform(write_artifact_location=str(tmp_path)).with_transform(Bucketize(["x"], num_buckets=4))
+    fit.with_transform(Bucketize(["c"], 2, encode="label", categorical=["c"], missing="bucket"))
+    found = sorted(apply(ROWS, fit).elements, key=lambda row: row["id"])
+    assert found == [{"id": i, "x": i // 2, "c": ["a", "a", "b, other"][i % 3]} for i in range(8)]
+    later = MLTransform(read_artifact_location=str(tmp_path))
+    assert apply([{"x": 41.5, "c": None}], later).only == {"x": 2, "c": "missing"}
+    assert apply([pa.table({"x": [None, 99], "c": ["a", "z"]})], later).only.to_pydict() == {
+        "x": [None, 3],
+        "c": ["a", "b, other"],
+    }
+    assert "tensorflow" not in sys.modules
+
+
+def test_typed_rows_keep_a_schema(tmp_path):
+    step = MLTransform(write_artifact_location=str(tmp_path), transforms=[Bucketize("x", 2)])
+    typed = beam.Map(lambda row: beam.Row(id=int(row["id"]), x=float(row["x"])))
+    found = Run(lambda p: create(p, ROWS) | typed | step | beam.GroupBy("x").aggregate_field("id", sum, "total"))
+    assert sorted(map(tuple, found.elements)) == [(0, 6), (1, 22)]
+
+
+def test_a_stored_artifact_opens(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "tests" / "fixtures" / "v1.artifact", tmp_path / "v1.artifact")
+    monkeypatch.chdir(tmp_path)
+    assert apply([{"x": 45}], MLTransform(read_artifact_location="v1.artifact")).only == {"x": 2}
+
+
+def test_what_cannot_apply_is_refused(tmp_path):
+    with pytest.raises(bq.UsageError, match="needs a target"):
+        Bucketize("x", encode="woe")
+    with pytest.raises(TypeError, match="elementwise"):
+        Bucketize("x", elementwise=True)
+    step = MLTransform(write_artifact_location=str(tmp_path), transforms=[Bucketize("x")]).with_exception_handling()
+    with pytest.raises(bq.UsageError, match="with_exception_handling"):
+        apply(ROWS, step)
