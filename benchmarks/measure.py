@@ -17,6 +17,7 @@ import numpy as np
 from tabulate import tabulate
 
 CACHE = Path(__file__).resolve().parent.parent / ".cache"
+FIRST_RELEASE = "ab2688d"
 CORES = sorted(os.sched_getaffinity(0))
 
 
@@ -115,7 +116,7 @@ def command(*arguments, cores=1, status=0, release=None, main="beam_quantiles.cl
         # The process reports its own peak: the one that `wait4` gives starts at its parent's size.
         code = (
             f"import os, re, sys; os.sched_setaffinity(0, {CORES[:cores]}); "
-            f"sys.path[:0] = {[str(source_of(release))] if release else [str(Path(__file__).parent)]}; "
+            f"sys.path[:0] = {[str(source_of(release))] if release else []} + [{str(Path(__file__).parent)!r}]; "
             f"from {main} import main; status = main(); "
             r"print(re.search(r'VmHWM:\s*(\d+)', open('/proc/self/status').read())[1], file=sys.stderr); "
             "sys.exit(status)"

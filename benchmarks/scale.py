@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
-from measure import command, show
+from measure import FIRST_RELEASE, command, show
 
 rng = np.random.default_rng(0)
 
@@ -65,7 +65,7 @@ def against_the_first_release(folder):
         "splits of 500,000 rows, 100,000 features, 10,000,000 entries": ["splits", svm, "--target", "label"],
     }
     for work, arguments in jobs.items():
-        now, then = (command(*arguments, "--output", "-", release=release) for release in (None, "ab2688d"))
+        now, then = (command(*arguments, "--output", "-", release=release) for release in (None, FIRST_RELEASE))
         yield work, f"{now[0]:.1f}", f"{now[1]:.0f}", f"{then[0]:.1f}", f"{then[1]:.0f}", f"{then[0] / now[0]:.1f}"
 
 

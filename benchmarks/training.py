@@ -61,16 +61,24 @@ def line(loss, target, train, test, folder):
     theirs = xgboost.train(options, matrix(train), 30)
     their_seconds, ours = time.perf_counter() - start, xgboost.Booster(model_file=folder / f"{loss}.json")
 
-    work = folder / f"{loss}.json.work"
+    work, (args, _) = (
+        folder / f"{loss}.json.work",
+        boosted_trees.parse([*flags, "--output", str(folder / f"{loss}.json")]),
+    )
     state, cuts = (
         json.loads((work / "model.json").read_text()),
         bq.Boundaries.from_json(json.loads((work / "start.json").read_text())["cuts"]),
     )
-    rows = boosted_trees.load_rows(pq.read_table(work / "training.parquet"), False, state, cuts)
+    small = boosted_trees.small_integers(next(boosted_trees.as_float32(train, args)), cuts)
+    path = str(work / boosted_trees.write_piece(small, "all", args)[1])
+    rows = boosted_trees.with_trees(
+        boosted_trees.Rows(path=path, margin=None, held_out=False), cuts, state, *state["trees"]
+    )
+    rows.buckets = boosted_trees.read_piece(path)[0]
     difference = np.max(
         np.abs(ours.predict(matrix(train), output_margin=True) - rows.margin) / (1 + np.abs(rows.margin))
     )
-    buckets = matrix(train, np.where(rows.buckets < 0, np.nan, rows.buckets))
+    buckets = matrix(train, np.where(rows.buckets < 0, np.nan, rows.buckets).T)
     first = xgboost.train(options | {"max_bin": 1 << 15, "base_score": state["mean"]}, buckets, 1).predict(
         buckets, pred_leaf=True
     )

@@ -12,6 +12,7 @@ import copy
 import json
 import os
 import sys
+import uuid
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -22,7 +23,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.pvalue import AsSingleton
+from apache_beam.pvalue import AsList, AsSingleton
 
 import beam_quantiles as bq
 from beam_quantiles import storage
@@ -34,8 +35,8 @@ Tree = dict[str, list[Any]]  # arrays by node, under XGBoost's names
 
 
 # Elements are plain namespaces, since a class defined in a script could not be unpickled on a remote worker.
-# Some rows: `buckets` [rows, features] with -1 for missing, `target`, `weight`, `margin` (the prediction so far,
-# before the link function) and whether they are `held_out`.
+# Some rows: the `path` of their piece, their `margin` (the prediction so far, before the link function) and whether
+# they are `held_out`. Each pass reads the piece again, which costs a fraction of what the runner takes to hand rows on.
 Rows = SimpleNamespace
 # A `tree`, and the nodes `wanted` from the next pass, each with its sibling and their parent's statistics.
 Growing = SimpleNamespace
@@ -51,7 +52,7 @@ def as_float32(table: pa.Table, args: argparse.Namespace) -> Iterator[Any]:
     usable = ~np.isnan(target) & (weight > 0)
     if not np.isfinite(target[usable]).all() or (args.loss == "logistic" and (abs(target[usable] - 0.5) > 0.5).any()):
         raise bq.DataError(f"column {args.target!r}: a target is infinite, or outside 0 to 1 for logistic loss")
-    table, columns = table.filter(usable), {TARGET: target[usable], WEIGHT: weight[usable]}
+    table, columns = table if usable.all() else table.filter(usable), {TARGET: target[usable], WEIGHT: weight[usable]}
     numbers = [field.name for field in table.schema if is_number(field.type) and "__index_level_" not in field.name]
     for name in set() if args.columns else set(table.column_names) - {*numbers, *args.categorical}:
         yield beam.pvalue.TaggedOutput("notes", f"the column {name!r} is left out, as it is no feature of numbers")
@@ -61,7 +62,8 @@ def as_float32(table: pa.Table, args: argparse.Namespace) -> Iterator[Any]:
         elif name not in (args.target, args.weight):
             columns[name] = table[name].cast(pa.float32(), safe=False)
             # Rounding 0.1 does no harm; making distinct values equal does.
-            if pc.count_distinct(columns[name]).as_py() < 0.99 * pc.count_distinct(table[name]).as_py():
+            narrow, wide = (pc.count_distinct(each[:10_000]).as_py() for each in (columns[name], table[name]))
+            if narrow < 0.99 * wide:
                 yield beam.pvalue.TaggedOutput("notes", f"float32 merges distinct values of the column {name!r}")
     if not usable.all():
         yield beam.pvalue.TaggedOutput("notes", "rows without a target or a positive weight are left out")
@@ -85,7 +87,26 @@ def small_integers(table: pa.Table, cuts: bq.Boundaries) -> pa.Table:
         else:
             found = bq.bucketize(table[name], cuts[name])
         buckets[name] = found.fill_null(-1).cast(pa.int16())
-    return pa.table(buckets | {TARGET: table[TARGET], WEIGHT: table[WEIGHT]})
+    is_unit = (table[WEIGHT].to_numpy() == 1).all()
+    return pa.table(
+        buckets | {TARGET: table[TARGET], WEIGHT: table[WEIGHT].cast(pa.int8()) if is_unit else table[WEIGHT]}
+    )
+
+
+def write_piece(table: pa.Table, name: str, args: argparse.Namespace) -> tuple[str, str]:
+    """Only those are used whose names the job commits, so a retried bundle does no harm."""
+    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
+        writer.write_table(table.combine_chunks())
+    storage.write(work(args, piece := f"{name}-{uuid.uuid4().hex}.arrows"), sink.getvalue())
+    return name, piece
+
+
+def read_piece(path: str) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Buckets as [features, rows] with -1 for missing, the target, and the weights unless they are all 1."""
+    *buckets, target, weight = (
+        column.to_numpy() for column in pa.ipc.open_stream(storage.read(path)).read_all().columns
+    )
+    return np.stack(buckets), target, weight if weight.dtype.kind == "f" else None
 
 
 def categories(groups: list[list[Any]]) -> list[Any]:
@@ -101,71 +122,69 @@ def prepare(pipeline: beam.Pipeline, args: argparse.Namespace) -> None:
         return table | f"{label}Float32" >> beam.FlatMap(as_float32, args).with_outputs("notes", main="rows")
 
     first = read("Fit", args.input)
-    features = first.rows | beam.Map(lambda table: table.drop_columns(TARGET))
-    cuts = AsSingleton(features | bq.BucketBoundaries(args.num_buckets, weight=WEIGHT, categorical=args.categorical))
-    for name, path in datasets(args).items():
-        table = read(name, path).rows | f"{name}Buckets" >> beam.Map(small_integers, cuts)
-        _ = table | f"{name}Write" >> bq.WriteTable(work(args, f"{name}.parquet"))
+    weight = args.weight and WEIGHT
+    features = first.rows | beam.Map(lambda table: table.drop_columns([TARGET] if weight else [TARGET, WEIGHT]))
+    cuts = AsSingleton(features | bq.BucketBoundaries(args.num_buckets, weight=weight, categorical=args.categorical))
+    pieces = [
+        read(name, path).rows
+        | f"{name}Buckets" >> beam.Map(small_integers, cuts)
+        | f"{name}Write" >> beam.Map(write_piece, name, args)
+        for name, path in datasets(args).items()
+    ] | beam.Flatten()
 
-    def save(sums: np.ndarray, cuts: bq.Boundaries, notes: list[str]) -> None:
+    def save(sums: np.ndarray, cuts: bq.Boundaries, notes: list[str], pieces: list[Any]) -> None:
         if not sums[1] or not len(cuts):
             raise bq.DataError(f"{args.input}: no row has a target, or no column is a feature")
-        write(work(args, "start.json"), {"cuts": cuts.to_json(), "mean": sums[0] / sums[1], "notes": sorted(notes)})
+        start = {"cuts": cuts.to_json(), "mean": sums[0] / sums[1], "notes": sorted(notes), "pieces": list(pieces)}
+        write(work(args, "start.json"), start)
 
     sums = first.rows | beam.Map(lambda t: np.array([t[TARGET].to_numpy() @ t[WEIGHT].to_numpy(), np.sum(t[WEIGHT])]))
-    _ = sums | beam.CombineGlobally(sum) | beam.Map(save, cuts, beam.pvalue.AsList(first.notes | beam.Distinct()))
+    _ = sums | beam.CombineGlobally(sum) | beam.Map(save, cuts, AsList(first.notes | beam.Distinct()), AsList(pieces))
 
 
 # The later jobs: a few trees each.
 
 
-def leaves(tree: Tree, buckets: np.ndarray, cuts: bq.Boundaries) -> np.ndarray:
-    """The node that each row ends in."""
-    left, feature, boundaries = np.array(tree["left_children"]), np.array(tree["split_indices"]), list(cuts.values())
-    # For each node and bucket; the last is for -1. A leaf leads to itself, so all rows can take the same steps.
-    goes_right = np.zeros((len(left), max(map(len, boundaries)) + 2), bool)
-    for i in np.flatnonzero(left >= 0):
-        x, row = tree["split_conditions"][i], goes_right[i]
-        if tree["split_type"][i]:
-            row[tree["right_categories"][i]] = True
-        elif x != ABOVE_ALL:
-            row[boundaries[feature[i]].searchsorted(x, "right") :] = True
-        row[-1] = not tree["default_left"][i]
-    first, node = np.where(left < 0, np.arange(len(left)), left), np.zeros(len(buckets), np.intp)
-    starts, flat = np.arange(len(buckets)) * buckets.shape[1], buckets.ravel()
-    for _ in range(depth_of(tree)):
-        node = first[node] + goes_right[node, flat[starts + feature[node]]]
-    return node
+def descend(tree: Tree, buckets: np.ndarray, cuts: bq.Boundaries) -> Iterator[tuple[int, np.ndarray]]:
+    """Each leaf, with a mask of its rows. Whole columns of small integers compare far faster than rows can be led."""
+    boundaries, waiting = list(cuts.values()), [(0, np.ones(buckets.shape[1], bool))]
+    while waiting:
+        node, rows = waiting.pop()
+        if not tree or (left := tree["left_children"][node]) < 0:
+            yield node, rows
+            continue
+        feature, x, missing_left = (tree[name][node] for name in ("split_indices", "split_conditions", "default_left"))
+        if tree["split_type"][node]:
+            right = np.isin(buckets[feature], tree["right_categories"][node] + [-1] * (not missing_left), kind="table")
+        else:  # without a sign, the -1 of a missing value is above all
+            first = 2**15 - 1 if x == ABOVE_ALL else int(boundaries[feature].searchsorted(x, "right"))
+            right = buckets[feature].view(np.int16 if missing_left else np.uint16) >= first
+        waiting += [(left, rows & ~right), (left + 1, rows & right)]
 
 
-def depth_of(tree: Tree) -> int:
-    depth, node = 0, len(tree["parents"]) - 1  # nodes are numbered layer by layer
-    while node:
-        depth, node = depth + 1, tree["parents"][node]
-    return depth
+def leaves(tree: Tree, buckets: np.ndarray, cuts: bq.Boundaries, numbers: dict[int, int] | None = None) -> np.ndarray:
+    """The node that each row ends in. Or else that node's entry in `numbers`, and 0 if it has none."""
+    found = np.zeros(buckets.shape[1], np.int16)
+    for node, rows in descend(tree, buckets, cuts):
+        if number := node if numbers is None else numbers.get(node):
+            found += rows * np.int16(number)
+    return found
 
 
-def with_tree(rows: Rows, tree: Tree, cuts: bq.Boundaries) -> Rows:
-    margin = rows.margin + np.array(tree["split_conditions"])[leaves(tree, rows.buckets, cuts)]
-    return Rows(**vars(rows) | {"margin": margin})
+def with_trees(rows: Rows, cuts: bq.Boundaries, model: dict[str, Any], *trees: Any) -> Rows:
+    """With the trees' predictions added, and the `sums` of the weighted loss and of the weight.
 
-
-def load_rows(table: pa.Table, held_out: bool, model: dict[str, Any], cuts: bq.Boundaries) -> Rows:
-    base = model["mean"] if model["loss"] == "squared" else np.log(model["mean"] / (1 - model["mean"]))
-    buckets = np.column_stack([table[name].to_numpy() for name in cuts])
-    target, weight = table[TARGET].to_numpy(), table[WEIGHT].to_numpy()
-    rows = Rows(buckets=buckets, target=target, weight=weight, margin=np.full(len(table), base), held_out=held_out)
-    for tree in model["trees"]:
-        rows = with_tree(rows, tree, cuts)
-    return rows
-
-
-def loss_sums(rows: Rows, loss: str) -> np.ndarray:
-    """The weighted loss and the weight, in the first row for training data and in the second for held-out data."""
-    margin, sums = rows.margin, np.zeros((2, 2))
-    each = (margin - rows.target) ** 2 if loss == "squared" else np.logaddexp(0, margin) - rows.target * margin
-    sums[int(rows.held_out)] = each @ rows.weight, rows.weight.sum()
-    return sums
+    Those are in the first row for training data, and in the second for held-out data.
+    """
+    (buckets, target, weight), margin, sums = read_piece(rows.path), rows.margin, np.zeros((2, 2))
+    if margin is None:
+        base = model["mean"] if model["loss"] == "squared" else np.log(model["mean"] / (1 - model["mean"]))
+        margin = np.full(len(target), base)
+    for tree in trees:
+        margin = margin + np.array(tree["split_conditions"]).take(leaves(tree, buckets, cuts))
+    each = (margin - target) ** 2 if model["loss"] == "squared" else np.logaddexp(0, margin) - target * margin
+    sums[int(rows.held_out)] = (each.sum(), len(each)) if weight is None else (each @ weight, weight.sum())
+    return Rows(**vars(rows) | {"margin": margin, "sums": sums})
 
 
 def add_node(tree: Tree, parent: int, leaf: float, hessian: float, rate: float) -> int:
@@ -181,13 +200,13 @@ def gradient_batch(rows: Rows, cuts: bq.Boundaries, loss: str, plan: tuple[Tree,
     tree, wanted = plan
     if rows.held_out or not wanted:
         return
-    slots = np.full(len(tree["parents"]) if tree else 1, -1)
-    slots[wanted] = np.arange(len(wanted))
-    nodes = slots[leaves(tree, rows.buckets, cuts)] if tree else np.zeros(len(rows.target), int)
-    used = np.flatnonzero(nodes >= 0)
-    prediction = rows.margin[used] if loss == "squared" else np.exp(-np.logaddexp(0, -rows.margin[used]))
-    hessians = np.ones(len(used)) if loss == "squared" else np.maximum(prediction * (1 - prediction), 1e-16)
-    yield rows.buckets[used], prediction - rows.target[used], hessians, nodes[used], rows.weight[used]
+    buckets, target, weight = read_piece(rows.path)
+    slots = leaves(tree, buckets, cuts, {node: slot for slot, node in enumerate(wanted, 1)})
+    used: Any = np.flatnonzero(slots > 0) if tree else slice(None)
+    prediction = rows.margin[used] if loss == "squared" else 0.5 + np.tanh(rows.margin[used] / 2) / 2
+    hessians = np.ones(len(prediction)) if loss == "squared" else np.maximum(prediction * (1 - prediction), 1e-16)
+    buckets = buckets.take(used, axis=1) if tree else buckets
+    yield buckets.T, prediction - target[used], hessians, slots[used] - 1, None if weight is None else weight[used]
 
 
 def grow_layer(gathered: bq.GradientStats, growing: Growing, cuts: bq.Boundaries, args: argparse.Namespace) -> Growing:
@@ -239,17 +258,14 @@ def grow_tree(rows: beam.PCollection, cuts: bq.Boundaries, args: argparse.Namesp
 
 
 def train(pipeline: beam.Pipeline, args: argparse.Namespace, model: dict[str, Any], cuts: bq.Boundaries) -> None:
-    parts = []
-    for name in datasets(args):
-        table = pipeline | name >> bq.ReadTable(work(args, f"{name}*.parquet"))
-        parts.append(
-            table | f"{name}Rows" >> beam.Map(load_rows, name == "validation", model, cuts).with_output_types(Any)
-        )
-    rows, results = parts | beam.Flatten(), []
+    pieces, basis = read(work(args, "start.json"))["pieces"], {name: model[name] for name in ("loss", "mean")}
+    start = [Rows(path=work(args, piece), margin=None, held_out=name == "validation") for name, piece in pieces]
+    rows = pipeline | "Pieces" >> beam.Create(start)
+    rows, results = rows | beam.Map(with_trees, cuts, basis, *model["trees"]).with_output_types(Any), []
     for i in range(min(args.trees_per_job, args.trees - len(model["trees"]))):
         tree = AsSingleton(rows | f"Tree{i}" >> grow_tree(cuts, args))
-        rows = rows | f"Predict{i}" >> beam.Map(with_tree, tree, cuts).with_output_types(Any)
-        sums = rows | f"Loss{i}" >> beam.Map(loss_sums, args.loss) | f"SumLoss{i}" >> beam.CombineGlobally(sum)
+        rows = rows | f"Predict{i}" >> beam.Map(with_trees, cuts, basis, tree).with_output_types(Any)
+        sums = rows | f"Loss{i}" >> beam.Map(lambda rows: rows.sums) | f"SumLoss{i}" >> beam.CombineGlobally(sum)
         results += [tree, AsSingleton(sums)]
 
     def save(_: None, *found: Any) -> None:
@@ -364,8 +380,10 @@ def main(argv: list[str] | None = None) -> None:
             work(args, "model.json"), {"settings": settings, "loss": args.loss, "mean": mean, "trees": [], "losses": []}
         )
     start, model, printed = read(work(args, "start.json")), read(work(args, "model.json")), 0
-    if model["settings"] != settings:
-        sys.exit(f"{args.output}.work is from a run with other settings; delete it to start again")
+    if model["settings"] != settings or "pieces" not in start:
+        sys.exit(
+            f"{args.output}.work is from a run with other settings, or of an older trainer; delete it to start again"
+        )
     for note in start["notes"]:
         print(f"warning: {note}", file=sys.stderr)
     cuts = bq.Boundaries.from_json(start["cuts"])

@@ -1,3 +1,4 @@
+import gc
 import os
 from types import SimpleNamespace
 
@@ -11,6 +12,12 @@ from beam_quantiles.cli.main import main
 # Worker processes import the tests' helpers, and cloud clients must not look for a metadata server.
 os.environ["PYTHONPATH"] = os.pathsep.join(str(ROOT / folder) for folder in ("tests", "tests/runners", "pipelines"))
 os.environ["NO_GCE_CHECK"] = os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+def pytest_collection_finish():
+    """Otherwise a good part of the tests' time goes to walking the libraries for garbage."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(params=["numpy", "numba"])

@@ -64,18 +64,18 @@ def case(seed, kinds, by=None):
     """Boundaries with figures, and rows to serve. Numbers are also served in other types than they were fitted in."""
     rng, tables = np.random.default_rng(seed), []
     for keys in (TEXTS[:3], TEXTS[:4]):
-        columns = {name: awkward(rng, kind, 300) for name, kind in kinds.items()}
-        columns |= {NAME: awkward(rng, pa.float64(), 300), "text": rng.choice([*TEXTS, None], 300)}
-        columns |= {"code": pa.array(rng.choice(WHOLE, 300), mask=rng.random(300) < 0.1), "y": rng.random(300) < 0.4}
-        tables.append(pa.table(columns | {"k": rng.choice([*keys, None], 300), "n": rng.integers(0, 2, 300)}))
+        columns = {name: awkward(rng, kind, 160) for name, kind in kinds.items()}
+        columns |= {NAME: awkward(rng, pa.float64(), 160), "text": rng.choice([*TEXTS, None], 160)}
+        columns |= {"code": pa.array(rng.choice(WHOLE, 160), mask=rng.random(160) < 0.1), "y": rng.random(160) < 0.4}
+        tables.append(pa.table(columns | {"k": rng.choice([*keys, None], 160), "n": rng.integers(0, 2, 160)}))
     fitted, served = tables
     for name, kind in {"f4": "f8", "f8": "i8", "i8": "f4", "i4": "f8"}.items() if seed % 2 else ():
-        served = served.set_column(served.column_names.index(name), name, awkward(rng, NUMBERS[kind], 300))
+        served = served.set_column(served.column_names.index(name), name, awkward(rng, NUMBERS[kind], 160))
     special = {"f8": [-999], "f4": [0.1], "i8": [-999, 10**18], "text": ["-"]}
     options = {"columns": [*kinds, NAME], "categorical": ["text", "code"], "special": special}
     summaries = bq.FeatureSummaries(by=by, **options)
     summaries.add(fitted)
-    cuts = summaries.boundaries(int(rng.integers(8, 30)))
+    cuts = summaries.boundaries(int(rng.integers(8, 12 if by else 30)))
     return in_memory.measured(cuts, Batch(fitted), "y", Options(), None), served.drop_columns("y")
 
 

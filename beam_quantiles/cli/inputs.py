@@ -18,9 +18,8 @@ from beam_quantiles.core.table.batch import check_schema, is_feature_column, is_
 from beam_quantiles.core.table.encodings import describe
 from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.io.options import ReadOptions
-from beam_quantiles.io.plan import Plan, inspected
+from beam_quantiles.io.plan import Plan, look_at
 from beam_quantiles.io.read import ReadPlan
-from beam_quantiles.io.source import Source
 from beam_quantiles.io.text import cells
 from beam_quantiles.transforms import noting
 
@@ -42,24 +41,42 @@ class Inputs:
         given = {field.name: getattr(args, field.name) for field in dataclasses.fields(ReadOptions)}
         given["types"] = dict(pair.rsplit("=", 1) for pair in args.types)
         self.options = ReadOptions(**given)
-        found = inspected(tables, self.options) if tables else []
-        summed = [each for each in found if takes_summaries and rollups.holds_summaries(each.types)]
-        rows = [each for each in found if each not in summed] if summed else found
-        self.plan, self.summed = Plan(rows, self.options) if rows else None, self._of_summaries(summed)
+        self._tables = tables
+        self.plan, self.summed = self._plans(takes_summaries) if tables else (None, None)
         self.names = list(self.plan.names) if self.plan else []
         self.is_open = bool(self.summed)  # whether there may be features that only the job will find
         self._left_out: dict[str, str] = {}  # what each such column is
 
-    def _of_summaries(self, found: list[Source]) -> Plan | None:
-        for source in found:  # a feature may be named 7
+    def _plans(self, takes_summaries: bool) -> tuple[Plan | None, Plan | None]:
+        """For the rows, and for the tables of summaries."""
+        found, every = look_at(self._tables, self.options)
+        if not takes_summaries or not any(marks := [rollups.holds_summaries(each.types) for each in found]):
+            return Plan(found, every, self.options), None
+        if every and not all(marks):
+            found, every = look_at(self._tables, self.options, sampled=False)
+        summed = [each for each in found if rollups.holds_summaries(each.types)]
+        for source in summed:  # a feature may be named 7
             source.specs |= {name: cells.TEXT for name in rollups.COLUMNS if name in source.specs}
-        return Plan(found, self.options) if found else None
+        rows = [each for each in found if not rollups.holds_summaries(each.types)]
+        return Plan(rows, every, self.options) if rows else None, Plan(summed, every, self.options)
+
+    def require(self, names: Iterable[str]) -> None:
+        for name in (name for name in names if name not in self.names and name not in self._all_names()):
+            raise self._about_input(unknown_column(name, self.names))
+
+    def _all_names(self) -> list[str]:
+        """Those of every file, and not only of a sample."""
+        if self.plan and self.plan.is_sampled:
+            self.plan = Plan(*look_at(self._tables, self.options, sampled=False), self.options)
+            self.names = list(dict.fromkeys([*self.names, *self.plan.names]))
+        return self.names
 
     def name(self, given: str) -> str:
         """The column that a name on the command line means: that very name, or the one in another letter case."""
         if given in self.names:
             return given
-        alike = [name for name in self.names if name.casefold() == given.casefold()]
+        known = self.names if given.casefold() in map(str.casefold, self.names) else self._all_names()
+        alike = [name for name in known if name.casefold() == given.casefold()]
         if len(alike) > 1:
             raise UsageError(f"{given!r} could be any of the columns {listing(alike)}")
         if not alike and self.is_open:

@@ -8,7 +8,7 @@ from beam_quantiles import storage
 from beam_quantiles.cli.runners import Runner
 from beam_quantiles.core.errors import DataError, UsageError, listing, warn
 from beam_quantiles.core.summary import stored
-from beam_quantiles.io import files, finding, shards
+from beam_quantiles.io import files, finding, shards, sharing
 
 _OUTPUTS = ("--output", "--bad-rows", "--save-summaries", "--report")
 _TABLE_NAME = re.compile(r"(?i)\.(parquet|arrow|feather|csv|tsv|txt|jsonl?|ndjson|(lib)?svm|gz|bz2|zst|zip)$|\d{5}")
@@ -62,7 +62,7 @@ class Paths:
         named = {storage.identity(each.files[0].path) for each in patterns if each.names_a_file}
         saving = "--save-summaries" in self._outputs and storage.identity(self._outputs["--save-summaries"])
         self.tables, self.saved, self.replaced = list[files.File](), list[files.File](), ""
-        for file in files.identified(finding.distinct(patterns)):
+        for file in _identified(finding.distinct(patterns)):
             is_saved = file.path.endswith(".bqs") or stored.holds_summaries(file.magic or b"")
             if not file.size:
                 here, name = storage.identity(file.path), os.path.basename(file.path)
@@ -107,4 +107,14 @@ class Paths:
                 updated.discard(here)
 
 
+def _identified(found: list[files.File]) -> list[files.File]:
+    """Of many files, only those are opened whose names do not tell a table from summaries, if these are few."""
+    if len(found) <= sharing.MANY:
+        return files.identified(found)
+    unclear = [file for file in found if not _TABLE_NAME.search(os.path.basename(file.path))]
+    opened = {file.path: file for file in files.identified(unclear if len(unclear) <= _MOST_OPENED else [])}
+    return [opened.get(file.path, file) for file in found]
+
+
+_MOST_OPENED = 1_000
 _TO_STDOUT = "--output", "-"

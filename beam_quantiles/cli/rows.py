@@ -12,7 +12,7 @@ from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import printable
 from beam_quantiles.core.binning.boundaries import bucketizer_of, load
 from beam_quantiles.core.binning.encoding import Encoding
-from beam_quantiles.core.errors import about, unknown_column
+from beam_quantiles.core.errors import about
 from beam_quantiles.core.table.batch import check_new_columns
 from beam_quantiles.io.text import cells
 from beam_quantiles.io.write import WriteTable
@@ -53,6 +53,7 @@ def _extend(
 
     The cells of text files travel beside their typed values, so that the output holds them as they were.
     """
+    inputs.require([*numbers, *keys])
     assert inputs.plan
     write, names, needed = (
         WriteTable(args.output, args.num_shards, raw_cells=args.raw_cells),
@@ -61,8 +62,6 @@ def _extend(
     )
     with about(args.inputs[0]):
         check_new_columns(added, set(names))
-        for name in set(needed) - set(names):
-            raise unknown_column(name, names)
     specs, to_parquet = inputs.plan.text_specs(), args.output.lower().endswith(".parquet")
     # Parquet needs types. A column gets the one that its head shows, if a survey finds that every cell fits it.
     typed = [
@@ -77,7 +76,7 @@ def _extend(
     headers = {name: "" if name == plan.row_names and not to_parquet else name for name in names}
     with job.pipeline() as pipeline:
         found: Any = ()
-        if to_parquet and survey.schema:
+        if to_parquet and (survey.schema or (plan.is_sampled and inputs.plan.text_specs())):
             text = inputs.read(pipeline, survey, "Survey", report=False)
             findings = text | beam.FlatMap(copying.survey, specs, inputs.options)
             found = beam.pvalue.AsSingleton(findings | beam.CombineGlobally(copying.Distinct()))

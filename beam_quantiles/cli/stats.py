@@ -11,7 +11,6 @@ from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
 from beam_quantiles.core.binning import catalogue, encoding, results
 from beam_quantiles.core.binning.boundaries import Boundaries, bucketizer_of, load
-from beam_quantiles.core.errors import about, unknown_column
 from beam_quantiles.core.table import keys
 from beam_quantiles.core.wrapping import inner
 from beam_quantiles.transforms.measuring import BucketStats
@@ -20,9 +19,7 @@ from beam_quantiles.transforms.measuring import BucketStats
 def stats(args: argparse.Namespace, beam_args: list[str]) -> None:
     job, cuts = Job(args, beam_args), load(args.boundaries)
     inputs, bucketizer = Inputs(args, job), bucketizer_of(cuts)
-    with about(args.inputs[0]):
-        for name in (name for name in bucketizer.needed if name not in inputs.names):
-            raise unknown_column(name, inputs.names)
+    inputs.require(bucketizer.needed)
     target, weight = (name and inputs.name(name) for name in (args.target, args.weight))
     as_keys = [name for name in bucketizer.needed if name not in bucketizer.numeric]
     plan = inputs.features(bucketizer.numeric, [weight] if weight else [], as_keys, target)

@@ -1,5 +1,6 @@
 """What Parquet and Arrow IPC files share, and the second of them."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -18,7 +19,7 @@ BATCH_BYTES = 24 << 20
 
 
 class Columnar(Source):
-    @property
+    @functools.cached_property
     def types(self) -> Mapping[str, pa.DataType]:
         return {field.name: encodings.type_of(field) for field in self.schema}
 

@@ -16,6 +16,7 @@ import pyarrow as pa
 from beam_quantiles import storage
 from beam_quantiles.core.errors import DataError, about, listing
 
+SMALL = 1 << 20  # bytes
 _PACKINGS = {rb"\x1f\x8b": "gzip", rb"BZh\d(1AY|\x17rE)": "bz2", rb"\x28\xb5\x2f\xfd": "zstd", rb"PK\x03\x04": "zip"}
 _UNREADABLE = (OSError, EOFError, pa.ArrowException, zipfile.BadZipFile, zlib.error, NotImplementedError, UnicodeError)
 
@@ -27,6 +28,7 @@ class File:
     partitions: tuple[tuple[str, str], ...] = ()  # the key=value folders that it is in
     packing: str | None = None
     magic: bytes | None = None  # its first unpacked bytes, once it is identified
+    content: bytes | None = None  # all its bytes, if it is `held`
 
     def identified(self) -> "File":
         """The file with its `packing` and `magic` set."""
@@ -38,12 +40,22 @@ class File:
             return dataclasses.replace(self, packing=packing).identified()
         return dataclasses.replace(self, magic=start)
 
+    def held(self) -> "File":
+        """Identified; and if it is small, fetched whole, so that opening it again costs nothing."""
+        if self.size > SMALL:
+            return self.identified()
+        with self.open() as stream:
+            return File(self.path, self.size, content=stream.read()).identified()
+
     @contextlib.contextmanager
     def open(self, seekable: bool = False) -> Iterator[Any]:
         """The unpacked bytes. Any error while they are read names the file."""
         with about(self.path), contextlib.ExitStack() as stack:
             try:
-                stream = stack.enter_context(storage.open_file(self.path, 1 << 20 if self.packing else 1))
+                if self.content is None:
+                    stream = stack.enter_context(storage.open_file(self.path, 1 << 20 if self.packing else 1))
+                else:
+                    stream = pa.BufferReader(self.content)
                 if self.packing == "zip":
                     archive = stack.enter_context(zipfile.ZipFile(stream))
                     stream = stack.enter_context(archive.open(_only_member(archive)))

@@ -47,6 +47,19 @@ class Parquet(Columnar):
             }
             self._sizes = [max(metadata.row_group(i).total_byte_size, 0) + 1 for i in range(metadata.num_row_groups)]
 
+    def read_alike(self, file: File, columns: list[str]) -> pa.Table | None:
+        is_plain = (
+            self._is_sized(columns) and not self._intervals and pa.timestamp("us") not in self.schema.types
+        )  # INT96
+        if not (is_plain and file.content and file.content.startswith(b"PAR1")):
+            return None
+        with file.open() as stream:
+            parquet_footer.read(stream)
+            parquet = _open(stream)
+            if parquet.schema_arrow != self.schema or parquet.metadata.num_rows * len(columns) > BATCH_BYTES // 8:
+                return None
+            return parquet.read(columns, use_threads=False)
+
     def parts(self) -> list[tuple[int, int, int]]:
         limit = 0 if self.file.packing else 4 * self.options.split_bytes  # these sizes are before compression
         parts, start, size, total = [], 0, 0, sum(self._sizes)

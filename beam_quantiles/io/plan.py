@@ -1,51 +1,57 @@
-"""Looks at the head of every input file once, and settles what table they make together."""
+"""Looks at the heads of the input files, and settles what table they make together.
+
+Of many files only a sample is looked at. Workers hold each of the others to it as they read them.
+"""
 
 import copy
-import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
 from beam_quantiles.core.errors import DataError, about, listing, unknown_column, warn
 from beam_quantiles.core.table import encodings, types
 from beam_quantiles.core.table.batch import ORIGIN_FILE, ORIGIN_PART, ROW_NAMES
-from beam_quantiles.io import files, formats, markers
+from beam_quantiles.io import files, formats, markers, settling, sharing
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import RAW, Reading, Source
 from beam_quantiles.io.text import cells
 
 
-class Part(NamedTuple):
-    source: int
-    start: int
-    end: int
-    size: int
-
-
-def inspected(found: Sequence[files.File], options: ReadOptions) -> list[Source]:
+def look_at(
+    found: Sequence[files.File], options: ReadOptions, needed: Iterable[str] = (), sampled: bool = True
+) -> tuple[list[Source], Sequence[files.File]]:
+    """The sources of all files. Or those of a sample, if it has the `needed` columns, and then also every file."""
     if not (filled := [file for file in found if file.size]):
         raise DataError(f"{found[0].path}: the file is empty")
     if len(filled) < len(found):
         warn(f"empty files are passed over: {listing((file.path for file in found if not file.size), 3)}")
     with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(lambda file: formats.inspect(file, options), filled))
+        sources = list(pool.map(lambda f: formats.inspect(f, options), sharing.sample(filled) if sampled else filled))
+    if len(sources) == len(filled):
+        return sources, ()
+    known = {name for source in sources for name in source.types} | {n for file in filled for n, _ in file.partitions}
+    return (sources, filled) if known >= {*needed, *options.types} else look_at(filled, options, sampled=False)
 
 
 class Plan:
     """The input files, and the schema that every batch is given unless its values need a wider type."""
 
-    def __init__(self, sources: list[Source], options: ReadOptions) -> None:
-        self.sources = sources
-        self.options = options
-        self.parts = [Part(i, *part) for i, source in enumerate(self.sources) for part in source.parts()]
+    @classmethod
+    def of(cls, found: Sequence[files.File], options: ReadOptions, needed: Iterable[str] = ()) -> "Plan":
+        return cls(*look_at(found, options, needed), options)
+
+    def __init__(self, sources: list[Source], every: Sequence[files.File], options: ReadOptions) -> None:
+        """See `look_at`."""
+        self.sources, self.options, self.is_sampled = sources, options, bool(every)
+        self._paths, self._sizes = [file.path for file in every], [file.size for file in every]
+        self.parts = sharing.parts(self._sizes, options.split_bytes) if every else sharing.parts_of(sources)
         self.names = list(dict.fromkeys(name for source in self.sources for name in source.types))
         first = self.sources[0]
         for source in self.sources[1:]:
-            if source.types and first.types and source.types.keys().isdisjoint(first.types):
-                raise DataError(f"{source.file.path}: it has no column in common with {first.file.path}")
-        self._partitions = _partition_columns([source.file for source in self.sources], options)
+            _check_related(source, first)
+        self._partitions = settling.partition_columns(every or [source.file for source in self.sources], options)
         self.names += [name for name in self._partitions if name not in self.names]
         for name in options.types.keys() - set(self.names):
             raise unknown_column(name, self.names)
@@ -61,6 +67,7 @@ class Plan:
         self.row_names = next((source.row_names for source in self.sources if source.row_names), None)
         self._alike = all(source.types == first.types for source in self.sources[1:])
         self.schema, self.open_ended = pa.schema([]), False
+        self._asked: tuple[set[str], set[str]] = set(), set()  # as numbers, and as keys
         self.used: list[str] | None = None  # where the other columns are only copied
 
     def types(self, numbers: Iterable[str] = ()) -> dict[str, pa.DataType]:
@@ -102,18 +109,16 @@ class Plan:
         Whole numbers with leading zeros stay text unless they are among `numbers`. Each column in `raw` also
         gets a `RAW` copy. The cells of `keys` each keep their own type.
         """
-        plan, numbers = copy.copy(self), set(numbers)
-        plan.sources = [copy.copy(source) for source in self.sources]
-        for source in plan.sources:
-            source.specs = dict(source.specs)
+        plan: Plan = copy.copy(self)
+        plan._asked = set(numbers), set(keys)
+        plan.sources = [source.apart() for source in self.sources]
         held = [source.types for source in plan.sources]
         fields = []
         for name in self.names if columns is None else columns:
             if name not in self._partitions and not any(name in kinds for kinds in held):
                 raise unknown_column(name, self.names)
             having = [(source, kinds[name]) for source, kinds in zip(plan.sources, held, strict=True) if name in kinds]
-            as_keys = name in keys and name not in numbers and name not in self.options.types
-            kind = (as_keys and _settle_keys(name, having)) or _settle(name, having, name in numbers)
+            kind = plan._settled(name, having)
             fields.append((name, self._partitions[name].type if not having else kind))
         plan.schema = pa.schema([*fields, *((name + RAW, pa.string()) for name in raw)])
         plan.open_ended = columns is None
@@ -121,28 +126,69 @@ class Plan:
 
     def read(self, number: int, reading: Reading) -> Iterator[pa.Table]:
         """The batches of one part."""
-        part = self.parts[number]
-        source = copy.copy(self.sources[part.source])  # a reader may keep notes on it
-        source.open_ended, source.copies = self.open_ended, self.used is not None
-        own = source.types
-        columns = [name for name in self.schema.names if name.removesuffix(RAW) in own]
-        for count, table in enumerate(source.read(part.start, part.end, columns, reading)):
-            notes = {ORIGIN_FILE: source.file.path, ORIGIN_PART: f"{number} {count}", ROW_NAMES: self.row_names or ""}
+        for count, (file, path, source, table) in enumerate(self._tables(self.parts[number], reading)):
+            notes = {ORIGIN_FILE: path, ORIGIN_PART: f"{number} {count}", ROW_NAMES: self.row_names or ""}
             notes |= kept_metadata(table.schema) if self._alike else {}
             if not table.schema.equals(self.schema):
-                with about(source.file.path):
-                    table = self._conformed(table, part.source)
+                with about(path):
+                    table = self._conformed(table, file)
             if self.options.na_values:
                 table = self._blanked(table, source)
             yield table.replace_schema_metadata(notes)
 
-    def _conformed(self, table: pa.Table, source: int) -> pa.Table:
+    def _settled(self, name: str, having: list[tuple[Source, pa.DataType]]) -> pa.DataType:
+        numbers, keys = self._asked
+        as_keys = name in keys and name not in numbers and name not in self.options.types
+        return (as_keys and settling.settle_keys(name, having)) or settling.settle(name, having, name in numbers)
+
+    def _columns_in(self, source: Source) -> list[str]:
+        own = source.types
+        return [name for name in self.schema.names if name.removesuffix(RAW) in own]
+
+    def _tables(self, part: sharing.Part, reading: Reading) -> Iterator[tuple[int, str, Source, pa.Table]]:
+        """Each with its file's number and path, and what it was read as."""
+        model = copy.copy(self.sources[0])
+        for number in part.files:
+            if not self.is_sampled:
+                source = copy.copy(self.sources[number])  # a reader may keep notes on it
+                columns, ranges = self._columns_in(source), [(part.start, part.end)]
+            else:
+                file = files.File(self._paths[number], self._sizes[number]).held()
+                if part.end == 1 and (table := model.read_alike(file, self._columns_in(model))) is not None:
+                    yield number, file.path, model, table
+                    continue
+                source, columns = self._admitted(formats.inspect(file, self.options))
+                ranges = [each[:2] for each in source.parts()[part.start :: part.end]]
+            source.open_ended, source.copies = self.open_ended, self.used is not None
+            for start, end in ranges:
+                for table in copy.copy(source).read(start, end, columns, reading):
+                    yield number, source.file.path, source, table
+
+    def _admitted(self, source: Source) -> tuple[Source, list[str]]:
+        """A file that was not in the sample, with its types settled beside those, and the columns to read of it."""
+        _check_related(source, self.sources[0])
+        own, known = dict(source.types), set(self.names)
+        more = [name for name in own if name not in known] if self.open_ended else []
+        for name in [*self._columns_in(source), *more]:
+            if name.endswith(RAW):
+                if not source.has_cells(name.removesuffix(RAW)):
+                    raise DataError(f"{source.file.path}: it is not text, as the files beside it are")
+            elif name in source.specs or own[name] != self.sources[0].types.get(name):
+                peers = [each.apart() for each in self.sources if name in each.types]
+                self._settled(name, [(each, each.types[name]) for each in [*peers, source]])
+                if source.specs.get(name) == cells.TEXT and peers and self.schema.field(name).type == pa.int64():
+                    advice = f"pass --types {name}=text or --types {name}=number"
+                    raise DataError(f"{source.file.path}: only here column {name!r} has leading zeros; {advice}")
+        copied = [name + RAW if self.used is not None and source.has_cells(name) else name for name in more]
+        return source, [*self._columns_in(source), *copied]
+
+    def _conformed(self, table: pa.Table, file: int) -> pa.Table:
         read, columns = dict(zip(table.column_names, table.columns, strict=True)), {}
         for name, kind in zip(self.schema.names, self.schema.types, strict=True):
             if name in read:
-                columns[name] = _widened(read.pop(name), kind)
+                columns[name] = settling.widened(read.pop(name), kind)
             elif name.removesuffix(RAW) in self._partitions:
-                columns[name] = pa.repeat(self._partitions[name.removesuffix(RAW)][source].cast(kind), table.num_rows)
+                columns[name] = pa.repeat(self._partitions[name.removesuffix(RAW)][file].cast(kind), table.num_rows)
             else:
                 columns[name] = pa.nulls(table.num_rows, kind.storage_type if isinstance(kind, pa.OpaqueType) else kind)
         columns, notes = columns | read, {field.name: field.metadata for field in table.schema}
@@ -166,73 +212,6 @@ def kept_metadata(schema: pa.Schema) -> dict[Any, Any]:
     return {key: value for key, value in (schema.metadata or {}).items() if key in (b"pandas", b"geo")}
 
 
-def _settle(name: str, having: list[tuple[Source, pa.DataType]], number: bool) -> pa.DataType:
-    """One type for a column of several files. Text files are told how to read it."""
-    texts = [source for source, _ in having if name in source.specs]
-    specs = cells.share_conventions([source.specs[name] for source in texts])
-    if not number and any(spec.padded for spec in specs):
-        specs = [cells.TEXT] * len(specs)
-    for source, spec in zip(texts, specs, strict=True):
-        with about(source.file.path):
-            spec.check(name)
-        source.specs[name] = spec
-    common, first = types.NULL, ""
-    for source, own in having:
-        kind = source.specs[name].type if name in source.specs else own
-        try:
-            common, first = _common(common, kind), first if common != types.NULL else source.file.path
-        except (DataError, pa.ArrowException):
-            advice = f"; pass --types {name}=text or --types {name}=number" if texts else ""
-            raise DataError(
-                f"column {name!r} is {common} in {first} but {kind} in {source.file.path}{advice}"
-            ) from None
-    if model := next((spec for spec in specs if spec.kind != "empty"), None):
-        for source in texts:
-            if source.specs[name].kind == "empty":
-                source.specs[name] = dataclasses.replace(model, padded=False)
-    return common
-
-
-def _settle_keys(name: str, having: list[tuple[Source, pa.DataType]]) -> pa.DataType | None:
-    """Tells text files to read the column as keys, unless it holds times or booleans."""
-    texts = [source for source, _ in having if source.has_cells(name)]
-    if not texts or any(source.specs[name].kind in ("time", "clock", "bool", "nested") for source in texts):
-        return None
-    kind = pa.int64() if all(source.specs[name].kind not in ("text", "span") for source in texts) else pa.string()
-    for source in texts:
-        source.specs[name] = cells.Spec("key", kind, source.specs[name].convention)
-    return kind
-
-
-def _common(a: pa.DataType, b: pa.DataType) -> pa.DataType:
-    if a == b or types.NULL in (a, b):
-        return b if a == types.NULL else a
-    a, b = (kind.value_type if pa.types.is_dictionary(kind) else kind for kind in (a, b))
-    if types.family(a) and types.family(b):
-        return types.common_type(a, b)
-    return pa.unify_schemas([pa.schema([("", kind)]) for kind in (a, b)], promote_options="permissive")[0].type
-
-
-def _widened(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
-    """The column in the table's type, or as it is if that would change a value."""
-    try:
-        return column if column.type == kind or _common(column.type, kind) != kind else column.cast(kind)
-    except (DataError, pa.ArrowException):
-        return column
-
-
-def _partition_columns(found: list[files.File], options: ReadOptions) -> dict[str, pa.Array]:
-    """For each key of the key=value folders, its value in each file."""
-    columns = {}
-    for name in dict.fromkeys(name for file in found for name, _ in file.partitions):
-        texts = [dict(file.partitions).get(name) for file in found]
-        text = pa.array([None if text == "__HIVE_DEFAULT_PARTITION__" else text for text in texts], pa.string())
-        spec = cells.infer(text, options, options.types.get(name))
-        typed, bad = cells.convert(text, spec, options)
-        # Folders that are named apart must stay apart, as 7 and 07 or NA and null would not.
-        columns[name] = (
-            text
-            if spec.doubt or bad.any() or len(typed.unique()) < len(text.unique()) or typed.null_count > text.null_count
-            else typed
-        )
-    return columns
+def _check_related(source: Source, first: Source) -> None:
+    if source.types and first.types and source.types.keys().isdisjoint(first.types):
+        raise DataError(f"{source.file.path}: it has no column in common with {first.file.path}")

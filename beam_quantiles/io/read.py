@@ -13,7 +13,7 @@ from beam_quantiles.core import threads
 from beam_quantiles.core.table.batch import ORIGIN_PART, names_of
 from beam_quantiles.io import finding
 from beam_quantiles.io.options import ReadOptions
-from beam_quantiles.io.plan import Plan, inspected
+from beam_quantiles.io.plan import Plan
 from beam_quantiles.io.source import BadRow, Reading
 from beam_quantiles.transforms import coders, combining, noting, sources
 
@@ -113,8 +113,8 @@ def bytes_to_read(pipeline: beam.Pipeline) -> int:
 class ReadTable(beam.PTransform):
     """Reads files into bounded `pyarrow.Table` batches, splitting large files across workers.
 
-    The head of each file is read while the pipeline is built, to settle its format, dialect and types. The
-    keyword arguments override those guesses; `docs/files.md` describes them.
+    The heads of the files, or of a sample if there are many, are read while the pipeline is built, to settle their
+    format, dialect and types. The keyword arguments override those guesses; `docs/files.md` describes them.
 
     Args:
         paths: One or more files, folders or globs, on any of Beam's file systems.
@@ -158,5 +158,5 @@ class ReadTable(beam.PTransform):
         return {"paths": ", ".join(self._paths)[:500], "columns": ", ".join(self._columns or ["all"])[:500]}
 
     def expand(self, begin: Any) -> Any:
-        plan = Plan(inspected(finding.find(self._paths), self._options), self._options).select(self._columns)
+        plan = Plan.of(finding.find(self._paths), self._options, self._columns or ()).select(self._columns)
         return ReadPlan(plan, "rows" if self._tolerant else None).expand(begin)

@@ -1,9 +1,10 @@
 """What every file format provides, and how it reports what it could not use."""
 
+import copy
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import pyarrow as pa
 
@@ -61,6 +62,12 @@ class Source:
     def types(self) -> Mapping[str, pa.DataType]:
         return {name: spec.type for name, spec in self.specs.items()}
 
+    def apart(self) -> Self:
+        """A copy whose `specs` can be settled anew."""
+        source: Self = copy.copy(self)
+        source.specs = dict(self.specs)
+        return source
+
     def has_cells(self, name: str) -> bool:
         """Whether the column is text in the file, and so has a `RAW` copy."""
         return False
@@ -72,6 +79,10 @@ class Source:
     def advice(self, name: str) -> str:
         """For a cell that does not fit its column."""
         return f"pass --na-values if it means missing, --types {name}=text if it is text, --columns to leave {name} out"
+
+    def read_alike(self, file: File, columns: list[str]) -> pa.Table | None:
+        """The table of a `held` file that is plainly laid out as this one is. None if it needs a look of its own."""
+        return None
 
     def parts(self) -> list[tuple[int, int, int]]:
         """Ranges that can be read apart: each one's start, end, and size in the file."""

@@ -82,7 +82,7 @@ class ReduceFn(noting.NotingFn):
         timestamp: Any = beam.DoFn.TimestampParam,
         side: Any = None,
     ) -> Iterable[Any] | None:
-        if window is not self._window:  # hashing it would take longer than a row does
+        if window is not self._window and _differs(window, self._window):
             if window not in self._open:
                 self._open[window] = _Open(self.new_gatherer(), timestamp, self.new_partial(window, side))
             self._window, self._state = window, self._open[window]
@@ -99,6 +99,10 @@ class ReduceFn(noting.NotingFn):
             self._add_all(state, full)
         due = len(self._open) > _OPEN_WINDOWS or ((full or state.gatherer.nbytes) and self._nbytes() > _MEMORY)
         return self._flush() if due else None
+
+    def gatherer_of(self, window: Any) -> Gatherer | None:
+        """If it is open, and needs nothing of a row but the row."""
+        return self._state.gatherer if window is self._window and not self._inner.pick else None
 
     def finish_bundle(self) -> Iterator[Any]:
         yield from self._flush()
@@ -135,9 +139,14 @@ class _InOneWindow(noting.NotingFn):
 
     def start_bundle(self) -> None:
         self._fn.start_bundle()
+        self._gatherer: Gatherer | None = None
 
-    def process(self, element: Any, side: Any = None) -> Iterable[Any] | None:
-        return self._fn.process(element, self._window, MIN_TIMESTAMP, side)
+    def process(self, element: Any, **side: Any) -> Iterable[Any] | None:
+        outputs = None
+        if not (self._gatherer and self._gatherer.takes_quietly(element)):
+            outputs = self._fn.process(element, self._window, MIN_TIMESTAMP, **side)
+            self._gatherer = None if outputs else self._fn.gatherer_of(self._window)
+        return outputs
 
     def finish_bundle(self) -> Iterator[Any]:
         return self._fn.finish_bundle()
@@ -156,6 +165,10 @@ class RowwiseFn(noting.NotingFn):
 
     def _added(self, batch: Batch, prepared: Any, counts: Counter[str]) -> Mapping[str, Any]:
         raise NotImplementedError
+
+    def _at_once(self, row: dict[str, Any], prepared: Any) -> dict[str, Any] | None:
+        """The row with its new columns, if that is quicker than waiting for a batch."""
+        return None
 
     def _added_types(self, fields: schemas.Fields) -> schemas.Fields | None:
         """For rows that have these fields. None if it is not known which columns are added."""
@@ -176,23 +189,26 @@ class RowwiseFn(noting.NotingFn):
 
     def start_bundle(self) -> None:
         super().start_bundle()
-        self._waiting: dict[Any, tuple[Any, list[tuple[Any, Any, Any]]]] = {}
-        self._size = 0
+        self._waiting: dict[Any, tuple[Any, list[WindowedValue]]] = {}
+        self._size, self._window = 0, None
         self._names = _SeenNames(self._needed)
 
     def process(
         self,
         element: Any,
-        window: Any = beam.DoFn.WindowParam,
-        timestamp: Any = beam.DoFn.TimestampParam,
-        pane: Any = beam.DoFn.PaneInfoParam,
+        whole: Any = beam.DoFn.WindowedValueParam,  # Beam takes a microsecond for each such parameter
         side: Any = None,
     ) -> Iterable[Any] | None:
-        if (state := self._waiting.get(window)) is None:
-            state = self._waiting[window] = self._prepare(window, side), []
+        if (window := whole.windows[0]) is not self._window and _differs(window, self._window):
+            if window not in self._waiting:
+                self._waiting[window] = self._prepare(window, side), []
+            self._window, self._state = window, self._waiting[window]
+        state = self._state
+        if type(element) is dict and (served := self._at_once(element, state[0])) is not None:
+            return [served, *self._flush()] if len(self._waiting) > _OPEN_WINDOWS else [served]
         if isinstance(element, ARROW_TABLES):
             return [self._extended(Batch(element), state[0])]
-        state[1].append((element, timestamp, pane))
+        state[1].append(whole)
         self._size += 1
         return self._flush() if self._size >= _ROWS or not self._inner.may_wait else None
 
@@ -207,13 +223,17 @@ class RowwiseFn(noting.NotingFn):
             return batch.extended(self._added(batch, prepared, counts))
 
     def _flush(self) -> Iterator[WindowedValue]:
-        waiting, self._size = self._waiting, 0
+        waiting, self._size, self._window = self._waiting, 0, None
         self._waiting = {window: (prepared, []) for window, (prepared, _) in list(waiting.items())[-16:]}
-        for window, (prepared, rows) in waiting.items():
-            extended = self._extended(Batch([row for row, _, _ in rows]), prepared) if rows else []
-            for (row, timestamp, pane), fields in zip(rows, extended, strict=True):
-                output = fields if isinstance(row, Mapping) else beam.Row(**fields)
-                yield WindowedValue(output, timestamp, [window], pane)
+        for prepared, rows in waiting.values():
+            extended = self._extended(Batch([row.value for row in rows]), prepared) if rows else []
+            for row, fields in zip(rows, extended, strict=True):
+                yield row.with_value(fields if isinstance(row.value, Mapping) else beam.Row(**fields))
+
+
+def _differs(window: Any, last: Any) -> bool:
+    """Rows tend to come window by window, and hashing one would take longer than a row does."""
+    return last is None or not window == last  # noqa: SIM201, Beam's `!=` hashes too
 
 
 class _SeenNames:

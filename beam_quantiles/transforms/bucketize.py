@@ -1,16 +1,17 @@
 """Applies boundaries to a table."""
 
+import functools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
 
 from beam_quantiles.core.binning.boundaries import Boundaries, bucketizer_of
-from beam_quantiles.core.binning.bucketizer import Bucketizer
 from beam_quantiles.core.binning.encoding import TYPES, Encoding
 from beam_quantiles.core.errors import listing, unknown_column, warn
+from beam_quantiles.core.serving.row import RowServer
 from beam_quantiles.core.table.batch import Batch, Names, check_new_columns, check_schema, names_of
 from beam_quantiles.core.table.sparse import check_absent
 from beam_quantiles.transforms import batching, schemas, sources
@@ -18,31 +19,59 @@ from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.given_boundaries import Cuts, latest
 
 
+class _Prepared:
+    def __init__(self, cuts: Boundaries, absent: str | None, columns: Sequence[str] | None, encoding: Encoding) -> None:
+        self.bucketizer, self._columns = bucketizer_of(cuts, absent, columns, encoding), columns
+
+    @functools.cached_property
+    def server(self) -> RowServer | None:
+        """Not with keys, where setting one up for each would cost more than batches do."""
+        names = list(self.bucketizer.searches)
+        usable = names and not self.bucketizer.by and set(names) >= set(self._columns or ())
+        return RowServer(self.bucketizer, order=self._columns) if usable else None
+
+
 class _BucketizeFn(batching.RowwiseFn):
-    def __init__(
-        self, cuts: Boundaries | None, absent: str | None, columns: Sequence[str] | None, encoding: Encoding
-    ) -> None:
+    def __init__(self, cuts: Any, absent: str | None, columns: Sequence[str] | None, encoding: Encoding) -> None:
+        """`cuts` are the boundaries, or the `Lookup` that finds their panes in the side input."""
         super().__init__(columns or ())
         self._cuts, self._columns, self._encoding = cuts, columns, encoding
         self._how = absent, columns, encoding
 
     def setup(self) -> None:
-        self._fixed = None if self._cuts is None else bucketizer_of(self._cuts, *self._how)
+        self._fixed = _Prepared(self._cuts, *self._how) if isinstance(self._cuts, Boundaries) else None
 
-    def _prepare(self, window: Any, side: Any) -> Bucketizer:
-        bucketizer = self._fixed or bucketizer_of(latest(side), *self._how)
-        self._names.needed |= dict.fromkeys(bucketizer.needed)
-        return bucketizer
+    def start_bundle(self) -> None:
+        super().start_bundle()
+        self._served = 0
 
-    def _added(self, batch: Batch, prepared: Bucketizer, counts: Counter[str]) -> Mapping[str, Any]:
+    def finish_bundle(self) -> Iterator[Any]:
+        with self._noting() as counts:
+            counts["rows_bucketized"] += self._served
+        return super().finish_bundle()
+
+    def _prepare(self, window: Any, side: Any) -> "_Prepared":
+        prepared = self._fixed or _Prepared(latest(self._cuts(side, window)), *self._how)
+        self._names.needed |= dict.fromkeys(prepared.bucketizer.needed)
+        return prepared
+
+    def _at_once(self, row: dict[str, Any], prepared: "_Prepared") -> dict[str, Any] | None:
+        if not prepared.server or (served := prepared.server(row, plain=True)) is None:
+            return None
+        if not self._served:  # only the global window's names are checked
+            self._names.see(row)
+        self._served += 1
+        return served
+
+    def _added(self, batch: Batch, prepared: "_Prepared", counts: Counter[str]) -> Mapping[str, Any]:
         counts["rows_bucketized"] += batch.num_rows
-        if not prepared.searches:
+        if not (searches := prepared.bucketizer.searches):
             counts["unseen_key_rows"] += batch.num_rows
             warn("some rows get no buckets, as there are no boundaries at all, or none for their window")
-        elif lacking := [name for name in self._columns or () if name not in prepared.searches]:
+        elif lacking := [name for name in self._columns or () if name not in searches]:
             warn(f"there are no boundaries for {listing(lacking)}, whose buckets are null")
-        added, nulls = prepared.columns(batch, counts), pa.nulls(batch.num_rows, self._encoding.type)
-        return {name: added.get(name, nulls) for name in map(self._encoding.name, self._columns or prepared.searches)}
+        added, nulls = prepared.bucketizer.columns(batch, counts), pa.nulls(batch.num_rows, self._encoding.type)
+        return {name: added.get(name, nulls) for name in map(self._encoding.name, self._columns or searches)}
 
     def _added_types(self, fields: schemas.Fields) -> schemas.Fields | None:
         if self._columns is None:
@@ -102,5 +131,6 @@ class Bucketize(beam.PTransform):
             check_new_columns(map(self._encoding.name, columns or ()), fields)
             for name in (name for name in self._columns or () if name not in fields):
                 raise unknown_column(name, fields)
-        fn = _BucketizeFn(cuts, self._absent, columns, self._encoding)
-        return batching.apply(pcoll, "Bucketize", fn, panes and beam.pvalue.AsIter(panes), checked=schema is not None)
+        side, source = (None, cuts) if panes is None else self._cuts.for_rows(pcoll, panes)
+        fn = _BucketizeFn(source, self._absent, columns, self._encoding)
+        return batching.apply(pcoll, "Bucketize", fn, side, checked=schema is not None)

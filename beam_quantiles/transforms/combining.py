@@ -67,6 +67,12 @@ class Merged(beam.PTransform):
             key, value = kind.tuple_types
             parts |= "Shard" >> beam.ParDo(_ShardFn(self._fanout)).with_output_types(tuple[tuple[key, int], value])  # type: ignore[valid-type]
             parts = parts | "Shards" >> Merged(self._merge, None) | beam.Map(_unshard).with_output_types(kind)
+        if parts.is_bounded and is_shardable(parts) and not parts.windowing.is_default():
+            # All windows of one key would meet on one worker, and the local runner takes their number squared.
+            key, value = kind.tuple_types
+            parts |= "ByWindow" >> beam.Map(_by_window).with_output_types(tuple[tuple[key, int], value])  # type: ignore[valid-type]
+            step = beam.FlatMap(lambda group, merge: _merge_group(_unshard(group), merge), self._merge)
+            return parts | beam.GroupByKey() | "Merge" >> step.with_output_types(kind)
         if fires_once(parts) and (parts.is_bounded or self._small):
             parts |= beam.GroupByKey()
         else:
@@ -146,6 +152,10 @@ def _merge_group(element: Any, merge: Callable[[Iterable[Any]], Any]) -> Iterato
     parts = iter(element[1])
     for first in parts:
         yield element[0], merge(itertools.chain([first], parts))
+
+
+def _by_window(element: Any, window: Any = beam.DoFn.WindowParam) -> tuple[tuple[Any, int], Any]:
+    return (element[0], window.max_timestamp().micros), element[1]
 
 
 def _unshard(element: Any) -> tuple[Any, Any]:

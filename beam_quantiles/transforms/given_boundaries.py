@@ -1,8 +1,10 @@
 """Boundaries as transforms take them: a PCollection, a `Boundaries`, or the path of a saved one."""
 
 import copy
+import functools
 import os
-from collections.abc import Iterable
+import pickle
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import apache_beam as beam
@@ -10,6 +12,9 @@ import apache_beam as beam
 from beam_quantiles.core.binning.boundaries import Boundaries, load
 from beam_quantiles.core.errors import UsageError
 from beam_quantiles.transforms import panes, sources
+
+Lookup = Callable[[Any, Any], Iterable[panes.Pane]]
+_WINDOWS = 32
 
 
 class Cuts:
@@ -37,12 +42,35 @@ class Cuts:
         fn = panes.PanesFn((Boundaries,), "the cuts PCollection must hold Boundaries")
         return None, cuts | "NumberPanes" >> beam.ParDo(fn).with_output_types(panes.Pane)
 
+    def for_rows(self, rows: beam.PCollection, found: beam.PCollection) -> tuple[Any, Lookup]:
+        """A side input of the panes that `expand` gave, and how the panes for a window of rows are found in it.
+
+        Beam fetches a windowed side input for every window, and maps windows for every row, which would be most of a
+        batch job's time. So there it is made global, with some windows under each key.
+        """
+        windows, is_batch = found.windowing.windowfn, rows.is_bounded and found.is_bounded
+        if not (is_batch and type(windows) is beam.window.FixedWindows and rows.windowing.windowfn == windows):
+            return beam.pvalue.AsIter(found), lambda side, _: side
+        span = _WINDOWS * windows.size.micros
+        keyed = found | "KeyByWindow" >> beam.Map(_by_window, span).with_output_types(tuple[int, tuple[int, bytes]])
+        side = beam.pvalue.AsMultiMap(keyed | "AllWindows" >> beam.WindowInto(beam.window.GlobalWindows()))
+        return side, functools.partial(_of_window, span)
+
     def fitted_columns(self) -> tuple[str, ...] | None:
         """Of boundaries that are still to be found, if that is known already."""
         return sources.fitted_columns(self._cuts) if isinstance(self._cuts, beam.PCollection) else None
 
     def __deepcopy__(self, _: Any) -> "Cuts":
         return Cuts(self._cuts if isinstance(self._cuts, beam.PCollection) else copy.deepcopy(self._cuts))
+
+
+def _by_window(pane: panes.Pane, span: int, window: Any = beam.DoFn.WindowParam) -> tuple[int, tuple[int, bytes]]:
+    return window.start.micros // span, (window.start.micros, pickle.dumps(pane))
+
+
+def _of_window(span: int, side: Any, window: Any) -> list[panes.Pane]:
+    wanted = window.start.micros
+    return [pickle.loads(pane) for start, pane in side[wanted // span] if start == wanted]
 
 
 def latest(side: Iterable[panes.Pane]) -> Boundaries:

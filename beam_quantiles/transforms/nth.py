@@ -46,18 +46,13 @@ class NthElementFn(batching.RowwiseFn):
         super().__init__(self._columns or ())
 
     def process(
-        self,
-        element: Any,
-        window: Any = beam.DoFn.WindowParam,
-        timestamp: Any = beam.DoFn.TimestampParam,
-        pane: Any = beam.DoFn.PaneInfoParam,
-        side: Any = None,
+        self, element: Any, whole: Any = beam.DoFn.WindowedValueParam, side: Any = None
     ) -> Iterable[Any] | None:
         if isinstance(element, ARROW_TABLES):
             _check(element.schema, self._n, self._columns, self._output)
         elif not is_row(element):
             return [nth.nth_element(element, self._n, self._reverse)]
-        return super().process(element, window, timestamp, pane)
+        return super().process(element, whole)
 
     def _added(self, batch: Batch, prepared: Any, counts: Counter[str]) -> Mapping[str, Any]:
         names = self._columns

@@ -80,7 +80,7 @@ def latest(panes: Iterable[Pane]) -> Any:
         by_pane.setdefault(index, []).append(sheet)
     (by, at), each = json.loads(forms[0]), list(map(results.joined, by_pane.values()))
     model = Boundaries() if at is None else Drift() if at == "drift" else FeatureQuantiles(at)
-    return results.of_sheet(model, results.joined(each, True), tuple(by))
+    return results.of_sheet(model, results.joined(each, True) if each[1:] else each[0], tuple(by))
 
 
 def _latest_summaries(panes: list[Pane]) -> FeatureSummaries:

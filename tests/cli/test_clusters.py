@@ -22,7 +22,7 @@ from beam_quantiles.core import kernels
 from beam_quantiles.integrations import staging
 from beam_quantiles.io import finding, read
 from beam_quantiles.io.options import ReadOptions
-from beam_quantiles.io.plan import Plan, inspected
+from beam_quantiles.io.plan import Plan
 
 FLINK = ["--runner=FlinkRunner", "--flink_master=[local]"]
 SHUFFLE, FLATTEN = "beam:transform:group_by_key:v1", "beam:transform:flatten:v1"
@@ -107,8 +107,7 @@ def test_a_runners_own_flags_are_passed_on(command, monkeypatch):
 def test_rows_keep_their_order_however_the_runner_bundles_them(tmp_path):
     lines = (f"{i},{'no' if i > 200_000 and i % 7_000 == 0 else i}\n" for i in range(700_000))
     (tmp_path / "t.csv").write_text("i,x\n" + "".join(lines))
-    options = ReadOptions(split_bytes=3_000_000)
-    plan = Plan(inspected(finding.find([str(tmp_path / "t.csv")]), options), options).select(None)
+    plan = Plan.of(finding.find([str(tmp_path / "t.csv")]), ReadOptions(split_bytes=3_000_000)).select(None)
     for output, column in (("good", "i"), ("bad", "text")):
         tables = Run(lambda p, output=output: getattr(p | read.ReadPlan(plan, "tables"), output)).elements
         tables.sort(key=lambda table: table.schema.metadata[b"beam_quantiles.part"], reverse=True)

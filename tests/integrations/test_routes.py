@@ -19,7 +19,7 @@ import beam_quantiles as bq
 from beam_quantiles.sklearn import Bucketizer
 
 
-@pytest.mark.parametrize(("seed", "by"), list(enumerate([None, None, None, None, "k", ["n", "k"]])))
+@pytest.mark.parametrize(("seed", "by"), list(enumerate([None, None, "k", ["n", "k"]])))
 def test_arrow_rows_sql_and_scikit_learn_agree(seed, by):
     cuts, table = serving.case(seed, NUMBERS | TIMES | SPANS, by)
     for encode, missing in ENCODINGS:

@@ -19,7 +19,7 @@ from support import Run, features
 import beam_quantiles as bq
 from beam_quantiles.io import finding
 from beam_quantiles.io.options import ReadOptions
-from beam_quantiles.io.plan import Plan, inspected
+from beam_quantiles.io.plan import Plan
 from beam_quantiles.io.source import Reading
 from beam_quantiles.io.text import lines
 
@@ -88,8 +88,7 @@ def write(path, content):
 
 def read(path, tolerant=False, **options):
     """The table, without a pipeline."""
-    sources = inspected(finding.find([str(path)]), ReadOptions(**options))
-    plan, reading = Plan(sources, ReadOptions(**options)).select(None), Reading(tolerant)
+    plan, reading = Plan.of(finding.find([str(path)]), ReadOptions(**options)).select(None), Reading(tolerant)
     tables = [table for part in range(len(plan.parts)) for table in plan.read(part, reading)]
     table = pa.concat_tables(tables or [plan.schema.empty_table()], promote_options="permissive")
     return (table.to_pydict(), reading.bad_rows) if tolerant else table.to_pydict()

@@ -40,7 +40,9 @@ def test_xgboost_agrees(loss, target, flags, tmp_path):
     cuts, table = bq.Boundaries.from_json(start["cuts"]), pq.read_table(tmp_path / "train.parquet")
     table = table.filter(pc.is_valid(table[target]))
     ours, data = xgboost.Booster(model_file=tmp_path / "m.json"), matrix(table, table.select(FEATURES).columns, target)
-    rows = boosted_trees.load_rows(pq.read_table(tmp_path / "m.json.work" / "training.parquet"), False, state, cuts)
+    [(_, piece)] = start["pieces"]
+    rows = boosted_trees.Rows(path=str(tmp_path / "m.json.work" / piece), margin=None, held_out=False)
+    rows = boosted_trees.with_trees(rows, cuts, state, *state["trees"])
     np.testing.assert_allclose(ours.predict(data, output_margin=True), rows.margin, rtol=1e-5, atol=1e-5)
 
     buckets = matrix(table, [bq.bucketize(table[name], cuts[name]) for name in FEATURES], target)
@@ -50,8 +52,8 @@ def test_xgboost_agrees(loss, target, flags, tmp_path):
 
 
 def test_a_killed_run_resumes_and_stops_early(flags, tmp_path, capsys):
-    flags += ["--target", "arr_delay", "--depth", "2", "--trees", "40", "--trees-per-job", "2", "--patience", "2"]
-    flags += ["--learning-rate", "1.5", "--validation", str(tmp_path / "test.parquet"), "--output"]
+    flags += ["--target", "arr_delay", "--depth", "1", "--trees", "40", "--trees-per-job", "2", "--patience", "2"]
+    flags += ["--learning-rate", "1.9", "--validation", str(tmp_path / "test.parquet"), "--output"]
     program = [sys.executable, ROOT / "pipelines" / "boosted_trees.py", *flags, tmp_path / "killed.json"]
     with subprocess.Popen(program, stdout=subprocess.PIPE, text=True) as process:
         assert process.stdout.readline().startswith("tree 1: training loss")

@@ -10,7 +10,7 @@ import operator
 import sys
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,30 +39,37 @@ _FORMS: dict[Any, tuple[pa.DataType, Callable[[Any], Any]]] = {
     _ZONED: (pa.timestamp("us", "UTC"), lambda time: (time - _ZONED) // _TICK),
     datetime.timedelta: (pa.duration("us"), lambda span: span // _TICK),
 }
+_PLAIN = frozenset([float, int])
 _values_of = operator.attrgetter("values")
 _plain_key = functools.lru_cache(maxsize=1 << 14)(keys.encode)
 
 
 class RowServer:
-    def __init__(self, bucketizer: Bucketizer, editable: Callable[[str], Mapping[str, Feature] | None]) -> None:
+    def __init__(
+        self, bucketizer: Bucketizer, editable: Callable[[str], Any] | None = None, order: Sequence[str] | None = None
+    ) -> None:
         """`editable` gives those features of a key that a user may hold, and so may edit."""
         self._bucketizer, self._editable, self._by = bucketizer, editable, bucketizer.by
-        self._names = {name: sys.intern(bucketizer.encoding.name(name)) for name in bucketizer.searches}
+        self._names = {name: sys.intern(bucketizer.encoding.name(name)) for name in order or bucketizer.searches}
         self._sparse = [name for name, search in bucketizer.searches.items() if search.is_sparse]
         self._blank, self._under = dict.fromkeys(self._names.values()), dict[str, _UnderKey]()
         self._nothing = _UnderKey([], bucketizer.encoding)
+        self._only = None if self._by or editable else self._of_text(keys.NO_KEY)
 
-    def __call__(self, row: dict[str, Any]) -> dict[str, Any] | None:
-        """The row with its new columns. None if it lacks a column or has one too many, or if boundaries were edited."""
-        result, unusual = row | self._blank, self._sparse.copy()
+    def __call__(self, row: dict[str, Any], plain: bool = False) -> dict[str, Any] | None:
+        """The row with its new columns. None if it lacks a column or has one too many, or if boundaries were edited.
+
+        With `plain`, also None if it has an unusual value.
+        """
+        result = row | self._blank
         try:
-            own = self._of_key(tuple([row[name] for name in self._by])) if self._by else self._of_text(keys.NO_KEY)
+            own = self._only or self._of_key(tuple([row[name] for name in self._by]))
             if own is None or len(result) < len(row) + len(self._blank):
                 return None
-            own.fill(row, result, unusual)
-        except KeyError:
+            unusual = own.fill(row, result) + self._sparse
+        except (KeyError, OverflowError):
             return None
-        if len(own.features) < len(self._names) and not self._names.keys() <= row.keys():
+        if (plain and unusual) or (len(own.features) < len(self._names) and not self._names.keys() <= row.keys()):
             return None
         if unusual:
             batch = Batch([{name: row[name] for name in (*self._by, *unusual)}])
@@ -71,6 +78,8 @@ class RowServer:
         return result
 
     def _of_key(self, parts: tuple[Any, ...]) -> "_UnderKey | None":
+        if not parts:
+            return self._of_text(keys.NO_KEY)
         kinds = set(map(type, parts))
         if kinds <= {str, int}:
             return self._of_text(_plain_key(parts))
@@ -81,14 +90,15 @@ class RowServer:
             if not (features := self._bucketizer.features_under(key)):
                 return self._nothing
             own = self._under[key] = _UnderKey(features, self._bucketizer.encoding)
-        return own if (group := self._editable(key)) is None or own.agrees_with(group) else None
+        return own if (group := self._editable and self._editable(key)) is None or own.agrees_with(group) else None
 
 
 class _UnderKey:
     """The features of one key. The commonest cases are spelled out in `fill`, as a call would double their time."""
 
     def __init__(self, features: list[Feature], how: Encoding) -> None:
-        self.features, self._numbers, self._slopes, self._categories, self._times = features, [], [], [], []
+        self.features = features
+        self._numbers, self._slopes, self._categories, self._times = (list[Any]() for _ in range(4))
         for feature in features:
             names = sys.intern(feature.name), sys.intern(how.name(feature.name))
             if feature.type == "category":
@@ -99,6 +109,10 @@ class _UnderKey:
                 self._slopes.append((*names, feature.values.tolist(), own.slopes, own.numbers_set_apart(), own))
             else:
                 self._numbers.append((*names, feature.values.tolist(), own.outputs, own.numbers_set_apart(), own))
+        self._plain = [each for each in self._numbers if not each[4]]
+        self._numbers = [each for each in self._numbers if each[4]]
+        plain, self._new, self._edges, self._outputs = (tuple(each[i] for each in self._plain) for i in range(4))
+        self._plain_values: Any = operator.itemgetter(*plain, plain[0]) if plain else lambda _: ()  # always a tuple
         ordered = [feature for feature in features if feature.type != "category"]
         self._ordered_names, self._bytes = [f.name for f in ordered], [f.values.tobytes() for f in ordered]
         self._groups = {f.name: copy.deepcopy(f.values) for f in features if f.type == "category"}
@@ -111,9 +125,16 @@ class _UnderKey:
             return False
         return same and all(group[name].values == listed for name, listed in self._groups.items())
 
-    def fill(self, row: dict[str, Any], result: dict[str, Any], unusual: list[str]) -> None:
+    def fill(self, row: dict[str, Any], result: dict[str, Any]) -> list[str]:
+        """Returns the columns whose values are unusual."""
         others: list[Any] = self._times.copy()
-        for name, new, edges, outputs, set_apart, own in self._numbers:
+        values, numbers = self._plain_values(row), self._numbers
+        if _PLAIN.issuperset(map(type, values)) and (total := sum(values)) == total:  # then no step is Python's
+            found = map(operator.getitem, self._outputs, map(bisect_right, self._edges, values))
+            result.update(zip(self._new, found, strict=True))
+        else:
+            numbers = numbers + self._plain
+        for name, new, edges, outputs, set_apart, own in numbers:
             x = row[name]
             if ((type(x) is float and x == x) or type(x) is int) and not (set_apart and x in set_apart):
                 result[new] = outputs[bisect_right(edges, x)]
@@ -130,9 +151,8 @@ class _UnderKey:
             x = row[name]
             result[new] = texts.get(x, other) if type(x) is str else counted(x)
         for name, new, own in others:
-            result[new] = found = own(row[name])
-            if found is _UNUSUAL:
-                unusual.append(name)
+            result[new] = own(row[name])
+        return [name for name, new, _ in others if result[new] is _UNUSUAL] if others else others
 
 
 class _Ordered:

@@ -1,6 +1,7 @@
 """One view of the kinds of table that users have: Arrow tables and batches, dicts, and named rows."""
 
 import itertools
+import operator
 import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -102,7 +103,8 @@ class Batch:
                 raise DataError(f"two columns are named {next(n for n in names if names.count(n) > 1)!r}")
         else:
             self._rows = [row if type(row) is dict else dict(as_mapping(row)) for row in source]
-            names = itertools.chain.from_iterable(self._rows)
+            self._columns = _transposed(self._rows)
+            names = self._columns or itertools.chain.from_iterable(self._rows)
         self.names = dict.fromkeys(names)
         self.num_rows = len(source)
 
@@ -137,7 +139,7 @@ class Batch:
     def raw(self, name: str) -> Any:
         """A column as it is held: an Arrow array, or a list of Python objects."""
         if self._rows is not None:
-            return list(map(dict.get, self._rows, itertools.repeat(name)))
+            return self._columns.get(name) or list(map(dict.get, self._rows, itertools.repeat(name)))
         if name not in self._converted:
             self._converted[name] = (
                 encodings.column_of(self.source, name) if name in self.names else pa.nulls(self.num_rows)
@@ -225,6 +227,17 @@ class Batch:
     def _first(self, name: str) -> Any:
         items = (row.get(name) for row in self._rows or ())
         return next((item for item in items if not is_missing(item)), None)
+
+
+def _transposed(rows: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    """Their columns, if all have the same. Each row is visited once, which the cache likes."""
+    if not rows or len(rows[0]) < 2 or len(set(map(len, rows))) > 1:
+        return {}
+    try:
+        cells = list(itertools.chain.from_iterable(map(operator.itemgetter(*rows[0]), rows)))
+    except KeyError:
+        return {}
+    return {name: cells[i :: len(rows[0])] for i, name in enumerate(rows[0])}
 
 
 def origin(table: pa.Table | pa.RecordBatch) -> str | None:

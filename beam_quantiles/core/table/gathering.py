@@ -17,18 +17,26 @@ class Gatherer:
         self._max_rows, self._max_values, self._max_bytes = max_rows, max_values, max_bytes
         self._rows: list[Any] = []
         self._row_limit = 0
-        self._tables: list[pa.Table] = []
+        self._tables: list[Any] = []  # and record batches, all of one schema
         self._table_rows = self.nbytes = 0
+        self._schema, self._has_maps, self._has_dictionaries, self._is_mixed = pa.schema([]), False, False, False
 
     @classmethod
     def for_keys(cls, by: Sequence[str]) -> "Gatherer":
         """A batch is cut into a piece for each key and column, so with many of either it must be large."""
-        return cls(1 << 22, 1 << 21, 128 << 20) if by else cls(max_bytes=96 << 20)
+        return cls(1 << 22, 1 << 21, 128 << 20) if by else cls(1 << 16, max_bytes=96 << 20)
+
+    def takes_quietly(self, row: Any) -> bool:
+        """Adds a dict, unless it may start or fill a batch. The quickest way in."""
+        if type(row) is dict and 0 < len(self._rows) < self._row_limit - 1:
+            self._rows.append(row)
+            return True
+        return False
 
     def add(self, element: Any) -> Sequence[Batch]:
         """Takes a table element, and returns the batches that are now full."""
         if type(element) is not dict and isinstance(element, ARROW_TABLES):
-            return self._add_table(element if isinstance(element, pa.Table) else pa.Table.from_batches([element]))
+            return self._add_table(element)
         if not self._rows:
             row = as_mapping(element)
             width = sum(len(item) if isinstance(item, dict | list) else 1 for item in row.values())
@@ -42,17 +50,29 @@ class Gatherer:
         if rows:
             yield Batch(rows)
         if tables:
-            whole = pa.concat_tables(tables)
-            yield Batch(whole if len(set(map(origin, tables))) == 1 else _without_origin(whole))
+            if set(map(type, tables)) == {pa.RecordBatch}:
+                whole = pa.table(
+                    pa.concat_batches(tables)
+                    if tables[1:] and not self._has_dictionaries
+                    else pa.Table.from_batches(tables)
+                )
+            else:
+                whole = pa.concat_tables(list(map(pa.table, tables)))
+            yield Batch(_without_origin(whole) if self._is_mixed and len(set(map(origin, tables))) > 1 else whole)
 
-    def _add_table(self, table: pa.Table) -> list[Batch]:
-        full = list(self.drain()) if self._tables and table.schema != self._tables[0].schema else []
+    def _add_table(self, table: Any) -> list[Batch]:
+        """What it takes a walk over the columns to know is kept, as that would cost more than a small table's rows."""
+        full, schema = [], table.schema
+        if not self._tables or not schema.equals(self._schema):
+            full, kinds = list(self.drain()) if self._tables else [], set(map(type, schema.types))
+            self._schema, self._is_mixed = schema, False
+            self._has_maps, self._has_dictionaries = pa.MapType in kinds, pa.DictionaryType in kinds
+        self._is_mixed = self._is_mixed or schema.metadata != self._schema.metadata
         self._tables.append(table)
         self._table_rows += table.num_rows + 16  # a table's own overhead counts too
-        self.nbytes += decoded_size(table)
+        self.nbytes += decoded_size(table) if self._has_dictionaries else table.get_total_buffer_size()
         # A sparse column is cut into a piece for each feature, which takes several times its size.
-        is_sparse = any(map(pa.types.is_map, table.schema.types))
-        enough = self.nbytes > 24 << 20 if is_sparse else self._table_rows >= self._max_rows
+        enough = self.nbytes > 24 << 20 if self._has_maps else self._table_rows >= self._max_rows
         if enough or self.nbytes > self._max_bytes or len(self._tables) > 1_000:
             full += self.drain()
         return full

@@ -1,6 +1,7 @@
 """From cells of text to typed columns: guessing a column's type, and converting to it without loss."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from decimal import Decimal
 
@@ -82,7 +83,11 @@ JSON = Spec("nested", pa.json_())  # for a copy: whatever the JSON says
 
 def missing_words(options: ReadOptions) -> list[str]:
     """The spellings of a missing value, in the usual letter cases."""
-    words = [*_MISSING, *options.na_values]
+    return _spellings((*_MISSING, *options.na_values))
+
+
+@functools.lru_cache(maxsize=16)
+def _spellings(words: tuple[str, ...]) -> list[str]:
     return sorted({spelled for word in words for spelled in (word, word.lower(), word.upper(), word.title())})
 
 

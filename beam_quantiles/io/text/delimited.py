@@ -22,6 +22,7 @@ from beam_quantiles.io.text.lines import Block, TextSource, line_ends, may_have_
 _HEAD_BYTES = (1 << 18, 1 << 22, 1 << 25)
 _SEVERAL_LINES = re.compile(r"(?:\r\n?+|\n).*[\r\n]")
 _TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|totale?|totaal|average|mean)\b.{0,20}")
+_IS_TOTAL = re.compile(rb"\W*" + _TOTAL.pattern.removeprefix("(?i)").encode(), re.IGNORECASE).match
 
 
 class Delimited(TextSource):
@@ -62,6 +63,17 @@ class Delimited(TextSource):
         arrays = {name: table.column(name) if name in direct else arrays[name] for name in columns}
         return None if faults else without_rows(arrays, table.num_rows, ())
 
+    def read_alike(self, file: File, columns: list[str]) -> pa.Table | None:
+        data, layout = file.content, self.dialect
+        if not (data and self._header and data.startswith(self._header) and data.isascii()) or layout.aligned:
+            return None
+        block = Block(data[self.data_start :], self.data_start, True)
+        last = block.data.rstrip()[-4096:].splitlines()[-1:]
+        # Only a last row without a first cell, or with such a word, can be a total.
+        if self.options.skip_footer or not last or re.match(rb'\W*[,;|\t]|[\s"]*$', last[0]) or _IS_TOTAL(last[0]):
+            return None
+        return self.quickly(block, columns)
+
     def carefully(self, block: Block, columns: list[str], reading: Reading) -> pa.Table:
         names, layout = list(dict.fromkeys(name.removesuffix(RAW) for name in columns)), self.dialect
         if (table := self._by_arrow(block, names, set())) is not None:
@@ -91,7 +103,7 @@ class Delimited(TextSource):
         limits.check_columns(self.dialect.width)
         ends = [3 * head.startswith(b"\xef\xbb\xbf"), *line_ends(head).tolist(), len(head)]
         self.data_start = ends[min(self.dialect.lines, len(ends) - 1)]
-        block = Block(head[self.data_start :], self.data_start, whole)
+        self._header, block = head[: self.data_start], Block(head[self.data_start :], self.data_start, whole)
         block = block if whole else block._replace(data=block.data[: self.last_row_end(block.data + b" ")])
         block, self.row_names = self._squeezed(block), self.dialect.names[0] if self.dialect.row_names else None
         if whole and self.options.skip_footer:

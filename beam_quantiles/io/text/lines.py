@@ -95,7 +95,8 @@ class TextSource(Source):
             return self.carefully(block, columns, reading)
         reading.bad_rows += trial.bad_rows
         reading.counts += trial.counts
-        return pa.concat_tables(tables)
+        # Arrow counts no rows in tables without columns that it joins.
+        return pa.concat_tables(tables) if tables[0].num_columns else without_rows({}, sum(map(len, tables)), ())
 
     def parts(self) -> list[tuple[int, int, int]]:
         size, count = self.file.size, 1
@@ -227,6 +228,8 @@ class TextSource(Source):
 
 def without_rows(arrays: dict[str, Any], size: int, dropped: Any) -> pa.Table:
     """A table of `size` rows, even if it has no columns, less some of them."""
+    if arrays and not dropped:
+        return pa.table(arrays)
     keep = np.ones(size, bool)
     keep[list(dropped)] = False
     table = pa.table({"": keep, **arrays})
@@ -244,8 +247,10 @@ def may_have_changed(table: pa.Table, block: Block) -> bool:
 def _largest_float(column: pa.ChunkedArray) -> float:
     if is_list(column.type):
         return _largest_float(pc.list_flatten(column))
-    ends = pc.min_max(column).as_py().values() if pa.types.is_floating(column.type) else ()
-    return max((abs(end) for end in ends if end and end == end), default=0.0)
+    if not pa.types.is_floating(column.type):
+        return 0.0
+    arrays = (chunk.to_numpy(zero_copy_only=False) for chunk in getattr(column, "chunks", [column]))
+    return max((max(np.fmax.reduce(each, initial=0), -np.fmin.reduce(each, initial=0)) for each in arrays), default=0)
 
 
 def _read(stream: Any, limit: int | None) -> Iterator[bytes]:
