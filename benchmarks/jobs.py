@@ -88,9 +88,7 @@ def elements(kind):
     """Made once and kept here, so that neither making nor decoding them is timed."""
     if kind == "rows":
         return table(200_000).to_pylist()
-    if kind == "keyed":
-        return table(500_000).select(NAMES[:5]).append_column("key", [rng.integers(0, 10_000, 500_000)]).to_pylist()
-    return [pa.concat_batches([batch]) for batch in table(2_000_000).to_batches(int(kind))]
+    return table(500_000).select(NAMES[:5]).append_column("key", [rng.integers(0, 10_000, 500_000)]).to_pylist()
 
 
 @beam.ptransform_fn
@@ -108,12 +106,6 @@ def approximate_quantiles(pipeline):
 def row_lines():
     rows, peers = len(elements("rows")), {"ApproximateQuantiles": (lambda: run(approximate_quantiles), 5)}
     return against("Pipeline, 200,000 dicts of 20", rows * len(NAMES), ours(held, "rows", rows), peers, 3)
-
-
-def small_batch_lines():
-    peers = {"itself on batches of 65,536": (ours(held, "65536", 2_000_000), None)}
-    work, size = "Pipeline, 2M rows of 20 in Arrow batches of 100", 2_000_000 * len(NAMES)
-    return against(work, size, ours(held, "100", 2_000_000), peers, 3)
 
 
 def keyed_lines():

@@ -110,12 +110,12 @@ def rank_error(values, weights, answers, probabilities):
     return max(np.maximum(low - probabilities, probabilities - high).max() - 1e-15, 0)
 
 
-def command(*arguments, cores=1, status=0, release=None, main="beam_quantiles.cli.main"):
+def command(*arguments, cores=1, on=None, status=0, release=None, main="beam_quantiles.cli.main"):
     """Runs the command, or that of a `release`, as a process. Returns its seconds, peak megabytes and output."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         # The process reports its own peak: the one that `wait4` gives starts at its parent's size.
         code = (
-            f"import os, re, sys; os.sched_setaffinity(0, {CORES[:cores]}); "
+            f"import os, re, sys; os.sched_setaffinity(0, {on or CORES[:cores]}); "
             f"sys.path[:0] = {[str(source_of(release))] if release else []} + [{str(Path(__file__).parent)!r}]; "
             f"from {main} import main; status = main(); "
             r"print(re.search(r'VmHWM:\s*(\d+)', open('/proc/self/status').read())[1], file=sys.stderr); "

@@ -13,19 +13,8 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ENVIRONMENT = HERE.parent / ".venv-benchmarks"
 PYTHON = ENVIRONMENT / "bin" / "python"
-BENCHMARKS = [
-    "speed",
-    "keys",
-    "monitoring",
-    "served",
-    "sizes",
-    "flights",
-    "scale",
-    "exact",
-    "supervised",
-    "training",
-    "guards",
-]
+BENCHMARKS = ["whole", "commands", "speed", "keys", "monitoring", "served", "sizes", "flights", "scale", "exact"]
+BENCHMARKS += ["supervised", "training", "guards"]
 PARTS_OF_SPEED = ["summaries", "kernels"]
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "TF_NUM_INTRAOP_THREADS": "1"}
 ONE_THREAD |= {"POLARS_MAX_THREADS": "1"}

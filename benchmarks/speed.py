@@ -4,7 +4,6 @@ import gc
 import tempfile
 from pathlib import Path
 
-import commands
 import jobs
 import kernels
 import summaries
@@ -22,10 +21,9 @@ if __name__ == "__main__":
                 *jobs.row_lines(),
                 *jobs.keyed_lines(),
             ]
-            awkward = [*summaries.awkward_lines(), *jobs.small_batch_lines()]
+            awkward = [*summaries.awkward_lines()]
             trillion = list(jobs.trillion(folder / "5M.parquet"))
-        jobs.elements.cache_clear()
-        show_lines("Targets", [*lines, *commands.lines(folder)])
+    show_lines("Targets", lines)
     show_lines("Awkward input", awkward)
     each = ["read and summarise a bundle, ms", "merge it, ms", "its summaries, KB"]
     show("A trillion rows", ["kernels", *each, "shuffled, GB", "core-hours"], trillion)

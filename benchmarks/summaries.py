@@ -1,5 +1,6 @@
 """Summarising and merging, beside tfx-bsl and DataSketches."""
 
+import functools
 import pickle
 
 import datasketches
@@ -70,6 +71,15 @@ def summarising(work, values, weights, epsilon, targets, batch=BATCH, repeats=5)
     return judged(against(work, len(values), run, peers, repeats), values, weights, run, peers)
 
 
+def at_equal_error(values, theirs):
+    """With our epsilon set to twice the error that tfx-bsl really has at its own, since ours is below half of it."""
+    parts = [(values[i : i + BATCH], None) for i in range(0, len(values), BATCH)]
+    epsilon = float(f"{2 * rank_error(values, None, tfx(parts, theirs)[0], GRID):.2g}")
+    peers, run = {"tfx-bsl": (lambda: tfx(parts, theirs), None)}, functools.partial(ours, parts, epsilon)
+    work = f"Summarise at equal real error: our epsilon {epsilon:g}, its {theirs:g}"
+    return judged(against(work, len(values), run, peers, 3), values, None, run, peers)
+
+
 def merging(epsilon, size):
     shards, our_pickles, their_pickles = rng.normal(size=(1000, size)), [], []
     for values in shards:
@@ -95,6 +105,7 @@ def lines():
     values, weights = rng.normal(size=SIZE), rng.random(SIZE) + 0.1
     for epsilon in (0.01, 0.001):
         yield from summarising(f"Summarise, epsilon {epsilon}", values, None, epsilon, {"tfx-bsl": 10, "KLL": 4})
+        yield from at_equal_error(values, epsilon)
     for epsilon in (0.01, 0.001):
         yield from summarising(f"Summarise, weighted, epsilon {epsilon}", values, weights, epsilon, {"tfx-bsl": 6})
     for epsilon in (0.01, 0.001):

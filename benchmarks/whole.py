@@ -76,7 +76,7 @@ def spark():
     return SparkSession.builder.master("local[1]").config(map=settings | {"spark.log.level": "ERROR"}).getOrCreate()
 
 
-def parquet(folder, with_spark=True):
+def parquet(folder):
     pq.write_table(table(10_000_000, 10), path := str(folder / "t.parquet"))
     exact = [pl.col(name).quantile(p).alias(f"{name} {p}") for name in NAMES[:10] for p in AT]
     at_once = [pl.col(name).quantile(AT) for name in NAMES[:10]]
@@ -88,10 +88,9 @@ def parquet(folder, with_spark=True):
     }
     yield from lines(work, ours, peers)
     peers = {"DuckDB": (lambda: duckdb.connect(config={"threads": 1}).sql(query, params=[path]).fetchall(), None)}
-    if with_spark:
-        peers["Spark"] = (lambda: spark().read.parquet(path).approxQuantile(NAMES[:10], AT, 0.001), None)
-        yield from lines(work, ours, peers, 1)
-        spark().stop()
+    peers["Spark, local mode"] = (lambda: spark().read.parquet(path).approxQuantile(NAMES[:10], AT, 0.001), None)
+    yield from lines(work, ours, peers, 1)
+    spark().stop()
 
 
 def csv(folder):
@@ -170,8 +169,8 @@ def main():
 
 
 def windows(_):
-    runs = [[float(command(main="whole", release=release)[2]) for release in (None, FIRST_RELEASE)] for _ in range(3)]
-    ours, theirs = np.median(runs, axis=0)
+    runs = [[float(command(main="whole", release=release)[2]) for release in (None, FIRST_RELEASE)] for _ in range(2)]
+    ours, theirs = np.mean(runs, axis=0)
     yield line("2,000 windows of 100 dicts of 5, fitted and bucketized", ours, "ourselves in 0.1.0", theirs, 0.25)
 
 

@@ -12,7 +12,7 @@ from beam_quantiles.cli.main import Drifted
 from beam_quantiles.core.binning import results
 from beam_quantiles.core.drift import pairing
 from beam_quantiles.core.drift.result import Drift
-from beam_quantiles.core.errors import listing
+from beam_quantiles.core.errors import listing, warn
 from beam_quantiles.core.summary import many
 from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.summary.single import epsilon_for
@@ -37,6 +37,8 @@ def compare(args: argparse.Namespace, beam_args: list[str]) -> None:
     ranked = _worst_first(inner(result).sheet(), len(result.by))
     mixed.check_found(fit.options.columns, ranked, sides)
     sides[0].inputs.report(ranked)
+    if len(ranked) and ranked["only_in"].all():
+        warn("the two sides have no key and feature in common, so nothing was compared; do their keys differ in type?")
     if args.report:
         before, now = (pairing.comparable(many.merge([s for _, s in side]), fit.options.absent) for side in shards)
         about = f"{listing(args.inputs, 3)} against {listing(args.reference, 3)}"

@@ -57,7 +57,7 @@ class Inputs:
         summed = [each for each in found if rollups.holds_summaries(each.types)]
         for source in summed:  # a feature may be named 7
             source.specs |= {name: cells.TEXT for name in rollups.COLUMNS if name in source.specs}
-        rows = [each for each in found if not rollups.holds_summaries(each.types)]
+        rows = [each for each in found if each.types and not rollups.holds_summaries(each.types)]
         return Plan(rows, every, self.options) if rows else None, Plan(summed, every, self.options)
 
     def require(self, names: Iterable[str]) -> None:

@@ -67,4 +67,6 @@ def saved_parts(file: File, options: Options) -> Iterator[Sheet]:
 
 def summed_parts(table: pa.Table, _: Counter[str], options: Options) -> Sheet:
     with (batch := Batch(table)).blamed():
-        return rollups.of_table(batch, options.by, options.columns)
+        sheet = rollups.of_table(batch, options.by, options.columns)
+    rollups.warn_if_coarser(sheet, options)
+    return sheet

@@ -18,7 +18,7 @@ from beam_quantiles.core.errors import DataError, UsageError
 from beam_quantiles.core.summary.features import FeatureSummaries
 from beam_quantiles.core.summary.single import epsilon_to_cut
 from beam_quantiles.core.table.batch import Batch
-from beam_quantiles.core.table.values import arrow_array
+from beam_quantiles.core.table.values import arrow_array, is_missing
 from beam_quantiles.core.wrapping import inner
 
 _WEIGHT, _TARGET = "<sample_weight>", "<y>"
@@ -83,13 +83,16 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         )
         options, batch = inner(self._summaries).options, self._batch(columns, y, sample_weight)
         batch.require(options.named)
+        event = self.event
+        if event is None and self.encode == "woe":  # which says that y has two classes, whatever they are
+            event = max(batch.array(_TARGET).unique().to_pylist())
         if self.supervised:
-            given = self.min_share, self.monotonic, self.objective, self.event, self.between
+            given = self.min_share, self.monotonic, self.objective, event, self.between
             self.boundaries_ = in_memory.supervised(batch, _TARGET, options, Constraints(self.num_buckets, *given))
         else:
             self._add(batch)
         if self._needs_target() and not self.supervised:
-            self.boundaries_ = in_memory.measured(self.boundaries_, batch, _TARGET, options, self.event)
+            self.boundaries_ = in_memory.measured(self.boundaries_, batch, _TARGET, options, event)
         return self
 
     @available_if(lambda self: not self._needs_target() and self.boundaries is None)
@@ -140,6 +143,8 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             names, arrays = list(X.columns), [arrow_array(X.iloc[:, i]) for i in range(X.shape[1])]
         else:
             counted = self.categorical or (self.boundaries is not None and inner(self.boundaries).sheet().categories)
+            if getattr(X, "dtype", None) == np.dtype(object):  # such as pandas' NA
+                X = np.where(np.vectorize(is_missing, [bool])(X), None, X)
             X = check_array(X, dtype=None if counted else "numeric", ensure_all_finite=False, estimator=self)
             names, arrays = [], [arrow_array(np.ascontiguousarray(column)) for column in X.T]
         if self.boundaries is None:

@@ -23,10 +23,10 @@ def look_at(
     found: Sequence[files.File], options: ReadOptions, needed: Iterable[str] = (), sampled: bool = True
 ) -> tuple[list[Source], Sequence[files.File]]:
     """The sources of all files. Or those of a sample, if it has the `needed` columns, and then also every file."""
-    if not (filled := [file for file in found if file.size]):
+    if not (filled := [file for file in found if not _is_empty(file, len(found))]):
         raise DataError(f"{found[0].path}: the file is empty")
     if len(filled) < len(found):
-        warn(f"empty files are passed over: {listing((file.path for file in found if not file.size), 3)}")
+        warn(f"empty files are passed over: {listing((f.path for f in found if _is_empty(f, len(found))), 3)}")
     with ThreadPoolExecutor(8) as pool:
         sources = list(pool.map(lambda f: formats.inspect(f, options), sharing.sample(filled) if sampled else filled))
     if len(sources) == len(filled):
@@ -63,7 +63,7 @@ class Plan:
             for name, value in vars(options).items()
             if name not in used and value not in (getattr(ReadOptions(), name), [])
         ]:
-            warn(f"these options have no effect on input of this format: {listing(idle)}")
+            warn(f"these options have no effect on input of this format: {listing(idle)}, for {first.file.path}")
         self.row_names = next((source.row_names for source in self.sources if source.row_names), None)
         self._alike = all(source.types == first.types for source in self.sources[1:])
         self.schema, self.open_ended = pa.schema([]), False
@@ -215,3 +215,8 @@ def kept_metadata(schema: pa.Schema) -> dict[Any, Any]:
 def _check_related(source: Source, first: Source) -> None:
     if source.types and first.types and source.types.keys().isdisjoint(first.types):
         raise DataError(f"{source.file.path}: it has no column in common with {first.file.path}")
+
+
+def _is_empty(file: files.File, among: int) -> bool:
+    """A line break alone is what `WriteTable` writes where no row came."""
+    return not file.size or (file.size == 1 < among and file.identified().magic == b"\n")

@@ -92,3 +92,10 @@ def test_given_boundaries_survive_cloning_and_fitting():
 def test_no_option_is_ignored(options):
     with pytest.raises(bq.UsageError, match="does not go with"):
         Bucketizer(**options).fit(X, Y)
+
+
+def test_missing_objects_and_any_two_classes():
+    x = np.array([[1], [pd.NA], [4], [5]], object)
+    np.testing.assert_array_equal(Bucketizer(2).fit_transform(x)[:, 0], [0, np.nan, 1, 1])
+    found = [Bucketizer(3, supervised=True, encode="woe").fit_transform(X.iloc[:, :1], y) for y in (Y, Y + 1)]
+    np.testing.assert_array_equal(*found)

@@ -4,6 +4,7 @@ import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import scipy.stats
 from support import assert_same_split, brute_force, errors
 
 import beam_quantiles as bq
@@ -22,11 +23,19 @@ def build(pipeline, folder, interference=None):
     table = pipeline | bq.ReadTable(folder / "in.parquet", split_bytes=1)
     table = table | interference if interference else table
     cuts = table | "Plain" >> bq.BucketBoundaries(10, columns=["x", "f"], epsilon=0.01, fanout=2)
+    reference = bq.FeatureSummaries(by="k", tails=0.1)
+    reference.add(pa.table({"k": DATA["k"] + 1, "y": DATA["y"] + 1}))
+    rows = pipeline | beam.Create(range(6)) | "Stamp" >> beam.Map(lambda t: beam.window.TimestampedValue({"t": t}, t))
+    rows |= beam.WindowInto(beam.window.FixedWindows(2))
     results = {
         "plain": cuts,
         "weighted": table | "Weighted" >> bq.BucketBoundaries(10, columns="x", weight="w", epsilon=0.01),
         "exact": table | "Exact" >> bq.QuantilesAt(0.5, columns="y", exact=True),
         "keyed": table | "Keyed" >> bq.BucketBoundaries(10, columns="x", by="k", epsilon=0.01),
+        "drift": table | bq.Compare(reference, columns="y", epsilon=0.01),
+        "windows": rows
+        | "Rows" >> bq.Bucketize(rows | "Windows" >> bq.BucketBoundaries(2))
+        | "Global" >> beam.WindowInto(beam.window.GlobalWindows()),
         "splits": table | bq.SplitStats(cuts, node="k") | bq.BestSplits(),
         "written": table
         | bq.Bucketize(cuts)
@@ -48,6 +57,12 @@ def check(pairs, folder):
             weights = DATA["w"][used] if name == "weighted" else None
             assert errors(X[used], weights, feature.values, GRID).max() <= feature.rank_error <= 0.01
     assert [each["y"].tolist() for each in found["exact"]] == [[np.sort(DATA["y"])[SIZE // 2]]]
+    assert sorted((row["t"], row["t_bucket"]) for row in found["windows"]) == [(t, t % 2) for t in range(6)]
+    drift = {each.key["k"]: each["y"] for each in found["drift"]}
+    assert [drift[k].only_in for k in range(4)] == ["current", None, None, "reference"]
+    for k in (1, 2):
+        truth = scipy.stats.ks_2samp(DATA["y"][DATA["k"] == k], DATA["y"][DATA["k"] == k - 1] + 1).statistic
+        assert drift[k].ks_bounds[0] <= truth <= drift[k].ks_bounds[1]
     [cuts] = found["plain"]
     for split in found["splits"]:
         rows = DATA["k"] == split.node

@@ -35,6 +35,8 @@ def python(*arguments, cwd=None):
         "boundaries --epsilon 0 --by origin --output o.json --report r.html --save-summaries s.bqs",
         "boundaries --target arr_delay --columns dep_delay,hour --output o.csv",
         "quantiles --at 0.1,0.5 --exact --output o.json",
+        "compare --reference ../in.csv --by origin --columns day --categorical dest --output o.json",
+        "stats --boundaries ../cuts.json --target arr_delay --output o.csv",
         "splits --target origin --columns dep_delay,hour --output o.csv",
         "bucketize --boundaries ../cuts.json --output o.parquet",
         "nth --n 0 --columns dep_delay,arr_delay --output o.csv",

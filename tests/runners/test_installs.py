@@ -3,6 +3,7 @@
 import http.server
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -109,6 +110,30 @@ def test_the_main_job_outside_the_checkout(source, extra, sources, tmp_path, mon
     assert features((tmp_path / "cuts.json").read_text())["dep_delay"]["boundaries"] == [-2]
     assert len((tmp_path / "out.csv").read_text().splitlines()) == 19_812
     assert (next(scripts.parent.rglob("site-packages")) / "beam_quantiles" / "py.typed").exists()
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_every_job_of_the_manual_outside_the_checkout(source, sources, tmp_path):
+    scripts = install(tmp_path / "env", f"beam-quantiles[sql,sklearn,ml] @ {sources[source]}", "duckdb", "pandas")
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        (folder := tmp_path / page.stem).mkdir()
+        for name in ("sample_data", "pipelines"):
+            shutil.copytree(ROOT / name, folder / name)
+        blocks = re.findall(r"```(python|sh)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+        if blocks:
+            assert "site-packages" in call(scripts / "python", "-c", RUN_BLOCKS, json.dumps(blocks), cwd=folder)
+
+
+RUN_BLOCKS = """
+import json, shlex, subprocess, sys
+from beam_quantiles.cli import main
+for language, code in json.loads(sys.argv[1]):
+    if language == "python":
+        exec(code, {})
+    for program, *arguments in map(shlex.split, code.splitlines() if language == "sh" else []):
+        assert not (subprocess.call([sys.executable, *arguments]) if program == "python" else main.main(arguments))
+print(main.__file__)
+"""
 
 
 @pytest.mark.parametrize("client", ["checkout", "wheel"])

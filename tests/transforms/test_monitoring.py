@@ -216,3 +216,23 @@ def test_the_monitor_on_a_stream_with_a_late_row(name, tmp_path, capsys):
     assert [row["count"] for row in first if row["kind"] == "daily"] == [4]
     drift = {row["service"]: (row["only_in"], row["ks"]) for row in first if row["kind"] == "drift"}
     assert drift == {"a": (None, 0.75), "b": ("reference", None)}
+
+
+def test_keys_and_categories_of_two_types_are_warned_of(command):
+    pq.write_table(table := pa.table({"code": ["1", "2"], "x": [1, 2]}), "a.parquet")
+    pyarrow.csv.write_csv(table, "a.csv")
+    both = ["compare", "a.csv", "--reference=a.parquet", "--columns=x"]
+    assert "no key and feature in common" in command(*both, "--by=code").err
+    assert "a category is text on one side" in command(*both, "--categorical=code").err
+    assert command(*both, "--categorical=code", "--types=code=text", "--fail-above=ks=0").out
+
+
+def test_tables_of_summaries_of_both_formats_and_of_no_rows(command):
+    rows = pa.table({"k": np.arange(20_000) % 2, "x": np.arange(20_000)})
+    names = ["a.csv", "a.parquet", "none.csv", "none.parquet"]
+    for name in names:
+        step, own = bq.Summarize(by="k", epsilon=0.02).as_tables(), [rows] * name.startswith("a")
+        Run(lambda p, step=step, own=own, name=name: create(p, own) | step | bq.WriteTable(name))
+    done = command("quantiles", *names, "--at=0.5", "--by=k", "--tails=0.01", "--output=-")
+    assert [feature.count for feature in bq.FeatureQuantiles.from_json(done.out).features] == [20_000] * 2
+    assert "made with epsilon 0.02" in done.err and "do not promise tails=0.01" in done.err

@@ -3,6 +3,8 @@
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from beam_quantiles.core import segments
 from beam_quantiles.core.binning.query import Query, facts
@@ -30,12 +32,23 @@ def drift(reference: Sheet, current: Sheet, num_buckets: int) -> Sheet:
     alone[before], counted = False, current.is_categorical[now]
     for line in now[counted != reference.is_categorical[before]][:1]:
         raise DataError(f"{current.names[current['feature'][line]].as_py()!r} is categorical on one side only")
+    warn_of_spelling(reference.keys, current.keys, "key")
+    warn_of_spelling(reference.categories, current.categories, "category")
     parts = [*_one_sided(reference.filter(alone), num_buckets), *_one_sided(current.filter(partner < 0), 0)]
     for ours, theirs in ((before[mask], now[mask]) for mask in (counted, ~counted) if mask.any()):
         sizes = segments.offsets_of(reference.sizes[ours] + current.sizes[theirs] + num_buckets)
         for start, end in segments.chunks(sizes, _CHUNK):
             parts.append(Pairs(reference.take(ours[start:end]), current.take(theirs[start:end]), num_buckets).drift())
     return sheets.joined(parts).ordered()
+
+
+def warn_of_spelling(ours: pa.Array, theirs: pa.Array, what: str) -> None:
+    """A text file does not say whether 7 is a number, so the two sides may well differ in that alone."""
+    if not ours.equals(theirs):
+        apart = (a.filter(pc.invert(pc.is_in(a, b))) for a, b in ((ours, theirs), (theirs, ours)))
+        first, second = (pc.replace_substring(each, '"', "") for each in apart)
+        if pc.any(pc.is_in(first, second)).as_py():
+            warn(f"a {what} is text on one side and a number on the other, so they differ; see --types NAME=text")
 
 
 class Pairs:

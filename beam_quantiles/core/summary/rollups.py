@@ -49,12 +49,20 @@ def standing_in(saved: Options, sheet: Sheet, wanted: Options, cut: bool) -> She
     for name in (name for name in source_columns(sheet) if name in (wanted.columns or [name])):
         if (counted := name in saved.categorical) != (name in wanted.categorical) and (cut or not counted):
             raise UsageError(f"in the saved summaries {name!r} is {'' if counted else 'not '}categorical")
-    limit = wanted.epsilon
-    if saved.epsilon > limit and (many.entries_of(sheet).rank_errors(sheet["total"], 1.0) > limit).any():
-        warn(f"the saved summaries were made with epsilon {saved.epsilon:g}, so errors can be above {limit:g}")
     if wanted.columns is not None:
         sheet = sheet.filter(sheet.is_of(wanted.columns) | absences.is_tally(sheet))
+    warn_if_coarser(sheet, wanted)
     return by_fewer_keys(sheet, saved.by, wanted.by)
+
+
+def warn_if_coarser(sheet: Sheet, wanted: Options) -> None:
+    """A summary cannot be made finer later."""
+    if (coarser := (sheet.epsilons > wanted.epsilon) | (sheet.tails > wanted.tails)).any():
+        errors = many.entries_of(sheet := sheet.filter(coarser)).rank_errors(sheet["total"], 1.0)
+        for epsilon in sheet.epsilons[errors > wanted.epsilon][:1]:
+            warn(f"the saved summaries were made with epsilon {epsilon:g}, so errors can be above {wanted.epsilon:g}")
+        if ((errors > 0) & (sheet.tails > wanted.tails)).any():
+            warn(f"the saved summaries do not promise tails={wanted.tails:g}, so far quantiles can be off by more")
 
 
 def holds_summaries(types: Mapping[str, pa.DataType]) -> bool:
@@ -88,6 +96,6 @@ def of_table(batch: Batch, by: Sequence[str], columns: Sequence[str] | None) -> 
 
 def _bytes_of(cell: Any) -> bytes:
     try:
-        return cell if isinstance(cell, bytes) else base64.b64decode(cell, validate=True)
+        return cell if isinstance(cell, bytes) and cell.startswith(b"BQ") else base64.b64decode(cell, validate=True)
     except (TypeError, ValueError):
         raise DataError(f"{cell!r:.40} is not a summary's bytes, nor their base64") from None
