@@ -149,9 +149,9 @@ def _tally(
         if zones[zone] > room[zone]:
             zones[zone], full = -1.0, full + 1
     for i in range(len(values) if full else 0):
-        found = uint64(zone_of[i])
-        zone_of[uint64(refused)] = i
-        refused += zones[found] < 0.0
+        if zones[uint64(zone_of[i])] < 0.0:
+            zone_of[uint64(refused)] = i
+            refused += 1
     for zone in range(len(zones)):
         zones[zone] = max(zones[zone], 0.0)
     return refused
