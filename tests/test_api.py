@@ -54,7 +54,7 @@ def describe(path, thing):
     )
     beams_own = {name for base in thing.__mro__ if base.__module__.startswith("apache_beam") for name in vars(base)}
     for name in sorted({name for base in bases for name in [*vars(base), *attributes(base)]} - {*fields, *beams_own}):
-        if not name.startswith("_"):
+        if not re.fullmatch(r"_.*|set_\w+_request", name):  # scikit-learn adds the second kind
             yield from describe(f"{path}.{name}", getattr(thing, name, None))
 
 

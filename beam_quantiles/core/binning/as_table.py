@@ -1,4 +1,4 @@
-"""Results as Arrow tables, with a row for each key and feature. `docs/boundaries.md` lists the columns."""
+"""Results as Arrow tables, with a row for each key and feature. `docs/rules.md` lists the columns."""
 
 import decimal
 import json

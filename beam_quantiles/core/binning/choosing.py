@@ -1,4 +1,4 @@
-"""The rule that picks distinct boundaries which leave no bucket empty. `docs/boundaries.md` defines it.
+"""The rule that picks distinct boundaries which leave no bucket empty. `docs/buckets.md` defines it.
 
 It works on many features at once: each is a segment of masses, one for each distinct value.
 """
