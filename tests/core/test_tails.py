@@ -41,7 +41,7 @@ def check_bounds(summary, values, weights):
 def test_in_one_stream(shape, weighing, kernels):
     rng = np.random.default_rng(1)
     values, weights = SHAPES[shape](rng, 120_000), WEIGHTS[weighing](rng, 120_000)
-    for epsilon, tails in [(0.3, 0.5), (0.01, 0.02)]:
+    for epsilon, tails in [(0.3, 0.5), (0.01, 0.02), (0.01, 0.3)]:
         summary = bq.QuantileSummary(epsilon, tails)
         for part in np.split(np.arange(len(values)), np.sort(rng.integers(0, len(values), 25))):
             summary.add(values[part], None if weights is None else weights[part])
@@ -60,17 +60,17 @@ def test_in_any_merge_tree(shape, weighing, tree, kernels):
     check(combine(shards, tree, rng), values, weights)
 
 
-@pytest.mark.parametrize("weighing", ["unit", "wild"])
-def test_many_keys_in_shared_arrays(weighing, kernels):
+@pytest.mark.parametrize(("weighing", "tails"), [("unit", 0.1), ("unit", 0.5), ("wild", 0.1)])
+def test_many_keys_in_shared_arrays(weighing, tails, kernels):
     rng = np.random.default_rng(3)
     values, weights, keys = rng.lognormal(size=200_000), WEIGHTS[weighing](rng, 200_000), rng.zipf(1.5, 200_000) % 9
     table = pa.table({"x": values, "k": keys} | ({} if weights is None else {"w": weights}))
-    summaries = bq.FeatureSummaries(by="k", weight=None if weights is None else "w", epsilon=0.02, tails=0.1)
+    summaries = bq.FeatureSummaries(by="k", weight=None if weights is None else "w", epsilon=0.02, tails=tails)
     for start in range(0, len(table), 30_000):
         summaries.add(table.slice(start, 30_000))
     for part in bq.FeatureSummaries.from_bytes(summaries.to_bytes()).groups():
         own = keys == part.key["k"]
-        assert part.tails == part["x"].tails == 0.1 and part["x"].rank_error > 0
+        assert part.tails == part["x"].tails == tails and part["x"].rank_error > 0
         check(part["x"], values[own], None if weights is None else weights[own])
     check(summaries.roll_up()["x"], values, weights)
 

@@ -120,8 +120,10 @@ def from_values(
     distinct, shares = segments.sizes(runs), spend * share(epsilon, count)
     strides = (shares * (distinct - _HEAVY)).astype(np.int64) + 1  # the light weight of unit weights is at least that
     thinned = (strides > 1) & (distinct > exact_up_to(epsilon))
-    if weights is None and tails == NO_TAILS and thinned.any() and 2 * runs[-1] > len(values):
-        return _strided(values, offsets, edges, np.where(thinned, strides, 1))
+    if weights is None and thinned.any() and 2 * runs[-1] > len(values) and (tails == NO_TAILS or tails > 20 * epsilon):
+        strides = np.where(thinned, strides, 1)
+        ends = np.ceil((strides - 1) / (spend * tail_share(tails, epsilon, count))).astype(np.int64)
+        return _strided(values, offsets, edges, strides, ends)
     if edges is not None:
         values, weights = values[edges[:-1]], segments.sums(weights, edges)
     whole = Entries(runs, values, weights)
@@ -195,12 +197,21 @@ def _without_heaviest(weights: np.ndarray) -> list[np.ndarray]:
     return [light]
 
 
-def _strided(values: np.ndarray, offsets: np.ndarray, edges: np.ndarray | None, strides: np.ndarray) -> Entries:
-    """Of sorted values that weigh 1, keeps each segment's last and every so many. `edges` are those of equal ones."""
+def _strided(
+    values: np.ndarray, offsets: np.ndarray, edges: np.ndarray | None, strides: np.ndarray, ends: np.ndarray
+) -> Entries:
+    """Of sorted values that weigh 1, keeps each segment's last, every so many, and all of so many at both `ends`.
+
+    `edges` are those of equal ones.
+    """
     sizes = segments.sizes(offsets)
     taken = np.where(sizes > 0, (sizes + strides - 2) // strides + 1, 0)
     picks = offsets[:-1].repeat(taken) + segments.ranges(0, taken) * strides.repeat(taken)
     start = np.minimum(picks, (offsets[1:] - 1).repeat(taken))
+    if (ends := np.minimum(ends, sizes)).any():
+        kept = np.zeros(len(values), bool)
+        kept[start] = kept[segments.ranges(offsets[:-1], ends)] = kept[segments.ranges(offsets[1:] - ends, ends)] = True
+        start = np.flatnonzero(kept)
     end = start + 1
     if edges is not None:
         runs = edges.searchsorted(start, "right")
