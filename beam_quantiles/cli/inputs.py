@@ -148,9 +148,6 @@ class Inputs:
     def report(self, answers: Sheet | None = None) -> None:
         """Says how the rows and columns were used."""
         self._job.report()
-        self.report_columns(answers)
-
-    def report_columns(self, answers: Sheet | None = None) -> None:
         left_out = dict(self._left_out)
         if answers is not None:
             # Nested entries, and columns that were empty at the head of their file, are known only now.

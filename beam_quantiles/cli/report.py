@@ -18,7 +18,7 @@ from beam_quantiles.core.binning import buckets, catalogue, encoding
 from beam_quantiles.core.binning.as_json import Feature, place_of
 from beam_quantiles.core.binning.boundaries import Boundaries
 from beam_quantiles.core.binning.evidence import bucket_table
-from beam_quantiles.core.drift import figures, pairing
+from beam_quantiles.core.drift import distances, figures, pairing
 from beam_quantiles.core.errors import listing
 from beam_quantiles.core.summary import many
 from beam_quantiles.core.summary.features import FeatureSummaries, of
@@ -128,7 +128,10 @@ def of_drift(ranked: Sheet, by: Sequence[str], before: Sheet, now: Sheet, num_bu
                 pairing.Pairs(sides[0], sides[1], num_buckets),
                 _labels(dataclasses.replace(feature, special=None)),
             )
-            sides, shares = pair.sides, [list(map(_short, np.nan_to_num(own[len(own) // 2]))) for own in pair.shares]
+            sides, shares = (
+                pair.sides,
+                [list(map(_short, np.nan_to_num(distances.estimate(own)))) for own in pair.shares],
+            )
             card["buckets"] = list(zip(labels, *shares, strict=True))
             card |= {"before": shares[0][:BARS], "bars": shares[1][:BARS], "ticks": _even_ticks(labels[:BARS])}
         if feature.type != "category" and any(side["count"][0] for side in sides):

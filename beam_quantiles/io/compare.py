@@ -1,14 +1,11 @@
 """`Compare`, whose reference may be a file."""
 
 import copy
-import functools
 import os
 from typing import Any
 
 import apache_beam as beam
-import pyarrow as pa
 
-from beam_quantiles.core.binning import as_table
 from beam_quantiles.core.drift import figures, pairing
 from beam_quantiles.core.drift.result import Drift
 from beam_quantiles.core.errors import UsageError
@@ -23,7 +20,7 @@ from beam_quantiles.io import finding
 from beam_quantiles.io.read import ReadTable
 from beam_quantiles.transforms import comparing, result_rows, schemas, sources
 from beam_quantiles.transforms.fitting import Fit
-from beam_quantiles.transforms.result_tables import AsTables
+from beam_quantiles.transforms.result_tables import AsTables, answer_tables
 from beam_quantiles.transforms.rollups import AsSummaries
 
 _FIELDS: schemas.Fields = {"only_in": schemas.optional(str)}
@@ -83,7 +80,7 @@ class Compare(beam.PTransform):
 
     def as_tables(self) -> beam.PTransform:
         """The same results as Arrow tables of many keys each, with a row for each window, key and feature."""
-        return AsTables(self, self._answers, functools.partial(_table, self._fit.options.by))
+        return AsTables(self, self._answers, answer_tables(self._fit.options.by))
 
     def as_rows(self) -> beam.PTransform:
         """The rows of `as_tables`, with a Beam schema. Keys are text unless the input has a schema."""
@@ -120,7 +117,3 @@ class _Held:
 
     def __deepcopy__(self, _: Any) -> "_Held":
         return copy.copy(self)
-
-
-def _table(by: tuple[str, ...], answers: Sheet, window: as_table.Window) -> tuple[pa.Table, int]:
-    return as_table.of_answers(answers, by, None, window)

@@ -46,12 +46,12 @@ class Fit:
 
     def answers(self, table: beam.PCollection, summaries: beam.PCollection | None = None) -> beam.PCollection:
         """A sheet for each window and shard."""
-        if summaries is None and not self.exact:
-            step = functools.partial(_answer, self.query, self.options)
-            return self.sharding(table).merged_into(self.pieces(table), "Query", step, Sheet)
-        summaries = self.summaries(table) if summaries is None else summaries
         if not self.exact:
-            return noting.mapped(summaries, "Query", functools.partial(_answer, self.query, self.options), output=Sheet)
+            step = functools.partial(_answer, self.query, self.options)
+            if summaries is None:
+                return self.sharding(table).merged_into(self.pieces(table), "Query", step, Sheet)
+            return noting.mapped(summaries, "Query", step, output=Sheet)
+        summaries = self.summaries(table) if summaries is None else summaries
         if not self.options.by:
             summaries |= "NameColumns" >> beam.Map(_with_named_columns, self.options)
         return exact.answers(table, summaries, self.query, self.options, self.fanout)

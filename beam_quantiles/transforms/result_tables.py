@@ -1,7 +1,8 @@
 """Results as Arrow tables."""
 
+import functools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -10,6 +11,7 @@ import pyarrow as pa
 from beam_quantiles.core.binning import as_table, catalogue
 from beam_quantiles.core.binning.results import Results
 from beam_quantiles.core.summary.features import FeatureSummaries
+from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.core.wrapping import inner
 from beam_quantiles.transforms import coders, noting
 
@@ -55,6 +57,15 @@ def with_window(element: Any, window: Any = beam.DoFn.WindowParam) -> Any:
 
 def bounds_of(window: Any) -> as_table.Window:
     return None if isinstance(window, beam.window.GlobalWindow) else (window.start.micros, window.end.micros)
+
+
+def answer_tables(by: tuple[str, ...] = (), at: Sequence[float] | None = None) -> Tabulate:
+    """For sheets of boundaries or drift, or of the quantiles `at` some probabilities."""
+    return functools.partial(_answer_table, by, at)
+
+
+def _answer_table(by: tuple[str, ...], at: Any, answers: Sheet, window: as_table.Window) -> tuple[pa.Table, int]:
+    return as_table.of_answers(answers, by, at, window)
 
 
 class AsTables(beam.PTransform):

@@ -13,7 +13,7 @@ from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.transforms import combining, noting, stamps
 
 Sharded = tuple[str, Sheet]
-Step = Callable[..., Any]
+Step = Callable[[Sharded, Counter[str]], Any]
 _SHARDS = 32  # of the keys, or as many as the fanout
 _ELEMENT = 64 << 20  # bytes
 _ALL = ""  # the one shard of a table without keys
@@ -63,20 +63,18 @@ class Sharding:
         with noting.wanted(None):
             return self.merged_into(pieces, "Whole", None, Sharded)
 
-    def merged_into(self, pieces: beam.PCollection, label: str, step: Step | None, output: Any, *args: Any) -> Any:
-        """`step(element, counts, *args)` of each of those. Without keys, a batch job's global window always has one.
+    def merged_into(self, pieces: beam.PCollection, label: str, step: Step | None, output: Any) -> Any:
+        """`step(element, counts)` of each of those. Without keys, a batch job's global window always has one.
 
         A wide table's summaries are too large for one element, so they are joined in the step that uses them.
         """
         found = self.apart(pieces, "Merge")
         if self.by == "block" and pieces.is_bounded:
             once = combining.once(pieces.pipeline, f"{label}Once")
-            return noting.mapped(
-                once, f"{label}Joined", _on_whole, beam.pvalue.AsIter(found), step, *args, output=output
-            )
+            return noting.mapped(once, f"{label}Joined", _on_whole, beam.pvalue.AsIter(found), step, output=output)
         if self.by == "block":
             found |= f"{label}Join" >> combining.Merged(_merged, None, small=True)
-        return noting.mapped(found, label, step, *args, output=output) if step else found
+        return noting.mapped(found, label, step, output=output) if step else found
 
 
 def _merged(parts: Iterable[Sheet]) -> Sheet:
@@ -87,6 +85,6 @@ def _together(element: Sharded) -> Iterator[Sharded]:
     return ((_ALL, chunk) for chunk in element[1].chunks())
 
 
-def _on_whole(_: bytes, counts: Counter[str], pieces: Iterable[Sharded], step: Step | None, *args: Any) -> Any:
+def _on_whole(_: bytes, counts: Counter[str], pieces: Iterable[Sharded], step: Step | None) -> Any:
     whole = _ALL, _merged(sheet for _, sheet in pieces)
-    return step(whole, counts, *args) if step else whole
+    return step(whole, counts) if step else whole

@@ -17,12 +17,11 @@ from beam_quantiles.core.summary.features import FeatureSummaries
 from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.summary.single import DEFAULT_EPSILON, check_probabilities, epsilon_to_cut
 from beam_quantiles.core.table.batch import Names
-from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.core.wrapping import Wrapper
 from beam_quantiles.transforms import schemas, sources
 from beam_quantiles.transforms.fitting import Fit
 from beam_quantiles.transforms.result_rows import AsRows, boundary_fields
-from beam_quantiles.transforms.result_tables import AsTables
+from beam_quantiles.transforms.result_tables import AsTables, answer_tables
 from beam_quantiles.transforms.sharding import Sharded
 
 _TAILS = 0.05
@@ -39,7 +38,7 @@ class _Answering(_OverColumns):
     def as_tables(self) -> beam.PTransform:
         """The same results as Arrow tables of many keys each, with a row for each window, key and feature."""
         at = getattr(self._model, "at", None)
-        return AsTables(self, self._inner.answers, functools.partial(_answers_table, self._inner.options.by, at))
+        return AsTables(self, self._inner.answers, answer_tables(self._inner.options.by, at))
 
     def as_rows(self) -> beam.PTransform:
         """The rows of `as_tables`, with a Beam schema. Keys are text unless the input has a schema."""
@@ -171,10 +170,6 @@ def as_objects(options: Options) -> beam.PTransform:
 
 def _in_parts(element: Sharded, options: Options) -> list[FeatureSummaries]:
     return features.in_parts(options, element[1])
-
-
-def _answers_table(by: tuple[str, ...], at: Any, answers: Sheet, window: as_table.Window) -> tuple[pa.Table, int]:
-    return as_table.of_answers(answers, by, at, window)
 
 
 def _summaries_table(options: Options, element: Sharded, window: as_table.Window) -> tuple[pa.Table, int]:

@@ -6,7 +6,7 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
-from beam_quantiles.core.binning import as_table, results
+from beam_quantiles.core.binning import results
 from beam_quantiles.core.binning.boundaries import Boundaries
 from beam_quantiles.core.binning.supervised import Constraints, supervised_boundaries
 from beam_quantiles.core.summary.options import Options
@@ -18,7 +18,7 @@ from beam_quantiles.transforms import batching, coders, combining, sources, targ
 from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.fitting import Fit
 from beam_quantiles.transforms.result_rows import MEASURED, AsRows, boundary_fields
-from beam_quantiles.transforms.result_tables import AsTables
+from beam_quantiles.transforms.result_tables import AsTables, answer_tables
 from beam_quantiles.transforms.splits import TargetStats
 from beam_quantiles.transforms.summarize import fitted
 
@@ -65,7 +65,7 @@ class SupervisedBoundaries(beam.PTransform, Wrapper["SupervisedFit"]):
 
     def as_tables(self) -> beam.PTransform:
         """The same results as Arrow tables, with a row for each window and feature."""
-        return AsTables(self, self._inner.answers, _table)
+        return AsTables(self, self._inner.answers, answer_tables())
 
     def as_rows(self) -> beam.PTransform:
         """The rows of `as_tables`, with a Beam schema."""
@@ -126,7 +126,3 @@ def _merged(stats: NodeStats, constraints: Constraints) -> tuple[str, Sheet]:
 
 def _joined(parts: Iterable[Sheet]) -> Sheet:
     return results.joined(list(parts))
-
-
-def _table(answers: Sheet, window: as_table.Window) -> tuple[pa.Table, int]:
-    return as_table.of_answers(answers, (), None, window)

@@ -73,6 +73,11 @@ class Heaviest:
         return appended(own, offsets, _widened(np.array([rest - self.errors * sizes, rest, rest]), slack))
 
 
+def estimate(found: np.ndarray) -> np.ndarray:
+    """The middle row of a range."""
+    return np.asarray(found[len(found) // 2])
+
+
 def between(below: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """From the ranges of the shares below boundaries, to those of the buckets that they make."""
     upper = appended(below, offsets, np.ones((1, 1)))
@@ -89,7 +94,7 @@ def with_missing(shares: np.ndarray, offsets: np.ndarray, missing: np.ndarray) -
 def psi(a: np.ndarray, b: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """The range of the population stability index. A bucket's term grows as its two shares move apart."""
     a, b = np.maximum(a, FLOOR), np.maximum(b, FLOOR)
-    terms = [_term(a[len(a) // 2], b[len(b) // 2])]
+    terms = [_term(estimate(a), estimate(b))]
     if len(a) + len(b) > 2:
         nearest = b[0].clip(a[0], a[-1])
         terms = [_term(nearest, nearest.clip(b[0], b[-1])), *terms, np.maximum(_term(a[0], b[-1]), _term(a[-1], b[0]))]

@@ -83,10 +83,10 @@ class Pairs:
         ks = np.where(has_values, self._shapes[0].distance(self._shapes[1]), np.nan)
         psi = np.where(has_rows, distances.psi(self.shares[0], self.shares[1], self._offsets), np.nan)
         for name, found in (("ks", ks), ("psi", psi)):
-            numbers |= {f"{name}_low": found[0], name: found[len(found) // 2], f"{name}_high": found[-1]}
+            numbers |= {f"{name}_low": found[0], name: distances.estimate(found), f"{name}_high": found[-1]}
         numbers |= {name: array for name, array in facts(now).items() if name not in ("key", "feature", "kind")}
         numbers |= {"reference_count": before["count"], "reference_missing": before["missing"]}
-        numbers["reference_missing_share"], numbers["missing_share"] = (own[len(own) // 2] for own in self._missing)
+        numbers["reference_missing_share"], numbers["missing_share"] = map(distances.estimate, self._missing)
         return self.answers.with_numbers(**numbers)
 
 
@@ -109,7 +109,7 @@ def _one_sided(lines: Sheet, num_buckets: int) -> list[Sheet]:
     for own in (lines.filter(mask) for mask in (lines.is_categorical, ~lines.is_categorical)):
         numbers, missing = dict.fromkeys(FLOATS, np.full(len(own), np.nan)), _missing_shares(own)
         numbers["only_in"] = np.full(len(own), SIDES.index("reference" if num_buckets else "current"))
-        numbers["reference_missing_share" if num_buckets else "missing_share"] = missing[len(missing) // 2]
+        numbers["reference_missing_share" if num_buckets else "missing_share"] = distances.estimate(missing)
         for name in ("count", "missing") if num_buckets else ():
             numbers |= {f"reference_{name}": own[name], name: 0 * own[name]}
         parts.append(Query(num_buckets).of_lines(own).with_numbers(**numbers))

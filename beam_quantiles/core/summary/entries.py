@@ -122,8 +122,8 @@ def from_values(
     thinned = (strides > 1) & (distinct > exact_up_to(epsilon))
     if weights is None and thinned.any() and 2 * runs[-1] > len(values) and (tails == NO_TAILS or tails > 20 * epsilon):
         strides = np.where(thinned, strides, 1)
-        ends = np.ceil((strides - 1) / (spend * tail_share(tails, epsilon, count))).astype(np.int64)
-        return _strided(values, offsets, edges, strides, ends)
+        ends = 0 if tails == NO_TAILS else np.ceil((strides - 1) / (spend * tail_share(tails, epsilon, count)))
+        return _strided(values, offsets, edges, strides, np.asarray(ends, np.int64))
     if edges is not None:
         values, weights = values[edges[:-1]], segments.sums(weights, edges)
     whole = Entries(runs, values, weights)

@@ -24,9 +24,7 @@ class Column(NamedTuple):
     offsets: np.ndarray
     values: np.ndarray
     weights: np.ndarray | None
-    totals: dict[
-        str, np.ndarray
-    ]  # the numbers of what is left out; "blank" is the weight of missing and special values
+    totals: dict[str, np.ndarray]  # of what is left out; "blank" is the weight of missing and special values
 
 
 class _Order(NamedTuple):
