@@ -370,7 +370,6 @@ def main(argv: list[str] | None = None) -> None:
     args, beam_args = parse(argv)
     FileSystems.set_options(PipelineOptions(beam_args))
     settings = {name: value for name, value in vars(args).items() if name not in ("trees", "trees_per_job", "patience")}
-    settings = {name: value for name, value in settings.items() if value != []}
     if not storage.exists(work(args, "model.json")):
         with beam.Pipeline(options=PipelineOptions(beam_args)) as pipeline:
             prepare(pipeline, args)
