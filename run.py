@@ -35,9 +35,8 @@ def main(arguments: list[str]) -> int:
         sys.exit("beam_quantiles needs Python 3.11 or newer.")
     if arguments[:1] == ["test"]:
         install("test")
-        return subprocess.call(
-            [PYTHON, "-m", "pytest", "-q", "-n", "2", "--dist", "worksteal", *arguments[1:]], cwd=ROOT
-        )
+        defaults = ["-q", "-n", "2", "--dist", "worksteal", "-m", "not slow"]
+        return subprocess.call([PYTHON, "-m", "pytest", *defaults, *arguments[1:]], cwd=ROOT)
     install("fast")
     return subprocess.call([PYTHON, "-m", "beam_quantiles", *arguments])
 

@@ -18,6 +18,7 @@ def batches(rng, sparse, values, rows=50):
         yield (indices, values(len(indices)), (rows, 3), *stats) if sparse else (values(rows), *stats)
 
 
+@pytest.mark.slow
 def test_rounds_and_aggregation_on_two_processes_equal_one():
     rng = np.random.default_rng(0)
     kinds = {"dense": bt.DenseSplitHandler, "sparse": bt.SparseSplitHandler}

@@ -104,6 +104,7 @@ def test_a_runners_own_flags_are_passed_on(command, monkeypatch):
     assert "invalid int value" in command("boundaries", FLIGHTS, "--direct_num_workers=many", status=2).err
 
 
+@pytest.mark.slow
 def test_rows_keep_their_order_however_the_runner_bundles_them(tmp_path):
     lines = (f"{i},{'no' if i > 200_000 and i % 7_000 == 0 else i}\n" for i in range(700_000))
     (tmp_path / "t.csv").write_text("i,x\n" + "".join(lines))

@@ -37,6 +37,7 @@ def unreliable(request, monkeypatch):
         ("nth --n 1 --columns w,y --output o.parquet", ["Rows read: 7", "is null: 2"]),
     ],
 )
+@pytest.mark.slow
 def test_counts_are_exact(arguments, said, command):
     Path("t.csv").write_text(ROWS)
     bq.Boundaries({"x": [2]}).save("c.json")

@@ -123,6 +123,7 @@ def test_an_empty_summary_file_is_an_error(inputs, command, data):
     assert "the file is empty" in command("boundaries", *inputs, status=1).err
 
 
+@pytest.mark.slow
 def test_a_thousand_and_one_saved_summaries(command):
     for i in range(1001):
         summaries = bq.FeatureSummaries()
@@ -171,6 +172,7 @@ def test_a_temporary_file_that_is_gone_fails_the_job(step, old, tmp_path, monkey
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_an_interrupted_command_leaves_nothing(number, tmp_path):
     pyarrow.csv.write_csv(pa.table({"x": np.arange(3_000_000)}), tmp_path / "t.csv")
     (tmp_path / "o.csv").write_text("old")

@@ -92,6 +92,7 @@ def test_guarantee_in_any_merge_tree(shape, tree, monkeypatch):
 
 
 @pytest.mark.parametrize("tree", ["chain", "balanced", "random"])
+@pytest.mark.slow
 def test_size_after_4096_shards(tree):
     rng = np.random.default_rng(3)
     merged = combine([summary_of(rng.normal(size=2500)) for _ in range(4096)], tree, rng)

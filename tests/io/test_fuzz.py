@@ -83,6 +83,7 @@ def test_saved_summaries(name, kind):
         kind.from_bytes(sealed(data[:4] + b"\3" + data[5:-4]))
 
 
+@pytest.mark.slow
 def test_boundaries_json():
     data, rng = (FIXTURES / "v1.json").read_bytes(), random.Random(1)
     inputs = (mutated(rng, data, b'0123456789-.e"[]{},:nTZ \xff') for _ in range(6000))
@@ -121,6 +122,7 @@ def test_any_dialect_gives_the_table_that_was_written(tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_damaged_text_files_give_only_our_errors(tmp_path):
     rng, forms = random.Random(3), [form if isinstance(form, bytes) else form.encode() for form in FORMS.values()]
     inputs = (mutated(rng, rng.choice(forms), b',;\t"\r\n#.019 /:{}[\\\x00\xff') for _ in range(700))

@@ -24,6 +24,7 @@ FIXTURES = ROOT / "tests" / "fixtures"
     "deep", ["[" * 20_000 + "]" * 20_000, '{"a":' * 20_000 + "1" + "}" * 20_000, "[" * 101 + "]" * 101], ids=len
 )
 @pytest.mark.parametrize("row", ['{{"x": {}}}', '{{"x": 1, "unused": {}}}', "{}"])
+@pytest.mark.slow
 def test_deep_json_is_a_bad_row(before, deep, row, command):
     Path("t.jsonl").write_text('{"x": 1}\n' * before + row.format(deep) + '\n{"x": 2, "text": "' + "[" * 500 + '"}\n')
     done = command("boundaries", "t.jsonl", "--columns", "x", "--bad-rows", "bad.csv", "--output", "-")
@@ -72,6 +73,7 @@ def test_encrypted_parquet(command):
     [("t.csv", ""), ("t.csv", "x,y\n"), ("t.csv", "x,y\n" + "1,2\n" * 300_000), ("t.jsonl", '{"x": 1}\n' * 50_000)],
     ids=len,
 )
+@pytest.mark.slow
 def test_a_line_that_is_too_long(name, before, split_bytes, command):
     Path(name).write_text(before + "12345678" * (9 << 20) + "\n1,2\n")
     said = command("boundaries", name, "--split-bytes", split_bytes, "--bad-rows", "bad.csv", status=1).err

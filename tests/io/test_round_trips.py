@@ -113,6 +113,7 @@ def test_the_quantiles_agree(name, command):
 
 
 @pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.slow
 def test_what_bucketize_writes_reads_back_equal(name, command):
     if name == "duckdb.parquet" and pa.__version__.startswith("20."):
         pytest.skip("pyarrow 20 marks every time of day in Parquet as UTC")
@@ -194,6 +195,7 @@ TYPES = {
 
 
 @pytest.mark.parametrize("name", TYPES)
+@pytest.mark.slow
 def test_every_arrow_type_is_a_feature_or_named_and_is_a_key_and_is_copied(name, command):
     if name == "decimal32" and pa.__version__.startswith("20."):
         pytest.skip("pyarrow 20 cannot write decimal32 to Parquet")

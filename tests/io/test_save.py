@@ -12,6 +12,7 @@ WIDE = [pa.table({"k": [0, 1, 1]} | {f"c{i}": [i, i + 1, None] for i in range(15
 
 
 @pytest.mark.parametrize(("table", "by"), [(ROWS, "k"), (ROWS, None), (WIDE, "k"), (WIDE, None)])
+@pytest.mark.slow
 def test_every_key_is_in_one_file(table, by, store):
     def saved(transform):
         return Run(lambda pipeline: create(pipeline, table) | transform | bq.Save(path), flags=store.flags).elements

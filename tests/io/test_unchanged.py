@@ -71,6 +71,7 @@ FORMS = {"csv": ("y,x\n", "1,{}\n"), "jsonl": ("", '{{"y": 1, "x": {}}}\n')}
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("cells", [[LARGE, 1.0], [0.5] * 70_000 + [-LARGE], [LARGE] * 30_000 + [0.5]], ids=len)
+@pytest.mark.slow
 def test_large_integers_among_floats(form, cells, command):
     header, row = FORMS[form]
     Path(name := f"t.{form}").write_text(header + "".join(map(row.format, cells)))

@@ -51,6 +51,7 @@ def test_xgboost_agrees(loss, target, flags, tmp_path):
     np.testing.assert_allclose(theirs.predict(buckets, output_margin=True), rows.margin, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_and_stops_early(flags, tmp_path, capsys):
     flags += ["--target", "arr_delay", "--depth", "1", "--trees", "40", "--trees-per-job", "2", "--patience", "2"]
     flags += ["--learning-rate", "1.9", "--validation", str(tmp_path / "test.parquet"), "--output"]

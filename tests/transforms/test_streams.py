@@ -112,6 +112,7 @@ TIMES = [(0, 5), (0, 1), (1, 7), (0, 9), (1, 3), (1, 12), (0, 14)]
 
 @pytest.mark.parametrize("combiner", ["OUTPUT_AT_EARLIEST", "OUTPUT_AT_LATEST", "OUTPUT_AT_EOW"])
 @pytest.mark.parametrize("name", COMBINING | ONE_PANE)
+@pytest.mark.slow
 def test_timestamps_are_those_of_beams_own_combine(name, combiner):
     stamp = getattr(window.TimestampCombiner, combiner)
 
