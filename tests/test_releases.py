@@ -1,6 +1,7 @@
 """Programs written for a release still run, and what it stored still opens. `releases/README.md` lists the parts."""
 
 import json
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -107,3 +108,19 @@ def test_boundaries_open_whole_and_apply(path):
 @each("stored/*.quantiles.json")
 def test_quantiles_open_whole(path):
     assert bq.FeatureQuantiles.load(path).to_json() == path.read_text()
+
+
+@each("stored/*.drift.json")
+def test_drift_opens_whole(path):
+    assert bq.Drift.load(path).to_json() == path.read_text()
+
+
+def test_the_programs_of_the_latest_release_use_all_its_names_and_flags():
+    latest = max(path.parent for path in RELEASES.glob("*/public_api.txt"))
+    programs = "\n".join(path.read_text("utf-8") for path in latest.glob("programs/*.py"))
+    used = set(re.findall(r"--[\w-]+|\w+", programs))
+    promised = set()
+    for line in (latest / "public_api.txt").read_text().splitlines():
+        flag = re.search(r"--[\w-]+", line)
+        promised.add(flag[0] if flag else re.findall(r"\w+", line.partition("(")[0])[-1])
+    assert promised - used == set()
