@@ -9,7 +9,7 @@ from setuptools import find_packages, setup
 HERE = Path(__file__).parent
 # On Linux the plain package would bring 300 MB of GPU libraries.
 XGBOOST = ["xgboost-cpu>=3; sys_platform == 'linux'", "xgboost>=3; sys_platform != 'linux'"]
-EXTRAS = {"fast": ["numba>=0.61"], "sql": ["sqlglot>=28"], "sklearn": ["scikit-learn>=1.6"], "ml": ["jsonpickle>=3"]}
+EXTRAS = {"fast": ["numba>=0.61"], "sql": ["sqlglot>=30.35"], "sklearn": ["scikit-learn>=1.6"], "ml": ["jsonpickle>=3"]}
 PEERS = [*XGBOOST, "duckdb>=1.4", "pandas>=2.2.3", "polars>=1.35", "scipy>=1.14"]
 
 setup(

@@ -1,11 +1,14 @@
 """All that we use of Beam beyond its public interface. A job in one process, on local files, needs none of it."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.options.pipeline_options import AzureOptions, PipelineOptions
+
+_AZURE_VARIABLE = "AZURE_STORAGE_CONNECTION_STRING"
 
 
 @contextlib.contextmanager
@@ -31,8 +34,9 @@ def runner_of_processes(options: dict[str, Any]) -> Any:
 
 
 def with_options(system: Any) -> Any:
-    """Before any pipeline is made a file system has no options, without which Beam's S3 client does not start."""
-    return type(system)(PipelineOptions([])) if getattr(system, "_options", True) is None else system
+    """Before any pipeline is made a file system has no options, without which its client does not start."""
+    lacks_options = any(getattr(system, name, True) is None for name in ("_options", "_pipeline_options"))
+    return type(system)(PipelineOptions([])) if lacks_options else system
 
 
 def list_files(system: Any, prefix: str) -> Any:
@@ -42,12 +46,51 @@ def list_files(system: Any, prefix: str) -> Any:
     return method(prefix)
 
 
-def copy_permissions(system: Any, source: str, target: str) -> None:
-    """On HDFS. Beam's own interface knows of none."""
-    if client := getattr(system, "_hdfs_client", None):
-        with _needed_for("replacing a file on HDFS"):
-            old, new = (system._parse_url(path)[1] for path in (source, target))
-        client.set_permission(new, client.status(old)["permission"])
+def s3_client(system: Any) -> Any:
+    """boto3's, as the file system would make it."""
+    with _needed_for("listing files on S3"):
+        from apache_beam.io.aws.s3io import S3IO
+
+        return S3IO(options=system._options).client.client
+
+
+def gcs_io(system: Any) -> Any:
+    with _needed_for("using Cloud Storage"):
+        make = system._gcsIO
+    return make()
+
+
+def azure_client(system: Any) -> Any:
+    """The `BlobServiceClient` that the file system would make."""
+    with _needed_for("using Azure"):
+        options = system._pipeline_options.view_as(AzureOptions)
+        make = system._blobstorageIO
+    if not (options.azure_connection_string or options.blob_service_endpoint or os.getenv(_AZURE_VARIABLE)):
+        raise OSError(f"azfs:// paths need --blob_service_endpoint, --azure_connection_string or {_AZURE_VARIABLE}")
+    return make().client
+
+
+def hdfs_client(system: Any) -> Any:
+    with _needed_for("using HDFS"):
+        return system._hdfs_client
+
+
+def hdfs_path(system: Any, url: str) -> str:
+    """Without the scheme, and without the server that `--hdfs_full_urls` puts first."""
+    with _needed_for("using HDFS"):
+        return str(system._parse_url(url)[1])
+
+
+def enclosing_transforms(pipeline: beam.Pipeline) -> list[Any]:
+    """The composite transforms that are being expanded, innermost first."""
+    with _needed_for("finding an MLTransform's artifacts"):
+        return [step.transform for step in reversed(pipeline.transforms_stack)]
+
+
+def artifact_location(ml_transform: Any) -> str:
+    """The folder that an `MLTransform` was given."""
+    with _needed_for("finding an MLTransform's artifacts"):
+        return str(ml_transform._parent_artifact_location)
 
 
 def set_read_size(stream: Any, size: int) -> None:

@@ -30,7 +30,9 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--output", required=True)
     args, beam_args = parser.parse_known_args(argv)
 
-    with beam.Pipeline(options=PipelineOptions(beam_args)) as pipeline:
+    options = PipelineOptions(beam_args)
+    bq.stage_package(options)
+    with beam.Pipeline(options=options) as pipeline:
         table = pipeline | bq.ReadTable(args.input, [*args.columns, args.target])
         cuts = table | bq.BucketBoundaries(256, columns=args.columns)
         _ = (

@@ -4,11 +4,13 @@ python pipelines/boosted_trees.py --input sample_data/flights.csv --target arr_d
     --columns dep_delay,distance,hour,month --trees 10 --output model.json --runner FnApiRunner
 
 One job buckets the features and keeps the small integers in OUTPUT.work. Each later job grows a few trees, a layer
-at a time, and saves the model. Run the same command again to go on after an interruption.
+at a time, and saves the model. Run the same command again to go on after an interruption; if the input has
+changed meanwhile, it starts anew.
 """
 
 import argparse
 import copy
+import hashlib
 import json
 import os
 import sys
@@ -22,14 +24,26 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from apache_beam.io.filesystems import FileSystems
-from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 from apache_beam.pvalue import AsList, AsSingleton
 
 import beam_quantiles as bq
 from beam_quantiles import storage
 
 TARGET, WEIGHT = "=target", "=weight"
-ABOVE_ALL = float(np.finfo(np.float32).max)  # the threshold between present and missing
+BELOW_ALL = float(np.finfo(np.float32).min)  # the threshold between missing and present
+MOST_CATEGORIES = 10_000  # of a feature, that the model knows by name
+# XGBoost's numbers for the types of whole-number categories.
+INTEGER_TYPES = {
+    "int8": 9,
+    "uint8": 10,
+    "int16": 11,
+    "uint16": 12,
+    "int32": 13,
+    "uint32": 14,
+    "int64": 15,
+    "uint64": 16,
+}
 OBJECTIVES = {"squared": "reg:squarederror", "logistic": "binary:logistic"}
 Tree = dict[str, list[Any]]  # arrays by node, under XGBoost's names
 
@@ -57,10 +71,14 @@ def as_float32(table: pa.Table, args: argparse.Namespace) -> Iterator[Any]:
     for name in set() if args.columns else set(table.column_names) - {*numbers, *args.categorical}:
         yield beam.pvalue.TaggedOutput("notes", f"the column {name!r} is left out, as it is no feature of numbers")
     for name in dict.fromkeys([*(args.columns or numbers), *args.categorical]):
+        if name not in (args.target, args.weight) and set(name) & set("[]<"):
+            raise bq.DataError(f"column {name!r}: XGBoost takes no name with [, ] or <; rename it, or see --columns")
         if name in args.categorical:
             columns[name] = table[name]
         elif name not in (args.target, args.weight):
             columns[name] = table[name].cast(pa.float32(), safe=False)
+            if pc.any(pc.is_inf(columns[name])).as_py():
+                raise bq.DataError(f"column {name!r}: a value is infinite as a float32, which XGBoost does not take")
             # Rounding 0.1 does no harm; making distinct values equal does.
             narrow, wide = (pc.count_distinct(each[:10_000]).as_py() for each in (columns[name], table[name]))
             if narrow < 0.99 * wide:
@@ -110,36 +128,94 @@ def read_piece(path: str) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
 
 
 def categories(groups: list[list[Any]]) -> list[Any]:
-    return sorted(each for group in groups for each in group)
+    return sorted((each for group in groups for each in group), key=lambda each: (isinstance(each, str), each))
+
+
+def category_types(table: pa.Table, args: argparse.Namespace) -> Iterator[tuple[str, str]]:
+    """Each categorical column with its type, which must be one that XGBoost can match a frame's categories by."""
+    for name in args.categorical:
+        kind = table[name].type
+        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+        if pa.types.is_integer(kind):
+            yield name, str(kind)
+        elif kind not in (pa.string(), pa.large_string(), pa.string_view(), pa.null()):
+            raise bq.DataError(f"column {name!r}: XGBoost's categories are text or whole numbers, not {kind}")
+
+
+def read_rows(pipeline: beam.Pipeline, label: str, path: str, args: argparse.Namespace) -> Any:
+    """Tables as `rows`, and `notes` for the user."""
+    needed = None
+    if args.columns:
+        needed = list(dict.fromkeys([*args.columns, *args.categorical, args.target, *filter(None, [args.weight])]))
+    table = pipeline | label >> bq.ReadTable(path, needed)
+    return table | f"{label}Float32" >> beam.FlatMap(as_float32, args).with_outputs("notes", main="rows")
+
+
+def digest(table: pa.Table, dataset: str) -> int:
+    """Of all that training sees of some rows. Digests are summed, so their order does not matter."""
+    hashed = hashlib.sha256(json.dumps([dataset, table.column_names]).encode())
+    for column in table.columns:
+        if pa.types.is_floating(column.type):
+            hashed.update(column.to_numpy().tobytes())
+        else:
+            hashed.update(json.dumps(column.to_pylist(), default=str).encode())
+    return int.from_bytes(hashed.digest()[:16])
+
+
+def save_fingerprint(tables: dict[str, beam.PCollection], args: argparse.Namespace) -> None:
+    """Leaves a number in `input.json` that changes with any value of the datasets."""
+    digests = [rows | f"{name}Digest" >> beam.Map(digest, name).with_output_types(Any) for name, rows in tables.items()]
+    total = digests | "Digests" >> beam.Flatten() | "SumDigests" >> beam.CombineGlobally(sum).with_output_types(Any)
+    _ = total | "SaveDigest" >> beam.Map(lambda number: write(work(args, "input.json"), f"{number:x}"))
 
 
 def prepare(pipeline: beam.Pipeline, args: argparse.Namespace) -> None:
-    def read(label: str, path: str) -> Any:
-        needed = args.columns and list(
-            dict.fromkeys([*args.columns, *args.categorical, args.target, *filter(None, [args.weight])])
-        )
-        table = pipeline | label >> bq.ReadTable(path, needed)
-        return table | f"{label}Float32" >> beam.FlatMap(as_float32, args).with_outputs("notes", main="rows")
-
-    first = read("Fit", args.input)
+    first = read_rows(pipeline, "Fit", args.input, args)
     weight = args.weight and WEIGHT
     features = first.rows | beam.Map(lambda table: table.drop_columns([TARGET] if weight else [TARGET, WEIGHT]))
     cuts = AsSingleton(features | bq.BucketBoundaries(args.num_buckets, weight=weight, categorical=args.categorical))
+    tables = {name: read_rows(pipeline, name, path, args).rows for name, path in datasets(args).items()}
+    save_fingerprint(tables, args)
     pieces = [
-        read(name, path).rows
-        | f"{name}Buckets" >> beam.Map(small_integers, cuts)
-        | f"{name}Write" >> beam.Map(write_piece, name, args)
-        for name, path in datasets(args).items()
+        rows | f"{name}Buckets" >> beam.Map(small_integers, cuts) | f"{name}Write" >> beam.Map(write_piece, name, args)
+        for name, rows in tables.items()
     ] | beam.Flatten()
+    kinds = AsList(first.rows | beam.FlatMap(category_types, args) | "Types" >> beam.Distinct())
+    known: Any = bq.Boundaries()
+    if args.categorical:
+        fit = bq.BucketBoundaries(MOST_CATEGORIES + 1, columns=args.categorical, categorical=args.categorical)
+        known = AsSingleton(features | "Known" >> fit)
 
-    def save(sums: np.ndarray, cuts: bq.Boundaries, notes: list[str], pieces: list[Any]) -> None:
+    def save(
+        sums: np.ndarray,
+        cuts: bq.Boundaries,
+        notes: list[str],
+        pieces: list[Any],
+        kinds: list[Any],
+        known: bq.Boundaries,
+    ) -> None:
         if not sums[1] or not len(cuts):
             raise bq.DataError(f"{args.input}: no row has a target, or no column is a feature")
         start = {"cuts": cuts.to_json(), "mean": sums[0] / sums[1], "notes": sorted(notes), "pieces": list(pieces)}
+        start["known_categories"] = {name: known_categories(name, cuts, known) for name in args.categorical}
+        start["integer_types"] = dict(sorted(kinds, key=lambda pair: INTEGER_TYPES[pair[1]]))  # the widest of each
         write(work(args, "start.json"), start)
 
     sums = first.rows | beam.Map(lambda t: np.array([t[TARGET].to_numpy() @ t[WEIGHT].to_numpy(), np.sum(t[WEIGHT])]))
-    _ = sums | beam.CombineGlobally(sum) | beam.Map(save, cuts, AsList(first.notes | beam.Distinct()), AsList(pieces))
+    _ = (
+        sums
+        | beam.CombineGlobally(sum)
+        | beam.Map(save, cuts, AsList(first.notes | beam.Distinct()), AsList(pieces), kinds, known)
+    )
+
+
+def known_categories(name: str, cuts: bq.Boundaries, known: bq.Boundaries) -> list[Any]:
+    """Those that the trees tell apart, in the order of their numbers, and then the rarer ones."""
+    every = [category for group in (*cuts[name], *known[name]) for category in group]
+    if len(set(map(type, every))) > 1:
+        raise bq.DataError(f"column {name!r}: XGBoost's categories are all text or all whole numbers")
+    listed = categories(cuts[name])
+    return [*listed, *sorted(set(every) - set(listed))]
 
 
 # The later jobs: a few trees each.
@@ -157,7 +233,7 @@ def descend(tree: Tree, buckets: np.ndarray, cuts: bq.Boundaries) -> Iterator[tu
         if tree["split_type"][node]:
             right = np.isin(buckets[feature], tree["right_categories"][node] + [-1] * (not missing_left), kind="table")
         else:  # without a sign, the -1 of a missing value is above all
-            first = 2**15 - 1 if x == ABOVE_ALL else int(boundaries[feature].searchsorted(x, "right"))
+            first = int(boundaries[feature].searchsorted(x, "right"))
             right = buckets[feature].view(np.int16 if missing_left else np.uint16) >= first
         waiting += [(left, rows & ~right), (left + 1, rows & right)]
 
@@ -224,14 +300,14 @@ def grow_layer(gathered: bq.GradientStats, growing: Growing, cuts: bq.Boundaries
     rules["categorical"] = [i for i, each in enumerate(boundaries) if isinstance(each, list)]
     for node, stats in sorted(layer.items()):
         for split in stats.best_splits(**rules)[:1]:
-            # XGBoost lists the categories that go right.
-            is_listed, threshold = split.categories is not None, ABOVE_ALL
-            sides = (split.right, split.left) if is_listed else (split.left, split.right)
+            is_listed = split.categories is not None
+            has_threshold = not is_listed and 0 < (split.threshold or 0) <= len(boundaries[split.feature])
+            threshold = float(boundaries[split.feature][split.threshold - 1]) if has_threshold else BELOW_ALL
+            # XGBoost lists the categories that go right. And no threshold is above all values, but one is below them.
+            sides = (split.left, split.right) if has_threshold else (split.right, split.left)
             left, right = (add_node(tree, node, s.leaf, s.hessian, args.learning_rate) for s in sides)
-            if split.threshold is not None:
-                threshold = [*boundaries[split.feature].tolist(), ABOVE_ALL][: split.threshold][-1]
             changes = {"left_children": left, "right_children": right, "split_indices": split.feature}
-            changes |= {"split_conditions": threshold, "default_left": int((split.missing == "left") != is_listed)}
+            changes |= {"split_conditions": threshold, "default_left": int((split.missing == "left") == has_threshold)}
             changes |= {"loss_changes": split.gain, "split_type": int(is_listed), "right_categories": split.categories}
             for name, value in changes.items():
                 tree[name][node] = value
@@ -291,11 +367,34 @@ def trees_to_keep(losses: list[list[float]], patience: int) -> int | None:
 # The driver.
 
 
-def xgboost_model(model: dict[str, Any], cuts: bq.Boundaries, count: int) -> dict[str, Any]:
+def category_names(names: list[str], start: dict[str, Any]) -> dict[str, Any]:
+    """What XGBoost 3.1 and later recode a frame's categories by, whichever numbers the frame gives them."""
+    encoders = []
+    segments = [0]
+    sorted_positions = []
+    for name in names:
+        known = start["known_categories"].get(name, [])
+        if known and isinstance(known[0], int):
+            encoders.append({"type": INTEGER_TYPES[start["integer_types"][name]], "values": known})
+        else:
+            known = [text.encode() for text in known]
+            offsets = np.cumsum([0, *map(len, known)]).tolist() if known else []
+            encoders.append({"offsets": offsets, "values": np.frombuffer(b"".join(known), np.int8).tolist()})
+        segments.append(segments[-1] + len(known))
+        sorted_positions += sorted(range(len(known)), key=known.__getitem__)
+    return {"enc": encoders, "feature_segments": segments, "sorted_idx": sorted_positions}
+
+
+def xgboost_model(model: dict[str, Any], start: dict[str, Any], count: int) -> dict[str, Any]:
+    cuts = bq.Boundaries.from_json(start["cuts"])
     trees, names = [], list(cuts)
     listed = {name: categories(cuts[name]) for name in names if isinstance(cuts[name], list)}
     for number, tree in enumerate(map(dict, model["trees"][:count])):
         own = {node: each for node, each in enumerate(tree.pop("right_categories", [])) if tree["split_type"][node]}
+        for node in own:
+            if not tree["default_left"][node]:  # the rarer categories were trained as missing, so go with those
+                name = names[tree["split_indices"][node]]
+                own[node] = [*own[node], *range(len(listed[name]), len(start["known_categories"][name]))]
         tree |= {"categories": sum(own.values(), []), "categories_nodes": list(own)}  # noqa: RUF017
         tree["categories_sizes"] = lengths = list(map(len, own.values()))
         tree["categories_segments"] = np.cumsum([0, *lengths])[:-1].tolist()
@@ -306,6 +405,8 @@ def xgboost_model(model: dict[str, Any], cuts: bq.Boundaries, count: int) -> dic
         "trees": trees,
     }
     booster |= {"iteration_indptr": list(range(count + 1)), "tree_info": [0] * count}
+    if listed:
+        booster["cats"] = category_names(names, start)
     # XGBoost 3.0 silently takes 0.5 for a base score with more digits than a float32 needs.
     sizes = {
         "base_score": str(np.float32(model["mean"])),
@@ -366,23 +467,47 @@ def parse(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
     return args, beam_args
 
 
+def with_package(beam_args: list[str]) -> list[str]:
+    """Beam's flags, with those that bring this package to remote workers. One wheel serves all the jobs."""
+    options = PipelineOptions(beam_args)
+    given = options.view_as(SetupOptions).extra_packages or []
+    bq.stage_package(options)
+    staged = [path for path in options.view_as(SetupOptions).extra_packages or [] if path not in given]
+    return [*(f"--extra_package={path}" for path in staged), *beam_args]
+
+
+def can_resume(args: argparse.Namespace, settings: dict[str, Any], beam_args: list[str]) -> bool:
+    """Whether the work folder is of this input. If not, nothing can go on with it, so it is emptied."""
+    if not storage.exists(work(args, "model.json")):
+        return False
+    model = read(work(args, "model.json"))
+    if model["settings"] != settings:
+        sys.exit(f"{args.output}.work is from a run with other settings; delete it to start again")
+    with beam.Pipeline(options=PipelineOptions(beam_args)) as pipeline:
+        save_fingerprint(
+            {name: read_rows(pipeline, name, path, args).rows for name, path in datasets(args).items()}, args
+        )
+    if model.get("input") == read(work(args, "input.json")):
+        return True
+    print(f"warning: {args.output}.work is not of the input as it is now, so training starts anew", file=sys.stderr)
+    pieces = [piece for _, piece in read(work(args, "start.json")).get("pieces", ())]
+    FileSystems.delete([work(args, name) for name in ("model.json", *pieces)])
+    return False
+
+
 def main(argv: list[str] | None = None) -> None:
     args, beam_args = parse(argv)
+    beam_args = with_package(beam_args)
     FileSystems.set_options(PipelineOptions(beam_args))
     settings = {name: value for name, value in vars(args).items() if name not in ("trees", "trees_per_job", "patience")}
-    if not storage.exists(work(args, "model.json")):
+    if not can_resume(args, settings, beam_args):
         with beam.Pipeline(options=PipelineOptions(beam_args)) as pipeline:
             prepare(pipeline, args)
         mean = float(np.float32(read(work(args, "start.json"))["mean"]))
         mean = min(max(mean, 2**-20), 1 - 2**-20) if args.loss == "logistic" else mean
-        write(
-            work(args, "model.json"), {"settings": settings, "loss": args.loss, "mean": mean, "trees": [], "losses": []}
-        )
+        origin = {"settings": settings, "input": read(work(args, "input.json"))}
+        write(work(args, "model.json"), origin | {"loss": args.loss, "mean": mean, "trees": [], "losses": []})
     start, model, printed = read(work(args, "start.json")), read(work(args, "model.json")), 0
-    if model["settings"] != settings or "pieces" not in start:
-        sys.exit(
-            f"{args.output}.work is from a run with other settings, or of an older trainer; delete it to start again"
-        )
     for note in start["notes"]:
         print(f"warning: {note}", file=sys.stderr)
     cuts = bq.Boundaries.from_json(start["cuts"])
@@ -395,7 +520,7 @@ def main(argv: list[str] | None = None) -> None:
                 *(f"{name} loss {loss:.6g}" for name, loss in zip(datasets(args), each, strict=False)),
                 flush=True,
             )
-        write(args.output, xgboost_model(model, cuts, kept or len(losses)))
+        write(args.output, xgboost_model(model, start, kept or len(losses)))
         if kept or len(losses) == args.trees:
             print(f"Wrote {kept or len(losses)} trees to {args.output}")
             return

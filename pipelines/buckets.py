@@ -18,7 +18,9 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--num-buckets", type=int, default=10)
     args, beam_args = parser.parse_known_args(argv)
 
-    with beam.Pipeline(options=PipelineOptions(beam_args)) as pipeline:
+    options = PipelineOptions(beam_args)
+    bq.stage_package(options)
+    with beam.Pipeline(options=options) as pipeline:
         # Reading twice is cheaper than having the runner hold the table while the boundaries are found.
         cuts = pipeline | "Fit" >> bq.ReadTable(args.input) | bq.BucketBoundaries(args.num_buckets)
         _ = pipeline | "Apply" >> bq.ReadTable(args.input) | bq.Bucketize(cuts) | bq.WriteTable(args.output)

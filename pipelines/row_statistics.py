@@ -19,7 +19,9 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--output", required=True)
     args, beam_args = parser.parse_known_args(argv)
 
-    with beam.Pipeline(options=PipelineOptions(beam_args)) as pipeline:
+    options = PipelineOptions(beam_args)
+    bq.stage_package(options)
+    with beam.Pipeline(options=options) as pipeline:
         _ = (
             pipeline
             | bq.ReadTable(args.input)

@@ -43,7 +43,9 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--lateness", type=int, default=600, help="seconds for which late rows are taken")
     args, beam_args = parser.parse_known_args(argv)
 
-    with beam.Pipeline(options=PipelineOptions(beam_args, streaming=True)) as pipeline:
+    options = PipelineOptions(beam_args, streaming=True)
+    bq.stage_package(options)
+    with beam.Pipeline(options=options) as pipeline:
         messages = pipeline | (
             replay(args.replay) if args.replay else beam.io.ReadFromPubSub(subscription=args.subscription)
         )

@@ -142,7 +142,9 @@ class ObjectStore(FileSystem):
 
 
 class _HdfsError(Exception):
-    pass
+    def __init__(self, message, exception=None):
+        super().__init__(message)
+        self.exception = exception
 
 
 class _WebHdfs:
@@ -157,7 +159,7 @@ class _WebHdfs:
         if (path := self._at(path)).exists():
             return self._status(path)
         if strict:
-            raise _HdfsError(f"File does not exist: {path}")
+            raise _HdfsError(f"File does not exist: {path}", "FileNotFoundException")
 
     def _status(self, path):
         status = path.stat()

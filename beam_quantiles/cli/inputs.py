@@ -30,6 +30,7 @@ class Inputs:
     def __init__(self, args: argparse.Namespace, job: Job, takes_summaries: bool = False) -> None:
         self._args, self._job = args, job
         paths = Paths(args, job.runner)
+        self._paths = paths
         self.saved, self.replaced, tables = paths.saved, paths.replaced, paths.tables
         if self.saved and not takes_summaries:
             raise UsageError(f"{self.saved[0].path}: {args.command} needs rows, and this holds saved summaries")
@@ -58,6 +59,10 @@ class Inputs:
         for source in summed:  # a feature may be named 7
             source.specs |= {name: cells.TEXT for name in rollups.COLUMNS if name in source.specs}
         rows = [each for each in found if each.types and not rollups.holds_summaries(each.types)]
+        paths_of_summaries = {source.file.path for source in summed}
+        paths_of_rows = {source.file.path for source in rows}
+        for summaries_path, rows_path in self._paths.found_together(paths_of_summaries, paths_of_rows):
+            raise rollups.beside_rows(summaries_path, rows_path)
         return Plan(rows, every, self.options) if rows else None, Plan(summed, every, self.options)
 
     def require(self, names: Iterable[str]) -> None:

@@ -124,6 +124,7 @@ class Job:
             for folder in self._scratch:
                 with contextlib.suppress(OSError):
                     storage.remove(folder)
+            storage.remove_abandoned(storage.join(self.runner.temp_location, "result"))
 
     def _check_written(self) -> None:
         for path, (paths, before) in self._written.items():

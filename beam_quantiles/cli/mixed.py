@@ -9,13 +9,16 @@ import apache_beam as beam
 from beam_quantiles.cli import steps
 from beam_quantiles.cli.inputs import Inputs, flatten
 from beam_quantiles.cli.job import Job
+from beam_quantiles.core.binning.as_table import WINDOW
 from beam_quantiles.core.errors import UsageError, about, unknown_column
-from beam_quantiles.core.summary import rollups
+from beam_quantiles.core.summary import overlaps, rollups
 from beam_quantiles.core.summary.features import FeatureSummaries
 from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.core.wrapping import inner
+from beam_quantiles.io.plan import Plan
 from beam_quantiles.transforms import noting
+from beam_quantiles.transforms.overlaps import UnlessOverlapping
 
 
 class Mixed:
@@ -48,10 +51,22 @@ class Mixed:
             paths = pipeline | f"Saved{label}" >> beam.Create(inputs.saved)
             found.append(paths | f"LoadSaved{label}" >> beam.FlatMap(steps.saved_parts, options))
         if inputs.summed:
-            plan = inputs.summed.select([*options.by, *rollups.COLUMNS], keys=options.by)
-            table = inputs.read(pipeline, plan, f"ReadSummaries{label}")
-            found.append(noting.mapped(table, f"Decode{label}", steps.summed_parts, options, output=Sheet))
+            with about(self._first):
+                overlaps.check_no_panes(inputs.summed.names)
+            table = inputs.read(pipeline, _plan_of_summaries(inputs.summed, options.by), f"ReadSummaries{label}")
+            decoded = noting.mapped(table, f"Decode{label}", steps.summed_parts, options, output=Sheet)
+            found.append(decoded | f"Overlaps{label}" >> UnlessOverlapping(table, options.by, options.columns))
         return flatten(f"AllInput{label}", *found) if found[1:] else found[0]
+
+
+def _plan_of_summaries(plan: Plan, by: Sequence[str]) -> Plan:
+    """Reads what a roll-up needs, and what tells whether its windows overlap."""
+    keys = list(by)
+    needed = list(rollups.COLUMNS)
+    if overlaps.has_windows(plan.names):
+        keys += [name for name in overlaps.series_columns(plan.names) if name not in (*by, *needed)]
+        needed += WINDOW
+    return plan.select(list(dict.fromkeys([*keys, *needed])), keys=keys)
 
 
 def arguments(args: argparse.Namespace, sides: Sequence[Mixed]) -> dict[str, Any]:

@@ -3,11 +3,12 @@
 import argparse
 import os
 import re
+from collections.abc import Container, Iterator
 
 from beam_quantiles import storage
 from beam_quantiles.cli.runners import Runner
-from beam_quantiles.core.errors import DataError, UsageError, listing, warn
-from beam_quantiles.core.summary import stored
+from beam_quantiles.core.errors import DataError, UsageError, warn
+from beam_quantiles.core.summary import rollups, stored
 from beam_quantiles.io import files, finding, shards, sharing
 
 _OUTPUTS = ("--output", "--bad-rows", "--save-summaries", "--report")
@@ -59,27 +60,36 @@ class Paths:
                 ) from None
 
     def _sort(self, patterns: list[finding.Pattern]) -> None:
-        named = {storage.identity(each.files[0].path) for each in patterns if each.names_a_file}
+        self._patterns = patterns
+        self._named = {storage.identity(each.files[0].path) for each in patterns if each.names_a_file}
         saving = "--save-summaries" in self._outputs and storage.identity(self._outputs["--save-summaries"])
         self.tables, self.saved, self.replaced = list[files.File](), list[files.File](), ""
         for file in _identified(finding.distinct(patterns)):
             is_saved = file.path.endswith(".bqs") or stored.holds_summaries(file.magic or b"")
             if not file.size:
                 here, name = storage.identity(file.path), os.path.basename(file.path)
-                if is_saved or here == saving or (here in named and not _TABLE_NAME.search(name)):
+                if is_saved or here == saving or (here in self._named and not _TABLE_NAME.search(name)):
                     raise DataError(f"{file.path}: the file is empty")
             (self.saved if is_saved else self.tables).append(file)
         rows = {file.path for file in self.tables if file.size}
-        mixed = {file.path for each in patterns if any(f.path in rows for f in each.files) for file in each.files}
-        beside = [file for file in self.saved if file.path in mixed and storage.identity(file.path) not in named]
-        for file in [file for file in beside if storage.identity(file.path) == saving]:
-            self.replaced = file.path
-            self.saved.remove(file)
-            beside.remove(file)
-            warn(f"{file.path} is made anew from the rows beside it; name it as an INPUT to add to it instead")
-        if beside:
-            names = listing((file.path for file in beside), 3)
-            warn(f"saved summaries lie beside rows, which count twice if those were made of them: {names}")
+        saved = {file.path: file for file in self.saved}
+        for summaries_path, rows_path in list(self.found_together(saved, rows)):
+            if storage.identity(summaries_path) != saving:
+                raise rollups.beside_rows(summaries_path, rows_path)
+            self.replaced = summaries_path
+            self.saved.remove(saved[summaries_path])
+            warn(f"{summaries_path} is made anew from the rows beside it; name it as an INPUT to add to it instead")
+
+    def found_together(self, summaries: Container[str], rows: Container[str]) -> Iterator[tuple[str, str]]:
+        """Each of `summaries` that only a folder or glob gave, with one of the `rows` that the same one gave."""
+        seen = set(self._named)
+        for pattern in self._patterns:
+            paths = [file.path for file in pattern.files]
+            rows_path = next((path for path in paths if path in rows), None)
+            for path in paths:
+                if rows_path and path in summaries and storage.identity(path) not in seen:
+                    seen.add(storage.identity(path))
+                    yield path, rows_path
 
     def _check_clashes(self, boundaries: str | None, num_shards: int | None) -> None:
         read = [file.path for file in [*self.tables, *self.saved]] + [storage.absolute(boundaries or "")] * bool(

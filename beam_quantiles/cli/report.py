@@ -61,7 +61,7 @@ def of_boundaries(
     for feature in features[:_MOST]:
         card: dict[str, Any] = {"gain": feature.gain, "iv": feature.information_value}
         if summaries is None:
-            cards.append(card | _card_of_buckets(feature, feature.buckets or []))
+            cards.append(card | _card_of_buckets(feature, feature.buckets or []) | _of_measured_rows(feature))
             continue
         summary: Any = (summaries.for_key(*feature.key.values()) if feature.key else summaries)[feature.name]
         table = feature.buckets or _estimates(summary, feature)
@@ -74,6 +74,17 @@ def of_boundaries(
                 card["curve"] = _curve(fine[feature.name], feature.name, Regularisers(l2=0), axis)
         cards.append(card | {"estimated": not feature.buckets and summary.rank_error > 0})
     return _page("Bucket boundaries", about, cards, len(features))
+
+
+def _of_measured_rows(feature: Feature) -> dict[str, Any]:
+    """Rows that `stats` has counted have no error. What the fit saw is said in words."""
+    fit = feature.fit or {}
+    if not fit.get("count"):
+        return {"error": 0}
+    note = f"These are the measured rows. The buckets were fitted on {fit['count']:,} values"
+    if fit.get("min") is not None:
+        note += f", from {fit['min']} to {fit['max']}"
+    return {"error": 0, "note": f"{note}."}
 
 
 def of_splits(

@@ -1,13 +1,14 @@
 """Boundaries as a step of Beam's `MLTransform`."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
 import apache_beam as beam
 import pyarrow as pa
-from apache_beam.ml.transforms.base import ArtifactMode, MLTransformProvider
+from apache_beam.ml.transforms.base import ArtifactMode, MLTransform, MLTransformProvider
 
-from beam_quantiles import storage
+from beam_quantiles import beam_internals, storage
 from beam_quantiles.core.binning.encoding import Encoding
 from beam_quantiles.core.errors import UsageError
 from beam_quantiles.core.table.batch import ARROW_TABLES, Names, as_mapping, names_of
@@ -62,7 +63,9 @@ class Step(beam.PTransform):
         if self.version != 1:
             raise UsageError(f"the artifact has format version {self.version}; upgrade beam-quantiles to read it")
         cuts: Any = self.path
-        if self.artifact_mode == ArtifactMode.PRODUCE:
+        if self.artifact_mode != ArtifactMode.PRODUCE:
+            cuts = self._path_where_it_was_read(rows.pipeline)
+        else:
             cuts = rows | BucketBoundaries(columns=self.columns, **self.fit)
             _ = cuts | Save(self.path)
         added = rows | "Apply" >> bucketize.Bucketize(cuts, columns=self.columns, **self.apply)
@@ -70,6 +73,17 @@ class Step(beam.PTransform):
         if fields := schemas.fields_of(kind):
             kind = schemas.row_type(_replaced(fields, names), like=kind)
         return added | "Replace" >> beam.Map(_in_place, names).with_output_types(kind)
+
+    def _path_where_it_was_read(self, pipeline: beam.Pipeline) -> str:
+        """`path` is where the artifacts were written, and they may have been moved or copied since.
+
+        `MLTransform` gives each step a folder of its own within theirs, and tells a stored step nothing of the new one.
+        """
+        *_, own_folder, name = re.split(r"[/\\]", self.path)
+        for transform in beam_internals.enclosing_transforms(pipeline):
+            if isinstance(transform, MLTransform):
+                return storage.join(storage.join(beam_internals.artifact_location(transform), own_folder), name)
+        return self.path
 
 
 def _replaced(fields: Mapping[str, Any], names: dict[str, str]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+import apache_beam as beam
 from apache_beam.options.pipeline_options import (
     PipelineOptions,
     PortableOptions,
@@ -33,9 +34,11 @@ _BROUGHT = "beam_quantiles_brought"
 def stage_package(options: PipelineOptions, *, fast: bool = True, s3: bool = True) -> None:
     """Adds a wheel of the running code to the options, for Dataflow's workers and others in Docker.
 
-    Does nothing if the workers run in this machine's environment, or if the options have a `--setup_file`, an
-    `--extra_package` or an image. The wheel also carries the packages below if they are installed here, unless there
-    is a `--requirements_file`. The workers need no network for them.
+    Does nothing if the workers run in this machine's environment, or if the options have a `--setup_file`, an image,
+    or this package as an `--extra_package`. The wheel also carries the packages below if they are installed here,
+    unless there is a `--requirements_file`. The workers need no network for them.
+
+    The runner may also be given to `beam.Pipeline` alone. Then it counts as remote if the options say where it is.
 
     Args:
         options: Those that the pipeline is then made with.
@@ -49,16 +52,39 @@ def stage_package(options: PipelineOptions, *, fast: bool = True, s3: bool = Tru
     for (names, otherwise), wanted in ((_FAST, fast), (_S3, s3)):
         if wanted and not setup.requirements_file and importlib.util.find_spec(names[0]):
             _download(names, otherwise, folder)
-    setup.extra_packages = [_build_wheel(Path(folder))]
+    setup.extra_packages = [_build_wheel(Path(folder)), *(setup.extra_packages or ())]
+
+
+def stage_for(pipeline: beam.Pipeline) -> None:
+    """For a pipeline that its user has no place to call `stage_package` for, such as one of Beam YAML."""
+    if not _is_local_runner(type(pipeline.runner).__name__):
+        stage_package(pipeline.options)
 
 
 def _is_needed(options: PipelineOptions) -> bool:
-    setup, portable = options.view_as(SetupOptions), options.view_as(PortableOptions)
-    runner = (options.view_as(StandardOptions).runner or "direct").lower()
-    here = any(name in runner for name in ("direct", "fnapi", "prism")) and not portable.environment_type
+    setup = options.view_as(SetupOptions)
+    portable = options.view_as(PortableOptions)
     image = options.view_as(WorkerOptions).sdk_container_image or portable.environment_config
-    in_docker = (portable.environment_type or "DOCKER").upper() == "DOCKER"
-    return in_docker and not (here or setup.setup_file or setup.extra_packages or image)
+    is_staged = any(_is_this_package(path) for path in setup.extra_packages or ())
+    if image or setup.setup_file or is_staged:
+        return False
+    if portable.environment_type:
+        return bool(portable.environment_type.upper() == "DOCKER")
+    runner = options.view_as(StandardOptions).runner
+    return not _is_local_runner(runner) if runner else _names_a_cluster(options)
+
+
+def _is_local_runner(name: str) -> bool:
+    return any(local in name.lower() for local in ("direct", "fnapi", "prism"))
+
+
+def _names_a_cluster(options: PipelineOptions) -> bool:
+    given = options.get_all_options(drop_default=True)
+    return any(name in given for name in ("project", "region", "job_endpoint", "flink_master", "spark_master_url"))
+
+
+def _is_this_package(path: str) -> bool:
+    return Path(path).name.replace("-", "_").lower().startswith("beam_quantiles")
 
 
 def _download(names: tuple[str, ...], otherwise: str, folder: str) -> None:

@@ -11,6 +11,7 @@ from beam_quantiles.core.binning.boundaries import Boundaries
 from beam_quantiles.core.errors import UsageError
 from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.core.wrapping import inner
+from beam_quantiles.integrations import staging
 from beam_quantiles.io import compare
 from beam_quantiles.transforms import bucketize, nth, result_rows, schemas, summarize, supervised
 from beam_quantiles.transforms.result_tables import AsTables
@@ -48,6 +49,7 @@ class BucketBoundaries(beam.PTransform):
         )
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
+        staging.stage_for(rows.pipeline)
         schema = schemas.row_type({"json": str})
         return rows | self._fit | beam.Map(lambda found: beam.Row(json=found.to_json())).with_output_types(schema)
 
@@ -91,6 +93,7 @@ class SupervisedBoundaries(beam.PTransform):
         )
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
+        staging.stage_for(rows.pipeline)
         own = inner(self._fit)
         fields = result_rows.boundary_fields(own.fine.options) | result_rows.MEASURED | {"json": str}
         return rows | result_rows.AsRows(self._fit, AsTables(self._fit, own.answers, _with_json), (), fields)
@@ -132,6 +135,7 @@ class QuantilesAt(beam.PTransform):
         self._fit = summarize.QuantilesAt(probabilities, columns=columns, weight=weight, by=by, **options)
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
+        staging.stage_for(rows.pipeline)
         return rows | self._fit.as_rows()
 
 
@@ -170,6 +174,7 @@ class Compare(beam.PTransform):
 
     def expand(self, inputs: Any) -> beam.PCollection:
         rows, reference = _rows_and("reference", inputs, self._path)
+        staging.stage_for(rows.pipeline)
         return rows | compare.Compare(reference, self._num_buckets, **self._options).as_rows()
 
 
@@ -188,6 +193,7 @@ class NthElement(beam.PTransform):
         self._step = nth.NthElement(n, reverse=reverse, columns=columns, output=output)
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
+        staging.stage_for(rows.pipeline)
         return rows | self._step
 
 
@@ -213,6 +219,7 @@ class Bucketize(beam.PTransform):
 
     def expand(self, inputs: Any) -> beam.PCollection:
         rows, cuts = _rows_and("boundaries", inputs, self._path)
+        staging.stage_for(rows.pipeline)
         if not self._path:
             if not self._columns:
                 raise UsageError("with the input `boundaries`, Bucketize needs `columns`")

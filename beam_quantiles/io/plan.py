@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from beam_quantiles.core.errors import DataError, about, listing, unknown_column, warn
+from beam_quantiles.core.summary import rollups
 from beam_quantiles.core.table import encodings, types
 from beam_quantiles.core.table.batch import ORIGIN_FILE, ORIGIN_PART, ROW_NAMES
 from beam_quantiles.io import files, formats, markers, settling, sharing
@@ -213,6 +214,9 @@ def kept_metadata(schema: pa.Schema) -> dict[Any, Any]:
 
 
 def _check_related(source: Source, first: Source) -> None:
+    if source.types and first.types and rollups.holds_summaries(source.types) != rollups.holds_summaries(first.types):
+        summaries, rows = (source, first) if rollups.holds_summaries(source.types) else (first, source)
+        raise rollups.beside_rows(summaries.file.path, rows.file.path)
     if source.types and first.types and source.types.keys().isdisjoint(first.types):
         raise DataError(f"{source.file.path}: it has no column in common with {first.file.path}")
 

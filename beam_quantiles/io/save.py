@@ -51,7 +51,8 @@ class Save(beam.PTransform):
             step = beam.FlatMap(_save_all, self._path.replace(_WINDOW, "global"), beam.pvalue.AsIter(found))
             return combining.once(results.pipeline, "Once") | "Write" >> step.with_output_types(str)
         named = found | "Name" >> beam.Map(_named, self._path).with_output_types(tuple[str, panes.Pane])
-        return named | beam.GroupByKey() | "Write" >> beam.FlatMapTuple(_save).with_output_types(str)
+        gather = beam.GroupByKey() if combining.fires_once(results) else beam.CombinePerKey(panes.LatestPanesFn())
+        return named | gather | "Write" >> beam.FlatMapTuple(_save).with_output_types(str)
 
 
 def _named(pane: Any, path: str, window: Any = beam.DoFn.WindowParam) -> tuple[str, Any]:

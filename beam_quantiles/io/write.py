@@ -4,6 +4,7 @@ Workers first write what they get to temporary Arrow files. Once all are known, 
 and its order, and the shards are made from them. A failed or repeated bundle leaves nothing in the output.
 """
 
+import bisect
 import contextlib
 import io
 import itertools
@@ -130,8 +131,20 @@ def _plan_shards(
     starts = [0, *itertools.accumulate(piece.rows for piece in pieces)]
     for i, name in enumerate(shards.names(path, count)):
         low, high = starts[-1] * i // count, starts[-1] * (i + 1) // count
-        ranges = [(p.path, max(low - at, 0), min(high - at, p.rows)) for p, at in zip(pieces, starts, strict=False)]
-        yield tuple(_Shard(name, schema, [each for each in ranges if each[1] < each[2]]))
+        yield tuple(_Shard(name, schema, _ranges(pieces, starts, low, high)))
+
+
+def _ranges(pieces: list[_Piece], starts: list[int], low: int, high: int) -> list[tuple[str, int, int]]:
+    """Where the table's rows from `low` up to `high` are. `starts` has the number of each piece's first row."""
+    first_piece = bisect.bisect_right(starts, low) - 1
+    end_piece = bisect.bisect_left(starts, high)
+    ranges = []
+    for number in range(first_piece, end_piece):
+        first_row = max(low - starts[number], 0)
+        end_row = min(high - starts[number], pieces[number].rows)
+        if first_row < end_row:
+            ranges.append((pieces[number].path, first_row, end_row))
+    return ranges
 
 
 def _write_shard(planned: tuple[Any, ...], folder: str, raw_cells: bool) -> tuple[Any, ...]:
@@ -172,7 +185,9 @@ def write_whole(path: str, table: pa.Table) -> int:
 
 
 def _read(path: str, start: int, end: int) -> Iterator[pa.Table]:
-    with storage.open_file(_shared(path).path, 1 << 20) as stream:
+    if storage.is_local(path):
+        _shared(path)
+    with storage.open_file(path, 1 << 20) as stream:
         at = 0
         for batch in pa.ipc.open_stream(stream):
             if at + batch.num_rows > start:
@@ -198,26 +213,38 @@ def _conformed(table: pa.Table, schema: pa.Schema, cast: bool) -> pa.Table:
 
 
 def _publish(_: bytes, counts: Counter[str], written: Iterable[tuple[Any, ...]], folder: str, path: str) -> list[str]:
+    waiting = {entry.path for entry in storage.listing(storage.join(folder, ""))}
     moves = []
     for name, temporary, size, modified, rows, escaped in (finished := sorted(written)):
         counts.update(rows_written=rows, escaped_cells=escaped)
         if escaped:
             warn(f"{name}: {escaped:,} cells that a spreadsheet would run as formulas got a leading apostrophe")
-        there = storage.entry(name)
-        # If this step is being repeated, a shard may be in place already.
-        if storage.entry(temporary) or not there or there.size != size or there.modified < modified:
-            moves.append((_shared(temporary).path, name))
-    for temporary, name in moves:
-        storage.replace(temporary, name)
+        if temporary in waiting:
+            moves.append((temporary, name))
+        elif not _is_in_place(name, size, modified):
+            raise _not_shared(temporary)
+    storage.replace_all(moves)
     storage.remove(folder)
+    storage.remove_abandoned(path)
     shards.warn_of_stale(path, names := [name for name, *_ in finished])
     return names
 
 
+def _is_in_place(path: str, size: int, written_at: float) -> bool:
+    """Whether an earlier attempt at publishing has moved a shard there."""
+    there = storage.entry(path)
+    return there is not None and there.size == size and there.modified >= written_at
+
+
 def _shared(path: str) -> storage.Entry:
-    if not (found := storage.entry(path)):
-        raise DataError(f"the temporary file {path} is missing; all workers must share the output's folder")
+    found = storage.entry(path)
+    if found is None:
+        raise _not_shared(path)
     return found
+
+
+def _not_shared(path: str) -> DataError:
+    return DataError(f"the temporary file {path} is missing; all workers must share the output's folder")
 
 
 def _suffix(path: str) -> str:

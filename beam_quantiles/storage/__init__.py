@@ -9,12 +9,11 @@ import importlib
 import os
 import re
 import urllib.parse
-import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
-from beam_quantiles.storage import arrow_uris, local
+from beam_quantiles.storage import arrow_uris, local, scratch
 from beam_quantiles.storage.local import Entry
 
 __all__ = ["exists", "read", "write"]
@@ -43,7 +42,7 @@ def write(path: PathLike, data: bytes) -> None:
     """Makes or replaces a file, whole or not at all. A file that is replaced keeps its permissions."""
     path = absolute(path)
     if _only_for_arrow(path):
-        return arrow_uris.write(path, data, _hidden_name())
+        return arrow_uris.write(path, data, scratch.new_name(path))
     if is_local(path) and local.is_stream(path):
         return local.pour(path, data)
     temporary = scratch_beside(path)
@@ -57,6 +56,7 @@ def write(path: PathLike, data: bytes) -> None:
         if isinstance(error, OSError) and error.errno:
             raise OSError(error.errno, error.strerror, path) from None
         raise
+    remove_abandoned(path)
 
 
 def is_local(path: str) -> bool:
@@ -77,8 +77,22 @@ def join(folder: str, name: str) -> str:
 
 def scratch_beside(path: str) -> str:
     """An unused hidden name, from which a file can `replace` the path."""
-    folder = os.path.dirname(os.path.realpath(path)) if is_local(path) else path.rpartition("/")[0]
-    return join(folder, _hidden_name())
+    folder, name = _folder_and_name(path)
+    return join(folder, scratch.new_name(name))
+
+
+def remove_abandoned(path: str) -> None:
+    """Deletes what killed writers of this path left beside it, as far as the user may."""
+    folder, name = _folder_and_name(path)
+    prefix = join(folder, scratch.prefix_for(name))
+    with contextlib.suppress(OSError):
+        last_changes: dict[str, float] = {}
+        for file in listing(prefix):
+            owner = re.split(r"[/\\]", file.path.removeprefix(prefix))[0]
+            last_changes[owner] = max(last_changes.get(owner, 0.0), file.modified)
+        for owner, last_change in last_changes.items():
+            if scratch.is_abandoned(owner, last_change):
+                remove(prefix + owner)
 
 
 def entry(path: str) -> Entry | None:
@@ -108,7 +122,13 @@ def create(path: str) -> Any:
 
 def replace(source: str, target: str) -> None:
     """Moves a finished file into place. If that fails, the target is as it was."""
-    _store(target).replace(source, target)
+    replace_all([(source, target)])
+
+
+def replace_all(moves: Sequence[tuple[str, str]]) -> None:
+    """`replace` for each (source, target), all on one kind of storage. Remote ones go in parallel."""
+    if moves:
+        _store(moves[0][1]).replace_all(moves)
 
 
 def remove(path: str) -> None:
@@ -124,5 +144,8 @@ def _only_for_arrow(path: str) -> bool:
     return not is_local(path) and (arrow_uris.has_settings(path) or not _store(path).serves(path))
 
 
-def _hidden_name() -> str:
-    return f".beam-quantiles-{uuid.uuid4().hex}"
+def _folder_and_name(path: str) -> tuple[str, str]:
+    if is_local(path):
+        return os.path.split(os.path.realpath(path))
+    folder, _, name = path.rpartition("/")
+    return folder, name

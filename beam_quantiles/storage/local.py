@@ -5,7 +5,7 @@ import errno
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,7 +36,8 @@ def listing(prefix: str, descend: Callable[[str], bool], above: tuple[object, ..
     folder = os.path.dirname(prefix)
     if not os.path.isdir(folder) or (here := identity(folder)) in above:  # a link can lead back up
         return
-    for child in list(os.scandir(folder)):
+    name_start = os.path.basename(prefix)
+    for child in [child for child in os.scandir(folder) if child.name.startswith(name_start)]:
         if not child.is_dir():
             # A link that leads nowhere is listed, so that reading it fails and it is not passed over.
             yield entry(child.path) or Entry(child.path, 1, 0.0)
@@ -78,7 +79,12 @@ def create(path: str) -> Any:
     return open(path, "xb")
 
 
-def replace(source: str, target: str) -> None:
+def replace_all(moves: Sequence[tuple[str, str]]) -> None:
+    for source, target in moves:
+        _replace(source, target)
+
+
+def _replace(source: str, target: str) -> None:
     check_writable(target)
     target = os.path.realpath(target)
     with open(source, "rb+") as file:

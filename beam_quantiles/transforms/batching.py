@@ -196,10 +196,13 @@ class RowwiseFn(noting.NotingFn):
     def process(
         self,
         element: Any,
-        whole: Any = beam.DoFn.WindowedValueParam,  # Beam takes a microsecond for each such parameter
+        whole: Any = beam.DoFn.WindowedValueParam,
+        window: Any = beam.DoFn.WindowParam,
         side: Any = None,
     ) -> Iterable[Any] | None:
-        if (window := whole.windows[0]) is not self._window and _differs(window, self._window):
+        # Asking for the window makes Beam call this once for each of the element's windows. It
+        # would otherwise repeat all that is given back, a whole batch too, for each of them.
+        if window is not self._window and _differs(window, self._window):
             if window not in self._waiting:
                 self._waiting[window] = self._prepare(window, side), []
             self._window, self._state = window, self._waiting[window]

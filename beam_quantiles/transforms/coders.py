@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from beam_quantiles.core.binning.boundaries import Boundaries
+from beam_quantiles.core.binning.measuring import Measured
 from beam_quantiles.core.binning.results import FeatureQuantiles
 from beam_quantiles.core.drift.result import Drift
 from beam_quantiles.core.summary.features import FeatureSummaries
@@ -42,6 +43,7 @@ class Array(np.ndarray, metaclass=_StandIn):
 
 _SIZES: dict[type, Callable[[Any], int]] = {
     Sheet: lambda sheet: sheet.nbytes,
+    Measured: lambda measured: measured.nbytes,
     Partial: lambda partial: partial.nbytes,
     Table: lambda table: table.get_total_buffer_size(),
     Array: lambda array: array.nbytes,

@@ -14,7 +14,7 @@ from beam_quantiles.core.errors import UsageError
 from beam_quantiles.core.summary import many
 from beam_quantiles.core.table import sheet as sheets
 from beam_quantiles.core.table.sheet import Sheet
-from beam_quantiles.transforms import combining, noting
+from beam_quantiles.transforms import combining, noting, spilling, windows
 from beam_quantiles.transforms.fitting import Fit
 from beam_quantiles.transforms.sharding import Sharded, Sharding
 
@@ -22,9 +22,7 @@ from beam_quantiles.transforms.sharding import Sharded, Sharding
 def check_windows(reference: beam.PCollection, table: beam.PCollection) -> None:
     if not combining.is_shardable(reference):
         raise UsageError("the reference needs windows that fire once and do not merge")
-    theirs, ours = reference.windowing.windowfn, table.windowing.windowfn
-    if theirs != beam.window.GlobalWindows() and (ours == beam.window.GlobalWindows() or ours.is_merging()):
-        raise UsageError("the reference is per window, but the rows are not in fixed or sliding windows")
+    windows.check_side_input(reference, table, "the reference")
 
 
 @beam.ptransform_fn
@@ -40,7 +38,8 @@ def answers(reference: beam.PCollection, current: beam.PCollection, fit: Fit, sh
     step = functools.partial(_drift, fit.options.absent, buckets)
     if fit.options.by and _sees_all_keys(current):
         current = [current, _unseen_shards(reference, current)] | "AllShards" >> beam.Flatten()
-    return noting.mapped(current, "Drift", step, beam.pvalue.AsMultiMap(reference), output=Sheet)
+    side = beam.pvalue.AsMultiMap(spilling.within_side_input_limit(reference, current))
+    return noting.mapped(current, "Drift", step, side, output=Sheet)
 
 
 def _sees_all_keys(current: beam.PCollection) -> bool:
@@ -69,4 +68,5 @@ def _resharded(element: Sharded, sharding: Sharding, absent: str) -> Iterator[Sh
 
 def _drift(absent: str, num_buckets: int, element: Sharded, _: Counter[str], reference: Any) -> Sheet:
     shard, current = element
-    return pairing.drift(many.merge(list(reference[shard])), pairing.comparable(current, absent), num_buckets)
+    reference_parts = [spilling.fetched(part) for part in reference[shard]]
+    return pairing.drift(many.merge(reference_parts), pairing.comparable(current, absent), num_buckets)

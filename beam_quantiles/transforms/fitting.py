@@ -18,7 +18,7 @@ from beam_quantiles.core.table.batch import Batch, check_schema
 from beam_quantiles.core.table.gathering import Gatherer
 from beam_quantiles.core.table.sheet import Sheet
 from beam_quantiles.core.wrapping import inner
-from beam_quantiles.transforms import batching, combining, exact, noting, sources
+from beam_quantiles.transforms import batching, combining, exact, noting, sources, windows
 from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.sharding import Sharded, Sharding
 
@@ -58,6 +58,7 @@ class Fit:
 
     def pieces(self, table: beam.PCollection) -> beam.PCollection:
         """What each bundle has of each shard."""
+        windows.check_roll_up(table)
         needed, schema = [name for name in self.options.named if name not in self.optional], sources.known_schema(table)
         if schema is not None:
             check_schema(schema, self.options.numeric, needed)
@@ -96,6 +97,7 @@ class SummarizeFn(batching.ReduceFn):
             saved = rollups.standing_in(inner(saved).options, sheet, self._options, self._query.num_buckets > 0)
         else:
             self._names.see(self._options.named)
+        saved.coverage.check_not_accumulating()
         own = ~absences.is_tally(saved)
         counts.update(values_used=saved["count"][own].sum(), values_missing=saved["missing"].sum())
         partial.merge(saved)

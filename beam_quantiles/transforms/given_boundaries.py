@@ -11,7 +11,7 @@ import apache_beam as beam
 
 from beam_quantiles.core.binning.boundaries import Boundaries, load
 from beam_quantiles.core.errors import UsageError
-from beam_quantiles.transforms import panes, sources
+from beam_quantiles.transforms import panes, sources, windows
 
 Lookup = Callable[[Any, Any], Iterable[panes.Pane]]
 _WINDOWS = 32
@@ -34,11 +34,7 @@ class Cuts:
             return cuts, None
         if not isinstance(cuts, beam.PCollection):
             return load(os.fspath(cuts)), None
-        if cuts.windowing.windowfn != beam.window.GlobalWindows():
-            if pcoll.windowing.windowfn.is_merging():
-                raise UsageError("boundaries of fixed or sliding windows cannot be applied in merging windows")
-            if pcoll.windowing.windowfn == beam.window.GlobalWindows():
-                raise UsageError("the boundaries are per window, but the rows are not; window the rows alike")
+        windows.check_side_input(cuts, pcoll, "boundaries")
         fn = panes.PanesFn((Boundaries,), "the cuts PCollection must hold Boundaries")
         return None, cuts | "NumberPanes" >> beam.ParDo(fn).with_output_types(panes.Pane)
 
@@ -48,10 +44,11 @@ class Cuts:
         Beam fetches a windowed side input for every window, and maps windows for every row, which would be most of a
         batch job's time. So there it is made global, with some windows under each key.
         """
-        windows, is_batch = found.windowing.windowfn, rows.is_bounded and found.is_bounded
-        if not (is_batch and type(windows) is beam.window.FixedWindows and rows.windowing.windowfn == windows):
+        window_fn = found.windowing.windowfn
+        is_batch = rows.is_bounded and found.is_bounded
+        if not (is_batch and type(window_fn) is beam.window.FixedWindows and rows.windowing.windowfn == window_fn):
             return beam.pvalue.AsIter(found), lambda side, _: side
-        span = _WINDOWS * windows.size.micros
+        span = _WINDOWS * window_fn.size.micros
         keyed = found | "KeyByWindow" >> beam.Map(_by_window, span).with_output_types(tuple[int, tuple[int, bytes]])
         side = beam.pvalue.AsMultiMap(keyed | "AllWindows" >> beam.WindowInto(beam.window.GlobalWindows()))
         return side, functools.partial(_of_window, span)

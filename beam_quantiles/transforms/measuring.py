@@ -8,46 +8,80 @@ import apache_beam as beam
 
 from beam_quantiles.core.binning import results
 from beam_quantiles.core.binning.boundaries import Boundaries, bucketizer_of
-from beam_quantiles.core.binning.measuring import Measure
+from beam_quantiles.core.binning.measuring import Measured, Measurement, Meter
 from beam_quantiles.core.errors import UsageError
+from beam_quantiles.core.table import keys
 from beam_quantiles.core.table.batch import Batch, check_schema
-from beam_quantiles.core.trees.gathering import Partial
-from beam_quantiles.transforms import batching, combining, sources, targets
+from beam_quantiles.transforms import batching, combining, sources, stamps, targets
 from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.given_boundaries import Cuts, cuts_and_loss, with_loss
 
+_ALL_KEYS = ""
+_Keyed = tuple[str, Measured]  # under the text of one key, or `_ALL_KEYS`
+
+
+class _Meters:
+    """The `Meter` of each window's boundaries, kept while the window stays the same."""
+
+    def __init__(self, cuts: Boundaries | None, target: str | None, weight: str | None) -> None:
+        self._cuts = cuts
+        self._target = target
+        self._weight = weight
+        self._last: tuple[Any, Meter] | None = None
+
+    def of(self, window: Any, side: Any) -> Meter:
+        last = self._last
+        if last is None or (side is not None and last[0] != window):
+            cuts, loss = cuts_and_loss(self._cuts, side)
+            last = window, Meter(bucketizer_of(cuts), loss, self._target, self._weight)
+            self._last = last
+        return last[1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_last": None}
+
 
 class _MeasureFn(batching.ReduceFn):
-    def __init__(self, cuts: Boundaries | None, target: str | None, weight: str | None) -> None:
+    def __init__(self, meters: _Meters, weight: str | None, keys_apart: bool) -> None:
+        """With `keys_apart`, each key's windows merge, fire and are stamped on their own."""
         super().__init__(filter(None, [weight]))
-        self._cuts, self._target, self._weight = cuts, target, weight
+        self._meters = meters
+        self._keys_apart = keys_apart
 
-    def new_partial(self, window: Any, side: Any = None) -> Measure:
-        partial = _measure(self._cuts, side)
-        self._names.needed |= dict.fromkeys(partial.bucketizer.needed)
-        return partial
+    def new_partial(self, window: Any, side: Any = None) -> Measurement:
+        meter = self._meters.of(window, side)
+        self._names.needed |= dict.fromkeys(meter.bucketizer.needed)
+        self._by = meter.bucketizer.by if self._keys_apart else ()
+        return Measurement(meter)
 
-    def add(self, partial: Measure, batch: Batch, counts: Counter[str]) -> int:
-        partial.add(batch, self._target, self._weight, counts)
-        return 4 * partial.bins.nbytes
+    def add(self, partial: Measurement, batch: Batch, counts: Counter[str]) -> int:
+        partial.add(batch, counts)
+        return partial.nbytes
 
-    def outputs(self, partial: Measure, counts: Counter[str]) -> Iterator[tuple[str, Partial]]:
-        yield "", partial.partial()
+    def outputs(self, partial: Measurement, counts: Counter[str]) -> Iterator[_Keyed]:
+        if self._keys_apart and partial.meter.bucketizer.by:
+            yield from partial.by_key()
+        else:
+            yield _ALL_KEYS, partial.whole()
+
+    def key_of(self, output: _Keyed) -> str:
+        return output[0] or keys.NO_KEY
 
 
-def _measure(known: Boundaries | None, side: Any) -> Measure:
-    cuts, loss = cuts_and_loss(known, side)
-    return Measure(bucketizer_of(cuts), loss)
-
-
-def _results(element: Any, known: Boundaries | None, event: Any, side: Any) -> list[Any]:
-    (measure := _measure(known, side)).bins.merge(element[1].bins)
-    whole = results.of_sheet(Boundaries(), measure.answers(event), tuple(measure.bucketizer.by))
+def _results(
+    element: _Keyed, meters: _Meters, event: Any, side: Any, window: Any = beam.DoFn.WindowParam
+) -> list[Boundaries]:
+    key, measured = element
+    meter = meters.of(window, side)
+    answers = meter.answers(measured, event, key or None)
+    whole = results.of_sheet(Boundaries(), answers, tuple(meter.bucketizer.by))
     return results.per_key(whole) or [whole]
 
 
 class BucketStats(beam.PTransform):
     """Table elements in; for each window and key the same `Boundaries` out, with `buckets` measured on this table.
+
+    Each feature's counts and range are then this table's too, and those of the fit are in `fit`.
 
     Args:
         cuts: As for `Bucketize`. They may have been edited by hand.
@@ -91,7 +125,10 @@ class BucketStats(beam.PTransform):
             with batching.columns_checked():
                 chosen = None if self._event is None else "logistic"
                 loss = first | "Loss" >> targets.choose_loss(self._target, self._weight, chosen)
-        side, fn = with_loss(panes, loss), _MeasureFn(cuts, self._target, self._weight)
-        partials = batching.apply(table, "Measure", fn, side, tuple[str, Partial], bool(known) and schema is not None)
-        merged = partials | "Merge" >> combining.Merged(Partial.merged, self._fanout)
-        return merged | "Results" >> beam.FlatMap(_results, cuts, self._event, side).with_output_types(Boundaries)
+        side = with_loss(panes, loss)
+        meters = _Meters(cuts, self._target, self._weight)
+        keys_apart = not combining.is_shardable(table) or stamps.pick_of(table) is not None
+        fn = _MeasureFn(meters, self._weight, keys_apart)
+        partials = batching.apply(table, "Measure", fn, side, _Keyed, bool(known) and schema is not None)
+        merged = partials | "Merge" >> combining.Merged(Measured.merged, self._fanout)
+        return merged | "Results" >> beam.FlatMap(_results, meters, self._event, side).with_output_types(Boundaries)

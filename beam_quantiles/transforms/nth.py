@@ -46,13 +46,17 @@ class NthElementFn(batching.RowwiseFn):
         super().__init__(self._columns or ())
 
     def process(
-        self, element: Any, whole: Any = beam.DoFn.WindowedValueParam, side: Any = None
+        self,
+        element: Any,
+        whole: Any = beam.DoFn.WindowedValueParam,
+        window: Any = beam.DoFn.WindowParam,
+        side: Any = None,
     ) -> Iterable[Any] | None:
         if isinstance(element, ARROW_TABLES):
             _check(element.schema, self._n, self._columns, self._output)
         elif not is_row(element):
             return [nth.nth_element(element, self._n, self._reverse)]
-        return super().process(element, whole)
+        return super().process(element, whole, window)
 
     def _added(self, batch: Batch, prepared: Any, counts: Counter[str]) -> Mapping[str, Any]:
         names = self._columns

@@ -6,7 +6,6 @@ from typing import Any
 
 import apache_beam as beam
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 from apache_beam.utils.windowed_value import WindowedValue
 
@@ -24,6 +23,7 @@ from beam_quantiles.core.wrapping import inner
 
 Pane = tuple[int, str, Sheet]  # its index, the form of its results as JSON, and some of their lines
 _TOGETHER = 10_000  # results that are made one sheet
+_PANES_BETWEEN_COMPACTIONS = 16
 
 
 class PanesFn(beam.DoFn):
@@ -61,6 +61,66 @@ class PanesFn(beam.DoFn):
                 yield WindowedValue((index, json.dumps(form), chunk), timestamp, [window], pane)
 
 
+class LatestPanesFn(beam.CombineFn):
+    """Panes in; a list of them out, without what later ones replace. So a window's state does not grow as it fires."""
+
+    def create_accumulator(self) -> list[Pane]:
+        return []
+
+    def add_input(self, accumulator: list[Pane], pane: Pane) -> list[Pane]:
+        accumulator.append(pane)
+        if len(accumulator) % _PANES_BETWEEN_COMPACTIONS == 0:
+            return self.compact(accumulator)
+        return accumulator
+
+    def merge_accumulators(self, accumulators: Iterable[list[Pane]]) -> list[Pane]:
+        return self.compact([pane for accumulator in accumulators for pane in accumulator])
+
+    def compact(self, accumulator: list[Pane]) -> list[Pane]:
+        return _without_replaced(accumulator)
+
+    def extract_output(self, accumulator: list[Pane]) -> list[Pane]:
+        return self.compact(accumulator)
+
+
+def _without_replaced(panes: Iterable[Pane]) -> list[Pane]:
+    """One sheet for each index and form, of the lines that no pane of a higher index replaces."""
+    grouped: dict[int, dict[str, list[Sheet]]] = {}
+    for index, form, sheet in panes:
+        grouped.setdefault(index, {}).setdefault(form, []).append(sheet)
+
+    kept: list[Pane] = []
+    later = sheets.EMPTY
+    for index in sorted(grouped, reverse=True):
+        of_this_index = []
+        for form, parts in grouped[index].items():
+            sheet = sheets.joined(parts)
+            remaining = sheet.filter(~_is_replaced(sheet, form, later)).compacted()
+            if len(remaining) or not kept:
+                of_this_index.append(remaining)
+                kept.append((index, form, remaining))
+        later = sheets.joined([later, *map(_without_values, of_this_index)])
+    return kept
+
+
+def _without_values(sheet: Sheet) -> Sheet:
+    """Only which keys and features it has."""
+    codes = {name: sheet[name] for name in ("key", "feature", "kind", "position")}
+    offsets = np.zeros(len(sheet) + 1, np.int64)
+    return Sheet(sheet.keys, sheet.features, sheet.kinds, codes, offsets, sheets.EMPTY.lists)
+
+
+def _is_replaced(sheet: Sheet, form: str, later: Sheet) -> np.ndarray:
+    """A result is replaced feature by feature. A key's summaries depend on each other, so are replaced whole."""
+    if _is_of_summaries(form):
+        return np.asarray(pc.is_in(sheet.keys, later.keys))[sheet["key"]]
+    return sheets.Finder(later).of(sheet) >= 0
+
+
+def _is_of_summaries(form: str) -> bool:
+    return form.startswith("{")
+
+
 def _form(result: Any) -> tuple[Any, ...]:
     return result.by, "drift" if isinstance(result, Drift) else vars(result).get("at")
 
@@ -69,7 +129,7 @@ def latest(panes: Iterable[Pane]) -> Any:
     """What a later pane has replaces what an earlier one had. None if there are no panes."""
     found = sorted(panes, key=lambda pane: pane[0])
     forms = list(dict.fromkeys([form for _, form, sheet in found if len(sheet)] or [pane[1] for pane in found[:1]]))
-    if forms and all(form.startswith("{") for form in forms):
+    if forms and all(map(_is_of_summaries, forms)):
         return _latest_summaries(found)
     if len(forms) > 1:
         raise UsageError("cannot join results that differ in kind, keys or probabilities: {} and {}".format(*forms))
@@ -84,13 +144,9 @@ def latest(panes: Iterable[Pane]) -> Any:
 
 
 def _latest_summaries(panes: list[Pane]) -> FeatureSummaries:
-    """A key's lines depend on each other, so it is replaced whole."""
-    by_form, later = dict[str, list[Sheet]](), pa.array([], pa.string())
-    for index in sorted({pane[0] for pane in panes}, reverse=True):
-        own = [(form, sheet.compacted()) for number, form, sheet in panes if number == index]
-        for form, sheet in own:
-            by_form.setdefault(form, []).append(sheet.filter(~np.asarray(pc.is_in(sheet.keys, later))[sheet["key"]]))
-        later = pa.concat_arrays([later, *(sheet.keys for _, sheet in own)])
+    by_form: dict[str, list[Sheet]] = {}
+    for _, form, sheet in _without_replaced(panes):
+        by_form.setdefault(form, []).append(sheet)
     whole, *others = (
         features.of(Options.checked(**json.loads(form), whole=False), many.merge(s)) for form, s in by_form.items()
     )

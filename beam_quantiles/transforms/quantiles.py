@@ -1,6 +1,7 @@
 """Quantiles of numbers and arrays."""
 
 import copy
+from collections.abc import Iterable
 from typing import Any, Self
 
 import apache_beam as beam
@@ -86,7 +87,35 @@ class _SummaryFn(combining.MergingFn):
 
 @beam.typehints.with_output_types(QuantileSummary)
 class QuantileSummaryCombineFn(_SummaryFn):
-    """Numbers, arrays, `Weighted` ones or other summaries in; one `QuantileSummary` out."""
+    """Numbers, arrays, `Weighted` ones or other summaries in; one `QuantileSummary` out.
+
+    Summaries that come in keep their own `epsilon` and `tails`, unless a coarser one is given here.
+    """
+
+    def __init__(self, epsilon: float | None = None, tails: float | None = None) -> None:
+        super().__init__(epsilon, tails)
+        self._given_epsilon = epsilon
+
+    def add_input(self, accumulator: _Accumulator, element: Any) -> _Accumulator:
+        if not isinstance(element, QuantileSummary):
+            return accumulator.add(element)
+        if _is_empty(accumulator.summary()):
+            epsilon = element.epsilon if self._given_epsilon is None else self._epsilon
+            accumulator = _Accumulator(QuantileSummary(epsilon, self._tails or element.tails))
+        elif _is_empty(element):  # such as that of an empty pane, which promises nothing about any value
+            return accumulator
+        return accumulator.add(element)
+
+    def merge_accumulators(self, accumulators: Iterable[_Accumulator]) -> _Accumulator:
+        remaining = iter(accumulators)
+        merged = next(remaining, None) or self.create_accumulator()
+        for accumulator in remaining:
+            merged = self.add_input(merged, accumulator.summary())
+        return merged
+
+
+def _is_empty(summary: QuantileSummary) -> bool:
+    return not (summary.count or summary.missing or summary.invalid_weights)
 
 
 class _QuantilesFn(_SummaryFn):

@@ -1,23 +1,27 @@
 """Results as rows with a Beam schema."""
 
+import math
+import sys
 import typing
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
+import pyarrow.compute as pc
 from apache_beam.utils.timestamp import Timestamp
 
 from beam_quantiles.core.binning import as_table
-from beam_quantiles.core.errors import UsageError
+from beam_quantiles.core.errors import UsageError, warn
 from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.trees import splits
 from beam_quantiles.core.trees.splits import Split
-from beam_quantiles.transforms import schemas
+from beam_quantiles.transforms import schemas, windows
 from beam_quantiles.transforms.result_tables import bounds_of
 from beam_quantiles.transforms.schemas import Fields, optional
 
 _NUMBERS = typing.Sequence[float]
+_FLOAT_LISTS = pa.list_(pa.float64())
 _TEXTS = typing.Sequence[str]
 MEASURED: Fields = dict.fromkeys(["gain", "information_value"], optional(float))
 _FACTS: Fields = {"feature": str, "type": str, "count": int, "missing": int}
@@ -48,12 +52,27 @@ class AsRows(_Typed):
             raise UsageError(f"a Beam schema cannot have a field {name!r}; rename that column, or use as_tables()")
 
     def expand(self, table: beam.PCollection) -> beam.PCollection:
-        fields, given = _window_fields(table) | _FACTS | self._own, schemas.fields_of(table.element_type) or {}
+        fields, given = (
+            _window_fields(table) | _FACTS | self._last_fields(table),
+            schemas.fields_of(table.element_type) or {},
+        )
         kinds = [_key_type(schemas.arrow_type(given.get(name))) for name in self._by]
         hints = (optional(Timestamp) if kind == schemas.TIME else schemas.hint_of(kind) for kind in kinds)
         keys = dict(zip(as_table.key_names(self._by, fields), hints, strict=True))
         step = beam.FlatMap(_rows, kinds, list(keys | fields)).with_output_types(schemas.row_type(keys | fields))
         return table | self._tables | "Rows" >> step
+
+    def _last_fields(self, table: beam.PCollection) -> Fields:
+        return self._own
+
+
+class SummariesAsRows(AsRows):
+    """The rows of summaries, which also tell their pane where panes accumulate."""
+
+    def _last_fields(self, table: beam.PCollection) -> Fields:
+        if windows.panes_accumulate(table):
+            return self._own | {as_table.PANE: int}
+        return self._own
 
 
 class SplitsAsRows(_Typed):
@@ -88,13 +107,31 @@ def _rows(table: pa.Table, key_types: list[pa.DataType], names: list[str]) -> It
 
 
 def _values(column: pa.ChunkedArray) -> list[Any]:
+    if column.type in (pa.float64(), _FLOAT_LISTS) and _has_infinity(column):
+        return [_finite(value) for value in column.to_pylist()]
     if column.type != schemas.TIME:
         return list(column.to_pylist())
     return [None if micros is None else Timestamp(micros=micros) for micros in column.cast(pa.int64()).to_pylist()]
+
+
+def _has_infinity(column: pa.ChunkedArray) -> bool:
+    floats = pc.list_flatten(column) if column.type == _FLOAT_LISTS else column
+    return bool(pc.any(pc.is_inf(floats)).as_py())
+
+
+def _finite(value: Any) -> Any:
+    """Rows are for sinks, and those that write JSON, as `WriteToBigQuery` does, refuse an infinity."""
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    if not isinstance(value, float) or not math.isinf(value):
+        return value
+    warn("as_rows() gives an infinity as the largest float64; as_tables() and result objects keep it")
+    return math.copysign(sys.float_info.max, value)
 
 
 def _split_row(split: Split, lists: bool, window: Any = beam.DoFn.WindowParam) -> Any:
     if isinstance(split.left.leaf, list) and not lists:
         raise UsageError("these splits have several logits, so need as_rows(lists=True)")
     times = {name: Timestamp(micros=at) for name, at in zip(as_table.WINDOW, bounds_of(window) or (), strict=False)}
-    return beam.Row(**times, **splits.to_flat(split, lists))
+    fields = {name: _finite(value) for name, value in splits.to_flat(split, lists).items()}
+    return beam.Row(**times, **fields)

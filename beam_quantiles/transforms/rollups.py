@@ -6,22 +6,24 @@ from typing import Any
 import apache_beam as beam
 
 from beam_quantiles.core.errors import UsageError
-from beam_quantiles.core.summary import rollups
+from beam_quantiles.core.summary import overlaps, rollups
 from beam_quantiles.core.summary.collector import Collector
 from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.table.batch import Batch, Names, check_schema
-from beam_quantiles.transforms import batching, sources
+from beam_quantiles.transforms import batching, schemas, sources, windows
 from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.fitting import Fit, SummarizeFn
+from beam_quantiles.transforms.overlaps import UnlessOverlapping
 from beam_quantiles.transforms.sharding import Sharded
 from beam_quantiles.transforms.summarize import as_objects
 
 
-class AsSummaries(beam.PTransform):
+class AsSummaries(beam.PTransform, windows.Summarising):
     """A table with `feature` and `summary` in; a `FeatureSummaries` out for each window, key and block of features.
 
     It reads what `Summarize(...).as_tables()` or `.as_rows()` gave, and merges the rows of a window that agree in `by`.
-    Any transform that takes a table takes the result in the place of its rows.
+    Any transform that takes a table takes the result in the place of its rows. Overlapping windows and accumulating
+    panes are refused, as they would count a row twice.
 
     Args:
         by: The columns to keep as keys. All others are rolled up, `window_start` too.
@@ -34,8 +36,8 @@ class AsSummaries(beam.PTransform):
         self, *, by: Names = None, columns: Names = None, weight: str | None = None, fanout: int | None = None
     ) -> None:
         super().__init__()
-        # The options of a result promise what its summaries do, so these set no limit.
-        self._fit = Fit(Options.checked(columns, weight, by, 0.0, "missing").replace(tails=0.0), fanout)
+        options = Options.checked(columns, weight, by, None, "missing")
+        self._fit = Fit(options.promising(epsilon=None, tails=None), fanout)
         for name in set(self._fit.options.by) & set(rollups.COLUMNS):
             raise UsageError(f"{name!r} cannot be a key")
 
@@ -48,9 +50,11 @@ class AsSummaries(beam.PTransform):
         needed, schema = [*rollups.COLUMNS, *options.by], sources.known_schema(table)
         if schema is not None:
             check_schema(schema, (), needed)
+        overlaps.check_no_panes(schemas.fields_of(table.element_type) or ())
         fn = _DecodeFn(self._fit, sharding, needed)
         pieces = batching.apply(table, "Decode", fn, output=Sharded, checked=schema is not None)
-        return sharding.merged(pieces) | as_objects(options)
+        pieces |= UnlessOverlapping(table, options.by, options.columns)
+        return windows.with_coverage(sharding.merged(pieces)) | as_objects(options)
 
 
 class _DecodeFn(SummarizeFn):

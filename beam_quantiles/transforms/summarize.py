@@ -18,9 +18,9 @@ from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.summary.single import DEFAULT_EPSILON, check_probabilities, epsilon_to_cut
 from beam_quantiles.core.table.batch import Names
 from beam_quantiles.core.wrapping import Wrapper
-from beam_quantiles.transforms import schemas, sources
+from beam_quantiles.transforms import schemas, sources, windows
 from beam_quantiles.transforms.fitting import Fit
-from beam_quantiles.transforms.result_rows import AsRows, boundary_fields
+from beam_quantiles.transforms.result_rows import AsRows, SummariesAsRows, boundary_fields
 from beam_quantiles.transforms.result_tables import AsTables, answer_tables
 from beam_quantiles.transforms.sharding import Sharded
 
@@ -56,7 +56,7 @@ class _Answering(_OverColumns):
         return self._inner.answers(pcoll) | sources.to_results(self._model, options.by, columns)
 
 
-class Summarize(_OverColumns):
+class Summarize(_OverColumns, windows.Summarising):
     """Table elements in; a `FeatureSummaries` out for each window, key and block of columns.
 
     Table elements are dicts, `beam.Row`s, named tuples, Arrow tables or record batches; `FeatureSummaries` among
@@ -79,17 +79,21 @@ class Summarize(_OverColumns):
     ) -> None:
         super().__init__()
         self._inner = Fit(Options.checked(columns, weight, by, epsilon, absent, categorical, special, tails), fanout)
+        self._result_options = self._inner.options.promising(epsilon, tails)
 
     def as_tables(self) -> beam.PTransform:
         """The same as Arrow tables with a row for each window, key and feature, and its `summary` as bytes."""
-        return AsTables(self, self._inner.summaries, functools.partial(_summaries_table, self._inner.options))
+        return AsTables(self, self._summaries, functools.partial(_summaries_table, self._inner.options))
 
     def as_rows(self) -> beam.PTransform:
         """The rows of `as_tables`, with a Beam schema. Keys are text unless the input has a schema."""
-        return AsRows(self, self.as_tables(), self._inner.options.by, {"summary": bytes})
+        return SummariesAsRows(self, self.as_tables(), self._inner.options.by, {"summary": bytes})
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
-        return self._inner.summaries(pcoll) | as_objects(self._inner.options)
+        return self._summaries(pcoll) | as_objects(self._result_options)
+
+    def _summaries(self, table: beam.PCollection) -> beam.PCollection:
+        return windows.with_coverage(self._inner.summaries(table))
 
 
 class QuantilesAt(_Answering):

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import apache_beam as beam
 
+from beam_quantiles.core.summary import features
 from beam_quantiles.core.summary.features import FeatureSummaries
 from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.table.batch import Batch, Names
@@ -23,6 +24,7 @@ class _Accumulator:
 
     def add(self, element: Any) -> Self:
         if isinstance(element, FeatureSummaries):
+            inner(element).sheet().coverage.check_not_accumulating()
             by = self._summaries.by  # without any, it takes the keys of what it meets
             self._summaries.merge(element.roll_up(by) if by and set(by) < set(element.by) else element)
         else:
@@ -46,7 +48,8 @@ class _Accumulator:
 class FeatureSummariesCombineFn(combining.MergingFn):
     """Rows, Arrow tables or other summaries in; one `FeatureSummaries` out, whose arguments it takes.
 
-    All columns go into one accumulator. `Summarize` spreads a wide table over many.
+    Summaries that come in keep their own `epsilon` and `tails`. All columns go into one accumulator.
+    `Summarize` spreads a wide table over many.
     """
 
     def __init__(
@@ -63,6 +66,8 @@ class FeatureSummariesCombineFn(combining.MergingFn):
     ) -> None:
         super().__init__()
         self._options = Options.checked(columns, weight, by, epsilon, absent, categorical, special, tails).arguments()
+        self._given_epsilon = epsilon
+        self._given_tails = tails
 
     def create_accumulator(self) -> _Accumulator:
         return _Accumulator(FeatureSummaries(**self._options))
@@ -76,6 +81,9 @@ class FeatureSummariesCombineFn(combining.MergingFn):
 
     def extract_output(self, accumulator: _Accumulator) -> Any:
         summaries = accumulator.summaries()
+        if summaries:
+            options = inner(summaries).options.promising(self._given_epsilon, self._given_tails)
+            summaries = features.of(options, inner(summaries).sheet())
         inner(summaries).add(Batch([]))  # lists the named columns even if no row came
         return summaries
 

@@ -163,8 +163,13 @@ def test_what_is_staged(staged):
     remote = "--runner=DataflowRunner"
     assert staged(remote) == {"core", "numba", "llvmlite"}
     assert staged(remote, fast=False) == staged(remote, "--requirements_file=r.txt") == {"core"}
-    for flag in ("--sdk_container_image=own", "--extra_package=own", "--setup_file=own", "--environment_type=LOOPBACK"):
+    for flag in ("--sdk_container_image=own", "--setup_file=own", "--environment_type=LOOPBACK"):
         assert not staged(remote, flag)
+    assert staged(remote, "--extra_package=own", fast=False) == {"core"}
+    assert staged("--project=p", "--region=r", fast=False) == {"core"}  # for Pipeline(runner="DataflowRunner")
+    bq.stage_package(twice := PipelineOptions([remote]), fast=False, s3=False)
+    bq.stage_package(twice)
+    assert len(twice.view_as(SetupOptions).extra_packages) == 1
     assert not staged() and not staged("--runner=FnApiRunner")
     with pytest.warns(bq.DataWarning, match="numba could not be fetched.*NumPy kernels: ERROR: no network"):
         assert staged(remote, pip=False) == {"core"}

@@ -1,6 +1,7 @@
 """A command reads each file once, and knows before any work that it will destroy none."""
 
 import os
+import re
 import resource
 import signal
 import subprocess
@@ -8,11 +9,13 @@ import sys
 import time
 from pathlib import Path
 
+import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.parquet as pq
 import pytest
-from support import Run, create, features
+from support import Run, apply, create, features
 
 import beam_quantiles as bq
 from beam_quantiles import storage
@@ -68,8 +71,31 @@ def test_saving_into_the_input_folder_counts_no_row_twice(command, data):
     for _ in range(3):
         done = command("boundaries", "data", "--save-summaries", "data/s.bqs", "--output", "-")
         assert count(done) == 100 and "warning: --save-summaries data/s.bqs lies within the input data" in done.err
-    done = command("boundaries", "data", "--output", "-")
-    assert "saved summaries lie beside rows" in done.err and "s.bqs" in done.err
+
+
+@pytest.mark.parametrize("name", ["s.bqs", "s.parquet", "s.csv"])
+def test_summaries_in_a_folder_of_rows_are_refused(name, command, data):
+    summaries = bq.FeatureSummaries()
+    summaries.add([{"x": x} for x in range(100)])
+    apply([summaries], bq.Save(f"data/{name}") if name == "s.bqs" else bq.WriteTable(f"data/{name}"))
+    for arguments in (
+        ["quantiles", "data", "--at", 0.5],
+        ["boundaries", "data/*"],
+        ["compare", "link.csv", "--reference", "data"],
+    ):
+        assert re.search(rf"{name} lie beside rows, such as .*t\.csv", command(*arguments, status=2).err)
+    assert count(command("boundaries", "data/t.csv", f"data/{name}", "--output", "-")) == 200
+    with pytest.raises((bq.UsageError, bq.DataError), match="summaries"):
+        beam.Pipeline("FnApiRunner") | bq.ReadTable("data")
+
+
+def test_a_table_of_summaries_among_many_files_is_refused(command, tmp_path):
+    summaries = bq.FeatureSummaries()
+    summaries.add([{"count": 1}])
+    for number in range(300):
+        table = summaries.to_arrow() if number == 151 else pa.table({"count": [number]})
+        pq.write_table(table, tmp_path / f"{number:03}.parquet")
+    assert "151.parquet lie beside rows" in command("boundaries", tmp_path, status=2).err
 
 
 def test_summaries_that_are_named_as_input_are_updated(command, data):

@@ -48,3 +48,21 @@ def test_what_cannot_apply_is_refused(tmp_path):
     step = MLTransform(write_artifact_location=str(tmp_path), transforms=[Bucketize("x")]).with_exception_handling()
     with pytest.raises(bq.UsageError, match="with_exception_handling"):
         apply(ROWS, step)
+
+
+def test_artifacts_are_read_where_they_are_now(tmp_path):
+    def fit(folder, values):
+        step = MLTransform(write_artifact_location=str(tmp_path / folder), transforms=[Bucketize("x", 2)])
+        apply([{"x": x} for x in values], step)
+
+    fit("first", range(10))
+    shutil.copytree(tmp_path / "first", tmp_path / "moved")
+    [stale] = (tmp_path / "first").glob("*/boundaries.json")
+    stale.write_text("no longer these")
+    assert apply([{"x": 7}], MLTransform(read_artifact_location=str(tmp_path / "moved"))).only == {"x": 1}
+
+
+def test_a_moved_artifact_of_an_earlier_release_opens():
+    moved = ROOT / "tests" / "releases" / "0.2.0" / "stored" / "artifact"
+    row = apply([{"small": 0, "code": -999}], MLTransform(read_artifact_location=str(moved))).only
+    assert row == {"small": 0, "code": "-999"}

@@ -6,6 +6,7 @@ from apache_beam.transforms import trigger, window
 from support import Run, apply, create, stamped
 
 import beam_quantiles as bq
+from beam_quantiles.transforms import panes
 
 ROWS = [{"k": i % 40, "x": i, "f": {f"e{i % 70}": i}} for i in range(280)]
 WIDE = [pa.table({"k": [0, 1, 1]} | {f"c{i}": [i, i + 1, None] for i in range(150)})]
@@ -71,3 +72,26 @@ def test_what_would_lose_results_is_refused(tmp_path):
     with pytest.warns(bq.DataWarning, match="no results"):
         apply([], bq.BucketBoundaries(2, by="k") | bq.Save(tmp_path / "cuts.json"))
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("fit", [bq.Summarize(by="k"), bq.QuantilesAt(1, by="k")])
+def test_only_the_latest_panes_are_kept(fit, tmp_path, monkeypatch):
+    """What the last step is given is what the runner has held for the window."""
+    held, latest = [], panes.latest
+
+    def noting(found):
+        found = list(found)
+        held.append(sum(len(sheet.filter(sheet["count"] > 0)) for *_, sheet in found))
+        return latest(found)
+
+    def build(pipeline):
+        source = test_stream.TestStream().advance_watermark_to(11)
+        for x in range(12):
+            source.add_elements([window.TimestampedValue({"k": x % 2, "x": x}, 1)]).advance_watermark_to(12 + x)
+        late, mode = trigger.AfterWatermark(late=trigger.AfterCount(1)), trigger.AccumulationMode.ACCUMULATING
+        windows = beam.WindowInto(window.FixedWindows(10), late, mode, allowed_lateness=60)
+        return pipeline | source.advance_watermark_to_infinity() | windows | fit | bq.Save(tmp_path / "{window}")
+
+    monkeypatch.setattr(panes, "latest", noting)
+    Run(build, "BundleBasedDirectRunner", ["--streaming"])
+    assert len(held) >= 12 and max(held) <= 4  # for each key a line of x, and in summaries one of its rows

@@ -1,7 +1,9 @@
-"""What every kind of storage must do. `tests/runners/test_s3.py` runs the same on moto."""
+"""What every kind of storage must do. `tests/runners/test_stores.py` runs the same on real servers."""
 
 import io
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +14,7 @@ from support import Run, create, features
 import beam_quantiles as bq
 from beam_quantiles import storage
 from beam_quantiles.io import finding
+from beam_quantiles.storage import scratch
 
 
 def numbers(first, count=10):
@@ -141,3 +144,38 @@ def test_text_in_ranges_is_fetched_little_more_than_once(store):
     assert sum(table.num_rows for table in run.elements) == 1_000_000
     if store.traffic:
         assert 1 <= store.traffic.bytes / len(data) <= 1.2 and store.traffic.requests <= 50
+
+
+def test_a_table_of_several_shards_replaces_the_last_and_leaves_nothing_else(store):
+    for last in (5, 8):
+        tables = [pa.table({"x": [x]}, metadata={"beam_quantiles.part": f"{x} 0"}) for x in range(last + 1)]
+        write = bq.WriteTable(store / "run[1]/out.csv", 3)
+        Run(lambda pipeline, tables=tables, write=write: create(pipeline, tables) | write, flags=store.flags)
+    shards = {name: data.split() for name, data in store.files().items()}
+    assert shards == {f"run[1]/out-0000{i}-of-00003.csv": numbers(3 * i, 3).split() for i in range(3)}
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.json"])
+def test_the_next_writer_removes_only_what_killed_ones_left_of_its_own_file(store, name, monkeypatch):
+    with subprocess.Popen([sys.executable, "-c", ""]) as ended:
+        ended.wait()
+    running = scratch.new_name(name)
+    with monkeypatch.context() as patch:
+        patch.setattr(scratch.os, "getpid", lambda: ended.pid)
+        killed = [scratch.new_name(name), f"{scratch.new_name(name)}/piece"]
+        of_another_file = scratch.new_name("other.csv")
+        patch.setattr(scratch.socket, "gethostname", lambda: "elsewhere")
+        on_another_machine = scratch.new_name(name)
+    for hidden in (*killed, running, of_another_file, on_another_machine):
+        store.put(f"run[1]/{hidden}", b"half")
+
+    def write():
+        if name == "out.json":
+            bq.Boundaries({"x": [1]}).save(store / f"run[1]/{name}")
+        else:
+            Run(lambda p: create(p, [{"x": 1}]) | bq.WriteTable(store / f"run[1]/{name}"), flags=store.flags)
+        return {path.removeprefix("run[1]/") for path in store.files()}
+
+    assert write() == {name, running, of_another_file, on_another_machine}
+    monkeypatch.setattr(scratch, "_ABANDONED_AFTER", -60)
+    assert write() == {name, of_another_file}

@@ -6,6 +6,7 @@ import sys
 
 import boosted_trees
 import numpy as np
+import pandas
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -117,3 +118,66 @@ def test_xgboost_predicts_the_same_from_categories(flights, tmp_path):
     assert loss == pytest.approx(
         json.loads((tmp_path / "m.json.work" / "model.json").read_text())["losses"][-1][0], rel=1e-7
     )
+
+
+def train(folder, table, *flags):
+    pq.write_table(table, folder / "t.parquet")
+    paths = ["--input", str(folder / "t.parquet"), "--output", str(folder / "m.json")]
+    exact_fit = ["--trees", "1", "--depth", "2", "--learning-rate", "1", "--l2", "0"]
+    boosted_trees.main([*paths, "--target", "y", *exact_fit, "--runner", "FnApiRunner", *flags])
+    return xgboost.Booster(model_file=folder / "m.json")
+
+
+def predict(booster, frame):
+    return booster.predict(xgboost.DMatrix(frame, enable_categorical=True)).round(3).tolist()
+
+
+def test_only_work_on_the_same_input_is_resumed(tmp_path, capsys):
+    def pieces():
+        return {path.name for path in (tmp_path / "m.json.work").glob("*.arrows")}
+
+    frame = pandas.DataFrame({"x": [0.0]})
+    assert predict(train(tmp_path, pa.table({"x": range(20), "y": [5] * 20})), frame) == [5]
+    first = pieces()
+    train(tmp_path, pa.table({"x": range(20), "y": [5] * 20}))  # written again, with the same rows
+    assert pieces() == first and "anew" not in capsys.readouterr().err
+    assert predict(train(tmp_path, pa.table({"x": range(20), "y": [1005] * 20})), frame) == [1005]
+    assert not pieces() & first and "starts anew" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("names", [pa.array(["a", "b", "c", "d"]), pa.array([7, -1, 300, 20], pa.int32())])
+def test_a_frame_may_number_its_categories_as_it_likes(names, tmp_path):
+    table = pa.table({"c": names.take(np.arange(40) % 4), "y": np.arange(40) % 4 * 10})
+    booster = train(tmp_path, table, "--categorical", "c")
+    for chosen in ([2, 3], [3, 0, 1]):
+        values = names.take(chosen).to_pandas()
+        frame = pandas.DataFrame({"c": pandas.Categorical(values, categories=values)})
+        assert predict(booster, frame) == [10 * position for position in chosen]
+
+
+def test_rare_categories_go_with_the_missing_values(tmp_path):
+    names = ["a"] * 10 + ["b"] * 10 + ["rare", "rarer", None]
+    table = pa.table({"c": names, "y": [0] * 10 + [10] * 10 + [50] * 3})
+    booster = train(tmp_path, table, "--categorical", "c", "--num-buckets", "3")
+    assert predict(booster, table.select(["c"]).to_pandas().astype("category")) == table["y"].to_pylist()
+
+
+def test_no_value_is_taken_for_a_missing_one(tmp_path):
+    booster = train(tmp_path, pa.table({"x": [1.0] * 10 + [None] * 10, "y": [0] * 10 + [10] * 10}))
+    limits = np.finfo(np.float32)
+    assert predict(booster, pandas.DataFrame({"x": [limits.min, 1, limits.max, np.nan]})) == [0, 0, 0, 10]
+
+
+@pytest.mark.parametrize(
+    ("column", "flags", "cause"),
+    [
+        ({"a[0]": [1, 2]}, [], r"'a\[0\]': XGBoost takes no name with"),
+        ({"x": [1, np.inf]}, [], "'x': a value is infinite"),
+        ({"x": [1, 1e300]}, [], "'x': a value is infinite as a float32"),
+        ({"c": [True, False]}, ["--categorical", "c"], "'c': XGBoost's categories are text or whole numbers"),
+    ],
+)
+def test_what_xgboost_could_not_use_is_refused_before_training(column, flags, cause, tmp_path):
+    with pytest.raises(Exception, match=cause):
+        train(tmp_path, pa.table(column | {"y": [0, 1]}), *flags)
+    assert not (tmp_path / "m.json").exists()

@@ -5,6 +5,7 @@ import shlex
 import sys
 
 import pytest
+import real_stores
 from servers import server
 from support import TWO_PROCESSES
 
@@ -33,5 +34,5 @@ def engine(request):
 
 @pytest.fixture(scope="session")
 def s3():
-    with server(lambda port: [sys.executable, "-m", "moto.server", "--host", "localhost", "--port", port]) as endpoint:
-        yield f"http://{endpoint}"
+    with real_stores.start_s3(None) as address:
+        yield f"http://{address}"

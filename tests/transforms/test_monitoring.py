@@ -134,7 +134,7 @@ def test_a_reference_in_the_same_windows():
         return rows | beam.Map(lambda row: row | {"x": row["y"]}) | bq.Compare(rows)
 
     assert {start: drift["x"].ks for start, drift in Run(build).by_window.items()} == {0: 0, 10: 1}
-    with pytest.raises(bq.UsageError, match="reference is per window"):
+    with pytest.raises(bq.UsageError, match="the windows differ"):
         Run(lambda p: create(p, [], "Now") | bq.Compare(stamped(p, [], window.FixedWindows(10))))
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import zlib
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -17,6 +18,7 @@ _STRICT = json.JSONEncoder(allow_nan=False)
 ENDS = ("low", "high")
 _VERSIONS = {"boundaries": (1, 2), "quantiles": (1, 2), "drift": (1,)}
 SUPERVISED = {"gain": int | float, "information_value": int | float, "buckets": list, "event": int | float | str}
+SUPERVISED |= {"buckets_checksum": str, "fit": dict}
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -44,10 +46,23 @@ class Feature:
     special_count: int = 0
     event: Any = None  # the class that `buckets` take for the event, if it was chosen
     bounds: tuple[Any, Any] | None = None  # if asked for, the values that each true quantile lies between
+    buckets_checksum: str | None = None  # of the boundaries that `buckets` were measured with
+    fit: dict[str, Any] | None = None  # once measured on other rows: the count, range and so on of the fit's rows
 
 
 def place_of(feature: Feature) -> Place:
     return feature._place  # noqa: SLF001
+
+
+def checksum_of_buckets(feature: Feature) -> str:
+    """Changes with any edit that moves a value to another bucket."""
+    kind = types.from_name(feature.type)
+    if kind == types.CATEGORY:
+        edges = [sorted(keys.encode([category]) for category in group) for group in feature.values]
+    else:
+        edges = literals.to_json(np.asarray(feature.values, types.public_dtype(kind)), kind)
+    text = json.dumps([edges, feature.special or []])
+    return f"{zlib.crc32(text.encode()):08x}"
 
 
 def head(field: str, newer: bool = False) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from beam_quantiles.core.table.sheet import Sheet
 KEY = {b"beam_quantiles": b"key"}  # the metadata of a key's column
 Window = tuple[int, int] | None  # its start and end in microseconds; None for the global one
 WINDOW = ("window_start", "window_end")
+PANE = "accumulating_pane"  # only a table of summaries whose panes accumulate has this column
 _TIME = pa.timestamp("us", "UTC")
 
 
@@ -62,7 +63,10 @@ def of_summaries(
     facts = facts.ordered(keys.ranks(facts.keys, len(by))) if in_order else facts
     whole = absences.completed(sheet, absent)
     blobs = stored_sets.blobs_of(whole.take(sheets.Finder(whole).of(facts)))
-    return _table(facts, by, window, {"summary": pa.array(blobs, pa.large_binary())}, 0)
+    own = {"summary": pa.array(blobs, pa.large_binary())}
+    if sheet.coverage.pane is not None:
+        own[PANE] = pa.repeat(sheet.coverage.pane, len(facts))
+    return _table(facts, by, window, own, 0)
 
 
 def as_text(value: Any) -> str:

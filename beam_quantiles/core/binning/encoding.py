@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from beam_quantiles.core import segments
 from beam_quantiles.core.binning import as_table, catalogue
-from beam_quantiles.core.binning.as_json import Feature
+from beam_quantiles.core.binning.as_json import Feature, checksum_of_buckets
 from beam_quantiles.core.binning.searching import ColumnSearch, Found
 from beam_quantiles.core.errors import UsageError
 from beam_quantiles.core.table import literals, types
@@ -124,8 +124,10 @@ def _figures(encode: str, feature: Feature) -> list[Any]:
         raise UsageError(
             f"feature {feature.name!r} has no {field}; fit it, or measure it with `stats`, against {needs}"
         )
-    if len(table) != len(labels(feature)):
+    was_edited = feature.buckets_checksum not in (None, checksum_of_buckets(feature))
+    if was_edited or len(table) != len(labels(feature)):
         raise UsageError(
-            f"feature {feature.name!r} has figures for other buckets than its own; measure it with `stats`"
+            f"feature {feature.name!r} has figures for other buckets than its own, as it was edited since; "
+            "run `stats`, or `BucketStats`, to measure it again"
         )
     return [None if bucket[field] is None else float(bucket[field]) for bucket in table]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from beam_quantiles.core.binning.as_json import Feature
+from beam_quantiles.core.binning.as_json import Feature, checksum_of_buckets
 from beam_quantiles.core.trees import gain
 from beam_quantiles.core.trees.gradients import Shape
 from beam_quantiles.core.trees.losses import Loss
@@ -63,4 +63,5 @@ def measured(feature: Feature, sums: np.ndarray, loss: Loss | None) -> Feature:
         scale = ordinary[:, 1].sum() or 1.0
         total = max(float(scores(ordinary, scale).sum() - scores(ordinary.sum(axis=0), scale)), 0.0)
         value = sum(bucket["information_value"] or 0.0 for bucket in table) if loss.name == "logistic" else None
-    return dataclasses.replace(feature, buckets=table, gain=total, information_value=value)
+    checksum = checksum_of_buckets(feature)
+    return dataclasses.replace(feature, buckets=table, gain=total, information_value=value, buckets_checksum=checksum)

@@ -5,7 +5,7 @@ from typing import Any
 
 from beam_quantiles.core.binning import results
 from beam_quantiles.core.binning.boundaries import Boundaries, bucketizer_of
-from beam_quantiles.core.binning.measuring import Measure
+from beam_quantiles.core.binning.measuring import Measurement, Meter
 from beam_quantiles.core.binning.supervised import Constraints, supervised_boundaries
 from beam_quantiles.core.summary.collector import Collector
 from beam_quantiles.core.summary.options import Options
@@ -28,9 +28,11 @@ def supervised(batch: Batch, target: str, options: Options, constraints: Constra
 
 def measured(cuts: Boundaries, batch: Batch, target: str, options: Options, event: Any) -> Boundaries:
     """As `BucketStats`."""
-    measure = Measure(bucketizer_of(cuts), _loss(batch, target, options, None if event is None else "logistic"))
-    measure.add(batch, target, options.weight, Counter())
-    return results.of_sheet(Boundaries(), measure.answers(event), cuts.by)
+    loss = _loss(batch, target, options, None if event is None else "logistic")
+    meter = Meter(bucketizer_of(cuts), loss, target, options.weight)
+    measurement = Measurement(meter)
+    measurement.add(batch, Counter())
+    return results.of_sheet(Boundaries(), meter.answers(measurement.whole(), event), cuts.by)
 
 
 def _loss(batch: Batch, target: str, options: Options, name: str | None) -> Loss:

@@ -34,12 +34,51 @@ _IS_FLOAT32 = {
     "spark": "TYPEOF(:x) = 'float'",
 }
 
+_MOST_COLUMNS = {"bigquery": 10_000, "postgres": 1_664, "sqlite": 2_000}  # in a query's result
+_MOST_CHARACTERS = {"bigquery": 1_024_000}
+_FEW_BOUNDARIES = 8  # so few are easier to read as cases
+
 
 class Dialect:
     def __init__(self, name: str) -> None:
         self.name = {"postgresql": "postgres"}.get(name, name)
         if self.name not in _SECONDS:
             raise UsageError(f"dialect must be one of {tuple(_SECONDS)}, not {name!r}")
+
+    def check_columns(self, count: int) -> None:
+        """`count` is the least that the result has: the columns that are read, and the new ones."""
+        limit = _MOST_COLUMNS.get(self.name)
+        if limit is not None and count > limit:
+            raise UsageError(
+                f"the result would have at least {count:,} columns, and {self.name} allows {limit:,}; "
+                "make several queries with `columns`"
+            )
+
+    def check_length(self, query: str) -> None:
+        limit = _MOST_CHARACTERS.get(self.name)
+        if limit is not None and len(query) > limit:
+            raise UsageError(
+                f"the query would have {len(query):,} characters, and {self.name} allows {limit:,}; "
+                "make several queries with `columns`"
+            )
+
+    def can_search(self, boundaries: Sequence[int | float]) -> bool:
+        """Whether `bucket_of` can take the place of a case for each of these boundaries."""
+        compare_as_floats = not any(2**53 <= abs(boundary) <= 2**64 for boundary in boundaries)
+        return self.name == "bigquery" and len(boundaries) > _FEW_BOUNDARIES and compare_as_floats
+
+    def bucket_of(self, x: Term, boundaries: Sequence[int | float]) -> Term:
+        """The number of boundaries at or below x."""
+        floats = [float(boundary) for boundary in boundaries]
+        # To BigQuery a literal with a point or an exponent is a FLOAT64 from the start.
+        literals = [exp.Literal.number(repr(each)) if math.isfinite(each) else self._double(each) for each in floats]
+        return exp.Anonymous(this="RANGE_BUCKET", expressions=[self.number(x), exp.Array(expressions=literals)])
+
+    def item_at(self, items: Sequence[Term], position: Term) -> Term:
+        """Counted from 0. For BigQuery."""
+        offset = exp.Anonymous(this="OFFSET", expressions=[position])
+        array = exp.Array(expressions=list(items))
+        return exp.Bracket(this=array, expressions=[offset])
 
     def identifier(self, name: str) -> Term:
         if not name or "\0" in name or (self.name == "spark" and "${" in name):

@@ -25,6 +25,7 @@ def select(bucketizer: Bucketizer, dialect: str, table: str | Sequence[str]) -> 
         raise UsageError(f"a table's name has one to three parts, not {table!r}")
     if (size := len(bucketizer.sheet) + bucketizer.sheet.offsets[-1]) > limits.SQL_CASES:
         raise UsageError(f"the query would have {size:,} cases, and the limit is {limits.SQL_CASES:,}")
+    sql.check_columns(len({*bucketizer.needed}) + len(bucketizer.searches))
     added = []
     for name, search in bucketizer.searches.items():
         with about(f"feature {name!r}"):
@@ -37,7 +38,9 @@ def select(bucketizer: Bucketizer, dialect: str, table: str | Sequence[str]) -> 
     source = exp.Table(**dict(zip(("this", "db", "catalog"), map(sql.identifier, reversed(parts)), strict=False)))
     # sqlglot's own layout would also indent the lines of a name.
     columns = ",\n  ".join(term.sql(sql.name, copy=False) for term in [exp.Star(), *added])
-    return f"SELECT\n  {columns}\nFROM {source.as_(_ALIAS).sql(sql.name)}"
+    query = f"SELECT\n  {columns}\nFROM {source.as_(_ALIAS).sql(sql.name)}"
+    sql.check_length(query)
+    return query
 
 
 def _of_feature(sql: Dialect, feature: Feature, how: Encoding) -> Term:
@@ -68,6 +71,9 @@ def _of_feature(sql: Dialect, feature: Feature, how: Encoding) -> Term:
     else:
         outputs = list(map(sql.literal, how.outputs(feature)))
     cases = [(is_missing, outputs[-1]), *((test, outputs[len(edges) + 1 + i]) for test, i in set_apart)]
+    if types.family(kind) == "number" and how.encode != "interpolated" and sql.can_search(edges):
+        bucket = sql.bucket_of(x, edges)
+        return _case(cases, bucket if how.encode == "bucket" else sql.item_at(outputs[: len(edges) + 1], bucket))
     return _case([*cases, *zip(tests, outputs, strict=False)], outputs[len(edges)])
 
 

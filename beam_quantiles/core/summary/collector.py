@@ -1,5 +1,6 @@
 """From batches of a table to a sheet of summaries."""
 
+import copy
 import functools
 from collections import Counter
 from typing import Any
@@ -21,6 +22,7 @@ from beam_quantiles.core.table.grouping import Column, Grouping
 from beam_quantiles.core.table.sheet import Kind, Sheet
 
 _TASK = 1 << 18  # values of several columns that are sorted together
+_LARGE_WEIGHT = 1e307
 _Lists = tuple[np.ndarray, dict[str, np.ndarray]]  # the offsets and lists of some lines
 
 
@@ -32,6 +34,8 @@ class Collector:
         self._pile, self._sheet = many.Pile([] if start is None else [start]), start
         self._streams: dict[tuple[str, str], tuple[str, Place, Stream]] = {}
         self._forms: dict[str, set[pa.DataType]] = {}  # the types that each column has come in
+        self._total_weight = 0.0  # over all lines
+        self._unnoted = start  # its types are looked up only if more is added
 
     @property
     def nbytes(self) -> int:
@@ -50,8 +54,10 @@ class Collector:
         places, columns = [place for place, _ in found], [column for _, column in found]
         text |= {name: sample for _, _, own in done for name, sample in own.items()}
         part = self._lines(grouping, *self._with_tallies(grouping, places, columns, [kept for _, kept, _ in done]))
+        features.check_names_differ([each.features for each in (part, *counted)])
         part = sheets.joined([part.replace(text=text), *counted])
-        self._queue(part, [(column.name, column.type) for column in columns])
+        category_types = [(name, types.CATEGORY) for name in self.options.categorical]
+        self._queue(part, [(column.name, column.type) for column in columns] + category_types)
         if (
             self.options.absent == "zero"
             and columns
@@ -66,12 +72,27 @@ class Collector:
         return counts
 
     def merge(self, other: Sheet) -> None:
-        pairs = segments.renumbered(other["feature"].astype(np.int64) * len(other.kinds) + other["kind"])[0]
-        feature, kind = np.divmod(pairs, max(len(other.kinds), 1))
-        columns = other.features.field("column").take(feature).to_pylist()
-        self._queue(
-            other, [(name, other.kinds[code].type) for name, code in set(zip(columns, kind.tolist(), strict=True))]
+        self._queue(other, _column_types(other))
+
+    def copy(self) -> "Collector":
+        """One that can be added to while this stays as it is. No values are copied."""
+        copied = copy.copy(self)
+        vars(copied).update(
+            _pile=self._pile.copy(),
+            _streams={name: (key, place, stream.copy()) for name, (key, place, stream) in self._streams.items()},
+            _forms={name: set(kinds) for name, kinds in self._forms.items()},
         )
+        return copied
+
+    def check_mergeable(self) -> None:
+        """Raises now what merging all that waits would raise later. It merges only if that could happen."""
+        has_mixed_types = any(len(kinds - {types.NULL}) > 1 for kinds in self._forms.values())
+        names_may_collide = any(name.endswith("]") for name in self._forms)
+        streams_weight = sum(stream.total_weight for _, _, stream in self._streams.values())
+        weight_may_overflow = self._total_weight + streams_weight > _LARGE_WEIGHT
+        windows_may_overlap = any(part.coverage.windows for part in self._pile.parts)
+        if has_mixed_types or names_may_collide or weight_may_overflow or windows_may_overlap:
+            self.sheet()
 
     def sheet(self) -> Sheet:
         """All that was seen."""
@@ -82,13 +103,23 @@ class Collector:
 
     def _queue(self, part: Sheet, forms: list[tuple[str, pa.DataType]]) -> None:
         self._pile.add(part)
-        self._sheet, changed = None, False
+        self._sheet = None
+        if self._take_note(part, forms):
+            # If the types do not go together, the error comes now, where the input that brought it is known.
+            self.sheet()
+
+    def _take_note(self, part: Sheet, forms: list[tuple[str, pa.DataType]]) -> bool:
+        """Of its types and its weight. Says whether a known column has come in a new type."""
+        if self._unnoted is not None:
+            start, self._unnoted = self._unnoted, None
+            self._take_note(start, _column_types(start))
+        self._total_weight += _total_weight(part)
+        changed = False
         for name, kind in [*forms, *((name, pa.string()) for name in part.text)]:
             seen = self._forms.setdefault(name, {kind})
             changed |= kind not in seen
             seen.add(kind)
-        if changed:  # if the types do not go together, the error comes now, where the input that brought it is known
-            self.sheet()
+        return changed
 
     def _select(self, batch: Batch) -> tuple[list[Place], dict[str, str]]:
         if self.options.columns is not None:
@@ -200,6 +231,19 @@ class Collector:
         lists = sheets.concatenated([(lists, offsets[-1]) for offsets, lists in kept], {})
         fields = [Kind(kind, self.options.epsilon, self.options.tails) for kind in kinds], merged, offsets, lists
         return many.checked(Sheet(grouping.keys, pa.concat_arrays(own), *fields, grouping.key_types))
+
+
+def _column_types(sheet: Sheet) -> list[tuple[str, pa.DataType]]:
+    """Each column with each type that its lines have."""
+    pairs = segments.renumbered(sheet["feature"].astype(np.int64) * len(sheet.kinds) + sheet["kind"])[0]
+    feature, kind = np.divmod(pairs, max(len(sheet.kinds), 1))
+    columns = sheet.features.field("column").take(feature).to_pylist()
+    return [(name, sheet.kinds[code].type) for name, code in set(zip(columns, kind.tolist(), strict=True))]
+
+
+@np.errstate(over="ignore")
+def _total_weight(sheet: Sheet) -> float:
+    return float(sheet["total"].sum())
 
 
 def warn_of_size(epsilon: float) -> None:

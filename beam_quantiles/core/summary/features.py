@@ -23,6 +23,7 @@ from beam_quantiles.core.summary.single import QuantileSummary, check_probabilit
 from beam_quantiles.core.table import sheet as sheets
 from beam_quantiles.core.table import special as specials
 from beam_quantiles.core.table.batch import Batch, Names, names_of
+from beam_quantiles.core.table.coverage import NO_SHARED_ROWS, Coverage
 from beam_quantiles.core.table.features import Place
 from beam_quantiles.core.table.keyed import Keyed
 from beam_quantiles.core.table.sheet import Sheet
@@ -92,11 +93,18 @@ class Holdings:
         return self._lent[key, name][1]
 
     def add(self, part: Batch | Sheet, options: Options | None = None) -> None:
-        if self._lent:
-            self._collector = Collector(self.options, self.sheet())
-        self.options = self._collector.options = options or self.options
+        """On an error nothing is added, and the options stay."""
+        collector = Collector(self.options, self.sheet()) if self._lent else self._collector.copy()
+        collector.options = options or self.options
+        if isinstance(part, Batch):
+            collector.add(part)
+        else:
+            collector.merge(part)
+        collector.check_mergeable()
+
+        self.options = collector.options
+        self._collector = collector
         self._index = None
-        (self._collector.add if isinstance(part, Batch) else self._collector.merge)(part)  # type: ignore[arg-type]
         if self._lent:
             keys, names = (pa.array(each) for each in zip(*self._lent, strict=True))
             finder, lent = sheets.Finder(self.index.sheet), list(self._lent.items())
@@ -149,7 +157,7 @@ class FeatureSummaries(Keyed[QuantileSummary], Wrapper[Holdings]):
         self._inner = Holdings(Options.checked(columns, weight, by, epsilon, absent, categorical, special, tails))
 
     def add(self, table: Any) -> None:
-        """Adds an Arrow table or record batch, a list of rows, or one row."""
+        """Adds an Arrow table or record batch, a list of rows, or one row. On an error nothing is added."""
         batch = Batch.of(table, [*self.by, *filter(None, [self.weight])])
         batch.require(name for name in self._inner.options.named if name not in batch.names and name not in self)
         self._inner.add(batch)
@@ -169,9 +177,9 @@ class FeatureSummaries(Keyed[QuantileSummary], Wrapper[Holdings]):
             elif theirs.is_sparse.any():
                 raise UsageError("cannot merge summaries that differ in what an absent entry means")
         changes |= _shared_kinds(self, other)
-        if by != self.by:
-            self._inner = Holdings(self._inner.options)
-        self._inner.add(theirs if by == other.by else sheets.EMPTY, self._inner.options.replace(**changes))
+        holdings = self._inner if by == self.by else Holdings(self._inner.options)
+        holdings.add(theirs if by == other.by else sheets.EMPTY, self._inner.options.replace(**changes))
+        self._inner = holdings
 
     def boundaries(self, num_buckets: int, *, between: bool = False) -> Boundaries:
         """Distinct boundaries for at most `num_buckets` buckets, none of them empty; see `BucketBoundaries`."""
@@ -214,10 +222,11 @@ class FeatureSummaries(Keyed[QuantileSummary], Wrapper[Holdings]):
             return cls.from_bytes(storage.read(path))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FeatureSummaries.from_bytes, (self.to_bytes(),)
+        sheet = self._inner.sheet()
+        return _unpickled, (self.to_bytes(), sheet.coverage, sheet.from_table)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, FeatureSummaries) and self.to_bytes() == other.to_bytes()
+        return isinstance(other, FeatureSummaries) and _contents(self) == _contents(other)
 
     def _keys(self) -> Collection[str]:
         return self._inner.index.keys
@@ -232,6 +241,18 @@ class FeatureSummaries(Keyed[QuantileSummary], Wrapper[Holdings]):
         sheet = self._inner.sheet()
         lines = self._inner.index.keys[key] if sheet is self._inner.index.sheet else _Index(sheet, "").keys[key]
         return of(self._inner.options, sheet.take(lines).compacted())
+
+
+def _unpickled(data: bytes, coverage: Coverage, from_table: bool) -> FeatureSummaries:
+    """A pane stays a pane through a shuffle. One that a user has stored stands for its window."""
+    options, sheet = stored_sets.from_bytes(data)
+    return wrap(FeatureSummaries, Holdings(options, sheet.replace(coverage=coverage, from_table=from_table)))
+
+
+def _contents(summaries: FeatureSummaries) -> bytes:
+    """What they hold, whichever windows it came from."""
+    holdings = inner(summaries)
+    return stored_sets.to_bytes(holdings.options, holdings.sheet().replace(coverage=NO_SHARED_ROWS))
 
 
 def _shared_kinds(ours: FeatureSummaries, theirs: FeatureSummaries) -> dict[str, Any]:

@@ -4,6 +4,7 @@ A line's lists are its entries. Its numbers are the `count` and `total` weight o
 and their `missing_weight`, how many had an `invalid` weight, and what `absences` needs. All add up in a merge.
 """
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -15,8 +16,8 @@ from beam_quantiles.core.errors import DataError, about
 from beam_quantiles.core.summary import categories, entries
 from beam_quantiles.core.summary.entries import Entries
 from beam_quantiles.core.summary.stream import OVERFLOW, Stream
+from beam_quantiles.core.table import features, types
 from beam_quantiles.core.table import sheet as sheets
-from beam_quantiles.core.table import types
 from beam_quantiles.core.table.features import Place
 from beam_quantiles.core.table.sheet import Kind, Sheet
 
@@ -49,7 +50,9 @@ def pruned(sheet: Sheet, kept: Entries) -> Sheet:
 
 def merge(parts: Sequence[Sheet]) -> Sheet:
     """One line for each key and feature."""
+    features.check_names_differ([part.features for part in parts if not part.from_table])
     every = _without_text(sheets.joined(parts))
+    every.coverage.check_no_overlap()
     order, _, groups = segments.grouped(sheets.addresses(every))
     if len(groups) > len(every):
         return every
@@ -78,6 +81,11 @@ class Pile:
         self.parts.append(part)
         self.nbytes += part.nbytes
         self._first = self._first or self.nbytes
+
+    def copy(self) -> "Pile":
+        copied = copy.copy(self)
+        copied.parts = list(self.parts)
+        return copied
 
     def merged(self) -> Sheet:
         if len(self.parts) != 1:

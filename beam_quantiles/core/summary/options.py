@@ -86,6 +86,10 @@ class Options:
         older = {name: getattr(self, name) for name in ("columns", "weight", "by", "epsilon", "absent")}
         return older | {name: value for name, value in newer.items() if value}
 
+    def promising(self, epsilon: float | None, tails: float | None) -> "Options":
+        """For a result. A limit that was not given is left to the summaries in it, so it coarsens nothing."""
+        return self.replace(epsilon=epsilon or 0.0, tails=tails or 0.0)
+
     def of_part(self, columns: tuple[str, ...]) -> "Options":
         return self.replace(columns=columns, categorical=tuple(name for name in self.categorical if name in columns))
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles.core.errors import DataError, UsageError, about, listing, warn
-from beam_quantiles.core.summary import absences, categories, many, stored
+from beam_quantiles.core.summary import absences, categories, many, overlaps, stored
 from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.table import keys
 from beam_quantiles.core.table import sheet as sheets
@@ -70,8 +70,17 @@ def holds_summaries(types: Mapping[str, pa.DataType]) -> bool:
     return types.keys() >= set(COLUMNS) and ("binary" in str(types["summary"]) or "rank_error" in types)
 
 
+def beside_rows(summaries_path: str, rows_path: str) -> UsageError:
+    """For one input that has both. Nothing tells whether the summaries were made of those rows."""
+    return UsageError(
+        f"the summaries {summaries_path} lie beside rows, such as {rows_path}, which would count twice if they were "
+        "made of them; move the summaries, or name each as an input of its own"
+    )
+
+
 def of_table(batch: Batch, by: Sequence[str], columns: Sequence[str] | None) -> Sheet:
     """From rows with a `feature` and its `summary`. Those that agree in `by` and in the feature are merged."""
+    overlaps.check_no_panes(batch.names)
     texts, codes, kinds = batch.keys(by)
     texts = texts.take(np.zeros(batch.num_rows, np.int64) if codes is None else codes).to_pylist()
     streams, counted, places = [], [], dict[str, Place]()
@@ -91,7 +100,7 @@ def of_table(batch: Batch, by: Sequence[str], columns: Sequence[str] | None) -> 
             "a table of summaries has no row for a key or window that never had an entry, so such absences of a sparse "
             f"feature are not counted: {listing([sparse[0].partition('[')[0]])}; saved FeatureSummaries count them"
         )
-    return sheet.replace(key_types=kinds)
+    return sheet.replace(key_types=kinds, from_table=True)
 
 
 def _bytes_of(cell: Any) -> bytes:

@@ -10,6 +10,7 @@ from beam_quantiles.core.errors import DataError
 from beam_quantiles.core.summary import absences, categories, many, stored
 from beam_quantiles.core.summary.options import Options
 from beam_quantiles.core.table import keys
+from beam_quantiles.core.table.coverage import Coverage
 from beam_quantiles.core.table.features import Place
 from beam_quantiles.core.table.sheet import Sheet
 
@@ -31,8 +32,10 @@ def to_bytes(options: Options, sheet: Sheet) -> bytes:
             slot = None if place.position == absences.ALL else absences.ALL - 1 - place.position
             rows.setdefault(key, []).append([slot, float(sheet["count"][line]), float(sheet["total"][line])])
     rows = {key: _overriding(tallies) for key, tallies in rows.items()}
-    head = json.dumps({"options": options.arguments(), "text": sheet.text, "rows": rows, "groups": groups})
-    return stored.seal(stored.SET_MAGIC, b"".join([head.encode(), b"\n", *blobs]), 1 + newer)
+    head: dict[str, Any] = {"options": options.arguments(), "text": sheet.text, "rows": rows, "groups": groups}
+    if sheet.coverage.windows:
+        head["windows"] = sorted(sheet.coverage.windows)
+    return stored.seal(stored.SET_MAGIC, b"".join([json.dumps(head).encode(), b"\n", *blobs]), 1 + newer)
 
 
 def blobs_of(sheet: Sheet) -> Iterator[bytes]:
@@ -69,6 +72,8 @@ def from_bytes(data: bytes) -> tuple[Options, Sheet]:
         own = many.of_streams(lines).with_numbers(blank=np.array([blank for blank, _ in blanks]))
         own = own.with_numbers(special=np.array([count for _, count in blanks], np.int64))
         sheet = many.merge([own.replace(text=dict(head["text"])), *counted, absences.tallies_of(rows)])
+        windows = frozenset((int(start), int(end)) for start, end in head.get("windows", ()))
+        sheet = sheet.replace(coverage=Coverage(windows))
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError) as error:
         raise DataError(f"a saved set of summaries is malformed: {error}") from None
     return options, absences.all_counted(sheet, bool(options.weight)) if options.columns is None else sheet

@@ -81,6 +81,14 @@ class Stream:
         for name in self.__slots__:
             setattr(self, name, getattr(other, name))
 
+    def copy(self) -> "Stream":
+        """It shares the arrays, which are never changed."""
+        copied = Stream(self.epsilon)
+        copied.become(self)
+        copied._blocks = list(self._blocks)
+        copied._parts = list(self._parts)
+        return copied
+
     def settled(self) -> Entries:
         """All that was seen as one set of entries, leaving the state that later input meets as it is."""
         if self._settled is None:

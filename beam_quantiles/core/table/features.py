@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from beam_quantiles.core.errors import DataError
+
 FEATURE = pa.struct({"name": pa.string(), "column": pa.string(), "entry": pa.string(), "numbered": pa.bool_()})
 
 
@@ -35,6 +37,26 @@ def of_entries(column: str, entries: pa.Array) -> pa.Array:
     names = pc.binary_join_element_wise(f"{column}[", texts, "]", "")
     fields = [names, pa.repeat(column, size), texts, pa.repeat(pa.types.is_integer(entries.type), size)]
     return pa.StructArray.from_arrays(fields, fields=list(FEATURE))
+
+
+def check_names_differ(arrays: Sequence[pa.Array]) -> None:
+    """Refuses two columns that give a feature the same name, as a column `m[a]` and the field `a` of `m` do."""
+    distinct_arrays = list({id(array): array for array in arrays}.values())
+    if all(array.field("entry").null_count == len(array) for array in distinct_arrays):
+        return
+    features = pa.concat_arrays(distinct_arrays)
+    if not pc.any(pc.match_substring(features.field("column"), "[")).as_py():
+        return
+    pairs = pa.table({"name": features.field("name"), "column": features.field("column")})
+    by_name = pairs.group_by("name").aggregate([("column", "distinct")])
+    shared = by_name.filter(pc.greater(pc.list_value_length(by_name["column_distinct"]), 1))
+    if shared.num_rows:
+        name = shared["name"][0].as_py()
+        first, second, *_ = sorted(shared["column_distinct"][0].as_py())
+        raise DataError(
+            f"the columns {first!r} and {second!r} would both give a feature named {name!r}; "
+            "rename one of them, or name only one in `columns`"
+        )
 
 
 def places(features: pa.Array, positions: np.ndarray) -> list[Place]:

@@ -15,7 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles.core import kernels, segments, wire
+from beam_quantiles.core.table import coverage as coverages
 from beam_quantiles.core.table import features, keys, types
+from beam_quantiles.core.table.coverage import NO_SHARED_ROWS, Coverage
 
 _CHUNK = 1 << 19  # values that are worked on at once
 _DEFAULTS = {
@@ -47,6 +49,8 @@ class Sheet(wire.Packable):
     categories: pa.Array = dataclasses.field(
         default_factory=lambda: _NO_CATEGORIES
     )  # in which such lines' values count
+    coverage: Coverage = NO_SHARED_ROWS
+    from_table: bool = False  # a table of summaries has only the features' names, and not their columns
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -169,16 +173,30 @@ class Sheet(wire.Packable):
         kinds = [(types.name_of(kind.type), *kind[1:]) for kind in own.kinds]
         # Sparse features make the largest sheets, and tend to have values of few digits. Others hardly compress.
         compression = "zstd" if own.is_sparse.any() else None
-        return wire.pack(arrays, [kinds, list(own.lists), own.key_types, own.text], compression)
+        coverage = [sorted(own.coverage.windows), own.coverage.pane]
+        return wire.pack(
+            arrays, [kinds, list(own.lists), own.key_types, own.text, coverage, own.from_table], compression
+        )
 
     @classmethod
     def unpack(cls, data: bytes) -> Self:
-        arrays, (kinds, lists, key_types, text) = wire.unpack(data)
+        arrays, (kinds, lists, key_types, text, (windows, pane), from_table) = wire.unpack(data)
         lists, offsets = {name: arrays.pop(name) for name in lists}, segments.offsets_of(arrays.pop("sizes"))
         kinds = [Kind(types.from_name(name), *limits) for name, *limits in kinds]
         categories = arrays.pop("categories", _NO_CATEGORIES)
+        coverage = Coverage(frozenset(map(tuple, windows)), pane)
         return cls(
-            arrays.pop("keys"), arrays.pop("features"), kinds, arrays, offsets, lists, key_types, text, categories
+            arrays.pop("keys"),
+            arrays.pop("features"),
+            kinds,
+            arrays,
+            offsets,
+            lists,
+            key_types,
+            text,
+            categories,
+            coverage,
+            from_table,
         )
 
 
@@ -213,6 +231,8 @@ def joined(sheets: Sequence[Sheet]) -> Sheet:
         concatenated([(sheet.lists, sheet.offsets[-1]) for sheet in sheets], {}),
         functools.reduce(keys.common_types, (sheet.key_types for sheet in sheets)),
         {name: sample for sheet in reversed(sheets) for name, sample in sheet.text.items()},
+        coverage=coverages.union(sheet.coverage for sheet in sheets),
+        from_table=any(sheet.from_table for sheet in sheets),
     )
     if not (having := [sheet for sheet in sheets if len(sheet.categories)]):
         return whole

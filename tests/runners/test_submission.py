@@ -1,0 +1,167 @@
+"""Each way of sending a job to a cluster gets the package to its workers.
+
+Dataflow and Flink are mocks. Dataflow's runs a staged batch job where only Beam and what was staged are installed.
+"""
+
+import contextlib
+import http.server
+import json
+import shlex
+import sys
+import threading
+import zipfile
+
+import pyarrow.parquet as pq
+import pytest
+from apache_beam.portability.api import beam_runner_api_pb2
+from support import FLIGHTS, ROOT
+from test_installs import DATAFLOW, RUN_STAGED, call, install
+
+PIPELINES = ROOT / "pipelines"
+# A job need not have numba or boto3 to show that it has the package.
+WITHOUT_DOWNLOADS = """
+import runpy, sys
+from beam_quantiles.integrations import staging
+staging._download = lambda *_: None
+sys.argv = sys.argv[1:]
+if sys.argv[0].endswith(".py"):
+    runpy.run_path(sys.argv[0], run_name="__main__")
+else:
+    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+"""
+OWN_PROGRAM = """
+import sys
+import apache_beam as beam
+import beam_quantiles as bq
+from apache_beam.options.pipeline_options import PipelineOptions
+
+options = PipelineOptions([flag for flag in sys.argv[1:] if not flag.startswith("--runner")])
+bq.stage_package(options)
+with beam.Pipeline(runner="DataflowRunner", options=options) as p:
+    summary = p | beam.Create([1, 2, 3]) | beam.CombineGlobally(bq.QuantileSummaryCombineFn())
+    summary | beam.Map(lambda found: found.max) | beam.io.WriteToText("out", shard_name_template="")
+"""
+STREAM = "--subscription projects/a-project/subscriptions/s --topic projects/a-project/topics/t --columns x"
+DELAYS = f"--input {FLIGHTS} --columns dep_delay,distance"
+# The arguments of each program, and the file that its job must write.
+PROGRAMS = {
+    "best_splits.py": (f"{DELAYS} --target arr_delay --output out", "out"),
+    "boosted_trees.py": (f"{DELAYS} --target arr_delay --trees 1 --depth 1 --output out", "out"),
+    "buckets.py": (f"--input {FLIGHTS} --output out.parquet", "out.parquet"),
+    "monitor.py": ("--input hours.parquet --time time_hour --columns dep_delay --output out", "out-daily.parquet"),
+    "row_statistics.py": (f"{DELAYS} --output out.parquet", "out.parquet"),
+    "scorecard.py": (f"{DELAYS} --target arr_delay --above 15 --output out", "out.html"),
+    "stream.py": (STREAM, None),
+}
+
+
+@contextlib.contextmanager
+def mock_of_dataflow(folder, runs_jobs=True):
+    """Gives Beam's flags, and a list that gets the names of each job's staged packages."""
+    jobs = []
+    staging = folder / "staging"
+    staging.mkdir()
+
+    class Service(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            job = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            names = [package["name"] for package in job["environment"]["workerPools"][0].get("packages", [])]
+            jobs.append(names)
+            if runs_jobs:
+                graph = max(staging.rglob("pipeline.pb"), key=lambda path: path.stat().st_mtime)
+                wheels = [graph.parent / name for name in names if name.endswith(".whl")]
+                worker = install(folder / "worker", "pandas<2.4", "apache-beam[yaml]")
+                install(folder / "worker", "--offline", *wheels)
+                call(worker / "python", "-c", RUN_STAGED, graph, cwd=folder)
+            self.do_GET()
+
+        def do_GET(self):
+            body = json.dumps({"id": "1", "currentState": "JOB_STATE_DONE"}).encode()
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    with http.server.HTTPServer(("localhost", 0), Service) as service:
+        threading.Thread(target=service.serve_forever, daemon=True).start()
+        flags = [*DATAFLOW, f"--dataflow_endpoint=http://localhost:{service.server_port}"]
+        yield [*flags, f"--temp_location={folder / 'temp'}", f"--staging_location={staging}"], jobs
+        service.shutdown()
+
+
+def submit(folder, *arguments):
+    call(
+        sys.executable,
+        "-c",
+        f"import sys; sys.path.append({str(PIPELINES)!r}){WITHOUT_DOWNLOADS}",
+        *arguments,
+        cwd=folder,
+    )
+
+
+def has_the_package(names):
+    return any(name.startswith("beam_quantiles-") and name.endswith(".whl") for name in names)
+
+
+def test_every_program_is_here():
+    assert {path.name for path in PIPELINES.glob("*.py")} == set(PROGRAMS)
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_a_program_on_dataflow(program, flights, tmp_path):
+    pq.write_table(flights[:200], tmp_path / "hours.parquet")
+    arguments, output = PROGRAMS[program]
+    with mock_of_dataflow(tmp_path, runs_jobs=output is not None) as (flags, jobs):
+        submit(tmp_path, PIPELINES / program, *shlex.split(arguments), *flags)
+    assert jobs and all(map(has_the_package, jobs))
+    assert output is None or (tmp_path / output).stat().st_size
+
+
+def test_a_runner_that_only_the_pipeline_is_given(tmp_path):
+    (tmp_path / "own.py").write_text(OWN_PROGRAM)
+    with mock_of_dataflow(tmp_path) as (flags, _):
+        submit(tmp_path, "own.py", *flags)
+    assert (tmp_path / "out").read_text() == "3\n"
+
+
+def test_beam_yaml_on_dataflow(tmp_path):
+    variables = json.dumps({"input": FLIGHTS, "output": str(tmp_path / "out.json")})
+    program = ["apache_beam.yaml.main", "--yaml_pipeline_file", PIPELINES / "yaml" / "buckets.yaml"]
+    with mock_of_dataflow(tmp_path, runs_jobs=False) as (flags, jobs):
+        submit(tmp_path, *program, "--jinja_variables", variables, *flags)
+    assert len(jobs) == 1 and has_the_package(jobs[0])
+
+
+# Stands in for the job server, and keeps the job as Flink's runner would send it there.
+TO_FLINK = """
+import sys
+from apache_beam.runners.portability import portable_runner
+
+def keep(runner, pipeline, options):
+    import shutil
+    from apache_beam.portability.api import beam_runner_api_pb2
+    for environment in pipeline.components.environments.values():
+        for dependency in environment.dependencies:
+            path = beam_runner_api_pb2.ArtifactFilePayload.FromString(dependency.type_payload).path
+            if path.endswith(".whl"):
+                shutil.copy(path, "staged.whl")
+    open("pipeline.pb", "wb").write(pipeline.SerializeToString())
+    sys.stdout.flush()
+    import os; os._exit(0)
+
+portable_runner.PortableRunner.run_portable_pipeline = keep
+"""
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_a_program_on_flink_with_workers_in_docker(program, flights, tmp_path):
+    pq.write_table(flights[:200], tmp_path / "hours.parquet")
+    (tmp_path / "events").write_text('{"time": 1, "x": 1}')
+    arguments = "--replay events --columns x" if program == "stream.py" else PROGRAMS[program][0]
+    flags = ["--runner=FlinkRunner", "--flink_master=localhost:1", "--flink_version=1.19"]
+    code = f"{TO_FLINK}sys.path.append({str(PIPELINES)!r}){WITHOUT_DOWNLOADS}"
+    call(sys.executable, "-c", code, PIPELINES / program, *shlex.split(arguments), *flags, cwd=tmp_path)
+
+    job = beam_runner_api_pb2.Pipeline.FromString((tmp_path / "pipeline.pb").read_bytes())
+    assert {environment.urn for environment in job.components.environments.values()} == {"beam:env:docker:v1"}
+    assert "beam_quantiles/__init__.py" in zipfile.ZipFile(tmp_path / "staged.whl").namelist()
