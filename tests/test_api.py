@@ -94,7 +94,7 @@ def test_imports_point_one_way():
         "transforms": "storage core",
         "io": "storage core transforms",
         "boosted_trees": "core transforms",
-        "integrations": "storage core transforms io",
+        "integrations": "beam_internals storage core transforms io",
         "cli": "beam_internals storage core io transforms integrations",
     }
     for layer, below in allowed.items():

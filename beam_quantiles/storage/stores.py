@@ -75,7 +75,7 @@ class S3(Store):
 
 
 class CloudStorage(Store):
-    """Google's. Beam deletes one file at a time, and takes each name for a pattern, so `run[1]/a` stays."""
+    """Google's. Beam deletes one file after another, and takes each name for a pattern, so `run[1]/a` stays."""
 
     def __init__(self, system: Any, path: str) -> None:
         super().__init__(system, path)
@@ -86,9 +86,7 @@ class CloudStorage(Store):
         self._gcs.delete(source)
 
     def _delete(self, paths: list[str]) -> None:
-        for path, status in self._gcs.delete_batch(paths):
-            if status:
-                raise OSError(f"{path} could not be deleted: status {status}")
+        in_parallel(self._gcs.delete, paths)
 
 
 class Azure(Store):

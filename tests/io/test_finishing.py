@@ -24,7 +24,17 @@ main(sys.argv[1:])
 @pytest.mark.slow
 def test_the_same_command_again_removes_what_a_killed_one_left(command, tmp_path):
     (tmp_path / "t.csv").write_text("x,y\n1,2\n")
-    arguments = ["nth", "t.csv", "--n", "0", "--output", "out/o.csv", f"--temp_location={tmp_path / 'out'}"]
+    arguments = [
+        "nth",
+        "t.csv",
+        "--n",
+        "0",
+        "--columns",
+        "x",
+        "--output",
+        "out/o.csv",
+        f"--temp_location={tmp_path / 'out'}",
+    ]
     assert subprocess.run([sys.executable, "-c", KILLED_AS_IT_FINISHES, *arguments]).returncode == -9
     assert list((tmp_path / "out").glob(".*/*"))
     command(*arguments)

@@ -30,5 +30,7 @@ class File(io.BytesIO):
 def test_beams_bigquery_writer_takes_a_row_of_infinite_values(transform, expected):
     with pytest.warns(bq.DataWarning, match="infinity as the largest float64"):
         row = apply(ROWS, transform).only
-    JsonRowWriter(file := File()).write(row._asdict())
+    file = File()
+    writer = JsonRowWriter(file)
+    writer.write(row._asdict())
     assert json.loads(file.getvalue()).items() >= expected.items()

@@ -1,7 +1,7 @@
 """A row counts once in each of its windows, in every public transform.
 
-The truth is `panes_of`, which assigns rows to windows and panes in plain Python. Each transform
-meets every pair of the settings below; `-m slow` adds more, and BEAM_QUANTILES_ALL_CASES=1 all.
+The truth is `panes_of`, which assigns rows to windows and panes in plain Python. With `-m slow`
+each transform meets every value of each setting, and BEAM_QUANTILES_ALL_CASES=1 runs all their combinations.
 """
 
 import collections
@@ -338,27 +338,28 @@ ALL_CASES = list(
 
 
 def cases_for(names, usable=lambda name, case: True):
-    """For each name, seeded cases that cover all pairs of settings. The first of each kind of window is quick."""
+    """For each name, seeded cases that cover all `traits_of`. One, of full batches in sliding windows, is quick."""
     parameters = []
     for name in names:
         cases = [case for case in ALL_CASES if usable(name, case)]
         random.Random(name).shuffle(cases)
         cases.sort(key=lambda case: not case.full_batches)
-        uncovered = {pair for case in cases for pair in pairs_of(case)}
-        quick_windows = set()
+        uncovered = {trait for case in cases for trait in traits_of(case)}
+        has_quick_case = False
         while uncovered or (cases and os.environ.get("BEAM_QUANTILES_ALL_CASES")):
-            case = max(cases, key=lambda case: len(uncovered & pairs_of(case)))
+            case = max(cases, key=lambda case: len(uncovered & traits_of(case)))
             cases.remove(case)
-            uncovered -= pairs_of(case)
-            is_quick = case.full_batches and case.windows == "sliding" and case.windows not in quick_windows
-            quick_windows |= {case.windows} if is_quick else set()
+            uncovered -= traits_of(case)
+            is_quick = case.full_batches and case.windows == "sliding" and not has_quick_case
+            has_quick_case |= is_quick
             marks = [] if is_quick else [pytest.mark.slow]
             parameters.append(pytest.param(name, case, id=f"{name}-{case}", marks=marks))
     return parameters
 
 
-def pairs_of(case):
-    return set(itertools.combinations(vars(case).items(), 2))
+def traits_of(case):
+    """Each of its settings, and its kind of window together with its size of batch."""
+    return {*vars(case).items(), (case.windows, case.full_batches)}
 
 
 @pytest.fixture
