@@ -1,6 +1,6 @@
 """The step for Beam's `MLTransform`. It needs the extra `ml`."""
 
-from beam_quantiles.core.errors import extra_needed
+from beam_quantiles.errors import extra_needed
 
 with extra_needed("ml"):
     from beam_quantiles.integrations.ml import Bucketize

@@ -1,6 +1,6 @@
 """The transformer for scikit-learn. It needs the extra `sklearn`."""
 
-from beam_quantiles.core.errors import extra_needed
+from beam_quantiles.errors import extra_needed
 
 with extra_needed("sklearn"):
     from beam_quantiles.integrations.sklearn import Bucketizer

@@ -4,7 +4,7 @@ import numpy as np
 from measure import show
 
 import beam_quantiles as bq
-from beam_quantiles.core.wrapping import inner
+from beam_quantiles.wrapping import inner
 
 rng = np.random.default_rng(0)
 

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pytest
 
 import beam_quantiles as bq
-from beam_quantiles.core.binning import in_memory
-from beam_quantiles.core.binning.encoding import labels
-from beam_quantiles.core.summary.options import Options
-from beam_quantiles.core.table.batch import Batch
+from beam_quantiles.api import in_memory
+from beam_quantiles.apply.encoding import labels
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.sketch.options import Options
 
 ENCODINGS = [(name, None) for name in ("bucket", "label", "woe", "mean", "interpolated")]
 ENCODINGS += [("bucket", "bucket"), ("label", "bucket")]

@@ -16,8 +16,8 @@ from pathlib import Path
 import beam_quantiles as bq
 from beam_quantiles import boosted_trees, ml, sklearn, storage, yaml
 from beam_quantiles.cli import arguments
-from beam_quantiles.core.trees.node_stats import BucketSums
-from beam_quantiles.core.trees.splits import Side
+from beam_quantiles.trees.node_stats import BucketSums
+from beam_quantiles.trees.splits import Side
 
 PINNED = Path(__file__).with_name("public_api.txt")
 

@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beam_quantiles.core import segments
-from beam_quantiles.core.errors import DataError, UsageError, check_integer
-from beam_quantiles.core.table.values import as_floats
-from beam_quantiles.core.trees import gain
-from beam_quantiles.core.trees.bins import Bins
-from beam_quantiles.core.trees.gain import Histograms, Regularisers
-from beam_quantiles.core.trees.gradients import Shape, as_ids
+from beam_quantiles.columns.values import as_floats
+from beam_quantiles.errors import DataError, UsageError, check_integer
+from beam_quantiles.kernels import segments
+from beam_quantiles.trees import gain
+from beam_quantiles.trees.bins import Bins
+from beam_quantiles.trees.gain import Histograms, Regularisers
+from beam_quantiles.trees.gradients import Shape, as_ids
 
 # Statistics arrive in float32, in which a singular hessian is singular only to this precision.
 SINGULAR = 1e-6

@@ -9,7 +9,7 @@ import apache_beam as beam
 from beam_quantiles.boosted_trees import stats
 from beam_quantiles.boosted_trees.handler_splits import Splits
 from beam_quantiles.boosted_trees.handlers import InequalitySplitHandler, without_batches
-from beam_quantiles.core.errors import UsageError, check_integer
+from beam_quantiles.errors import UsageError, check_integer
 from beam_quantiles.transforms import combining
 
 

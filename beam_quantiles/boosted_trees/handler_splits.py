@@ -4,16 +4,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from beam_quantiles.apply import buckets as core_buckets
 from beam_quantiles.boosted_trees.best_split import SINGULAR
 from beam_quantiles.boosted_trees.stats import shape_of
 from beam_quantiles.boosted_trees.updates import BIAS, PARTITIONS, feature_id_columns
-from beam_quantiles.core import segments
-from beam_quantiles.core.binning import buckets as core_buckets
-from beam_quantiles.core.errors import DataError, UsageError, check_integer
-from beam_quantiles.core.trees import gain
-from beam_quantiles.core.trees.bins import Bins
-from beam_quantiles.core.trees.gain import Histograms, Regularisers
-from beam_quantiles.core.trees.gradients import Rows, Shape, as_ids, as_nodes
+from beam_quantiles.errors import DataError, UsageError, check_integer
+from beam_quantiles.kernels import segments
+from beam_quantiles.trees import gain
+from beam_quantiles.trees.bins import Bins
+from beam_quantiles.trees.gain import Histograms, Regularisers
+from beam_quantiles.trees.gradients import Rows, Shape, as_ids, as_nodes
 
 _NEGLIGIBLE = 1e-6
 

@@ -5,13 +5,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from beam_quantiles import limits
+from beam_quantiles.api.quantile_summary import QuantileSummary
 from beam_quantiles.boosted_trees import stream, updates
 from beam_quantiles.boosted_trees.handler_splits import RoundStats, Splits, divisor, no_splits
-from beam_quantiles.core import limits
-from beam_quantiles.core.errors import DataError, UsageError
-from beam_quantiles.core.summary.single import QuantileSummary
-from beam_quantiles.core.table.values import as_floats
-from beam_quantiles.core.trees.gain import Regularisers
+from beam_quantiles.columns.values import as_floats
+from beam_quantiles.errors import DataError, UsageError
+from beam_quantiles.trees.gain import Regularisers
 
 
 class InequalitySplitHandler:

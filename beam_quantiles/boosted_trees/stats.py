@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beam_quantiles.core.errors import DataError, check_integer
-from beam_quantiles.core.table.values import as_floats
-from beam_quantiles.core.trees import histogram
-from beam_quantiles.core.trees.bins import Bins
-from beam_quantiles.core.trees.gradients import Shape, as_ids
-from beam_quantiles.core.trees.histogram import GradientStats, SparseStats
-from beam_quantiles.core.wrapping import inner
+from beam_quantiles.columns.values import as_floats
+from beam_quantiles.errors import DataError, check_integer
+from beam_quantiles.trees import histogram
+from beam_quantiles.trees.bins import Bins
+from beam_quantiles.trees.gradients import Shape, as_ids
+from beam_quantiles.trees.histogram import GradientStats, SparseStats
+from beam_quantiles.wrapping import inner
 
 
 class SparseStatsSummary(NamedTuple):

@@ -7,16 +7,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from beam_quantiles.core import limits, segments
-from beam_quantiles.core.binning import buckets
-from beam_quantiles.core.errors import DataError, UsageError, check_epsilon, check_integer
-from beam_quantiles.core.summary import ranks
-from beam_quantiles.core.summary.entries import Entries
-from beam_quantiles.core.summary.single import QuantileSummary
-from beam_quantiles.core.summary.stream import Stream
-from beam_quantiles.core.table import types
-from beam_quantiles.core.table.values import as_floats, as_values
-from beam_quantiles.core.wrapping import inner, wrap
+from beam_quantiles import limits
+from beam_quantiles.api.quantile_summary import QuantileSummary
+from beam_quantiles.apply import buckets
+from beam_quantiles.columns import types
+from beam_quantiles.columns.values import as_floats, as_values
+from beam_quantiles.errors import DataError, UsageError, check_epsilon, check_integer
+from beam_quantiles.kernels import segments
+from beam_quantiles.sketch import ranks
+from beam_quantiles.sketch.entries import Entries
+from beam_quantiles.sketch.stream import Stream
+from beam_quantiles.wrapping import inner, wrap
 
 
 def make_quantile_summaries(float_values: Sequence[Any], example_weights: Any, epsilon: float) -> list[np.ndarray]:

@@ -6,10 +6,10 @@ import numpy as np
 
 from beam_quantiles.boosted_trees.stats import positions, shape_of
 from beam_quantiles.boosted_trees.stream import bucketize, narrowed, row_weights
-from beam_quantiles.core.errors import DataError, UsageError
-from beam_quantiles.core.table.values import as_floats
-from beam_quantiles.core.trees.bins import Bins
-from beam_quantiles.core.trees.gradients import Rows, as_ids, as_nodes
+from beam_quantiles.columns.values import as_floats
+from beam_quantiles.errors import DataError, UsageError
+from beam_quantiles.trees.bins import Bins
+from beam_quantiles.trees.gradients import Rows, as_ids, as_nodes
 
 PARTITIONS = 2**31
 BIAS = -1

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from beam_quantiles import __version__
-from beam_quantiles.core.errors import UsageError
+from beam_quantiles.errors import UsageError
 
 _NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?"
 _EPILOG = """\

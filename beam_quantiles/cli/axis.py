@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from beam_quantiles.cli.printing import spell
-from beam_quantiles.core.summary import ranks
-from beam_quantiles.core.summary.stream import Stream
-from beam_quantiles.core.table import types
+from beam_quantiles.columns import types
+from beam_quantiles.sketch import ranks
+from beam_quantiles.sketch.stream import Stream
 
 BARS = 48
 

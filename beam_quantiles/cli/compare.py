@@ -6,21 +6,21 @@ from typing import Any
 import apache_beam as beam
 import numpy as np
 
+from beam_quantiles.api import results
+from beam_quantiles.api.drift import Drift
+from beam_quantiles.api.quantile_summary import epsilon_for
 from beam_quantiles.cli import mixed, printing, report
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import Drifted
-from beam_quantiles.core.binning import results
-from beam_quantiles.core.drift import pairing
-from beam_quantiles.core.drift.result import Drift
-from beam_quantiles.core.errors import listing, warn
-from beam_quantiles.core.summary import many
-from beam_quantiles.core.summary.options import Options
-from beam_quantiles.core.summary.single import epsilon_for
-from beam_quantiles.core.table import keys
-from beam_quantiles.core.table.sheet import Sheet
-from beam_quantiles.core.wrapping import inner
+from beam_quantiles.columns import keys
+from beam_quantiles.columns.sheet import Sheet
+from beam_quantiles.errors import listing, warn
+from beam_quantiles.fit import pairing
+from beam_quantiles.sketch import many
+from beam_quantiles.sketch.options import Options
 from beam_quantiles.transforms import comparing
 from beam_quantiles.transforms.fitting import Fit
+from beam_quantiles.wrapping import inner
 
 
 def compare(args: argparse.Namespace, beam_args: list[str]) -> None:

@@ -9,8 +9,8 @@ import apache_beam as beam
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.core.errors import DataError
-from beam_quantiles.core.table import shapes
+from beam_quantiles.columns import shapes
+from beam_quantiles.errors import DataError
 from beam_quantiles.io import markers
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import RAW

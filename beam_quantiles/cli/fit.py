@@ -8,22 +8,22 @@ from typing import Any
 import apache_beam as beam
 import numpy as np
 
+from beam_quantiles.api import feature_summaries, results
+from beam_quantiles.api.boundaries import Boundaries
+from beam_quantiles.api.feature_summaries import FeatureSummaries
+from beam_quantiles.api.results import FeatureQuantiles
 from beam_quantiles.cli import mixed, printing, report, steps
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import say
-from beam_quantiles.core.binning import results
-from beam_quantiles.core.binning.boundaries import Boundaries
-from beam_quantiles.core.binning.results import FeatureQuantiles
-from beam_quantiles.core.errors import DataError, UsageError
-from beam_quantiles.core.summary import absences, features, many
-from beam_quantiles.core.summary.collector import warn_of_size
-from beam_quantiles.core.summary.features import FeatureSummaries
-from beam_quantiles.core.table import special
-from beam_quantiles.core.wrapping import inner
+from beam_quantiles.columns import special
+from beam_quantiles.errors import DataError, UsageError
+from beam_quantiles.sketch import absences, many
+from beam_quantiles.sketch.collector import warn_of_size
 from beam_quantiles.transforms.fitting import Fit
 from beam_quantiles.transforms.summarize import BucketBoundaries, QuantilesAt
 from beam_quantiles.transforms.supervised import SupervisedBoundaries
+from beam_quantiles.wrapping import inner
 
 
 def boundaries(args: argparse.Namespace, beam_args: list[str]) -> None:
@@ -70,7 +70,7 @@ def _fit(args: argparse.Namespace, beam_args: list[str], make: Callable[..., Any
             shards = job.collect(summarised)
         answers = job.collect(fit.answers(table, None if args.exact else summarised))
 
-    merged = features.of(fit.options, many.merge([sheet for _, sheet in shards]))
+    merged = feature_summaries.of(fit.options, many.merge([sheet for _, sheet in shards]))
     if args.save_summaries:
         if inputs.replaced and _most_values(FeatureSummaries.load(inputs.replaced)) > _most_values(merged):
             raise DataError(

@@ -12,15 +12,15 @@ from beam_quantiles.cli import arguments
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import say
 from beam_quantiles.cli.paths import Paths
-from beam_quantiles.core.errors import UsageError, about, listing, unknown_column, warn
-from beam_quantiles.core.summary import rollups
-from beam_quantiles.core.table.batch import check_schema, is_feature_column, is_row_names
-from beam_quantiles.core.table.encodings import describe
-from beam_quantiles.core.table.sheet import Sheet
+from beam_quantiles.columns.batch import check_schema, is_feature_column, is_row_names
+from beam_quantiles.columns.encodings import describe
+from beam_quantiles.columns.sheet import Sheet
+from beam_quantiles.errors import UsageError, about, listing, unknown_column, warn
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.plan import Plan, look_at
 from beam_quantiles.io.read import ReadPlan
 from beam_quantiles.io.text import cells
+from beam_quantiles.sketch import rollups
 from beam_quantiles.transforms import noting
 
 

@@ -14,11 +14,11 @@ from beam_quantiles import storage
 from beam_quantiles.cli import steps
 from beam_quantiles.cli.main import NotRun, say
 from beam_quantiles.cli.runners import Runner
-from beam_quantiles.core.errors import DataError, UsageError, warn
-from beam_quantiles.core.wrapping import inner
+from beam_quantiles.errors import DataError, UsageError, warn
 from beam_quantiles.io import read, shards
 from beam_quantiles.io.write import WriteTable
 from beam_quantiles.transforms import batching, noting
+from beam_quantiles.wrapping import inner
 
 _NOTES = {
     "invalid_weight_rows": "warning: rows left out for a negative, null or NaN weight: {:,}",

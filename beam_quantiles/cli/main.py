@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from beam_quantiles.cli import arguments
-from beam_quantiles.core.errors import DataError, DataWarning, UsageError
+from beam_quantiles.errors import DataError, DataWarning, UsageError
 
 _COMMANDS = {"boundaries": "fit", "quantiles": "fit", "bucketize": "rows", "splits": "splits", "nth": "rows"}
 _COMMANDS |= {"stats": "stats", "compare": "compare", "sql": "sql"}
@@ -128,7 +128,7 @@ def _explain(error: Exception) -> tuple[int, str]:
     status, message = 2 if isinstance(error, UsageError) else 1, str(error)
     if not isinstance(error, UsageError | DataError | OSError | ModuleNotFoundError):
         # An error from another process arrives as the text of its traceback.
-        if ours := re.findall(r"beam_quantiles\.core\.errors\.(Usage|Data)Error: (.*)", message):
+        if ours := re.findall(r"beam_quantiles\.errors\.(Usage|Data)Error: (.*)", message):
             status, message = 2 if ours[-1][0] == "Usage" else 1, ours[-1][1]
         else:
             last = (message.strip().splitlines() or [""])[-1]

@@ -6,19 +6,19 @@ from typing import Any
 
 import apache_beam as beam
 
+from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.cli import steps
 from beam_quantiles.cli.inputs import Inputs, flatten
 from beam_quantiles.cli.job import Job
-from beam_quantiles.core.binning.as_table import WINDOW
-from beam_quantiles.core.errors import UsageError, about, unknown_column
-from beam_quantiles.core.summary import overlaps, rollups
-from beam_quantiles.core.summary.features import FeatureSummaries
-from beam_quantiles.core.summary.options import Options
-from beam_quantiles.core.table.sheet import Sheet
-from beam_quantiles.core.wrapping import inner
+from beam_quantiles.columns.sheet import Sheet
+from beam_quantiles.errors import UsageError, about, unknown_column
 from beam_quantiles.io.plan import Plan
+from beam_quantiles.results.as_table import WINDOW
+from beam_quantiles.sketch import overlaps, rollups
+from beam_quantiles.sketch.options import Options
 from beam_quantiles.transforms import noting
 from beam_quantiles.transforms.overlaps import UnlessOverlapping
+from beam_quantiles.wrapping import inner
 
 
 class Mixed:

@@ -7,9 +7,9 @@ from collections.abc import Container, Iterator
 
 from beam_quantiles import storage
 from beam_quantiles.cli.runners import Runner
-from beam_quantiles.core.errors import DataError, UsageError, warn
-from beam_quantiles.core.summary import rollups, stored
+from beam_quantiles.errors import DataError, UsageError, warn
 from beam_quantiles.io import files, finding, shards, sharing
+from beam_quantiles.sketch import rollups, stored
 
 _OUTPUTS = ("--output", "--bad-rows", "--save-summaries", "--report")
 _TABLE_NAME = re.compile(r"(?i)\.(parquet|arrow|feather|csv|tsv|txt|jsonl?|ndjson|(lib)?svm|gz|bz2|zst|zip)$|\d{5}")

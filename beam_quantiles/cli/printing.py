@@ -11,17 +11,18 @@ import pyarrow as pa
 from tabulate import tabulate
 
 from beam_quantiles import storage
+from beam_quantiles.api.results import FeatureQuantiles, Results
+from beam_quantiles.apply import encoding
 from beam_quantiles.cli.main import printable, say
-from beam_quantiles.core.binning import catalogue, encoding
-from beam_quantiles.core.binning.as_json import Feature
-from beam_quantiles.core.binning.results import FeatureQuantiles, Results
-from beam_quantiles.core.drift.figures import FeatureDrift
-from beam_quantiles.core.errors import listing
-from beam_quantiles.core.table import keys, literals, types
-from beam_quantiles.core.table.sheet import Sheet
-from beam_quantiles.core.trees.splits import Split
-from beam_quantiles.core.wrapping import inner
+from beam_quantiles.columns import keys, literals, types
+from beam_quantiles.columns.sheet import Sheet
+from beam_quantiles.errors import listing
 from beam_quantiles.io import write
+from beam_quantiles.results import catalogue
+from beam_quantiles.results.as_json import Feature
+from beam_quantiles.results.figures import FeatureDrift
+from beam_quantiles.trees.splits import Split
+from beam_quantiles.wrapping import inner
 
 _BRIEF_ROWS, _BRIEF_VALUES = 60, 24  # what is printed when the whole result goes to a file
 _MANY_ROWS = 1_000  # of a longer result, only the top is of use on a screen

@@ -11,28 +11,29 @@ from typing import Any
 import numpy as np
 
 from beam_quantiles import storage
+from beam_quantiles.api.boundaries import Boundaries
+from beam_quantiles.api.feature_summaries import FeatureSummaries, of
+from beam_quantiles.api.quantile_summary import QuantileSummary
+from beam_quantiles.apply import buckets, encoding
 from beam_quantiles.cli.axis import BARS, Axis, floats
 from beam_quantiles.cli.main import say
 from beam_quantiles.cli.printing import spell
-from beam_quantiles.core.binning import buckets, catalogue, encoding
-from beam_quantiles.core.binning.as_json import Feature, place_of
-from beam_quantiles.core.binning.boundaries import Boundaries
-from beam_quantiles.core.binning.evidence import bucket_table
-from beam_quantiles.core.drift import distances, figures, pairing
-from beam_quantiles.core.errors import listing
-from beam_quantiles.core.summary import many
-from beam_quantiles.core.summary.features import FeatureSummaries, of
-from beam_quantiles.core.summary.options import Options
-from beam_quantiles.core.summary.single import QuantileSummary
-from beam_quantiles.core.table import sheet as sheets
-from beam_quantiles.core.table import types
-from beam_quantiles.core.table.sheet import Sheet
-from beam_quantiles.core.trees import splits
-from beam_quantiles.core.trees.gain import Regularisers
-from beam_quantiles.core.trees.losses import Loss
-from beam_quantiles.core.trees.node_stats import NodeStats
-from beam_quantiles.core.trees.splits import Split
-from beam_quantiles.core.wrapping import inner
+from beam_quantiles.columns import sheet as sheets
+from beam_quantiles.columns import types
+from beam_quantiles.columns.sheet import Sheet
+from beam_quantiles.errors import listing
+from beam_quantiles.fit import distances, pairing
+from beam_quantiles.fit.evidence import bucket_table
+from beam_quantiles.results import catalogue, figures
+from beam_quantiles.results.as_json import Feature, place_of
+from beam_quantiles.sketch import many
+from beam_quantiles.sketch.options import Options
+from beam_quantiles.trees import splits
+from beam_quantiles.trees.gain import Regularisers
+from beam_quantiles.trees.losses import Loss
+from beam_quantiles.trees.node_stats import NodeStats
+from beam_quantiles.trees.splits import Split
+from beam_quantiles.wrapping import inner
 
 _MOST = 5_000  # features on a page; it says so if there are more
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import apache_beam as beam
 
+from beam_quantiles.api.boundaries import bucketizer_of, load
+from beam_quantiles.apply.encoding import Encoding
 from beam_quantiles.cli import copying
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import printable
-from beam_quantiles.core.binning.boundaries import bucketizer_of, load
-from beam_quantiles.core.binning.encoding import Encoding
-from beam_quantiles.core.errors import about
-from beam_quantiles.core.table.batch import check_new_columns
+from beam_quantiles.columns.batch import check_new_columns
+from beam_quantiles.errors import about
 from beam_quantiles.io.text import cells
 from beam_quantiles.io.write import WriteTable
 from beam_quantiles.transforms import coders

@@ -22,7 +22,7 @@ from apache_beam.options.pipeline_options import (
 from beam_quantiles import beam_internals, storage
 from beam_quantiles.cli.arguments import Parser
 from beam_quantiles.cli.main import say
-from beam_quantiles.core.errors import DataError, UsageError
+from beam_quantiles.errors import DataError, UsageError
 from beam_quantiles.integrations import staging
 
 _WEEK = 7 * 24 * 3600

@@ -7,20 +7,20 @@ from typing import Any
 
 import apache_beam as beam
 
+from beam_quantiles.api.boundaries import bucketizer_of, load
 from beam_quantiles.cli import printing, report, steps
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import say
-from beam_quantiles.core.binning.boundaries import bucketizer_of, load
-from beam_quantiles.core.errors import UsageError, listing
-from beam_quantiles.core.table.values import is_list
-from beam_quantiles.core.trees import splits as core_splits
-from beam_quantiles.core.trees.gain import Regularisers
-from beam_quantiles.core.wrapping import inner
+from beam_quantiles.columns.values import is_list
+from beam_quantiles.errors import UsageError, listing
 from beam_quantiles.transforms import noting, sources, targets
 from beam_quantiles.transforms.coders import Table
 from beam_quantiles.transforms.splits import SplitStats, TargetStats
 from beam_quantiles.transforms.summarize import BucketBoundaries, fitted
+from beam_quantiles.trees import splits as core_splits
+from beam_quantiles.trees.gain import Regularisers
+from beam_quantiles.wrapping import inner
 
 _RULES = ("l1", "l2", "tree_complexity", "min_child_weight", "min_child_count")
 

@@ -3,8 +3,8 @@
 import argparse
 import sys
 
-from beam_quantiles.core.binning.boundaries import load
-from beam_quantiles.core.errors import UsageError
+from beam_quantiles.api.boundaries import load
+from beam_quantiles.errors import UsageError
 
 
 def sql(args: argparse.Namespace, others: list[str]) -> None:

@@ -6,14 +6,16 @@ from typing import Any
 
 import pyarrow as pa
 
+from beam_quantiles.api import results
+from beam_quantiles.api.boundaries import Boundaries, bucketizer_of, load
+from beam_quantiles.apply import encoding
 from beam_quantiles.cli import printing, report
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
-from beam_quantiles.core.binning import catalogue, encoding, results
-from beam_quantiles.core.binning.boundaries import Boundaries, bucketizer_of, load
-from beam_quantiles.core.table import keys
-from beam_quantiles.core.wrapping import inner
+from beam_quantiles.columns import keys
+from beam_quantiles.results import catalogue
 from beam_quantiles.transforms.measuring import BucketStats
+from beam_quantiles.wrapping import inner
 
 
 def stats(args: argparse.Namespace, beam_args: list[str]) -> None:

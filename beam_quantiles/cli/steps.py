@@ -8,20 +8,20 @@ from typing import Any
 import pyarrow as pa
 
 from beam_quantiles import storage
-from beam_quantiles.core.binning.supervised import Constraints, supervised_boundaries
-from beam_quantiles.core.errors import about
-from beam_quantiles.core.summary import rollups
-from beam_quantiles.core.summary.features import FeatureSummaries
-from beam_quantiles.core.summary.options import Options
-from beam_quantiles.core.table.batch import Batch
-from beam_quantiles.core.table.sheet import Sheet
-from beam_quantiles.core.trees.gain import Regularisers
-from beam_quantiles.core.trees.losses import Loss
-from beam_quantiles.core.trees.node_stats import NodeStats
-from beam_quantiles.core.trees.splits import Split
-from beam_quantiles.core.wrapping import inner
+from beam_quantiles.api.feature_summaries import FeatureSummaries
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.sheet import Sheet
+from beam_quantiles.errors import about
+from beam_quantiles.fit.supervised import Constraints, supervised_boundaries
 from beam_quantiles.io.files import File
+from beam_quantiles.sketch import rollups
+from beam_quantiles.sketch.options import Options
 from beam_quantiles.transforms.noting import Notes
+from beam_quantiles.trees.gain import Regularisers
+from beam_quantiles.trees.losses import Loss
+from beam_quantiles.trees.node_stats import NodeStats
+from beam_quantiles.trees.splits import Split
+from beam_quantiles.wrapping import inner
 
 NOTES = -1  # in the place of a result's number
 

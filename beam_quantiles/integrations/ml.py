@@ -9,9 +9,9 @@ import pyarrow as pa
 from apache_beam.ml.transforms.base import ArtifactMode, MLTransform, MLTransformProvider
 
 from beam_quantiles import beam_internals, storage
-from beam_quantiles.core.binning.encoding import Encoding
-from beam_quantiles.core.errors import UsageError
-from beam_quantiles.core.table.batch import ARROW_TABLES, Names, as_mapping, names_of
+from beam_quantiles.apply.encoding import Encoding
+from beam_quantiles.columns.batch import ARROW_TABLES, Names, as_mapping, names_of
+from beam_quantiles.errors import UsageError
 from beam_quantiles.io.save import Save
 from beam_quantiles.transforms import bucketize, schemas
 from beam_quantiles.transforms.summarize import BucketBoundaries

@@ -10,16 +10,16 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-from beam_quantiles.core.binning import in_memory
-from beam_quantiles.core.binning.boundaries import Boundaries, bucketizer_of
-from beam_quantiles.core.binning.encoding import Encoding
-from beam_quantiles.core.binning.supervised import Constraints
-from beam_quantiles.core.errors import DataError, UsageError
-from beam_quantiles.core.summary.features import FeatureSummaries
-from beam_quantiles.core.summary.single import epsilon_to_cut
-from beam_quantiles.core.table.batch import Batch
-from beam_quantiles.core.table.values import arrow_array, is_missing
-from beam_quantiles.core.wrapping import inner
+from beam_quantiles.api import in_memory
+from beam_quantiles.api.boundaries import Boundaries, bucketizer_of
+from beam_quantiles.api.feature_summaries import FeatureSummaries
+from beam_quantiles.api.quantile_summary import epsilon_to_cut
+from beam_quantiles.apply.encoding import Encoding
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.values import arrow_array, is_missing
+from beam_quantiles.errors import DataError, UsageError
+from beam_quantiles.fit.supervised import Constraints
+from beam_quantiles.wrapping import inner
 
 _WEIGHT, _TARGET = "<sample_weight>", "<y>"
 _OF_A_TARGET = {"min_share": 0.05, "monotonic": None, "objective": "gain"}

@@ -22,7 +22,7 @@ from apache_beam.options.pipeline_options import (
 )
 
 import beam_quantiles
-from beam_quantiles.core.errors import warn
+from beam_quantiles.errors import warn
 
 # What Beam's stock image lacks, and what follows if it stays so.
 _FAST = ("numba", "llvmlite"), "they will use the slower NumPy kernels"

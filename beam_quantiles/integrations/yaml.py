@@ -6,15 +6,16 @@ from typing import Any, Optional
 import apache_beam as beam
 import pyarrow as pa
 
-from beam_quantiles.core.binning import as_table, results
-from beam_quantiles.core.binning.boundaries import Boundaries
-from beam_quantiles.core.errors import UsageError
-from beam_quantiles.core.table.sheet import Sheet
-from beam_quantiles.core.wrapping import inner
+from beam_quantiles.api import results
+from beam_quantiles.api.boundaries import Boundaries
+from beam_quantiles.columns.sheet import Sheet
+from beam_quantiles.errors import UsageError
 from beam_quantiles.integrations import staging
 from beam_quantiles.io import compare
+from beam_quantiles.results import as_table
 from beam_quantiles.transforms import bucketize, nth, result_rows, schemas, summarize, supervised
 from beam_quantiles.transforms.result_tables import AsTables
+from beam_quantiles.wrapping import inner
 
 
 class BucketBoundaries(beam.PTransform):

@@ -7,9 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from beam_quantiles.core.errors import DataError
-from beam_quantiles.core.table import encodings
-from beam_quantiles.core.table.gathering import decoded_size
+from beam_quantiles.columns import encodings
+from beam_quantiles.columns.gathering import decoded_size
+from beam_quantiles.errors import DataError
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import Reading, Source

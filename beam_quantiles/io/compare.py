@@ -6,22 +6,23 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_quantiles.core.drift import figures, pairing
-from beam_quantiles.core.drift.result import Drift
-from beam_quantiles.core.errors import UsageError
-from beam_quantiles.core.summary import rollups, stored
-from beam_quantiles.core.summary.features import FeatureSummaries
-from beam_quantiles.core.summary.options import Options
-from beam_quantiles.core.summary.single import epsilon_for
-from beam_quantiles.core.table.batch import Names
-from beam_quantiles.core.table.sheet import Sheet
-from beam_quantiles.core.wrapping import inner
+from beam_quantiles.api.drift import Drift
+from beam_quantiles.api.feature_summaries import FeatureSummaries
+from beam_quantiles.api.quantile_summary import epsilon_for
+from beam_quantiles.columns.batch import Names
+from beam_quantiles.columns.sheet import Sheet
+from beam_quantiles.errors import UsageError
+from beam_quantiles.fit import pairing
 from beam_quantiles.io import finding
 from beam_quantiles.io.read import ReadTable
+from beam_quantiles.results import figures
+from beam_quantiles.sketch import rollups, stored
+from beam_quantiles.sketch.options import Options
 from beam_quantiles.transforms import comparing, result_rows, schemas, sources
 from beam_quantiles.transforms.fitting import Fit
 from beam_quantiles.transforms.result_tables import AsTables, answer_tables
 from beam_quantiles.transforms.rollups import AsSummaries
+from beam_quantiles.wrapping import inner
 
 _FIELDS: schemas.Fields = {"only_in": schemas.optional(str)}
 _FIELDS |= dict.fromkeys(figures.FLOATS, schemas.optional(float)) | dict.fromkeys(figures.COUNTS, int)

@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 from beam_quantiles import storage
-from beam_quantiles.core.errors import DataError, about, listing
+from beam_quantiles.errors import DataError, about, listing
 
 SMALL = 1 << 20  # bytes
 _PACKINGS = {rb"\x1f\x8b": "gzip", rb"BZh\d(1AY|\x17rE)": "bz2", rb"\x28\xb5\x2f\xfd": "zstd", rb"PK\x03\x04": "zip"}

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from apache_beam.io.filesystem import FileSystem
 
 from beam_quantiles import storage
-from beam_quantiles.core.errors import UsageError, listing, warn
+from beam_quantiles.errors import UsageError, listing, warn
 from beam_quantiles.io.files import File
 
 

@@ -2,9 +2,8 @@
 
 import re
 
-from beam_quantiles.core import limits
-from beam_quantiles.core.errors import DataError, about
-from beam_quantiles.core.summary import stored
+from beam_quantiles import limits
+from beam_quantiles.errors import DataError, about
 from beam_quantiles.io.columnar import Arrow
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
@@ -13,6 +12,7 @@ from beam_quantiles.io.source import Source
 from beam_quantiles.io.text import libsvm
 from beam_quantiles.io.text.delimited import Delimited
 from beam_quantiles.io.text.json_lines import JsonLines
+from beam_quantiles.sketch import stored
 
 # No header of text has a control character after these letters.
 _MAGIC = {rb"PAR1|PARE.{0,3}[\0-\x08]": "parquet", rb"ARROW1|\xff\xff\xff\xff": "arrow"}

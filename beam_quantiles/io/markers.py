@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.core.table import encodings, sparse, types
-from beam_quantiles.core.table.batch import is_json
-from beam_quantiles.core.table.shapes import as_map
-from beam_quantiles.core.table.values import is_list
+from beam_quantiles.columns import encodings, sparse, types
+from beam_quantiles.columns.batch import is_json
+from beam_quantiles.columns.shapes import as_map
+from beam_quantiles.columns.values import is_list
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.text import cells
 

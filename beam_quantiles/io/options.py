@@ -4,7 +4,7 @@ import codecs
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from beam_quantiles.core.errors import UsageError, check_integer
+from beam_quantiles.errors import UsageError, check_integer
 
 CHOICES = {
     "format": ("parquet", "arrow", "csv", "jsonl", "libsvm"),

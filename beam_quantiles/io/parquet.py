@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from beam_quantiles import storage
-from beam_quantiles.core.errors import DataError
-from beam_quantiles.core.table import encodings
-from beam_quantiles.core.table.gathering import decoded_size
+from beam_quantiles.columns import encodings
+from beam_quantiles.columns.gathering import decoded_size
+from beam_quantiles.errors import DataError
 from beam_quantiles.io import parquet_footer
 from beam_quantiles.io.columnar import BATCH_BYTES, BATCH_ROWS, Columnar, bounded
 from beam_quantiles.io.files import File

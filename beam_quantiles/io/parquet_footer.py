@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from beam_quantiles.core import limits
-from beam_quantiles.core.errors import DataError
+from beam_quantiles import limits
+from beam_quantiles.errors import DataError
 
 # Of Thrift's compact protocol, the types that a schema has.
 _BYTE, _INTEGERS, _TEXT, _STRUCT = 3, (4, 5, 6), 8, 12

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from beam_quantiles.core.table import encodings
+from beam_quantiles.columns import encodings
 
 
 def storable(table: pa.Table) -> pa.Table:

@@ -10,14 +10,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from beam_quantiles.core.errors import DataError, about, listing, unknown_column, warn
-from beam_quantiles.core.summary import rollups
-from beam_quantiles.core.table import encodings, types
-from beam_quantiles.core.table.batch import ORIGIN_FILE, ORIGIN_PART, ROW_NAMES
+from beam_quantiles.columns import encodings, types
+from beam_quantiles.columns.batch import ORIGIN_FILE, ORIGIN_PART, ROW_NAMES
+from beam_quantiles.errors import DataError, about, listing, unknown_column, warn
 from beam_quantiles.io import files, formats, markers, settling, sharing
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import RAW, Reading, Source
 from beam_quantiles.io.text import cells
+from beam_quantiles.sketch import rollups
 
 
 def look_at(

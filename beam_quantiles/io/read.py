@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, Self
 import apache_beam as beam
 import pyarrow as pa
 
-from beam_quantiles.core import threads
-from beam_quantiles.core.table.batch import ORIGIN_PART, names_of
+from beam_quantiles.columns.batch import ORIGIN_PART, names_of
 from beam_quantiles.io import finding
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.plan import Plan
 from beam_quantiles.io.source import BadRow, Reading
+from beam_quantiles.kernels import threads
 from beam_quantiles.transforms import coders, combining, noting, sources
 
 Path = str | os.PathLike[str]

@@ -8,9 +8,9 @@ import apache_beam as beam
 from apache_beam.transforms.trigger import AccumulationMode
 
 from beam_quantiles import storage
-from beam_quantiles.core.binning.results import Results
-from beam_quantiles.core.errors import UsageError, warn
-from beam_quantiles.core.summary.features import FeatureSummaries
+from beam_quantiles.api.feature_summaries import FeatureSummaries
+from beam_quantiles.api.results import Results
+from beam_quantiles.errors import UsageError, warn
 from beam_quantiles.io import write
 from beam_quantiles.transforms import combining, panes
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from beam_quantiles.core.errors import DataError, about
-from beam_quantiles.core.table import types
+from beam_quantiles.columns import types
+from beam_quantiles.errors import DataError, about
 from beam_quantiles.io import files
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import Source

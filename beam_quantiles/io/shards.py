@@ -4,9 +4,8 @@ import os
 import re
 from collections.abc import Iterable
 
-from beam_quantiles import storage
-from beam_quantiles.core import limits
-from beam_quantiles.core.errors import check_integer, listing, warn
+from beam_quantiles import limits, storage
+from beam_quantiles.errors import check_integer, listing, warn
 
 
 def names(path: str, count: int) -> list[str]:

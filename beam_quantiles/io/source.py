@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import pyarrow as pa
 
-from beam_quantiles.core.errors import DataError
+from beam_quantiles.errors import DataError
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.text.cells import Spec

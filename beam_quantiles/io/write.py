@@ -18,19 +18,18 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 import pyarrow as pa
 
-from beam_quantiles import storage
-from beam_quantiles.core import limits
-from beam_quantiles.core.binning import as_table
-from beam_quantiles.core.errors import DataError, UsageError, about, check_integer, warn
-from beam_quantiles.core.table import encodings, shapes
-from beam_quantiles.core.table.batch import ARROW_TABLES, ORIGIN_PART
-from beam_quantiles.core.table.gathering import Gatherer
-from beam_quantiles.core.wrapping import Wrapper
+from beam_quantiles import limits, storage
+from beam_quantiles.columns import encodings, shapes
+from beam_quantiles.columns.batch import ARROW_TABLES, ORIGIN_PART
+from beam_quantiles.columns.gathering import Gatherer
+from beam_quantiles.errors import DataError, UsageError, about, check_integer, warn
 from beam_quantiles.io import parquet_writer, shards
 from beam_quantiles.io.plan import kept_metadata
 from beam_quantiles.io.text.csv_writer import CsvWriter
+from beam_quantiles.results import as_table
 from beam_quantiles.transforms import combining, noting, result_tables
 from beam_quantiles.transforms.schemas import arrow_type, fields_of
+from beam_quantiles.wrapping import Wrapper
 
 _DELIMITERS = {".parquet": None, ".csv": ",", ".tsv": "\t"}
 _SHARD_BYTES = 1 << 30  # in memory, of a shard whose number the user left open

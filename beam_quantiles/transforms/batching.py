@@ -12,11 +12,11 @@ import pyarrow as pa
 from apache_beam.utils.timestamp import MIN_TIMESTAMP
 from apache_beam.utils.windowed_value import WindowedValue
 
-from beam_quantiles.core.errors import unknown_column
-from beam_quantiles.core.table.batch import ARROW_TABLES, Batch
-from beam_quantiles.core.table.gathering import Gatherer
-from beam_quantiles.core.wrapping import inner
+from beam_quantiles.columns.batch import ARROW_TABLES, Batch
+from beam_quantiles.columns.gathering import Gatherer
+from beam_quantiles.errors import unknown_column
 from beam_quantiles.transforms import coders, combining, noting, schemas, stamps
+from beam_quantiles.wrapping import inner
 
 _MEMORY = 256 << 20  # of one bundle's partial results; beyond it they are passed on early
 PASS_ON = _MEMORY + 1  # what `ReduceFn.add` returns to have its result passed on at once

@@ -8,12 +8,12 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
-from beam_quantiles.core.binning.boundaries import Boundaries, bucketizer_of
-from beam_quantiles.core.binning.encoding import TYPES, Encoding
-from beam_quantiles.core.errors import listing, unknown_column, warn
-from beam_quantiles.core.serving.row import RowServer
-from beam_quantiles.core.table.batch import Batch, Names, check_new_columns, check_schema, names_of
-from beam_quantiles.core.table.sparse import check_absent
+from beam_quantiles.api.boundaries import Boundaries, bucketizer_of
+from beam_quantiles.apply.encoding import TYPES, Encoding
+from beam_quantiles.apply.row import RowServer
+from beam_quantiles.columns.batch import Batch, Names, check_new_columns, check_schema, names_of
+from beam_quantiles.columns.sparse import check_absent
+from beam_quantiles.errors import listing, unknown_column, warn
 from beam_quantiles.transforms import batching, schemas, sources
 from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.given_boundaries import Cuts, latest

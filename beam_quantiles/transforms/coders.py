@@ -11,19 +11,19 @@ import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
-from beam_quantiles.core.binning.boundaries import Boundaries
-from beam_quantiles.core.binning.measuring import Measured
-from beam_quantiles.core.binning.results import FeatureQuantiles
-from beam_quantiles.core.drift.result import Drift
-from beam_quantiles.core.summary.features import FeatureSummaries
-from beam_quantiles.core.summary.single import QuantileSummary
-from beam_quantiles.core.table.sheet import Sheet
-from beam_quantiles.core.trees.gathering import Partial
-from beam_quantiles.core.trees.histogram import GradientStats, SparseStats
-from beam_quantiles.core.trees.node_stats import NodeStats
-from beam_quantiles.core.trees.splits import Split
-from beam_quantiles.core.wire import Packable
-from beam_quantiles.core.wrapping import inner
+from beam_quantiles.api.boundaries import Boundaries
+from beam_quantiles.api.drift import Drift
+from beam_quantiles.api.feature_summaries import FeatureSummaries
+from beam_quantiles.api.quantile_summary import QuantileSummary
+from beam_quantiles.api.results import FeatureQuantiles
+from beam_quantiles.columns.sheet import Sheet
+from beam_quantiles.columns.wire import Packable
+from beam_quantiles.fit.measuring import Measured
+from beam_quantiles.trees.gathering import Partial
+from beam_quantiles.trees.histogram import GradientStats, SparseStats
+from beam_quantiles.trees.node_stats import NodeStats
+from beam_quantiles.trees.splits import Split
+from beam_quantiles.wrapping import inner
 
 
 class _StandIn(type):

@@ -10,7 +10,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.transforms import trigger
 
-from beam_quantiles.core.errors import check_integer
+from beam_quantiles.errors import check_integer
 from beam_quantiles.transforms import coders  # noqa: F401, registers them
 
 

@@ -9,11 +9,11 @@ import apache_beam as beam
 from apache_beam.transforms.trigger import AccumulationMode
 from apache_beam.utils.windowed_value import PaneInfoTiming
 
-from beam_quantiles.core.drift import pairing
-from beam_quantiles.core.errors import UsageError
-from beam_quantiles.core.summary import many
-from beam_quantiles.core.table import sheet as sheets
-from beam_quantiles.core.table.sheet import Sheet
+from beam_quantiles.columns import sheet as sheets
+from beam_quantiles.columns.sheet import Sheet
+from beam_quantiles.errors import UsageError
+from beam_quantiles.fit import pairing
+from beam_quantiles.sketch import many
 from beam_quantiles.transforms import combining, noting, spilling, windows
 from beam_quantiles.transforms.fitting import Fit
 from beam_quantiles.transforms.sharding import Sharded, Sharding

@@ -6,14 +6,14 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_quantiles.core.binning.query import Query
-from beam_quantiles.core.errors import UsageError
-from beam_quantiles.core.summary import exact
-from beam_quantiles.core.summary.options import Options
-from beam_quantiles.core.table import sheet as sheets
-from beam_quantiles.core.table.batch import Batch
-from beam_quantiles.core.table.gathering import Gatherer
-from beam_quantiles.core.table.sheet import Sheet
+from beam_quantiles.columns import sheet as sheets
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.gathering import Gatherer
+from beam_quantiles.columns.sheet import Sheet
+from beam_quantiles.errors import UsageError
+from beam_quantiles.fit import exact
+from beam_quantiles.fit.query import Query
+from beam_quantiles.sketch.options import Options
 from beam_quantiles.transforms import batching, combining, noting, sources
 from beam_quantiles.transforms.sharding import Sharded, Sharding
 

@@ -8,19 +8,19 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
-from beam_quantiles.core.binning.query import Query
-from beam_quantiles.core.errors import UsageError
-from beam_quantiles.core.summary import absences, rollups
-from beam_quantiles.core.summary.collector import Collector
-from beam_quantiles.core.summary.features import FeatureSummaries
-from beam_quantiles.core.summary.options import Options
-from beam_quantiles.core.table.batch import Batch, check_schema
-from beam_quantiles.core.table.gathering import Gatherer
-from beam_quantiles.core.table.sheet import Sheet
-from beam_quantiles.core.wrapping import inner
+from beam_quantiles.api.feature_summaries import FeatureSummaries
+from beam_quantiles.columns.batch import Batch, check_schema
+from beam_quantiles.columns.gathering import Gatherer
+from beam_quantiles.columns.sheet import Sheet
+from beam_quantiles.errors import UsageError
+from beam_quantiles.fit.query import Query
+from beam_quantiles.sketch import absences, rollups
+from beam_quantiles.sketch.collector import Collector
+from beam_quantiles.sketch.options import Options
 from beam_quantiles.transforms import batching, combining, exact, noting, sources, windows
 from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.sharding import Sharded, Sharding
+from beam_quantiles.wrapping import inner
 
 _WIDE = 256  # columns
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_quantiles.core.binning.boundaries import Boundaries, load
-from beam_quantiles.core.errors import UsageError
+from beam_quantiles.api.boundaries import Boundaries, load
+from beam_quantiles.errors import UsageError
 from beam_quantiles.transforms import panes, sources, windows
 
 Lookup = Callable[[Any, Any], Iterable[panes.Pane]]

@@ -6,12 +6,12 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_quantiles.core.binning import results
-from beam_quantiles.core.binning.boundaries import Boundaries, bucketizer_of
-from beam_quantiles.core.binning.measuring import Measured, Measurement, Meter
-from beam_quantiles.core.errors import UsageError
-from beam_quantiles.core.table import keys
-from beam_quantiles.core.table.batch import Batch, check_schema
+from beam_quantiles.api import results
+from beam_quantiles.api.boundaries import Boundaries, bucketizer_of
+from beam_quantiles.columns import keys
+from beam_quantiles.columns.batch import Batch, check_schema
+from beam_quantiles.errors import UsageError
+from beam_quantiles.fit.measuring import Measured, Measurement, Meter
 from beam_quantiles.transforms import batching, combining, sources, stamps, targets
 from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.given_boundaries import Cuts, cuts_and_loss, with_loss

@@ -14,8 +14,8 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.metrics import Metrics
 
-from beam_quantiles.core import errors
-from beam_quantiles.core.wrapping import Wrapper, inner
+from beam_quantiles import errors
+from beam_quantiles.wrapping import Wrapper, inner
 
 METRICS = "beam_quantiles"  # the namespace of the counters
 _TAG = "notes"

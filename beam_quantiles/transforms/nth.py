@@ -9,19 +9,11 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
-from beam_quantiles.core import nth
-from beam_quantiles.core.errors import DataError, UsageError
-from beam_quantiles.core.table import encodings, types
-from beam_quantiles.core.table.batch import (
-    ARROW_TABLES,
-    Batch,
-    Names,
-    check_new_columns,
-    check_schema,
-    is_row,
-    names_of,
-)
-from beam_quantiles.core.table.values import is_feature_type, is_list
+from beam_quantiles.api import nth
+from beam_quantiles.columns import encodings, types
+from beam_quantiles.columns.batch import ARROW_TABLES, Batch, Names, check_new_columns, check_schema, is_row, names_of
+from beam_quantiles.columns.values import is_feature_type, is_list
+from beam_quantiles.errors import DataError, UsageError
 from beam_quantiles.transforms import batching, schemas, sources
 from beam_quantiles.transforms.display import display
 

@@ -7,8 +7,8 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
-from beam_quantiles.core.summary import overlaps
-from beam_quantiles.core.table.batch import Batch
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.sketch import overlaps
 from beam_quantiles.transforms import batching, combining, noting, sources
 
 _ShardOfWindows = tuple[int, pa.Table]

@@ -9,17 +9,18 @@ import numpy as np
 import pyarrow.compute as pc
 from apache_beam.utils.windowed_value import WindowedValue
 
-from beam_quantiles.core.binning import catalogue, results
-from beam_quantiles.core.binning.boundaries import Boundaries
-from beam_quantiles.core.binning.results import FeatureQuantiles
-from beam_quantiles.core.drift.result import Drift
-from beam_quantiles.core.errors import UsageError
-from beam_quantiles.core.summary import features, many, rollups
-from beam_quantiles.core.summary.features import FeatureSummaries
-from beam_quantiles.core.summary.options import Options
-from beam_quantiles.core.table import sheet as sheets
-from beam_quantiles.core.table.sheet import Sheet
-from beam_quantiles.core.wrapping import inner
+from beam_quantiles.api import feature_summaries, results
+from beam_quantiles.api.boundaries import Boundaries
+from beam_quantiles.api.drift import Drift
+from beam_quantiles.api.feature_summaries import FeatureSummaries
+from beam_quantiles.api.results import FeatureQuantiles
+from beam_quantiles.columns import sheet as sheets
+from beam_quantiles.columns.sheet import Sheet
+from beam_quantiles.errors import UsageError
+from beam_quantiles.results import catalogue
+from beam_quantiles.sketch import many, rollups
+from beam_quantiles.sketch.options import Options
+from beam_quantiles.wrapping import inner
 
 Pane = tuple[int, str, Sheet]  # its index, the form of its results as JSON, and some of their lines
 _TOGETHER = 10_000  # results that are made one sheet
@@ -148,7 +149,8 @@ def _latest_summaries(panes: list[Pane]) -> FeatureSummaries:
     for _, form, sheet in _without_replaced(panes):
         by_form.setdefault(form, []).append(sheet)
     whole, *others = (
-        features.of(Options.checked(**json.loads(form), whole=False), many.merge(s)) for form, s in by_form.items()
+        feature_summaries.of(Options.checked(**json.loads(form), whole=False), many.merge(s))
+        for form, s in by_form.items()
     )
     for other in others:
         whole.merge(other)

@@ -11,14 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from apache_beam.utils.timestamp import Timestamp
 
-from beam_quantiles.core.binning import as_table
-from beam_quantiles.core.errors import UsageError, warn
-from beam_quantiles.core.summary.options import Options
-from beam_quantiles.core.trees import splits
-from beam_quantiles.core.trees.splits import Split
+from beam_quantiles.errors import UsageError, warn
+from beam_quantiles.results import as_table
+from beam_quantiles.sketch.options import Options
 from beam_quantiles.transforms import schemas, windows
 from beam_quantiles.transforms.result_tables import bounds_of
 from beam_quantiles.transforms.schemas import Fields, optional
+from beam_quantiles.trees import splits
+from beam_quantiles.trees.splits import Split
 
 _NUMBERS = typing.Sequence[float]
 _FLOAT_LISTS = pa.list_(pa.float64())

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 import pyarrow as pa
 
-from beam_quantiles.core.binning import as_table, catalogue
-from beam_quantiles.core.binning.results import Results
-from beam_quantiles.core.summary.features import FeatureSummaries
-from beam_quantiles.core.table.sheet import Sheet
-from beam_quantiles.core.wrapping import inner
+from beam_quantiles.api.feature_summaries import FeatureSummaries
+from beam_quantiles.api.results import Results
+from beam_quantiles.columns.sheet import Sheet
+from beam_quantiles.results import as_table, catalogue
 from beam_quantiles.transforms import coders, noting
+from beam_quantiles.wrapping import inner
 
 Tabulate = Callable[[Any, as_table.Window], tuple[pa.Table, int]]
 _ROWS = 1 << 18

@@ -5,11 +5,11 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_quantiles.core.errors import UsageError
-from beam_quantiles.core.summary import overlaps, rollups
-from beam_quantiles.core.summary.collector import Collector
-from beam_quantiles.core.summary.options import Options
-from beam_quantiles.core.table.batch import Batch, Names, check_schema
+from beam_quantiles.columns.batch import Batch, Names, check_schema
+from beam_quantiles.errors import UsageError
+from beam_quantiles.sketch import overlaps, rollups
+from beam_quantiles.sketch.collector import Collector
+from beam_quantiles.sketch.options import Options
 from beam_quantiles.transforms import batching, schemas, sources, windows
 from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.fitting import Fit, SummarizeFn

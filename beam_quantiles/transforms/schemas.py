@@ -13,8 +13,8 @@ from apache_beam.typehints.row_type import RowTypeConstraint
 from apache_beam.typehints.schemas import named_fields_from_element_type
 from apache_beam.utils.timestamp import Timestamp
 
-from beam_quantiles.core.table.batch import is_feature_column
-from beam_quantiles.core.table.values import is_list
+from beam_quantiles.columns.batch import is_feature_column
+from beam_quantiles.columns.values import is_list
 
 Fields = dict[str, Any]  # type hints by name
 TIME = pa.timestamp("us", "UTC")

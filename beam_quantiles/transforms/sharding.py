@@ -7,9 +7,9 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_quantiles.core.summary import absences, many
-from beam_quantiles.core.table import keys
-from beam_quantiles.core.table.sheet import Sheet
+from beam_quantiles.columns import keys
+from beam_quantiles.columns.sheet import Sheet
+from beam_quantiles.sketch import absences, many
 from beam_quantiles.transforms import combining, noting, stamps
 
 Sharded = tuple[str, Sheet]

@@ -5,11 +5,11 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
-from beam_quantiles.core.binning import results
-from beam_quantiles.core.binning.results import Results
-from beam_quantiles.core.summary.options import Options
-from beam_quantiles.core.table.batch import is_feature_column
-from beam_quantiles.core.table.sheet import Sheet
+from beam_quantiles.api import results
+from beam_quantiles.api.results import Results
+from beam_quantiles.columns.batch import is_feature_column
+from beam_quantiles.columns.sheet import Sheet
+from beam_quantiles.sketch.options import Options
 from beam_quantiles.transforms import noting, schemas
 
 

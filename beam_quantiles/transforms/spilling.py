@@ -11,7 +11,7 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import GoogleCloudOptions, StandardOptions
 
 from beam_quantiles import storage
-from beam_quantiles.core.table.sheet import Sheet
+from beam_quantiles.columns.sheet import Sheet
 from beam_quantiles.transforms.sharding import Sharded
 
 _MOST_BYTES = 32 << 20

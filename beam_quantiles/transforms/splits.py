@@ -8,20 +8,20 @@ from typing import Any
 import apache_beam as beam
 import numpy as np
 
-from beam_quantiles.core.binning.boundaries import Boundaries
-from beam_quantiles.core.errors import UsageError
-from beam_quantiles.core.table import keys
-from beam_quantiles.core.table.batch import Batch, Names, check_schema, names_of
-from beam_quantiles.core.table.sparse import check_absent
-from beam_quantiles.core.trees.gain import Regularisers
-from beam_quantiles.core.trees.gathering import Columns, Gathered, Layout, Partial
-from beam_quantiles.core.trees.histogram import GradientStats, SparseStats
-from beam_quantiles.core.trees.node_stats import Block, NodeStats
-from beam_quantiles.core.trees.splits import Split
+from beam_quantiles.api.boundaries import Boundaries
+from beam_quantiles.columns import keys
+from beam_quantiles.columns.batch import Batch, Names, check_schema, names_of
+from beam_quantiles.columns.sparse import check_absent
+from beam_quantiles.errors import UsageError
 from beam_quantiles.transforms import batching, combining, sources
 from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.given_boundaries import Cuts, cuts_and_loss, with_loss
 from beam_quantiles.transforms.result_rows import SplitsAsRows
+from beam_quantiles.trees.gain import Regularisers
+from beam_quantiles.trees.gathering import Columns, Gathered, Layout, Partial
+from beam_quantiles.trees.histogram import GradientStats, SparseStats
+from beam_quantiles.trees.node_stats import Block, NodeStats
+from beam_quantiles.trees.splits import Split
 
 _Addressed = tuple[tuple[int, int], Partial]  # by node and block
 

@@ -6,8 +6,8 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.transforms.window import TimestampCombiner
 
-from beam_quantiles.core.table import keys
-from beam_quantiles.core.table.batch import ARROW_TABLES, Batch, as_mapping
+from beam_quantiles.columns import keys
+from beam_quantiles.columns.batch import ARROW_TABLES, Batch, as_mapping
 
 Pick = Callable[..., Any]
 

@@ -6,23 +6,23 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
-from beam_quantiles.core.binning import as_table
-from beam_quantiles.core.binning.as_json import ENDS
-from beam_quantiles.core.binning.boundaries import Boundaries
-from beam_quantiles.core.binning.query import Query
-from beam_quantiles.core.binning.results import FeatureQuantiles, Results
-from beam_quantiles.core.errors import UsageError
-from beam_quantiles.core.summary import features
-from beam_quantiles.core.summary.features import FeatureSummaries
-from beam_quantiles.core.summary.options import Options
-from beam_quantiles.core.summary.single import DEFAULT_EPSILON, check_probabilities, epsilon_to_cut
-from beam_quantiles.core.table.batch import Names
-from beam_quantiles.core.wrapping import Wrapper
+from beam_quantiles.api import feature_summaries
+from beam_quantiles.api.boundaries import Boundaries
+from beam_quantiles.api.feature_summaries import FeatureSummaries
+from beam_quantiles.api.quantile_summary import DEFAULT_EPSILON, check_probabilities, epsilon_to_cut
+from beam_quantiles.api.results import FeatureQuantiles, Results
+from beam_quantiles.columns.batch import Names
+from beam_quantiles.errors import UsageError
+from beam_quantiles.fit.query import Query
+from beam_quantiles.results import as_table
+from beam_quantiles.results.as_json import ENDS
+from beam_quantiles.sketch.options import Options
 from beam_quantiles.transforms import schemas, sources, windows
 from beam_quantiles.transforms.fitting import Fit
 from beam_quantiles.transforms.result_rows import AsRows, SummariesAsRows, boundary_fields
 from beam_quantiles.transforms.result_tables import AsTables, answer_tables
 from beam_quantiles.transforms.sharding import Sharded
+from beam_quantiles.wrapping import Wrapper
 
 _TAILS = 0.05
 
@@ -173,7 +173,7 @@ def as_objects(options: Options) -> beam.PTransform:
 
 
 def _in_parts(element: Sharded, options: Options) -> list[FeatureSummaries]:
-    return features.in_parts(options, element[1])
+    return feature_summaries.in_parts(options, element[1])
 
 
 def _summaries_table(options: Options, element: Sharded, window: as_table.Window) -> tuple[pa.Table, int]:

@@ -4,14 +4,14 @@ from typing import Any, Self
 
 import apache_beam as beam
 
-from beam_quantiles.core.summary import features
-from beam_quantiles.core.summary.features import FeatureSummaries
-from beam_quantiles.core.summary.options import Options
-from beam_quantiles.core.table.batch import Batch, Names
-from beam_quantiles.core.table.gathering import Gatherer
-from beam_quantiles.core.wrapping import inner
+from beam_quantiles.api import feature_summaries
+from beam_quantiles.api.feature_summaries import FeatureSummaries
+from beam_quantiles.columns.batch import Batch, Names
+from beam_quantiles.columns.gathering import Gatherer
+from beam_quantiles.sketch.options import Options
 from beam_quantiles.transforms import combining
 from beam_quantiles.transforms.display import display
+from beam_quantiles.wrapping import inner
 
 
 class _Accumulator:
@@ -83,7 +83,7 @@ class FeatureSummariesCombineFn(combining.MergingFn):
         summaries = accumulator.summaries()
         if summaries:
             options = inner(summaries).options.promising(self._given_epsilon, self._given_tails)
-            summaries = features.of(options, inner(summaries).sheet())
+            summaries = feature_summaries.of(options, inner(summaries).sheet())
         inner(summaries).add(Batch([]))  # lists the named columns even if no row came
         return summaries
 

@@ -6,14 +6,12 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
-from beam_quantiles.core.binning import results
-from beam_quantiles.core.binning.boundaries import Boundaries
-from beam_quantiles.core.binning.supervised import Constraints, supervised_boundaries
-from beam_quantiles.core.summary.options import Options
-from beam_quantiles.core.table.batch import Names, check_schema
-from beam_quantiles.core.table.sheet import Sheet
-from beam_quantiles.core.trees.node_stats import NodeStats
-from beam_quantiles.core.wrapping import Wrapper
+from beam_quantiles.api import results
+from beam_quantiles.api.boundaries import Boundaries
+from beam_quantiles.columns.batch import Names, check_schema
+from beam_quantiles.columns.sheet import Sheet
+from beam_quantiles.fit.supervised import Constraints, supervised_boundaries
+from beam_quantiles.sketch.options import Options
 from beam_quantiles.transforms import batching, coders, combining, sources, targets
 from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.fitting import Fit
@@ -21,6 +19,8 @@ from beam_quantiles.transforms.result_rows import MEASURED, AsRows, boundary_fie
 from beam_quantiles.transforms.result_tables import AsTables, answer_tables
 from beam_quantiles.transforms.splits import TargetStats
 from beam_quantiles.transforms.summarize import fitted
+from beam_quantiles.trees.node_stats import NodeStats
+from beam_quantiles.wrapping import Wrapper
 
 
 class SupervisedBoundaries(beam.PTransform, Wrapper["SupervisedFit"]):

@@ -8,10 +8,10 @@ import apache_beam as beam
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.core.table import encodings, shapes
-from beam_quantiles.core.table.batch import Batch
-from beam_quantiles.core.trees.losses import Loss, Target
+from beam_quantiles.columns import encodings, shapes
+from beam_quantiles.columns.batch import Batch
 from beam_quantiles.transforms import batching, coders, combining, noting, sources
+from beam_quantiles.trees.losses import Loss, Target
 
 _NO_CLASS = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"])
 

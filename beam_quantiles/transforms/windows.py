@@ -18,10 +18,10 @@ from apache_beam.transforms.window import (
     WindowFn,
 )
 
-from beam_quantiles.core.errors import UsageError
-from beam_quantiles.core.summary.features import FeatureSummaries
-from beam_quantiles.core.table import coverage
-from beam_quantiles.core.table.coverage import Coverage
+from beam_quantiles.api.feature_summaries import FeatureSummaries
+from beam_quantiles.errors import UsageError
+from beam_quantiles.sketch import coverage
+from beam_quantiles.sketch.coverage import Coverage
 from beam_quantiles.transforms import combining
 from beam_quantiles.transforms.sharding import Sharded
 

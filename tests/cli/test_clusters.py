@@ -16,9 +16,8 @@ from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 from support import FLIGHTS, Run, create
 
 import beam_quantiles as bq
-from beam_quantiles import beam_internals
+from beam_quantiles import beam_internals, kernels
 from beam_quantiles.cli import job, main, runners
-from beam_quantiles.core import kernels
 from beam_quantiles.integrations import staging
 from beam_quantiles.io import finding, read
 from beam_quantiles.io.options import ReadOptions
@@ -154,25 +153,29 @@ def staged(monkeypatch):
         monkeypatch.setattr(staging.subprocess, "run", download)
         bq.stage_package(given := PipelineOptions(list(flags)), **options | {"s3": False})
         wheels = [zipfile.ZipFile(path) for path in given.view_as(SetupOptions).extra_packages or [] if path != "own"]
-        return {Path(name).parent.name for wheel in wheels for name in wheel.namelist()} & {"core", "numba", "llvmlite"}
+        return {Path(name).parent.name for wheel in wheels for name in wheel.namelist()} & {
+            "sketch",
+            "numba",
+            "llvmlite",
+        }
 
     return stage
 
 
 def test_what_is_staged(staged):
     remote = "--runner=DataflowRunner"
-    assert staged(remote) == {"core", "numba", "llvmlite"}
-    assert staged(remote, fast=False) == staged(remote, "--requirements_file=r.txt") == {"core"}
+    assert staged(remote) == {"sketch", "numba", "llvmlite"}
+    assert staged(remote, fast=False) == staged(remote, "--requirements_file=r.txt") == {"sketch"}
     for flag in ("--sdk_container_image=own", "--setup_file=own", "--environment_type=LOOPBACK"):
         assert not staged(remote, flag)
-    assert staged(remote, "--extra_package=own", fast=False) == {"core"}
-    assert staged("--project=p", "--region=r", fast=False) == {"core"}  # for Pipeline(runner="DataflowRunner")
+    assert staged(remote, "--extra_package=own", fast=False) == {"sketch"}
+    assert staged("--project=p", "--region=r", fast=False) == {"sketch"}  # for Pipeline(runner="DataflowRunner")
     bq.stage_package(twice := PipelineOptions([remote]), fast=False, s3=False)
     bq.stage_package(twice)
     assert len(twice.view_as(SetupOptions).extra_packages) == 1
     assert not staged() and not staged("--runner=FnApiRunner")
     with pytest.warns(bq.DataWarning, match="numba could not be fetched.*NumPy kernels: ERROR: no network"):
-        assert staged(remote, pip=False) == {"core"}
+        assert staged(remote, pip=False) == {"sketch"}
 
 
 def test_a_worker_that_cannot_load_numba_says_so(tmp_path):

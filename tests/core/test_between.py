@@ -7,7 +7,7 @@ from sklearn.datasets import load_breast_cancer
 from support import apply
 
 import beam_quantiles as bq
-from beam_quantiles.core.binning.between import shortest_between
+from beam_quantiles.fit.between import shortest_between
 
 
 def digits(x):

@@ -8,12 +8,13 @@ import pytest
 from support import FLIGHTS, Run, apply, features, stamped
 
 import beam_quantiles as bq
-from beam_quantiles.core.binning import results
-from beam_quantiles.core.binning.query import Query
-from beam_quantiles.core.summary import exact, many
-from beam_quantiles.core.summary.collector import Collector
-from beam_quantiles.core.summary.options import Options
-from beam_quantiles.core.table.batch import Batch
+from beam_quantiles.api import results
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.fit import exact
+from beam_quantiles.fit.query import Query
+from beam_quantiles.sketch import many
+from beam_quantiles.sketch.collector import Collector
+from beam_quantiles.sketch.options import Options
 
 SHAPES = {
     "normal": lambda rng, n: rng.normal(size=n),

@@ -6,15 +6,14 @@ import numpy as np
 import pytest
 
 import beam_quantiles as bq
-from beam_quantiles.core import segments
-from beam_quantiles.core.kernels import compiled, twins
-from beam_quantiles.core.wrapping import inner
+from beam_quantiles.kernels import compiled, reference, segments
+from beam_quantiles.wrapping import inner
 
 rng = np.random.default_rng(0)
 
 
 def assert_same(kernel, *arguments):
-    for ours, truth in zip(getattr(compiled, kernel)(*arguments), getattr(twins, kernel)(*arguments), strict=True):
+    for ours, truth in zip(getattr(compiled, kernel)(*arguments), getattr(reference, kernel)(*arguments), strict=True):
         np.testing.assert_array_equal(ours, truth, strict=True)
 
 
@@ -45,7 +44,7 @@ def test_work_within_segments():
     weights = np.sort(rng.random(offsets[-1])) * 10.0 ** rng.integers(-200, 200, 200).repeat(np.diff(offsets))
     parts, which = np.split(weights, offsets[1:-1]), rng.integers(0, 200, 900)
     values = weights.take(offsets[which] + rng.integers(-1, 9, 900), mode="clip")
-    for module in (twins, compiled):
+    for module in (reference, compiled):
         truth = [math.fsum(part[: i + 1]) for part in parts for i in range(len(part))]
         np.testing.assert_allclose(module.running_sums(weights, offsets), truth, rtol=2.3e-16)
         found = module.search_segments(values, weights, offsets[which], offsets[which + 1])
@@ -70,7 +69,7 @@ def test_saved_summaries_read_alike(dtype, monkeypatch):
                 np.testing.assert_array_equal(ours, truth, strict=True)
 
 
-@pytest.mark.parametrize("module", [twins, compiled])
+@pytest.mark.parametrize("module", [reference, compiled])
 def test_decoding_notices_disorder_and_impossible_weights(module):
     def decoded(values, weights):
         words = np.array([values, weights], "<f8").view("<u8")
@@ -105,4 +104,4 @@ def test_search_under_long_tails(dtype):
         for ends in ([], [-np.inf, np.inf])[: 1 + (dtype != "i8")]:
             values = np.append(values, np.array(ends, dtype))
             boundaries = np.sort(np.append(np.sort(values)[40::80], np.array(ends, dtype)))
-            assert (compiled.search(values, boundaries) == twins.search(values, boundaries)).all()
+            assert (compiled.search(values, boundaries) == reference.search(values, boundaries)).all()

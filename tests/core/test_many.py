@@ -9,8 +9,8 @@ import pytest
 from support import errors, true_quantile
 
 import beam_quantiles as bq
-from beam_quantiles.core.binning import results
-from beam_quantiles.core.wrapping import inner
+from beam_quantiles.api import results
+from beam_quantiles.wrapping import inner
 
 GRID, EPSILON = np.linspace(0, 1, 41), 0.02
 TYPES = ["float64", "float32", "int8", "int64", "uint64", "datetime64[ms]"]

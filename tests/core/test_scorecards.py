@@ -13,8 +13,8 @@ import scorecard
 from support import FLIGHTS, Run, apply, create
 
 import beam_quantiles as bq
-from beam_quantiles.core.binning import evidence as evidence_of
-from beam_quantiles.core.binning import merging
+from beam_quantiles.fit import evidence as evidence_of
+from beam_quantiles.fit import merging
 
 SHAPES = {"increasing": [1], "decreasing": [-1], "peak": [1, -1], "valley": [-1, 1]}
 

@@ -12,7 +12,7 @@ import xgboost
 from support import FLIGHTS, ROOT, Run, apply, assert_same_split, brute_force, create
 
 import beam_quantiles as bq
-from beam_quantiles.core.trees import gathering
+from beam_quantiles.trees import gathering
 
 KINDS = [(1, "diagonal"), (3, "diagonal"), (2, "full")]
 

@@ -8,7 +8,7 @@ import pytest
 from support import errors, true_quantile
 
 import beam_quantiles as bq
-from beam_quantiles.core.wrapping import inner
+from beam_quantiles.wrapping import inner
 
 GRID = np.linspace(0, 1, 2001)
 SHAPES = {

@@ -13,8 +13,8 @@ import pytest
 from support import ROOT, Run, errors, features
 
 import beam_quantiles as bq
-from beam_quantiles.core import limits
-from beam_quantiles.core.table.gathering import decoded_size
+from beam_quantiles import limits
+from beam_quantiles.columns.gathering import decoded_size
 
 FIXTURES = ROOT / "tests" / "fixtures"
 

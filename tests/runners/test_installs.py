@@ -31,7 +31,7 @@ for environment in pipeline.components.environments.values():
     environment.urn, environment.payload = "beam:env:embedded_python:v1", b""
     del environment.dependencies[:]
 FnApiRunner().run_via_runner_api(pipeline, PipelineOptions([])).wait_until_finish()
-print("beam_quantiles.core.kernels.compiled" in sys.modules)
+print("beam_quantiles.kernels.compiled" in sys.modules)
 """
 DATAFLOW = ["--runner=DataflowRunner", "--project=a-project", "--region=us-central1", "--no_auth"]
 OUTSIDE = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {"NO_GCE_CHECK": "true"}

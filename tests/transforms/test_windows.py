@@ -20,8 +20,8 @@ from apache_beam.transforms import trigger, window
 from support import Run, create, stamped
 
 import beam_quantiles as bq
-from beam_quantiles.core.summary import many
-from beam_quantiles.core.table import gathering, sheet
+from beam_quantiles.columns import gathering, sheet
+from beam_quantiles.sketch import many
 from beam_quantiles.transforms import batching, panes, quantiles, result_tables
 
 SIZE, PERIOD, GAP = 30, 10, 7

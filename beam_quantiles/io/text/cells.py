@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.core.errors import DataError
-from beam_quantiles.core.table import types
+from beam_quantiles.columns import types
+from beam_quantiles.errors import DataError
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.text import dates, spans
 

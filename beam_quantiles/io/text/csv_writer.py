@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.core.table import encodings, literals, types
-from beam_quantiles.core.table.values import as_values
+from beam_quantiles.columns import encodings, literals, types
+from beam_quantiles.columns.values import as_values
 from beam_quantiles.io.text.cells import is_number
 
 _FORMULA = r"^[\t\r]|^\s*(?:[=@]|[-+].*[^-\s])"

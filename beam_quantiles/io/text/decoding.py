@@ -4,7 +4,7 @@ import codecs
 import itertools
 from collections.abc import Iterable, Iterator
 
-from beam_quantiles.core.errors import DataError
+from beam_quantiles.errors import DataError
 
 _MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 # Windows reads the five bytes that its code page leaves out as Latin-1.

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from beam_quantiles.core import limits
-from beam_quantiles.core.errors import DataError, about
+from beam_quantiles import limits
+from beam_quantiles.errors import DataError, about
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import RAW, Reading

@@ -7,7 +7,7 @@ from collections import Counter
 
 import pyarrow as pa
 
-from beam_quantiles.core.errors import DataError
+from beam_quantiles.errors import DataError
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.text.cells import infer, missing_words
 from beam_quantiles.io.text.quoting import Row, split_rows, squeezed

@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.core import limits
-from beam_quantiles.core.errors import DataError, about
-from beam_quantiles.core.table import shapes, sparse
-from beam_quantiles.core.table.batch import Batch
-from beam_quantiles.core.table.values import is_list, is_single_type
+from beam_quantiles import limits
+from beam_quantiles.columns import shapes, sparse
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.values import is_list, is_single_type
+from beam_quantiles.errors import DataError, about
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import RAW, Reading

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.core import segments
-from beam_quantiles.core.errors import warn
+from beam_quantiles.errors import warn
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import Reading, Source
 from beam_quantiles.io.text import cells
 from beam_quantiles.io.text.lines import Block, TextSource, split_lines, without_rows
+from beam_quantiles.kernels import segments
 
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf|infinity))"
 _ENTRY = rf"\d{{1,18}}:{_NUMBER}"

@@ -1,0 +1,40 @@
+"""The fits that take several passes, on rows that are all at hand. Every row has a target."""
+
+from collections import Counter
+from typing import Any
+
+from beam_quantiles.api import results
+from beam_quantiles.api.boundaries import Boundaries, bucketizer_of
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.fit.measuring import Measurement, Meter
+from beam_quantiles.fit.supervised import Constraints, supervised_boundaries
+from beam_quantiles.sketch.collector import Collector
+from beam_quantiles.sketch.options import Options
+from beam_quantiles.trees.gathering import Columns, Gathered, Layout
+from beam_quantiles.trees.losses import Loss, Target
+from beam_quantiles.trees.node_stats import Block, NodeStats
+
+
+def supervised(batch: Batch, target: str, options: Options, constraints: Constraints) -> Boundaries:
+    """As `SupervisedBoundaries`."""
+    (options, query), loss = constraints.first_pass(target, options), _loss(batch, target, options, constraints.loss)
+    (collector := Collector(options)).add(batch)
+    fine = results.of_sheet(Boundaries(), query.answer(collector.sheet(), options.absent), ())
+    layout = Layout(fine, loss, None, (), None)
+    (gathered := Gathered(layout, Columns((), (), None, options.weight, target))).add(batch)
+    stats = (NodeStats(node, Block(block, partial, layout)) for (node, block), partial in gathered.partials())
+    return results.of_sheet(Boundaries(), results.joined([supervised_boundaries(s, constraints) for s in stats]), ())
+
+
+def measured(cuts: Boundaries, batch: Batch, target: str, options: Options, event: Any) -> Boundaries:
+    """As `BucketStats`."""
+    loss = _loss(batch, target, options, None if event is None else "logistic")
+    meter = Meter(bucketizer_of(cuts), loss, target, options.weight)
+    measurement = Measurement(meter)
+    measurement.add(batch, Counter())
+    return results.of_sheet(Boundaries(), meter.answers(measurement.whole(), event), cuts.by)
+
+
+def _loss(batch: Batch, target: str, options: Options, name: str | None) -> Loss:
+    (profile := Target(target, options.weight)).add(batch)
+    return profile.loss(name)

@@ -1,0 +1,78 @@
+"""What summaries and results have in common: something for each feature, under each key."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, Self, TypeVar
+
+from beam_quantiles.columns import keys
+from beam_quantiles.errors import UsageError, listing
+
+View = TypeVar("View")
+
+
+class Keyed(Mapping[str, View]):
+    """Reads as a mapping from feature name while it holds one key or none; see `for_key` for more."""
+
+    by: tuple[str, ...]
+
+    def _keys(self) -> Collection[str]:
+        raise NotImplementedError
+
+    def _names(self) -> Collection[str]:
+        """The features under any key, in order."""
+        raise NotImplementedError
+
+    def _view(self, key: str, name: str) -> View:
+        raise NotImplementedError
+
+    def _part(self, key: str) -> Self:
+        raise NotImplementedError
+
+    @property
+    def key(self) -> dict[str, Any] | None:
+        """The value of each `by` column, as in JSON; None without `by`."""
+        return keys.decode(self._only_key(), self.by) if self.by and self._keys() else None
+
+    def for_key(self, *values: Any, **named: Any) -> Self:
+        """The part for one key: `for_key("UA")`, or `for_key(carrier="UA")`."""
+        if named and not values and set(named) == set(self.by):
+            values = tuple(named[name] for name in self.by)
+        if len(values) != len(self.by):
+            raise UsageError(f"a key has one value for each of: {listing(self.by) or 'no columns'}")
+        if (key := keys.encode(values)) not in self._keys():
+            raise KeyError(keys.decode(key, self.by))
+        return self._part(key)
+
+    def groups(self) -> list[Self]:
+        """One part for each key, in the keys' order."""
+        return [self._part(key) for key in sorted(self._keys(), key=keys.sort_order)]
+
+    def __getitem__(self, name: str) -> View:
+        if (key := self._only_key()) not in self._keys():
+            raise KeyError(name)
+        return self._view(key, name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names())
+
+    def __len__(self) -> int:
+        return len(self._names())
+
+    def __repr__(self) -> str:
+        keyed = "" if not self.by else f"key={self.key}, " if len(self._keys()) == 1 else f"{len(self._keys())} keys, "
+        return f"{type(self).__name__}({keyed}features=[{listing(self)}])"
+
+    def _only_key(self) -> str:
+        if len(self._keys()) > 1:
+            raise UsageError(f"this holds {len(self._keys())} keys; choose one with for_key() or groups()")
+        return next(iter(self._keys()), keys.NO_KEY)
+
+    def _shared_by(self, other: Self) -> tuple[str, ...]:
+        """The `by` that merging the other leaves."""
+        if type(other) is not type(self):
+            raise TypeError(f"{type(self).__name__} cannot merge a {type(other).__name__}")
+        if self.by != other.by and self and other:
+            raise UsageError(f"cannot merge what is keyed by {list(self.by)} with what is keyed by {list(other.by)}")
+        return self.by if self.by == other.by or self else other.by

@@ -1,0 +1,1 @@
+"""Boundaries applied: to a table, to one row, and as SQL."""

@@ -1,0 +1,198 @@
+"""Values and comparisons that mean in each database what they do in Python. sqlglot spells and quotes them."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import sqlglot
+from sqlglot import exp
+
+from beam_quantiles.columns import types
+from beam_quantiles.errors import UsageError
+
+Term = Any  # an expression of sqlglot's
+_EPOCH = dict.fromkeys(["date", "local time", "zoned time", "time of day", "duration"], "EXTRACT(EPOCH FROM :x)")
+_NTZ = "TIMESTAMPDIFF(MICROSECOND, CAST('1970-01-01' AS TIMESTAMP_NTZ), CAST(:x AS TIMESTAMP_NTZ)) / 1e6"
+# The times that each dialect has, and their seconds.
+_SECONDS = {
+    "bigquery": dict.fromkeys(["date", "local time", "zoned time"], "UNIX_MICROS(CAST(:x AS TIMESTAMP)) / 1e6")
+    | {"time of day": "TIME_DIFF(:x, TIME '00:00:00', MICROSECOND) / 1e6"},
+    "duckdb": _EPOCH,
+    "postgres": _EPOCH,
+    "spark": {"date": _NTZ, "local time": _NTZ, "zoned time": "UNIX_MICROS(:x) / 1e6"},
+    "sqlite": {},
+}
+_TIME_TYPES = {"date": "DATE", "zoned time": "TIMESTAMPTZ", "time of day": "TIME", "duration": "INTERVAL"}
+_LOCAL_TIME = {"bigquery": "DATETIME", "spark": "TIMESTAMPNTZ"}
+_IS_FLOAT32 = {
+    "duckdb": "TYPEOF(:x) = 'FLOAT'",
+    "postgres": "CAST(PG_TYPEOF(:x) AS TEXT) = 'real'",
+    "spark": "TYPEOF(:x) = 'float'",
+}
+
+_MOST_COLUMNS = {"bigquery": 10_000, "postgres": 1_664, "sqlite": 2_000}  # in a query's result
+_MOST_CHARACTERS = {"bigquery": 1_024_000}
+_FEW_BOUNDARIES = 8  # so few are easier to read as cases
+
+
+class Dialect:
+    def __init__(self, name: str) -> None:
+        self.name = {"postgresql": "postgres"}.get(name, name)
+        if self.name not in _SECONDS:
+            raise UsageError(f"dialect must be one of {tuple(_SECONDS)}, not {name!r}")
+
+    def check_columns(self, count: int) -> None:
+        """`count` is the least that the result has: the columns that are read, and the new ones."""
+        limit = _MOST_COLUMNS.get(self.name)
+        if limit is not None and count > limit:
+            raise UsageError(
+                f"the result would have at least {count:,} columns, and {self.name} allows {limit:,}; "
+                "make several queries with `columns`"
+            )
+
+    def check_length(self, query: str) -> None:
+        limit = _MOST_CHARACTERS.get(self.name)
+        if limit is not None and len(query) > limit:
+            raise UsageError(
+                f"the query would have {len(query):,} characters, and {self.name} allows {limit:,}; "
+                "make several queries with `columns`"
+            )
+
+    def can_search(self, boundaries: Sequence[int | float]) -> bool:
+        """Whether `bucket_of` can take the place of a case for each of these boundaries."""
+        compare_as_floats = not any(2**53 <= abs(boundary) <= 2**64 for boundary in boundaries)
+        return self.name == "bigquery" and len(boundaries) > _FEW_BOUNDARIES and compare_as_floats
+
+    def bucket_of(self, x: Term, boundaries: Sequence[int | float]) -> Term:
+        """The number of boundaries at or below x."""
+        floats = [float(boundary) for boundary in boundaries]
+        # To BigQuery a literal with a point or an exponent is a FLOAT64 from the start.
+        literals = [exp.Literal.number(repr(each)) if math.isfinite(each) else self._double(each) for each in floats]
+        return exp.Anonymous(this="RANGE_BUCKET", expressions=[self.number(x), exp.Array(expressions=literals)])
+
+    def item_at(self, items: Sequence[Term], position: Term) -> Term:
+        """Counted from 0. For BigQuery."""
+        offset = exp.Anonymous(this="OFFSET", expressions=[position])
+        array = exp.Array(expressions=list(items))
+        return exp.Bracket(this=array, expressions=[offset])
+
+    def identifier(self, name: str) -> Term:
+        if not name or "\0" in name or (self.name == "spark" and "${" in name):
+            raise UsageError(f"{self.name} cannot have the name {name!r}")
+        if self.name == "postgres" and len(name.encode()) > 63:
+            raise UsageError(f"postgres would cut the name {name!r} to 63 bytes")
+        return exp.to_identifier(name, quoted=True)
+
+    def literal(self, value: Any) -> Term:
+        if isinstance(value, str):
+            return self._text(value)
+        if value is None or isinstance(value, bool):
+            return exp.convert(value)
+        return self._whole(value) if isinstance(value, int) else self._double(value)
+
+    def number(self, x: Term) -> Term:
+        """SQLite compares integers with floats exactly. In the others, a float32 would round what it meets."""
+        return exp.paren(x + 0) if self.name == "sqlite" else _cast(x, "DOUBLE")
+
+    def is_missing(self, x: Term) -> Term:
+        """For a number."""
+        if self.name == "sqlite":  # it has no NaN
+            return x.is_(exp.null())
+        nan = exp.IsNan(this=self.number(x)) if self.name == "bigquery" else self.number(x).eq(self._double(math.nan))
+        return exp.or_(x.is_(exp.null()), nan)
+
+    def is_below(self, x: Term, limit: int | float) -> Term:
+        if self.name == "sqlite" or not 2**53 <= abs(limit) <= 2**64:
+            return self.number(x) < self.literal(limit)
+        # Either side may be rounded here, whichever type the column has. Neither clause is then true by mistake.
+        whole = int(limit)
+        under = float(whole) if float(whole) < whole else math.nextafter(whole, -math.inf)
+        up_to = exp.and_(self.number(x) <= self._double(under), x <= self._whole(int(under)))
+        return exp.or_(up_to, x < self._whole(whole))
+
+    def is_among(self, x: Term, numbers: Sequence[int | float]) -> Term:
+        exact = self.name != "sqlite" and all(isinstance(each, int) for each in numbers)
+        return (x if exact and max(map(abs, numbers)) >= 2**53 else self.number(x)).isin(*map(self.literal, numbers))
+
+    def is_special(self, x: Term, value: int | float) -> Term:
+        """In a float32 column, a special value stands for the nearest that it can hold."""
+        with np.errstate(over="ignore"):
+            nearest = float(np.float32(value))
+        if self.name not in _IS_FLOAT32 or nearest == value or math.isinf(nearest):
+            return self.is_among(x, [value])
+        narrow = exp.and_(self._spelled(_IS_FLOAT32[self.name], x), self.is_among(x, [nearest]))
+        return exp.or_(self.is_among(x, [value]), narrow)
+
+    def time(self, ticks: int, kind: pa.DataType) -> Term:
+        family, (micros, finer) = self._family(kind), divmod(ticks * types.tick(kind), 1000)
+        if finer:
+            raise UsageError(f"it has a time with nanoseconds, and {self.name} compares microseconds")
+        if family == "duration":
+            return _cast(self._text(f"{micros // 10**6} seconds {micros % 10**6} microseconds"), "INTERVAL")
+        if not -62_135_596_800 * 10**6 <= micros < 253_402_300_800 * 10**6:
+            raise UsageError("it has a time outside the years 1 to 9999")
+        day, clock = str(np.datetime64(micros, "us")).removesuffix(".000000").split("T")
+        texts = {
+            "date": day,
+            "time of day": clock,
+            "local time": f"{day} {clock}",
+            "zoned time": f"{day} {clock}+00:00",
+        }
+        return _cast(self._text(texts[family]), _TIME_TYPES.get(family) or _LOCAL_TIME.get(self.name, "TIMESTAMP"))
+
+    def seconds(self, x: Term, kind: pa.DataType) -> Term:
+        return _cast(self._spelled(_SECONDS[self.name][self._family(kind)], x), "DOUBLE")
+
+    def _family(self, kind: pa.DataType) -> str:
+        if (family := "date" if kind == pa.date32() else str(types.family(kind))) not in _SECONDS[self.name]:
+            raise UsageError(f"{self.name} has no type for {types.name_of(kind)} values")
+        return family
+
+    def _spelled(self, template: str, x: Term) -> Term:
+        parsed = sqlglot.parse_one(template.replace(":x", "_x"), self.name)
+        return parsed.transform(lambda node: x.copy() if isinstance(node, exp.Column) and node.name == "_x" else node)
+
+    def _text(self, text: str) -> Term:
+        if "\0" in text:
+            raise UsageError(f"SQL cannot hold the NUL character in {text!r:.40}")
+        if self.name == "spark" and "${" in text:  # Spark would put a variable there, even between quotes
+            first, *others = text.split("${")
+            parts = itertools.chain([first], *(("$", "{" + part) for part in others))
+            return exp.Concat(expressions=list(map(exp.Literal.string, parts)))
+        return exp.Literal.string(text)
+
+    def _whole(self, value: int) -> Term:
+        if -(2**63) < value < 2**63:
+            return exp.Literal.number(value)
+        if self.name != "sqlite":
+            return _cast(self._text(str(value)), "DECIMAL" if self.name == "bigquery" else "DECIMAL(38, 0)")
+        if float(value) != value and value != -(2**63):
+            raise UsageError(f"sqlite has no integer as large as {value}")
+        return self._double(float(value))
+
+    def _double(self, value: float) -> Term:
+        """A plain literal would be a decimal first, and may then be rounded twice."""
+        if self.name != "sqlite":
+            return _cast(self._text(repr(value).replace("inf", "Infinity").replace("nan", "NaN")), "DOUBLE")
+        if math.isinf(value):
+            return exp.Literal.number("9e999") if value > 0 else -exp.Literal.number("9e999")
+        # SQLite's parser can be an ulp off, so a long float is written as a whole number and powers of two.
+        top, bottom = value.as_integer_ratio()
+        if abs(top) < 2**30 and bottom <= 64:
+            return exp.Literal.number(repr(value))
+        spare = max(abs(top).bit_length() - 53, 0)
+        term, bits = _cast(exp.Literal.number(top >> spare), "DOUBLE"), spare or bottom.bit_length() - 1
+        for step in (min(left, 62) for left in range(bits, 0, -62)):
+            term = (exp.Mul if spare else exp.Div)(this=term, expression=exp.Literal.number(1 << step))
+        return exp.paren(term) if bits else term
+
+
+def _cast(term: Term, name: str) -> Term:
+    return exp.Cast(this=term.copy(), to=_type_named(name).copy())
+
+
+_type_named = functools.cache(exp.DataType.build)

@@ -1,0 +1,254 @@
+"""One view of the kinds of table that users have: Arrow tables and batches, dicts, and named rows."""
+
+import itertools
+import operator
+import re
+from collections.abc import Container, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_quantiles.columns import encodings, keys, types
+from beam_quantiles.columns.values import (
+    Values,
+    arrow_array,
+    as_floats,
+    as_values,
+    check_depth,
+    is_feature_type,
+    is_missing,
+    is_single_type,
+)
+from beam_quantiles.errors import DataError, UsageError, about, unknown_column
+
+Names = str | Iterable[str] | None  # of one column, or of several
+ARROW_TABLES = (pa.Table, pa.RecordBatch)
+# In the schema metadata of a batch that was read from a file: its path, and the numbers of its part and of itself.
+ORIGIN_FILE, ORIGIN_PART = "beam_quantiles.file", "beam_quantiles.part"
+ROW_NAMES = "beam_quantiles.row_names"  # there too: the column that only labels its rows
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+_NO_KEY = pa.array([keys.NO_KEY])
+
+
+def is_row(element: Any) -> bool:
+    return isinstance(element, Mapping) or hasattr(element, "_asdict")
+
+
+def names_of(names: Names, what: str) -> tuple[str, ...] | None:
+    """An argument that is one column name or several."""
+    if names is None:
+        return None
+    listed = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
+    if not all(isinstance(name, str) for name in listed):
+        raise UsageError(f"{what} must be column names, not {names!r}")
+    if len(set(listed)) < len(listed):
+        raise UsageError(f"{what} names {next(name for name in listed if listed.count(name) > 1)!r} twice")
+    return listed
+
+
+def check_schema(schema: pa.Schema, features: Iterable[str], others: Iterable[str] = ()) -> None:
+    """Checks that `features` can be summarised, and that `others` exist."""
+    kinds = {field.name: encodings.type_of(field) for field in schema}
+    features = list(features)
+    for name in [*features, *others]:
+        if name not in kinds:
+            raise unknown_column(name, kinds)
+    for name in features:
+        if not is_feature_column(kinds[name]):
+            raise UsageError(f"column {name!r} holds {encodings.describe(kinds[name])}, not numbers or times")
+
+
+def check_new_columns(added: Iterable[str], taken: Container[str]) -> None:
+    for name in added:
+        if name in taken:
+            raise UsageError(f"cannot add the column {name!r}: the table already has one of that name")
+
+
+def is_json(kind: pa.DataType) -> bool:
+    return encodings.extension(kind) == "arrow.json"
+
+
+def is_nested(kind: pa.DataType) -> bool:
+    kind = encodings.plain_type(kind)
+    return pa.types.is_map(kind) or pa.types.is_struct(kind) or is_json(kind)
+
+
+def is_feature_column(kind: pa.DataType, inner: bool = False) -> bool:
+    """Whether it is a feature or may hold some. Lists are pooled, but not within a nested column."""
+    if not is_nested(kind := encodings.plain_type(kind)):
+        return is_single_type(kind) if inner else is_feature_type(kind)
+    parts = [kind.item_field] if pa.types.is_map(kind) else [] if is_json(kind) else kind
+    return is_json(kind) or any(is_feature_column(encodings.type_of(field), True) for field in parts)
+
+
+def is_row_names(name: str, marked: str | None = None) -> bool:
+    """Such a column is a feature only if it is asked for."""
+    return name == marked or _PANDAS_INDEX.fullmatch(name) is not None
+
+
+class Batch:
+    """Some rows of a table, by column. A column that the rows lack reads as all missing."""
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+        self._converted: dict[str, pa.Array] = {}
+        self._floats: dict[str, np.ndarray] = {}
+        self._rows: list[dict[str, Any]] | None = None
+        if isinstance(source, ARROW_TABLES):
+            names = source.schema.names
+            if len(set(names)) < len(names):
+                raise DataError(f"two columns are named {next(n for n in names if names.count(n) > 1)!r}")
+        else:
+            self._rows = [row if type(row) is dict else dict(as_mapping(row)) for row in source]
+            self._columns = _transposed(self._rows)
+            names = self._columns or itertools.chain.from_iterable(self._rows)
+        self.names = dict.fromkeys(names)
+        self.num_rows = len(source)
+
+    @classmethod
+    def of(cls, table: Any, scalars: Iterable[str] = ()) -> "Batch":
+        """From an Arrow table or batch, a list of rows, or one row, in which `scalars` must not hold lists."""
+        if isinstance(table, Batch):
+            return table
+        if is_row(table):
+            for name in scalars:
+                if isinstance(as_mapping(table).get(name), list | np.ndarray | pa.Array | pa.ChunkedArray):
+                    raise UsageError(
+                        f"a dict is one row, but {name!r} holds many values; for columns, use pa.table(...)"
+                    )
+            return cls([table])
+        if isinstance(table, (*ARROW_TABLES, list, tuple)):
+            return cls(table)
+        if hasattr(table, "__arrow_c_stream__"):
+            return cls(pa.table(table))
+        raise UsageError(f"expected an Arrow table or rows (dicts, beam.Row, named tuples), not {_kind(table)}")
+
+    def blamed(self) -> AbstractContextManager[None]:
+        """A context in which errors name the file that these rows came from, if that is known."""
+        path = origin(self.source) if self._rows is None else None
+        return about(path) if path else nullcontext()
+
+    def require(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.names and (self.num_rows or self._rows is None):
+                raise unknown_column(name, self.names)
+
+    def raw(self, name: str) -> Any:
+        """A column as it is held: an Arrow array, or a list of Python objects."""
+        if self._rows is not None:
+            return self._columns.get(name) or list(map(dict.get, self._rows, itertools.repeat(name)))
+        if name not in self._converted:
+            self._converted[name] = (
+                encodings.column_of(self.source, name) if name in self.names else pa.nulls(self.num_rows)
+            )
+        return self._converted[name]
+
+    def array(self, name: str) -> pa.Array | pa.ChunkedArray:
+        if self._rows is None:
+            return self.raw(name)
+        if name not in self._converted:
+            with about(f"column {name!r}"):
+                self._converted[name] = arrow_array(self.raw(name))
+        return self._converted[name]
+
+    def values(self, name: str) -> Values:
+        array = self.array(name)
+        with about(f"column {name!r}"):
+            return as_values(array)
+
+    def floats(self, name: str) -> np.ndarray:
+        if name not in self._floats:
+            values = self.values(name)
+            with about(f"column {name!r}"):
+                self._floats[name] = as_floats(values, "its values")
+        return self._floats[name]
+
+    def is_sparse(self, name: str) -> bool:
+        if self._rows is None:
+            return is_nested(self.raw(name).type)
+        return is_row(self._first(name))
+
+    def is_row_names(self, name: str) -> bool:
+        marked = self._rows is None and (self.source.schema.metadata or {}).get(ROW_NAMES.encode())
+        return is_row_names(name, marked.decode() if marked else None)
+
+    def text_sample(self, name: str) -> str | None:
+        """None for a column that can be a feature; otherwise one of its values, for messages."""
+        if self._rows is None:
+            column = self.raw(name)
+            if is_feature_column(column.type):
+                return None
+            return repr(column[:1].to_pylist())[1:-1][:60] if encodings.is_text(column.type) else str(column.type)
+        first = self._first(name)
+        with about(f"column {name!r}"):
+            check_depth([first])
+        if is_row(first):
+            return (
+                None if all(isinstance(key, str | int | np.integer) for key in as_mapping(first)) else repr(first)[:60]
+            )
+        try:
+            arrow_array([first])
+        except DataError:
+            return repr(first)[:60]  # some object of the user's own
+        return None if is_feature_type(self.array(name).type) else repr(first)[:60]
+
+    def keys(self, by: Sequence[str]) -> tuple[pa.Array, Any, Sequence[str]]:
+        """As `keys.factorize`. Without `by` there is one key, and None for the rows' codes."""
+        if not by:
+            return _NO_KEY, None, ()
+        if not self.num_rows:
+            return _NO_KEY[:0], np.empty(0, np.int64), ()
+        return keys.factorize([self.raw(name) for name in by])
+
+    def categories(self, name: str) -> tuple[pa.Array, Values]:
+        """A column's distinct values, written as keys, and which of them each row has."""
+        texts, codes, _ = self.keys([name])
+        return texts, Values(codes, types.CATEGORY, np.asarray(pc.equal(texts, keys.encode([None])))[codes])
+
+    def extended(self, added: Mapping[str, pa.Array | list[Any]]) -> Any:
+        """The source with more columns: Arrow as the kind that it was, rows as a list of dicts."""
+        check_new_columns(added, self.names)
+        if self._rows is None:
+            schema = pa.schema(
+                [*self.source.schema, *(pa.field(name, array.type) for name, array in added.items())],  # type: ignore[union-attr]
+                self.source.schema.metadata,
+            )
+            return type(self.source).from_arrays([*self.source.columns, *added.values()], schema=schema)
+        rows = [dict(row) for row in self._rows]
+        for name, column in added.items():
+            items = column if isinstance(column, list) else column.to_pylist(maps_as_pydicts="strict")
+            for row, item in zip(rows, items, strict=True):
+                row[name] = item
+        return rows
+
+    def _first(self, name: str) -> Any:
+        items = (row.get(name) for row in self._rows or ())
+        return next((item for item in items if not is_missing(item)), None)
+
+
+def _transposed(rows: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    """Their columns, if all have the same. Each row is visited once, which the cache likes."""
+    if not rows or len(rows[0]) < 2 or len(set(map(len, rows))) > 1:
+        return {}
+    try:
+        cells = list(itertools.chain.from_iterable(map(operator.itemgetter(*rows[0]), rows)))
+    except KeyError:
+        return {}
+    return {name: cells[i :: len(rows[0])] for i, name in enumerate(rows[0])}
+
+
+def origin(table: pa.Table | pa.RecordBatch) -> str | None:
+    return (table.schema.metadata or {}).get(ORIGIN_FILE.encode(), b"").decode() or None
+
+
+def as_mapping(row: Any) -> Mapping[str, Any]:
+    if not is_row(row):
+        raise DataError(f"expected a dict, a beam.Row, a named tuple or an Arrow table, not {_kind(row)}")
+    return row if isinstance(row, Mapping) else row._asdict()
+
+
+def _kind(value: Any) -> str:
+    return f"{type(value).__name__} {repr(value)[:40]}"

@@ -1,0 +1,158 @@
+"""The types that a feature can have: their names, NumPy forms, and exact conversion between them.
+
+A feature's type is an Arrow type. Its values are worked on in a *storage* dtype (float32, float64, int32,
+int64 or uint64; times as their integer ticks) and handed to users in the matching *public* dtype.
+"""
+
+import functools
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from beam_quantiles.errors import DataError
+
+NULL = pa.null()
+CATEGORY = pa.binary(0)  # no column has this type, so it can stand for that of categories, which are stored as numbers
+_SIGN = np.int64(-(2**63))
+_NANOSECONDS = {"D": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_NUMBERS = ["bool", "float16", "float32", "float64"] + [f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)]
+_NAMED = {name: pa.from_numpy_dtype(np.dtype(name)) for name in _NUMBERS}
+_NAMED |= {"null": NULL, "category": CATEGORY, "date32": pa.date32(), "date64": pa.date64()}
+_NAMES = {kind: name for name, kind in _NAMED.items()}
+
+
+def name_of(kind: pa.DataType) -> str:
+    return _NAMES.get(kind) or str(kind)
+
+
+@functools.lru_cache(maxsize=256)
+def from_name(name: str) -> pa.DataType:
+    if name in _NAMED:
+        return _NAMED[name]
+    if match := re.fullmatch(r"timestamp\[(s|ms|us|ns)(?:, tz=([ -~]+))?\]", name):
+        return pa.timestamp(match[1], match[2])
+    if re.fullmatch(r"duration\[(s|ms|us|ns)\]|time32\[(s|ms)\]|time64\[(us|ns)\]", name):
+        return pa.type_for_alias(name)
+    raise DataError(f"unknown type {name!r}")
+
+
+def family(kind: pa.DataType) -> str | None:
+    """Values can be compared within a family. None for a type that cannot be a feature's."""
+    return None if isinstance(kind, pa.BaseExtensionType) else _family(kind)  # those cannot all be hashed
+
+
+@functools.lru_cache(maxsize=256)
+def _family(kind: pa.DataType) -> str | None:
+    if kind == NULL:
+        return "null"
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+        return "number"
+    if pa.types.is_timestamp(kind) and kind.tz:
+        return "zoned time"
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return "local time"
+    if pa.types.is_time(kind):
+        return "time of day"
+    return "duration" if pa.types.is_duration(kind) else None
+
+
+def unit(kind: pa.DataType) -> str:
+    if pa.types.is_date(kind):
+        return "D" if kind == pa.date32() else "ms"
+    return str(kind.unit)
+
+
+def tick(kind: pa.DataType) -> int:
+    """Nanoseconds in one step of a temporal type; 1 for numbers."""
+    return 1 if family(kind) in ("number", "null", None) else _NANOSECONDS[unit(kind)]
+
+
+@functools.lru_cache(maxsize=256)
+def public_dtype(kind: pa.DataType) -> np.dtype:
+    if kind in (NULL, CATEGORY):
+        return np.dtype(np.float64 if kind == NULL else np.int64)
+    if family(kind) == "number":
+        return np.dtype(_NAMES[kind])
+    return np.dtype(f"{'M' if family(kind) in ('zoned time', 'local time') else 'm'}8[{unit(kind)}]")
+
+
+@functools.lru_cache(maxsize=256)
+def storage_dtype(kind: pa.DataType) -> np.dtype:
+    dtype = public_dtype(kind)
+    if dtype.kind in "mM":
+        return np.dtype(np.int64)
+    return np.promote_types(dtype, np.float32 if dtype.kind == "f" else np.int32) if dtype != "u8" else dtype
+
+
+def to_public(data: np.ndarray, kind: pa.DataType) -> np.ndarray:
+    return data.astype(public_dtype(kind))
+
+
+def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
+    """The type that values of both types are converted to when they meet."""
+    if a == b or b == NULL:
+        return a
+    if a == NULL:
+        return b
+    if family(a) != family(b):
+        raise DataError(f"{name_of(a)} values cannot be mixed with {name_of(b)} values")
+    if family(a) == "number":
+        if pa.types.is_integer(a) and pa.types.is_integer(b) and pa.uint64() in (a, b):
+            return pa.uint64()
+        return pa.from_numpy_dtype(np.promote_types(public_dtype(a), public_dtype(b)))
+    finer = min(a, b, key=lambda kind: (tick(kind), pa.types.is_date(kind)))
+    if family(a) == "zoned time" and a.tz != b.tz:
+        return pa.timestamp(finer.unit, "UTC")
+    return pa.timestamp("ms") if finer == pa.date64() and pa.timestamp("s") in (a, b) else finer
+
+
+def convert(data: np.ndarray, source: pa.DataType, target: pa.DataType) -> np.ndarray:
+    """Stored values in a type from `common_type`. A value that would change is an error."""
+    dtype = storage_dtype(target)
+    if source == target or not len(data):
+        return data.astype(dtype, copy=False)
+    converted = data.astype(dtype)
+    factor = tick(source) // tick(target)
+    if factor > 1:
+        changed = np.abs(converted) > np.iinfo(np.int64).max // factor
+        converted *= factor
+    elif data.dtype.kind == "f":
+        return converted
+    else:
+        with np.errstate(invalid="ignore"):
+            changed = (converted.astype(data.dtype) != data) | ((converted < 0) != (data < 0))
+    if changed.any():
+        value = to_public(data[changed][:1], source)[0]
+        raise DataError(
+            f"{name_of(source)} and {name_of(target)} values are mixed, and {value} cannot be "
+            f"{name_of(target)} without changing; give the column one type"
+        )
+    return converted
+
+
+def scalar(value: Any) -> Any:
+    """A public array's element as a Python number; times stay NumPy's, which keep their nanoseconds."""
+    return value if value.dtype.kind in "mM" else value.item()
+
+
+def to_words(data: np.ndarray) -> np.ndarray:
+    """Stored values as new int64 that sort alike, so that values of all types can share one array."""
+    if data.dtype.kind == "f":
+        return _mirrored(np.add(data, 0.0, dtype=np.float64).view(np.int64))  # which turns -0.0 into 0.0
+    return data.view(np.int64) ^ _SIGN if data.dtype == np.uint64 else data.astype(np.int64)
+
+
+def from_words(words: np.ndarray, kind: pa.DataType) -> np.ndarray:
+    if (dtype := storage_dtype(kind)).kind == "f":
+        return _mirrored(words.copy()).view(np.float64).astype(dtype, copy=False)
+    return (words ^ _SIGN).view(dtype) if dtype == np.uint64 else words.astype(dtype)
+
+
+def _mirrored(bits: np.ndarray) -> np.ndarray:
+    """In place. A negative float's bits rise as it falls."""
+    for start in range(0, len(bits), 1 << 15):  # within the cache
+        block = bits[start : start + (1 << 15)]
+        block ^= (block >> 63) & ~_SIGN
+    return bits

@@ -1,1 +1,0 @@
-"""The mathematics, on NumPy and Arrow. Nothing here imports Beam."""

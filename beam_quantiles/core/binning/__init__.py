@@ -1,1 +1,0 @@
-"""Choosing boundaries, searching them and merging them by a target; results, their JSON and their tables."""

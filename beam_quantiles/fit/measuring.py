@@ -1,0 +1,276 @@
+"""Boundaries measured on rows that they were not fitted on.
+
+A `Meter` is made once from the boundaries. Each bundle fills a `Measurement` with it and passes on what it has
+`Measured`. Those are merged, and the meter turns them into results.
+"""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from beam_quantiles.apply.bucketizer import Bucketizer
+from beam_quantiles.columns import sparse, special, types
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.sheet import Sheet
+from beam_quantiles.errors import DataError, about
+from beam_quantiles.fit import evidence
+from beam_quantiles.fit.query import Query
+from beam_quantiles.kernels import segments
+from beam_quantiles.results import as_json, catalogue
+from beam_quantiles.results.as_json import Feature
+from beam_quantiles.sketch import many
+from beam_quantiles.sketch.collector import Collector
+from beam_quantiles.sketch.options import Options
+from beam_quantiles.trees.bins import Bins
+from beam_quantiles.trees.gradients import Rows, Shape
+from beam_quantiles.trees.losses import Loss
+
+_FIGURES_OF_ROWS = ("count", "missing", "min", "max", "special_count", "invalid_weights")
+_COARSE = 0.25  # the epsilon of summaries of which only the exact ends are used
+_WIDTH = Shape().width
+
+
+@dataclasses.dataclass(frozen=True)
+class Measured:
+    """What some rows showed: the sums in each bucket, and summaries that hold each feature's range."""
+
+    sums: Bins
+    summaries: Sheet
+
+    @classmethod
+    def merged(cls, parts: Iterable["Measured"]) -> "Measured":
+        sums = Bins(_WIDTH)
+        summaries = many.Pile()
+        for part in parts:
+            sums.merge(part.sums)
+            summaries.add(part.summaries)
+        return cls(sums, summaries.merged())
+
+    @property
+    def nbytes(self) -> int:
+        return self.sums.nbytes + self.summaries.nbytes
+
+
+class Meter:
+    """Boundaries, laid out for measuring.
+
+    Each bucket of each line has a bin, the line's missing bucket last. After those, each key has a bin for its rows.
+    """
+
+    def __init__(self, bucketizer: Bucketizer, loss: Loss | None, target: str | None, weight: str | None) -> None:
+        if loss and loss.name == "softmax":
+            raise DataError(f"buckets are measured against numbers or two classes, not {len(loss.classes)}")
+        self.bucketizer = bucketizer
+        self.summary_options = _summary_options(bucketizer, weight)
+        self._loss = loss
+        self._target = target
+        self._weight = weight
+
+        sheet = bucketizer.sheet
+        _, buckets_of_line = catalogue.bucket_counts(sheet)
+        self._first_bins = segments.offsets_of(buckets_of_line + 1)
+        self._first_key_bin = self._first_bins[-1]
+        self._absent_buckets = catalogue.absent_buckets(sheet, None)
+        order, key_codes, offsets = segments.grouped(sheet["key"])
+        key_texts = sheet.keys.take(key_codes).to_pylist()
+        self._lines_of_key = dict(zip(key_texts, np.split(order, offsets[1:-1]), strict=False))
+
+    def add(self, batch: Batch, sums: Bins, counts: Counter[str]) -> None:
+        """Adds each row to its key's bin, and to the bin of each of its values."""
+        vectors = self._row_vectors(batch, counts)
+        row_keys = self.bucketizer.row_keys(batch, counts)
+        key_codes = np.zeros(batch.num_rows, np.int64) if row_keys is None else row_keys
+        known_rows = np.flatnonzero(key_codes >= 0)
+        sums.add(self._first_key_bin + key_codes[known_rows], vectors, known_rows)
+
+        first_line = 0
+        for column, search in self.bucketizer.searches.items():
+            if search.is_sparse:
+                searched = [search.sparse(group, row_keys) for group in sparse.read(batch, column).groups]
+                counts["unseen_feature_entries"] += sum(found.unseen for found in searched)
+            else:
+                searched = [search.dense(batch, row_keys)]
+            for found in searched:
+                lines = np.zeros(len(found.buckets), np.int64) if found.lines is None else found.lines
+                known = np.flatnonzero(lines >= 0)
+                missing_buckets = search.num_buckets[lines[known]]
+                buckets = np.where(found.buckets[known] < 0, missing_buckets, found.buckets[known])
+                rows = known if found.rows is None else found.rows[known]
+                sums.add(self._first_bins[first_line + lines[known]] + buckets, vectors, rows)
+            first_line += len(search.sheet)
+
+    def key_codes(self, bins: np.ndarray) -> np.ndarray:
+        """For each bin, the number of its key in the boundaries' sheet."""
+        line_keys = self.bucketizer.sheet["key"]
+        lines = np.minimum(self._first_bins.searchsorted(bins, "right") - 1, len(line_keys) - 1)
+        return np.where(bins < self._first_key_bin, line_keys[lines], bins - self._first_key_bin)
+
+    def answers(self, measured: Measured, event: Any, only_key: str | None = None) -> Sheet:
+        """The boundaries with the figures of the measured rows.
+
+        Args:
+            measured: What all of the rows showed.
+            event: The class that is the event. If None, each feature's is the one that it was fitted with.
+            only_key: The text of the one key that is wanted, or None for all.
+        """
+        sheet = self.bucketizer.sheet
+        lines = np.arange(len(sheet)) if only_key is None else self._lines_of_key[only_key]
+        wanted = sheet.take(lines)
+        key_texts = wanted.keys.take(wanted["key"]).to_pylist()
+        features = list(catalogue.features_of(wanted, self.bucketizer.by))
+        summarised = _summarised_features(measured.summaries, {feature.absent for feature in features})
+
+        found = []
+        for line, key, feature in zip(lines.tolist(), key_texts, features, strict=True):
+            sums = self._sums_of_line(measured.sums, line, feature)
+            rows = summarised.get((key, feature.name, feature.absent))
+            with_evidence = self._with_evidence(feature, sums, event)
+            found.append((key, _with_figures_of_rows(with_evidence, sums[:, 2], rows)))
+        return catalogue.sheet_of(found).ordered() if found else wanted
+
+    def _row_vectors(self, batch: Batch, counts: Counter[str]) -> np.ndarray:
+        """Each row's weighted gradient and hessian, and its count."""
+        size = batch.num_rows
+        if self._loss and self._target:
+            gradients, hessians = self._loss.gradients(batch, self._target)
+        else:
+            gradients, hessians = np.zeros(size), np.ones(size)
+        with about(f"column {self._weight!r}"):
+            weights = batch.floats(self._weight) if self._weight else None
+            rows = Rows(Shape(), size, gradients, np.ascontiguousarray(hessians), weights)
+        used = size if rows.usable is None else int(rows.usable.sum())
+        counts.update(rows_used=used, invalid_weight_rows=rows.invalid_weights)
+        counts["zero_weight_rows"] += size - used - rows.invalid_weights
+        return rows.vectors()
+
+    def _sums_of_line(self, all_sums: Bins, line: int, feature: Feature) -> np.ndarray:
+        """For each bucket its gradient, hessian and count. Rows that leave a sparse entry out are counted in."""
+        sums = _dense(all_sums, self._first_bins[line], self._first_bins[line + 1])
+        if feature.absent:
+            key_bin = self._first_key_bin + self.bucketizer.sheet["key"][line]
+            [all_rows] = _dense(all_sums, key_bin, key_bin + 1)
+            sums[self._absent_buckets[line]] += Shape().remainder(all_rows, sums.sum(axis=0))
+        return sums[:, :3]
+
+    def _with_evidence(self, feature: Feature, sums: np.ndarray, event: Any) -> Feature:
+        loss = self._loss
+        event = feature.event if event is None else event
+        if loss and loss.name == "logistic" and event is not None:
+            sums, loss = evidence.oriented(sums, loss, event)
+            feature = dataclasses.replace(feature, event=loss.to_dict()["classes"][1])
+        return evidence.measured(feature, sums, loss)
+
+
+class Measurement:
+    """What one bundle has measured so far."""
+
+    def __init__(self, meter: Meter) -> None:
+        self.meter = meter
+        self._sums = Bins(_WIDTH)
+        self._collector = Collector(meter.summary_options)
+
+    @property
+    def nbytes(self) -> int:
+        return 4 * self._sums.nbytes + self._collector.nbytes
+
+    def add(self, batch: Batch, counts: Counter[str]) -> None:
+        self.meter.add(batch, self._sums, counts)
+        self._collector.add(batch)
+
+    def whole(self) -> Measured:
+        return Measured(self._sums, self._collector.sheet())
+
+    def by_key(self) -> Iterator[tuple[str, Measured]]:
+        """For each key that has both rows and boundaries."""
+        summaries = self._collector.sheet()
+        summaries_of_key = {summaries.keys[code].as_py(): part for code, part in summaries.split(summaries["key"])}
+        bins, sums = self._sums.settled()
+        order, key_codes, offsets = segments.grouped(self.meter.key_codes(bins))
+        key_texts = self.meter.bucketizer.sheet.keys.take(key_codes).to_pylist()
+        for key, positions in zip(key_texts, np.split(order, offsets[1:-1]), strict=False):
+            key_sums = Bins(_WIDTH, bins[positions], sums[positions])
+            yield key, Measured(key_sums, summaries_of_key.get(key, summaries.slice(0, 0)))
+
+
+def _summary_options(bucketizer: Bucketizer, weight: str | None) -> Options:
+    """Summaries of the same features, whose range leaves out the same special values."""
+    special_values: dict[str, list[Any]] = {}
+    for column, search in bucketizer.searches.items():
+        for values, _ in catalogue.special_lists(search.sheet):
+            special_values[column] = values or special_values.get(column, [])
+    categorical = [column for column in bucketizer.searches if column not in bucketizer.numeric]
+    return Options(
+        columns=tuple(bucketizer.searches),
+        weight=weight,
+        by=tuple(bucketizer.by),
+        epsilon=_COARSE,
+        categorical=tuple(categorical),
+        special=special.checked(special_values),
+    )
+
+
+def _summarised_features(summaries: Sheet, absents: set[str | None]) -> dict[tuple[str, str, str | None], Feature]:
+    """The counts and range in each summary: by key, name, and what an absent entry means."""
+    found = {}
+    for absent in {absent or "missing" for absent in absents}:
+        facts = Query().draft(summaries, absent)
+        key_texts = facts.keys.take(facts["key"]).to_pylist()
+        for key, feature in zip(key_texts, catalogue.features_of(facts, None), strict=True):
+            found[key, feature.name, feature.absent] = feature
+    return found
+
+
+def _dense(sums: Bins, first_bin: int, end_bin: int) -> np.ndarray:
+    bins, touched = sums.settled()
+    start, end = bins.searchsorted([first_bin, end_bin])
+    dense = np.zeros((end_bin - first_bin, _WIDTH))
+    dense[bins[start:end] - first_bin] = touched[start:end]
+    return dense
+
+
+def _with_figures_of_rows(feature: Feature, bucket_counts: np.ndarray, rows: Feature | None) -> Feature:
+    """With the counts and range of the measured `rows`. Those of the fit move to `fit`."""
+    fit = feature.fit
+    if fit is None:
+        entry = as_json.to_entry(feature, "boundaries")
+        fit = {name: entry[name] for name in _FIGURES_OF_ROWS if name in entry}
+
+    num_ordinary = len(bucket_counts) - 1 - len(feature.special or ())
+    count = int(bucket_counts[:num_ordinary].sum())
+    lowest, highest = _range_of(rows, feature, count)
+    return dataclasses.replace(
+        feature,
+        count=count,
+        special_count=int(bucket_counts[num_ordinary:-1].sum()),
+        missing=int(bucket_counts[-1]),
+        invalid_weights=rows.invalid_weights if rows else 0,
+        min=lowest,
+        max=highest,
+        fit=fit,
+    )
+
+
+def _range_of(rows: Feature | None, fitted: Feature, count: int) -> tuple[Any, Any]:
+    """In the fitted type. Whole numbers and times are rounded outwards; a range that they cannot hold is None."""
+    kind = types.from_name(fitted.type)
+    if rows is None and fitted.absent == "zero" and count:
+        return 0, 0  # every row left the entry out
+    if rows is None or rows.min is None or kind in (types.NULL, types.CATEGORY):
+        return None, None
+    dtype = types.public_dtype(kind)
+    ends = np.array([rows.min, rows.max], types.public_dtype(types.from_name(rows.type)))
+    with np.errstate(all="ignore"):
+        if dtype.kind == "f" or ends.dtype == dtype:
+            rounded = ends.astype(dtype)
+        elif dtype.kind in "mM":
+            rounded = ends.astype(dtype)  # which rounds down
+            rounded[1] += int(rounded[1] < ends[1])
+        else:
+            whole = np.array([np.floor(ends[0]), np.ceil(ends[1])]) if ends.dtype.kind == "f" else ends
+            rounded = whole.astype(dtype)
+            if rounded.tolist() != whole.tolist():
+                return None, None
+    return types.scalar(rounded[0]), types.scalar(rounded[1])

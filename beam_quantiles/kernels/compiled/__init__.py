@@ -1,0 +1,27 @@
+"""The kernels in numba; `twins` documents them.
+
+Callers get plain functions only: Beam would pickle a numba function by value and compile it again.
+"""
+
+from beam_quantiles.kernels.compiled.networks import LONGEST_NETWORK, select
+from beam_quantiles.kernels.compiled.searching import search, sift
+from beam_quantiles.kernels.compiled.segmented import distances, gather, running_sums, search_segments
+from beam_quantiles.kernels.compiled.summaries import decode, merge, prune
+from beam_quantiles.kernels.compiled.sums import histogram, scatter, sum_runs
+
+__all__ = [
+    "LONGEST_NETWORK",
+    "decode",
+    "distances",
+    "gather",
+    "histogram",
+    "merge",
+    "prune",
+    "running_sums",
+    "scatter",
+    "search",
+    "search_segments",
+    "select",
+    "sift",
+    "sum_runs",
+]

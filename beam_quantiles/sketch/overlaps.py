@@ -1,0 +1,95 @@
+"""Whether the rows of a table of summaries can be added up without counting a row twice.
+
+The rows that agree in every key and in the feature are one *series*. Two of its windows must
+not overlap. Windows of different series may, as the sessions of two users do. Equal windows
+may repeat, as they do for discarding panes, or for two jobs that each saw a part of the rows.
+"""
+
+from collections.abc import Container, Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_quantiles.columns import keys
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.errors import DataError, about
+from beam_quantiles.kernels import segments
+from beam_quantiles.results.as_table import PANE, WINDOW
+from beam_quantiles.sketch import coverage
+
+_FIGURES = ("type", "count", "missing", "min", "max", "rank_error", "summary")
+_SHARDS = 32
+
+
+def has_windows(names: Container[str]) -> bool:
+    return all(name in names for name in WINDOW)
+
+
+def check_no_panes(names: Container[str]) -> None:
+    if PANE in names:
+        raise DataError(
+            f"{coverage.ACCUMULATING_PANES}; keep the rows with the highest {PANE!r} of each "
+            "window, key and feature, and drop that column"
+        )
+
+
+def series_columns(names: Iterable[str]) -> list[str]:
+    """Those of a table's columns that tell one series from another."""
+    return [name for name in names if name not in (*_FIGURES, *WINDOW)]
+
+
+def windows_of(batch: Batch, by: Sequence[str], features: Sequence[str] | None) -> Iterator[tuple[int, pa.Table]]:
+    """The `series`, `start` and `end` of a batch's rows, in shards that each have whole series.
+
+    Args:
+        batch: Rows of a table of summaries.
+        by: The columns that the roll-up keeps as keys. A window's edge among them keeps it apart.
+        features: Those that are rolled up, or None for all.
+    """
+    if not batch.num_rows or not has_windows(batch.names):
+        return
+    kept_edges = [name for name in WINDOW if name in by]
+    distinct_series, series_codes, _ = batch.keys([*sorted(series_columns(batch.names)), *kept_edges])
+    start, end = (_microseconds(batch, name) for name in WINDOW)
+    windows = pa.table({"series": distinct_series.take(series_codes), "start": start, "end": end})
+
+    is_checked = pc.and_(start.is_valid(), end.is_valid())
+    if features is not None:
+        names = batch.array("feature").cast(pa.string())
+        is_checked = pc.and_(is_checked, pc.is_in(names, pa.array(features, pa.string())))
+    shard_of_row = keys.shards(distinct_series, _SHARDS)[series_codes]
+    checked_rows = np.flatnonzero(np.asarray(is_checked))
+    order, shards, offsets = segments.grouped(shard_of_row[checked_rows])
+    for shard, first, last in zip(shards.tolist(), offsets[:-1], offsets[1:], strict=True):
+        yield shard, windows.take(checked_rows[order[first:last]])
+
+
+def checked_union(parts: Iterable[pa.Table]) -> pa.Table:
+    """The distinct windows of what `windows_of` gave. Raises if two of one series overlap."""
+    columns = ["series", "start", "end"]
+    distinct = pa.concat_tables(parts).group_by(columns).aggregate([])
+    windows = distinct.sort_by([(name, "ascending") for name in columns])
+
+    start = windows["start"].to_numpy()
+    end = windows["end"].to_numpy()
+    same_series = pc.equal(windows["series"][1:], windows["series"][:-1]).to_numpy()
+    overlapping = np.flatnonzero(same_series & (start[1:] < end[:-1]))
+    if len(overlapping):
+        row = overlapping[0]
+        overlap = coverage.describe_overlap((int(start[row]), int(end[row])), (int(start[row + 1]), int(end[row + 1])))
+        raise DataError(f"{overlap}; keep only windows that do not overlap, or keep {WINDOW[0]!r} as a key")
+    return windows
+
+
+def _microseconds(batch: Batch, name: str) -> pa.Array | pa.ChunkedArray:
+    """A window's edge is a time, or its text or its seconds if it came through JSON."""
+    column = batch.array(name)
+    with about(f"column {name!r}"):
+        try:
+            if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+                seconds = column.cast(pa.float64())
+                return pc.round(pc.multiply(seconds, 1e6)).cast(pa.int64())
+            return column.cast(pa.timestamp("us", "UTC")).cast(pa.int64())
+        except pa.ArrowException as error:
+            raise DataError(f"it must hold the times of windows: {error}") from None

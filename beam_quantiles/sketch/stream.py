@@ -1,0 +1,215 @@
+"""One summary that values keep arriving at: what waits, what is sorted, and what needs no sort."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from beam_quantiles import kernels
+from beam_quantiles.columns import types
+from beam_quantiles.errors import DataError
+from beam_quantiles.kernels import segments
+from beam_quantiles.sketch import entries
+from beam_quantiles.sketch.entries import Entries
+
+LONG = 8_192  # fewer values than this wait for more
+OVERFLOW = "the total weight overflows a float64; scale the weights down"
+_BLOCK = 65_536  # values summarised at once: they sort within the cache
+_WAITING = 8_192  # merged entries that may wait, to be pruned together
+_THINNING = 0.3  # of the budget, what a sorted block may spend before it meets the other entries
+_HEADROOM = 0.8  # of the budget, what pruning spends while values arrive; the rest lets them in unsorted
+_NOTHING = Entries(np.zeros(2, np.int64), np.empty(0)).filled()
+
+_Block = tuple[np.ndarray, np.ndarray | None]
+
+
+class Stream:
+    """Its entries always have all their books, and values in the storage dtype of `type`."""
+
+    __slots__ = (
+        "_blocks", "_buffered", "_entries", "_parts", "_settled", "_waiting",
+        "count", "epsilon", "invalid_weights", "missing", "missing_weight", "tails", "total_weight", "type",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        epsilon: float,
+        total_weight: float = 0.0,
+        count: int = 0,
+        missing: int = 0,
+        invalid_weights: int = 0,
+        kind: pa.DataType = types.NULL,
+        kept: Entries = _NOTHING,
+        tails: float = entries.NO_TAILS,
+        missing_weight: float = 0.0,  # NaN if it is not known
+    ) -> None:
+        self.epsilon, self.tails, self.type = epsilon, tails, kind
+        self.total_weight, self.missing_weight = total_weight, missing_weight
+        self.count, self.missing, self.invalid_weights = count, missing, invalid_weights
+        self._entries = kept
+        self._blocks: list[_Block] = []  # values that are not summarised yet
+        self._parts: list[Entries] = []  # other summaries' entries that are not merged yet
+        self._buffered = self._waiting = 0  # the sizes of those two
+        self._settled: Entries | None = kept  # all three as one, kept from one query to the next
+
+    def add(self, values: np.ndarray, kind: pa.DataType, weights: np.ndarray | None) -> None:
+        """Adds values that are all present, with positive weights. On an error nothing is added."""
+        total = self._total_with(len(values) if weights is None else _sum(weights))
+        values = self._admit(values, kind)
+        self.total_weight, self._settled = total, None
+        # Far into a stream few values need sorting, and larger blocks leave less to do under the GIL.
+        step = _BLOCK if self.count < 32 * _BLOCK else 4 * _BLOCK
+        for start in range(0, len(values), step):
+            block = slice(start, start + step)
+            self._add_block(values[block], None if weights is None else weights[block])
+
+    def merge(self, other: "Stream") -> None:
+        kind, part, total = self.type, other.settled(), self._total_with(other.total_weight)
+        values = self._admit(part.values, other.type)
+        if len(values) or self.type != kind:
+            self._settled = None
+        self.total_weight = total
+        self.epsilon, self.tails = max(self.epsilon, other.epsilon), max(self.tails, other.tails)
+        self.count += other.count
+        self.missing += other.missing
+        self.missing_weight += other.missing_weight
+        self.invalid_weights += other.invalid_weights
+        if len(values):
+            self._queue(part if values is part.values else part._replace(values=values))
+
+    def become(self, other: "Stream") -> None:
+        for name in self.__slots__:
+            setattr(self, name, getattr(other, name))
+
+    def copy(self) -> "Stream":
+        """It shares the arrays, which are never changed."""
+        copied = Stream(self.epsilon)
+        copied.become(self)
+        copied._blocks = list(self._blocks)
+        copied._parts = list(self._parts)
+        return copied
+
+    def settled(self) -> Entries:
+        """All that was seen as one set of entries, leaving the state that later input meets as it is."""
+        if self._settled is None:
+            fresh = [self._thinned(*_joined(self._blocks))] if self._blocks else []
+            if not len(self._entries.values) and not fresh and len(self._parts) == 1:
+                return self._parts[0]  # merging into an empty summary changes nothing
+            self._settled = self._pruned([*self._parts, *fresh])
+        return self._settled
+
+    def end(self, position: int) -> Any:
+        """The minimum for 0, and the maximum for -1."""
+        return types.scalar(types.to_public(self.settled().values[[position]], self.type)[0]) if self.count else None
+
+    @property
+    def nbytes(self) -> int:
+        """Roughly the memory held."""
+        return 1000 + 32 * (len(self._entries.values) + self._waiting) + 16 * self._buffered
+
+    def _total_with(self, weight: float) -> float:
+        if not math.isfinite(total := self.total_weight + weight):
+            raise DataError(OVERFLOW)
+        return total
+
+    def _admit(self, data: np.ndarray, kind: pa.DataType) -> np.ndarray:
+        """Brings the summary and new values to one type, or raises and changes nothing."""
+        if kind is self.type or kind == self.type:
+            return data
+        if not len(data) and self.type != types.NULL:
+            return data
+        if not self.count:
+            self.type = kind
+            return data
+        common = types.common_type(self.type, kind)
+        if common == pa.uint64() and min(self.end(0), data.min().item()) < 0:
+            common = pa.int64()
+
+        def converted(values: np.ndarray) -> np.ndarray:
+            return types.convert(values, self.type, common)
+
+        data = types.convert(data, kind, common)
+        if common != self.type:
+            blocks = [(converted(values), weights) for values, weights in self._blocks]
+            parts = [part._replace(values=converted(part.values)) for part in [self._entries, *self._parts]]
+            self.type, self._blocks, self._entries, self._parts = common, blocks, parts[0], parts[1:]
+        return data
+
+    def _add_block(self, values: np.ndarray, weights: np.ndarray | None) -> None:
+        self.count += len(values)
+        if len(values) >= LONG:
+            values, weights = self._sift(values, weights)
+        elif self._buffered + len(values) >= LONG:
+            values, weights = self._sift(*_joined([*self._blocks, (values, weights)]))
+            self._blocks, self._buffered = [], 0
+        else:
+            self._buffer(values, weights)
+            return
+        if self._buffered + len(values) < LONG // 2:
+            self._buffer(values, weights)
+            return
+        part = self._thinned(*_joined([*self._blocks, (values, weights)]))
+        self._blocks, self._buffered = [], 0
+        if len(self._entries.values) > _BLOCK:  # a tiny epsilon; merging at every block would be quadratic
+            self._queue(part)
+        else:
+            self._entries = self._pruned([part], _HEADROOM)
+
+    def _queue(self, part: Entries) -> None:
+        self._parts.append(part)
+        self._waiting += len(part.values) + 32
+        if self._waiting > max(_WAITING, len(self._entries.values)):
+            self._entries, self._parts, self._waiting = self._pruned(self._parts), [], 0
+
+    def _buffer(self, values: np.ndarray, weights: np.ndarray | None) -> None:
+        if len(values):
+            self._blocks.append((values.copy(), None if weights is None else weights.copy()))
+            self._buffered += len(values) + 8  # an array's own overhead counts too
+
+    def _sift(self, values: np.ndarray, weights: np.ndarray | None) -> _Block:
+        """Takes in the values that fall on a kept value or in a gap with room to grow; returns the rest.
+
+        In a long stream that is nearly all of them, and they need neither a sort nor a merge.
+        """
+        offsets, pivots, weight, above, below = kept = self._entries
+        if self.count < 3 * len(values) or not 0 < len(pivots) <= _BLOCK or not self.epsilon:
+            return values, weights
+        if not (pivots[0] <= values[len(values) // 2] <= pivots[-1]):
+            return values, weights  # the input drifts, so little would be taken
+        room = np.zeros(2 * len(pivots) + 1)
+        room[1::2] = np.inf
+        if not kept.exact or len(pivots) > entries.exact_up_to(self.epsilon):
+            budget = kept.budgets(entries.share(self.epsilon, self.count))
+            if self.tails < entries.NO_TAILS:
+                budget = budget * kept.allowances(budget, entries.tail_share(self.tails, self.epsilon, self.count))[:-1]
+            np.maximum(budget - kept.gaps()[:-1], 0.0, out=room[2:-1:2])
+        zones, values, weights = kernels.choose(len(values)).sift(values, weights, pivots, room)
+        self._entries = Entries(offsets, pivots, weight + zones[1::2], above + zones[2::2], below + zones[:-1:2])
+        return values, weights
+
+    def _thinned(self, values: np.ndarray, weights: np.ndarray | None) -> Entries:
+        part = entries.from_values(
+            values, weights, segments.whole(values), self.epsilon, self.count, self.tails, _THINNING
+        ).filled()
+        # Adding 0 turns -0.0 into 0.0, and with the copy nothing is left of the caller's arrays.
+        return part._replace(values=part.values + 0, weight=part.weight.copy())
+
+    def _pruned(self, parts: list[Entries], spend: float = 1.0) -> Entries:
+        parts = [part for part in [self._entries, *parts] if len(part.values)] or [self._entries]
+        merged = entries.merge(entries.joined(parts), np.array([0, len(parts)])) if len(parts) > 1 else parts[0]
+        return entries.prune(merged, self.epsilon, self.count, self.tails, spend)
+
+
+@np.errstate(over="ignore")
+def _sum(weights: np.ndarray) -> float:
+    return float(np.add.reduce(weights))
+
+
+def _joined(blocks: list[_Block]) -> _Block:
+    if len(blocks) == 1:
+        return blocks[0]
+    values = np.concatenate([values for values, _ in blocks])
+    if all(weights is None for _, weights in blocks):
+        return values, None
+    return values, np.concatenate([np.ones(len(part)) if weights is None else weights for part, weights in blocks])

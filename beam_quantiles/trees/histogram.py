@@ -1,0 +1,306 @@
+"""Gradient and hessian sums by (node, feature, bucket), from bucket numbers: dense, and sparse."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+
+from beam_quantiles import kernels, limits
+from beam_quantiles.columns.sparse import check_absent
+from beam_quantiles.errors import DataError, UsageError, check_integer
+from beam_quantiles.kernels import segments
+from beam_quantiles.trees import bins, splits
+from beam_quantiles.trees.bins import Bins
+from beam_quantiles.trees.gain import Histograms, Regularisers
+from beam_quantiles.trees.gradients import Rows, Shape, as_ids, as_nodes
+from beam_quantiles.trees.splits import Label, Split
+from beam_quantiles.wrapping import Wrapper, inner
+
+
+@dataclasses.dataclass
+class Sums:
+    """What statistics hold: a `dense` array, or else some `bins` and each node's `totals`."""
+
+    shape: Shape
+    dense: Any = None
+    bins: Any = None
+    totals: Any = None
+    zero_buckets: Any = None
+
+
+class _Stats(Wrapper[Sums]):
+    def __init__(
+        self, num_nodes: int, num_features: int, num_buckets: int, logits: int = 1, hessian: str = "diagonal"
+    ) -> None:
+        self.num_nodes = check_integer("num_nodes", num_nodes, 1)
+        self.num_features = check_integer("num_features", num_features, 0)
+        self.num_buckets = limits.check_buckets(num_buckets, 1)
+        self.invalid_weights = 0
+        self._inner = Sums(Shape.named(logits, hessian))
+
+    def best_splits(
+        self,
+        *,
+        l1: float = 0.0,
+        l2: float = 1.0,
+        tree_complexity: float = 0.0,
+        min_child_weight: float = 0.0,
+        min_child_count: int = 1,
+        categorical: Iterable[int] = (),
+    ) -> list[Split]:
+        """The best split of each (node, feature) that has one, best first.
+
+        Features are numbered, and thresholds are bucket numbers: buckets below the threshold go left. The
+        buckets of `categorical` features have no order, and a split's `categories` are those that go left.
+        """
+        rules = Regularisers(l1, l2, tree_complexity, min_child_weight, min_child_count)
+        histograms, owners = self._histograms()
+        thresholds = np.arange(1, self.num_buckets)
+
+        def label(owner: int) -> Label:
+            node, feature = divmod(int(owners[owner]), self.num_features)
+            return Label(node, feature, feature, thresholds, "int64")
+
+        unordered = np.isin(
+            owners % max(self.num_features, 1),
+            as_ids(list(categorical) or np.zeros(0, int), "categorical", 1, self.num_features),
+        )
+        return splits.best_splits(histograms, self._inner.shape, rules, label, unordered)
+
+    def _histograms(self) -> tuple[Histograms, np.ndarray]:
+        """The histograms that have rows, and for each its node * num_features + feature."""
+        raise NotImplementedError
+
+    def _agree(self, other: Self) -> None:
+        ours, theirs = ((s.num_nodes, s.num_features, s.num_buckets, inner(s).shape) for s in (self, other))
+        if type(self) is not type(other) or ours != theirs:
+            raise DataError(f"statistics of different shapes cannot be combined: {ours} and {theirs}")
+
+
+class GradientStats(_Stats):
+    """Sums of gradients and hessians in float64, and row counts, for every node, feature and bucket.
+
+    `counts`, `gradients` and `hessians` have the shape [nodes, features, num_buckets + 1], in which the last
+    bucket holds the rows without a value. With several logits, the last two have one more axis, or two for a
+    full hessian.
+
+    Args:
+        logits: The number of gradients in a row.
+        hessian: "diagonal" (one entry per logit) or "full" (logits by logits).
+    """
+
+    def __init__(
+        self, num_nodes: int, num_features: int, num_buckets: int, logits: int = 1, hessian: str = "diagonal"
+    ) -> None:
+        super().__init__(num_nodes, num_features, num_buckets, logits, hessian)
+        self._inner.dense = bins.zeros(
+            (self.num_nodes, self.num_features, self.num_buckets + 1, self._inner.shape.width)
+        )
+
+    def add(self, buckets: Any, gradients: Any, hessians: Any, nodes: Any = None, weights: Any = None) -> None:
+        """Adds rows. On an error nothing is added.
+
+        Args:
+            buckets: [rows, features] of any integer type, with -1 for missing.
+            gradients: [rows], or [rows, logits].
+            hessians: [rows], [rows, logits], or [rows, logits, logits].
+            nodes: Each row's node; all in node 0 if None.
+            weights: Multiply the gradients and hessians, but not the counts.
+        """
+        buckets = as_ids(buckets, "buckets", 2, self.num_buckets, -1)
+        if buckets.shape[1] != self.num_features:
+            raise DataError(f"buckets must have {self.num_features} columns, one per feature, not {buckets.shape[1]}")
+        rows = Rows(self._inner.shape, len(buckets), gradients, hessians, weights)
+        accumulate(self._inner.dense, buckets, as_nodes(nodes, len(buckets), self.num_nodes), rows)
+        self.invalid_weights += rows.invalid_weights
+
+    def merge(self, other: "GradientStats") -> None:
+        """Adds all that `other` has seen, and leaves it unchanged."""
+        self._agree(other)
+        self._inner.dense += inner(other).dense
+        self.invalid_weights += other.invalid_weights
+
+    def subtract(self, other: "GradientStats") -> None:
+        """Takes away rows that were added here and to `other`. From a parent and one child, this leaves the other."""
+        self._agree(other)
+        if (other.counts > self.counts).any():
+            raise DataError("the statistics to subtract have rows that these do not")
+        self._inner.dense[...] = self._inner.shape.remainder(self._inner.dense, inner(other).dense)
+
+    def node(self, node: int) -> "GradientStats":
+        """A copy of one node's statistics, as node 0 of a single one."""
+        if check_integer("node", node, 0) >= self.num_nodes:
+            raise UsageError(f"node must be below {self.num_nodes}, not {node}")
+        single = GradientStats(
+            1, self.num_features, self.num_buckets, self._inner.shape.logits, self._inner.shape.hessian
+        )
+        inner(single).dense[0] = self._inner.dense[node]
+        return single
+
+    @property
+    def counts(self) -> np.ndarray:
+        return self._inner.shape.counts(self._inner.dense)
+
+    @property
+    def gradients(self) -> np.ndarray:
+        return self._inner.shape.gradients(self._inner.dense).copy()
+
+    @property
+    def hessians(self) -> np.ndarray:
+        return self._inner.shape.hessians(self._inner.dense).copy()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        dense, self._inner = self._inner.dense, Sums(self._inner.shape, bins.zeros(self._inner.dense.shape))
+        self._inner.dense += dense  # writable and aligned again
+
+    def _histograms(self) -> tuple[Histograms, np.ndarray]:
+        sums = self._inner.dense.reshape(-1, *self._inner.dense.shape[2:])
+        listed = sums[:, :-1, self._inner.shape.counter] > 0
+        listed[:, 0] = listed.any(axis=1)
+        owner, bucket = np.nonzero(listed)
+        return Histograms(owner, bucket, sums[owner, bucket], sums[:, -1]), np.arange(len(sums))
+
+
+class SparseStats(_Stats):
+    """The same sums for sparse features. It stores only the bins that got an entry, and each node's total.
+
+    What a feature's bins lack of the total is the rows that left it out. With `absent="missing"` those count
+    as missing. With `absent="zero"` they count in the bucket `zero_buckets[feature]`, which is 0 by default.
+    """
+
+    def __init__(
+        self,
+        num_nodes: int,
+        num_features: int,
+        num_buckets: int,
+        logits: int = 1,
+        hessian: str = "diagonal",
+        absent: str = "missing",
+        zero_buckets: Any = None,
+    ) -> None:
+        super().__init__(num_nodes, num_features, num_buckets, logits, hessian)
+        if self.num_nodes * self.num_features * (self.num_buckets + 1) >= 2**63:
+            raise UsageError("nodes times features times buckets must be below 2**63")
+        self.absent, self._inner.zero_buckets = check_absent(absent), None
+        if zero_buckets is not None:
+            self._inner.zero_buckets = as_ids(zero_buckets, "zero_buckets", 1, self.num_buckets).astype(np.int64)
+            if absent != "zero" or len(self._inner.zero_buckets) != self.num_features:
+                raise UsageError("zero_buckets goes with absent='zero', and has one bucket per feature")
+        self._inner.bins, self._inner.totals = Bins(self._inner.shape.width), Bins(self._inner.shape.width)
+
+    def add(
+        self,
+        rows: Any,
+        features: Any,
+        buckets: Any,
+        gradients: Any,
+        hessians: Any,
+        nodes: Any = None,
+        weights: Any = None,
+    ) -> None:
+        """Adds rows whose stored entries are (rows[i], features[i], buckets[i]), each position at most once.
+
+        The other arguments have one entry per row, as for `GradientStats.add`. On an error nothing is added.
+        """
+        size = len(gradients)
+        rows = as_ids(rows, "rows", 1, size).astype(np.int64, copy=False)
+        features = as_ids(features, "features", 1, self.num_features).astype(np.int64, copy=False)
+        buckets = as_ids(buckets, "buckets", 1, self.num_buckets, -1).astype(np.int64, copy=False)
+        if not len(rows) == len(features) == len(buckets):
+            raise DataError(
+                f"rows, features and buckets differ in length: {len(rows)}, {len(features)}, {len(buckets)}"
+            )
+        _check_distinct(rows, features)
+        checked, nodes = (
+            Rows(self._inner.shape, size, gradients, hessians, weights),
+            as_nodes(nodes, size, self.num_nodes),
+        )
+        if checked.usable is not None:
+            rows, features, buckets = (array[checked.usable[rows]] for array in (rows, features, buckets))
+        owners = features if self.num_nodes == 1 else nodes[rows] * self.num_features + features
+        ids, vectors = owners * (self.num_buckets + 1), checked.vectors()
+        ids += buckets
+        ids[buckets < 0] += self.num_buckets + 1  # -1 is the last slot
+        self._inner.bins.add(ids, vectors, rows)
+        self._inner.totals.add(nodes, vectors)
+        self.invalid_weights += checked.invalid_weights
+
+    def merge(self, other: "SparseStats") -> None:
+        """Adds all that `other` has seen, and leaves it unchanged."""
+        self._agree(other)
+        if self.absent != other.absent or not np.array_equal(self._inner.zero_buckets, inner(other).zero_buckets):
+            raise DataError("statistics that differ in what an absent entry means cannot be combined")
+        self._inner.bins.merge(inner(other).bins)
+        self._inner.totals.merge(inner(other).totals)
+        self.invalid_weights += other.invalid_weights
+
+    def to_dense(self) -> GradientStats:
+        """The same statistics with every bin stored, the absent entries counted in."""
+        dense = GradientStats(
+            self.num_nodes, self.num_features, self.num_buckets, self._inner.shape.logits, self._inner.shape.hessian
+        )
+        ids, sums = self._inner.bins.settled()
+        inner(dense).dense.reshape(-1, self._inner.shape.width)[ids] = sums
+        features = np.arange(self.num_features)
+        for node, total in zip(*self._inner.totals.settled(), strict=True):
+            rest = self._inner.shape.remainder(total, inner(dense).dense[node].sum(axis=1))
+            inner(dense).dense[node, features, self._absent_buckets(features)] += rest
+        dense.invalid_weights = self.invalid_weights
+        return dense
+
+    def _absent_buckets(self, features: np.ndarray) -> np.ndarray:
+        if self._inner.zero_buckets is not None:
+            return self._inner.zero_buckets[features]
+        return np.full(len(features), 0 if self.absent == "zero" else self.num_buckets)
+
+    def _histograms(self) -> tuple[Histograms, np.ndarray]:
+        ids, sums = self._inner.bins.settled()
+        owners = np.unique(ids // (self.num_buckets + 1))
+        node, feature = np.divmod(owners, max(self.num_features, 1))
+        nodes, totals = self._inner.totals.settled()
+        whole = totals[nodes.searchsorted(node)]
+        return completed(
+            ids, sums, self.num_buckets + 1, whole, self._absent_buckets(feature), self._inner.shape
+        ), owners
+
+
+def accumulate(sums: np.ndarray, buckets: np.ndarray, nodes: np.ndarray, rows: Rows) -> None:
+    """Adds rows to [nodes, features, buckets, statistics]. Buckets and nodes must be in range."""
+    if rows.usable is not None:
+        buckets, nodes = buckets[rows.usable], nodes[rows.usable]
+    gradients, hessians = (matrix if rows.usable is None else matrix[rows.usable] for matrix in rows.weighted)
+    dtype = np.float32 if gradients.dtype == hessians.dtype == np.float32 else np.float64
+    kernel = kernels.choose(buckets.size).histogram
+    kernel(sums, buckets, nodes, gradients.astype(dtype, copy=False), hessians.astype(dtype, copy=False))
+
+
+def completed(
+    ids: np.ndarray, sums: np.ndarray, slots: int, totals: np.ndarray, absent: np.ndarray, shape: Shape
+) -> Histograms:
+    """Histograms from touched bins, whose rising ids are histogram * slots + bucket; the last slot is for missing.
+
+    `totals` and `absent` have an entry for each histogram that has a bin: the sums of all its rows, and the
+    bucket of those rows that no bin holds.
+    """
+    starts = segments.run_starts(ids // slots)
+    first, number = np.flatnonzero(starts), np.cumsum(starts) - 1
+    base = np.arange(len(first)) * slots
+    rest = shape.remainder(totals, np.add.reduceat(sums, first)) if len(first) else sums
+    whole = Bins(shape.width, number * slots + ids % slots, sums)
+    for bucket, added in ((absent, rest), (0, 0 * rest), (slots - 1, 0 * rest)):
+        whole.merge(Bins(shape.width, base + bucket, added))
+    ids, sums = whole.settled()
+    owner, bucket = np.divmod(ids, slots)
+    present = bucket < slots - 1
+    return Histograms(owner[present], bucket[present], sums[present], sums[~present])
+
+
+def _check_distinct(rows: np.ndarray, features: np.ndarray) -> None:
+    if ((rows[1:] > rows[:-1]) | ((rows[1:] == rows[:-1]) & (features[1:] > features[:-1]))).all():
+        return
+    order = np.lexsort((features, rows))
+    if (same := (np.diff(rows[order]) == 0) & (np.diff(features[order]) == 0)).any():
+        entry = order[same.argmax()]
+        raise DataError(f"row {rows[entry]} has feature {features[entry]} twice")
