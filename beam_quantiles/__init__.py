@@ -11,8 +11,7 @@ __version__ = "0.2.0"
 _MODULES = {
     "api.boundaries": ["Boundaries"],
     "apply.buckets": ["bucketize"],
-    "results.as_json": ["Feature"],
-    "results.figures": ["FeatureDrift"],
+    "results.feature": ["Feature", "FeatureDrift"],
     "api.drift": ["Drift", "compare"],
     "errors": ["DataError", "DataWarning", "UsageError"],
     "api.feature_summaries": ["FeatureSummaries"],

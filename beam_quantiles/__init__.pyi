@@ -19,8 +19,8 @@ from beam_quantiles.io.read import ReadTable as ReadTable
 from beam_quantiles.io.save import Save as Save
 from beam_quantiles.io.source import BadRow as BadRow
 from beam_quantiles.io.write import WriteTable as WriteTable
-from beam_quantiles.results.as_json import Feature as Feature
-from beam_quantiles.results.figures import FeatureDrift as FeatureDrift
+from beam_quantiles.results.feature import Feature as Feature
+from beam_quantiles.results.feature import FeatureDrift as FeatureDrift
 from beam_quantiles.transforms.bucketize import Bucketize as Bucketize
 from beam_quantiles.transforms.measuring import BucketStats as BucketStats
 from beam_quantiles.transforms.nth import NthElement as NthElement

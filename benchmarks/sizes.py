@@ -4,7 +4,6 @@ import numpy as np
 from measure import show
 
 import beam_quantiles as bq
-from beam_quantiles.wrapping import inner
 
 rng = np.random.default_rng(0)
 
@@ -32,7 +31,7 @@ def trillion(epsilon, weighted):
     summary = summary_of(1_000_000, epsilon, weighted)
     for _ in range(20):
         shifted = reloaded(summary)
-        inner(shifted).settled().values[:] += rng.normal() / 100
+        shifted._sketch.flushed().values[:] += rng.normal() / 100
         summary.merge(shifted)
         summary = reloaded(summary)
     return summary

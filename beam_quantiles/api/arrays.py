@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beam_quantiles import limits
-from beam_quantiles.api.quantile_summary import QuantileSummary, epsilon_for
+from beam_quantiles.api.quantile_summary import QuantileSummary
 from beam_quantiles.columns import types
 from beam_quantiles.columns.values import Values, as_values, weights_for
 from beam_quantiles.errors import DataError, warn
+from beam_quantiles.fit.accuracy import epsilon_for
 from beam_quantiles.sketch import ranks
-from beam_quantiles.wrapping import inner
 
 
 class Weighted(NamedTuple):
@@ -75,14 +75,14 @@ class ArraySummaries:
             warn("there are no values to take quantiles of, so the boundaries are zeros")
         kind = types.NULL
         for summary in self.summaries:
-            kind = types.common_type(kind, inner(summary).type)
+            kind = types.common_type(kind, summary._sketch.type)
         limits.check_numbers("the result", len(self.summaries) * (num_buckets - 1))
         result = np.zeros((*(self.shape or ()), num_buckets - 1), types.public_dtype(kind))
         for row, summary in zip(result.reshape(-1, num_buckets - 1), self.summaries, strict=False):
             if summary.count:
-                kept, at = inner(summary).settled(), np.arange(1, num_buckets) / num_buckets
+                kept, at = summary._sketch.flushed(), np.arange(1, num_buckets) / num_buckets
                 found = ranks.select_ranks(kept.masses(), kept.offsets, np.zeros(len(at), np.int64), at)
-                row[:] = types.to_public(kept.values[found], inner(summary).type)
+                row[:] = types.to_public(kept.values[found], summary._sketch.type)
         return result
 
     def _take_shape(self, shape: tuple[int, ...]) -> None:

@@ -4,50 +4,66 @@ from typing import Any
 
 from beam_quantiles import limits
 from beam_quantiles.api.feature_summaries import FeatureSummaries
-from beam_quantiles.api.results import Results, of_sheet
+from beam_quantiles.api.results import Results
 from beam_quantiles.errors import UsageError
 from beam_quantiles.fit import pairing
-from beam_quantiles.results import as_json, figures
-from beam_quantiles.results.as_json import Feature
+from beam_quantiles.results import as_json
+from beam_quantiles.results.feature import Feature
 from beam_quantiles.sketch import rollups
-from beam_quantiles.wrapping import inner
+from beam_quantiles.sketch.table import SummaryTable
 
 
 class Drift(Results):
-    """A `FeatureDrift` for each feature: `drift["latency"].psi`."""
+    """A `FeatureDrift` for each feature. `compare` and `Compare` make these.
 
-    _FORMAT, _FIELD = "drift", "boundaries"
+    Example:
+        >>> summaries = bq.FeatureSummaries()
+        >>> summaries.add([{"latency": 10}, {"latency": 20}])
+        >>> bq.compare(summaries, summaries)["latency"].psi
+        0.0
+    """
+
+    _FORMAT = "drift"
+    _VALUES_NAME = "boundaries"
     _SHOWN = ("only_in", "ks", "ks_bounds", "psi", "psi_bounds")
 
-    def _view(self, key: str, name: str) -> Any:
-        return self._inner.group(key)[name]
+    def _view(self, key: str, name: str) -> Feature:
+        return self._features_by_name[name]
 
-    def _head(self) -> dict[str, Any]:
-        return as_json.head(self._FORMAT)
-
-    def _entry(self, feature: Feature) -> dict[str, Any]:
-        return super()._entry(feature) | figures.to_entry(feature)
-
-    def _take_head(self, document: dict[str, Any]) -> None:
-        entries = document["features"]
-        self._take([figures.from_entry(each, entries[as_json.place_of(each).position]) for each in self.features])
+    def _header(self) -> dict[str, Any]:
+        return as_json.header(self._FORMAT)
 
 
 def compare(reference: FeatureSummaries, current: FeatureSummaries, num_buckets: int = 10) -> Drift:
-    """How far each feature has moved under each key. A side with finer keys is first rolled up to the other's.
+    """How far each feature has moved under each key.
 
-    `ks` is the largest distance between the two distributions of present values, or for categories their total
-    variation. `psi` is summed over the reference's `num_buckets` buckets and that of the missing values. The bounds
-    of both hold what the rows themselves would give.
+    A side with finer keys is first rolled up to the other's. The bounds of `ks` and `psi` hold what
+    the rows themselves would give.
+
+    Args:
+        reference: Summaries of how the data was.
+        current: Summaries of how it is now.
+        num_buckets: How many of the reference's buckets `psi` is summed over, beside that of the
+            missing values.
+
+    Example:
+        >>> last_week, today = bq.FeatureSummaries(), bq.FeatureSummaries()
+        >>> last_week.add([{"ms": ms} for ms in range(100)])
+        >>> today.add([{"ms": ms + 25} for ms in range(100)])
+        >>> round(bq.compare(last_week, today)["ms"].ks, 2)
+        0.25
     """
     for side in (reference, current):
         if not isinstance(side, FeatureSummaries):
             raise UsageError(f"compare takes two FeatureSummaries, not a {type(side).__name__}")
     if reference.special != current.special and reference and current:
         raise UsageError("cannot compare summaries that differ in their special values")
+
     by = current.by if set(current.by) <= set(reference.by) else reference.by
-    sides = (
-        pairing.comparable(rollups.by_fewer_keys(inner(side).sheet(), side.by, by), side.absent)
-        for side in (reference, current)
-    )
-    return of_sheet(Drift(), pairing.drift(next(sides), next(sides), limits.check_buckets(num_buckets)), by)
+    before = _comparable(reference, by)
+    now = _comparable(current, by)
+    return Drift()._with_table(pairing.drift(before, now, limits.check_buckets(num_buckets)), by)
+
+
+def _comparable(side: FeatureSummaries, by: tuple[str, ...]) -> SummaryTable:
+    return pairing.comparable(rollups.by_fewer_keys(side._table, side.by, by), side.absent)

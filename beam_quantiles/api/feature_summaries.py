@@ -1,9 +1,10 @@
 """`FeatureSummaries`: a quantile summary for each feature of a table, under each key."""
 
+import dataclasses
 import functools
 import os
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -11,136 +12,47 @@ import pyarrow as pa
 from beam_quantiles import limits, storage
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.api.keyed import Keyed
-from beam_quantiles.api.quantile_summary import QuantileSummary, check_probabilities
-from beam_quantiles.api.results import FeatureQuantiles, of_sheet
-from beam_quantiles.columns import sheet as sheets
+from beam_quantiles.api.quantile_summary import QuantileSummary
+from beam_quantiles.api.results import FeatureQuantiles
 from beam_quantiles.columns import special as specials
 from beam_quantiles.columns.batch import Batch, Names, names_of
-from beam_quantiles.columns.features import Place
-from beam_quantiles.columns.sheet import Sheet
 from beam_quantiles.errors import UsageError, about
+from beam_quantiles.fit import summary_rows
+from beam_quantiles.fit.accuracy import check_probabilities
 from beam_quantiles.fit.query import Query
 from beam_quantiles.kernels import segments
-from beam_quantiles.results import as_table, catalogue
-from beam_quantiles.sketch import absences, categories, many, rollups, stored_sets
+from beam_quantiles.results import as_table
+from beam_quantiles.sketch import absences, categories, rollups, stored_sets
 from beam_quantiles.sketch.collector import Collector
 from beam_quantiles.sketch.coverage import NO_SHARED_ROWS, Coverage
 from beam_quantiles.sketch.entries import NO_TAILS
 from beam_quantiles.sketch.options import Options
-from beam_quantiles.wrapping import Wrapper, inner, wrap
+from beam_quantiles.sketch.table import SummaryTable
 
 
-class _Index:
-    """A sheet, and what it takes to look things up in it."""
+class FeatureSummaries(Keyed[QuantileSummary]):
+    """A `QuantileSummary` for each feature of a table: `summaries["dep_delay"]` is a copy of one.
 
-    def __init__(self, sheet: Sheet, absent: str) -> None:
-        self.sheet, self._absent = absences.with_missing(sheet), absent
-
-    @functools.cached_property
-    def keys(self) -> dict[str, np.ndarray]:
-        order, used, offsets = segments.grouped(self.sheet["key"])
-        return dict(zip(self.sheet.keys.take(used).to_pylist(), np.split(order, offsets[1:-1]), strict=False))
-
-    @functools.cached_property
-    def names(self) -> dict[str, None]:
-        return catalogue.names(self.sheet.replace(lists={}).filter(~absences.is_tally(self.sheet)))
-
-    @functools.cached_property
-    def completed(self) -> tuple[Sheet, dict[str, int]]:
-        """For one key: with each feature's line."""
-        sheet = absences.completed(self.sheet, self._absent)
-        return sheet, {name: line for line, name in enumerate(sheet.names.take(sheet["feature"]).to_pylist())}
-
-
-class Holdings:
-    """What a `FeatureSummaries` has seen. A summary that it has handed out stands for its line, and follows it."""
-
-    def __init__(self, options: Options, start: Sheet | None = None) -> None:
-        self.options, self._collector = options, Collector(options, start)
-        self._index: _Index | None = None
-        self._lent: dict[tuple[str, str], tuple[Place, QuantileSummary]] = {}
-
-    @property
-    def index(self) -> _Index:
-        self._index = self._index or _Index(self._collector.sheet(), self.options.absent)
-        return self._index
-
-    @property
-    def nbytes(self) -> int:
-        return self._collector.nbytes
-
-    def sheet(self) -> Sheet:
-        if not self._lent:
-            return self.index.sheet
-        sheet = self.index.sheet
-        lent = many.of_streams([(key, place, inner(each)) for (key, _), (place, each) in self._lent.items()])
-        lines = sheets.Finder(sheet).of(lent)
-        kept = sheet.numbers.keys() & {*absences.ROWS, "special"}
-        others = np.ones(len(sheet), bool)
-        others[lines[lines >= 0]] = False
-        return sheets.joined([sheet.filter(others), lent.with_numbers(**{n: sheet[n][lines] for n in kept})])
-
-    def summary(self, key: str, name: str) -> Any:
-        if (key, name) not in self._lent:
-            sheet, lines = self.index.completed
-            own = sheet.slice(lines[name], lines[name] + 1)
-            if own.is_categorical[0]:
-                return categories.summary_of(own)
-            [place], summary = own.places(), wrap(QuantileSummary, next(many.streams(own)))
-            if place.entry is not None:
-                return summary  # with the absent rows counted in, it cannot take more
-            self._lent[key, name] = place, summary
-        return self._lent[key, name][1]
-
-    def add(self, part: Batch | Sheet, options: Options | None = None) -> None:
-        """On an error nothing is added, and the options stay."""
-        collector = Collector(self.options, self.sheet()) if self._lent else self._collector.copy()
-        collector.options = options or self.options
-        if isinstance(part, Batch):
-            collector.add(part)
-        else:
-            collector.merge(part)
-        collector.check_mergeable()
-
-        self.options = collector.options
-        self._collector = collector
-        self._index = None
-        if self._lent:
-            keys, names = (pa.array(each) for each in zip(*self._lent, strict=True))
-            finder, lent = sheets.Finder(self.index.sheet), list(self._lent.items())
-            lines = finder.lines(finder.keys(keys), finder.features(names))
-            self._lent = dict(each for each, line in zip(lent, lines, strict=True) if line >= 0)
-            streams = many.streams(self.index.sheet.take(lines[lines >= 0]))
-            for (_, summary), stream in zip(self._lent.values(), streams, strict=True):
-                inner(summary).become(stream)
-
-
-def _option(name: str) -> Any:
-    def assign(self: "FeatureSummaries", value: Any) -> None:
-        inner(self).add(sheets.EMPTY, inner(self).options.replace(**{name: value}))
-
-    return property(lambda self: getattr(inner(self).options, name), assign)
-
-
-class FeatureSummaries(Keyed[QuantileSummary], Wrapper[Holdings]):
-    """A `QuantileSummary` for each feature: `summaries["dep_delay"]`.
+    The arguments can be read as attributes of the same names.
 
     Args:
-        columns: The columns to summarise. None means every numeric and temporal one but the weight and keys.
+        columns: The columns to summarise. None means every numeric and temporal one but the weight
+            and the keys.
         weight: The column of row weights.
         by: One or more columns; each combination of their values gets summaries of its own.
         epsilon: The limit of every summary's rank error; 0.001 if None.
         absent: What an entry left out of a sparse column means: "missing" or "zero".
         categorical: Columns of text or whole numbers whose values are counted as categories.
-        special: Values that are counted apart and get buckets of their own: one list, or a list for each column.
+        special: Values that are counted apart and get buckets of their own: one list, or a list for
+            each column.
         tails: Also limits the error at p to this share of min(p, 1 - p).
-    """
 
-    columns, weight, by = _option("columns"), _option("weight"), _option("by")
-    epsilon, absent = _option("epsilon"), _option("absent")
-    categorical = property(lambda self: inner(self).options.categorical)
-    special = property(lambda self: specials.parsed(inner(self).options.special))
-    tails = property(lambda self: inner(self).options.arguments().get("tails"))
+    Example:
+        >>> summaries = bq.FeatureSummaries(by="city")
+        >>> summaries.add([{"city": "Oslo", "rent": rent} for rent in (900, 1100, 1500)])
+        >>> summaries.for_key("Oslo")["rent"].quantiles([0.5]).tolist()
+        [1100]
+    """
 
     def __init__(
         self,
@@ -154,62 +66,112 @@ class FeatureSummaries(Keyed[QuantileSummary], Wrapper[Holdings]):
         special: Any = None,
         tails: float | None = None,
     ) -> None:
-        self._inner = Holdings(Options.checked(columns, weight, by, epsilon, absent, categorical, special, tails))
+        options = Options.checked(columns, weight, by, epsilon, absent, categorical, special, tails)
+        self._hold(Collector(options))
+
+    @property
+    def columns(self) -> tuple[str, ...] | None:
+        """The columns that are summarised, or None for all that can be."""
+        return self._options.columns
+
+    @property
+    def weight(self) -> str | None:
+        """The column of row weights."""
+        return self._options.weight
+
+    @property
+    def by(self) -> tuple[str, ...]:  # type: ignore[override]
+        """The key columns."""
+        return self._options.by
+
+    @property
+    def epsilon(self) -> float:
+        """The limit of every summary's rank error."""
+        return self._options.epsilon
+
+    @property
+    def absent(self) -> str:
+        """What an entry left out of a sparse column means."""
+        return self._options.absent
+
+    @property
+    def categorical(self) -> tuple[str, ...]:
+        """The columns whose values are counted as categories."""
+        return self._options.categorical
+
+    @property
+    def special(self) -> Any:
+        """The values that are counted apart, or None."""
+        return specials.parsed(self._options.special)
+
+    @property
+    def tails(self) -> float | None:
+        """The limit of the error at p as a share of min(p, 1 - p), or None."""
+        return self._options.arguments().get("tails")
 
     def add(self, table: Any) -> None:
-        """Adds an Arrow table or record batch, a list of rows, or one row. On an error nothing is added."""
-        batch = Batch.of(table, [*self.by, *filter(None, [self.weight])])
-        batch.require(name for name in self._inner.options.named if name not in batch.names and name not in self)
-        self._inner.add(batch)
+        """Adds an Arrow table or record batch, a list of rows, or one row.
+
+        On an error nothing is added.
+        """
+        batch = Batch.of(table, self._options.others)
+        lacking = [name for name in self._options.named if name not in batch.names]
+        batch.require(name for name in lacking if name not in self)
+        self._add_batch(batch)
 
     def merge(self, other: "FeatureSummaries") -> None:
-        """Adds all that `other` has seen, feature by feature and key by key; `other` is unchanged."""
-        by, theirs = self._shared_by(other), inner(other).sheet()
-        changes = {"by": by, "epsilon": max(self.epsilon, other.epsilon)}
-        changes["tails"] = max(self._inner.options.tails, inner(other).options.tails)
-        if (self.weight is None) != (other.weight is None) and other:
-            if self.weight or self:
-                raise UsageError("cannot merge weighted summaries with unweighted ones")
-            changes["weight"] = other.weight
-        if self.absent != other.absent:
-            if not self._keys():
-                changes["absent"] = other.absent
-            elif theirs.is_sparse.any():
-                raise UsageError("cannot merge summaries that differ in what an absent entry means")
-        changes |= _shared_kinds(self, other)
-        holdings = self._inner if by == self.by else Holdings(self._inner.options)
-        holdings.add(theirs if by == other.by else sheets.EMPTY, self._inner.options.replace(**changes))
-        self._inner = holdings
+        """Adds all that `other` has seen, feature by feature and key by key, and leaves it unchanged.
+
+        On an error nothing is added.
+        """
+        options = self._options_after_merging(other)
+        # A side with other keys has no summaries, or it would have been refused.
+        collector = self._collector.copy() if options.by == self.by else Collector(options)
+        collector.options = options
+        theirs = other._table if options.by == other.by else SummaryTable.empty()
+        self._hold_after(collector, lambda: collector.merge(theirs))
 
     def boundaries(self, num_buckets: int, *, between: bool = False) -> Boundaries:
-        """Distinct boundaries for at most `num_buckets` buckets, none of them empty; see `BucketBoundaries`."""
-        query = Query(limits.check_buckets(num_buckets), special_values=self._inner.options.special, between=between)
-        return of_sheet(Boundaries(), query.answer(self._inner.sheet(), self.absent), self.by)
+        """Distinct boundaries for at most `num_buckets` buckets, none of them empty.
+
+        See `BucketBoundaries` for `between`.
+        """
+        query = Query(
+            num_buckets=limits.check_buckets(num_buckets),
+            special_values=self._options.special,
+            between=between,
+        )
+        return Boundaries()._with_table(query.results(self._table, self.absent), self.by)
 
     def quantiles(self, probabilities: Any, *, bounds: bool = False) -> FeatureQuantiles:
-        """Each feature's quantiles at these probabilities; with `bounds`, also the values that each lies between."""
-        query = Query(at=tuple(check_probabilities(probabilities).reshape(-1).tolist()), bounds=bounds)
-        return of_sheet(FeatureQuantiles(query.at), query.answer(self._inner.sheet(), self.absent), self.by)
+        """Each feature's quantiles at these probabilities.
+
+        With `bounds`, each comes with two input values that the true one lies between.
+        """
+        at = tuple(check_probabilities(probabilities).reshape(-1).tolist())
+        results = Query(at=at, bounds=bounds).results(self._table, self.absent)
+        return FeatureQuantiles(at)._with_table(results, self.by)
 
     def roll_up(self, by: Names = None) -> "FeatureSummaries":
         """New summaries by only some of the key columns, or by none."""
-        options = self._inner.options.replace(by=names_of(by, "by") or ())
-        return of(options, rollups.by_fewer_keys(self._inner.sheet(), self.by, options.by))
+        options = self._options.replace(by=names_of(by, "by") or ())
+        return self._of(options, rollups.by_fewer_keys(self._table, self.by, options.by))
 
     def to_arrow(self) -> pa.Table:
         """A row for each key and feature, whose `summary` is the bytes of a `QuantileSummary`."""
-        table, rounded = as_table.of_summaries(self._inner.sheet(), self.by, self.absent, in_order=True)
-        as_table.warn_of_rounding(rounded)
-        return table
+        tabulated = summary_rows.to_arrow(self._table, self.by, self.absent, sort_keys=True)
+        as_table.warn_of_rounding(tabulated.num_rounded)
+        return tabulated.table
 
     def to_bytes(self) -> bytes:
         """The summaries in their versioned, checksummed format. Pickling uses the same bytes."""
-        return stored_sets.to_bytes(self._inner.options, self._inner.sheet())
+        return stored_sets.to_bytes(self._options, self._table)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "FeatureSummaries":
         """Reads what `to_bytes` wrote. Damaged bytes raise `DataError`."""
-        return wrap(cls, Holdings(*stored_sets.from_bytes(data)))
+        options, table = stored_sets.from_bytes(data)
+        return cls._holding(options, table)
 
     def save(self, path: storage.PathLike) -> None:
         """Writes those bytes to a local path or a URI, whole or not at all."""
@@ -222,67 +184,151 @@ class FeatureSummaries(Keyed[QuantileSummary], Wrapper[Holdings]):
             return cls.from_bytes(storage.read(path))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        sheet = self._inner.sheet()
-        return _unpickled, (self.to_bytes(), sheet.coverage, sheet.from_table)
+        return _unpickled, (self.to_bytes(), self._table.coverage, self._table.from_table)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, FeatureSummaries) and _contents(self) == _contents(other)
+        return isinstance(other, FeatureSummaries) and self._contents() == other._contents()
+
+    # For the package's own use.
+
+    @classmethod
+    def _of(cls, options: Options, table: SummaryTable) -> Self:
+        """With options that promise no more than the table does."""
+        is_categorical = table.is_categorical
+        is_numeric = ~is_categorical & ~absences.is_row_totals(table)
+        found_categorical: tuple[str, ...] = ()
+        if is_categorical.any():
+            found_categorical = rollups.source_columns(table.filter(is_categorical))
+        promised = options.replace(
+            epsilon=float(table.epsilons.max(initial=options.epsilon)),
+            tails=float(table.tails[is_numeric].max(initial=options.tails)) or NO_TAILS,
+            categorical=tuple(dict.fromkeys(options.categorical + found_categorical)),
+        )
+        return cls._holding(promised, table)
+
+    @classmethod
+    def _in_parts(cls, options: Options, table: SummaryTable) -> list[Self]:
+        """One for each key and block of features."""
+        parts = []
+        for _, of_one_key in table.split(table.key_codes):
+            for part in absences.in_parts(of_one_key.compacted()):
+                columns = rollups.source_columns(part)
+                if not columns:
+                    continue
+                # Named columns say that the part does not speak for the others.
+                is_whole = len(part) == len(of_one_key)
+                parts.append(cls._of(options if is_whole else options.of_part(columns), part))
+        return parts
+
+    @classmethod
+    def _holding(cls, options: Options, table: SummaryTable) -> Self:
+        summaries = object.__new__(cls)
+        summaries._hold(Collector(options, table))
+        return summaries
+
+    @property
+    def _options(self) -> Options:
+        return self._collector.options
+
+    @functools.cached_property
+    def _table(self) -> SummaryTable:
+        return absences.with_missing(self._collector.table())
+
+    def _add_batch(self, batch: Batch) -> None:
+        """As `add`, but the batch may lack any column."""
+        collector = self._collector.copy()
+        self._hold_after(collector, lambda: collector.add(batch))
+
+    def _hold(self, collector: Collector) -> None:
+        vars(self).clear()  # of all that was cached
+        self._collector = collector
+
+    def _hold_after(self, collector: Collector, change: Callable[[], object]) -> None:
+        change()
+        collector.check_mergeable()
+        self._hold(collector)
+
+    def _contents(self) -> bytes:
+        """What they hold, whichever windows it came from."""
+        table = dataclasses.replace(self._table, coverage=NO_SHARED_ROWS)
+        return stored_sets.to_bytes(self._options, table)
+
+    def _options_after_merging(self, other: "FeatureSummaries") -> Options:
+        """Summaries that have seen nothing follow the other side."""
+        by = self._shared_by(other)
+        ours = self._options
+        theirs = other._options
+
+        weight = ours.weight
+        if (ours.weight is None) != (theirs.weight is None) and other:
+            if ours.weight or self:
+                raise UsageError("cannot merge weighted summaries with unweighted ones")
+            weight = theirs.weight
+
+        absent = ours.absent
+        if ours.absent != theirs.absent:
+            if not self._keys():
+                absent = theirs.absent
+            elif other._table.is_sparse.any():
+                raise UsageError("cannot merge summaries that differ in what an absent entry means")
+
+        special = ours.special
+        if ours.special != theirs.special and other:
+            if self:
+                raise UsageError("cannot merge summaries that differ in their special values")
+            special = theirs.special
+
+        return ours.replace(
+            by=by,
+            weight=weight,
+            absent=absent,
+            special=special,
+            epsilon=max(ours.epsilon, theirs.epsilon),
+            tails=max(ours.tails, theirs.tails),
+            categorical=tuple(dict.fromkeys(ours.categorical + theirs.categorical)),
+        )
+
+    @functools.cached_property
+    def _rows_by_key(self) -> dict[str, np.ndarray]:
+        order, key_codes, offsets = segments.grouped(self._table.key_codes)
+        key_texts = self._table.keys.take(key_codes).to_pylist()
+        return dict(zip(key_texts, np.split(order, offsets[1:-1]), strict=False))
+
+    @functools.cached_property
+    def _names_under_any_key(self) -> dict[str, None]:
+        is_feature = ~absences.is_row_totals(self._table)
+        return dict.fromkeys(self._table.feature_names(is_feature))
+
+    @functools.cached_property
+    def _completed(self) -> SummaryTable:
+        return absences.completed(self._table, self.absent)
+
+    @functools.cached_property
+    def _completed_rows_by_name(self) -> dict[str, int]:
+        """While it holds one key."""
+        return {name: row for row, name in enumerate(self._completed.row_names.to_pylist())}
+
+    # What `Keyed` asks for.
 
     def _keys(self) -> Collection[str]:
-        return self._inner.index.keys
+        return self._rows_by_key
 
     def _names(self) -> Collection[str]:
-        return self._inner.index.names
+        return self._names_under_any_key
 
-    def _view(self, key: str, name: str) -> QuantileSummary:
-        return self._inner.summary(key, name)
+    def _view(self, key: str, name: str) -> Any:
+        row = self._completed_rows_by_name[name]
+        summary = self._completed.slice(row, row + 1)
+        if summary.is_categorical[0]:
+            return categories.summary_of(summary)
+        return QuantileSummary._of(next(summary.sketches()))
 
-    def _part(self, key: str) -> "FeatureSummaries":
-        sheet = self._inner.sheet()
-        lines = self._inner.index.keys[key] if sheet is self._inner.index.sheet else _Index(sheet, "").keys[key]
-        return of(self._inner.options, sheet.take(lines).compacted())
+    def _part(self, key: str) -> Self:
+        return self._of(self._options, self._table.take(self._rows_by_key[key]).compacted())
 
 
 def _unpickled(data: bytes, coverage: Coverage, from_table: bool) -> FeatureSummaries:
     """A pane stays a pane through a shuffle. One that a user has stored stands for its window."""
-    options, sheet = stored_sets.from_bytes(data)
-    return wrap(FeatureSummaries, Holdings(options, sheet.replace(coverage=coverage, from_table=from_table)))
-
-
-def _contents(summaries: FeatureSummaries) -> bytes:
-    """What they hold, whichever windows it came from."""
-    holdings = inner(summaries)
-    return stored_sets.to_bytes(holdings.options, holdings.sheet().replace(coverage=NO_SHARED_ROWS))
-
-
-def _shared_kinds(ours: FeatureSummaries, theirs: FeatureSummaries) -> dict[str, Any]:
-    """The categorical columns and special values that merging leaves."""
-    a, b = inner(ours).options, inner(theirs).options
-    if a.special != b.special and ours and theirs:
-        raise UsageError("cannot merge summaries that differ in their special values")
-    return {
-        "categorical": tuple(dict.fromkeys(a.categorical + b.categorical)),
-        "special": a.special if ours or not theirs else b.special,
-    }
-
-
-def of(options: Options, sheet: Sheet) -> FeatureSummaries:
-    """With options that promise no more than the sheet does."""
-    counted, epsilon = sheet.is_categorical, float(sheet.epsilons.max(initial=options.epsilon))
-    tails = float(sheet.tails[~counted & ~absences.is_tally(sheet)].max(initial=options.tails)) or NO_TAILS
-    found = rollups.source_columns(sheet.filter(counted)) if counted.any() else ()
-    options = options.replace(
-        epsilon=epsilon, tails=tails, categorical=tuple(dict.fromkeys(options.categorical + found))
-    )
-    return wrap(FeatureSummaries, Holdings(options, sheet))
-
-
-def in_parts(options: Options, sheet: Sheet) -> list[FeatureSummaries]:
-    """One for each key and block of features."""
-    parts = []
-    for _, whole in sheet.split(sheet["key"]):
-        for part in absences.in_parts(whole.compacted()):
-            if columns := rollups.source_columns(part):
-                # Named columns say that the part does not speak for the others.
-                parts.append(of(options if len(part) == len(whole) else options.of_part(columns), part))
-    return parts
+    options, table = stored_sets.from_bytes(data)
+    table = dataclasses.replace(table, coverage=coverage, from_table=from_table)
+    return FeatureSummaries._holding(options, table)

@@ -3,11 +3,11 @@
 from collections import Counter
 from typing import Any
 
-from beam_quantiles.api import results
-from beam_quantiles.api.boundaries import Boundaries, bucketizer_of
+from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.fit.measuring import Measurement, Meter
 from beam_quantiles.fit.supervised import Constraints, supervised_boundaries
+from beam_quantiles.results import union
 from beam_quantiles.sketch.collector import Collector
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.trees.gathering import Columns, Gathered, Layout
@@ -19,20 +19,20 @@ def supervised(batch: Batch, target: str, options: Options, constraints: Constra
     """As `SupervisedBoundaries`."""
     (options, query), loss = constraints.first_pass(target, options), _loss(batch, target, options, constraints.loss)
     (collector := Collector(options)).add(batch)
-    fine = results.of_sheet(Boundaries(), query.answer(collector.sheet(), options.absent), ())
-    layout = Layout(fine, loss, None, (), None)
+    fine = Boundaries()._with_table(query.results(collector.table(), options.absent), ())
+    layout = Layout(fine._bucketizer(), loss, None, (), None)
     (gathered := Gathered(layout, Columns((), (), None, options.weight, target))).add(batch)
     stats = (NodeStats(node, Block(block, partial, layout)) for (node, block), partial in gathered.partials())
-    return results.of_sheet(Boundaries(), results.joined([supervised_boundaries(s, constraints) for s in stats]), ())
+    return Boundaries()._with_table(union.union([supervised_boundaries(s, constraints) for s in stats]), ())
 
 
 def measured(cuts: Boundaries, batch: Batch, target: str, options: Options, event: Any) -> Boundaries:
     """As `BucketStats`."""
     loss = _loss(batch, target, options, None if event is None else "logistic")
-    meter = Meter(bucketizer_of(cuts), loss, target, options.weight)
+    meter = Meter(cuts._bucketizer(), loss, target, options.weight)
     measurement = Measurement(meter)
     measurement.add(batch, Counter())
-    return results.of_sheet(Boundaries(), meter.answers(measurement.whole(), event), cuts.by)
+    return Boundaries()._with_table(meter.results(measurement.whole(), event), cuts.by)
 
 
 def _loss(batch: Batch, target: str, options: Options, name: str | None) -> Loss:

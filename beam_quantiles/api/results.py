@@ -1,76 +1,73 @@
-"""Some values for each feature, with what is known of the feature."""
+"""What `Boundaries`, `FeatureQuantiles` and `Drift` share: a table of results, read by feature."""
 
+import copy
+import functools
 import html
+import itertools
 import json
 import os
-from collections.abc import Collection, Iterable, Sequence
-from typing import Any, ClassVar, Self, TypeVar
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any, ClassVar, Self
 
+import numpy as np
 import pyarrow as pa
 
 from beam_quantiles import storage
 from beam_quantiles.api.keyed import Keyed
 from beam_quantiles.columns import keys
-from beam_quantiles.columns import sheet as sheets
-from beam_quantiles.columns.sheet import Sheet
 from beam_quantiles.errors import DataError, UsageError, about
 from beam_quantiles.kernels import segments
-from beam_quantiles.results import as_json, as_table, catalogue, figures
-from beam_quantiles.results.as_json import Feature, place_of
-from beam_quantiles.results.catalogue import Catalogue
-from beam_quantiles.sketch import absences
-from beam_quantiles.wrapping import Wrapper, forwarded, inner, wrap
+from beam_quantiles.results import as_json, as_table, conversion, union
+from beam_quantiles.results.feature import Feature
+from beam_quantiles.results.table import ResultTable
 
-R = TypeVar("R", bound="Results")
+_ROWS_IN_A_NOTEBOOK = 200
 
 
-class Results(Keyed[Any], Wrapper[Catalogue]):
-    """Reads as a mapping from feature name to array."""
+class Results(Keyed[Any]):
+    """Some values for each feature under each key. It reads as a mapping from feature name.
 
-    _FORMAT: ClassVar[str]
-    _FIELD: ClassVar[str]  # what the values are
-    _SHOWN: ClassVar[tuple[str, ...]] = ("rank_error",)
-    by = forwarded("by")
+    What it hands out cannot be changed. To move a boundary, edit the JSON or make new `Boundaries`.
+    """
+
+    _FORMAT: ClassVar[str]  # the name of its JSON format
+    _VALUES_NAME: ClassVar[str]  # what that calls the values
+    _SHOWN: ClassVar[tuple[str, ...]] = ("rank_error",)  # in a notebook, beside the counts
+    _SETTINGS: ClassVar[tuple[str, ...]] = ()  # the attributes that a subclass adds
 
     def __init__(self) -> None:
-        self._inner = Catalogue()
+        self._hold(ResultTable.empty(), by=())
 
     @property
     def features(self) -> list[Feature]:
         """Every feature under every key, with its count, range and error."""
-        self._inner.lent.update(self._keys())
-        return [feature for group in self._inner.groups() for feature in group.values()]
+        return list(self._each_feature())
 
     def merge(self, other: Self) -> None:
-        """Takes in the other's features and keys, in place. A feature that both have must be the same."""
-        if (by := self._shared_by(other)) != self.by:
-            self._inner = Catalogue(by)
-        merged = {}
-        for key in inner(other).spans if by == other.by else ():
-            ours, theirs = self._inner.group(key) if key in self._keys() else {}, inner(other).group(key)
-            for name in ours.keys() & theirs.keys():
-                _check_same(ours[name], theirs[name])
-            sparse = {place_of(feature).column for feature in (ours | theirs).values() if feature.absent}
-            merged[key] = {name: f for name, f in (ours | theirs).items() if f.count or name not in sparse}
-        self._inner.put(merged)
-        self._inner.lent.update(merged)
+        """Takes in the other's features and keys. A feature that both have must be the same."""
+        by = self._shared_by(other)
+        tables = [side._table for side in (self, other) if side.by == by]
+        self._hold(union.union(tables), by)
 
     def to_arrow(self) -> pa.Table:
         """A row for each key and feature. Values are float64 there, and times are in seconds."""
-        table, rounded = as_table.of_answers(self._inner.sheet(), self.by, getattr(self, "at", None), in_order=True)
-        as_table.warn_of_rounding(rounded)
-        return table
+        in_order = self._table.sorted_by_key(len(self.by))
+        tabulated = as_table.of_results(in_order, self.by, self._probabilities)
+        as_table.warn_of_rounding(tabulated.num_rounded)
+        return tabulated.table
 
     def to_json(self) -> str:
         """Strict JSON, with one feature on each line."""
-        return as_json.json_lines(self._head(), "features", map(self._entry, self._inner.features()))
+        entries = (as_json.to_entry(each, self._VALUES_NAME) for each in self._each_feature())
+        return as_json.document(self._header(), "features", entries)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
         """Reads what `to_json` wrote. Anything malformed raises `DataError`."""
-        results, (document, features) = cls(), as_json.parse(text, cls._FORMAT, cls._FIELD)
-        results._take(features)
-        results._take_head(document)
+        document, features = as_json.parse(text, cls._FORMAT, cls._VALUES_NAME)
+        results = cls()
+        results._hold_features(features)
+        results._read_header(document)
         return results
 
     @classmethod
@@ -83,146 +80,222 @@ class Results(Keyed[Any], Wrapper[Catalogue]):
         """Writes the JSON to a local path or a URI, whole or not at all."""
         storage.write(path, self.to_json().encode())
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_inner": (self.by, self._inner.sheet())}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        by, sheet = state["_inner"]
-        vars(self).update(state, _inner=Catalogue(by, sheet.ordered()))
-
-    def __copy__(self) -> Self:
-        return _around(self, self._inner.part(*self._keys()))
-
-    def _repr_html_(self) -> str:
-        """A table for notebooks."""
-        features, fields = (
-            self.features,
-            ["name", *(["key"] if self.by else []), "count", "missing", *self._SHOWN, self._FIELD],
-        )
-        rows: list[list[Any]] = [
-            fields,
-            *(
-                [entry.get(field, entry.get("categories")) for field in fields]
-                for entry in map(self._entry, features[:200])
-            ),
-        ]
-        cells = (
-            ("".join(f"<{tag}>{html.escape(str(cell))}</{tag}>" for cell in row))
-            for tag, row in zip(["th", *["td"] * 200], rows, strict=False)
-        )
-        more = f"<p>and {len(features) - 200:,} more</p>" if len(features) > 200 else ""
-        return "<table>" + "".join(f"<tr>{row}</tr>" for row in cells) + f"</table>{more}"
-
     def __eq__(self, other: object) -> bool:
         return isinstance(other, type(self)) and self.to_json() == other.to_json()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {"table": self._table, "by": self.by, "settings": self._settings()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state["settings"])
+        self._hold(state["table"].ordered(), state["by"])
+
+    def _repr_html_(self) -> str:
+        """A table for notebooks."""
+        key = ["key"] if self.by else []
+        fields = ["name", *key, "count", "missing", *self._SHOWN, self._VALUES_NAME]
+        rows = [_html_row("th", fields)]
+        for feature in itertools.islice(self._each_feature(), _ROWS_IN_A_NOTEBOOK):
+            entry = as_json.to_entry(feature, self._VALUES_NAME)
+            entry.setdefault(self._VALUES_NAME, entry.get("categories"))
+            rows.append(_html_row("td", [entry.get(field) for field in fields]))
+        num_hidden = len(self._table) - _ROWS_IN_A_NOTEBOOK
+        more = f"<p>and {num_hidden:,} more</p>" if num_hidden > 0 else ""
+        return f"<table>{''.join(rows)}</table>{more}"
+
+    # For the package's own use.
+
+    def _with_table(self, table: ResultTable, by: Sequence[str]) -> Self:
+        """Results of this kind and these settings, that hold an `ordered` table."""
+        return self._with_rows(table, tuple(by), rows=None)
+
+    def _per_key(self) -> list[Self]:
+        """As `groups`, in any order."""
+        return [self._part(key) for key in self._keys()]
+
+    @property
+    def _table(self) -> ResultTable:
+        if self._rows is None:
+            return self._source
+        return self._source.slice(self._rows.start, self._rows.stop).compacted()
+
+    @property
+    def _nbytes(self) -> int:
+        """Roughly, of its own rows."""
+        share = 1 if self._rows is None else len(self._rows) / len(self._source)
+        return int(self._source.nbytes * share)
+
+    @property
+    def _probabilities(self) -> tuple[float, ...] | None:
+        """None unless the values are quantiles."""
+        return None
+
+    # A job may give a million results of one key each. So the part for one key is not a table of its
+    # own, but a range of `_rows` in the `_source` that it shares with the others.
+
+    def _hold(self, source: ResultTable, by: tuple[str, ...], rows: range | None = None) -> None:
+        settings = self._settings()
+        vars(self).clear()  # of all that was cached
+        vars(self).update(settings)
+        self.by = by
+        self._source = source
+        self._rows = rows
+
+    def _with_rows(self, source: ResultTable, by: tuple[str, ...], rows: range | None) -> Self:
+        results = object.__new__(type(self))
+        vars(results).update(self._settings())
+        results._hold(source, by, rows)
+        return results
+
+    def _hold_features(self, features: Sequence[Feature]) -> None:
+        by = tuple(features[0].key or ()) if features else ()
+        rows: dict[tuple[str, str], Feature] = {}
+        for feature in features:
+            key = feature.key or {}
+            if set(key) != set(by):
+                raise DataError(
+                    f"feature {feature.name!r} is keyed by {list(key)}, but others by {list(by)}"
+                )
+            key_text = keys.encode([key[name] for name in by])
+            if (key_text, feature.name) in rows:
+                raise DataError(f"feature {feature.name!r} is listed twice")
+            rows[key_text, feature.name] = feature
+        table = conversion.table_of([(key_text, each) for (key_text, _), each in rows.items()])
+        self._hold(table.ordered(), by)
+
+    def _settings(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in self._SETTINGS if name in vars(self)}
+
+    @functools.cached_property
+    def _rows_by_key(self) -> dict[str, range]:
+        source = self._source
+        if self._rows is not None:
+            return {source.keys[source.key_codes[self._rows.start]].as_py(): self._rows}
+        starts = np.flatnonzero(segments.run_starts(source.key_codes))
+        key_texts = source.keys.take(source.key_codes[starts]).to_pylist()
+        edges = [*starts.tolist(), len(source)]
+        return dict(zip(key_texts, map(range, edges, edges[1:]), strict=True))
+
+    @functools.cached_property
+    def _features_by_name(self) -> dict[str, Feature]:
+        """While it holds one key or none."""
+        rows = self._rows_by_key.get(self._only_key(), range(0))
+        table = self._source.slice(rows.start, rows.stop)
+        return {feature.name: feature for feature in conversion.features_of(table, self.by)}
+
+    @functools.cached_property
+    def _names_under_any_key(self) -> dict[str, None]:
+        return dict.fromkeys(self._table.feature_names())
+
+    def _each_feature(self) -> Iterator[Feature]:
+        if len(self._keys()) == 1:
+            rows = self._rows or range(len(self._source))
+            table = self._source.slice(rows.start, rows.stop)
+        else:
+            table = self._source.sorted_by_key(len(self.by))
+        for chunk in table.chunks():
+            yield from conversion.features_of(chunk, self.by)
+
+    def _header(self) -> dict[str, Any]:
+        table = self._table
+        has_an_event = any("event" in json.loads(text) for text in set(table.evidence) - {""})
+        needs_version_2 = (
+            has_an_event
+            or table.is_categorical.any()
+            or any(table.special_lists())
+            or table.has_bounds.any()
+        )
+        return as_json.header(self._FORMAT, version=2 if needs_version_2 else 1)
+
+    def _read_header(self, document: dict[str, Any]) -> None:
+        """Takes from a document what `_header` adds to the format and the version."""
+
+    # What `Keyed` asks for.
+
     def _keys(self) -> Collection[str]:
-        return self._inner.spans
+        return self._rows_by_key
 
     def _names(self) -> Collection[str]:
-        only = len(self._keys()) == 1
-        return self._inner.group(self._only_key()) if only else catalogue.names(self._inner.sheet())
+        return self._features_by_name if len(self._keys()) == 1 else self._names_under_any_key
 
     def _view(self, key: str, name: str) -> Any:
-        self._inner.lent.add(key)
-        return self._inner.group(key)[name].values
+        values = self._features_by_name[name].values
+        return copy.deepcopy(values) if isinstance(values, list) else values
 
     def _part(self, key: str) -> Self:
-        return _around(self, self._inner.part(key))
-
-    def _head(self) -> dict[str, Any]:
-        sheet = self._inner.sheet()
-        extras: Any = sheet.numbers.get("extras", [])
-        chosen = any("event" in json.loads(text) for text in extras if text)
-        newer = sheet.is_categorical.any() or sheet["special_values"].any() or sheet["bounded"].any()
-        return as_json.head(self._FORMAT, bool(chosen or newer))
-
-    def _entry(self, feature: Feature) -> dict[str, Any]:
-        return as_json.to_entry(feature, self._FIELD)
-
-    def _take(self, features: Sequence[Feature]) -> None:
-        groups: dict[str, catalogue.Group] = {}
-        self.by = tuple(features[0].key or ()) if features else ()
-        for feature in features:
-            if set(key := feature.key or {}) != set(self.by):
-                raise DataError(f"feature {feature.name!r} is keyed by {list(key)}, but others by {list(self.by)}")
-            group = groups.setdefault(keys.encode([key[name] for name in self.by]), {})
-            if group.setdefault(feature.name, feature) is not feature:
-                raise DataError(f"feature {feature.name!r} is listed twice")
-        self._inner.put(groups)
-
-    def _take_head(self, document: dict[str, Any]) -> None:
-        """Reads what `_head` adds to the format and version."""
+        return self._with_rows(self._source, self.by, self._rows_by_key[key])
 
 
 class FeatureQuantiles(Results):
-    """Each feature's quantiles at the probabilities `at`; a feature without values has an empty array."""
+    """Each feature's quantiles at the probabilities `at`. A feature without values has none.
 
-    _FORMAT = _FIELD = "quantiles"
+    `QuantilesAt` and `FeatureSummaries.quantiles` make these.
+
+    Example:
+        >>> summaries = bq.FeatureSummaries()
+        >>> summaries.add([{"ms": ms} for ms in range(100)])
+        >>> summaries.quantiles([0.5, 0.9])["ms"].tolist()
+        [50, 90]
+    """
+
+    _FORMAT = "quantiles"
+    _VALUES_NAME = "quantiles"
+    _SETTINGS = ("at",)
 
     def __init__(self, at: Iterable[float] = ()) -> None:
         super().__init__()
         self.at = tuple(at)
 
     def merge(self, other: Self) -> None:
+        """Takes in the other's features and keys, which must be at the same probabilities."""
         if self.at != other.at:
             raise UsageError(f"cannot merge quantiles at {self.at} with quantiles at {other.at}")
         super().merge(other)
 
     def bounds(self, name: str) -> tuple[Any, Any]:
         """Two arrays of input values that a feature's true quantiles lie between."""
-        if (key := self._only_key()) not in self._keys():
-            raise KeyError(name)
-        if (found := self._inner.group(key)[name].bounds) is None:
+        bounds = self._features_by_name[name].bounds
+        if bounds is None:
             raise UsageError("these quantiles have no bounds; ask for them with bounds=True")
-        return found
+        return bounds
 
-    def _head(self) -> dict[str, Any]:
-        return super()._head() | {"at": list(self.at)}
+    @property
+    def _probabilities(self) -> tuple[float, ...]:
+        return self.at
 
-    def _take_head(self, document: dict[str, Any]) -> None:
+    def _header(self) -> dict[str, Any]:
+        return super()._header() | {"at": list(self.at)}
+
+    def _read_header(self, document: dict[str, Any]) -> None:
         at = document.get("at")
-        if not isinstance(at, list) or not all(isinstance(p, int | float) and 0 <= p <= 1 for p in at):
+        if not isinstance(at, list) or not all(map(_is_probability, at)):
             raise DataError('the field "at" must list probabilities')
-        if odd := next((feature for feature in self.features if len(feature.values) not in (0, len(at))), None):
-            raise DataError(f"feature {odd.name!r} does not have one quantile for each probability")
+        is_odd = ~np.isin(self._table.sizes, [0, len(at)])
+        if is_odd.any():
+            name = self._table.row_names[is_odd.argmax()].as_py()
+            raise DataError(f"feature {name!r} does not have one quantile for each probability")
         self.at = tuple(map(float, at))
 
 
-def of_sheet(model: R, answers: Sheet, by: tuple[str, ...]) -> R:
-    """A result like `model` that holds some `ordered` answers."""
-    return _around(model, Catalogue(by, answers))
+def concat_tables(all_results: Iterable[Results]) -> ResultTable:
+    """The rows of many results. Parts that share a table are taken from it at once."""
+    ranges_by_source: dict[ResultTable, list[range]] = {}
+    for results in all_results:
+        rows = results._rows or range(len(results._source))
+        ranges_by_source.setdefault(results._source, []).append(rows)
+
+    tables = []
+    for source, ranges in ranges_by_source.items():
+        starts = np.array([rows.start for rows in ranges], np.int64)
+        sizes = np.array([len(rows) for rows in ranges], np.int64)
+        tables.append(source.take(segments.ranges(starts, sizes)).compacted())
+    return union.concat(tables)
 
 
-def per_key(result: R) -> list[R]:
-    """As `groups`, in any order."""
-    return [_around(result, inner(result).part(key)) for key, lines in inner(result).spans.items() if lines]
+def _is_probability(value: Any) -> bool:
+    return isinstance(value, int | float) and 0 <= value <= 1
 
 
-def joined(parts: Sequence[Sheet], latest: bool = False) -> Sheet:
-    """Answers in order. Where two are for one key and feature they must agree, unless the `latest` is to hold."""
-    every = sheets.joined(parts)
-    order, _, groups = segments.grouped(sheets.addresses(every))
-    last = order[groups[1:] - 1]
-    if len(last) < len(every) and not latest:
-        rivals = last.repeat(segments.sizes(groups))
-        pairs = (every.take(lines[order != rivals]) for lines in (order, rivals))
-        width = len(json.loads(every.keys[0].as_py()))
-        for ours, theirs in zip(
-            *(catalogue.features_of(each, list(map(str, range(width)))) for each in pairs), strict=True
-        ):
-            _check_same(ours, theirs)
-    every = every.take(last) if len(last) < len(every) else every
-    return every.filter(~absences.is_stand_in(every)).ordered()
-
-
-def _around(model: R, held: Catalogue) -> R:
-    result = wrap(type(model), held)
-    vars(result).update(vars(model), _inner=held)
-    return result
-
-
-def _check_same(ours: Feature, theirs: Feature) -> None:
-    first, second = (as_json.to_entry(each, "") | figures.to_entry(each) for each in (ours, theirs))
-    if first != second:
-        raise DataError(f"there are two results for {ours.name!r}; merge their summaries instead")
+def _html_row(tag: str, cells: Sequence[Any]) -> str:
+    escaped = [html.escape(str(cell)) for cell in cells]
+    return "<tr>" + "".join(f"<{tag}>{text}</{tag}>" for text in escaped) + "</tr>"

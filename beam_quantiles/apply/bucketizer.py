@@ -1,4 +1,4 @@
-"""Boundaries applied to batches."""
+"""`Bucketizer`: boundaries, loaded or fitted alike, made ready to be applied to batches."""
 
 import itertools
 from collections import Counter
@@ -13,67 +13,115 @@ from beam_quantiles.apply.encoding import Encoder, Encoding
 from beam_quantiles.apply.searching import ColumnSearch
 from beam_quantiles.columns import shapes, sparse
 from beam_quantiles.columns.batch import Batch
-from beam_quantiles.columns.sheet import Finder, Sheet
+from beam_quantiles.columns.feature_table import Finder
 from beam_quantiles.errors import UsageError
 from beam_quantiles.kernels import segments
-from beam_quantiles.results import catalogue
-from beam_quantiles.results.as_json import Feature
+from beam_quantiles.results import conversion
+from beam_quantiles.results.feature import Feature
+from beam_quantiles.results.table import ResultTable
 
-NUMBERS = Encoding()
+BUCKET_NUMBERS = Encoding()
 
 
 class Bucketizer:
-    """Its `sheet` has the lines of each of its `searches` in turn."""
+    """Gives the new columns for a batch. Single rows and SQL are served from its tables too.
 
-    def __init__(self, answers: Sheet, by: Sequence[str], absent: str | None, encoding: Encoding) -> None:
-        self.by, self.encoding, sheet = by, encoding, answers.ordered()
-        for line in np.flatnonzero(sheet.is_sparse & (sheet["zeros"] != (absent == "zero")))[: bool(absent)]:
-            name, other = sheet.names[sheet["feature"][line]].as_py(), "missing" if absent == "zero" else "zero"
-            raise UsageError(f"the boundaries of {name!r} were fitted with absent={other!r}")
-        columns = sheet.features.field("column").take(sheet["feature"]).dictionary_encode()
+    Attributes:
+        by: The key columns.
+        encoding: What the new columns hold.
+        searches: For each column that has boundaries, how its buckets are found.
+        table: The rows of each of those searches in turn.
+        needed: The columns that a batch must have.
+        numeric: Those of them that must hold numbers or times.
+    """
+
+    def __init__(
+        self,
+        boundaries: ResultTable,
+        by: Sequence[str],
+        absent: str | None = None,
+        encoding: Encoding = BUCKET_NUMBERS,
+    ) -> None:
+        """`absent`, if given, is what a left-out sparse entry must have meant in the fit."""
+        boundaries = boundaries.ordered()
+        if absent:
+            _check_absent(boundaries, absent)
+        columns = boundaries.row_columns.dictionary_encode()
         order, _, offsets = segments.grouped(columns.indices.to_numpy())
-        self.sheet = sheet = sheet.take(order)
-        self._finder, spans = Finder(sheet), itertools.pairwise(offsets.tolist())
+
+        self.by = by
+        self.encoding = encoding
+        self.table = boundaries.take(order)
+        self._finder = Finder(self.table)
+        spans = itertools.pairwise(offsets.tolist())
         self.searches = {
-            name: ColumnSearch(name, sheet.slice(start, end), start, self._finder)
+            name: ColumnSearch(name, self.table.slice(start, end), start, self._finder)
             for name, (start, end) in zip(columns.dictionary.to_pylist(), spans, strict=True)
         }
-        self._encoders = {name: Encoder(search, encoding) for name, search in self.searches.items()}
-        self._dense = np.array([s.sheet["feature"][0] for s in self.searches.values() if not s.is_sparse], np.int64)
-        self.needed = [*self.by, *self.searches]
+        self.needed = [*by, *self.searches]
         self.numeric = [name for name, search in self.searches.items() if not search.is_categorical]
+        self._encoders = {name: Encoder(search, encoding) for name, search in self.searches.items()}
+        dense = [search for search in self.searches.values() if not search.is_sparse]
+        self._dense_codes = np.array([search.table.feature_codes[0] for search in dense], np.int64)
 
     def require(self, columns: Sequence[str] | None) -> None:
-        for name in (name for name in columns or () if name not in self.searches):
-            raise UsageError(f"there are no boundaries for the column {name!r}")
+        """Raises unless all these columns have boundaries."""
+        for name in columns or ():
+            if name not in self.searches:
+                raise UsageError(f"there are no boundaries for the column {name!r}")
 
-    def row_keys(self, batch: Batch, counts: Counter[str]) -> np.ndarray | None:
-        """For each row, the number of its key in the sheet, or -1."""
+    def key_codes(self, batch: Batch, counts: Counter[str]) -> np.ndarray | None:
+        """For each of the batch's rows, its key's code in `table`, or -1. None without keys."""
         if not self.by:
             return None
-        present, codes, _ = batch.keys(self.by)
-        found = self._finder.keys(present)[codes]
-        counts["unseen_key_rows"] += int(np.count_nonzero(found < 0))
-        return np.asarray(found)
+        distinct_keys, codes, _ = batch.keys(self.by)
+        key_codes = self._finder.key_codes(distinct_keys)[codes]
+        counts["unseen_key_rows"] += int(np.count_nonzero(key_codes < 0))
+        return key_codes
 
     def features_under(self, key: str) -> list[Feature]:
-        """Copies, of the dense columns."""
-        [code] = self._finder.keys(pa.array([key]))
-        lines = self._finder.lines(code, self._dense) if code >= 0 else self._dense[:0]
-        return list(catalogue.features_of(self.sheet.take(lines[lines >= 0]), self.by))
+        """Those of the dense columns, for the text of one key."""
+        [key_code] = self._finder.key_codes(pa.array([key]))
+        if key_code < 0:
+            return []
+        rows = self._finder.rows(key_code, self._dense_codes)
+        return list(conversion.features_of(self.table.take(rows[rows >= 0]), self.by))
 
-    def columns(self, batch: Batch, counts: Counter[str], names: Iterable[str] | None = None) -> dict[str, Any]:
-        """The new columns for a batch, or those for some `names`. What had no boundaries is added to `counts`."""
-        keys, added = self.row_keys(batch, counts), {}
+    def columns(
+        self,
+        batch: Batch,
+        counts: Counter[str],
+        names: Iterable[str] | None = None,
+    ) -> dict[str, Any]:
+        """The new columns for a batch, by their own names.
+
+        Args:
+            batch: The rows.
+            counts: Gets the number of rows and sparse entries that had no boundaries.
+            names: The columns to find buckets for. By default all that have boundaries.
+        """
+        key_codes = self.key_codes(batch, counts)
+        added = {}
         for name in self.searches if names is None else names:
-            search, encoded = self.searches[name], self._encoders[name]
+            search = self.searches[name]
+            encode = self._encoders[name]
             if search.is_sparse:
                 groups = sparse.read(batch, name).groups
-                found = [search.sparse(group, keys) for group in groups]
-                counts["unseen_feature_entries"] += sum(each.unseen for each in found)
-                column = shapes.like_column(batch, name, groups, list(map(encoded, found)))
+                searched = [search.sparse(group, key_codes) for group in groups]
+                counts["unseen_feature_entries"] += sum(found.num_unseen for found in searched)
+                encoded = [encode(found) for found in searched]
+                column = shapes.like_column(batch, name, groups, encoded)
             else:
-                column = encoded(search.dense(batch, keys))
-                column = column if search.is_categorical else buckets.like_arrow(batch.array(name), column)
+                column = encode(search.dense(batch, key_codes))
+                if not search.is_categorical:
+                    column = buckets.like_arrow(batch.array(name), column)
             added[self.encoding.name(name)] = column
         return added
+
+
+def _check_absent(boundaries: ResultTable, absent: str) -> None:
+    differs = boundaries.is_sparse & (boundaries.absent_is_zero != (absent == "zero"))
+    if differs.any():
+        name = boundaries.row_names[differs.argmax()].as_py()
+        other = "missing" if absent == "zero" else "zero"
+        raise UsageError(f"the boundaries of {name!r} were fitted with absent={other!r}")

@@ -54,11 +54,11 @@ class Dialect:
                 "make several queries with `columns`"
             )
 
-    def check_length(self, query: str) -> None:
+    def check_length(self, length: int) -> None:
         limit = _MOST_CHARACTERS.get(self.name)
-        if limit is not None and len(query) > limit:
+        if limit is not None and length > limit:
             raise UsageError(
-                f"the query would have {len(query):,} characters, and {self.name} allows {limit:,}; "
+                f"the query would have at least {length:,} characters, and {self.name} allows {limit:,}; "
                 "make several queries with `columns`"
             )
 

@@ -12,8 +12,9 @@ from beam_quantiles.apply.searching import ColumnSearch, Found
 from beam_quantiles.columns import literals, types
 from beam_quantiles.errors import UsageError
 from beam_quantiles.kernels import segments
-from beam_quantiles.results import as_table, catalogue
-from beam_quantiles.results.as_json import Feature, checksum_of_buckets
+from beam_quantiles.results import as_table, conversion
+from beam_quantiles.results.as_json import checksum_of_buckets
+from beam_quantiles.results.feature import Feature
 
 TYPES = {"bucket": int, "label": str, "woe": float, "mean": float, "interpolated": float}
 _FIGURES = {"woe": "weight_of_evidence", "mean": "mean"}
@@ -56,27 +57,27 @@ class Encoder:
         if self._encode == "interpolated" and search.is_categorical:
             raise UsageError(f"the categories of {search.column!r} have no order to interpolate in; see `columns`")
         if self._encode in ("label", *_FIGURES):
-            rows = list(map(encoding.outputs, catalogue.features_of(search.sheet, None)))
+            rows = list(map(encoding.outputs, conversion.features_of(search.table, None)))
             self._table = pa.array(list(itertools.chain.from_iterable(rows)), encoding.type)
             self._starts = segments.offsets_of(list(map(len, rows)))
 
     def __call__(self, found: Found) -> pa.Array:
-        buckets, lines = found.buckets, 0 if found.lines is None else np.maximum(found.lines, 0)
+        buckets, rows = found.buckets, 0 if found.table_rows is None else np.maximum(found.table_rows, 0)
         if self._encode == "interpolated":
-            return self._interpolated(found, lines)
+            return self._interpolated(found, rows)
         if self._missing or self._encode in _FIGURES:
-            known = True if found.lines is None else found.lines >= 0
-            buckets = np.where((buckets < 0) & known, self._search.num_buckets[lines], buckets).astype(np.int32)
+            known = True if found.table_rows is None else found.table_rows >= 0
+            buckets = np.where((buckets < 0) & known, self._search.num_buckets[rows], buckets).astype(np.int32)
         if self._encode == "bucket":
             return pa.array(buckets, mask=buckets < 0)
-        return self._table.take(pa.array(self._starts[lines] + buckets, mask=buckets < 0))
+        return self._table.take(pa.array(self._starts[rows] + buckets, mask=buckets < 0))
 
-    def _interpolated(self, found: Found, lines: Any) -> pa.Array:
+    def _interpolated(self, found: Found, rows: Any) -> pa.Array:
         """0 at the first boundary, 1 at the last, and linear between neighbours; a half if there are none."""
-        sheet, buckets = self._search.sheet, found.buckets
-        edges = np.append(as_table.floats_of(sheet, sheet.lists["values"], sheet.sizes)[0], 0.0)
-        x, size = as_table.as_floats(found.values.data, found.values.type)[0], sheet.sizes[lines]
-        at = np.clip(sheet.offsets[lines] + buckets, 0, len(edges) - 1)
+        table, buckets = self._search.table, found.buckets
+        edges = np.append(table.as_floats(table.values, table.sizes)[0], 0.0)
+        x, size = types.to_floats(found.values.data, found.values.type)[0], table.sizes[rows]
+        at = np.clip(table.offsets[rows] + buckets, 0, len(edges) - 1)
         with np.errstate(all="ignore"):
             within = np.nan_to_num((x - edges[at - 1]) / (edges[at] - edges[at - 1])).clip(0, 1)
             places = np.where(buckets >= size, 1.0, np.where(buckets == 0, 0.0, (buckets - 1 + within) / (size - 1)))
@@ -89,7 +90,7 @@ def slopes(feature: Feature) -> list[tuple[float, float, float]]:
     The width is 0 where the steps alone are the result.
     """
     kind, size = types.from_name(feature.type), len(feature.values)
-    edges = as_table.as_floats(stored(feature), kind)[0].tolist()
+    edges = types.to_floats(stored(feature), kind)[0].tolist()
     inner = [(i * 1.0, low, high - low) for i, (low, high) in enumerate(itertools.pairwise(edges))]
     inner = [each if 0 < each[2] < np.inf else (each[0] / (size - 1), 0.0, 0.0) for each in inner]
     return [(0.0, 0.0, 0.0), *inner, (1.0, 0.0, 0.0)] if size else [(0.5, 0.0, 0.0)]

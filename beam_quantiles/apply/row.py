@@ -3,14 +3,13 @@
 Nothing here changes once it is made, but for tables that are filled on demand, so threads can share it.
 """
 
-import copy
 import datetime
 import functools
 import operator
 import sys
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from beam_quantiles.apply.encoding import Encoding
 from beam_quantiles.columns import keys, special, types
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.errors import DataError
-from beam_quantiles.results.as_json import Feature
+from beam_quantiles.results.feature import Feature
 
 _UNUSUAL: Any = object()
 _TICK, _EPOCH = datetime.timedelta(microseconds=1), datetime.datetime(1970, 1, 1)
@@ -40,24 +39,22 @@ _FORMS: dict[Any, tuple[pa.DataType, Callable[[Any], Any]]] = {
     datetime.timedelta: (pa.duration("us"), lambda span: span // _TICK),
 }
 _PLAIN = frozenset([float, int])
-_values_of = operator.attrgetter("values")
 _plain_key = functools.lru_cache(maxsize=1 << 14)(keys.encode)
 
 
 class RowServer:
-    def __init__(
-        self, bucketizer: Bucketizer, editable: Callable[[str], Any] | None = None, order: Sequence[str] | None = None
-    ) -> None:
-        """`editable` gives those features of a key that a user may hold, and so may edit."""
-        self._bucketizer, self._editable, self._by = bucketizer, editable, bucketizer.by
+    def __init__(self, bucketizer: Bucketizer, order: Sequence[str] | None = None) -> None:
+        """`order` is that of the new columns, by the names of the old."""
+        self._bucketizer = bucketizer
+        self._by = bucketizer.by
         self._names = {name: sys.intern(bucketizer.encoding.name(name)) for name in order or bucketizer.searches}
         self._sparse = [name for name, search in bucketizer.searches.items() if search.is_sparse]
         self._blank, self._under = dict.fromkeys(self._names.values()), dict[str, _UnderKey]()
         self._nothing = _UnderKey([], bucketizer.encoding)
-        self._only = None if self._by or editable else self._of_text(keys.NO_KEY)
+        self._only = None if self._by else self._of_text(keys.NO_KEY)
 
     def __call__(self, row: dict[str, Any], plain: bool = False) -> dict[str, Any] | None:
-        """The row with its new columns. None if it lacks a column or has one too many, or if boundaries were edited.
+        """The row with its new columns. None if it lacks a column or has one too many.
 
         With `plain`, also None if it has an unusual value.
         """
@@ -85,12 +82,12 @@ class RowServer:
             return self._of_text(_plain_key(parts))
         return None if kinds & {list, np.ndarray, pa.Array} else self._of_text(keys.encode(parts))
 
-    def _of_text(self, key: str) -> "_UnderKey | None":
+    def _of_text(self, key: str) -> "_UnderKey":
         if (own := self._under.get(key)) is None:
             if not (features := self._bucketizer.features_under(key)):
                 return self._nothing
             own = self._under[key] = _UnderKey(features, self._bucketizer.encoding)
-        return own if (group := self._editable and self._editable(key)) is None or own.agrees_with(group) else None
+        return own
 
 
 class _UnderKey:
@@ -113,17 +110,6 @@ class _UnderKey:
         self._numbers = [each for each in self._numbers if each[4]]
         plain, self._new, self._edges, self._outputs = (tuple(each[i] for each in self._plain) for i in range(4))
         self._plain_values: Any = operator.itemgetter(*plain, plain[0]) if plain else lambda _: ()  # always a tuple
-        ordered = [feature for feature in features if feature.type != "category"]
-        self._ordered_names, self._bytes = [f.name for f in ordered], [f.values.tobytes() for f in ordered]
-        self._groups = {f.name: copy.deepcopy(f.values) for f in features if f.type == "category"}
-
-    def agrees_with(self, group: Mapping[str, Feature]) -> bool:
-        try:
-            arrays = map(_values_of, map(group.__getitem__, self._ordered_names))
-            same = list(map(np.ndarray.tobytes, arrays)) == self._bytes
-        except TypeError:  # a list was put in the place of an array
-            return False
-        return same and all(group[name].values == listed for name, listed in self._groups.items())
 
     def fill(self, row: dict[str, Any], result: dict[str, Any]) -> list[str]:
         """Returns the columns whose values are unusual."""

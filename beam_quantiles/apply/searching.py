@@ -9,106 +9,176 @@ import pyarrow.compute as pc
 from beam_quantiles.apply import buckets
 from beam_quantiles.columns import features, sparse, special, types
 from beam_quantiles.columns.batch import Batch
-from beam_quantiles.columns.sheet import Finder, Sheet
+from beam_quantiles.columns.feature_table import Finder
 from beam_quantiles.columns.values import Values
 from beam_quantiles.errors import DataError, about
 from beam_quantiles.kernels import segments
-from beam_quantiles.results import catalogue
+from beam_quantiles.results.table import ResultTable
 
 
 class Found(NamedTuple):
+    """The buckets of a batch's values of one column.
+
+    Attributes:
+        values: The values.
+        rows: The input row that each comes from, or None if each row has one.
+        table_rows: The row of the search's table that has each one's boundaries, below 0 where
+            there are none. None if the table has only one.
+        buckets: -1 for a missing value, and where there are no boundaries.
+    """
+
     values: Values
-    rows: np.ndarray | None  # that they come from; None if each row has one
-    lines: np.ndarray | None  # below 0 where there are no boundaries; None if the column has one line
-    buckets: np.ndarray  # -1 for a missing value, and where there are no boundaries
+    rows: np.ndarray | None
+    table_rows: np.ndarray | None
+    buckets: np.ndarray
 
     @property
-    def unseen(self) -> int:
-        present = True if self.values.missing is None else ~self.values.missing
-        return 0 if self.lines is None else int(np.count_nonzero((self.lines < 0) & present))
+    def num_unseen(self) -> int:
+        """How many values are there, but have no boundaries."""
+        if self.table_rows is None:
+            return 0
+        is_present = True if self.values.missing is None else ~self.values.missing
+        return int(np.count_nonzero((self.table_rows < 0) & is_present))
+
+
+class _Boundaries(NamedTuple):
+    """Every row's boundaries, as values of the type that they are compared with."""
+
+    values: np.ndarray
+    offsets: np.ndarray
 
 
 class ColumnSearch:
-    """Its `sheet` has a line for each key, and for each entry of a sparse column."""
+    """Finds the buckets of one column's values.
 
-    def __init__(self, column: str, sheet: Sheet, first: int, finder: Finder) -> None:
-        self.column, self.sheet, self._first, self._finder = column, sheet, first, finder
-        self.is_sparse, self.is_categorical = bool(sheet.is_sparse.any()), bool(sheet.is_categorical.any())
-        self._ordinary, self.num_buckets = catalogue.bucket_counts(sheet)
-        self._special = [(values, mask) for values, mask in catalogue.special_lists(sheet) if values]
-        self._flat: dict[pa.DataType, tuple[np.ndarray, np.ndarray]] = {}
+    Attributes:
+        column: The column's name.
+        table: Its boundaries, with a row for each key, and for each entry of a sparse column.
+        num_buckets: For each of those rows; it is also the number of its missing values' bucket.
+    """
+
+    def __init__(self, column: str, table: ResultTable, first_row: int, finder: Finder) -> None:
+        """The `finder` is of all columns' boundaries, among which `table` starts at `first_row`."""
+        self.column = column
+        self.table = table
+        self.is_sparse = bool(table.is_sparse.any())
+        self.is_categorical = bool(table.is_categorical.any())
+        self.num_buckets = table.num_buckets()
+        self._first_row = first_row
+        self._finder = finder
+        self._num_ordinary_buckets = table.num_ordinary_buckets()
+        self._special_lists = list(table.special_lists())
+        self._boundaries_by_type: dict[pa.DataType, _Boundaries] = {}
         if self.is_categorical:
-            pairs = segments.owners(sheet.offsets) * len(sheet.categories) + sheet.lists["values"]
-            order = np.argsort(pairs)
-            self._pairs, self._buckets = np.append(pairs[order], 2**62), np.append(sheet.lists["bucket"][order], 0)
+            addresses = segments.owners(table.offsets) * len(table.categories) + table.values
+            order = np.argsort(addresses)
+            # An address above all others ends every search.
+            self._category_addresses = np.append(addresses[order], 2**62)
+            self._category_buckets = np.append(table.category_buckets[order], 0)
 
-    def dense(self, batch: Batch, row_keys: np.ndarray | None = None) -> Found:
-        """`row_keys` are the finder's numbers of the rows' keys."""
-        texts, values = batch.categories(self.column) if self.is_categorical else (None, batch.values(self.column))
-        lines = None
-        if row_keys is not None:
-            distinct, codes = segments.renumbered(row_keys if values.rows is None else row_keys[values.rows])
-            lines = (self._finder.lines(distinct, self.sheet["feature"][0]) - self._first)[codes]
-        return Found(values, values.rows, lines, self._find(values, lines, texts))
-
-    def sparse(self, group: sparse.Sparse, row_keys: np.ndarray | None = None) -> Found:
-        feature = self._finder.features(features.of_entries(self.column, group.indices).field("name"))
-        if row_keys is None:
-            lines = (self._finder.lines(self.sheet["key"][0], feature) - self._first)[group.codes]
+    def dense(self, batch: Batch, key_codes: np.ndarray | None = None) -> Found:
+        """`key_codes` has the finder's code for the key of each of the batch's rows."""
+        category_names = None
+        if self.is_categorical:
+            category_names, values = batch.categories(self.column)
         else:
-            lines = self._finder.lines(row_keys[group.rows], feature[group.codes]) - self._first
+            values = batch.values(self.column)
+
+        table_rows = None
+        if key_codes is not None:
+            key_of_value = key_codes if values.rows is None else key_codes[values.rows]
+            distinct_keys, codes = segments.renumbered(key_of_value)
+            table_rows = self._rows(distinct_keys, self.table.feature_codes[0])[codes]
+        found = self._buckets(values, table_rows, category_names)
+        return Found(values, values.rows, table_rows, found)
+
+    def sparse(self, group: sparse.Sparse, key_codes: np.ndarray | None = None) -> Found:
+        """Likewise, for those entries of a sparse column that have one type."""
+        names = features.of_entries(self.column, group.indices).field("name")
+        feature_codes = self._finder.feature_codes(names)
+        if key_codes is None:
+            table_rows = self._rows(self.table.key_codes[0], feature_codes)[group.codes]
+        else:
+            table_rows = self._rows(key_codes[group.rows], feature_codes[group.codes])
         if group.values.type != types.NULL:
-            self._check_families(group.values.type, lines)
-        return Found(group.values, group.rows, lines, self._find(group.values, lines))
+            self._check_comparable(group.values.type, table_rows)
+        return Found(group.values, group.rows, table_rows, self._buckets(group.values, table_rows))
 
-    def _find(self, values: Values, lines: np.ndarray | None, texts: pa.Array | None = None) -> np.ndarray:
-        known = np.zeros(1, np.int64) if lines is None else np.maximum(lines, 0)
-        if texts is not None:
-            found = self._of_categories(values, texts, known)
-        elif lines is None:
-            found = buckets.search(values, self._comparable(values.type)[0])
+    def _rows(self, key_codes: np.ndarray, feature_codes: np.ndarray) -> np.ndarray:
+        return self._finder.rows(key_codes, feature_codes) - self._first_row
+
+    def _buckets(
+        self,
+        values: Values,
+        table_rows: np.ndarray | None,
+        category_names: pa.Array | None = None,
+    ) -> np.ndarray:
+        # Values without boundaries are searched in the first row, and marked afterwards.
+        rows = np.zeros(1, np.int64) if table_rows is None else np.maximum(table_rows, 0)
+        if category_names is not None:
+            found = self._buckets_of_categories(values, category_names, rows)
+        elif table_rows is None:
+            found = buckets.search(values, self._boundaries(values.type).values)
         else:
-            flat, offsets = self._comparable(values.type)
-            found = buckets.search_segments(values, flat, offsets[known], offsets[known + 1])
-        for listed, mask in self._special:
-            at = (
-                special.positions(values, listed)
-                if texts is None
-                else special.among_categories(texts, listed)[values.data]
-            )
-            found = np.where((at >= 0) & mask[known], self._ordinary[known] + at, found).astype(np.int32)
-        if lines is not None:
-            found[lines < 0] = -1
+            boundaries, offsets = self._boundaries(values.type)
+            found = buckets.search_segments(values, boundaries, offsets[rows], offsets[rows + 1])
+
+        for special_values, has_them in self._special_lists:
+            if category_names is None:
+                which = special.positions(values, special_values)
+            else:
+                which = special.among_categories(category_names, special_values)[values.data]
+            is_special = (which >= 0) & has_them[rows]
+            special_buckets = self._num_ordinary_buckets[rows] + which
+            found = np.where(is_special, special_buckets, found).astype(np.int32)
+        if table_rows is not None:
+            found[table_rows < 0] = -1
         return found
 
-    def _of_categories(self, values: Values, texts: pa.Array, lines: np.ndarray) -> np.ndarray:
-        codes = np.asarray(pc.index_in(texts, self.sheet.categories).fill_null(-1))[values.data]
-        pairs = np.where(codes < 0, -1, lines * len(self.sheet.categories) + codes)
-        at = self._pairs.searchsorted(pairs)
-        found = np.where(self._pairs[at] == pairs, self._buckets[at], self._ordinary[lines] - 1)
-        return np.where(values.missing, -1, found).astype(np.int32)  # type: ignore[arg-type]
+    def _buckets_of_categories(self, values: Values, names: pa.Array, rows: np.ndarray) -> np.ndarray:
+        known_categories = self.table.categories
+        codes = np.asarray(pc.index_in(names, known_categories).fill_null(-1))[values.data]
+        addresses = np.where(codes < 0, -1, rows * len(known_categories) + codes)
+        nearest = self._category_addresses.searchsorted(addresses)
+        is_listed = self._category_addresses[nearest] == addresses
+        bucket_of_others = self._num_ordinary_buckets[rows] - 1
+        found = np.where(is_listed, self._category_buckets[nearest], bucket_of_others)
+        if values.missing is not None:
+            found[values.missing] = -1
+        return found.astype(np.int32)
 
-    def _check_families(self, target: pa.DataType, lines: np.ndarray) -> None:
-        for kind, mask in self.sheet.by_type():
-            if types.family(kind) not in ("null", types.family(target)) and mask[lines[lines >= 0]].any():
-                names = types.name_of(target), types.name_of(kind)
-                raise DataError(f"column {self.column!r}: {names[0]} values cannot be compared with {names[1]} ones")
+    def _check_comparable(self, value_type: pa.DataType, table_rows: np.ndarray) -> None:
+        for boundary_type, has_type in self.table.by_type():
+            is_comparable = types.family(boundary_type) in ("null", types.family(value_type))
+            if not is_comparable and has_type[table_rows[table_rows >= 0]].any():
+                raise DataError(
+                    f"column {self.column!r}: {types.name_of(value_type)} values cannot be "
+                    f"compared with {types.name_of(boundary_type)} ones"
+                )
 
-    def _comparable(self, target: pa.DataType) -> tuple[np.ndarray, np.ndarray]:
-        if target not in self._flat and all(kind == target for kind, _ in self.sheet.by_type()):
-            self._flat[target] = types.from_words(self.sheet.lists["values"], target), self.sheet.offsets
-        if target not in self._flat:
-            words, offsets = self.sheet.lists["values"], self.sheet.offsets
-            flat, kept = np.zeros(len(words), types.storage_dtype(target)), np.ones(len(words), bool)
-            for kind, lines in self.sheet.by_type():
-                mask = lines.repeat(self.sheet.sizes)
-                distinct, inverse = np.unique(words[mask], return_inverse=True)
-                if self.is_sparse and types.family(kind) != types.family(target):
-                    kept[mask] = False  # those of other entries; `find` refuses them if they are asked for
-                    continue
-                with about(f"column {self.column!r}"):
-                    limits = buckets.comparable(types.from_words(distinct, kind), kind, target)
-                kept[mask] = held = inverse < len(limits)
-                flat[mask & kept] = limits[inverse[held]]
-            self._flat[target] = flat[kept], np.flatnonzero(kept).searchsorted(offsets)
-        return self._flat[target]
+    def _boundaries(self, value_type: pa.DataType) -> _Boundaries:
+        if value_type not in self._boundaries_by_type:
+            self._boundaries_by_type[value_type] = self._converted(value_type)
+        return self._boundaries_by_type[value_type]
+
+    def _converted(self, value_type: pa.DataType) -> _Boundaries:
+        """Without the boundaries that are above all values of that type."""
+        table = self.table
+        if all(boundary_type == value_type for boundary_type, _ in table.by_type()):
+            return _Boundaries(types.from_sort_keys(table.values, value_type), table.offsets)
+
+        converted = np.zeros(len(table.values), types.storage_dtype(value_type))
+        is_kept = np.ones(len(table.values), bool)
+        for boundary_type, rows in table.by_type():
+            has_type = rows.repeat(table.sizes)
+            if self.is_sparse and types.family(boundary_type) != types.family(value_type):
+                is_kept[has_type] = False  # they are other entries'; see `_check_comparable`
+                continue
+            distinct, codes = np.unique(table.values[has_type], return_inverse=True)
+            boundaries = types.from_sort_keys(distinct, boundary_type)
+            with about(f"column {self.column!r}"):
+                reachable = buckets.comparable(boundaries, boundary_type, value_type)
+            is_reachable = codes < len(reachable)
+            is_kept[has_type] = is_reachable
+            converted[has_type & is_kept] = reachable[codes[is_reachable]]
+        return _Boundaries(converted[is_kept], np.flatnonzero(is_kept).searchsorted(table.offsets))

@@ -13,8 +13,8 @@ from beam_quantiles.apply.dialects import Dialect, Term
 from beam_quantiles.apply.encoding import Encoding
 from beam_quantiles.columns import special, types
 from beam_quantiles.errors import UsageError, about
-from beam_quantiles.results import catalogue
-from beam_quantiles.results.as_json import Feature
+from beam_quantiles.results import conversion
+from beam_quantiles.results.feature import Feature
 
 _ALIAS = "_rows"  # SQLite takes an unknown name for text, unless it has a table's before it
 _INFINITIES = ("Infinity", "-Infinity")
@@ -24,23 +24,27 @@ def select(bucketizer: Bucketizer, dialect: str, table: str | Sequence[str]) -> 
     sql, parts = Dialect(dialect), table.split(".") if isinstance(table, str) else list(table)
     if not 1 <= len(parts) <= 3:
         raise UsageError(f"a table's name has one to three parts, not {table!r}")
-    if (size := len(bucketizer.sheet) + bucketizer.sheet.offsets[-1]) > limits.SQL_CASES:
+    if (size := len(bucketizer.table) + bucketizer.table.offsets[-1]) > limits.SQL_CASES:
         raise UsageError(f"the query would have {size:,} cases, and the limit is {limits.SQL_CASES:,}")
     sql.check_columns(len({*bucketizer.needed}) + len(bucketizer.searches))
     added = []
+    length = 0
     for name, search in bucketizer.searches.items():
         with about(f"feature {name!r}"):
             if search.is_sparse:
                 raise UsageError("a sparse or nested column has no SQL; see `columns`")
-            features = list(catalogue.features_of(search.sheet, bucketizer.by))
+            features = list(conversion.features_of(search.table, bucketizer.by))
             terms = [_of_feature(sql, feature, bucketizer.encoding) for feature in features]
             term = _case(list(zip(_key_tests(sql, features), terms, strict=True)), None) if bucketizer.by else terms[0]
-            added.append(exp.Alias(this=term, alias=sql.identifier(bucketizer.encoding.name(name))))
+            aliased = exp.Alias(this=term, alias=sql.identifier(bucketizer.encoding.name(name)))
+        added.append(aliased.sql(sql.name, copy=False))
+        length += len(added[-1])
+        sql.check_length(length)
     source = exp.Table(**dict(zip(("this", "db", "catalog"), map(sql.identifier, reversed(parts)), strict=False)))
     # sqlglot's own layout would also indent the lines of a name.
-    columns = ",\n  ".join(term.sql(sql.name, copy=False) for term in [exp.Star(), *added])
+    columns = ",\n  ".join(["*", *added])
     query = f"SELECT\n  {columns}\nFROM {source.as_(_ALIAS).sql(sql.name)}"
-    sql.check_length(query)
+    sql.check_length(len(query))
     return query
 
 

@@ -141,5 +141,5 @@ class SparseSplitHandler(InequalitySplitHandler):
 def without_batches(handler: InequalitySplitHandler) -> InequalitySplitHandler:
     """A copy at the start of the same round."""
     twin = copy.copy(handler)
-    twin._start_round()  # noqa: SLF001
+    twin._start_round()
     return twin

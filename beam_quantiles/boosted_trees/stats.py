@@ -10,7 +10,6 @@ from beam_quantiles.trees import histogram
 from beam_quantiles.trees.bins import Bins
 from beam_quantiles.trees.gradients import Shape, as_ids
 from beam_quantiles.trees.histogram import GradientStats, SparseStats
-from beam_quantiles.wrapping import inner
 
 
 class SparseStatsSummary(NamedTuple):
@@ -29,7 +28,7 @@ def aggregate_stats(
     shape, buckets = shape_of(gradients, hessians), _bucket_ids(feature, "feature", 2, num_buckets)
     stats = GradientStats(max_splits, buckets.shape[1], num_buckets, shape.logits, shape.hessian)
     stats.add(buckets, gradients, hessians, node_ids)
-    return inner(stats).dense[..., : shape.counter].astype(np.float32)
+    return stats._dense[..., : shape.counter].astype(np.float32)
 
 
 def sparse_aggregate_stats(
@@ -68,11 +67,11 @@ def gathered(
 
 
 def summarised(stats: SparseStats) -> SparseStatsSummary:
-    shape, slots, (nodes, totals) = inner(stats).shape, stats.num_buckets + 1, inner(stats).totals.settled()
+    shape, slots, (nodes, totals) = stats._shape, stats.num_buckets + 1, stats._totals.settled()
     # Every dimension of a node with rows has a histogram, if only of missing values.
     owners = (nodes[:, None] * stats.num_features + np.arange(stats.num_features)).ravel()
     bins = Bins(shape.width, owners * slots, np.zeros((len(owners), shape.width)))
-    bins.merge(inner(stats).bins)
+    bins.merge(stats._bins)
     missing = np.full(len(owners), slots - 1)
     found = histogram.completed(*bins.settled(), slots, totals.repeat(stats.num_features, axis=0), missing, shape)
     ids = np.concatenate([owners[found.owner] * slots + found.bucket, owners * slots + missing])

@@ -16,8 +16,7 @@ from beam_quantiles.errors import DataError, UsageError, check_epsilon, check_in
 from beam_quantiles.kernels import segments
 from beam_quantiles.sketch import ranks
 from beam_quantiles.sketch.entries import Entries
-from beam_quantiles.sketch.stream import Stream
-from beam_quantiles.wrapping import inner, wrap
+from beam_quantiles.sketch.single import Sketch
 
 
 def make_quantile_summaries(float_values: Sequence[Any], example_weights: Any, epsilon: float) -> list[np.ndarray]:
@@ -30,7 +29,7 @@ def make_quantile_summaries(float_values: Sequence[Any], example_weights: Any, e
     for values in float_values:
         summary, values = QuantileSummary(epsilon), np.ravel(as_floats(values, "float_values"))
         summary.add(values, row_weights(example_weights, len(values)))
-        kept = inner(summary).settled()
+        kept = summary._sketch.flushed()
         least, most = ranks.weight_below(kept, np.arange(len(kept.values) + 1))
         matrices.append(np.column_stack([kept.values, kept.weight, least[:-1] + kept.below, most[:-1] + kept.weight]))
     return matrices
@@ -118,7 +117,7 @@ def narrowed(values: np.ndarray) -> np.ndarray:
 
 def thinned(summary: QuantileSummary, size: int, trim: bool) -> np.ndarray:
     """Distinct boundaries from the minimum to the maximum: about `size` + 1, or with `trim` at most `size`."""
-    kept, size = inner(summary).settled(), max(size, 2)
+    kept, size = summary._sketch.flushed(), max(size, 2)
     count = len(kept.values)
     if not kept.exact:
         # TensorFlow's walk counts distinct values, which are no longer known. Ranks keep the error within epsilon.
@@ -173,4 +172,4 @@ def _from_matrix(given: Any, epsilon: float) -> QuantileSummary:
     count = int(min(max(len(values), total / np.median(weight)), 2**48))  # it only paces the pruning
     epsilon = max(epsilon, float(kept.gaps().max()) / total / 2)
     weighs = float(weight.sum() + books[0].sum())
-    return wrap(QuantileSummary, Stream(epsilon, weighs, count, 0, 0, types.from_name("float64"), kept))
+    return QuantileSummary._of(Sketch(epsilon, weighs, count, 0, 0, types.from_name("float64"), kept))

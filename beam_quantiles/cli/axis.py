@@ -7,7 +7,7 @@ import numpy as np
 from beam_quantiles.cli.printing import spell
 from beam_quantiles.columns import types
 from beam_quantiles.sketch import ranks
-from beam_quantiles.sketch.stream import Stream
+from beam_quantiles.sketch.single import Sketch
 
 BARS = 48
 
@@ -15,7 +15,7 @@ BARS = 48
 class Axis:
     """Places values from 0 to 1. It covers the central 99% and all marks, and compresses tails that are heavy."""
 
-    def __init__(self, marks: np.ndarray, *summaries: Stream) -> None:
+    def __init__(self, marks: np.ndarray, *summaries: Sketch) -> None:
         """Several summaries count alike."""
         self._type, self._parts = summaries[0].type, list(map(_distribution, summaries))
         values, masses = map(np.concatenate, zip(*self._parts, strict=True))
@@ -67,8 +67,8 @@ class Axis:
             return np.arcsinh((values - self._middle) / self._scale) if self._scale else values
 
 
-def _distribution(summary: Stream) -> tuple[np.ndarray, np.ndarray]:
-    kept = summary.settled()
+def _distribution(summary: Sketch) -> tuple[np.ndarray, np.ndarray]:
+    kept = summary.flushed()
     return kept.values.astype(np.float64), kept.masses() / (kept.masses().sum() or 1)
 
 

@@ -6,21 +6,19 @@ from typing import Any
 import apache_beam as beam
 import numpy as np
 
-from beam_quantiles.api import results
 from beam_quantiles.api.drift import Drift
-from beam_quantiles.api.quantile_summary import epsilon_for
 from beam_quantiles.cli import mixed, printing, report
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import Drifted
-from beam_quantiles.columns import keys
-from beam_quantiles.columns.sheet import Sheet
 from beam_quantiles.errors import listing, warn
 from beam_quantiles.fit import pairing
-from beam_quantiles.sketch import many
+from beam_quantiles.fit.accuracy import epsilon_for
+from beam_quantiles.results import union
+from beam_quantiles.results.table import DriftTable
+from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.transforms import comparing
 from beam_quantiles.transforms.fitting import Fit
-from beam_quantiles.wrapping import inner
 
 
 def compare(args: argparse.Namespace, beam_args: list[str]) -> None:
@@ -33,22 +31,23 @@ def compare(args: argparse.Namespace, beam_args: list[str]) -> None:
         answers = job.collect(comparing.answers(reference, current, fit, fit.sharding(table), args.num_buckets))
         shards = [job.collect(side) for side in (reference, current)] if args.report else []
 
-    result = results.of_sheet(Drift(), results.joined(answers), fit.options.by)
-    ranked = _worst_first(inner(result).sheet(), len(result.by))
+    result = Drift()._with_table(union.union(answers), fit.options.by)
+    ranked = _worst_first(DriftTable.of(result._table), len(result.by))
     mixed.check_found(fit.options.columns, ranked, sides)
     sides[0].inputs.report(ranked)
-    if len(ranked) and ranked["only_in"].all():
+    if len(ranked) and ranked.only_in.all():
         warn("the two sides have no key and feature in common, so nothing was compared; do their keys differ in type?")
     if args.report:
-        before, now = (pairing.comparable(many.merge([s for _, s in side]), fit.options.absent) for side in shards)
+        before, now = (pairing.comparable(merge_tables([s for _, s in side]), fit.options.absent) for side in shards)
         about = f"{listing(args.inputs, 3)} against {listing(args.reference, 3)}"
         report.write(args.report, report.of_drift(ranked, result.by, before, now, args.num_buckets, about))
     printing.deliver(
         args.output, result.to_json, result.to_arrow, lambda brief: printing.drift(ranked, result.by, brief)
     )
+    lower_bounds = {"ks": ranked.ks_low, "psi": ranked.psi_low}
     for name, limit in args.fail_above:
-        if len(above := np.flatnonzero(ranked[f"{name}_low"] > limit)):
-            names = ranked.names.take(ranked["feature"][above]).unique().to_pylist()
+        if len(above := np.flatnonzero(lower_bounds[name] > limit)):
+            names = ranked.row_names.take(above).unique().to_pylist()
             raise Drifted(f"{name} is surely above {limit:g} in {len(above):,} of {len(ranked):,}: {listing(names, 5)}")
 
 
@@ -59,7 +58,7 @@ def _summaries(pipeline: beam.Pipeline, side: mixed.Mixed, both: Fit, label: str
     return table, table | label >> comparing.summarised(fit)
 
 
-def _worst_first(sheet: Sheet, width: int) -> Sheet:
+def _worst_first(sheet: DriftTable, width: int) -> DriftTable:
     """By `psi`, and then by `ks`. What only one side has comes last."""
-    sheet = sheet.ordered(keys.ranks(sheet.keys, width))
-    return sheet.take(np.lexsort((-sheet["ks"], -sheet["psi"])))
+    sheet = sheet.sorted_by_key(width)
+    return sheet.take(np.lexsort((-sheet.ks, -sheet.psi)))

@@ -8,7 +8,6 @@ from typing import Any
 import apache_beam as beam
 import numpy as np
 
-from beam_quantiles.api import feature_summaries, results
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.api.results import FeatureQuantiles
@@ -18,12 +17,13 @@ from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import say
 from beam_quantiles.columns import special
 from beam_quantiles.errors import DataError, UsageError
-from beam_quantiles.sketch import absences, many
+from beam_quantiles.results import union
+from beam_quantiles.sketch import absences
 from beam_quantiles.sketch.collector import warn_of_size
+from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.transforms.fitting import Fit
 from beam_quantiles.transforms.summarize import BucketBoundaries, QuantilesAt
 from beam_quantiles.transforms.supervised import SupervisedBoundaries
-from beam_quantiles.wrapping import inner
 
 
 def boundaries(args: argparse.Namespace, beam_args: list[str]) -> None:
@@ -55,7 +55,7 @@ def _fit(args: argparse.Namespace, beam_args: list[str], make: Callable[..., Any
         raise UsageError("--exact needs the rows themselves, and not saved summaries")
     options = mixed.arguments(args, [given]) | {"epsilon": args.epsilon, "exact": args.exact, "fanout": args.fanout}
     kinds = {name: options.pop(name) for name in ("categorical", "special")}
-    fit: Fit = inner(make(**options, **kinds if args.command == "boundaries" else {}))
+    fit: Fit = make(**options, **kinds if args.command == "boundaries" else {})._fit
     # Quantiles have no such arguments, but saved summaries may have been made with them.
     fit.options = fit.options.replace(
         categorical=tuple(kinds["categorical"]), special=special.checked(kinds["special"])
@@ -70,7 +70,7 @@ def _fit(args: argparse.Namespace, beam_args: list[str], make: Callable[..., Any
             shards = job.collect(summarised)
         answers = job.collect(fit.answers(table, None if args.exact else summarised))
 
-    merged = feature_summaries.of(fit.options, many.merge([sheet for _, sheet in shards]))
+    merged = FeatureSummaries._of(fit.options, merge_tables([sheet for _, sheet in shards]))
     if args.save_summaries:
         if inputs.replaced and _most_values(FeatureSummaries.load(inputs.replaced)) > _most_values(merged):
             raise DataError(
@@ -78,18 +78,18 @@ def _fit(args: argparse.Namespace, beam_args: list[str], make: Callable[..., Any
                 "name it as an INPUT to add to it, or delete it"
             )
         merged.save(args.save_summaries)
-    result = results.of_sheet(nothing, results.joined(answers), fit.options.by)
-    mixed.check_found(fit.options.columns, inner(result).sheet(), [given])
-    inputs.report(inner(result).sheet())
+    result = nothing._with_table(union.union(answers), fit.options.by)
+    mixed.check_found(fit.options.columns, result._table, [given])
+    inputs.report(result._table)
     if wants_report:
         report.write(args.report, report.of_boundaries(result, merged, [], report.about(args)))
     return result
 
 
 def _most_values(summaries: FeatureSummaries) -> int:
-    sheet = inner(summaries).sheet()
+    sheet = summaries._table
     return int(
-        np.bincount(sheet["feature"], (sheet["count"] + sheet["missing"]) * ~absences.is_tally(sheet)).max(initial=0)
+        np.bincount(sheet.feature_codes, (sheet.count + sheet.missing) * ~absences.is_row_totals(sheet)).max(initial=0)
     )
 
 
@@ -118,16 +118,16 @@ def _supervised(args: argparse.Namespace, beam_args: list[str]) -> Boundaries:
         args.num_buckets, target=target, objective=args.objective or "gain", fanout=args.fanout, **options
     )
     with job.pipeline() as pipeline:
-        summaries, stats = inner(transform).steps(inputs.read(pipeline, plan))
-        blocks = job.collect(stats | "Merge" >> beam.Map(steps.supervised, inner(transform).constraints))
+        summaries, stats = transform._fit.steps(inputs.read(pipeline, plan))
+        blocks = job.collect(stats | "Merge" >> beam.Map(steps.supervised, transform._fit.constraints))
         shards, collected = (job.collect(pcoll) if args.report else [] for pcoll in (summaries, stats))
-    result = results.of_sheet(Boundaries(), results.joined([sheet for _, sheet in blocks]), ())
+    result = Boundaries()._with_table(union.union([sheet for _, sheet in blocks]), ())
     inputs.report()
     for loss, _ in blocks[:1]:
         classes = loss.to_dict().get("classes")
         event = classes and classes[args.event is None or loss.is_event(args.event)]
         say(f"Target {target!r}: " + (f"two classes; the event is {event!r}" if classes else "numbers"))
     if args.report:
-        merged = report.summaries(shards, inner(transform).fine.options)
+        merged = report.summaries(shards, transform._fit.fine.options)
         report.write(args.report, report.of_boundaries(result, merged, collected, report.about(args)))
     return result

@@ -14,12 +14,12 @@ from beam_quantiles.cli.main import say
 from beam_quantiles.cli.paths import Paths
 from beam_quantiles.columns.batch import check_schema, is_feature_column, is_row_names
 from beam_quantiles.columns.encodings import describe
-from beam_quantiles.columns.sheet import Sheet
 from beam_quantiles.errors import UsageError, about, listing, unknown_column, warn
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.plan import Plan, look_at
 from beam_quantiles.io.read import ReadPlan
 from beam_quantiles.io.text import cells
+from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch import rollups
 from beam_quantiles.transforms import noting
 
@@ -150,14 +150,14 @@ class Inputs:
         self._job.bad_rows.append(bad)
         return table
 
-    def report(self, answers: Sheet | None = None) -> None:
+    def report(self, answers: ResultTable | None = None) -> None:
         """Says how the rows and columns were used."""
         self._job.report()
         left_out = dict(self._left_out)
         if answers is not None:
             # Nested entries, and columns that were empty at the head of their file, are known only now.
-            holders = {name.rpartition("[")[0] for name in [*answers.names.to_pylist(), *answers.text]}
-            left_out |= {name: "text" for name in answers.text if name not in holders}
+            holders = {name.rpartition("[")[0] for name in [*answers.features.field("name").to_pylist(), *answers.text_columns]}
+            left_out |= {name: "text" for name in answers.text_columns if name not in holders}
         for what in dict.fromkeys(left_out.values()):
             say(f"Columns left out as {what}: {listing((name for name in left_out if left_out[name] == what), 50)}")
 

@@ -18,7 +18,6 @@ from beam_quantiles.errors import DataError, UsageError, warn
 from beam_quantiles.io import read, shards
 from beam_quantiles.io.write import WriteTable
 from beam_quantiles.transforms import batching, noting
-from beam_quantiles.wrapping import inner
 
 _NOTES = {
     "invalid_weight_rows": "warning: rows left out for a negative, null or NaN weight: {:,}",
@@ -80,8 +79,9 @@ class Job:
 
     def write(self, table: beam.PCollection, label: str, transform: WriteTable) -> list[str]:
         """A list that holds the paths once they are written. A failed job leaves no temporary files beside them."""
-        (path, scratch), paths = inner(transform), self.collect(table | label >> transform)
-        self._scratch.append(scratch)
+        path = transform._path
+        paths = self.collect(table | label >> transform)
+        self._scratch.append(transform._scratch)
         before = [path, *shards.beside(path)] if storage.is_local(path) and not self.runner.in_process else []
         self._written[path] = paths, set(map(storage.entry, before))
         return paths

@@ -10,22 +10,22 @@ from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.cli import steps
 from beam_quantiles.cli.inputs import Inputs, flatten
 from beam_quantiles.cli.job import Job
-from beam_quantiles.columns.sheet import Sheet
 from beam_quantiles.errors import UsageError, about, unknown_column
 from beam_quantiles.io.plan import Plan
-from beam_quantiles.results.as_table import WINDOW
+from beam_quantiles.results.table import DriftTable, ResultTable
 from beam_quantiles.sketch import overlaps, rollups
+from beam_quantiles.sketch.coverage import WINDOW_COLUMNS
 from beam_quantiles.sketch.options import Options
+from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.transforms import noting
 from beam_quantiles.transforms.overlaps import UnlessOverlapping
-from beam_quantiles.wrapping import inner
 
 
 class Mixed:
     def __init__(self, args: argparse.Namespace, job: Job) -> None:
         self._first, self.inputs = args.inputs[0], Inputs(args, job, takes_summaries=True)
         self.saved = [steps.load_summaries(file) for file in self.inputs.saved]
-        held = [[*each.options.named, *sorted(rollups.source_columns(each.sheet()))] for each in map(inner, self.saved)]
+        held = [[*each._options.named, *sorted(rollups.source_columns(each._table))] for each in self.saved]
         held.append(self.inputs.summed.names if self.inputs.summed else [])
         self.names = list(dict.fromkeys([*self.inputs.names, *(name for names in held for name in names)]))
         job.reads_apart |= bool(self.inputs.summed)
@@ -54,7 +54,7 @@ class Mixed:
             with about(self._first):
                 overlaps.check_no_panes(inputs.summed.names)
             table = inputs.read(pipeline, _plan_of_summaries(inputs.summed, options.by), f"ReadSummaries{label}")
-            decoded = noting.mapped(table, f"Decode{label}", steps.summed_parts, options, output=Sheet)
+            decoded = noting.mapped(table, f"Decode{label}", steps.summed_parts, options, output=SummaryTable)
             found.append(decoded | f"Overlaps{label}" >> UnlessOverlapping(table, options.by, options.columns))
         return flatten(f"AllInput{label}", *found) if found[1:] else found[0]
 
@@ -65,7 +65,7 @@ def _plan_of_summaries(plan: Plan, by: Sequence[str]) -> Plan:
     needed = list(rollups.COLUMNS)
     if overlaps.has_windows(plan.names):
         keys += [name for name in overlaps.series_columns(plan.names) if name not in (*by, *needed)]
-        needed += WINDOW
+        needed += WINDOW_COLUMNS
     return plan.select(list(dict.fromkeys([*keys, *needed])), keys=keys)
 
 
@@ -90,10 +90,13 @@ def arguments(args: argparse.Namespace, sides: Sequence[Mixed]) -> dict[str, Any
     } | inputs.kinds()
 
 
-def check_found(columns: Sequence[str] | None, answers: Sheet, sides: Sequence[Mixed]) -> None:
+def check_found(columns: Sequence[str] | None, answers: ResultTable, sides: Sequence[Mixed]) -> None:
     """Only the job can tell which features a table of summaries has."""
     named = {name for side in sides if side.inputs.plan for name in side.inputs.plan.names}
-    seen = answers.filter(answers["count"] + answers["missing"] + answers["reference_count"] > 0)
+    rows_seen = answers.count + answers.missing
+    if isinstance(answers, DriftTable):
+        rows_seen = rows_seen + answers.reference_count
+    seen = answers.filter(rows_seen > 0)
     for name in columns or () if sides[0].inputs.is_open else ():
         if name not in named and name not in rollups.source_columns(seen):
             raise UsageError(f"the input has no summary of a feature {name!r}")

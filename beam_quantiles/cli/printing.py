@@ -14,15 +14,14 @@ from beam_quantiles import storage
 from beam_quantiles.api.results import FeatureQuantiles, Results
 from beam_quantiles.apply import encoding
 from beam_quantiles.cli.main import printable, say
-from beam_quantiles.columns import keys, literals, types
-from beam_quantiles.columns.sheet import Sheet
+from beam_quantiles.columns import literals, types
+from beam_quantiles.columns.feature_table import is_given
 from beam_quantiles.errors import listing
 from beam_quantiles.io import write
-from beam_quantiles.results import catalogue
-from beam_quantiles.results.as_json import Feature
-from beam_quantiles.results.figures import FeatureDrift
+from beam_quantiles.results import conversion
+from beam_quantiles.results.feature import Feature, FeatureDrift
+from beam_quantiles.results.table import DriftTable
 from beam_quantiles.trees.splits import Split
-from beam_quantiles.wrapping import inner
 
 _BRIEF_ROWS, _BRIEF_VALUES = 60, 24  # what is printed when the whole result goes to a file
 _MANY_ROWS = 1_000  # of a longer result, only the top is of use on a screen
@@ -46,7 +45,7 @@ def deliver(
 
 
 def boundaries(result: Results, brief: bool) -> str:
-    features = result.features if "extras" in inner(result).sheet().numbers else []
+    features = result.features if is_given(result._table.evidence) else []
     extra = [name for name in ("gain", "information_value") if any(getattr(f, name) is not None for f in features)]
 
     def special(feature: Feature) -> str:
@@ -75,14 +74,14 @@ def quantiles(result: FeatureQuantiles, brief: bool) -> str:
     return _features(result, headers, cells, brief, wrap=False)
 
 
-def drift(ranked: Sheet, by: Sequence[str], brief: bool) -> str:
+def drift(ranked: DriftTable, by: Sequence[str], brief: bool) -> str:
     def ranged(value: float | None, bounds: Any) -> str:
         if value is None:
             return ""
         return f"{value:.4f}" + (f" [{bounds[0]:.4f}, {bounds[1]:.4f}]" if bounds[0] < bounds[1] else "")
 
     rows = []
-    for feature in catalogue.features_of(ranked.slice(0, _shown(len(ranked), brief)), by):
+    for feature in conversion.features_of(ranked.slice(0, _shown(len(ranked), brief)), by):
         f = cast(FeatureDrift, feature)
         psi = f"only in {f.only_in}" if f.only_in else ranged(f.psi, f.psi_bounds)
         shares = ["" if share is None else f"{share:.1%}" for share in (f.reference_missing_share, f.missing_share)]
@@ -164,9 +163,9 @@ def _shown(count: int, brief: bool) -> int:
 def _features(
     result: Results, headers: list[str], cells: Callable[[Feature], list[str]], brief: bool, wrap: bool
 ) -> str:
-    sheet, rows = inner(result).sheet(), []
-    sheet = sheet.ordered(keys.ranks(sheet.keys, len(result.by)))
-    for feature in catalogue.features_of(sheet.slice(0, _shown(len(sheet), brief)), result.by):
+    sheet, rows = result._table, []
+    sheet = sheet.sorted_by_key(len(result.by))
+    for feature in conversion.features_of(sheet.slice(0, _shown(len(sheet), brief)), result.by):
         key = _key_cells(feature)
         error = f"{feature.rank_error:.2g}" if feature.rank_error else "exact"
         rows.append(

@@ -12,28 +12,28 @@ import numpy as np
 
 from beam_quantiles import storage
 from beam_quantiles.api.boundaries import Boundaries
-from beam_quantiles.api.feature_summaries import FeatureSummaries, of
+from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.api.quantile_summary import QuantileSummary
 from beam_quantiles.apply import buckets, encoding
 from beam_quantiles.cli.axis import BARS, Axis, floats
 from beam_quantiles.cli.main import say
 from beam_quantiles.cli.printing import spell
-from beam_quantiles.columns import sheet as sheets
 from beam_quantiles.columns import types
-from beam_quantiles.columns.sheet import Sheet
+from beam_quantiles.columns.feature_table import Finder
 from beam_quantiles.errors import listing
 from beam_quantiles.fit import distances, pairing
 from beam_quantiles.fit.evidence import bucket_table
-from beam_quantiles.results import catalogue, figures
-from beam_quantiles.results.as_json import Feature, place_of
-from beam_quantiles.sketch import many
+from beam_quantiles.results import conversion
+from beam_quantiles.results.feature import Feature, drift_of
+from beam_quantiles.results.table import DriftTable
+from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.options import Options
+from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.trees import splits
 from beam_quantiles.trees.gain import Regularisers
 from beam_quantiles.trees.losses import Loss
 from beam_quantiles.trees.node_stats import NodeStats
 from beam_quantiles.trees.splits import Split
-from beam_quantiles.wrapping import inner
 
 _MOST = 5_000  # features on a page; it says so if there are more
 
@@ -45,7 +45,7 @@ def about(args: argparse.Namespace) -> str:
 
 
 def summaries(shards: Sequence[Any], options: Options) -> FeatureSummaries:
-    return of(options, many.merge([sheet for _, sheet in shards]))
+    return FeatureSummaries._of(options, merge_tables([sheet for _, sheet in shards]))
 
 
 def write(path: str, page: bytes) -> None:
@@ -69,7 +69,7 @@ def of_boundaries(
         if feature.type == "category":
             card |= _card_of_buckets(feature, table) | {"count": feature.count}
         else:
-            axis = Axis(feature.values, inner(summary))
+            axis = Axis(feature.values, summary._sketch)
             card |= _card(feature, summary, axis, feature.values) | {"buckets": _buckets(feature, table)}
             if feature.name in fine:
                 card["curve"] = _curve(fine[feature.name], feature.name, Regularisers(l2=0), axis)
@@ -98,9 +98,9 @@ def of_splits(
 ) -> bytes:
     best, cards = {(split.node, split.feature): split for split in found}, []
     listed = [
-        (each, feature, best.get((each.node, feature.name))) for each in stats for feature in inner(each).features
+        (each, feature, best.get((each.node, feature.name))) for each in stats for feature in each._block.features
     ]
-    listed.sort(key=lambda item: (-item[2].gain if item[2] else 0, item[0].node, place_of(item[1]).order()))
+    listed.sort(key=lambda item: (-item[2].gain if item[2] else 0, item[0].node, item[1]._place.order()))
     for each, feature, split in listed[:_MOST]:
         sums, counted = each[feature.name], feature.type == "category"
         table = [{"count": count, "weight": count} for count in sums.counts.tolist()]
@@ -116,7 +116,7 @@ def of_splits(
                 else feature.values[:0]
             )
             axis, side = (
-                Axis(drawn, inner(summary)),
+                Axis(drawn, summary._sketch),
                 f"a value below {spell(drawn, feature.type)[0]}" if len(drawn) else "any value",
             )
             card |= _card(feature, summary, axis, drawn) | {name: card[name] for name in ("count", "missing")}
@@ -129,12 +129,12 @@ def of_splits(
     return _page("Best splits", about, cards, len(listed))
 
 
-def of_drift(ranked: Sheet, by: Sequence[str], before: Sheet, now: Sheet, num_buckets: int, about: str) -> bytes:
+def of_drift(ranked: DriftTable, by: Sequence[str], before: SummaryTable, now: SummaryTable, num_buckets: int, about: str) -> bytes:
     shown, cards = ranked.slice(0, min(len(ranked), _MOST)), []
-    found = [(side, sheets.Finder(side).of(shown)) for side in (before, now)]
-    for i, feature in enumerate(catalogue.features_of(shown, by)):
+    found = [(side, Finder(side).rows_of(shown)) for side in (before, now)]
+    for i, feature in enumerate(conversion.features_of(shown, by)):
         sides = [side.slice(at[i], at[i] + 1) for side, at in found if at[i] >= 0]
-        card = _facts(feature) | {"drift": figures.to_entry(feature), "marks": [], "beyond": [0, 0], "buckets": []}
+        card = _facts(feature) | {"drift": drift_of(feature), "marks": [], "beyond": [0, 0], "buckets": []}
         if len(sides) == 2:
             pair, labels = (
                 pairing.Pairs(sides[0], sides[1], num_buckets),
@@ -146,8 +146,8 @@ def of_drift(ranked: Sheet, by: Sequence[str], before: Sheet, now: Sheet, num_bu
             )
             card["buckets"] = list(zip(labels, *shares, strict=True))
             card |= {"before": shares[0][:BARS], "bars": shares[1][:BARS], "ticks": _even_ticks(labels[:BARS])}
-        if feature.type != "category" and any(side["count"][0] for side in sides):
-            card |= (axis := Axis(feature.values, *(next(many.streams(side)) for side in sides[::-1]))).drawing()
+        if feature.type != "category" and any(side.count[0] for side in sides):
+            card |= (axis := Axis(feature.values, *(next(side.sketches()) for side in sides[::-1]))).drawing()
             card["marks"] = axis.place(floats(feature.values)).tolist()
         cards.append(card)
     return _page("Drift", about, cards, len(ranked))
@@ -199,8 +199,8 @@ def _estimates(summary: Any, feature: Feature) -> list[dict[str, Any]]:
         weights = [weight for _, weight in summary.weights[: len(feature.values) - 1]]
         weights.append(max(summary.total_weight - sum(weights), 0.0))
     else:
-        kept = inner(summary).settled()
-        found = buckets.bucketize(types.to_public(kept.values, inner(summary).type), feature.values)
+        kept = summary._sketch.flushed()
+        found = buckets.bucketize(types.to_public(kept.values, summary._sketch.type), feature.values)
         weights = np.bincount(found, kept.masses(), len(feature.values) + 1).tolist()
     table = [{"count": round(w) if summary.total_weight == summary.count else None, "weight": w} for w in weights]
     special = feature.special or []  # a summary counts them all together
@@ -227,9 +227,9 @@ def _buckets(feature: Feature, table: list[dict[str, Any]]) -> list[list[Any]]:
 
 def _curve(stats: NodeStats, name: str, rules: Regularisers, axis: Axis) -> list[list[float | None]]:
     """The gain at each threshold, with the missing rows on their better side."""
-    histogram, boundaries = inner(stats).histogram(name), stats[name].boundaries
-    histogram = inner(stats).without_special(histogram, [inner(stats).numbers[name]])
-    gains = splits.candidates(histogram, inner(stats).partial.shape, rules)[2].max(axis=1)
+    histogram, boundaries = stats._block.histogram(name), stats[name].boundaries
+    histogram = stats._block.without_special(histogram, [stats._block.numbers[name]])
+    gains = splits.candidates(histogram, stats._block.partial.shape, rules)[2].max(axis=1)
     real = (histogram.bucket < len(boundaries)) & np.isfinite(gains)
     points = zip(axis.place(floats(boundaries[histogram.bucket[real]])).tolist(), gains[real].tolist(), strict=True)
     return [[x, _short(max(gain, 0))] for x, gain in points if 0 <= x <= 1]

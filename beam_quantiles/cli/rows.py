@@ -6,7 +6,7 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_quantiles.api.boundaries import bucketizer_of, load
+from beam_quantiles.api.boundaries import load
 from beam_quantiles.apply.encoding import Encoding
 from beam_quantiles.cli import copying
 from beam_quantiles.cli.inputs import Inputs
@@ -26,7 +26,7 @@ def bucketize(args: argparse.Namespace, beam_args: list[str]) -> None:
     boundaries = load(args.boundaries)
     inputs, encoding = Inputs(args, job), Encoding(args.encode, args.missing)
     columns = inputs.named(args.columns)
-    (bucketizer := bucketizer_of(boundaries, args.absent, columns, encoding)).require(columns)
+    (bucketizer := boundaries._bucketizer(args.absent, columns, encoding)).require(columns)
     transform = Bucketize(boundaries, encode=args.encode, columns=columns, missing=args.missing, absent=args.absent)
     keys = [name for name in bucketizer.needed if name not in bucketizer.numeric]
     _extend(args, job, inputs, transform, bucketizer.numeric, keys, list(map(encoding.name, bucketizer.searches)))

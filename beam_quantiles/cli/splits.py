@@ -7,7 +7,7 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_quantiles.api.boundaries import bucketizer_of, load
+from beam_quantiles.api.boundaries import load
 from beam_quantiles.cli import printing, report, steps
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
@@ -20,7 +20,6 @@ from beam_quantiles.transforms.splits import SplitStats, TargetStats
 from beam_quantiles.transforms.summarize import BucketBoundaries, fitted
 from beam_quantiles.trees import splits as core_splits
 from beam_quantiles.trees.gain import Regularisers
-from beam_quantiles.wrapping import inner
 
 _RULES = ("l1", "l2", "tree_complexity", "min_child_weight", "min_child_count")
 
@@ -41,12 +40,12 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
     others, columns = [*numbers, *filter(None, [target])], inputs.named(args.columns)
     cuts = load(args.boundaries) if args.boundaries else None
     if cuts is not None and columns is None:
-        columns = inputs.named(name for name in bucketizer_of(cuts).searches if name not in others)
+        columns = inputs.named(name for name in cuts._bucketizer().searches if name not in others)
     kinds = inputs.kinds()
     if cuts is not None:
         if kinds:
             raise UsageError("--categorical and --special do not go with --boundaries, which says that itself")
-        counted = [name for name, search in bucketizer_of(cuts).searches.items() if search.is_categorical]
+        counted = [name for name, search in cuts._bucketizer().searches.items() if search.is_categorical]
         kinds = {"categorical": [name for name in counted if name in (columns or ())]}
     columns = columns and list(dict.fromkeys([*columns, *kinds.get("categorical", ())]))
     plan = inputs.features(columns, numbers, (), target, kinds.get("categorical", ()))
@@ -71,11 +70,11 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
         if cuts is None or args.report:
             # Naming the columns instead would make an error of one that turns out to be text further down.
             first |= beam.Map(steps.select, [*features, *filter(None, [weight])]).with_output_types(Table)
-            fit = inner(
+            fit = (
                 BucketBoundaries(
                     args.num_buckets, epsilon=args.epsilon, absent=absent, columns=columns, **options, **kinds
                 )
-            )
+            )._fit
             summaries, cuts = first | fitted(fit) if cuts is None else (fit.summaries(first), cuts)
             shards = job.collect(summaries) if args.report else []
         options |= {"node": node, "columns": columns if args.boundaries else None, "absent": args.absent}

@@ -6,21 +6,20 @@ from typing import Any
 
 import pyarrow as pa
 
-from beam_quantiles.api import results
-from beam_quantiles.api.boundaries import Boundaries, bucketizer_of, load
+from beam_quantiles.api.boundaries import Boundaries, load
+from beam_quantiles.api.results import concat_tables
 from beam_quantiles.apply import encoding
 from beam_quantiles.cli import printing, report
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
 from beam_quantiles.columns import keys
-from beam_quantiles.results import catalogue
+from beam_quantiles.results import union
 from beam_quantiles.transforms.measuring import BucketStats
-from beam_quantiles.wrapping import inner
 
 
 def stats(args: argparse.Namespace, beam_args: list[str]) -> None:
     job, cuts = Job(args, beam_args), load(args.boundaries)
-    inputs, bucketizer = Inputs(args, job), bucketizer_of(cuts)
+    inputs, bucketizer = Inputs(args, job), cuts._bucketizer()
     inputs.require(bucketizer.needed)
     target, weight = (name and inputs.name(name) for name in (args.target, args.weight))
     as_keys = [name for name in bucketizer.needed if name not in bucketizer.numeric]
@@ -28,7 +27,7 @@ def stats(args: argparse.Namespace, beam_args: list[str]) -> None:
     transform = BucketStats(cuts, target, weight, event=args.event, fanout=args.fanout)
     with job.pipeline() as pipeline:
         parts = job.collect(inputs.read(pipeline, plan) | transform)
-    result = results.of_sheet(Boundaries(), results.joined([catalogue.joined(map(inner, parts))]), cuts.by)
+    result = Boundaries()._with_table(union.union([concat_tables(parts)]), cuts.by)
     inputs.report()
     if args.report:
         report.write(args.report, report.of_boundaries(result, None, [], report.about(args)))

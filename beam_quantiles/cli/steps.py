@@ -10,18 +10,18 @@ import pyarrow as pa
 from beam_quantiles import storage
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.columns.batch import Batch
-from beam_quantiles.columns.sheet import Sheet
 from beam_quantiles.errors import about
 from beam_quantiles.fit.supervised import Constraints, supervised_boundaries
 from beam_quantiles.io.files import File
+from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch import rollups
 from beam_quantiles.sketch.options import Options
+from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.transforms.noting import Notes
 from beam_quantiles.trees.gain import Regularisers
 from beam_quantiles.trees.losses import Loss
 from beam_quantiles.trees.node_stats import NodeStats
 from beam_quantiles.trees.splits import Split
-from beam_quantiles.wrapping import inner
 
 NOTES = -1  # in the place of a result's number
 
@@ -41,12 +41,12 @@ def store(_: bytes, packed: Iterable[bytes], path: str) -> None:
     storage.write(path, pickle.dumps((notes, results)))
 
 
-def supervised(stats: NodeStats, constraints: Constraints) -> tuple[Loss, Sheet]:
-    return inner(stats).loss, supervised_boundaries(stats, constraints)
+def supervised(stats: NodeStats, constraints: Constraints) -> tuple[Loss, ResultTable]:
+    return stats._block.loss, supervised_boundaries(stats, constraints)
 
 
 def best_splits(stats: NodeStats, rules: Regularisers) -> tuple[Loss | None, list[Split]]:
-    return inner(stats).loss, inner(stats).best_splits(stats.node, rules)
+    return stats._block.loss, stats._block.best_splits(stats.node, rules)
 
 
 def load_summaries(file: File) -> FeatureSummaries:
@@ -60,13 +60,13 @@ def select(table: pa.Table, names: list[str]) -> pa.Table:
     return table.select(list(dict.fromkeys(names)))
 
 
-def saved_parts(file: File, options: Options) -> Iterator[Sheet]:
-    saved = inner(load_summaries(file))
-    return rollups.standing_in(saved.options, saved.sheet(), options, True).chunks()
+def saved_parts(file: File, options: Options) -> Iterator[SummaryTable]:
+    saved = load_summaries(file)
+    return rollups.standing_in(saved._options, saved._table, options, True).chunks()
 
 
-def summed_parts(table: pa.Table, _: Counter[str], options: Options) -> Sheet:
+def summed_parts(table: pa.Table, _: Counter[str], options: Options) -> SummaryTable:
     with (batch := Batch(table)).blamed():
-        sheet = rollups.of_table(batch, options.by, options.columns)
+        sheet = rollups.from_user_table(batch, options.by, options.columns)
     rollups.warn_if_coarser(sheet, options)
     return sheet

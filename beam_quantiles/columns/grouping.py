@@ -13,6 +13,19 @@ from beam_quantiles.errors import about
 from beam_quantiles.kernels import segments
 
 
+class LeftOut(NamedTuple):
+    """For each segment of a column, what is not among its values. None where there is nothing.
+
+    `SummaryTable` describes the fields.
+    """
+
+    missing: np.ndarray | None = None
+    missing_weight: np.ndarray | None = None
+    special_count: np.ndarray | None = None
+    invalid_weights: np.ndarray | None = None
+    left_out_weight: np.ndarray | None = None
+
+
 class Column(NamedTuple):
     """A column's present values of positive weight, in a segment for each key and feature."""
 
@@ -24,7 +37,7 @@ class Column(NamedTuple):
     offsets: np.ndarray
     values: np.ndarray
     weights: np.ndarray | None
-    totals: dict[str, np.ndarray]  # of what is left out; "blank" is the weight of missing and special values
+    left_out: LeftOut
 
 
 class _Order(NamedTuple):
@@ -117,7 +130,7 @@ class Grouping:
 
     def _kept(
         self, values: Values, order: _Order, is_special: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, dict[str, np.ndarray]]:
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, LeftOut]:
         places, _, offsets, weights = order
         data, missing = _moved(values.data, places), _moved(values.missing, places)
         if is_special is not None:  # they are left out as missing values are, and only counted apart
@@ -125,22 +138,22 @@ class Grouping:
             missing = is_special if missing is None else missing | is_special
         dropped, left_out = missing, {}
         if weights is not None and not self._all_usable:
-            left_out["invalid"], unusable = segments.count(~(weights >= 0), offsets), ~(weights > 0)
+            left_out["invalid_weights"], unusable = segments.count(~(weights >= 0), offsets), ~(weights > 0)
             dropped, missing = (unusable, None) if missing is None else (missing | unusable, missing & ~unusable)
         if missing is not None:
             edges = (blank := np.flatnonzero(missing)).searchsorted(offsets)
             left_out["missing"] = segments.sizes(edges)
-            left_out["blank"] = segments.sums(None if weights is None else weights[blank], edges)
-            left_out["missing_weight"] = left_out["blank"]
+            left_out["left_out_weight"] = segments.sums(None if weights is None else weights[blank], edges)
+            left_out["missing_weight"] = left_out["left_out_weight"]
             if is_special is not None:
-                left_out["special"] = segments.count(is_special[blank], edges)
-                left_out["missing"] -= left_out["special"]
+                left_out["special_count"] = segments.count(is_special[blank], edges)
+                left_out["missing"] -= left_out["special_count"]
                 own = ~is_special[blank] * (1.0 if weights is None else weights[blank])
                 left_out["missing_weight"] = segments.sums(own, edges)
         if dropped is not None:
             offsets, kept = offsets - np.flatnonzero(dropped).searchsorted(offsets), ~dropped
             data, weights = data[kept], None if weights is None else weights[kept]
-        return offsets, data, weights, left_out
+        return offsets, data, weights, LeftOut(**left_out)
 
 
 def _moved(array: Any, places: np.ndarray | None) -> Any:

@@ -132,19 +132,37 @@ def convert(data: np.ndarray, source: pa.DataType, target: pa.DataType) -> np.nd
     return converted
 
 
+def to_floats(stored: np.ndarray, kind: pa.DataType) -> tuple[np.ndarray, int]:
+    """Numbers, and times in seconds, as float64; and how many of them that has rounded."""
+    if stored.dtype.kind == "f":
+        return stored.astype(np.float64), 0
+    second = 10**9
+    nanoseconds = second if family(kind) in ("number", None) else tick(kind)
+    if nanoseconds >= second:
+        whole = stored * (nanoseconds // second)
+        ticks_left = 0 * stored
+    else:
+        whole, ticks_left = np.divmod(stored, second // nanoseconds)
+    floats = whole + ticks_left / (second / nanoseconds)
+    with np.errstate(invalid="ignore"):
+        keeps_whole = whole.astype(np.float64).astype(whole.dtype) == whole
+        keeps_ticks = np.rint((floats - whole) * 1e9 / nanoseconds) == ticks_left
+    return floats, int(np.count_nonzero(~(keeps_whole & keeps_ticks)))
+
+
 def scalar(value: Any) -> Any:
     """A public array's element as a Python number; times stay NumPy's, which keep their nanoseconds."""
     return value if value.dtype.kind in "mM" else value.item()
 
 
-def to_words(data: np.ndarray) -> np.ndarray:
+def to_sort_keys(data: np.ndarray) -> np.ndarray:
     """Stored values as new int64 that sort alike, so that values of all types can share one array."""
     if data.dtype.kind == "f":
         return _mirrored(np.add(data, 0.0, dtype=np.float64).view(np.int64))  # which turns -0.0 into 0.0
     return data.view(np.int64) ^ _SIGN if data.dtype == np.uint64 else data.astype(np.int64)
 
 
-def from_words(words: np.ndarray, kind: pa.DataType) -> np.ndarray:
+def from_sort_keys(words: np.ndarray, kind: pa.DataType) -> np.ndarray:
     if (dtype := storage_dtype(kind)).kind == "f":
         return _mirrored(words.copy()).view(np.float64).astype(dtype, copy=False)
     return (words ^ _SIGN).view(dtype) if dtype == np.uint64 else words.astype(dtype)

@@ -1,50 +1,84 @@
-"""Boundaries moved off the values that they were found at, to numbers that read well and that no rounding crosses."""
+"""Moves boundaries off the values, to numbers that read well and that no rounding crosses."""
+
+import dataclasses
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles.columns import types
-from beam_quantiles.columns.sheet import Kind, Sheet
+from beam_quantiles.columns.feature_table import Dtype, is_given
+from beam_quantiles.results.table import ResultTable
 
 WIDENING = 3  # of the rank error: a move may cross all that a gap hides, which is twice the error
 
 
-def moved(answers: Sheet) -> Sheet:
-    """From answers that list each boundary's `previous` value. Times, and integers too large for a half, stay."""
-    lists, numbers = dict(answers.lists), dict(answers.numbers)
-    if (previous := lists.pop("previous", None)) is None:
-        return answers
-    for arrays, name in ((lists, "values"), (numbers, "min"), (numbers, "max"), (numbers, "kind"), (numbers, "error")):
-        arrays[name] = arrays[name].copy()
-    for kind, lines in answers.by_type():
-        if types.family(kind) != "number":
+def moved(results: ResultTable) -> ResultTable:
+    """Moves the boundaries of a table that has each one's `previous` value. They become float64.
+
+    Times stay as they are, and so do integers that are too large to have a half between them.
+    """
+    if not is_given(results.previous):
+        return results
+    values = results.values.copy()
+    lowest = results.min.copy()
+    highest = results.max.copy()
+    is_moved = np.zeros(len(results), bool)
+    for arrow_type, rows in results.by_type():
+        if types.family(arrow_type) != "number":
             continue
-        low, high = (types.from_words(answers[name], kind) * 1.0 for name in ("min", "max"))
-        lines &= pa.types.is_floating(kind) | (np.maximum(-low, high) < 2.0**52)
-        mask = lines.repeat(answers.sizes)
-        ends = (types.from_words(words[mask], kind) for words in (previous, answers.lists["values"]))
-        lists["values"][mask] = types.to_words(shortest_between(*ends))
-        numbers["min"][lines], numbers["max"][lines] = types.to_words(low[lines]), types.to_words(high[lines])
-        numbers["kind"][lines], numbers["error"][lines] = len(answers.kinds), WIDENING * answers["error"][lines]
-    numbers["error"] = np.minimum(numbers["error"], 1.0)
-    return answers.replace(kinds=[*answers.kinds, Kind(pa.float64())], numbers=numbers, lists=lists)
+        min_floats = types.from_sort_keys(np.ascontiguousarray(results.min), arrow_type) * 1.0
+        max_floats = types.from_sort_keys(np.ascontiguousarray(results.max), arrow_type) * 1.0
+        if not pa.types.is_floating(arrow_type):
+            rows &= np.maximum(-min_floats, max_floats) < 2.0**52
+        mask = rows.repeat(results.sizes)
+        lower = types.from_sort_keys(results.previous[mask], arrow_type)
+        upper = types.from_sort_keys(results.values[mask], arrow_type)
+        values[mask] = types.to_sort_keys(shortest_between(lower, upper))
+        lowest[rows] = types.to_sort_keys(min_floats[rows])
+        highest[rows] = types.to_sort_keys(max_floats[rows])
+        is_moved |= rows
+
+    float64_code = len(results.dtypes)
+    return dataclasses.replace(
+        results,
+        dtypes=[*results.dtypes, Dtype(pa.float64())],
+        dtype_codes=np.where(is_moved, float64_code, results.dtype_codes),
+        values=values,
+        previous=ResultTable.empty().previous,
+        min=lowest,
+        max=highest,
+        rank_error=np.minimum(np.where(is_moved, WIDENING, 1) * results.rank_error, 1.0),
+    )
 
 
 @np.errstate(all="ignore")
 def shortest_between(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-    """The shortest decimal in the middle half of each interval, as float64; its upper end if there is no room."""
+    """The shortest decimal in the middle half of each interval; its upper end if there is no room."""
     # Between neighbouring float32, only the middle has what rounds to each on its own side.
-    rounding = np.spacing(np.maximum(abs(lower), abs(upper))) / 2 if lower.dtype == np.float32 else 0
-    lower, upper = lower.astype(np.float64), upper.astype(np.float64)
-    middle, quarter = lower / 2 + upper / 2, upper / 4 - lower / 4
-    reach = 2 * quarter - np.maximum(quarter, rounding)
-    found = np.where(np.isfinite(middle) & (lower < middle), middle, upper)
-    # The range holds a multiple of the first power of ten, and at most one of the next.
+    rounding: np.ndarray | float = 0.0
+    if lower.dtype == np.float32:
+        rounding = np.spacing(np.maximum(abs(lower), abs(upper))) / 2
+    lower = lower.astype(np.float64)
+    upper = upper.astype(np.float64)
+    middle = lower / 2 + upper / 2
+    quarter = upper / 4 - lower / 4
+    reach = 2 * quarter - np.maximum(quarter, rounding)  # how far from the middle it may lie
+    shortest = np.where(np.isfinite(middle) & (lower < middle), middle, upper)
+
+    # The range holds a multiple of this power of ten, and at most one of the next.
     power = np.nan_to_num(np.floor(np.log10(2 * reach)), posinf=0, neginf=0).astype(np.int64)
     for exponent in (power, power + 1):
-        digits = np.nan_to_num(np.rint(middle / 10.0**exponent)).clip(-1e18, 1e18).astype(np.int64)
-        texts = pc.binary_join_element_wise(*(pa.array(each).cast(pa.string()) for each in (digits, exponent)), "e")
-        decimal = texts.cast(pa.float64()).to_numpy()
-        found = np.where((abs(decimal - middle) <= reach) & (lower < decimal) & np.isfinite(middle), decimal, found)
-    return np.asarray(found)
+        digits = np.nan_to_num(np.rint(middle / 10.0**exponent)).clip(-1e18, 1e18)
+        candidate = _decimal(digits.astype(np.int64), exponent)
+        fits = (abs(candidate - middle) <= reach) & (lower < candidate) & np.isfinite(middle)
+        shortest = np.where(fits, candidate, shortest)
+    return shortest
+
+
+def _decimal(digits: np.ndarray, exponents: np.ndarray) -> np.ndarray:
+    """The float nearest to each `digits * 10**exponent`. Multiplying would round twice."""
+    digit_texts = pa.array(digits).cast(pa.string())
+    exponent_texts = pa.array(exponents).cast(pa.string())
+    texts = pc.binary_join_element_wise(digit_texts, exponent_texts, "e")
+    return texts.cast(pa.float64()).to_numpy()

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from beam_quantiles.results.as_json import Feature, checksum_of_buckets
+from beam_quantiles.results.as_json import checksum_of_buckets
+from beam_quantiles.results.feature import Feature
 from beam_quantiles.trees import gain
 from beam_quantiles.trees.gradients import Shape
 from beam_quantiles.trees.losses import Loss

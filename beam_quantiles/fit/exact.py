@@ -1,141 +1,229 @@
 """True quantiles and boundaries in two more passes over the data, given its summaries.
 
-A *plan* is a sheet of pivots for the summaries that are not exact. A pass *rounds* each value between two pivots to
-just above the lower one, and keeps all that is then distinct: an exact summary, but a small one. After the first
-pass that shows which few gaps hold the results. They are `open` in the second, which leaves their values as they are.
+Each summary that is not exact gets some *pivots*. A pass *rounds* each value between two pivots to
+just above the lower one, and keeps all that is then distinct: an exact summary, but a small one.
+After the first pass, that shows which few gaps between pivots hold the results. Those are *open*
+in the second pass, which leaves their values as they are.
 """
+
+import dataclasses
 
 import numpy as np
 
 from beam_quantiles import kernels
-from beam_quantiles.columns import sheet as sheets
 from beam_quantiles.columns.batch import Batch
-from beam_quantiles.columns.sheet import Kind, Sheet
+from beam_quantiles.columns.feature_table import Dtype, FeatureTable, Finder, is_given, per_value
 from beam_quantiles.errors import DataError
 from beam_quantiles.fit import between
 from beam_quantiles.fit.query import Query
 from beam_quantiles.kernels import segments
-from beam_quantiles.sketch import absences, entries, many
+from beam_quantiles.results.table import ResultTable
+from beam_quantiles.sketch import absences, entries
 from beam_quantiles.sketch.collector import Collector
 from beam_quantiles.sketch.entries import Entries
+from beam_quantiles.sketch.merge import MergeBuffer, converted
 from beam_quantiles.sketch.options import Options
+from beam_quantiles.sketch.table import SummaryTable
 
-_COARSE = 16  # pivots from one result to the next, so that no gap outweighs a bucket
-_FINE = 32_768  # the most that are added near the results of one feature
+_PIVOTS_BETWEEN_RESULTS = 16  # so that no gap outweighs a bucket
+_MOST_ADDED_PIVOTS = 32_768  # near the results of one feature
 
 
-def plan(summaries: Sheet, query: Query, absent: str) -> Sheet:
-    return sheets.joined([_pivots(chunk, query) for chunk in absences.completed(summaries, absent).chunks()])
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class PivotTable(FeatureTable):
+    """Each row's `values` are its pivots, rising. They need not be input values.
+
+    Attributes:
+        is_open: For each pivot, whether the values between it and the next are kept as they are.
+    """
+
+    is_open: np.ndarray = per_value(False, bool)
+
+
+def first_pivots(summaries: SummaryTable, query: Query, absent: str) -> PivotTable:
+    """For the first pass."""
+    chunks = absences.completed(summaries, absent).chunks()
+    return PivotTable.concat([_pivots_of(chunk, query) for chunk in chunks])
 
 
 class Pass:
-    """What one worker sees of a pass over the table."""
+    """What one worker sees of a pass over the table. It is in `buffer`."""
 
-    def __init__(self, plans: Sheet, options: Options) -> None:
-        self._plans, self._finder, self.pile = plans, sheets.Finder(plans), many.Pile()
-        self._columns = plans.features.field("column").take(plans["feature"]).unique().to_pylist()
+    def __init__(self, pivots: PivotTable, options: Options) -> None:
+        self.buffer = MergeBuffer()
+        self._pivots = pivots
+        self._finder = Finder(pivots)
+        self._columns = pivots.row_columns.unique().to_pylist()
         self._options = options.replace(epsilon=0.0)
 
     def add(self, batch: Batch) -> None:
-        if self._columns:
-            # A column without values in these rows may have any type, text too.
-            usable = tuple(column for column in self._columns if batch.text_sample(column) is None)
-            collector = Collector(self._options.replace(columns=usable), long=np.inf)
-            collector.add(batch)
-            lines = self._finder.of(whole := collector.sheet())
-            tallies = absences.is_tally(whole) & (self._finder.keys(whole.keys) >= 0)[whole["key"]]
-            wanted = whole.with_numbers(plan=lines).filter((lines >= 0) | tallies)
-            self.pile.add(sheets.joined([self._rounded(chunk) for chunk in wanted.chunks()]))
+        if not self._columns:
+            return
+        # A column without values in these rows may have any type, text too.
+        columns = tuple(column for column in self._columns if batch.text_sample(column) is None)
+        collector = Collector(self._options.replace(columns=columns), long_segment=np.inf)
+        collector.add(batch)
+        seen = collector.table()
 
-    def _rounded(self, sheet: Sheet) -> Sheet:
-        numbers = dict(sheet.numbers)
-        lines = numbers.pop("plan")
-        own = self._plans.take(lines * (lines >= 0))  # a tally has no values, so any plan will do
-        sheet = many.converted(sheet.replace(numbers=numbers), own.kinds, own["kind"])
-        offsets, values, weight, _, _ = many.entries_of(sheet)
-        # Values are many and pivots few, so the pivots are sought. They cut the values into runs that round alike.
-        owner, pivots = segments.owners(own.offsets), own.lists["values"]
-        after = offsets[owner] + _search(pivots, values, offsets[owner], offsets[owner + 1])
-        starts = np.zeros(len(values) + 1, bool)
-        starts[np.concatenate([offsets, after, np.maximum(after - 1, 0)])] = True
-        opened = np.flatnonzero(own.lists["open"])
-        starts[segments.ranges(after[opened], after[opened + 1] - after[opened])] = True
-        edges = np.flatnonzero(starts)
-        runs = Entries(edges.searchsorted(offsets), values[edges[:-1]], segments.sums(weight, edges))
-        below = _pivot_below(runs, own)
-        stays = (runs.values == pivots[below]) | own.lists["open"][below]
-        rounded = np.where(stays, runs.values, pivots[below] + 1)
-        return many.with_entries(sheet, entries.from_values(rounded, runs.weight, runs.offsets))
+        pivot_rows = self._finder.rows_of(seen)
+        key_has_pivots = (self._finder.key_codes(seen.keys) >= 0)[seen.key_codes]
+        is_wanted = (pivot_rows >= 0) | (absences.is_row_totals(seen) & key_has_pivots)
+        # Row totals have no values, so any pivots will do for them.
+        pivot_rows = np.maximum(pivot_rows[is_wanted], 0)
+
+        rounded_chunks = []
+        for chunk in seen.filter(is_wanted).chunks():
+            rounded_chunks.append(_rounded(chunk, self._pivots.take(pivot_rows[: len(chunk)])))
+            pivot_rows = pivot_rows[len(chunk) :]
+        self.buffer.add(SummaryTable.concat(rounded_chunks))
 
 
-def narrowed(plans: Sheet, seen: Sheet, query: Query, absent: str) -> Sheet:
-    """After the first pass: opens the gaps that hold a result, and their neighbours to allow for rounding."""
-    kept = many.entries_of(_aligned(seen, plans, absent))
-    below = _pivot_below(kept, plans)
-    lumps = kept.values != plans.lists["values"][below]
-    chosen, _, undecided = query.positions(kept, lumps)
+def with_open_gaps(pivots: PivotTable, seen: SummaryTable, query: Query, absent: str) -> PivotTable:
+    """For the second pass: opens the gaps that hold a result, and their neighbours for rounding."""
+    kept = _aligned(seen, pivots, absent).entries()
+    pivot_below = _pivot_below(kept, pivots)
+    is_lump = kept.values != pivots.values[pivot_below]
+    selection = query.select(kept, is_lump)
+
     # If frequent values leave so little weight that a gap might hide another, all are opened.
-    near = undecided.repeat(segments.sizes(kept.offsets))
-    near[np.clip(chosen[:, None] + [-1, 0, 1], 0, len(near) - 1)] = True
-    opened = np.zeros(plans.offsets[-1], bool)
-    opened[below[near & lumps]] = True
-    return plans.replace(lists=plans.lists | {"open": opened})
+    is_near_a_result = selection.is_undecided.repeat(segments.sizes(kept.offsets))
+    neighbours = selection.positions[:, None] + [-1, 0, 1]
+    is_near_a_result[np.clip(neighbours, 0, len(is_near_a_result) - 1)] = True
+    is_open = np.zeros(len(pivots.values), bool)
+    is_open[pivot_below[is_near_a_result & is_lump]] = True
+    return dataclasses.replace(pivots, is_open=is_open)
 
 
-def finished(draft: Sheet, plans: Sheet, seen: Sheet, query: Query, absent: str) -> Sheet:
-    """After the second pass: the answers of `draft`, all exact."""
-    if not len(plans):
+def finished(
+    draft: ResultTable,
+    pivots: PivotTable,
+    seen: SummaryTable,
+    query: Query,
+    absent: str,
+) -> ResultTable:
+    """After the second pass: the results of `draft`, all exact."""
+    if not len(pivots):
         return between.moved(draft)
-    kept = many.entries_of(_aligned(seen, plans, absent))
-    chosen, offsets, _ = query.positions(kept)
-    lines = sheets.Finder(draft).of(plans)
-    lists = {name: kept.values[chosen - (name == "previous")] for name in draft.lists}
-    mended = draft.take(lines).replace(offsets=offsets, lists=lists)
-    whole = sheets.joined([draft.filter(draft["error"] == 0), mended])
-    return between.moved(whole.with_numbers(error=np.zeros(len(whole))).ordered())
+    kept = _aligned(seen, pivots, absent).entries()
+    selection = query.select(kept)
+    values = kept.values[selection.positions]
+    inexact = draft.take(Finder(draft).rows_of(pivots))
+    mended = dataclasses.replace(inexact, offsets=selection.offsets, values=values)
+    if is_given(draft.previous):
+        mended = dataclasses.replace(mended, previous=kept.values[selection.positions - 1])
+    if is_given(draft.has_bounds):
+        mended = dataclasses.replace(mended, low=values, high=values)
+
+    results = ResultTable.concat([draft.filter(draft.rank_error == 0), mended])
+    results = dataclasses.replace(results, rank_error=np.zeros(len(results)))
+    return between.moved(results.ordered())
 
 
-def _pivots(sheet: Sheet, query: Query) -> Sheet:
-    """Of the inexact lines: some kept values, all near a result, and more between those. They need not be input."""
-    sheet = sheet.filter(many.entries_of(sheet).rank_errors(sheet["total"], 1.0) > 0)
-    offsets, values, *_ = kept = many.entries_of(sheet).filled()
-    chosen, owner, masses = query.positions(kept)[0], segments.owners(offsets), kept.masses()
-    edges = np.union1d(offsets, chosen)
-    marked = entries.crossings(masses, edges, segments.sums(masses, edges) / _COARSE)
-    gaps = np.unique(np.clip(chosen[:, None] + [-2, -1, 0, 1], 0, len(values) - 2))
-    gaps = gaps[owner[gaps] == owner[gaps + 1]]
-    marked[gaps] = marked[gaps + 1] = True
-    # More pivots leave fewer values to keep, but each is an entry too. The root of a gap's count balances the two.
-    balanced = np.sqrt(sheet["count"] / sheet.sizes / 4).astype(np.int64)
-    each = np.minimum(balanced, _FINE // np.maximum(np.bincount(owner[gaps], minlength=len(sheet)), 1))[owner[gaps]]
-    steps = (values[gaps + 1].view(np.uint64) - values[gaps].view(np.uint64)) // (each + 1).astype(np.uint64)
-    more = values[gaps].repeat(each) + segments.ranges(1, each) * steps.view(np.int64).repeat(each)
-    # No pass sees the zeros that stand for a sparse feature's absent entries, so they must not fall into a gap.
-    zeros = absences.zero_words(list(sheet.kinds))[sheet["kind"][sparse := np.flatnonzero(sheet.is_sparse)]]
-    order, _, offsets = segments.grouped(np.concatenate([owner[marked], owner[gaps].repeat(each), sparse]))
-    pivots = entries.from_values(np.concatenate([values[marked], more, zeros])[order], None, offsets)
-    numbers = {name: sheet[name] for name in ("key", "feature", "kind", "position")}
-    lists = {"values": pivots.values, "open": np.zeros(len(pivots.values), bool)}
-    kinds = [Kind(kind.type) for kind in sheet.kinds]
-    return sheet.replace(kinds=kinds, numbers=numbers, offsets=pivots.offsets, lists=lists)
+def _pivots_of(summaries: SummaryTable, query: Query) -> PivotTable:
+    """For the inexact rows: some kept values, all that are near a result, and more between those."""
+    is_inexact = summaries.entries().rank_errors(summaries.total_weight, 1.0) > 0
+    summaries = summaries.filter(is_inexact)
+    kept = summaries.entries().filled()
+    row_of_value = segments.owners(kept.offsets)
+    results = query.select(kept).positions
+
+    masses = kept.masses()
+    stretches = np.union1d(kept.offsets, results)
+    spacing = segments.sums(masses, stretches) / _PIVOTS_BETWEEN_RESULTS
+    is_pivot = entries.crossings(masses, stretches, spacing)
+
+    # A gap is known by the position of the value before it.
+    near_gaps = np.unique(np.clip(results[:, None] + [-2, -1, 0, 1], 0, len(kept.values) - 2))
+    near_gaps = near_gaps[row_of_value[near_gaps] == row_of_value[near_gaps + 1]]
+    is_pivot[near_gaps] = True
+    is_pivot[near_gaps + 1] = True
+    added_rows, added_pivots = _pivots_within_gaps(summaries, near_gaps, row_of_value[near_gaps])
+
+    # No pass sees the zeros that stand for a sparse feature's absent entries, so they must not fall
+    # into a gap.
+    sparse_rows = np.flatnonzero(summaries.is_sparse)
+    zeros = absences.sort_keys_of_zero(summaries.dtypes)[summaries.dtype_codes[sparse_rows]]
+
+    rows = np.concatenate([row_of_value[is_pivot], added_rows, sparse_rows])
+    values = np.concatenate([kept.values[is_pivot], added_pivots, zeros])
+    order, _, offsets = segments.grouped(rows)
+    distinct = entries.from_values(values[order], None, offsets)
+    labels = summaries.labels
+    labels["dtypes"] = [Dtype(dtype.type) for dtype in summaries.dtypes]
+    return PivotTable(**labels, offsets=distinct.offsets, values=distinct.values)
 
 
-def _aligned(seen: Sheet, plans: Sheet, absent: str) -> Sheet:
-    """What a pass saw, in the lines of the plans."""
-    seen = absences.completed(seen, absent)
-    if ((lines := sheets.Finder(seen).of(plans)) < 0).any():
-        raise DataError("the table changed between two passes over it")
-    return seen.take(lines)
+def _pivots_within_gaps(
+    summaries: SummaryTable,
+    gaps: np.ndarray,
+    row_of_gap: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Evenly spaced sort keys in each gap, and the row of each."""
+    # More pivots leave fewer values to keep, but each is an entry too. The root of a gap's count
+    # balances the two.
+    balanced = np.sqrt(summaries.count / summaries.sizes / 4).astype(np.int64)
+    gaps_in_row = np.bincount(row_of_gap, minlength=len(summaries))
+    affordable = _MOST_ADDED_PIVOTS // np.maximum(gaps_in_row, 1)
+    num_added = np.minimum(balanced, affordable)[row_of_gap]
+
+    lower = summaries.values[gaps]
+    widths = summaries.values[gaps + 1].view(np.uint64) - lower.view(np.uint64)
+    steps = (widths // (num_added + 1).astype(np.uint64)).view(np.int64)
+    pivots = lower.repeat(num_added) + segments.ranges(1, num_added) * steps.repeat(num_added)
+    return row_of_gap.repeat(num_added), pivots
 
 
-def _pivot_below(kept: Entries, plans: Sheet) -> np.ndarray:
-    """For each value, the position of its line's last pivot that is not above it."""
-    owner = segments.owners(kept.offsets)
-    first = plans.offsets[owner]
-    return np.asarray(
-        first + np.maximum(_search(kept.values, plans.lists["values"], first, plans.offsets[owner + 1]) - 1, 0)
+def _rounded(seen: SummaryTable, pivots: PivotTable) -> SummaryTable:
+    """Exact summaries with their values rounded. `pivots` has a row for each of their rows."""
+    seen = converted(seen, pivots.dtypes, pivots.dtype_codes)
+    kept = seen.entries()
+
+    # Values are many and pivots few, so the pivots are sought among the values. They cut the values
+    # into runs that round alike.
+    row_of_pivot = segments.owners(pivots.offsets)
+    row_starts = kept.offsets[row_of_pivot]
+    row_ends = kept.offsets[row_of_pivot + 1]
+    after_pivot = row_starts + _count_up_to(pivots.values, kept.values, row_starts, row_ends)
+    starts_a_run = np.zeros(len(kept.values) + 1, bool)
+    starts_a_run[np.concatenate([kept.offsets, after_pivot, np.maximum(after_pivot - 1, 0)])] = True
+    open_gaps = np.flatnonzero(pivots.is_open)
+    open_sizes = after_pivot[open_gaps + 1] - after_pivot[open_gaps]
+    starts_a_run[segments.ranges(after_pivot[open_gaps], open_sizes)] = True
+
+    run_offsets = np.flatnonzero(starts_a_run)
+    runs = Entries(
+        run_offsets.searchsorted(kept.offsets),
+        kept.values[run_offsets[:-1]],
+        segments.sums(kept.weight, run_offsets),
     )
+    pivot_below = _pivot_below(runs, pivots)
+    stays = (runs.values == pivots.values[pivot_below]) | pivots.is_open[pivot_below]
+    rounded = np.where(stays, runs.values, pivots.values[pivot_below] + 1)
+    return seen.with_entries(entries.from_values(rounded, runs.weight, runs.offsets))
 
 
-def _search(values: np.ndarray, pivots: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    return np.asarray(kernels.choose(len(values)).search_segments(values, pivots, starts, ends))
+def _aligned(seen: SummaryTable, pivots: PivotTable, absent: str) -> SummaryTable:
+    """What a pass saw, with the rows of the pivots."""
+    seen = absences.completed(seen, absent)
+    rows = Finder(seen).rows_of(pivots)
+    if (rows < 0).any():
+        raise DataError("the table changed between two passes over it")
+    return seen.take(rows)
+
+
+def _pivot_below(kept: Entries, pivots: PivotTable) -> np.ndarray:
+    """For each value, the position of its row's last pivot that is not above it."""
+    row_of_value = segments.owners(kept.offsets)
+    starts = pivots.offsets[row_of_value]
+    ends = pivots.offsets[row_of_value + 1]
+    return starts + np.maximum(_count_up_to(kept.values, pivots.values, starts, ends) - 1, 0)
+
+
+def _count_up_to(
+    sought: np.ndarray,
+    rising: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+) -> np.ndarray:
+    """For each sought value, how many of its own `rising[start:end]` are not above it."""
+    return kernels.choose(len(sought)).search_segments(sought, rising, starts, ends)

@@ -14,16 +14,17 @@ import numpy as np
 from beam_quantiles.apply.bucketizer import Bucketizer
 from beam_quantiles.columns import sparse, special, types
 from beam_quantiles.columns.batch import Batch
-from beam_quantiles.columns.sheet import Sheet
 from beam_quantiles.errors import DataError, about
 from beam_quantiles.fit import evidence
 from beam_quantiles.fit.query import Query
 from beam_quantiles.kernels import segments
-from beam_quantiles.results import as_json, catalogue
-from beam_quantiles.results.as_json import Feature
-from beam_quantiles.sketch import many
+from beam_quantiles.results import as_json, conversion
+from beam_quantiles.results.feature import Feature
+from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.collector import Collector
+from beam_quantiles.sketch.merge import MergeBuffer
 from beam_quantiles.sketch.options import Options
+from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.trees.bins import Bins
 from beam_quantiles.trees.gradients import Rows, Shape
 from beam_quantiles.trees.losses import Loss
@@ -38,12 +39,12 @@ class Measured:
     """What some rows showed: the sums in each bucket, and summaries that hold each feature's range."""
 
     sums: Bins
-    summaries: Sheet
+    summaries: SummaryTable
 
     @classmethod
     def merged(cls, parts: Iterable["Measured"]) -> "Measured":
         sums = Bins(_WIDTH)
-        summaries = many.Pile()
+        summaries = MergeBuffer()
         for part in parts:
             sums.merge(part.sums)
             summaries.add(part.summaries)
@@ -57,7 +58,7 @@ class Measured:
 class Meter:
     """Boundaries, laid out for measuring.
 
-    Each bucket of each line has a bin, the line's missing bucket last. After those, each key has a bin for its rows.
+    Each bucket of each row has a bin, the row's missing bucket last. After those, each key has a bin for its rows.
     """
 
     def __init__(self, bucketizer: Bucketizer, loss: Loss | None, target: str | None, weight: str | None) -> None:
@@ -69,46 +70,46 @@ class Meter:
         self._target = target
         self._weight = weight
 
-        sheet = bucketizer.sheet
-        _, buckets_of_line = catalogue.bucket_counts(sheet)
-        self._first_bins = segments.offsets_of(buckets_of_line + 1)
+        table = bucketizer.table
+        buckets_of_row = table.num_buckets()
+        self._first_bins = segments.offsets_of(buckets_of_row + 1)
         self._first_key_bin = self._first_bins[-1]
-        self._absent_buckets = catalogue.absent_buckets(sheet, None)
-        order, key_codes, offsets = segments.grouped(sheet["key"])
-        key_texts = sheet.keys.take(key_codes).to_pylist()
-        self._lines_of_key = dict(zip(key_texts, np.split(order, offsets[1:-1]), strict=False))
+        self._absent_buckets = table.absent_buckets(None)
+        order, key_codes, offsets = segments.grouped(table.key_codes)
+        key_texts = table.keys.take(key_codes).to_pylist()
+        self._rows_of_key = dict(zip(key_texts, np.split(order, offsets[1:-1]), strict=False))
 
     def add(self, batch: Batch, sums: Bins, counts: Counter[str]) -> None:
         """Adds each row to its key's bin, and to the bin of each of its values."""
         vectors = self._row_vectors(batch, counts)
-        row_keys = self.bucketizer.row_keys(batch, counts)
+        row_keys = self.bucketizer.key_codes(batch, counts)
         key_codes = np.zeros(batch.num_rows, np.int64) if row_keys is None else row_keys
         known_rows = np.flatnonzero(key_codes >= 0)
         sums.add(self._first_key_bin + key_codes[known_rows], vectors, known_rows)
 
-        first_line = 0
+        first_row = 0
         for column, search in self.bucketizer.searches.items():
             if search.is_sparse:
                 searched = [search.sparse(group, row_keys) for group in sparse.read(batch, column).groups]
-                counts["unseen_feature_entries"] += sum(found.unseen for found in searched)
+                counts["unseen_feature_entries"] += sum(found.num_unseen for found in searched)
             else:
                 searched = [search.dense(batch, row_keys)]
             for found in searched:
-                lines = np.zeros(len(found.buckets), np.int64) if found.lines is None else found.lines
-                known = np.flatnonzero(lines >= 0)
-                missing_buckets = search.num_buckets[lines[known]]
+                table_rows = np.zeros(len(found.buckets), np.int64) if found.table_rows is None else found.table_rows
+                known = np.flatnonzero(table_rows >= 0)
+                missing_buckets = search.num_buckets[table_rows[known]]
                 buckets = np.where(found.buckets[known] < 0, missing_buckets, found.buckets[known])
                 rows = known if found.rows is None else found.rows[known]
-                sums.add(self._first_bins[first_line + lines[known]] + buckets, vectors, rows)
-            first_line += len(search.sheet)
+                sums.add(self._first_bins[first_row + table_rows[known]] + buckets, vectors, rows)
+            first_row += len(search.table)
 
     def key_codes(self, bins: np.ndarray) -> np.ndarray:
-        """For each bin, the number of its key in the boundaries' sheet."""
-        line_keys = self.bucketizer.sheet["key"]
-        lines = np.minimum(self._first_bins.searchsorted(bins, "right") - 1, len(line_keys) - 1)
-        return np.where(bins < self._first_key_bin, line_keys[lines], bins - self._first_key_bin)
+        """For each bin, the number of its key in the boundaries' table."""
+        row_keys = self.bucketizer.table.key_codes
+        table_rows = np.minimum(self._first_bins.searchsorted(bins, "right") - 1, len(row_keys) - 1)
+        return np.where(bins < self._first_key_bin, row_keys[table_rows], bins - self._first_key_bin)
 
-    def answers(self, measured: Measured, event: Any, only_key: str | None = None) -> Sheet:
+    def results(self, measured: Measured, event: Any, only_key: str | None = None) -> ResultTable:
         """The boundaries with the figures of the measured rows.
 
         Args:
@@ -116,20 +117,20 @@ class Meter:
             event: The class that is the event. If None, each feature's is the one that it was fitted with.
             only_key: The text of the one key that is wanted, or None for all.
         """
-        sheet = self.bucketizer.sheet
-        lines = np.arange(len(sheet)) if only_key is None else self._lines_of_key[only_key]
-        wanted = sheet.take(lines)
-        key_texts = wanted.keys.take(wanted["key"]).to_pylist()
-        features = list(catalogue.features_of(wanted, self.bucketizer.by))
+        table = self.bucketizer.table
+        table_rows = np.arange(len(table)) if only_key is None else self._rows_of_key[only_key]
+        wanted = table.take(table_rows)
+        key_texts = wanted.row_keys.to_pylist()
+        features = list(conversion.features_of(wanted, self.bucketizer.by))
         summarised = _summarised_features(measured.summaries, {feature.absent for feature in features})
 
         found = []
-        for line, key, feature in zip(lines.tolist(), key_texts, features, strict=True):
-            sums = self._sums_of_line(measured.sums, line, feature)
+        for table_row, key, feature in zip(table_rows.tolist(), key_texts, features, strict=True):
+            sums = self._sums_of_row(measured.sums, table_row, feature)
             rows = summarised.get((key, feature.name, feature.absent))
             with_evidence = self._with_evidence(feature, sums, event)
             found.append((key, _with_figures_of_rows(with_evidence, sums[:, 2], rows)))
-        return catalogue.sheet_of(found).ordered() if found else wanted
+        return conversion.table_of(found).ordered() if found else wanted
 
     def _row_vectors(self, batch: Batch, counts: Counter[str]) -> np.ndarray:
         """Each row's weighted gradient and hessian, and its count."""
@@ -146,13 +147,13 @@ class Meter:
         counts["zero_weight_rows"] += size - used - rows.invalid_weights
         return rows.vectors()
 
-    def _sums_of_line(self, all_sums: Bins, line: int, feature: Feature) -> np.ndarray:
+    def _sums_of_row(self, all_sums: Bins, table_row: int, feature: Feature) -> np.ndarray:
         """For each bucket its gradient, hessian and count. Rows that leave a sparse entry out are counted in."""
-        sums = _dense(all_sums, self._first_bins[line], self._first_bins[line + 1])
+        sums = _dense(all_sums, self._first_bins[table_row], self._first_bins[table_row + 1])
         if feature.absent:
-            key_bin = self._first_key_bin + self.bucketizer.sheet["key"][line]
+            key_bin = self._first_key_bin + self.bucketizer.table.key_codes[table_row]
             [all_rows] = _dense(all_sums, key_bin, key_bin + 1)
-            sums[self._absent_buckets[line]] += Shape().remainder(all_rows, sums.sum(axis=0))
+            sums[self._absent_buckets[table_row]] += Shape().remainder(all_rows, sums.sum(axis=0))
         return sums[:, :3]
 
     def _with_evidence(self, feature: Feature, sums: np.ndarray, event: Any) -> Feature:
@@ -181,15 +182,15 @@ class Measurement:
         self._collector.add(batch)
 
     def whole(self) -> Measured:
-        return Measured(self._sums, self._collector.sheet())
+        return Measured(self._sums, self._collector.table())
 
     def by_key(self) -> Iterator[tuple[str, Measured]]:
         """For each key that has both rows and boundaries."""
-        summaries = self._collector.sheet()
-        summaries_of_key = {summaries.keys[code].as_py(): part for code, part in summaries.split(summaries["key"])}
+        summaries = self._collector.table()
+        summaries_of_key = {summaries.keys[code].as_py(): part for code, part in summaries.split(summaries.key_codes)}
         bins, sums = self._sums.settled()
         order, key_codes, offsets = segments.grouped(self.meter.key_codes(bins))
-        key_texts = self.meter.bucketizer.sheet.keys.take(key_codes).to_pylist()
+        key_texts = self.meter.bucketizer.table.keys.take(key_codes).to_pylist()
         for key, positions in zip(key_texts, np.split(order, offsets[1:-1]), strict=False):
             key_sums = Bins(_WIDTH, bins[positions], sums[positions])
             yield key, Measured(key_sums, summaries_of_key.get(key, summaries.slice(0, 0)))
@@ -199,8 +200,8 @@ def _summary_options(bucketizer: Bucketizer, weight: str | None) -> Options:
     """Summaries of the same features, whose range leaves out the same special values."""
     special_values: dict[str, list[Any]] = {}
     for column, search in bucketizer.searches.items():
-        for values, _ in catalogue.special_lists(search.sheet):
-            special_values[column] = values or special_values.get(column, [])
+        for values, _ in search.table.special_lists():
+            special_values[column] = values
     categorical = [column for column in bucketizer.searches if column not in bucketizer.numeric]
     return Options(
         columns=tuple(bucketizer.searches),
@@ -212,13 +213,13 @@ def _summary_options(bucketizer: Bucketizer, weight: str | None) -> Options:
     )
 
 
-def _summarised_features(summaries: Sheet, absents: set[str | None]) -> dict[tuple[str, str, str | None], Feature]:
+def _summarised_features(summaries: SummaryTable, absents: set[str | None]) -> dict[tuple[str, str, str | None], Feature]:
     """The counts and range in each summary: by key, name, and what an absent entry means."""
     found = {}
     for absent in {absent or "missing" for absent in absents}:
         facts = Query().draft(summaries, absent)
-        key_texts = facts.keys.take(facts["key"]).to_pylist()
-        for key, feature in zip(key_texts, catalogue.features_of(facts, None), strict=True):
+        key_texts = facts.row_keys.to_pylist()
+        for key, feature in zip(key_texts, conversion.features_of(facts, None), strict=True):
             found[key, feature.name, feature.absent] = feature
     return found
 

@@ -1,133 +1,215 @@
-"""From two sheets of summaries to one of their drift, with a line for each key and feature that either has."""
+"""From two `SummaryTable`s to their drift, with a row for each key and feature that either has."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import sheet as sheets
-from beam_quantiles.columns.sheet import Sheet
+from beam_quantiles.columns.feature_table import Finder
 from beam_quantiles.errors import DataError, warn
 from beam_quantiles.fit import distances
-from beam_quantiles.fit.query import Query, facts
+from beam_quantiles.fit.query import Query, facts_of
 from beam_quantiles.kernels import segments
-from beam_quantiles.results.figures import FLOATS, SIDES
-from beam_quantiles.sketch import absences, categories, many
+from beam_quantiles.results.table import SIDES, DriftTable
+from beam_quantiles.sketch import absences, categories
+from beam_quantiles.sketch.merge import in_common_dtypes
+from beam_quantiles.sketch.table import SummaryTable
 
-_CHUNK = 1 << 19  # entries that are compared at once
-
-
-def comparable(summaries: Sheet, absent: str) -> Sheet:
-    """The lines that have seen a row, with their absences counted in."""
-    sheet = absences.completed(summaries, absent)
-    seen = sheet["count"] + sheet["missing"] + sheet["special"] > 0
-    return sheet.filter(seen & ~absences.is_tally(sheet) & ~absences.is_stand_in(sheet))
+_CHUNK_ENTRIES = 1 << 19  # that are compared at once
 
 
-def drift(reference: Sheet, current: Sheet, num_buckets: int) -> Sheet:
-    """In order. Both sides are `comparable`."""
-    partner = sheets.Finder(reference).of(current)
-    now, before, alone = np.flatnonzero(partner >= 0), partner[partner >= 0], np.ones(len(reference), bool)
-    alone[before], counted = False, current.is_categorical[now]
-    for line in now[counted != reference.is_categorical[before]][:1]:
-        raise DataError(f"{current.names[current['feature'][line]].as_py()!r} is categorical on one side only")
-    warn_of_spelling(reference.keys, current.keys, "key")
-    warn_of_spelling(reference.categories, current.categories, "category")
-    parts = [*_one_sided(reference.filter(alone), num_buckets), *_one_sided(current.filter(partner < 0), 0)]
-    for ours, theirs in ((before[mask], now[mask]) for mask in (counted, ~counted) if mask.any()):
-        sizes = segments.offsets_of(reference.sizes[ours] + current.sizes[theirs] + num_buckets)
-        for start, end in segments.chunks(sizes, _CHUNK):
-            parts.append(Pairs(reference.take(ours[start:end]), current.take(theirs[start:end]), num_buckets).drift())
-    return sheets.joined(parts).ordered()
+def comparable(summaries: SummaryTable, absent: str) -> SummaryTable:
+    """The features that have seen an input row, with their absences counted in."""
+    table = absences.completed(summaries, absent)
+    has_seen_a_row = table.count + table.missing + table.special_count > 0
+    is_feature = ~absences.is_row_totals(table) & ~absences.is_stand_in(table, table.count)
+    return table.filter(has_seen_a_row & is_feature)
 
 
-def warn_of_spelling(ours: pa.Array, theirs: pa.Array, what: str) -> None:
-    """A text file does not say whether 7 is a number, so the two sides may well differ in that alone."""
-    if not ours.equals(theirs):
-        apart = (a.filter(pc.invert(pc.is_in(a, b))) for a, b in ((ours, theirs), (theirs, ours)))
-        first, second = (pc.replace_substring(each, '"', "") for each in apart)
-        if pc.any(pc.is_in(first, second)).as_py():
-            warn(f"a {what} is text on one side and a number on the other, so they differ; see --types NAME=text")
+def drift(reference: SummaryTable, current: SummaryTable, num_buckets: int) -> DriftTable:
+    """An `ordered` table. Both sides must be `comparable`."""
+    partners = Finder(reference).rows_of(current)
+    current_rows = np.flatnonzero(partners >= 0)
+    reference_rows = partners[current_rows]
+    is_categorical = current.is_categorical[current_rows]
+    disagreeing = current_rows[is_categorical != reference.is_categorical[reference_rows]]
+    if len(disagreeing):
+        name = current.row_names[disagreeing[0]].as_py()
+        raise DataError(f"{name!r} is categorical on one side only")
+    _warn_of_spelling(reference.keys, current.keys, "key")
+    _warn_of_spelling(reference.categories, current.categories, "category")
+
+    lacks_a_partner = np.ones(len(reference), bool)
+    lacks_a_partner[reference_rows] = False
+    parts = [
+        _only_in_reference(rows, num_buckets) for rows in _by_kind(reference.filter(lacks_a_partner))
+    ]
+    parts += [_only_in_current(rows) for rows in _by_kind(current.filter(partners < 0))]
+    for is_of_this_kind in (is_categorical, ~is_categorical):
+        if not is_of_this_kind.any():
+            continue
+        before = reference_rows[is_of_this_kind]
+        now = current_rows[is_of_this_kind]
+        work = segments.offsets_of(reference.sizes[before] + current.sizes[now] + num_buckets)
+        for start, end in segments.chunks(work, _CHUNK_ENTRIES):
+            sides = reference.take(before[start:end]), current.take(now[start:end])
+            parts.append(Pairs(*sides, num_buckets).drift())
+    return DriftTable.concat(parts).ordered()
 
 
 class Pairs:
-    """Each line of the reference beside that of the current side. They are all categorical, or none is.
+    """Each row of the reference beside that of the current side. All are categorical, or none is.
 
-    `shares` has each side's ranges in the buckets of the reference's `answers`, and in that of the missing values.
+    Attributes:
+        sides: The reference and the current side, with each pair's values in one type.
+        shares: For each side, the range of its share in each of the reference's buckets, and in
+            that of the missing values.
     """
 
-    def __init__(self, reference: Sheet, current: Sheet, num_buckets: int) -> None:
-        self.sides = _alike(reference, current)
-        self.answers = answers = Query(num_buckets).of_lines(self.sides[0])
-        listed, offsets = answers.lists["values"], answers.offsets
-        if reference.is_categorical[0]:  # the last bucket takes all others, whatever it lists
-            listed = listed[answers.lists["bucket"] < (answers["groups"] - 1).repeat(answers.sizes)]
-            offsets = segments.offsets_of(answers["groups"] - 1)
-            self._shapes: list[Any] = list(map(_heaviest, self.sides))
-            shares = [side.bucket_shares(listed, offsets) for side in self._shapes]
+    def __init__(self, reference: SummaryTable, current: SummaryTable, num_buckets: int) -> None:
+        self.sides = _in_common_types(reference, current)
+        self._boundaries = Query(num_buckets).of_each_row(self.sides[0])
+        self._distributions: list[Any]
+        if reference.is_categorical[0]:
+            self._distributions = [_heaviest(side) for side in self.sides]
+            listed, offsets = self._listed_categories()
+            shares = [side.bucket_shares(listed, offsets) for side in self._distributions]
         else:
-            self._shapes = [distances.Curves(many.entries_of(side)) for side in self.sides]
-            shares = [distances.between(side.shares_below(listed, offsets), offsets) for side in self._shapes]
-        self._missing, steps = list(map(_missing_shares, self.sides)), np.arange(len(offsets))
-        self._offsets = offsets + 2 * steps
+            self._distributions = [distances.Curves(side.entries()) for side in self.sides]
+            offsets = self._boundaries.offsets
+            shares = [
+                distances.between(side.shares_below(self._boundaries.values, offsets), offsets)
+                for side in self._distributions
+            ]
+
+        # A row has one more bucket than boundaries, and then that of the missing values.
+        bucket_offsets = offsets + np.arange(len(offsets))
+        self._share_offsets = bucket_offsets + np.arange(len(offsets))
+        self._missing_shares = [_missing_shares(side) for side in self.sides]
         self.shares = [
-            distances.with_missing(own, offsets + steps, missing)
-            for own, missing in zip(shares, self._missing, strict=True)
+            distances.with_missing(of_values, bucket_offsets, of_missing)
+            for of_values, of_missing in zip(shares, self._missing_shares, strict=True)
         ]
 
-    def drift(self) -> Sheet:
-        (before, now), numbers = self.sides, {"only_in": np.zeros(len(self.answers), np.int64)}
-        has_values = (before["count"] > 0) & (now["count"] > 0)
-        has_rows = (before["count"] + before["missing"] > 0) & (now["count"] + now["missing"] > 0)
-        ks = np.where(has_values, self._shapes[0].distance(self._shapes[1]), np.nan)
-        psi = np.where(has_rows, distances.psi(self.shares[0], self.shares[1], self._offsets), np.nan)
-        for name, found in (("ks", ks), ("psi", psi)):
-            numbers |= {f"{name}_low": found[0], name: distances.estimate(found), f"{name}_high": found[-1]}
-        numbers |= {name: array for name, array in facts(now).items() if name not in ("key", "feature", "kind")}
-        numbers |= {"reference_count": before["count"], "reference_missing": before["missing"]}
-        numbers["reference_missing_share"], numbers["missing_share"] = map(distances.estimate, self._missing)
-        return self.answers.with_numbers(**numbers)
+    def drift(self) -> DriftTable:
+        reference, current = self.sides
+        have_values = (reference.count > 0) & (current.count > 0)
+        have_rows = (reference.count + reference.missing > 0) & (current.count + current.missing > 0)
+        ks = self._distributions[0].distance(self._distributions[1])
+        ks = np.where(have_values, ks, np.nan)
+        psi = distances.psi(self.shares[0], self.shares[1], self._share_offsets)
+        psi = np.where(have_rows, psi, np.nan)
+
+        facts = facts_of(current)
+        return dataclasses.replace(
+            DriftTable.of(self._boundaries),
+            positions=facts.positions,
+            count=facts.count,
+            missing=facts.missing,
+            invalid_weights=facts.invalid_weights,
+            special_count=facts.special_count,
+            rank_error=facts.rank_error,
+            has_range=facts.has_range,
+            min=facts.min,
+            max=facts.max,
+            ks_low=ks[0],
+            ks=distances.estimate(ks),
+            ks_high=ks[-1],
+            psi_low=psi[0],
+            psi=distances.estimate(psi),
+            psi_high=psi[-1],
+            reference_count=reference.count,
+            reference_missing=reference.missing,
+            reference_missing_share=distances.estimate(self._missing_shares[0]),
+            missing_share=distances.estimate(self._missing_shares[1]),
+        )
+
+    def _listed_categories(self) -> tuple[np.ndarray, np.ndarray]:
+        """Those with a bucket to themselves, and their offsets. The last takes all others."""
+        boundaries = self._boundaries
+        last_buckets = boundaries.num_category_buckets - 1
+        is_listed = boundaries.category_buckets < last_buckets.repeat(boundaries.sizes)
+        return boundaries.values[is_listed], segments.offsets_of(last_buckets)
 
 
-def _alike(reference: Sheet, current: Sheet) -> list[Sheet]:
-    """With the values of each pair in one type, and categories in the same codes."""
-    same = np.array([[ours.type == theirs.type for theirs in current.kinds] for ours in reference.kinds])
-    if not (counted := reference.is_categorical[0]) and same[reference["kind"], current["kind"]].all():
-        return [reference, current]
-    size = len(reference)
-    pairs = sheets.joined([reference.compacted(), current.compacted()]).take(
-        np.arange(2 * size).reshape(2, -1).T.ravel()
+def _by_kind(table: SummaryTable) -> tuple[SummaryTable, SummaryTable]:
+    """Its categorical rows, and the others."""
+    return table.filter(table.is_categorical), table.filter(~table.is_categorical)
+
+
+def _only_in_reference(summaries: SummaryTable, num_buckets: int) -> DriftTable:
+    zeros = np.zeros(len(summaries), np.int64)
+    return dataclasses.replace(
+        DriftTable.of(Query(num_buckets).of_each_row(summaries)),
+        only_in=np.full(len(summaries), SIDES.index("reference")),
+        count=zeros,
+        missing=zeros,
+        reference_count=summaries.count,
+        reference_missing=summaries.missing,
+        reference_missing_share=distances.estimate(_missing_shares(summaries)),
     )
-    pairs = pairs if counted else many.of_one_kind(pairs, np.arange(0, 2 * size + 1, 2))
-    return [pairs.take(np.arange(side, 2 * size, 2)) for side in (0, 1)]
 
 
-def _one_sided(lines: Sheet, num_buckets: int) -> list[Sheet]:
-    """Without buckets they are of the current side, as only the reference gives boundaries."""
-    parts = []
-    for own in (lines.filter(mask) for mask in (lines.is_categorical, ~lines.is_categorical)):
-        numbers, missing = dict.fromkeys(FLOATS, np.full(len(own), np.nan)), _missing_shares(own)
-        numbers["only_in"] = np.full(len(own), SIDES.index("reference" if num_buckets else "current"))
-        numbers["reference_missing_share" if num_buckets else "missing_share"] = distances.estimate(missing)
-        for name in ("count", "missing") if num_buckets else ():
-            numbers |= {f"reference_{name}": own[name], name: 0 * own[name]}
-        parts.append(Query(num_buckets).of_lines(own).with_numbers(**numbers))
-    return parts
+def _only_in_current(summaries: SummaryTable) -> DriftTable:
+    """They have no boundaries, as only the reference gives those."""
+    return dataclasses.replace(
+        DriftTable.of(Query().of_each_row(summaries)),
+        only_in=np.full(len(summaries), SIDES.index("current")),
+        missing_share=distances.estimate(_missing_shares(summaries)),
+    )
 
 
-def _missing_shares(sheet: Sheet) -> np.ndarray:
-    """Their range. Where only the number of missing values is known, that gives the estimate."""
-    unknown = np.isnan(sheet["missing_weight"])
-    missing = np.where(unknown, sheet["missing"], sheet["missing_weight"])
+def _in_common_types(reference: SummaryTable, current: SummaryTable) -> list[SummaryTable]:
+    """With the values of each pair of rows in one type, and categories in the same codes."""
+    is_categorical = reference.is_categorical[0]
+    is_same_type = np.array(
+        [[before.type == now.type for now in current.dtypes] for before in reference.dtypes]
+    )
+    if not is_categorical and is_same_type[reference.dtype_codes, current.dtype_codes].all():
+        return [reference, current]
+
+    num_rows = 2 * len(reference)
+    both = SummaryTable.concat([reference.compacted(), current.compacted()])
+    side_by_side = both.take(np.arange(num_rows).reshape(2, -1).T.ravel())
+    if not is_categorical:
+        side_by_side = in_common_dtypes(side_by_side, np.arange(0, num_rows + 1, 2))
+    return [side_by_side.take(np.arange(side, num_rows, 2)) for side in (0, 1)]
+
+
+def _missing_shares(summaries: SummaryTable) -> np.ndarray:
+    """The range of each row's. Where only their number is known, that gives the estimate."""
+    is_unknown = np.isnan(summaries.missing_weight)
+    missing = np.where(is_unknown, summaries.missing, summaries.missing_weight)
+    present = np.where(is_unknown, summaries.count, summaries.total_weight)
     with np.errstate(invalid="ignore"):
-        share = missing / (missing + np.where(unknown, sheet["count"], sheet["total"]))
-    if not unknown.any():
-        return np.asarray(share[None])
-    warn("some weighted summaries were saved without the weight of their missing values, so psi has wide bounds")
-    return np.array([np.where(unknown, 0, share), share, np.where(unknown, 1, share)])
+        share = missing / (missing + present)
+    if not is_unknown.any():
+        return share[None]
+    warn(
+        "some weighted summaries were saved without the weight of their missing values, so psi has "
+        "wide bounds"
+    )
+    return np.array([np.where(is_unknown, 0, share), share, np.where(is_unknown, 1, share)])
 
 
-def _heaviest(sheet: Sheet) -> distances.Heaviest:
-    shares = categories.weights_of(sheet) / sheet["total"].repeat(sheet.sizes)
-    return distances.Heaviest(sheet.lists["values"], shares, sheet.offsets, categories.errors(sheet))
+def _heaviest(summaries: SummaryTable) -> distances.Heaviest:
+    shares = summaries.weight.astype(np.float64) / summaries.total_weight.repeat(summaries.sizes)
+    rank_errors = categories.rank_errors(summaries)
+    return distances.Heaviest(summaries.values, shares, summaries.offsets, rank_errors)
+
+
+def _warn_of_spelling(before: pa.Array, now: pa.Array, what: str) -> None:
+    """A text file does not say whether 7 is a number, so two sides may well differ in that alone."""
+    if before.equals(now):
+        return
+    only_before = before.filter(pc.invert(pc.is_in(before, now)))
+    only_now = now.filter(pc.invert(pc.is_in(now, before)))
+    unquoted_before = pc.replace_substring(only_before, '"', "")
+    unquoted_now = pc.replace_substring(only_now, '"', "")
+    if pc.any(pc.is_in(unquoted_before, unquoted_now)).as_py():
+        warn(
+            f"a {what} is text on one side and a number on the other, so they differ; "
+            "see --types NAME=text"
+        )

@@ -1,119 +1,188 @@
-"""From a sheet of summaries to a sheet of answers.
-
-An answer's `values` are its boundaries or quantiles. Its numbers are those of a `Feature`: `count`, `missing`,
-`invalid`, the rank `error`, the words `min` and `max` if it is `ranged`, and `zeros` if absent entries were those.
-It may list `special_values`, and count how many were `special`. A categorical answer has so many `groups`, and for each
-of its values a `bucket`. Quantiles that are `bounded` each have a `low` and a `high`.
-"""
+"""From a `SummaryTable` to a `ResultTable` of quantiles or boundaries."""
 
 import dataclasses
 import json
+from typing import NamedTuple
 
 import numpy as np
 
-from beam_quantiles.columns import sheet as sheets
 from beam_quantiles.columns import special
-from beam_quantiles.columns.sheet import Sheet
 from beam_quantiles.errors import warn
 from beam_quantiles.fit import between, choosing
 from beam_quantiles.kernels import segments
-from beam_quantiles.sketch import absences, categories, many, ranks
+from beam_quantiles.results.table import ResultTable
+from beam_quantiles.sketch import absences, categories, ranks
 from beam_quantiles.sketch.collector import warn_of_size
 from beam_quantiles.sketch.entries import Entries
+from beam_quantiles.sketch.table import SummaryTable
 
-_KEPT = ("key", "feature", "kind", "position", "count", "missing", "invalid", "special")
+
+class Selection(NamedTuple):
+    """Which of some summaries' entries a query picks."""
+
+    positions: np.ndarray  # among all the entries
+    offsets: np.ndarray  # where each summary's positions start
+    is_undecided: np.ndarray  # for each summary; see `choosing.bucket_starts`
 
 
 @dataclasses.dataclass(frozen=True)
 class Query:
-    """What is asked of each feature: boundaries for `num_buckets`, or else the quantiles `at` some probabilities."""
+    """What is asked of each feature: boundaries, or quantiles. With neither, its counts and range.
+
+    Attributes:
+        num_buckets: For boundaries, the most buckets that they may make.
+        at: For quantiles, their probabilities.
+        special_values: Those of the summaries, as `special.checked` gives them.
+        num_category_buckets: The most buckets for categories, if not `num_buckets`.
+        bounds: Whether each quantile comes with two values that the true one lies between.
+        between: Whether boundaries are moved off the values.
+    """
 
     num_buckets: int = 0
     at: tuple[float, ...] = ()
     special_values: str = ""
-    num_groups: int = 0  # for categories, if not `num_buckets`
+    num_category_buckets: int = 0
     bounds: bool = False
     between: bool = False
 
-    def answer(self, summaries: Sheet, absent: str) -> Sheet:
-        """In order, for all the features of each key."""
-        found = self.draft(summaries, absent, final=True)
-        if ((found["error"] > 0) & (found.sizes < self.num_buckets - 1) & ~found.is_categorical).any():
-            wanted = self.num_buckets
-            warn(f"some summaries are too coarse for {wanted} buckets, and give fewer; a smaller epsilon gives more")
-        return between.moved(found)
+    def results(self, summaries: SummaryTable, absent: str) -> ResultTable:
+        """An `ordered` table with a row for each key and feature."""
+        results = self.draft(summaries, absent, warns=True)
+        has_too_few = ~results.is_categorical & (results.sizes < self.num_buckets - 1)
+        if (has_too_few & (results.rank_error > 0)).any():
+            warn(
+                f"some summaries are too coarse for {self.num_buckets} buckets, and give fewer; "
+                "a smaller epsilon gives more"
+            )
+        return between.moved(results)
 
-    def draft(self, summaries: Sheet, absent: str, final: bool = False) -> Sheet:
-        """The same without warnings, for when its values are yet to be made exact."""
-        whole = absences.completed(summaries, absent)
-        counted = whole.is_categorical
-        parts = [self._answers(chunk, final) for chunk in whole.filter(~counted).chunks()]
-        parts += [self._groups(whole.filter(counted))] if counted.any() and not self.at else []
-        found = (
-            (every := sheets.joined(parts)).filter(~absences.is_tally(every) & ~absences.is_stand_in(every)).ordered()
-        )
-        found = found.with_numbers(special_values=self._special_values(found)) if self.special_values else found
-        return found.with_numbers(zeros=np.ones(len(found), bool)) if absent == "zero" else found
+    def draft(self, summaries: SummaryTable, absent: str, warns: bool = False) -> ResultTable:
+        """The same before any boundary is moved, for when the values are yet to be made exact."""
+        summaries = absences.completed(summaries, absent)
+        is_categorical = summaries.is_categorical
+        numeric_chunks = summaries.filter(~is_categorical).chunks()
+        parts = [self._of_numbers(chunk, warns) for chunk in numeric_chunks]
+        if is_categorical.any() and not self.at:
+            parts.append(self._of_categories(summaries.filter(is_categorical)))
 
-    def of_lines(self, sheet: Sheet) -> Sheet:
-        """An answer for each line, in their order. They are all categorical or none."""
-        return self._groups(sheet) if sheet.is_categorical.any() else self._answers(sheet)
+        results = ResultTable.concat(parts)
+        is_feature = ~absences.is_row_totals(results) & ~absences.is_stand_in(results, results.count)
+        results = results.filter(is_feature).ordered()
+        if self.special_values:
+            results = dataclasses.replace(results, special_values=self._special_lists(results))
+        if absent == "zero":
+            results = dataclasses.replace(results, absent_is_zero=np.ones(len(results), bool))
+        return results
 
-    def positions(self, kept: Entries, lumps: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Which entries are the answers, their offsets, and the summaries that `lumps` leave undecided."""
+    def of_each_row(self, summaries: SummaryTable) -> ResultTable:
+        """A result for each row, in their order. They are all categorical, or none is."""
+        if summaries.is_categorical.any():
+            return self._of_categories(summaries)
+        return self._of_numbers(summaries, warns=False)
+
+    def select(self, kept: Entries, is_lump: np.ndarray | None = None) -> Selection:
+        """The entries that are the results. `is_lump` marks those that stand for several values."""
         sizes = segments.sizes(kept.offsets)
-        if self.num_buckets:
-            buckets = np.full(len(sizes), self.num_buckets)
-            starts, undecided = choosing.bucket_starts(kept.masses(), kept.offsets, buckets, lumps)
-            return (chosen := np.flatnonzero(starts)), chosen.searchsorted(kept.offsets), undecided
-        chosen = ranks.select_ranks(kept.masses(), kept.offsets, *self._asked(kept))
-        return chosen, segments.offsets_of((sizes > 0) * len(self.at)), np.zeros(len(sizes), bool)
+        if not self.num_buckets:
+            positions = ranks.select_ranks(kept.masses(), kept.offsets, *self._questions(kept))
+            offsets = segments.offsets_of((sizes > 0) * len(self.at))
+            return Selection(positions, offsets, np.zeros(len(sizes), bool))
 
-    def _asked(self, kept: Entries) -> tuple[np.ndarray, np.ndarray]:
-        filled = np.flatnonzero(segments.sizes(kept.offsets))
-        return filled.repeat(len(self.at)), np.tile(self.at, len(filled))
-
-    def _groups(self, sheet: Sheet) -> Sheet:
-        """The heaviest categories get a bucket each, and the last is for all others."""
-        most = self.num_groups or self.num_buckets
-        sizes = np.where((sheet.sizes == most) & (sheet["shed"] == 0), most, np.minimum(sheet.sizes, max(most - 1, 0)))
-        chosen = categories.falling(sheet)[segments.ranges(sheet.offsets[:-1], sizes)]
-        numbers = facts(sheet) | {"groups": np.minimum(sizes + 1, max(most, 1))}
-        lists = {"values": sheet.lists["values"][chosen], "bucket": segments.ranges(0, sizes)}
-        return sheet.replace(numbers=numbers, offsets=segments.offsets_of(sizes), lists=lists)
-
-    def _special_values(self, found: Sheet) -> np.ndarray:
-        columns = found.features.field("column").dictionary_encode()
-        pairs, codes = segments.renumbered(
-            columns.indices.to_numpy()[found["feature"]] * len(found.kinds) + found["kind"]
+        num_buckets = np.full(len(sizes), self.num_buckets)
+        is_start, is_undecided = choosing.bucket_starts(
+            kept.masses(), kept.offsets, num_buckets, is_lump
         )
-        named = (divmod(pair, len(found.kinds)) for pair in pairs.tolist())
-        lists = (
-            special.of_column(self.special_values, columns.dictionary[i].as_py(), found.kinds[k].type) for i, k in named
-        )
-        return np.array([json.dumps(each) if each else "" for each in lists], object)[codes]
+        positions = np.flatnonzero(is_start)
+        return Selection(positions, positions.searchsorted(kept.offsets), is_undecided)
 
-    def _answers(self, sheet: Sheet, final: bool = False) -> Sheet:
-        kept, numbers = many.entries_of(sheet), facts(sheet)
-        for epsilon in sheet.epsilons[(sheet.sizes > 1 << 20) & (sheet.epsilons < 1e-5)][:1]:
-            warn_of_size(epsilon)
-        chosen, offsets, _ = self.positions(kept)
-        lists = {"values": kept.values[chosen]} | ({"previous": kept.values[chosen - 1]} if self.between else {})
-        if self.at and final:
-            ranks.warn_if_coarse(kept, *self._asked(kept), chosen, numbers["error"])
+    def _questions(self, kept: Entries) -> tuple[np.ndarray, np.ndarray]:
+        """A summary and a probability for each quantile that is wanted."""
+        with_values = np.flatnonzero(segments.sizes(kept.offsets))
+        return with_values.repeat(len(self.at)), np.tile(self.at, len(with_values))
+
+    def _of_numbers(self, summaries: SummaryTable, warns: bool) -> ResultTable:
+        is_huge = (summaries.sizes > 1 << 20) & (summaries.epsilons < 1e-5)
+        if is_huge.any():
+            warn_of_size(summaries.epsilons[is_huge][0])
+
+        kept = summaries.entries()
+        selection = self.select(kept)
+        results = dataclasses.replace(
+            facts_of(summaries),
+            offsets=selection.offsets,
+            values=kept.values[selection.positions],
+        )
+        if self.between:
+            results = dataclasses.replace(results, previous=kept.values[selection.positions - 1])
+        if self.at and warns:
+            ranks.warn_if_coarse(
+                kept, *self._questions(kept), selection.positions, results.rank_error
+            )
         if self.bounds:
-            low, high = ranks.brackets(kept, *self._asked(kept))
-            lists |= {"low": kept.values[low], "high": kept.values[high]}
-            numbers["bounded"] = np.ones(len(sheet), bool)
-        return sheet.replace(numbers=numbers, offsets=offsets, lists=lists)
+            low, high = ranks.brackets(kept, *self._questions(kept))
+            results = dataclasses.replace(
+                results,
+                has_bounds=np.ones(len(results), bool),
+                low=kept.values[low],
+                high=kept.values[high],
+            )
+        return results
+
+    def _of_categories(self, summaries: SummaryTable) -> ResultTable:
+        """The heaviest categories get a bucket each, and the last bucket is for all others."""
+        most_buckets = self.num_category_buckets or self.num_buckets
+        fill_the_buckets = (summaries.sizes == most_buckets) & (summaries.shed_weight == 0)
+        room = np.where(fill_the_buckets, most_buckets, max(most_buckets - 1, 0))
+        num_listed = np.minimum(summaries.sizes, room)
+        first_of_each_row = segments.ranges(summaries.offsets[:-1], num_listed)
+        listed = categories.heaviest_first(summaries)[first_of_each_row]
+        return dataclasses.replace(
+            facts_of(summaries),
+            offsets=segments.offsets_of(num_listed),
+            values=summaries.values[listed],
+            category_buckets=segments.ranges(0, num_listed),
+            num_category_buckets=np.minimum(num_listed + 1, max(most_buckets, 1)),
+        )
+
+    def _special_lists(self, results: ResultTable) -> np.ndarray:
+        """For each row, the JSON of those special values that are for its column and its type."""
+        columns = results.features.field("column").dictionary_encode()
+        column_codes = columns.indices.to_numpy()[results.feature_codes]
+        num_dtypes = len(results.dtypes)
+        pairs, pair_of_row = segments.renumbered(column_codes * num_dtypes + results.dtype_codes)
+        texts = []
+        for pair in pairs.tolist():
+            column_code, dtype_code = divmod(pair, num_dtypes)
+            column = columns.dictionary[column_code].as_py()
+            values = special.of_column(self.special_values, column, results.dtypes[dtype_code].type)
+            texts.append(json.dumps(values) if values else "")
+        return np.array(texts, object)[pair_of_row]
 
 
-def facts(sheet: Sheet) -> dict[str, np.ndarray]:
-    """The numbers that any answer has, for summaries that are all categorical or none."""
-    numbers = {name: sheet[name] for name in _KEPT if name in sheet.numbers or name == "missing"}
-    if sheet.is_categorical.any():
-        return numbers | {"error": categories.errors(sheet)}
-    kept, ranged, ends = many.entries_of(sheet), sheet.sizes > 0, np.zeros((2, len(sheet)), np.int64)
-    ends[:, ranged] = kept.values[kept.offsets[:-1][ranged]], kept.values[kept.offsets[1:][ranged] - 1]
-    errors = kept.rank_errors(sheet["total"], sheet.epsilons)
-    return numbers | {"error": errors, "min": ends[0], "max": ends[1], "ranged": ranged}
+def facts_of(summaries: SummaryTable) -> ResultTable:
+    """Each row's counts, range and error, without values. All are categorical, or none is."""
+    facts = ResultTable(
+        **summaries.labels,
+        offsets=np.zeros(len(summaries) + 1, np.int64),
+        values=np.empty(0, np.int64),
+        count=summaries.count,
+        missing=summaries.missing,
+        invalid_weights=summaries.invalid_weights,
+        special_count=summaries.special_count,
+    )
+    if summaries.is_categorical.any():
+        return dataclasses.replace(facts, rank_error=categories.rank_errors(summaries))
+
+    has_range = summaries.sizes > 0
+    lowest = np.zeros(len(summaries), np.int64)
+    highest = np.zeros(len(summaries), np.int64)
+    lowest[has_range] = summaries.values[summaries.offsets[:-1][has_range]]
+    highest[has_range] = summaries.values[summaries.offsets[1:][has_range] - 1]
+    rank_error = summaries.entries().rank_errors(summaries.total_weight, summaries.epsilons)
+    return dataclasses.replace(
+        facts,
+        rank_error=rank_error,
+        has_range=has_range,
+        min=lowest,
+        max=highest,
+    )

@@ -9,17 +9,16 @@ from typing import Any
 import numpy as np
 
 from beam_quantiles.columns.keys import NO_KEY
-from beam_quantiles.columns.sheet import Sheet
 from beam_quantiles.errors import DataError, UsageError, check_integer
 from beam_quantiles.fit import evidence, merging
 from beam_quantiles.fit.query import Query
-from beam_quantiles.results import catalogue
-from beam_quantiles.results.as_json import Feature, place_of
+from beam_quantiles.results import conversion
+from beam_quantiles.results.feature import Feature
+from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.trees import gain
 from beam_quantiles.trees.losses import Loss
 from beam_quantiles.trees.node_stats import NodeStats
-from beam_quantiles.wrapping import inner
 
 TRENDS = (*merging.TRENDS, "auto")
 _FINE = {"gain": (256, 0.1 / 256), "iv": (2_048, 0.4 / 2_048)}  # buckets, and the epsilon that finds them
@@ -63,24 +62,24 @@ class Constraints:
             if name in options.categorical and name in self.named:
                 raise UsageError(f"monotonic names {name!r}, whose categories have no order")
         buckets, epsilon = _FINE[self.objective]
-        query = Query(buckets, special_values=options.special, num_groups=_FINE_CATEGORIES, between=self.between)
+        query = Query(buckets, special_values=options.special, num_category_buckets=_FINE_CATEGORIES, between=self.between)
         return options.replace(epsilon=epsilon, category_epsilon=1 / _FINE_CATEGORIES), query
 
     def trend_of(self, feature: Feature) -> str | None:
-        trend = self.monotonic.get(place_of(feature).column) if isinstance(self.monotonic, Mapping) else self.monotonic
+        trend = self.monotonic.get(feature._place.column) if isinstance(self.monotonic, Mapping) else self.monotonic
         return trend and ("increasing" if feature.type == "category" else trend)  # categories are put in that order
 
 
-def supervised_boundaries(stats: NodeStats, constraints: Constraints) -> Sheet:
+def supervised_boundaries(stats: NodeStats, constraints: Constraints) -> ResultTable:
     """`stats` hold the gradients of a loss at its best constant, in fine buckets."""
-    if (loss := inner(stats).loss).name == "softmax":
+    if (loss := stats._block.loss).name == "softmax":
         raise DataError(f"supervised buckets need a target of numbers or of two classes, not of {len(loss.classes)}")
     found = []
-    for feature in inner(stats).features:
+    for feature in stats._block.features:
         fine = stats[feature.name]
         sums = np.column_stack([fine.gradients, fine.hessians, fine.counts])
         found.append((NO_KEY, _merged(feature, *evidence.oriented(sums, loss, constraints.event), constraints)))
-    return catalogue.sheet_of(found)
+    return conversion.table_of(found)
 
 
 def _merged(feature: Feature, sums: np.ndarray, loss: Loss, constraints: Constraints) -> Feature:

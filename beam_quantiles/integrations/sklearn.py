@@ -11,15 +11,14 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from beam_quantiles.api import in_memory
-from beam_quantiles.api.boundaries import Boundaries, bucketizer_of
+from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.api.feature_summaries import FeatureSummaries
-from beam_quantiles.api.quantile_summary import epsilon_to_cut
 from beam_quantiles.apply.encoding import Encoding
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.values import arrow_array, is_missing
 from beam_quantiles.errors import DataError, UsageError
+from beam_quantiles.fit.accuracy import epsilon_to_cut
 from beam_quantiles.fit.supervised import Constraints
-from beam_quantiles.wrapping import inner
 
 _WEIGHT, _TARGET = "<sample_weight>", "<y>"
 _OF_A_TARGET = {"min_share": 0.05, "monotonic": None, "objective": "gain"}
@@ -81,7 +80,7 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self._summaries = FeatureSummaries(
             columns=names, weight=_WEIGHT, epsilon=epsilon, categorical=self.categorical, special=self.special
         )
-        options, batch = inner(self._summaries).options, self._batch(columns, y, sample_weight)
+        options, batch = self._summaries._options, self._batch(columns, y, sample_weight)
         batch.require(options.named)
         event = self.event
         if event is None and self.encode == "woe":  # which says that y has two classes, whatever they are
@@ -105,7 +104,7 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def transform(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        bucketizer = bucketizer_of(self.boundaries_, encoding=Encoding(self.encode, self.missing))
+        bucketizer = self.boundaries_._bucketizer(encoding=Encoding(self.encode, self.missing))
         batch = Batch(pa.table(self._columns(X, reset=False)))
         batch.require(bucketizer.needed)
         dtype, added = object if self.encode == "label" else np.float64, bucketizer.columns(batch, Counter()).values()
@@ -142,7 +141,7 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         elif hasattr(X, "columns"):
             names, arrays = list(X.columns), [arrow_array(X.iloc[:, i]) for i in range(X.shape[1])]
         else:
-            counted = self.categorical or (self.boundaries is not None and inner(self.boundaries).sheet().categories)
+            counted = self.categorical or (self.boundaries is not None and self.boundaries._table.categories)
             if getattr(X, "dtype", None) == np.dtype(object):  # such as pandas' NA
                 X = np.where(np.vectorize(is_missing, [bool])(X), None, X)
             X = check_array(X, dtype=None if counted else "numeric", ensure_all_finite=False, estimator=self)

@@ -6,16 +6,16 @@ from typing import Any, Optional
 import apache_beam as beam
 import pyarrow as pa
 
-from beam_quantiles.api import results
 from beam_quantiles.api.boundaries import Boundaries
-from beam_quantiles.columns.sheet import Sheet
 from beam_quantiles.errors import UsageError
 from beam_quantiles.integrations import staging
 from beam_quantiles.io import compare
 from beam_quantiles.results import as_table
+from beam_quantiles.results.as_table import Tabulated
+from beam_quantiles.results.table import ResultTable
+from beam_quantiles.sketch.coverage import Interval
 from beam_quantiles.transforms import bucketize, nth, result_rows, schemas, summarize, supervised
 from beam_quantiles.transforms.result_tables import AsTables
-from beam_quantiles.wrapping import inner
 
 
 class BucketBoundaries(beam.PTransform):
@@ -95,15 +95,15 @@ class SupervisedBoundaries(beam.PTransform):
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
         staging.stage_for(rows.pipeline)
-        own = inner(self._fit)
+        own = self._fit._fit
         fields = result_rows.boundary_fields(own.fine.options) | result_rows.MEASURED | {"json": str}
         return rows | result_rows.AsRows(self._fit, AsTables(self._fit, own.answers, _with_json), (), fields)
 
 
-def _with_json(answers: Sheet, window: as_table.Window) -> tuple[pa.Table, int]:
-    table, rounded = as_table.of_answers(answers, (), None, window)
-    each = (results.of_sheet(Boundaries(), answers.slice(i, i + 1), ()).to_json() for i in range(len(answers)))
-    return table.append_column("json", pa.array(each, pa.string())), rounded
+def _with_json(answers: ResultTable, window: Interval | None) -> Tabulated:
+    table, rounded = as_table.of_results(answers, (), None, window)
+    each = (Boundaries()._with_table(answers.slice(i, i + 1), ()).to_json() for i in range(len(answers)))
+    return Tabulated(table.append_column("json", pa.array(each, pa.string())), rounded)
 
 
 class QuantilesAt(beam.PTransform):

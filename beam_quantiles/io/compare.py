@@ -8,24 +8,23 @@ import apache_beam as beam
 
 from beam_quantiles.api.drift import Drift
 from beam_quantiles.api.feature_summaries import FeatureSummaries
-from beam_quantiles.api.quantile_summary import epsilon_for
 from beam_quantiles.columns.batch import Names
-from beam_quantiles.columns.sheet import Sheet
 from beam_quantiles.errors import UsageError
 from beam_quantiles.fit import pairing
+from beam_quantiles.fit.accuracy import epsilon_for
 from beam_quantiles.io import finding
 from beam_quantiles.io.read import ReadTable
-from beam_quantiles.results import figures
+from beam_quantiles.results import as_table
 from beam_quantiles.sketch import rollups, stored
 from beam_quantiles.sketch.options import Options
+from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.transforms import comparing, result_rows, schemas, sources
 from beam_quantiles.transforms.fitting import Fit
 from beam_quantiles.transforms.result_tables import AsTables, answer_tables
 from beam_quantiles.transforms.rollups import AsSummaries
-from beam_quantiles.wrapping import inner
 
 _FIELDS: schemas.Fields = {"only_in": schemas.optional(str)}
-_FIELDS |= dict.fromkeys(figures.FLOATS, schemas.optional(float)) | dict.fromkeys(figures.COUNTS, int)
+_FIELDS |= dict.fromkeys(as_table.DRIFT_FIGURES, schemas.optional(float)) | dict.fromkeys(as_table.DRIFT_COUNTS, int)
 
 
 class Compare(beam.PTransform):
@@ -76,7 +75,7 @@ class Compare(beam.PTransform):
         self._fit.optional = counted
         if isinstance(reference, FeatureSummaries):  # so that a mismatch shows now
             coarse = options.replace(epsilon=max(options.epsilon, saved.epsilon))
-            sheet = rollups.standing_in(inner(saved).options, inner(saved).sheet(), coarse, False)
+            sheet = rollups.standing_in(saved._options, saved._table, coarse, False)
             self._reference = _Held(pairing.comparable(sheet, options.absent))
 
     def as_tables(self) -> beam.PTransform:
@@ -100,7 +99,7 @@ class Compare(beam.PTransform):
 
     def _of_reference(self, table: beam.PCollection) -> beam.PCollection:
         given, options = self._reference.given, self._fit.options
-        if isinstance(given, Sheet):
+        if isinstance(given, SummaryTable):
             return table.pipeline | "Saved" >> beam.Create([("", chunk) for chunk in given.chunks()], reshuffle=False)
         if isinstance(given, str):
             given = table.pipeline | "ReadReference" >> ReadTable(given)

@@ -29,7 +29,6 @@ from beam_quantiles.io.text.csv_writer import CsvWriter
 from beam_quantiles.results import as_table
 from beam_quantiles.transforms import combining, noting, result_tables
 from beam_quantiles.transforms.schemas import arrow_type, fields_of
-from beam_quantiles.wrapping import Wrapper
 
 _DELIMITERS = {".parquet": None, ".csv": ",", ".tsv": "\t"}
 _SHARD_BYTES = 1 << 30  # in memory, of a shard whose number the user left open
@@ -250,12 +249,7 @@ def _suffix(path: str) -> str:
     return os.path.splitext(path)[1].lower()
 
 
-class Target(NamedTuple):
-    path: str
-    scratch: str  # the hidden folder beside it
-
-
-class WriteTable(beam.PTransform, Wrapper[Target]):
+class WriteTable(beam.PTransform):
     """Writes a bounded PCollection of table elements as Parquet, CSV or TSV; gives the paths it wrote.
 
     Arrow batches that came from `ReadTable` keep their order. Results and `FeatureSummaries` are written as their
@@ -275,7 +269,7 @@ class WriteTable(beam.PTransform, Wrapper[Target]):
         if os.path.isdir(self._path):
             raise UsageError(f"the output is a folder: {os.fspath(path)}")
         self._num_shards = None if num_shards is None else check_integer("num_shards", num_shards, 1, limits.SHARDS)
-        self._inner = Target(self._path, storage.scratch_beside(self._path))
+        self._scratch = storage.scratch_beside(self._path)
 
     def display_data(self) -> dict[str, Any]:
         return {"path": self._path, "num_shards": self._num_shards or "by size"}
@@ -287,7 +281,7 @@ class WriteTable(beam.PTransform, Wrapper[Target]):
         declared = pa.schema({name: pa.null() if kind is None else kind for name, kind in kinds.items()})
         if not pcoll.windowing.is_default():
             pcoll = pcoll | beam.Map(result_tables.with_window) | beam.WindowInto(beam.window.GlobalWindows())
-        folder = self._inner.scratch
+        folder = self._scratch
         with noting.wanted(None):  # only result objects give any, and the command writes none
             [pieces] = noting.apply(
                 pcoll, "WritePieces", _WritePiecesFn(folder, declared, _suffix(self._path) != ".parquet")

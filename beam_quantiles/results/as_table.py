@@ -1,155 +1,212 @@
-"""Results as Arrow tables, with a row for each key and feature. `docs/rules.md` lists the columns."""
+"""Results as Arrow tables, with a row for each key and feature. `docs/rules.md` lists the columns.
+
+So that the schema is known in advance, values are float64 there, and times are in seconds.
+"""
 
 import decimal
 import json
 from collections.abc import Container, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles.columns import keys, types
-from beam_quantiles.columns import sheet as sheets
-from beam_quantiles.columns.sheet import Sheet
+from beam_quantiles.columns.feature_table import is_given
 from beam_quantiles.errors import warn
-from beam_quantiles.fit.query import Query
 from beam_quantiles.kernels import segments
-from beam_quantiles.results import catalogue, figures
-from beam_quantiles.results.as_json import ENDS
-from beam_quantiles.sketch import absences, stored_sets
+from beam_quantiles.results import conversion
+from beam_quantiles.results.table import SIDES, DriftTable, ResultTable
+from beam_quantiles.sketch.coverage import WINDOW_COLUMNS, Interval
 
-KEY = {b"beam_quantiles": b"key"}  # the metadata of a key's column
-Window = tuple[int, int] | None  # its start and end in microseconds; None for the global one
-WINDOW = ("window_start", "window_end")
-PANE = "accumulating_pane"  # only a table of summaries whose panes accumulate has this column
+KEY_METADATA = {b"beam_quantiles": b"key"}  # that marks a key's column
+BOUND_SUFFIXES = ("_low", "_high")
+DRIFT_FIGURES = (
+    "ks",
+    "ks_low",
+    "ks_high",
+    "psi",
+    "psi_low",
+    "psi_high",
+    "missing_share",
+    "reference_missing_share",
+)
+DRIFT_COUNTS = ("reference_count", "reference_missing")
 _TIME = pa.timestamp("us", "UTC")
+_TEXTS = pa.list_(pa.string())
 
 
-def of_answers(
-    sheet: Sheet, by: Sequence[str], at: Sequence[float] | None, window: Window = None, in_order: bool = False
-) -> tuple[pa.Table, int]:
-    """Boundaries, or the quantiles `at` some probabilities. Also says how many values were rounded."""
-    sheet = sheet.ordered(keys.ranks(sheet.keys, len(by))) if in_order else sheet
-    values, rounded = floats_of(sheet, sheet.lists["values"], sheet.sizes)
-    if at is None:
-        sizes, counted = np.where(sheet.is_categorical, 0, sheet.sizes), sheet.is_categorical
-        offsets, values = segments.offsets_of(sizes).astype(np.int32), values[~counted.repeat(sheet.sizes)]
-        own = {"boundaries": pa.ListArray.from_arrays(offsets, values)} | _as_texts(sheet)
+class Tabulated(NamedTuple):
+    table: pa.Table
+    num_rounded: int  # values that float64 cannot hold exactly
+
+
+class _Columns:
+    """Arrow columns that are being made of a table of results."""
+
+    def __init__(self, results: ResultTable) -> None:
+        self.results = results
+        self.arrays: dict[str, pa.Array] = {}
+        self.num_rounded = 0
+
+    def add_facts(self, window: Interval | None) -> None:
+        """The columns that every kind of result has."""
+        results = self.results
+        for name, micros in zip(WINDOW_COLUMNS, window or (), strict=False):
+            self.arrays[name] = pa.repeat(pa.scalar(micros, _TIME), len(results))
+        type_names = pa.array([types.name_of(dtype.type) for dtype in results.dtypes], pa.string())
+        self.arrays["feature"] = results.row_names
+        self.arrays["type"] = type_names.take(results.dtype_codes)
+        self.arrays["count"] = _array(results.count)
+        self.arrays["missing"] = _array(results.missing)
+        for name, sort_keys in (("min", results.min), ("max", results.max)):
+            floats = self._floats(sort_keys * results.has_range, 1)
+            self.arrays[name] = pa.array(floats, mask=~results.has_range)
+        self.arrays["rank_error"] = _array(results.rank_error)
+
+    def add_drift(self, drift: DriftTable) -> None:
+        self.arrays["only_in"] = pa.array(SIDES).take(_array(drift.only_in))
+        for name in (*DRIFT_FIGURES, *DRIFT_COUNTS):
+            self.arrays[name] = _array(getattr(drift, name))
+
+    def add_boundaries(self) -> None:
+        results = self.results
+        is_numeric = ~results.is_categorical
+        floats = self._floats(results.values, results.sizes)[is_numeric.repeat(results.sizes)]
+        offsets = segments.offsets_of(results.sizes * is_numeric).astype(np.int32)
+        self.arrays["boundaries"] = pa.ListArray.from_arrays(offsets, floats)
+        if not is_numeric.all():
+            self.arrays["categories"] = _categories(results)
+        if results.special_values.any():
+            self.arrays["special"] = _special_values(results)
+
+    def add_quantiles(self, probabilities: Sequence[float]) -> None:
+        results = self.results
+        by_suffix = {"": pa.array(self._floats(results.values, results.sizes))}
+        if is_given(results.has_bounds):
+            lacks_bounds = (~results.has_bounds).repeat(results.sizes)
+            for suffix, sort_keys in zip(BOUND_SUFFIXES, (results.low, results.high), strict=True):
+                floats = self._floats(sort_keys, results.sizes)
+                by_suffix[suffix] = pa.array(floats, mask=lacks_bounds)
+
+        first_values = pa.array(results.offsets[:-1], mask=results.sizes == 0)
+        for number, probability in enumerate(probabilities):
+            for suffix, floats in by_suffix.items():
+                name = quantile_name(probability) + suffix
+                self.arrays[name] = floats.take(pc.add(first_values, number))
+
+    def add_evidence(self) -> None:
+        evidence = [json.loads(text or "{}") for text in self.results.evidence]
+        for name in ("gain", "information_value"):
+            self.arrays[name] = pa.array([fields.get(name) for fields in evidence], pa.float64())
+
+    def after_keys(self, by: Sequence[str]) -> Tabulated:
+        """The table of the key columns and all that were added."""
+        results = self.results
+        distinct_keys = keys.to_columns(results.keys, len(by), results.key_types)
+        key_columns = [column.take(results.key_codes) for column in distinct_keys]
+        key_fields = [
+            pa.field(name, column.type, metadata=KEY_METADATA)
+            for name, column in zip(key_names(by, self.arrays), key_columns, strict=True)
+        ]
+        other_fields = [pa.field(name, array.type) for name, array in self.arrays.items()]
+        schema = pa.schema(key_fields + other_fields)
+        table = pa.Table.from_arrays([*key_columns, *self.arrays.values()], schema=schema)
+        return Tabulated(table, self.num_rounded)
+
+    def _floats(self, sort_keys: np.ndarray, sizes: np.ndarray | int) -> np.ndarray:
+        floats, num_rounded = self.results.as_floats(sort_keys, sizes)
+        self.num_rounded += num_rounded
+        return floats
+
+
+def of_results(
+    results: ResultTable,
+    by: Sequence[str],
+    probabilities: Sequence[float] | None,
+    window: Interval | None = None,
+) -> Tabulated:
+    """Of the quantiles at some `probabilities`; if those are None, of boundaries or drift."""
+    columns = _Columns(results)
+    columns.add_facts(window)
+    if isinstance(results, DriftTable):
+        columns.add_drift(results)
+    if probabilities is None:
+        columns.add_boundaries()
     else:
-        first = pa.array(sheet.offsets[:-1], mask=sheet.sizes == 0)
-        lists = {"": pa.array(values)}
-        for end in ENDS if "bounded" in sheet.numbers else ():
-            floats, more = floats_of(sheet, sheet.lists[end], sheet.sizes)
-            lists[f"_{end}"], rounded = (
-                pa.array(floats, mask=(sheet["bounded"] == 0).repeat(sheet.sizes)),
-                rounded + more,
-            )
-        own = {
-            quantile_name(p) + end: each.take(pc.add(first, i)) for i, p in enumerate(at) for end, each in lists.items()
-        }
-    own = figures.columns_of(sheet) | own
-    if "extras" in sheet.numbers:
-        extras = [json.loads(text or "{}") for text in sheet["extras"]]
-        own |= {name: pa.array([e.get(name) for e in extras], pa.float64()) for name in ("gain", "information_value")}
-    return _table(sheet, by, window, own, rounded)
+        columns.add_quantiles(probabilities)
+    if is_given(results.evidence):
+        columns.add_evidence()
+    return columns.after_keys(by)
 
 
-def of_summaries(
-    sheet: Sheet, by: Sequence[str], absent: str, window: Window = None, in_order: bool = False
-) -> tuple[pa.Table, int]:
-    facts = Query().draft(sheet, absent)
-    facts = facts.ordered(keys.ranks(facts.keys, len(by))) if in_order else facts
-    whole = absences.completed(sheet, absent)
-    blobs = stored_sets.blobs_of(whole.take(sheets.Finder(whole).of(facts)))
-    own = {"summary": pa.array(blobs, pa.large_binary())}
-    if sheet.coverage.pane is not None:
-        own[PANE] = pa.repeat(sheet.coverage.pane, len(facts))
-    return _table(facts, by, window, own, 0)
+def of_facts(
+    results: ResultTable,
+    by: Sequence[str],
+    window: Interval | None,
+    last_columns: dict[str, pa.Array],
+) -> Tabulated:
+    """Of only the counts and the range, with some columns of the caller's after them."""
+    columns = _Columns(results)
+    columns.add_facts(window)
+    columns.arrays |= last_columns
+    return columns.after_keys(by)
 
 
 def as_text(value: Any) -> str:
+    """A category or a special value."""
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _as_texts(sheet: Sheet) -> dict[str, pa.Array]:
-    """The columns `categories` and `special`, if some line has any."""
-    columns, texts = {}, pa.list_(pa.string())
-    if (counted := sheet.is_categorical).any():
-        groups = (catalogue.groups_of(sheet, line) if own else [] for line, own in enumerate(counted))
-        columns["categories"] = pa.array(
-            [[list(map(as_text, each)) for each in own] for own in groups], pa.list_(texts)
-        )
-    if sheet["special_values"].any():
-        distinct = pa.array(sheet["special_values"]).dictionary_encode()
-        lists = [list(map(as_text, json.loads(text or "[]"))) for text in distinct.dictionary.to_pylist()]
-        columns["special"] = pa.array(lists, texts).take(distinct.indices)
-    return columns
+def key_names(by: Sequence[str], other_columns: Container[str]) -> list[str]:
+    """What the key columns are named beside some others."""
+    return [f"key_{name}" if name in other_columns else name for name in by]
 
 
-def key_names(by: Sequence[str], others: Container[str]) -> list[str]:
-    return [f"key_{name}" if name in others else name for name in by]
-
-
-def quantile_name(p: float) -> str:
+def quantile_name(probability: float) -> str:
     """p50 for 0.5, and p99_9 for 0.999."""
-    return f"p{(decimal.Decimal(repr(float(p))) * 100).normalize():f}".replace(".", "_")
-
-
-def as_floats(stored_values: np.ndarray, kind: pa.DataType) -> tuple[np.ndarray, int]:
-    """Numbers, and times in seconds, as float64. Also says how many cannot be told from that any more."""
-    if stored_values.dtype.kind == "f":
-        return stored_values.astype(np.float64), 0
-    tick = 10**9 if types.family(kind) in ("number", None) else types.tick(kind)
-    if tick >= 10**9:
-        whole, rest = stored_values * (tick // 10**9), 0 * stored_values
-    else:
-        whole, rest = np.divmod(stored_values, 10**9 // tick)
-    floats = whole + rest / (10**9 / tick)
-    with np.errstate(invalid="ignore"):
-        kept = (whole.astype(np.float64).astype(whole.dtype) == whole) & (
-            np.rint((floats - whole) * 1e9 / tick) == rest
-        )
-    return floats, int(np.count_nonzero(~kept))
+    percent = (decimal.Decimal(repr(float(probability))) * 100).normalize()
+    return f"p{percent:f}".replace(".", "_")
 
 
 def with_agreed_keys(schemas: list[pa.Schema]) -> list[pa.Schema]:
     """A key that is text in some tables is so in all."""
-    text = {f.name for schema in schemas for f in schema if f.metadata == KEY and f.type == pa.string()}
-    return [
-        pa.schema([f.with_type(pa.string()) if f.name in text else f for f in each], each.metadata) for each in schemas
-    ]
+    text_keys = {
+        field.name
+        for schema in schemas
+        for field in schema
+        if field.metadata == KEY_METADATA and field.type == pa.string()
+    }
+
+    def agreed(field: pa.Field) -> pa.Field:
+        return field.with_type(pa.string()) if field.name in text_keys else field
+
+    return [pa.schema(map(agreed, schema), schema.metadata) for schema in schemas]
 
 
 def warn_of_rounding(count: int) -> None:
     if count:
-        warn(f"values rounded to fit the table's float64: {count:,}; result objects and JSON are exact")
+        warn(
+            f"values rounded to fit the table's float64: {count:,}; result objects and JSON are exact"
+        )
 
 
-def _table(
-    sheet: Sheet, by: Sequence[str], window: Window, own: dict[str, pa.Array], rounded: int
-) -> tuple[pa.Table, int]:
-    columns, ranged = {}, sheet["ranged"] > 0
-    if window:
-        columns = {name: pa.repeat(pa.scalar(t, _TIME), len(sheet)) for name, t in zip(WINDOW, window, strict=True)}
-    columns["feature"] = sheet.names.take(sheet["feature"])
-    columns["type"] = pa.array([types.name_of(kind.type) for kind in sheet.kinds], pa.string()).take(sheet["kind"])
-    columns |= {"count": pa.array(sheet["count"]), "missing": pa.array(sheet["missing"])}
-    for name in ("min", "max"):
-        floats, more = floats_of(sheet, sheet[name] * ranged, 1)
-        columns[name], rounded = pa.array(floats, mask=~ranged), rounded + more
-    columns |= {"rank_error": pa.array(sheet["error"], pa.float64())} | own
-    parts = [part.take(sheet["key"]) for part in keys.to_columns(sheet.keys, len(by), sheet.key_types)]
-    names = key_names(by, columns)
-    fields = [pa.field(name, part.type, metadata=KEY) for name, part in zip(names, parts, strict=True)]
-    schema = pa.schema(fields + [pa.field(name, column.type) for name, column in columns.items()])
-    return pa.Table.from_arrays([*parts, *columns.values()], schema=schema), rounded
+def _array(column: np.ndarray) -> pa.Array:
+    """With null for NaN."""
+    return pa.array(np.ascontiguousarray(column), from_pandas=True)
 
 
-def floats_of(sheet: Sheet, words: np.ndarray, sizes: np.ndarray | int) -> tuple[np.ndarray, int]:
-    floats, rounded = np.zeros(len(words)), 0
-    for kind, lines in sheet.by_type():
-        mask = lines.repeat(sizes)
-        floats[mask], more = as_floats(types.from_words(words[mask], kind), kind)
-        rounded += more
-    return floats, rounded
+def _categories(results: ResultTable) -> pa.Array:
+    rows = []
+    for row, is_categorical in enumerate(results.is_categorical):
+        buckets = conversion.categories_by_bucket(results, row) if is_categorical else []
+        rows.append([[as_text(category) for category in bucket] for bucket in buckets])
+    return pa.array(rows, pa.list_(_TEXTS))
+
+
+def _special_values(results: ResultTable) -> pa.Array:
+    encoded = pa.array(results.special_values).dictionary_encode()
+    lists = [json.loads(text or "[]") for text in encoded.dictionary.to_pylist()]
+    texts = [[as_text(value) for value in values] for values in lists]
+    return pa.array(texts, _TEXTS).take(encoded.indices)

@@ -1,147 +1,259 @@
-"""The rows that did not have a feature: they lack its column, or leave it out of a sparse one.
+"""The input rows that did not have a feature: they lack its column, or leave out a sparse entry.
 
-No summary sees such rows, so a sheet has a *tally* for each key: a line without values, whose `count` and `total` are
-those of the key's rows. What a feature lacks of that was absent. Where columns are found and not named, the tally and
-each dense line also count their `rows`, and with weights their `rows_weight`, since a column may not be in every batch.
+No summary sees such rows. So a table also has *row totals* for each key: a row without values,
+whose `count` and `total_weight` are those of all the key's input rows. What a feature lacks of
+that was absent. Where columns are found and not named, a column may not be in every batch, so the
+row totals and each dense feature also count their `rows_seen`.
 
-A tally is for all features, or for those of one *slot*. So the features of some rows can be handed out in parts and
-merged again, and no row counts twice.
+Row totals are for all features, or for the sparse ones whose names hash to one *slot*. So the
+features of some input rows can be handed out in parts and merged again, and no row counts twice.
 """
 
+import dataclasses
 import zlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from beam_quantiles.columns import sheet as sheets
 from beam_quantiles.columns import types
+from beam_quantiles.columns.feature_table import Dtype, FeatureTable, is_given, labels_of
 from beam_quantiles.columns.features import Place
-from beam_quantiles.columns.sheet import Kind, Sheet
-from beam_quantiles.sketch import many
+from beam_quantiles.sketch.merge import merge_tables
+from beam_quantiles.sketch.table import SummaryTable
 
 SLOTS = 64
-ALL = -1  # the position of a tally for all features. That for slot s has ALL - 1 - s
-ROWS = ("rows", "rows_weight")
-_WIDTH = 64  # columns in a part
+_ALL_FEATURES = -1  # the position of the row totals for all features; slots' lie below it
+_COLUMNS_IN_A_PART = 64
+_SMALLEST_WEIGHT = 5e-324
 
 
-def tally_place(slot: int | None = None) -> Place:
-    return Place(ALL, "\0rows") if slot is None else Place(ALL - 1 - slot, f"\0rows {slot}")
+class RowTotals(NamedTuple):
+    """The number and weight of one key's input rows, for one slot or, with None, for all."""
+
+    key: str
+    slot: int | None
+    num_rows: float
+    weight: float
 
 
-def is_tally(sheet: Sheet) -> np.ndarray:
-    return sheet["position"] <= ALL
+def place_of_totals(slot: int | None = None) -> Place:
+    """No column has such a name or position."""
+    if slot is None:
+        return Place(_ALL_FEATURES, "\0rows")
+    return Place(_ALL_FEATURES - 1 - slot, f"\0rows {slot}")
 
 
-def with_missing(sheet: Sheet) -> Sheet:
-    """Dense features count the rows that lacked their column as missing. Doing so again changes nothing."""
-    if "rows" not in sheet.numbers:
-        return sheet
-    tallied = np.where(is_tally(sheet) | sheet.is_sparse, 0, _tallied(sheet, "rows", False).astype(np.int64))
-    weight = lacking = np.maximum(tallied - sheet["rows"], 0)
-    if not lacking.any():
-        return sheet
-    more = {"missing": lacking, "rows": lacking}
-    if "rows_weight" in sheet.numbers:
-        weight = np.maximum(_tallied(sheet, "rows_weight", False) - sheet["rows_weight"], 0) * (lacking > 0)
-        more["rows_weight"] = weight
-    more["missing_weight"] = weight * 1.0
-    return sheet.with_numbers(**{name: sheet[name] + amount for name, amount in more.items()})
+def slot_of_totals(place: Place) -> int | None:
+    """The reverse of `place_of_totals`."""
+    return None if place.position == _ALL_FEATURES else _ALL_FEATURES - 1 - place.position
 
 
-def all_counted(sheet: Sheet, weighted: bool) -> Sheet:
-    """For summaries whose columns were found and not named, and which `with_missing` has been through."""
-    counted = (sheet["position"] >= ALL) & ~sheet.is_sparse
-    sheet = sheet.with_numbers(rows_weight=_tallied(sheet, "total", False) * counted) if weighted else sheet
-    return sheet.with_numbers(rows=_tallied(sheet, "count", False).astype(np.int64) * counted)
+def is_row_totals(table: FeatureTable) -> np.ndarray:
+    """Which rows of a table are row totals, and not features."""
+    return table.positions <= _ALL_FEATURES
 
 
-def completed(sheet: Sheet, absent: str) -> Sheet:
-    """With the absent rows counted in, as missing or as zeros. The result must not be merged with more rows."""
-    if not (sparse := (sheet := with_missing(sheet)).is_sparse).any():
-        return sheet
-    left_out = (
-        np.maximum(_tallied(sheet, "count").astype(np.int64) - sheet["count"] - sheet["missing"] - sheet["special"], 0)
-        * sparse
+def table_of_totals(totals: Sequence[RowTotals]) -> SummaryTable:
+    labels = labels_of([(row.key, place_of_totals(row.slot), Dtype(types.NULL)) for row in totals])
+    return SummaryTable(
+        **labels,
+        offsets=np.zeros(len(totals) + 1, np.int64),
+        values=np.empty(0, np.int64),
+        count=np.array([row.num_rows for row in totals], np.float64).astype(np.int64),
+        total_weight=np.array([row.weight for row in totals], np.float64),
     )
-    lines, whole = np.flatnonzero(left_out), _tallied(sheet, "total")
-    weight = np.maximum(whole - sheet["total"] - sheet["blank"], np.maximum(whole * 1e-16, 5e-324)) * (left_out > 0)
+
+
+def with_missing(table: SummaryTable) -> SummaryTable:
+    """Dense features count the rows that lacked their column as missing.
+
+    Doing so again changes nothing.
+    """
+    if not is_given(table.rows_seen):
+        return table
+    is_dense = ~is_row_totals(table) & ~table.is_sparse
+    all_rows = _totals_of_key(table, table.rows_seen).astype(np.int64)
+    lacking = np.maximum(all_rows * is_dense - table.rows_seen, 0)
+    if not lacking.any():
+        return table
+
+    lacking_weight = lacking.astype(np.float64)
+    rows_seen_weight = table.rows_seen_weight
+    if is_given(rows_seen_weight):
+        all_weight = _totals_of_key(table, rows_seen_weight)
+        lacking_weight = np.maximum(all_weight - rows_seen_weight, 0) * (lacking > 0)
+        rows_seen_weight = rows_seen_weight + lacking_weight
+    return dataclasses.replace(
+        table,
+        missing=table.missing + lacking,
+        missing_weight=table.missing_weight + lacking_weight,
+        rows_seen=table.rows_seen + lacking,
+        rows_seen_weight=rows_seen_weight,
+    )
+
+
+def with_all_rows_seen(table: SummaryTable, is_weighted: bool) -> SummaryTable:
+    """Restores `rows_seen`, which files leave out, as they were written after `with_missing`."""
+    counts_rows = (table.positions >= _ALL_FEATURES) & ~table.is_sparse
+    rows_seen = _totals_of_key(table, table.count).astype(np.int64) * counts_rows
+    table = dataclasses.replace(table, rows_seen=rows_seen)
+    if not is_weighted:
+        return table
+    rows_seen_weight = _totals_of_key(table, table.total_weight) * counts_rows
+    return dataclasses.replace(table, rows_seen_weight=rows_seen_weight)
+
+
+def completed(table: SummaryTable, absent: str) -> SummaryTable:
+    """With the absent rows counted in, as "missing" or as "zero".
+
+    The result must not be merged with summaries of more rows.
+    """
+    table = with_missing(table)
+    is_sparse = table.is_sparse
+    if not is_sparse.any():
+        return table
+
+    all_rows = _totals_of_slot(table, table.count).astype(np.int64)
+    stored = table.count + table.missing + table.special_count
+    absent_count = np.maximum(all_rows - stored, 0) * is_sparse
+
+    all_weight = _totals_of_slot(table, table.total_weight)
+    absent_weight = all_weight - table.total_weight - table.left_out_weight
+    # Rounding may take all of a tiny weight, but rows that are there must weigh something.
+    least_weight = np.maximum(all_weight * 1e-16, _SMALLEST_WEIGHT)
+    absent_weight = np.maximum(absent_weight, least_weight) * (absent_count > 0)
+
     if absent == "missing":
-        return sheet.with_numbers(missing=sheet["missing"] + left_out, missing_weight=sheet["missing_weight"] + weight)
-    weight = weight[lines]
-    numbers = {name: sheet[name][lines] for name in ("key", "feature", "position")}
-    kinds = [*sheet.kinds, *(kind._replace(type=pa.int64()) for kind in sheet.kinds)]
-    numbers["kind"] = sheet["kind"][lines] + len(sheet.kinds) * (sheet["count"][lines] == 0)
-    lists = {"values": zero_words(kinds)[numbers["kind"]], "weight": weight}
-    numbers |= {"count": left_out[lines], "total": weight}
-    zeros = sheet.replace(kinds=kinds, numbers=numbers, offsets=np.arange(len(lines) + 1), lists=lists)
-    return many.merge([sheet, zeros])
+        return dataclasses.replace(
+            table,
+            missing=table.missing + absent_count,
+            missing_weight=table.missing_weight + absent_weight,
+        )
+    return merge_tables([table, _zeros(table, absent_count, absent_weight)])
 
 
-def zero_words(kinds: list[Kind]) -> np.ndarray:
-    return np.array([types.to_words(np.zeros(1, types.storage_dtype(kind.type)))[0] for kind in kinds], np.int64)
+def sort_keys_of_zero(dtypes: Sequence[Dtype]) -> np.ndarray:
+    """For each dtype, the sort key of its 0."""
+    zeros = [np.zeros(1, types.storage_dtype(dtype.type)) for dtype in dtypes]
+    return np.array([types.to_sort_keys(zero)[0] for zero in zeros], np.int64)
 
 
-def is_stand_in(sheet: Sheet) -> np.ndarray:
-    """Rows that hold only nulls of a sparse column make it look like an empty dense one."""
-    sparse = sheet.is_sparse
-    if not sparse.any() or not (empty := ~sparse & (sheet["count"] == 0)).any():
-        return np.zeros(len(sheet), bool)
-    column = sheet.features.field("column").dictionary_encode().indices.to_numpy()[sheet["feature"]]
-    pairs = sheet["key"].astype(np.int64) * len(sheet.features) + column
-    return empty & np.isin(pairs, pairs[sparse])
+def is_stand_in(table: FeatureTable, count: np.ndarray) -> np.ndarray:
+    """Which rows only stand in for a sparse column, given how many values each has seen.
+
+    Input rows that hold only nulls of a sparse column make it look like an empty dense one.
+    """
+    is_sparse = table.is_sparse
+    is_empty_and_dense = ~is_sparse & (count == 0)
+    if not is_sparse.any() or not is_empty_and_dense.any():
+        return np.zeros(len(table), bool)
+    column_codes = table.features.field("column").dictionary_encode().indices.to_numpy()
+    key_and_column = table.key_codes.astype(np.int64) * len(table.features)
+    key_and_column += column_codes[table.feature_codes]
+    return is_empty_and_dense & np.isin(key_and_column, key_and_column[is_sparse])
 
 
-def blocks(sheet: Sheet) -> np.ndarray:
-    """For each line, which of its key's parts it is in: some columns, or (below 0) a slot of sparse features."""
-    sparse, dense = sheet.is_sparse, np.maximum(sheet["position"], 0) // _WIDTH
-    return np.where(sparse, ALL - _slots(sheet), dense) if sparse.any() else dense
+def blocks(table: SummaryTable) -> np.ndarray:
+    """For each row, which of its key's parts it is in.
+
+    The parts from `SLOTS` on hold some dense columns each. Those before hold one slot each, the
+    last slot first.
+    """
+    dense_blocks = SLOTS + np.maximum(table.positions, 0) // _COLUMNS_IN_A_PART
+    is_sparse = table.is_sparse
+    if not is_sparse.any():
+        return dense_blocks
+    return np.where(is_sparse, SLOTS - 1 - _slots(table), dense_blocks)
 
 
-def in_parts(sheet: Sheet) -> Iterator[Sheet]:
+def in_parts(table: SummaryTable) -> Iterator[SummaryTable]:
     """One key's summaries in parts of bounded width, which merge back into the whole."""
-    tallies = is_tally(sheet := with_missing(sheet))
-    if len(sheet) - np.count_nonzero(tallies) <= _WIDTH:
-        yield sheet
+    table = with_missing(table)
+    is_feature = ~is_row_totals(table)
+    if np.count_nonzero(is_feature) <= _COLUMNS_IN_A_PART:
+        yield table
         return
-    by_slot, own = _by_slot(sheet, "count", "total"), sheet.filter(~tallies)
-    own = own.replace(numbers={name: array for name, array in own.numbers.items() if name not in ROWS})
-    block = blocks(own)
-    # A slot without features may get some from other rows, so its tally goes with a neighbour's.
-    used = np.unique(ALL - block[block < 0])
-    hosts = used[np.minimum(used.searchsorted(np.arange(SLOTS)), len(used) - 1)] if len(used) else used
-    for code, part in own.split(block + SLOTS):
-        slots = np.flatnonzero(hosts == ALL - (code - SLOTS)).tolist()
-        key = sheet.keys[sheet["key"][0]].as_py()
-        yield sheets.joined([part.compacted(), tallies_of([(key, s, *by_slot[:, sheet["key"][0], s]) for s in slots])])
+
+    key_code = table.key_codes[0]
+    key = table.keys[key_code].as_py()
+    num_rows = _by_key_and_slot(table, table.count)[key_code]
+    weights = _by_key_and_slot(table, table.total_weight)[key_code]
+    unset = SummaryTable.empty()
+    features = dataclasses.replace(
+        table.filter(is_feature),
+        rows_seen=unset.rows_seen,
+        rows_seen_weight=unset.rows_seen_weight,
+    )
+    block_of_row = blocks(features)
+    block_of_slot = _blocks_of_totals(block_of_row)
+    for block, part in features.split(block_of_row):
+        slots = np.flatnonzero(block_of_slot == block).tolist()
+        totals = [RowTotals(key, slot, num_rows[slot], weights[slot]) for slot in slots]
+        yield SummaryTable.concat([part.compacted(), table_of_totals(totals)])
 
 
-def tallies_of(rows: list[tuple[Any, ...]]) -> Sheet:
-    """From a key, a slot, a count and a weight for each."""
-    lines = [(key, tally_place(slot), Kind(types.NULL)) for key, slot, _, _ in rows]
-    count, total = np.array([row[2:] for row in rows], np.float64).reshape(-1, 2).T
-    offsets = np.zeros(len(rows) + 1, np.int64)
-    return sheets.of_lines(lines, offsets, sheets.EMPTY.lists, count=count.astype(np.int64), total=total)
+def _blocks_of_totals(block_of_row: np.ndarray) -> np.ndarray:
+    """For each slot, the block that carries its row totals. Empty if no feature is sparse.
+
+    A slot without features may get some from other rows, so its totals go with a neighbour's.
+    """
+    used_slots = np.unique(SLOTS - 1 - block_of_row[block_of_row < SLOTS])
+    if not len(used_slots):
+        return used_slots
+    next_used = np.minimum(used_slots.searchsorted(np.arange(SLOTS)), len(used_slots) - 1)
+    return SLOTS - 1 - used_slots[next_used]
 
 
-def _slots(sheet: Sheet) -> np.ndarray:
-    names = sheet.names.cast(pa.binary()).to_numpy(zero_copy_only=False)
-    return (np.fromiter(map(zlib.crc32, names), np.int64, len(names)) % SLOTS)[sheet["feature"]]
+def _zeros(table: SummaryTable, count: np.ndarray, weight: np.ndarray) -> SummaryTable:
+    """For each row with a `count`, a summary of so many zeros."""
+    rows = np.flatnonzero(count)
+    # A feature that never had a value has no type yet, so its zeros are whole numbers.
+    whole_number_dtypes = [dtype._replace(type=pa.int64()) for dtype in table.dtypes]
+    dtypes = [*table.dtypes, *whole_number_dtypes]
+    dtype_codes = table.dtype_codes[rows] + len(table.dtypes) * (table.count[rows] == 0)
+    return SummaryTable(
+        keys=table.keys,
+        key_codes=table.key_codes[rows],
+        features=table.features,
+        feature_codes=table.feature_codes[rows],
+        positions=table.positions[rows],
+        dtypes=dtypes,
+        dtype_codes=dtype_codes,
+        offsets=np.arange(len(rows) + 1),
+        values=sort_keys_of_zero(dtypes)[dtype_codes],
+        weight=weight[rows],
+        count=count[rows],
+        total_weight=weight[rows],
+    )
 
 
-def _by_slot(sheet: Sheet, *names: str) -> np.ndarray:
-    """The tallies as [name, key, slot]."""
-    lines = np.flatnonzero(is_tally(sheet))
-    sums = np.zeros((len(names), len(sheet.keys), 1 + SLOTS))
-    sums[:, sheet["key"][lines], ALL - sheet["position"][lines]] = [sheet[name][lines] for name in names]
-    return sums[..., :1] + sums[..., 1:]
+def _slots(table: SummaryTable) -> np.ndarray:
+    """The slot of each row's feature. Every worker agrees."""
+    names = table.features.field("name").cast(pa.binary()).to_numpy(zero_copy_only=False)
+    hashes = np.fromiter(map(zlib.crc32, names), np.int64, len(names))
+    return (hashes % SLOTS)[table.feature_codes]
 
 
-def _tallied(sheet: Sheet, name: str, slotted: bool = True) -> np.ndarray:
-    """For each line, a number of the rows that its feature could have been in."""
-    if slotted and (sheet["position"] < ALL).any():
-        return np.asarray(_by_slot(sheet, name)[0, sheet["key"], _slots(sheet)])
-    lines = sheet["position"] == ALL
-    return np.bincount(sheet["key"][lines], sheet[name][lines], len(sheet.keys))[sheet["key"]]
+def _by_key_and_slot(table: SummaryTable, column: np.ndarray) -> np.ndarray:
+    """What the row totals have in one of the table's columns, as [key, slot]."""
+    rows = np.flatnonzero(is_row_totals(table))
+    totals = np.zeros((len(table.keys), 1 + SLOTS))
+    totals[table.key_codes[rows], _ALL_FEATURES - table.positions[rows]] = column[rows]
+    for_all_slots = totals[:, :1]
+    return for_all_slots + totals[:, 1:]
+
+
+def _totals_of_key(table: SummaryTable, column: np.ndarray) -> np.ndarray:
+    """For each row, what its key's row totals for all features have in one of the columns."""
+    is_totals = table.positions == _ALL_FEATURES
+    by_key = np.bincount(table.key_codes[is_totals], column[is_totals], len(table.keys))
+    return by_key[table.key_codes]
+
+
+def _totals_of_slot(table: SummaryTable, column: np.ndarray) -> np.ndarray:
+    """Likewise, with those of the row's own slot added."""
+    if not (table.positions < _ALL_FEATURES).any():
+        return _totals_of_key(table, column)
+    return _by_key_and_slot(table, column)[table.key_codes, _slots(table)]

@@ -1,7 +1,8 @@
-"""Summaries of categories: the weights of the heaviest, after Misra and Gries. `docs/guarantee.md` has the argument.
+"""Summaries of categories: the weights of the heaviest, after Misra and Gries.
 
-They are lines of a sheet like any other, whose values count in the sheet's `categories`. Merging adds the weights of
-equal ones. Pruning takes the same amount from each, which adds to the line's `shed`, and drops those that it empties.
+They are rows of a `SummaryTable` like any other, whose values are positions in its `categories`.
+Merging adds the weights of equal ones. Pruning takes the same amount from each, which adds to the
+row's `shed_weight`, and drops those that it empties. `docs/guarantee.md` has the argument.
 """
 
 import dataclasses
@@ -13,21 +14,32 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles.columns import keys, types
-from beam_quantiles.columns import sheet as sheets
+from beam_quantiles.columns.feature_table import Dtype, labels_of
 from beam_quantiles.columns.features import Place
-from beam_quantiles.columns.sheet import Kind, Sheet
 from beam_quantiles.errors import DataError
 from beam_quantiles.kernels import segments
 from beam_quantiles.sketch import entries, stored
+from beam_quantiles.sketch.table import SummaryTable
 
 MAGIC = b"BQCS"
 
 
 @dataclasses.dataclass(frozen=True)
 class CategorySummary:
-    """A categorical feature's summary. `weights` lists the heaviest categories first, each with its least weight.
+    """A categorical feature's summary.
 
-    The true weight of any category, listed or not, is at most `rank_error * total_weight` above that.
+    The true weight of any category is at most `rank_error * total_weight` above what `weights`
+    lists for it, or above 0 if it is not listed.
+
+    Attributes:
+        weights: The heaviest categories, heaviest first, each with the least that it can weigh.
+        count: The number of values used, whatever they weigh.
+        missing: The number of null values.
+        invalid_weights: The number of values left out for a negative, null or NaN weight.
+        total_weight: The weight of the values used.
+        epsilon: The limit of `rank_error`.
+        rank_error: The most that a category's share can be too low.
+        missing_weight: The weight of the null values, or None if it is not known.
     """
 
     weights: list[tuple[Any, float]]
@@ -37,83 +49,113 @@ class CategorySummary:
     total_weight: float
     epsilon: float
     rank_error: float
-    missing_weight: float | None = None  # None if it is not known
+    missing_weight: float | None = None
 
     def share_bounds(self, category: Any) -> tuple[float, float]:
         """The lowest and the highest share of the weight that a category can have."""
-        wanted = keys.encode([category])
-        weight = next((weight for own, weight in self.weights if keys.encode([own]) == wanted), 0.0)
-        low = weight / (self.total_weight or 1)
-        return max(low - entries.ROUNDING * bool(self.rank_error), 0.0), min(low + self.rank_error, 1.0)
+        weights = {keys.encode([listed]): weight for listed, weight in self.weights}
+        share = weights.get(keys.encode([category]), 0.0) / (self.total_weight or 1)
+        rounding = entries.ROUNDING if self.rank_error else 0.0
+        return max(share - rounding, 0.0), min(share + self.rank_error, 1.0)
 
     def to_bytes(self) -> bytes:
+        """The summary in its versioned, checksummed format."""
         return stored.seal(MAGIC, json.dumps(dataclasses.asdict(self)).encode())
 
 
-def weights_of(sheet: Sheet) -> np.ndarray:
-    return sheet.lists["weight"].astype(np.float64) if "weight" in sheet.lists else np.ones(sheet.offsets[-1])
+def pruned(table: SummaryTable) -> SummaryTable:
+    """With each row's categories distinct, and no more of them than its epsilon needs."""
+    distinct = entries.from_values(table.values, table.weight.astype(np.float64), table.offsets)
+    sizes = segments.sizes(distinct.offsets)
+    room = np.ceil(entries.exact_up_to(table.epsilons)).clip(max=2**62).astype(np.int64)
 
+    weights = distinct.weight
+    shed_weight = np.zeros(len(table))
+    is_full = sizes > room
+    if is_full.any():
+        [rising] = segments.along(lambda rows: [np.sort(rows)], distinct.offsets, weights)
+        heaviest_without_room = distinct.offsets[1:][is_full] - room[is_full] - 1
+        shed_weight[is_full] = rising[heaviest_without_room]
+        weights = weights - shed_weight.repeat(sizes)
 
-def settled(sheet: Sheet) -> Sheet:
-    """With each line's categories distinct, and no more of them than its epsilon needs."""
-    offsets, codes, weights = entries.from_values(sheet.lists["values"], weights_of(sheet), sheet.offsets)[:3]
-    room = np.ceil(entries.exact_up_to(sheet.epsilons)).clip(max=2**62).astype(np.int64)
-    shed, full = np.zeros(len(sheet)), segments.sizes(offsets) > room
-    if full.any():
-        [rising] = segments.along(lambda rows: [np.sort(rows)], offsets, weights)
-        shed[full] = rising[offsets[1:][full] - room[full] - 1]
-        weights = weights - shed.repeat(segments.sizes(offsets))
     kept = np.flatnonzero(weights > 0)
-    lists = {"values": codes[kept], "weight": weights[kept]}
-    return (
-        sheet.replace(offsets=kept.searchsorted(offsets), lists=lists)
-        .with_numbers(shed=sheet["shed"] + shed)
-        .compacted()
+    smaller = dataclasses.replace(
+        table,
+        offsets=kept.searchsorted(distinct.offsets),
+        values=distinct.values[kept],
+        weight=weights[kept],
+        above=SummaryTable.empty().above,
+        below=SummaryTable.empty().below,
+        shed_weight=table.shed_weight + shed_weight,
+    )
+    return smaller.compacted()
+
+
+def rank_errors(table: SummaryTable) -> np.ndarray:
+    """For each row, the most that a category's share can be too low."""
+    has_shed = table.shed_weight > 0
+    shed_share = table.shed_weight / np.where(has_shed, table.total_weight, 1)
+    return np.where(has_shed, np.minimum(shed_share + entries.ROUNDING, table.epsilons), 0.0)
+
+
+def heaviest_first(table: SummaryTable) -> np.ndarray:
+    """The order that puts each row's heaviest category first. Equal ones go by their text."""
+    text_ranks = np.asarray(pc.rank(table.categories))[table.values]
+    weights = table.weight.astype(np.float64)
+    return np.lexsort((text_ranks, -weights, segments.owners(table.offsets)))
+
+
+def summary_of(row: SummaryTable) -> CategorySummary:
+    """From a table of one categorical row."""
+    order = heaviest_first(row)
+    names = keys.parts(row.categories.take(row.values[order]))
+    weights = row.weight[order].astype(np.float64).tolist()
+    missing_weight = float(row.missing_weight[0])
+    return CategorySummary(
+        weights=list(zip(names, weights, strict=True)),
+        count=int(row.count[0]),
+        missing=int(row.missing[0]),
+        invalid_weights=int(row.invalid_weights[0]),
+        total_weight=float(row.total_weight[0]),
+        epsilon=float(row.epsilons[0]),
+        rank_error=float(rank_errors(row)[0]),
+        missing_weight=None if np.isnan(missing_weight) else missing_weight,
     )
 
 
-def errors(sheet: Sheet) -> np.ndarray:
-    shed = sheet["shed"] / np.where(sheet["shed"] > 0, sheet["total"], 1)
-    return np.where(sheet["shed"] > 0, np.minimum(shed + entries.ROUNDING, sheet.epsilons), 0.0)
-
-
-def falling(sheet: Sheet) -> np.ndarray:
-    """The positions of each line's categories from the heaviest down; equal ones go by their text."""
-    ranks = np.asarray(pc.rank(sheet.categories))[sheet.lists["values"]]
-    return np.lexsort((ranks, -weights_of(sheet), segments.owners(sheet.offsets)))
-
-
-def summary_of(line: Sheet) -> CategorySummary:
-    order = falling(line)
-    weights = list(
-        zip(
-            keys.parts(line.categories.take(line.lists["values"][order])), weights_of(line)[order].tolist(), strict=True
-        )
+def row_from_bytes(key: str, place: Place, data: bytes) -> SummaryTable:
+    """A table of one row, from what `CategorySummary.to_bytes` wrote."""
+    body = stored.unseal(MAGIC, data, "a saved summary of categories")
+    summary = CategorySummary(**json.loads(body))
+    names = pa.array([keys.encode([category]) for category, _ in summary.weights], pa.string())
+    weights = np.array([weight for _, weight in summary.weights], np.float64)
+    is_sound = (
+        0 <= summary.rank_error <= summary.epsilon < 1
+        and len(names.unique()) == len(names) <= summary.count
+        and summary.missing >= 0
+        and (weights > 0).all()
+        and weights.sum() <= summary.total_weight * (1 + 1e-6) < np.inf
     )
-    counts = (int(line[name][0]) for name in ("count", "missing", "invalid"))
-    *floats, blank = (float(each[0]) for each in (line["total"], line.epsilons, errors(line), line["missing_weight"]))
-    return CategorySummary(weights, *counts, *floats, None if np.isnan(blank) else blank)  # type: ignore[call-arg]
-
-
-def line_of(key: str, place: Place, data: bytes) -> Sheet:
-    """From what `to_bytes` wrote."""
-    own = CategorySummary(**json.loads(stored.unseal(MAGIC, data, "a saved summary of categories")))
-    texts = pa.array([keys.encode([category]) for category, _ in own.weights], pa.string())
-    weights = np.array([weight for _, weight in own.weights], np.float64)
-    sound = (
-        0 <= own.rank_error <= own.epsilon < 1 and len(texts.unique()) == len(texts) <= own.count and own.missing >= 0
-    )
-    if not (sound and (weights > 0).all() and weights.sum() <= own.total_weight * (1 + 1e-6) < np.inf):
+    if not is_sound:
         raise DataError("a saved summary of categories is malformed")
-    shed = max(own.rank_error - entries.ROUNDING, own.rank_error / 2) * own.total_weight
-    implied = stored.implied_missing_weight(own.missing, own.count, own.total_weight)
-    numbers = {
-        "count": own.count,
-        "missing": own.missing,
-        "invalid": own.invalid_weights,
-        "total": own.total_weight * 1.0,
-        "missing_weight": implied if own.missing_weight is None else abs(own.missing_weight * 1.0),
-    }
-    lists, arrays = {"values": np.arange(len(texts)), "weight": weights}, {n: np.array([x]) for n, x in numbers.items()}
-    line = sheets.of_lines([(key, place, Kind(types.CATEGORY, own.epsilon))], segments.whole(weights), lists, **arrays)
-    return line.replace(categories=texts).with_numbers(shed=np.array([shed]))
+
+    shed_share = max(summary.rank_error - entries.ROUNDING, summary.rank_error / 2)
+    missing_weight = summary.missing_weight
+    if missing_weight is None:
+        missing_weight = stored.implied_missing_weight(
+            summary.missing, summary.count, summary.total_weight
+        )
+    labels = labels_of([(key, place, Dtype(types.CATEGORY, summary.epsilon))])
+    labels["categories"] = names
+    return SummaryTable(
+        **labels,
+        offsets=segments.whole(weights),
+        values=np.arange(len(names)),
+        weight=weights,
+        count=np.array([summary.count]),
+        total_weight=np.array([summary.total_weight * 1.0]),
+        missing=np.array([summary.missing]),
+        missing_weight=np.array([abs(missing_weight * 1.0)]),
+        invalid_weights=np.array([summary.invalid_weights]),
+        shed_weight=np.array([shed_share * summary.total_weight]),
+    )

@@ -1,249 +1,394 @@
-"""From batches of a table to a sheet of summaries."""
+"""From batches of the user's rows to a `SummaryTable`.
+
+A batch is first grouped into a *segment* of values for each key and feature. The short segments
+are sorted and summarised all at once. A long one goes to a `Sketch` of its own, which rarely needs
+to sort.
+"""
 
 import copy
+import dataclasses
 import functools
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from beam_quantiles.columns import features, types
-from beam_quantiles.columns import sheet as sheets
 from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.feature_table import Dtype
 from beam_quantiles.columns.features import Place
-from beam_quantiles.columns.grouping import Column, Grouping
-from beam_quantiles.columns.sheet import Kind, Sheet
+from beam_quantiles.columns.grouping import Column, Grouping, LeftOut
 from beam_quantiles.errors import DataError, about, warn
 from beam_quantiles.kernels import segments, threads
-from beam_quantiles.sketch import absences, categories, entries, many
+from beam_quantiles.sketch import absences, categories, entries
 from beam_quantiles.sketch.entries import Entries
+from beam_quantiles.sketch.merge import MergeBuffer, merge_tables
 from beam_quantiles.sketch.options import Options
-from beam_quantiles.sketch.stream import LONG, Stream
+from beam_quantiles.sketch.single import LONG, Sketch
+from beam_quantiles.sketch.table import SummaryTable, entry_columns
 
-_TASK = 1 << 18  # values of several columns that are sorted together
+_VALUES_IN_A_TASK = 1 << 18  # of several columns, that one thread sorts together
 _LARGE_WEIGHT = 1e307
-_Lists = tuple[np.ndarray, dict[str, np.ndarray]]  # the offsets and lists of some lines
+_FIRST_BATCH_FACTOR = 8  # a sketch pays off only as it goes on, so at first it takes more to be long
+
+
+class _Summarised(NamedTuple):
+    """What one thread made of some of a batch's columns."""
+
+    table: SummaryTable
+    column_types: list[tuple[str, pa.DataType]]
+    may_be_sparse: bool  # a column is, or has only nulls and so may be in other rows
+    num_values: int  # also those that went to sketches
 
 
 class Collector:
-    """Short segments of a batch are sorted all at once. A long one goes to a `Stream`, which rarely needs to sort."""
+    """Summaries that batches, and other summaries, keep being added to."""
 
-    def __init__(self, options: Options, start: Sheet | None = None, long: float = LONG) -> None:
-        self.options, self._long = options, long
-        self._pile, self._sheet = many.Pile([] if start is None else [start]), start
-        self._streams: dict[tuple[str, str], tuple[str, Place, Stream]] = {}
-        self._forms: dict[str, set[pa.DataType]] = {}  # the types that each column has come in
-        self._total_weight = 0.0  # over all lines
-        self._unnoted = start  # its types are looked up only if more is added
+    def __init__(
+        self,
+        options: Options,
+        start: SummaryTable | None = None,
+        long_segment: float = LONG,
+    ) -> None:
+        """
+        Args:
+            options: What is to be summarised.
+            start: Summaries to go on from, with one row for each key and feature.
+            long_segment: The number of values from which a segment gets a sketch.
+        """
+        self.options = options
+        self._long_segment = long_segment
+        self._buffer = MergeBuffer([] if start is None else [start])
+        self._sketches: dict[tuple[str, str], tuple[str, Place, Sketch]] = {}  # by key and name
+        self._table = start  # all of those as one, kept until more is added
+        self._types_by_column: dict[str, set[pa.DataType]] = {}
+        self._total_weight = 0.0  # of all that is in the buffer
+        self._not_yet_noted = start  # looking at it can wait until more is added
 
     @property
     def nbytes(self) -> int:
-        return self._pile.nbytes + sum(stream.nbytes for _, _, stream in self._streams.values())
+        """Roughly the memory that it holds."""
+        return self._buffer.nbytes + sum(sketch.nbytes for *_, sketch in self._sketches.values())
 
     def add(self, batch: Batch) -> Counter[str]:
-        """Returns what became of the rows and values, for the metrics."""
-        grouping = Grouping(batch, self.options.by, self.options.weight, self.options.special)
-        places, text = self._select(batch)
-        counted = [self._categories(grouping, place) for place in places if place.column in self.options.categorical]
-        places = [place for place in places if place.column not in self.options.categorical]
-        step = max(_TASK // max(batch.num_rows, 1), 1)
-        tasks = [places[first : first + step] for first in range(0, len(places), step)]
-        done = threads.each(functools.partial(self._summarise, grouping), tasks, batch.num_rows)
-        found = [pair for own, _, _ in done for pair in own]
-        places, columns = [place for place, _ in found], [column for _, column in found]
-        text |= {name: sample for _, _, own in done for name, sample in own.items()}
-        part = self._lines(grouping, *self._with_tallies(grouping, places, columns, [kept for _, kept, _ in done]))
-        features.check_names_differ([each.features for each in (part, *counted)])
-        part = sheets.joined([part.replace(text=text), *counted])
-        category_types = [(name, types.CATEGORY) for name in self.options.categorical]
-        self._queue(part, [(column.name, column.type) for column in columns] + category_types)
-        if (
-            self.options.absent == "zero"
-            and columns
-            and not any(c.entries is not None or c.type == types.NULL for c in columns)
-        ):
+        """Adds a batch. Returns what became of its rows and values, for the metrics."""
+        options = self.options
+        grouping = Grouping(batch, options.by, options.weight, options.special)
+        places, text_columns = self._find_features(batch)
+        categorical = [
+            self._count_categories(grouping, place)
+            for place in places
+            if place.column in options.categorical
+        ]
+        numeric_places = [place for place in places if place.column not in options.categorical]
+        numeric = self._summarise_in_threads(grouping, numeric_places, batch.num_rows)
+
+        column_types = [pair for summarised in numeric for pair in summarised.column_types]
+        all_are_dense = bool(column_types) and not any(each.may_be_sparse for each in numeric)
+        parts = [summarised.table for summarised in numeric]
+        if options.columns is None or not all_are_dense:
+            parts.append(self._row_totals(grouping))
+        parts += categorical
+        features.check_names_differ([part.features for part in parts])
+        table = SummaryTable.concat(parts)
+        table = dataclasses.replace(table, text_columns=text_columns | table.text_columns)
+        self._queue(table, column_types + [(name, types.CATEGORY) for name in options.categorical])
+        if options.absent == "zero" and all_are_dense:
             warn_of_absent()
-        used, own = int(grouping.rows.sum()), ~absences.is_tally(part)
-        zero = int(np.count_nonzero(batch.floats(self.options.weight) == 0)) if self.options.weight else 0
-        counts = Counter(rows_used=used, zero_weight_rows=zero, invalid_weight_rows=batch.num_rows - used - zero)
-        counts["values_used"] = sum(int(c.offsets[-1]) for c in columns) + sum(int(c["count"].sum()) for c in counted)
-        counts["values_missing"] = int(part["missing"][own].sum())
+
+        counts = self._count_rows(batch, grouping)
+        counts["values_used"] = sum(summarised.num_values for summarised in numeric)
+        counts["values_used"] += sum(int(part.count.sum()) for part in categorical)
+        counts["values_missing"] = int(table.missing.sum())
         return counts
 
-    def merge(self, other: Sheet) -> None:
+    def merge(self, other: SummaryTable) -> None:
+        """Adds other summaries, with one row for each key and feature."""
         self._queue(other, _column_types(other))
+
+    def table(self) -> SummaryTable:
+        """All that was added."""
+        if self._table is None:
+            table = self._buffer.merged()
+            if self._sketches:
+                of_sketches = SummaryTable.from_sketches(list(self._sketches.values()))
+                table = merge_tables([table, of_sketches])
+            self._table = table
+        return self._table
 
     def copy(self) -> "Collector":
         """One that can be added to while this stays as it is. No values are copied."""
         copied = copy.copy(self)
-        vars(copied).update(
-            _pile=self._pile.copy(),
-            _streams={name: (key, place, stream.copy()) for name, (key, place, stream) in self._streams.items()},
-            _forms={name: set(kinds) for name, kinds in self._forms.items()},
-        )
+        copied._buffer = self._buffer.copy()
+        copied._sketches = {
+            address: (key, place, sketch.copy())
+            for address, (key, place, sketch) in self._sketches.items()
+        }
+        copied._types_by_column = {name: set(seen) for name, seen in self._types_by_column.items()}
         return copied
 
     def check_mergeable(self) -> None:
-        """Raises now what merging all that waits would raise later. It merges only if that could happen."""
-        has_mixed_types = any(len(kinds - {types.NULL}) > 1 for kinds in self._forms.values())
-        names_may_collide = any(name.endswith("]") for name in self._forms)
-        streams_weight = sum(stream.total_weight for _, _, stream in self._streams.values())
-        weight_may_overflow = self._total_weight + streams_weight > _LARGE_WEIGHT
-        windows_may_overlap = any(part.coverage.windows for part in self._pile.parts)
+        """Raises now what merging all that waits would raise later.
+
+        It merges only if that could happen.
+        """
+        has_mixed_types = any(
+            len(seen - {types.NULL}) > 1 for seen in self._types_by_column.values()
+        )
+        names_may_collide = any(name.endswith("]") for name in self._types_by_column)
+        sketches_weight = sum(sketch.total_weight for *_, sketch in self._sketches.values())
+        weight_may_overflow = self._total_weight + sketches_weight > _LARGE_WEIGHT
+        windows_may_overlap = any(part.coverage.windows for part in self._buffer.parts)
         if has_mixed_types or names_may_collide or weight_may_overflow or windows_may_overlap:
-            self.sheet()
+            self.table()
 
-    def sheet(self) -> Sheet:
-        """All that was seen."""
-        if self._sheet is None:
-            short = self._pile.merged()
-            self._sheet = many.merge([short, many.of_streams(list(self._streams.values()))]) if self._streams else short
-        return self._sheet
+    def _queue(self, part: SummaryTable, column_types: list[tuple[str, pa.DataType]]) -> None:
+        if self._not_yet_noted is not None:
+            self._take_note(self._not_yet_noted, _column_types(self._not_yet_noted))
+            self._not_yet_noted = None
+        self._buffer.add(part)
+        self._table = None
+        has_a_new_type = self._take_note(part, column_types)
+        if has_a_new_type:
+            # If the types do not go together, the error comes now, while the input that brought
+            # it is known.
+            self.table()
 
-    def _queue(self, part: Sheet, forms: list[tuple[str, pa.DataType]]) -> None:
-        self._pile.add(part)
-        self._sheet = None
-        if self._take_note(part, forms):
-            # If the types do not go together, the error comes now, where the input that brought it is known.
-            self.sheet()
+    def _take_note(self, part: SummaryTable, column_types: list[tuple[str, pa.DataType]]) -> bool:
+        """Notes its weight and types. Says whether a known column has come in a new type."""
+        with np.errstate(over="ignore"):
+            self._total_weight += float(part.total_weight.sum())
+        text_types = [(name, pa.string()) for name in part.text_columns]
+        has_a_new_type = False
+        for name, arrow_type in column_types + text_types:
+            seen = self._types_by_column.setdefault(name, {arrow_type})
+            has_a_new_type |= arrow_type not in seen
+            seen.add(arrow_type)
+        return has_a_new_type
 
-    def _take_note(self, part: Sheet, forms: list[tuple[str, pa.DataType]]) -> bool:
-        """Of its types and its weight. Says whether a known column has come in a new type."""
-        if self._unnoted is not None:
-            start, self._unnoted = self._unnoted, None
-            self._take_note(start, _column_types(start))
-        self._total_weight += _total_weight(part)
-        changed = False
-        for name, kind in [*forms, *((name, pa.string()) for name in part.text)]:
-            seen = self._forms.setdefault(name, {kind})
-            changed |= kind not in seen
-            seen.add(kind)
-        return changed
-
-    def _select(self, batch: Batch) -> tuple[list[Place], dict[str, str]]:
+    def _find_features(self, batch: Batch) -> tuple[list[Place], dict[str, str]]:
+        """The columns to summarise, and a sample of each that is left out as text."""
         if self.options.columns is not None:
-            return [Place(*pair) for pair in enumerate(self.options.columns)], {}
-        places, text, others = [], {}, set(self.options.others)
+            return [Place(position, name) for position, name in enumerate(self.options.columns)], {}
+        places = []
+        text_columns = {}
+        keys_and_weight = set(self.options.others)
         for position, name in enumerate(batch.names):
             if not isinstance(name, str):
                 raise DataError(f"column names must be text, not {name!r}")
             if name in self.options.categorical:
                 places.append(Place(position, name))
-            elif name not in others and not batch.is_row_names(name):
-                if (sample := batch.text_sample(name)) is None:
+            elif name not in keys_and_weight and not batch.is_row_names(name):
+                sample = batch.text_sample(name)
+                if sample is None:
                     places.append(Place(position, name))
                 else:
-                    text[name] = sample
-        return places, text
+                    text_columns[name] = sample
+        return places, text_columns
 
-    def _summarise(self, grouping: Grouping, places: list[Place]) -> tuple[list[tuple[Place, Column]], _Lists, Any]:
-        """The columns, whose values are then dropped, the entries of their short segments, and what is text in them."""
-        found = [(place, *grouping.columns(place.column)) for place in places]
-        text = {name: sample for _, _, own in found for name, sample in own.items()}
-        if not (pairs := [(place, column) for place, own, _ in found for column in own]):
-            return [], (np.zeros(1, np.int64), sheets.EMPTY.lists), text
-        columns, short = [column for _, column in pairs], [self._without_long(grouping, *pair) for pair in pairs]
-        offsets, words, weights, *_ = entries.joined(short)
-        sizes, total = segments.sizes(offsets), None
-        if weights is not None:
-            with np.errstate(over="ignore"):
-                total, weights = segments.sums(weights, offsets), weights.copy()
-        kept = Entries(offsets, words)
-        if len(words):
-            kept = entries.from_values(words, weights, offsets, self.options.epsilon, sizes, self.options.tails)
-        first = segments.offsets_of([len(column.key) for column in columns])
-        for column, start, end in zip(columns, first, first[1:], strict=False):
-            column.totals.update(count=sizes[start:end], total=(sizes * 1.0 if total is None else total)[start:end])
-        emptied = [(place, column._replace(values=np.empty(0), weights=None)) for place, column in pairs]
-        return emptied, (kept.offsets, many.lists_of(kept)), text
-
-    def _without_long(self, grouping: Grouping, place: Place, column: Column) -> Entries:
-        """Gives the long segments to their streams. Returns the others' values as words, still unsorted.
-
-        A stream pays off only as it goes on, so in the first batch it takes more to be long.
-        """
-        offsets, values, weights = column.offsets, column.values, column.weights
-        sizes = segments.sizes(offsets)
-        if len(long := np.flatnonzero(sizes >= self._long * (1 if self._forms else 8))):
-            places = [place] * len(long)
-            if column.entries is not None:
-                places = features.places(column.entries.take(column.entry[long]), np.full(len(long), place.position))
-            for i, key, own in zip(long, grouping.keys.take(column.key[long]).to_pylist(), places, strict=True):
-                if (key, own.name) not in self._streams:
-                    self._streams[key, own.name] = key, own, Stream(self.options.epsilon, tails=self.options.tails)
-                stream, part = self._streams[key, own.name][2], slice(offsets[i], offsets[i + 1])
-                with about(f"column {place.column!r}"):
-                    stream.add(values[part], column.type, None if weights is None else weights[part])
-                if stream.epsilon < 1e-5 and stream.nbytes > 32 << 20:
-                    warn_of_size(stream.epsilon)
-            sizes[long] = 0
-            rest, offsets = segments.ranges(offsets[:-1], sizes), segments.offsets_of(sizes)
-            values, weights = values[rest], None if weights is None else weights[rest]
-        return Entries(offsets, types.to_words(values), weights)
-
-    def _categories(self, grouping: Grouping, place: Place) -> Sheet:
-        column, texts = grouping.categories(place.column)
-        with np.errstate(over="ignore"):
-            column.totals.update(
-                count=segments.sizes(column.offsets), total=segments.sums(column.weights, column.offsets)
-            )
-        lists = {"values": column.values} | ({} if column.weights is None else {"weight": column.weights})
-        kinds = [Kind(types.CATEGORY, min(self.options.epsilon, self.options.category_epsilon))]
-        lines = self._lines(grouping, [place], [column], [(column.offsets, lists)])
-        return categories.settled(lines.replace(categories=texts, kinds=kinds))
-
-    def _with_tallies(
-        self, grouping: Grouping, places: list[Place], columns: list[Column], kept: list[_Lists]
-    ) -> tuple[list[Place], list[Column], list[_Lists]]:
-        # A column of nulls may be sparse in other rows.
-        dense = columns and not any(c.entries is not None or c.type == types.NULL for c in columns)
-        if dense and self.options.columns is not None:
-            return places, columns, kept
-        key, totals = np.arange(len(grouping.keys)), {"count": grouping.rows, "total": grouping.weight}
-        tally = Column("", types.NULL, None, key, 0 * key, key, key, None, totals)
-        return (
-            [*places, absences.tally_place()],
-            [*columns, tally],
-            [*kept, (np.zeros(len(key) + 1, int), sheets.EMPTY.lists)],
+    def _count_rows(self, batch: Batch, grouping: Grouping) -> Counter[str]:
+        used = int(grouping.rows.sum())
+        weightless = 0
+        if self.options.weight:
+            weightless = int(np.count_nonzero(batch.floats(self.options.weight) == 0))
+        return Counter(
+            rows_used=used,
+            zero_weight_rows=weightless,
+            invalid_weight_rows=batch.num_rows - used - weightless,
         )
 
-    def _lines(self, grouping: Grouping, places: list[Place], columns: list[Column], kept: list[_Lists]) -> Sheet:
-        """A line for each segment of the columns."""
-        named = self.options.columns is not None
-        dense = features.of_places(places)
-        own = [dense, *(column.entries for column in columns if column.entries is not None)]
-        firsts, kinds = iter(segments.offsets_of(list(map(len, own)))[1:]), dict[pa.DataType, int]()
-        numbers = []
-        for number, column in enumerate(columns):
-            lines = column.totals | {"key": column.key.astype(np.int32)}
+    def _summarise_in_threads(
+        self,
+        grouping: Grouping,
+        places: list[Place],
+        num_rows: int,
+    ) -> list[_Summarised]:
+        step = max(_VALUES_IN_A_TASK // max(num_rows, 1), 1)
+        tasks = [places[first : first + step] for first in range(0, len(places), step)]
+        return threads.each(functools.partial(self._summarise, grouping), tasks, num_rows)
+
+    def _summarise(self, grouping: Grouping, places: list[Place]) -> _Summarised:
+        placed_columns: list[tuple[Place, Column]] = []
+        text_columns: dict[str, str] = {}
+        for place in places:
+            columns, text_entries = grouping.columns(place.column)
+            placed_columns += [(place, column) for column in columns]
+            text_columns |= text_entries
+        if not placed_columns:
+            table = dataclasses.replace(SummaryTable.empty(), text_columns=text_columns)
+            return _Summarised(table, [], may_be_sparse=False, num_values=0)
+
+        short = entries.concat(
+            [self._without_long_segments(grouping, *placed) for placed in placed_columns]
+        )
+        count = segments.sizes(short.offsets)
+        with np.errstate(over="ignore"):
+            total_weight = segments.sums(short.weight, short.offsets)
+        kept = Entries(short.offsets, short.values)
+        if len(short.values):
+            weights = None if short.weight is None else short.weight.copy()
+            epsilon = self.options.epsilon
+            tails = self.options.tails
+            kept = entries.from_values(short.values, weights, short.offsets, epsilon, count, tails)
+
+        table = self._table_of(grouping, placed_columns, kept, count, total_weight)
+        columns = [column for _, column in placed_columns]
+        return _Summarised(
+            dataclasses.replace(table, text_columns=text_columns),
+            column_types=[(column.name, column.type) for column in columns],
+            may_be_sparse=any(
+                column.entries is not None or column.type == types.NULL for column in columns
+            ),
+            num_values=sum(len(column.values) for column in columns),
+        )
+
+    def _without_long_segments(self, grouping: Grouping, place: Place, column: Column) -> Entries:
+        """Gives the long segments to sketches. Returns the others as sort keys, still unsorted."""
+        sizes = segments.sizes(column.offsets)
+        is_first_batch = not self._types_by_column
+        threshold = self._long_segment * (_FIRST_BATCH_FACTOR if is_first_batch else 1)
+        long_segments = np.flatnonzero(sizes >= threshold)
+        if not len(long_segments):
+            return Entries(column.offsets, types.to_sort_keys(column.values), column.weights)
+
+        places = [place] * len(long_segments)
+        if column.entries is not None:
+            sparse_features = column.entries.take(column.entry[long_segments])
+            places = features.places(sparse_features, np.full(len(long_segments), place.position))
+        keys = grouping.keys.take(column.key[long_segments]).to_pylist()
+        for segment, key, feature_place in zip(long_segments, keys, places, strict=True):
+            span = np.s_[column.offsets[segment] : column.offsets[segment + 1]]
+            weights = None if column.weights is None else column.weights[span]
+            sketch = self._sketch_of(key, feature_place)
+            with about(f"column {place.column!r}"):
+                sketch.add(column.values[span], column.type, weights)
+            if sketch.epsilon < 1e-5 and sketch.nbytes > 32 << 20:
+                warn_of_size(sketch.epsilon)
+
+        sizes[long_segments] = 0
+        rest = segments.ranges(column.offsets[:-1], sizes)
+        weights = None if column.weights is None else column.weights[rest]
+        return Entries(segments.offsets_of(sizes), types.to_sort_keys(column.values[rest]), weights)
+
+    def _sketch_of(self, key: str, place: Place) -> Sketch:
+        if (key, place.name) not in self._sketches:
+            sketch = Sketch(self.options.epsilon, tails=self.options.tails)
+            self._sketches[key, place.name] = key, place, sketch
+        *_, sketch = self._sketches[key, place.name]
+        return sketch
+
+    def _count_categories(self, grouping: Grouping, place: Place) -> SummaryTable:
+        column, names = grouping.categories(place.column)
+        count = segments.sizes(column.offsets)
+        with np.errstate(over="ignore"):
+            total_weight = segments.sums(column.weights, column.offsets)
+        with_repeats = Entries(column.offsets, column.values, column.weights)
+        table = self._table_of(grouping, [(place, column)], with_repeats, count, total_weight)
+        epsilon = min(self.options.epsilon, self.options.category_epsilon)
+        dtypes = [Dtype(types.CATEGORY, epsilon)]
+        return categories.pruned(dataclasses.replace(table, categories=names, dtypes=dtypes))
+
+    def _row_totals(self, grouping: Grouping) -> SummaryTable:
+        """For each key, all of its rows in the batch. See `absences`."""
+        num_keys = len(grouping.keys)
+        zeros = np.zeros(num_keys, np.int64)
+        no_values = Entries(np.zeros(num_keys + 1, np.int64), np.empty(0, np.int64))
+        column = Column(
+            name="",
+            type=types.NULL,
+            entries=None,
+            key=np.arange(num_keys),
+            entry=zeros,
+            offsets=no_values.offsets,
+            values=no_values.values,
+            weights=None,
+            left_out=LeftOut(),
+        )
+        placed = absences.place_of_totals(), column
+        return self._table_of(grouping, [placed], no_values, grouping.rows, grouping.weight)
+
+    def _table_of(
+        self,
+        grouping: Grouping,
+        placed_columns: list[tuple[Place, Column]],
+        kept: Entries,
+        count: np.ndarray,
+        total_weight: np.ndarray,
+    ) -> SummaryTable:
+        """A row for each segment of the columns, with the entries and totals that are given."""
+        places = [place for place, _ in placed_columns]
+        columns = [column for _, column in placed_columns]
+        num_segments = [len(column.key) for column in columns]
+        all_features, feature_codes = _features_of(places, columns)
+        codes_by_type: dict[pa.DataType, int] = {}
+        type_codes = [codes_by_type.setdefault(each.type, len(codes_by_type)) for each in columns]
+        options = self.options
+
+        table = SummaryTable(
+            keys=grouping.keys,
+            key_types=grouping.key_types,
+            key_codes=np.concatenate([column.key for column in columns], dtype=np.int32),
+            features=all_features,
+            feature_codes=feature_codes,
+            positions=np.array([place.position for place in places], np.int32).repeat(num_segments),
+            dtypes=[Dtype(each, options.epsilon, options.tails) for each in codes_by_type],
+            dtype_codes=np.array(type_codes, np.int32).repeat(num_segments),
+            count=count,
+            total_weight=total_weight,
+            **entry_columns(kept),
+            **self._counts_of_absent(grouping, columns),
+        )
+        table.check_no_overflow()
+        return table
+
+    def _counts_of_absent(self, grouping: Grouping, columns: list[Column]) -> dict[str, Any]:
+        """The table's columns that count what is not in its entries, as far as they are needed."""
+        counts_by_column = []
+        for column in columns:
+            counts = column.left_out._asdict()
             if column.entries is None:
-                lines.pop("blank", None)
-                lines |= {} if named else {"rows": grouping.rows}
-                lines |= {} if named or not self.options.weight else {"rows_weight": grouping.weight}
-            feature = column.entry + (number if column.entries is None else next(firsts))
-            numbers.append((lines | {"feature": feature.astype(np.int32)}, len(column.key)))
-            kinds.setdefault(column.type, len(kinds))
-        sizes = [size for _, size in numbers]
-        codes = {"kind": [kinds[column.type] for column in columns], "position": [place.position for place in places]}
-        merged = sheets.concatenated(numbers, {name: np.array(c, np.int32).repeat(sizes) for name, c in codes.items()})
-        offsets = segments.offsets_of(np.concatenate([segments.sizes(offsets) for offsets, _ in kept]))
-        lists = sheets.concatenated([(lists, offsets[-1]) for offsets, lists in kept], {})
-        fields = [Kind(kind, self.options.epsilon, self.options.tails) for kind in kinds], merged, offsets, lists
-        return many.checked(Sheet(grouping.keys, pa.concat_arrays(own), *fields, grouping.key_types))
+                counts["left_out_weight"] = None  # only the absence of a sparse entry needs it
+                if self.options.columns is None:
+                    counts["rows_seen"] = grouping.rows
+                    counts["rows_seen_weight"] = grouping.weight if self.options.weight else None
+            counts_by_column.append({name: each for name, each in counts.items() if each is not None})
+
+        concatenated = {}
+        for name in {name for counts in counts_by_column for name in counts}:
+            parts = [
+                counts[name] if name in counts else np.zeros(len(column.key), np.int64)
+                for counts, column in zip(counts_by_column, columns, strict=True)
+            ]
+            concatenated[name] = np.concatenate(parts)
+        return concatenated
 
 
-def _column_types(sheet: Sheet) -> list[tuple[str, pa.DataType]]:
-    """Each column with each type that its lines have."""
-    pairs = segments.renumbered(sheet["feature"].astype(np.int64) * len(sheet.kinds) + sheet["kind"])[0]
-    feature, kind = np.divmod(pairs, max(len(sheet.kinds), 1))
-    columns = sheet.features.field("column").take(feature).to_pylist()
-    return [(name, sheet.kinds[code].type) for name, code in set(zip(columns, kind.tolist(), strict=True))]
+def _features_of(places: list[Place], columns: list[Column]) -> tuple[pa.Array, np.ndarray]:
+    """The features of some columns, the dense ones first, and which of them each segment is of."""
+    arrays = [features.of_places(places)]
+    num_features = len(places)
+    codes = []
+    for number, column in enumerate(columns):
+        if column.entries is None:
+            codes.append(column.entry + number)
+        else:
+            codes.append(column.entry + num_features)
+            arrays.append(column.entries)
+            num_features += len(column.entries)
+    return pa.concat_arrays(arrays), np.concatenate(codes, dtype=np.int32)
 
 
-@np.errstate(over="ignore")
-def _total_weight(sheet: Sheet) -> float:
-    return float(sheet["total"].sum())
+def _column_types(table: SummaryTable) -> list[tuple[str, pa.DataType]]:
+    """Each of the user's columns, with each type that its rows have."""
+    num_dtypes = max(len(table.dtypes), 1)
+    pairs, _ = segments.renumbered(
+        table.feature_codes.astype(np.int64) * num_dtypes + table.dtype_codes
+    )
+    feature_codes, dtype_codes = np.divmod(pairs, num_dtypes)
+    columns = table.features.field("column").take(feature_codes).to_pylist()
+    distinct = set(zip(columns, dtype_codes.tolist(), strict=True))
+    return [(column, table.dtypes[code].type) for column, code in distinct]
 
 
 def warn_of_size(epsilon: float) -> None:
@@ -255,6 +400,6 @@ def warn_of_size(epsilon: float) -> None:
 
 def warn_of_absent() -> None:
     warn(
-        "absent='zero' has no effect, as no column is sparse; to make one so, hold its entries in a dict, a map or a "
-        "JSON object, or use LibSVM"
+        "absent='zero' has no effect, as no column is sparse; to make one so, hold its entries in "
+        "a dict, a map or a JSON object, or use LibSVM"
     )

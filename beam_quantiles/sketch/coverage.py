@@ -13,6 +13,10 @@ from beam_quantiles.errors import DataError
 
 Interval = tuple[int, int]  # a window's start and end, in microseconds since the epoch
 
+# The columns in which a user's table of results or of summaries says the same.
+WINDOW_COLUMNS = ("window_start", "window_end")
+PANE_COLUMN = "accumulating_pane"
+
 OVERLAP_ADVICE = "summarise in fixed windows, which roll up into sliding ones too"
 ACCUMULATING_PANES = (
     "summaries of accumulating panes cannot be rolled up, as each pane holds the earlier ones' rows again"

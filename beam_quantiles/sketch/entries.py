@@ -153,7 +153,7 @@ def crossings(weights: np.ndarray, offsets: np.ndarray, steps: np.ndarray, parts
     return crossed
 
 
-def joined(parts: Sequence[Entries]) -> Entries:
+def concat(parts: Sequence[Entries]) -> Entries:
     """The parts' summaries, one after another."""
     if len(parts) == 1:
         return parts[0]

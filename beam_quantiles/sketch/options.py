@@ -3,12 +3,13 @@
 import dataclasses
 from typing import Any
 
-from beam_quantiles.api.quantile_summary import DEFAULT_EPSILON
 from beam_quantiles.columns import sparse
 from beam_quantiles.columns import special as specials
 from beam_quantiles.columns.batch import Names, names_of
 from beam_quantiles.errors import UsageError, check_epsilon, check_tails
 from beam_quantiles.sketch.entries import NO_TAILS
+
+DEFAULT_EPSILON = 0.001
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,28 +15,28 @@ from beam_quantiles.columns import keys
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.errors import DataError, about
 from beam_quantiles.kernels import segments
-from beam_quantiles.results.as_table import PANE, WINDOW
 from beam_quantiles.sketch import coverage
+from beam_quantiles.sketch.coverage import PANE_COLUMN, WINDOW_COLUMNS
 
 _FIGURES = ("type", "count", "missing", "min", "max", "rank_error", "summary")
 _SHARDS = 32
 
 
 def has_windows(names: Container[str]) -> bool:
-    return all(name in names for name in WINDOW)
+    return all(name in names for name in WINDOW_COLUMNS)
 
 
 def check_no_panes(names: Container[str]) -> None:
-    if PANE in names:
+    if PANE_COLUMN in names:
         raise DataError(
-            f"{coverage.ACCUMULATING_PANES}; keep the rows with the highest {PANE!r} of each "
+            f"{coverage.ACCUMULATING_PANES}; keep the rows with the highest {PANE_COLUMN!r} of each "
             "window, key and feature, and drop that column"
         )
 
 
 def series_columns(names: Iterable[str]) -> list[str]:
     """Those of a table's columns that tell one series from another."""
-    return [name for name in names if name not in (*_FIGURES, *WINDOW)]
+    return [name for name in names if name not in (*_FIGURES, *WINDOW_COLUMNS)]
 
 
 def windows_of(batch: Batch, by: Sequence[str], features: Sequence[str] | None) -> Iterator[tuple[int, pa.Table]]:
@@ -49,9 +49,9 @@ def windows_of(batch: Batch, by: Sequence[str], features: Sequence[str] | None) 
     """
     if not batch.num_rows or not has_windows(batch.names):
         return
-    kept_edges = [name for name in WINDOW if name in by]
+    kept_edges = [name for name in WINDOW_COLUMNS if name in by]
     distinct_series, series_codes, _ = batch.keys([*sorted(series_columns(batch.names)), *kept_edges])
-    start, end = (_microseconds(batch, name) for name in WINDOW)
+    start, end = (_microseconds(batch, name) for name in WINDOW_COLUMNS)
     windows = pa.table({"series": distinct_series.take(series_codes), "start": start, "end": end})
 
     is_checked = pc.and_(start.is_valid(), end.is_valid())
@@ -78,7 +78,7 @@ def checked_union(parts: Iterable[pa.Table]) -> pa.Table:
     if len(overlapping):
         row = overlapping[0]
         overlap = coverage.describe_overlap((int(start[row]), int(end[row])), (int(start[row + 1]), int(end[row + 1])))
-        raise DataError(f"{overlap}; keep only windows that do not overlap, or keep {WINDOW[0]!r} as a key")
+        raise DataError(f"{overlap}; keep only windows that do not overlap, or keep {WINDOW_COLUMNS[0]!r} as a key")
     return windows
 
 

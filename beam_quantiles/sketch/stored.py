@@ -13,7 +13,7 @@ from beam_quantiles.columns import types
 from beam_quantiles.errors import DataError
 from beam_quantiles.kernels import reference
 from beam_quantiles.sketch.entries import NO_TAILS, Entries
-from beam_quantiles.sketch.stream import Stream
+from beam_quantiles.sketch.single import Sketch
 
 SET_MAGIC = b"BQFS"  # of `FeatureSummaries`
 _MAGIC = b"BQQS"
@@ -46,8 +46,8 @@ def unseal(magic: bytes, data: bytes, what: str) -> bytes:
     return data[len(magic) + 1 : -4]
 
 
-def to_bytes(summary: Stream) -> bytes:
-    entries = summary.settled()
+def to_bytes(summary: Sketch) -> bytes:
+    entries = summary.flushed()
     totals = summary.epsilon, summary.total_weight, summary.count, summary.missing, summary.invalid_weights
     size, name, flags = len(entries.values), types.name_of(summary.type).encode(), 0
     arrays = 4 if not entries.exact else 2 if np.count_nonzero(entries.weight != 1) else 1
@@ -81,7 +81,7 @@ def implied_missing_weight(missing: int, count: int, total_weight: float) -> flo
     return float(missing) if total_weight == count or not missing else math.nan
 
 
-def from_bytes(data: bytes) -> Stream:
+def from_bytes(data: bytes) -> Sketch:
     body = unseal(_MAGIC, data, "a saved quantile summary")
     try:
         more, body = (_MORE.unpack_from(body), body[_MORE.size :]) if data[len(_MAGIC)] > 1 else (None, body)
@@ -112,7 +112,7 @@ def from_bytes(data: bytes) -> Stream:
     except (struct.error, ValueError, OSError, MemoryError) as error:
         raise DataError(f"a saved quantile summary is malformed: {error}") from None
     kept = Entries(np.array([0, size]), values, *books).filled()
-    return Stream(epsilon, total, count, missing, invalid, kind, kept, tails, missing_weight)
+    return Sketch(epsilon, total, count, missing, invalid, kind, kept, tails, missing_weight)
 
 
 @functools.lru_cache(maxsize=256)

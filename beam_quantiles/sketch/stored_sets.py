@@ -1,5 +1,6 @@
 """The bytes of saved `FeatureSummaries`. `docs/formats.md` draws the layout."""
 
+import dataclasses
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -8,88 +9,153 @@ import numpy as np
 
 from beam_quantiles.columns import keys
 from beam_quantiles.columns.features import Place
-from beam_quantiles.columns.sheet import Sheet
 from beam_quantiles.errors import DataError
-from beam_quantiles.sketch import absences, categories, many, stored
+from beam_quantiles.sketch import absences, categories, stored
+from beam_quantiles.sketch.absences import RowTotals
 from beam_quantiles.sketch.coverage import Coverage
+from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.options import Options
+from beam_quantiles.sketch.table import SummaryTable
+
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
 
 
-def to_bytes(options: Options, sheet: Sheet) -> bytes:
-    sheet = absences.with_missing(sheet.compacted())
-    sheet = sheet.ordered(keys.ranks(sheet.keys, len(options.by)))
-    blobs, rows, groups = [], dict[str, list[Any]](), dict[str, list[Any]]()
-    texts = sheet.keys.take(sheet["key"]).to_pylist()
-    numbers = zip(texts, sheet.places(), sheet["blank"], sheet["special"].tolist(), blobs_of(sheet), strict=True)
-    newer = bool(options.categorical or options.special or sheet.is_categorical.any() or sheet["special"].any())
-    newer |= "tails" in options.arguments()
-    for line, (key, place, blank, special, blob) in enumerate(numbers):
-        group = groups.setdefault(key, [])
-        if place.position > absences.ALL:
-            blobs.append(blob)
-            group.append([*place, float(blank), len(blob), *[special] * newer])
+def to_bytes(options: Options, table: SummaryTable) -> bytes:
+    table = absences.with_missing(table.compacted()).sorted_by_key(len(options.by))
+    needs_version_2 = bool(
+        options.categorical
+        or options.special
+        or "tails" in options.arguments()
+        or table.is_categorical.any()
+        or table.special_count.any()
+    )
+    is_totals = absences.is_row_totals(table)
+    row_keys = table.row_keys.to_pylist()
+
+    records_by_key: dict[str, list[Any]] = {}
+    totals_by_key: dict[str, list[RowTotals]] = {}
+    blobs = []
+    for row, (place, blob) in enumerate(zip(table.places(), blobs_of(table), strict=True)):
+        key = row_keys[row]
+        records = records_by_key.setdefault(key, [])
+        if is_totals[row]:
+            slot = absences.slot_of_totals(place)
+            totals = RowTotals(key, slot, float(table.count[row]), float(table.total_weight[row]))
+            totals_by_key.setdefault(key, []).append(totals)
+            continue
+        record = [*place, float(table.left_out_weight[row]), len(blob)]
+        if needs_version_2:
+            record.append(int(table.special_count[row]))
+        records.append(record)
+        blobs.append(blob)
+
+    header: dict[str, Any] = {
+        "options": options.arguments(),
+        "text": table.text_columns,
+        "rows": {key: _totals_as_stored(totals) for key, totals in totals_by_key.items()},
+        "groups": records_by_key,
+    }
+    if table.coverage.windows:
+        header["windows"] = sorted(table.coverage.windows)
+    body = b"".join([json.dumps(header).encode(), b"\n", *blobs])
+    return stored.seal(stored.SET_MAGIC, body, version=2 if needs_version_2 else 1)
+
+
+def blobs_of(table: SummaryTable) -> Iterator[bytes]:
+    """The bytes of each row's own summary."""
+    is_categorical = table.is_categorical
+    sketches = table.filter(~is_categorical).sketches()
+    for row, has_categories in enumerate(is_categorical.tolist()):
+        if has_categories:
+            yield categories.summary_of(table.slice(row, row + 1)).to_bytes()
         else:
-            slot = None if place.position == absences.ALL else absences.ALL - 1 - place.position
-            rows.setdefault(key, []).append([slot, float(sheet["count"][line]), float(sheet["total"][line])])
-    rows = {key: _overriding(tallies) for key, tallies in rows.items()}
-    head: dict[str, Any] = {"options": options.arguments(), "text": sheet.text, "rows": rows, "groups": groups}
-    if sheet.coverage.windows:
-        head["windows"] = sorted(sheet.coverage.windows)
-    return stored.seal(stored.SET_MAGIC, b"".join([json.dumps(head).encode(), b"\n", *blobs]), 1 + newer)
+            yield stored.to_bytes(next(sketches))
 
 
-def blobs_of(sheet: Sheet) -> Iterator[bytes]:
-    """Each line's bytes."""
-    counted = sheet.is_categorical
-    streams = many.streams(sheet.filter(~counted))
-    for line, is_counted in enumerate(counted.tolist()):
-        yield (
-            categories.summary_of(sheet.slice(line, line + 1)).to_bytes()
-            if is_counted
-            else stored.to_bytes(next(streams))
-        )
-
-
-def from_bytes(data: bytes) -> tuple[Options, Sheet]:
-    line, _, blobs = stored.unseal(stored.SET_MAGIC, data, "a saved set of summaries").partition(b"\n")
+def from_bytes(data: bytes) -> tuple[Options, SummaryTable]:
+    body = stored.unseal(stored.SET_MAGIC, data, "a saved set of summaries")
+    header_line, _, blobs = body.partition(b"\n")
     try:
-        head, at, lines, blanks, counted = json.loads(line), 0, [], [], []
-        options = Options.checked(**head["options"], whole=False)
-        for key, records in head["groups"].items():
-            keys.decode(key, options.by)
-            for position, column, entry, blank, size, *special in records:
-                if position < 0 or not isinstance(entry, int | str | None):
-                    raise ValueError(f"{column!r} has no such place")
-                place, blob, at = Place(int(position), column + "", entry), blobs[at : at + size], at + size
-                if blob.startswith(categories.MAGIC):
-                    counted.append(
-                        categories.line_of(key, place, blob).with_numbers(special=np.array(special, np.int64))
-                    )
-                else:
-                    lines.append((key, place, stored.from_bytes(blob)))
-                    blanks.append((float(blank), sum(special)))
-        rows = [(key, *tally) for key, tallies in head["rows"].items() for tally in _adding(key, tallies, options)]
-        own = many.of_streams(lines).with_numbers(blank=np.array([blank for blank, _ in blanks]))
-        own = own.with_numbers(special=np.array([count for _, count in blanks], np.int64))
-        sheet = many.merge([own.replace(text=dict(head["text"])), *counted, absences.tallies_of(rows)])
-        windows = frozenset((int(start), int(end)) for start, end in head.get("windows", ()))
-        sheet = sheet.replace(coverage=Coverage(windows))
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError) as error:
+        header = json.loads(header_line)
+        options = Options.checked(**header["options"], whole=False)
+        numeric, *categorical = _read_features(header["groups"], blobs, options)
+        totals = [
+            row_totals
+            for key, records in header["rows"].items()
+            for row_totals in _totals_as_held(key, records, options)
+        ]
+        windows = frozenset((int(start), int(end)) for start, end in header.get("windows", ()))
+        numeric = dataclasses.replace(
+            numeric,
+            text_columns=dict(header["text"]),
+            coverage=Coverage(windows),
+        )
+        table = merge_tables([numeric, *categorical, absences.table_of_totals(totals)])
+    except _MALFORMED as error:
         raise DataError(f"a saved set of summaries is malformed: {error}") from None
-    return options, absences.all_counted(sheet, bool(options.weight)) if options.columns is None else sheet
+    if options.columns is None:
+        table = absences.with_all_rows_seen(table, is_weighted=bool(options.weight))
+    return options, table
 
 
-def _overriding(tallies: list[list[Any]]) -> list[list[Any]]:
-    """In a file, a slot's tally replaces the one for all slots. In a sheet it is added to it."""
-    _, count, weight = next((tally for tally in tallies if tally[0] is None), (None, 0, 0))
-    slots = sorted([slot, own + count, its + weight] for slot, own, its in tallies if slot is not None)
-    return [[None, count, weight]] * (len(slots) < len(tallies)) + slots
+def _read_features(
+    records_by_key: dict[str, list[Any]],
+    blobs: bytes,
+    options: Options,
+) -> list[SummaryTable]:
+    """A table of all the numeric features, and then one for each categorical one."""
+    sketches = []
+    left_out_weights = []
+    special_counts = []
+    categorical = []
+    start = 0
+    for key, records in records_by_key.items():
+        keys.decode(key, options.by)  # checks it
+        for position, column, entry, left_out_weight, size, *since_version_2 in records:
+            if position < 0 or not isinstance(column, str) or not isinstance(entry, int | str | None):
+                raise ValueError(f"{column!r} has no such place")
+            place = Place(int(position), column, entry)
+            special_count = sum(since_version_2)
+            blob = blobs[start : start + size]
+            start += size
+            if blob.startswith(categories.MAGIC):
+                row = categories.row_from_bytes(key, place, blob)
+                special = np.array([special_count], np.int64)
+                categorical.append(dataclasses.replace(row, special_count=special))
+            else:
+                sketches.append((key, place, stored.from_bytes(blob)))
+                left_out_weights.append(float(left_out_weight))
+                special_counts.append(special_count)
+    numeric = dataclasses.replace(
+        SummaryTable.from_sketches(sketches),
+        left_out_weight=np.array(left_out_weights),
+        special_count=np.array(special_counts, np.int64),
+    )
+    return [numeric, *categorical]
 
 
-def _adding(key: str, tallies: list[list[Any]], options: Options) -> list[tuple[int | None, float, float]]:
-    keys.decode(key, options.by)
-    _, count, weight = next((tally for tally in tallies if tally[0] is None), (None, 0, 0))
-    slots = range(absences.SLOTS)
-    return [
-        (None, own, its) if slot is None else (slots[slot], own - count, its - weight) for slot, own, its in tallies
+# In a file, the row totals of a slot replace those for all slots. In a table they are added to them.
+
+
+def _totals_as_stored(totals: list[RowTotals]) -> list[list[Any]]:
+    """A list of [slot, rows, weight], with that for all slots first."""
+    for_all: list[list[Any]] = [[None, each.num_rows, each.weight] for each in totals if each.slot is None]
+    _, shared_rows, shared_weight = for_all[0] if for_all else (None, 0, 0)
+    for_slots = [
+        [each.slot, each.num_rows + shared_rows, each.weight + shared_weight]
+        for each in totals
+        if each.slot is not None
     ]
+    return for_all + sorted(for_slots)
+
+
+def _totals_as_held(key: str, records: list[list[Any]], options: Options) -> Iterator[RowTotals]:
+    keys.decode(key, options.by)  # checks it
+    for_all = [record for record in records if record[0] is None]
+    _, shared_rows, shared_weight = for_all[0] if for_all else (None, 0, 0)
+    for slot, num_rows, weight in records:
+        if slot is None:
+            yield RowTotals(key, None, num_rows, weight)
+        else:
+            checked_slot = range(absences.SLOTS)[slot]
+            yield RowTotals(key, checked_slot, num_rows - shared_rows, weight - shared_weight)

@@ -16,7 +16,6 @@ from beam_quantiles.columns.batch import ARROW_TABLES, Batch
 from beam_quantiles.columns.gathering import Gatherer
 from beam_quantiles.errors import unknown_column
 from beam_quantiles.transforms import coders, combining, noting, schemas, stamps
-from beam_quantiles.wrapping import inner
 
 _MEMORY = 256 << 20  # of one bundle's partial results; beyond it they are passed on early
 PASS_ON = _MEMORY + 1  # what `ReduceFn.add` returns to have its result passed on at once
@@ -87,7 +86,7 @@ class ReduceFn(noting.NotingFn):
                 self._open[window] = _Open(self.new_gatherer(), timestamp, self.new_partial(window, side))
             self._window, self._state = window, self._open[window]
         state = self._state
-        if pick := self._inner.pick:
+        if pick := self._wiring.pick:
             state.timestamp = pick(state.timestamp, timestamp)
             for key in self.keys_of(element):
                 state.times[key] = pick(state.times.get(key, timestamp), timestamp)
@@ -102,11 +101,11 @@ class ReduceFn(noting.NotingFn):
 
     def gatherer_of(self, window: Any) -> Gatherer | None:
         """If it is open, and needs nothing of a row but the row."""
-        return self._state.gatherer if window is self._window and not self._inner.pick else None
+        return self._state.gatherer if window is self._window and not self._wiring.pick else None
 
     def finish_bundle(self) -> Iterator[Any]:
         yield from self._flush()
-        yield from self._names.report() if self._inner.checks_names else ()
+        yield from self._names.report() if self._wiring.checks_names else ()
         yield from super().finish_bundle()
 
     def _nbytes(self) -> int:
@@ -134,7 +133,7 @@ class _InOneWindow(noting.NotingFn):
     """Runs a `ReduceFn` on a batch job's global window. Asking Beam for each row's window takes longer than the row."""
 
     def __init__(self, fn: ReduceFn) -> None:
-        super().__init__(inner(fn))
+        super().__init__(fn._wiring)
         self._fn, self._window = fn, beam.window.GlobalWindow()
 
     def start_bundle(self) -> None:
@@ -213,11 +212,11 @@ class RowwiseFn(noting.NotingFn):
             return [self._extended(Batch(element), state[0])]
         state[1].append(whole)
         self._size += 1
-        return self._flush() if self._size >= _ROWS or not self._inner.may_wait else None
+        return self._flush() if self._size >= _ROWS or not self._wiring.may_wait else None
 
     def finish_bundle(self) -> Iterator[Any]:
         yield from self._flush()
-        yield from self._names.report() if self._inner.checks_names else ()
+        yield from self._names.report() if self._wiring.checks_names else ()
         yield from super().finish_bundle()
 
     def _extended(self, batch: Batch, prepared: Any) -> Any:
@@ -288,7 +287,7 @@ def apply(
     That is left out if the columns were `checked` while the pipeline was built.
     """
     plain = pcoll.is_bounded and pcoll.windowing.is_default()
-    wiring = inner(fn)
+    wiring = fn._wiring
     wiring.checks_names = plain and not (checked or _checked.get() or combining.on_dask(pcoll.pipeline))
     wiring.pick, wiring.may_wait = stamps.pick_of(pcoll), True
     output = fn.infer_output_type(pcoll.element_type) if isinstance(fn, RowwiseFn) else output

@@ -8,7 +8,7 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
-from beam_quantiles.api.boundaries import Boundaries, bucketizer_of
+from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.apply.encoding import TYPES, Encoding
 from beam_quantiles.apply.row import RowServer
 from beam_quantiles.columns.batch import Batch, Names, check_new_columns, check_schema, names_of
@@ -21,7 +21,7 @@ from beam_quantiles.transforms.given_boundaries import Cuts, latest
 
 class _Prepared:
     def __init__(self, cuts: Boundaries, absent: str | None, columns: Sequence[str] | None, encoding: Encoding) -> None:
-        self.bucketizer, self._columns = bucketizer_of(cuts, absent, columns, encoding), columns
+        self.bucketizer, self._columns = cuts._bucketizer(absent, columns, encoding), columns
 
     @functools.cached_property
     def server(self) -> RowServer | None:
@@ -120,7 +120,7 @@ class Bucketize(beam.PTransform):
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
         (cuts, panes), columns, schema = self._cuts.expand(pcoll), self._columns, None
         if cuts is not None:
-            (bucketizer := bucketizer_of(cuts, self._absent, columns, self._encoding)).require(columns)
+            (bucketizer := cuts._bucketizer(self._absent, columns, self._encoding)).require(columns)
             columns = columns or tuple(bucketizer.searches)
             if (schema := sources.known_schema(pcoll)) is not None:
                 check_schema(schema, bucketizer.numeric, bucketizer.needed)

@@ -16,14 +16,16 @@ from beam_quantiles.api.drift import Drift
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.api.quantile_summary import QuantileSummary
 from beam_quantiles.api.results import FeatureQuantiles
-from beam_quantiles.columns.sheet import Sheet
+from beam_quantiles.columns.feature_table import FeatureTable
 from beam_quantiles.columns.wire import Packable
+from beam_quantiles.fit.exact import PivotTable
 from beam_quantiles.fit.measuring import Measured
+from beam_quantiles.results.table import DriftTable, ResultTable
+from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.trees.gathering import Partial
 from beam_quantiles.trees.histogram import GradientStats, SparseStats
 from beam_quantiles.trees.node_stats import NodeStats
 from beam_quantiles.trees.splits import Split
-from beam_quantiles.wrapping import inner
 
 
 class _StandIn(type):
@@ -42,19 +44,23 @@ class Array(np.ndarray, metaclass=_StandIn):
 
 
 _SIZES: dict[type, Callable[[Any], int]] = {
-    Sheet: lambda sheet: sheet.nbytes,
+    FeatureTable: lambda table: table.nbytes,
+    SummaryTable: lambda table: table.nbytes,
+    ResultTable: lambda table: table.nbytes,
+    DriftTable: lambda table: table.nbytes,
+    PivotTable: lambda table: table.nbytes,
     Measured: lambda measured: measured.nbytes,
     Partial: lambda partial: partial.nbytes,
     Table: lambda table: table.get_total_buffer_size(),
     Array: lambda array: array.nbytes,
-    Boundaries: lambda result: inner(result).nbytes,
-    FeatureQuantiles: lambda result: inner(result).nbytes,
-    Drift: lambda result: inner(result).nbytes,
-    QuantileSummary: lambda summary: inner(summary).nbytes,
-    FeatureSummaries: lambda summaries: inner(summaries).nbytes,
-    GradientStats: lambda stats: inner(stats).dense.nbytes,
-    SparseStats: lambda stats: inner(stats).bins.nbytes,
-    NodeStats: lambda stats: inner(stats).partial.nbytes,
+    Boundaries: lambda result: result._nbytes,
+    FeatureQuantiles: lambda result: result._nbytes,
+    Drift: lambda result: result._nbytes,
+    QuantileSummary: lambda summary: summary._sketch.nbytes,
+    FeatureSummaries: lambda summaries: summaries._collector.nbytes,
+    GradientStats: lambda stats: stats._dense.nbytes,
+    SparseStats: lambda stats: stats._bins.nbytes,
+    NodeStats: lambda stats: stats._block.partial.nbytes,
     Split: lambda split: 400,
 }
 

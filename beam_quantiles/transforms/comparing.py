@@ -9,11 +9,11 @@ import apache_beam as beam
 from apache_beam.transforms.trigger import AccumulationMode
 from apache_beam.utils.windowed_value import PaneInfoTiming
 
-from beam_quantiles.columns import sheet as sheets
-from beam_quantiles.columns.sheet import Sheet
 from beam_quantiles.errors import UsageError
 from beam_quantiles.fit import pairing
-from beam_quantiles.sketch import many
+from beam_quantiles.results.table import DriftTable
+from beam_quantiles.sketch.merge import merge_tables
+from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.transforms import combining, noting, spilling, windows
 from beam_quantiles.transforms.fitting import Fit
 from beam_quantiles.transforms.sharding import Sharded, Sharding
@@ -39,7 +39,7 @@ def answers(reference: beam.PCollection, current: beam.PCollection, fit: Fit, sh
     if fit.options.by and _sees_all_keys(current):
         current = [current, _unseen_shards(reference, current)] | "AllShards" >> beam.Flatten()
     side = beam.pvalue.AsMultiMap(spilling.within_side_input_limit(reference, current))
-    return noting.mapped(current, "Drift", step, side, output=Sheet)
+    return noting.mapped(current, "Drift", step, side, output=DriftTable)
 
 
 def _sees_all_keys(current: beam.PCollection) -> bool:
@@ -59,14 +59,14 @@ def _unseen_shards(reference: beam.PCollection, current: beam.PCollection) -> be
 
 def _unseen(seen: set[str], known: Iterable[str], pane: Any = beam.DoFn.PaneInfoParam) -> Iterator[Sharded]:
     if pane.timing != PaneInfoTiming.EARLY and pane.nonspeculative_index <= 0:
-        yield from ((name, sheets.EMPTY) for name in set(known) - seen)
+        yield from ((name, SummaryTable.empty()) for name in set(known) - seen)
 
 
 def _resharded(element: Sharded, sharding: Sharding, absent: str) -> Iterator[Sharded]:
     return sharding.split(pairing.comparable(element[1], absent))
 
 
-def _drift(absent: str, num_buckets: int, element: Sharded, _: Counter[str], reference: Any) -> Sheet:
+def _drift(absent: str, num_buckets: int, element: Sharded, _: Counter[str], reference: Any) -> DriftTable:
     shard, current = element
     reference_parts = [spilling.fetched(part) for part in reference[shard]]
-    return pairing.drift(many.merge(reference_parts), pairing.comparable(current, absent), num_buckets)
+    return pairing.drift(merge_tables(reference_parts), pairing.comparable(current, absent), num_buckets)

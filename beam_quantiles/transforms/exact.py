@@ -1,4 +1,4 @@
-"""The two further passes that make results exact. `core.summary.exact` has the method."""
+"""The two further passes that make results exact. `fit.exact` has the method."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,14 +6,15 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_quantiles.columns import sheet as sheets
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.gathering import Gatherer
-from beam_quantiles.columns.sheet import Sheet
 from beam_quantiles.errors import UsageError
 from beam_quantiles.fit import exact
+from beam_quantiles.fit.exact import PivotTable
 from beam_quantiles.fit.query import Query
+from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.options import Options
+from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.transforms import batching, combining, noting, sources
 from beam_quantiles.transforms.sharding import Sharded, Sharding
 
@@ -27,14 +28,14 @@ class _PassFn(batching.ReduceFn):
         return Gatherer.for_keys(self._options.by) if self._options.by else Gatherer()
 
     def new_partial(self, window: Any, side: Any = None) -> exact.Pass:
-        return exact.Pass(sheets.joined([plans for _, plans in side]), self._options)
+        return exact.Pass(PivotTable.concat([pivots for _, pivots in side]), self._options)
 
     def add(self, partial: exact.Pass, batch: Batch, counts: Counter[str]) -> int:
         partial.add(batch)
-        return partial.pile.nbytes
+        return partial.buffer.nbytes
 
     def outputs(self, partial: exact.Pass, counts: Counter[str]) -> Iterator[Sharded]:
-        return self._sharding.split(partial.pile.merged())
+        return self._sharding.split(partial.buffer.merged())
 
 
 def answers(
@@ -45,31 +46,49 @@ def answers(
         raise UsageError("exact results need windows that fire once and do not merge")
     sharding, asked = Sharding.of(table, bool(options.by), fanout), (query, options.absent)
 
-    def seen(label: str, plans: beam.PCollection) -> Any:
+    def seen(label: str, pivots: beam.PCollection) -> Any:
         rows, fn = sources.again(table, f"ReadFor{label}"), _PassFn(options, sharding)
         with noting.wanted(None):
-            pieces = batching.apply(rows, label, fn, beam.pvalue.AsIter(plans), Sharded, checked=True)
+            pieces = batching.apply(rows, label, fn, beam.pvalue.AsIter(pivots), Sharded, checked=True)
         return beam.pvalue.AsMultiMap(sharding.apart(pieces, f"{label}Merge"))
 
     drafts = summaries | "Draft" >> beam.Map(_draft, *asked)
-    plans = summaries | "Bracket" >> beam.Map(_plan, *asked)
-    plans |= "Narrow" >> beam.Map(_narrowed, seen("Tally", plans), *asked)
-    return drafts | "Finish" >> beam.Map(_finished, beam.pvalue.AsMultiMap(plans), seen("Select", plans), *asked)
+    pivots = summaries | "Bracket" >> beam.Map(_first_pivots, *asked)
+    pivots |= "Narrow" >> beam.Map(_with_open_gaps, seen("Tally", pivots), *asked)
+    return drafts | "Finish" >> beam.Map(_finished, beam.pvalue.AsMultiMap(pivots), seen("Select", pivots), *asked)
 
 
-def _draft(element: Sharded, query: Query, absent: str) -> Sharded:
-    return element[0], query.draft(element[1], absent)
+def _draft(element: Sharded, query: Query, absent: str) -> tuple[str, ResultTable]:
+    shard, summaries = element
+    return shard, query.draft(summaries, absent)
 
 
-def _plan(element: Sharded, query: Query, absent: str) -> Sharded:
-    return element[0], exact.plan(element[1], query, absent)
+def _first_pivots(element: Sharded, query: Query, absent: str) -> tuple[str, PivotTable]:
+    shard, summaries = element
+    return shard, exact.first_pivots(summaries, query, absent)
 
 
-def _narrowed(element: Sharded, seen: Any, query: Query, absent: str) -> Sharded:
-    shard, plans = element
-    return shard, exact.narrowed(plans, sheets.joined(list(seen[shard])), query, absent) if len(plans) else plans
+def _with_open_gaps(
+    element: tuple[str, PivotTable],
+    seen_by_shard: Any,
+    query: Query,
+    absent: str,
+) -> tuple[str, PivotTable]:
+    shard, pivots = element
+    if not len(pivots):
+        return element
+    seen = SummaryTable.concat(list(seen_by_shard[shard]))
+    return shard, exact.with_open_gaps(pivots, seen, query, absent)
 
 
-def _finished(element: Sharded, plans: Any, seen: Any, query: Query, absent: str) -> Sheet:
+def _finished(
+    element: tuple[str, ResultTable],
+    pivots_by_shard: Any,
+    seen_by_shard: Any,
+    query: Query,
+    absent: str,
+) -> ResultTable:
     shard, draft = element
-    return exact.finished(draft, sheets.joined(list(plans[shard])), sheets.joined(list(seen[shard])), query, absent)
+    pivots = PivotTable.concat(list(pivots_by_shard[shard]))
+    seen = SummaryTable.concat(list(seen_by_shard[shard]))
+    return exact.finished(draft, pivots, seen, query, absent)

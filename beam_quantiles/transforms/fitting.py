@@ -11,16 +11,16 @@ import pyarrow as pa
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.columns.batch import Batch, check_schema
 from beam_quantiles.columns.gathering import Gatherer
-from beam_quantiles.columns.sheet import Sheet
 from beam_quantiles.errors import UsageError
 from beam_quantiles.fit.query import Query
+from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch import absences, rollups
 from beam_quantiles.sketch.collector import Collector
 from beam_quantiles.sketch.options import Options
+from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.transforms import batching, combining, exact, noting, sources, windows
 from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.sharding import Sharded, Sharding
-from beam_quantiles.wrapping import inner
 
 _WIDE = 256  # columns
 
@@ -49,8 +49,8 @@ class Fit:
         if not self.exact:
             step = functools.partial(_answer, self.query, self.options)
             if summaries is None:
-                return self.sharding(table).merged_into(self.pieces(table), "Query", step, Sheet)
-            return noting.mapped(summaries, "Query", step, output=Sheet)
+                return self.sharding(table).merged_into(self.pieces(table), "Query", step, ResultTable)
+            return noting.mapped(summaries, "Query", step, output=ResultTable)
         summaries = self.summaries(table) if summaries is None else summaries
         if not self.options.by:
             summaries |= "NameColumns" >> beam.Map(_with_named_columns, self.options)
@@ -67,7 +67,7 @@ class Fit:
 
 
 class SummarizeFn(batching.ReduceFn):
-    reduced: tuple[type, ...] = (FeatureSummaries, Sheet)
+    reduced: tuple[type, ...] = (FeatureSummaries, SummaryTable)
 
     def __init__(self, fit: Fit, sharding: Sharding, needed: Iterable[str]) -> None:
         super().__init__(needed, fit.options.by)
@@ -93,24 +93,24 @@ class SummarizeFn(batching.ReduceFn):
         if self._exact:
             raise UsageError("exact results need the rows themselves, and not saved summaries")
         if isinstance(saved, FeatureSummaries):
-            self._names.see([*rollups.source_columns(sheet := inner(saved).sheet()), *saved.by, saved.weight])
-            saved = rollups.standing_in(inner(saved).options, sheet, self._options, self._query.num_buckets > 0)
+            self._names.see([*rollups.source_columns(sheet := saved._table), *saved.by, saved.weight])
+            saved = rollups.standing_in(saved._options, sheet, self._options, self._query.num_buckets > 0)
         else:
             self._names.see(self._options.named)
         saved.coverage.check_not_accumulating()
-        own = ~absences.is_tally(saved)
-        counts.update(values_used=saved["count"][own].sum(), values_missing=saved["missing"].sum())
+        own = ~absences.is_row_totals(saved)
+        counts.update(values_used=saved.count[own].sum(), values_missing=saved.missing.sum())
         partial.merge(saved)
         return partial.nbytes
 
     def outputs(self, partial: Collector, counts: Counter[str]) -> Iterator[Sharded]:
-        return self._sharding.split(partial.sheet())
+        return self._sharding.split(partial.table())
 
     def keys_of(self, element: Any) -> Iterable[str]:
         if type(element) not in self.reduced:
             return super().keys_of(element)
         if isinstance(element, FeatureSummaries):
-            element = rollups.by_fewer_keys(inner(element).sheet(), element.by, self._options.by)
+            element = rollups.by_fewer_keys(element._table, element.by, self._options.by)
         return list(element.keys.to_pylist())
 
     def key_of(self, output: Sharded) -> str:
@@ -122,8 +122,8 @@ def _with_named_columns(element: Sharded, options: Options) -> Sharded:
     if len(element[1]) or options.by:
         return element
     (collector := Collector(options)).add(Batch(pa.table({})))
-    return element[0], collector.sheet()
+    return element[0], collector.table()
 
 
-def _answer(query: Query, options: Options, element: Sharded, _: Counter[str]) -> Sheet:
-    return query.answer(_with_named_columns(element, options)[1], options.absent)
+def _answer(query: Query, options: Options, element: Sharded, _: Counter[str]) -> ResultTable:
+    return query.results(_with_named_columns(element, options)[1], options.absent)

@@ -6,8 +6,7 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_quantiles.api import results
-from beam_quantiles.api.boundaries import Boundaries, bucketizer_of
+from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.columns import keys
 from beam_quantiles.columns.batch import Batch, check_schema
 from beam_quantiles.errors import UsageError
@@ -33,7 +32,7 @@ class _Meters:
         last = self._last
         if last is None or (side is not None and last[0] != window):
             cuts, loss = cuts_and_loss(self._cuts, side)
-            last = window, Meter(bucketizer_of(cuts), loss, self._target, self._weight)
+            last = window, Meter(cuts._bucketizer(), loss, self._target, self._weight)
             self._last = last
         return last[1]
 
@@ -73,9 +72,9 @@ def _results(
 ) -> list[Boundaries]:
     key, measured = element
     meter = meters.of(window, side)
-    answers = meter.answers(measured, event, key or None)
-    whole = results.of_sheet(Boundaries(), answers, tuple(meter.bucketizer.by))
-    return results.per_key(whole) or [whole]
+    answers = meter.results(measured, event, key or None)
+    whole = Boundaries()._with_table(answers, tuple(meter.bucketizer.by))
+    return whole._per_key() or [whole]
 
 
 class BucketStats(beam.PTransform):
@@ -113,7 +112,7 @@ class BucketStats(beam.PTransform):
 
     def expand(self, table: beam.PCollection) -> beam.PCollection:
         (cuts, panes), schema, loss = self._cuts.expand(table), sources.known_schema(table), None
-        weights, known = [*filter(None, [self._weight])], None if cuts is None else bucketizer_of(cuts)
+        weights, known = [*filter(None, [self._weight])], None if cuts is None else cuts._bucketizer()
         if schema is not None and known:
             check_schema(schema, [*known.numeric, *weights], [*known.needed, *filter(None, [self._target])])
         if self._target:

@@ -15,7 +15,6 @@ import apache_beam as beam
 from apache_beam.metrics import Metrics
 
 from beam_quantiles import errors
-from beam_quantiles.wrapping import Wrapper, inner
 
 METRICS = "beam_quantiles"  # the namespace of the counters
 _TAG = "notes"
@@ -46,12 +45,12 @@ class Wiring:
     pick: Callable[..., Any] | None = None  # of two timestamps, the one that the window's combiner takes
 
 
-class NotingFn(beam.DoFn, Wrapper[Wiring]):
+class NotingFn(beam.DoFn):
     """A DoFn that does its work within `_noting`. Apply it with `apply`."""
 
     def __init__(self, wiring: Wiring | None = None) -> None:
         super().__init__()
-        self._inner = wiring or Wiring()
+        self._wiring = wiring or Wiring()
 
     def start_bundle(self) -> None:
         self._notes = Notes()
@@ -63,12 +62,12 @@ class NotingFn(beam.DoFn, Wrapper[Wiring]):
         with errors.overheard(self._notes.warnings):
             yield counts
         for name, amount in counts.items():
-            self._notes.counts[self._inner.step or 0, name] += int(amount)
+            self._notes.counts[self._wiring.step or 0, name] += int(amount)
             if metrics:
                 Metrics.counter(METRICS, name).inc(int(amount))
 
     def finish_bundle(self) -> Iterator[Any]:
-        if self._inner.step is not None and self._notes != Notes():
+        if self._wiring.step is not None and self._notes != Notes():
             yield beam.pvalue.TaggedOutput(_TAG, beam.window.GlobalWindows.windowed_value(self._notes))
 
 
@@ -91,7 +90,7 @@ def apply(
     """The DoFn's main output, of the type `output`, and then its `tagged` ones, each given with its type."""
     pcolls, tags = _wanted.get(), dict(tagged)
     if pcolls is not None:
-        inner(fn).step, tags[_TAG] = len(pcolls), Notes
+        fn._wiring.step, tags[_TAG] = len(pcolls), Notes
     step = beam.ParDo(fn, *args, **{} if side is None else {"side": side}).with_output_types(output)
     if not tags:
         return [pcoll | label >> step]

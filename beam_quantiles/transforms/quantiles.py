@@ -8,8 +8,9 @@ import apache_beam as beam
 import numpy as np
 
 from beam_quantiles.api.arrays import ArraySummaries, Weighted
-from beam_quantiles.api.quantile_summary import QuantileSummary, epsilon_for
+from beam_quantiles.api.quantile_summary import QuantileSummary
 from beam_quantiles.errors import check_tails
+from beam_quantiles.fit.accuracy import epsilon_for
 from beam_quantiles.transforms import coders, combining
 from beam_quantiles.transforms.display import display
 

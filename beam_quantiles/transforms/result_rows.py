@@ -13,6 +13,7 @@ from apache_beam.utils.timestamp import Timestamp
 
 from beam_quantiles.errors import UsageError, warn
 from beam_quantiles.results import as_table
+from beam_quantiles.sketch.coverage import PANE_COLUMN, WINDOW_COLUMNS
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.transforms import schemas, windows
 from beam_quantiles.transforms.result_tables import bounds_of
@@ -71,7 +72,7 @@ class SummariesAsRows(AsRows):
 
     def _last_fields(self, table: beam.PCollection) -> Fields:
         if windows.panes_accumulate(table):
-            return self._own | {as_table.PANE: int}
+            return self._own | {PANE_COLUMN: int}
         return self._own
 
 
@@ -91,7 +92,7 @@ class SplitsAsRows(_Typed):
 
 def _window_fields(pcoll: beam.PCollection) -> Fields:
     is_global = pcoll.windowing.windowfn == beam.window.GlobalWindows()
-    return {} if is_global else dict.fromkeys(as_table.WINDOW, Timestamp)
+    return {} if is_global else dict.fromkeys(WINDOW_COLUMNS, Timestamp)
 
 
 def _key_type(declared: pa.DataType | None) -> pa.DataType:
@@ -132,6 +133,6 @@ def _finite(value: Any) -> Any:
 def _split_row(split: Split, lists: bool, window: Any = beam.DoFn.WindowParam) -> Any:
     if isinstance(split.left.leaf, list) and not lists:
         raise UsageError("these splits have several logits, so need as_rows(lists=True)")
-    times = {name: Timestamp(micros=at) for name, at in zip(as_table.WINDOW, bounds_of(window) or (), strict=False)}
+    times = {name: Timestamp(micros=at) for name, at in zip(WINDOW_COLUMNS, bounds_of(window) or (), strict=False)}
     fields = {name: _finite(value) for name, value in splits.to_flat(split, lists).items()}
     return beam.Row(**times, **fields)

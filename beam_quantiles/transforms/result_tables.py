@@ -9,20 +9,22 @@ import apache_beam as beam
 import pyarrow as pa
 
 from beam_quantiles.api.feature_summaries import FeatureSummaries
-from beam_quantiles.api.results import Results
-from beam_quantiles.columns.sheet import Sheet
-from beam_quantiles.results import as_table, catalogue
+from beam_quantiles.api.results import Results, concat_tables
+from beam_quantiles.fit import summary_rows
+from beam_quantiles.results import as_table
+from beam_quantiles.results.as_table import Tabulated
+from beam_quantiles.results.table import ResultTable
+from beam_quantiles.sketch.coverage import Interval
 from beam_quantiles.transforms import coders, noting
-from beam_quantiles.wrapping import inner
 
-Tabulate = Callable[[Any, as_table.Window], tuple[pa.Table, int]]
+Tabulate = Callable[[Any, Interval | None], Tabulated]
 _ROWS = 1 << 18
 _RESULTS = 10_000
 
 
 class InWindow(NamedTuple):
     result: Any
-    window: as_table.Window
+    window: Interval | None
 
 
 RESULTS = (Results, FeatureSummaries, InWindow)
@@ -37,25 +39,30 @@ class Waiting:
     def add(self, element: Any) -> bool:
         """Says whether it is time to `drain`."""
         result, window = element if isinstance(element, InWindow) else (element, None)
-        form = getattr(result, "absent", None), getattr(result, "at", None), result.by, window
-        self._alike.setdefault(form, []).append(inner(result))
+        probabilities = result._probabilities if isinstance(result, Results) else None
+        form = type(result), probabilities, result.by, window
+        self._alike.setdefault(form, []).append(result)
         self._count += 1
         return self._count >= _RESULTS or isinstance(result, FeatureSummaries)
 
     def drain(self, counts: Counter[str]) -> Iterator[pa.Table]:
-        alike, self._alike, self._count = self._alike, {}, 0
-        for (absent, at, by, window), held in alike.items():
-            if absent:
-                yield counted(*as_table.of_summaries(held[0].sheet(), by, absent, window), counts)
+        alike = self._alike
+        self._alike = {}
+        self._count = 0
+        for (_, probabilities, by, window), waiting in alike.items():
+            if isinstance(waiting[0], FeatureSummaries):
+                for summaries in waiting:
+                    yield counted(*summary_rows.to_arrow(summaries._table, by, summaries.absent, window), counts)
             else:
-                yield counted(*as_table.of_answers(catalogue.joined(held), by, at, window, in_order=True), counts)
+                in_order = concat_tables(waiting).sorted_by_key(len(by))
+                yield counted(*as_table.of_results(in_order, by, probabilities, window), counts)
 
 
 def with_window(element: Any, window: Any = beam.DoFn.WindowParam) -> Any:
     return InWindow(element, bounds_of(window)) if isinstance(element, RESULTS) else element
 
 
-def bounds_of(window: Any) -> as_table.Window:
+def bounds_of(window: Any) -> Interval | None:
     return None if isinstance(window, beam.window.GlobalWindow) else (window.start.micros, window.end.micros)
 
 
@@ -64,8 +71,8 @@ def answer_tables(by: tuple[str, ...] = (), at: Sequence[float] | None = None) -
     return functools.partial(_answer_table, by, at)
 
 
-def _answer_table(by: tuple[str, ...], at: Any, answers: Sheet, window: as_table.Window) -> tuple[pa.Table, int]:
-    return as_table.of_answers(answers, by, at, window)
+def _answer_table(by: tuple[str, ...], at: Any, answers: ResultTable, window: Interval | None) -> Tabulated:
+    return as_table.of_results(answers, by, at, window)
 
 
 class AsTables(beam.PTransform):

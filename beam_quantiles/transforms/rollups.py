@@ -62,5 +62,5 @@ class _DecodeFn(SummarizeFn):
 
     def add(self, partial: Collector, batch: Batch, counts: Counter[str]) -> int:
         batch.require(rollups.COLUMNS)
-        partial.merge(rollups.of_table(batch, self._options.by, self._options.columns))
+        partial.merge(rollups.from_user_table(batch, self._options.by, self._options.columns))
         return partial.nbytes

@@ -8,11 +8,12 @@ from typing import Any
 import apache_beam as beam
 
 from beam_quantiles.columns import keys
-from beam_quantiles.columns.sheet import Sheet
-from beam_quantiles.sketch import absences, many
+from beam_quantiles.sketch import absences
+from beam_quantiles.sketch.merge import MergeBuffer
+from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.transforms import combining, noting, stamps
 
-Sharded = tuple[str, Sheet]
+Sharded = tuple[str, SummaryTable]
 Step = Callable[[Sharded, Counter[str]], Any]
 _SHARDS = 32  # of the keys, or as many as the fanout
 _ELEMENT = 64 << 20  # bytes
@@ -36,16 +37,16 @@ class Sharding:
         spread = table.windowing.is_default() or not table.is_bounded  # in a batch job, windows spread the work
         return cls("hash" if keyed else "block" if spread else "nothing", fanout)
 
-    def split(self, sheet: Sheet) -> Iterator[Sharded]:
+    def split(self, sheet: SummaryTable) -> Iterator[Sharded]:
         """In pieces of bounded size."""
         if not len(sheet):
             return
         if self.by == "hash":
-            codes = keys.shards(sheet.keys, max(_SHARDS, self.fanout or 1))[sheet["key"]]
+            codes = keys.shards(sheet.keys, max(_SHARDS, self.fanout or 1))[sheet.key_codes]
         elif self.by == "block":
-            codes = absences.blocks(sheet) + absences.SLOTS
+            codes = absences.blocks(sheet)
         else:
-            codes = sheet["key"]
+            codes = sheet.key_codes
         for code, part in sheet.split(codes):
             name = sheet.keys[code].as_py() if self.by == "key" else _ALL if self.by == "nothing" else str(code)
             whole = self.by in ("key", "nothing") and part.nbytes < _ELEMENT  # a trigger could fire between two chunks
@@ -77,8 +78,8 @@ class Sharding:
         return noting.mapped(found, label, step, output=output) if step else found
 
 
-def _merged(parts: Iterable[Sheet]) -> Sheet:
-    return many.Pile(parts).merged()
+def _merged(parts: Iterable[SummaryTable]) -> SummaryTable:
+    return MergeBuffer(parts).merged()
 
 
 def _together(element: Sharded) -> Iterator[Sharded]:

@@ -5,10 +5,9 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
-from beam_quantiles.api import results
 from beam_quantiles.api.results import Results
 from beam_quantiles.columns.batch import is_feature_column
-from beam_quantiles.columns.sheet import Sheet
+from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.transforms import noting, schemas
 
@@ -27,9 +26,9 @@ class ResultsFn(beam.DoFn):
     def __init__(self, model: Results, by: tuple[str, ...], columns: tuple[str, ...] | None) -> None:
         self._model, self._by, self.columns = model, by, columns
 
-    def process(self, answers: Sheet) -> list[Any]:
-        whole = results.of_sheet(self._model, answers, self._by)
-        return results.per_key(whole) or [whole] * (not self._by)
+    def process(self, answers: ResultTable) -> list[Any]:
+        whole = self._model._with_table(answers, self._by)
+        return whole._per_key() or [whole] * (not self._by)
 
 
 def to_results(model: Results, by: tuple[str, ...], columns: tuple[str, ...] | None) -> beam.PTransform:

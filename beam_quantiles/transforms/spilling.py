@@ -11,7 +11,7 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import GoogleCloudOptions, StandardOptions
 
 from beam_quantiles import storage
-from beam_quantiles.columns.sheet import Sheet
+from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.transforms.sharding import Sharded
 
 _MOST_BYTES = 32 << 20
@@ -33,15 +33,15 @@ def within_side_input_limit(summaries: beam.PCollection, main_input: beam.PColle
     return summaries | "Spill" >> spill.with_output_types(tuple[str, Any])
 
 
-def fetched(part: Sheet | bytes | str) -> Sheet:
+def fetched(part: SummaryTable | bytes | str) -> SummaryTable:
     """From the summaries themselves, their bytes, or the path of those."""
-    if isinstance(part, Sheet):
+    if isinstance(part, SummaryTable):
         return part
     packed = storage.read(part) if isinstance(part, str) else part
-    return Sheet.unpack(packed)
+    return SummaryTable.unpack(packed)
 
 
-def _packed_size(_: str, summaries: Sheet) -> tuple[str, int]:
+def _packed_size(_: str, summaries: SummaryTable) -> tuple[str, int]:
     return "", len(summaries.pack())
 
 

@@ -99,7 +99,9 @@ class _Layouts:
     def of(self, window: Any, side: Any) -> Layout:
         last = self._last
         if last is None or (side is not None and last[0] != window):
-            last = self._last = window, Layout(*cuts_and_loss(self._cuts, side), *self._options)
+            cuts, loss = cuts_and_loss(self._cuts, side)
+            last = window, Layout(cuts._bucketizer(), loss, *self._options)
+            self._last = last
         return last[1]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -178,7 +180,7 @@ class SplitStats(beam.PTransform):
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
         (cuts, panes), schema = self._cuts.expand(pcoll), sources.known_schema(pcoll)
         options = self._features, self._columns.names, self._absent
-        layouts, layout = _Layouts(cuts, *options), None if cuts is None else Layout(cuts, None, *options)
+        layouts, layout = _Layouts(cuts, *options), None if cuts is None else Layout(cuts._bucketizer(), None, *options)
         if schema is not None:
             searches = layout.dense + layout.sparse if layout else []
             numeric = (search.column for search in searches if not search.is_categorical)

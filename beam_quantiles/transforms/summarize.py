@@ -4,32 +4,33 @@ import functools
 from typing import Any
 
 import apache_beam as beam
-import pyarrow as pa
 
-from beam_quantiles.api import feature_summaries
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.api.feature_summaries import FeatureSummaries
-from beam_quantiles.api.quantile_summary import DEFAULT_EPSILON, check_probabilities, epsilon_to_cut
 from beam_quantiles.api.results import FeatureQuantiles, Results
 from beam_quantiles.columns.batch import Names
 from beam_quantiles.errors import UsageError
+from beam_quantiles.fit import summary_rows
+from beam_quantiles.fit.accuracy import check_probabilities, epsilon_to_cut
 from beam_quantiles.fit.query import Query
 from beam_quantiles.results import as_table
-from beam_quantiles.results.as_json import ENDS
-from beam_quantiles.sketch.options import Options
+from beam_quantiles.results.as_table import Tabulated
+from beam_quantiles.sketch.coverage import Interval
+from beam_quantiles.sketch.options import DEFAULT_EPSILON, Options
 from beam_quantiles.transforms import schemas, sources, windows
 from beam_quantiles.transforms.fitting import Fit
 from beam_quantiles.transforms.result_rows import AsRows, SummariesAsRows, boundary_fields
 from beam_quantiles.transforms.result_tables import AsTables, answer_tables
 from beam_quantiles.transforms.sharding import Sharded
-from beam_quantiles.wrapping import Wrapper
 
 _TAILS = 0.05
 
 
-class _OverColumns(beam.PTransform, Wrapper[Fit]):
+class _OverColumns(beam.PTransform):
+    _fit: Fit
+
     def display_data(self) -> dict[str, Any]:
-        return self._inner.display_data()
+        return self._fit.display_data()
 
 
 class _Answering(_OverColumns):
@@ -38,22 +39,22 @@ class _Answering(_OverColumns):
     def as_tables(self) -> beam.PTransform:
         """The same results as Arrow tables of many keys each, with a row for each window, key and feature."""
         at = getattr(self._model, "at", None)
-        return AsTables(self, self._inner.answers, answer_tables(self._inner.options.by, at))
+        return AsTables(self, self._fit.answers, answer_tables(self._fit.options.by, at))
 
     def as_rows(self) -> beam.PTransform:
         """The rows of `as_tables`, with a Beam schema. Keys are text unless the input has a schema."""
-        query = self._inner.query
-        ends = ["", *(f"_{end}" for end in ENDS if query.bounds)]
+        query = self._fit.query
+        ends = ["", *as_table.BOUND_SUFFIXES] if query.bounds else [""]
         own = {as_table.quantile_name(p) + end: schemas.optional(float) for p in query.at for end in ends}
         is_cut = isinstance(self._model, Boundaries)
         return AsRows(
-            self, self.as_tables(), self._inner.options.by, boundary_fields(self._inner.options) if is_cut else own
+            self, self.as_tables(), self._fit.options.by, boundary_fields(self._fit.options) if is_cut else own
         )
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
-        options = self._inner.options
+        options = self._fit.options
         columns = sources.columns_to_fit(pcoll, options, [])
-        return self._inner.answers(pcoll) | sources.to_results(self._model, options.by, columns)
+        return self._fit.answers(pcoll) | sources.to_results(self._model, options.by, columns)
 
 
 class Summarize(_OverColumns, windows.Summarising):
@@ -78,22 +79,22 @@ class Summarize(_OverColumns, windows.Summarising):
         tails: float | None = None,
     ) -> None:
         super().__init__()
-        self._inner = Fit(Options.checked(columns, weight, by, epsilon, absent, categorical, special, tails), fanout)
-        self._result_options = self._inner.options.promising(epsilon, tails)
+        self._fit = Fit(Options.checked(columns, weight, by, epsilon, absent, categorical, special, tails), fanout)
+        self._result_options = self._fit.options.promising(epsilon, tails)
 
     def as_tables(self) -> beam.PTransform:
         """The same as Arrow tables with a row for each window, key and feature, and its `summary` as bytes."""
-        return AsTables(self, self._summaries, functools.partial(_summaries_table, self._inner.options))
+        return AsTables(self, self._summaries, functools.partial(_summaries_table, self._fit.options))
 
     def as_rows(self) -> beam.PTransform:
         """The rows of `as_tables`, with a Beam schema. Keys are text unless the input has a schema."""
-        return SummariesAsRows(self, self.as_tables(), self._inner.options.by, {"summary": bytes})
+        return SummariesAsRows(self, self.as_tables(), self._fit.options.by, {"summary": bytes})
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
         return self._summaries(pcoll) | as_objects(self._result_options)
 
     def _summaries(self, table: beam.PCollection) -> beam.PCollection:
-        return windows.with_coverage(self._inner.summaries(table))
+        return windows.with_coverage(self._fit.summaries(table))
 
 
 class QuantilesAt(_Answering):
@@ -123,7 +124,7 @@ class QuantilesAt(_Answering):
             raise UsageError("tails does not go with exact, which has no error anywhere")
         if epsilon is None and tails is None and not exact:
             tails = _TAILS if any(0 < _TAILS * min(p, 1 - p) < DEFAULT_EPSILON for p in query.at) else None
-        self._inner = Fit(Options.checked(columns, weight, by, epsilon, absent, tails=tails), fanout, query, exact)
+        self._fit = Fit(Options.checked(columns, weight, by, epsilon, absent, tails=tails), fanout, query, exact)
         self._model = FeatureQuantiles(query.at)
 
 
@@ -156,7 +157,7 @@ class BucketBoundaries(_Answering):
         if exact and options.categorical:
             raise UsageError("exact does not go with categorical; categories are exact up to 1 / epsilon of them")
         query = Query(int(num_buckets), special_values=options.special, between=bool(between))
-        self._inner = Fit(options, fanout, query, exact)
+        self._fit = Fit(options, fanout, query, exact)
         self._model = Boundaries()
 
 
@@ -173,8 +174,8 @@ def as_objects(options: Options) -> beam.PTransform:
 
 
 def _in_parts(element: Sharded, options: Options) -> list[FeatureSummaries]:
-    return feature_summaries.in_parts(options, element[1])
+    return FeatureSummaries._in_parts(options, element[1])
 
 
-def _summaries_table(options: Options, element: Sharded, window: as_table.Window) -> tuple[pa.Table, int]:
-    return as_table.of_summaries(element[1], options.by, options.absent, window)
+def _summaries_table(options: Options, element: Sharded, window: Interval | None) -> Tabulated:
+    return summary_rows.to_arrow(element[1], options.by, options.absent, window)

@@ -4,14 +4,12 @@ from typing import Any, Self
 
 import apache_beam as beam
 
-from beam_quantiles.api import feature_summaries
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.columns.batch import Batch, Names
 from beam_quantiles.columns.gathering import Gatherer
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.transforms import combining
 from beam_quantiles.transforms.display import display
-from beam_quantiles.wrapping import inner
 
 
 class _Accumulator:
@@ -24,12 +22,12 @@ class _Accumulator:
 
     def add(self, element: Any) -> Self:
         if isinstance(element, FeatureSummaries):
-            inner(element).sheet().coverage.check_not_accumulating()
+            element._table.coverage.check_not_accumulating()
             by = self._summaries.by  # without any, it takes the keys of what it meets
             self._summaries.merge(element.roll_up(by) if by and set(by) < set(element.by) else element)
         else:
             for batch in self._gatherer.add(element):
-                inner(self._summaries).add(batch)
+                self._summaries._add_batch(batch)
         return self
 
     def merge(self, other: "_Accumulator") -> None:
@@ -37,7 +35,7 @@ class _Accumulator:
 
     def summaries(self) -> FeatureSummaries:
         for batch in self._gatherer.drain():
-            inner(self._summaries).add(batch)
+            self._summaries._add_batch(batch)
         return self._summaries
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -82,9 +80,9 @@ class FeatureSummariesCombineFn(combining.MergingFn):
     def extract_output(self, accumulator: _Accumulator) -> Any:
         summaries = accumulator.summaries()
         if summaries:
-            options = inner(summaries).options.promising(self._given_epsilon, self._given_tails)
-            summaries = feature_summaries.of(options, inner(summaries).sheet())
-        inner(summaries).add(Batch([]))  # lists the named columns even if no row came
+            options = summaries._options.promising(self._given_epsilon, self._given_tails)
+            summaries = FeatureSummaries._of(options, summaries._table)
+        summaries._add_batch(Batch([]))  # lists the named columns even if no row came
         return summaries
 
     def display_data(self) -> dict[str, Any]:

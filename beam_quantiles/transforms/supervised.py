@@ -6,11 +6,11 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
-from beam_quantiles.api import results
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.columns.batch import Names, check_schema
-from beam_quantiles.columns.sheet import Sheet
 from beam_quantiles.fit.supervised import Constraints, supervised_boundaries
+from beam_quantiles.results import union
+from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.transforms import batching, coders, combining, sources, targets
 from beam_quantiles.transforms.display import display
@@ -20,10 +20,9 @@ from beam_quantiles.transforms.result_tables import AsTables, answer_tables
 from beam_quantiles.transforms.splits import TargetStats
 from beam_quantiles.transforms.summarize import fitted
 from beam_quantiles.trees.node_stats import NodeStats
-from beam_quantiles.wrapping import Wrapper
 
 
-class SupervisedBoundaries(beam.PTransform, Wrapper["SupervisedFit"]):
+class SupervisedBoundaries(beam.PTransform):
     """Table elements in; one `Boundaries` out for each window, with the buckets that best separate a target.
 
     Of each feature's fine buckets, neighbours are merged into at most `num_buckets` with the highest total score.
@@ -59,20 +58,20 @@ class SupervisedBoundaries(beam.PTransform, Wrapper["SupervisedFit"]):
     ) -> None:
         super().__init__()
         options = Options.checked(columns, weight, None, None, absent, categorical, special)
-        self._inner = SupervisedFit(
+        self._fit = SupervisedFit(
             Constraints(num_buckets, min_share, monotonic, objective, event, bool(between)), target, options, fanout
         )
 
     def as_tables(self) -> beam.PTransform:
         """The same results as Arrow tables, with a row for each window and feature."""
-        return AsTables(self, self._inner.answers, answer_tables())
+        return AsTables(self, self._fit.answers, answer_tables())
 
     def as_rows(self) -> beam.PTransform:
         """The rows of `as_tables`, with a Beam schema."""
-        return AsRows(self, self.as_tables(), (), boundary_fields(self._inner.fine.options) | MEASURED)
+        return AsRows(self, self.as_tables(), (), boundary_fields(self._fit.fine.options) | MEASURED)
 
     def display_data(self) -> dict[str, Any]:
-        own = self._inner
+        own = self._fit
         shown = own.fine.options.arguments() | {"epsilon": None, "fanout": own.fine.fanout, "target": own.target}
         return display(
             vars(own.constraints)
@@ -81,8 +80,8 @@ class SupervisedBoundaries(beam.PTransform, Wrapper["SupervisedFit"]):
         )
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
-        columns = sources.columns_to_fit(pcoll, self._inner.fine.options, [self._inner.target])
-        return self._inner.answers(pcoll) | sources.to_results(Boundaries(), (), columns)
+        columns = sources.columns_to_fit(pcoll, self._fit.fine.options, [self._fit.target])
+        return self._fit.answers(pcoll) | sources.to_results(Boundaries(), (), columns)
 
 
 class SupervisedFit:
@@ -93,7 +92,7 @@ class SupervisedFit:
 
     def answers(self, pcoll: beam.PCollection) -> beam.PCollection:
         """A sheet for each window."""
-        merge = beam.Map(_merged, self.constraints).with_output_types(tuple[str, Sheet])
+        merge = beam.Map(_merged, self.constraints).with_output_types(tuple[str, ResultTable])
         return (
             self.steps(pcoll)[1]
             | "Merge" >> merge
@@ -120,9 +119,9 @@ def _without(table: pa.Table, name: str) -> pa.Table:
     return table.drop_columns(name)
 
 
-def _merged(stats: NodeStats, constraints: Constraints) -> tuple[str, Sheet]:
+def _merged(stats: NodeStats, constraints: Constraints) -> tuple[str, ResultTable]:
     return "", supervised_boundaries(stats, constraints)
 
 
-def _joined(parts: Iterable[Sheet]) -> Sheet:
-    return results.joined(list(parts))
+def _joined(parts: Iterable[ResultTable]) -> ResultTable:
+    return union.union(list(parts))

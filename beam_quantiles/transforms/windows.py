@@ -3,6 +3,7 @@
 What the graph shows is refused while it is built, so that a stream does not fail after it starts.
 """
 
+import dataclasses
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -73,7 +74,7 @@ def _covered(
     if overlapping and isinstance(window, IntervalWindow):
         windows = frozenset([(window.start.micros, window.end.micros)])
     pane_index = pane.index if accumulating else None
-    return shard, summaries.replace(coverage=Coverage(windows, pane_index))
+    return shard, dataclasses.replace(summaries, coverage=Coverage(windows, pane_index))
 
 
 def check_side_input(side: beam.PCollection, rows: beam.PCollection, name: str) -> None:

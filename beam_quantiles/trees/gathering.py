@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beam_quantiles.api.boundaries import Boundaries, bucketizer_of
+from beam_quantiles.apply.bucketizer import Bucketizer
 from beam_quantiles.columns import features, sparse, types, wire
-from beam_quantiles.columns import sheet as sheets
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.errors import DataError, UsageError, about, listing
 from beam_quantiles.kernels import segments, threads
-from beam_quantiles.results import catalogue
+from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.collector import warn_of_absent
 from beam_quantiles.trees import bins, histogram
 from beam_quantiles.trees.bins import Bins
@@ -40,12 +39,12 @@ class Layout:
     """Numbers the features of some boundaries, dense ones first, and divides them into blocks."""
 
     def __init__(
-        self, cuts: Boundaries, loss: Any, columns: Sequence[str] | None, left_out: Sequence[str], absent: str | None
+        self, bucketizer: Bucketizer, loss: Any, columns: Sequence[str] | None, left_out: Sequence[str], absent: str | None
     ) -> None:
         self.loss = loss
-        if cuts.by:
+        if bucketizer.by:
             raise UsageError("split statistics need boundaries without keys; use `node` to keep groups of rows apart")
-        (bucketizer := bucketizer_of(cuts)).require(columns)
+        bucketizer.require(columns)
         searches = bucketizer.searches
         chosen = [s for name, s in searches.items() if (name in columns if columns else name not in left_out)]
         if searches and not chosen:
@@ -55,11 +54,11 @@ class Layout:
         self.dense, self.sparse = ([s for s in chosen if s.is_sparse == kind] for kind in (False, True))
         if absent == "zero" and self.dense and not self.sparse:
             warn_of_absent()
-        self.sheet = sheets.joined([search.sheet for search in self.dense + self.sparse])
-        self.slots = int(catalogue.bucket_counts(self.sheet)[1].max(initial=1)) + 1
+        self.table = ResultTable.concat([search.table for search in self.dense + self.sparse])
+        self.slots = int(self.table.num_buckets().max(initial=1)) + 1
         self.per_block, self.absent = max(_BLOCK_BINS // self.slots, 1), absent
-        ranks = features.ranks(self.sheet.features)[self.sheet["feature"]]
-        self.positions = np.argsort(np.lexsort((ranks, self.sheet["position"])))
+        ranks = features.ranks(self.table.features)[self.table.feature_codes]
+        self.positions = np.argsort(np.lexsort((ranks, self.table.positions)))
 
 
 class Partial(wire.Packable):
@@ -117,9 +116,9 @@ class Gathered:
                         rows=entries.rows[part], codes=entries.codes[part], values=entries.values.take(part)
                     )
                     found: Any = search.sparse(own)
-                    known, unseen = np.flatnonzero(found.lines >= 0), unseen + found.unseen
-                    self._add_bins(nodes, vectors, own.rows[known], first + found.lines[known], found.buckets[known])
-            first += len(search.sheet)
+                    known, unseen = np.flatnonzero(found.table_rows >= 0), unseen + found.num_unseen
+                    self._add_bins(nodes, vectors, own.rows[known], first + found.table_rows[known], found.buckets[known])
+            first += len(search.table)
         used = batch.num_rows if rows.usable is None else int(np.count_nonzero(rows.usable))
         left_out = {
             "invalid_weight_rows": rows.invalid_weights,
@@ -137,7 +136,7 @@ class Gathered:
         if self._shape is None:
             return
         layout, shape = self._layout, self._shape
-        stride, span = len(layout.sheet) * layout.slots, layout.per_block * layout.slots
+        stride, span = len(layout.table) * layout.slots, layout.per_block * layout.slots
         for node, sums in zip(self._dense_nodes, self._dense, strict=False):
             flat = sums.reshape(-1, shape.width)
             touched = np.flatnonzero(flat[:, shape.counter])
@@ -207,7 +206,7 @@ class Gathered:
         self, nodes: np.ndarray, vectors: np.ndarray, rows: np.ndarray, numbers: np.ndarray, buckets: np.ndarray
     ) -> None:
         slots = self._layout.slots
-        owners = nodes[rows] * len(self._layout.sheet) + numbers
+        owners = nodes[rows] * len(self._layout.table) + numbers
         self._bins.add(owners * slots + np.where(buckets < 0, slots - 1, buckets), vectors, rows)
 
 

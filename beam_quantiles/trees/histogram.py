@@ -1,6 +1,5 @@
 """Gradient and hessian sums by (node, feature, bucket), from bucket numbers: dense, and sparse."""
 
-import dataclasses
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -15,21 +14,9 @@ from beam_quantiles.trees.bins import Bins
 from beam_quantiles.trees.gain import Histograms, Regularisers
 from beam_quantiles.trees.gradients import Rows, Shape, as_ids, as_nodes
 from beam_quantiles.trees.splits import Label, Split
-from beam_quantiles.wrapping import Wrapper, inner
 
 
-@dataclasses.dataclass
-class Sums:
-    """What statistics hold: a `dense` array, or else some `bins` and each node's `totals`."""
-
-    shape: Shape
-    dense: Any = None
-    bins: Any = None
-    totals: Any = None
-    zero_buckets: Any = None
-
-
-class _Stats(Wrapper[Sums]):
+class _Stats:
     def __init__(
         self, num_nodes: int, num_features: int, num_buckets: int, logits: int = 1, hessian: str = "diagonal"
     ) -> None:
@@ -37,7 +24,7 @@ class _Stats(Wrapper[Sums]):
         self.num_features = check_integer("num_features", num_features, 0)
         self.num_buckets = limits.check_buckets(num_buckets, 1)
         self.invalid_weights = 0
-        self._inner = Sums(Shape.named(logits, hessian))
+        self._shape = Shape.named(logits, hessian)
 
     def best_splits(
         self,
@@ -66,14 +53,14 @@ class _Stats(Wrapper[Sums]):
             owners % max(self.num_features, 1),
             as_ids(list(categorical) or np.zeros(0, int), "categorical", 1, self.num_features),
         )
-        return splits.best_splits(histograms, self._inner.shape, rules, label, unordered)
+        return splits.best_splits(histograms, self._shape, rules, label, unordered)
 
     def _histograms(self) -> tuple[Histograms, np.ndarray]:
         """The histograms that have rows, and for each its node * num_features + feature."""
         raise NotImplementedError
 
     def _agree(self, other: Self) -> None:
-        ours, theirs = ((s.num_nodes, s.num_features, s.num_buckets, inner(s).shape) for s in (self, other))
+        ours, theirs = ((s.num_nodes, s.num_features, s.num_buckets, s._shape) for s in (self, other))
         if type(self) is not type(other) or ours != theirs:
             raise DataError(f"statistics of different shapes cannot be combined: {ours} and {theirs}")
 
@@ -94,8 +81,8 @@ class GradientStats(_Stats):
         self, num_nodes: int, num_features: int, num_buckets: int, logits: int = 1, hessian: str = "diagonal"
     ) -> None:
         super().__init__(num_nodes, num_features, num_buckets, logits, hessian)
-        self._inner.dense = bins.zeros(
-            (self.num_nodes, self.num_features, self.num_buckets + 1, self._inner.shape.width)
+        self._dense = bins.zeros(
+            (self.num_nodes, self.num_features, self.num_buckets + 1, self._shape.width)
         )
 
     def add(self, buckets: Any, gradients: Any, hessians: Any, nodes: Any = None, weights: Any = None) -> None:
@@ -111,14 +98,14 @@ class GradientStats(_Stats):
         buckets = as_ids(buckets, "buckets", 2, self.num_buckets, -1)
         if buckets.shape[1] != self.num_features:
             raise DataError(f"buckets must have {self.num_features} columns, one per feature, not {buckets.shape[1]}")
-        rows = Rows(self._inner.shape, len(buckets), gradients, hessians, weights)
-        accumulate(self._inner.dense, buckets, as_nodes(nodes, len(buckets), self.num_nodes), rows)
+        rows = Rows(self._shape, len(buckets), gradients, hessians, weights)
+        accumulate(self._dense, buckets, as_nodes(nodes, len(buckets), self.num_nodes), rows)
         self.invalid_weights += rows.invalid_weights
 
     def merge(self, other: "GradientStats") -> None:
         """Adds all that `other` has seen, and leaves it unchanged."""
         self._agree(other)
-        self._inner.dense += inner(other).dense
+        self._dense += other._dense
         self.invalid_weights += other.invalid_weights
 
     def subtract(self, other: "GradientStats") -> None:
@@ -126,38 +113,39 @@ class GradientStats(_Stats):
         self._agree(other)
         if (other.counts > self.counts).any():
             raise DataError("the statistics to subtract have rows that these do not")
-        self._inner.dense[...] = self._inner.shape.remainder(self._inner.dense, inner(other).dense)
+        self._dense[...] = self._shape.remainder(self._dense, other._dense)
 
     def node(self, node: int) -> "GradientStats":
         """A copy of one node's statistics, as node 0 of a single one."""
         if check_integer("node", node, 0) >= self.num_nodes:
             raise UsageError(f"node must be below {self.num_nodes}, not {node}")
         single = GradientStats(
-            1, self.num_features, self.num_buckets, self._inner.shape.logits, self._inner.shape.hessian
+            1, self.num_features, self.num_buckets, self._shape.logits, self._shape.hessian
         )
-        inner(single).dense[0] = self._inner.dense[node]
+        single._dense[0] = self._dense[node]
         return single
 
     @property
     def counts(self) -> np.ndarray:
-        return self._inner.shape.counts(self._inner.dense)
+        return self._shape.counts(self._dense)
 
     @property
     def gradients(self) -> np.ndarray:
-        return self._inner.shape.gradients(self._inner.dense).copy()
+        return self._shape.gradients(self._dense).copy()
 
     @property
     def hessians(self) -> np.ndarray:
-        return self._inner.shape.hessians(self._inner.dense).copy()
+        return self._shape.hessians(self._dense).copy()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        dense, self._inner = self._inner.dense, Sums(self._inner.shape, bins.zeros(self._inner.dense.shape))
-        self._inner.dense += dense  # writable and aligned again
+        unpickled = self._dense
+        self._dense = bins.zeros(unpickled.shape)  # writable and aligned again
+        self._dense += unpickled
 
     def _histograms(self) -> tuple[Histograms, np.ndarray]:
-        sums = self._inner.dense.reshape(-1, *self._inner.dense.shape[2:])
-        listed = sums[:, :-1, self._inner.shape.counter] > 0
+        sums = self._dense.reshape(-1, *self._dense.shape[2:])
+        listed = sums[:, :-1, self._shape.counter] > 0
         listed[:, 0] = listed.any(axis=1)
         owner, bucket = np.nonzero(listed)
         return Histograms(owner, bucket, sums[owner, bucket], sums[:, -1]), np.arange(len(sums))
@@ -183,12 +171,13 @@ class SparseStats(_Stats):
         super().__init__(num_nodes, num_features, num_buckets, logits, hessian)
         if self.num_nodes * self.num_features * (self.num_buckets + 1) >= 2**63:
             raise UsageError("nodes times features times buckets must be below 2**63")
-        self.absent, self._inner.zero_buckets = check_absent(absent), None
+        self.absent = check_absent(absent)
+        self._zero_buckets: Any = None
         if zero_buckets is not None:
-            self._inner.zero_buckets = as_ids(zero_buckets, "zero_buckets", 1, self.num_buckets).astype(np.int64)
-            if absent != "zero" or len(self._inner.zero_buckets) != self.num_features:
+            self._zero_buckets = as_ids(zero_buckets, "zero_buckets", 1, self.num_buckets).astype(np.int64)
+            if absent != "zero" or len(self._zero_buckets) != self.num_features:
                 raise UsageError("zero_buckets goes with absent='zero', and has one bucket per feature")
-        self._inner.bins, self._inner.totals = Bins(self._inner.shape.width), Bins(self._inner.shape.width)
+        self._bins, self._totals = Bins(self._shape.width), Bins(self._shape.width)
 
     def add(
         self,
@@ -214,7 +203,7 @@ class SparseStats(_Stats):
             )
         _check_distinct(rows, features)
         checked, nodes = (
-            Rows(self._inner.shape, size, gradients, hessians, weights),
+            Rows(self._shape, size, gradients, hessians, weights),
             as_nodes(nodes, size, self.num_nodes),
         )
         if checked.usable is not None:
@@ -223,46 +212,46 @@ class SparseStats(_Stats):
         ids, vectors = owners * (self.num_buckets + 1), checked.vectors()
         ids += buckets
         ids[buckets < 0] += self.num_buckets + 1  # -1 is the last slot
-        self._inner.bins.add(ids, vectors, rows)
-        self._inner.totals.add(nodes, vectors)
+        self._bins.add(ids, vectors, rows)
+        self._totals.add(nodes, vectors)
         self.invalid_weights += checked.invalid_weights
 
     def merge(self, other: "SparseStats") -> None:
         """Adds all that `other` has seen, and leaves it unchanged."""
         self._agree(other)
-        if self.absent != other.absent or not np.array_equal(self._inner.zero_buckets, inner(other).zero_buckets):
+        if self.absent != other.absent or not np.array_equal(self._zero_buckets, other._zero_buckets):
             raise DataError("statistics that differ in what an absent entry means cannot be combined")
-        self._inner.bins.merge(inner(other).bins)
-        self._inner.totals.merge(inner(other).totals)
+        self._bins.merge(other._bins)
+        self._totals.merge(other._totals)
         self.invalid_weights += other.invalid_weights
 
     def to_dense(self) -> GradientStats:
         """The same statistics with every bin stored, the absent entries counted in."""
         dense = GradientStats(
-            self.num_nodes, self.num_features, self.num_buckets, self._inner.shape.logits, self._inner.shape.hessian
+            self.num_nodes, self.num_features, self.num_buckets, self._shape.logits, self._shape.hessian
         )
-        ids, sums = self._inner.bins.settled()
-        inner(dense).dense.reshape(-1, self._inner.shape.width)[ids] = sums
+        ids, sums = self._bins.settled()
+        dense._dense.reshape(-1, self._shape.width)[ids] = sums
         features = np.arange(self.num_features)
-        for node, total in zip(*self._inner.totals.settled(), strict=True):
-            rest = self._inner.shape.remainder(total, inner(dense).dense[node].sum(axis=1))
-            inner(dense).dense[node, features, self._absent_buckets(features)] += rest
+        for node, total in zip(*self._totals.settled(), strict=True):
+            rest = self._shape.remainder(total, dense._dense[node].sum(axis=1))
+            dense._dense[node, features, self._absent_buckets(features)] += rest
         dense.invalid_weights = self.invalid_weights
         return dense
 
     def _absent_buckets(self, features: np.ndarray) -> np.ndarray:
-        if self._inner.zero_buckets is not None:
-            return self._inner.zero_buckets[features]
+        if self._zero_buckets is not None:
+            return self._zero_buckets[features]
         return np.full(len(features), 0 if self.absent == "zero" else self.num_buckets)
 
     def _histograms(self) -> tuple[Histograms, np.ndarray]:
-        ids, sums = self._inner.bins.settled()
+        ids, sums = self._bins.settled()
         owners = np.unique(ids // (self.num_buckets + 1))
         node, feature = np.divmod(owners, max(self.num_features, 1))
-        nodes, totals = self._inner.totals.settled()
+        nodes, totals = self._totals.settled()
         whole = totals[nodes.searchsorted(node)]
         return completed(
-            ids, sums, self.num_buckets + 1, whole, self._absent_buckets(feature), self._inner.shape
+            ids, sums, self.num_buckets + 1, whole, self._absent_buckets(feature), self._shape
         ), owners
 
 

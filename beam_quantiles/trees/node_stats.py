@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from beam_quantiles.kernels import segments
-from beam_quantiles.results import catalogue
-from beam_quantiles.results.as_json import Feature
+from beam_quantiles.results import conversion
+from beam_quantiles.results.feature import Feature
 from beam_quantiles.trees import histogram, splits
 from beam_quantiles.trees.gain import Histograms, Regularisers
 from beam_quantiles.trees.gathering import Layout, Partial
 from beam_quantiles.trees.splits import Label, Split
-from beam_quantiles.wrapping import Wrapper
 
 
 class BucketSums(NamedTuple):
@@ -29,13 +28,13 @@ class Block:
     """A `Partial` with the features that it is of."""
 
     def __init__(self, number: int, partial: Partial, layout: Layout) -> None:
-        start, end = number * layout.per_block, min((number + 1) * layout.per_block, len(layout.sheet))
+        start, end = number * layout.per_block, min((number + 1) * layout.per_block, len(layout.table))
         self.partial, self.loss, self._slots, self._absent = partial, layout.loss, layout.slots, layout.absent
-        self._sheet, self._positions = layout.sheet.slice(start, end), layout.positions[start:end].tolist()
+        self._table, self._positions = layout.table.slice(start, end), layout.positions[start:end].tolist()
 
     @functools.cached_property
     def features(self) -> list[Feature]:
-        return list(catalogue.features_of(self._sheet, ()))
+        return list(conversion.features_of(self._table, ()))
 
     @functools.cached_property
     def numbers(self) -> dict[str, int]:
@@ -49,12 +48,12 @@ class Block:
             feature = self.features[numbers[owner]]
             return Label(node, feature.name, self._positions[numbers[owner]], feature.values, feature.type)
 
-        return splits.best_splits(histograms, self.partial.shape, rules, label, self._sheet.is_categorical[numbers])
+        return splits.best_splits(histograms, self.partial.shape, rules, label, self._table.is_categorical[numbers])
 
     def without_special(self, histograms: Histograms, numbers: list[int]) -> Histograms:
         """Special values have no place in the order of a split, and go with the missing ones."""
         owner, bucket, sums, missing = histograms
-        if not (special := bucket >= catalogue.bucket_counts(self._sheet)[0][numbers][owner]).any():
+        if not (special := bucket >= self._table.num_ordinary_buckets()[numbers][owner]).any():
             return histograms
         np.add.at(missing := missing.copy(), owner[special], sums[special])
         return Histograms(owner[~special], bucket[~special], sums[~special], missing)
@@ -67,21 +66,21 @@ class Block:
         return self._histograms(ids[mine], sums[mine])[0]
 
     def _histograms(self, ids: np.ndarray, sums: np.ndarray) -> tuple[Histograms, list[int]]:
-        owners, sheet = ids // self._slots, self._sheet
+        owners = ids // self._slots
         numbers = owners[segments.run_starts(owners)]
-        absent = catalogue.absent_buckets(sheet, self._absent)[numbers] % self._slots
+        absent = self._table.absent_buckets(self._absent)[numbers] % self._slots
         found = histogram.completed(ids, sums, self._slots, self.partial.total, absent, self.partial.shape)
         return found, numbers.tolist()
 
 
-class NodeStats(Mapping[str, BucketSums], Wrapper[Block]):
+class NodeStats(Mapping[str, BucketSums]):
     """The statistics of one `node` for a block of features: `stats["dep_delay"].gradients`.
 
     Only `SplitStats` makes these.
     """
 
     def __init__(self, node: int, block: Block) -> None:
-        self.node, self._inner = node, block
+        self.node, self._block = node, block
 
     def best_splits(
         self,
@@ -94,23 +93,23 @@ class NodeStats(Mapping[str, BucketSums], Wrapper[Block]):
     ) -> list[Split]:
         """The best split of each feature that has one, best first."""
         rules = Regularisers(l1, l2, tree_complexity, min_child_weight, min_child_count)
-        return self._inner.best_splits(self.node, rules)
+        return self._block.best_splits(self.node, rules)
 
     def __getitem__(self, name: str) -> BucketSums:
-        shape, feature = self._inner.partial.shape, self._inner.features[self._inner.numbers[name]]
+        shape, feature = self._block.partial.shape, self._block.features[self._block.numbers[name]]
         boundaries, size = (
             feature.values,
             len(feature.values) + (feature.type != "category") + len(feature.special or ()),
         )
-        histograms, sums = self._inner.histogram(name), np.zeros((size + 1, shape.width))
+        histograms, sums = self._block.histogram(name), np.zeros((size + 1, shape.width))
         sums[histograms.bucket], sums[-1] = histograms.sums, histograms.missing[0]
         return BucketSums(boundaries, shape.counts(sums), shape.gradients(sums), shape.hessians(sums))
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._inner.numbers)
+        return iter(self._block.numbers)
 
     def __len__(self) -> int:
-        return len(self._inner.numbers)
+        return len(self._block.numbers)
 
     __eq__ = object.__eq__
 

@@ -144,8 +144,9 @@ def ranked(splits: Iterable[Split]) -> list[Split]:
 
 
 def to_json(splits: Sequence[Split], **about: Any) -> str:
-    head = as_json.head("splits", any(split.categories is not None for split in splits))
-    return as_json.json_lines(head | about, "splits", (split.to_dict() for split in splits))
+    has_categories = any(split.categories is not None for split in splits)
+    head = as_json.header("splits", version=2 if has_categories else 1)
+    return as_json.document(head | about, "splits", (split.to_dict() for split in splits))
 
 
 def to_flat(split: Split, lists: bool = False) -> dict[str, Any]:
@@ -154,7 +155,7 @@ def to_flat(split: Split, lists: bool = False) -> dict[str, Any]:
     if not isinstance(threshold, float | None):
         kind = types.from_name(split.type)
         stored = np.array([threshold], types.public_dtype(kind)).astype(types.storage_dtype(kind))
-        floats, rounded = as_table.as_floats(stored, kind)
+        floats, rounded = types.to_floats(stored, kind)
         as_table.warn_of_rounding(rounded)
         threshold = float(floats[0])
     row = {"node": split.node, "feature": str(split.feature), "threshold": threshold, "missing": split.missing}

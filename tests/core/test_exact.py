@@ -8,12 +8,11 @@ import pytest
 from support import FLIGHTS, Run, apply, features, stamped
 
 import beam_quantiles as bq
-from beam_quantiles.api import results
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.fit import exact
 from beam_quantiles.fit.query import Query
-from beam_quantiles.sketch import many
 from beam_quantiles.sketch.collector import Collector
+from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.options import Options
 
 SHAPES = {
@@ -43,17 +42,17 @@ def test_the_passes_equal_a_full_sort(shape, weighted, kernels):
         workers = [exact.Pass(pickle.loads(pickle.dumps(plans)), options) for _ in range(3)]
         for worker, batch in zip(workers, table.to_batches(15_000), strict=True):
             worker.add(Batch(batch))
-        return many.merge([pickle.loads(pickle.dumps(worker.pile.merged())) for worker in workers])
+        return merge_tables([pickle.loads(pickle.dumps(worker.buffer.merged())) for worker in workers])
 
     for query in (Query(2), Query(7), Query(40), Query(at=(0.0, 0.29, 0.5, 0.999, 1.0))):
-        plans = exact.plan(collector.sheet(), query, "missing")
-        plans = exact.narrowed(plans, seen(plans), query, "missing")
+        plans = exact.first_pivots(collector.table(), query, "missing")
+        plans = exact.with_open_gaps(plans, seen(plans), query, "missing")
         last = seen(plans)
         if shape == "normal":
             assert 0 < last.sizes.max() < len(table) / (8 if query.num_buckets == 40 else 40)
         truth = everything(table, query, columns="x", weight=options.weight, by="k")
-        answers = exact.finished(query.draft(collector.sheet(), "missing"), plans, last, query, "missing")
-        assert results.of_sheet(truth, answers, ("k",)) == truth
+        answers = exact.finished(query.draft(collector.table(), "missing"), plans, last, query, "missing")
+        assert truth._with_table(answers, ("k",)) == truth
 
 
 def test_the_same_bytes_for_any_sharding(command, flights):

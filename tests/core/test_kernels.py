@@ -7,7 +7,6 @@ import pytest
 
 import beam_quantiles as bq
 from beam_quantiles.kernels import compiled, reference, segments
-from beam_quantiles.wrapping import inner
 
 rng = np.random.default_rng(0)
 
@@ -62,8 +61,8 @@ def test_saved_summaries_read_alike(dtype, monkeypatch):
         for kind in ("numpy", "numba"):
             monkeypatch.setenv("BEAM_QUANTILES_KERNELS", kind)
             for ours, truth in zip(
-                inner(bq.QuantileSummary.from_bytes(summary.to_bytes())).settled(),
-                inner(summary).settled(),
+                bq.QuantileSummary.from_bytes(summary.to_bytes())._sketch.flushed(),
+                summary._sketch.flushed(),
                 strict=True,
             ):
                 np.testing.assert_array_equal(ours, truth, strict=True)

@@ -10,7 +10,6 @@ from support import errors, true_quantile
 
 import beam_quantiles as bq
 from beam_quantiles.api import results
-from beam_quantiles.wrapping import inner
 
 GRID, EPSILON = np.linspace(0, 1, 41), 0.02
 TYPES = ["float64", "float32", "int8", "int64", "uint64", "datetime64[ms]"]
@@ -108,17 +107,17 @@ def test_missing_counts_the_rows_that_lack_a_column_in_any_batch(size):
         assert found == {(1, "a"): (2, 2), (1, "b"): (1, 3), (2, "b"): (1, 1)}
 
 
-def test_a_summary_that_was_handed_out_stays_the_features_own():
+def test_a_summary_that_is_handed_out_is_a_copy():
     summaries = bq.FeatureSummaries()
-    summaries.add(pa.table({"x": [1], "y": [1]}))
-    lent = summaries["x"]
-    lent.add([7, 8])
-    summaries.add(pa.table({"x": [9], "y": [2]}))
-    assert summaries["x"] is lent and lent.count == 4
-    assert {name: found.tolist() for name, found in summaries.quantiles([0.5]).items()} == {"x": [8], "y": [2]}
+    summaries.add(pa.table({"x": [1]}))
+    copied = summaries["x"]
+    copied.add([7, 8])
+    summaries.add(pa.table({"x": [9]}))
+    assert (copied.count, copied.max) == (3, 8)
+    assert (summaries["x"].count, summaries["x"].max) == (2, 9)
 
 
 def test_a_shard_that_was_never_encoded_gives_only_its_own_keys():
     whole = summarised(pa.table({"key": [1, 2], "x": [1, 2]})).boundaries(2)
-    [part] = results.per_key(results.of_sheet(whole, inner(whole).sheet().slice(0, 1), ("key",)))
+    [part] = whole._with_table(whole._table.slice(0, 1), ("key",)).groups()
     assert list(part) == ["x"]

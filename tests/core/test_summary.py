@@ -8,7 +8,6 @@ import pytest
 from support import errors, true_quantile
 
 import beam_quantiles as bq
-from beam_quantiles.wrapping import inner
 
 GRID = np.linspace(0, 1, 2001)
 SHAPES = {
@@ -106,7 +105,7 @@ def test_size_of_a_stream_and_of_a_trillion(epsilon):
     assert len(summary.to_bytes()) <= 40 / epsilon
     while summary.count < 10**12:
         shifted = reloaded(summary)
-        kept = inner(shifted).settled()
+        kept = shifted._sketch.flushed()
         kept.values[:] += rng.normal() / 100
         summary.merge(shifted)
     assert len(summary.to_bytes()) <= 640 / epsilon and summary.rank_error <= epsilon

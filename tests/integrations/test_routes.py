@@ -132,15 +132,15 @@ def test_unusual_values_in_a_row_go_the_way_of_a_batch():
         cuts.apply({"m": {}, "t": None})
 
 
-def test_a_row_sees_edits():
-    cuts, row = bq.Boundaries({"x": [1.0, 2.0], "c": [["a"], []]}), {"x": 1.5, "c": "b"}
-    edges, groups, [feature, _] = cuts["x"], cuts["c"], cuts.features
-    assert list(cuts.apply(row).values())[2:] == [1, 1]
-    edges[0] = 1.75
-    assert list(cuts.apply(row).values())[2:] == list(cuts.apply(row).values())[2:] == [0, 1]
-    groups[0].append("b")
-    assert list(cuts.apply(row).values())[2:] == list(cuts.apply(row).values())[2:] == [0, 0]
-    feature.values = np.array([0.0, 1.0, 1.25])
-    assert cuts.apply(row)["x_bucket"] == cuts.apply(row)["x_bucket"] == 3
+def test_results_cannot_be_edited_but_a_row_sees_a_merge():
+    cuts = bq.Boundaries({"x": [1.0, 2.0], "c": [["a"], []]})
+    row = {"x": 1.5, "c": "b", "y": 1}
+    assert cuts.apply(row) == row | {"x_bucket": 1, "c_bucket": 1}
+    with pytest.raises(ValueError, match="read-only"):
+        cuts["x"][0] = 1.75
+    with pytest.raises(AttributeError):
+        cuts.features[0].values = np.array([0.0])
+    cuts["c"][0].append("b")
+    assert cuts["c"] == [["a"], []]
     cuts.merge(bq.Boundaries({"y": [0]}))
-    assert cuts.apply(row | {"y": 1})["y_bucket"] == 1
+    assert cuts.apply(row) == row | {"x_bucket": 1, "c_bucket": 1, "y_bucket": 1}

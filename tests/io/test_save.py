@@ -81,7 +81,7 @@ def test_only_the_latest_panes_are_kept(fit, tmp_path, monkeypatch):
 
     def noting(found):
         found = list(found)
-        held.append(sum(len(sheet.filter(sheet["count"] > 0)) for *_, sheet in found))
+        held.append(sum(len(sheet.filter(sheet.count > 0)) for *_, sheet in found))
         return latest(found)
 
     def build(pipeline):

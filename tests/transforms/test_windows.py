@@ -20,8 +20,8 @@ from apache_beam.transforms import trigger, window
 from support import Run, create, stamped
 
 import beam_quantiles as bq
-from beam_quantiles.columns import gathering, sheet
-from beam_quantiles.sketch import many
+from beam_quantiles.columns import feature_table, gathering
+from beam_quantiles.sketch import merge
 from beam_quantiles.transforms import batching, panes, quantiles, result_tables
 
 SIZE, PERIOD, GAP = 30, 10, 7
@@ -137,9 +137,9 @@ def fill_batches(monkeypatch):
     monkeypatch.setattr(quantiles, "_SINGLES", 5)
     monkeypatch.setattr(result_tables, "_ROWS", 1)
     monkeypatch.setattr(result_tables, "_RESULTS", 2)
-    monkeypatch.setattr(sheet, "_CHUNK", 16)
-    monkeypatch.setattr(many, "_CHUNK", 16)
-    monkeypatch.setattr(many, "_WAITING", 0)
+    monkeypatch.setattr(feature_table, "_CHUNK_VALUES", 16)
+    monkeypatch.setattr(merge, "_CHUNK_ENTRIES", 16)
+    monkeypatch.setattr(merge, "_WAITING_BYTES", 0)
 
 
 # What the aggregating transforms say of a pane's sorted values, and how that is read from their output.

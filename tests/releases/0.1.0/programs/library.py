@@ -31,9 +31,9 @@ print(summaries.quantiles([0.5]).to_json())
 
 plain = bq.FeatureSummaries(columns="x")
 plain.add({"x": 1})
-held = plain["x"]
-held.add([2, 3])
+plain.add([{"x": 2}, {"x": 3}])
 plain.add({"x": 4})
+held = plain["x"]
 print(plain["x"].count, held.count, plain.quantiles([1])["x"].tolist(), plain.key)
 
 cuts = summaries.boundaries(2)
@@ -45,10 +45,8 @@ print(bq.FeatureSummaries.load("s.bqs") == summaries, cuts.by, cuts.for_key("b")
 print(cuts.apply({"k": "a", "x": 9, "f": {0: 1}}))
 for feature in cuts.for_key("a").features:
     print(feature.name, feature.type, feature.key, feature.count, feature.missing, feature.min, feature.absent)
-by_hand = bq.Boundaries({"age": [18, 65]})
+by_hand = bq.Boundaries({"age": [21, 65]})
 by_hand.merge(bq.Boundaries({"t": np.array(["2024-01-01"], "M8[D]")}))
-by_hand.features[0].count = 7
-by_hand["age"][0] = 21
 print(dict(by_hand).keys(), by_hand.to_json())
 
 dense, sparse = bq.GradientStats(1, 1, 3), bq.SparseStats(1, 2, 3)

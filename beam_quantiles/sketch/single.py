@@ -1,5 +1,6 @@
 """One summary that values keep arriving at: what waits, what is sorted, and what needs no sort."""
 
+import copy
 import math
 from typing import Any
 
@@ -24,11 +25,11 @@ _NOTHING = Entries(np.zeros(2, np.int64), np.empty(0)).filled()
 _Block = tuple[np.ndarray, np.ndarray | None]
 
 
-class Stream:
+class Sketch:
     """Its entries always have all their books, and values in the storage dtype of `type`."""
 
     __slots__ = (
-        "_blocks", "_buffered", "_entries", "_parts", "_settled", "_waiting",
+        "_blocks", "_buffered", "_entries", "_parts", "_flushed", "_waiting",
         "count", "epsilon", "invalid_weights", "missing", "missing_weight", "tails", "total_weight", "type",
     )  # fmt: skip
 
@@ -51,24 +52,24 @@ class Stream:
         self._blocks: list[_Block] = []  # values that are not summarised yet
         self._parts: list[Entries] = []  # other summaries' entries that are not merged yet
         self._buffered = self._waiting = 0  # the sizes of those two
-        self._settled: Entries | None = kept  # all three as one, kept from one query to the next
+        self._flushed: Entries | None = kept  # all three as one, kept from one query to the next
 
     def add(self, values: np.ndarray, kind: pa.DataType, weights: np.ndarray | None) -> None:
         """Adds values that are all present, with positive weights. On an error nothing is added."""
         total = self._total_with(len(values) if weights is None else _sum(weights))
         values = self._admit(values, kind)
-        self.total_weight, self._settled = total, None
+        self.total_weight, self._flushed = total, None
         # Far into a stream few values need sorting, and larger blocks leave less to do under the GIL.
         step = _BLOCK if self.count < 32 * _BLOCK else 4 * _BLOCK
         for start in range(0, len(values), step):
             block = slice(start, start + step)
             self._add_block(values[block], None if weights is None else weights[block])
 
-    def merge(self, other: "Stream") -> None:
-        kind, part, total = self.type, other.settled(), self._total_with(other.total_weight)
+    def merge(self, other: "Sketch") -> None:
+        kind, part, total = self.type, other.flushed(), self._total_with(other.total_weight)
         values = self._admit(part.values, other.type)
         if len(values) or self.type != kind:
-            self._settled = None
+            self._flushed = None
         self.total_weight = total
         self.epsilon, self.tails = max(self.epsilon, other.epsilon), max(self.tails, other.tails)
         self.count += other.count
@@ -78,30 +79,25 @@ class Stream:
         if len(values):
             self._queue(part if values is part.values else part._replace(values=values))
 
-    def become(self, other: "Stream") -> None:
-        for name in self.__slots__:
-            setattr(self, name, getattr(other, name))
-
-    def copy(self) -> "Stream":
+    def copy(self) -> "Sketch":
         """It shares the arrays, which are never changed."""
-        copied = Stream(self.epsilon)
-        copied.become(self)
+        copied = copy.copy(self)
         copied._blocks = list(self._blocks)
         copied._parts = list(self._parts)
         return copied
 
-    def settled(self) -> Entries:
+    def flushed(self) -> Entries:
         """All that was seen as one set of entries, leaving the state that later input meets as it is."""
-        if self._settled is None:
+        if self._flushed is None:
             fresh = [self._thinned(*_joined(self._blocks))] if self._blocks else []
             if not len(self._entries.values) and not fresh and len(self._parts) == 1:
                 return self._parts[0]  # merging into an empty summary changes nothing
-            self._settled = self._pruned([*self._parts, *fresh])
-        return self._settled
+            self._flushed = self._pruned([*self._parts, *fresh])
+        return self._flushed
 
     def end(self, position: int) -> Any:
         """The minimum for 0, and the maximum for -1."""
-        return types.scalar(types.to_public(self.settled().values[[position]], self.type)[0]) if self.count else None
+        return types.scalar(types.to_public(self.flushed().values[[position]], self.type)[0]) if self.count else None
 
     @property
     def nbytes(self) -> int:
@@ -197,7 +193,7 @@ class Stream:
 
     def _pruned(self, parts: list[Entries], spend: float = 1.0) -> Entries:
         parts = [part for part in [self._entries, *parts] if len(part.values)] or [self._entries]
-        merged = entries.merge(entries.joined(parts), np.array([0, len(parts)])) if len(parts) > 1 else parts[0]
+        merged = entries.merge(entries.concat(parts), np.array([0, len(parts)])) if len(parts) > 1 else parts[0]
         return entries.prune(merged, self.epsilon, self.count, self.tails, spend)
 
 

@@ -1,0 +1,42 @@
+"""Checks what a fit is asked for, and chooses how fine its summaries must be."""
+
+from typing import Any
+
+import numpy as np
+
+from beam_quantiles import limits
+from beam_quantiles.columns.values import as_floats
+from beam_quantiles.errors import DataError, UsageError, check_epsilon
+from beam_quantiles.fit.between import WIDENING
+from beam_quantiles.sketch.options import DEFAULT_EPSILON
+
+
+def epsilon_for(num_buckets: int, epsilon: float | None) -> float:
+    """Checks both arguments. Without an `epsilon`, it is at most a tenth of a bucket."""
+    limits.check_buckets(num_buckets)
+    if epsilon is None:
+        return min(DEFAULT_EPSILON, 0.1 / num_buckets)
+    return check_epsilon(epsilon)
+
+
+def epsilon_to_cut(num_buckets: int, epsilon: float | None, between: bool = False) -> float:
+    """Like `epsilon_for`, but never so coarse that too few values are kept to cut at.
+
+    Boundaries that are moved `between` values need some of the error to spare.
+    """
+    fine_enough = min(epsilon_for(num_buckets, epsilon), 0.5 / num_buckets)
+    return fine_enough / WIDENING if between else fine_enough
+
+
+def check_probabilities(probabilities: Any) -> np.ndarray:
+    """As an array of the same shape."""
+    try:
+        checked = as_floats(probabilities, "probabilities")
+    except DataError:
+        raise UsageError(
+            f"probabilities must be numbers from 0 to 1, not {probabilities!r}"
+        ) from None
+    is_outside = ~((checked >= 0) & (checked <= 1))
+    if is_outside.any():
+        raise UsageError(f"probabilities must be from 0 to 1, not {checked[is_outside].flat[0]}")
+    return checked

@@ -1,0 +1,138 @@
+"""`Feature` and `FeatureDrift`: one row of a result, as users see it."""
+
+import dataclasses
+from typing import Any
+
+from beam_quantiles.columns.features import Place
+
+
+@dataclasses.dataclass(frozen=True, slots=True, eq=False)
+class Feature:
+    """One feature's boundaries or quantiles under one key, and what is known of its values.
+
+    It is a view of a result, and cannot be changed. The fields are those of its JSON entry.
+
+    Attributes:
+        name: The column's name, or `column[entry]` for an entry of a sparse column.
+        type: The name of the values' type, such as "int64", or "category".
+        values: An array of boundaries or quantiles; for categories, a list for each bucket.
+        count: The number of values used.
+        missing: The number of null and NaN values.
+        min: The smallest value, or None without any.
+        max: The largest.
+        rank_error: The most that a rank can be off, as a share of the weight. 0 means exact.
+        invalid_weights: The number of values left out for a negative, null or NaN weight.
+        key: The value of each `by` column, or None without `by`.
+        absent: For an entry of a sparse column, what leaving it out means: "missing" or "zero".
+        buckets: With a target, or from `BucketStats`: each bucket's count, weight and evidence.
+            The last is that of the missing values.
+        gain: With a target, how well the buckets separate it.
+        information_value: With a target of two classes, the sum of the buckets' own.
+        special: The values whose buckets follow the ordinary ones.
+        special_count: How many values were special.
+        event: The class that `buckets` take for the event, if it was chosen.
+        bounds: If they were asked for, two arrays that the true quantiles lie between.
+        buckets_checksum: Of the boundaries that `buckets` were measured with.
+        fit: Once measured on other rows, the counts and range of the rows that it was fitted on.
+
+    Example:
+        >>> summaries = bq.FeatureSummaries()
+        >>> summaries.add([{"age": 20}, {"age": 40}, {"age": None}])
+        >>> [age] = summaries.boundaries(2).features
+        >>> age.values.tolist(), age.count, age.missing
+        ([40], 2, 1)
+    """
+
+    name: str
+    type: str
+    values: Any
+    count: int = 0
+    missing: int = 0
+    min: Any = None
+    max: Any = None
+    rank_error: float = 0.0
+    invalid_weights: int = 0
+    key: dict[str, Any] | None = None
+    absent: str | None = None
+    buckets: list[dict[str, Any]] | None = None
+    gain: float | None = None
+    information_value: float | None = None
+    _place: Place = dataclasses.field(default=Place(0, ""), repr=False)
+    _: dataclasses.KW_ONLY
+    special: list[Any] | None = None
+    special_count: int = 0
+    event: Any = None
+    bounds: tuple[Any, Any] | None = None
+    buckets_checksum: str | None = None
+    fit: dict[str, Any] | None = None
+
+
+@dataclasses.dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class FeatureDrift(Feature):
+    """How far one feature has moved under one key.
+
+    The fields that it has as a `Feature` are of the current side, if that has the feature. A figure
+    is None where a side lacks what it needs: `ks` needs values, and `psi` needs rows.
+
+    Attributes:
+        only_in: "reference" or "current", if the other side has no such key or feature.
+        ks: The largest distance between the two distributions; for categories, their total
+            variation.
+        ks_bounds: The lowest and the highest that the rows themselves could give.
+        psi: The population stability index, over the reference's buckets and the missing values.
+        psi_bounds: The lowest and the highest that the rows themselves could give.
+        missing_share: The missing values' share of the current side's weight.
+        reference_count: The reference's `count`.
+        reference_missing: Its `missing`.
+        reference_missing_share: Its `missing_share`.
+
+    Example:
+        >>> before, now = bq.FeatureSummaries(), bq.FeatureSummaries()
+        >>> before.add([{"x": 1}, {"x": 2}])
+        >>> now.add([{"x": 2}, {"x": 3}])
+        >>> bq.compare(before, now)["x"].ks
+        0.5
+    """
+
+    only_in: str | None = None
+    ks: float | None = None
+    ks_bounds: tuple[float, float] | None = None
+    psi: float | None = None
+    psi_bounds: tuple[float, float] | None = None
+    missing_share: float | None = None
+    reference_count: int = 0
+    reference_missing: int = 0
+    reference_missing_share: float | None = None
+
+    @property
+    def boundaries(self) -> Any:
+        """The reference's, over whose buckets `psi` is summed."""
+        return self.values
+
+
+# The fields that a target or a measurement gives, each with the type that it has in JSON.
+EVIDENCE_FIELDS: dict[str, Any] = {
+    "gain": int | float,
+    "information_value": int | float,
+    "buckets": list,
+    "event": int | float | str,
+    "buckets_checksum": str,
+    "fit": dict,
+}
+_FEATURE_FIELDS = {field.name for field in dataclasses.fields(Feature)}
+DRIFT_FIELDS = [
+    field.name for field in dataclasses.fields(FeatureDrift) if field.name not in _FEATURE_FIELDS
+]
+
+
+def evidence_of(feature: Feature) -> dict[str, Any]:
+    """Those of the `EVIDENCE_FIELDS` that it has."""
+    fields = {name: getattr(feature, name) for name in EVIDENCE_FIELDS}
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def drift_of(feature: Feature) -> dict[str, Any]:
+    """Its `DRIFT_FIELDS`, if it is a `FeatureDrift`."""
+    if not isinstance(feature, FeatureDrift):
+        return {}
+    return {name: getattr(feature, name) for name in DRIFT_FIELDS}

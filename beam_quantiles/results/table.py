@@ -1,0 +1,130 @@
+"""`ResultTable`: quantiles, boundaries or drift in columns, with a row for each key and feature."""
+
+import dataclasses
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from beam_quantiles.columns import types
+from beam_quantiles.columns.feature_table import FeatureTable, is_given, per_row, per_value
+from beam_quantiles.kernels import segments
+from beam_quantiles.sketch import absences
+
+SIDES = (None, "reference", "current")  # `DriftTable.only_in` is a position in this
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class ResultTable(FeatureTable):
+    """Each row's `values` are its boundaries or quantiles, or the categories that its buckets list.
+
+    Users see a row as a `Feature`.
+
+    Attributes:
+        count: The number of values that the result is of.
+        missing: The number of null and NaN values.
+        invalid_weights: The number of values left out for a negative or missing weight.
+        special_count: The number of special values.
+        rank_error: The most that a value's rank can be off.
+        has_range: Whether `min` and `max` are known.
+        min: The smallest value, as a sort key.
+        max: The largest.
+        absent_is_zero: Whether a sparse entry that a row leaves out means 0, and not missing.
+        special_values: The JSON list of the values that have buckets of their own, or "".
+        evidence: The JSON of the `Feature` fields that a target or a measurement gives, or "".
+        num_category_buckets: For a categorical row, the number of its ordinary buckets.
+        category_buckets: For each listed category, its bucket.
+        has_bounds: Whether `low` and `high` are known.
+        low: For each quantile, an input value that the true one is not below.
+        high: Likewise, not above.
+        previous: For each boundary, the next smaller value, until `between.moved` has used it.
+    """
+
+    count: np.ndarray = per_row()
+    missing: np.ndarray = per_row()
+    invalid_weights: np.ndarray = per_row()
+    special_count: np.ndarray = per_row()
+    rank_error: np.ndarray = per_row(dtype=np.float64)
+    has_range: np.ndarray = per_row(False, bool)
+    min: np.ndarray = per_row()
+    max: np.ndarray = per_row()
+    absent_is_zero: np.ndarray = per_row(False, bool)
+    special_values: np.ndarray = per_row("", object)
+    evidence: np.ndarray = per_row("", object)
+    num_category_buckets: np.ndarray = per_row()
+    category_buckets: np.ndarray = per_value()
+    has_bounds: np.ndarray = per_row(False, bool)
+    low: np.ndarray = per_value()
+    high: np.ndarray = per_value()
+    previous: np.ndarray = per_value()
+
+    def special_lists(self) -> Iterator[tuple[list[Any], np.ndarray]]:
+        """Each list of special values that some row has, with a mask of its rows."""
+        if is_given(self.special_values):
+            for text in set(self.special_values) - {""}:
+                yield json.loads(text), self.special_values == text
+
+    def num_ordinary_buckets(self) -> np.ndarray:
+        """For each row, without the buckets of special and of missing values."""
+        return np.where(self.is_categorical, self.num_category_buckets, self.sizes + 1)
+
+    def num_buckets(self) -> np.ndarray:
+        """For each row, with the buckets of special values, and without that of the missing ones."""
+        counts = self.num_ordinary_buckets()
+        for values, has_them in self.special_lists():
+            counts = counts + len(values) * has_them
+        return counts
+
+    def absent_buckets(self, absent: str | None) -> np.ndarray:
+        """For each row, the bucket of a sparse entry that is left out: that of 0, or -1 for missing.
+
+        Args:
+            absent: What such an entry means. None for what it meant in the fit.
+        """
+        means_zero = self.absent_is_zero if absent is None else absent == "zero"
+        zero = absences.sort_keys_of_zero(self.dtypes)[self.dtype_codes].repeat(self.sizes)
+        bucket_of_zero = segments.count(self.values <= zero, self.offsets)
+        return np.where(self.is_sparse & means_zero, bucket_of_zero, -1)
+
+    def as_floats(self, sort_keys: np.ndarray, sizes: np.ndarray | int) -> tuple[np.ndarray, int]:
+        """Some sort keys of each row as float64, and how many of them that has rounded.
+
+        Args:
+            sort_keys: Those of all rows, end to end.
+            sizes: How many each row has.
+        """
+        floats = np.zeros(len(sort_keys))
+        num_rounded = 0
+        for arrow_type, rows in self.by_type():
+            mask = rows.repeat(sizes)
+            stored = types.from_sort_keys(sort_keys[mask], arrow_type)
+            floats[mask], rounded_here = types.to_floats(stored, arrow_type)
+            num_rounded += rounded_here
+        return floats, num_rounded
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class DriftTable(ResultTable):
+    """Each row compares a feature's two sides. `FeatureDrift` describes the figures.
+
+    The `values` are the reference's boundaries, and the other columns of a `ResultTable` are of
+    the current side. A figure that is not defined is NaN.
+    """
+
+    only_in: np.ndarray = per_row()
+    ks: np.ndarray = per_row(np.nan, np.float64)
+    ks_low: np.ndarray = per_row(np.nan, np.float64)
+    ks_high: np.ndarray = per_row(np.nan, np.float64)
+    psi: np.ndarray = per_row(np.nan, np.float64)
+    psi_low: np.ndarray = per_row(np.nan, np.float64)
+    psi_high: np.ndarray = per_row(np.nan, np.float64)
+    missing_share: np.ndarray = per_row(np.nan, np.float64)
+    reference_missing_share: np.ndarray = per_row(np.nan, np.float64)
+    reference_count: np.ndarray = per_row()
+    reference_missing: np.ndarray = per_row()
+
+    @classmethod
+    def of(cls, results: ResultTable) -> "DriftTable":
+        """The same rows, with no figures of drift yet."""
+        return cls(**vars(results))

@@ -1,0 +1,219 @@
+"""Merges tables of summaries: all the rows of one key and feature become one."""
+
+import copy
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_quantiles.columns import features, types
+from beam_quantiles.columns.feature_table import Dtype, is_given
+from beam_quantiles.errors import DataError, about
+from beam_quantiles.kernels import segments
+from beam_quantiles.sketch import categories, entries
+from beam_quantiles.sketch.table import SUMS, SummaryTable
+
+_CHUNK_ENTRIES = 1 << 18  # that are merged at once
+_ROW_OVERHEAD = 2  # a row costs about as much work as so many entries
+_WAITING_BYTES = 32 << 20  # that may wait to be merged together
+
+
+def merge_tables(parts: Sequence[SummaryTable]) -> SummaryTable:
+    """A table with one row for each key and feature that any of the parts has."""
+    features.check_names_differ([part.features for part in parts if not part.from_table])
+    table = _without_text(SummaryTable.concat(parts))
+    table.coverage.check_no_overlap()
+
+    order, _, group_offsets = segments.grouped(table.addresses)
+    num_groups = len(group_offsets) - 1
+    if num_groups == len(table):
+        return table
+
+    is_categorical = table.is_categorical
+    if is_categorical.any() and not is_categorical.all():
+        numeric = merge_tables([table.filter(~is_categorical)])
+        categorical = merge_tables([table.filter(is_categorical)])
+        if len(numeric) + len(categorical) > num_groups:
+            raise DataError("a feature is categorical in some summaries, and not in others")
+        return SummaryTable.concat([numeric, categorical])
+
+    work_before_group = segments.offsets_of(table.sizes[order] + _ROW_OVERHEAD)[group_offsets]
+    merged_chunks = []
+    for first_group, end_group in segments.chunks(work_before_group, _CHUNK_ENTRIES):
+        offsets = group_offsets[first_group : end_group + 1]
+        chunk = table.take(order[offsets[0] : offsets[-1]])
+        merged_chunks.append(_merge_groups(chunk, offsets - offsets[0]))
+    return SummaryTable.concat(merged_chunks)
+
+
+class MergeBuffer:
+    """Tables that wait, and are merged once enough have come for that to be worth it."""
+
+    def __init__(self, parts: Iterable[SummaryTable] = ()) -> None:
+        self.parts: list[SummaryTable] = []
+        self.nbytes = 0
+        self._first_part_bytes = 0
+        for part in parts:
+            self.add(part)
+
+    def add(self, part: SummaryTable) -> None:
+        # The first part is what was merged so far. Waiting in proportion to it keeps the total
+        # work linear.
+        if self.nbytes > 2 * self._first_part_bytes + _WAITING_BYTES:
+            self.merged()
+        self.parts.append(part)
+        self.nbytes += part.nbytes
+        self._first_part_bytes = self._first_part_bytes or self.nbytes
+
+    def merged(self) -> SummaryTable:
+        """All that was added, as one table."""
+        if len(self.parts) != 1:
+            self.parts = [merge_tables(self.parts)]
+            self.nbytes = self.parts[0].nbytes
+            self._first_part_bytes = self.nbytes
+        return self.parts[0]
+
+    def copy(self) -> "MergeBuffer":
+        copied = copy.copy(self)
+        copied.parts = list(self.parts)
+        return copied
+
+
+def converted(
+    table: SummaryTable,
+    dtypes: Sequence[Dtype],
+    dtype_codes: np.ndarray,
+) -> SummaryTable:
+    """With each row in a new dtype. A value that this would change is an error."""
+    values = table.values
+    conversions = table.dtype_codes.astype(np.int64) * len(dtypes) + dtype_codes
+    for conversion in np.unique(conversions[table.sizes > 0]).tolist():
+        old_code, new_code = divmod(conversion, len(dtypes))
+        source = table.dtypes[old_code].type
+        target = dtypes[new_code].type
+        if source == target:
+            continue
+        values = values.copy()
+        is_converted = conversions == conversion
+        # One column at a time, so that an error can name it.
+        for position in np.unique(table.positions[is_converted]):
+            rows = np.flatnonzero(is_converted & (table.positions == position))
+            span = segments.ranges(table.offsets[rows], table.sizes[rows])
+            with about(_column_of(table, rows[0])):
+                old_values = types.from_sort_keys(values[span], source)
+                values[span] = types.to_sort_keys(types.convert(old_values, source, target))
+    return dataclasses.replace(table, dtypes=dtypes, dtype_codes=dtype_codes, values=values)
+
+
+def in_common_dtypes(table: SummaryTable, group_offsets: np.ndarray) -> SummaryTable:
+    """Gives all the rows of each group the type that holds their values, and the weakest promises.
+
+    Args:
+        table: Rows, of which those of one group lie together.
+        group_offsets: Where each group starts, and where the last one ends.
+    """
+    first_rows = group_offsets[:-1]
+    group_of_row = segments.owners(group_offsets)
+    if (table.dtype_codes == table.dtype_codes[first_rows][group_of_row]).all():
+        return table
+
+    arrow_types, type_codes = _common_types(table, group_offsets)
+    epsilons = np.maximum.reduceat(table.epsilons, first_rows)
+    tails = np.maximum.reduceat(table.tails, first_rows)
+    # A complex number is the quickest way to have NumPy find distinct pairs.
+    promises, promise_codes = np.unique(epsilons + 1j * tails, return_inverse=True)
+
+    codes_by_dtype: dict[Dtype, int] = {}
+    dtype_codes = np.empty((len(arrow_types), len(promises)), np.int32)
+    for type_code, arrow_type in enumerate(arrow_types):
+        for promise_code, promise in enumerate(promises.tolist()):
+            dtype = Dtype(arrow_type, epsilon=promise.real, tails=promise.imag)
+            dtype_code = codes_by_dtype.setdefault(dtype, len(codes_by_dtype))
+            dtype_codes[type_code, promise_code] = dtype_code
+    group_dtype_codes = dtype_codes[type_codes, promise_codes]
+    return converted(table, list(codes_by_dtype), group_dtype_codes[group_of_row])
+
+
+def _common_types(
+    table: SummaryTable,
+    group_offsets: np.ndarray,
+) -> tuple[list[pa.DataType], np.ndarray]:
+    """Some types, and which of them each group needs. A row without values follows the others."""
+    group_of_row = segments.owners(group_offsets)
+    has_values = table.sizes > 0
+    group_is_empty = segments.count(has_values, group_offsets) == 0
+    has_a_say = has_values | group_is_empty[group_of_row]
+    has_negative = np.zeros(len(table), bool)
+    has_negative[has_values] = table.values[table.offsets[:-1][has_values]] < 0
+
+    arrow_types = [types.NULL]
+    type_codes = np.zeros(len(group_offsets) - 1, np.int64)
+    for arrow_type, has_type in table.by_type():
+        if arrow_type == pa.uint64():
+            has_negative[has_type] = False  # the sign of their sort keys is not theirs
+        for code_so_far in np.unique(type_codes[group_of_row[has_type & has_a_say]]).tolist():
+            rows = np.flatnonzero(has_type & has_a_say & (type_codes[group_of_row] == code_so_far))
+            if code_so_far:
+                rows = rows[has_values[rows]]
+            if len(rows):
+                with about(_column_of(table, rows[0])):
+                    arrow_types.append(types.common_type(arrow_types[code_so_far], arrow_type))
+                type_codes[group_of_row[rows]] = len(arrow_types) - 1
+
+    is_unsigned = np.array([arrow_type == pa.uint64() for arrow_type in arrow_types])
+    needs_a_sign = is_unsigned[type_codes] & (segments.count(has_negative, group_offsets) > 0)
+    arrow_types.append(pa.int64())
+    type_codes[needs_a_sign] = len(arrow_types) - 1
+    return arrow_types, type_codes
+
+
+def _merge_groups(table: SummaryTable, group_offsets: np.ndarray) -> SummaryTable:
+    """One row for each group of neighbouring rows. They are all categorical, or none is."""
+    table = in_common_dtypes(table, group_offsets)
+    first_rows = group_offsets[:-1]
+    sums: dict[str, Any] = {}
+    for name in SUMS:
+        column = getattr(table, name)
+        if is_given(column):
+            with np.errstate(over="ignore"):
+                sums[name] = np.add.reduceat(column, first_rows)
+
+    # So far each row has its group's entries end to end, and not merged.
+    merged = dataclasses.replace(
+        table,
+        offsets=table.offsets[group_offsets],
+        key_codes=table.key_codes[first_rows],
+        feature_codes=table.feature_codes[first_rows],
+        dtype_codes=table.dtype_codes[first_rows],
+        positions=np.minimum.reduceat(table.positions, first_rows),
+        **sums,
+    )
+    merged.check_no_overflow()
+    if table.is_categorical[0]:
+        return categories.pruned(merged)
+    kept = entries.merge(table.entries(), group_offsets)
+    return merged.with_entries(entries.prune(kept, merged.epsilons, merged.count, merged.tails))
+
+
+def _without_text(table: SummaryTable) -> SummaryTable:
+    """A column that is text in some rows and numbers in others must not quietly lose either."""
+    if not table.text_columns:
+        return table
+    is_text = np.asarray(pc.is_in(table.row_names, pa.array(list(table.text_columns))))
+    mixed_rows = np.flatnonzero(is_text & (table.count > 0))
+    if len(mixed_rows):
+        name = table.row_names[mixed_rows[0]].as_py()
+        raise DataError(
+            f"column {name!r} holds both numbers and text such as {table.text_columns[name]}; "
+            "see --columns"
+        )
+    return table.filter(~is_text)
+
+
+def _column_of(table: SummaryTable, row: int) -> str:
+    """For a message."""
+    column = table.features.field("column")[table.feature_codes[row]].as_py()
+    return f"column {column!r}"

@@ -1,0 +1,191 @@
+"""`SummaryTable`: many summaries in columns, with a row for each key and feature."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from beam_quantiles.columns import types, wire
+from beam_quantiles.columns.feature_table import (
+    Dtype,
+    FeatureTable,
+    is_given,
+    labels_of,
+    per_row,
+    per_value,
+)
+from beam_quantiles.columns.features import Place
+from beam_quantiles.errors import DataError
+from beam_quantiles.kernels import segments
+from beam_quantiles.sketch import coverage as coverages
+from beam_quantiles.sketch import entries
+from beam_quantiles.sketch.coverage import NO_SHARED_ROWS, Coverage
+from beam_quantiles.sketch.entries import Entries
+from beam_quantiles.sketch.single import OVERFLOW, Sketch
+
+# The columns that a merge of two rows adds up.
+SUMS = (
+    "count",
+    "total_weight",
+    "missing",
+    "missing_weight",
+    "invalid_weights",
+    "special_count",
+    "left_out_weight",
+    "rows_seen",
+    "rows_seen_weight",
+    "shed_weight",
+)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class SummaryTable(FeatureTable):
+    """Each row is a summary: its `Entries`, and the totals of what it has seen.
+
+    Attributes:
+        weight: For each kept value, as in `Entries`.
+        above: Likewise.
+        below: Likewise.
+        count: The number of values that were used.
+        total_weight: Their weight.
+        missing: The number of null and NaN values.
+        missing_weight: Their weight, or NaN if it is not known.
+        invalid_weights: The number of values left out for a negative or missing weight.
+        special_count: The number of special values.
+        left_out_weight: The weight of the nulls and special values that were stored. With it,
+            `absences` can tell what the rows without a sparse entry weigh.
+        rows_seen: The number of input rows that had the feature's column. It is given only
+            where columns are found and not named; see `absences`.
+        rows_seen_weight: Their weight, if they have weights.
+        shed_weight: For categories, what pruning has taken from each of them.
+        coverage: Which input rows these summaries may share with others.
+        from_table: Whether they were read from a user's table of summaries, which has the
+            features' names and not their columns.
+    """
+
+    weight: np.ndarray = per_value(1, np.int8)
+    above: np.ndarray = per_value(0, np.int8)
+    below: np.ndarray = per_value(0, np.int8)
+    count: np.ndarray = per_row()
+    total_weight: np.ndarray = per_row(dtype=np.float64)
+    missing: np.ndarray = per_row()
+    missing_weight: np.ndarray = per_row(dtype=np.float64)
+    invalid_weights: np.ndarray = per_row()
+    special_count: np.ndarray = per_row()
+    left_out_weight: np.ndarray = per_row(dtype=np.float64)
+    rows_seen: np.ndarray = per_row()
+    rows_seen_weight: np.ndarray = per_row(dtype=np.float64)
+    shed_weight: np.ndarray = per_row(dtype=np.float64)
+    coverage: Coverage = NO_SHARED_ROWS
+    from_table: bool = False
+
+    @classmethod
+    def from_sketches(cls, rows: Sequence[tuple[str, Place, Sketch]]) -> Self:
+        """From the key, the place and the summary of each row."""
+        if not rows:
+            return cls.empty()
+        sketches = [sketch for _, _, sketch in rows]
+        parts = [sketch.flushed() for sketch in sketches]
+        kept = entries.concat(
+            [part._replace(values=types.to_sort_keys(part.values)) for part in parts]
+        )
+        labels = labels_of(
+            [
+                (key, place, Dtype(sketch.type, sketch.epsilon, sketch.tails))
+                for key, place, sketch in rows
+            ]
+        )
+        return cls(
+            **labels,
+            **entry_columns(kept),
+            count=np.array([sketch.count for sketch in sketches]),
+            total_weight=np.array([sketch.total_weight for sketch in sketches]),
+            missing=np.array([sketch.missing for sketch in sketches]),
+            missing_weight=np.array([sketch.missing_weight for sketch in sketches]),
+            invalid_weights=np.array([sketch.invalid_weights for sketch in sketches]),
+        )
+
+    @property
+    def epsilons(self) -> np.ndarray:
+        """The limit of each row's rank error."""
+        return np.array([dtype.epsilon for dtype in self.dtypes])[self.dtype_codes]
+
+    @property
+    def tails(self) -> np.ndarray:
+        """The limit of each row's error as a share of the tail."""
+        return np.array([dtype.tails for dtype in self.dtypes])[self.dtype_codes]
+
+    def entries(self) -> Entries:
+        """All the rows' entries, for the functions of `entries` and `ranks`."""
+        if not is_given(self.weight):
+            return Entries(self.offsets, self.values)
+        weight = self.weight.astype(np.float64, copy=False)
+        if not is_given(self.above):
+            return Entries(self.offsets, self.values, weight)
+        above = self.above.astype(np.float64, copy=False)
+        below = self.below.astype(np.float64, copy=False)
+        return Entries(self.offsets, self.values, weight, above, below)
+
+    def with_entries(self, kept: Entries) -> Self:
+        """The same rows and totals, with other entries."""
+        return dataclasses.replace(self, **entry_columns(kept))
+
+    def sketches(self) -> Iterator[Sketch]:
+        """Each row as a summary of its own."""
+        for chunk in self.chunks():
+            kept = chunk.entries().filled()
+            for row in range(len(chunk)):
+                dtype = chunk.dtypes[chunk.dtype_codes[row]]
+                span = np.s_[kept.offsets[row] : kept.offsets[row + 1]]
+                values = types.from_sort_keys(kept.values[span], dtype.type)
+                weights = kept.weight[span], kept.above[span], kept.below[span]
+                yield Sketch(
+                    dtype.epsilon,
+                    total_weight=float(chunk.total_weight[row]),
+                    count=int(chunk.count[row]),
+                    missing=int(chunk.missing[row]),
+                    invalid_weights=int(chunk.invalid_weights[row]),
+                    kind=dtype.type,
+                    kept=Entries(segments.whole(values), values, *weights),
+                    tails=dtype.tails,
+                    missing_weight=float(chunk.missing_weight[row]),
+                )
+
+    def check_no_overflow(self) -> None:
+        """Raises if some row's total weight is beyond a float64."""
+        is_finite = np.isfinite(self.total_weight)
+        if not is_finite.all():
+            column = self.row_columns[is_finite.argmin()].as_py()
+            raise DataError(f"column {column!r}: {OVERFLOW}")
+
+    @classmethod
+    def _concat_notes(cls, tables: Sequence[Self]) -> dict[str, Any]:
+        return {
+            "coverage": coverages.union(table.coverage for table in tables),
+            "from_table": any(table.from_table for table in tables),
+        }
+
+    def _notes_as_json(self) -> Any:
+        return [sorted(self.coverage.windows), self.coverage.pane, self.from_table]
+
+    @classmethod
+    def _notes_from_json(cls, notes: Any) -> dict[str, Any]:
+        windows, pane, from_table = notes
+        return {
+            "coverage": Coverage(frozenset(map(tuple, windows)), pane),
+            "from_table": from_table,
+        }
+
+
+def entry_columns(kept: Entries) -> dict[str, Any]:
+    """The fields of a `SummaryTable` that hold some entries, in as little memory as they fit."""
+    unset = SummaryTable.empty()
+    is_exact = kept.exact
+    return {
+        "offsets": kept.offsets,
+        "values": kept.values,
+        "weight": unset.weight if kept.weight is None else wire.narrowed(kept.weight),
+        "above": unset.above if is_exact else wire.narrowed(kept.above),
+        "below": unset.below if is_exact else wire.narrowed(kept.below),
+    }
