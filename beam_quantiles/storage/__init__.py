@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
-from beam_quantiles.storage import arrow_uris, local, scratch
+from beam_quantiles.storage import local, scratch
 from beam_quantiles.storage.local import Entry
 
 __all__ = ["exists", "read", "write"]
@@ -30,8 +30,6 @@ def exists(path: PathLike) -> bool:
 def read(path: PathLike) -> bytes:
     """A whole file."""
     path = absolute(path)
-    if _only_for_arrow(path):
-        return arrow_uris.read(path)
     if not is_local(path) and not entry(path):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
     with open_file(path) as stream:
@@ -41,8 +39,6 @@ def read(path: PathLike) -> bytes:
 def write(path: PathLike, data: bytes) -> None:
     """Makes or replaces a file, whole or not at all. A file that is replaced keeps its permissions."""
     path = absolute(path)
-    if _only_for_arrow(path):
-        return arrow_uris.write(path, data, scratch.new_name(path))
     if is_local(path) and local.is_stream(path):
         return local.pour(path, data)
     temporary = scratch_beside(path)
@@ -138,10 +134,6 @@ def remove(path: str) -> None:
 
 def _store(path: str) -> ModuleType:
     return local if is_local(path) else importlib.import_module("beam_quantiles.storage.remote")
-
-
-def _only_for_arrow(path: str) -> bool:
-    return not is_local(path) and (arrow_uris.has_settings(path) or not _store(path).serves(path))
 
 
 def _folder_and_name(path: str) -> tuple[str, str]:

@@ -4,7 +4,6 @@ The package's `__init__` says what each function does, and `stores` how each kin
 """
 
 import contextlib
-import importlib.util
 import io
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -15,17 +14,6 @@ from apache_beam.io.filesystems import FileSystems
 from beam_quantiles import beam_internals
 from beam_quantiles.storage import stores
 from beam_quantiles.storage.local import Entry
-
-_CLIENTS = {"s3": "boto3", "gs": "google.cloud.storage"}
-
-
-def serves(path: str) -> bool:
-    """Whether Beam has a file system for the path, with its client and its options."""
-    try:
-        FileSystems.get_filesystem(path)
-        return importlib.util.find_spec(_CLIENTS.get(FileSystems.get_scheme(path), "apache_beam")) is not None
-    except (ValueError, OSError, ImportError):
-        return False
 
 
 def entry(path: str) -> Entry | None:

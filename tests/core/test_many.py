@@ -9,7 +9,6 @@ import pytest
 from support import errors, true_quantile
 
 import beam_quantiles as bq
-from beam_quantiles.api import results
 
 GRID, EPSILON = np.linspace(0, 1, 41), 0.02
 TYPES = ["float64", "float32", "int8", "int64", "uint64", "datetime64[ms]"]

@@ -189,7 +189,7 @@ def test_what_s3_needs_comes_with_the_wheel(tmp_path):
     bq.stage_package(options := PipelineOptions(DATAFLOW), fast=False)
     worker = install(tmp_path / "worker", *options.view_as(SetupOptions).extra_packages)
     code = (
-        "from beam_quantiles.storage import remote; import boto3; print(boto3.__version__, remote.serves('s3://b/k'))"
+        "from apache_beam.io.aws import s3io; import boto3; print(boto3.__version__, s3io.BOTO3_INSTALLED)"
     )
     assert call(worker / "python", "-c", code, cwd=tmp_path).split() == [boto3.__version__, "True"]
 
