@@ -9,19 +9,33 @@ from setuptools import find_packages, setup
 HERE = Path(__file__).parent
 # On Linux the plain package would bring 300 MB of GPU libraries.
 XGBOOST = ["xgboost-cpu>=3; sys_platform == 'linux'", "xgboost>=3; sys_platform != 'linux'"]
-EXTRAS = {"fast": ["numba>=0.61"], "sql": ["sqlglot>=30.35"], "sklearn": ["scikit-learn>=1.6"], "ml": ["jsonpickle>=3"]}
+EXTRAS = {
+    "fast": ["numba>=0.61"],
+    "sql": ["sqlglot>=30.35"],
+    "sklearn": ["scikit-learn>=1.6"],
+    "ml": ["jsonpickle>=3"],
+}
 PEERS = [*XGBOOST, "duckdb>=1.4", "pandas>=2.2.3", "polars>=1.35", "scipy>=1.14"]
 
 setup(
     name="beam-quantiles",
-    version=re.findall(r'__version__ = "(.*)"', (HERE / "beam_quantiles" / "__init__.py").read_text())[0],
+    version=re.findall(
+        r'__version__ = "(.*)"', (HERE / "beam_quantiles" / "__init__.py").read_text()
+    )[0],
     description="Weighted quantiles, bucket boundaries and split statistics for Apache Beam",
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=find_packages(include=["beam_quantiles", "beam_quantiles.*"]),
     package_data={"beam_quantiles": ["py.typed", "*.pyi", "cli/report.html"]},
-    install_requires=["apache-beam>=2.75", "numpy>=2.0", "pyarrow>=20", "tabulate>=0.9", "tqdm>=4.60"],
-    extras_require=EXTRAS | {"test": [*itertools.chain(*EXTRAS.values()), "pytest>=8", "pytest-xdist>=3", *PEERS]},
+    install_requires=[
+        "apache-beam>=2.75",
+        "numpy>=2.0",
+        "pyarrow>=20",
+        "tabulate>=0.9",
+        "tqdm>=4.60",
+    ],
+    extras_require=EXTRAS
+    | {"test": [*itertools.chain(*EXTRAS.values()), "pytest>=8", "pytest-xdist>=3", *PEERS]},
     entry_points={"console_scripts": ["beam-quantiles = beam_quantiles.cli.main:main"]},
 )

@@ -34,7 +34,12 @@ _MODULES = {
     "transforms.nth": ["NthElement", "NthElementFn"],
     "transforms.quantiles": ["QuantileSummaryCombineFn", "Quantiles"],
     "transforms.rollups": ["AsSummaries"],
-    "transforms.splits": ["BestSplits", "GradientStatsCombineFn", "SparseStatsCombineFn", "SplitStats"],
+    "transforms.splits": [
+        "BestSplits",
+        "GradientStatsCombineFn",
+        "SparseStatsCombineFn",
+        "SplitStats",
+    ],
     "transforms.supervised": ["SupervisedBoundaries"],
     "transforms.summarize": ["BucketBoundaries", "QuantilesAt", "Summarize"],
 }

@@ -35,7 +35,9 @@ from beam_quantiles.transforms.splits import SplitStats as SplitStats
 from beam_quantiles.transforms.summarize import BucketBoundaries as BucketBoundaries
 from beam_quantiles.transforms.summarize import QuantilesAt as QuantilesAt
 from beam_quantiles.transforms.summarize import Summarize as Summarize
-from beam_quantiles.transforms.summary_fn import FeatureSummariesCombineFn as FeatureSummariesCombineFn
+from beam_quantiles.transforms.summary_fn import (
+    FeatureSummariesCombineFn as FeatureSummariesCombineFn,
+)
 from beam_quantiles.transforms.supervised import SupervisedBoundaries as SupervisedBoundaries
 from beam_quantiles.trees.histogram import GradientStats as GradientStats
 from beam_quantiles.trees.histogram import SparseStats as SparseStats

@@ -1,4 +1,7 @@
-"""All that we use of Beam beyond its public interface. A job in one process, on local files, needs none of it."""
+"""All that we use of Beam beyond its public interface.
+
+A job in one process, on local files, needs none of it.
+"""
 
 import contextlib
 import os
@@ -17,7 +20,8 @@ def _needed_for(purpose: str) -> Iterator[None]:
         yield
     except (AttributeError, ImportError, TypeError) as error:
         raise OSError(
-            f"{purpose} needs a part of Apache Beam that version {beam.__version__} has changed ({error}); "
+            f"{purpose} needs a part of Apache Beam that version {beam.__version__} has changed "
+            f"({error}); "
             "upgrade beam-quantiles, or use Beam 2.78"
         ) from error
 
@@ -26,21 +30,32 @@ def runner_of_processes(options: dict[str, Any]) -> Any:
     """A bare `FnApiRunner` would give its worker processes no options."""
     with _needed_for("--direct_running_mode multi_processing"):
         from apache_beam.portability.api import beam_provision_api_pb2
-        from apache_beam.runners.portability.fn_api_runner.fn_runner import ExtendedProvisionInfo, FnApiRunner
+        from apache_beam.runners.portability.fn_api_runner.fn_runner import (
+            ExtendedProvisionInfo,
+            FnApiRunner,
+        )
         from apache_beam.runners.portability.portable_runner import JobServiceHandle
 
-        info = beam_provision_api_pb2.ProvisionInfo(pipeline_options=JobServiceHandle.encode_pipeline_options(options))
+        info = beam_provision_api_pb2.ProvisionInfo(
+            pipeline_options=JobServiceHandle.encode_pipeline_options(options)
+        )
         return FnApiRunner(provision_info=ExtendedProvisionInfo(info))
 
 
 def with_options(system: Any) -> Any:
-    """Before any pipeline is made a file system has no options, without which its client does not start."""
-    lacks_options = any(getattr(system, name, True) is None for name in ("_options", "_pipeline_options"))
+    """Before any pipeline is made a file system has no options, without which its client does not
+    start.
+    """
+    lacks_options = any(
+        getattr(system, name, True) is None for name in ("_options", "_pipeline_options")
+    )
     return type(system)(PipelineOptions([])) if lacks_options else system
 
 
 def list_files(system: Any, prefix: str) -> Any:
-    """The public `match` takes a trailing slash for `*`, and a bracket in a folder's name for a pattern."""
+    """The public `match` takes a trailing slash for `*`, and a bracket in a folder's name for a
+    pattern.
+    """
     with _needed_for("listing remote files"):
         method = system._list
     return method(prefix)
@@ -65,8 +80,15 @@ def azure_client(system: Any) -> Any:
     with _needed_for("using Azure"):
         options = system._pipeline_options.view_as(AzureOptions)
         make = system._blobstorageIO
-    if not (options.azure_connection_string or options.blob_service_endpoint or os.getenv(_AZURE_VARIABLE)):
-        raise OSError(f"azfs:// paths need --blob_service_endpoint, --azure_connection_string or {_AZURE_VARIABLE}")
+    if not (
+        options.azure_connection_string
+        or options.blob_service_endpoint
+        or os.getenv(_AZURE_VARIABLE)
+    ):
+        raise OSError(
+            "azfs:// paths need --blob_service_endpoint, --azure_connection_string or "
+            f"{_AZURE_VARIABLE}"
+        )
     return make().client
 
 

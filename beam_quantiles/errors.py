@@ -8,7 +8,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 _REAL = (float, numbers.Real)  # the first is far quicker to test for
-_listener: contextvars.ContextVar[set[str] | None] = contextvars.ContextVar("listener", default=None)
+_listener: contextvars.ContextVar[set[str] | None] = contextvars.ContextVar(
+    "listener", default=None
+)
 
 
 class UsageError(ValueError):
@@ -54,7 +56,9 @@ def extra_needed(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(f"{error}; pip install 'beam-quantiles[{extra}]'", name=error.name) from None
+        raise ModuleNotFoundError(
+            f"{error}; pip install 'beam-quantiles[{extra}]'", name=error.name
+        ) from None
 
 
 def check_integer(name: str, value: object, minimum: int, limit: int | None = None) -> int:
@@ -87,4 +91,6 @@ def unknown_column(name: str, known: Iterable[str]) -> UsageError:
 def listing(names: Iterable[str], most: int = 20) -> str:
     """The first names, for a one-line message."""
     quoted = [repr(name) for name in names]
-    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most:,} more" if len(quoted) > most else "")
+    return ", ".join(quoted[:most]) + (
+        f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    )

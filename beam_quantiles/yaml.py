@@ -9,4 +9,11 @@ from beam_quantiles.integrations.yaml import (
     SupervisedBoundaries,
 )
 
-__all__ = ["BucketBoundaries", "Bucketize", "Compare", "NthElement", "QuantilesAt", "SupervisedBoundaries"]
+__all__ = [
+    "BucketBoundaries",
+    "Bucketize",
+    "Compare",
+    "NthElement",
+    "QuantilesAt",
+    "SupervisedBoundaries",
+]

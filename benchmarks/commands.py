@@ -27,7 +27,9 @@ def write(path, rows, width):
 
 
 def side_by_side(path):
-    """Two whole commands, each on a core of its own: the most that this machine's second core can give."""
+    """Two whole commands, each on a core of its own: the most that this machine's second core can
+    give.
+    """
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda core: command("boundaries", path, on=[core]), CORES[:2]))
 
@@ -52,14 +54,26 @@ def two_cores(path, rows, width):
 
 def start_up():
     def python(*arguments):
-        return functools.partial(subprocess.run, [sys.executable, *arguments], check=True, capture_output=True)
+        return functools.partial(
+            subprocess.run, [sys.executable, *arguments], check=True, capture_output=True
+        )
 
-    runs = {"ours": python("-m", "beam_quantiles", "boundaries", SAMPLE), "beam": python("-c", "import apache_beam")}
+    runs = {
+        "ours": python("-m", "beam_quantiles", "boundaries", SAMPLE),
+        "beam": python("-c", "import apache_beam"),
+    }
     return [f"{seconds:.2f}" for seconds in race(runs, 3).values()]
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        lines = [two_cores(Path(name, "t.parquet"), 20_000_000, 20), two_cores(Path(name, "t.csv"), 20_000_000, 4)]
-    show("Two cores", ["input", "one core, s", "two, s", "start-up, s", "times", "two commands at once"], lines)
+        lines = [
+            two_cores(Path(name, "t.parquet"), 20_000_000, 20),
+            two_cores(Path(name, "t.csv"), 20_000_000, 4),
+        ]
+    show(
+        "Two cores",
+        ["input", "one core, s", "two, s", "start-up, s", "times", "two commands at once"],
+        lines,
+    )
     show("Start-up", ["the command on the sample, s", "import apache_beam, s"], [start_up()])

@@ -18,7 +18,10 @@ def line(name, path, table, sizes):
     everything = bq.FeatureSummaries(epsilon=0)  # sorts and keeps every value
     everything.add(table)
     seconds, megabytes, _ = command("boundaries", path, "--output", "-")
-    runs = [command("boundaries", path, "--output", "-", "--exact", "--split-bytes", size) for size in sizes]
+    runs = [
+        command("boundaries", path, "--output", "-", "--exact", "--split-bytes", size)
+        for size in sizes
+    ]
     [output] = {output for _, _, output in runs}
     assert json.loads(output) == json.loads(everything.boundaries(10).to_json())
     return [
@@ -32,14 +35,23 @@ def line(name, path, table, sizes):
 
 
 def lines(folder):
-    yield line("All flights, CSV", all_flights(), pyarrow.csv.read_csv(all_flights()), [32 << 20, 5 << 20, 1 << 20])
+    yield line(
+        "All flights, CSV",
+        all_flights(),
+        pyarrow.csv.read_csv(all_flights()),
+        [32 << 20, 5 << 20, 1 << 20],
+    )
     rng = np.random.default_rng(0)
     for size in (5_000_000, 50_000_000):
         # A third are zeros, a third whole numbers with a Zipf tail, and a third all different.
         kind = rng.integers(0, 3, size)
-        table = pa.table({"x": np.choose(kind, [0.0, rng.zipf(1.5, size), 100 * rng.normal(size=size)])})
+        table = pa.table(
+            {"x": np.choose(kind, [0.0, rng.zipf(1.5, size), 100 * rng.normal(size=size)])}
+        )
         pq.write_table(table, folder / "t.parquet", row_group_size=500_000)
-        yield line(f"{size:,} values with heavy ties", folder / "t.parquet", table, [32 << 20, 0, 1 << 20])
+        yield line(
+            f"{size:,} values with heavy ties", folder / "t.parquet", table, [32 << 20, 0, 1 << 20]
+        )
 
 
 if __name__ == "__main__":

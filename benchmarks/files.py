@@ -18,4 +18,8 @@ if __name__ == "__main__":
         start, pipeline = time.perf_counter(), beam.Pipeline("FnApiRunner")
         _ = pipeline | bq.ReadTable(folder) | bq.QuantilesAt([0.5])
         seconds, size = time.perf_counter() - start, pipeline.to_runner_api().ByteSize()
-    show("Many files", ["files", "building, s", "graph, KB"], [[f"{COUNT:,}", f"{seconds:.1f}", f"{size / 1000:.0f}"]])
+    show(
+        "Many files",
+        ["files", "building, s", "graph, KB"],
+        [[f"{COUNT:,}", f"{seconds:.1f}", f"{size / 1000:.0f}"]],
+    )

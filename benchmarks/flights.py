@@ -14,7 +14,9 @@ GRID = np.arange(201) / 200
 
 
 def as_array(items, like):
-    return np.array([item.removesuffix("Z") for item in items] if like.dtype.kind == "M" else items, like.dtype)
+    return np.array(
+        [item.removesuffix("Z") for item in items] if like.dtype.kind == "M" else items, like.dtype
+    )
 
 
 def rows_of(table, feature):
@@ -26,7 +28,9 @@ def rows_of(table, feature):
 
 
 def check(path, table, flags, folder):
-    _, _, out = command("quantiles", path, "--at", ",".join(map(str, GRID)), "--output", "-", *flags)
+    _, _, out = command(
+        "quantiles", path, "--at", ",".join(map(str, GRID)), "--output", "-", *flags
+    )
     worst = stated = 0
     for feature in json.loads(out)["features"]:
         used, values = rows_of(table, feature)
@@ -35,13 +39,16 @@ def check(path, table, flags, folder):
         assert error <= feature["rank_error"] <= 0.001 and feature["count"] == len(values), feature
         worst, stated = max(worst, error), max(stated, feature["rank_error"])
     command("boundaries", path, "--output", folder / "cuts.json", *flags)
-    command("bucketize", path, "--boundaries", folder / "cuts.json", "--output", folder / "out.parquet")
+    command(
+        "bucketize", path, "--boundaries", folder / "cuts.json", "--output", folder / "out.parquet"
+    )
     out, wrong = pq.read_table(folder / "out.parquet"), 0
     for feature in json.loads((folder / "cuts.json").read_text())["features"]:
         (used, values), buckets = rows_of(table, feature), out[feature["name"] + "_bucket"]
         assert buckets.is_null() == table[feature["name"]].is_null()
         wrong += np.sum(
-            buckets.filter(used).to_numpy() != as_array(feature["boundaries"], values).searchsorted(values, "right")
+            buckets.filter(used).to_numpy()
+            != as_array(feature["boundaries"], values).searchsorted(values, "right")
         )
     assert not wrong
     return [path.suffix[1:], " ".join(flags), f"{worst:.2g}", f"{stated:.2g}", str(wrong)]
@@ -57,4 +64,8 @@ if __name__ == "__main__":
             for path in (all_flights(), folder / "flights.parquet")
             for flags in ([], ["--weight", "distance"], ["--by", "carrier"])
         ]
-    show("All flights", ["file", "flags", "largest error", "largest rank_error", "misplaced rows"], rows)
+    show(
+        "All flights",
+        ["file", "flags", "largest error", "largest rank_error", "misplaced rows"],
+        rows,
+    )

@@ -24,7 +24,12 @@ def bad_rows(folder):
             for name in ("clean", "dirty")
         }
         clean, dirty = race(runs, 3).values()
-        yield " ".join(["boundaries", *flags]), f"{clean:.1f} s", f"{dirty:.1f} s", f"{dirty / clean:.2f}"
+        yield (
+            " ".join(["boundaries", *flags]),
+            f"{clean:.1f} s",
+            f"{dirty:.1f} s",
+            f"{dirty / clean:.2f}",
+        )
 
 
 def long_lines(folder):
@@ -42,5 +47,9 @@ def long_lines(folder):
 
 
 with tempfile.TemporaryDirectory() as scratch:
-    show("126 MB of CSV with 36 bad rows", ["command", "clean", "with bad rows", "ratio"], bad_rows(Path(scratch)))
+    show(
+        "126 MB of CSV with 36 bad rows",
+        ["command", "clean", "with bad rows", "ratio"],
+        bad_rows(Path(scratch)),
+    )
     show("Refusing a line of 300 MB", ["file", "time", "peak memory"], long_lines(Path(scratch)))

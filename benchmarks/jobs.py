@@ -30,12 +30,19 @@ def run(build):
 
 
 def check(cuts, rows):
-    assert [(feature.count, len(feature.values)) for feature in cuts.features] == [(rows, NUM_BUCKETS - 1)] * len(NAMES)
+    assert [(feature.count, len(feature.values)) for feature in cuts.features] == [
+        (rows, NUM_BUCKETS - 1)
+    ] * len(NAMES)
 
 
 def ours(source, name, rows):
     return lambda: run(
-        lambda p: p | source(name) | bq.BucketBoundaries(NUM_BUCKETS, epsilon=EPSILON) | beam.Map(check, rows)
+        lambda p: (
+            p
+            | source(name)
+            | bq.BucketBoundaries(NUM_BUCKETS, epsilon=EPSILON)
+            | beam.Map(check, rows)
+        )
     )
 
 
@@ -53,15 +60,22 @@ def as_lists(path):
     """tft takes each value as a list of one."""
     for batch in batches(path):
         offsets = pa.array(np.arange(batch.num_rows + 1))
-        yield pa.record_batch([pa.LargeListArray.from_arrays(offsets, column) for column in batch.columns], NAMES)
+        yield pa.record_batch(
+            [pa.LargeListArray.from_arrays(offsets, column) for column in batch.columns], NAMES
+        )
 
 
 def analyse(path, pipeline):
     def preprocess(inputs):
         return {name: tft.bucketize(inputs[name], NUM_BUCKETS, epsilon=EPSILON) for name in NAMES}
 
-    tensors = {name: schema_pb2.TensorRepresentation(dense_tensor={"column_name": name, "shape": {}}) for name in NAMES}
-    config = TensorAdapterConfig(pa.schema({name: pa.large_list(pa.float64()) for name in NAMES}), tensors)
+    tensors = {
+        name: schema_pb2.TensorRepresentation(dense_tensor={"column_name": name, "shape": {}})
+        for name in NAMES
+    }
+    config = TensorAdapterConfig(
+        pa.schema({name: pa.large_list(pa.float64()) for name in NAMES}), tensors
+    )
     data = pipeline | beam.Create([str(path)]) | beam.FlatMap(as_lists)
     return (data, config) | tft_beam.AnalyzeDataset(preprocess)
 
@@ -80,7 +94,13 @@ def parquet_lines(path, rows=5_000_000):
             1 / 1.3,
         ),
     }
-    return against("Pipeline, Parquet, 5M rows of 20", rows * len(NAMES), ours(bq.ReadTable, path, rows), peers, 3)
+    return against(
+        "Pipeline, Parquet, 5M rows of 20",
+        rows * len(NAMES),
+        ours(bq.ReadTable, path, rows),
+        peers,
+        3,
+    )
 
 
 @functools.cache
@@ -88,7 +108,12 @@ def elements(kind):
     """Made once and kept here, so that neither making nor decoding them is timed."""
     if kind == "rows":
         return table(200_000).to_pylist()
-    return table(500_000).select(NAMES[:5]).append_column("key", [rng.integers(0, 10_000, 500_000)]).to_pylist()
+    return (
+        table(500_000)
+        .select(NAMES[:5])
+        .append_column("key", [rng.integers(0, 10_000, 500_000)])
+        .to_pylist()
+    )
 
 
 @beam.ptransform_fn
@@ -104,8 +129,13 @@ def approximate_quantiles(pipeline):
 
 
 def row_lines():
-    rows, peers = len(elements("rows")), {"ApproximateQuantiles": (lambda: run(approximate_quantiles), 5)}
-    return against("Pipeline, 200,000 dicts of 20", rows * len(NAMES), ours(held, "rows", rows), peers, 3)
+    rows, peers = (
+        len(elements("rows")),
+        {"ApproximateQuantiles": (lambda: run(approximate_quantiles), 5)},
+    )
+    return against(
+        "Pipeline, 200,000 dicts of 20", rows * len(NAMES), ours(held, "rows", rows), peers, 3
+    )
 
 
 def keyed_lines():
@@ -114,18 +144,24 @@ def keyed_lines():
     def theirs(pipeline):
         keyed = pipeline | held("keyed")
         for name in names:
-            pairs = keyed | f"Pick {name}" >> beam.Map(lambda row, name=name: (row["key"], row[name]))
+            pairs = keyed | f"Pick {name}" >> beam.Map(
+                lambda row, name=name: (row["key"], row[name])
+            )
             _ = pairs | name >> beam.ApproximateQuantiles.PerKey(NUM_BUCKETS + 1)
 
     def by_key():
         run(lambda p: p | held("keyed") | bq.BucketBoundaries(NUM_BUCKETS, columns=names, by="key"))
 
     peers = {"ApproximateQuantiles": (lambda: run(theirs), 5)}
-    return against("Pipeline, 500,000 dicts of 5, by 10,000 keys", rows * len(names), by_key, peers, 3)
+    return against(
+        "Pipeline, 500,000 dicts of 5, by 10,000 keys", rows * len(names), by_key, peers, 3
+    )
 
 
 def trillion(path):
-    """A trillion rows of these columns, if each bundle had a million and sent on its own summaries."""
+    """A trillion rows of these columns, if each bundle had a million and sent on its
+    own summaries.
+    """
 
     def summarise():
         packed = []

@@ -16,7 +16,10 @@ def bucketizing(name, values):
     assert (bq.bucketize(values, boundaries) == boundaries.searchsorted(values, "right")).all()
     peers = {"np.searchsorted": (lambda: np.searchsorted(boundaries, values, "right"), 8)}
     return against(
-        f"Bucketize {name} float64, 255 boundaries", len(values), lambda: bq.bucketize(values, boundaries), peers
+        f"Bucketize {name} float64, 255 boundaries",
+        len(values),
+        lambda: bq.bucketize(values, boundaries),
+        peers,
     )
 
 
@@ -32,13 +35,18 @@ def dense(order):
         return stats
 
     peers = {"scikit-learn": (lambda: builder.compute_histograms_brute(everything), 1.1)}
-    assert np.allclose(ours().gradients[0, :, :-1], np.asarray(peers["scikit-learn"][0]())["sum_gradients"])
+    assert np.allclose(
+        ours().gradients[0, :, :-1], np.asarray(peers["scikit-learn"][0]())["sum_gradients"]
+    )
     return against(f"Dense statistics, 1M rows of 28, {order} order", buckets.size, ours, peers, 9)
 
 
 def sparse(num_features):
     size, each = 100_000, 20
-    features = (np.arange(each) * (num_features // each) + rng.integers(0, num_features // each, (size, each))).ravel()
+    features = (
+        np.arange(each) * (num_features // each)
+        + rng.integers(0, num_features // each, (size, each))
+    ).ravel()
     row, buckets = np.arange(size).repeat(each), rng.integers(0, 256, size * each)
     g, h = rng.normal(size=size), rng.random(size)
 
@@ -55,7 +63,9 @@ def sparse(num_features):
             scipy.sparse.coo_array((column[row], (features, buckets)), (num_features, 257)).tocsr()
 
     work = f"Sparse statistics, 2M entries of {num_features:,} features"
-    return against(work, len(row), ours, {"np.add.at": (with_add_at, 3), "scipy.sparse": (with_scipy, 3)})
+    return against(
+        work, len(row), ours, {"np.add.at": (with_add_at, 3), "scipy.sparse": (with_scipy, 3)}
+    )
 
 
 def nth(length):

@@ -33,8 +33,17 @@ def write(path, rows, width, keys=0, text=False):
 def ours(path, transform):
     rows = beam.metrics.Metrics.counter("benchmark", "rows")
     pipeline = beam.Pipeline("FnApiRunner")
-    _ = pipeline | bq.ReadTable(path) | transform.as_tables() | beam.Map(lambda table: rows.inc(len(table)))
-    [counter] = pipeline.run().metrics().query(beam.metrics.MetricsFilter().with_namespace("benchmark"))["counters"]
+    _ = (
+        pipeline
+        | bq.ReadTable(path)
+        | transform.as_tables()
+        | beam.Map(lambda table: rows.inc(len(table)))
+    )
+    [counter] = (
+        pipeline.run()
+        .metrics()
+        .query(beam.metrics.MetricsFilter().with_namespace("benchmark"))["counters"]
+    )
     return counter.result
 
 
@@ -62,20 +71,32 @@ def by_keys(path):
                 "both": (weighted, bq.BucketBoundaries(10, by="key", weight="w")),
             }
             runs = {"ours": kernels("numba")(quantiles), "numpy": kernels("numpy")(quantiles)}
-            runs |= {name: kernels("numba")(functools.partial(ours, *each)) for name, each in others.items()}
+            runs |= {
+                name: kernels("numba")(functools.partial(ours, *each))
+                for name, each in others.items()
+            }
             runs["duckdb"] = functools.partial(with_duckdb, path, names, True)
             runs["polars"] = functools.partial(with_polars, path, names)
             s = race(runs, 5, warm_up=keys == 100 and not text)
             ratios = s["duckdb"] / s["ours"], s["duckdb"] / s["numpy"], s["ours"] / s["polars"]
             ratios += tuple(s[name] / s["ours"] for name in others)
-            yield f"{keys:,} {'text' if text else 'integer'}", *(f"{x:.2f}" for x in (s["ours"], *ratios))
+            yield (
+                f"{keys:,} {'text' if text else 'integer'}",
+                *(f"{x:.2f}" for x in (s["ours"], *ratios)),
+            )
 
 
 def wide(path):
     names = write(path, 10_000, 1_000)
-    runs = {kind: kernels(kind)(functools.partial(ours, path, bq.QuantilesAt(AT))) for kind in ("numba", "numpy")}
+    runs = {
+        kind: kernels(kind)(functools.partial(ours, path, bq.QuantilesAt(AT)))
+        for kind in ("numba", "numpy")
+    }
     s = race(runs | {"duckdb": functools.partial(with_duckdb, path, names, False)}, 5)
-    yield [f"{x:.2f}" for x in (s["numba"], s["duckdb"], s["numba"] / s["duckdb"], s["numpy"] / s["duckdb"])]
+    yield [
+        f"{x:.2f}"
+        for x in (s["numba"], s["duckdb"], s["numba"] / s["duckdb"], s["numpy"] / s["duckdb"])
+    ]
 
 
 def main():
@@ -100,6 +121,14 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, one_core():
         file = Path(folder, "t.parquet")
         against = ["DuckDB's time over ours", "without numba", "ours over Polars'"]
-        show("2M rows of 5", ["keys", "seconds", *against, "boundaries", "weights", "both"], by_keys(file))
-        show("10,000 rows of 1,000", ["seconds", "DuckDB's", "ours over theirs", "without numba"], wide(file))
+        show(
+            "2M rows of 5",
+            ["keys", "seconds", *against, "boundaries", "weights", "both"],
+            by_keys(file),
+        )
+        show(
+            "10,000 rows of 1,000",
+            ["seconds", "DuckDB's", "ours over theirs", "without numba"],
+            wide(file),
+        )
         show("Rows of 2", ["rows", "keys", "seconds", "peak MB"], million(file))

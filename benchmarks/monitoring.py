@@ -17,7 +17,11 @@ rng = np.random.default_rng(0)
 class Ours:
     def __init__(self):
         self.sketch = bq.QuantileSummary(epsilon=0.01, tails=0.01)
-        self.add, self.stored, self.answers = self.sketch.add, self.sketch.to_bytes, lambda: self.sketch.quantiles(AT)
+        self.add, self.stored, self.answers = (
+            self.sketch.add,
+            self.sketch.to_bytes,
+            lambda: self.sketch.quantiles(AT),
+        )
 
 
 class Req:
@@ -71,7 +75,10 @@ def facts(sketch, ordered):
     """The largest error as a share of the tail, and the size."""
     answers = np.array(sketch.answers(), ordered.dtype)
     low, high = (ordered.searchsorted(answers, side) / len(ordered) for side in ("left", "right"))
-    return f"{(np.maximum(low - AT, AT - high) / (1 - AT)).max():.2%}", f"{len(sketch.stored()) / 1000:,.1f}"
+    return (
+        f"{(np.maximum(low - AT, AT - high) / (1 - AT)).max():.2%}",
+        f"{len(sketch.stored()) / 1000:,.1f}",
+    )
 
 
 def tails(title, values):
@@ -80,18 +87,33 @@ def tails(title, values):
     parts = {name: np.split(own, range(BATCH, SIZE, BATCH)) for name, own in data.items()}
     runs = {name: lambda name=name: filled(kinds[name], parts[name]) for name in kinds}
     slow = {"DDSketch, 1%": runs["DDSketch, 1%"]}
-    seconds = race(with_each_kernel(runs["ours"]) | {name: runs[name] for name in list(kinds)[1:3]}, 7)
+    seconds = race(
+        with_each_kernel(runs["ours"]) | {name: runs[name] for name in list(kinds)[1:3]}, 7
+    )
     seconds |= race(slow, 1, warm_up=False) | {"ours": seconds["numba"]}
     with kernels("numba"):
         for name, kind in kinds.items():
-            ordered, ratios = np.sort(data[name]), [f"{seconds[name] / seconds[own]:.1f}" for own in ("numba", "numpy")]
+            ordered, ratios = (
+                np.sort(data[name]),
+                [f"{seconds[name] / seconds[own]:.1f}" for own in ("numba", "numpy")],
+            )
             one, tree = facts(runs[name](), ordered), facts(merged(kind, data[name]), ordered)
-            yield [title, name, speed(SIZE, seconds[name]), *(ratios if name != "ours" else ["", ""]), *one, *tree]
+            yield [
+                title,
+                name,
+                speed(SIZE, seconds[name]),
+                *(ratios if name != "ours" else ["", ""]),
+                *one,
+                *tree,
+            ]
 
 
 def comparing(keys, features, rows):
     tables = [
-        pa.table({"k": np.arange(rows) % keys} | {f"x{i}": rng.normal(shift, size=rows) for i in range(features)})
+        pa.table(
+            {"k": np.arange(rows) % keys}
+            | {f"x{i}": rng.normal(shift, size=rows) for i in range(features)}
+        )
         for shift in (0, 0.1)
     ]
 
@@ -104,9 +126,22 @@ def comparing(keys, features, rows):
 
     sides = summarised()
     runs = {"summarise": summarised, "compare": lambda: bq.compare(*sides).to_arrow()}
-    seconds = race({(name, kind): kernels(kind)(run) for name, run in runs.items() for kind in ("numba", "numpy")})
-    ratios = (f"{seconds['compare', kind] / seconds['summarise', kind]:.2f}" for kind in ("numba", "numpy"))
-    return [f"{rows:,} rows of {features}, by {keys:,} keys", *(f"{seconds[n, 'numba']:.2f}" for n in runs), *ratios]
+    seconds = race(
+        {
+            (name, kind): kernels(kind)(run)
+            for name, run in runs.items()
+            for kind in ("numba", "numpy")
+        }
+    )
+    ratios = (
+        f"{seconds['compare', kind] / seconds['summarise', kind]:.2f}"
+        for kind in ("numba", "numpy")
+    )
+    return [
+        f"{rows:,} rows of {features}, by {keys:,} keys",
+        *(f"{seconds[n, 'numba']:.2f}" for n in runs),
+        *ratios,
+    ]
 
 
 def main():
@@ -123,7 +158,14 @@ def main():
             "KB",
         ]
         values = rng.lognormal(3, 1.2, SIZE)
-        show("Tails", headers, [*tails("log-normal", values), *tails("normal around 1,000", rng.normal(1000, 1, SIZE))])
+        show(
+            "Tails",
+            headers,
+            [
+                *tails("log-normal", values),
+                *tails("normal around 1,000", rng.normal(1000, 1, SIZE)),
+            ],
+        )
         shapes = [(20_000, 5, 200_000), (20_000, 5, 2_000_000), (10_000, 10, 5_000_000)]
         headers = ["each side", "summarising both, s", "comparing, s", "ratio", "without numba"]
         show("Comparing 100,000 pairs", headers, [comparing(*shape) for shape in shapes])

@@ -19,11 +19,20 @@ def table(rows, columns):
 def libsvm(path, rows, features, each=20):
     with open(path, "w") as file:
         for _ in range(rows // 10_000):
-            indices = np.arange(each) * (features // each) + rng.integers(0, features // each, (10_000, each))
+            indices = np.arange(each) * (features // each) + rng.integers(
+                0, features // each, (10_000, each)
+            )
             for label, row, values in zip(
-                rng.integers(0, 2, 10_000), indices.tolist(), rng.random(indices.shape).tolist(), strict=True
+                rng.integers(0, 2, 10_000),
+                indices.tolist(),
+                rng.random(indices.shape).tolist(),
+                strict=True,
             ):
-                print(label, *(f"{index}:{value:.3f}" for index, value in zip(row, values, strict=True)), file=file)
+                print(
+                    label,
+                    *(f"{index}:{value:.3f}" for index, value in zip(row, values, strict=True)),
+                    file=file,
+                )
 
 
 def measured(work, *arguments):
@@ -43,9 +52,17 @@ def lines(folder):
     pq.write_table(table(30_000, 3_000), parquet)
     yield measured("30,000 rows of 3,000 columns", "boundaries", parquet)
     for keys in (1, 100, 1_000, 10_000):
-        pq.write_table(table(1_000_000, 10).append_column("key", [rng.integers(0, keys, 1_000_000)]), parquet)
-        yield measured(f"1,000,000 rows of 10, --by keys: {keys:,}", "boundaries", parquet, "--by", "key")
-    for rows, features, each in [(500_000, 100_000, 20), (120_000, 100_000, 20), (1_200_000, 100_000, 2)]:
+        pq.write_table(
+            table(1_000_000, 10).append_column("key", [rng.integers(0, keys, 1_000_000)]), parquet
+        )
+        yield measured(
+            f"1,000,000 rows of 10, --by keys: {keys:,}", "boundaries", parquet, "--by", "key"
+        )
+    for rows, features, each in [
+        (500_000, 100_000, 20),
+        (120_000, 100_000, 20),
+        (1_200_000, 100_000, 2),
+    ]:
         libsvm(svm, rows, features, each)
         yield measured(
             f"splits of {rows:,} rows, {features:,} features, {rows * each:,} entries",
@@ -62,11 +79,26 @@ def against_the_first_release(folder):
     libsvm(svm, 500_000, 100_000)
     jobs = {
         "--exact on 5,000 rows of 4,000 columns": ["boundaries", parquet, "--exact"],
-        "splits of 500,000 rows, 100,000 features, 10,000,000 entries": ["splits", svm, "--target", "label"],
+        "splits of 500,000 rows, 100,000 features, 10,000,000 entries": [
+            "splits",
+            svm,
+            "--target",
+            "label",
+        ],
     }
     for work, arguments in jobs.items():
-        now, then = (command(*arguments, "--output", "-", release=release) for release in (None, FIRST_RELEASE))
-        yield work, f"{now[0]:.1f}", f"{now[1]:.0f}", f"{then[0]:.1f}", f"{then[1]:.0f}", f"{then[0] / now[0]:.1f}"
+        now, then = (
+            command(*arguments, "--output", "-", release=release)
+            for release in (None, FIRST_RELEASE)
+        )
+        yield (
+            work,
+            f"{now[0]:.1f}",
+            f"{now[1]:.0f}",
+            f"{then[0]:.1f}",
+            f"{then[1]:.0f}",
+            f"{then[0] / now[0]:.1f}",
+        )
 
 
 if __name__ == "__main__":

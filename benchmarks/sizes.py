@@ -1,4 +1,6 @@
-"""The size of `to_bytes()` after a long stream and after large merge trees, serialised at every step."""
+"""The size of `to_bytes()` after a long stream and after large merge trees, serialised at every
+step.
+"""
 
 import numpy as np
 from measure import show
@@ -21,7 +23,10 @@ def reloaded(summary):
 def tree(shape, epsilon, weighted):
     shards = [summary_of(10_000, epsilon, weighted) for _ in range(4096)]
     while len(shards) > 1:
-        a, b = (shards.pop({"chain": -1, "balanced": 0, "random": rng.integers(len(shards))}[shape]) for _ in "ab")
+        a, b = (
+            shards.pop({"chain": -1, "balanced": 0, "random": rng.integers(len(shards))}[shape])
+            for _ in "ab"
+        )
         a.merge(b)
         shards.append(reloaded(a))
     return shards[0]
@@ -40,10 +45,13 @@ def trillion(epsilon, weighted):
 if __name__ == "__main__":
     builds = {"10M values in one stream": lambda *settings: summary_of(10_000_000, *settings)}
     for shape in ("chain", "balanced", "random"):
-        builds[f"4,096 shards of 10,000, {shape}"] = lambda *settings, shape=shape: tree(shape, *settings)
+        builds[f"4,096 shards of 10,000, {shape}"] = lambda *settings, shape=shape: tree(
+            shape, *settings
+        )
     builds["A trillion, by 20 merges with a shifted copy"] = trillion
     settings = [(epsilon, weighted) for weighted in (False, True) for epsilon in (0.01, 0.001)]
     rows = [
-        [name, *(f"{len(build(*each).to_bytes()) / 1000:.1f}" for each in settings)] for name, build in builds.items()
+        [name, *(f"{len(build(*each).to_bytes()) / 1000:.1f}" for each in settings)]
+        for name, build in builds.items()
     ]
     show("Size in KB", ["", "epsilon 0.01", "0.001", "weighted, 0.01", "weighted, 0.001"], rows)

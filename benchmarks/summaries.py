@@ -39,7 +39,9 @@ def tfx_answers(sketch):
 
 def kll(parts, epsilon):
     stated = datasketches.kll_doubles_sketch.get_normalized_rank_error
-    sketch = datasketches.kll_doubles_sketch(next(k for k in range(8, 65536) if stated(k, False) <= epsilon))
+    sketch = datasketches.kll_doubles_sketch(
+        next(k for k in range(8, 65536) if stated(k, False) <= epsilon)
+    )
     for values, _ in parts:
         sketch.update(values)
     return np.array(sketch.get_quantiles(GRID.tolist())), sketch.serialize()
@@ -55,13 +57,16 @@ def judged(lines, values, weights, run_ours, peers):
 
     our_facts = facts(run_ours)
     return [
-        line._replace(ours=line.ours + our_facts, theirs=line.theirs + facts(peers[line.peer][0])) for line in lines
+        line._replace(ours=line.ours + our_facts, theirs=line.theirs + facts(peers[line.peer][0]))
+        for line in lines
     ]
 
 
 def summarising(work, values, weights, epsilon, targets, batch=BATCH, repeats=5):
     starts = range(0, len(values), batch)
-    parts = [(values[i : i + batch], None if weights is None else weights[i : i + batch]) for i in starts]
+    parts = [
+        (values[i : i + batch], None if weights is None else weights[i : i + batch]) for i in starts
+    ]
     runs = {"tfx-bsl": lambda: tfx(parts, epsilon), "KLL": lambda: kll(parts, epsilon)}
     peers = {name: (runs[name], target) for name, target in targets.items()}
 
@@ -72,10 +77,15 @@ def summarising(work, values, weights, epsilon, targets, batch=BATCH, repeats=5)
 
 
 def at_equal_error(values, theirs):
-    """With our epsilon set to twice the error that tfx-bsl really has at its own, since ours is below half of it."""
+    """With our epsilon set to twice the error that tfx-bsl really has at its own, since ours is
+    below half of it.
+    """
     parts = [(values[i : i + BATCH], None) for i in range(0, len(values), BATCH)]
     epsilon = float(f"{2 * rank_error(values, None, tfx(parts, theirs)[0], GRID):.2g}")
-    peers, run = {"tfx-bsl": (lambda: tfx(parts, theirs), None)}, functools.partial(ours, parts, epsilon)
+    peers, run = (
+        {"tfx-bsl": (lambda: tfx(parts, theirs), None)},
+        functools.partial(ours, parts, epsilon),
+    )
     work = f"Summarise at equal real error: our epsilon {epsilon:g}, its {theirs:g}"
     return judged(against(work, len(values), run, peers, 3), values, None, run, peers)
 
@@ -97,17 +107,26 @@ def merging(epsilon, size):
         return summary.quantiles(GRID), summary.to_bytes()
 
     peers = {"tfx-bsl": (lambda: tfx_answers(merged(their_pickles, "Merge")), 5)}
-    lines = against(f"Merge 1,000 serialised summaries of {size:,} values, epsilon {epsilon}", len(shards), run, peers)
+    lines = against(
+        f"Merge 1,000 serialised summaries of {size:,} values, epsilon {epsilon}",
+        len(shards),
+        run,
+        peers,
+    )
     return judged(lines, shards.ravel(), None, run, peers)
 
 
 def lines():
     values, weights = rng.normal(size=SIZE), rng.random(SIZE) + 0.1
     for epsilon in (0.01, 0.001):
-        yield from summarising(f"Summarise, epsilon {epsilon}", values, None, epsilon, {"tfx-bsl": 10, "KLL": 4})
+        yield from summarising(
+            f"Summarise, epsilon {epsilon}", values, None, epsilon, {"tfx-bsl": 10, "KLL": 4}
+        )
         yield from at_equal_error(values, epsilon)
     for epsilon in (0.01, 0.001):
-        yield from summarising(f"Summarise, weighted, epsilon {epsilon}", values, weights, epsilon, {"tfx-bsl": 6})
+        yield from summarising(
+            f"Summarise, weighted, epsilon {epsilon}", values, weights, epsilon, {"tfx-bsl": 6}
+        )
     for epsilon in (0.01, 0.001):
         for size in (20_000, 100_000):
             yield from merging(epsilon, size)
@@ -124,8 +143,12 @@ def awkward_lines():
         "float32": values.astype(np.float32),
     }
     for name, each in inputs.items():
-        yield from summarising(f"Summarise, {name}", each, None, 0.001, {"tfx-bsl": None}, repeats=3)
-    yield from summarising("Summarise, batches of 100", values, None, 0.001, {"tfx-bsl": None}, 100, 3)
+        yield from summarising(
+            f"Summarise, {name}", each, None, 0.001, {"tfx-bsl": None}, repeats=3
+        )
+    yield from summarising(
+        "Summarise, batches of 100", values, None, 0.001, {"tfx-bsl": None}, 100, 3
+    )
 
 
 if __name__ == "__main__":

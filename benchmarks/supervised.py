@@ -1,4 +1,6 @@
-"""Supervised buckets beside OptBinning's under the same constraints, and the memory that categories take."""
+"""Supervised buckets beside OptBinning's under the same constraints, and the memory that categories
+take.
+"""
 
 import tempfile
 import time
@@ -16,7 +18,13 @@ from sklearn.datasets import load_breast_cancer
 
 import beam_quantiles as bq
 
-TRENDS = {None: None, "increasing": "ascending", "decreasing": "descending", "peak": "peak", "valley": "valley"}
+TRENDS = {
+    None: None,
+    "increasing": "ascending",
+    "decreasing": "descending",
+    "peak": "peak",
+    "valley": "valley",
+}
 BUCKETS, SHARE = 8, 0.05
 rng = np.random.default_rng(0)
 
@@ -30,23 +38,37 @@ def information_value(buckets, y):
 
 def fit(path, **options):
     with beam.Pipeline("FnApiRunner") as pipeline:
-        step = bq.SupervisedBoundaries(BUCKETS, target="y", objective="iv", min_share=SHARE, **options)
+        step = bq.SupervisedBoundaries(
+            BUCKETS, target="y", objective="iv", min_share=SHARE, **options
+        )
         _ = pipeline | bq.ReadTable(path) | step | bq.Save(path.with_suffix(".json"))
     return bq.Boundaries.load(path.with_suffix(".json"))
 
 
 def quality(name, table, path):
     pq.write_table(table, path)
-    y, words = table["y"].to_numpy(), [field.name for field in table.schema if field.type == pa.string()]
+    y, words = (
+        table["y"].to_numpy(),
+        [field.name for field in table.schema if field.type == pa.string()],
+    )
     for trend, theirs in TRENDS.items():
         cuts, ratios = fit(path, monotonic=trend, categorical=words), {}
         for feature in (each for each in cuts.features if each.name not in words or not trend):
-            x, kind = table[feature.name].to_numpy(), "categorical" if feature.name in words else "numerical"
+            x, kind = (
+                table[feature.name].to_numpy(),
+                "categorical" if feature.name in words else "numerical",
+            )
             peer = OptimalBinning(
-                dtype=kind, max_n_bins=BUCKETS, min_bin_size=SHARE, monotonic_trend=theirs, solver="mip"
+                dtype=kind,
+                max_n_bins=BUCKETS,
+                min_bin_size=SHARE,
+                monotonic_trend=theirs,
+                solver="mip",
             )
             if (value := information_value(peer.fit(x, y).transform(x, "indices"), y)) > 1e-9:
-                buckets = cuts.apply(table, columns=feature.name)[f"{feature.name}_bucket"].to_numpy()
+                buckets = cuts.apply(table, columns=feature.name)[
+                    f"{feature.name}_bucket"
+                ].to_numpy()
                 ratios[feature.name] = information_value(buckets, y) / value
         worst, values = min(ratios, key=ratios.get), np.array(list(ratios.values()))
         shares = f"{ratios[worst]:.2%} ({worst})", f"{np.median(values):.2%}"
@@ -57,7 +79,9 @@ def qualities(path):
     flights = pyarrow.csv.read_csv(all_flights()).drop_null()
     late = pc.greater(flights["arr_delay"], 15)
     yield from quality(
-        "flights", flights.drop_columns(["year", "arr_delay", "time_hour"]).append_column("y", late), path
+        "flights",
+        flights.drop_columns(["year", "arr_delay", "time_hour"]).append_column("y", late),
+        path,
     )
     cancer = load_breast_cancer()
     columns = dict(zip(map(str, cancer.feature_names), cancer.data.T.copy(), strict=True))
@@ -71,15 +95,22 @@ def speed(path, rows=10_000_000):
     pq.write_table(pa.table(dict(zip(names, x, strict=True)) | {"y": y}), path)
     start = time.perf_counter()
     fit(path, monotonic="auto")
-    ours, same = time.perf_counter() - start, {name: {"monotonic_trend": "auto_asc_desc"} for name in names}
-    BinningProcess(names, max_n_bins=BUCKETS, min_bin_size=SHARE, binning_fit_params=same).fit(x.T, y)
+    ours, same = (
+        time.perf_counter() - start,
+        {name: {"monotonic_trend": "auto_asc_desc"} for name in names},
+    )
+    BinningProcess(names, max_n_bins=BUCKETS, min_bin_size=SHARE, binning_fit_params=same).fit(
+        x.T, y
+    )
     theirs = time.perf_counter() - start - ours
     yield f"{ours:.1f}", f"{theirs:.0f}", f"{theirs / ours:.1f}"
 
 
 def memory(path):
     for rows in (2_000_000, 20_000_000):
-        words = pc.binary_join_element_wise("id-", pa.array(rng.permutation(rows) // 4).cast(pa.string()), "")
+        words = pc.binary_join_element_wise(
+            "id-", pa.array(rng.permutation(rows) // 4).cast(pa.string()), ""
+        )
         pq.write_table(pa.table({"c": words}), path)
         seconds, megabytes, _ = command("boundaries", path, "--categorical", "c")
         yield f"{rows:,}", f"{rows // 4:,}", f"{seconds:.1f}", f"{megabytes:.0f}"

@@ -1,4 +1,6 @@
-"""`pipelines/boosted_trees.py` on all flights, 30 trees of depth 6, beside XGBoost's `hist` on the same thread."""
+"""`pipelines/boosted_trees.py` on all flights, 30 trees of depth 6, beside XGBoost's `hist` on the
+same thread.
+"""
 
 import contextlib
 import io
@@ -39,8 +41,13 @@ def line(loss, target, train, test, folder):
         return xgboost.DMatrix(x, table[target].to_numpy(), feature_names=FEATURES)
 
     def held_out_loss(model, x=None):
-        margin, y = model.predict(matrix(test, x), output_margin=True).astype(float), test[target].to_numpy()
-        return np.mean((margin - y) ** 2 if loss == "squared" else np.logaddexp(0, margin) - y * margin)
+        margin, y = (
+            model.predict(matrix(test, x), output_margin=True).astype(float),
+            test[target].to_numpy(),
+        )
+        return np.mean(
+            (margin - y) ** 2 if loss == "squared" else np.logaddexp(0, margin) - y * margin
+        )
 
     pq.write_table(train, folder / "train.parquet")
     flags = [
@@ -55,11 +62,21 @@ def line(loss, target, train, test, folder):
     ]
     start = time.perf_counter()
     with contextlib.redirect_stdout(io.StringIO()):
-        boosted_trees.main([*flags, "--output", str(folder / f"{loss}.json"), "--runner", "FnApiRunner"])
+        boosted_trees.main(
+            [*flags, "--output", str(folder / f"{loss}.json"), "--runner", "FnApiRunner"]
+        )
     our_seconds, start = time.perf_counter() - start, time.perf_counter()
-    options = {"objective": boosted_trees.OBJECTIVES[loss], "max_depth": 6, "tree_method": "hist", "nthread": 1}
+    options = {
+        "objective": boosted_trees.OBJECTIVES[loss],
+        "max_depth": 6,
+        "tree_method": "hist",
+        "nthread": 1,
+    }
     theirs = xgboost.train(options, matrix(train), 30)
-    their_seconds, ours = time.perf_counter() - start, xgboost.Booster(model_file=folder / f"{loss}.json")
+    their_seconds, ours = (
+        time.perf_counter() - start,
+        xgboost.Booster(model_file=folder / f"{loss}.json"),
+    )
 
     work, (args, _) = (
         folder / f"{loss}.json.work",
@@ -76,29 +93,50 @@ def line(loss, target, train, test, folder):
     )
     rows.buckets = boosted_trees.read_piece(path)[0]
     difference = np.max(
-        np.abs(ours.predict(matrix(train), output_margin=True) - rows.margin) / (1 + np.abs(rows.margin))
+        np.abs(ours.predict(matrix(train), output_margin=True) - rows.margin)
+        / (1 + np.abs(rows.margin))
     )
     buckets = matrix(train, np.where(rows.buckets < 0, np.nan, rows.buckets).T)
-    first = xgboost.train(options | {"max_bin": 1 << 15, "base_score": state["mean"]}, buckets, 1).predict(
-        buckets, pred_leaf=True
+    first = xgboost.train(
+        options | {"max_bin": 1 << 15, "base_score": state["mean"]}, buckets, 1
+    ).predict(buckets, pred_leaf=True)
+    leaves = np.column_stack(
+        [first.ravel(), boosted_trees.leaves(state["trees"][0], rows.buckets, cuts)]
     )
-    leaves = np.column_stack([first.ravel(), boosted_trees.leaves(state["trees"][0], rows.buckets, cuts)])
-    same = len(np.unique(leaves, axis=0)) == len(np.unique(leaves[:, 0])) == len(np.unique(leaves[:, 1]))
+    same = (
+        len(np.unique(leaves, axis=0))
+        == len(np.unique(leaves[:, 0]))
+        == len(np.unique(leaves[:, 1]))
+    )
     on_our_buckets = xgboost.train(options | {"max_bin": 1 << 15}, buckets, 30)
-    test_buckets = np.column_stack([bq.bucketize(test[name].cast("float32"), cuts[name]) for name in FEATURES])
-    losses = [f"{held_out_loss(*each):.5g}" for each in ([ours], [theirs], [on_our_buckets, test_buckets])]
-    return [loss, f"{our_seconds:.0f}", f"{their_seconds:.1f}", *losses, f"{difference:.1e}", "yes" if same else "no"]
+    test_buckets = np.column_stack(
+        [bq.bucketize(test[name].cast("float32"), cuts[name]) for name in FEATURES]
+    )
+    losses = [
+        f"{held_out_loss(*each):.5g}" for each in ([ours], [theirs], [on_our_buckets, test_buckets])
+    ]
+    return [
+        loss,
+        f"{our_seconds:.0f}",
+        f"{their_seconds:.1f}",
+        *losses,
+        f"{difference:.1e}",
+        "yes" if same else "no",
+    ]
 
 
 if __name__ == "__main__":
     flights = pyarrow.csv.read_csv(all_flights())
-    flights = flights.append_column("late", pc.greater(flights["arr_delay"], 15).fill_null(True))  # cancelled is late
+    # Cancelled is late.
+    flights = flights.append_column("late", pc.greater(flights["arr_delay"], 15).fill_null(True))
     with tempfile.TemporaryDirectory() as name:
         rows = []
         for loss, target in [("squared", "arr_delay"), ("logistic", "late")]:
             table = flights.filter(pc.is_valid(flights[target]))
             held_out = np.random.default_rng(0).random(len(table)) < 0.2
-            rows.append(line(loss, target, table.filter(~held_out), table.filter(held_out), Path(name)))
+            rows.append(
+                line(loss, target, table.filter(~held_out), table.filter(held_out), Path(name))
+            )
     headers = [
         "loss",
         "seconds",

@@ -1,4 +1,6 @@
-"""Whole jobs beside what a user with one machine would pick, or beside the least that any job must do."""
+"""Whole jobs beside what a user with one machine would pick, or beside the least that any job must
+do.
+"""
 
 import bisect
 import contextlib
@@ -49,13 +51,19 @@ def quantiles(source, rows):
 
 def lines(work, ours, peers, repeats=5):
     """`peers` maps a name to a function and the target for our time over its."""
-    s = race(with_each_kernel(ours) | {name: function for name, (function, _) in peers.items()}, repeats)
+    s = race(
+        with_each_kernel(ours) | {name: function for name, (function, _) in peers.items()}, repeats
+    )
     for name, (_, target) in peers.items():
         yield line(work, s["numba"], name, s[name], target, s["numpy"])
 
 
 def line(work, ours, peer, theirs, target, without=None):
-    ratio = f"**{ours / theirs:.2f}, missed**" if target and ours / theirs > target else f"{ours / theirs:.2f}"
+    ratio = (
+        f"**{ours / theirs:.2f}, missed**"
+        if target and ours / theirs > target
+        else f"{ours / theirs:.2f}"
+    )
     return [
         work,
         f"{ours:.2f}",
@@ -72,23 +80,45 @@ def spark():
     from pyspark.sql import SparkSession
 
     os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
-    settings = {"spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1", "spark.ui.showConsoleProgress": "false"}
-    return SparkSession.builder.master("local[1]").config(map=settings | {"spark.log.level": "ERROR"}).getOrCreate()
+    settings = {
+        "spark.ui.enabled": "false",
+        "spark.driver.host": "127.0.0.1",
+        "spark.ui.showConsoleProgress": "false",
+    }
+    return (
+        SparkSession.builder.master("local[1]")
+        .config(map=settings | {"spark.log.level": "ERROR"})
+        .getOrCreate()
+    )
 
 
 def parquet(folder):
     pq.write_table(table(10_000_000, 10), path := str(folder / "t.parquet"))
     exact = [pl.col(name).quantile(p).alias(f"{name} {p}") for name in NAMES[:10] for p in AT]
     at_once = [pl.col(name).quantile(AT) for name in NAMES[:10]]
-    query = f"SELECT {', '.join(f'approx_quantile({name}, {AT})' for name in NAMES[:10])} FROM read_parquet(?)"
+    query = (
+        f"SELECT {', '.join(f'approx_quantile({name}, {AT})' for name in NAMES[:10])} FROM "
+        "read_parquet(?)"
+    )
     work, ours = "10M rows of 10, Parquet", quantiles(lambda: bq.ReadTable(path), 10_000_000)
     peers = {
         "Polars, exact": (lambda: pl.scan_parquet(path).select(exact).collect(), 0.75),
-        "Polars, exact, the three in one call": (lambda: pl.scan_parquet(path).select(at_once).collect(), None),
+        "Polars, exact, the three in one call": (
+            lambda: pl.scan_parquet(path).select(at_once).collect(),
+            None,
+        ),
     }
     yield from lines(work, ours, peers)
-    peers = {"DuckDB": (lambda: duckdb.connect(config={"threads": 1}).sql(query, params=[path]).fetchall(), None)}
-    peers["Spark, local mode"] = (lambda: spark().read.parquet(path).approxQuantile(NAMES[:10], AT, 0.001), None)
+    peers = {
+        "DuckDB": (
+            lambda: duckdb.connect(config={"threads": 1}).sql(query, params=[path]).fetchall(),
+            None,
+        )
+    }
+    peers["Spark, local mode"] = (
+        lambda: spark().read.parquet(path).approxQuantile(NAMES[:10], AT, 0.001),
+        None,
+    )
     yield from lines(work, ours, peers, 1)
     spark().stop()
 
@@ -138,10 +168,17 @@ def dicts(_):
     yield from lines("600,000 dicts of 20", quantiles(lambda: held("dicts"), 600_000), peers)
     cuts = bq.Boundaries({name: np.sort(rng.normal(size=9)) for name in NAMES})
     edges = [(name, f"{name}_bucket", cuts[name].tolist()) for name in NAMES]
-    by_hand = beam.Map(lambda row: row | {new: bisect.bisect_right(own, row[name]) for name, new, own in edges})
-    peers = {"a `Map` with a `bisect` loop": (lambda: run(lambda p: p | held("dicts") | by_hand), 1)}
+    by_hand = beam.Map(
+        lambda row: row | {new: bisect.bisect_right(own, row[name]) for name, new, own in edges}
+    )
+    peers = {
+        "a `Map` with a `bisect` loop": (lambda: run(lambda p: p | held("dicts") | by_hand), 1)
+    }
     yield from lines(
-        "`Bucketize` on those dicts", lambda: run(lambda p: p | held("dicts") | bq.Bucketize(cuts)), peers, 3
+        "`Bucketize` on those dicts",
+        lambda: run(lambda p: p | held("dicts") | bq.Bucketize(cuts)),
+        peers,
+        3,
     )
     elements.cache_clear()
 
@@ -149,7 +186,9 @@ def dicts(_):
 def small_batches(_):
     small, large = (quantiles(functools.partial(held, size), 2_000_000) for size in (100, 65_536))
     yield from lines(
-        "2M rows of 20 in Arrow batches of 100", small, {"ourselves on 65,536": (kernels("numba")(large), 1.5)}
+        "2M rows of 20 in Arrow batches of 100",
+        small,
+        {"ourselves on 65,536": (kernels("numba")(large), 1.5)},
     )
     elements.cache_clear()
 
@@ -169,9 +208,18 @@ def main():
 
 
 def windows(_):
-    runs = [[float(command(main="whole", release=release)[2]) for release in (None, FIRST_RELEASE)] for _ in range(2)]
+    runs = [
+        [float(command(main="whole", release=release)[2]) for release in (None, FIRST_RELEASE)]
+        for _ in range(2)
+    ]
     ours, theirs = np.mean(runs, axis=0)
-    yield line("2,000 windows of 100 dicts of 5, fitted and bucketized", ours, "ourselves in 0.1.0", theirs, 0.25)
+    yield line(
+        "2,000 windows of 100 dicts of 5, fitted and bucketized",
+        ours,
+        "ourselves in 0.1.0",
+        theirs,
+        0.25,
+    )
 
 
 def trainer(folder):
@@ -191,7 +239,13 @@ def trainer(folder):
         xgboost.train({"max_depth": 6, "tree_method": "hist", "nthread": 1}, data, 10)
 
     s = race({"ours": kernels("numba")(ours), "theirs": theirs}, 1, warm_up=False)
-    yield line("The trainer, 10M rows of 10, 10 trees of depth 6", s["ours"], "XGBoost's `hist`", s["theirs"], 4)
+    yield line(
+        "The trainer, 10M rows of 10, 10 trees of depth 6",
+        s["ours"],
+        "XGBoost's `hist`",
+        s["theirs"],
+        4,
+    )
 
 
 HEADERS = ["work", "seconds", "against", "its seconds", "target", "ours over its", "without numba"]

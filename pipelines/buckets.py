@@ -1,6 +1,7 @@
 """Finds each feature's boundaries, and writes the table with its buckets.
 
-python pipelines/buckets.py --input sample_data/flights.csv --output buckets.parquet --runner FnApiRunner
+python pipelines/buckets.py --input sample_data/flights.csv --output buckets.parquet \\
+    --runner FnApiRunner
 """
 
 import argparse
@@ -21,9 +22,15 @@ def main(argv: list[str] | None = None) -> None:
     options = PipelineOptions(beam_args)
     bq.stage_package(options)
     with beam.Pipeline(options=options) as pipeline:
-        # Reading twice is cheaper than having the runner hold the table while the boundaries are found.
+        # Reading twice is cheaper than having the runner hold the table while the boundaries are
+        # found.
         cuts = pipeline | "Fit" >> bq.ReadTable(args.input) | bq.BucketBoundaries(args.num_buckets)
-        _ = pipeline | "Apply" >> bq.ReadTable(args.input) | bq.Bucketize(cuts) | bq.WriteTable(args.output)
+        _ = (
+            pipeline
+            | "Apply" >> bq.ReadTable(args.input)
+            | bq.Bucketize(cuts)
+            | bq.WriteTable(args.output)
+        )
 
 
 if __name__ == "__main__":

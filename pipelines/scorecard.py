@@ -1,9 +1,12 @@
-"""From raw rows to their weight of evidence, ready for a logistic regression, and a report of the buckets.
+"""From raw rows to their weight of evidence, ready for a logistic regression, and a report of the
+buckets.
 
 python pipelines/scorecard.py --input sample_data/flights.csv --target arr_delay --above 15 \\
-    --columns dep_delay,hour,distance --categorical carrier,origin --output scorecard --runner FnApiRunner
+    --columns dep_delay,hour,distance --categorical carrier,origin --output scorecard --runner
+    FnApiRunner
 
-It writes OUTPUT.json (the buckets), OUTPUT.parquet (the rows, with NAME_woe for each feature) and OUTPUT.html.
+It writes OUTPUT.json (the buckets), OUTPUT.parquet (the rows, with NAME_woe for each feature) and
+OUTPUT.html.
 """
 
 import argparse
@@ -35,7 +38,11 @@ def main(argv: list[str] | None = None) -> None:
     add("--event", help="which of the two classes is the event (default: the greater)")
     add("--columns", type=names, help="the features of numbers (default: all)")
     add("--categorical", type=names, default=[])
-    add("--special", type=lambda text: list(map(float, names(text))), help="codes, as in --special=-999,-1")
+    add(
+        "--special",
+        type=lambda text: list(map(float, names(text))),
+        help="codes, as in --special=-999,-1",
+    )
     add("--num-buckets", type=int, default=8)
     add("--monotonic", default="auto")
     args, beam_args = parser.parse_known_args(argv)
@@ -65,12 +72,32 @@ def main(argv: list[str] | None = None) -> None:
             monotonic=args.monotonic,
         )
         _ = cuts | bq.Save(f"{args.output}.json")
-        _ = read("Apply") | bq.Bucketize(cuts, encode="woe") | bq.WriteTable(f"{args.output}.parquet", 1)
+        _ = (
+            read("Apply")
+            | bq.Bucketize(cuts, encode="woe")
+            | bq.WriteTable(f"{args.output}.parquet", 1)
+        )
 
     # The same command measures these buckets on later rows.
-    stats = ["stats", f"{args.output}.parquet", "--boundaries", f"{args.output}.json", "--target", target]
+    stats = [
+        "stats",
+        f"{args.output}.parquet",
+        "--boundaries",
+        f"{args.output}.json",
+        "--target",
+        target,
+    ]
     subprocess.run(
-        [sys.executable, "-m", "beam_quantiles", *stats, "--report", f"{args.output}.html", *beam_args], check=True
+        [
+            sys.executable,
+            "-m",
+            "beam_quantiles",
+            *stats,
+            "--report",
+            f"{args.output}.html",
+            *beam_args,
+        ],
+        check=True,
     )
 
 

@@ -3,7 +3,8 @@
 python pipelines/stream.py --subscription projects/P/subscriptions/S --topic projects/P/topics/T \\
     --columns latency --runner DataflowRunner ...
 
-To try it, replay a JSON Lines file whose rows have a field `time`, in seconds; the rows are printed:
+To try it, replay a JSON Lines file whose rows have a field `time`, in seconds; the rows are
+printed:
 
 python pipelines/stream.py --replay events.jsonl --columns latency --runner BundleBasedDirectRunner
 """
@@ -21,8 +22,14 @@ import beam_quantiles as bq
 
 
 def replay(path: str) -> TestStream:
-    """The file's rows in its order. The watermark follows the latest time, so a row out of order may be late."""
-    stream, watermark = TestStream(coder=beam.coders.BytesCoder()).with_output_types(bytes), float("-inf")
+    """The file's rows in its order.
+
+    The watermark follows the latest time, so a row out of order may be late.
+    """
+    stream, watermark = (
+        TestStream(coder=beam.coders.BytesCoder()).with_output_types(bytes),
+        float("-inf"),
+    )
     for row in map(json.loads, Path(path).read_text().splitlines()):
         if row["time"] > watermark:
             stream.advance_watermark_to(watermark := row["time"])
@@ -39,21 +46,29 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--columns", required=True, type=lambda text: text.split(","))
     parser.add_argument("--num-buckets", type=int, default=10)
     parser.add_argument("--window", type=int, default=60, help="seconds")
-    parser.add_argument("--every", type=int, help="seconds between sliding windows; fixed windows without it")
-    parser.add_argument("--lateness", type=int, default=600, help="seconds for which late rows are taken")
+    parser.add_argument(
+        "--every", type=int, help="seconds between sliding windows; fixed windows without it"
+    )
+    parser.add_argument(
+        "--lateness", type=int, default=600, help="seconds for which late rows are taken"
+    )
     args, beam_args = parser.parse_known_args(argv)
 
     options = PipelineOptions(beam_args, streaming=True)
     bq.stage_package(options)
     with beam.Pipeline(options=options) as pipeline:
         messages = pipeline | (
-            replay(args.replay) if args.replay else beam.io.ReadFromPubSub(subscription=args.subscription)
+            replay(args.replay)
+            if args.replay
+            else beam.io.ReadFromPubSub(subscription=args.subscription)
         )
         rows = (
             messages
             | beam.Map(json.loads)
             | beam.WindowInto(
-                window.SlidingWindows(args.window, args.every) if args.every else window.FixedWindows(args.window),
+                window.SlidingWindows(args.window, args.every)
+                if args.every
+                else window.FixedWindows(args.window),
                 # Each late row brings new boundaries, which cover all of the window's rows so far.
                 trigger=trigger.AfterWatermark(late=trigger.AfterCount(1)),
                 accumulation_mode=trigger.AccumulationMode.ACCUMULATING,

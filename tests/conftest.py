@@ -10,7 +10,9 @@ from support import FLIGHTS, ROOT
 from beam_quantiles.cli.main import main
 
 # Worker processes import the tests' helpers, and cloud clients must not look for a metadata server.
-os.environ["PYTHONPATH"] = os.pathsep.join(str(ROOT / folder) for folder in ("tests", "tests/runners", "pipelines"))
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    str(ROOT / folder) for folder in ("tests", "tests/runners", "pipelines")
+)
 os.environ["NO_GCE_CHECK"] = os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
@@ -43,7 +45,9 @@ def command(capsys, tmp_path, monkeypatch):
         assert "Traceback" not in err
         if status not in (0, 3):
             *before, last = err.splitlines()
-            assert last.startswith("error: ") and all(line.startswith("warning: ") for line in before), err
+            assert last.startswith("error: ") and all(
+                line.startswith("warning: ") for line in before
+            ), err
         return SimpleNamespace(out=out, err=err)
 
     return run

@@ -17,7 +17,21 @@ from beam_quantiles.sketch.options import Options
 ENCODINGS = [(name, None) for name in ("bucket", "label", "woe", "mean", "interpolated")]
 ENCODINGS += [("bucket", "bucket"), ("label", "bucket")]
 NAME = "a \"b\" 'c' `d`; -- \\ /* é\n"
-TEXTS = ["it's", 'a"b', "x\\", "'); DROP TABLE t; --", "%", "é\n\t", "${x}", "7", "", " ", "A", "a", "-"]
+TEXTS = [
+    "it's",
+    'a"b',
+    "x\\",
+    "'); DROP TABLE t; --",
+    "%",
+    "é\n\t",
+    "${x}",
+    "7",
+    "",
+    " ",
+    "A",
+    "a",
+    "-",
+]
 FLOATS = [
     -math.inf,
     -1e308,
@@ -35,9 +49,31 @@ FLOATS = [
     1e308,
     math.inf,
 ]
-WHOLE = [-(2**63), -(2**62) - 1, -(2**53) - 1, -999, 0, 2**24 + 1, 2**53, 2**53 + 1, 10**18, 2**62 + 1, 2**63 - 1]
-NUMBERS = {"f8": pa.float64(), "f4": pa.float32(), "i8": pa.int64(), "i4": pa.int32(), "bool": pa.bool_()}
-TIMES = {"zoned": pa.timestamp("us", "America/New_York"), "local": pa.timestamp("ms"), "day": pa.date32()}
+WHOLE = [
+    -(2**63),
+    -(2**62) - 1,
+    -(2**53) - 1,
+    -999,
+    0,
+    2**24 + 1,
+    2**53,
+    2**53 + 1,
+    10**18,
+    2**62 + 1,
+    2**63 - 1,
+]
+NUMBERS = {
+    "f8": pa.float64(),
+    "f4": pa.float32(),
+    "i8": pa.int64(),
+    "i4": pa.int32(),
+    "bool": pa.bool_(),
+}
+TIMES = {
+    "zoned": pa.timestamp("us", "America/New_York"),
+    "local": pa.timestamp("ms"),
+    "day": pa.date32(),
+}
 SPANS = {"clock": pa.time64("us"), "span": pa.duration("us")}
 
 
@@ -47,30 +83,49 @@ def awkward(rng, kind, size):
         return pa.array(rng.random(size) < 0.5, mask=rng.random(size) < 0.1)
     if pa.types.is_floating(kind):
         with np.errstate(over="ignore"):
-            values = rng.choice([*FLOATS, math.nan, -0.0, -999.0, *rng.normal(size=5)], size).astype(
-                kind.to_pandas_dtype()
+            values = rng.choice(
+                [*FLOATS, math.nan, -0.0, -999.0, *rng.normal(size=5)], size
+            ).astype(kind.to_pandas_dtype())
+            values = np.nextafter(
+                values, values + rng.choice([-1, 0, 0, 1], size).astype(values.dtype) * 3e38
             )
-            values = np.nextafter(values, values + rng.choice([-1, 0, 0, 1], size).astype(values.dtype) * 3e38)
         return pa.array(values, mask=rng.random(size) < 0.05)
     bits = kind.bit_width - 1
-    centres = WHOLE if pa.types.is_integer(kind) else [1, 1383458400 * 10**6] if kind == TIMES["zoned"] else [1, 20_000]
+    centres = (
+        WHOLE
+        if pa.types.is_integer(kind)
+        else [1, 1383458400 * 10**6]
+        if kind == TIMES["zoned"]
+        else [1, 20_000]
+    )
     values = [
-        min(max(int(rng.choice(centres)) + int(rng.integers(-1, 2)), -(2**bits)), 2**bits - 1) for _ in range(size)
+        min(max(int(rng.choice(centres)) + int(rng.integers(-1, 2)), -(2**bits)), 2**bits - 1)
+        for _ in range(size)
     ]
     return pa.array(values, f"int{bits + 1}", mask=rng.random(size) < 0.05).view(kind)
 
 
 def case(seed, kinds, by=None):
-    """Boundaries with figures, and rows to serve. Numbers are also served in other types than they were fitted in."""
+    """Boundaries with figures, and rows to serve.
+
+    Numbers are also served in other types than they were fitted in.
+    """
     rng, tables = np.random.default_rng(seed), []
     for keys in (TEXTS[:3], TEXTS[:4]):
         columns = {name: awkward(rng, kind, 160) for name, kind in kinds.items()}
         columns |= {NAME: awkward(rng, pa.float64(), 160), "text": rng.choice([*TEXTS, None], 160)}
-        columns |= {"code": pa.array(rng.choice(WHOLE, 160), mask=rng.random(160) < 0.1), "y": rng.random(160) < 0.4}
-        tables.append(pa.table(columns | {"k": rng.choice([*keys, None], 160), "n": rng.integers(0, 2, 160)}))
+        columns |= {
+            "code": pa.array(rng.choice(WHOLE, 160), mask=rng.random(160) < 0.1),
+            "y": rng.random(160) < 0.4,
+        }
+        tables.append(
+            pa.table(columns | {"k": rng.choice([*keys, None], 160), "n": rng.integers(0, 2, 160)})
+        )
     fitted, served = tables
     for name, kind in {"f4": "f8", "f8": "i8", "i8": "f4", "i4": "f8"}.items() if seed % 2 else ():
-        served = served.set_column(served.column_names.index(name), name, awkward(rng, NUMBERS[kind], 160))
+        served = served.set_column(
+            served.column_names.index(name), name, awkward(rng, NUMBERS[kind], 160)
+        )
     special = {"f8": [-999], "f4": [0.1], "i8": [-999, 10**18], "text": ["-"]}
     options = {"columns": [*kinds, NAME], "categorical": ["text", "code"], "special": special}
     summaries = bq.FeatureSummaries(by=by, **options)
@@ -86,9 +141,15 @@ def expected(cuts, table, encode, missing):
     found = {}
     for name in (name for name in cuts if encode != "interpolated" or name not in ("text", "code")):
         column = table[name].combine_chunks()
-        plain = column.view(f"int{column.type.bit_width}") if pa.types.is_temporal(column.type) else column
+        plain = (
+            column.view(f"int{column.type.bit_width}")
+            if pa.types.is_temporal(column.type)
+            else column
+        )
         pairs = zip(keys, plain.to_pylist(), strict=True)
-        found[name] = [_truth(features.get((key, name)), x, column.type, encode, missing) for key, x in pairs]
+        found[name] = [
+            _truth(features.get((key, name)), x, column.type, encode, missing) for key, x in pairs
+        ]
     return found
 
 
@@ -100,7 +161,9 @@ def _truth(feature, x, kind, encode, missing):
     edges = (
         feature.values
         if counted
-        else (feature.values.view("i8") if feature.values.dtype.kind in "mM" else feature.values).tolist()
+        else (
+            feature.values.view("i8") if feature.values.dtype.kind in "mM" else feature.values
+        ).tolist()
     )
     size = len(edges) + (not counted)
     if x is None or x != x:
@@ -109,7 +172,9 @@ def _truth(feature, x, kind, encode, missing):
         bucket = size + special.index(x)
     else:
         bucket = (
-            next((i for i, own in enumerate(edges) if x in own), size - 1) if counted else sum(e <= x for e in edges)
+            next((i for i, own in enumerate(edges) if x in own), size - 1)
+            if counted
+            else sum(e <= x for e in edges)
         )
     if bucket is None or encode == "bucket":
         return bucket
@@ -118,15 +183,21 @@ def _truth(feature, x, kind, encode, missing):
         return feature.buckets[bucket][field] if field else labels(feature)[bucket]
     if not 0 < bucket < len(edges):
         return None if bucket > len(edges) else float(bucket > 0) if edges else 0.5
-    unit = 10**6 if kind == TIMES["zoned"] else 1  # those are large enough for seconds to be rounded
+    # Those are large enough for seconds to be rounded.
+    unit = 10**6 if kind == TIMES["zoned"] else 1
     low, width = edges[bucket - 1] / unit, edges[bucket] / unit - edges[bucket - 1] / unit
-    return (bucket - 1 + ((x / unit - low) / width if 0 < width < math.inf else 0)) / (len(edges) - 1)
+    return (bucket - 1 + ((x / unit - low) / width if 0 < width < math.inf else 0)) / (
+        len(edges) - 1
+    )
 
 
 def assert_same(found, truth, encode, route):
     for name, values in truth.items():
         own = [None if x is None or x != x else x for x in found[f"{name}_{encode}"]]
-        assert own == (pytest.approx(values, abs=1e-9) if encode == "interpolated" else values), (route, name)
+        assert own == (pytest.approx(values, abs=1e-9) if encode == "interpolated" else values), (
+            route,
+            name,
+        )
 
 
 def check_sql(run, dialect, cuts, table):
@@ -138,7 +209,13 @@ def check_sql(run, dialect, cuts, table):
 
 
 def columns_of(cursor):
-    return dict(zip([each[0] for each in cursor.description], zip(*cursor.fetchall(), strict=True), strict=True))
+    return dict(
+        zip(
+            [each[0] for each in cursor.description],
+            zip(*cursor.fetchall(), strict=True),
+            strict=True,
+        )
+    )
 
 
 def on_duckdb(table):

@@ -1,4 +1,7 @@
-"""Stand-ins for storage. They keep Beam's own `match` and buffered streams, and count what is fetched."""
+"""Stand-ins for storage.
+
+They keep Beam's own `match` and buffered streams, and count what is fetched.
+"""
 
 import contextlib
 import dataclasses
@@ -36,7 +39,11 @@ def local(folder, monkeypatch):
         (folder / name).write_bytes(data)
 
     def files():
-        return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+        return {
+            path.relative_to(folder).as_posix(): path.read_bytes()
+            for path in folder.rglob("*")
+            if path.is_file()
+        }
 
     folder.mkdir()
     return Store(str(folder), put, files, folder)
@@ -73,15 +80,24 @@ def hdfs(folder, monkeypatch):
     client = _WebHdfs(folder.parent)
     package = SimpleNamespace(InsecureClient=lambda *_, **__: client, HdfsError=_HdfsError)
     monkeypatch.setattr(hadoopfilesystem, "hdfs", package)
-    monkeypatch.setattr(FileSystems, "_pipeline_options", {"hdfs_host": "localhost", "hdfs_port": 1, "hdfs_user": "u"})
+    monkeypatch.setattr(
+        FileSystems,
+        "_pipeline_options",
+        {"hdfs_host": "localhost", "hdfs_port": 1, "hdfs_user": "u"},
+    )
     flags = "--hdfs_host=localhost", "--hdfs_port=1", "--hdfs_user=u"
     return dataclasses.replace(
-        local(folder, monkeypatch), root=f"hdfs://{folder.name}", flags=flags, traffic=client.traffic
+        local(folder, monkeypatch),
+        root=f"hdfs://{folder.name}",
+        flags=flags,
+        traffic=client.traffic,
     )
 
 
 class ObjectStore(FileSystem):
-    """As S3 is through Beam: no folders, listing by prefix, 16 MiB read buffers, and no upload without bytes."""
+    """As S3 is through Beam: no folders, listing by prefix, 16 MiB read buffers, and no upload
+    without bytes.
+    """
 
     held = traffic = None
 
@@ -124,7 +140,9 @@ class ObjectStore(FileSystem):
                 raise RuntimeError("MalformedXML: an upload needs at least one part")
             self.held[path] = bytes(data), time.time()
 
-        return io.BufferedWriter(filesystemio.UploaderStream(SimpleNamespace(put=data.extend, finish=finish)))
+        return io.BufferedWriter(
+            filesystemio.UploaderStream(SimpleNamespace(put=data.extend, finish=finish))
+        )
 
     def rename(self, sources, targets):
         for source, target in zip(sources, targets, strict=True):

@@ -39,13 +39,24 @@ def true_quantile(values, weights, p):
     return pairs[-1][0]
 
 
-def _keep(element, folder, window=beam.DoFn.WindowParam, time=beam.DoFn.TimestampParam, pane=beam.DoFn.PaneInfoParam):
+def _keep(
+    element,
+    folder,
+    window=beam.DoFn.WindowParam,
+    time=beam.DoFn.TimestampParam,
+    pane=beam.DoFn.PaneInfoParam,
+):
     start = None if window == beam.window.GlobalWindow() else int(window.start)
-    Path(folder, uuid.uuid4().hex).write_bytes(pickle.dumps((element, start, time.micros / 1e6, pane.index)))
+    Path(folder, uuid.uuid4().hex).write_bytes(
+        pickle.dumps((element, start, time.micros / 1e6, pane.index))
+    )
 
 
 class Run:
-    """Runs `build(pipeline)`. `details` holds (element, window start, timestamp, pane) for each output."""
+    """Runs `build(pipeline)`.
+
+    `details` holds (element, window start, timestamp, pane) for each output.
+    """
 
     def __init__(self, build, runner="FnApiRunner", flags=()):
         with tempfile.TemporaryDirectory() as folder:
@@ -57,7 +68,9 @@ class Run:
         self.elements = [element for element, *_ in self.details]
 
     def counter(self, name):
-        found = self.result.metrics().query(beam.metrics.MetricsFilter().with_name(name))["counters"]
+        found = self.result.metrics().query(beam.metrics.MetricsFilter().with_name(name))[
+            "counters"
+        ]
         return sum(counter.result for counter in found)
 
     @property
@@ -78,7 +91,11 @@ def create(pipeline, elements, label="Create"):
 
 def stamped(pipeline, pairs, windows):
     """(element, time) pairs in windows."""
-    return create(pipeline, pairs) | beam.MapTuple(beam.window.TimestampedValue) | beam.WindowInto(windows)
+    return (
+        create(pipeline, pairs)
+        | beam.MapTuple(beam.window.TimestampedValue)
+        | beam.WindowInto(windows)
+    )
 
 
 def apply(elements, transform):
@@ -89,8 +106,19 @@ def features(text):
     return {feature["name"]: feature for feature in json.loads(text)["features"]}
 
 
-def brute_force(x, boundaries, g, h, l1=0.0, l2=1.0, tree_complexity=0.0, min_child_weight=0.0, min_child_count=1):
-    """The best (gain, threshold, missing side, rows left, left leaf) of one feature, trying every split on the rows.
+def brute_force(
+    x,
+    boundaries,
+    g,
+    h,
+    l1=0.0,
+    l2=1.0,
+    tree_complexity=0.0,
+    min_child_weight=0.0,
+    min_child_count=1,
+):
+    """The best (gain, threshold, missing side, rows left, left leaf) of one feature, trying every
+    split on the rows.
 
     `g` is [rows, logits], and `h` is that or [rows, logits, logits].
     """
@@ -98,14 +126,18 @@ def brute_force(x, boundaries, g, h, l1=0.0, l2=1.0, tree_complexity=0.0, min_ch
     def leaf_and_score(rows):
         total, curvature = g[rows].sum(axis=0), h[rows].sum(axis=0)
         total = np.sign(total) * np.maximum(np.abs(total) - l1, 0)
-        matrix = (curvature if curvature.ndim == 2 else np.diag(curvature)) + l2 * np.eye(len(total))
+        matrix = (curvature if curvature.ndim == 2 else np.diag(curvature)) + l2 * np.eye(
+            len(total)
+        )
         leaf = -np.linalg.solve(matrix, total)
         return leaf, -total @ leaf
 
     best = None
     for threshold in [*boundaries, None]:
         for missing in ("right", "left"):
-            left = np.where(np.isnan(x), missing == "left", True if threshold is None else x < threshold)
+            left = np.where(
+                np.isnan(x), missing == "left", True if threshold is None else x < threshold
+            )
             if all(
                 s.sum() >= min_child_count and np.linalg.norm(h[s].sum(axis=0)) >= min_child_weight
                 for s in (left, ~left)

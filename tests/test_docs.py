@@ -37,4 +37,7 @@ def test_examples(page, command, tmp_path, monkeypatch, capsys):
             else:
                 assert command(*arguments).out
             for flag, path in itertools.pairwise(arguments):
-                assert flag not in ("--output", "--report", "--save-summaries") or Path(path).stat().st_size
+                assert (
+                    flag not in ("--output", "--report", "--save-summaries")
+                    or Path(path).stat().st_size
+                )

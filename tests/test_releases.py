@@ -1,4 +1,7 @@
-"""Programs written for a release still run, and what it stored still opens. `releases/README.md` lists the parts."""
+"""Programs written for a release still run, and what it stored still opens.
+
+`releases/README.md` lists the parts.
+"""
 
 import json
 import re
@@ -21,7 +24,9 @@ RELEASES = Path(__file__).with_name("releases")
 def each(pattern):
     paths = sorted(RELEASES.glob(f"*/{pattern}"))
     assert paths
-    return pytest.mark.parametrize("path", paths, ids=[f"{path.relative_to(RELEASES).as_posix()}" for path in paths])
+    return pytest.mark.parametrize(
+        "path", paths, ids=[f"{path.relative_to(RELEASES).as_posix()}" for path in paths]
+    )
 
 
 def maker_of(path):
@@ -29,7 +34,9 @@ def maker_of(path):
 
 
 def parts(line):
-    """A line of `public_api.txt` as its name, positional and keyword arguments, choices, and the rest."""
+    """A line of `public_api.txt` as its name, positional and keyword arguments, choices, and the
+    rest.
+    """
     if line.startswith("beam-quantiles "):
         words = line.split()
         choices = words.pop(3)[1:-1].split(",") if "{" in line else []
@@ -37,7 +44,13 @@ def parts(line):
     name, _, rest = line.partition("(")
     signature, _, returned = f"({rest or ')'}".partition(" -> ")
     positional, _, keywords = signature[1:-1].partition("*, ")
-    return name, positional.rstrip(", ").split(", "), set(keywords.split(", ")) - {""}, set(), returned
+    return (
+        name,
+        positional.rstrip(", ").split(", "),
+        set(keywords.split(", ")) - {""},
+        set(),
+        returned,
+    )
 
 
 @each("public_api.txt")
@@ -47,7 +60,11 @@ def test_names_only_gain_optional_arguments(path):
         now_positional, now_keywords, now_choices, now_rest = today[name]
         added = [*now_positional[len(positional) :], *(now_keywords - keywords)]
         assert now_positional[: len(positional)] == positional and keywords <= now_keywords, name
-        assert choices <= now_choices and now_rest == rest and all("=" in argument for argument in added), name
+        assert (
+            choices <= now_choices
+            and now_rest == rest
+            and all("=" in argument for argument in added)
+        ), name
 
 
 @each("programs/*.py")
@@ -92,7 +109,12 @@ def test_one_saved_summary_is_within_its_bound(path):
     rows = rows.filter(pc.greater(rows["w"], 0)) if path.stem == "weighted" else rows
     weights = rows["w"].to_numpy() if path.stem == "weighted" else None
     assert summary.count == len(rows)
-    assert 0 < errors(rows["x"].to_numpy(), weights, summary.quantiles(grid), grid).max() <= summary.rank_error <= 0.02
+    assert (
+        0
+        < errors(rows["x"].to_numpy(), weights, summary.quantiles(grid), grid).max()
+        <= summary.rank_error
+        <= 0.02
+    )
 
 
 @each("stored/*.boundaries.json")

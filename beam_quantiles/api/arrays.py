@@ -21,13 +21,18 @@ class Weighted(NamedTuple):
 
 
 def quantiles(
-    x: Any, num_buckets: int, epsilon: float | None = None, weights: Any = None, reduce_instance_dims: bool = True
+    x: Any,
+    num_buckets: int,
+    epsilon: float | None = None,
+    weights: Any = None,
+    reduce_instance_dims: bool = True,
 ) -> np.ndarray:
-    """The quantiles at k / num_buckets for k = 1 .. num_buckets - 1, with repeats, in the dtype of `x`.
+    """The quantiles at k / num_buckets for k = 1 .. num_buckets - 1, with repeats, in the dtype of
+    `x`.
 
-    With `reduce_instance_dims` all elements are pooled. Without it the first axis is the batch, each
-    position of a row has its own quantiles, and the result's shape is `x.shape[1:] + (num_buckets - 1,)`.
-    Where there is no value the result is zeros, with a warning.
+    With `reduce_instance_dims` all elements are pooled. Without it the first axis is the batch,
+    each position of a row has its own quantiles, and the result's shape is `x.shape[1:] +
+    (num_buckets - 1,)`. Where there is no value the result is zeros, with a warning.
     """
     summaries = ArraySummaries(epsilon_for(num_buckets, epsilon), reduce_instance_dims)
     summaries.add(x, weights)
@@ -81,7 +86,9 @@ class ArraySummaries:
         for row, summary in zip(result.reshape(-1, num_buckets - 1), self.summaries, strict=False):
             if summary.count:
                 kept, at = summary._sketch.flushed(), np.arange(1, num_buckets) / num_buckets
-                found = ranks.select_ranks(kept.masses(), kept.offsets, np.zeros(len(at), np.int64), at)
+                found = ranks.select_ranks(
+                    kept.masses(), kept.offsets, np.zeros(len(at), np.int64), at
+                )
                 row[:] = types.to_public(kept.values[found], summary._sketch.type)
         return result
 
@@ -90,4 +97,7 @@ class ArraySummaries:
             self.shape = shape
             self.summaries = [QuantileSummary(self.epsilon) for _ in range(int(np.prod(shape)))]
         elif self.shape != shape:
-            raise DataError(f"without reduce_instance_dims, all rows must have one shape: {self.shape} and {shape}")
+            raise DataError(
+                "without reduce_instance_dims, all rows must have one shape: "
+                f"{self.shape} and {shape}"
+            )

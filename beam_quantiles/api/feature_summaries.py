@@ -120,7 +120,8 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         self._add_batch(batch)
 
     def merge(self, other: "FeatureSummaries") -> None:
-        """Adds all that `other` has seen, feature by feature and key by key, and leaves it unchanged.
+        """Adds all that `other` has seen, feature by feature and key by key, and leaves it
+        unchanged.
 
         On an error nothing is added.
         """

@@ -17,16 +17,26 @@ from beam_quantiles.trees.node_stats import Block, NodeStats
 
 def supervised(batch: Batch, target: str, options: Options, constraints: Constraints) -> Boundaries:
     """As `SupervisedBoundaries`."""
-    (options, query), loss = constraints.first_pass(target, options), _loss(batch, target, options, constraints.loss)
+    (options, query), loss = (
+        constraints.first_pass(target, options),
+        _loss(batch, target, options, constraints.loss),
+    )
     (collector := Collector(options)).add(batch)
     fine = Boundaries()._with_table(query.results(collector.table(), options.absent), ())
     layout = Layout(fine._bucketizer(), loss, None, (), None)
     (gathered := Gathered(layout, Columns((), (), None, options.weight, target))).add(batch)
-    stats = (NodeStats(node, Block(block, partial, layout)) for (node, block), partial in gathered.partials())
-    return Boundaries()._with_table(union.union([supervised_boundaries(s, constraints) for s in stats]), ())
+    stats = (
+        NodeStats(node, Block(block, partial, layout))
+        for (node, block), partial in gathered.partials()
+    )
+    return Boundaries()._with_table(
+        union.union([supervised_boundaries(s, constraints) for s in stats]), ()
+    )
 
 
-def measured(cuts: Boundaries, batch: Batch, target: str, options: Options, event: Any) -> Boundaries:
+def measured(
+    cuts: Boundaries, batch: Batch, target: str, options: Options, event: Any
+) -> Boundaries:
     """As `BucketStats`."""
     loss = _loss(batch, target, options, None if event is None else "logistic")
     meter = Meter(cuts._bucketizer(), loss, target, options.weight)

@@ -10,7 +10,9 @@ View = TypeVar("View")
 
 
 class Keyed(Mapping[str, View]):
-    """Reads as a mapping from feature name while it holds one key or none; see `for_key` for more."""
+    """Reads as a mapping from feature name while it holds one key or none;
+    see `for_key` for more.
+    """
 
     by: tuple[str, ...]
 
@@ -61,12 +63,20 @@ class Keyed(Mapping[str, View]):
         return len(self._names())
 
     def __repr__(self) -> str:
-        keyed = "" if not self.by else f"key={self.key}, " if len(self._keys()) == 1 else f"{len(self._keys())} keys, "
+        keyed = (
+            ""
+            if not self.by
+            else f"key={self.key}, "
+            if len(self._keys()) == 1
+            else f"{len(self._keys())} keys, "
+        )
         return f"{type(self).__name__}({keyed}features=[{listing(self)}])"
 
     def _only_key(self) -> str:
         if len(self._keys()) > 1:
-            raise UsageError(f"this holds {len(self._keys())} keys; choose one with for_key() or groups()")
+            raise UsageError(
+                f"this holds {len(self._keys())} keys; choose one with for_key() or groups()"
+            )
         return next(iter(self._keys()), keys.NO_KEY)
 
     def _shared_by(self, other: Self) -> tuple[str, ...]:
@@ -74,5 +84,8 @@ class Keyed(Mapping[str, View]):
         if type(other) is not type(self):
             raise TypeError(f"{type(self).__name__} cannot merge a {type(other).__name__}")
         if self.by != other.by and self and other:
-            raise UsageError(f"cannot merge what is keyed by {list(self.by)} with what is keyed by {list(other.by)}")
+            raise UsageError(
+                f"cannot merge what is keyed by {list(self.by)} with what is keyed by "
+                f"{list(other.by)}"
+            )
         return self.by if self.by == other.by or self else other.by

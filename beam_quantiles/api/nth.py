@@ -19,9 +19,11 @@ _COMPILED = {np.dtype(name) for name in ("float32", "float64", "int32", "int64")
 
 
 def nth_element(x: Any, n: int, reverse: bool = False) -> Any:
-    """The element that would be at position `n`, from 0, if the last axis were sorted; descending if `reverse`.
+    """The element that would be at position `n`, from 0, if the last axis were sorted; descending
+    if `reverse`.
 
-    The dtype is kept, the last axis is dropped, and `x` is unchanged. NaN counts as larger than every number.
+    The dtype is kept, the last axis is dropped, and `x` is unchanged. NaN counts as larger than
+    every number.
     """
     n, array = check_n(n), _as_array(x)
     if not array.ndim:
@@ -38,7 +40,10 @@ def check_n(n: Any) -> int:
 
 
 def nth_of_columns(batch: Batch, columns: Sequence[str], n: int, reverse: bool) -> pa.Array:
-    """For each row, among the values of these columns and of the lists in them. Null where it has too few."""
+    """For each row, among the values of these columns and of the lists in them.
+
+    Null where it has too few.
+    """
     parts, kind = [batch.values(name) for name in columns], types.NULL
     for name, part in zip(columns, parts, strict=True):
         with about(f"column {name!r}"):
@@ -75,15 +80,20 @@ def nth_of_columns(batch: Batch, columns: Sequence[str], n: int, reverse: bool) 
 def _as_array(x: Any) -> np.ndarray:
     if type(x) is np.ndarray and x.dtype.kind in "biufmM":
         return x
-    values = as_values(x.to_pylist() if isinstance(x, pa.Array | pa.ChunkedArray) and x.type.num_fields else x)
+    values = as_values(
+        x.to_pylist() if isinstance(x, pa.Array | pa.ChunkedArray) and x.type.num_fields else x
+    )
     if values.rows is not None:
-        raise DataError("the rows differ in length; NthElement takes ragged lists as a column of a table")
+        raise DataError(
+            "the rows differ in length; NthElement takes ragged lists as a column of a table"
+        )
     array = types.to_public(values.data, values.type)
     if values.missing is None:
         return array
     if array.dtype.kind in "mM":
         return np.where(values.missing, array.dtype.type("NaT"), array)
-    if array.dtype.kind != "f":  # a gap needs NaN, so these become floats, unless that would change one
+    # A gap needs NaN, so these become floats, unless that would change one.
+    if array.dtype.kind != "f":
         array = types.convert(values.data, values.type, pa.float64())
     return np.where(values.missing, np.nan, array)
 
@@ -98,7 +108,10 @@ def _select(rows: np.ndarray, k: int) -> np.ndarray:
     if k in (0, length - 1):
         return np.asarray((np.fmin if k == 0 else np.maximum).reduce(rows, axis=1))
     # Piece by piece, so that the copy to work on stays in the cache.
-    step, found = max(reference.CHUNK_BYTES // (length * rows.itemsize), 1), np.empty(len(rows), rows.dtype)
+    step, found = (
+        max(reference.CHUNK_BYTES // (length * rows.itemsize), 1),
+        np.empty(len(rows), rows.dtype),
+    )
     scratch = np.empty((min(step, len(rows)), length), rows.dtype)
     for start in range(0, len(rows), step):
         piece = rows[start : start + step]
@@ -114,7 +127,9 @@ def _select(rows: np.ndarray, k: int) -> np.ndarray:
 
 @functools.cache
 def _network(length: int, k: int) -> np.ndarray:
-    """The comparisons of Batcher's merge exchange that position k depends on, and which of their two results."""
+    """The comparisons of Batcher's merge exchange that position k depends on, and which of their
+    two results.
+    """
     pairs, top = [], 1 << max((length - 1).bit_length() - 1, 0)
     for p in (top >> shift for shift in range(top.bit_length())):
         q, r, d = top, 0, p

@@ -18,11 +18,13 @@ from beam_quantiles.sketch.single import Sketch
 class QuantileSummary:
     """A deterministic, mergeable summary of weighted values, with a certified error in rank.
 
-    Every quantile it returns is an input value whose rank is within `rank_error` of the one asked for, and
-    `rank_error` is at most `epsilon`, whatever the order, weights, number of values and tree of merges. It
-    is exact while it has seen at most 1 / epsilon distinct values, so always with epsilon 0.
+    Every quantile it returns is an input value whose rank is within `rank_error` of the one asked
+    for, and `rank_error` is at most `epsilon`, whatever the order, weights, number of values and
+    tree of merges. It is exact while it has seen at most 1 / epsilon distinct values, so always
+    with epsilon 0.
 
-    With `tails`, the error at p is also at most `tails * min(p, 1 - p)`: 0.01 keeps p99.9 within 1% of its tail.
+    With `tails`, the error at p is also at most `tails * min(p, 1 - p)`: 0.01 keeps p99.9 within 1%
+    of its tail.
 
     Example:
         >>> summary = bq.QuantileSummary()
@@ -38,15 +40,19 @@ class QuantileSummary:
         self._sketch = Sketch(epsilon, tails=check_tails(tails) or entries.NO_TAILS)
 
     def add(self, values: Any, weights: Any = None) -> None:
-        """Adds values: a number, a list, or a NumPy or Arrow array, pooled if it has several dimensions.
+        """Adds values: a number, a list, or a NumPy or Arrow array, pooled if it has several
+        dimensions.
 
-        `weights` has one entry per value, one per row, or is one number. On an error nothing is added.
+        `weights` has one entry per value, one per row, or is one number. On an error nothing is
+        added.
         """
         parsed = as_values(values)
         data, missing, invalid = parsed.data.reshape(-1), parsed.missing, 0
         missing = None if missing is None else missing.reshape(-1)
         if weights is not None:
-            weights = weights_for(parsed, weights, 0 if parsed.rows is None else len(values)).reshape(-1)
+            weights = weights_for(
+                parsed, weights, 0 if parsed.rows is None else len(values)
+            ).reshape(-1)
             usable, invalid = usable_weights(weights)
             if usable is not None:
                 data, weights = data[usable], weights[usable]
@@ -61,13 +67,17 @@ class QuantileSummary:
         self._sketch.invalid_weights += invalid
 
     def merge(self, other: "QuantileSummary") -> None:
-        """Adds all that `other` has seen, and leaves it unchanged. Only what both promised still holds."""
+        """Adds all that `other` has seen, and leaves it unchanged.
+
+        Only what both promised still holds.
+        """
         if not isinstance(other, QuantileSummary):
             raise TypeError(f"a QuantileSummary cannot merge a {type(other).__name__}")
         self._sketch.merge(other._sketch)
 
     def quantiles(self, probabilities: Any) -> np.ndarray:
-        """For each p, the smallest value whose cumulative weight is above p of the total, or the maximum.
+        """For each p, the smallest value whose cumulative weight is above p of the total, or the
+        maximum.
 
         Warns if one may be off by more than half of its tail.
         """
@@ -78,7 +88,9 @@ class QuantileSummary:
         return types.to_public(kept.values[found.reshape(wanted.shape)], self._sketch.type)
 
     def quantile_bounds(self, probabilities: Any) -> tuple[np.ndarray, np.ndarray]:
-        """For each p, two input values that the true quantile lies between; it may be either of them."""
+        """For each p, two input values that the true quantile lies between; it may be either of
+        them.
+        """
         wanted, kept = check_probabilities(probabilities), self._filled()
         low, high = (
             types.to_public(kept.values[found.reshape(wanted.shape)], self._sketch.type)
@@ -87,9 +99,13 @@ class QuantileSummary:
         return low, high
 
     def rank_bounds(self, values: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The lowest and the highest possible fraction of the weight below each value; NaN for missing."""
+        """The lowest and the highest possible fraction of the weight below each value; NaN for
+        missing.
+        """
         kept, asked = self._filled(), as_values(values)
-        least, most = ranks.weight_below(kept, buckets.count_below(asked, kept.values, self._sketch.type))
+        least, most = ranks.weight_below(
+            kept, buckets.count_below(asked, kept.values, self._sketch.type)
+        )
         slack = np.where(least < most, entries.ROUNDING, 0.0)
         blank = 0.0 if asked.missing is None else np.where(asked.missing, np.nan, 0.0)
         return (
@@ -124,12 +140,16 @@ class QuantileSummary:
 
     @property
     def tails(self) -> float | None:
-        """The limit of the error at p as a share of min(p, 1 - p); None if there is no such promise."""
+        """The limit of the error at p as a share of min(p, 1 - p); None if there is no such
+        promise.
+        """
         return self._sketch.tails if self._sketch.tails < entries.NO_TAILS else None
 
     @property
     def rank_error(self) -> float:
-        """The most that any quantile can be off, as a fraction of the total weight. 0 means exact."""
+        """The most that any quantile can be off, as a fraction of the total weight. 0
+        means exact.
+        """
         return float(self._sketch.flushed().rank_errors(self.total_weight, self.epsilon)[0])
 
     @property
@@ -159,7 +179,8 @@ class QuantileSummary:
 
     def __repr__(self) -> str:
         return (
-            f"QuantileSummary(type={types.name_of(self._sketch.type)}, count={self.count}, missing={self.missing}, "
+            f"QuantileSummary(type={types.name_of(self._sketch.type)}, count={self.count}, "
+            f"missing={self.missing}, "
             f"min={self.min}, max={self.max}, rank_error={self.rank_error:.2g})"
         )
 

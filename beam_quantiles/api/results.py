@@ -130,8 +130,8 @@ class Results(Keyed[Any]):
         """None unless the values are quantiles."""
         return None
 
-    # A job may give a million results of one key each. So the part for one key is not a table of its
-    # own, but a range of `_rows` in the `_source` that it shares with the others.
+    # A job may give a million results of one key each. So the part for one key is not a table of
+    # its own, but a range of `_rows` in the `_source` that it shares with the others.
 
     def _hold(self, source: ResultTable, by: tuple[str, ...], rows: range | None = None) -> None:
         settings = self._settings()

@@ -1,4 +1,6 @@
-"""Values and comparisons that mean in each database what they do in Python. sqlglot spells and quotes them."""
+"""Values and comparisons that mean in each database what they do in Python. sqlglot spells and
+quotes them.
+"""
 
 import functools
 import itertools
@@ -15,18 +17,30 @@ from beam_quantiles.columns import types
 from beam_quantiles.errors import UsageError
 
 Term = Any  # an expression of sqlglot's
-_EPOCH = dict.fromkeys(["date", "local time", "zoned time", "time of day", "duration"], "EXTRACT(EPOCH FROM :x)")
-_NTZ = "TIMESTAMPDIFF(MICROSECOND, CAST('1970-01-01' AS TIMESTAMP_NTZ), CAST(:x AS TIMESTAMP_NTZ)) / 1e6"
+_EPOCH = dict.fromkeys(
+    ["date", "local time", "zoned time", "time of day", "duration"], "EXTRACT(EPOCH FROM :x)"
+)
+_NTZ = (
+    "TIMESTAMPDIFF(MICROSECOND, CAST('1970-01-01' AS TIMESTAMP_NTZ), CAST(:x AS TIMESTAMP_NTZ)) / "
+    "1e6"
+)
 # The times that each dialect has, and their seconds.
 _SECONDS = {
-    "bigquery": dict.fromkeys(["date", "local time", "zoned time"], "UNIX_MICROS(CAST(:x AS TIMESTAMP)) / 1e6")
+    "bigquery": dict.fromkeys(
+        ["date", "local time", "zoned time"], "UNIX_MICROS(CAST(:x AS TIMESTAMP)) / 1e6"
+    )
     | {"time of day": "TIME_DIFF(:x, TIME '00:00:00', MICROSECOND) / 1e6"},
     "duckdb": _EPOCH,
     "postgres": _EPOCH,
     "spark": {"date": _NTZ, "local time": _NTZ, "zoned time": "UNIX_MICROS(:x) / 1e6"},
     "sqlite": {},
 }
-_TIME_TYPES = {"date": "DATE", "zoned time": "TIMESTAMPTZ", "time of day": "TIME", "duration": "INTERVAL"}
+_TIME_TYPES = {
+    "date": "DATE",
+    "zoned time": "TIMESTAMPTZ",
+    "time of day": "TIME",
+    "duration": "INTERVAL",
+}
 _LOCAL_TIME = {"bigquery": "DATETIME", "spark": "TIMESTAMPNTZ"}
 _IS_FLOAT32 = {
     "duckdb": "TYPEOF(:x) = 'FLOAT'",
@@ -50,7 +64,8 @@ class Dialect:
         limit = _MOST_COLUMNS.get(self.name)
         if limit is not None and count > limit:
             raise UsageError(
-                f"the result would have at least {count:,} columns, and {self.name} allows {limit:,}; "
+                f"the result would have at least {count:,} columns, and {self.name} allows "
+                f"{limit:,}; "
                 "make several queries with `columns`"
             )
 
@@ -58,7 +73,8 @@ class Dialect:
         limit = _MOST_CHARACTERS.get(self.name)
         if limit is not None and length > limit:
             raise UsageError(
-                f"the query would have at least {length:,} characters, and {self.name} allows {limit:,}; "
+                f"the query would have at least {length:,} characters, and {self.name} allows "
+                f"{limit:,}; "
                 "make several queries with `columns`"
             )
 
@@ -71,8 +87,13 @@ class Dialect:
         """The number of boundaries at or below x."""
         floats = [float(boundary) for boundary in boundaries]
         # To BigQuery a literal with a point or an exponent is a FLOAT64 from the start.
-        literals = [exp.Literal.number(repr(each)) if math.isfinite(each) else self._double(each) for each in floats]
-        return exp.Anonymous(this="RANGE_BUCKET", expressions=[self.number(x), exp.Array(expressions=literals)])
+        literals = [
+            exp.Literal.number(repr(each)) if math.isfinite(each) else self._double(each)
+            for each in floats
+        ]
+        return exp.Anonymous(
+            this="RANGE_BUCKET", expressions=[self.number(x), exp.Array(expressions=literals)]
+        )
 
     def item_at(self, items: Sequence[Term], position: Term) -> Term:
         """Counted from 0. For BigQuery."""
@@ -95,20 +116,28 @@ class Dialect:
         return self._whole(value) if isinstance(value, int) else self._double(value)
 
     def number(self, x: Term) -> Term:
-        """SQLite compares integers with floats exactly. In the others, a float32 would round what it meets."""
+        """SQLite compares integers with floats exactly.
+
+        In the others, a float32 would round what it meets.
+        """
         return exp.paren(x + 0) if self.name == "sqlite" else _cast(x, "DOUBLE")
 
     def is_missing(self, x: Term) -> Term:
         """For a number."""
         if self.name == "sqlite":  # it has no NaN
             return x.is_(exp.null())
-        nan = exp.IsNan(this=self.number(x)) if self.name == "bigquery" else self.number(x).eq(self._double(math.nan))
+        nan = (
+            exp.IsNan(this=self.number(x))
+            if self.name == "bigquery"
+            else self.number(x).eq(self._double(math.nan))
+        )
         return exp.or_(x.is_(exp.null()), nan)
 
     def is_below(self, x: Term, limit: int | float) -> Term:
         if self.name == "sqlite" or not 2**53 <= abs(limit) <= 2**64:
             return self.number(x) < self.literal(limit)
-        # Either side may be rounded here, whichever type the column has. Neither clause is then true by mistake.
+        # Either side may be rounded here, whichever type the column has. Neither clause is then
+        # true by mistake.
         whole = int(limit)
         under = float(whole) if float(whole) < whole else math.nextafter(whole, -math.inf)
         up_to = exp.and_(self.number(x) <= self._double(under), x <= self._whole(int(under)))
@@ -116,7 +145,9 @@ class Dialect:
 
     def is_among(self, x: Term, numbers: Sequence[int | float]) -> Term:
         exact = self.name != "sqlite" and all(isinstance(each, int) for each in numbers)
-        return (x if exact and max(map(abs, numbers)) >= 2**53 else self.number(x)).isin(*map(self.literal, numbers))
+        return (x if exact and max(map(abs, numbers)) >= 2**53 else self.number(x)).isin(
+            *map(self.literal, numbers)
+        )
 
     def is_special(self, x: Term, value: int | float) -> Term:
         """In a float32 column, a special value stands for the nearest that it can hold."""
@@ -130,9 +161,13 @@ class Dialect:
     def time(self, ticks: int, kind: pa.DataType) -> Term:
         family, (micros, finer) = self._family(kind), divmod(ticks * types.tick(kind), 1000)
         if finer:
-            raise UsageError(f"it has a time with nanoseconds, and {self.name} compares microseconds")
+            raise UsageError(
+                f"it has a time with nanoseconds, and {self.name} compares microseconds"
+            )
         if family == "duration":
-            return _cast(self._text(f"{micros // 10**6} seconds {micros % 10**6} microseconds"), "INTERVAL")
+            return _cast(
+                self._text(f"{micros // 10**6} seconds {micros % 10**6} microseconds"), "INTERVAL"
+            )
         if not -62_135_596_800 * 10**6 <= micros < 253_402_300_800 * 10**6:
             raise UsageError("it has a time outside the years 1 to 9999")
         day, clock = str(np.datetime64(micros, "us")).removesuffix(".000000").split("T")
@@ -142,24 +177,32 @@ class Dialect:
             "local time": f"{day} {clock}",
             "zoned time": f"{day} {clock}+00:00",
         }
-        return _cast(self._text(texts[family]), _TIME_TYPES.get(family) or _LOCAL_TIME.get(self.name, "TIMESTAMP"))
+        return _cast(
+            self._text(texts[family]),
+            _TIME_TYPES.get(family) or _LOCAL_TIME.get(self.name, "TIMESTAMP"),
+        )
 
     def seconds(self, x: Term, kind: pa.DataType) -> Term:
         return _cast(self._spelled(_SECONDS[self.name][self._family(kind)], x), "DOUBLE")
 
     def _family(self, kind: pa.DataType) -> str:
-        if (family := "date" if kind == pa.date32() else str(types.family(kind))) not in _SECONDS[self.name]:
+        if (family := "date" if kind == pa.date32() else str(types.family(kind))) not in _SECONDS[
+            self.name
+        ]:
             raise UsageError(f"{self.name} has no type for {types.name_of(kind)} values")
         return family
 
     def _spelled(self, template: str, x: Term) -> Term:
         parsed = sqlglot.parse_one(template.replace(":x", "_x"), self.name)
-        return parsed.transform(lambda node: x.copy() if isinstance(node, exp.Column) and node.name == "_x" else node)
+        return parsed.transform(
+            lambda node: x.copy() if isinstance(node, exp.Column) and node.name == "_x" else node
+        )
 
     def _text(self, text: str) -> Term:
         if "\0" in text:
             raise UsageError(f"SQL cannot hold the NUL character in {text!r:.40}")
-        if self.name == "spark" and "${" in text:  # Spark would put a variable there, even between quotes
+        # Spark would put a variable there, even between quotes.
+        if self.name == "spark" and "${" in text:
             first, *others = text.split("${")
             parts = itertools.chain([first], *(("$", "{" + part) for part in others))
             return exp.Concat(expressions=list(map(exp.Literal.string, parts)))
@@ -169,7 +212,9 @@ class Dialect:
         if -(2**63) < value < 2**63:
             return exp.Literal.number(value)
         if self.name != "sqlite":
-            return _cast(self._text(str(value)), "DECIMAL" if self.name == "bigquery" else "DECIMAL(38, 0)")
+            return _cast(
+                self._text(str(value)), "DECIMAL" if self.name == "bigquery" else "DECIMAL(38, 0)"
+            )
         if float(value) != value and value != -(2**63):
             raise UsageError(f"sqlite has no integer as large as {value}")
         return self._double(float(value))
@@ -177,17 +222,25 @@ class Dialect:
     def _double(self, value: float) -> Term:
         """A plain literal would be a decimal first, and may then be rounded twice."""
         if self.name != "sqlite":
-            return _cast(self._text(repr(value).replace("inf", "Infinity").replace("nan", "NaN")), "DOUBLE")
+            return _cast(
+                self._text(repr(value).replace("inf", "Infinity").replace("nan", "NaN")), "DOUBLE"
+            )
         if math.isinf(value):
             return exp.Literal.number("9e999") if value > 0 else -exp.Literal.number("9e999")
-        # SQLite's parser can be an ulp off, so a long float is written as a whole number and powers of two.
+        # SQLite's parser can be an ulp off, so a long float is written as a whole number and powers
+        # of two.
         top, bottom = value.as_integer_ratio()
         if abs(top) < 2**30 and bottom <= 64:
             return exp.Literal.number(repr(value))
         spare = max(abs(top).bit_length() - 53, 0)
-        term, bits = _cast(exp.Literal.number(top >> spare), "DOUBLE"), spare or bottom.bit_length() - 1
+        term, bits = (
+            _cast(exp.Literal.number(top >> spare), "DOUBLE"),
+            spare or bottom.bit_length() - 1,
+        )
         for step in (min(left, 62) for left in range(bits, 0, -62)):
-            term = (exp.Mul if spare else exp.Div)(this=term, expression=exp.Literal.number(1 << step))
+            term = (exp.Mul if spare else exp.Div)(
+                this=term, expression=exp.Literal.number(1 << step)
+            )
         return exp.paren(term) if bits else term
 
 

@@ -1,6 +1,9 @@
-"""Boundaries applied to one row at a time, with `bisect`. Any unusual value goes the way of a batch.
+"""Boundaries applied to one row at a time, with `bisect`.
 
-Nothing here changes once it is made, but for tables that are filled on demand, so threads can share it.
+Any unusual value goes the way of a batch.
+
+Nothing here changes once it is made, but for tables that are filled on demand, so threads can share
+it.
 """
 
 import datetime
@@ -32,7 +35,10 @@ _FORMS: dict[Any, tuple[pa.DataType, Callable[[Any], Any]]] = {
     int: (pa.int64(), int),
     bool: (pa.bool_(), int),
     **{own: (pa.from_numpy_dtype(own), float) for own in (np.float32, np.float64)},
-    **{own: (pa.from_numpy_dtype(own), int) for own in (np.bool_, np.int8, np.int16, np.int32, np.int64)},
+    **{
+        own: (pa.from_numpy_dtype(own), int)
+        for own in (np.bool_, np.int8, np.int16, np.int32, np.int64)
+    },
     datetime.date: (pa.date32(), lambda day: day.toordinal() - 719_163),
     datetime.datetime: (pa.timestamp("us"), lambda time: (time - _EPOCH) // _TICK),
     _ZONED: (pa.timestamp("us", "UTC"), lambda time: (time - _ZONED) // _TICK),
@@ -47,7 +53,10 @@ class RowServer:
         """`order` is that of the new columns, by the names of the old."""
         self._bucketizer = bucketizer
         self._by = bucketizer.by
-        self._names = {name: sys.intern(bucketizer.encoding.name(name)) for name in order or bucketizer.searches}
+        self._names = {
+            name: sys.intern(bucketizer.encoding.name(name))
+            for name in order or bucketizer.searches
+        }
         self._sparse = [name for name, search in bucketizer.searches.items() if search.is_sparse]
         self._blank, self._under = dict.fromkeys(self._names.values()), dict[str, _UnderKey]()
         self._nothing = _UnderKey([], bucketizer.encoding)
@@ -66,7 +75,9 @@ class RowServer:
             unusual = own.fill(row, result) + self._sparse
         except (KeyError, OverflowError):
             return None
-        if (plain and unusual) or (len(own.features) < len(self._names) and not self._names.keys() <= row.keys()):
+        if (plain and unusual) or (
+            len(own.features) < len(self._names) and not self._names.keys() <= row.keys()
+        ):
             return None
         if unusual:
             batch = Batch([{name: row[name] for name in (*self._by, *unusual)}])
@@ -91,7 +102,10 @@ class RowServer:
 
 
 class _UnderKey:
-    """The features of one key. The commonest cases are spelled out in `fill`, as a call would double their time."""
+    """The features of one key.
+
+    The commonest cases are spelled out in `fill`, as a call would double their time.
+    """
 
     def __init__(self, features: list[Feature], how: Encoding) -> None:
         self.features = features
@@ -99,36 +113,50 @@ class _UnderKey:
         for feature in features:
             names = sys.intern(feature.name), sys.intern(how.name(feature.name))
             if feature.type == "category":
-                self._categories.append((*names, (counted := _Categories(feature, how)).texts, counted.other, counted))
+                self._categories.append(
+                    (*names, (counted := _Categories(feature, how)).texts, counted.other, counted)
+                )
             elif not (own := _Ordered(feature, how)).is_number:
                 self._times.append((*names, own))
             elif own.slopes:
-                self._slopes.append((*names, feature.values.tolist(), own.slopes, own.numbers_set_apart(), own))
+                self._slopes.append(
+                    (*names, feature.values.tolist(), own.slopes, own.numbers_set_apart(), own)
+                )
             else:
-                self._numbers.append((*names, feature.values.tolist(), own.outputs, own.numbers_set_apart(), own))
+                self._numbers.append(
+                    (*names, feature.values.tolist(), own.outputs, own.numbers_set_apart(), own)
+                )
         self._plain = [each for each in self._numbers if not each[4]]
         self._numbers = [each for each in self._numbers if each[4]]
-        plain, self._new, self._edges, self._outputs = (tuple(each[i] for each in self._plain) for i in range(4))
-        self._plain_values: Any = operator.itemgetter(*plain, plain[0]) if plain else lambda _: ()  # always a tuple
+        plain, self._new, self._edges, self._outputs = (
+            tuple(each[i] for each in self._plain) for i in range(4)
+        )
+        # Always a tuple.
+        self._plain_values: Any = operator.itemgetter(*plain, plain[0]) if plain else lambda _: ()
 
     def fill(self, row: dict[str, Any], result: dict[str, Any]) -> list[str]:
         """Returns the columns whose values are unusual."""
         others: list[Any] = self._times.copy()
         values, numbers = self._plain_values(row), self._numbers
-        if _PLAIN.issuperset(map(type, values)) and (total := sum(values)) == total:  # then no step is Python's
+        # Then no step is Python's.
+        if _PLAIN.issuperset(map(type, values)) and (total := sum(values)) == total:
             found = map(operator.getitem, self._outputs, map(bisect_right, self._edges, values))
             result.update(zip(self._new, found, strict=True))
         else:
             numbers = numbers + self._plain
         for name, new, edges, outputs, set_apart, own in numbers:
             x = row[name]
-            if ((type(x) is float and x == x) or type(x) is int) and not (set_apart and x in set_apart):
+            if ((type(x) is float and x == x) or type(x) is int) and not (
+                set_apart and x in set_apart
+            ):
                 result[new] = outputs[bisect_right(edges, x)]
             else:
                 others.append((name, new, own))
         for name, new, edges, slopes, set_apart, own in self._slopes:
             x = row[name]
-            if ((type(x) is float and x == x) or type(x) is int) and not (set_apart and x in set_apart):
+            if ((type(x) is float and x == x) or type(x) is int) and not (
+                set_apart and x in set_apart
+            ):
                 steps, low, width = slopes[bisect_right(edges, x)]
                 result[new] = (steps + (x - low) / width) / (len(edges) - 1) if width else steps
             else:
@@ -143,16 +171,26 @@ class _UnderKey:
 
 class _Ordered:
     def __init__(self, feature: Feature, how: Encoding) -> None:
-        self._feature, self._kind, self._size = feature, types.from_name(feature.type), len(feature.values)
+        self._feature, self._kind, self._size = (
+            feature,
+            types.from_name(feature.type),
+            len(feature.values),
+        )
         self.is_number, self._forms = types.family(self._kind) == "number", dict[Any, Any]()
         self.slopes = encoding.slopes(feature) if how.encode == "interpolated" else None
-        self.outputs = [None] * (self._size + len(feature.special or ()) + 2) if self.slopes else how.outputs(feature)
+        self.outputs = (
+            [None] * (self._size + len(feature.special or ()) + 2)
+            if self.slopes
+            else how.outputs(feature)
+        )
 
     def numbers_set_apart(self) -> set[Any] | None:
         if not self._feature.special:
             return None
         return {
-            x for kind in (pa.float64(), pa.int64(), pa.uint64()) for x in special.held(self._feature.special, kind)
+            x
+            for kind in (pa.float64(), pa.int64(), pa.uint64())
+            for x in special.held(self._feature.special, kind)
         }
 
     def __call__(self, x: Any) -> Any:
@@ -177,9 +215,15 @@ class _Ordered:
 
     def _for_type(self, kind: pa.DataType, convert: Callable[[Any], Any]) -> Any:
         listed, stored = self._feature.special or [], encoding.stored(self._feature)
-        set_apart = special.held(listed, kind) | (special.held(listed, pa.uint64()) if kind == pa.int64() else {})
+        set_apart = special.held(listed, kind) | (
+            special.held(listed, pa.uint64()) if kind == pa.int64() else {}
+        )
         if types.family(kind) == "number":  # Python compares integers with floats exactly
-            return (convert, stored.tolist(), set_apart, 0) if self.is_number or not self._size else _UNUSUAL
+            return (
+                (convert, stored.tolist(), set_apart, 0)
+                if self.is_number or not self._size
+                else _UNUSUAL
+            )
         try:
             edges = buckets.comparable(stored, self._kind, kind).tolist()
         except DataError:
@@ -191,10 +235,21 @@ class _Categories:
     def __init__(self, feature: Feature, how: Encoding) -> None:
         outputs, size = how.outputs(feature), len(feature.values)
         groups = [*feature.values, *([value] for value in feature.special or ()), [None]]
-        pairs = [(category, output) for group, output in zip(groups, outputs, strict=True) for category in group]
+        pairs = [
+            (category, output)
+            for group, output in zip(groups, outputs, strict=True)
+            for category in group
+        ]
         self.texts = {category: output for category, output in pairs if type(category) is str}
         self._whole = {category: output for category, output in pairs if type(category) is int}
-        self._all, self.other = {keys.encode([category]): output for category, output in pairs}, outputs[size - 1]
+        self._all, self.other = (
+            {keys.encode([category]): output for category, output in pairs},
+            outputs[size - 1],
+        )
 
     def __call__(self, x: Any) -> Any:
-        return self._whole.get(x, self.other) if type(x) is int else self._all.get(keys.encode([x]), self.other)
+        return (
+            self._whole.get(x, self.other)
+            if type(x) is int
+            else self._all.get(keys.encode([x]), self.other)
+        )

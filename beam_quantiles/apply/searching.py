@@ -135,7 +135,9 @@ class ColumnSearch:
             found[table_rows < 0] = -1
         return found
 
-    def _buckets_of_categories(self, values: Values, names: pa.Array, rows: np.ndarray) -> np.ndarray:
+    def _buckets_of_categories(
+        self, values: Values, names: pa.Array, rows: np.ndarray
+    ) -> np.ndarray:
         known_categories = self.table.categories
         codes = np.asarray(pc.index_in(names, known_categories).fill_null(-1))[values.data]
         addresses = np.where(codes < 0, -1, rows * len(known_categories) + codes)

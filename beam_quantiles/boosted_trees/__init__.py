@@ -1,13 +1,22 @@
-"""TensorFlow's boosted-trees operations and split handlers, on NumPy arrays and across Beam workers.
+"""TensorFlow's boosted-trees operations and split handlers, on NumPy arrays and across Beam
+workers.
 
-They keep TensorFlow's argument names, shapes, bucket edge and tie order. `docs/from-tensorflow.md` lists them.
+They keep TensorFlow's argument names, shapes, bucket edge and tie order. `docs/from-tensorflow.md`
+lists them.
 """
 
 from typing import TYPE_CHECKING, Any
 
-from beam_quantiles.boosted_trees.best_split import calculate_best_feature_split, sparse_calculate_best_feature_split
+from beam_quantiles.boosted_trees.best_split import (
+    calculate_best_feature_split,
+    sparse_calculate_best_feature_split,
+)
 from beam_quantiles.boosted_trees.handler_splits import make_dense_split, make_sparse_split
-from beam_quantiles.boosted_trees.handlers import DenseSplitHandler, InequalitySplitHandler, SparseSplitHandler
+from beam_quantiles.boosted_trees.handlers import (
+    DenseSplitHandler,
+    InequalitySplitHandler,
+    SparseSplitHandler,
+)
 from beam_quantiles.boosted_trees.stats import aggregate_stats, sparse_aggregate_stats
 from beam_quantiles.boosted_trees.stream import QuantileStream, bucketize, make_quantile_summaries
 from beam_quantiles.boosted_trees.updates import dense_make_stats_update, sparse_make_stats_update

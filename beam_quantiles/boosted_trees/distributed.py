@@ -21,7 +21,9 @@ class Round(NamedTuple):
 
 
 def _call(function: Callable[..., Any], batch: Any, **options: Any) -> Any:
-    return function(**batch, **options) if isinstance(batch, Mapping) else function(*batch, **options)
+    return (
+        function(**batch, **options) if isinstance(batch, Mapping) else function(*batch, **options)
+    )
 
 
 def _handler_of(state: Any) -> Any:
@@ -49,7 +51,8 @@ def _end_round(_: None, state: Any, gathered: Iterable[tuple[int, Any]], class_i
 
 
 class SplitHandlerRound(beam.PTransform):
-    """Batches in, each the arguments of `update_stats` as a tuple or a dict; one `(splits, handler)` out.
+    """Batches in, each the arguments of `update_stats` as a tuple or a dict; one `(splits,
+    handler)` out.
 
     Args:
         handler: A handler, which stays unchanged, or the PCollection that the round before gave.
@@ -60,19 +63,29 @@ class SplitHandlerRound(beam.PTransform):
     def __init__(self, handler: Any, class_id: int = -1, *, fanout: int | None = None) -> None:
         super().__init__()
         if not isinstance(handler, InequalitySplitHandler | beam.PCollection):
-            raise UsageError(f"expected a split handler or the round before, not {type(handler).__name__}")
+            raise UsageError(
+                f"expected a split handler or the round before, not {type(handler).__name__}"
+            )
         self._state = (
-            beam.pvalue.AsSingleton(handler) if isinstance(handler, beam.PCollection) else copy.deepcopy(handler)
+            beam.pvalue.AsSingleton(handler)
+            if isinstance(handler, beam.PCollection)
+            else copy.deepcopy(handler)
         )
         self._class_id, self._fanout = class_id, combining.check_fanout(fanout)
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
         if not batches.windowing.is_default():
             raise UsageError("a handler's round takes batches in the global window")
-        partials = batches | "Update" >> beam.ParDo(_UpdateFn(), self._state).with_output_types(tuple[int, Any])
-        gathered = beam.pvalue.AsIter(partials | combining.Merged(combining.merged_copy, self._fanout))
+        partials = batches | "Update" >> beam.ParDo(_UpdateFn(), self._state).with_output_types(
+            tuple[int, Any]
+        )
+        gathered = beam.pvalue.AsIter(
+            partials | combining.Merged(combining.merged_copy, self._fanout)
+        )
         once = batches.pipeline | "Once" >> beam.Create([None])
-        return once | "MakeSplits" >> beam.Map(_end_round, self._state, gathered, self._class_id).with_output_types(Any)
+        return once | "MakeSplits" >> beam.Map(
+            _end_round, self._state, gathered, self._class_id
+        ).with_output_types(Any)
 
 
 def _gather(batch: Any, max_splits: int, num_buckets: int) -> tuple[int, Any]:
@@ -86,12 +99,16 @@ def _summarise(element: tuple[int, list[Any]]) -> Iterable[Any]:
 class SparseAggregateStats(beam.PTransform):
     """Batches in; what `sparse_aggregate_stats` gives for all their rows out, once for each window.
 
-    A batch holds that function's first six arguments, as a tuple or a dict, with rows numbered from 0.
+    A batch holds that function's first six arguments, as a tuple or a dict, with rows numbered from
+    0.
     """
 
     def __init__(self, max_splits: int, num_buckets: int, *, fanout: int | None = None) -> None:
         super().__init__()
-        self._sizes = check_integer("max_splits", max_splits, 1), check_integer("num_buckets", num_buckets, 1)
+        self._sizes = (
+            check_integer("max_splits", max_splits, 1),
+            check_integer("num_buckets", num_buckets, 1),
+        )
         self._fanout = combining.check_fanout(fanout)
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:

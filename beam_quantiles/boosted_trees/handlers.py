@@ -1,4 +1,6 @@
-"""The split handlers: state that lives through rounds, in which the buckets lag the statistics by one."""
+"""The split handlers: state that lives through rounds, in which the buckets lag the statistics by
+one.
+"""
 
 import copy
 from typing import Any, ClassVar, Self
@@ -15,14 +17,17 @@ from beam_quantiles.trees.gain import Regularisers
 
 
 class InequalitySplitHandler:
-    """What the dense and the sparse handler share. A round is any number of `update_stats`, then `make_splits`.
+    """What the dense and the sparse handler share.
+
+    A round is any number of `update_stats`, then `make_splits`.
 
     The values of one round become the `buckets` of the next, so the first round proposes nothing.
 
     Args:
         feature_column_group_id: Copied into each split.
         num_quantiles: About how many buckets to make.
-        gradient_shape: If given, the shape that one row's gradient must have; likewise `hessian_shape`.
+        gradient_shape: If given, the shape that one row's gradient must have; likewise
+            `hessian_shape`.
         loss_uses_sum_reduction: If false, a round's sums are divided by its number of batches.
     """
 
@@ -50,15 +55,21 @@ class InequalitySplitHandler:
             stream.check_positive_epsilon(epsilon),
             limits.check_buckets(num_quantiles, 1, "num_quantiles"),
         )
-        self._shapes = [None if shape is None else tuple(shape) for shape in (gradient_shape, hessian_shape)]
+        self._shapes = [
+            None if shape is None else tuple(shape) for shape in (gradient_shape, hessian_shape)
+        ]
         self.buckets: np.ndarray = np.empty(0, np.float32)
         self.round = 0
         self._start_round()
 
     def make_splits(self, class_id: int = -1) -> Splits:
-        """Ends the round: proposes a split for each partition, and makes the next round's buckets."""
+        """Ends the round: proposes a split for each partition,
+        and makes the next round's buckets.
+        """
         batches = divisor(self._batches, self._sums)
-        splits = self._stats.splits(self.buckets, self._SPARSE, batches, self._rules, class_id, self._column)
+        splits = self._stats.splits(
+            self.buckets, self._SPARSE, batches, self._rules, class_id, self._column
+        )
         self.buckets = stream.narrowed(stream.thinned(self._values, self._size, trim=False))
         self.round += 1
         self._start_round()
@@ -71,19 +82,26 @@ class InequalitySplitHandler:
             or other.round != self.round
             or not np.array_equal(other.buckets, self.buckets)
         ):
-            raise UsageError("only handlers of one kind, in the same round and with the same buckets, can merge")
+            raise UsageError(
+                "only handlers of one kind, in the same round and with the same buckets, can merge"
+            )
         self._stats.merge(other._stats)
         self._values.merge(other._values)
         self._batches += other._batches
 
     def _start_round(self) -> None:
-        self._values, self._stats, self._batches = QuantileSummary(self._epsilon), RoundStats(len(self.buckets)), 0
+        self._values, self._stats, self._batches = (
+            QuantileSummary(self._epsilon),
+            RoundStats(len(self.buckets)),
+            0,
+        )
 
     def _take(self, update: Any, weights: np.ndarray) -> None:
         for name, wanted in zip(("gradients", "hessians"), self._shapes, strict=True):
             if wanted not in (None, found := getattr(update, name).shape[1:]):
                 raise DataError(f"the {name} of a row must have the shape {wanted}, not {found}")
-        values = QuantileSummary(self._epsilon)  # apart, so that a bad weight leaves the round as it was
+        # Apart, so that a bad weight leaves the round as it was.
+        values = QuantileSummary(self._epsilon)
         values.add(update.quantile_values.ravel().astype(np.float64), weights)
         self._stats.add(update.partition_ids, update.feature_ids, update.gradients, update.hessians)
         self._values.merge(values)
@@ -104,9 +122,14 @@ class DenseSplitHandler(InequalitySplitHandler):
         weights: Any = None,
         is_active: Any = (True, True),
     ) -> None:
-        """Adds a batch to the round. `weights` move the next buckets only; they never scale the statistics."""
+        """Adds a batch to the round.
+
+        `weights` move the next buckets only; they never scale the statistics.
+        """
         rows = example_partition_ids, gradients, hessians, weights
-        update = updates.dense_make_stats_update(is_active, self.round > 0, float_column, self.buckets, *rows)
+        update = updates.dense_make_stats_update(
+            is_active, self.round > 0, float_column, self.buckets, *rows
+        )
         self._take(update, update.quantile_weights)
 
 
@@ -126,12 +149,17 @@ class SparseSplitHandler(InequalitySplitHandler):
         weights: Any = None,
         is_active: Any = (True, True),
     ) -> None:
-        """Adds a batch to the round. `weights` move the next buckets only; they never scale the statistics."""
+        """Adds a batch to the round.
+
+        `weights` move the next buckets only; they never scale the statistics.
+        """
         column, rows = (
             (sparse_column_indices, sparse_column_values, sparse_column_shape),
             (example_partition_ids, gradients, hessians, weights),
         )
-        update = updates.sparse_make_stats_update(is_active, self.round > 0, *column, self.buckets, *rows)
+        update = updates.sparse_make_stats_update(
+            is_active, self.round > 0, *column, self.buckets, *rows
+        )
         if len(update.partition_ids):
             above = as_floats(sparse_column_values, "values") > self.buckets[-1]
             update.feature_ids[len(update.feature_ids) - len(above) :, 0] += above

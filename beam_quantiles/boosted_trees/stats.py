@@ -21,7 +21,8 @@ class SparseStatsSummary(NamedTuple):
 def aggregate_stats(
     node_ids: Any, gradients: Any, hessians: Any, feature: Any, max_splits: int, num_buckets: int
 ) -> np.ndarray:
-    """Sums as float32 [max_splits, dimensions, num_buckets + 1, statistics]; the extra bucket is for missing.
+    """Sums as float32 [max_splits, dimensions, num_buckets + 1, statistics]; the extra bucket is
+    for missing.
 
     `feature` is [rows, dimensions] of bucket ids, with -1 or `num_buckets` for missing.
     """
@@ -41,7 +42,10 @@ def sparse_aggregate_stats(
     max_splits: int,
     num_buckets: int,
 ) -> SparseStatsSummary:
-    """The same sums as a sparse tensor of the bins that got a row. Positions that are not stored are missing."""
+    """The same sums as a sparse tensor of the bins that got a row.
+
+    Positions that are not stored are missing.
+    """
     batch = node_ids, gradients, hessians, feature_indices, feature_values, feature_shape
     return summarised(gathered(*batch, max_splits=max_splits, num_buckets=num_buckets))
 
@@ -58,9 +62,14 @@ def gathered(
     num_buckets: int,
 ) -> SparseStats:
     rows, dimensions, (_, width) = positions(feature_indices, feature_shape, len(gradients))
-    if not ((rows[1:] > rows[:-1]) | ((rows[1:] == rows[:-1]) & (dimensions[1:] > dimensions[:-1]))).all():
+    if not (
+        (rows[1:] > rows[:-1]) | ((rows[1:] == rows[:-1]) & (dimensions[1:] > dimensions[:-1]))
+    ).all():
         raise DataError("feature_indices must be in row-major order, each position once")
-    shape, buckets = shape_of(gradients, hessians), _bucket_ids(feature_values, "feature_values", 1, num_buckets)
+    shape, buckets = (
+        shape_of(gradients, hessians),
+        _bucket_ids(feature_values, "feature_values", 1, num_buckets),
+    )
     stats = SparseStats(max_splits, width, num_buckets, shape.logits, shape.hessian)
     stats.add(rows, dimensions, buckets, gradients, hessians, node_ids)
     return stats
@@ -73,7 +82,9 @@ def summarised(stats: SparseStats) -> SparseStatsSummary:
     bins = Bins(shape.width, owners * slots, np.zeros((len(owners), shape.width)))
     bins.merge(stats._bins)
     missing = np.full(len(owners), slots - 1)
-    found = histogram.completed(*bins.settled(), slots, totals.repeat(stats.num_features, axis=0), missing, shape)
+    found = histogram.completed(
+        *bins.settled(), slots, totals.repeat(stats.num_features, axis=0), missing, shape
+    )
     ids = np.concatenate([owners[found.owner] * slots + found.bucket, owners * slots + missing])
     sums = np.concatenate([found.sums, found.missing])
     order = np.argsort(ids)
@@ -94,14 +105,22 @@ def shape_of(gradients: Any, hessians: Any) -> Shape:
 def positions(indices: Any, shape: Any, num_rows: int) -> tuple[np.ndarray, np.ndarray, list[int]]:
     """The rows and dimensions of a sparse matrix's entries, and its shape, checked."""
     size = as_ids(shape, "the sparse shape", 1, 2**62).tolist()
-    pairs = as_ids(indices if len(indices) else np.empty((0, 2), np.int64), "the sparse indices", 2, 2**62).astype(
-        np.int64
-    )
+    pairs = as_ids(
+        indices if len(indices) else np.empty((0, 2), np.int64), "the sparse indices", 2, 2**62
+    ).astype(np.int64)
     if len(size) != 2 or pairs.shape[1] != 2 or size[0] != num_rows:
-        raise DataError(f"the sparse column must be a matrix with {num_rows} rows, not of shape {size}")
-    return as_ids(pairs[:, 0], "sparse rows", 1, size[0]), as_ids(pairs[:, 1], "sparse dimensions", 1, size[1]), size
+        raise DataError(
+            f"the sparse column must be a matrix with {num_rows} rows, not of shape {size}"
+        )
+    return (
+        as_ids(pairs[:, 0], "sparse rows", 1, size[0]),
+        as_ids(pairs[:, 1], "sparse dimensions", 1, size[1]),
+        size,
+    )
 
 
 def _bucket_ids(ids: Any, name: str, ndim: int, num_buckets: int) -> np.ndarray:
-    buckets = as_ids(ids, name, ndim, check_integer("num_buckets", num_buckets, 1) + 1, -1).astype(np.int64)
+    buckets = as_ids(ids, name, ndim, check_integer("num_buckets", num_buckets, 1) + 1, -1).astype(
+        np.int64
+    )
     return np.where(buckets == num_buckets, -1, buckets)

@@ -19,10 +19,13 @@ from beam_quantiles.sketch.entries import Entries
 from beam_quantiles.sketch.single import Sketch
 
 
-def make_quantile_summaries(float_values: Sequence[Any], example_weights: Any, epsilon: float) -> list[np.ndarray]:
+def make_quantile_summaries(
+    float_values: Sequence[Any], example_weights: Any, epsilon: float
+) -> list[np.ndarray]:
     """For each feature, a float64 matrix with rows of (value, weight, lowest rank, highest rank).
 
-    `example_weights` has one weight per row, or a single one. NaN values and weights of 0 or less are dropped.
+    `example_weights` has one weight per row, or a single one. NaN values and weights of 0 or less
+    are dropped.
     """
     check_positive_epsilon(epsilon)
     matrices = []
@@ -31,25 +34,40 @@ def make_quantile_summaries(float_values: Sequence[Any], example_weights: Any, e
         summary.add(values, row_weights(example_weights, len(values)))
         kept = summary._sketch.flushed()
         least, most = ranks.weight_below(kept, np.arange(len(kept.values) + 1))
-        matrices.append(np.column_stack([kept.values, kept.weight, least[:-1] + kept.below, most[:-1] + kept.weight]))
+        matrices.append(
+            np.column_stack(
+                [kept.values, kept.weight, least[:-1] + kept.below, most[:-1] + kept.weight]
+            )
+        )
     return matrices
 
 
 def bucketize(float_values: Sequence[Any], bucket_boundaries: Sequence[Any]) -> list[np.ndarray]:
-    """For each feature, the first boundary that is not below each value, or the last. NaN gets bucket 0."""
+    """For each feature, the first boundary that is not below each value, or the last.
+
+    NaN gets bucket 0.
+    """
     if len(float_values) != len(bucket_boundaries):
-        raise UsageError(f"there are {len(float_values)} features but {len(bucket_boundaries)} lists of boundaries")
+        raise UsageError(
+            f"there are {len(float_values)} features but {len(bucket_boundaries)} lists of "
+            "boundaries"
+        )
     pairs = zip(float_values, bucket_boundaries, strict=True)
-    return [np.minimum(count_below(values, edges), max(len(edges) - 1, 0)) for values, edges in pairs]
+    return [
+        np.minimum(count_below(values, edges), max(len(edges) - 1, 0)) for values, edges in pairs
+    ]
 
 
 class QuantileStream:
-    """Gathers summaries of `num_streams` features; each flush turns them into boundaries and starts anew."""
+    """Gathers summaries of `num_streams` features; each flush turns them into boundaries and starts
+    anew.
+    """
 
     def __init__(self, epsilon: float, num_streams: int = 1) -> None:
         self._epsilon = check_positive_epsilon(epsilon)
         self._summaries = [
-            QuantileSummary(epsilon) for _ in range(check_integer("num_streams", num_streams, 0, limits.BUCKETS))
+            QuantileSummary(epsilon)
+            for _ in range(check_integer("num_streams", num_streams, 0, limits.BUCKETS))
         ]
         self._boundaries = [np.empty(0, np.float32) for _ in self._summaries]
 
@@ -64,7 +82,8 @@ class QuantileStream:
     def flush(self, num_buckets: int, generate_quantiles: bool = False) -> None:
         """`num_buckets` counts boundaries, the minimum and maximum included.
 
-        With `generate_quantiles` there are exactly so many, repeats kept; otherwise at most so many distinct ones.
+        With `generate_quantiles` there are exactly so many, repeats kept; otherwise at most so many
+        distinct ones.
         """
         limits.check_buckets(num_buckets, 2 if generate_quantiles else 1)
         self._boundaries = [
@@ -83,7 +102,9 @@ class QuantileStream:
 
     def _merge(self, summaries: Sequence[QuantileSummary]) -> None:
         if len(summaries) != len(self._summaries):
-            raise UsageError(f"the stream has {len(self._summaries)} features, not {len(summaries)}")
+            raise UsageError(
+                f"the stream has {len(self._summaries)} features, not {len(summaries)}"
+            )
         for ours, theirs in zip(self._summaries, summaries, strict=True):
             ours.merge(theirs)
 
@@ -97,7 +118,9 @@ def check_positive_epsilon(epsilon: float) -> float:
 def row_weights(weights: Any, size: int) -> np.ndarray:
     flat = np.ravel(as_floats(1 if weights is None else weights, "weights"))
     if len(flat) not in (1, size):
-        raise UsageError(f"weights must be one number or one for each of the {size} rows, not {len(flat)}")
+        raise UsageError(
+            f"weights must be one number or one for each of the {size} rows, not {len(flat)}"
+        )
     return np.broadcast_to(flat, size)
 
 
@@ -116,16 +139,21 @@ def narrowed(values: np.ndarray) -> np.ndarray:
 
 
 def thinned(summary: QuantileSummary, size: int, trim: bool) -> np.ndarray:
-    """Distinct boundaries from the minimum to the maximum: about `size` + 1, or with `trim` at most `size`."""
+    """Distinct boundaries from the minimum to the maximum: about `size` + 1, or with `trim` at most
+    `size`.
+    """
     kept, size = summary._sketch.flushed(), max(size, 2)
     count = len(kept.values)
     if not kept.exact:
-        # TensorFlow's walk counts distinct values, which are no longer known. Ranks keep the error within epsilon.
+        # TensorFlow's walk counts distinct values, which are no longer known. Ranks keep the error
+        # within epsilon.
         return np.unique(summary.quantiles(np.linspace(0, 1, size if trim else size + 1)))
     if count <= size:
         return kept.values
     through = np.cumsum(kept.weight)
-    reach = np.minimum(through.searchsorted(through + through[-1] / size * (1 + 1e-12), "right"), count - 1)
+    reach = np.minimum(
+        through.searchsorted(through + through[-1] / size * (1 + 1e-12), "right"), count - 1
+    )
     chosen, credit = [0], 0
     while (at := chosen[-1]) < count - 1:
         steps = min(max(-((credit - count) // size), 0), int(reach[at]) - at)
@@ -135,7 +163,9 @@ def thinned(summary: QuantileSummary, size: int, trim: bool) -> np.ndarray:
 
 
 def _trimmed(chosen: list[int], through: np.ndarray, size: int) -> list[int]:
-    """Removes the inner value whose neighbours have the least weight between them, until `size` are left."""
+    """Removes the inner value whose neighbours have the least weight between them, until `size` are
+    left.
+    """
     before, after = dict(zip(chosen[1:], chosen, strict=False)), dict(itertools.pairwise(chosen))
 
     def entry(at: int) -> tuple[float, int, int, int]:
@@ -158,18 +188,27 @@ def _from_matrix(given: Any, epsilon: float) -> QuantileSummary:
         return QuantileSummary(epsilon)
     if matrix.ndim != 2 or matrix.shape[1] != 4:
         raise DataError(
-            f"a summary has rows of (value, weight, lowest rank, highest rank), not the shape {matrix.shape}"
+            "a summary has rows of (value, weight, lowest rank, highest rank), not the shape "
+            f"{matrix.shape}"
         )
     values, weight, lowest, highest = matrix.T
     total = float(highest[-1])
-    books = np.array([np.append(np.diff(highest) - weight[1:], 0), np.append(lowest[0], np.diff(lowest) - weight[:-1])])
+    books = np.array(
+        [
+            np.append(np.diff(highest) - weight[1:], 0),
+            np.append(lowest[0], np.diff(lowest) - weight[:-1]),
+        ]
+    )
     # What the ranks' own rounding leaves over is no uncertainty.
     books[np.abs(books) <= 4 * np.finfo(narrowed(matrix).dtype).eps * highest] = 0.0
     ordered = (values[1:] > values[:-1]).all() and not np.isnan(values[0]) and books[1, 0] == 0
     if not (ordered and (weight > 0).all() and (books >= 0).all() and total < np.inf):
         raise DataError("a summary's values must rise, and its ranks must agree with its weights")
     kept = Entries(segments.whole(values), values + 0.0, weight.copy(), *books)
-    count = int(min(max(len(values), total / np.median(weight)), 2**48))  # it only paces the pruning
+    # It only paces the pruning.
+    count = int(min(max(len(values), total / np.median(weight)), 2**48))
     epsilon = max(epsilon, float(kept.gaps().max()) / total / 2)
     weighs = float(weight.sum() + books[0].sum())
-    return QuantileSummary._of(Sketch(epsilon, weighs, count, 0, 0, types.from_name("float64"), kept))
+    return QuantileSummary._of(
+        Sketch(epsilon, weighs, count, 0, 0, types.from_name("float64"), kept)
+    )

@@ -47,22 +47,36 @@ def dense_make_stats_update(
     empty_gradients: Any = None,
     empty_hessians: Any = None,
 ) -> DenseStatsUpdate:
-    """The values for the next round's buckets, and each row's partition, [bucket, 0], gradient and hessian.
+    """The values for the next round's buckets, and each row's partition, [bucket, 0], gradient and
+    hessian.
 
     `is_active` is [propose splits in this round, gather values for the next].
     """
-    batch = _Batch(is_active, are_buckets_ready, quantile_buckets, example_partition_ids, gradients, hessians, weights)
+    batch = _Batch(
+        is_active,
+        are_buckets_ready,
+        quantile_buckets,
+        example_partition_ids,
+        gradients,
+        hessians,
+        weights,
+    )
     values = as_floats(float_column, "float_column")
     if values.shape not in ((batch.size,), (batch.size, 1)):
         raise DataError(
-            f"float_column must have one value for each of the {batch.size} rows, not the shape {values.shape}"
+            f"float_column must have one value for each of the {batch.size} rows, not the shape "
+            f"{values.shape}"
         )
     gathered: tuple[np.ndarray, np.ndarray] = (
-        (narrowed(values), batch.weights) if batch.gathers else (np.empty(0, np.float32), np.empty(0, np.float32))
+        (narrowed(values), batch.weights)
+        if batch.gathers
+        else (np.empty(0, np.float32), np.empty(0, np.float32))
     )
     if not batch.proposes:
         return DenseStatsUpdate(*gathered, *batch.nothing(empty_gradients, empty_hessians))
-    ids = np.column_stack([bucketize([values.ravel()], [quantile_buckets])[0], np.zeros(batch.size, np.int64)])
+    ids = np.column_stack(
+        [bucketize([values.ravel()], [quantile_buckets])[0], np.zeros(batch.size, np.int64)]
+    )
     return DenseStatsUpdate(*gathered, batch.partitions, ids, batch.gradients, batch.hessians)
 
 
@@ -84,14 +98,29 @@ def sparse_make_stats_update(
 
     First comes one entry [-1, 0] per partition, which holds the sums of all its rows.
     """
-    batch = _Batch(is_active, are_buckets_ready, quantile_buckets, example_partition_ids, gradients, hessians, weights)
+    batch = _Batch(
+        is_active,
+        are_buckets_ready,
+        quantile_buckets,
+        example_partition_ids,
+        gradients,
+        hessians,
+        weights,
+    )
     rows, dimensions, size = positions(sparse_column_indices, sparse_column_shape, batch.size)
     values = as_floats(sparse_column_values, "sparse_column_values")
     if values.shape != rows.shape:
-        raise DataError(f"there are {len(rows)} sparse indices, but the values have the shape {values.shape}")
+        raise DataError(
+            f"there are {len(rows)} sparse indices, but the values have the shape {values.shape}"
+        )
     gathered = np.column_stack([rows, dimensions]), narrowed(values), np.array(size), batch.weights
     if not batch.gathers:
-        gathered = np.empty((0, 2), np.int64), np.empty(0, np.float32), np.array([0, 1]), np.empty(0, np.float32)
+        gathered = (
+            np.empty((0, 2), np.int64),
+            np.empty(0, np.float32),
+            np.array([0, 1]),
+            np.empty(0, np.float32),
+        )
     if not batch.proposes:
         return SparseStatsUpdate(*gathered, *batch.nothing(empty_gradients, empty_hessians))
     shape, totals = batch.rows.shape, Bins(batch.rows.shape.width)
@@ -105,20 +134,30 @@ def sparse_make_stats_update(
         np.concatenate([np.tile([BIAS, 0], (len(partitions), 1)), ids]),
         *(
             np.concatenate([bias.reshape(-1, *each.shape[1:]), each[rows]])
-            for bias, each in ((shape.gradients(sums), batch.gradients), (shape.hessians(sums), batch.hessians))
+            for bias, each in (
+                (shape.gradients(sums), batch.gradients),
+                (shape.hessians(sums), batch.hessians),
+            )
         ),
     )
 
 
 def flags(is_active: Any) -> tuple[bool, bool]:
     if np.shape(is_active) != (2,):
-        raise UsageError("is_active must be [propose splits in this round, gather values for the next]")
+        raise UsageError(
+            "is_active must be [propose splits in this round, gather values for the next]"
+        )
     return bool(is_active[0]), bool(is_active[1])
 
 
 def feature_id_columns(feature_ids: Any, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Buckets and dimensions. An update without statistics has one meaningless row, which is dropped."""
-    ids = as_ids(feature_ids if size else np.empty((0, 2), np.int64), "feature_ids", 2, 2**62, BIAS).astype(np.int64)
+    """Buckets and dimensions.
+
+    An update without statistics has one meaningless row, which is dropped.
+    """
+    ids = as_ids(
+        feature_ids if size else np.empty((0, 2), np.int64), "feature_ids", 2, 2**62, BIAS
+    ).astype(np.int64)
     if ids.shape != (size, 2):
         raise DataError(f"feature_ids must have the shape {(size, 2)}, not {ids.shape}")
     return ids[:, 0], as_ids(ids[:, 1], "dimensions", 1, 2**62)
@@ -128,11 +167,21 @@ class _Batch:
     """The arguments that both updates share, checked."""
 
     def __init__(
-        self, is_active: Any, ready: bool, buckets: Any, partitions: Any, gradients: Any, hessians: Any, weights: Any
+        self,
+        is_active: Any,
+        ready: bool,
+        buckets: Any,
+        partitions: Any,
+        gradients: Any,
+        hessians: Any,
+        weights: Any,
     ) -> None:
         proposes, self.gathers = flags(is_active)
         self.proposes = proposes and bool(ready) and len(buckets) > 0
-        self.gradients, self.hessians = as_floats(gradients, "gradients"), as_floats(hessians, "hessians")
+        self.gradients, self.hessians = (
+            as_floats(gradients, "gradients"),
+            as_floats(hessians, "hessians"),
+        )
         self.size = len(self.gradients)
         self.rows = Rows(shape_of(gradients, hessians), self.size, self.gradients, self.hessians)
         self.partitions = as_nodes(partitions, self.size, PARTITIONS).astype(np.int32)

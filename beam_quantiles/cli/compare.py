@@ -23,12 +23,20 @@ from beam_quantiles.transforms.fitting import Fit
 
 def compare(args: argparse.Namespace, beam_args: list[str]) -> None:
     epsilon, job = epsilon_for(args.num_buckets, args.epsilon), Job(args, beam_args)
-    sides = [mixed.Mixed(args, job), mixed.Mixed(argparse.Namespace(**vars(args) | {"inputs": args.reference}), job)]
-    fit, job.reads_apart = Fit(Options.checked(**mixed.arguments(args, sides), epsilon=epsilon), args.fanout), True
+    sides = [
+        mixed.Mixed(args, job),
+        mixed.Mixed(argparse.Namespace(**vars(args) | {"inputs": args.reference}), job),
+    ]
+    fit, job.reads_apart = (
+        Fit(Options.checked(**mixed.arguments(args, sides), epsilon=epsilon), args.fanout),
+        True,
+    )
     with job.pipeline() as pipeline:
         table, current = _summaries(pipeline, sides[0], fit, "Current")
         _, reference = _summaries(pipeline, sides[1], fit, "Reference")
-        answers = job.collect(comparing.answers(reference, current, fit, fit.sharding(table), args.num_buckets))
+        answers = job.collect(
+            comparing.answers(reference, current, fit, fit.sharding(table), args.num_buckets)
+        )
         shards = [job.collect(side) for side in (reference, current)] if args.report else []
 
     result = Drift()._with_table(union.union(answers), fit.options.by)
@@ -36,25 +44,44 @@ def compare(args: argparse.Namespace, beam_args: list[str]) -> None:
     mixed.check_found(fit.options.columns, ranked, sides)
     sides[0].inputs.report(ranked)
     if len(ranked) and ranked.only_in.all():
-        warn("the two sides have no key and feature in common, so nothing was compared; do their keys differ in type?")
+        warn(
+            "the two sides have no key and feature in common, so nothing was compared; "
+            "do their keys differ in type?"
+        )
     if args.report:
-        before, now = (pairing.comparable(merge_tables([s for _, s in side]), fit.options.absent) for side in shards)
+        before, now = (
+            pairing.comparable(merge_tables([s for _, s in side]), fit.options.absent)
+            for side in shards
+        )
         about = f"{listing(args.inputs, 3)} against {listing(args.reference, 3)}"
-        report.write(args.report, report.of_drift(ranked, result.by, before, now, args.num_buckets, about))
+        report.write(
+            args.report, report.of_drift(ranked, result.by, before, now, args.num_buckets, about)
+        )
     printing.deliver(
-        args.output, result.to_json, result.to_arrow, lambda brief: printing.drift(ranked, result.by, brief)
+        args.output,
+        result.to_json,
+        result.to_arrow,
+        lambda brief: printing.drift(ranked, result.by, brief),
     )
     lower_bounds = {"ks": ranked.ks_low, "psi": ranked.psi_low}
     for name, limit in args.fail_above:
         if len(above := np.flatnonzero(lower_bounds[name] > limit)):
             names = ranked.row_names.take(above).unique().to_pylist()
-            raise Drifted(f"{name} is surely above {limit:g} in {len(above):,} of {len(ranked):,}: {listing(names, 5)}")
+            raise Drifted(
+                f"{name} is surely above {limit:g} in {len(above):,} of {len(ranked):,}: "
+                f"{listing(names, 5)}"
+            )
 
 
-def _summaries(pipeline: beam.Pipeline, side: mixed.Mixed, both: Fit, label: str) -> tuple[Any, Any]:
+def _summaries(
+    pipeline: beam.Pipeline, side: mixed.Mixed, both: Fit, label: str
+) -> tuple[Any, Any]:
     """One side as it is read, and its sharded summaries."""
     fit = Fit(side.own(both.options), both.fanout)
-    fit.optional, table = set(fit.options.named) - set(fit.options.others), side.read(pipeline, fit.options, label)
+    fit.optional, table = (
+        set(fit.options.named) - set(fit.options.others),
+        side.read(pipeline, fit.options, label),
+    )
     return table, table | label >> comparing.summarised(fit)
 
 

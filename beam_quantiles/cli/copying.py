@@ -1,4 +1,6 @@
-"""How the cells of text files are copied: they travel as `RAW` text, and get a type only if all of them fit it."""
+"""How the cells of text files are copied: they travel as `RAW` text, and get a type only if all of
+them fit it.
+"""
 
 import collections
 import json
@@ -16,7 +18,8 @@ from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import RAW
 from beam_quantiles.io.text import cells
 
-Specs = dict[str, cells.Spec | None]  # None for text. A column that is not listed first shows further down in JSON
+# None for text. A column that is not listed first shows further down in JSON.
+Specs = dict[str, cells.Spec | None]
 Finding = tuple[str, Any]  # a column, and a type that a block of it has, or a word on that block
 
 
@@ -32,10 +35,18 @@ def survey(table: pa.Table, specs: Specs, options: ReadOptions) -> Iterator[Find
 
 
 def restore(
-    table: pa.Table, names: dict[str, str], specs: Specs, options: ReadOptions, found: Collection[Finding]
+    table: pa.Table,
+    names: dict[str, str],
+    specs: Specs,
+    options: ReadOptions,
+    found: Collection[Finding],
 ) -> pa.Table:
-    """Puts the `RAW` columns in place of their typed twins, in the order and under the `names` of the output."""
-    fields = dict(zip(table.column_names, zip(table.schema, table.columns, strict=True), strict=True))
+    """Puts the `RAW` columns in place of their typed twins, in the order and under the `names` of
+    the output.
+    """
+    fields = dict(
+        zip(table.column_names, zip(table.schema, table.columns, strict=True), strict=True)
+    )
     findings = collections.defaultdict(set)
     for name, finding in found:
         findings[name].add(finding)
@@ -50,7 +61,9 @@ def restore(
                 column = markers.blanked(column, options.na_values) if options.na_values else column
         fields[name] = field.with_name(name).with_type(column.type), column
     order = [*names, *(name for name in fields if name not in names)]
-    schema = pa.schema([fields[name][0].with_name(names.get(name, name)) for name in order], table.schema.metadata)
+    schema = pa.schema(
+        [fields[name][0].with_name(names.get(name, name)) for name in order], table.schema.metadata
+    )
     return pa.Table.from_arrays([fields[name][1] for name in order], schema=schema)
 
 
@@ -63,7 +76,9 @@ def _agreed(findings: set[Any]) -> pa.DataType | None:
     try:
         if any(map(pa.types.is_temporal, kinds)):
             return kinds[0]  # cells widen by themselves
-        kind = pa.unify_schemas([pa.schema({"": kind}) for kind in kinds], promote_options="permissive")[0].type
+        kind = pa.unify_schemas(
+            [pa.schema({"": kind}) for kind in kinds], promote_options="permissive"
+        )[0].type
     except pa.ArrowException:
         return None
     return None if "struct<>" in str(kind) else kind
@@ -77,7 +92,11 @@ def _from_cells(text: pa.Array, spec: cells.Spec, options: ReadOptions) -> pa.Ar
 def _from_json(text: pa.Array) -> pa.Array | None:
     try:
         values = _values(text)
-        return shapes.from_objects(values) if len(values) == len(text) and not _has(text, r"\de\+?\d{3}") else None
+        return (
+            shapes.from_objects(values)
+            if len(values) == len(text) and not _has(text, r"\de\+?\d{3}")
+            else None
+        )
     except (ValueError, DataError, RecursionError):
         return None
 

@@ -33,19 +33,35 @@ def boundaries(args: argparse.Namespace, beam_args: list[str]) -> None:
         raise UsageError("--min-share, --monotonic, --objective and --event go with --target")
     else:
         result = _fit(
-            args, beam_args, functools.partial(BucketBoundaries, args.num_buckets, between=args.between), Boundaries()
+            args,
+            beam_args,
+            functools.partial(BucketBoundaries, args.num_buckets, between=args.between),
+            Boundaries(),
         )
-    printing.deliver(args.output, result.to_json, result.to_arrow, lambda brief: printing.boundaries(result, brief))
+    printing.deliver(
+        args.output,
+        result.to_json,
+        result.to_arrow,
+        lambda brief: printing.boundaries(result, brief),
+    )
 
 
 def quantiles(args: argparse.Namespace, beam_args: list[str]) -> None:
     make = functools.partial(QuantilesAt, args.at, tails=args.tails, bounds=args.bounds)
     result = _fit(args, beam_args, make, FeatureQuantiles(args.at))
-    printing.deliver(args.output, result.to_json, result.to_arrow, lambda brief: printing.quantiles(result, brief))
+    printing.deliver(
+        args.output,
+        result.to_json,
+        result.to_arrow,
+        lambda brief: printing.quantiles(result, brief),
+    )
 
 
-def _fit(args: argparse.Namespace, beam_args: list[str], make: Callable[..., Any], nothing: Any) -> Any:
-    make(epsilon=args.epsilon, exact=args.exact, fanout=args.fanout)  # bad arguments show before any file is read
+def _fit(
+    args: argparse.Namespace, beam_args: list[str], make: Callable[..., Any], nothing: Any
+) -> Any:
+    # Bad arguments show before any file is read.
+    make(epsilon=args.epsilon, exact=args.exact, fanout=args.fanout)
     if 0 < (args.epsilon or 0) < 1e-7:
         warn_of_size(args.epsilon)
     job = Job(args, beam_args)
@@ -53,7 +69,11 @@ def _fit(args: argparse.Namespace, beam_args: list[str], make: Callable[..., Any
     inputs = given.inputs
     if args.exact and (inputs.saved or inputs.summed):
         raise UsageError("--exact needs the rows themselves, and not saved summaries")
-    options = mixed.arguments(args, [given]) | {"epsilon": args.epsilon, "exact": args.exact, "fanout": args.fanout}
+    options = mixed.arguments(args, [given]) | {
+        "epsilon": args.epsilon,
+        "exact": args.exact,
+        "fanout": args.fanout,
+    }
     kinds = {name: options.pop(name) for name in ("categorical", "special")}
     fit: Fit = make(**options, **kinds if args.command == "boundaries" else {})._fit
     # Quantiles have no such arguments, but saved summaries may have been made with them.
@@ -66,15 +86,20 @@ def _fit(args: argparse.Namespace, beam_args: list[str], make: Callable[..., Any
         table = given.read(pipeline, fit.options)
         summarised, shards = None, []
         if args.save_summaries or wants_report:
-            summarised = table | "Keep" >> beam.ptransform_fn(Fit(fit.options, fit.fanout).summaries)()
+            summarised = (
+                table | "Keep" >> beam.ptransform_fn(Fit(fit.options, fit.fanout).summaries)()
+            )
             shards = job.collect(summarised)
         answers = job.collect(fit.answers(table, None if args.exact else summarised))
 
     merged = FeatureSummaries._of(fit.options, merge_tables([sheet for _, sheet in shards]))
     if args.save_summaries:
-        if inputs.replaced and _most_values(FeatureSummaries.load(inputs.replaced)) > _most_values(merged):
+        if inputs.replaced and _most_values(FeatureSummaries.load(inputs.replaced)) > _most_values(
+            merged
+        ):
             raise DataError(
-                f"{inputs.replaced} holds more values than the rows beside it, so it is not replaced; "
+                f"{inputs.replaced} holds more values than the rows beside it, so it is not "
+                "replaced; "
                 "name it as an INPUT to add to it, or delete it"
             )
         merged.save(args.save_summaries)
@@ -89,7 +114,9 @@ def _fit(args: argparse.Namespace, beam_args: list[str], make: Callable[..., Any
 def _most_values(summaries: FeatureSummaries) -> int:
     sheet = summaries._table
     return int(
-        np.bincount(sheet.feature_codes, (sheet.count + sheet.missing) * ~absences.is_row_totals(sheet)).max(initial=0)
+        np.bincount(
+            sheet.feature_codes, (sheet.count + sheet.missing) * ~absences.is_row_totals(sheet)
+        ).max(initial=0)
     )
 
 
@@ -105,9 +132,15 @@ def _supervised(args: argparse.Namespace, beam_args: list[str]) -> Boundaries:
         "absent": args.absent or "missing",
     }
     options |= inputs.kinds()
-    plan = inputs.features(options["columns"], [weight] if weight else [], (), target, options.get("categorical", ()))
+    plan = inputs.features(
+        options["columns"], [weight] if weight else [], (), target, options.get("categorical", ())
+    )
     trends = args.monotonic
-    trends = {inputs.name(name): trend for name, trend in trends.items()} if isinstance(trends, dict) else trends
+    trends = (
+        {inputs.name(name): trend for name, trend in trends.items()}
+        if isinstance(trends, dict)
+        else trends
+    )
     options |= {
         "min_share": 0.05 if args.min_share is None else args.min_share,
         "monotonic": trends,
@@ -115,19 +148,32 @@ def _supervised(args: argparse.Namespace, beam_args: list[str]) -> Boundaries:
         "between": args.between,
     }
     transform = SupervisedBoundaries(
-        args.num_buckets, target=target, objective=args.objective or "gain", fanout=args.fanout, **options
+        args.num_buckets,
+        target=target,
+        objective=args.objective or "gain",
+        fanout=args.fanout,
+        **options,
     )
     with job.pipeline() as pipeline:
         summaries, stats = transform._fit.steps(inputs.read(pipeline, plan))
-        blocks = job.collect(stats | "Merge" >> beam.Map(steps.supervised, transform._fit.constraints))
-        shards, collected = (job.collect(pcoll) if args.report else [] for pcoll in (summaries, stats))
+        blocks = job.collect(
+            stats | "Merge" >> beam.Map(steps.supervised, transform._fit.constraints)
+        )
+        shards, collected = (
+            job.collect(pcoll) if args.report else [] for pcoll in (summaries, stats)
+        )
     result = Boundaries()._with_table(union.union([sheet for _, sheet in blocks]), ())
     inputs.report()
     for loss, _ in blocks[:1]:
         classes = loss.to_dict().get("classes")
         event = classes and classes[args.event is None or loss.is_event(args.event)]
-        say(f"Target {target!r}: " + (f"two classes; the event is {event!r}" if classes else "numbers"))
+        say(
+            f"Target {target!r}: "
+            + (f"two classes; the event is {event!r}" if classes else "numbers")
+        )
     if args.report:
         merged = report.summaries(shards, transform._fit.fine.options)
-        report.write(args.report, report.of_boundaries(result, merged, collected, report.about(args)))
+        report.write(
+            args.report, report.of_boundaries(result, merged, collected, report.about(args))
+        )
     return result

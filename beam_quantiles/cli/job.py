@@ -28,7 +28,9 @@ _NOTES = {
     "footer_rows": "Footer rows skipped: {:,}",
     "unseen_key_rows": "warning: rows whose key has no boundaries, and so got no bucket: {:,}",
     "unseen_feature_entries": "warning: sparse entries whose feature has no boundaries: {:,}",
-    "escaped_cells": "warning: formula-like cells that got a leading ' (--raw-cells keeps them): {:,}",
+    "escaped_cells": (
+        "warning: formula-like cells that got a leading ' (--raw-cells keeps them): {:,}"
+    ),
 }
 
 
@@ -44,7 +46,8 @@ class Job:
         self._written: dict[str, tuple[list[str], set[storage.Entry | None]]] = {}
         self._args, self._notes = args, noting.Notes()
         self.bad_rows: list[beam.PCollection] = []
-        self.reads_apart = False  # whether its steps count different rows, and not the same in several passes
+        # Whether its steps count different rows, and not the same in several passes.
+        self.reads_apart = False
 
     @contextlib.contextmanager
     def pipeline(self) -> Iterator[beam.Pipeline]:
@@ -59,14 +62,30 @@ class Job:
         with noting.wanted(pcolls), batching.columns_checked():
             yield pipeline
             if self.bad_rows:
-                bad = self.bad_rows | "BadRows" >> beam.Flatten() if self.bad_rows[1:] else self.bad_rows[0]
+                bad = (
+                    self.bad_rows | "BadRows" >> beam.Flatten()
+                    if self.bad_rows[1:]
+                    else self.bad_rows[0]
+                )
                 raw_cells = getattr(self._args, "raw_cells", False)
-                self.write(bad, "WriteBadRows", WriteTable(self._args.bad_rows, 1, raw_cells=raw_cells))
+                self.write(
+                    bad, "WriteBadRows", WriteTable(self._args.bad_rows, 1, raw_cells=raw_cells)
+                )
         # Notes and results share one collection, so that a stage which gives both has one output.
-        numbered = [*enumerate(pcoll for pcoll, _ in self._wanted), *((steps.NOTES, pcoll) for pcoll in pcolls)]
-        packed = [pcoll | f"Pack{i}" >> beam.Map(steps.pack, number) for i, (number, pcoll) in enumerate(numbered)]
+        numbered = [
+            *enumerate(pcoll for pcoll, _ in self._wanted),
+            *((steps.NOTES, pcoll) for pcoll in pcolls),
+        ]
+        packed = [
+            pcoll | f"Pack{i}" >> beam.Map(steps.pack, number)
+            for i, (number, pcoll) in enumerate(numbered)
+        ]
         results = beam.pvalue.AsIter(packed | "Results" >> beam.Flatten())
-        _ = pipeline | beam.Impulse() | "Store" >> beam.Map(steps.store, results, storage.join(self._result, "all"))
+        _ = (
+            pipeline
+            | beam.Impulse()
+            | "Store" >> beam.Map(steps.store, results, storage.join(self._result, "all"))
+        )
         self._run(pipeline)
         for message in sorted(self._notes.warnings):
             warn(message)
@@ -78,18 +97,27 @@ class Job:
         return elements
 
     def write(self, table: beam.PCollection, label: str, transform: WriteTable) -> list[str]:
-        """A list that holds the paths once they are written. A failed job leaves no temporary files beside them."""
+        """A list that holds the paths once they are written.
+
+        A failed job leaves no temporary files beside them.
+        """
         path = transform._path
         paths = self.collect(table | label >> transform)
         self._scratch.append(transform._scratch)
-        before = [path, *shards.beside(path)] if storage.is_local(path) and not self.runner.in_process else []
+        before = (
+            [path, *shards.beside(path)]
+            if storage.is_local(path) and not self.runner.in_process
+            else []
+        )
         self._written[path] = paths, set(map(storage.entry, before))
         return paths
 
     def count(self, name: str) -> int:
         """Several passes may count the same rows. Each cell is written only once."""
         counts = self._notes.by_step(name) + self._notes.by_step(f"split_{name}")
-        return sum(counts) if name == "escaped_cells" or self.reads_apart else max(counts, default=0)
+        return (
+            sum(counts) if name == "escaped_cells" or self.reads_apart else max(counts, default=0)
+        )
 
     def report(self) -> None:
         """Says what was read, left out or changed."""
@@ -111,7 +139,10 @@ class Job:
             if state != "DONE":
                 raise DataError(f"the job ended in the state {state}")
             if not storage.exists(path := storage.join(self._result, "all")):
-                raise DataError(f"the job left no result at {path}; give a --temp_location that the workers share")
+                raise DataError(
+                    f"the job left no result at {path}; "
+                    "give a --temp_location that the workers share"
+                )
             self._notes, results = pickle.loads(storage.read(path))
             for number, packed in results:
                 self._wanted[number][1].append(pickle.loads(packed))
@@ -130,12 +161,19 @@ class Job:
         for path, (paths, before) in self._written.items():
             for name in paths:
                 if storage.entry(name) in {None, *before}:
-                    raise DataError(f"the workers wrote {name}, but not where this machine sees it; give a shared path")
+                    raise DataError(
+                        f"the workers wrote {name}, but not where this machine sees it; "
+                        "give a shared path"
+                    )
             shards.warn_of_stale(path, paths)
 
     @contextlib.contextmanager
     def _progress(self, pipeline: beam.Pipeline) -> Iterator[None]:
-        if not (self.runner.in_process and sys.stderr.isatty() and (total := read.bytes_to_read(pipeline))):
+        if not (
+            self.runner.in_process
+            and sys.stderr.isatty()
+            and (total := read.bytes_to_read(pipeline))
+        ):
             yield
             return
         from tqdm import tqdm

@@ -1,4 +1,6 @@
-"""The entry point: runs a command, and turns whatever goes wrong into one line and an exit status."""
+"""The entry point: runs a command, and turns whatever goes wrong into one line and an
+exit status.
+"""
 
 import atexit
 import contextlib
@@ -18,7 +20,13 @@ from typing import Any
 from beam_quantiles.cli import arguments
 from beam_quantiles.errors import DataError, DataWarning, UsageError
 
-_COMMANDS = {"boundaries": "fit", "quantiles": "fit", "bucketize": "rows", "splits": "splits", "nth": "rows"}
+_COMMANDS = {
+    "boundaries": "fit",
+    "quantiles": "fit",
+    "bucketize": "rows",
+    "splits": "splits",
+    "nth": "rows",
+}
 _COMMANDS |= {"stats": "stats", "compare": "compare", "sql": "sql"}
 
 
@@ -69,19 +77,33 @@ def say(message: str) -> None:
 
 def printable(text: str) -> str:
     """Text from the data, with nothing in it that a terminal would act on."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    )
 
 
 @contextlib.contextmanager
 def _stoppable(received: list[int]) -> Iterator[None]:
-    """Ctrl-C and SIGTERM both unwind the job, so that it cleans up, and then leave as `KeyboardInterrupt`."""
+    """Ctrl-C and SIGTERM both unwind the job, so that it cleans up, and then leave as
+    `KeyboardInterrupt`.
+    """
 
     def stop(number: int, _: Any) -> None:
         received.append(number)
         raise KeyboardInterrupt
 
-    numbers = [signal.SIGINT, signal.SIGTERM] if threading.current_thread() is threading.main_thread() else []
-    before = {number: signal.signal(number, stop) for number in numbers if signal.getsignal(number) != signal.SIG_IGN}
+    numbers = (
+        [signal.SIGINT, signal.SIGTERM]
+        if threading.current_thread() is threading.main_thread()
+        else []
+    )
+    before = {
+        number: signal.signal(number, stop)
+        for number in numbers
+        if signal.getsignal(number) != signal.SIG_IGN
+    }
     try:
         yield
     except Exception as error:
@@ -108,7 +130,8 @@ def _quiet(verbose: bool, restore: bool) -> Iterator[None]:
         warnings.filterwarnings("ignore", "rows with a negative|.*as formulas", DataWarning)
         warnings.showwarning = functools.partial(_show_warning, set())
         logging.disable(logging.CRITICAL)
-        # When a runner hangs up on workers in this process, their threads end with tracebacks. Failures come as errors.
+        # When a runner hangs up on workers in this process, their threads end with tracebacks.
+        # Failures come as errors.
         hook, threading.excepthook = threading.excepthook, lambda _: None
         try:
             yield

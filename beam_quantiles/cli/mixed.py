@@ -25,13 +25,20 @@ class Mixed:
     def __init__(self, args: argparse.Namespace, job: Job) -> None:
         self._first, self.inputs = args.inputs[0], Inputs(args, job, takes_summaries=True)
         self.saved = [steps.load_summaries(file) for file in self.inputs.saved]
-        held = [[*each._options.named, *sorted(rollups.source_columns(each._table))] for each in self.saved]
+        held = [
+            [*each._options.named, *sorted(rollups.source_columns(each._table))]
+            for each in self.saved
+        ]
         held.append(self.inputs.summed.names if self.inputs.summed else [])
-        self.names = list(dict.fromkeys([*self.inputs.names, *(name for names in held for name in names)]))
+        self.names = list(
+            dict.fromkeys([*self.inputs.names, *(name for names in held for name in names)])
+        )
         job.reads_apart |= bool(self.inputs.summed)
 
     def own(self, options: Options) -> Options:
-        """Without the named columns that it lacks, which would otherwise count as missing in every row."""
+        """Without the named columns that it lacks, which would otherwise count as missing in every
+        row.
+        """
         if options.columns is None or self.inputs.summed:
             return options
         return options.of_part(tuple(name for name in options.columns if name in self.names))
@@ -45,7 +52,9 @@ class Mixed:
                     raise unknown_column(name, plan.names if plan else ())
         if inputs.plan:
             weights = [*filter(None, [options.weight])]
-            plan = inputs.features(options.columns, weights, options.by, categorical=options.categorical)
+            plan = inputs.features(
+                options.columns, weights, options.by, categorical=options.categorical
+            )
             found.append(inputs.read(pipeline, plan, f"Read{label}"))
         if inputs.saved:
             paths = pipeline | f"Saved{label}" >> beam.Create(inputs.saved)
@@ -53,9 +62,16 @@ class Mixed:
         if inputs.summed:
             with about(self._first):
                 overlaps.check_no_panes(inputs.summed.names)
-            table = inputs.read(pipeline, _plan_of_summaries(inputs.summed, options.by), f"ReadSummaries{label}")
-            decoded = noting.mapped(table, f"Decode{label}", steps.summed_parts, options, output=SummaryTable)
-            found.append(decoded | f"Overlaps{label}" >> UnlessOverlapping(table, options.by, options.columns))
+            table = inputs.read(
+                pipeline, _plan_of_summaries(inputs.summed, options.by), f"ReadSummaries{label}"
+            )
+            decoded = noting.mapped(
+                table, f"Decode{label}", steps.summed_parts, options, output=SummaryTable
+            )
+            found.append(
+                decoded
+                | f"Overlaps{label}" >> UnlessOverlapping(table, options.by, options.columns)
+            )
         return flatten(f"AllInput{label}", *found) if found[1:] else found[0]
 
 
@@ -70,16 +86,23 @@ def _plan_of_summaries(plan: Plan, by: Sequence[str]) -> Plan:
 
 
 def arguments(args: argparse.Namespace, sides: Sequence[Mixed]) -> dict[str, Any]:
-    """Those of `Options.checked` that say how rows are read. Saved summaries give what the command line does not."""
+    """Those of `Options.checked` that say how rows are read.
+
+    Saved summaries give what the command line does not.
+    """
     inputs, saved = sides[0].inputs, [each for side in sides for each in side.saved]
     inputs.names = list(dict.fromkeys(name for side in sides for name in side.names))
     inputs.is_open = any(side.inputs.summed for side in sides)
     if not saved and not any(side.inputs.plan for side in sides):
-        for flag in (flag for flag in ("weight", "absent", "categorical") if getattr(args, flag, None)):
+        for flag in (
+            flag for flag in ("weight", "absent", "categorical") if getattr(args, flag, None)
+        ):
             raise UsageError(f"--{flag} is for rows, and the input is only summaries")
     model = min(saved, key=lambda each: len(each.by), default=FeatureSummaries())
     columns = inputs.named(args.columns)
-    counted = dict.fromkeys(name for each in saved for name in each.categorical if name in (columns or [name]))
+    counted = dict.fromkeys(
+        name for each in saved for name in each.categorical if name in (columns or [name])
+    )
     return {
         "columns": columns,
         "weight": inputs.name(args.weight) if args.weight is not None else model.weight,
@@ -90,7 +113,9 @@ def arguments(args: argparse.Namespace, sides: Sequence[Mixed]) -> dict[str, Any
     } | inputs.kinds()
 
 
-def check_found(columns: Sequence[str] | None, answers: ResultTable, sides: Sequence[Mixed]) -> None:
+def check_found(
+    columns: Sequence[str] | None, answers: ResultTable, sides: Sequence[Mixed]
+) -> None:
     """Only the job can tell which features a table of summaries has."""
     named = {name for side in sides if side.inputs.plan for name in side.inputs.plan.names}
     rows_seen = answers.count + answers.missing

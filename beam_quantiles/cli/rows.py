@@ -27,9 +27,19 @@ def bucketize(args: argparse.Namespace, beam_args: list[str]) -> None:
     inputs, encoding = Inputs(args, job), Encoding(args.encode, args.missing)
     columns = inputs.named(args.columns)
     (bucketizer := boundaries._bucketizer(args.absent, columns, encoding)).require(columns)
-    transform = Bucketize(boundaries, encode=args.encode, columns=columns, missing=args.missing, absent=args.absent)
+    transform = Bucketize(
+        boundaries, encode=args.encode, columns=columns, missing=args.missing, absent=args.absent
+    )
     keys = [name for name in bucketizer.needed if name not in bucketizer.numeric]
-    _extend(args, job, inputs, transform, bucketizer.numeric, keys, list(map(encoding.name, bucketizer.searches)))
+    _extend(
+        args,
+        job,
+        inputs,
+        transform,
+        bucketizer.numeric,
+        keys,
+        list(map(encoding.name, bucketizer.searches)),
+    )
 
 
 def nth(args: argparse.Namespace, beam_args: list[str]) -> None:
@@ -51,7 +61,8 @@ def _extend(
 ) -> None:
     """Applies a row-wise transform that needs some columns as `numbers` and some as `keys`.
 
-    The cells of text files travel beside their typed values, so that the output holds them as they were.
+    The cells of text files travel beside their typed values, so that the output holds them as they
+    were.
     """
     inputs.require([*numbers, *keys])
     assert inputs.plan
@@ -63,12 +74,21 @@ def _extend(
     with about(args.inputs[0]):
         check_new_columns(added, set(names))
     specs, to_parquet = inputs.plan.text_specs(), args.output.lower().endswith(".parquet")
-    # Parquet needs types. A column gets the one that its head shows, if a survey finds that every cell fits it.
+    # Parquet needs types. A column gets the one that its head shows, if a survey finds that every
+    # cell fits it.
     typed = [
-        name for name in numbers if to_parquet and specs.get(name) != cells.JSON and not inputs.plan.stays_text(name)
+        name
+        for name in numbers
+        if to_parquet and specs.get(name) != cells.JSON and not inputs.plan.stays_text(name)
     ]
-    specs = {name: None if inputs.plan.stays_text(name) else spec for name, spec in specs.items() if name not in typed}
-    plan = inputs.plan.select([name for name in names if name in needed or name not in specs], numbers, specs, keys)
+    specs = {
+        name: None if inputs.plan.stays_text(name) else spec
+        for name, spec in specs.items()
+        if name not in typed
+    }
+    plan = inputs.plan.select(
+        [name for name in names if name in needed or name not in specs], numbers, specs, keys
+    )
     survey = inputs.plan.select([], raw=[name for name, spec in specs.items() if spec])
     plan.open_ended = survey.open_ended = True
     plan.used, survey.used = needed, []
@@ -80,7 +100,9 @@ def _extend(
             text = inputs.read(pipeline, survey, "Survey", report=False)
             findings = text | beam.FlatMap(copying.survey, specs, inputs.options)
             found = beam.pvalue.AsSingleton(findings | beam.CombineGlobally(copying.Distinct()))
-        restore = beam.Map(copying.restore, headers, specs, inputs.options, found).with_output_types(coders.Table)
+        restore = beam.Map(
+            copying.restore, headers, specs, inputs.options, found
+        ).with_output_types(coders.Table)
         table = inputs.read(pipeline, plan) | transform | restore
         paths = job.write(table, "Write", write)
 

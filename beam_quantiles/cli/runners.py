@@ -50,7 +50,8 @@ class Runner:
         if self.is_dataflow and not verbose:
             logging.disable(logging.NOTSET)
             logging.basicConfig(level=logging.ERROR, format="%(message)s", force=True)
-            logging.getLogger("apache_beam.runners.dataflow").setLevel(logging.INFO)  # the job's address and progress
+            # The job's address and progress.
+            logging.getLogger("apache_beam.runners.dataflow").setLevel(logging.INFO)
 
     @property
     def only_builds(self) -> bool:
@@ -60,7 +61,9 @@ class Runner:
 
     @property
     def temp_location(self) -> str:
-        return storage.absolute(self.options.view_as(GoogleCloudOptions).temp_location or tempfile.gettempdir())
+        return storage.absolute(
+            self.options.view_as(GoogleCloudOptions).temp_location or tempfile.gettempdir()
+        )
 
     @property
     def may_share_disk(self) -> bool:
@@ -72,15 +75,24 @@ class Runner:
         if self._name == "flink":
             return self.options.view_as(FlinkRunnerOptions).flink_master in ("[auto]", "[local]")
         if self._name == "spark":
-            return bool(self.options.view_as(SparkRunnerOptions).spark_master_url.startswith("local"))
+            return bool(
+                self.options.view_as(SparkRunnerOptions).spark_master_url.startswith("local")
+            )
         return self._name != "portable"
 
     @property
     def may_have_files(self) -> bool:
-        """Whether such workers could still find local input: in the user's image, on a stand-in, or never asked to."""
+        """Whether such workers could still find local input: in the user's image, on a stand-in, or
+        never asked to.
+        """
         image = self.options.view_as(WorkerOptions).sdk_container_image
         stand_in = self.is_dataflow and storage.is_local(self.temp_location)
-        return bool(image or self.options.view_as(PortableOptions).environment_config or stand_in or self.only_builds)
+        return bool(
+            image
+            or self.options.view_as(PortableOptions).environment_config
+            or stand_in
+            or self.only_builds
+        )
 
     def prepare(self) -> Any:
         """Completes the options, and returns the `runner` argument of `beam.Pipeline`."""
@@ -93,7 +105,8 @@ class Runner:
         portable = self.options.view_as(PortableOptions)
         if not self.is_dataflow and "job_server_timeout" not in given:
             _check_endpoint(portable.job_endpoint)
-            portable.job_server_timeout = _WEEK  # Beam's five minutes are a deadline for the whole job
+            # Beam's five minutes are a deadline for the whole job.
+            portable.job_server_timeout = _WEEK
         uses_s3 = "s3://" in f"{vars(self._args)} {self.temp_location}".lower()
         staging.stage_package(self.options, fast=self._args.fast_workers, s3=uses_s3)
         return None
@@ -106,11 +119,15 @@ class Runner:
             name = each.partition("=")[0].removeprefix("--")
             is_value = not each.startswith("--") and before in flags
             is_flag = (
-                each.startswith("--") and name.isidentifier() and not difflib.get_close_matches(name, known, 1, 0.85)
+                each.startswith("--")
+                and name.isidentifier()
+                and not difflib.get_close_matches(name, known, 1, 0.85)
             )
             if self.in_process or self.is_dataflow or not (is_value or is_flag):
                 raise UsageError(f"unrecognized arguments: {' '.join(unknown)}")
-        say(f"Passed on to the runner, which ignores those that it does not know: {' '.join(flags)}")
+        say(
+            f"Passed on to the runner, which ignores those that it does not know: {' '.join(flags)}"
+        )
 
 
 def _check_endpoint(endpoint: str | None) -> None:

@@ -25,7 +25,9 @@ _RULES = ("l1", "l2", "tree_complexity", "min_child_weight", "min_child_count")
 
 
 def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
-    if bool(args.target) == bool(args.gradient or args.hessian) or bool(args.gradient) != bool(args.hessian):
+    if bool(args.target) == bool(args.gradient or args.hessian) or bool(args.gradient) != bool(
+        args.hessian
+    ):
         raise UsageError("give either --target, or --gradient and --hessian")
     if args.loss and not args.target:
         raise UsageError("--loss goes with --target")
@@ -34,7 +36,9 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
     job = Job(args, beam_args)
     inputs = Inputs(args, job)
     assert inputs.plan
-    target, node, weight = (name and inputs.name(name) for name in (args.target, args.node, args.weight))
+    target, node, weight = (
+        name and inputs.name(name) for name in (args.target, args.node, args.weight)
+    )
     gradient, hessian = inputs.named(args.gradient) or [], inputs.named(args.hessian) or []
     numbers = [*gradient, *hessian, *filter(None, [node, weight])]
     others, columns = [*numbers, *filter(None, [target])], inputs.named(args.columns)
@@ -44,14 +48,22 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
     kinds = inputs.kinds()
     if cuts is not None:
         if kinds:
-            raise UsageError("--categorical and --special do not go with --boundaries, which says that itself")
-        counted = [name for name, search in cuts._bucketizer().searches.items() if search.is_categorical]
+            raise UsageError(
+                "--categorical and --special do not go with --boundaries, which says that itself"
+            )
+        counted = [
+            name for name, search in cuts._bucketizer().searches.items() if search.is_categorical
+        ]
         kinds = {"categorical": [name for name in counted if name in (columns or ())]}
     columns = columns and list(dict.fromkeys([*columns, *kinds.get("categorical", ())]))
     plan = inputs.features(columns, numbers, (), target, kinds.get("categorical", ()))
-    lists = [field.name for field in plan.schema if is_list(field.type) and field.name not in others]
+    lists = [
+        field.name for field in plan.schema if is_list(field.type) and field.name not in others
+    ]
     features = (
-        [name for name in plan.schema.names if name not in others and name not in lists] if columns is None else columns
+        [name for name in plan.schema.names if name not in others and name not in lists]
+        if columns is None
+        else columns
     )
     if lists and columns is None:
         say(f"Columns left out as lists: {listing(lists)}")
@@ -65,26 +77,43 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
             table = sources.again(first, "ReadAgain")
         if target:
             first = noting.mapped(first, "WithTarget", targets.with_target, target, output=Table)
-            table |= "AgainWithTarget" >> beam.Map(targets.with_target, Counter(), target).with_output_types(Table)
+            table |= "AgainWithTarget" >> beam.Map(
+                targets.with_target, Counter(), target
+            ).with_output_types(Table)
             losses = first | "Loss" >> targets.choose_loss(target, weight, args.loss)
         if cuts is None or args.report:
-            # Naming the columns instead would make an error of one that turns out to be text further down.
-            first |= beam.Map(steps.select, [*features, *filter(None, [weight])]).with_output_types(Table)
+            # Naming the columns instead would make an error of one that turns out to be text
+            # further down.
+            first |= beam.Map(steps.select, [*features, *filter(None, [weight])]).with_output_types(
+                Table
+            )
             fit = (
                 BucketBoundaries(
-                    args.num_buckets, epsilon=args.epsilon, absent=absent, columns=columns, **options, **kinds
+                    args.num_buckets,
+                    epsilon=args.epsilon,
+                    absent=absent,
+                    columns=columns,
+                    **options,
+                    **kinds,
                 )
             )._fit
             summaries, cuts = first | fitted(fit) if cuts is None else (fit.summaries(first), cuts)
             shards = job.collect(summaries) if args.report else []
-        options |= {"node": node, "columns": columns if args.boundaries else None, "absent": args.absent}
+        options |= {
+            "node": node,
+            "columns": columns if args.boundaries else None,
+            "absent": args.absent,
+        }
         if target:
             stats = table | TargetStats(cuts, losses, target, **options)
         else:
             stats = table | SplitStats(cuts, gradient=gradient, hessian=hessian, **options)
         blocks = job.collect(stats | beam.Map(steps.best_splits, rules))
         collected = job.collect(stats) if args.report else []
-    found, loss = core_splits.ranked(split for _, block in blocks for split in block), blocks[0][0] if blocks else None
+    found, loss = (
+        core_splits.ranked(split for _, block in blocks for split in block),
+        blocks[0][0] if blocks else None,
+    )
     inputs.report()
     about = {"target": target} | loss.to_dict() if loss else {}
     if about:
@@ -95,6 +124,11 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
         )
     if args.report:
         merged = report.summaries(shards, fit.options)
-        report.write(args.report, report.of_splits(found, merged, collected, loss, rules, report.about(args)))
-    forms = functools.partial(core_splits.to_json, found, **about), functools.partial(core_splits.to_arrow, found)
+        report.write(
+            args.report, report.of_splits(found, merged, collected, loss, rules, report.about(args))
+        )
+    forms = (
+        functools.partial(core_splits.to_json, found, **about),
+        functools.partial(core_splits.to_arrow, found),
+    )
     printing.deliver(args.output, *forms, lambda brief: printing.splits(found, brief))

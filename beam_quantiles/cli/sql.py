@@ -13,4 +13,5 @@ def sql(args: argparse.Namespace, others: list[str]) -> None:
     how = {"encode": args.encode, "columns": args.columns, "missing": args.missing}
     query = load(args.boundaries).to_sql(args.dialect, args.table, **how)
     sys.stdout.flush()
-    sys.stdout.buffer.write(f"{query}\n".encode())  # a category must not change with the terminal's encoding
+    # A category must not change with the terminal's encoding.
+    sys.stdout.buffer.write(f"{query}\n".encode())

@@ -32,14 +32,18 @@ def stats(args: argparse.Namespace, beam_args: list[str]) -> None:
     if args.report:
         report.write(args.report, report.of_boundaries(result, None, [], report.about(args)))
     table = functools.partial(_by_bucket, result)
-    printing.deliver(args.output, result.to_json, table, lambda brief: printing.buckets(table(), brief))
+    printing.deliver(
+        args.output, result.to_json, table, lambda brief: printing.buckets(table(), brief)
+    )
 
 
 def _by_bucket(result: Boundaries) -> pa.Table:
     """A row for each key, feature and bucket."""
     rows, texts = list[dict[str, Any]](), []
     for feature in result.features:
-        for number, (label, bucket) in enumerate(zip(encoding.labels(feature), feature.buckets or (), strict=True)):
+        for number, (label, bucket) in enumerate(
+            zip(encoding.labels(feature), feature.buckets or (), strict=True)
+        ):
             rows.append({"feature": feature.name, "bucket": number, "label": label} | bucket)
             texts.append(keys.encode(list((feature.key or {}).values())))
     table = pa.Table.from_pylist(rows)

@@ -31,7 +31,10 @@ def pack(element: Any, number: int) -> bytes:
 
 
 def store(_: bytes, packed: Iterable[bytes], path: str) -> None:
-    """Leaves a job's results where the command will fetch them. Repeating this writes the same file again."""
+    """Leaves a job's results where the command will fetch them.
+
+    Repeating this writes the same file again.
+    """
     notes, results = Notes(), []
     for number, element in map(pickle.loads, packed):
         if number == NOTES:

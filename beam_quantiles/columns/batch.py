@@ -1,4 +1,6 @@
-"""One view of the kinds of table that users have: Arrow tables and batches, dicts, and named rows."""
+"""One view of the kinds of table that users have: Arrow tables and batches, dicts,
+and named rows.
+"""
 
 import itertools
 import operator
@@ -26,7 +28,8 @@ from beam_quantiles.errors import DataError, UsageError, about, unknown_column
 
 Names = str | Iterable[str] | None  # of one column, or of several
 ARROW_TABLES = (pa.Table, pa.RecordBatch)
-# In the schema metadata of a batch that was read from a file: its path, and the numbers of its part and of itself.
+# In the schema metadata of a batch that was read from a file: its path, and the numbers of its part
+# and of itself.
 ORIGIN_FILE, ORIGIN_PART = "beam_quantiles.file", "beam_quantiles.part"
 ROW_NAMES = "beam_quantiles.row_names"  # there too: the column that only labels its rows
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
@@ -41,11 +44,15 @@ def names_of(names: Names, what: str) -> tuple[str, ...] | None:
     """An argument that is one column name or several."""
     if names is None:
         return None
-    listed = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
+    listed = (
+        tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
+    )
     if not all(isinstance(name, str) for name in listed):
         raise UsageError(f"{what} must be column names, not {names!r}")
     if len(set(listed)) < len(listed):
-        raise UsageError(f"{what} names {next(name for name in listed if listed.count(name) > 1)!r} twice")
+        raise UsageError(
+            f"{what} names {next(name for name in listed if listed.count(name) > 1)!r} twice"
+        )
     return listed
 
 
@@ -58,13 +65,17 @@ def check_schema(schema: pa.Schema, features: Iterable[str], others: Iterable[st
             raise unknown_column(name, kinds)
     for name in features:
         if not is_feature_column(kinds[name]):
-            raise UsageError(f"column {name!r} holds {encodings.describe(kinds[name])}, not numbers or times")
+            raise UsageError(
+                f"column {name!r} holds {encodings.describe(kinds[name])}, not numbers or times"
+            )
 
 
 def check_new_columns(added: Iterable[str], taken: Container[str]) -> None:
     for name in added:
         if name in taken:
-            raise UsageError(f"cannot add the column {name!r}: the table already has one of that name")
+            raise UsageError(
+                f"cannot add the column {name!r}: the table already has one of that name"
+            )
 
 
 def is_json(kind: pa.DataType) -> bool:
@@ -77,11 +88,16 @@ def is_nested(kind: pa.DataType) -> bool:
 
 
 def is_feature_column(kind: pa.DataType, inner: bool = False) -> bool:
-    """Whether it is a feature or may hold some. Lists are pooled, but not within a nested column."""
+    """Whether it is a feature or may hold some.
+
+    Lists are pooled, but not within a nested column.
+    """
     if not is_nested(kind := encodings.plain_type(kind)):
         return is_single_type(kind) if inner else is_feature_type(kind)
     parts = [kind.item_field] if pa.types.is_map(kind) else [] if is_json(kind) else kind
-    return is_json(kind) or any(is_feature_column(encodings.type_of(field), True) for field in parts)
+    return is_json(kind) or any(
+        is_feature_column(encodings.type_of(field), True) for field in parts
+    )
 
 
 def is_row_names(name: str, marked: str | None = None) -> bool:
@@ -100,7 +116,9 @@ class Batch:
         if isinstance(source, ARROW_TABLES):
             names = source.schema.names
             if len(set(names)) < len(names):
-                raise DataError(f"two columns are named {next(n for n in names if names.count(n) > 1)!r}")
+                raise DataError(
+                    f"two columns are named {next(n for n in names if names.count(n) > 1)!r}"
+                )
         else:
             self._rows = [row if type(row) is dict else dict(as_mapping(row)) for row in source]
             self._columns = _transposed(self._rows)
@@ -110,21 +128,28 @@ class Batch:
 
     @classmethod
     def of(cls, table: Any, scalars: Iterable[str] = ()) -> "Batch":
-        """From an Arrow table or batch, a list of rows, or one row, in which `scalars` must not hold lists."""
+        """From an Arrow table or batch, a list of rows, or one row, in which `scalars` must not
+        hold lists.
+        """
         if isinstance(table, Batch):
             return table
         if is_row(table):
             for name in scalars:
-                if isinstance(as_mapping(table).get(name), list | np.ndarray | pa.Array | pa.ChunkedArray):
+                if isinstance(
+                    as_mapping(table).get(name), list | np.ndarray | pa.Array | pa.ChunkedArray
+                ):
                     raise UsageError(
-                        f"a dict is one row, but {name!r} holds many values; for columns, use pa.table(...)"
+                        f"a dict is one row, but {name!r} holds many values; "
+                        "for columns, use pa.table(...)"
                     )
             return cls([table])
         if isinstance(table, (*ARROW_TABLES, list, tuple)):
             return cls(table)
         if hasattr(table, "__arrow_c_stream__"):
             return cls(pa.table(table))
-        raise UsageError(f"expected an Arrow table or rows (dicts, beam.Row, named tuples), not {_kind(table)}")
+        raise UsageError(
+            f"expected an Arrow table or rows (dicts, beam.Row, named tuples), not {_kind(table)}"
+        )
 
     def blamed(self) -> AbstractContextManager[None]:
         """A context in which errors name the file that these rows came from, if that is known."""
@@ -139,10 +164,14 @@ class Batch:
     def raw(self, name: str) -> Any:
         """A column as it is held: an Arrow array, or a list of Python objects."""
         if self._rows is not None:
-            return self._columns.get(name) or list(map(dict.get, self._rows, itertools.repeat(name)))
+            return self._columns.get(name) or list(
+                map(dict.get, self._rows, itertools.repeat(name))
+            )
         if name not in self._converted:
             self._converted[name] = (
-                encodings.column_of(self.source, name) if name in self.names else pa.nulls(self.num_rows)
+                encodings.column_of(self.source, name)
+                if name in self.names
+                else pa.nulls(self.num_rows)
             )
         return self._converted[name]
 
@@ -181,13 +210,19 @@ class Batch:
             column = self.raw(name)
             if is_feature_column(column.type):
                 return None
-            return repr(column[:1].to_pylist())[1:-1][:60] if encodings.is_text(column.type) else str(column.type)
+            return (
+                repr(column[:1].to_pylist())[1:-1][:60]
+                if encodings.is_text(column.type)
+                else str(column.type)
+            )
         first = self._first(name)
         with about(f"column {name!r}"):
             check_depth([first])
         if is_row(first):
             return (
-                None if all(isinstance(key, str | int | np.integer) for key in as_mapping(first)) else repr(first)[:60]
+                None
+                if all(isinstance(key, str | int | np.integer) for key in as_mapping(first))
+                else repr(first)[:60]
             )
         try:
             arrow_array([first])
@@ -206,20 +241,29 @@ class Batch:
     def categories(self, name: str) -> tuple[pa.Array, Values]:
         """A column's distinct values, written as keys, and which of them each row has."""
         texts, codes, _ = self.keys([name])
-        return texts, Values(codes, types.CATEGORY, np.asarray(pc.equal(texts, keys.encode([None])))[codes])
+        return texts, Values(
+            codes, types.CATEGORY, np.asarray(pc.equal(texts, keys.encode([None])))[codes]
+        )
 
     def extended(self, added: Mapping[str, pa.Array | list[Any]]) -> Any:
         """The source with more columns: Arrow as the kind that it was, rows as a list of dicts."""
         check_new_columns(added, self.names)
         if self._rows is None:
             schema = pa.schema(
-                [*self.source.schema, *(pa.field(name, array.type) for name, array in added.items())],  # type: ignore[union-attr]
+                [
+                    *self.source.schema,
+                    *(pa.field(name, array.type) for name, array in added.items()),  # type: ignore[union-attr]
+                ],
                 self.source.schema.metadata,
             )
-            return type(self.source).from_arrays([*self.source.columns, *added.values()], schema=schema)
+            return type(self.source).from_arrays(
+                [*self.source.columns, *added.values()], schema=schema
+            )
         rows = [dict(row) for row in self._rows]
         for name, column in added.items():
-            items = column if isinstance(column, list) else column.to_pylist(maps_as_pydicts="strict")
+            items = (
+                column if isinstance(column, list) else column.to_pylist(maps_as_pydicts="strict")
+            )
             for row, item in zip(rows, items, strict=True):
                 row[name] = item
         return rows
@@ -246,7 +290,9 @@ def origin(table: pa.Table | pa.RecordBatch) -> str | None:
 
 def as_mapping(row: Any) -> Mapping[str, Any]:
     if not is_row(row):
-        raise DataError(f"expected a dict, a beam.Row, a named tuple or an Arrow table, not {_kind(row)}")
+        raise DataError(
+            f"expected a dict, a beam.Row, a named tuple or an Arrow table, not {_kind(row)}"
+        )
     return row if isinstance(row, Mapping) else row._asdict()
 
 

@@ -1,4 +1,7 @@
-"""What a feature is: a column, or one entry of a sparse column. Many are an Arrow array of `FEATURE`."""
+"""What a feature is: a column, or one entry of a sparse column.
+
+Many are an Arrow array of `FEATURE`.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,7 +12,9 @@ import pyarrow.compute as pc
 
 from beam_quantiles.errors import DataError
 
-FEATURE = pa.struct({"name": pa.string(), "column": pa.string(), "entry": pa.string(), "numbered": pa.bool_()})
+FEATURE = pa.struct(
+    {"name": pa.string(), "column": pa.string(), "entry": pa.string(), "numbered": pa.bool_()}
+)
 
 
 class Place(NamedTuple):
@@ -24,23 +29,38 @@ class Place(NamedTuple):
         return self.column if self.entry is None else f"{self.column}[{self.entry}]"
 
     def order(self) -> tuple[int, str, bool, int | str]:
-        return self.position, self.column, isinstance(self.entry, str), 0 if self.entry is None else self.entry
+        return (
+            self.position,
+            self.column,
+            isinstance(self.entry, str),
+            0 if self.entry is None else self.entry,
+        )
 
 
 def of_places(places: Sequence[Place]) -> pa.Array:
-    rows = [(p.name, p.column, None if p.entry is None else str(p.entry), type(p.entry) is int) for p in places]
+    rows = [
+        (p.name, p.column, None if p.entry is None else str(p.entry), type(p.entry) is int)
+        for p in places
+    ]
     return pa.array(rows, FEATURE)
 
 
 def of_entries(column: str, entries: pa.Array) -> pa.Array:
     texts, size = entries.cast(pa.string()), len(entries)
     names = pc.binary_join_element_wise(f"{column}[", texts, "]", "")
-    fields = [names, pa.repeat(column, size), texts, pa.repeat(pa.types.is_integer(entries.type), size)]
+    fields = [
+        names,
+        pa.repeat(column, size),
+        texts,
+        pa.repeat(pa.types.is_integer(entries.type), size),
+    ]
     return pa.StructArray.from_arrays(fields, fields=list(FEATURE))
 
 
 def check_names_differ(arrays: Sequence[pa.Array]) -> None:
-    """Refuses two columns that give a feature the same name, as a column `m[a]` and the field `a` of `m` do."""
+    """Refuses two columns that give a feature the same name, as a column `m[a]` and the field `a`
+    of `m` do.
+    """
     distinct_arrays = list({id(array): array for array in arrays}.values())
     if all(array.field("entry").null_count == len(array) for array in distinct_arrays):
         return
@@ -73,4 +93,6 @@ def ranks(features: pa.Array) -> np.ndarray:
     order = {"column": column}
     if entry.null_count < len(entry):
         order |= {"number": pc.if_else(numbered, entry, "inf").cast(pa.float64()), "entry": entry}
-    return np.argsort(pc.sort_indices(pa.table(order), [(name, "ascending") for name in order]).to_numpy())
+    return np.argsort(
+        pc.sort_indices(pa.table(order), [(name, "ascending") for name in order]).to_numpy()
+    )

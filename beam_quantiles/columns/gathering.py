@@ -12,18 +12,27 @@ from beam_quantiles.columns.batch import ARROW_TABLES, ORIGIN_FILE, Batch, as_ma
 class Gatherer:
     """Collects single rows and small Arrow tables into batches that are worth a vectorised pass."""
 
-    def __init__(self, max_rows: int = 16_384, max_values: int = 1 << 18, max_bytes: int = 32 << 20) -> None:
+    def __init__(
+        self, max_rows: int = 16_384, max_values: int = 1 << 18, max_bytes: int = 32 << 20
+    ) -> None:
         """`max_values` limits a batch of rows, and `max_bytes` one of tables."""
         self._max_rows, self._max_values, self._max_bytes = max_rows, max_values, max_bytes
         self._rows: list[Any] = []
         self._row_limit = 0
         self._tables: list[Any] = []  # and record batches, all of one schema
         self._table_rows = self.nbytes = 0
-        self._schema, self._has_maps, self._has_dictionaries, self._is_mixed = pa.schema([]), False, False, False
+        self._schema, self._has_maps, self._has_dictionaries, self._is_mixed = (
+            pa.schema([]),
+            False,
+            False,
+            False,
+        )
 
     @classmethod
     def for_keys(cls, by: Sequence[str]) -> "Gatherer":
-        """A batch is cut into a piece for each key and column, so with many of either it must be large."""
+        """A batch is cut into a piece for each key and column, so with many of either it must be
+        large.
+        """
         return cls(1 << 22, 1 << 21, 128 << 20) if by else cls(1 << 16, max_bytes=96 << 20)
 
     def takes_quietly(self, row: Any) -> bool:
@@ -58,10 +67,16 @@ class Gatherer:
                 )
             else:
                 whole = pa.concat_tables(list(map(pa.table, tables)))
-            yield Batch(_without_origin(whole) if self._is_mixed and len(set(map(origin, tables))) > 1 else whole)
+            yield Batch(
+                _without_origin(whole)
+                if self._is_mixed and len(set(map(origin, tables))) > 1
+                else whole
+            )
 
     def _add_table(self, table: Any) -> list[Batch]:
-        """What it takes a walk over the columns to know is kept, as that would cost more than a small table's rows."""
+        """What it takes a walk over the columns to know is kept, as that would cost more than a
+        small table's rows.
+        """
         full, schema = [], table.schema
         if not self._tables or not schema.equals(self._schema):
             full, kinds = list(self.drain()) if self._tables else [], set(map(type, schema.types))
@@ -70,7 +85,9 @@ class Gatherer:
         self._is_mixed = self._is_mixed or schema.metadata != self._schema.metadata
         self._tables.append(table)
         self._table_rows += table.num_rows + 16  # a table's own overhead counts too
-        self.nbytes += decoded_size(table) if self._has_dictionaries else table.get_total_buffer_size()
+        self.nbytes += (
+            decoded_size(table) if self._has_dictionaries else table.get_total_buffer_size()
+        )
         # A sparse column is cut into a piece for each feature, which takes several times its size.
         enough = self.nbytes > 24 << 20 if self._has_maps else self._table_rows >= self._max_rows
         if enough or self.nbytes > self._max_bytes or len(self._tables) > 1_000:
@@ -79,14 +96,27 @@ class Gatherer:
 
 
 def _without_origin(table: pa.Table) -> pa.Table:
-    return table.replace_schema_metadata((table.schema.metadata or {}) | {ORIGIN_FILE.encode(): b""})
+    return table.replace_schema_metadata(
+        (table.schema.metadata or {}) | {ORIGIN_FILE.encode(): b""}
+    )
 
 
 def decoded_size(table: pa.Table | pa.RecordBatch) -> int:
-    """The bytes that a table holds, and that its dictionary-encoded text takes once it is spelled out."""
+    """The bytes that a table holds, and that its dictionary-encoded text takes once it is spelled
+    out.
+    """
     size = table.get_total_buffer_size()
-    for column in (table.column(i) for i, kind in enumerate(table.schema.types) if type(kind) is pa.DictionaryType):
-        if column.type.value_type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+    for column in (
+        table.column(i)
+        for i, kind in enumerate(table.schema.types)
+        if type(kind) is pa.DictionaryType
+    ):
+        if column.type.value_type in (
+            pa.string(),
+            pa.large_string(),
+            pa.binary(),
+            pa.large_binary(),
+        ):
             for chunk in getattr(column, "chunks", [column]):
                 size += pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0
     return int(size)

@@ -53,24 +53,35 @@ class Grouping:
     Several threads may take `columns` at once.
     """
 
-    def __init__(self, batch: Batch, by: Sequence[str], weight: str | None, special_values: str) -> None:
+    def __init__(
+        self, batch: Batch, by: Sequence[str], weight: str | None, special_values: str
+    ) -> None:
         self._special = special_values
         self._batch, self._weights = batch, batch.floats(weight) if weight else None
         self.keys, self._codes, self.key_types = batch.keys(by)
         if len(self.keys) > 1:  # so that the keys of a shard lie together
             order = segments.grouped(keys.shards(self.keys, 1 << 10))[0]
-            self.keys, self._codes = self.keys.take(order), _moved(np.arange(len(order)), order)[self._codes]
+            self.keys, self._codes = (
+                self.keys.take(order),
+                _moved(np.arange(len(order)), order)[self._codes],
+            )
         with about(f"column {weight!r}"):
             self._all_usable = self._weights is None or usable_weights(self._weights)[0] is None
         self._by_key = _, _, offsets, weights = self._ordered(self._codes, None)
         self.rows = segments.sizes(offsets)
         if weights is not None and not self._all_usable:
-            self.rows, weights = segments.count(weights > 0, offsets), np.where(weights > 0, weights, 0.0)
+            self.rows, weights = (
+                segments.count(weights > 0, offsets),
+                np.where(weights > 0, weights, 0.0),
+            )
         with np.errstate(over="ignore"):
             self.weight = segments.sums(weights, offsets)
 
     def columns(self, name: str) -> tuple[list[Column], dict[str, str]]:
-        """One for each type that a nested column holds. Also its other entries, with a sample of each."""
+        """One for each type that a nested column holds.
+
+        Also its other entries, with a sample of each.
+        """
         if not self._batch.is_sparse(name):
             return [self._dense(name)], {}
         groups, text = sparse.read(self._batch, name)
@@ -82,7 +93,12 @@ class Grouping:
         listed = special.of_column(self._special, name, values.type)
         is_special = (special.among_categories(texts, listed) >= 0)[values.data] if listed else None
         return Column(
-            name, values.type, None, order.codes, 0 * order.codes, *self._kept(values, order, is_special)
+            name,
+            values.type,
+            None,
+            order.codes,
+            0 * order.codes,
+            *self._kept(values, order, is_special),
         ), texts
 
     def _is_special(self, name: str, values: Values) -> np.ndarray | None:
@@ -91,7 +107,9 @@ class Grouping:
 
     def _sparse(self, name: str, group: sparse.Sparse) -> Column:
         rows, codes, keys, values, _ = group
-        order = self._ordered(codes if self._codes is None else self._codes[rows] * len(keys) + codes, rows)
+        order = self._ordered(
+            codes if self._codes is None else self._codes[rows] * len(keys) + codes, rows
+        )
         key, entry = np.divmod(order.codes, max(len(keys), 1))
         return Column(
             name,
@@ -105,7 +123,9 @@ class Grouping:
     def _dense(self, name: str) -> Column:
         values, order = self._batch.values(name), self._by_key
         if values.rows is not None:
-            order = self._ordered(None if self._codes is None else self._codes[values.rows], values.rows)
+            order = self._ordered(
+                None if self._codes is None else self._codes[values.rows], values.rows
+            )
             sizes = np.zeros(len(self.keys), np.int64)  # a key's lists may all be empty
             sizes[order.codes] = segments.sizes(order.offsets)
             order = order._replace(codes=self._by_key.codes, offsets=segments.offsets_of(sizes))
@@ -119,7 +139,9 @@ class Grouping:
         )
 
     def _ordered(self, codes: np.ndarray | None, rows: np.ndarray | None) -> _Order:
-        """For values that have these codes, or all 0, and come from these rows, or one from each."""
+        """For values that have these codes, or all 0, and come from these rows,
+        or one from each.
+        """
         weights = self._weights if self._weights is None or rows is None else self._weights[rows]
         if codes is None:
             size = self._batch.num_rows if rows is None else len(rows)
@@ -133,17 +155,25 @@ class Grouping:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, LeftOut]:
         places, _, offsets, weights = order
         data, missing = _moved(values.data, places), _moved(values.missing, places)
-        if is_special is not None:  # they are left out as missing values are, and only counted apart
+        # They are left out as missing values are, and only counted apart.
+        if is_special is not None:
             is_special = _moved(is_special, places)
             missing = is_special if missing is None else missing | is_special
         dropped, left_out = missing, {}
         if weights is not None and not self._all_usable:
-            left_out["invalid_weights"], unusable = segments.count(~(weights >= 0), offsets), ~(weights > 0)
-            dropped, missing = (unusable, None) if missing is None else (missing | unusable, missing & ~unusable)
+            left_out["invalid_weights"], unusable = (
+                segments.count(~(weights >= 0), offsets),
+                ~(weights > 0),
+            )
+            dropped, missing = (
+                (unusable, None) if missing is None else (missing | unusable, missing & ~unusable)
+            )
         if missing is not None:
             edges = (blank := np.flatnonzero(missing)).searchsorted(offsets)
             left_out["missing"] = segments.sizes(edges)
-            left_out["left_out_weight"] = segments.sums(None if weights is None else weights[blank], edges)
+            left_out["left_out_weight"] = segments.sums(
+                None if weights is None else weights[blank], edges
+            )
             left_out["missing_weight"] = left_out["left_out_weight"]
             if is_special is not None:
                 left_out["special_count"] = segments.count(is_special[blank], edges)
@@ -157,7 +187,9 @@ class Grouping:
 
 
 def _moved(array: Any, places: np.ndarray | None) -> Any:
-    """Writing each value to its segment is kinder to the cache than fetching each segment's values."""
+    """Writing each value to its segment is kinder to the cache than fetching each
+    segment's values.
+    """
     if array is None or places is None:
         return array
     moved = np.empty_like(array)

@@ -1,4 +1,7 @@
-"""Group keys. A key is identified by its JSON text, so it means the same in Arrow, in rows and in a file."""
+"""Group keys.
+
+A key is identified by its JSON text, so it means the same in Arrow, in rows and in a file.
+"""
 
 import contextlib
 import datetime
@@ -13,7 +16,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles.columns import encodings, literals, types
-from beam_quantiles.columns.values import TIMES, arrow_array, as_values, check_depth, encoded, is_missing
+from beam_quantiles.columns.values import (
+    TIMES,
+    arrow_array,
+    as_values,
+    check_depth,
+    encoded,
+    is_missing,
+)
 from beam_quantiles.errors import DataError
 from beam_quantiles.kernels import segments
 
@@ -40,16 +50,22 @@ def sort_order(key: str) -> list[tuple[int, Any]]:
 
 
 def factorize(columns: Sequence[Any]) -> tuple[pa.Array, np.ndarray, list[str]]:
-    """The distinct keys of some columns (Arrow arrays or lists), which of them each row has, and the columns' types."""
+    """The distinct keys of some columns (Arrow arrays or lists), which of them each row has, and
+    the columns' types.
+    """
     (texts, codes, _), *others = found = list(map(_factorize, columns))
     for more, more_codes, _ in others:
         pairs, codes = segments.renumbered(codes * len(more) + more_codes)
-        texts = pc.binary_join_element_wise(texts.take(pairs // len(more)), more.take(pairs % len(more)), ",")
+        texts = pc.binary_join_element_wise(
+            texts.take(pairs // len(more)), more.take(pairs % len(more)), ","
+        )
     return pc.binary_join_element_wise("[", texts, "]", ""), codes, [kind for _, _, kind in found]
 
 
 def projected(keys: pa.Array, width: int, at: Sequence[int]) -> tuple[pa.Array, np.ndarray]:
-    """The distinct keys that the parts `at` some positions make, and which of them each key becomes."""
+    """The distinct keys that the parts `at` some positions make, and which of them each key
+    becomes.
+    """
     if not at:
         return pa.array([NO_KEY]), np.zeros(len(keys), np.int64)
     every = parts(keys)
@@ -61,21 +77,35 @@ def common_types(ours: Sequence[str], theirs: Sequence[str]) -> Sequence[str]:
     if not ours or not theirs:
         return ours or theirs
     return [
-        a if b in (a, "null") else b if a == "null" else _common_type(a, b) for a, b in zip(ours, theirs, strict=True)
+        a if b in (a, "null") else b if a == "null" else _common_type(a, b)
+        for a, b in zip(ours, theirs, strict=True)
     ]
 
 
 def shards(keys: pa.Array, count: int) -> np.ndarray:
-    """For each key, which of `count` equal ranges the hash of its text is in. Every worker agrees."""
+    """For each key, which of `count` equal ranges the hash of its text is in.
+
+    Every worker agrees.
+    """
     offsets = np.frombuffer(keys.buffers()[1], np.int32)[keys.offset : keys.offset + len(keys) + 1]
-    data, offsets = np.frombuffer(keys.buffers()[2], np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
-    mixed = (data + (segments.ranges(1, segments.sizes(offsets)).astype(np.uint32) << 8)) * np.uint32(0x9E3779B1)
+    data, offsets = (
+        np.frombuffer(keys.buffers()[2], np.uint8)[offsets[0] : offsets[-1]],
+        offsets - offsets[0],
+    )
+    mixed = (
+        data + (segments.ranges(1, segments.sizes(offsets)).astype(np.uint32) << 8)
+    ) * np.uint32(0x9E3779B1)
     mixed ^= mixed >> 15
-    return np.asarray(segments.reduce(np.add, mixed * np.uint32(0x85EBCA6B), offsets).astype(np.int64) * count >> 32)
+    return np.asarray(
+        segments.reduce(np.add, mixed * np.uint32(0x85EBCA6B), offsets).astype(np.int64) * count
+        >> 32
+    )
 
 
 def to_columns(keys: pa.Array, width: int, kinds: Sequence[str]) -> list[pa.Array]:
-    """Keys as a column for each part: of its type if that is known, of what its values are if not, or else text."""
+    """Keys as a column for each part: of its type if that is known, of what its values are if not,
+    or else text.
+    """
     every = parts(keys)
     return [_column(every[i::width], kinds[i] if kinds else "null") for i in range(width)]
 
@@ -85,7 +115,11 @@ def ranks(keys: pa.Array, width: int) -> np.ndarray:
     every, names = parts(keys), list(map(str, range(width)))
     try:
         table = pa.table([pa.array(every[i::width]) for i in range(width)], names)
-        order = pc.sort_indices(table, [(name, "ascending") for name in names]) if width else np.arange(len(keys))
+        order = (
+            pc.sort_indices(table, [(name, "ascending") for name in names])
+            if width
+            else np.arange(len(keys))
+        )
     except _UNFIT:
         order = sorted(range(len(keys)), key=list(map(sort_order, keys.to_pylist())).__getitem__)
     return np.argsort(order)
@@ -94,18 +128,30 @@ def ranks(keys: pa.Array, width: int) -> np.ndarray:
 def parts(keys: pa.Array) -> list[Any]:
     """The values of all the keys, one after another."""
     inner = pc.utf8_slice_codeunits(keys, 1, -1).filter(pc.not_equal(keys, NO_KEY))
-    return list(json.loads(f"[{pc.binary_join(pa.ListArray.from_arrays([0, len(inner)], inner), ',')[0].as_py()}]"))
+    return list(
+        json.loads(
+            f"[{pc.binary_join(pa.ListArray.from_arrays([0, len(inner)], inner), ',')[0].as_py()}]"
+        )
+    )
 
 
 def _column(parts: list[Any], kind: str) -> pa.Array:
     if kind != _MIXED:
         with contextlib.suppress(*_UNFIT):
-            column = pa.array(parts, pa.uint64() if kind == "uint64" else pa.string() if kind == "string" else None)
+            column = pa.array(
+                parts,
+                pa.uint64() if kind == "uint64" else pa.string() if kind == "string" else None,
+            )
             if not pa.types.is_nested(column.type):
                 return column if kind in ("null", "string") else column.cast(types.from_name(kind))
     # Text that could be taken for a number keeps its quotes, so that 7 and "7" stay apart.
-    quoted = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]\d+)?|true|false|[\[{\"].*", re.DOTALL).fullmatch
-    plain = (part if part is None or (type(part) is str and not quoted(part)) else json.dumps(part) for part in parts)
+    quoted = re.compile(
+        r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]\d+)?|true|false|[\[{\"].*", re.DOTALL
+    ).fullmatch
+    plain = (
+        part if part is None or (type(part) is str and not quoted(part)) else json.dumps(part)
+        for part in parts
+    )
     return pa.array(plain, pa.string())
 
 
@@ -117,12 +163,18 @@ def _common_type(a: str, b: str) -> str:
 
 
 def _factorize(column: Any) -> tuple[pa.Array, np.ndarray, str]:
-    if isinstance(column, list) and len(kinds := check_depth(column) - {type(None)}) < 2 and kinds <= _AS_ARROW:
+    if (
+        isinstance(column, list)
+        and len(kinds := check_depth(column) - {type(None)}) < 2
+        and kinds <= _AS_ARROW
+    ):
         with contextlib.suppress(OverflowError):
             column = pa.array(column)
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
-    if isinstance(column, pa.Array) and encodings.extension((column := encodings.plain(column)).type):
+    if isinstance(column, pa.Array) and encodings.extension(
+        (column := encodings.plain(column)).type
+    ):
         column = column.storage
     if isinstance(column, list):
         return *_distinct(column), _MIXED
@@ -133,7 +185,9 @@ def _factorize(column: Any) -> tuple[pa.Array, np.ndarray, str]:
     if pa.types.is_integer(items.type):
         return items.cast(pa.string()).fill_null("null"), codes, types.name_of(items.type)
     if items.type in (pa.string(), pa.large_string()):
-        lines = json.dumps(items.to_numpy(zero_copy_only=False).tolist(), separators=("\n", ""))[1:-1]
+        lines = json.dumps(items.to_numpy(zero_copy_only=False).tolist(), separators=("\n", ""))[
+            1:-1
+        ]
         return pc.split_pattern(pa.array([lines]), "\n").flatten(), codes, "string"
     texts, merged = _distinct(_items(items) or [None])
     return texts, merged[codes], types.name_of(items.type) if types.family(items.type) else _MIXED
@@ -150,7 +204,10 @@ def _items(array: pa.Array) -> list[Any]:
     texts = literals.to_json(types.to_public(values.data, values.type), values.type)
     # Without trailing zeros, one instant is one key whatever its unit.
     trimmed = [re.sub(r"\.0+(?=Z?$)|(\.\d*[1-9])0+(?=Z?$)", r"\1", text) for text in texts]
-    return [text if valid else None for text, valid in zip(trimmed, array.is_valid().to_pylist(), strict=True)]
+    return [
+        text if valid else None
+        for text, valid in zip(trimmed, array.is_valid().to_pylist(), strict=True)
+    ]
 
 
 def _text(item: Any) -> str:

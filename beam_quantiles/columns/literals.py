@@ -18,13 +18,23 @@ def to_json(values: np.ndarray, kind: pa.DataType) -> list[Any]:
     family = types.family(kind)
     if family in ("number", "null"):
         plain = values.tolist()
-        return [number_to_json(value) for value in plain] if math.inf in plain or -math.inf in plain else plain
+        return (
+            [number_to_json(value) for value in plain]
+            if math.inf in plain or -math.inf in plain
+            else plain
+        )
     if family == "duration":
         per_second = 10**9 // types.tick(kind)
         return [_duration(ticks, per_second) for ticks in values.astype(np.int64).tolist()]
     if family == "time of day":
-        return [text[11:] for text in np.datetime_as_string(np.datetime64(0, "s") + values).tolist()]
-    return list(np.datetime_as_string(values, timezone="UTC" if family == "zoned time" else "naive").tolist())
+        return [
+            text[11:] for text in np.datetime_as_string(np.datetime64(0, "s") + values).tolist()
+        ]
+    return list(
+        np.datetime_as_string(
+            values, timezone="UTC" if family == "zoned time" else "naive"
+        ).tolist()
+    )
 
 
 def number_to_json(value: float) -> float | str:
@@ -41,16 +51,23 @@ def from_json(items: list[Any], kind: pa.DataType) -> np.ndarray:
                 values = np.array(numbers, dtype)
             exact = values.tolist() == numbers
         elif family == "duration":
-            values = np.array([_ticks(item, 10**9 // types.tick(kind)) for item in items], np.int64).view(dtype)
+            values = np.array(
+                [_ticks(item, 10**9 // types.tick(kind)) for item in items], np.int64
+            ).view(dtype)
             exact = True
         else:
             prefix = "1970-01-01T" if family == "time of day" else ""
             texts = [prefix + item.removesuffix("Z") for item in items]
-            if not all(re.fullmatch(r"-?\d+-\d\d-\d\d(T\d\d:\d\d(:\d\d(\.\d{1,9})?)?)?", text) for text in texts):
+            if not all(
+                re.fullmatch(r"-?\d+-\d\d-\d\d(T\d\d:\d\d(:\d\d(\.\d{1,9})?)?)?", text)
+                for text in texts
+            ):
                 raise ValueError
             stamps = np.array(texts, f"M8[{types.unit(kind)}]")
             values = stamps.view(dtype)
-            exact = list(map(_trimmed, np.datetime_as_string(stamps).tolist())) == list(map(_trimmed, texts))
+            exact = list(map(_trimmed, np.datetime_as_string(stamps).tolist())) == list(
+                map(_trimmed, texts)
+            )
     except (ValueError, TypeError, KeyError, OverflowError, AttributeError):
         exact = False
     if not exact or values.ndim != 1:

@@ -16,7 +16,9 @@ from beam_quantiles.errors import about
 
 
 def like_column(batch: Batch, name: str, groups: list[Sparse], results: list[pa.Array]) -> Any:
-    """A column of the same shape as `name`, with a result for each entry of each group, and without other entries."""
+    """A column of the same shape as `name`, with a result for each entry of each group, and without
+    other entries.
+    """
     column, is_rows = sparse.objects_of(batch, name), isinstance(batch.raw(name), list)
     if not isinstance(column, list):
         if pa.types.is_map(column.type) and is_single_type(column.type.item_type):
@@ -26,22 +28,33 @@ def like_column(batch: Batch, name: str, groups: list[Sparse], results: list[pa.
             return pa.nulls(len(column))
         if _is_fixed(column.type):
             return _like_struct(
-                column, (), {(*g.path, g.keys[0].as_py()): (g.rows, r) for g, r in zip(groups, results, strict=True)}
+                column,
+                (),
+                {
+                    (*g.path, g.keys[0].as_py()): (g.rows, r)
+                    for g, r in zip(groups, results, strict=True)
+                },
             )
         column = column.to_pylist(maps_as_pydicts="strict")
     found: list[dict[Path, Any]] = [{} for _ in column]
     for group, result in zip(groups, results, strict=True):
         paths = [tuple(map(str, (*group.path, key))) for key in group.keys.to_pylist()]
-        for row, code, item in zip(group.rows.tolist(), group.codes.tolist(), result.to_pylist(), strict=True):
+        for row, code, item in zip(
+            group.rows.tolist(), group.codes.tolist(), result.to_pylist(), strict=True
+        ):
             found[row][paths[code]] = item
-    mirrored = [_mirrored(value, (), own, is_rows) for value, own in zip(column, found, strict=True)]
+    mirrored = [
+        _mirrored(value, (), own, is_rows) for value, own in zip(column, found, strict=True)
+    ]
     return mirrored if is_rows else pa.array(mirrored)
 
 
 def to_arrow(batch: Batch, names: Iterable[str] | None = None) -> pa.Table:
     """The batch, or some of its columns, as an Arrow table."""
     if isinstance(batch.source, ARROW_TABLES):
-        return pa.table(batch.source if names is None else {name: batch.raw(name) for name in names})
+        return pa.table(
+            batch.source if names is None else {name: batch.raw(name) for name in names}
+        )
     columns = {}
     for name in batch.names if names is None else names:
         with about(f"column {name!r}"):
@@ -60,7 +73,9 @@ def from_objects(items: list[Any]) -> pa.Array:
 
 
 def as_map(lengths: np.ndarray, nulls: np.ndarray, keys: pa.Array, items: pa.Array) -> pa.Array:
-    offsets = pa.array(np.append(0, np.cumsum(lengths)).astype(np.int32), mask=np.append(nulls, False))
+    offsets = pa.array(
+        np.append(0, np.cumsum(lengths)).astype(np.int32), mask=np.append(nulls, False)
+    )
     return pa.MapArray.from_arrays(offsets, keys, items)
 
 
@@ -73,14 +88,19 @@ def _is_fixed(kind: pa.DataType) -> bool:
     )
 
 
-def _like_struct(column: pa.Array, path: Path, found: dict[Path, tuple[np.ndarray, pa.Array]]) -> pa.Array:
+def _like_struct(
+    column: pa.Array, path: Path, found: dict[Path, tuple[np.ndarray, pa.Array]]
+) -> pa.Array:
     fields = {}
     for field, items in zip(column.type, column.flatten(), strict=True):
         if (own := (*path, field.name)) in found:
             at = np.full(len(column), -1)
             at[found[own][0]] = np.arange(len(found[own][0]))
             fields[field.name] = found[own][1].take(pa.array(at, mask=at < 0))
-        elif pa.types.is_struct(field.type) and (inner := _like_struct(items, own, found)).type.num_fields:
+        elif (
+            pa.types.is_struct(field.type)
+            and (inner := _like_struct(items, own, found)).type.num_fields
+        ):
             fields[field.name] = inner
     if not fields:
         return pa.nulls(len(column))
@@ -97,7 +117,8 @@ def _mirrored(value: Any, path: Path, found: dict[Path, Any], is_rows: bool) -> 
         elif is_row(item) and (inner := _mirrored(item, own, found, is_rows)):
             fields[key] = inner
     if not is_rows:
-        return {str(key): item for key, item in fields.items()} or None  # Parquet has no struct without fields
+        # Parquet has no struct without fields.
+        return {str(key): item for key, item in fields.items()} or None
     if isinstance(value, Mapping):
         return fields
     return _named_tuple(tuple(fields))(*fields.values())

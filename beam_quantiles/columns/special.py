@@ -1,6 +1,7 @@
 """Special values: codes such as -999, which are no amounts and get buckets of their own.
 
-They are held as JSON: a list for all features, or an object with a list for each column. "" stands for none.
+They are held as JSON: a list for all features, or an object with a list for each column. "" stands
+for none.
 """
 
 import functools
@@ -21,12 +22,18 @@ def checked(given: Any) -> str:
     if isinstance(given, Mapping):
         lists = {name: checked_list(values, f"special[{name!r}]") for name, values in given.items()}
         return json.dumps(lists, sort_keys=True) if lists else ""
-    return "" if given is None or not (values := checked_list(given, "special")) else json.dumps(values)
+    return (
+        ""
+        if given is None or not (values := checked_list(given, "special"))
+        else json.dumps(values)
+    )
 
 
 def checked_list(given: Any, what: str) -> list[Any]:
     values = json.loads(
-        keys.encode(list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given])
+        keys.encode(
+            list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        )
     )
     if not all(isinstance(value, int | float | str) for value in values):
         raise UsageError(f"{what} must list single values, none of them missing, not {given!r:.60}")
@@ -45,13 +52,20 @@ def columns(special: str) -> list[str]:
 
 
 def of_column(special: str, column: str, kind: pa.DataType) -> list[Any]:
-    """Of a list for all features, a column of numbers takes the numbers, and one of times the times."""
+    """Of a list for all features, a column of numbers takes the numbers, and one of times the
+    times.
+    """
     if not isinstance(found := parsed(special), dict):
-        return [value for value in found or () if kind in (types.CATEGORY, types.NULL) or _fits(value, kind)]
+        return [
+            value
+            for value in found or ()
+            if kind in (types.CATEGORY, types.NULL) or _fits(value, kind)
+        ]
     for value in found.get(column, ()):
         if kind not in (types.CATEGORY, types.NULL) and not _fits(value, kind):
             raise UsageError(
-                f"column {column!r} holds {types.name_of(kind)} values, so {value!r} cannot be special in it"
+                f"column {column!r} holds {types.name_of(kind)} values, so {value!r} cannot be "
+                "special in it"
             )
     return list(found.get(column, ()))
 
@@ -66,7 +80,11 @@ def positions(values: Values, listed: list[Any]) -> np.ndarray:
 
 def held(listed: list[Any], kind: pa.DataType) -> dict[Any, int]:
     """The stored form of those that a type can hold, each with its position."""
-    pairs = [(position, _stored(value, kind)) for position, value in enumerate(listed) if _fits(value, kind)]
+    pairs = [
+        (position, _stored(value, kind))
+        for position, value in enumerate(listed)
+        if _fits(value, kind)
+    ]
     return {own.item(): position for position, own in reversed(pairs) if len(own)}
 
 

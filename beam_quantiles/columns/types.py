@@ -1,7 +1,8 @@
 """The types that a feature can have: their names, NumPy forms, and exact conversion between them.
 
-A feature's type is an Arrow type. Its values are worked on in a *storage* dtype (float32, float64, int32,
-int64 or uint64; times as their integer ticks) and handed to users in the matching *public* dtype.
+A feature's type is an Arrow type. Its values are worked on in a *storage* dtype (float32, float64,
+int32, int64 or uint64; times as their integer ticks) and handed to users in the matching *public*
+dtype.
 """
 
 import functools
@@ -14,10 +15,13 @@ import pyarrow as pa
 from beam_quantiles.errors import DataError
 
 NULL = pa.null()
-CATEGORY = pa.binary(0)  # no column has this type, so it can stand for that of categories, which are stored as numbers
+# No column has this type, so it can stand for that of categories, which are stored as numbers.
+CATEGORY = pa.binary(0)
 _SIGN = np.int64(-(2**63))
 _NANOSECONDS = {"D": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_NUMBERS = ["bool", "float16", "float32", "float64"] + [f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)]
+_NUMBERS = ["bool", "float16", "float32", "float64"] + [
+    f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)
+]
 _NAMED = {name: pa.from_numpy_dtype(np.dtype(name)) for name in _NUMBERS}
 _NAMED |= {"null": NULL, "category": CATEGORY, "date32": pa.date32(), "date64": pa.date64()}
 _NAMES = {kind: name for name, kind in _NAMED.items()}
@@ -40,7 +44,8 @@ def from_name(name: str) -> pa.DataType:
 
 def family(kind: pa.DataType) -> str | None:
     """Values can be compared within a family. None for a type that cannot be a feature's."""
-    return None if isinstance(kind, pa.BaseExtensionType) else _family(kind)  # those cannot all be hashed
+    # Those cannot all be hashed.
+    return None if isinstance(kind, pa.BaseExtensionType) else _family(kind)
 
 
 @functools.lru_cache(maxsize=256)
@@ -75,7 +80,9 @@ def public_dtype(kind: pa.DataType) -> np.dtype:
         return np.dtype(np.float64 if kind == NULL else np.int64)
     if family(kind) == "number":
         return np.dtype(_NAMES[kind])
-    return np.dtype(f"{'M' if family(kind) in ('zoned time', 'local time') else 'm'}8[{unit(kind)}]")
+    return np.dtype(
+        f"{'M' if family(kind) in ('zoned time', 'local time') else 'm'}8[{unit(kind)}]"
+    )
 
 
 @functools.lru_cache(maxsize=256)
@@ -83,7 +90,11 @@ def storage_dtype(kind: pa.DataType) -> np.dtype:
     dtype = public_dtype(kind)
     if dtype.kind in "mM":
         return np.dtype(np.int64)
-    return np.promote_types(dtype, np.float32 if dtype.kind == "f" else np.int32) if dtype != "u8" else dtype
+    return (
+        np.promote_types(dtype, np.float32 if dtype.kind == "f" else np.int32)
+        if dtype != "u8"
+        else dtype
+    )
 
 
 def to_public(data: np.ndarray, kind: pa.DataType) -> np.ndarray:
@@ -151,14 +162,19 @@ def to_floats(stored: np.ndarray, kind: pa.DataType) -> tuple[np.ndarray, int]:
 
 
 def scalar(value: Any) -> Any:
-    """A public array's element as a Python number; times stay NumPy's, which keep their nanoseconds."""
+    """A public array's element as a Python number; times stay NumPy's, which keep their
+    nanoseconds.
+    """
     return value if value.dtype.kind in "mM" else value.item()
 
 
 def to_sort_keys(data: np.ndarray) -> np.ndarray:
-    """Stored values as new int64 that sort alike, so that values of all types can share one array."""
+    """Stored values as new int64 that sort alike, so that values of all types can
+    share one array.
+    """
     if data.dtype.kind == "f":
-        return _mirrored(np.add(data, 0.0, dtype=np.float64).view(np.int64))  # which turns -0.0 into 0.0
+        # Which turns -0.0 into 0.0.
+        return _mirrored(np.add(data, 0.0, dtype=np.float64).view(np.int64))
     return data.view(np.int64) ^ _SIGN if data.dtype == np.uint64 else data.astype(np.int64)
 
 

@@ -1,4 +1,6 @@
-"""How partial results travel between the workers of one job: some named arrays, as one Arrow batch."""
+"""How partial results travel between the workers of one job: some named arrays,
+as one Arrow batch.
+"""
 
 import json
 from collections.abc import Mapping
@@ -30,11 +32,20 @@ class Packable:
 
 def pack(arrays: Mapping[str, Any], facts: Any, compression: str | None = None) -> bytes:
     """`arrays` are NumPy's or Arrow's, of any lengths, and `facts` is JSON."""
-    dtypes = {name: array.dtype.str for name, array in arrays.items() if isinstance(array, np.ndarray)}
-    items = [pa.array(narrowed(array)) if name in dtypes else array for name, array in arrays.items()]
+    dtypes = {
+        name: array.dtype.str for name, array in arrays.items() if isinstance(array, np.ndarray)
+    }
+    items = [
+        pa.array(narrowed(array)) if name in dtypes else array for name, array in arrays.items()
+    ]
     lists = [pa.LargeListArray.from_arrays(np.array([0, len(array)]), array) for array in items]
-    batch = pa.RecordBatch.from_arrays(lists, list(arrays), metadata={"": json.dumps([dtypes, facts])})
-    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+    batch = pa.RecordBatch.from_arrays(
+        lists, list(arrays), metadata={"": json.dumps([dtypes, facts])}
+    )
+    sink, options = (
+        pa.BufferOutputStream(),
+        pa.ipc.IpcWriteOptions(compression=compression, use_threads=False),
+    )
     with pa.ipc.new_stream(sink, batch.schema, options=options) as writer:
         writer.write_batch(batch)
     return bytes(sink.getvalue().to_pybytes())
@@ -44,14 +55,18 @@ def unpack(data: bytes) -> tuple[dict[str, Any], Any]:
     """The arrays may be read-only."""
     batch = pa.ipc.open_stream(pa.py_buffer(data)).read_next_batch()
     dtypes, facts = json.loads(batch.schema.metadata[b""])
-    arrays = {name: column.values for name, column in zip(batch.schema.names, batch.columns, strict=True)}
+    arrays = {
+        name: column.values for name, column in zip(batch.schema.names, batch.columns, strict=True)
+    }
     for name, dtype in dtypes.items():
         arrays[name] = arrays[name].to_numpy(zero_copy_only=False).astype(dtype, copy=False)
     return arrays, facts
 
 
 def narrowed(array: np.ndarray) -> np.ndarray:
-    """In one, two or four bytes each if all are small whole numbers, as counts and unweighted books are."""
+    """In one, two or four bytes each if all are small whole numbers, as counts and unweighted books
+    are.
+    """
     if len(array) < _FEW or array.dtype.kind not in "if" or not _is_whole(array[:_FEW]):
         return array
     low, high = array.min(), array.max()

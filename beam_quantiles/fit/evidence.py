@@ -1,4 +1,7 @@
-"""What buckets say of a target. A bucket's *sums* are those of its rows' gradients and hessians, and their count."""
+"""What buckets say of a target.
+
+A bucket's *sums* are those of its rows' gradients and hessians, and their count.
+"""
 
 import dataclasses
 from typing import Any
@@ -33,7 +36,10 @@ def evidence(sums: np.ndarray, whole: np.ndarray, loss: Loss) -> tuple[np.ndarra
     rate = np.where(abs(rate - loss.prediction[0]) < 1e-12, loss.prediction[0], rate)
     with np.errstate(divide="ignore", invalid="ignore"):
         # Half a row stands in for a class that the bucket lacks, whose evidence would be infinite.
-        events, others = (np.where(share, share, 0.5 / sums[..., 2]) * weights / total for share in (means, 1 - means))
+        events, others = (
+            np.where(share, share, 0.5 / sums[..., 2]) * weights / total
+            for share in (means, 1 - means)
+        )
         events, others = events / rate, others / (1 - rate)
         return (logs := np.log(others / events)), (others - events) * logs
 
@@ -44,25 +50,40 @@ def scores(sums: np.ndarray, scale: float) -> np.ndarray:
 
 
 def bucket_table(sums: np.ndarray, loss: Loss | None) -> list[dict[str, Any]]:
-    """For each bucket its count and weight; with a target its mean; for two classes also its evidence."""
+    """For each bucket its count and weight; with a target its mean; for two classes also its
+    evidence.
+    """
     weights, means = weights_and_means(sums, loss) if loss else (sums[:, 1], None)
     columns = {} if means is None else {"mean": means}
     if loss and loss.name == "logistic":
-        columns["weight_of_evidence"], columns["information_value"] = evidence(sums, sums.sum(axis=0), loss)
+        columns["weight_of_evidence"], columns["information_value"] = evidence(
+            sums, sums.sum(axis=0), loss
+        )
     return [
         {"count": int(count), "weight": float(f"{weights[i]:.13g}")}
-        | {name: float(column[i]) if count and np.isfinite(column[i]) else None for name, column in columns.items()}
+        | {
+            name: float(column[i]) if count and np.isfinite(column[i]) else None
+            for name, column in columns.items()
+        }
         for i, count in enumerate(sums[:, 2])
     ]
 
 
 def measured(feature: Feature, sums: np.ndarray, loss: Loss | None) -> Feature:
-    """With `buckets` from the sums of each: the ordinary ones, the special ones, and that of the missing values."""
+    """With `buckets` from the sums of each: the ordinary ones, the special ones, and that of the
+    missing values.
+    """
     table, ordinary = bucket_table(sums, loss), sums[: len(sums) - 1 - len(feature.special or ())]
     total = value = None
     if loss:
         scale = ordinary[:, 1].sum() or 1.0
         total = max(float(scores(ordinary, scale).sum() - scores(ordinary.sum(axis=0), scale)), 0.0)
-        value = sum(bucket["information_value"] or 0.0 for bucket in table) if loss.name == "logistic" else None
+        value = (
+            sum(bucket["information_value"] or 0.0 for bucket in table)
+            if loss.name == "logistic"
+            else None
+        )
     checksum = checksum_of_buckets(feature)
-    return dataclasses.replace(feature, buckets=table, gain=total, information_value=value, buckets_checksum=checksum)
+    return dataclasses.replace(
+        feature, buckets=table, gain=total, information_value=value, buckets_checksum=checksum
+    )

@@ -1,7 +1,7 @@
 """Boundaries measured on rows that they were not fitted on.
 
-A `Meter` is made once from the boundaries. Each bundle fills a `Measurement` with it and passes on what it has
-`Measured`. Those are merged, and the meter turns them into results.
+A `Meter` is made once from the boundaries. Each bundle fills a `Measurement` with it and passes on
+what it has `Measured`. Those are merged, and the meter turns them into results.
 """
 
 import dataclasses
@@ -36,7 +36,9 @@ _WIDTH = Shape().width
 
 @dataclasses.dataclass(frozen=True)
 class Measured:
-    """What some rows showed: the sums in each bucket, and summaries that hold each feature's range."""
+    """What some rows showed: the sums in each bucket,
+    and summaries that hold each feature's range.
+    """
 
     sums: Bins
     summaries: SummaryTable
@@ -58,12 +60,17 @@ class Measured:
 class Meter:
     """Boundaries, laid out for measuring.
 
-    Each bucket of each row has a bin, the row's missing bucket last. After those, each key has a bin for its rows.
+    Each bucket of each row has a bin, the row's missing bucket last. After those, each key has a
+    bin for its rows.
     """
 
-    def __init__(self, bucketizer: Bucketizer, loss: Loss | None, target: str | None, weight: str | None) -> None:
+    def __init__(
+        self, bucketizer: Bucketizer, loss: Loss | None, target: str | None, weight: str | None
+    ) -> None:
         if loss and loss.name == "softmax":
-            raise DataError(f"buckets are measured against numbers or two classes, not {len(loss.classes)}")
+            raise DataError(
+                f"buckets are measured against numbers or two classes, not {len(loss.classes)}"
+            )
         self.bucketizer = bucketizer
         self.summary_options = _summary_options(bucketizer, weight)
         self._loss = loss
@@ -90,12 +97,18 @@ class Meter:
         first_row = 0
         for column, search in self.bucketizer.searches.items():
             if search.is_sparse:
-                searched = [search.sparse(group, row_keys) for group in sparse.read(batch, column).groups]
+                searched = [
+                    search.sparse(group, row_keys) for group in sparse.read(batch, column).groups
+                ]
                 counts["unseen_feature_entries"] += sum(found.num_unseen for found in searched)
             else:
                 searched = [search.dense(batch, row_keys)]
             for found in searched:
-                table_rows = np.zeros(len(found.buckets), np.int64) if found.table_rows is None else found.table_rows
+                table_rows = (
+                    np.zeros(len(found.buckets), np.int64)
+                    if found.table_rows is None
+                    else found.table_rows
+                )
                 known = np.flatnonzero(table_rows >= 0)
                 missing_buckets = search.num_buckets[table_rows[known]]
                 buckets = np.where(found.buckets[known] < 0, missing_buckets, found.buckets[known])
@@ -107,14 +120,17 @@ class Meter:
         """For each bin, the number of its key in the boundaries' table."""
         row_keys = self.bucketizer.table.key_codes
         table_rows = np.minimum(self._first_bins.searchsorted(bins, "right") - 1, len(row_keys) - 1)
-        return np.where(bins < self._first_key_bin, row_keys[table_rows], bins - self._first_key_bin)
+        return np.where(
+            bins < self._first_key_bin, row_keys[table_rows], bins - self._first_key_bin
+        )
 
     def results(self, measured: Measured, event: Any, only_key: str | None = None) -> ResultTable:
         """The boundaries with the figures of the measured rows.
 
         Args:
             measured: What all of the rows showed.
-            event: The class that is the event. If None, each feature's is the one that it was fitted with.
+            event: The class that is the event. If None, each feature's is the one that it was
+                fitted with.
             only_key: The text of the one key that is wanted, or None for all.
         """
         table = self.bucketizer.table
@@ -122,7 +138,9 @@ class Meter:
         wanted = table.take(table_rows)
         key_texts = wanted.row_keys.to_pylist()
         features = list(conversion.features_of(wanted, self.bucketizer.by))
-        summarised = _summarised_features(measured.summaries, {feature.absent for feature in features})
+        summarised = _summarised_features(
+            measured.summaries, {feature.absent for feature in features}
+        )
 
         found = []
         for table_row, key, feature in zip(table_rows.tolist(), key_texts, features, strict=True):
@@ -148,7 +166,10 @@ class Meter:
         return rows.vectors()
 
     def _sums_of_row(self, all_sums: Bins, table_row: int, feature: Feature) -> np.ndarray:
-        """For each bucket its gradient, hessian and count. Rows that leave a sparse entry out are counted in."""
+        """For each bucket its gradient, hessian and count.
+
+        Rows that leave a sparse entry out are counted in.
+        """
         sums = _dense(all_sums, self._first_bins[table_row], self._first_bins[table_row + 1])
         if feature.absent:
             key_bin = self._first_key_bin + self.bucketizer.table.key_codes[table_row]
@@ -187,7 +208,10 @@ class Measurement:
     def by_key(self) -> Iterator[tuple[str, Measured]]:
         """For each key that has both rows and boundaries."""
         summaries = self._collector.table()
-        summaries_of_key = {summaries.keys[code].as_py(): part for code, part in summaries.split(summaries.key_codes)}
+        summaries_of_key = {
+            summaries.keys[code].as_py(): part
+            for code, part in summaries.split(summaries.key_codes)
+        }
         bins, sums = self._sums.settled()
         order, key_codes, offsets = segments.grouped(self.meter.key_codes(bins))
         key_texts = self.meter.bucketizer.table.keys.take(key_codes).to_pylist()
@@ -213,7 +237,9 @@ def _summary_options(bucketizer: Bucketizer, weight: str | None) -> Options:
     )
 
 
-def _summarised_features(summaries: SummaryTable, absents: set[str | None]) -> dict[tuple[str, str, str | None], Feature]:
+def _summarised_features(
+    summaries: SummaryTable, absents: set[str | None]
+) -> dict[tuple[str, str, str | None], Feature]:
     """The counts and range in each summary: by key, name, and what an absent entry means."""
     found = {}
     for absent in {absent or "missing" for absent in absents}:
@@ -232,7 +258,9 @@ def _dense(sums: Bins, first_bin: int, end_bin: int) -> np.ndarray:
     return dense
 
 
-def _with_figures_of_rows(feature: Feature, bucket_counts: np.ndarray, rows: Feature | None) -> Feature:
+def _with_figures_of_rows(
+    feature: Feature, bucket_counts: np.ndarray, rows: Feature | None
+) -> Feature:
     """With the counts and range of the measured `rows`. Those of the fit move to `fit`."""
     fit = feature.fit
     if fit is None:
@@ -255,7 +283,10 @@ def _with_figures_of_rows(feature: Feature, bucket_counts: np.ndarray, rows: Fea
 
 
 def _range_of(rows: Feature | None, fitted: Feature, count: int) -> tuple[Any, Any]:
-    """In the fitted type. Whole numbers and times are rounded outwards; a range that they cannot hold is None."""
+    """In the fitted type.
+
+    Whole numbers and times are rounded outwards; a range that they cannot hold is None.
+    """
     kind = types.from_name(fitted.type)
     if rows is None and fitted.absent == "zero" and count:
         return 0, 0  # every row left the entry out
@@ -270,7 +301,9 @@ def _range_of(rows: Feature | None, fitted: Feature, count: int) -> tuple[Any, A
             rounded = ends.astype(dtype)  # which rounds down
             rounded[1] += int(rounded[1] < ends[1])
         else:
-            whole = np.array([np.floor(ends[0]), np.ceil(ends[1])]) if ends.dtype.kind == "f" else ends
+            whole = (
+                np.array([np.floor(ends[0]), np.ceil(ends[1])]) if ends.dtype.kind == "f" else ends
+            )
             rounded = whole.astype(dtype)
             if rounded.tolist() != whole.tolist():
                 return None, None

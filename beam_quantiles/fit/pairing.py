@@ -44,7 +44,8 @@ def drift(reference: SummaryTable, current: SummaryTable, num_buckets: int) -> D
     lacks_a_partner = np.ones(len(reference), bool)
     lacks_a_partner[reference_rows] = False
     parts = [
-        _only_in_reference(rows, num_buckets) for rows in _by_kind(reference.filter(lacks_a_partner))
+        _only_in_reference(rows, num_buckets)
+        for rows in _by_kind(reference.filter(lacks_a_partner))
     ]
     parts += [_only_in_current(rows) for rows in _by_kind(current.filter(partners < 0))]
     for is_of_this_kind in (is_categorical, ~is_categorical):
@@ -96,7 +97,9 @@ class Pairs:
     def drift(self) -> DriftTable:
         reference, current = self.sides
         have_values = (reference.count > 0) & (current.count > 0)
-        have_rows = (reference.count + reference.missing > 0) & (current.count + current.missing > 0)
+        have_rows = (reference.count + reference.missing > 0) & (
+            current.count + current.missing > 0
+        )
         ks = self._distributions[0].distance(self._distributions[1])
         ks = np.where(have_values, ks, np.nan)
         psi = distances.psi(self.shares[0], self.shares[1], self._share_offsets)
@@ -201,7 +204,9 @@ def _heaviest(summaries: SummaryTable) -> distances.Heaviest:
 
 
 def _warn_of_spelling(before: pa.Array, now: pa.Array, what: str) -> None:
-    """A text file does not say whether 7 is a number, so two sides may well differ in that alone."""
+    """A text file does not say whether 7 is a number,
+    so two sides may well differ in that alone.
+    """
     if before.equals(now):
         return
     only_before = before.filter(pc.invert(pc.is_in(before, now)))

@@ -66,7 +66,9 @@ class Query:
             parts.append(self._of_categories(summaries.filter(is_categorical)))
 
         results = ResultTable.concat(parts)
-        is_feature = ~absences.is_row_totals(results) & ~absences.is_stand_in(results, results.count)
+        is_feature = ~absences.is_row_totals(results) & ~absences.is_stand_in(
+            results, results.count
+        )
         results = results.filter(is_feature).ordered()
         if self.special_values:
             results = dataclasses.replace(results, special_values=self._special_lists(results))

@@ -18,11 +18,12 @@ from beam_quantiles.transforms.summarize import BucketBoundaries
 
 
 class Bucketize(MLTransformProvider):
-    """Puts each column's bucket in its place, as the other steps of an `MLTransform` do with their results.
+    """Puts each column's bucket in its place, as the other steps of an `MLTransform` do with their
+    results.
 
     With `write_artifact_location` it fits boundaries, saves them there and applies them. With
-    `read_artifact_location` it applies those. `encode` and `missing` are those of `beam_quantiles.Bucketize`, and
-    `options` those of `BucketBoundaries`.
+    `read_artifact_location` it applies those. `encode` and `missing` are those of
+    `beam_quantiles.Bucketize`, and `options` those of `BucketBoundaries`.
     """
 
     def __init__(
@@ -39,8 +40,13 @@ class Bucketize(MLTransformProvider):
             raise UsageError(f"encode={encode!r} needs a target; fit with SupervisedBoundaries")
         if not (named := names_of(columns, "columns")):
             raise UsageError("columns must name at least one")
-        self.columns = list(dict.fromkeys([*named, *(names_of(options.get("categorical"), "categorical") or ())]))
-        self._fit, self._apply = {"num_buckets": num_buckets} | options, {"encode": encode, "missing": missing}
+        self.columns = list(
+            dict.fromkeys([*named, *(names_of(options.get("categorical"), "categorical") or ())])
+        )
+        self._fit, self._apply = (
+            {"num_buckets": num_buckets} | options,
+            {"encode": encode, "missing": missing},
+        )
 
     def get_ptransform_for_processing(self, **kwargs: Any) -> beam.PTransform:
         path = storage.join(kwargs["artifact_location"], "boundaries.json")
@@ -48,20 +54,29 @@ class Bucketize(MLTransformProvider):
 
 
 class Step(beam.PTransform):
-    """`MLTransform` stores this with jsonpickle, so its name and attributes are a format. This is version 1."""
+    """`MLTransform` stores this with jsonpickle, so its name and attributes are a format.
 
-    def __init__(self, path: str, mode: str, columns: list[str], fit: dict[str, Any], apply: dict[str, Any]) -> None:
+    This is version 1.
+    """
+
+    def __init__(
+        self, path: str, mode: str, columns: list[str], fit: dict[str, Any], apply: dict[str, Any]
+    ) -> None:
         super().__init__(f"Bucketize({', '.join(columns)})")
         self.version, self.path, self.artifact_mode = 1, path, mode
         self.columns, self.fit, self.apply = columns, fit, apply
 
     def with_exception_handling(self, **_: Any) -> NoReturn:
         """Without this method, `MLTransform` would leave the step out."""
-        raise UsageError("Bucketize works on many rows at once, so it does not go with with_exception_handling")
+        raise UsageError(
+            "Bucketize works on many rows at once, so it does not go with with_exception_handling"
+        )
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
         if self.version != 1:
-            raise UsageError(f"the artifact has format version {self.version}; upgrade beam-quantiles to read it")
+            raise UsageError(
+                f"the artifact has format version {self.version}; upgrade beam-quantiles to read it"
+            )
         cuts: Any = self.path
         if self.artifact_mode != ArtifactMode.PRODUCE:
             cuts = self._path_where_it_was_read(rows.pipeline)
@@ -69,7 +84,10 @@ class Step(beam.PTransform):
             cuts = rows | BucketBoundaries(columns=self.columns, **self.fit)
             _ = cuts | Save(self.path)
         added = rows | "Apply" >> bucketize.Bucketize(cuts, columns=self.columns, **self.apply)
-        names, kind = {name: Encoding(**self.apply).name(name) for name in self.columns}, added.element_type
+        names, kind = (
+            {name: Encoding(**self.apply).name(name) for name in self.columns},
+            added.element_type,
+        )
         if fields := schemas.fields_of(kind):
             kind = schemas.row_type(_replaced(fields, names), like=kind)
         return added | "Replace" >> beam.Map(_in_place, names).with_output_types(kind)
@@ -77,12 +95,15 @@ class Step(beam.PTransform):
     def _path_where_it_was_read(self, pipeline: beam.Pipeline) -> str:
         """`path` is where the artifacts were written, and they may have been moved or copied since.
 
-        `MLTransform` gives each step a folder of its own within theirs, and tells a stored step nothing of the new one.
+        `MLTransform` gives each step a folder of its own within theirs, and tells a stored step
+        nothing of the new one.
         """
         *_, own_folder, name = re.split(r"[/\\]", self.path)
         for transform in beam_internals.enclosing_transforms(pipeline):
             if isinstance(transform, MLTransform):
-                return storage.join(storage.join(beam_internals.artifact_location(transform), own_folder), name)
+                return storage.join(
+                    storage.join(beam_internals.artifact_location(transform), own_folder), name
+                )
         return self.path
 
 

@@ -22,18 +22,26 @@ from beam_quantiles.fit.supervised import Constraints
 
 _WEIGHT, _TARGET = "<sample_weight>", "<y>"
 _OF_A_TARGET = {"min_share": 0.05, "monotonic": None, "objective": "gain"}
-_OF_A_FIT: dict[str, Any] = {"num_buckets": 10, "epsilon": None, "between": False, "categorical": None, "special": None}
+_OF_A_FIT: dict[str, Any] = {
+    "num_buckets": 10,
+    "epsilon": None,
+    "between": False,
+    "categorical": None,
+    "special": None,
+}
 _OF_A_FIT |= {"supervised": False, "event": None} | _OF_A_TARGET
 
 
 class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
-    """Puts each column's bucket in its place, as float64 with NaN for a missing value; labels are objects.
+    """Puts each column's bucket in its place, as float64 with NaN for a missing value; labels are
+    objects.
 
-    The columns of a data frame keep their types. Those of an array are named x0, x1 and so on. The arguments are
-    those of `BucketBoundaries`, `SupervisedBoundaries` and `Bucketize`, and:
+    The columns of a data frame keep their types. Those of an array are named x0, x1 and so on. The
+    arguments are those of `BucketBoundaries`, `SupervisedBoundaries` and `Bucketize`, and:
 
     Args:
-        supervised: Chooses the buckets that best separate `y`. Without it, "woe" and "mean" still measure `y`.
+        supervised: Chooses the buckets that best separate `y`. Without it, "woe" and "mean" still
+            measure `y`.
         boundaries: Are applied as they are, and `fit` changes nothing. See `from_boundaries`.
 
     Attributes:
@@ -57,14 +65,34 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         event: Any = None,
         boundaries: Boundaries | None = None,
     ) -> None:
-        self.num_buckets, self.encode, self.missing, self.epsilon = num_buckets, encode, missing, epsilon
-        self.between, self.categorical, self.special, self.supervised = between, categorical, special, supervised
-        self.min_share, self.monotonic, self.objective, self.event = min_share, monotonic, objective, event
+        self.num_buckets, self.encode, self.missing, self.epsilon = (
+            num_buckets,
+            encode,
+            missing,
+            epsilon,
+        )
+        self.between, self.categorical, self.special, self.supervised = (
+            between,
+            categorical,
+            special,
+            supervised,
+        )
+        self.min_share, self.monotonic, self.objective, self.event = (
+            min_share,
+            monotonic,
+            objective,
+            event,
+        )
         self.boundaries = boundaries
 
     @classmethod
-    def from_boundaries(cls, cuts: Boundaries, *, encode: str = "bucket", missing: str | None = None) -> Self:
-        """One that is fitted already. It finds a frame's columns by name; an array has the keys, then the features."""
+    def from_boundaries(
+        cls, cuts: Boundaries, *, encode: str = "bucket", missing: str | None = None
+    ) -> Self:
+        """One that is fitted already.
+
+        It finds a frame's columns by name; an array has the keys, then the features.
+        """
         return cls(boundaries=cuts, encode=encode, missing=missing).fit(None)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -73,21 +101,30 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             self._refuse(_OF_A_FIT, "boundaries that are given")
             self.boundaries_ = self.boundaries
             return self
-        self._refuse({"epsilon": None} if self.supervised else _OF_A_TARGET, f"supervised={self.supervised}")
+        self._refuse(
+            {"epsilon": None} if self.supervised else _OF_A_TARGET, f"supervised={self.supervised}"
+        )
         self._refuse({} if self._needs_target() else {"event": None}, "a fit without y")
         names = list(columns := self._columns(X, reset=True))
         epsilon = epsilon_to_cut(self.num_buckets, self.epsilon, self.between)
         self._summaries = FeatureSummaries(
-            columns=names, weight=_WEIGHT, epsilon=epsilon, categorical=self.categorical, special=self.special
+            columns=names,
+            weight=_WEIGHT,
+            epsilon=epsilon,
+            categorical=self.categorical,
+            special=self.special,
         )
         options, batch = self._summaries._options, self._batch(columns, y, sample_weight)
         batch.require(options.named)
         event = self.event
-        if event is None and self.encode == "woe":  # which says that y has two classes, whatever they are
+        # Which says that y has two classes, whatever they are.
+        if event is None and self.encode == "woe":
             event = max(batch.array(_TARGET).unique().to_pylist())
         if self.supervised:
             given = self.min_share, self.monotonic, self.objective, event, self.between
-            self.boundaries_ = in_memory.supervised(batch, _TARGET, options, Constraints(self.num_buckets, *given))
+            self.boundaries_ = in_memory.supervised(
+                batch, _TARGET, options, Constraints(self.num_buckets, *given)
+            )
         else:
             self._add(batch)
         if self._needs_target() and not self.supervised:
@@ -96,7 +133,10 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     @available_if(lambda self: not self._needs_target() and self.boundaries is None)
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Adds rows to those seen so far. A fit with a target takes two passes, so has no such method."""
+        """Adds rows to those seen so far.
+
+        A fit with a target takes two passes, so has no such method.
+        """
         if not hasattr(self, "_summaries"):
             return self.fit(X, y, sample_weight)
         self._add(self._batch(self._columns(X, reset=False), y, sample_weight))
@@ -107,12 +147,19 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         bucketizer = self.boundaries_._bucketizer(encoding=Encoding(self.encode, self.missing))
         batch = Batch(pa.table(self._columns(X, reset=False)))
         batch.require(bucketizer.needed)
-        dtype, added = object if self.encode == "label" else np.float64, bucketizer.columns(batch, Counter()).values()
+        dtype, added = (
+            object if self.encode == "label" else np.float64,
+            bucketizer.columns(batch, Counter()).values(),
+        )
         return np.array([column.to_numpy(zero_copy_only=False) for column in added], dtype).T
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         check_is_fitted(self)
-        names = super().get_feature_names_out(input_features) if self.boundaries is None else self.boundaries_
+        names = (
+            super().get_feature_names_out(input_features)
+            if self.boundaries is None
+            else self.boundaries_
+        )
         return np.array([Encoding(self.encode).name(name) for name in names], object)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -136,15 +183,21 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.boundaries_ = self._summaries.boundaries(self.num_buckets, between=self.between)
 
     def _columns(self, X: Any, reset: bool) -> dict[str, Any]:
-        if isinstance(X, pa.Table | pa.RecordBatch) or (hasattr(X, "columns") and not hasattr(X, "iloc")):
+        if isinstance(X, pa.Table | pa.RecordBatch) or (
+            hasattr(X, "columns") and not hasattr(X, "iloc")
+        ):
             names, arrays = (table := pa.table(X)).column_names, table.columns
         elif hasattr(X, "columns"):
             names, arrays = list(X.columns), [arrow_array(X.iloc[:, i]) for i in range(X.shape[1])]
         else:
-            counted = self.categorical or (self.boundaries is not None and self.boundaries._table.categories)
+            counted = self.categorical or (
+                self.boundaries is not None and self.boundaries._table.categories
+            )
             if getattr(X, "dtype", None) == np.dtype(object):  # such as pandas' NA
                 X = np.where(np.vectorize(is_missing, [bool])(X), None, X)
-            X = check_array(X, dtype=None if counted else "numeric", ensure_all_finite=False, estimator=self)
+            X = check_array(
+                X, dtype=None if counted else "numeric", ensure_all_finite=False, estimator=self
+            )
             names, arrays = [], [arrow_array(np.ascontiguousarray(column)) for column in X.T]
         if self.boundaries is None:
             validate_data(self, X, reset=reset, skip_check_array=True)
@@ -152,20 +205,26 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         elif not names or not all(isinstance(name, str) for name in names):
             names = [*self.boundaries.by, *self.boundaries]
         if len(names) != len(arrays):
-            raise UsageError(f"X has {len(arrays)} features, but these boundaries need {len(names)}")
+            raise UsageError(
+                f"X has {len(arrays)} features, but these boundaries need {len(names)}"
+            )
         return dict(zip(names, arrays, strict=True))
 
     def _batch(self, columns: dict[str, Any], y: Any, sample_weight: Any) -> Batch:
         size = len(next(iter(columns.values()), ()))
         weights = np.ones(size) if sample_weight is None else np.asarray(sample_weight, np.float64)
         if weights.shape not in ((), (size,)):
-            raise UsageError(f"sample_weight has the shape {weights.shape}, but there are {size} rows")
+            raise UsageError(
+                f"sample_weight has the shape {weights.shape}, but there are {size} rows"
+            )
         if not weights.any():
             raise DataError("there are no rows, or every sample weight is zero")
         more = {_WEIGHT: np.broadcast_to(weights, size).copy()}
         if self._needs_target():
             if y is None:
-                raise UsageError("this Bucketizer requires y to be passed, but the target y is None")
+                raise UsageError(
+                    "this Bucketizer requires y to be passed, but the target y is None"
+                )
             more[_TARGET] = target = arrow_array(column_or_1d(y))
             if target.null_count or len(target) != size:
                 raise DataError(f"y must have a value for each of the {size} rows")

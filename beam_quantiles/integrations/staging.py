@@ -26,7 +26,10 @@ from beam_quantiles.errors import warn
 
 # What Beam's stock image lacks, and what follows if it stays so.
 _FAST = ("numba", "llvmlite"), "they will use the slower NumPy kernels"
-_S3 = ("boto3", "botocore", "jmespath", "s3transfer"), "they can read s3:// only if their image has it"
+_S3 = (
+    ("boto3", "botocore", "jmespath", "s3transfer"),
+    "they can read s3:// only if their image has it",
+)
 _PLATFORMS = ("manylinux_2_28_x86_64", "manylinux2014_x86_64")
 _BROUGHT = "beam_quantiles_brought"
 
@@ -34,11 +37,13 @@ _BROUGHT = "beam_quantiles_brought"
 def stage_package(options: PipelineOptions, *, fast: bool = True, s3: bool = True) -> None:
     """Adds a wheel of the running code to the options, for Dataflow's workers and others in Docker.
 
-    Does nothing if the workers run in this machine's environment, or if the options have a `--setup_file`, an image,
-    or this package as an `--extra_package`. The wheel also carries the packages below if they are installed here,
-    unless there is a `--requirements_file`. The workers need no network for them.
+    Does nothing if the workers run in this machine's environment, or if the options have a
+    `--setup_file`, an image, or this package as an `--extra_package`. The wheel also carries the
+    packages below if they are installed here, unless there is a `--requirements_file`. The workers
+    need no network for them.
 
-    The runner may also be given to `beam.Pipeline` alone. Then it counts as remote if the options say where it is.
+    The runner may also be given to `beam.Pipeline` alone. Then it counts as remote if the options
+    say where it is.
 
     Args:
         options: Those that the pipeline is then made with.
@@ -56,7 +61,9 @@ def stage_package(options: PipelineOptions, *, fast: bool = True, s3: bool = Tru
 
 
 def stage_for(pipeline: beam.Pipeline) -> None:
-    """For a pipeline that its user has no place to call `stage_package` for, such as one of Beam YAML."""
+    """For a pipeline that its user has no place to call `stage_package` for, such as one of Beam
+    YAML.
+    """
     if not _is_local_runner(type(pipeline.runner).__name__):
         stage_package(pipeline.options)
 
@@ -80,7 +87,10 @@ def _is_local_runner(name: str) -> bool:
 
 def _names_a_cluster(options: PipelineOptions) -> bool:
     given = options.get_all_options(drop_default=True)
-    return any(name in given for name in ("project", "region", "job_endpoint", "flink_master", "spark_master_url"))
+    return any(
+        name in given
+        for name in ("project", "region", "job_endpoint", "flink_master", "spark_master_url")
+    )
 
 
 def _is_this_package(path: str) -> bool:
@@ -88,33 +98,64 @@ def _is_this_package(path: str) -> bool:
 
 
 def _download(names: tuple[str, ...], otherwise: str, folder: str) -> None:
-    """The workers' builds of the versions that are installed here. pip saves all of them or none."""
-    pip = [sys.executable, "-m", "pip", "download", "--no-input", "--no-deps", "--only-binary=:all:", "--retries=1"]
+    """The workers' builds of the versions that are installed here. pip saves all of
+    them or none.
+    """
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "download",
+        "--no-input",
+        "--no-deps",
+        "--only-binary=:all:",
+        "--retries=1",
+    ]
     pinned = [f"{name}=={importlib.metadata.version(name)}" for name in names]
     platforms = [f"--platform={name}" for name in _PLATFORMS]
-    done = subprocess.run([*pip, *platforms, f"--dest={folder}", *pinned], capture_output=True, text=True)
+    done = subprocess.run(
+        [*pip, *platforms, f"--dest={folder}", *pinned], capture_output=True, text=True
+    )
     if done.returncode:
-        reason = [line for line in done.stderr.splitlines() if line and not line.startswith("[notice]")][-1:]
+        reason = [
+            line for line in done.stderr.splitlines() if line and not line.startswith("[notice]")
+        ][-1:]
         warn(f"{names[0]} could not be fetched for the workers, so {otherwise}: {' '.join(reason)}")
 
 
 def _build_wheel(folder: Path) -> str:
     """It needs no build tools, and asks for no other package, so its installation cannot fail.
 
-    The wheels in the folder are unpacked into a directory that ends the workers' path, where their own packages win.
+    The wheels in the folder are unpacked into a directory that ends the workers' path, where their
+    own packages win.
     """
-    package, stem = Path(beam_quantiles.__file__).parent, f"beam_quantiles-{beam_quantiles.__version__}"
-    paths = sorted(path for path in package.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    package, stem = (
+        Path(beam_quantiles.__file__).parent,
+        f"beam_quantiles-{beam_quantiles.__version__}",
+    )
+    paths = sorted(
+        path for path in package.rglob("*") if path.is_file() and "__pycache__" not in path.parts
+    )
     contents = {path.relative_to(package.parent).as_posix(): path.read_bytes() for path in paths}
     for path in sorted(folder.glob("*.whl")):
         with zipfile.ZipFile(path) as other:
-            contents |= {f"{_BROUGHT}/{name}": other.read(name) for name in other.namelist() if not name.endswith("/")}
+            contents |= {
+                f"{_BROUGHT}/{name}": other.read(name)
+                for name in other.namelist()
+                if not name.endswith("/")
+            }
         contents[f"{_BROUGHT}.pth"] = f"{_BROUGHT}\n".encode()
-    metadata = f"Metadata-Version: 2.1\nName: beam-quantiles\nVersion: {beam_quantiles.__version__}\n"
+    metadata = (
+        f"Metadata-Version: 2.1\nName: beam-quantiles\nVersion: {beam_quantiles.__version__}\n"
+    )
     contents[f"{stem}.dist-info/METADATA"] = metadata.encode()
-    contents[f"{stem}.dist-info/WHEEL"] = b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+    contents[f"{stem}.dist-info/WHEEL"] = (
+        b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+    )
     record = [f"{name},sha256={_digest(data)},{len(data)}\n" for name, data in contents.items()]
-    contents[f"{stem}.dist-info/RECORD"] = "".join([*record, f"{stem}.dist-info/RECORD,,\n"]).encode()
+    contents[f"{stem}.dist-info/RECORD"] = "".join(
+        [*record, f"{stem}.dist-info/RECORD,,\n"]
+    ).encode()
     wheel = folder / f"{stem}-py3-none-any.whl"
     with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for name, data in contents.items():

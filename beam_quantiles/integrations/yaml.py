@@ -19,7 +19,9 @@ from beam_quantiles.transforms.result_tables import AsTables
 
 
 class BucketBoundaries(beam.PTransform):
-    """Finds bucket boundaries. Gives a row for each window and key, whose field `json` is a boundaries file.
+    """Finds bucket boundaries.
+
+    Gives a row for each window and key, whose field `json` is a boundaries file.
 
     Args:
         num_buckets: The largest number of buckets.
@@ -52,11 +54,17 @@ class BucketBoundaries(beam.PTransform):
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
         staging.stage_for(rows.pipeline)
         schema = schemas.row_type({"json": str})
-        return rows | self._fit | beam.Map(lambda found: beam.Row(json=found.to_json())).with_output_types(schema)
+        return (
+            rows
+            | self._fit
+            | beam.Map(lambda found: beam.Row(json=found.to_json())).with_output_types(schema)
+        )
 
 
 class SupervisedBoundaries(beam.PTransform):
-    """Finds the buckets that best separate a target. Gives a row for each window and feature; `Bucketize` takes them.
+    """Finds the buckets that best separate a target.
+
+    Gives a row for each window and feature; `Bucketize` takes them.
 
     Args:
         num_buckets: The largest number of buckets.
@@ -87,7 +95,12 @@ class SupervisedBoundaries(beam.PTransform):
         between: bool = False,
     ) -> None:
         super().__init__()
-        options: Any = {"min_share": min_share, "monotonic": monotonic, "objective": objective, "event": event}
+        options: Any = {
+            "min_share": min_share,
+            "monotonic": monotonic,
+            "objective": objective,
+            "event": event,
+        }
         options |= {"categorical": categorical, "special": special, "between": between}
         self._fit = supervised.SupervisedBoundaries(
             num_buckets, target=target, columns=columns, weight=weight, **options
@@ -96,18 +109,26 @@ class SupervisedBoundaries(beam.PTransform):
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
         staging.stage_for(rows.pipeline)
         own = self._fit._fit
-        fields = result_rows.boundary_fields(own.fine.options) | result_rows.MEASURED | {"json": str}
-        return rows | result_rows.AsRows(self._fit, AsTables(self._fit, own.answers, _with_json), (), fields)
+        fields = (
+            result_rows.boundary_fields(own.fine.options) | result_rows.MEASURED | {"json": str}
+        )
+        return rows | result_rows.AsRows(
+            self._fit, AsTables(self._fit, own.answers, _with_json), (), fields
+        )
 
 
 def _with_json(answers: ResultTable, window: Interval | None) -> Tabulated:
     table, rounded = as_table.of_results(answers, (), None, window)
-    each = (Boundaries()._with_table(answers.slice(i, i + 1), ()).to_json() for i in range(len(answers)))
+    each = (
+        Boundaries()._with_table(answers.slice(i, i + 1), ()).to_json() for i in range(len(answers))
+    )
     return Tabulated(table.append_column("json", pa.array(each, pa.string())), rounded)
 
 
 class QuantilesAt(beam.PTransform):
-    """Finds quantiles. Gives a row for each window, key and feature, with fields such as `p50` and `p99_9`.
+    """Finds quantiles.
+
+    Gives a row for each window, key and feature, with fields such as `p50` and `p99_9`.
 
     Args:
         probabilities: From 0 to 1.
@@ -133,7 +154,9 @@ class QuantilesAt(beam.PTransform):
     ) -> None:
         super().__init__()
         options: Any = {"epsilon": epsilon, "tails": tails, "bounds": bounds, "exact": exact}
-        self._fit = summarize.QuantilesAt(probabilities, columns=columns, weight=weight, by=by, **options)
+        self._fit = summarize.QuantilesAt(
+            probabilities, columns=columns, weight=weight, by=by, **options
+        )
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
         staging.stage_for(rows.pipeline)
@@ -141,10 +164,13 @@ class QuantilesAt(beam.PTransform):
 
 
 class Compare(beam.PTransform):
-    """Measures drift. Gives a row for each window, key and feature, with `ks`, `psi` and their bounds.
+    """Measures drift.
+
+    Gives a row for each window, key and feature, with `ks`, `psi` and their bounds.
 
     Args:
-        path: Saved summaries, a table of them, or rows. Without it, the inputs are `rows` and `reference`.
+        path: Saved summaries, a table of them, or rows. Without it, the inputs are `rows` and
+            `reference`.
         num_buckets: How many of the reference's buckets `psi` is summed over.
         columns: The fields to compare; by default all numeric ones.
         weight: The field of row weights.
@@ -189,7 +215,13 @@ class NthElement(beam.PTransform):
         output: The new field.
     """
 
-    def __init__(self, n: int, reverse: bool = False, columns: Optional[list[str]] = None, output: str = "nth") -> None:
+    def __init__(
+        self,
+        n: int,
+        reverse: bool = False,
+        columns: Optional[list[str]] = None,
+        output: str = "nth",
+    ) -> None:
         super().__init__()
         self._step = nth.NthElement(n, reverse=reverse, columns=columns, output=output)
 
@@ -199,7 +231,8 @@ class NthElement(beam.PTransform):
 
 
 class Bucketize(beam.PTransform):
-    """Adds a field `NAME_bucket` for each column, from a saved file or from a second input named `boundaries`.
+    """Adds a field `NAME_bucket` for each column, from a saved file or from a second input named
+    `boundaries`.
 
     Args:
         columns: The fields to bucketize. With `path` the default is all that it has.
@@ -216,7 +249,12 @@ class Bucketize(beam.PTransform):
         missing: Optional[str] = None,
     ) -> None:
         super().__init__()
-        self._columns, self._path, self._encode, self._missing = columns or None, path, encode, missing
+        self._columns, self._path, self._encode, self._missing = (
+            columns or None,
+            path,
+            encode,
+            missing,
+        )
 
     def expand(self, inputs: Any) -> beam.PCollection:
         rows, cuts = _rows_and("boundaries", inputs, self._path)
@@ -225,12 +263,16 @@ class Bucketize(beam.PTransform):
             if not self._columns:
                 raise UsageError("with the input `boundaries`, Bucketize needs `columns`")
             cuts |= beam.Map(lambda row: Boundaries.from_json(row.json))
-        return rows | bucketize.Bucketize(cuts, columns=self._columns, encode=self._encode, missing=self._missing)
+        return rows | bucketize.Bucketize(
+            cuts, columns=self._columns, encode=self._encode, missing=self._missing
+        )
 
 
 def _rows_and(other: str, inputs: Any, path: str | None) -> tuple[beam.PCollection, Any]:
     if path and isinstance(inputs, beam.PCollection):
         return inputs, path
     if path or not isinstance(inputs, Mapping) or set(inputs) != {"rows", other}:
-        raise UsageError(f"this takes one input and `path`, or else the inputs `rows` and `{other}`")
+        raise UsageError(
+            f"this takes one input and `path`, or else the inputs `rows` and `{other}`"
+        )
     return inputs["rows"], inputs[other]

@@ -30,7 +30,9 @@ class Columnar(Source):
 
 
 class Arrow(Columnar):
-    """The IPC file format (Feather), which is split by batch, or the IPC stream format, which is not."""
+    """The IPC file format (Feather), which is split by batch, or the IPC stream format, which is
+    not.
+    """
 
     def __init__(self, file: File, options: ReadOptions) -> None:
         super().__init__(file, options)
@@ -41,19 +43,26 @@ class Arrow(Columnar):
 
     def parts(self) -> list[tuple[int, int, int]]:
         split = self.options.split_bytes and not self.file.packing
-        count = max(min(self.file.size // self.options.split_bytes, self._batches), 1) if split else 1
+        count = (
+            max(min(self.file.size // self.options.split_bytes, self._batches), 1) if split else 1
+        )
         return [
             (self._batches * i // count, self._batches * (i + 1) // count, self.file.size // count)
             for i in range(count)
         ]
 
-    def read(self, start: int, end: int, columns: list[str], reading: Reading) -> Iterator[pa.Table]:
+    def read(
+        self, start: int, end: int, columns: list[str], reading: Reading
+    ) -> Iterator[pa.Table]:
         with self.file.open(seekable=True) as stream:
             fields = sorted(map(self.schema.get_field_index, columns))
             reader = _ipc_reader(stream, pa.ipc.IpcReadOptions(included_fields=fields))
             for whole in reader if self._batches < 0 else map(reader.get_batch, range(start, end)):
-                whole.validate(full=True)  # the format has no checksums, and its offsets are trusted otherwise
-                yield from bounded(encodings.unpacked_table(pa.table(whole.select(columns))).to_batches())
+                # The format has no checksums, and its offsets are trusted otherwise.
+                whole.validate(full=True)
+                yield from bounded(
+                    encodings.unpacked_table(pa.table(whole.select(columns))).to_batches()
+                )
                 reading.done += 1 / (end - start) if self._batches > 0 else 0
 
 
@@ -63,7 +72,9 @@ def bounded(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     rows = size = 0
     for batch, its_size in (piece for whole in batches for piece in _cut(whole)):
         if waiting and (
-            rows + len(batch) > BATCH_ROWS or size + its_size > BATCH_BYTES or batch.schema != waiting[0].schema
+            rows + len(batch) > BATCH_ROWS
+            or size + its_size > BATCH_BYTES
+            or batch.schema != waiting[0].schema
         ):
             yield pa.Table.from_batches(waiting)
             waiting, rows, size = [], 0, 0
@@ -77,7 +88,10 @@ def bounded(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
 
 
 def _cut(batch: pa.RecordBatch, again: int = 3) -> Iterator[tuple[pa.RecordBatch, int]]:
-    """Pieces with their sizes. One that is still too large, since its rows differ in size, is cut `again`."""
+    """Pieces with their sizes.
+
+    One that is still too large, since its rows differ in size, is cut `again`.
+    """
     size = decoded_size(batch)
     if not again or len(batch) < 2 or (len(batch) <= BATCH_ROWS and size <= 1.5 * BATCH_BYTES):
         yield batch, size
@@ -86,7 +100,10 @@ def _cut(batch: pa.RecordBatch, again: int = 3) -> Iterator[tuple[pa.RecordBatch
     for first in range(0, len(batch), rows):
         # A copy, because a slice would be pickled with all of its parent.
         piece = pa.concat_batches([batch.slice(first, rows)])
-        yield from _cut(piece, again - 1 if 4 * piece.nbytes < 3 * batch.nbytes or size > 2 * batch.nbytes else 0)
+        yield from _cut(
+            piece,
+            again - 1 if 4 * piece.nbytes < 3 * batch.nbytes or size > 2 * batch.nbytes else 0,
+        )
 
 
 def _empty(schema: pa.Schema) -> pa.Table:

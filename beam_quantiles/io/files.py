@@ -17,8 +17,21 @@ from beam_quantiles import storage
 from beam_quantiles.errors import DataError, about, listing
 
 SMALL = 1 << 20  # bytes
-_PACKINGS = {rb"\x1f\x8b": "gzip", rb"BZh\d(1AY|\x17rE)": "bz2", rb"\x28\xb5\x2f\xfd": "zstd", rb"PK\x03\x04": "zip"}
-_UNREADABLE = (OSError, EOFError, pa.ArrowException, zipfile.BadZipFile, zlib.error, NotImplementedError, UnicodeError)
+_PACKINGS = {
+    rb"\x1f\x8b": "gzip",
+    rb"BZh\d(1AY|\x17rE)": "bz2",
+    rb"\x28\xb5\x2f\xfd": "zstd",
+    rb"PK\x03\x04": "zip",
+}
+_UNREADABLE = (
+    OSError,
+    EOFError,
+    pa.ArrowException,
+    zipfile.BadZipFile,
+    zlib.error,
+    NotImplementedError,
+    UnicodeError,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +49,9 @@ class File:
             return self
         with self.open() as stream:
             start = stream.read(8)
-        if not self.packing and (packing := next((p for magic, p in _PACKINGS.items() if re.match(magic, start)), "")):
+        if not self.packing and (
+            packing := next((p for magic, p in _PACKINGS.items() if re.match(magic, start)), "")
+        ):
             return dataclasses.replace(self, packing=packing).identified()
         return dataclasses.replace(self, magic=start)
 
@@ -53,7 +68,9 @@ class File:
         with about(self.path), contextlib.ExitStack() as stack:
             try:
                 if self.content is None:
-                    stream = stack.enter_context(storage.open_file(self.path, 1 << 20 if self.packing else 1))
+                    stream = stack.enter_context(
+                        storage.open_file(self.path, 1 << 20 if self.packing else 1)
+                    )
                 else:
                     stream = pa.BufferReader(self.content)
                 if self.packing == "zip":
@@ -78,9 +95,14 @@ def identified(files: Iterable[File]) -> list[File]:
 def _only_member(archive: zipfile.ZipFile) -> zipfile.ZipInfo:
     if "[Content_Types].xml" in archive.namelist() or "mimetype" in archive.namelist():
         raise DataError("this is a spreadsheet; export it as CSV")
-    members = [m for m in archive.infolist() if not m.is_dir() and not re.search(r"(^|/)[._]", m.filename)]
+    members = [
+        m for m in archive.infolist() if not m.is_dir() and not re.search(r"(^|/)[._]", m.filename)
+    ]
     if len(members) != 1:
-        raise DataError(f"a zip must hold one table, and this holds {listing(m.filename for m in members) or 'none'}")
+        raise DataError(
+            "a zip must hold one table, and this holds "
+            f"{listing(m.filename for m in members) or 'none'}"
+        )
     if members[0].flag_bits & 1:
         raise DataError("the zip is encrypted")
     return members[0]

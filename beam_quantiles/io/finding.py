@@ -32,8 +32,14 @@ class Pattern:
         """Whether a file that is written at `path` would be input the next time."""
         root, names = storage.identity(self._root), path.replace(os.sep, "/").split("/")
         first = 1 if storage.is_local(path) else 3
-        inside = (i for i in range(first, len(names)) if storage.identity("/".join(names[:i]) or "/") == root)
-        return any(_is_visible(name := "/".join(names[i:])) and _matches(self._glob, name) for i in inside)
+        inside = (
+            i
+            for i in range(first, len(names))
+            if storage.identity("/".join(names[:i]) or "/") == root
+        )
+        return any(
+            _is_visible(name := "/".join(names[i:])) and _matches(self._glob, name) for i in inside
+        )
 
     def _find(self) -> list[File]:
         entry = storage.entry(self._root)
@@ -41,14 +47,18 @@ class Pattern:
         files = [] if entry and entry.size else self._matching("**")
         if entry and not files:
             return [File(entry.path, entry.size)]
-        if files or not (special := re.search(r"[*?\[]", spelled := self.given.replace(os.sep, "/"))):
+        if files or not (
+            special := re.search(r"[*?\[]", spelled := self.given.replace(os.sep, "/"))
+        ):
             return files
         cut = spelled.rfind("/", 0, special.start()) + 1
         self._root = storage.absolute(spelled[:cut])
         return self._matching(spelled[cut:] + "**" * spelled.endswith("/"))
 
     def _matching(self, glob: str) -> list[File]:
-        """The files that a glob matches under the root, or else those in the folders that it matches."""
+        """The files that a glob matches under the root, or else those in the folders that it
+        matches.
+        """
         root, parts = storage.join(self._root, ""), glob.split("/")
 
         def name_of(path: str) -> str:
@@ -64,9 +74,15 @@ class Pattern:
         matched = [name for name in sizes if _is_visible(name) and _matches(glob, name)]
         below = [name for name in sizes if _is_visible(name) and _matches(f"{glob}/**", name)]
         if matched and (passed_over := sorted(set(below) - set(matched))):
-            warn(f"{self.given} also matches folders, whose files are left out: {listing(passed_over, 3)}")
+            warn(
+                f"{self.given} also matches folders, whose files are left out: "
+                f"{listing(passed_over, 3)}"
+            )
         self._glob = glob if matched else f"{glob}/**"
-        return [File(storage.join(root, name), sizes[name], _partitions(name)) for name in matched or below]
+        return [
+            File(storage.join(root, name), sizes[name], _partitions(name))
+            for name in matched or below
+        ]
 
 
 def find(patterns: Iterable[str]) -> list[File]:
@@ -80,7 +96,9 @@ def distinct(patterns: list[Pattern]) -> list[File]:
     names: dict[object, dict[str, File]] = {}
     for file in (file for pattern in patterns for file in pattern.files):
         if storage.is_local(file.path) and storage.local.is_stream(file.path):
-            raise UsageError(f"{file.path}: input is read more than once, so it must be a file and not a pipe")
+            raise UsageError(
+                f"{file.path}: input is read more than once, so it must be a file and not a pipe"
+            )
         names.setdefault(storage.identity(file.path), {}).setdefault(file.path, file)
     if twins := [list(paths) for paths in names.values() if len(paths) > 1]:
         more = f"; so are {len(twins) - 1:,} more" if len(twins) > 1 else ""
@@ -95,7 +113,10 @@ def _matches(glob: str, name: str) -> bool:
 
 def _is_visible(name: str) -> bool:
     *folders, last = name.split("/")
-    return not any(part.startswith((".", "_")) for part in [last, *(each for each in folders if "=" not in each)])
+    return not any(
+        part.startswith((".", "_"))
+        for part in [last, *(each for each in folders if "=" not in each)]
+    )
 
 
 def _partitions(name: str) -> tuple[tuple[str, str], ...]:

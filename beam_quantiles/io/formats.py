@@ -23,13 +23,19 @@ _TEXT = {"csv": Delimited, "jsonl": JsonLines, "libsvm": libsvm.LibSvm}
 def inspect(file: File, options: ReadOptions) -> Source:
     file = file.identified()
     if stored.holds_summaries(magic := file.magic or b""):
-        raise DataError(f"{file.path}: this holds saved summaries and not rows; FeatureSummaries.load reads it")
-    name = options.format or next((name for start, name in _MAGIC.items() if re.match(start, magic, re.DOTALL)), None)
+        raise DataError(
+            f"{file.path}: this holds saved summaries and not rows; FeatureSummaries.load reads it"
+        )
+    name = options.format or next(
+        (name for start, name in _MAGIC.items() if re.match(start, magic, re.DOTALL)), None
+    )
     if name not in _COLUMNAR:
         with file.open() as stream:
             start = stream.read(1 << 16)
         name = name or _guess(file, start)
-    source = _COLUMNAR[name](file, options) if name in _COLUMNAR else _TEXT[name](file, options, start)
+    source = (
+        _COLUMNAR[name](file, options) if name in _COLUMNAR else _TEXT[name](file, options, start)
+    )
     count = len(source.types)
     with about(file.path):
         limits.check_columns(count)

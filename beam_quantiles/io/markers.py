@@ -1,4 +1,7 @@
-"""The user's own marks of a missing value. They go by value, so -999 is also -999.0, in any format and width."""
+"""The user's own marks of a missing value.
+
+They go by value, so -999 is also -999.0, in any format and width.
+"""
 
 import contextlib
 import decimal
@@ -36,17 +39,26 @@ def blanked(array: pa.Array, marks: Sequence[str]) -> pa.Array:
         return as_map(lengths, np.asarray(array.is_null()), keys, blanked(items, marks))
     if is_list(kind):
         inner = array.flatten()
-        offsets = np.append(0, np.cumsum(array.value_lengths().fill_null(0).to_numpy())).astype(np.int32)
+        offsets = np.append(0, np.cumsum(array.value_lengths().fill_null(0).to_numpy())).astype(
+            np.int32
+        )
         return pa.ListArray.from_arrays(offsets, blanked(inner, marks), mask=array.is_null())
     if pa.types.is_union(kind) and kind.mode == "dense":
         parts = [blanked(array.field(i), marks) for i in range(kind.num_fields)]
-        return pa.UnionArray.from_dense(array.type_codes, array.offsets, parts, None, kind.type_codes)
+        return pa.UnionArray.from_dense(
+            array.type_codes, array.offsets, parts, None, kind.type_codes
+        )
     if is_json(kind):
         marked = {*marks, *_values(marks, pa.int64()), *_values(marks, pa.float64())}
-        texts = [text and json.dumps(_without(json.loads(text), marked)) for text in array.storage.to_pylist()]
+        texts = [
+            text and json.dumps(_without(json.loads(text), marked))
+            for text in array.storage.to_pylist()
+        ]
         return kind.wrap_array(pa.array(texts, kind.storage_type))
     if not (
-        values := list(marks) if encodings.is_text(kind) and not encodings.extension(kind) else _values(marks, kind)
+        values := list(marks)
+        if encodings.is_text(kind) and not encodings.extension(kind)
+        else _values(marks, kind)
     ):
         return array
     if pa.types.is_floating(kind):  # as a float32 holds -999.9
@@ -66,7 +78,11 @@ def _values(marks: Sequence[str], kind: pa.DataType) -> list[Any]:
                 found.append(float(mark))
             elif pa.types.is_decimal(kind):
                 found.append(pa.scalar(decimal.Decimal(mark), kind))
-            elif pa.types.is_integer(kind) and (number := decimal.Decimal(mark)).adjusted() < 20 and number % 1 == 0:
+            elif (
+                pa.types.is_integer(kind)
+                and (number := decimal.Decimal(mark)).adjusted() < 20
+                and number % 1 == 0
+            ):
                 found.append(pa.scalar(int(number), kind).as_py())
             elif types.family(kind) not in (None, "number", "null"):
                 spec = cells.infer(text := pa.array([mark]), ReadOptions())

@@ -1,4 +1,7 @@
-"""What a user can say about input files. Whatever is left as None is worked out from each file's head."""
+"""What a user can say about input files.
+
+Whatever is left as None is worked out from each file's head.
+"""
 
 import codecs
 import dataclasses
@@ -39,7 +42,9 @@ class ReadOptions:
             check_integer(name, getattr(self, name) or 0, 0)
         for column, kind in self.types.items():
             if kind not in COLUMN_TYPES:
-                raise UsageError(f"the type of column {column!r} must be one of {COLUMN_TYPES}, not {kind!r}")
+                raise UsageError(
+                    f"the type of column {column!r} must be one of {COLUMN_TYPES}, not {kind!r}"
+                )
         if self.delimiter is not None and (
             len(self.delimiter) != 1 or not self.delimiter.isascii() or self.delimiter in '"\r\n\0'
         ):

@@ -1,6 +1,7 @@
 """Parquet files.
 
-Nothing here asks for the metadata of a column chunk: for an encrypted one, Arrow would abort the process.
+Nothing here asks for the metadata of a column chunk: for an encrypted one, Arrow would abort the
+process.
 """
 
 import contextlib
@@ -22,12 +23,17 @@ from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import Reading
 
-_COLUMNS = 128  # decoded side by side; each holds its pages and dictionary, a few megabytes at worst
+# Decoded side by side; each holds its pages and dictionary, a few megabytes at worst.
+_COLUMNS = 128
 _HELD_BYTES = 128 << 20  # a row group up to this size may have all its pages decoded side by side
-_UNSIZED_ROWS = 16_384  # the most decoded at once if they have text or lists, whose size the file does not tell
-_PREFETCHED_BYTES = 256 << 20  # the most, before compression, of remote row groups that are fetched in a few requests
+# The most decoded at once if they have text or lists, whose size the file does not tell.
+_UNSIZED_ROWS = 16_384
+# The most, before compression, of remote row groups that are fetched in a few requests.
+_PREFETCHED_BYTES = 256 << 20
 # Spark's INT96 times reach the year 9999, and nanoseconds only 2262.
-_open = functools.partial(pq.ParquetFile, coerce_int96_timestamp_unit="us", page_checksum_verification=True)
+_open = functools.partial(
+    pq.ParquetFile, coerce_int96_timestamp_unit="us", page_checksum_verification=True
+)
 
 
 class Parquet(Columnar):
@@ -38,30 +44,43 @@ class Parquet(Columnar):
             metadata = (parquet := _open(footer)).metadata
             leaves = map(parquet.schema.column, range(len(parquet.schema)))
             self._intervals = {
-                leaf.name for leaf in leaves if leaf.converted_type == "INTERVAL" and leaf.path == leaf.name
+                leaf.name
+                for leaf in leaves
+                if leaf.converted_type == "INTERVAL" and leaf.path == leaf.name
             }
             self._take_schema(self._marked(pa.Table.from_batches([], parquet.schema_arrow)).schema)
             finer = pq.ParquetFile(footer, metadata=metadata).schema_arrow
             self._int96 = {
-                field.name for field, other in zip(parquet.schema_arrow, finer, strict=True) if field != other
+                field.name
+                for field, other in zip(parquet.schema_arrow, finer, strict=True)
+                if field != other
             }
-            self._sizes = [max(metadata.row_group(i).total_byte_size, 0) + 1 for i in range(metadata.num_row_groups)]
+            self._sizes = [
+                max(metadata.row_group(i).total_byte_size, 0) + 1
+                for i in range(metadata.num_row_groups)
+            ]
 
     def read_alike(self, file: File, columns: list[str]) -> pa.Table | None:
         is_plain = (
-            self._is_sized(columns) and not self._intervals and pa.timestamp("us") not in self.schema.types
+            self._is_sized(columns)
+            and not self._intervals
+            and pa.timestamp("us") not in self.schema.types
         )  # INT96
         if not (is_plain and file.content and file.content.startswith(b"PAR1")):
             return None
         with file.open() as stream:
             parquet_footer.read(stream)
             parquet = _open(stream)
-            if parquet.schema_arrow != self.schema or parquet.metadata.num_rows * len(columns) > BATCH_BYTES // 8:
+            if (
+                parquet.schema_arrow != self.schema
+                or parquet.metadata.num_rows * len(columns) > BATCH_BYTES // 8
+            ):
                 return None
             return parquet.read(columns, use_threads=False)
 
     def parts(self) -> list[tuple[int, int, int]]:
-        limit = 0 if self.file.packing else 4 * self.options.split_bytes  # these sizes are before compression
+        # These sizes are before compression.
+        limit = 0 if self.file.packing else 4 * self.options.split_bytes
         parts, start, size, total = [], 0, 0, sum(self._sizes)
         for end, group in enumerate(self._sizes, 1):
             size += group
@@ -70,19 +89,37 @@ class Parquet(Columnar):
                 start, size = end, 0
         return parts
 
-    def read(self, start: int, end: int, columns: list[str], reading: Reading) -> Iterator[pa.Table]:
-        prefetched = not storage.is_local(self.file.path) and sum(self._sizes[start:end]) < _PREFETCHED_BYTES
+    def read(
+        self, start: int, end: int, columns: list[str], reading: Reading
+    ) -> Iterator[pa.Table]:
+        prefetched = (
+            not storage.is_local(self.file.path) and sum(self._sizes[start:end]) < _PREFETCHED_BYTES
+        )
         # Otherwise buffered, so that one huge row group is not held whole.
-        options = {"pre_buffer": prefetched, "buffer_size": max(min(1 << 20, BATCH_BYTES // (len(columns) + 1)), 8192)}
+        options = {
+            "pre_buffer": prefetched,
+            "buffer_size": max(min(1 << 20, BATCH_BYTES // (len(columns) + 1)), 8192),
+        }
         with self.file.open(seekable=True) as stream:
-            source = stream if isinstance(stream, pa.NativeFile) else pa.PythonFile(stream, "r")  # one lock for two
+            # One lock for two.
+            source = stream if isinstance(stream, pa.NativeFile) else pa.PythonFile(stream, "r")
             parquet, groups = _open(source, **options), range(start, end)
-            finer = pq.ParquetFile(source, metadata=parquet.metadata, **options) if self._int96 else None
+            finer = (
+                pq.ParquetFile(source, metadata=parquet.metadata, **options)
+                if self._int96
+                else None
+            )
             rows = max(sum(parquet.metadata.row_group(i).num_rows for i in groups), 1)
             most = max(min(BATCH_ROWS, BATCH_BYTES // (8 * len(columns) + 1)), 1)
             decode = functools.partial(self._decoded, parquet, finer)
-            if len(columns) > 2 * _COLUMNS and rows > 2 * most and max(self._sizes[start:end]) > _HELD_BYTES:
-                batches = _in_strips(decode, groups, columns, most if self._is_sized(columns) else min(most, 1024))
+            if (
+                len(columns) > 2 * _COLUMNS
+                and rows > 2 * most
+                and max(self._sizes[start:end]) > _HELD_BYTES
+            ):
+                batches = _in_strips(
+                    decode, groups, columns, most if self._is_sized(columns) else min(most, 1024)
+                )
             elif self._is_sized(columns):
                 batches = decode(groups, columns, most, most)
             else:
@@ -98,23 +135,33 @@ class Parquet(Columnar):
     def _marked(self, table: pa.Table) -> pa.Table:
         for i, field in enumerate(table.schema if self._intervals else ()):
             if field.name in self._intervals:
-                table = table.set_column(i, field.with_metadata({encodings.EXTENSION: encodings.INTERVAL}), table[i])
+                table = table.set_column(
+                    i, field.with_metadata({encodings.EXTENSION: encodings.INTERVAL}), table[i]
+                )
         return encodings.unpacked_table(table)
 
     def _is_sized(self, columns: list[str]) -> bool:
         kinds = map(self.types.get, columns)
-        return all(pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or kind == pa.null() for kind in kinds)
+        return all(
+            pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or kind == pa.null()
+            for kind in kinds
+        )
 
     def _decoded(
         self, parquet: Any, finer: Any, groups: range, columns: list[str], size: int, most: int
     ) -> Iterator[pa.RecordBatch]:
-        """Batches of `size` rows. If that is below `most`, it then follows how large the rows turn out to be."""
+        """Batches of `size` rows.
+
+        If that is below `most`, it then follows how large the rows turn out to be.
+        """
         times, adapts = [name for name in columns if name in self._int96], size < most
         in_nanoseconds = finer.iter_batches(size, groups, times) if times else None
         for batch in parquet.iter_batches(size, groups, columns):
             yield _with_nanoseconds(batch, next(in_nanoseconds)) if in_nanoseconds else batch
             if adapts:
-                size = max(min(16 * size, most, BATCH_BYTES * len(batch) // max(decoded_size(batch), 1)), 1)
+                size = max(
+                    min(16 * size, most, BATCH_BYTES * len(batch) // max(decoded_size(batch), 1)), 1
+                )
                 for each in filter(None, [parquet, finer]):
                     each.reader.set_batch_size(size)
 
@@ -128,28 +175,39 @@ def _with_nanoseconds(batch: pa.RecordBatch, finer: pa.RecordBatch) -> pa.Record
                 batch[field.name].cast(field.type)
             except pa.ArrowInvalid:
                 raise DataError(
-                    f"column {field.name!r} has both nanoseconds and times outside the years 1678 to 2261, "
+                    f"column {field.name!r} has both nanoseconds and times outside the years 1678 "
+                    "to 2261, "
                     "which no one type can hold"
                 ) from None
             batch = batch.set_column(batch.schema.get_field_index(field.name), field, exact)
     return batch
 
 
-def _in_strips(decode: Any, groups: range, columns: list[str], size: int) -> Iterator[pa.RecordBatch]:
-    """A wide table's batches. Each row group is decoded to temporary files some columns at a time."""
+def _in_strips(
+    decode: Any, groups: range, columns: list[str], size: int
+) -> Iterator[pa.RecordBatch]:
+    """A wide table's batches.
+
+    Each row group is decoded to temporary files some columns at a time.
+    """
     for group in groups:
         with contextlib.ExitStack() as stack:
             files, count = [], 0
             for first in range(0, len(columns), _COLUMNS):
                 files.append(file := stack.enter_context(tempfile.TemporaryFile()))
-                for count, batch in enumerate(decode([group], columns[first : first + _COLUMNS], size, size), 1):  # noqa: B007
-                    with pa.ipc.new_stream(file, batch.schema) as writer:  # one each, as their types can differ
+                count = 0
+                for batch in decode([group], columns[first : first + _COLUMNS], size, size):
+                    count += 1
+                    # One each, as their types can differ.
+                    with pa.ipc.new_stream(file, batch.schema) as writer:
                         writer.write_batch(batch)
                 file.seek(0)
             for _ in range(count):
                 batches = [batch for file in files for batch in pa.ipc.open_stream(file)]
                 schema = pa.schema([field for batch in batches for field in batch.schema])
-                yield pa.record_batch([column for batch in batches for column in batch.columns], schema=schema)
+                yield pa.record_batch(
+                    [column for batch in batches for column in batch.columns], schema=schema
+                )
 
 
 def _check_not_encrypted(parquet: pq.ParquetFile, group: int, columns: list[str]) -> None:
@@ -159,4 +217,6 @@ def _check_not_encrypted(parquet: pq.ParquetFile, group: int, columns: list[str]
             next(without_pages.iter_batches(1, [group], [name]), None)
         except (OSError, pa.ArrowException) as error:
             if "decrypt" in str(error).lower():
-                raise DataError(f"column {name!r} is encrypted; name the others with --columns") from None
+                raise DataError(
+                    f"column {name!r} is encrypted; name the others with --columns"
+                ) from None

@@ -1,4 +1,6 @@
-"""A Parquet file's footer, looked over before Arrow sees it: a schema nested too deeply would overflow its stack."""
+"""A Parquet file's footer, looked over before Arrow sees it: a schema nested too deeply would
+overflow its stack.
+"""
 
 import itertools
 from collections.abc import Iterator
@@ -37,7 +39,10 @@ def read(stream: Any) -> bytes:
 
 
 def _children(data: Iterator[int]) -> Iterator[int]:
-    """The number of children of each element of a long schema, which follows the version. Arrow judges the rest."""
+    """The number of children of each element of a long schema, which follows the version.
+
+    Arrow judges the rest.
+    """
     if next(data, 0) == 0x15 and _number(data) and bytes(itertools.islice(data, 2)) == b"\x19\xfc":
         for _ in range(min(_number(data), 4 * limits.COLUMNS)):
             yield _struct(data).get(_NUM_CHILDREN, 0)

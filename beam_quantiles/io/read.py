@@ -49,7 +49,9 @@ class _ReadFn(sources.SourceFn):
         while reported < 1:
             with self._noting(self._counted) as counts:
                 table, bad_rows, more, done = next(batches)
-                counts.update(more, rows_read=table.num_rows + len(bad_rows), bad_rows=len(bad_rows))
+                counts.update(
+                    more, rows_read=table.num_rows + len(bad_rows), bad_rows=len(bad_rows)
+                )
             if bad_rows and self._tolerant == "tables":
                 yield beam.pvalue.TaggedOutput("bad", _bad_table(bad_rows, number, next(faulty)))
             elif self._tolerant == "rows":
@@ -69,7 +71,9 @@ class _ReadFn(sources.SourceFn):
 
 
 def _bad_table(rows: list[BadRow], part: int, number: int) -> pa.Table:
-    schema = pa.schema(dict.fromkeys(BadRow._fields, pa.string()), {ORIGIN_PART: f"{part} {number}"})
+    schema = pa.schema(
+        dict.fromkeys(BadRow._fields, pa.string()), {ORIGIN_PART: f"{part} {number}"}
+    )
     return pa.Table.from_pylist([row._asdict() for row in rows], schema)
 
 
@@ -79,9 +83,12 @@ def _numbers(_: bytes, count: int) -> Iterable[int]:
 
 
 class ReadPlan(beam.PTransform):
-    """Reads files that have been looked at already. A second reading of them need not be `counted` in the metrics.
+    """Reads files that have been looked at already.
 
-    If it is `tolerant`, bad rows stay "unsaid", or come as "rows", or as "tables" that `WriteTable` keeps in order.
+    A second reading of them need not be `counted` in the metrics.
+
+    If it is `tolerant`, bad rows stay "unsaid", or come as "rows", or as "tables" that `WriteTable`
+    keeps in order.
     """
 
     def __init__(self, plan: Plan, tolerant: str | None = None, counted: bool = True) -> None:
@@ -89,10 +96,16 @@ class ReadPlan(beam.PTransform):
         self._plan, self._tolerant, self._fn = plan, tolerant, _ReadFn(plan, tolerant, counted)
 
     def expand(self, begin: Any) -> Any:
-        numbers = combining.once(begin.pipeline, "Start") | "Parts" >> beam.FlatMap(_numbers, len(self._plan.parts))
+        numbers = combining.once(begin.pipeline, "Start") | "Parts" >> beam.FlatMap(
+            _numbers, len(self._plan.parts)
+        )
         if len(self._plan.parts) > 1:
             numbers |= "Spread" >> beam.Reshuffle()
-        bad = {"bad": BadRow if self._tolerant == "rows" else coders.Table} if self._tolerant in _SAID else {}
+        bad = (
+            {"bad": BadRow if self._tolerant == "rows" else coders.Table}
+            if self._tolerant in _SAID
+            else {}
+        )
         good, *others = noting.apply(numbers, "Read", self._fn, output=coders.Table, **bad)
         return Outputs(good, *others) if others else good
 
@@ -113,8 +126,9 @@ def bytes_to_read(pipeline: beam.Pipeline) -> int:
 class ReadTable(beam.PTransform):
     """Reads files into bounded `pyarrow.Table` batches, splitting large files across workers.
 
-    The heads of the files, or of a sample if there are many, are read while the pipeline is built, to settle their
-    format, dialect and types. The keyword arguments override those guesses; `docs/files.md` describes them.
+    The heads of the files, or of a sample if there are many, are read while the pipeline is built,
+    to settle their format, dialect and types. The keyword arguments override those guesses;
+    `docs/files.md` describes them.
 
     Args:
         paths: One or more files, folders or globs, on any of Beam's file systems.
@@ -141,22 +155,42 @@ class ReadTable(beam.PTransform):
         split_bytes: int = ReadOptions.split_bytes,
     ) -> None:
         super().__init__()
-        self._paths = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+        self._paths = [
+            os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)
+        ]
         self._columns, self._tolerant = names_of(columns, "columns"), False
         self._options = ReadOptions(
-            format, delimiter, decimal, encoding, skip_rows, skip_after_header, skip_footer, header, date_order,
-            blank_rows, na_values, dict(types or {}), split_bytes,
-        )  # fmt: skip
+            format=format,
+            delimiter=delimiter,
+            decimal=decimal,
+            encoding=encoding,
+            skip_rows=skip_rows,
+            skip_after_header=skip_after_header,
+            skip_footer=skip_footer,
+            header=header,
+            date_order=date_order,
+            blank_rows=blank_rows,
+            na_values=na_values,
+            types=dict(types or {}),
+            split_bytes=split_bytes,
+        )
 
     def with_bad_rows(self) -> Self:
-        """Sets bad rows aside and does not fail: the result is then `(good, bad)`, the second of `BadRow`s."""
+        """Sets bad rows aside and does not fail: the result is then `(good, bad)`, the second of
+        `BadRow`s.
+        """
         transform: Self = copy.copy(self)
         transform._tolerant = True
         return transform
 
     def display_data(self) -> dict[str, Any]:
-        return {"paths": ", ".join(self._paths)[:500], "columns": ", ".join(self._columns or ["all"])[:500]}
+        return {
+            "paths": ", ".join(self._paths)[:500],
+            "columns": ", ".join(self._columns or ["all"])[:500],
+        }
 
     def expand(self, begin: Any) -> Any:
-        plan = Plan.of(finding.find(self._paths), self._options, self._columns or ()).select(self._columns)
+        plan = Plan.of(finding.find(self._paths), self._options, self._columns or ()).select(
+            self._columns
+        )
         return ReadPlan(plan, "rows" if self._tolerant else None).expand(begin)

@@ -20,12 +20,12 @@ _WINDOW = "{window}"
 class Save(beam.PTransform):
     """Writes all keys' results or `FeatureSummaries` to one file that their `load` reads.
 
-    Gives the path each time that it has written a file. A window that fires again has its file replaced, with the
-    latest pane of each key.
+    Gives the path each time that it has written a file. A window that fires again has its file
+    replaced, with the latest pane of each key.
 
     Args:
-        path: A local path or a URI. Outside the global window it must have `{window}` in it, which becomes the
-            window's start and end in UTC, such as `20260101T000000Z-20260101T010000Z`.
+        path: A local path or a URI. Outside the global window it must have `{window}` in it, which
+            becomes the window's start and end in UTC, such as `20260101T000000Z-20260101T010000Z`.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -40,25 +40,43 @@ class Save(beam.PTransform):
     def expand(self, results: beam.PCollection) -> beam.PCollection:
         windowing = results.windowing
         if windowing.windowfn != beam.window.GlobalWindows() and _WINDOW not in self._path:
-            raise UsageError(f"each window needs a file of its own, so put {_WINDOW} in the path {self._path}")
-        if not combining.fires_once(results) and windowing.accumulation_mode != AccumulationMode.ACCUMULATING:
-            raise UsageError("a later pane would replace the file with only its own rows; accumulate the panes")
+            raise UsageError(
+                f"each window needs a file of its own, so put {_WINDOW} in the path {self._path}"
+            )
+        if (
+            not combining.fires_once(results)
+            and windowing.accumulation_mode != AccumulationMode.ACCUMULATING
+        ):
+            raise UsageError(
+                "a later pane would replace the file with only its own rows; accumulate the panes"
+            )
         fn = panes.PanesFn(
-            (Results, FeatureSummaries), "Save takes Boundaries, FeatureQuantiles, Drift or FeatureSummaries"
+            (Results, FeatureSummaries),
+            "Save takes Boundaries, FeatureQuantiles, Drift or FeatureSummaries",
         )
         found = results | "Gather" >> beam.ParDo(fn).with_output_types(panes.Pane)
         if results.is_bounded and windowing.is_default():
-            step = beam.FlatMap(_save_all, self._path.replace(_WINDOW, "global"), beam.pvalue.AsIter(found))
+            step = beam.FlatMap(
+                _save_all, self._path.replace(_WINDOW, "global"), beam.pvalue.AsIter(found)
+            )
             return combining.once(results.pipeline, "Once") | "Write" >> step.with_output_types(str)
-        named = found | "Name" >> beam.Map(_named, self._path).with_output_types(tuple[str, panes.Pane])
-        gather = beam.GroupByKey() if combining.fires_once(results) else beam.CombinePerKey(panes.LatestPanesFn())
+        named = found | "Name" >> beam.Map(_named, self._path).with_output_types(
+            tuple[str, panes.Pane]
+        )
+        gather = (
+            beam.GroupByKey()
+            if combining.fires_once(results)
+            else beam.CombinePerKey(panes.LatestPanesFn())
+        )
         return named | gather | "Write" >> beam.FlatMapTuple(_save).with_output_types(str)
 
 
 def _named(pane: Any, path: str, window: Any = beam.DoFn.WindowParam) -> tuple[str, Any]:
     if isinstance(window, beam.window.GlobalWindow):
         return path.replace(_WINDOW, "global"), pane
-    ends = (time.to_rfc3339().replace("-", "").replace(":", "") for time in (window.start, window.end))
+    ends = (
+        time.to_rfc3339().replace("-", "").replace(":", "") for time in (window.start, window.end)
+    )
     return path.replace(_WINDOW, "-".join(ends)), pane
 
 

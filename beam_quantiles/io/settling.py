@@ -27,7 +27,10 @@ def settle(name: str, having: list[tuple[Source, pa.DataType]], number: bool) ->
     for source, own in having:
         kind = source.specs[name].type if name in source.specs else own
         try:
-            common, first = _common(common, kind), first if common != types.NULL else source.file.path
+            common, first = (
+                _common(common, kind),
+                first if common != types.NULL else source.file.path,
+            )
         except (DataError, pa.ArrowException):
             advice = f"; pass --types {name}=text or --types {name}=number" if texts else ""
             raise DataError(
@@ -43,9 +46,15 @@ def settle(name: str, having: list[tuple[Source, pa.DataType]], number: bool) ->
 def settle_keys(name: str, having: list[tuple[Source, pa.DataType]]) -> pa.DataType | None:
     """Tells text files to read the column as keys, unless it holds times or booleans."""
     texts = [source for source, _ in having if source.has_cells(name)]
-    if not texts or any(source.specs[name].kind in ("time", "clock", "bool", "nested") for source in texts):
+    if not texts or any(
+        source.specs[name].kind in ("time", "clock", "bool", "nested") for source in texts
+    ):
         return None
-    kind = pa.int64() if all(source.specs[name].kind not in ("text", "span") for source in texts) else pa.string()
+    kind = (
+        pa.int64()
+        if all(source.specs[name].kind not in ("text", "span") for source in texts)
+        else pa.string()
+    )
     for source in texts:
         source.specs[name] = cells.Spec("key", kind, source.specs[name].convention)
     return kind
@@ -57,13 +66,19 @@ def _common(a: pa.DataType, b: pa.DataType) -> pa.DataType:
     a, b = (kind.value_type if pa.types.is_dictionary(kind) else kind for kind in (a, b))
     if types.family(a) and types.family(b):
         return types.common_type(a, b)
-    return pa.unify_schemas([pa.schema([("", kind)]) for kind in (a, b)], promote_options="permissive")[0].type
+    return pa.unify_schemas(
+        [pa.schema([("", kind)]) for kind in (a, b)], promote_options="permissive"
+    )[0].type
 
 
 def widened(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
     """The column in the table's type, or as it is if that would change a value."""
     try:
-        return column if column.type == kind or _common(column.type, kind) != kind else column.cast(kind)
+        return (
+            column
+            if column.type == kind or _common(column.type, kind) != kind
+            else column.cast(kind)
+        )
     except (DataError, pa.ArrowException):
         return column
 
@@ -73,13 +88,18 @@ def partition_columns(found: Sequence[files.File], options: ReadOptions) -> dict
     columns = {}
     for name in dict.fromkeys(name for file in found for name, _ in file.partitions):
         texts = [dict(file.partitions).get(name) for file in found]
-        text = pa.array([None if text == "__HIVE_DEFAULT_PARTITION__" else text for text in texts], pa.string())
+        text = pa.array(
+            [None if text == "__HIVE_DEFAULT_PARTITION__" else text for text in texts], pa.string()
+        )
         spec = cells.infer(text, options, options.types.get(name))
         typed, bad = cells.convert(text, spec, options)
         # Folders that are named apart must stay apart, as 7 and 07 or NA and null would not.
         columns[name] = (
             text
-            if spec.doubt or bad.any() or len(typed.unique()) < len(text.unique()) or typed.null_count > text.null_count
+            if spec.doubt
+            or bad.any()
+            or len(typed.unique()) < len(text.unique())
+            or typed.null_count > text.null_count
             else typed
         )
     return columns

@@ -18,8 +18,14 @@ def names(path: str, count: int) -> list[str]:
 def among(path: str, others: Iterable[str]) -> list[str]:
     """The shards of `path` that have the same last name as one of some other paths."""
     stem, suffix = os.path.splitext(path)
-    pattern = re.compile(rf"{re.escape(os.path.basename(stem))}(-\d{{5}}-of-\d{{5}}){re.escape(suffix)}")
-    return [stem + found[1] + suffix for other in others if (found := pattern.fullmatch(os.path.basename(other)))]
+    pattern = re.compile(
+        rf"{re.escape(os.path.basename(stem))}(-\d{{5}}-of-\d{{5}}){re.escape(suffix)}"
+    )
+    return [
+        stem + found[1] + suffix
+        for other in others
+        if (found := pattern.fullmatch(os.path.basename(other)))
+    ]
 
 
 def beside(path: str) -> list[str]:

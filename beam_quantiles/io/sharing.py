@@ -1,4 +1,6 @@
-"""Which files are looked at before the job, and how all of them are shared out among its workers."""
+"""Which files are looked at before the job, and how all of them are shared out among
+its workers.
+"""
 
 import posixpath
 from collections.abc import Sequence
@@ -13,7 +15,10 @@ _TOGETHER = 64  # files in one part, at most
 
 
 class Part(NamedTuple):
-    """A range of a file that was looked at. Or of files that were not, each one's ranges `[start::end]`."""
+    """A range of a file that was looked at.
+
+    Or of files that were not, each one's ranges `[start::end]`.
+    """
 
     files: range
     start: int
@@ -31,7 +36,9 @@ def sample(found: Sequence[File]) -> Sequence[File]:
 
 
 def parts_of(sources: Sequence[Source]) -> list[Part]:
-    return [Part(range(i, i + 1), *part) for i, source in enumerate(sources) for part in source.parts()]
+    return [
+        Part(range(i, i + 1), *part) for i, source in enumerate(sources) for part in source.parts()
+    ]
 
 
 def parts(sizes: Sequence[int], split_bytes: int) -> list[Part]:
@@ -39,8 +46,15 @@ def parts(sizes: Sequence[int], split_bytes: int) -> list[Part]:
     found: list[Part] = []
     for i, size in enumerate(sizes):
         shares = max(round(size / split_bytes), 1) if split_bytes else 1
-        if found and len((last := found[-1]).files) < _TOGETHER and last.end == 1 and last.size + size <= split_bytes:
+        if (
+            found
+            and len((last := found[-1]).files) < _TOGETHER
+            and last.end == 1
+            and last.size + size <= split_bytes
+        ):
             found[-1] = Part(range(last.files.start, i + 1), 0, 1, last.size + size)
         else:
-            found += [Part(range(i, i + 1), share, shares, size // shares) for share in range(shares)]
+            found += [
+                Part(range(i, i + 1), share, shares, size // shares) for share in range(shares)
+            ]
     return found

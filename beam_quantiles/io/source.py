@@ -18,7 +18,10 @@ RAW = "\0raw"
 
 
 class BadRow(NamedTuple):
-    """A row that could not be used. `column` and `value` are empty if the fault is not in one cell."""
+    """A row that could not be used.
+
+    `column` and `value` are empty if the fault is not in one cell.
+    """
 
     file: str
     position: str  # "line 17", or "byte 123456" far into a large file
@@ -39,9 +42,16 @@ class Reading:
 
     def reject(self, row: BadRow, advice: str = "") -> None:
         if not self.tolerant:
-            cell = f", column {row.column!r}: {row.value[:80]!r}" if row.column else f": {row.text[:80]!r}"
+            cell = (
+                f", column {row.column!r}: {row.value[:80]!r}"
+                if row.column
+                else f": {row.text[:80]!r}"
+            )
             advice = f"{advice}, or " if advice else ""
-            raise DataError(f"{row.position}{cell} {row.reason}; {advice}pass --bad-rows FILE to set such rows aside")
+            raise DataError(
+                f"{row.position}{cell} {row.reason}; "
+                f"{advice}pass --bad-rows FILE to set such rows aside"
+            )
         self.bad_rows.append(row)
 
 
@@ -49,7 +59,8 @@ class Source:
     """One file, whose head has been looked at."""
 
     options_used: tuple[str, ...] = ("format", "na_values", "split_bytes")
-    # For a text format, how each column's cells are read. The plan may settle these further from other files.
+    # For a text format, how each column's cells are read. The plan may settle these further from
+    # other files.
     specs: dict[str, Spec]
 
     def __init__(self, file: File, options: ReadOptions) -> None:
@@ -78,16 +89,24 @@ class Source:
 
     def advice(self, name: str) -> str:
         """For a cell that does not fit its column."""
-        return f"pass --na-values if it means missing, --types {name}=text if it is text, --columns to leave {name} out"
+        return (
+            f"pass --na-values if it means missing, --types {name}=text if it is text, --columns "
+            f"to leave {name} out"
+        )
 
     def read_alike(self, file: File, columns: list[str]) -> pa.Table | None:
-        """The table of a `held` file that is plainly laid out as this one is. None if it needs a look of its own."""
+        """The table of a `held` file that is plainly laid out as this one is.
+
+        None if it needs a look of its own.
+        """
         return None
 
     def parts(self) -> list[tuple[int, int, int]]:
         """Ranges that can be read apart: each one's start, end, and size in the file."""
         raise NotImplementedError
 
-    def read(self, start: int, end: int, columns: list[str], reading: Reading) -> Iterator[pa.Table]:
+    def read(
+        self, start: int, end: int, columns: list[str], reading: Reading
+    ) -> Iterator[pa.Table]:
         """Bounded batches of some of this file's columns, or of their `RAW` copies."""
         raise NotImplementedError

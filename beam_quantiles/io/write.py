@@ -1,7 +1,8 @@
 """`WriteTable`.
 
-Workers first write what they get to temporary Arrow files. Once all are known, so are the table's full schema
-and its order, and the shards are made from them. A failed or repeated bundle leaves nothing in the output.
+Workers first write what they get to temporary Arrow files. Once all are known, so are the table's
+full schema and its order, and the shards are made from them. A failed or repeated bundle leaves
+nothing in the output.
 """
 
 import bisect
@@ -37,7 +38,8 @@ _LAST = (1 << 62, 0)  # the place of rows that did not come from `ReadTable`
 
 
 class _Piece(NamedTuple):
-    order: tuple[int, int, int]  # the part of the input, its first batch of that, and its number in its bundle
+    # The part of the input, its first batch of that, and its number in its bundle.
+    order: tuple[int, int, int]
     path: str
     schema: pa.Schema
     rows: int
@@ -87,44 +89,75 @@ class _WritePiecesFn(noting.NotingFn):
     def _write(self, table: pa.Table) -> None:
         origin = (table.schema.metadata or {}).get(ORIGIN_PART.encode())
         part, number = map(int, origin.split()) if origin else _LAST
-        follows, self._last = (part, number) in (self._last, (self._last[0], self._last[1] + 1)), (part, number)
+        follows, self._last = (
+            (part, number) in (self._last, (self._last[0], self._last[1] + 1)),
+            (part, number),
+        )
         table = encodings.unpacked_table(table).replace_schema_metadata(kept_metadata(table.schema))
         table = table if self._as_text else parquet_writer.storable(table)
         if not self._pieces or not follows or self._pieces[-1].schema != table.schema:
             self._open.close()
-            stream = self._open.enter_context(storage.create(path := storage.join(self._folder, uuid.uuid4().hex)))
+            stream = self._open.enter_context(
+                storage.create(path := storage.join(self._folder, uuid.uuid4().hex))
+            )
             options = pa.ipc.IpcWriteOptions(compression="lz4")
-            self._writer = self._open.enter_context(pa.ipc.new_stream(stream, table.schema, options=options))
+            self._writer = self._open.enter_context(
+                pa.ipc.new_stream(stream, table.schema, options=options)
+            )
             self._pieces.append(_Piece((part, number, len(self._pieces)), path, table.schema, 0, 0))
         self._writer.write_table(table, _ROW_GROUP)
         piece = self._pieces[-1]
-        self._pieces[-1] = piece._replace(rows=piece.rows + table.num_rows, nbytes=piece.nbytes + table.nbytes)
+        self._pieces[-1] = piece._replace(
+            rows=piece.rows + table.num_rows, nbytes=piece.nbytes + table.nbytes
+        )
 
 
 def _as_declared(table: pa.Table, declared: pa.Schema) -> pa.Table:
-    """Python values do not tell a column's width, nor the type of its nulls. Those that belie theirs keep it."""
+    """Python values do not tell a column's width, nor the type of its nulls.
+
+    Those that belie theirs keep it.
+    """
     for field in declared:
-        if (i := table.schema.get_field_index(field.name)) < 0 or (column := table[i]).type == field.type:
+        if (i := table.schema.get_field_index(field.name)) < 0 or (
+            column := table[i]
+        ).type == field.type:
             continue
-        if column.null_count == len(column) or not {column.type, field.type} & {pa.string(), pa.bool_()}:
+        if column.null_count == len(column) or not {column.type, field.type} & {
+            pa.string(),
+            pa.bool_(),
+        }:
             with contextlib.suppress(pa.ArrowException):
                 table = table.set_column(i, field.name, column.cast(field.type))
     return table
 
 
 def _plan_shards(
-    _: bytes, found: Iterable[tuple[Any, ...]], path: str, num_shards: int | None, declared: pa.Schema
+    _: bytes,
+    found: Iterable[tuple[Any, ...]],
+    path: str,
+    num_shards: int | None,
+    declared: pa.Schema,
 ) -> Iterator[Any]:
     pieces = sorted(itertools.starmap(_Piece, found), key=lambda piece: (piece.order, piece.path))
-    schemas = list({piece.schema.serialize().to_pybytes(): piece.schema for piece in pieces}.values()) or [declared]
+    schemas = list(
+        {piece.schema.serialize().to_pybytes(): piece.schema for piece in pieces}.values()
+    ) or [declared]
     if _DELIMITERS[_suffix(path)]:
-        schema = pa.schema([(name, pa.null()) for name in dict.fromkeys(n for each in schemas for n in each.names)])
+        schema = pa.schema(
+            [(name, pa.null()) for name in dict.fromkeys(n for each in schemas for n in each.names)]
+        )
     else:
         try:
-            schema = pa.unify_schemas(as_table.with_agreed_keys(schemas), promote_options="permissive")
+            schema = pa.unify_schemas(
+                as_table.with_agreed_keys(schemas), promote_options="permissive"
+            )
         except pa.ArrowException as error:
             raise DataError(f"{path}: a column has no one type: {error}") from None
-        schema = pa.schema([f.with_nullable(True) for f in schema], schema.metadata) if len(schemas) > 1 else schema
+        schema = (
+            pa.schema([f.with_nullable(True) for f in schema], schema.metadata)
+            if len(schemas) > 1
+            else schema
+        )
     count = num_shards or max(math.ceil(sum(piece.nbytes for piece in pieces) / _SHARD_BYTES), 1)
     starts = [0, *itertools.accumulate(piece.rows for piece in pieces)]
     for i, name in enumerate(shards.names(path, count)):
@@ -132,8 +165,13 @@ def _plan_shards(
         yield tuple(_Shard(name, schema, _ranges(pieces, starts, low, high)))
 
 
-def _ranges(pieces: list[_Piece], starts: list[int], low: int, high: int) -> list[tuple[str, int, int]]:
-    """Where the table's rows from `low` up to `high` are. `starts` has the number of each piece's first row."""
+def _ranges(
+    pieces: list[_Piece], starts: list[int], low: int, high: int
+) -> list[tuple[str, int, int]]:
+    """Where the table's rows from `low` up to `high` are.
+
+    `starts` has the number of each piece's first row.
+    """
     first_piece = bisect.bisect_right(starts, low) - 1
     end_piece = bisect.bisect_left(starts, high)
     ranges = []
@@ -150,7 +188,11 @@ def _write_shard(planned: tuple[Any, ...], folder: str, raw_cells: bool) -> tupl
     delimiter, gatherer = _DELIMITERS[_suffix(shard.path)], Gatherer(_ROW_GROUP)
     with about(shard.path), storage.create(temporary) as stream:
         writer = _writer(shard.path, stream, shard.schema, raw_cells)
-        tables = (_conformed(table, shard.schema, not delimiter) for each in shard.ranges for table in _read(*each))
+        tables = (
+            _conformed(table, shard.schema, not delimiter)
+            for each in shard.ranges
+            for table in _read(*each)
+        )
         full = (batch for table in tables for batch in gatherer.add(table))
         for batch in itertools.chain(full, gatherer.drain()):
             writer.write_table(shapes.to_arrow(batch))
@@ -210,13 +252,18 @@ def _conformed(table: pa.Table, schema: pa.Schema, cast: bool) -> pa.Table:
     return pa.Table.from_arrays(columns, schema=schema)
 
 
-def _publish(_: bytes, counts: Counter[str], written: Iterable[tuple[Any, ...]], folder: str, path: str) -> list[str]:
+def _publish(
+    _: bytes, counts: Counter[str], written: Iterable[tuple[Any, ...]], folder: str, path: str
+) -> list[str]:
     waiting = {entry.path for entry in storage.listing(storage.join(folder, ""))}
     moves = []
     for name, temporary, size, modified, rows, escaped in (finished := sorted(written)):
         counts.update(rows_written=rows, escaped_cells=escaped)
         if escaped:
-            warn(f"{name}: {escaped:,} cells that a spreadsheet would run as formulas got a leading apostrophe")
+            warn(
+                f"{name}: {escaped:,} cells that a spreadsheet would run as formulas got a "
+                "leading apostrophe"
+            )
         if temporary in waiting:
             moves.append((temporary, name))
         elif not _is_in_place(name, size, modified):
@@ -242,7 +289,9 @@ def _shared(path: str) -> storage.Entry:
 
 
 def _not_shared(path: str) -> DataError:
-    return DataError(f"the temporary file {path} is missing; all workers must share the output's folder")
+    return DataError(
+        f"the temporary file {path} is missing; all workers must share the output's folder"
+    )
 
 
 def _suffix(path: str) -> str:
@@ -250,25 +299,40 @@ def _suffix(path: str) -> str:
 
 
 class WriteTable(beam.PTransform):
-    """Writes a bounded PCollection of table elements as Parquet, CSV or TSV; gives the paths it wrote.
+    """Writes a bounded PCollection of table elements as Parquet, CSV or TSV; gives the paths it
+    wrote.
 
-    Arrow batches that came from `ReadTable` keep their order. Results and `FeatureSummaries` are written as their
-    `to_arrow`, with the bounds of their window.
+    Arrow batches that came from `ReadTable` keep their order. Results and `FeatureSummaries` are
+    written as their `to_arrow`, with the bounds of their window.
 
     Args:
-        path: Ends in `.parquet`, `.csv` or `.tsv`. One shard has this name, several are `NAME-00000-of-00002.csv`.
+        path: Ends in `.parquet`, `.csv` or `.tsv`. One shard has this name, several are
+            `NAME-00000-of-00002.csv`.
         num_shards: How many files to write; if None, one for each gigabyte of data.
-        raw_cells: Leaves CSV text that a spreadsheet would run as a formula as it is, without a leading `'`.
+        raw_cells: Leaves CSV text that a spreadsheet would run as a formula as it is, without a
+            leading `'`.
     """
 
-    def __init__(self, path: str | os.PathLike[str], num_shards: int | None = None, *, raw_cells: bool = False) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        num_shards: int | None = None,
+        *,
+        raw_cells: bool = False,
+    ) -> None:
         super().__init__()
         self._path, self._raw_cells = storage.absolute(path), raw_cells
         if _suffix(self._path) not in _DELIMITERS:
-            raise UsageError(f"the output's name must end in .parquet, .csv or .tsv: {os.fspath(path)}")
+            raise UsageError(
+                f"the output's name must end in .parquet, .csv or .tsv: {os.fspath(path)}"
+            )
         if os.path.isdir(self._path):
             raise UsageError(f"the output is a folder: {os.fspath(path)}")
-        self._num_shards = None if num_shards is None else check_integer("num_shards", num_shards, 1, limits.SHARDS)
+        self._num_shards = (
+            None
+            if num_shards is None
+            else check_integer("num_shards", num_shards, 1, limits.SHARDS)
+        )
         self._scratch = storage.scratch_beside(self._path)
 
     def display_data(self) -> dict[str, Any]:
@@ -276,21 +340,38 @@ class WriteTable(beam.PTransform):
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
         if not pcoll.is_bounded:
-            raise UsageError("WriteTable needs bounded input; write a stream with Beam's fileio.WriteToFiles")
-        kinds = {name: arrow_type(hint) for name, hint in (fields_of(pcoll.element_type) or {}).items()}
-        declared = pa.schema({name: pa.null() if kind is None else kind for name, kind in kinds.items()})
+            raise UsageError(
+                "WriteTable needs bounded input; write a stream with Beam's fileio.WriteToFiles"
+            )
+        kinds = {
+            name: arrow_type(hint) for name, hint in (fields_of(pcoll.element_type) or {}).items()
+        }
+        declared = pa.schema(
+            {name: pa.null() if kind is None else kind for name, kind in kinds.items()}
+        )
         if not pcoll.windowing.is_default():
-            pcoll = pcoll | beam.Map(result_tables.with_window) | beam.WindowInto(beam.window.GlobalWindows())
+            pcoll = (
+                pcoll
+                | beam.Map(result_tables.with_window)
+                | beam.WindowInto(beam.window.GlobalWindows())
+            )
         folder = self._scratch
         with noting.wanted(None):  # only result objects give any, and the command writes none
             [pieces] = noting.apply(
-                pcoll, "WritePieces", _WritePiecesFn(folder, declared, _suffix(self._path) != ".parquet")
+                pcoll,
+                "WritePieces",
+                _WritePiecesFn(folder, declared, _suffix(self._path) != ".parquet"),
             )
-        plan = beam.FlatMap(_plan_shards, beam.pvalue.AsIter(pieces), self._path, self._num_shards, declared)
+        plan = beam.FlatMap(
+            _plan_shards, beam.pvalue.AsIter(pieces), self._path, self._num_shards, declared
+        )
         planned = combining.once(pcoll.pipeline, "Once") | "PlanShards" >> plan
         if self._num_shards != 1:
             planned |= beam.Reshuffle()
-        written = beam.pvalue.AsIter(planned | "WriteShards" >> beam.Map(_write_shard, folder, self._raw_cells))
-        again = combining.once(pcoll.pipeline, "OnceMore")  # a start that both shared would be one more branch
+        written = beam.pvalue.AsIter(
+            planned | "WriteShards" >> beam.Map(_write_shard, folder, self._raw_cells)
+        )
+        # A start that both shared would be one more branch.
+        again = combining.once(pcoll.pipeline, "OnceMore")
         paths = noting.mapped(again, "Publish", _publish, written, folder, self._path)
         return paths | "Paths" >> beam.FlatMap(list).with_output_types(str)

@@ -1,7 +1,7 @@
 """The loops that NumPy cannot vectorise well, and the one place that chooses how they run.
 
-Every kernel exists twice with one signature: in `compiled` (numba) and in `twins` (NumPy). Callers validate
-their input first; the compiled kernels do not check bounds.
+Every kernel exists twice with one signature: in `compiled` (numba) and in `twins` (NumPy). Callers
+validate their input first; the compiled kernels do not check bounds.
 """
 
 import functools
@@ -29,8 +29,12 @@ def choose(num_values: int) -> ModuleType:
     if isinstance(found := _compiled(), ModuleType):
         return found
     if choice == "numba":
-        raise UsageError("BEAM_QUANTILES_KERNELS is numba, but numba cannot be imported; install the extra `fast`")
-    if getattr(found, "name", None) != "numba":  # it is there, but is not for this machine or this NumPy
+        raise UsageError(
+            "BEAM_QUANTILES_KERNELS is numba, but numba cannot be imported; "
+            "install the extra `fast`"
+        )
+    # It is there, but is not for this machine or this NumPy.
+    if getattr(found, "name", None) != "numba":
         warn(f"numba cannot be loaded, so the slower NumPy kernels are used: {found}")
     return reference
 

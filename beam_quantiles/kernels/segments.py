@@ -42,7 +42,10 @@ def run_starts(values: np.ndarray, offsets: np.ndarray | None = None) -> np.ndar
 
 
 def reduce(operation: np.ufunc, array: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """Each segment's sum or maximum; 0 if it is empty. Each is summed alone, so small weights survive large ones."""
+    """Each segment's sum or maximum; 0 if it is empty.
+
+    Each is summed alone, so small weights survive large ones.
+    """
     filled = offsets[1:] > offsets[:-1]
     result = np.zeros(len(filled), array.dtype)
     result[filled] = operation.reduceat(array[: offsets[-1]], offsets[:-1][filled])
@@ -51,7 +54,9 @@ def reduce(operation: np.ufunc, array: np.ndarray, offsets: np.ndarray) -> np.nd
 
 def sums(weights: np.ndarray | None, offsets: np.ndarray) -> np.ndarray:
     """Without weights, every element counts 1."""
-    return sizes(offsets).astype(np.float64) if weights is None else reduce(np.add, weights, offsets)
+    return (
+        sizes(offsets).astype(np.float64) if weights is None else reduce(np.add, weights, offsets)
+    )
 
 
 def count(mask: np.ndarray, offsets: np.ndarray) -> np.ndarray:
@@ -59,9 +64,13 @@ def count(mask: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 
 
 def grouped(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A stable order that brings equal codes together, the distinct codes, and their offsets. None is negative."""
+    """A stable order that brings equal codes together, the distinct codes, and their offsets.
+
+    None is negative.
+    """
     bits = len(codes).bit_length()
-    if int(codes.max(initial=0)).bit_length() + bits < 64:  # a plain sort is several times faster than an argsort
+    # A plain sort is several times faster than an argsort.
+    if int(codes.max(initial=0)).bit_length() + bits < 64:
         order = np.left_shift(codes, bits, dtype=np.int64)
         order |= np.arange(len(codes))
         order.sort()
@@ -94,18 +103,25 @@ def chunks(offsets: np.ndarray, size: int) -> Iterator[tuple[int, int]]:
     return itertools.pairwise([0, *sorted({*inner, len(offsets) - 1})])
 
 
-def along(function: Callable[..., Sequence[np.ndarray]], offsets: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
-    """Applies a function to the segments of some arrays, which it gets and returns as the rows of matrices.
+def along(
+    function: Callable[..., Sequence[np.ndarray]], offsets: np.ndarray, *arrays: np.ndarray
+) -> list[np.ndarray]:
+    """Applies a function to the segments of some arrays, which it gets and returns as the rows of
+    matrices.
 
     It is called once for each length, and n elements make fewer than the root of 2n different ones.
     """
     lengths = sizes(offsets)
     if len(lengths) < 2 or not np.count_nonzero(lengths != lengths[0]):
         shape = (len(lengths), -1) if offsets[-1] else (0, 1)
-        return [result.reshape(-1) for result in function(*(array.reshape(shape) for array in arrays))]
+        return [
+            result.reshape(-1) for result in function(*(array.reshape(shape) for array in arrays))
+        ]
     (order, distinct, groups), results = grouped(lengths), list[np.ndarray]()
     starts, arrays = offsets[order], tuple(map(np.ascontiguousarray, arrays))
-    for length, first, end in zip(distinct.tolist(), groups.tolist(), groups[1:].tolist(), strict=False):
+    for length, first, end in zip(
+        distinct.tolist(), groups.tolist(), groups[1:].tolist(), strict=False
+    ):
         if length:
             found = function(*(_windows(array, length)[starts[first:end]] for array in arrays))
             results = results or [np.empty(offsets[-1], matrix.dtype) for matrix in found]
@@ -115,4 +131,6 @@ def along(function: Callable[..., Sequence[np.ndarray]], offsets: np.ndarray, *a
 
 
 def _windows(array: np.ndarray, length: int) -> np.ndarray:
-    return np.ndarray((len(array) - length + 1, length), array.dtype, array, strides=(array.itemsize,) * 2)
+    return np.ndarray(
+        (len(array) - length + 1, length), array.dtype, array, strides=(array.itemsize,) * 2
+    )

@@ -10,7 +10,10 @@ _FEW = 512  # values, for which no shortcut repays its calls
 def sort(
     values: np.ndarray, weights: np.ndarray | None, offsets: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """Each segment's values in rising order, with their weights. Input that is in order may be returned as it is."""
+    """Each segment's values in rising order, with their weights.
+
+    Input that is in order may be returned as it is.
+    """
     if len(values) > _FEW and _in_order(values[:64]) and _in_order(values):
         return values, weights
     offsets = segments.whole(values) if offsets is None else offsets
@@ -33,7 +36,8 @@ def sort_rows(rows: np.ndarray, *carried: np.ndarray) -> list[np.ndarray]:
 
 
 def zone_edges(values: np.ndarray, pivots: np.ndarray) -> np.ndarray:
-    """Where sorted values enter each of the 2k + 1 zones that k pivots make, and where the last ends.
+    """Where sorted values enter each of the 2k + 1 zones that k pivots make, and where the last
+    ends.
 
     Zone 2i holds the values just below pivot i, zone 2i + 1 those equal to it.
     """

@@ -1,4 +1,7 @@
-"""Work on several cores in one process. Arrow, NumPy's sorts and the compiled kernels release the GIL."""
+"""Work on several cores in one process.
+
+Arrow, NumPy's sorts and the compiled kernels release the GIL.
+"""
 
 import collections
 import contextvars
@@ -14,7 +17,9 @@ _WORTH_A_THREAD = 16_384  # values in one task; below that, threads only fight o
 
 
 def each(function: Callable[[T], R], items: Sequence[T], size: int) -> list[R]:
-    """`function` of every item, each about `size` values of work, on as many threads as Arrow uses."""
+    """`function` of every item, each about `size` values of work,
+    on as many threads as Arrow uses.
+    """
     workers = min(pa.cpu_count(), len(items)) if size >= _WORTH_A_THREAD else 1
     if workers <= 1:
         return list(map(function, items))
@@ -37,7 +42,10 @@ def each(function: Callable[[T], R], items: Sequence[T], size: int) -> list[R]:
 
 
 def ahead(items: Iterator[T]) -> Iterator[T]:
-    """The items, each made on another thread while the one before it is used. None must not be among them."""
+    """The items, each made on another thread while the one before it is used.
+
+    None must not be among them.
+    """
     if pa.cpu_count() <= 1:
         yield from items
         return

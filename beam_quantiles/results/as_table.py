@@ -188,7 +188,8 @@ def with_agreed_keys(schemas: list[pa.Schema]) -> list[pa.Schema]:
 def warn_of_rounding(count: int) -> None:
     if count:
         warn(
-            f"values rounded to fit the table's float64: {count:,}; result objects and JSON are exact"
+            f"values rounded to fit the table's float64: {count:,}; "
+            "result objects and JSON are exact"
         )
 
 

@@ -1,1 +1,3 @@
-"""Quantile summaries: their algebra, one alone, many in columns, exact passes, and their stored bytes."""
+"""Quantile summaries: their algebra, one alone, many in columns, exact passes, and their stored
+bytes.
+"""

@@ -30,7 +30,8 @@ from beam_quantiles.sketch.table import SummaryTable, entry_columns
 
 _VALUES_IN_A_TASK = 1 << 18  # of several columns, that one thread sorts together
 _LARGE_WEIGHT = 1e307
-_FIRST_BATCH_FACTOR = 8  # a sketch pays off only as it goes on, so at first it takes more to be long
+# A sketch pays off only as it goes on, so at first it takes more to be long.
+_FIRST_BATCH_FACTOR = 8
 
 
 class _Summarised(NamedTuple):
@@ -352,7 +353,9 @@ class Collector:
                 if self.options.columns is None:
                     counts["rows_seen"] = grouping.rows
                     counts["rows_seen_weight"] = grouping.weight if self.options.weight else None
-            counts_by_column.append({name: each for name, each in counts.items() if each is not None})
+            counts_by_column.append(
+                {name: each for name, each in counts.items() if each is not None}
+            )
 
         concatenated = {}
         for name in {name for counts in counts_by_column for name in counts}:

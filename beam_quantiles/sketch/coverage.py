@@ -19,9 +19,12 @@ PANE_COLUMN = "accumulating_pane"
 
 OVERLAP_ADVICE = "summarise in fixed windows, which roll up into sliding ones too"
 ACCUMULATING_PANES = (
-    "summaries of accumulating panes cannot be rolled up, as each pane holds the earlier ones' rows again"
+    "summaries of accumulating panes cannot be rolled up, as each pane holds the earlier ones' "
+    "rows again"
 )
-PANES_ADVICE = "summarise with discarding panes, and apply the accumulating windows to the summaries"
+PANES_ADVICE = (
+    "summarise with discarding panes, and apply the accumulating windows to the summaries"
+)
 
 
 @dataclasses.dataclass(frozen=True)

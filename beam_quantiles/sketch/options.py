@@ -54,7 +54,8 @@ class Options:
         for name in (*categorical, *specials.columns(own.special)) if whole else ():
             if name in (weight, *by) if columns is None else name not in columns:
                 raise UsageError(
-                    f"{'categorical' if name in categorical else 'special'} names {name!r}, which is no feature"
+                    f"{'categorical' if name in categorical else 'special'} names {name!r}, which "
+                    "is no feature"
                 )
         listed = specials.parsed(own.special)
         if absent == "zero" and any(
@@ -67,7 +68,14 @@ class Options:
     def named(self) -> list[str]:
         """The columns that must exist."""
         return list(
-            dict.fromkeys([*(self.columns or ()), *self.others, *self.categorical, *specials.columns(self.special)])
+            dict.fromkeys(
+                [
+                    *(self.columns or ()),
+                    *self.others,
+                    *self.categorical,
+                    *specials.columns(self.special),
+                ]
+            )
         )
 
     @property
@@ -78,21 +86,38 @@ class Options:
     @property
     def numeric(self) -> list[str]:
         """Those that are known to hold numbers or times."""
-        return [name for name in (*(self.columns or ()), *filter(None, [self.weight])) if name not in self.categorical]
+        return [
+            name
+            for name in (*(self.columns or ()), *filter(None, [self.weight]))
+            if name not in self.categorical
+        ]
 
     def arguments(self) -> dict[str, Any]:
-        """Those of `checked`. The last three only if they are used, as version 1 of the stored form has none."""
-        newer: dict[str, Any] = {"categorical": self.categorical, "special": specials.parsed(self.special)}
+        """Those of `checked`.
+
+        The last three only if they are used, as version 1 of the stored form has none.
+        """
+        newer: dict[str, Any] = {
+            "categorical": self.categorical,
+            "special": specials.parsed(self.special),
+        }
         newer["tails"] = self.tails < NO_TAILS and self.tails
-        older = {name: getattr(self, name) for name in ("columns", "weight", "by", "epsilon", "absent")}
+        older = {
+            name: getattr(self, name) for name in ("columns", "weight", "by", "epsilon", "absent")
+        }
         return older | {name: value for name, value in newer.items() if value}
 
     def promising(self, epsilon: float | None, tails: float | None) -> "Options":
-        """For a result. A limit that was not given is left to the summaries in it, so it coarsens nothing."""
+        """For a result.
+
+        A limit that was not given is left to the summaries in it, so it coarsens nothing.
+        """
         return self.replace(epsilon=epsilon or 0.0, tails=tails or 0.0)
 
     def of_part(self, columns: tuple[str, ...]) -> "Options":
-        return self.replace(columns=columns, categorical=tuple(name for name in self.categorical if name in columns))
+        return self.replace(
+            columns=columns, categorical=tuple(name for name in self.categorical if name in columns)
+        )
 
     def replace(self, **changes: Any) -> "Options":
         return dataclasses.replace(self, **changes)

@@ -29,7 +29,8 @@ def has_windows(names: Container[str]) -> bool:
 def check_no_panes(names: Container[str]) -> None:
     if PANE_COLUMN in names:
         raise DataError(
-            f"{coverage.ACCUMULATING_PANES}; keep the rows with the highest {PANE_COLUMN!r} of each "
+            f"{coverage.ACCUMULATING_PANES}; "
+            f"keep the rows with the highest {PANE_COLUMN!r} of each "
             "window, key and feature, and drop that column"
         )
 
@@ -39,7 +40,9 @@ def series_columns(names: Iterable[str]) -> list[str]:
     return [name for name in names if name not in (*_FIGURES, *WINDOW_COLUMNS)]
 
 
-def windows_of(batch: Batch, by: Sequence[str], features: Sequence[str] | None) -> Iterator[tuple[int, pa.Table]]:
+def windows_of(
+    batch: Batch, by: Sequence[str], features: Sequence[str] | None
+) -> Iterator[tuple[int, pa.Table]]:
     """The `series`, `start` and `end` of a batch's rows, in shards that each have whole series.
 
     Args:
@@ -50,7 +53,9 @@ def windows_of(batch: Batch, by: Sequence[str], features: Sequence[str] | None) 
     if not batch.num_rows or not has_windows(batch.names):
         return
     kept_edges = [name for name in WINDOW_COLUMNS if name in by]
-    distinct_series, series_codes, _ = batch.keys([*sorted(series_columns(batch.names)), *kept_edges])
+    distinct_series, series_codes, _ = batch.keys(
+        [*sorted(series_columns(batch.names)), *kept_edges]
+    )
     start, end = (_microseconds(batch, name) for name in WINDOW_COLUMNS)
     windows = pa.table({"series": distinct_series.take(series_codes), "start": start, "end": end})
 
@@ -77,8 +82,13 @@ def checked_union(parts: Iterable[pa.Table]) -> pa.Table:
     overlapping = np.flatnonzero(same_series & (start[1:] < end[:-1]))
     if len(overlapping):
         row = overlapping[0]
-        overlap = coverage.describe_overlap((int(start[row]), int(end[row])), (int(start[row + 1]), int(end[row + 1])))
-        raise DataError(f"{overlap}; keep only windows that do not overlap, or keep {WINDOW_COLUMNS[0]!r} as a key")
+        overlap = coverage.describe_overlap(
+            (int(start[row]), int(end[row])), (int(start[row + 1]), int(end[row + 1]))
+        )
+        raise DataError(
+            f"{overlap}; "
+            f"keep only windows that do not overlap, or keep {WINDOW_COLUMNS[0]!r} as a key"
+        )
     return windows
 
 

@@ -19,7 +19,8 @@ OVERFLOW = "the total weight overflows a float64; scale the weights down"
 _BLOCK = 65_536  # values summarised at once: they sort within the cache
 _WAITING = 8_192  # merged entries that may wait, to be pruned together
 _THINNING = 0.3  # of the budget, what a sorted block may spend before it meets the other entries
-_HEADROOM = 0.8  # of the budget, what pruning spends while values arrive; the rest lets them in unsorted
+# Of the budget, what pruning spends while values arrive; the rest lets them in unsorted.
+_HEADROOM = 0.8
 _NOTHING = Entries(np.zeros(2, np.int64), np.empty(0)).filled()
 
 _Block = tuple[np.ndarray, np.ndarray | None]
@@ -29,8 +30,20 @@ class Sketch:
     """Its entries always have all their books, and values in the storage dtype of `type`."""
 
     __slots__ = (
-        "_blocks", "_buffered", "_entries", "_parts", "_flushed", "_waiting",
-        "count", "epsilon", "invalid_weights", "missing", "missing_weight", "tails", "total_weight", "type",
+        "_blocks",
+        "_buffered",
+        "_entries",
+        "_flushed",
+        "_parts",
+        "_waiting",
+        "count",
+        "epsilon",
+        "invalid_weights",
+        "missing",
+        "missing_weight",
+        "tails",
+        "total_weight",
+        "type",
     )  # fmt: skip
 
     def __init__(
@@ -59,7 +72,8 @@ class Sketch:
         total = self._total_with(len(values) if weights is None else _sum(weights))
         values = self._admit(values, kind)
         self.total_weight, self._flushed = total, None
-        # Far into a stream few values need sorting, and larger blocks leave less to do under the GIL.
+        # Far into a stream few values need sorting, and larger blocks leave less to do under the
+        # GIL.
         step = _BLOCK if self.count < 32 * _BLOCK else 4 * _BLOCK
         for start in range(0, len(values), step):
             block = slice(start, start + step)
@@ -87,7 +101,9 @@ class Sketch:
         return copied
 
     def flushed(self) -> Entries:
-        """All that was seen as one set of entries, leaving the state that later input meets as it is."""
+        """All that was seen as one set of entries, leaving the state that later input meets as it
+        is.
+        """
         if self._flushed is None:
             fresh = [self._thinned(*_joined(self._blocks))] if self._blocks else []
             if not len(self._entries.values) and not fresh and len(self._parts) == 1:
@@ -97,7 +113,11 @@ class Sketch:
 
     def end(self, position: int) -> Any:
         """The minimum for 0, and the maximum for -1."""
-        return types.scalar(types.to_public(self.flushed().values[[position]], self.type)[0]) if self.count else None
+        return (
+            types.scalar(types.to_public(self.flushed().values[[position]], self.type)[0])
+            if self.count
+            else None
+        )
 
     @property
     def nbytes(self) -> int:
@@ -128,8 +148,16 @@ class Sketch:
         data = types.convert(data, kind, common)
         if common != self.type:
             blocks = [(converted(values), weights) for values, weights in self._blocks]
-            parts = [part._replace(values=converted(part.values)) for part in [self._entries, *self._parts]]
-            self.type, self._blocks, self._entries, self._parts = common, blocks, parts[0], parts[1:]
+            parts = [
+                part._replace(values=converted(part.values))
+                for part in [self._entries, *self._parts]
+            ]
+            self.type, self._blocks, self._entries, self._parts = (
+                common,
+                blocks,
+                parts[0],
+                parts[1:],
+            )
         return data
 
     def _add_block(self, values: np.ndarray, weights: np.ndarray | None) -> None:
@@ -147,7 +175,8 @@ class Sketch:
             return
         part = self._thinned(*_joined([*self._blocks, (values, weights)]))
         self._blocks, self._buffered = [], 0
-        if len(self._entries.values) > _BLOCK:  # a tiny epsilon; merging at every block would be quadratic
+        # A tiny epsilon; merging at every block would be quadratic.
+        if len(self._entries.values) > _BLOCK:
             self._queue(part)
         else:
             self._entries = self._pruned([part], _HEADROOM)
@@ -164,7 +193,8 @@ class Sketch:
             self._buffered += len(values) + 8  # an array's own overhead counts too
 
     def _sift(self, values: np.ndarray, weights: np.ndarray | None) -> _Block:
-        """Takes in the values that fall on a kept value or in a gap with room to grow; returns the rest.
+        """Takes in the values that fall on a kept value or in a gap with room to grow; returns the
+        rest.
 
         In a long stream that is nearly all of them, and they need neither a sort nor a merge.
         """
@@ -178,10 +208,17 @@ class Sketch:
         if not kept.exact or len(pivots) > entries.exact_up_to(self.epsilon):
             budget = kept.budgets(entries.share(self.epsilon, self.count))
             if self.tails < entries.NO_TAILS:
-                budget = budget * kept.allowances(budget, entries.tail_share(self.tails, self.epsilon, self.count))[:-1]
+                budget = (
+                    budget
+                    * kept.allowances(
+                        budget, entries.tail_share(self.tails, self.epsilon, self.count)
+                    )[:-1]
+                )
             np.maximum(budget - kept.gaps()[:-1], 0.0, out=room[2:-1:2])
         zones, values, weights = kernels.choose(len(values)).sift(values, weights, pivots, room)
-        self._entries = Entries(offsets, pivots, weight + zones[1::2], above + zones[2::2], below + zones[:-1:2])
+        self._entries = Entries(
+            offsets, pivots, weight + zones[1::2], above + zones[2::2], below + zones[:-1:2]
+        )
         return values, weights
 
     def _thinned(self, values: np.ndarray, weights: np.ndarray | None) -> Entries:
@@ -193,7 +230,11 @@ class Sketch:
 
     def _pruned(self, parts: list[Entries], spend: float = 1.0) -> Entries:
         parts = [part for part in [self._entries, *parts] if len(part.values)] or [self._entries]
-        merged = entries.merge(entries.concat(parts), np.array([0, len(parts)])) if len(parts) > 1 else parts[0]
+        merged = (
+            entries.merge(entries.concat(parts), np.array([0, len(parts)]))
+            if len(parts) > 1
+            else parts[0]
+        )
         return entries.prune(merged, self.epsilon, self.count, self.tails, spend)
 
 
@@ -208,4 +249,6 @@ def _joined(blocks: list[_Block]) -> _Block:
     values = np.concatenate([values for values, _ in blocks])
     if all(weights is None for _, weights in blocks):
         return values, None
-    return values, np.concatenate([np.ones(len(part)) if weights is None else weights for part, weights in blocks])
+    return values, np.concatenate(
+        [np.ones(len(part)) if weights is None else weights for part, weights in blocks]
+    )

@@ -42,13 +42,21 @@ def unseal(magic: bytes, data: bytes, what: str) -> bytes:
     if len(data) < len(magic) + 5 or zlib.crc32(data[:-4]) != int.from_bytes(data[-4:], "little"):
         raise DataError(f"{what} is truncated or damaged: its checksum does not match")
     if not 1 <= data[len(magic)] <= 1 + (magic in (SET_MAGIC, _MAGIC)):
-        raise DataError(f"{what} has format version {data[len(magic)]}; upgrade beam-quantiles to read it")
+        raise DataError(
+            f"{what} has format version {data[len(magic)]}; upgrade beam-quantiles to read it"
+        )
     return data[len(magic) + 1 : -4]
 
 
 def to_bytes(summary: Sketch) -> bytes:
     entries = summary.flushed()
-    totals = summary.epsilon, summary.total_weight, summary.count, summary.missing, summary.invalid_weights
+    totals = (
+        summary.epsilon,
+        summary.total_weight,
+        summary.count,
+        summary.missing,
+        summary.invalid_weights,
+    )
     size, name, flags = len(entries.values), types.name_of(summary.type).encode(), 0
     arrays = 4 if not entries.exact else 2 if np.count_nonzero(entries.weight != 1) else 1
     words = np.empty((arrays, size), "<u8")
@@ -63,8 +71,12 @@ def to_bytes(summary: Sketch) -> bytes:
             flags |= _WHOLE_WEIGHTS
             words[1:] = books.astype(np.int64)
         words[0, 1:] -= words[0, :-1]
-        # With the same byte of every word side by side, the bytes that hardly vary compress to nothing.
-        planes, as_bytes = np.zeros((arrays, 8, size), np.uint8), words.view(np.uint8).reshape(arrays, size, 8)
+        # With the same byte of every word side by side, the bytes that hardly vary compress to
+        # nothing.
+        planes, as_bytes = (
+            np.zeros((arrays, 8, size), np.uint8),
+            words.view(np.uint8).reshape(arrays, size, 8),
+        )
         for array, largest in enumerate(np.maximum.reduce(words, axis=1).tolist()):
             used = (largest.bit_length() + 7) // 8
             planes[array, :used] = as_bytes[array, :, :used].T
@@ -77,15 +89,21 @@ def to_bytes(summary: Sketch) -> bytes:
 
 
 def implied_missing_weight(missing: int, count: int, total_weight: float) -> float:
-    """Where it is not stored: 1 for each missing value if the others weigh that, and otherwise not known."""
+    """Where it is not stored: 1 for each missing value if the others weigh that, and otherwise not
+    known.
+    """
     return float(missing) if total_weight == count or not missing else math.nan
 
 
 def from_bytes(data: bytes) -> Sketch:
     body = unseal(_MAGIC, data, "a saved quantile summary")
     try:
-        more, body = (_MORE.unpack_from(body), body[_MORE.size :]) if data[len(_MAGIC)] > 1 else (None, body)
-        epsilon, total, count, missing, invalid, size, arrays, flags, length = _HEAD.unpack_from(body)
+        more, body = (
+            (_MORE.unpack_from(body), body[_MORE.size :]) if data[len(_MAGIC)] > 1 else (None, body)
+        )
+        epsilon, total, count, missing, invalid, size, arrays, flags, length = _HEAD.unpack_from(
+            body
+        )
         tails, missing_weight = more or (NO_TAILS, implied_missing_weight(missing, count, total))
         kind, dtype = _type_named(body[_HEAD.size : _HEAD.size + length])
         payload = body[_HEAD.size + length :]
@@ -99,7 +117,9 @@ def from_bytes(data: bytes) -> Sketch:
             raise ValueError("its totals are out of range")
         whole = bool(flags & _WHOLE_WEIGHTS)
         if flags & _COMPRESSED:
-            planes = np.ndarray((arrays, 8, size), np.uint8, _ZSTD.decompress(payload, 8 * arrays * size, True))
+            planes = np.ndarray(
+                (arrays, 8, size), np.uint8, _ZSTD.decompress(payload, 8 * arrays * size, True)
+            )
             values, books, rising, sums = kernels.choose(size).decode(planes, dtype, whole)
         else:
             words = np.frombuffer(payload, "<u8").reshape(arrays, size)
@@ -107,7 +127,9 @@ def from_bytes(data: bytes) -> Sketch:
         if not rising:
             raise ValueError("its values are out of order")
         weight, above, below = sums if arrays == 4 else (sums[0] if sums else size, 0, 0)
-        if not abs(weight + above - total) + abs(above - below) <= 1e-6 * total or (size and not total):
+        if not abs(weight + above - total) + abs(above - below) <= 1e-6 * total or (
+            size and not total
+        ):
             raise ValueError("its weights do not add up")
     except (struct.error, ValueError, OSError, MemoryError) as error:
         raise DataError(f"a saved quantile summary is malformed: {error}") from None

@@ -112,7 +112,11 @@ def _read_features(
     for key, records in records_by_key.items():
         keys.decode(key, options.by)  # checks it
         for position, column, entry, left_out_weight, size, *since_version_2 in records:
-            if position < 0 or not isinstance(column, str) or not isinstance(entry, int | str | None):
+            if (
+                position < 0
+                or not isinstance(column, str)
+                or not isinstance(entry, int | str | None)
+            ):
                 raise ValueError(f"{column!r} has no such place")
             place = Place(int(position), column, entry)
             special_count = sum(since_version_2)
@@ -134,12 +138,15 @@ def _read_features(
     return [numeric, *categorical]
 
 
-# In a file, the row totals of a slot replace those for all slots. In a table they are added to them.
+# In a file, the row totals of a slot replace those for all slots. In a table they are added to
+# them.
 
 
 def _totals_as_stored(totals: list[RowTotals]) -> list[list[Any]]:
     """A list of [slot, rows, weight], with that for all slots first."""
-    for_all: list[list[Any]] = [[None, each.num_rows, each.weight] for each in totals if each.slot is None]
+    for_all: list[list[Any]] = [
+        [None, each.num_rows, each.weight] for each in totals if each.slot is None
+    ]
     _, shared_rows, shared_weight = for_all[0] if for_all else (None, 0, 0)
     for_slots = [
         [each.slot, each.num_rows + shared_rows, each.weight + shared_weight]

@@ -1,6 +1,7 @@
 """The one way to files, on a local disk or on any of Beam's file systems.
 
-`local` and `remote` have the same functions, and only `remote` imports Beam. Whatever fails raises `OSError`.
+`local` and `remote` have the same functions, and only `remote` imports Beam. Whatever fails raises
+`OSError`.
 """
 
 import contextlib
@@ -37,7 +38,10 @@ def read(path: PathLike) -> bytes:
 
 
 def write(path: PathLike, data: bytes) -> None:
-    """Makes or replaces a file, whole or not at all. A file that is replaced keeps its permissions."""
+    """Makes or replaces a file, whole or not at all.
+
+    A file that is replaced keeps its permissions.
+    """
     path = absolute(path)
     if is_local(path) and local.is_stream(path):
         return local.pour(path, data)
@@ -60,10 +64,15 @@ def is_local(path: str) -> bool:
 
 
 def absolute(path: PathLike) -> str:
-    """The path as the functions below take it. Workers in other processes have other working folders."""
+    """The path as the functions below take it.
+
+    Workers in other processes have other working folders.
+    """
     path = os.fspath(path)
     if path.startswith("file://"):
-        path = urllib.parse.unquote(urllib.parse.urlsplit(path).path).removeprefix("/" if os.name == "nt" else "")
+        path = urllib.parse.unquote(urllib.parse.urlsplit(path).path).removeprefix(
+            "/" if os.name == "nt" else ""
+        )
     return local.absolute(path) if is_local(path) else path
 
 
@@ -97,8 +106,13 @@ def entry(path: str) -> Entry | None:
 
 
 def listing(prefix: str, descend: Callable[[str], bool] = lambda _: True) -> list[Entry]:
-    """The files whose paths start with `prefix`, in order. Folders that fail `descend` need not be looked into."""
-    return sorted({each for each in _store(prefix).listing(prefix, descend) if each.path.startswith(prefix)})
+    """The files whose paths start with `prefix`, in order.
+
+    Folders that fail `descend` need not be looked into.
+    """
+    return sorted(
+        {each for each in _store(prefix).listing(prefix, descend) if each.path.startswith(prefix)}
+    )
 
 
 def identity(path: str) -> object:
@@ -107,7 +121,9 @@ def identity(path: str) -> object:
 
 
 def open_file(path: str, buffer_size: int = 1) -> Any:
-    """A seekable stream that fetches what is read from it, and at least `buffer_size` bytes at a time."""
+    """A seekable stream that fetches what is read from it, and at least `buffer_size` bytes at a
+    time.
+    """
     return _store(path).open_file(path, buffer_size)
 
 
@@ -122,7 +138,10 @@ def replace(source: str, target: str) -> None:
 
 
 def replace_all(moves: Sequence[tuple[str, str]]) -> None:
-    """`replace` for each (source, target), all on one kind of storage. Remote ones go in parallel."""
+    """`replace` for each (source, target), all on one kind of storage.
+
+    Remote ones go in parallel.
+    """
     if moves:
         _store(moves[0][1]).replace_all(moves)
 

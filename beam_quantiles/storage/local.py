@@ -21,7 +21,9 @@ class Entry(NamedTuple):
 def absolute(path: str) -> str:
     # After a link, `..` leads to the parent of where the link points.
     folder, name = os.path.split(path)
-    return os.path.abspath(os.path.join(os.path.realpath(folder), name) if ".." in Path(path).parts else path)
+    return os.path.abspath(
+        os.path.join(os.path.realpath(folder), name) if ".." in Path(path).parts else path
+    )
 
 
 def entry(path: str) -> Entry | None:
@@ -32,14 +34,17 @@ def entry(path: str) -> Entry | None:
     return None if stat.S_ISDIR(status.st_mode) else Entry(path, status.st_size, status.st_mtime)
 
 
-def listing(prefix: str, descend: Callable[[str], bool], above: tuple[object, ...] = ()) -> Iterator[Entry]:
+def listing(
+    prefix: str, descend: Callable[[str], bool], above: tuple[object, ...] = ()
+) -> Iterator[Entry]:
     folder = os.path.dirname(prefix)
     if not os.path.isdir(folder) or (here := identity(folder)) in above:  # a link can lead back up
         return
     name_start = os.path.basename(prefix)
     for child in [child for child in os.scandir(folder) if child.name.startswith(name_start)]:
         if not child.is_dir():
-            # A link that leads nowhere is listed, so that reading it fails and it is not passed over.
+            # A link that leads nowhere is listed, so that reading it fails and it is not passed
+            # over.
             yield entry(child.path) or Entry(child.path, 1, 0.0)
         elif descend(child.path):
             yield from listing(child.path + os.sep, descend, (*above, here))
@@ -66,12 +71,15 @@ def check_writable(path: str) -> None:
     folder = next(each for each in (folder, *folder.parents) if each.exists())
     if os.path.isdir(path) or not folder.is_dir():
         raise IsADirectoryError(errno.EISDIR, "it is a folder, or lies in a file", path)
-    if not is_stream(path) and not all(os.access(each, os.W_OK) for each in (folder, path) if os.path.exists(each)):
+    if not is_stream(path) and not all(
+        os.access(each, os.W_OK) for each in (folder, path) if os.path.exists(each)
+    ):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
 
 
 def open_file(path: str, buffer_size: int) -> Any:
-    return pa.OSFile(path) if os.path.isfile(path) else open(path, "rb")  # Arrow reads its own without the GIL
+    # Arrow reads its own without the GIL.
+    return pa.OSFile(path) if os.path.isfile(path) else open(path, "rb")
 
 
 def create(path: str) -> Any:
@@ -90,7 +98,8 @@ def _replace(source: str, target: str) -> None:
     with open(source, "rb+") as file:
         os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file
     if os.path.exists(target):
-        with contextlib.suppress(AttributeError, OSError):  # not on Windows, and only as far as the user may
+        # Not on Windows, and only as far as the user may.
+        with contextlib.suppress(AttributeError, OSError):
             os.chown(source, -1, os.stat(target).st_gid)
             os.chown(source, os.stat(target).st_uid, -1)
         shutil.copymode(target, source)

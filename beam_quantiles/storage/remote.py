@@ -1,6 +1,7 @@
 """Files on Beam's file systems: GCS, S3, Azure, HDFS and any other.
 
-The package's `__init__` says what each function does, and `stores` how each kind of storage does it.
+The package's `__init__` says what each function does, and `stores` how each kind of storage does
+it.
 """
 
 import contextlib
@@ -34,11 +35,14 @@ def identity(path: str) -> object:
 def open_file(path: str, buffer_size: int) -> Any:
     with _store(path) as store:
         stream = store.system.open(path, compression_type=CompressionTypes.UNCOMPRESSED)
-    # Beam's readers fetch 16 MiB or more after every seek, many times what a column of Parquet needs.
+    # Beam's readers fetch 16 MiB or more after every seek, many times what a column of Parquet
+    # needs.
     if isinstance(stream, io.BufferedReader):
         return io.BufferedReader(stream.detach(), buffer_size)
     beam_internals.set_read_size(stream, buffer_size)
-    return stream if isinstance(stream, io.BufferedIOBase) else io.BufferedReader(stream, buffer_size)
+    return (
+        stream if isinstance(stream, io.BufferedIOBase) else io.BufferedReader(stream, buffer_size)
+    )
 
 
 @contextlib.contextmanager

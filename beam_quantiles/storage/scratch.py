@@ -1,7 +1,8 @@
 """The hidden names under which a file is written before it is moved into place.
 
-A name tells which file it is for, and which process made it. So when a writer is killed, the next one to the same
-file can remove what it left, and leave alone what a writer that is still running needs.
+A name tells which file it is for, and which process made it. So when a writer is killed, the next
+one to the same file can remove what it left, and leave alone what a writer that is still running
+needs.
 """
 
 import hashlib
@@ -21,7 +22,9 @@ def prefix_for(file_name: str) -> str:
 
 
 def new_name(file_name: str) -> str:
-    return f"{prefix_for(file_name)}{_digest(socket.gethostname())}-{os.getpid()}-{uuid.uuid4().hex}"
+    return (
+        f"{prefix_for(file_name)}{_digest(socket.gethostname())}-{os.getpid()}-{uuid.uuid4().hex}"
+    )
 
 
 def is_abandoned(name_after_prefix: str, last_change: float) -> bool:

@@ -1,7 +1,8 @@
 """How each kind of remote storage lists, replaces and removes files.
 
-Beam's file systems read and write the bytes, and make the clients from the pipeline's options. For the rest we
-call those clients ourselves, since Beam's own methods lose files or errors. Each class says how.
+Beam's file systems read and write the bytes, and make the clients from the pipeline's options. For
+the rest we call those clients ourselves, since Beam's own methods lose files or errors. Each class
+says how.
 """
 
 import contextlib
@@ -26,7 +27,10 @@ def in_parallel(function: Callable[[Item], object], items: Sequence[Item]) -> No
 
 
 class Store:
-    """Any object store that Beam has a file system for. It has no folders, and replaces a file in one step."""
+    """Any object store that Beam has a file system for.
+
+    It has no folders, and replaces a file in one step.
+    """
 
     def __init__(self, system: Any, path: str) -> None:
         """`path` is one that it will be asked about."""
@@ -40,7 +44,9 @@ class Store:
 
     def listing(self, prefix: str, descend: Callable[[str], bool]) -> list[Entry]:
         # Consoles and Hadoop leave empty objects in the place of folders.
-        return [entry for entry in self._objects(prefix) if not entry.path.endswith(("/", "_$folder$"))]
+        return [
+            entry for entry in self._objects(prefix) if not entry.path.endswith(("/", "_$folder$"))
+        ]
 
     def identity(self, path: str) -> object:
         return path.rstrip("/")
@@ -75,7 +81,10 @@ class S3(Store):
 
 
 class CloudStorage(Store):
-    """Google's. Beam deletes one file after another, and takes each name for a pattern, so `run[1]/a` stays."""
+    """Google's.
+
+    Beam deletes one file after another, and takes each name for a pattern, so `run[1]/a` stays.
+    """
 
     def __init__(self, system: Any, path: str) -> None:
         super().__init__(system, path)
@@ -92,7 +101,8 @@ class CloudStorage(Store):
 class Azure(Store):
     """Beam raises for a blob that is missing, and deletes a copy's source before the copy is done.
 
-    It also ignores the account in a path, and would read the same names in the one that its options give.
+    It also ignores the account in a path, and would read the same names in the one that its options
+    give.
     """
 
     def __init__(self, system: Any, path: str) -> None:
@@ -100,7 +110,9 @@ class Azure(Store):
         self._service = beam_internals.azure_client(system)
         account = path.removeprefix("azfs://").partition("/")[0]
         if self._service.account_name not in (None, account):
-            raise OSError(f"{path}: Beam's Azure options are for the account {self._service.account_name!r}")
+            raise OSError(
+                f"{path}: Beam's Azure options are for the account {self._service.account_name!r}"
+            )
 
     def entry(self, path: str) -> Entry | None:
         from azure.core.exceptions import ResourceNotFoundError
@@ -112,7 +124,11 @@ class Azure(Store):
             blob = self._service.get_blob_client(container, name).get_blob_properties()
         except ResourceNotFoundError:
             return None
-        return None if _is_azure_folder(blob) else Entry(path, blob.size, blob.last_modified.timestamp())
+        return (
+            None
+            if _is_azure_folder(blob)
+            else Entry(path, blob.size, blob.last_modified.timestamp())
+        )
 
     def replace(self, source: str, target: str) -> None:
         source_blob = self._service.get_blob_client(*_container_and_name(source))
@@ -131,7 +147,9 @@ class Azure(Store):
     def _objects(self, prefix: str) -> list[Entry]:
         container, name_prefix = _container_and_name(prefix)
         root = prefix.removesuffix(name_prefix).rstrip("/")
-        blobs = self._service.get_container_client(container).list_blobs(name_prefix or None, include=["metadata"])
+        blobs = self._service.get_container_client(container).list_blobs(
+            name_prefix or None, include=["metadata"]
+        )
         return [
             Entry(f"{root}/{blob.name}", blob.size, blob.last_modified.timestamp())
             for blob in blobs
@@ -223,7 +241,9 @@ _BY_SCHEME: dict[str, type[Store]] = {"s3": S3, "gs": CloudStorage, "azfs": Azur
 def of(system: Any, path: str) -> Store:
     """For one of Beam's file systems, and a path on it."""
     if system.scheme() not in _BY_SCHEME and system.has_dirs():
-        raise OSError(f"{path}: of the remote file systems that have folders, only HDFS is supported")
+        raise OSError(
+            f"{path}: of the remote file systems that have folders, only HDFS is supported"
+        )
     return _BY_SCHEME.get(system.scheme(), Store)(system, path)
 
 

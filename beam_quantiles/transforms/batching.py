@@ -30,14 +30,15 @@ class _Open:
     timestamp: Any
     partial: Any
     nbytes: int = 0
-    times: dict[str, Any] = dataclasses.field(default_factory=dict)  # by key, if the timestamp combiner needs them
+    # By key, if the timestamp combiner needs them.
+    times: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 class ReduceFn(noting.NotingFn):
     """Reduces a bundle's table elements to partial results for each window.
 
-    Doing this here and not in a lifted combiner keeps slices of tables off the pipeline's edges, where Beam
-    would pickle them whole just to sample their size.
+    Doing this here and not in a lifted combiner keeps slices of tables off the pipeline's edges,
+    where Beam would pickle them whole just to sample their size.
     """
 
     reduced: tuple[type, ...] = ()  # the types of elements that go to `add_reduced`
@@ -83,7 +84,9 @@ class ReduceFn(noting.NotingFn):
     ) -> Iterable[Any] | None:
         if window is not self._window and _differs(window, self._window):
             if window not in self._open:
-                self._open[window] = _Open(self.new_gatherer(), timestamp, self.new_partial(window, side))
+                self._open[window] = _Open(
+                    self.new_gatherer(), timestamp, self.new_partial(window, side)
+                )
             self._window, self._state = window, self._open[window]
         state = self._state
         if pick := self._wiring.pick:
@@ -93,10 +96,16 @@ class ReduceFn(noting.NotingFn):
         if type(element) in self.reduced:
             with self._noting() as counts:
                 state.nbytes = self.add_reduced(state.partial, element, counts)
-            return self._flush() if len(self._open) > _OPEN_WINDOWS or self._nbytes() > _MEMORY else None
+            return (
+                self._flush()
+                if len(self._open) > _OPEN_WINDOWS or self._nbytes() > _MEMORY
+                else None
+            )
         if full := state.gatherer.add(element):
             self._add_all(state, full)
-        due = len(self._open) > _OPEN_WINDOWS or ((full or state.gatherer.nbytes) and self._nbytes() > _MEMORY)
+        due = len(self._open) > _OPEN_WINDOWS or (
+            (full or state.gatherer.nbytes) and self._nbytes() > _MEMORY
+        )
         return self._flush() if due else None
 
     def gatherer_of(self, window: Any) -> Gatherer | None:
@@ -126,11 +135,16 @@ class ReduceFn(noting.NotingFn):
                 outputs = self.outputs(state.partial, counts)
             state.partial = None  # the last one stays in `_state`
             for output in outputs:
-                yield WindowedValue(output, state.times.get(self.key_of(output), state.timestamp), [window])
+                yield WindowedValue(
+                    output, state.times.get(self.key_of(output), state.timestamp), [window]
+                )
 
 
 class _InOneWindow(noting.NotingFn):
-    """Runs a `ReduceFn` on a batch job's global window. Asking Beam for each row's window takes longer than the row."""
+    """Runs a `ReduceFn` on a batch job's global window.
+
+    Asking Beam for each row's window takes longer than the row.
+    """
 
     def __init__(self, fn: ReduceFn) -> None:
         super().__init__(fn._wiring)
@@ -152,7 +166,9 @@ class _InOneWindow(noting.NotingFn):
 
 
 class RowwiseFn(noting.NotingFn):
-    """Adds columns to table elements, and gives each back as the kind it was, in its window and at its time."""
+    """Adds columns to table elements, and gives each back as the kind it was, in its window and at
+    its time.
+    """
 
     def __init__(self, needed: Iterable[str] = ()) -> None:
         super().__init__()
@@ -174,7 +190,8 @@ class RowwiseFn(noting.NotingFn):
         raise NotImplementedError
 
     def default_type_hints(self) -> Any:
-        return beam.typehints.decorators.IOTypeHints.empty()  # so that Beam asks `infer_output_type`
+        # So that Beam asks `infer_output_type`.
+        return beam.typehints.decorators.IOTypeHints.empty()
 
     def infer_output_type(self, input_type: Any) -> Any:
         if input_type in (coders.Table, *ARROW_TABLES):
@@ -226,11 +243,15 @@ class RowwiseFn(noting.NotingFn):
 
     def _flush(self) -> Iterator[WindowedValue]:
         waiting, self._size, self._window = self._waiting, 0, None
-        self._waiting = {window: (prepared, []) for window, (prepared, _) in list(waiting.items())[-16:]}
+        self._waiting = {
+            window: (prepared, []) for window, (prepared, _) in list(waiting.items())[-16:]
+        }
         for prepared, rows in waiting.values():
             extended = self._extended(Batch([row.value for row in rows]), prepared) if rows else []
             for row, fields in zip(rows, extended, strict=True):
-                yield row.with_value(fields if isinstance(row.value, Mapping) else beam.Row(**fields))
+                yield row.with_value(
+                    fields if isinstance(row.value, Mapping) else beam.Row(**fields)
+                )
 
 
 def _differs(window: Any, last: Any) -> bool:
@@ -239,7 +260,10 @@ def _differs(window: Any, last: Any) -> bool:
 
 
 class _SeenNames:
-    """Notes which needed columns a bundle had. Some rows may lack a column; if all do, its name is wrong."""
+    """Notes which needed columns a bundle had.
+
+    Some rows may lack a column; if all do, its name is wrong.
+    """
 
     TAG = "names"
 
@@ -248,12 +272,16 @@ class _SeenNames:
 
     def see(self, names: Iterable[Any]) -> None:
         if self.needed:
-            self._seen |= {name: None for name in names if len(self._seen) < 200 or name in self.needed}
+            self._seen |= {
+                name: None for name in names if len(self._seen) < 200 or name in self.needed
+            }
 
     def report(self) -> Iterator[Any]:
         if self._seen:
             report = "", (list(self.needed), list(map(str, self._seen)))
-            yield beam.pvalue.TaggedOutput(self.TAG, beam.window.GlobalWindows.windowed_value(report))
+            yield beam.pvalue.TaggedOutput(
+                self.TAG, beam.window.GlobalWindows.windowed_value(report)
+            )
 
 
 def _check_names(_: str, reports: Iterable[tuple[list[str], list[str]]]) -> None:
@@ -266,7 +294,10 @@ def _check_names(_: str, reports: Iterable[tuple[list[str], list[str]]]) -> None
 
 @contextlib.contextmanager
 def columns_checked() -> Iterator[None]:
-    """For steps whose columns are known to be there. Each check that is left out is a shuffle less."""
+    """For steps whose columns are known to be there.
+
+    Each check that is left out is a shuffle less.
+    """
     token = _checked.set(True)
     try:
         yield
@@ -282,21 +313,29 @@ def apply(
     output: Any = Any,
     checked: bool = False,
 ) -> Any:
-    """Applies one of the DoFns above, and fails a batch job in which no row had a column that it needs.
+    """Applies one of the DoFns above, and fails a batch job in which no row had a column that it
+    needs.
 
     That is left out if the columns were `checked` while the pipeline was built.
     """
     plain = pcoll.is_bounded and pcoll.windowing.is_default()
     wiring = fn._wiring
-    wiring.checks_names = plain and not (checked or _checked.get() or combining.on_dask(pcoll.pipeline))
+    wiring.checks_names = plain and not (
+        checked or _checked.get() or combining.on_dask(pcoll.pipeline)
+    )
     wiring.pick, wiring.may_wait = stamps.pick_of(pcoll), True
     output = fn.infer_output_type(pcoll.element_type) if isinstance(fn, RowwiseFn) else output
     step = _InOneWindow(fn) if plain and isinstance(fn, ReduceFn) else fn
     tags = {"names": beam.typehints.KV[str, Any]} if wiring.checks_names else {}
     main, *names = noting.apply(pcoll, label, step, side=side, output=output, **tags)
     for each in names:
-        _ = each | f"{label}Columns" >> beam.GroupByKey() | f"{label}CheckColumns" >> beam.MapTuple(_check_names)
+        _ = (
+            each
+            | f"{label}Columns" >> beam.GroupByKey()
+            | f"{label}CheckColumns" >> beam.MapTuple(_check_names)
+        )
     if isinstance(fn, RowwiseFn) and output not in (coders.Table, pa.RecordBatch):
-        # Beam loses what `finish_bundle` gives if the next step takes batches, as its Parquet writer does.
+        # Beam loses what `finish_bundle` gives if the next step takes batches, as its Parquet
+        # writer does.
         main |= f"{label}Release" >> beam.Map(lambda row: row).with_output_types(output)
     return main

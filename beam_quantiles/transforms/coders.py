@@ -1,6 +1,7 @@
 """The coders of what our steps give.
 
-Beam samples the size of elements even between fused steps, and by default pickles them whole to do so. These estimate.
+Beam samples the size of elements even between fused steps, and by default pickles them whole to do
+so. These estimate.
 """
 
 import pickle
@@ -29,7 +30,9 @@ from beam_quantiles.trees.splits import Split
 
 
 class _StandIn(type):
-    """A type to declare in the place of its base, so that our elements can have a coder and users' keep theirs."""
+    """A type to declare in the place of its base, so that our elements can have a coder and users'
+    keep theirs.
+    """
 
     def __instancecheck__(cls, value: Any) -> bool:
         return isinstance(value, cls.__bases__)
@@ -66,7 +69,10 @@ _SIZES: dict[type, Callable[[Any], int]] = {
 
 
 class Coder(beam.coders.Coder):
-    """What our own steps hand each other is packed. The rest is pickled, as Beam would, so subclasses survive."""
+    """What our own steps hand each other is packed.
+
+    The rest is pickled, as Beam would, so subclasses survive.
+    """
 
     def __init__(self, kind: Any) -> None:
         self.kind = kind
@@ -82,11 +88,17 @@ class Coder(beam.coders.Coder):
         return bytes(value.pack()) if issubclass(self.kind, Packable) else pickle.dumps(value)
 
     def decode(self, encoded: bytes) -> Any:
-        return self.kind.unpack(encoded) if issubclass(self.kind, Packable) else pickle.loads(encoded)
+        return (
+            self.kind.unpack(encoded) if issubclass(self.kind, Packable) else pickle.loads(encoded)
+        )
 
     def estimate_size(self, value: Any) -> int:
         # Beam infers a user's types from bytecode, and may be wrong.
-        return int(_SIZES[self.kind](value)) if isinstance(value, self.kind) else len(self.encode(value))
+        return (
+            int(_SIZES[self.kind](value))
+            if isinstance(value, self.kind)
+            else len(self.encode(value))
+        )
 
 
 for _kind in _SIZES:

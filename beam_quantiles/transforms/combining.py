@@ -27,7 +27,10 @@ class MergingFn(beam.CombineFn):
 
 
 class PartsFn(beam.CombineFn):
-    """Merges partial results many at a time, with `merge(parts)`. Gives a list of one, or of none for an empty pane."""
+    """Merges partial results many at a time, with `merge(parts)`.
+
+    Gives a list of one, or of none for an empty pane.
+    """
 
     def __init__(self, merge: Callable[[Iterable[Any]], Any]) -> None:
         self._merge = merge
@@ -51,33 +54,49 @@ class PartsFn(beam.CombineFn):
 
 
 class Merged(beam.PTransform):
-    """(key, part) in, of which each bundle has few for a key; (key, `merge(parts)`) out for each window and pane.
+    """(key, part) in, of which each bundle has few for a key; (key, `merge(parts)`) out for each
+    window and pane.
 
-    A stream's parts are merged as they come, unless their number is `small`. Others are only grouped, so that no
-    element is larger than one of them.
+    A stream's parts are merged as they come, unless their number is `small`. Others are only
+    grouped, so that no element is larger than one of them.
     """
 
-    def __init__(self, merge: Callable[[Iterable[Any]], Any], fanout: int | None, small: bool = False) -> None:
+    def __init__(
+        self, merge: Callable[[Iterable[Any]], Any], fanout: int | None, small: bool = False
+    ) -> None:
         super().__init__()
         self._merge, self._fanout, self._small = merge, fanout or 1, small
 
     def expand(self, parts: beam.PCollection) -> beam.PCollection:
         kind = parts.element_type
         if self._fanout > 1 and is_shardable(parts):
-            key, value = kind.tuple_types
-            parts |= "Shard" >> beam.ParDo(_ShardFn(self._fanout)).with_output_types(tuple[tuple[key, int], value])  # type: ignore[valid-type]
-            parts = parts | "Shards" >> Merged(self._merge, None) | beam.Map(_unshard).with_output_types(kind)
+            parts |= "Shard" >> beam.ParDo(_ShardFn(self._fanout)).with_output_types(
+                _with_number(kind)
+            )
+            parts = (
+                parts
+                | "Shards" >> Merged(self._merge, None)
+                | beam.Map(_unshard).with_output_types(kind)
+            )
         if parts.is_bounded and is_shardable(parts) and not parts.windowing.is_default():
-            # All windows of one key would meet on one worker, and the local runner takes their number squared.
-            key, value = kind.tuple_types
-            parts |= "ByWindow" >> beam.Map(_by_window).with_output_types(tuple[tuple[key, int], value])  # type: ignore[valid-type]
-            step = beam.FlatMap(lambda group, merge: _merge_group(_unshard(group), merge), self._merge)
+            # All windows of one key would meet on one worker, and the local runner takes their
+            # number squared.
+            parts |= "ByWindow" >> beam.Map(_by_window).with_output_types(_with_number(kind))
+            step = beam.FlatMap(
+                lambda group, merge: _merge_group(_unshard(group), merge), self._merge
+            )
             return parts | beam.GroupByKey() | "Merge" >> step.with_output_types(kind)
         if fires_once(parts) and (parts.is_bounded or self._small):
             parts |= beam.GroupByKey()
         else:
             parts |= beam.CombinePerKey(PartsFn(self._merge))
         return parts | "Merge" >> beam.FlatMap(_merge_group, self._merge).with_output_types(kind)
+
+
+def _with_number(pair_type: Any) -> Any:
+    """The type of ((key, number), value), from that of (key, value)."""
+    key_type, value_type = pair_type.tuple_types
+    return beam.typehints.KV[beam.typehints.Tuple[key_type, int], value_type]
 
 
 def merged_copy(parts: Iterable[Any]) -> Any:
@@ -104,24 +123,35 @@ def check_fanout(fanout: int | None) -> int | None:
 
 
 def fires_once(pcoll: beam.PCollection) -> bool:
-    return pcoll.windowing.triggerfn == trigger.DefaultTrigger() and pcoll.windowing.allowed_lateness == 0
+    return (
+        pcoll.windowing.triggerfn == trigger.DefaultTrigger()
+        and pcoll.windowing.allowed_lateness == 0
+    )
 
 
 def is_shardable(pcoll: beam.PCollection) -> bool:
-    """Whether it makes no difference to windows and panes which elements are combined under one key."""
+    """Whether it makes no difference to windows and panes which elements are combined under one
+    key.
+    """
     return fires_once(pcoll) and not pcoll.windowing.windowfn.is_merging()
 
 
-def fan_out(keyed: beam.PCollection, fn: beam.CombineFn, fanout: int | None) -> tuple[beam.PCollection, beam.CombineFn]:
-    """Combines each key in `fanout` shards. Returns what is left to combine, and the CombineFn that does it.
+def fan_out(
+    keyed: beam.PCollection, fn: beam.CombineFn, fanout: int | None
+) -> tuple[beam.PCollection, beam.CombineFn]:
+    """Combines each key in `fanout` shards.
 
-    Beam's own fanout refuses sliding windows. Where a window can fire twice there is none: a second stage would
-    count accumulated panes again, and change what a count trigger counts.
+    Returns what is left to combine, and the CombineFn that does it.
+
+    Beam's own fanout refuses sliding windows. Where a window can fire twice there is none: a second
+    stage would count accumulated panes again, and change what a count trigger counts.
     """
     if (fanout or 1) == 1 or not is_shardable(keyed):
         return keyed, fn
     shards = (
-        keyed | "Shard" >> beam.ParDo(_ShardFn(fanout or 1)) | "CombineShards" >> beam.CombinePerKey(_Stage(fn, True))
+        keyed
+        | "Shard" >> beam.ParDo(_ShardFn(fanout or 1))
+        | "CombineShards" >> beam.CombinePerKey(_Stage(fn, True))
     )
     return shards | "Unshard" >> beam.Map(_unshard), _Stage(fn, False)
 
@@ -131,8 +161,12 @@ def per_key(keyed: beam.PCollection, fn: beam.CombineFn, fanout: int | None) -> 
     return keyed | "Combine" >> beam.CombinePerKey(fn)
 
 
-def globally(pcoll: beam.PCollection, fn: beam.CombineFn, defaults: bool = True) -> beam.CombineGlobally:
-    """The step that combines a whole window; on empty input it has a result only in the global window."""
+def globally(
+    pcoll: beam.PCollection, fn: beam.CombineFn, defaults: bool = True
+) -> beam.CombineGlobally:
+    """The step that combines a whole window; on empty input it has a result only in the global
+    window.
+    """
     step = beam.CombineGlobally(fn)
     return step if defaults and pcoll.windowing.is_default() else step.without_defaults()
 

@@ -1,4 +1,7 @@
-"""The steps from two tables to sheets of their drift. The reference is a side input, in the current side's shards."""
+"""The steps from two tables to sheets of their drift.
+
+The reference is a side input, in the current side's shards.
+"""
 
 import functools
 from collections import Counter
@@ -30,11 +33,21 @@ def summarised(table: beam.PCollection, fit: Fit) -> beam.PCollection:
     return fit.summaries(table)
 
 
-def answers(reference: beam.PCollection, current: beam.PCollection, fit: Fit, sharding: Sharding, buckets: int) -> Any:
-    """From both sides' summaries, the current one's by `sharding`, to a sheet for each window and shard."""
+def answers(
+    reference: beam.PCollection,
+    current: beam.PCollection,
+    fit: Fit,
+    sharding: Sharding,
+    buckets: int,
+) -> Any:
+    """From both sides' summaries, the current one's by `sharding`, to a sheet for each window and
+    shard.
+    """
     if not fit.options.by:
         sharding = Sharding("nothing", None)
-    reference |= "ShardReference" >> beam.FlatMap(_resharded, sharding, fit.options.absent).with_output_types(Sharded)
+    reference |= "ShardReference" >> beam.FlatMap(
+        _resharded, sharding, fit.options.absent
+    ).with_output_types(Sharded)
     step = functools.partial(_drift, fit.options.absent, buckets)
     if fit.options.by and _sees_all_keys(current):
         current = [current, _unseen_shards(reference, current)] | "AllShards" >> beam.Flatten()
@@ -45,7 +58,10 @@ def answers(reference: beam.PCollection, current: beam.PCollection, fit: Fit, sh
 def _sees_all_keys(current: beam.PCollection) -> bool:
     """Whether a pane can tell that its window had no row for a key."""
     windowing = current.windowing
-    whole = combining.fires_once(current) or windowing.accumulation_mode == AccumulationMode.ACCUMULATING
+    whole = (
+        combining.fires_once(current)
+        or windowing.accumulation_mode == AccumulationMode.ACCUMULATING
+    )
     return whole and not windowing.windowfn.is_merging()
 
 
@@ -57,7 +73,9 @@ def _unseen_shards(reference: beam.PCollection, current: beam.PCollection) -> be
     return seen | "UnseenShards" >> beam.FlatMap(_unseen, known).with_output_types(Sharded)
 
 
-def _unseen(seen: set[str], known: Iterable[str], pane: Any = beam.DoFn.PaneInfoParam) -> Iterator[Sharded]:
+def _unseen(
+    seen: set[str], known: Iterable[str], pane: Any = beam.DoFn.PaneInfoParam
+) -> Iterator[Sharded]:
     if pane.timing != PaneInfoTiming.EARLY and pane.nonspeculative_index <= 0:
         yield from ((name, SummaryTable.empty()) for name in set(known) - seen)
 
@@ -66,7 +84,11 @@ def _resharded(element: Sharded, sharding: Sharding, absent: str) -> Iterator[Sh
     return sharding.split(pairing.comparable(element[1], absent))
 
 
-def _drift(absent: str, num_buckets: int, element: Sharded, _: Counter[str], reference: Any) -> DriftTable:
+def _drift(
+    absent: str, num_buckets: int, element: Sharded, _: Counter[str], reference: Any
+) -> DriftTable:
     shard, current = element
     reference_parts = [spilling.fetched(part) for part in reference[shard]]
-    return pairing.drift(merge_tables(reference_parts), pairing.comparable(current, absent), num_buckets)
+    return pairing.drift(
+        merge_tables(reference_parts), pairing.comparable(current, absent), num_buckets
+    )

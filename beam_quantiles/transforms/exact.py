@@ -39,7 +39,11 @@ class _PassFn(batching.ReduceFn):
 
 
 def answers(
-    table: beam.PCollection, summaries: beam.PCollection, query: Query, options: Options, fanout: int | None
+    table: beam.PCollection,
+    summaries: beam.PCollection,
+    query: Query,
+    options: Options,
+    fanout: int | None,
 ) -> beam.PCollection:
     """From the table and its sharded summaries to a sheet of exact answers for each shard."""
     if not combining.fires_once(table) or table.windowing.windowfn.is_merging():
@@ -49,13 +53,17 @@ def answers(
     def seen(label: str, pivots: beam.PCollection) -> Any:
         rows, fn = sources.again(table, f"ReadFor{label}"), _PassFn(options, sharding)
         with noting.wanted(None):
-            pieces = batching.apply(rows, label, fn, beam.pvalue.AsIter(pivots), Sharded, checked=True)
+            pieces = batching.apply(
+                rows, label, fn, beam.pvalue.AsIter(pivots), Sharded, checked=True
+            )
         return beam.pvalue.AsMultiMap(sharding.apart(pieces, f"{label}Merge"))
 
     drafts = summaries | "Draft" >> beam.Map(_draft, *asked)
     pivots = summaries | "Bracket" >> beam.Map(_first_pivots, *asked)
     pivots |= "Narrow" >> beam.Map(_with_open_gaps, seen("Tally", pivots), *asked)
-    return drafts | "Finish" >> beam.Map(_finished, beam.pvalue.AsMultiMap(pivots), seen("Select", pivots), *asked)
+    return drafts | "Finish" >> beam.Map(
+        _finished, beam.pvalue.AsMultiMap(pivots), seen("Select", pivots), *asked
+    )
 
 
 def _draft(element: Sharded, query: Query, absent: str) -> tuple[str, ResultTable]:

@@ -28,14 +28,18 @@ _WIDE = 256  # columns
 class Fit:
     """What a transform over a table's columns was asked for."""
 
-    def __init__(self, options: Options, fanout: int | None, query: Query | None = None, exact: bool = False) -> None:
+    def __init__(
+        self, options: Options, fanout: int | None, query: Query | None = None, exact: bool = False
+    ) -> None:
         self.options, self.fanout = options, combining.check_fanout(fanout)
         self.query, self.exact = query or Query(), bool(exact)
         self.optional: Container[str] = ()  # columns that the options name, but the table may lack
 
     def display_data(self) -> dict[str, Any]:
         asked = {"num_buckets": self.query.num_buckets or None, "probabilities": self.query.at}
-        return display(self.options.arguments() | {"fanout": self.fanout, "exact": self.exact or None} | asked)
+        return display(
+            self.options.arguments() | {"fanout": self.fanout, "exact": self.exact or None} | asked
+        )
 
     def sharding(self, table: beam.PCollection) -> Sharding:
         return Sharding.of(table, bool(self.options.by), self.fanout)
@@ -44,12 +48,16 @@ class Fit:
         """A (shard, sheet) for each window and shard."""
         return self.sharding(table).merged(self.pieces(table))
 
-    def answers(self, table: beam.PCollection, summaries: beam.PCollection | None = None) -> beam.PCollection:
+    def answers(
+        self, table: beam.PCollection, summaries: beam.PCollection | None = None
+    ) -> beam.PCollection:
         """A sheet for each window and shard."""
         if not self.exact:
             step = functools.partial(_answer, self.query, self.options)
             if summaries is None:
-                return self.sharding(table).merged_into(self.pieces(table), "Query", step, ResultTable)
+                return self.sharding(table).merged_into(
+                    self.pieces(table), "Query", step, ResultTable
+                )
             return noting.mapped(summaries, "Query", step, output=ResultTable)
         summaries = self.summaries(table) if summaries is None else summaries
         if not self.options.by:
@@ -59,7 +67,10 @@ class Fit:
     def pieces(self, table: beam.PCollection) -> beam.PCollection:
         """What each bundle has of each shard."""
         windows.check_roll_up(table)
-        needed, schema = [name for name in self.options.named if name not in self.optional], sources.known_schema(table)
+        needed, schema = (
+            [name for name in self.options.named if name not in self.optional],
+            sources.known_schema(table),
+        )
         if schema is not None:
             check_schema(schema, self.options.numeric, needed)
         fn = SummarizeFn(self, self.sharding(table), needed)
@@ -71,7 +82,12 @@ class SummarizeFn(batching.ReduceFn):
 
     def __init__(self, fit: Fit, sharding: Sharding, needed: Iterable[str]) -> None:
         super().__init__(needed, fit.options.by)
-        self._options, self._sharding, self._query, self._exact = fit.options, sharding, fit.query, fit.exact
+        self._options, self._sharding, self._query, self._exact = (
+            fit.options,
+            sharding,
+            fit.query,
+            fit.exact,
+        )
 
     def new_gatherer(self) -> Gatherer:
         return Gatherer.for_keys(self._options.by)
@@ -81,20 +97,30 @@ class SummarizeFn(batching.ReduceFn):
 
     def add(self, partial: Collector, batch: Batch, counts: Counter[str]) -> int:
         if self._exact and len(self._options.columns or batch.names) > _WIDE:
-            # The passes remove the error anyway, and thousands of fine summaries would be most of the job's memory.
+            # The passes remove the error anyway, and thousands of fine summaries would be most of
+            # the job's memory.
             coarse = 0.1 / max(self._query.num_buckets, 10)
             partial.options = partial.options.replace(epsilon=max(self._options.epsilon, coarse))
         before = partial.nbytes
         counts.update(partial.add(batch))
-        # So much from one batch means short segments, which a merge with the next would hardly shrink.
-        return batching.PASS_ON if self._options.by and partial.nbytes - before > 64 << 20 else partial.nbytes
+        # So much from one batch means short segments, which a merge with the next would hardly
+        # shrink.
+        return (
+            batching.PASS_ON
+            if self._options.by and partial.nbytes - before > 64 << 20
+            else partial.nbytes
+        )
 
     def add_reduced(self, partial: Collector, saved: Any, counts: Counter[str]) -> int:
         if self._exact:
             raise UsageError("exact results need the rows themselves, and not saved summaries")
         if isinstance(saved, FeatureSummaries):
-            self._names.see([*rollups.source_columns(sheet := saved._table), *saved.by, saved.weight])
-            saved = rollups.standing_in(saved._options, sheet, self._options, self._query.num_buckets > 0)
+            self._names.see(
+                [*rollups.source_columns(sheet := saved._table), *saved.by, saved.weight]
+            )
+            saved = rollups.standing_in(
+                saved._options, sheet, self._options, self._query.num_buckets > 0
+            )
         else:
             self._names.see(self._options.named)
         saved.coverage.check_not_accumulating()

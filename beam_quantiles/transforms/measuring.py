@@ -78,7 +78,8 @@ def _results(
 
 
 class BucketStats(beam.PTransform):
-    """Table elements in; for each window and key the same `Boundaries` out, with `buckets` measured on this table.
+    """Table elements in; for each window and key the same `Boundaries` out, with `buckets` measured
+    on this table.
 
     Each feature's counts and range are then this table's too, and those of the fit are in `fit`.
 
@@ -86,7 +87,8 @@ class BucketStats(beam.PTransform):
         cuts: As for `Bucketize`. They may have been edited by hand.
         target: A column of numbers or of two classes, for each bucket's mean and evidence.
         weight: The column of row weights.
-        event: Which of two classes is the event; by default the one that `cuts` were fitted with, or the greater.
+        event: Which of two classes is the event; by default the one that `cuts` were fitted with,
+            or the greater.
         fanout: The number of shards that the sums are first combined in.
     """
 
@@ -101,7 +103,9 @@ class BucketStats(beam.PTransform):
     ) -> None:
         super().__init__()
         if isinstance(cuts, beam.PCollection) and not combining.fires_once(cuts):
-            raise UsageError("buckets cannot be measured over boundaries that change from pane to pane")
+            raise UsageError(
+                "buckets cannot be measured over boundaries that change from pane to pane"
+            )
         if event is not None and target is None:
             raise UsageError("event goes with a target")
         self._cuts, self._target, self._weight, self._event = Cuts(cuts), target, weight, event
@@ -112,12 +116,19 @@ class BucketStats(beam.PTransform):
 
     def expand(self, table: beam.PCollection) -> beam.PCollection:
         (cuts, panes), schema, loss = self._cuts.expand(table), sources.known_schema(table), None
-        weights, known = [*filter(None, [self._weight])], None if cuts is None else cuts._bucketizer()
+        weights, known = (
+            [*filter(None, [self._weight])],
+            None if cuts is None else cuts._bucketizer(),
+        )
         if schema is not None and known:
-            check_schema(schema, [*known.numeric, *weights], [*known.needed, *filter(None, [self._target])])
+            check_schema(
+                schema, [*known.numeric, *weights], [*known.needed, *filter(None, [self._target])]
+            )
         if self._target:
             if not combining.is_shardable(table):
-                raise UsageError("with a target, buckets are measured in windows that fire once and do not merge")
+                raise UsageError(
+                    "with a target, buckets are measured in windows that fire once and do not merge"
+                )
             first, table = targets.two_passes(
                 table, self._target, [*weights, *(known.needed if known else ())], bool(known)
             )
@@ -128,6 +139,10 @@ class BucketStats(beam.PTransform):
         meters = _Meters(cuts, self._target, self._weight)
         keys_apart = not combining.is_shardable(table) or stamps.pick_of(table) is not None
         fn = _MeasureFn(meters, self._weight, keys_apart)
-        partials = batching.apply(table, "Measure", fn, side, _Keyed, bool(known) and schema is not None)
+        partials = batching.apply(
+            table, "Measure", fn, side, _Keyed, bool(known) and schema is not None
+        )
         merged = partials | "Merge" >> combining.Merged(Measured.merged, self._fanout)
-        return merged | "Results" >> beam.FlatMap(_results, meters, self._event, side).with_output_types(Boundaries)
+        return merged | "Results" >> beam.FlatMap(
+            _results, meters, self._event, side
+        ).with_output_types(Boundaries)

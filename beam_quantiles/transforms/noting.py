@@ -1,7 +1,7 @@
 """What a user must be told of a job: counts of rows that were left out or changed, and warnings.
 
-They travel as elements, which a runner commits once however often it retries a bundle. Metrics get the same counts
-for dashboards, but some runners count every attempt there, and some serve none.
+They travel as elements, which a runner commits once however often it retries a bundle. Metrics get
+the same counts for dashboards, but some runners count every attempt there, and some serve none.
 """
 
 import contextlib
@@ -19,12 +19,15 @@ from beam_quantiles import errors
 METRICS = "beam_quantiles"  # the namespace of the counters
 _TAG = "notes"
 _MOST_WARNINGS = 100
-_wanted: contextvars.ContextVar[list[beam.PCollection] | None] = contextvars.ContextVar("wanted", default=None)
+_wanted: contextvars.ContextVar[list[beam.PCollection] | None] = contextvars.ContextVar(
+    "wanted", default=None
+)
 
 
 @dataclasses.dataclass
 class Notes:
-    counts: Counter[tuple[int, str]] = dataclasses.field(default_factory=Counter)  # by step and name
+    # By step and name.
+    counts: Counter[tuple[int, str]] = dataclasses.field(default_factory=Counter)
     warnings: set[str] = dataclasses.field(default_factory=set)
 
     def merge(self, other: "Notes") -> None:
@@ -42,7 +45,8 @@ class Wiring:
     step: int | None = None  # its number among the steps whose notes are wanted
     checks_names: bool = False
     may_wait: bool = False  # whether rows may be held until the bundle ends
-    pick: Callable[..., Any] | None = None  # of two timestamps, the one that the window's combiner takes
+    # Of two timestamps, the one that the window's combiner takes.
+    pick: Callable[..., Any] | None = None
 
 
 class NotingFn(beam.DoFn):
@@ -68,14 +72,19 @@ class NotingFn(beam.DoFn):
 
     def finish_bundle(self) -> Iterator[Any]:
         if self._wiring.step is not None and self._notes != Notes():
-            yield beam.pvalue.TaggedOutput(_TAG, beam.window.GlobalWindows.windowed_value(self._notes))
+            yield beam.pvalue.TaggedOutput(
+                _TAG, beam.window.GlobalWindows.windowed_value(self._notes)
+            )
 
 
 @contextlib.contextmanager
 def wanted(pcolls: list[beam.PCollection] | None) -> Iterator[None]:
-    """Adds the `Notes` of all steps that are applied inside to the list. With None, and outside, they have none.
+    """Adds the `Notes` of all steps that are applied inside to the list.
 
-    On Flink each output of a stage takes 16 MB of network memory, so a later pass does not repeat what the first said.
+    With None, and outside, they have none.
+
+    On Flink each output of a stage takes 16 MB of network memory, so a later pass does not repeat
+    what the first said.
     """
     token = _wanted.set(pcolls)
     try:
@@ -85,9 +94,17 @@ def wanted(pcolls: list[beam.PCollection] | None) -> Iterator[None]:
 
 
 def apply(
-    pcoll: beam.PCollection, label: str, fn: NotingFn, *args: Any, side: Any = None, output: Any = Any, **tagged: Any
+    pcoll: beam.PCollection,
+    label: str,
+    fn: NotingFn,
+    *args: Any,
+    side: Any = None,
+    output: Any = Any,
+    **tagged: Any,
 ) -> list[beam.PCollection]:
-    """The DoFn's main output, of the type `output`, and then its `tagged` ones, each given with its type."""
+    """The DoFn's main output, of the type `output`, and then its `tagged` ones, each given with its
+    type.
+    """
     pcolls, tags = _wanted.get(), dict(tagged)
     if pcolls is not None:
         fn._wiring.step, tags[_TAG] = len(pcolls), Notes

@@ -25,7 +25,9 @@ class UnlessOverlapping(beam.PTransform):
         features: The features that are kept, or None for all.
     """
 
-    def __init__(self, table: beam.PCollection, by: Sequence[str], features: Sequence[str] | None) -> None:
+    def __init__(
+        self, table: beam.PCollection, by: Sequence[str], features: Sequence[str] | None
+    ) -> None:
         super().__init__()
         self._table = table
         self._fn = _WindowsFn(by, features)
@@ -35,12 +37,20 @@ class UnlessOverlapping(beam.PTransform):
         if schema is not None and not overlaps.has_windows(schema.names):
             return decoded
         with noting.wanted(None):
-            windows = batching.apply(self._table, "Windows", self._fn, output=_ShardOfWindows, checked=True)
+            windows = batching.apply(
+                self._table, "Windows", self._fn, output=_ShardOfWindows, checked=True
+            )
         checked = windows | "Check" >> combining.Merged(overlaps.checked_union, fanout=None)
         if not decoded.is_bounded:
             return decoded  # a side input of all windows would never be complete
-        finished = checked | "Finished" >> beam.FlatMap(_nothing) | beam.WindowInto(beam.window.GlobalWindows())
-        wait = beam.Map(_after, beam.pvalue.AsIter(finished)).with_output_types(decoded.element_type)
+        finished = (
+            checked
+            | "Finished" >> beam.FlatMap(_nothing)
+            | beam.WindowInto(beam.window.GlobalWindows())
+        )
+        wait = beam.Map(_after, beam.pvalue.AsIter(finished)).with_output_types(
+            decoded.element_type
+        )
         return decoded | "Wait" >> wait
 
 
@@ -57,7 +67,9 @@ class _WindowsFn(batching.ReduceFn):
         partial.extend(overlaps.windows_of(batch, self._kept_keys, self._features))
         return batching.PASS_ON if partial else 0
 
-    def outputs(self, partial: list[_ShardOfWindows], counts: Counter[str]) -> Iterator[_ShardOfWindows]:
+    def outputs(
+        self, partial: list[_ShardOfWindows], counts: Counter[str]
+    ) -> Iterator[_ShardOfWindows]:
         return iter(partial)
 
 

@@ -197,7 +197,10 @@ def _only_labels(table: FeatureTable) -> FeatureTable:
 
 
 def _is_replaced(table: FeatureTable, form: str, later: FeatureTable) -> np.ndarray:
-    """A result is replaced feature by feature. A key's summaries depend on each other, so go whole."""
+    """A result is replaced feature by feature.
+
+    A key's summaries depend on each other, so go whole.
+    """
     if _is_of_summaries(form):
         return np.asarray(pc.is_in(table.keys, later.keys))[table.key_codes]
     return Finder(later).rows_of(table) >= 0

@@ -58,7 +58,10 @@ class _Accumulator:
 
     def _add_singles_to(self, summary: Any) -> None:
         if self._values:
-            summary.add(self._values, None if self._weights.count(1) == len(self._weights) else self._weights)
+            summary.add(
+                self._values,
+                None if self._weights.count(1) == len(self._weights) else self._weights,
+            )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Accumulator, (self.summary(), self.is_fresh)
@@ -103,7 +106,8 @@ class QuantileSummaryCombineFn(_SummaryFn):
         if _is_empty(accumulator.summary()):
             epsilon = element.epsilon if self._given_epsilon is None else self._epsilon
             accumulator = _Accumulator(QuantileSummary(epsilon, self._tails or element.tails))
-        elif _is_empty(element):  # such as that of an empty pane, which promises nothing about any value
+        # Such as that of an empty pane, which promises nothing about any value.
+        elif _is_empty(element):
             return accumulator
         return accumulator.add(element)
 
@@ -136,7 +140,11 @@ class _QuantilesFn(_SummaryFn):
         return found or [self.create_accumulator().summary().quantiles(self._num_buckets)]
 
     def display_data(self) -> dict[str, Any]:
-        return {"num_buckets": self._num_buckets, "epsilon": self._epsilon, "reduce_instance_dims": self._pooled}
+        return {
+            "num_buckets": self._num_buckets,
+            "epsilon": self._epsilon,
+            "reduce_instance_dims": self._pooled,
+        }
 
 
 class _Quantiles(beam.PTransform):
@@ -157,13 +165,17 @@ class _Quantiles(beam.PTransform):
 
 
 class Quantiles:
-    """Exactly `num_buckets - 1` quantiles, repeats kept, as `tft.quantiles` and `bq.quantiles` give them.
+    """Exactly `num_buckets - 1` quantiles, repeats kept, as `tft.quantiles` and `bq.quantiles` give
+    them.
 
     Values are numbers, arrays whose first axis is the batch, or `Weighted(values, weights)`.
     """
 
     class Globally(_Quantiles):
-        """Values in; one array out for each window. An empty global window gives zeros and a warning."""
+        """Values in; one array out for each window.
+
+        An empty global window gives zeros and a warning.
+        """
 
         _defaults = True
 
@@ -180,7 +192,9 @@ class Quantiles:
                 pcoll = shards | beam.Values()
             found = pcoll | "Combine" >> combining.globally(pcoll, fn, self._defaults)
             unwrap = self._fn.or_zeros if self._defaults and pcoll.windowing.is_default() else list
-            return found | "Unwrap" >> beam.FlatMap(lambda each: unwrap(each)).with_output_types(coders.Array)
+            return found | "Unwrap" >> beam.FlatMap(lambda each: unwrap(each)).with_output_types(
+                coders.Array
+            )
 
     class PerKey(_Quantiles):
         """(key, values) in; (key, array) out for each window."""

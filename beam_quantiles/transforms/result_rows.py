@@ -30,7 +30,9 @@ _FACTS |= {"min": optional(float), "max": optional(float), "rank_error": float}
 
 
 def boundary_fields(options: Options) -> Fields:
-    fields: Fields = {"boundaries": _NUMBERS} | ({"categories": typing.Sequence[_TEXTS]} if options.categorical else {})
+    fields: Fields = {"boundaries": _NUMBERS} | (
+        {"categories": typing.Sequence[_TEXTS]} if options.categorical else {}
+    )
     return fields | ({"special": _TEXTS} if options.special else {})
 
 
@@ -46,11 +48,16 @@ class _Typed(beam.PTransform):
 class AsRows(_Typed):
     """The rows of the `tables` that a transform gives, whose last columns are its `own`."""
 
-    def __init__(self, owner: beam.PTransform, tables: beam.PTransform, by: Sequence[str], own: Fields) -> None:
+    def __init__(
+        self, owner: beam.PTransform, tables: beam.PTransform, by: Sequence[str], own: Fields
+    ) -> None:
         super().__init__(owner)
         self._tables, self._by, self._own = tables, by, own
         for name in (name for name in by if not schemas.is_field_name(name)):
-            raise UsageError(f"a Beam schema cannot have a field {name!r}; rename that column, or use as_tables()")
+            raise UsageError(
+                f"a Beam schema cannot have a field {name!r}; "
+                "rename that column, or use as_tables()"
+            )
 
     def expand(self, table: beam.PCollection) -> beam.PCollection:
         fields, given = (
@@ -58,9 +65,13 @@ class AsRows(_Typed):
             schemas.fields_of(table.element_type) or {},
         )
         kinds = [_key_type(schemas.arrow_type(given.get(name))) for name in self._by]
-        hints = (optional(Timestamp) if kind == schemas.TIME else schemas.hint_of(kind) for kind in kinds)
+        hints = (
+            optional(Timestamp) if kind == schemas.TIME else schemas.hint_of(kind) for kind in kinds
+        )
         keys = dict(zip(as_table.key_names(self._by, fields), hints, strict=True))
-        step = beam.FlatMap(_rows, kinds, list(keys | fields)).with_output_types(schemas.row_type(keys | fields))
+        step = beam.FlatMap(_rows, kinds, list(keys | fields)).with_output_types(
+            schemas.row_type(keys | fields)
+        )
         return table | self._tables | "Rows" >> step
 
     def _last_fields(self, table: beam.PCollection) -> Fields:
@@ -86,7 +97,9 @@ class SplitsAsRows(_Typed):
         fields |= {"categories": optional(_TEXTS), "gain": float}
         for name in splits.SIDE_COLUMNS:
             fields[name] = int if name.endswith("count") else _NUMBERS if self._lists else float
-        step = beam.Map(_split_row, self._lists).with_output_types(schemas.row_type(_window_fields(stats) | fields))
+        step = beam.Map(_split_row, self._lists).with_output_types(
+            schemas.row_type(_window_fields(stats) | fields)
+        )
         return stats | self._owner | "Rows" >> step
 
 
@@ -97,14 +110,24 @@ def _window_fields(pcoll: beam.PCollection) -> Fields:
 
 def _key_type(declared: pa.DataType | None) -> pa.DataType:
     """Other keys are known by their JSON text alone."""
-    return pa.string() if declared is None or declared == pa.binary() or pa.types.is_nested(declared) else declared
+    return (
+        pa.string()
+        if declared is None or declared == pa.binary() or pa.types.is_nested(declared)
+        else declared
+    )
 
 
 def _rows(table: pa.Table, key_types: list[pa.DataType], names: list[str]) -> Iterator[Any]:
     keys = [column.cast(kind) for column, kind in zip(table.columns, key_types, strict=False)]
     # A table leaves out the lists that none of its rows has anything in.
-    rest = (_values(table[name]) if name in table.column_names else [[]] * len(table) for name in names[len(keys) :])
-    return (beam.Row(**dict(zip(names, row, strict=True))) for row in zip(*map(_values, keys), *rest, strict=True))
+    rest = (
+        _values(table[name]) if name in table.column_names else [[]] * len(table)
+        for name in names[len(keys) :]
+    )
+    return (
+        beam.Row(**dict(zip(names, row, strict=True)))
+        for row in zip(*map(_values, keys), *rest, strict=True)
+    )
 
 
 def _values(column: pa.ChunkedArray) -> list[Any]:
@@ -112,7 +135,10 @@ def _values(column: pa.ChunkedArray) -> list[Any]:
         return [_finite(value) for value in column.to_pylist()]
     if column.type != schemas.TIME:
         return list(column.to_pylist())
-    return [None if micros is None else Timestamp(micros=micros) for micros in column.cast(pa.int64()).to_pylist()]
+    return [
+        None if micros is None else Timestamp(micros=micros)
+        for micros in column.cast(pa.int64()).to_pylist()
+    ]
 
 
 def _has_infinity(column: pa.ChunkedArray) -> bool:
@@ -121,18 +147,25 @@ def _has_infinity(column: pa.ChunkedArray) -> bool:
 
 
 def _finite(value: Any) -> Any:
-    """Rows are for sinks, and those that write JSON, as `WriteToBigQuery` does, refuse an infinity."""
+    """Rows are for sinks, and those that write JSON, as `WriteToBigQuery` does,
+    refuse an infinity.
+    """
     if isinstance(value, list):
         return [_finite(item) for item in value]
     if not isinstance(value, float) or not math.isinf(value):
         return value
-    warn("as_rows() gives an infinity as the largest float64; as_tables() and result objects keep it")
+    warn(
+        "as_rows() gives an infinity as the largest float64; as_tables() and result objects keep it"
+    )
     return math.copysign(sys.float_info.max, value)
 
 
 def _split_row(split: Split, lists: bool, window: Any = beam.DoFn.WindowParam) -> Any:
     if isinstance(split.left.leaf, list) and not lists:
         raise UsageError("these splits have several logits, so need as_rows(lists=True)")
-    times = {name: Timestamp(micros=at) for name, at in zip(WINDOW_COLUMNS, bounds_of(window) or (), strict=False)}
+    times = {
+        name: Timestamp(micros=at)
+        for name, at in zip(WINDOW_COLUMNS, bounds_of(window) or (), strict=False)
+    }
     fields = {name: _finite(value) for name, value in splits.to_flat(split, lists).items()}
     return beam.Row(**times, **fields)

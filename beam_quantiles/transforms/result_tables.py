@@ -52,7 +52,10 @@ class Waiting:
         for (_, probabilities, by, window), waiting in alike.items():
             if isinstance(waiting[0], FeatureSummaries):
                 for summaries in waiting:
-                    yield counted(*summary_rows.to_arrow(summaries._table, by, summaries.absent, window), counts)
+                    yield counted(
+                        *summary_rows.to_arrow(summaries._table, by, summaries.absent, window),
+                        counts,
+                    )
             else:
                 in_order = concat_tables(waiting).sorted_by_key(len(by))
                 yield counted(*as_table.of_results(in_order, by, probabilities, window), counts)
@@ -63,7 +66,11 @@ def with_window(element: Any, window: Any = beam.DoFn.WindowParam) -> Any:
 
 
 def bounds_of(window: Any) -> Interval | None:
-    return None if isinstance(window, beam.window.GlobalWindow) else (window.start.micros, window.end.micros)
+    return (
+        None
+        if isinstance(window, beam.window.GlobalWindow)
+        else (window.start.micros, window.end.micros)
+    )
 
 
 def answer_tables(by: tuple[str, ...] = (), at: Sequence[float] | None = None) -> Tabulate:
@@ -71,14 +78,18 @@ def answer_tables(by: tuple[str, ...] = (), at: Sequence[float] | None = None) -
     return functools.partial(_answer_table, by, at)
 
 
-def _answer_table(by: tuple[str, ...], at: Any, answers: ResultTable, window: Interval | None) -> Tabulated:
+def _answer_table(
+    by: tuple[str, ...], at: Any, answers: ResultTable, window: Interval | None
+) -> Tabulated:
     return as_table.of_results(answers, by, at, window)
 
 
 class AsTables(beam.PTransform):
     """Table elements in; Arrow tables out, with a row for each window, key and feature."""
 
-    def __init__(self, owner: beam.PTransform, find: Callable[[beam.PCollection], Any], tabulate: Tabulate) -> None:
+    def __init__(
+        self, owner: beam.PTransform, find: Callable[[beam.PCollection], Any], tabulate: Tabulate
+    ) -> None:
         super().__init__(f"{owner.label}.as_tables")
         self._shown, self._find, self._tabulate = owner.display_data(), find, tabulate
 
@@ -86,7 +97,9 @@ class AsTables(beam.PTransform):
         return dict(self._shown)
 
     def expand(self, table: beam.PCollection) -> beam.PCollection:
-        return noting.apply(self._find(table), "Tables", _TablesFn(self._tabulate), output=coders.Table)[0]
+        return noting.apply(
+            self._find(table), "Tables", _TablesFn(self._tabulate), output=coders.Table
+        )[0]
 
 
 class _TablesFn(noting.NotingFn):

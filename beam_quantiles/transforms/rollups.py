@@ -19,11 +19,12 @@ from beam_quantiles.transforms.summarize import as_objects
 
 
 class AsSummaries(beam.PTransform, windows.Summarising):
-    """A table with `feature` and `summary` in; a `FeatureSummaries` out for each window, key and block of features.
+    """A table with `feature` and `summary` in; a `FeatureSummaries` out for each window, key and
+    block of features.
 
-    It reads what `Summarize(...).as_tables()` or `.as_rows()` gave, and merges the rows of a window that agree in `by`.
-    Any transform that takes a table takes the result in the place of its rows. Overlapping windows and accumulating
-    panes are refused, as they would count a row twice.
+    It reads what `Summarize(...).as_tables()` or `.as_rows()` gave, and merges the rows of a window
+    that agree in `by`. Any transform that takes a table takes the result in the place of its rows.
+    Overlapping windows and accumulating panes are refused, as they would count a row twice.
 
     Args:
         by: The columns to keep as keys. All others are rolled up, `window_start` too.
@@ -33,7 +34,12 @@ class AsSummaries(beam.PTransform, windows.Summarising):
     """
 
     def __init__(
-        self, *, by: Names = None, columns: Names = None, weight: str | None = None, fanout: int | None = None
+        self,
+        *,
+        by: Names = None,
+        columns: Names = None,
+        weight: str | None = None,
+        fanout: int | None = None,
     ) -> None:
         super().__init__()
         options = Options.checked(columns, weight, by, None, "missing")

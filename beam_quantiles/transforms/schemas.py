@@ -19,12 +19,20 @@ from beam_quantiles.columns.values import is_list
 Fields = dict[str, Any]  # type hints by name
 TIME = pa.timestamp("us", "UTC")
 _NUMBERS = (np.int8, np.int16, np.int32, np.int64, np.float32, np.float64)
-_ARROW = {bool: pa.bool_(), str: pa.string(), bytes: pa.binary(), Timestamp: TIME, datetime.date: pa.date32()}
+_ARROW = {
+    bool: pa.bool_(),
+    str: pa.string(),
+    bytes: pa.binary(),
+    Timestamp: TIME,
+    datetime.date: pa.date32(),
+}
 _ARROW |= {number: pa.from_numpy_dtype(number) for number in _NUMBERS}
 
 
 class _Unenforced(RowTypeConstraint):
-    """A schema without Beam's row coder, which would refuse a None in a field that is not Optional."""
+    """A schema without Beam's row coder, which would refuse a None in a field that is
+    not Optional.
+    """
 
 
 def fields_of(element_type: Any) -> Fields | None:
@@ -40,7 +48,9 @@ def is_field_name(name: str) -> bool:
 
 
 def row_type(fields: Fields, like: Any = None) -> Any:
-    """Rows that were pickled and never checked against their type, as plain named tuples are, stay so."""
+    """Rows that were pickled and never checked against their type, as plain named tuples are, stay
+    so.
+    """
     typed = RowTypeConstraint.from_fields(list(fields.items()))
     if like is None or isinstance(beam.coders.registry.get_coder(like), beam.coders.RowCoder):
         return typed
@@ -53,7 +63,10 @@ def optional(hint: Any) -> Any:
 
 def arrow_type(hint: Any) -> pa.DataType | None:
     """None for a field whose values could be anything."""
-    origin, parts = typing.get_origin(hint), [arrow_type(arg) for arg in typing.get_args(hint) if arg is not type(None)]
+    origin, parts = (
+        typing.get_origin(hint),
+        [arrow_type(arg) for arg in typing.get_args(hint) if arg is not type(None)],
+    )
     if any(part is None for part in parts):
         return None
     if origin is None and (fields := fields_of(hint)):
@@ -72,11 +85,17 @@ def arrow_types(fields: Fields | None) -> dict[str, pa.DataType] | None:
 
 
 def hint_of(kind: pa.DataType | None, leaf: Any = None) -> Any:
-    """The type of an Arrow column's Python values, or of others in the same lists or maps that are of a `leaf` type."""
+    """The type of an Arrow column's Python values, or of others in the same lists or maps that are
+    of a `leaf` type.
+    """
     if kind is None:
         return Any
     if pa.types.is_struct(kind):
-        return optional(row_type({f.name: hint_of(f.type, leaf) for f in kind if is_feature_column(f.type, True)}))
+        return optional(
+            row_type(
+                {f.name: hint_of(f.type, leaf) for f in kind if is_feature_column(f.type, True)}
+            )
+        )
     if pa.types.is_map(kind):
         return optional(typing.Mapping[_plain(kind.key_type), hint_of(kind.item_type, leaf)])  # type: ignore[misc]
     if is_list(kind):

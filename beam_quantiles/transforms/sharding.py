@@ -22,9 +22,12 @@ _ALL = ""  # the one shard of a table without keys
 
 @dataclasses.dataclass(frozen=True)
 class Sharding:
-    """Keys share shards by their hash. Where windows fire, merge or are stamped for each key, every key is a shard.
+    """Keys share shards by their hash.
 
-    Without keys, blocks of features are first merged apart, so that a wide table's work is spread too.
+    Where windows fire, merge or are stamped for each key, every key is a shard.
+
+    Without keys, blocks of features are first merged apart, so that a wide table's work is spread
+    too.
     """
 
     by: str  # "hash", "key", "block" or "nothing"
@@ -34,7 +37,8 @@ class Sharding:
     def of(cls, table: beam.PCollection, keyed: bool, fanout: int | None) -> "Sharding":
         if not combining.is_shardable(table) or (keyed and stamps.pick_of(table)):
             return cls("key" if keyed else "nothing", fanout)
-        spread = table.windowing.is_default() or not table.is_bounded  # in a batch job, windows spread the work
+        # In a batch job, windows spread the work.
+        spread = table.windowing.is_default() or not table.is_bounded
         return cls("hash" if keyed else "block" if spread else "nothing", fanout)
 
     def split(self, sheet: SummaryTable) -> Iterator[Sharded]:
@@ -48,8 +52,15 @@ class Sharding:
         else:
             codes = sheet.key_codes
         for code, part in sheet.split(codes):
-            name = sheet.keys[code].as_py() if self.by == "key" else _ALL if self.by == "nothing" else str(code)
-            whole = self.by in ("key", "nothing") and part.nbytes < _ELEMENT  # a trigger could fire between two chunks
+            name = (
+                sheet.keys[code].as_py()
+                if self.by == "key"
+                else _ALL
+                if self.by == "nothing"
+                else str(code)
+            )
+            # A trigger could fire between two chunks.
+            whole = self.by in ("key", "nothing") and part.nbytes < _ELEMENT
             yield from ((name, chunk) for chunk in ([part] if whole else part.chunks()))
 
     def apart(self, pieces: beam.PCollection, label: str) -> beam.PCollection:
@@ -64,15 +75,22 @@ class Sharding:
         with noting.wanted(None):
             return self.merged_into(pieces, "Whole", None, Sharded)
 
-    def merged_into(self, pieces: beam.PCollection, label: str, step: Step | None, output: Any) -> Any:
-        """`step(element, counts)` of each of those. Without keys, a batch job's global window always has one.
+    def merged_into(
+        self, pieces: beam.PCollection, label: str, step: Step | None, output: Any
+    ) -> Any:
+        """`step(element, counts)` of each of those.
 
-        A wide table's summaries are too large for one element, so they are joined in the step that uses them.
+        Without keys, a batch job's global window always has one.
+
+        A wide table's summaries are too large for one element, so they are joined in the step that
+        uses them.
         """
         found = self.apart(pieces, "Merge")
         if self.by == "block" and pieces.is_bounded:
             once = combining.once(pieces.pipeline, f"{label}Once")
-            return noting.mapped(once, f"{label}Joined", _on_whole, beam.pvalue.AsIter(found), step, output=output)
+            return noting.mapped(
+                once, f"{label}Joined", _on_whole, beam.pvalue.AsIter(found), step, output=output
+            )
         if self.by == "block":
             found |= f"{label}Join" >> combining.Merged(_merged, None, small=True)
         return noting.mapped(found, label, step, output=output) if step else found

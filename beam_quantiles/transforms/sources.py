@@ -1,4 +1,7 @@
-"""What is known of a PCollection that comes straight from one of our steps. No value in a result depends on it."""
+"""What is known of a PCollection that comes straight from one of our steps.
+
+No value in a result depends on it.
+"""
 
 from typing import Any
 
@@ -23,7 +26,9 @@ class SourceFn(noting.NotingFn):
 class ResultsFn(beam.DoFn):
     """Makes result objects of a sheet of answers."""
 
-    def __init__(self, model: Results, by: tuple[str, ...], columns: tuple[str, ...] | None) -> None:
+    def __init__(
+        self, model: Results, by: tuple[str, ...], columns: tuple[str, ...] | None
+    ) -> None:
         self._model, self._by, self.columns = model, by, columns
 
     def process(self, answers: ResultTable) -> list[Any]:
@@ -31,15 +36,29 @@ class ResultsFn(beam.DoFn):
         return whole._per_key() or [whole] * (not self._by)
 
 
-def to_results(model: Results, by: tuple[str, ...], columns: tuple[str, ...] | None) -> beam.PTransform:
+def to_results(
+    model: Results, by: tuple[str, ...], columns: tuple[str, ...] | None
+) -> beam.PTransform:
     return "Results" >> beam.ParDo(ResultsFn(model, by, columns)).with_output_types(type(model))
 
 
-def columns_to_fit(table: beam.PCollection, options: Options, others: list[str]) -> tuple[str, ...] | None:
-    """Those that are named, or else the fields of typed rows that can be features. None if only the rows tell."""
-    if options.columns is not None or (kinds := schemas.arrow_types(schemas.fields_of(table.element_type))) is None:
+def columns_to_fit(
+    table: beam.PCollection, options: Options, others: list[str]
+) -> tuple[str, ...] | None:
+    """Those that are named, or else the fields of typed rows that can be features.
+
+    None if only the rows tell.
+    """
+    if (
+        options.columns is not None
+        or (kinds := schemas.arrow_types(schemas.fields_of(table.element_type))) is None
+    ):
         return options.columns
-    usable = (name for name, kind in kinds.items() if is_feature_column(kind) or name in options.categorical)
+    usable = (
+        name
+        for name, kind in kinds.items()
+        if is_feature_column(kind) or name in options.categorical
+    )
     return tuple(name for name in usable if name not in options.others + others)
 
 
@@ -63,4 +82,8 @@ def _source(pcoll: beam.PCollection) -> SourceFn | None:
 
 
 def _made_by(pcoll: beam.PCollection) -> Any:
-    return getattr(pcoll.producer and pcoll.producer.transform, "fn", None) if pcoll.tag is None else None
+    return (
+        getattr(pcoll.producer and pcoll.producer.transform, "fn", None)
+        if pcoll.tag is None
+        else None
+    )

@@ -18,7 +18,9 @@ _MOST_BYTES = 32 << 20
 _FOLDER = "beam-quantiles-references"
 
 
-def within_side_input_limit(summaries: beam.PCollection, main_input: beam.PCollection) -> beam.PCollection:
+def within_side_input_limit(
+    summaries: beam.PCollection, main_input: beam.PCollection
+) -> beam.PCollection:
     """Sharded summaries in; (shard, part) out, where `fetched` gives a part's summaries."""
     options = summaries.pipeline.options
     is_streaming = not main_input.is_bounded or options.view_as(StandardOptions).streaming
@@ -27,7 +29,11 @@ def within_side_input_limit(summaries: beam.PCollection, main_input: beam.PColle
         return summaries
 
     sizes = summaries | "Weigh" >> beam.MapTuple(_packed_size)
-    total_size = sizes | "WeighAll" >> beam.GroupByKey() | "Total" >> beam.MapTuple(lambda _, each: sum(each))
+    total_size = (
+        sizes
+        | "WeighAll" >> beam.GroupByKey()
+        | "Total" >> beam.MapTuple(lambda _, each: sum(each))
+    )
     folder = storage.join(temp_location, _FOLDER)
     spill = beam.Map(_spilled_if_large, beam.pvalue.AsSingleton(total_size), folder)
     return summaries | "Spill" >> spill.with_output_types(tuple[str, Any])

@@ -50,19 +50,26 @@ class _StatsFn(combining.MergingFn):
         return accumulator
 
     def display_data(self) -> dict[str, Any]:
-        return {name: value for name, value in self._options.items() if isinstance(value, int | str)}
+        return {
+            name: value for name, value in self._options.items() if isinstance(value, int | str)
+        }
 
 
 @beam.typehints.with_output_types(GradientStats)
 class GradientStatsCombineFn(_StatsFn):
     """One `GradientStats` out, whose arguments it takes.
 
-    Each element holds the arguments of `GradientStats.add` as a tuple or a dict, or is a `GradientStats`. A tuple
-    may also describe one row, though batches are far faster.
+    Each element holds the arguments of `GradientStats.add` as a tuple or a dict, or is a
+    `GradientStats`. A tuple may also describe one row, though batches are far faster.
     """
 
     def __init__(
-        self, num_nodes: int, num_features: int, num_buckets: int, logits: int = 1, hessian: str = "diagonal"
+        self,
+        num_nodes: int,
+        num_features: int,
+        num_buckets: int,
+        logits: int = 1,
+        hessian: str = "diagonal",
     ) -> None:
         sizes = {"num_nodes": num_nodes, "num_features": num_features, "num_buckets": num_buckets}
         super().__init__(GradientStats, **sizes, logits=logits, hessian=hessian)
@@ -72,7 +79,8 @@ class GradientStatsCombineFn(_StatsFn):
 class SparseStatsCombineFn(_StatsFn):
     """One `SparseStats` out, whose arguments it takes.
 
-    Each element holds the arguments of `SparseStats.add` as a tuple or a dict, or is a `SparseStats`.
+    Each element holds the arguments of `SparseStats.add` as a tuple or a dict, or is a
+    `SparseStats`.
     """
 
     def __init__(
@@ -86,7 +94,14 @@ class SparseStatsCombineFn(_StatsFn):
         zero_buckets: Any = None,
     ) -> None:
         sizes = {"num_nodes": num_nodes, "num_features": num_features, "num_buckets": num_buckets}
-        super().__init__(SparseStats, **sizes, logits=logits, hessian=hessian, absent=absent, zero_buckets=zero_buckets)
+        super().__init__(
+            SparseStats,
+            **sizes,
+            logits=logits,
+            hessian=hessian,
+            absent=absent,
+            zero_buckets=zero_buckets,
+        )
 
 
 class _Layouts:
@@ -115,7 +130,9 @@ class _SumGradientsFn(batching.ReduceFn):
 
     def new_partial(self, window: Any, side: Any = None) -> Gathered:
         layout = self._layouts.of(window, side)
-        self._names.needed |= dict.fromkeys(search.column for search in layout.dense + layout.sparse)
+        self._names.needed |= dict.fromkeys(
+            search.column for search in layout.dense + layout.sparse
+        )
         return Gathered(layout, self._columns)
 
     def add(self, partial: Gathered, batch: Batch, counts: Counter[str]) -> int:
@@ -131,7 +148,9 @@ class _SumGradientsFn(batching.ReduceFn):
         return keys.encode([output[0][0]])
 
 
-def _labelled(element: _Addressed, layouts: _Layouts, side: Any, window: Any = beam.DoFn.WindowParam) -> NodeStats:
+def _labelled(
+    element: _Addressed, layouts: _Layouts, side: Any, window: Any = beam.DoFn.WindowParam
+) -> NodeStats:
     (node, block), partial = element
     return NodeStats(node, Block(block, partial, layouts.of(window, side)))
 
@@ -142,11 +161,13 @@ class SplitStats(beam.PTransform):
     Args:
         cuts: The features' boundaries, as for `Bucketize`, but without keys.
         gradient: The column of gradients. For several logits, a column of lists or several columns.
-        hessian: Likewise: as many entries as gradients for a diagonal hessian, or their square for a full one.
+        hessian: Likewise: as many entries as gradients for a diagonal hessian, or their square for
+            a full one.
         node: The column of node numbers; all rows are in node 0 if None.
         weight: The column of weights, which multiply gradients and hessians.
         columns: The features to use. None means all in `cuts` but the columns named above.
-        absent: What an entry left out of a sparse column means; None for what it meant when `cuts` were fitted.
+        absent: What an entry left out of a sparse column means; None for what it meant when `cuts`
+            were fitted.
         fanout: The number of shards that each node and block is first combined in.
     """
 
@@ -164,29 +185,42 @@ class SplitStats(beam.PTransform):
     ) -> None:
         super().__init__()
         if isinstance(cuts, beam.PCollection) and not combining.fires_once(cuts):
-            raise UsageError("statistics cannot be summed over boundaries that change from pane to pane")
+            raise UsageError(
+                "statistics cannot be summed over boundaries that change from pane to pane"
+            )
         self._loss: beam.PCollection | None = None
         self._cuts, self._features = Cuts(cuts), names_of(columns, "columns")
-        self._columns = Columns(names_of(gradient, "gradient") or (), names_of(hessian, "hessian") or (), node, weight)
+        self._columns = Columns(
+            names_of(gradient, "gradient") or (), names_of(hessian, "hessian") or (), node, weight
+        )
         if not self._columns.gradient or not self._columns.hessian:
             raise UsageError("gradient and hessian must each name a column")
         self._absent, self._fanout = absent and check_absent(absent), combining.check_fanout(fanout)
 
     def display_data(self) -> dict[str, Any]:
         return display(
-            self._columns._asdict() | {"columns": self._features, "absent": self._absent, "fanout": self._fanout}
+            self._columns._asdict()
+            | {"columns": self._features, "absent": self._absent, "fanout": self._fanout}
         )
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
         (cuts, panes), schema = self._cuts.expand(pcoll), sources.known_schema(pcoll)
         options = self._features, self._columns.names, self._absent
-        layouts, layout = _Layouts(cuts, *options), None if cuts is None else Layout(cuts._bucketizer(), None, *options)
+        layouts, layout = (
+            _Layouts(cuts, *options),
+            None if cuts is None else Layout(cuts._bucketizer(), None, *options),
+        )
         if schema is not None:
             searches = layout.dense + layout.sparse if layout else []
             numeric = (search.column for search in searches if not search.is_categorical)
-            check_schema(schema, [*self._columns.names, *numeric], [search.column for search in searches])
+            check_schema(
+                schema, [*self._columns.names, *numeric], [search.column for search in searches]
+            )
         side = with_loss(panes, self._loss)
-        fn, checked = _SumGradientsFn(layouts, self._columns), schema is not None and cuts is not None
+        fn, checked = (
+            _SumGradientsFn(layouts, self._columns),
+            schema is not None and cuts is not None,
+        )
         partials = batching.apply(pcoll, "Gather", fn, side, _Addressed, checked)
         merged = partials | "Merge" >> combining.Merged(Partial.merged, self._fanout)
         return merged | "Label" >> beam.Map(_labelled, layouts, side).with_output_types(NodeStats)
@@ -197,22 +231,27 @@ class TargetStats(SplitStats):
 
     def __init__(self, cuts: Any, loss: beam.PCollection, target: str, **options: Any) -> None:
         super().__init__(cuts, **options)
-        self._loss, self._columns = loss, self._columns._replace(gradient=(), hessian=(), target=target)
+        self._loss, self._columns = (
+            loss,
+            self._columns._replace(gradient=(), hessian=(), target=target),
+        )
 
 
 def _best_splits(stats: Any, rules: dict[str, Any]) -> list[Split]:
     if not isinstance(stats, NodeStats | GradientStats | SparseStats):
         raise UsageError(
-            f"BestSplits takes what SplitStats or a statistics CombineFn gives, not {type(stats).__name__}"
+            "BestSplits takes what SplitStats or a statistics CombineFn gives, not "
+            f"{type(stats).__name__}"
         )
     return stats.best_splits(**rules)
 
 
 class BestSplits(beam.PTransform):
-    """`NodeStats`, `GradientStats` or `SparseStats` in; the best `Split` out for each (node, feature) that has one.
+    """`NodeStats`, `GradientStats` or `SparseStats` in; the best `Split` out for each (node,
+    feature) that has one.
 
-    A split needs a positive gain, and on each side `min_child_count` rows and a hessian of `min_child_weight`.
-    `docs/splits.md` gives the gain.
+    A split needs a positive gain, and on each side `min_child_count` rows and a hessian of
+    `min_child_weight`. `docs/splits.md` gives the gain.
     """
 
     def __init__(
@@ -225,10 +264,15 @@ class BestSplits(beam.PTransform):
         min_child_count: int = 1,
     ) -> None:
         super().__init__()
-        self._rules = dataclasses.asdict(Regularisers(l1, l2, tree_complexity, min_child_weight, min_child_count))
+        self._rules = dataclasses.asdict(
+            Regularisers(l1, l2, tree_complexity, min_child_weight, min_child_count)
+        )
 
     def as_rows(self, *, lists: bool = False) -> beam.PTransform:
-        """The fields of each split's JSON, flat, with a Beam schema. Several logits need `lists`."""
+        """The fields of each split's JSON, flat, with a Beam schema.
+
+        Several logits need `lists`.
+        """
         return SplitsAsRows(self, bool(lists))
 
     def display_data(self) -> dict[str, Any]:

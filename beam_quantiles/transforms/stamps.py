@@ -1,4 +1,6 @@
-"""The timestamps of partial results, for windows whose timestamp combiner takes the earliest or the latest."""
+"""The timestamps of partial results, for windows whose timestamp combiner takes the earliest or the
+latest.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any

@@ -37,18 +37,30 @@ class _Answering(_OverColumns):
     _model: Results
 
     def as_tables(self) -> beam.PTransform:
-        """The same results as Arrow tables of many keys each, with a row for each window, key and feature."""
+        """The same results as Arrow tables of many keys each, with a row for each window, key and
+        feature.
+        """
         at = getattr(self._model, "at", None)
         return AsTables(self, self._fit.answers, answer_tables(self._fit.options.by, at))
 
     def as_rows(self) -> beam.PTransform:
-        """The rows of `as_tables`, with a Beam schema. Keys are text unless the input has a schema."""
+        """The rows of `as_tables`, with a Beam schema.
+
+        Keys are text unless the input has a schema.
+        """
         query = self._fit.query
         ends = ["", *as_table.BOUND_SUFFIXES] if query.bounds else [""]
-        own = {as_table.quantile_name(p) + end: schemas.optional(float) for p in query.at for end in ends}
+        own = {
+            as_table.quantile_name(p) + end: schemas.optional(float)
+            for p in query.at
+            for end in ends
+        }
         is_cut = isinstance(self._model, Boundaries)
         return AsRows(
-            self, self.as_tables(), self._fit.options.by, boundary_fields(self._fit.options) if is_cut else own
+            self,
+            self.as_tables(),
+            self._fit.options.by,
+            boundary_fields(self._fit.options) if is_cut else own,
         )
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
@@ -60,9 +72,10 @@ class _Answering(_OverColumns):
 class Summarize(_OverColumns, windows.Summarising):
     """Table elements in; a `FeatureSummaries` out for each window, key and block of columns.
 
-    Table elements are dicts, `beam.Row`s, named tuples, Arrow tables or record batches; `FeatureSummaries` among
-    them are merged in, and rolled up if their keys are finer. The arguments are those of `FeatureSummaries`, and
-    `fanout`: the number of shards that each key is first combined in.
+    Table elements are dicts, `beam.Row`s, named tuples, Arrow tables or record batches;
+    `FeatureSummaries` among them are merged in, and rolled up if their keys are finer. The
+    arguments are those of `FeatureSummaries`, and `fanout`: the number of shards that each key is
+    first combined in.
     """
 
     def __init__(
@@ -79,15 +92,25 @@ class Summarize(_OverColumns, windows.Summarising):
         tails: float | None = None,
     ) -> None:
         super().__init__()
-        self._fit = Fit(Options.checked(columns, weight, by, epsilon, absent, categorical, special, tails), fanout)
+        self._fit = Fit(
+            Options.checked(columns, weight, by, epsilon, absent, categorical, special, tails),
+            fanout,
+        )
         self._result_options = self._fit.options.promising(epsilon, tails)
 
     def as_tables(self) -> beam.PTransform:
-        """The same as Arrow tables with a row for each window, key and feature, and its `summary` as bytes."""
-        return AsTables(self, self._summaries, functools.partial(_summaries_table, self._fit.options))
+        """The same as Arrow tables with a row for each window, key and feature, and its `summary`
+        as bytes.
+        """
+        return AsTables(
+            self, self._summaries, functools.partial(_summaries_table, self._fit.options)
+        )
 
     def as_rows(self) -> beam.PTransform:
-        """The rows of `as_tables`, with a Beam schema. Keys are text unless the input has a schema."""
+        """The rows of `as_tables`, with a Beam schema.
+
+        Keys are text unless the input has a schema.
+        """
         return SummariesAsRows(self, self.as_tables(), self._fit.options.by, {"summary": bytes})
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
@@ -98,10 +121,12 @@ class Summarize(_OverColumns, windows.Summarising):
 
 
 class QuantilesAt(_Answering):
-    """Table elements in; one `FeatureQuantiles` out for each window and key. See `Summarize` for the arguments.
+    """Table elements in; one `FeatureQuantiles` out for each window and key.
 
-    Given neither `epsilon` nor `tails`, each quantile is kept within 5% of its tail. With `bounds`, each comes with
-    two input values that the true one lies between.
+    See `Summarize` for the arguments.
+
+    Given neither `epsilon` nor `tails`, each quantile is kept within 5% of its tail. With `bounds`,
+    each comes with two input values that the true one lies between.
     """
 
     def __init__(
@@ -119,21 +144,32 @@ class QuantilesAt(_Answering):
         bounds: bool = False,
     ) -> None:
         super().__init__()
-        query = Query(at=tuple(check_probabilities(probabilities).reshape(-1).tolist()), bounds=bool(bounds))
+        query = Query(
+            at=tuple(check_probabilities(probabilities).reshape(-1).tolist()), bounds=bool(bounds)
+        )
         if exact and tails is not None:
             raise UsageError("tails does not go with exact, which has no error anywhere")
         if epsilon is None and tails is None and not exact:
-            tails = _TAILS if any(0 < _TAILS * min(p, 1 - p) < DEFAULT_EPSILON for p in query.at) else None
-        self._fit = Fit(Options.checked(columns, weight, by, epsilon, absent, tails=tails), fanout, query, exact)
+            tails = (
+                _TAILS
+                if any(0 < _TAILS * min(p, 1 - p) < DEFAULT_EPSILON for p in query.at)
+                else None
+            )
+        self._fit = Fit(
+            Options.checked(columns, weight, by, epsilon, absent, tails=tails), fanout, query, exact
+        )
         self._model = FeatureQuantiles(query.at)
 
 
 class BucketBoundaries(_Answering):
-    """Table elements in; one `Boundaries` out for each window and key. See `Summarize` for the arguments.
+    """Table elements in; one `Boundaries` out for each window and key.
 
-    The boundaries are distinct and leave no bucket empty. The default epsilon is min(0.001, 0.1 / num_buckets).
-    With `exact`, two more passes over the table remove the error. With `between`, each boundary moves to the shortest
-    decimal in the middle half between it and the next smaller value that is known.
+    See `Summarize` for the arguments.
+
+    The boundaries are distinct and leave no bucket empty. The default epsilon is min(0.001, 0.1 /
+    num_buckets). With `exact`, two more passes over the table remove the error. With `between`,
+    each boundary moves to the shortest decimal in the middle half between it and the next smaller
+    value that is known.
     """
 
     def __init__(
@@ -155,7 +191,9 @@ class BucketBoundaries(_Answering):
         epsilon = epsilon_to_cut(num_buckets, epsilon, between and not exact)
         options = Options.checked(columns, weight, by, epsilon, absent, categorical, special)
         if exact and options.categorical:
-            raise UsageError("exact does not go with categorical; categories are exact up to 1 / epsilon of them")
+            raise UsageError(
+                "exact does not go with categorical; categories are exact up to 1 / epsilon of them"
+            )
         query = Query(int(num_buckets), special_values=options.special, between=bool(between))
         self._fit = Fit(options, fanout, query, exact)
         self._model = Boundaries()

@@ -24,7 +24,9 @@ class _Accumulator:
         if isinstance(element, FeatureSummaries):
             element._table.coverage.check_not_accumulating()
             by = self._summaries.by  # without any, it takes the keys of what it meets
-            self._summaries.merge(element.roll_up(by) if by and set(by) < set(element.by) else element)
+            self._summaries.merge(
+                element.roll_up(by) if by and set(by) < set(element.by) else element
+            )
         else:
             for batch in self._gatherer.add(element):
                 self._summaries._add_batch(batch)
@@ -44,10 +46,11 @@ class _Accumulator:
 
 @beam.typehints.with_output_types(FeatureSummaries)
 class FeatureSummariesCombineFn(combining.MergingFn):
-    """Rows, Arrow tables or other summaries in; one `FeatureSummaries` out, whose arguments it takes.
+    """Rows, Arrow tables or other summaries in; one `FeatureSummaries` out, whose arguments it
+    takes.
 
-    Summaries that come in keep their own `epsilon` and `tails`. All columns go into one accumulator.
-    `Summarize` spreads a wide table over many.
+    Summaries that come in keep their own `epsilon` and `tails`. All columns go into one
+    accumulator. `Summarize` spreads a wide table over many.
     """
 
     def __init__(
@@ -63,7 +66,9 @@ class FeatureSummariesCombineFn(combining.MergingFn):
         tails: float | None = None,
     ) -> None:
         super().__init__()
-        self._options = Options.checked(columns, weight, by, epsilon, absent, categorical, special, tails).arguments()
+        self._options = Options.checked(
+            columns, weight, by, epsilon, absent, categorical, special, tails
+        ).arguments()
         self._given_epsilon = epsilon
         self._given_tails = tails
 

@@ -23,18 +23,23 @@ from beam_quantiles.trees.node_stats import NodeStats
 
 
 class SupervisedBoundaries(beam.PTransform):
-    """Table elements in; one `Boundaries` out for each window, with the buckets that best separate a target.
+    """Table elements in; one `Boundaries` out for each window, with the buckets that best separate
+    a target.
 
-    Of each feature's fine buckets, neighbours are merged into at most `num_buckets` with the highest total score.
-    Each feature also gets `buckets`, `gain` and, for two classes, `information_value`. See `Summarize` for the
-    other arguments.
+    Of each feature's fine buckets, neighbours are merged into at most `num_buckets` with the
+    highest total score. Each feature also gets `buckets`, `gain` and, for two classes,
+    `information_value`. See `Summarize` for the other arguments.
 
     Args:
-        target: A column of numbers, or of two classes. Rows without a value are counted and left out.
-        min_share: The least share that a bucket may have of the weight of the feature's ordinary values.
-        monotonic: The trend of the target's mean over the buckets: "increasing", "decreasing", "peak", "valley", or
-            "auto" for the better of the first two. A dict gives one for each column that it names.
-        objective: The score: the "gain" of splits, or the information value "iv", which needs two classes.
+        target: A column of numbers, or of two classes. Rows without a value are counted and left
+            out.
+        min_share: The least share that a bucket may have of the weight of the feature's ordinary
+            values.
+        monotonic: The trend of the target's mean over the buckets: "increasing", "decreasing",
+            "peak", "valley", or "auto" for the better of the first two. A dict gives one for each
+            column that it names.
+        objective: The score: the "gain" of splits, or the information value "iv", which needs two
+            classes.
         event: Which of two classes is the event; by default the greater.
         between: As for `BucketBoundaries`.
     """
@@ -59,7 +64,10 @@ class SupervisedBoundaries(beam.PTransform):
         super().__init__()
         options = Options.checked(columns, weight, None, None, absent, categorical, special)
         self._fit = SupervisedFit(
-            Constraints(num_buckets, min_share, monotonic, objective, event, bool(between)), target, options, fanout
+            Constraints(num_buckets, min_share, monotonic, objective, event, bool(between)),
+            target,
+            options,
+            fanout,
         )
 
     def as_tables(self) -> beam.PTransform:
@@ -68,11 +76,17 @@ class SupervisedBoundaries(beam.PTransform):
 
     def as_rows(self) -> beam.PTransform:
         """The rows of `as_tables`, with a Beam schema."""
-        return AsRows(self, self.as_tables(), (), boundary_fields(self._fit.fine.options) | MEASURED)
+        return AsRows(
+            self, self.as_tables(), (), boundary_fields(self._fit.fine.options) | MEASURED
+        )
 
     def display_data(self) -> dict[str, Any]:
         own = self._fit
-        shown = own.fine.options.arguments() | {"epsilon": None, "fanout": own.fine.fanout, "target": own.target}
+        shown = own.fine.options.arguments() | {
+            "epsilon": None,
+            "fanout": own.fine.fanout,
+            "target": own.target,
+        }
         return display(
             vars(own.constraints)
             | shown
@@ -85,7 +99,9 @@ class SupervisedBoundaries(beam.PTransform):
 
 
 class SupervisedFit:
-    def __init__(self, constraints: Constraints, target: str, options: Options, fanout: int | None) -> None:
+    def __init__(
+        self, constraints: Constraints, target: str, options: Options, fanout: int | None
+    ) -> None:
         self.constraints, self.target = constraints, target
         options, query = constraints.first_pass(target, options)
         self.fine = Fit(options, fanout, query)
@@ -108,11 +124,15 @@ class SupervisedFit:
             check_schema(schema, options.numeric, [target, *needed])
         features, second = targets.two_passes(pcoll, target, needed, bool(options.columns))
         with batching.columns_checked():
-            loss = features | "Loss" >> targets.choose_loss(target, options.weight, self.constraints.loss)
+            loss = features | "Loss" >> targets.choose_loss(
+                target, options.weight, self.constraints.loss
+            )
             if not options.columns:
                 features |= beam.Map(_without, target).with_output_types(coders.Table)
             summaries, fine = features | "Fine" >> fitted(self.fine)
-            return summaries, second | TargetStats(fine, loss, target, weight=options.weight, fanout=self.fine.fanout)
+            return summaries, second | TargetStats(
+                fine, loss, target, weight=options.weight, fanout=self.fine.fanout
+            )
 
 
 def _without(table: pa.Table, name: str) -> pa.Table:

@@ -46,10 +46,17 @@ class _WithTargetFn(batching.ReduceFn):
         return iter(partial)
 
 
-def two_passes(table: beam.PCollection, target: str, needed: Sequence[str], only: bool) -> tuple[Any, Any]:
-    """The rows that have a target, twice, as Arrow tables. With `only`, just the columns that are `needed`."""
+def two_passes(
+    table: beam.PCollection, target: str, needed: Sequence[str], only: bool
+) -> tuple[Any, Any]:
+    """The rows that have a target, twice, as Arrow tables.
+
+    With `only`, just the columns that are `needed`.
+    """
     checked = sources.known_schema(table) is not None
-    first = batching.apply(table, "FirstPass", _WithTargetFn(target, needed, only, True), None, coders.Table, checked)
+    first = batching.apply(
+        table, "FirstPass", _WithTargetFn(target, needed, only, True), None, coders.Table, checked
+    )
     with noting.wanted(None):
         again, fn = sources.again(table, "ReadAgain"), _WithTargetFn(target, needed, only, False)
         return first, batching.apply(again, "SecondPass", fn, None, coders.Table, checked=True)
@@ -89,7 +96,9 @@ class _LossFn(combining.MergingFn):
 
 
 @beam.ptransform_fn
-def choose_loss(pcoll: beam.PCollection, target: str, weight: str | None, loss: str | None) -> Iterable[Any]:
+def choose_loss(
+    pcoll: beam.PCollection, target: str, weight: str | None, loss: str | None
+) -> Iterable[Any]:
     """Table elements in; the `Loss` out, at its best constant, for each window."""
     partials = batching.apply(pcoll, "Profile", _ProfileFn(target, weight))
     return partials | "Choose" >> combining.globally(partials, _LossFn(target, loss))

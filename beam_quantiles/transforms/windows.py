@@ -59,7 +59,9 @@ def with_coverage(summaries: beam.PCollection) -> beam.PCollection:
     accumulating = panes_accumulate(summaries)
     if not overlapping and not accumulating:
         return summaries
-    return summaries | "Coverage" >> beam.Map(_covered, overlapping, accumulating).with_output_types(Sharded)
+    return summaries | "Coverage" >> beam.Map(
+        _covered, overlapping, accumulating
+    ).with_output_types(Sharded)
 
 
 def _covered(
@@ -92,7 +94,8 @@ def check_side_input(side: beam.PCollection, rows: beam.PCollection, name: str) 
     if side_grid and rows_grid and _spans_each(side_grid, rows_grid):
         return
     raise UsageError(
-        f"the windows differ: {name} in {_describe(side_fn)} cannot serve rows in {_describe(rows_fn)}; "
+        "the windows differ: "
+        f"{name} in {_describe(side_fn)} cannot serve rows in {_describe(rows_fn)}; "
         f"window both alike, or put {name} in the global window"
     )
 
@@ -123,15 +126,23 @@ def _check_rewindowing(source_fn: WindowFn, target_fn: WindowFn) -> None:
             f"as a row would count once for each; {coverage.OVERLAP_ADVICE}"
         )
     target_grid = _grid_of(target_fn)
-    if target_grid and source_grid.size == source_grid.period and not _is_tiled(target_grid, source_grid):
+    if (
+        target_grid
+        and source_grid.size == source_grid.period
+        and not _is_tiled(target_grid, source_grid)
+    ):
         raise UsageError(
             f"summaries of {_describe(source_fn)} cannot be rolled up into {_describe(target_fn)}, "
             "whose edges would cut through them; summarise in windows that divide those"
         )
 
 
-def _sources(pcoll: beam.PCollection, was_rewindowed: bool) -> Iterator[tuple[beam.PCollection, bool]]:
-    """The collections whose elements reach this one unchanged, and whether they were windowed anew."""
+def _sources(
+    pcoll: beam.PCollection, was_rewindowed: bool
+) -> Iterator[tuple[beam.PCollection, bool]]:
+    """The collections whose elements reach this one unchanged,
+    and whether they were windowed anew.
+    """
     step = pcoll.producer
     if step is None or not isinstance(step.transform, beam.WindowInto | beam.Flatten):
         yield pcoll, was_rewindowed

@@ -18,13 +18,18 @@ def zeros(shape: tuple[int, ...]) -> np.ndarray:
 
 
 class Bins(wire.Packable):
-    def __init__(self, width: int, ids: np.ndarray | None = None, sums: np.ndarray | None = None) -> None:
+    def __init__(
+        self, width: int, ids: np.ndarray | None = None, sums: np.ndarray | None = None
+    ) -> None:
         """`ids`, if given, are distinct and rising."""
         self._width = width
         self.parts = [] if ids is None or sums is None else [(ids, sums)]
 
     def add(self, ids: np.ndarray, vectors: np.ndarray, rows: np.ndarray | None = None) -> None:
-        """Adds `vectors[rows[i]]`, or else `vectors[i]`, to the bin `ids[i]`. Ids are int64 and not negative."""
+        """Adds `vectors[rows[i]]`, or else `vectors[i]`, to the bin `ids[i]`.
+
+        Ids are int64 and not negative.
+        """
         if len(ids):
             self._append([_summed(ids, vectors, np.arange(len(ids)) if rows is None else rows)])
 
@@ -32,7 +37,10 @@ class Bins(wire.Packable):
         self._append(list(other.parts))
 
     def settled(self) -> tuple[np.ndarray, np.ndarray]:
-        """The ids in rising order, and their sums. The arrays are shared, so must not be changed."""
+        """The ids in rising order, and their sums.
+
+        The arrays are shared, so must not be changed.
+        """
         if len(self.parts) > 1:
             ids, sums = (np.concatenate(arrays) for arrays in zip(*self.parts, strict=True))
             self.parts = []  # frees them before the sums are made
@@ -44,9 +52,13 @@ class Bins(wire.Packable):
         return sum(ids.nbytes + sums.nbytes for ids, sums in self.parts)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """Ids as steps, and each statistic on its own, which compress to a fraction of their size."""
+        """Ids as steps, and each statistic on its own, which compress to a fraction
+        of their size.
+        """
         ids, sums = self.settled()
-        return {"steps": np.diff(ids, prepend=0)} | {str(i): column.copy() for i, column in enumerate(sums.T)}
+        return {"steps": np.diff(ids, prepend=0)} | {
+            str(i): column.copy() for i, column in enumerate(sums.T)
+        }
 
     @classmethod
     def of_arrays(cls, arrays: dict[str, np.ndarray]) -> "Bins":
@@ -67,7 +79,9 @@ class Bins(wire.Packable):
             self.settled()
 
 
-def _summed(ids: np.ndarray, vectors: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _summed(
+    ids: np.ndarray, vectors: np.ndarray, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     bits, top = len(vectors).bit_length(), int(ids.max())
     kernel = kernels.choose(len(ids))
     if top < 2 * len(ids):  # few enough to mark, which beats a sort
@@ -77,7 +91,8 @@ def _summed(ids: np.ndarray, vectors: np.ndarray, rows: np.ndarray) -> tuple[np.
         sums = zeros((len(distinct), vectors.shape[1]))
         kernel.scatter(sums, (np.cumsum(touched) - 1)[ids], rows, vectors)
         return distinct, sums
-    if top.bit_length() + bits >= 63:  # too large to share a word with the row, so their ranks stand in
+    # Too large to share a word with the row, so their ranks stand in.
+    if top.bit_length() + bits >= 63:
         distinct, ranks = np.unique(ids, return_inverse=True)
         return distinct, _summed(ranks, vectors, rows)[1]
     packed = ids << bits

@@ -28,7 +28,8 @@ class Columns(NamedTuple):
     hessian: tuple[str, ...]
     node: str | None
     weight: str | None
-    target: str | None = None  # in the place of gradients and hessians, which the layout's loss then gives
+    # In the place of gradients and hessians, which the layout's loss then gives.
+    target: str | None = None
 
     @property
     def names(self) -> list[str]:
@@ -39,19 +40,34 @@ class Layout:
     """Numbers the features of some boundaries, dense ones first, and divides them into blocks."""
 
     def __init__(
-        self, bucketizer: Bucketizer, loss: Any, columns: Sequence[str] | None, left_out: Sequence[str], absent: str | None
+        self,
+        bucketizer: Bucketizer,
+        loss: Any,
+        columns: Sequence[str] | None,
+        left_out: Sequence[str],
+        absent: str | None,
     ) -> None:
         self.loss = loss
         if bucketizer.by:
-            raise UsageError("split statistics need boundaries without keys; use `node` to keep groups of rows apart")
+            raise UsageError(
+                "split statistics need boundaries without keys; "
+                "use `node` to keep groups of rows apart"
+            )
         bucketizer.require(columns)
         searches = bucketizer.searches
-        chosen = [s for name, s in searches.items() if (name in columns if columns else name not in left_out)]
+        chosen = [
+            s
+            for name, s in searches.items()
+            if (name in columns if columns else name not in left_out)
+        ]
         if searches and not chosen:
             raise UsageError(
-                f"no feature is left: there are boundaries only for {listing(searches)}, which have other roles"
+                "no feature is left: "
+                f"there are boundaries only for {listing(searches)}, which have other roles"
             )
-        self.dense, self.sparse = ([s for s in chosen if s.is_sparse == kind] for kind in (False, True))
+        self.dense, self.sparse = (
+            [s for s in chosen if s.is_sparse == kind] for kind in (False, True)
+        )
         if absent == "zero" and self.dense and not self.sparse:
             warn_of_absent()
         self.table = ResultTable.concat([search.table for search in self.dense + self.sparse])
@@ -113,11 +129,19 @@ class Gathered:
                 for start in range(0, len(entries.rows), _ENTRIES):
                     part = slice(start, start + _ENTRIES)
                     own = entries._replace(
-                        rows=entries.rows[part], codes=entries.codes[part], values=entries.values.take(part)
+                        rows=entries.rows[part],
+                        codes=entries.codes[part],
+                        values=entries.values.take(part),
                     )
                     found: Any = search.sparse(own)
                     known, unseen = np.flatnonzero(found.table_rows >= 0), unseen + found.num_unseen
-                    self._add_bins(nodes, vectors, own.rows[known], first + found.table_rows[known], found.buckets[known])
+                    self._add_bins(
+                        nodes,
+                        vectors,
+                        own.rows[known],
+                        first + found.table_rows[known],
+                        found.buckets[known],
+                    )
             first += len(search.table)
         used = batch.num_rows if rows.usable is None else int(np.count_nonzero(rows.usable))
         left_out = {
@@ -129,7 +153,9 @@ class Gathered:
     @property
     def nbytes(self) -> int:
         # Merging bins takes several times their size for a moment.
-        return self._dense.nbytes + 4 * (self._bins.nbytes + self._totals.nbytes) if self._shape else 0
+        return (
+            self._dense.nbytes + 4 * (self._bins.nbytes + self._totals.nbytes) if self._shape else 0
+        )
 
     def partials(self) -> Iterator[tuple[tuple[int, int], Partial]]:
         """For each node and block. A block without entries here still needs the node's total."""
@@ -152,11 +178,17 @@ class Gathered:
     def _rows(self, batch: Batch) -> tuple[Rows, np.ndarray]:
         columns = self._columns
         if columns.target:
-            gradients, hessians = map(np.ascontiguousarray, self._layout.loss.gradients(batch, columns.target))
+            gradients, hessians = map(
+                np.ascontiguousarray, self._layout.loss.gradients(batch, columns.target)
+            )
         else:
-            gradients, hessians = (np.hstack([_numbers(batch, name) for name in names]) for names in columns[:2])
+            gradients, hessians = (
+                np.hstack([_numbers(batch, name) for name in names]) for names in columns[:2]
+            )
         weights = batch.floats(columns.weight) if columns.weight else None
-        with about("columns " + ", ".join(repr(name) for name in columns.names if name != columns.node)):
+        with about(
+            "columns " + ", ".join(repr(name) for name in columns.names if name != columns.node)
+        ):
             if self._shape is None:
                 self._start(Shape.of(gradients.shape[1], hessians.shape[1]))
             assert self._shape
@@ -176,11 +208,16 @@ class Gathered:
 
     def _add_dense(self, batch: Batch, rows: Rows, nodes: np.ndarray, vectors: np.ndarray) -> None:
         searches = self._layout.dense
-        buckets = np.empty((len(searches), batch.num_rows), np.int16 if self._layout.slots < 2**15 else np.int32)
+        buckets = np.empty(
+            (len(searches), batch.num_rows), np.int16 if self._layout.slots < 2**15 else np.int32
+        )
 
         def bucketize(i: int) -> None:
             if (found := searches[i].dense(batch)).rows is not None:
-                raise DataError(f"column {searches[i].column!r} holds lists, and a split needs one value in a row")
+                raise DataError(
+                    f"column {searches[i].column!r} holds lists, and a split needs one value in a "
+                    "row"
+                )
             buckets[i] = found.buckets
 
         threads.each(bucketize, range(len(searches)), batch.num_rows)
@@ -197,13 +234,21 @@ class Gathered:
                 bins.zeros((min(max(needed, 2 * len(self._dense)), most), *self._dense.shape[1:])),
             )
             self._dense[: len(old)] = old
-        places = np.array([self._dense_nodes.setdefault(node, len(self._dense_nodes)) for node in present.tolist()])[
-            places
-        ]
+        places = np.array(
+            [
+                self._dense_nodes.setdefault(node, len(self._dense_nodes))
+                for node in present.tolist()
+            ]
+        )[places]
         histogram.accumulate(self._dense, buckets.T, places, rows)
 
     def _add_bins(
-        self, nodes: np.ndarray, vectors: np.ndarray, rows: np.ndarray, numbers: np.ndarray, buckets: np.ndarray
+        self,
+        nodes: np.ndarray,
+        vectors: np.ndarray,
+        rows: np.ndarray,
+        numbers: np.ndarray,
+        buckets: np.ndarray,
     ) -> None:
         slots = self._layout.slots
         owners = nodes[rows] * len(self._layout.table) + numbers
@@ -214,9 +259,14 @@ def _numbers(batch: Batch, name: str) -> np.ndarray:
     """A column of numbers, or of equally long lists of them, as a matrix."""
     values = batch.values(name)
     with about(f"column {name!r}"):
-        if values.rows is not None and len(set(np.bincount(values.rows, minlength=batch.num_rows).tolist())) > 1:
+        if (
+            values.rows is not None
+            and len(set(np.bincount(values.rows, minlength=batch.num_rows).tolist())) > 1
+        ):
             raise DataError("its lists differ in length")
         if types.family(values.type) not in ("number", "null"):
             raise DataError("gradients and hessians must be numbers")
     floats = values.data.astype(np.float64)
-    return (floats if values.missing is None else np.where(values.missing, np.nan, floats)).reshape(batch.num_rows, -1)
+    return (floats if values.missing is None else np.where(values.missing, np.nan, floats)).reshape(
+        batch.num_rows, -1
+    )

@@ -1,4 +1,6 @@
-"""The statistics of a row, as one vector that histograms add up: its gradients, its hessian entries, and a 1."""
+"""The statistics of a row, as one vector that histograms add up: its gradients, its hessian
+entries, and a 1.
+"""
 
 from typing import Any, NamedTuple
 
@@ -66,7 +68,9 @@ class Shape(NamedTuple):
 class Rows:
     """Some rows' gradients, hessians and weights, checked."""
 
-    def __init__(self, shape: Shape, size: int, gradients: Any, hessians: Any, weights: Any = None) -> None:
+    def __init__(
+        self, shape: Shape, size: int, gradients: Any, hessians: Any, weights: Any = None
+    ) -> None:
         self.shape, self.size, self.invalid_weights = shape, size, 0
         given = (
             _matrix(gradients, "gradients", size, shape.logits),
@@ -78,7 +82,9 @@ class Rows:
             self.usable, self.invalid_weights = usable_weights(column[:, 0])
             with np.errstate(over="ignore", invalid="ignore"):
                 self.weighted = [matrix * column for matrix in given]
-        for name, matrix, weighted in zip(("gradient", "hessian"), given, self.weighted, strict=True):
+        for name, matrix, weighted in zip(
+            ("gradient", "hessian"), given, self.weighted, strict=True
+        ):
             self._check_finite(name, matrix, weighted)
 
     def vectors(self) -> np.ndarray:
@@ -98,29 +104,42 @@ class Rows:
         if not bad.any():
             raise DataError(f"the sum of the {name}s overflows a float64")
         row = int(bad.argmax())
-        raise DataError(f"a {name} is null or not finite: {matrix[row].squeeze().tolist()} in row {row} of its batch")
+        raise DataError(
+            f"a {name} is null or not finite: "
+            f"{matrix[row].squeeze().tolist()} in row {row} of its batch"
+        )
 
 
 def as_ids(ids: Any, name: str, ndim: int, limit: int, lowest: int = 0) -> np.ndarray:
-    """Whole numbers from `lowest` up to but not including `limit`. Nulls are -1, if that is allowed."""
+    """Whole numbers from `lowest` up to but not including `limit`.
+
+    Nulls are -1, if that is allowed.
+    """
     if isinstance(ids, np.ndarray) and type(ids) is np.ndarray and ids.dtype.kind in "iu":
         array = ids if ids.dtype.isnative else ids.astype(ids.dtype.newbyteorder("="))
     else:
         values = as_values(ids)
         array = values.data if values.missing is None else np.where(values.missing, -1, values.data)
         if values.rows is not None or values.data.dtype.kind not in "iu":
-            whole = values.rows is None and (np.abs(array) < 2**53).all() and (array == np.floor(array)).all()
+            whole = (
+                values.rows is None
+                and (np.abs(array) < 2**53).all()
+                and (array == np.floor(array)).all()
+            )
             if not whole:
                 raise DataError(f"{name} must be a rectangular array of whole numbers")
             array = array.astype(np.int64)
     if array.ndim != ndim:
-        raise DataError(f"{name} must have {ndim} dimension{'s' * (ndim > 1)}, not the shape {array.shape}")
+        raise DataError(
+            f"{name} must have {ndim} dimension{'s' * (ndim > 1)}, not the shape {array.shape}"
+        )
     kind = np.iinfo(array.dtype)
     low = int(array.min()) if array.size and kind.min < lowest else lowest
     high = int(array.max()) if array.size and kind.max >= limit else limit - 1
     if low < lowest or high >= limit:
         raise DataError(
-            f"{name} must be from {lowest} to {limit - 1}, but {low if low < lowest else high} is among them"
+            f"{name} must be from {lowest} to {limit - 1}, but {low if low < lowest else high} is "
+            "among them"
         )
     return array
 
@@ -138,5 +157,8 @@ def _matrix(given: Any, name: str, size: int, width: int) -> np.ndarray:
     is_float = type(given) is np.ndarray and given.dtype.kind == "f"
     array = given if is_float else as_floats(given, name)
     if array.shape[:1] != (size,) or (size and array.size != size * width):
-        raise DataError(f"{name} must have the shape {(size, width) if width > 1 else (size,)}, not {array.shape}")
+        raise DataError(
+            f"{name} must have the shape {(size, width) if width > 1 else (size,)}, not "
+            f"{array.shape}"
+        )
     return array.reshape(size, width)

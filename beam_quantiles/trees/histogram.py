@@ -18,7 +18,12 @@ from beam_quantiles.trees.splits import Label, Split
 
 class _Stats:
     def __init__(
-        self, num_nodes: int, num_features: int, num_buckets: int, logits: int = 1, hessian: str = "diagonal"
+        self,
+        num_nodes: int,
+        num_features: int,
+        num_buckets: int,
+        logits: int = 1,
+        hessian: str = "diagonal",
     ) -> None:
         self.num_nodes = check_integer("num_nodes", num_nodes, 1)
         self.num_features = check_integer("num_features", num_features, 0)
@@ -38,8 +43,9 @@ class _Stats:
     ) -> list[Split]:
         """The best split of each (node, feature) that has one, best first.
 
-        Features are numbered, and thresholds are bucket numbers: buckets below the threshold go left. The
-        buckets of `categorical` features have no order, and a split's `categories` are those that go left.
+        Features are numbered, and thresholds are bucket numbers: buckets below the threshold go
+        left. The buckets of `categorical` features have no order, and a split's `categories` are
+        those that go left.
         """
         rules = Regularisers(l1, l2, tree_complexity, min_child_weight, min_child_count)
         histograms, owners = self._histograms()
@@ -60,17 +66,22 @@ class _Stats:
         raise NotImplementedError
 
     def _agree(self, other: Self) -> None:
-        ours, theirs = ((s.num_nodes, s.num_features, s.num_buckets, s._shape) for s in (self, other))
+        ours, theirs = (
+            (s.num_nodes, s.num_features, s.num_buckets, s._shape) for s in (self, other)
+        )
         if type(self) is not type(other) or ours != theirs:
-            raise DataError(f"statistics of different shapes cannot be combined: {ours} and {theirs}")
+            raise DataError(
+                f"statistics of different shapes cannot be combined: {ours} and {theirs}"
+            )
 
 
 class GradientStats(_Stats):
-    """Sums of gradients and hessians in float64, and row counts, for every node, feature and bucket.
+    """Sums of gradients and hessians in float64, and row counts, for every node, feature and
+    bucket.
 
-    `counts`, `gradients` and `hessians` have the shape [nodes, features, num_buckets + 1], in which the last
-    bucket holds the rows without a value. With several logits, the last two have one more axis, or two for a
-    full hessian.
+    `counts`, `gradients` and `hessians` have the shape [nodes, features, num_buckets + 1], in which
+    the last bucket holds the rows without a value. With several logits, the last two have one more
+    axis, or two for a full hessian.
 
     Args:
         logits: The number of gradients in a row.
@@ -78,14 +89,21 @@ class GradientStats(_Stats):
     """
 
     def __init__(
-        self, num_nodes: int, num_features: int, num_buckets: int, logits: int = 1, hessian: str = "diagonal"
+        self,
+        num_nodes: int,
+        num_features: int,
+        num_buckets: int,
+        logits: int = 1,
+        hessian: str = "diagonal",
     ) -> None:
         super().__init__(num_nodes, num_features, num_buckets, logits, hessian)
         self._dense = bins.zeros(
             (self.num_nodes, self.num_features, self.num_buckets + 1, self._shape.width)
         )
 
-    def add(self, buckets: Any, gradients: Any, hessians: Any, nodes: Any = None, weights: Any = None) -> None:
+    def add(
+        self, buckets: Any, gradients: Any, hessians: Any, nodes: Any = None, weights: Any = None
+    ) -> None:
         """Adds rows. On an error nothing is added.
 
         Args:
@@ -97,7 +115,10 @@ class GradientStats(_Stats):
         """
         buckets = as_ids(buckets, "buckets", 2, self.num_buckets, -1)
         if buckets.shape[1] != self.num_features:
-            raise DataError(f"buckets must have {self.num_features} columns, one per feature, not {buckets.shape[1]}")
+            raise DataError(
+                f"buckets must have {self.num_features} columns, one per feature, not "
+                f"{buckets.shape[1]}"
+            )
         rows = Rows(self._shape, len(buckets), gradients, hessians, weights)
         accumulate(self._dense, buckets, as_nodes(nodes, len(buckets), self.num_nodes), rows)
         self.invalid_weights += rows.invalid_weights
@@ -109,7 +130,10 @@ class GradientStats(_Stats):
         self.invalid_weights += other.invalid_weights
 
     def subtract(self, other: "GradientStats") -> None:
-        """Takes away rows that were added here and to `other`. From a parent and one child, this leaves the other."""
+        """Takes away rows that were added here and to `other`.
+
+        From a parent and one child, this leaves the other.
+        """
         self._agree(other)
         if (other.counts > self.counts).any():
             raise DataError("the statistics to subtract have rows that these do not")
@@ -152,10 +176,13 @@ class GradientStats(_Stats):
 
 
 class SparseStats(_Stats):
-    """The same sums for sparse features. It stores only the bins that got an entry, and each node's total.
+    """The same sums for sparse features.
 
-    What a feature's bins lack of the total is the rows that left it out. With `absent="missing"` those count
-    as missing. With `absent="zero"` they count in the bucket `zero_buckets[feature]`, which is 0 by default.
+    It stores only the bins that got an entry, and each node's total.
+
+    What a feature's bins lack of the total is the rows that left it out. With `absent="missing"`
+    those count as missing. With `absent="zero"` they count in the bucket `zero_buckets[feature]`,
+    which is 0 by default.
     """
 
     def __init__(
@@ -174,9 +201,13 @@ class SparseStats(_Stats):
         self.absent = check_absent(absent)
         self._zero_buckets: Any = None
         if zero_buckets is not None:
-            self._zero_buckets = as_ids(zero_buckets, "zero_buckets", 1, self.num_buckets).astype(np.int64)
+            self._zero_buckets = as_ids(zero_buckets, "zero_buckets", 1, self.num_buckets).astype(
+                np.int64
+            )
             if absent != "zero" or len(self._zero_buckets) != self.num_features:
-                raise UsageError("zero_buckets goes with absent='zero', and has one bucket per feature")
+                raise UsageError(
+                    "zero_buckets goes with absent='zero', and has one bucket per feature"
+                )
         self._bins, self._totals = Bins(self._shape.width), Bins(self._shape.width)
 
     def add(
@@ -189,9 +220,11 @@ class SparseStats(_Stats):
         nodes: Any = None,
         weights: Any = None,
     ) -> None:
-        """Adds rows whose stored entries are (rows[i], features[i], buckets[i]), each position at most once.
+        """Adds rows whose stored entries are (rows[i], features[i], buckets[i]), each position at
+        most once.
 
-        The other arguments have one entry per row, as for `GradientStats.add`. On an error nothing is added.
+        The other arguments have one entry per row, as for `GradientStats.add`. On an error nothing
+        is added.
         """
         size = len(gradients)
         rows = as_ids(rows, "rows", 1, size).astype(np.int64, copy=False)
@@ -199,7 +232,8 @@ class SparseStats(_Stats):
         buckets = as_ids(buckets, "buckets", 1, self.num_buckets, -1).astype(np.int64, copy=False)
         if not len(rows) == len(features) == len(buckets):
             raise DataError(
-                f"rows, features and buckets differ in length: {len(rows)}, {len(features)}, {len(buckets)}"
+                "rows, features and buckets differ in length: "
+                f"{len(rows)}, {len(features)}, {len(buckets)}"
             )
         _check_distinct(rows, features)
         checked, nodes = (
@@ -207,7 +241,9 @@ class SparseStats(_Stats):
             as_nodes(nodes, size, self.num_nodes),
         )
         if checked.usable is not None:
-            rows, features, buckets = (array[checked.usable[rows]] for array in (rows, features, buckets))
+            rows, features, buckets = (
+                array[checked.usable[rows]] for array in (rows, features, buckets)
+            )
         owners = features if self.num_nodes == 1 else nodes[rows] * self.num_features + features
         ids, vectors = owners * (self.num_buckets + 1), checked.vectors()
         ids += buckets
@@ -219,8 +255,12 @@ class SparseStats(_Stats):
     def merge(self, other: "SparseStats") -> None:
         """Adds all that `other` has seen, and leaves it unchanged."""
         self._agree(other)
-        if self.absent != other.absent or not np.array_equal(self._zero_buckets, other._zero_buckets):
-            raise DataError("statistics that differ in what an absent entry means cannot be combined")
+        if self.absent != other.absent or not np.array_equal(
+            self._zero_buckets, other._zero_buckets
+        ):
+            raise DataError(
+                "statistics that differ in what an absent entry means cannot be combined"
+            )
         self._bins.merge(other._bins)
         self._totals.merge(other._totals)
         self.invalid_weights += other.invalid_weights
@@ -228,7 +268,11 @@ class SparseStats(_Stats):
     def to_dense(self) -> GradientStats:
         """The same statistics with every bin stored, the absent entries counted in."""
         dense = GradientStats(
-            self.num_nodes, self.num_features, self.num_buckets, self._shape.logits, self._shape.hessian
+            self.num_nodes,
+            self.num_features,
+            self.num_buckets,
+            self._shape.logits,
+            self._shape.hessian,
         )
         ids, sums = self._bins.settled()
         dense._dense.reshape(-1, self._shape.width)[ids] = sums
@@ -259,19 +303,33 @@ def accumulate(sums: np.ndarray, buckets: np.ndarray, nodes: np.ndarray, rows: R
     """Adds rows to [nodes, features, buckets, statistics]. Buckets and nodes must be in range."""
     if rows.usable is not None:
         buckets, nodes = buckets[rows.usable], nodes[rows.usable]
-    gradients, hessians = (matrix if rows.usable is None else matrix[rows.usable] for matrix in rows.weighted)
+    gradients, hessians = (
+        matrix if rows.usable is None else matrix[rows.usable] for matrix in rows.weighted
+    )
     dtype = np.float32 if gradients.dtype == hessians.dtype == np.float32 else np.float64
     kernel = kernels.choose(buckets.size).histogram
-    kernel(sums, buckets, nodes, gradients.astype(dtype, copy=False), hessians.astype(dtype, copy=False))
+    kernel(
+        sums,
+        buckets,
+        nodes,
+        gradients.astype(dtype, copy=False),
+        hessians.astype(dtype, copy=False),
+    )
 
 
 def completed(
-    ids: np.ndarray, sums: np.ndarray, slots: int, totals: np.ndarray, absent: np.ndarray, shape: Shape
+    ids: np.ndarray,
+    sums: np.ndarray,
+    slots: int,
+    totals: np.ndarray,
+    absent: np.ndarray,
+    shape: Shape,
 ) -> Histograms:
-    """Histograms from touched bins, whose rising ids are histogram * slots + bucket; the last slot is for missing.
+    """Histograms from touched bins, whose rising ids are histogram * slots + bucket; the last slot
+    is for missing.
 
-    `totals` and `absent` have an entry for each histogram that has a bin: the sums of all its rows, and the
-    bucket of those rows that no bin holds.
+    `totals` and `absent` have an entry for each histogram that has a bin: the sums of all its rows,
+    and the bucket of those rows that no bin holds.
     """
     starts = segments.run_starts(ids // slots)
     first, number = np.flatnonzero(starts), np.cumsum(starts) - 1

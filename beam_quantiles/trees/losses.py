@@ -19,7 +19,8 @@ _BINARY = [{"[0]", "[1]"}, {"[-1]", "[1]"}, {"[false]", "[true]"}]
 @dataclasses.dataclass(frozen=True)
 class Loss:
     name: str
-    prediction: tuple[float, ...]  # the mean, or the share of each class; for "logistic", of the second alone
+    # The mean, or the share of each class; for "logistic", of the second alone.
+    prediction: tuple[float, ...]
     classes: tuple[str, ...] = ()  # as keys
 
     def gradients(self, batch: Batch, target: str) -> tuple[np.ndarray, np.ndarray]:
@@ -37,14 +38,21 @@ class Loss:
         return hot[:, 1:] if self.name == "logistic" else hot
 
     def is_event(self, value: Any) -> bool:
-        """Whether it is the second of the two classes. Text stands for the value that it spells, too."""
+        """Whether it is the second of the two classes.
+
+        Text stands for the value that it spells, too.
+        """
         spellings = [keys.encode([value]), f"[{value}]".lower()]
         for own in (own for own in spellings if own in self.classes):
             return own == self.classes[1]
-        raise UsageError(f"the event {value!r} is not one of the target's classes, {self.to_dict()['classes']}")
+        raise UsageError(
+            f"the event {value!r} is not one of the target's classes, {self.to_dict()['classes']}"
+        )
 
     def to_dict(self) -> dict[str, Any]:
-        about_classes = {"classes": [json.loads(key)[0] for key in self.classes]} if self.classes else {}
+        about_classes = (
+            {"classes": [json.loads(key)[0] for key in self.classes]} if self.classes else {}
+        )
         prediction = list(self.prediction) if self.name == "softmax" else self.prediction[0]
         return {"loss": self.name, **about_classes, "prediction": prediction}
 
@@ -54,7 +62,8 @@ class Target:
 
     def __init__(self, name: str, weight: str | None) -> None:
         self.name, self._weight = name, weight
-        self.classes: Counter[str] | None = Counter()  # each value's weight, until there are too many
+        # Each value's weight, until there are too many.
+        self.classes: Counter[str] | None = Counter()
         self.is_text, self.total, self.sum = False, 0.0, 0.0
 
     def add(self, batch: Batch) -> None:
@@ -75,7 +84,15 @@ class Target:
                 self.classes = None
         if self.classes is not None:
             present, codes, _ = batch.keys([self.name])
-            self._count(dict(zip(present.to_pylist(), np.bincount(codes, weights, len(present)).tolist(), strict=True)))
+            self._count(
+                dict(
+                    zip(
+                        present.to_pylist(),
+                        np.bincount(codes, weights, len(present)).tolist(),
+                        strict=True,
+                    )
+                )
+            )
 
     def merge(self, other: "Target") -> None:
         self.is_text |= other.is_text
@@ -83,7 +100,9 @@ class Target:
         self._count(other.classes)
 
     def loss(self, name: str | None = None) -> Loss:
-        """Unless named: logistic for 0/1, -1/1, booleans and two words; softmax for more words; else squared."""
+        """Unless named: logistic for 0/1, -1/1, booleans and two words; softmax for more words;
+        else squared.
+        """
         with about(f"the target {self.name!r}"):
             if not self.total:
                 raise DataError("no row has a value")
@@ -96,10 +115,15 @@ class Target:
                 if self.is_text:
                     raise DataError("squared loss needs numbers, and it holds text")
                 return Loss(name, (self.sum / self.total,))
-            if self.classes is None or len(self.classes) < 2 or (name == "logistic" and len(self.classes) > 2):
+            if (
+                self.classes is None
+                or len(self.classes) < 2
+                or (name == "logistic" and len(self.classes) > 2)
+            ):
                 found = f"more than {_CLASSES}" if self.classes is None else len(self.classes)
                 raise DataError(
-                    f"{name} loss needs {'2' if name == 'logistic' else f'2 to {_CLASSES}'} classes, not {found}"
+                    f"{name} loss needs {'2' if name == 'logistic' else f'2 to {_CLASSES}'} "
+                    f"classes, not {found}"
                 )
             classes = tuple(sorted(self.classes, key=keys.sort_order))
             shares = tuple(self.classes[key] / self.total for key in classes)

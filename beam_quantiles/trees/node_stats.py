@@ -16,7 +16,10 @@ from beam_quantiles.trees.splits import Label, Split
 
 
 class BucketSums(NamedTuple):
-    """One feature's statistics by bucket. The last entry of each array is for the rows without a value."""
+    """One feature's statistics by bucket.
+
+    The last entry of each array is for the rows without a value.
+    """
 
     boundaries: np.ndarray
     counts: np.ndarray
@@ -28,9 +31,20 @@ class Block:
     """A `Partial` with the features that it is of."""
 
     def __init__(self, number: int, partial: Partial, layout: Layout) -> None:
-        start, end = number * layout.per_block, min((number + 1) * layout.per_block, len(layout.table))
-        self.partial, self.loss, self._slots, self._absent = partial, layout.loss, layout.slots, layout.absent
-        self._table, self._positions = layout.table.slice(start, end), layout.positions[start:end].tolist()
+        start, end = (
+            number * layout.per_block,
+            min((number + 1) * layout.per_block, len(layout.table)),
+        )
+        self.partial, self.loss, self._slots, self._absent = (
+            partial,
+            layout.loss,
+            layout.slots,
+            layout.absent,
+        )
+        self._table, self._positions = (
+            layout.table.slice(start, end),
+            layout.positions[start:end].tolist(),
+        )
 
     @functools.cached_property
     def features(self) -> list[Feature]:
@@ -46,9 +60,13 @@ class Block:
 
         def label(owner: int) -> Label:
             feature = self.features[numbers[owner]]
-            return Label(node, feature.name, self._positions[numbers[owner]], feature.values, feature.type)
+            return Label(
+                node, feature.name, self._positions[numbers[owner]], feature.values, feature.type
+            )
 
-        return splits.best_splits(histograms, self.partial.shape, rules, label, self._table.is_categorical[numbers])
+        return splits.best_splits(
+            histograms, self.partial.shape, rules, label, self._table.is_categorical[numbers]
+        )
 
     def without_special(self, histograms: Histograms, numbers: list[int]) -> Histograms:
         """Special values have no place in the order of a split, and go with the missing ones."""
@@ -69,7 +87,9 @@ class Block:
         owners = ids // self._slots
         numbers = owners[segments.run_starts(owners)]
         absent = self._table.absent_buckets(self._absent)[numbers] % self._slots
-        found = histogram.completed(ids, sums, self._slots, self.partial.total, absent, self.partial.shape)
+        found = histogram.completed(
+            ids, sums, self._slots, self.partial.total, absent, self.partial.shape
+        )
         return found, numbers.tolist()
 
 
@@ -103,7 +123,9 @@ class NodeStats(Mapping[str, BucketSums]):
         )
         histograms, sums = self._block.histogram(name), np.zeros((size + 1, shape.width))
         sums[histograms.bucket], sums[-1] = histograms.sums, histograms.missing[0]
-        return BucketSums(boundaries, shape.counts(sums), shape.gradients(sums), shape.hessians(sums))
+        return BucketSums(
+            boundaries, shape.counts(sums), shape.gradients(sums), shape.hessians(sums)
+        )
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._block.numbers)

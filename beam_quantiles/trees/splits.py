@@ -27,15 +27,17 @@ class Side:
     leaf: Any
 
 
-SIDE_COLUMNS = [f"{side}_{field.name}" for side in ("left", "right") for field in dataclasses.fields(Side)]
+SIDE_COLUMNS = [
+    f"{side}_{field.name}" for side in ("left", "right") for field in dataclasses.fields(Side)
+]
 
 
 @dataclasses.dataclass(frozen=True)
 class Split:
     """Rows with `feature < threshold` go left, and those without a value go to the side `missing`.
 
-    A threshold of None sends every present value left, unless `categories` lists those that go there. Special values
-    go with the missing ones. Splits sort best first.
+    A threshold of None sends every present value left, unless `categories` lists those that go
+    there. Special values go with the missing ones. Splits sort best first.
     """
 
     node: int
@@ -47,15 +49,24 @@ class Split:
     right: Side
     type: str = "int64"  # of the threshold
     _position: int = dataclasses.field(default=0, repr=False, compare=False)
-    categories: list[Any] | None = dataclasses.field(default=None, kw_only=True, repr=False, hash=False)
+    categories: list[Any] | None = dataclasses.field(
+        default=None, kw_only=True, repr=False, hash=False
+    )
 
     def to_dict(self) -> dict[str, Any]:
         """The split as it stands in JSON."""
         kind, threshold = types.from_name(self.type), self.threshold
-        if threshold is not None and not (type(threshold) in (int, float) and math.isfinite(threshold)):
+        if threshold is not None and not (
+            type(threshold) in (int, float) and math.isfinite(threshold)
+        ):
             [threshold] = literals.to_json(np.array([threshold], types.public_dtype(kind)), kind)
         sides = {"left": dict(vars(self.left)), "right": dict(vars(self.right))}
-        fields = {"node": self.node, "feature": self.feature, "threshold": threshold, "missing": self.missing}
+        fields = {
+            "node": self.node,
+            "feature": self.feature,
+            "threshold": threshold,
+            "missing": self.missing,
+        }
         fields |= {} if self.categories is None else {"categories": self.categories}
         return fields | {"gain": self.gain} | sides
 
@@ -76,11 +87,15 @@ class Label(NamedTuple):
 
 
 def candidates(histograms: Histograms, shape: Shape, rules: Regularisers) -> tuple[np.ndarray, ...]:
-    """Every candidate's left sums, right sums, gain and the gain's rounding error; -inf where it is not allowed."""
+    """Every candidate's left sums, right sums, gain and the gain's rounding error; -inf where it is
+    not allowed.
+    """
     left, right = histograms.sides()
     scores = sum(gain.leaves(side, shape, rules.l1, rules.l2)[1] for side in (left, right))
     starts = segments.run_starts(histograms.owner)
-    parent = gain.leaves((left[starts, 0] + right[starts, 0]), shape, rules.l1, rules.l2)[1][np.cumsum(starts) - 1]
+    parent = gain.leaves((left[starts, 0] + right[starts, 0]), shape, rules.l1, rules.l2)[1][
+        np.cumsum(starts) - 1
+    ]
     allowed = np.ones(left.shape[:2], bool)
     for side in (left, right):
         allowed &= side[..., shape.counter] >= max(rules.min_child_count, 1)
@@ -90,50 +105,91 @@ def candidates(histograms: Histograms, shape: Shape, rules: Regularisers) -> tup
 
 
 def best_splits(
-    histograms: Histograms, shape: Shape, rules: Regularisers, label: Callable[[int], Label], categorical: np.ndarray
+    histograms: Histograms,
+    shape: Shape,
+    rules: Regularisers,
+    label: Callable[[int], Label],
+    categorical: np.ndarray,
 ) -> list[Split]:
     """The best split of each histogram that has one with a positive gain, best first.
 
-    Each histogram must list its bucket 0, so that the lowest of equal thresholds is among the candidates. The buckets
-    of `categorical` ones are first ordered by gradient over hessian; for several logits, by each in turn.
+    Each histogram must list its bucket 0, so that the lowest of equal thresholds is among the
+    candidates. The buckets of `categorical` ones are first ordered by gradient over hessian; for
+    several logits, by each in turn.
     """
     if not categorical.any():
         return ranked(_best_in_order(histograms, shape, rules, label, categorical))
     (owner, bucket, sums, missing), found = histograms, []
     for logit in range(shape.logits):
-        angles = np.arctan2(sums[:, logit], sums[:, shape.logits + logit * (1 + shape.logits * shape.full)])
+        angles = np.arctan2(
+            sums[:, logit], sums[:, shape.logits + logit * (1 + shape.logits * shape.full)]
+        )
         order = np.lexsort((angles * categorical[owner], owner))
         found += _best_in_order(
             Histograms(owner, bucket[order], sums[order], missing), shape, rules, label, categorical
         )
-    return ranked({(split.node, split.feature): split for split in reversed(ranked(found))}.values())
+    return ranked(
+        {(split.node, split.feature): split for split in reversed(ranked(found))}.values()
+    )
 
 
 def _best_in_order(
-    histograms: Histograms, shape: Shape, rules: Regularisers, label: Callable[[int], Label], categorical: np.ndarray
+    histograms: Histograms,
+    shape: Shape,
+    rules: Regularisers,
+    label: Callable[[int], Label],
+    categorical: np.ndarray,
 ) -> list[Split]:
     left, right, gains, rounding = candidates(histograms, shape, rules)
     best = gain.first_best(gains.ravel(), histograms.owner.repeat(2), rounding.ravel())
     rows, missing_left = np.divmod(best[gains.ravel()[best] > rounding.ravel()[best]], 2)
     sides = [_sides(side[rows, missing_left], shape, rules) for side in (left, right)]
-    columns = rows, histograms.owner[rows], histograms.bucket[rows], missing_left, gains[rows, missing_left]
+    columns = (
+        rows,
+        histograms.owner[rows],
+        histograms.bucket[rows],
+        missing_left,
+        gains[rows, missing_left],
+    )
     splits = []
-    for row, owner, bucket, goes_left, its_gain, *both in zip(*(c.tolist() for c in columns), *sides, strict=True):
+    for row, owner, bucket, goes_left, its_gain, *both in zip(
+        *(c.tolist() for c in columns), *sides, strict=True
+    ):
         node, feature, position, boundaries, kind = label(owner)
         threshold = listed = None
         if categorical[owner]:
             own = np.arange(*histograms.owner.searchsorted([owner, owner + 1]))
             own = own[histograms.sums[own, shape.counter] > 0]
             chosen = histograms.bucket[own[own <= row]]
-            if kind == "category" and len(boundaries) - 1 in chosen:  # what is not listed must go right
-                chosen, goes_left, both = histograms.bucket[own[own > row]], not goes_left, both[::-1]
+            # What is not listed must go right.
+            if kind == "category" and len(boundaries) - 1 in chosen:
+                chosen, goes_left, both = (
+                    histograms.bucket[own[own > row]],
+                    not goes_left,
+                    both[::-1],
+                )
             listed = sorted(chosen.tolist())
-            listed = [each for number in listed for each in boundaries[number]] if kind == "category" else listed
+            listed = (
+                [each for number in listed for each in boundaries[number]]
+                if kind == "category"
+                else listed
+            )
         elif bucket < len(boundaries):
             threshold = types.scalar(boundaries[bucket])
         side = "left" if goes_left else "right"
         splits.append(
-            Split(node, feature, threshold, side, its_gain, both[0], both[1], kind, position, categories=listed)
+            Split(
+                node,
+                feature,
+                threshold,
+                side,
+                its_gain,
+                both[0],
+                both[1],
+                kind,
+                position,
+                categories=listed,
+            )
         )
     return splits
 
@@ -150,7 +206,10 @@ def to_json(splits: Sequence[Split], **about: Any) -> str:
 
 
 def to_flat(split: Split, lists: bool = False) -> dict[str, Any]:
-    """The JSON's fields. The threshold is a float, and a time in seconds. With `lists`, sums and leaves are lists."""
+    """The JSON's fields.
+
+    The threshold is a float, and a time in seconds. With `lists`, sums and leaves are lists.
+    """
     threshold = split.threshold
     if not isinstance(threshold, float | None):
         kind = types.from_name(split.type)
@@ -158,18 +217,38 @@ def to_flat(split: Split, lists: bool = False) -> dict[str, Any]:
         floats, rounded = types.to_floats(stored, kind)
         as_table.warn_of_rounding(rounded)
         threshold = float(floats[0])
-    row = {"node": split.node, "feature": str(split.feature), "threshold": threshold, "missing": split.missing}
-    sides = zip(SIDE_COLUMNS, [*vars(split.left).values(), *vars(split.right).values()], strict=True)
-    row |= {"categories": split.categories and list(map(as_table.as_text, split.categories)), "gain": split.gain}
-    return row | {name: np.ravel(v).tolist() if lists and not name.endswith("count") else v for name, v in sides}
+    row = {
+        "node": split.node,
+        "feature": str(split.feature),
+        "threshold": threshold,
+        "missing": split.missing,
+    }
+    sides = zip(
+        SIDE_COLUMNS, [*vars(split.left).values(), *vars(split.right).values()], strict=True
+    )
+    row |= {
+        "categories": split.categories and list(map(as_table.as_text, split.categories)),
+        "gain": split.gain,
+    }
+    return row | {
+        name: np.ravel(v).tolist() if lists and not name.endswith("count") else v
+        for name, v in sides
+    }
 
 
 def to_arrow(splits: Sequence[Split]) -> pa.Table:
     lists = bool(splits) and isinstance(splits[0].left.leaf, list)
-    kinds = {"node": pa.int64(), "feature": pa.string(), "threshold": pa.float64(), "missing": pa.string()}
+    kinds = {
+        "node": pa.int64(),
+        "feature": pa.string(),
+        "threshold": pa.float64(),
+        "missing": pa.string(),
+    }
     sums = pa.list_(pa.float64()) if lists else pa.float64()
     kinds |= {"categories": pa.list_(pa.string())}
-    kinds |= {"gain": pa.float64()} | {name: pa.int64() if name.endswith("count") else sums for name in SIDE_COLUMNS}
+    kinds |= {"gain": pa.float64()} | {
+        name: pa.int64() if name.endswith("count") else sums for name in SIDE_COLUMNS
+    }
     return pa.Table.from_pylist([to_flat(split, lists) for split in splits], pa.schema(kinds))
 
 

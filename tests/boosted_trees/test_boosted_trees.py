@@ -13,9 +13,16 @@ from beam_quantiles import boosted_trees as bt
 
 def batches(rng, sparse, values, rows=50):
     for _ in range(40):
-        stats = rng.integers(0, 3, rows), rng.normal(size=(rows, 2)), rng.random((rows, 2)), rng.integers(1, 4, rows)
+        stats = (
+            rng.integers(0, 3, rows),
+            rng.normal(size=(rows, 2)),
+            rng.random((rows, 2)),
+            rng.integers(1, 4, rows),
+        )
         indices = np.argwhere(rng.random((rows, 3)) < 0.4)
-        yield (indices, values(len(indices)), (rows, 3), *stats) if sparse else (values(rows), *stats)
+        yield (
+            (indices, values(len(indices)), (rows, 3), *stats) if sparse else (values(rows), *stats)
+        )
 
 
 @pytest.mark.slow
@@ -23,18 +30,32 @@ def test_rounds_and_aggregation_on_two_processes_equal_one():
     rng = np.random.default_rng(0)
     kinds = {"dense": bt.DenseSplitHandler, "sparse": bt.SparseSplitHandler}
     handlers = {name: kind(l2_regularization=1, num_quantiles=8) for name, kind in kinds.items()}
-    data = {name: list(batches(rng, name == "sparse", lambda n: rng.integers(0, 500, n) / 4)) for name in kinds}
+    data = {
+        name: list(batches(rng, name == "sparse", lambda n: rng.integers(0, 500, n) / 4))
+        for name in kinds
+    }
     many = list(batches(rng, False, lambda n: rng.normal(size=n), rows=5000))
-    tensors = [(nodes, g, h, at, values.astype(int) % 7, shape) for at, values, shape, nodes, g, h, _ in data["sparse"]]
+    tensors = [
+        (nodes, g, h, at, values.astype(int) % 7, shape)
+        for at, values, shape, nodes, g, h, _ in data["sparse"]
+    ]
 
     def build(pipeline):
-        outputs = {"stats": pipeline | "Tensors" >> beam.Create(tensors) | bt.SparseAggregateStats(3, 7, fanout=2)}
+        outputs = {
+            "stats": pipeline
+            | "Tensors" >> beam.Create(tensors)
+            | bt.SparseAggregateStats(3, 7, fanout=2)
+        }
         rough = bt.DenseSplitHandler(epsilon=0.01, num_quantiles=10)
-        outputs["rough"] = pipeline | "Many" >> beam.Create(many) | "Rough" >> bt.SplitHandlerRound(rough)
+        outputs["rough"] = (
+            pipeline | "Many" >> beam.Create(many) | "Rough" >> bt.SplitHandlerRound(rough)
+        )
         for name, state in handlers.items():
             source = pipeline | name >> beam.Create(data[name])
             for number in range(2):
-                state = outputs[f"{name}{number}"] = source | f"{name}Round{number}" >> bt.SplitHandlerRound(state)
+                state = outputs[f"{name}{number}"] = (
+                    source | f"{name}Round{number}" >> bt.SplitHandlerRound(state)
+                )
         return [
             pcoll | f"Name{name}" >> beam.WithKeys(name).with_output_types(tuple[str, object])
             for name, pcoll in outputs.items()
@@ -46,13 +67,18 @@ def test_rounds_and_aggregation_on_two_processes_equal_one():
             for batch in data[name]:
                 handler.update_stats(*batch)
             (splits, theirs), expected = found[f"{name}{number}"], handler.make_splits()
-            assert theirs.buckets.tolist() == handler.buckets.tolist() and len(splits.split_infos) == 3 * number
+            assert (
+                theirs.buckets.tolist() == handler.buckets.tolist()
+                and len(splits.split_infos) == 3 * number
+            )
             np.testing.assert_allclose(splits.gains, expected.gains, rtol=1e-6)
             for a, b in zip(splits.split_infos, expected.split_infos, strict=True):
                 assert a._replace(left=pytest.approx(a.left), right=pytest.approx(a.right)) == b
     whole = [np.concatenate(parts) for parts in zip(*(batch[:5] for batch in tensors), strict=True)]
     whole[3] = np.concatenate([batch[3] + [50 * i, 0] for i, batch in enumerate(tensors)])
-    for a, b in zip(found["stats"], bt.sparse_aggregate_stats(*whole, (2000, 3), 3, 7), strict=True):
+    for a, b in zip(
+        found["stats"], bt.sparse_aggregate_stats(*whole, (2000, 3), 3, 7), strict=True
+    ):
         np.testing.assert_allclose(a, b, rtol=1e-6)
     values, weights = (np.concatenate([batch[i] for batch in many]) for i in (0, 4))
     assert errors(values, weights, found["rough"].handler.buckets, np.arange(11) / 10).max() <= 0.01
@@ -79,7 +105,11 @@ def test_merged_streams_stay_within_epsilon_and_small(generate_quantiles):
 def test_summary_ranks_bracket_the_truth():
     values = np.random.default_rng(2).permutation(100_000)
     [summary] = bt.make_quantile_summaries([values], [1], 0.01)
-    assert len(summary) < 400 and (summary[:, 2] <= summary[:, 0]).all() and (summary[:, 0] + 1 <= summary[:, 3]).all()
+    assert (
+        len(summary) < 400
+        and (summary[:, 2] <= summary[:, 0]).all()
+        and (summary[:, 0] + 1 <= summary[:, 3]).all()
+    )
 
 
 def test_refusals():

@@ -1,4 +1,7 @@
-"""Outputs recorded from TensorFlow. BEAM_QUANTILES_REFERENCE names another folder of the same format."""
+"""Outputs recorded from TensorFlow.
+
+BEAM_QUANTILES_REFERENCE names another folder of the same format.
+"""
 
 import json
 import os
@@ -10,7 +13,9 @@ import pytest
 import beam_quantiles as bq
 from beam_quantiles import boosted_trees as bt
 
-FOLDER = Path(os.environ.get("BEAM_QUANTILES_REFERENCE") or Path(__file__).parent.parent / "reference")
+FOLDER = Path(
+    os.environ.get("BEAM_QUANTILES_REFERENCE") or Path(__file__).parent.parent / "reference"
+)
 pytestmark = pytest.mark.filterwarnings("ignore::beam_quantiles.DataWarning")
 
 
@@ -53,17 +58,24 @@ def same(found, expected):
 @cases("quantiles")
 def test_quantiles(inputs, outputs):
     x, pooled = array(inputs["x"], inputs["dtype"], inputs["shape"]), inputs["reduce_instance_dims"]
-    found = bq.quantiles(x, inputs["num_buckets"], inputs["epsilon"], array(inputs["weights"]), pooled)
+    found = bq.quantiles(
+        x, inputs["num_buckets"], inputs["epsilon"], array(inputs["weights"]), pooled
+    )
     assert found.dtype == x.dtype
     expected = outputs["boundaries"][0] if pooled else outputs["boundaries"]
     # tft rounds float64 boundaries to float32.
-    same(found.astype("float32") if x.dtype == "float64" and found.tolist() != expected else found, expected)
+    same(
+        found.astype("float32") if x.dtype == "float64" and found.tolist() != expected else found,
+        expected,
+    )
 
 
 @cases("apply_buckets")
 def test_apply_buckets(inputs, outputs):
     boundaries = array(inputs["boundaries"])
-    found = bq.bucketize(array(inputs["x"], inputs["dtype"], inputs["shape"]), boundaries, missing=len(boundaries))
+    found = bq.bucketize(
+        array(inputs["x"], inputs["dtype"], inputs["shape"]), boundaries, missing=len(boundaries)
+    )
     same(found, outputs["buckets"])
 
 
@@ -88,7 +100,9 @@ def compare(found, expected):
         if name == "split_with_default_directions":
             assert value.tolist() == wanted
         else:
-            (close if value.dtype.kind == "f" and not name.startswith("quantile") else same)(value, wanted)
+            (close if value.dtype.kind == "f" and not name.startswith("quantile") else same)(
+                value, wanted
+            )
 
 
 def same_lists(found, expected):
@@ -110,7 +124,9 @@ def test_stream_boundaries(inputs, outputs):
 
     if list(map(add, inputs["earlier_batches"])):
         stream.flush(inputs["num_buckets"], inputs["generate_quantiles"])
-    for summaries, expected in zip(list(map(add, inputs["batches"])), outputs["summaries"], strict=True):
+    for summaries, expected in zip(
+        list(map(add, inputs["batches"])), outputs["summaries"], strict=True
+    ):
         for summary, wanted in zip(summaries, expected, strict=True):
             same(summary[:, 0], [row[0] for row in wanted])
             close(summary, wanted)
@@ -121,12 +137,17 @@ def test_stream_boundaries(inputs, outputs):
 
 @cases("stream_bucketize")
 def test_stream_bucketize(inputs, outputs):
-    same_lists(bt.bucketize(*(list(map(array, inputs[name])) for name in ("values", "boundaries"))), outputs["buckets"])
+    same_lists(
+        bt.bucketize(*(list(map(array, inputs[name])) for name in ("values", "boundaries"))),
+        outputs["buckets"],
+    )
 
 
 def rows_of(inputs):
     sizes = {"gradients": inputs["logits_dimension"], "hessians": inputs["hessian_dimension"]}
-    return array(inputs["node_ids"], "int32"), *(array(inputs[name], shape=(-1, size)) for name, size in sizes.items())
+    return array(inputs["node_ids"], "int32"), *(
+        array(inputs[name], shape=(-1, size)) for name, size in sizes.items()
+    )
 
 
 @cases("aggregate_stats")
@@ -141,15 +162,22 @@ def test_aggregate_stats(inputs, outputs):
 @cases("sparse_aggregate_stats")
 def test_sparse_aggregate_stats(inputs, outputs):
     names = "feature_indices", "feature_values", "feature_shape", "max_splits", "num_buckets"
-    compare(bt.sparse_aggregate_stats(*rows_of(inputs), **{name: inputs[name] for name in names}), outputs)
+    compare(
+        bt.sparse_aggregate_stats(*rows_of(inputs), **{name: inputs[name] for name in names}),
+        outputs,
+    )
 
 
 @cases("best_feature_split")
 def test_best_feature_split(inputs, outputs):
     function = (
-        bt.calculate_best_feature_split if inputs["variant"] == "dense" else bt.sparse_calculate_best_feature_split
+        bt.calculate_best_feature_split
+        if inputs["variant"] == "dense"
+        else bt.sparse_calculate_best_feature_split
     )
-    compare(function(**{name: value for name, value in inputs.items() if name != "variant"}), outputs)
+    compare(
+        function(**{name: value for name, value in inputs.items() if name != "variant"}), outputs
+    )
 
 
 def check_splits(found, expected):
@@ -178,10 +206,19 @@ def check_handler(inputs, outputs, kind, make_update, make_split, column_of):
         num_quantiles=inputs["num_quantiles"],
     )
     for number, given in enumerate(inputs["rounds"]):
-        buckets, updates, batches = handler.buckets, [], [inputs["batches"][i] for i in given["batches"]]
+        buckets, updates, batches = (
+            handler.buckets,
+            [],
+            [inputs["batches"][i] for i in given["batches"]],
+        )
         for batch in batches:
-            rows = batch["partition_ids"], *(array(batch[name]) for name in ("gradients", "hessians", "weights"))
-            updates.append(make_update(given["is_active"], number > 0, *column_of(batch), buckets, *rows))
+            rows = (
+                batch["partition_ids"],
+                *(array(batch[name]) for name in ("gradients", "hessians", "weights")),
+            )
+            updates.append(
+                make_update(given["is_active"], number > 0, *column_of(batch), buckets, *rows)
+            )
             handler.update_stats(*column_of(batch), *rows, is_active=given["is_active"])
         splits = handler.make_splits(inputs["class_id"])
         if outputs is None:
@@ -189,14 +226,19 @@ def check_handler(inputs, outputs, kind, make_update, make_split, column_of):
         expected = outputs["rounds"][number]
         same(buckets, expected["buckets"])
         check_splits(splits, expected)
-        for update, wanted in zip(updates, expected["updates"], strict=True) if "updates" in expected else ():
+        for update, wanted in (
+            zip(updates, expected["updates"], strict=True) if "updates" in expected else ()
+        ):
             compare(update, wanted)
         for update, batch in zip(updates, batches, strict=True):
             if make_split is bt.make_sparse_split and len(update.partition_ids):
                 # An update has TensorFlow's ids, which do not tell the values above every boundary.
                 above = array(batch["values"]) > buckets[-1]
                 update.feature_ids[len(update.feature_ids) - len(above) :, 0] += above
-        stats = [np.concatenate(parts) for parts in zip(*(update[-4:] for update in updates), strict=True)]
+        stats = [
+            np.concatenate(parts)
+            for parts in zip(*(update[-4:] for update in updates), strict=True)
+        ]
         options = {"class_id": inputs["class_id"], "feature_column_id": inputs["feature_column"]}
         # The function knows of no rounds, so it is always ready.
         check_splits(
@@ -215,4 +257,9 @@ def test_dense_split_handler(inputs, outputs):
 @cases("sparse_split_handler")
 def test_sparse_split_handler(inputs, outputs):
     parts = bt.SparseSplitHandler, bt.sparse_make_stats_update, bt.make_sparse_split
-    check_handler(inputs, outputs, *parts, lambda batch: [batch["indices"], array(batch["values"]), batch["shape"]])
+    check_handler(
+        inputs,
+        outputs,
+        *parts,
+        lambda batch: [batch["indices"], array(batch["values"]), batch["shape"]],
+    )

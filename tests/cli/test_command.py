@@ -36,9 +36,23 @@ def test_quantiles_are_within_their_stated_error(form, extra, command, flights):
     at = ",".join(map(str, grid))
     source = FLIGHTS if form == "csv" else "f.parquet"
     out = command(
-        "quantiles", source, "--at", at, "--epsilon", 0.01, "--output", "-", "--split-bytes", 99_999, *extra
+        "quantiles",
+        source,
+        "--at",
+        at,
+        "--epsilon",
+        0.01,
+        "--output",
+        "-",
+        "--split-bytes",
+        99_999,
+        *extra,
     ).out
-    found = [feature for feature in json.loads(out)["features"] if feature["name"] in ("dep_delay", "flight")]
+    found = [
+        feature
+        for feature in json.loads(out)["features"]
+        if feature["name"] in ("dep_delay", "flight")
+    ]
     assert sum(feature["count"] + feature["missing"] for feature in found) == 2 * flights.num_rows
     for feature in found:
         rows = flights.filter(pc.is_valid(flights[feature["name"]]))
@@ -56,8 +70,13 @@ def test_quantiles_are_within_their_stated_error(form, extra, command, flights):
 def test_boundaries_then_buckets(output, command, flights):
     printed = command("boundaries", FLIGHTS, "--num-buckets", 4, "--output", "cuts.json")
     cuts = bq.Boundaries.load("cuts.json")
-    assert ", ".join(map(str, cuts["dep_delay"])) in printed.out and "'carrier', 'tailnum'" in printed.err
-    command("bucketize", FLIGHTS, "--boundaries", "cuts.json", "--output", output, "--num-shards", 1)
+    assert (
+        ", ".join(map(str, cuts["dep_delay"])) in printed.out
+        and "'carrier', 'tailnum'" in printed.err
+    )
+    command(
+        "bucketize", FLIGHTS, "--boundaries", "cuts.json", "--output", output, "--num-shards", 1
+    )
     table = (pq.read_table if output.endswith("t") else pyarrow.csv.read_csv)(output)
     assert table.select(flights.column_names).cast(flights.schema) == flights
     for name in cuts:
@@ -71,8 +90,13 @@ def test_saved_summaries_keep_their_keys_and_weights(command):
     Path("a.csv").write_text("k,x,w\na,1,1\na,2,1\nb,5,1\n")
     Path("b.csv").write_text("w,k,x\n9,a,3\n")
     command("boundaries", "a.csv", "--by", "k", "--weight", "w", "--save-summaries", "saved")
-    found = json.loads(command("quantiles", "saved", "b.csv", "--at", 0.5, "--output", "-").out)["features"]
-    assert [(f["key"], f["quantiles"], f["count"]) for f in found] == [({"k": "a"}, [3], 3), ({"k": "b"}, [5], 1)]
+    found = json.loads(command("quantiles", "saved", "b.csv", "--at", 0.5, "--output", "-").out)[
+        "features"
+    ]
+    assert [(f["key"], f["quantiles"], f["count"]) for f in found] == [
+        ({"k": "a"}, [3], 3),
+        ({"k": "b"}, [5], 1),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -96,7 +120,10 @@ def test_bad_usage_is_one_line(flags, message, command):
 
 def test_bad_data_is_one_line_that_names_the_file(command):
     Path("t.csv").write_text("x,w\n1,inf\n")
-    assert "t.csv: column 'w': a weight is infinite\n" in command("boundaries", "t.csv", "--weight", "w", status=1).err
+    assert (
+        "t.csv: column 'w': a weight is infinite\n"
+        in command("boundaries", "t.csv", "--weight", "w", status=1).err
+    )
 
 
 def test_names_cannot_steer_the_terminal(command):
@@ -107,7 +134,9 @@ def test_names_cannot_steer_the_terminal(command):
 @pytest.mark.parametrize("runner", [[], ["--runner", "DirectRunner"]])
 def test_in_process_means_no_network_and_no_noise(runner):
     flags = ["boundaries", FLIGHTS, "--columns", "hour", "--output", "-", *runner]
-    done = subprocess.run([sys.executable, "-c", NO_SOCKETS, *flags], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", NO_SOCKETS, *flags], capture_output=True, text=True
+    )
     assert done.stderr == "Rows read: 19,811\n" and features(done.stdout)["hour"]["count"] == 19_811
 
 
@@ -135,15 +164,21 @@ assert "apache_beam" not in sys.modules and "numba" not in sys.modules
 """
     assert (
         "--num-buckets"
-        in subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
+        in subprocess.run(
+            [sys.executable, "-c", code], check=True, capture_output=True, text=True
+        ).stdout
     )
 
 
 def test_no_flag_collides_with_beams():
     commands = arguments.build()._subparsers._group_actions[0].choices.values()
-    ours = {flag for parser in commands for flag in parser._option_string_actions} - {"-h", "--help"}
+    ours = {flag for parser in commands for flag in parser._option_string_actions} - {
+        "-h",
+        "--help",
+    }
     theirs = {
-        "--" + name.replace("_", "-") for name in beam.options.pipeline_options.PipelineOptions([]).get_all_options()
+        "--" + name.replace("_", "-")
+        for name in beam.options.pipeline_options.PipelineOptions([]).get_all_options()
     }
     assert "--labels" in theirs and not ours & theirs
 
@@ -153,7 +188,10 @@ def test_summaries_saved_from_python(command):
     summaries.add([{"x": x} for x in range(1000)])
     summaries.save("s.bqs")
     assert bq.FeatureSummaries.load("s.bqs") == summaries
-    assert "made with epsilon 0.1, so errors can be above 0.001" in command("quantiles", "s.bqs", "--at", 0.5).err
+    assert (
+        "made with epsilon 0.1, so errors can be above 0.001"
+        in command("quantiles", "s.bqs", "--at", 0.5).err
+    )
     assert "warning" not in command("quantiles", "s.bqs", "--at", 0.5, "--epsilon", 0.1).err
     with pytest.raises(bq.DataError, match="holds saved summaries"):
         _ = beam.Pipeline("FnApiRunner") | bq.ReadTable("s.bqs")
@@ -161,7 +199,9 @@ def test_summaries_saved_from_python(command):
 
 def test_a_misnamed_output_and_boundaries_without_a_feature(command):
     Path("t.csv").write_text("x,g,h\n1,1,1\n")
-    assert "the result is JSON" in command("boundaries", "t.csv", "--output", "o.html", status=2).err
+    assert (
+        "the result is JSON" in command("boundaries", "t.csv", "--output", "o.html", status=2).err
+    )
     bq.Boundaries({"g": [0]}).save("cuts.json")
     flags = "--gradient", "g", "--hessian", "h", "--boundaries", "cuts.json"
     assert "no feature is left" in command("splits", "t.csv", *flags, status=2).err

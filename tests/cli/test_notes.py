@@ -1,4 +1,6 @@
-"""What the command says of rows that it left out or changed does not depend on metrics, or on retries."""
+"""What the command says of rows that it left out or changed does not depend on metrics, or on
+retries.
+"""
 
 from pathlib import Path
 
@@ -33,7 +35,10 @@ def unreliable(request, monkeypatch):
         ("quantiles --at 1 --weight w --exact --save-summaries s.bqs", FITTED),
         ("splits --weight w --target y --report r.html", [*FITTED, "no target: 1"]),
         ("boundaries --weight w --target y", [*FITTED, "no target: 1"]),
-        ("bucketize --boundaries c.json --output o.csv", ["Rows read: 7", "bad.csv: 1", "keeps them): 2"]),
+        (
+            "bucketize --boundaries c.json --output o.csv",
+            ["Rows read: 7", "bad.csv: 1", "keeps them): 2"],
+        ),
         ("nth --n 1 --columns w,y --output o.parquet", ["Rows read: 7", "is null: 2"]),
     ],
 )

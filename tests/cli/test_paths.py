@@ -34,7 +34,11 @@ def data(command):
     Path("data").mkdir()
     for name in ("data/t.csv", "o-00000-of-00002.csv"):
         Path(name).write_text(ROWS)
-    os.symlink("data", "cur"), os.symlink("data/t.csv", "link.csv"), os.link("data/t.csv", "twin.csv")
+    (
+        os.symlink("data", "cur"),
+        os.symlink("data/t.csv", "link.csv"),
+        os.link("data/t.csv", "twin.csv"),
+    )
     bq.Boundaries({"x": [50]}).save("c.json")
 
 
@@ -56,7 +60,8 @@ def count(done):
         "splits data --target y --boundaries c.json --report ./c.json",
         "bucketize data --boundaries c.json --output p.csv --bad-rows p.csv",
         "bucketize link.csv --boundaries c.json --output cur/p.csv --bad-rows data/p.csv",
-        "bucketize data --boundaries c.json --output p.csv --num-shards 2 --bad-rows p-00001-of-00002.csv",
+        "bucketize data --boundaries c.json --output p.csv --num-shards 2 --bad-rows "
+        "p-00001-of-00002.csv",
         "boundaries data --output same --report same",
         "boundaries data --output same --save-summaries same",
     ],
@@ -70,20 +75,27 @@ def test_a_clash_is_refused_before_any_work(arguments, command, data):
 def test_saving_into_the_input_folder_counts_no_row_twice(command, data):
     for _ in range(3):
         done = command("boundaries", "data", "--save-summaries", "data/s.bqs", "--output", "-")
-        assert count(done) == 100 and "warning: --save-summaries data/s.bqs lies within the input data" in done.err
+        assert (
+            count(done) == 100
+            and "warning: --save-summaries data/s.bqs lies within the input data" in done.err
+        )
 
 
 @pytest.mark.parametrize("name", ["s.bqs", "s.parquet", "s.csv"])
 def test_summaries_in_a_folder_of_rows_are_refused(name, command, data):
     summaries = bq.FeatureSummaries()
     summaries.add([{"x": x} for x in range(100)])
-    apply([summaries], bq.Save(f"data/{name}") if name == "s.bqs" else bq.WriteTable(f"data/{name}"))
+    apply(
+        [summaries], bq.Save(f"data/{name}") if name == "s.bqs" else bq.WriteTable(f"data/{name}")
+    )
     for arguments in (
         ["quantiles", "data", "--at", 0.5],
         ["boundaries", "data/*"],
         ["compare", "link.csv", "--reference", "data"],
     ):
-        assert re.search(rf"{name} lie beside rows, such as .*t\.csv", command(*arguments, status=2).err)
+        assert re.search(
+            rf"{name} lie beside rows, such as .*t\.csv", command(*arguments, status=2).err
+        )
     assert count(command("boundaries", "data/t.csv", f"data/{name}", "--output", "-")) == 200
     with pytest.raises((bq.UsageError, bq.DataError), match="summaries"):
         beam.Pipeline("FnApiRunner") | bq.ReadTable("data")
@@ -102,10 +114,23 @@ def test_summaries_that_are_named_as_input_are_updated(command, data):
     command("boundaries", "link.csv", "--save-summaries", "data/s.bqs")
     for total in (200, 300):
         assert (
-            count(command("boundaries", "data/s.bqs", "link.csv", "--save-summaries", "cur/s.bqs", "--output", "-"))
+            count(
+                command(
+                    "boundaries",
+                    "data/s.bqs",
+                    "link.csv",
+                    "--save-summaries",
+                    "cur/s.bqs",
+                    "--output",
+                    "-",
+                )
+            )
             == total
         )
-    assert "holds more values" in command("boundaries", "data", "--save-summaries", "data/s.bqs", status=1).err
+    assert (
+        "holds more values"
+        in command("boundaries", "data", "--save-summaries", "data/s.bqs", status=1).err
+    )
     assert bq.FeatureSummaries.load("data/s.bqs")["x"].count == 300
 
 
@@ -126,7 +151,11 @@ def test_a_link_that_leads_nowhere_is_not_passed_over(command, data):
 def test_an_output_that_is_a_link_stays_one(command, data):
     os.symlink("c.json", "latest.json")
     command("boundaries", "data", "--num-buckets", 4, "--output", "latest.json")
-    assert Path("latest.json").is_symlink() and bq.Boundaries.load("c.json")["x"].tolist() == [25, 50, 75]
+    assert Path("latest.json").is_symlink() and bq.Boundaries.load("c.json")["x"].tolist() == [
+        25,
+        50,
+        75,
+    ]
 
 
 def test_a_save_past_the_limit_of_file_sizes(tmp_path):
@@ -163,7 +192,11 @@ def test_a_thousand_and_one_saved_summaries(command):
     "runner",
     [
         [*DATAFLOW, "--temp_location=objects://bucket/tmp"],
-        ["--runner=FlinkRunner", "--flink_master=localhost:1", "--temp_location=objects://bucket/tmp"],
+        [
+            "--runner=FlinkRunner",
+            "--flink_master=localhost:1",
+            "--temp_location=objects://bucket/tmp",
+        ],
     ],
 )
 @pytest.mark.parametrize("store", ["objects"], indirect=True)
@@ -173,10 +206,14 @@ def test_workers_elsewhere_get_no_local_paths(runner, store, command, data):
         ["bucketize", store / "t.csv", "--boundaries", "c.json", "--output", "out.parquet"],
         ["boundaries", store / "t.csv", "--bad-rows", "bad.csv"],
     ):
-        assert "would be written on a worker's own disk" in command(*arguments, *runner, status=2).err
+        assert (
+            "would be written on a worker's own disk" in command(*arguments, *runner, status=2).err
+        )
     if "--dry_run=true" not in runner:
         assert "cannot read the local input" in command("boundaries", "data", *runner, status=2).err
-        assert "--temp_location" in command("boundaries", store / "t.csv", *runner[:-1], status=2).err
+        assert (
+            "--temp_location" in command("boundaries", store / "t.csv", *runner[:-1], status=2).err
+        )
 
 
 @pytest.mark.parametrize("old", [True, False])
@@ -202,12 +239,24 @@ def test_a_temporary_file_that_is_gone_fails_the_job(step, old, tmp_path, monkey
 def test_an_interrupted_command_leaves_nothing(number, tmp_path):
     pyarrow.csv.write_csv(pa.table({"x": np.arange(3_000_000)}), tmp_path / "t.csv")
     (tmp_path / "o.csv").write_text("old")
-    arguments = ["nth", "t.csv", "--n", "0", "--columns", "x", "--output", "o.csv", "--temp_location", "."]
+    arguments = [
+        "nth",
+        "t.csv",
+        "--n",
+        "0",
+        "--columns",
+        "x",
+        "--output",
+        "o.csv",
+        "--temp_location",
+        ".",
+    ]
     with subprocess.Popen(
         [sys.executable, "-m", "beam_quantiles", *arguments],
         cwd=tmp_path,
         stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
+        # A background job ignores it.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         while not list(tmp_path.glob(".*/*")) and process.poll() is None:
             time.sleep(0.005)

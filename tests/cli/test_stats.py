@@ -12,7 +12,9 @@ from support import apply, features
 
 import beam_quantiles as bq
 
-CARD_ROWS = "x,c,y\n" + "".join(f"{x},{'abcd'[x // 25]},{int(x % 10 < x // 12)}\n" for x in range(100))
+CARD_ROWS = "x,c,y\n" + "".join(
+    f"{x},{'abcd'[x // 25]},{int(x % 10 < x // 12)}\n" for x in range(100)
+)
 
 
 def move_a_boundary(entries):
@@ -44,13 +46,17 @@ def test_an_edited_card_must_be_measured_again(edit, command):
         assert "run `stats`" in command(*bucketize, "card.json", "--encode", encode, status=2).err
     assert (
         "run `stats`"
-        in command("sql", "card.json", "--dialect", "duckdb", "--table", "t", "--encode", "woe", status=2).err
+        in command(
+            "sql", "card.json", "--dialect", "duckdb", "--table", "t", "--encode", "woe", status=2
+        ).err
     )
     with pytest.raises(bq.UsageError, match="run `stats`"):
         bq.Boundaries.load("card.json").apply({"x": 1, "c": "a"}, encode="woe")
     command(*bucketize, "card.json")
 
-    command("stats", "t.csv", "--boundaries", "card.json", "--target", "y", "--output", "measured.json")
+    command(
+        "stats", "t.csv", "--boundaries", "card.json", "--target", "y", "--output", "measured.json"
+    )
     command(*bucketize, "measured.json", "--encode", "woe")
 
 
@@ -58,7 +64,16 @@ def test_the_figures_are_the_new_rows_and_the_fit_keeps_its_own(command):
     Path("fit.csv").write_text("x\n1\n2\n3\n4\n")
     Path("new.csv").write_text("x\n2\n9\nNA\n")
     command("boundaries", "fit.csv", "--num-buckets", 2, "--output", "cuts.json")
-    command("stats", "new.csv", "--boundaries", "cuts.json", "--output", "once.json", "--report", "page.html")
+    command(
+        "stats",
+        "new.csv",
+        "--boundaries",
+        "cuts.json",
+        "--output",
+        "once.json",
+        "--report",
+        "page.html",
+    )
     command("stats", "new.csv", "--boundaries", "once.json", "--output", "twice.json")
     for name in ("once.json", "twice.json"):
         entry = features(Path(name).read_text())["x"]
@@ -77,18 +92,25 @@ def measured(fit_rows, new_rows, weight=None, **options):
 
 def test_the_range_leaves_out_what_the_count_does():
     new_rows = [
-        {"k": k, "x": x, "w": w} for k, x, w in [(0, -999, 1), (0, 5, 2), (0, 7, 1), (0, 50, 0), (0, 60, -1), (2, 0, 1)]
+        {"k": k, "x": x, "w": w}
+        for k, x, w in [(0, -999, 1), (0, 5, 2), (0, 7, 1), (0, 50, 0), (0, 60, -1), (2, 0, 1)]
     ]
-    found = measured([{"k": 0, "x": 1}, {"k": 1, "x": 1}], new_rows, weight="w", by="k", special=[-999])
+    found = measured(
+        [{"k": 0, "x": 1}, {"k": 1, "x": 1}], new_rows, weight="w", by="k", special=[-999]
+    )
     figures = {
-        each.key["k"]: (each.count, each.special_count, each.invalid_weights, each.min, each.max) for each in found
+        each.key["k"]: (each.count, each.special_count, each.invalid_weights, each.min, each.max)
+        for each in found
     }
     assert figures == {0: (2, 1, 1, 5, 7), 1: (0, 0, 0, None, None)}
 
 
 def test_absent_entries_are_in_the_range_as_zeros():
     found = measured([{"m": {"a": 5, "b": 5}}], [{"m": {"a": 3}}, {"m": {}}], absent="zero")
-    assert {each.name: (each.count, each.min, each.max) for each in found} == {"m[a]": (2, 0, 3), "m[b]": (2, 0, 0)}
+    assert {each.name: (each.count, each.min, each.max) for each in found} == {
+        "m[a]": (2, 0, 3),
+        "m[b]": (2, 0, 0),
+    }
 
 
 @pytest.mark.parametrize(

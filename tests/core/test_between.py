@@ -20,12 +20,16 @@ def test_the_shortest_decimal_in_the_middle_half():
     upper = lower + abs(lower) * 10.0 ** rng.uniform(-12, 1, 600)
     for low, high, found in zip(lower, upper, shortest_between(lower, upper), strict=True):
         a, b = (3 * Fraction(low) + Fraction(high)) / 4, (Fraction(low) + 3 * Fraction(high)) / 4
-        fewest = next(n for n in range(1, 18) if a <= Fraction(f"{float((a + b) / 2):.{n - 1}e}") <= b)
+        fewest = next(
+            n for n in range(1, 18) if a <= Fraction(f"{float((a + b) / 2):.{n - 1}e}") <= b
+        )
         assert a <= found <= b and digits(found) <= fewest
 
 
 def test_where_there_is_no_room():
-    lower, upper = np.array([[-np.inf, 1], [1, np.inf], [1, 1 + 2**-52], [0, 5e-324], [-1e308, 1e308]]).T
+    lower, upper = np.array(
+        [[-np.inf, 1], [1, np.inf], [1, 1 + 2**-52], [0, 5e-324], [-1e308, 1e308]]
+    ).T
     assert shortest_between(lower, upper).tolist() == [1, np.inf, 1 + 2**-52, 5e-324, 0]
 
 
@@ -37,7 +41,10 @@ def test_float32_and_float64_land_alike(supervised):
     changed, fitted = [], []
     for between in (False, True):
         fit = bq.BucketBoundaries(10, columns=wide.column_names[:-1], between=between)
-        cuts = apply([narrow], bq.SupervisedBoundaries(10, target="y", between=between) if supervised else fit).only
+        cuts = apply(
+            [narrow],
+            bq.SupervisedBoundaries(10, target="y", between=between) if supervised else fit,
+        ).only
         first, second = (np.array(cuts.apply(table).columns[31:]) for table in (narrow, wide))
         changed.append((first != second).any(axis=0).sum())
         fitted.append(first)
@@ -46,14 +53,29 @@ def test_float32_and_float64_land_alike(supervised):
 
 
 def test_each_type(command):
-    summaries, times = bq.FeatureSummaries(categorical="c", special={"i": [-1]}), np.array([1, 5], "M8[s]")
-    summaries.add(pa.table({"i": [4, 5], "wide": [10, 100], "big": [2**60, 2**60 + 9], "t": times, "c": ["a", "b"]}))
+    summaries, times = (
+        bq.FeatureSummaries(categorical="c", special={"i": [-1]}),
+        np.array([1, 5], "M8[s]"),
+    )
+    summaries.add(
+        pa.table(
+            {"i": [4, 5], "wide": [10, 100], "big": [2**60, 2**60 + 9], "t": times, "c": ["a", "b"]}
+        )
+    )
     cuts = bq.Boundaries.from_json(summaries.boundaries(2, between=True).to_json())
-    assert [list(cuts[name]) for name in cuts] == [[4.5], [60], [2**60 + 9], [times[1]], [["a"], ["b"]]]
+    assert [list(cuts[name]) for name in cuts] == [
+        [4.5],
+        [60],
+        [2**60 + 9],
+        [times[1]],
+        [["a"], ["b"]],
+    ]
     assert (cuts.features[0].min, cuts.features[0].special) == (4, [-1])
     summaries.save("s.bqs")
     assert (
-        bq.Boundaries.from_json(command("boundaries", "s.bqs", "--num-buckets=2", "--between", "--output=-").out)
+        bq.Boundaries.from_json(
+            command("boundaries", "s.bqs", "--num-buckets=2", "--between", "--output=-").out
+        )
         == cuts
     )
 

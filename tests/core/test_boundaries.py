@@ -48,7 +48,9 @@ def test_no_bucket_is_empty_and_none_is_wasted():
 @pytest.mark.parametrize("frequent", [[0.0], [0.0, 1.0]])
 def test_a_rare_tail_is_still_cut_evenly(frequent):
     rng = np.random.default_rng(1)
-    values = np.where(rng.random(2_000_000) < 0.999, rng.choice(frequent, 2_000_000), 2 + rng.random(2_000_000))
+    values = np.where(
+        rng.random(2_000_000) < 0.999, rng.choice(frequent, 2_000_000), 2 + rng.random(2_000_000)
+    )
     counts = np.bincount(bq.bucketize(values, fit(values, 10)["x"]))[len(frequent) :]
     assert len(counts) == 10 - len(frequent) and counts.max() - counts.min() <= 0.02 * counts.mean()
 
@@ -58,9 +60,14 @@ def test_bucketize_equals_numpy(dtype, kernels):
     rng = np.random.default_rng(2)
     for size in (0, 1, 2, 7, 255, 256, 3000):
         for spread in (rng.random, lambda n: rng.pareto(0.5, n).clip(0, 300) / 300):
-            boundaries, values = (np.sort((spread(size) * 30_000).astype(dtype)), (spread(1999) * 30_000).astype(dtype))
+            boundaries, values = (
+                np.sort((spread(size) * 30_000).astype(dtype)),
+                (spread(1999) * 30_000).astype(dtype),
+            )
             values = np.concatenate([values, boundaries])
-            assert (bq.bucketize(values, boundaries) == boundaries.searchsorted(values, "right")).all()
+            assert (
+                bq.bucketize(values, boundaries) == boundaries.searchsorted(values, "right")
+            ).all()
 
 
 def test_bucketize_compares_exactly_across_types(kernels):
@@ -106,7 +113,10 @@ def test_bucketize_missing_and_refusals():
         (pa.array([-np.inf, np.inf]), "Infinity"),
         (pa.array([0, 0.1], pa.float32()), float(np.float32(0.1))),
         (pa.array([False, True]), True),
-        (pa.array([0, 10**18 + 1], pa.timestamp("ns", "Asia/Tokyo")), "2001-09-09T01:46:40.000000001Z"),
+        (
+            pa.array([0, 10**18 + 1], pa.timestamp("ns", "Asia/Tokyo")),
+            "2001-09-09T01:46:40.000000001Z",
+        ),
         (pa.array([0, 1], pa.timestamp("s")), "1970-01-01T00:00:01"),
         (pa.array([0, 10], pa.date32()), "1970-01-11"),
         (pa.array([-9000, -1050], pa.duration("ms")), "-PT1.05S"),
@@ -116,7 +126,9 @@ def test_bucketize_missing_and_refusals():
 def test_json_is_strict_and_exact(column, boundary, tmp_path):
     cuts = fit(column, 2)
     cuts.save(tmp_path / "cuts.json")
-    [feature] = json.loads((tmp_path / "cuts.json").read_text(), parse_constant=pytest.fail)["features"]
+    [feature] = json.loads((tmp_path / "cuts.json").read_text(), parse_constant=pytest.fail)[
+        "features"
+    ]
     assert feature["boundaries"] == [boundary] and type(feature["boundaries"][0]) is type(boundary)
     loaded = bq.Boundaries.load(tmp_path / "cuts.json")
     assert loaded == cuts and loaded["x"].dtype == cuts["x"].dtype
@@ -129,15 +141,21 @@ def test_keys_of_any_type_stay_apart():
     summaries = bq.FeatureSummaries(by="k")
     summaries.add(rows)
     cuts = bq.Boundaries.from_json(summaries.boundaries(2).to_json())
-    assert [cuts.for_key(key)["x"].tolist() for key in keys] == [[10 * i + 1] for i in range(len(keys))]
-    assert [row["x_bucket"] for row in cuts.apply([*rows, {"k": "new", "x": 1}])] == [0, 1] * len(keys) + [None]
+    assert [cuts.for_key(key)["x"].tolist() for key in keys] == [
+        [10 * i + 1] for i in range(len(keys))
+    ]
+    assert [row["x_bucket"] for row in cuts.apply([*rows, {"k": "new", "x": 1}])] == [0, 1] * len(
+        keys
+    ) + [None]
     with pytest.raises(bq.UsageError, match="for_key"):
         cuts["x"]
 
 
 def test_a_key_means_the_same_in_arrow_and_in_rows():
     moment = datetime.datetime(2024, 1, 2, 3, 4, 5, 600_000)
-    table = pa.table({"t": pa.array([moment] * 2, pa.timestamp("ns")), "k": [2.0, 2.0], "x": [1, 2]})
+    table = pa.table(
+        {"t": pa.array([moment] * 2, pa.timestamp("ns")), "k": [2.0, 2.0], "x": [1, 2]}
+    )
     summaries = bq.FeatureSummaries(by=["t", "k"])
     summaries.add(table)
     assert summaries.boundaries(2).apply({"t": moment, "k": 2, "x": 2})["x_bucket"] == 1
@@ -165,7 +183,10 @@ def test_columns_that_are_empty_text_or_mixed():
     summaries = bq.FeatureSummaries()
     summaries.add([{"x": None, "s": None, "n": 1}])
     summaries.add([{"x": None, "s": "a", "n": 2}])
-    assert [(f.name, f.count, f.missing) for f in summaries.boundaries(2).features] == [("x", 0, 2), ("n", 2, 0)]
+    assert [(f.name, f.count, f.missing) for f in summaries.boundaries(2).features] == [
+        ("x", 0, 2),
+        ("n", 2, 0),
+    ]
     with pytest.raises(bq.DataError, match=r"column 'n'.*oops"):
         summaries.add([{"n": "oops"}])
 
@@ -187,7 +208,11 @@ def test_a_summary_too_coarse_for_its_buckets_says_so():
 
 def test_weighted_and_unweighted_summaries_do_not_merge():
     plain, weighted = summaries_of({"x": 1}), summaries_of({"x": 100, "w": 1000}, weight="w")
-    for ours, theirs in [(plain, weighted), (weighted, plain), (bq.FeatureSummaries(weight="w"), plain)]:
+    for ours, theirs in [
+        (plain, weighted),
+        (weighted, plain),
+        (bq.FeatureSummaries(weight="w"), plain),
+    ]:
         with pytest.raises(bq.UsageError, match="unweighted"):
             ours.merge(theirs)
     empty = bq.FeatureSummaries()

@@ -13,7 +13,10 @@ from support import FLIGHTS, ROOT, Run, apply, create, features
 
 import beam_quantiles as bq
 
-ROWS = [{"c": c, "x": x} for c, x in zip("aaaabbbcc?d", [1, 2, 3, 4, -999, -999, -1, None, 5, 6, 7], strict=True)]
+ROWS = [
+    {"c": c, "x": x}
+    for c, x in zip("aaaabbbcc?d", [1, 2, 3, 4, -999, -999, -1, None, 5, 6, 7], strict=True)
+]
 OPTIONS = {"categorical": "c", "special": {"x": [-999, -1], "c": ["?"]}}
 FIXTURES = ROOT / "tests" / "fixtures"
 
@@ -28,7 +31,11 @@ def summarised(table, **options):
 @pytest.mark.parametrize("shards", [1, 7, 40])
 def test_every_share_is_within_its_bounds(shards, weight):
     rng = np.random.default_rng(shards)
-    c, k, w = np.sort(rng.zipf(1.15, 20_000) % 9_000), rng.integers(0, 2, 20_000), rng.random(20_000) ** 4
+    c, k, w = (
+        np.sort(rng.zipf(1.15, 20_000) % 9_000),
+        rng.integers(0, 2, 20_000),
+        rng.random(20_000) ** 4,
+    )
     table = pa.table({"c": c, "k": k, "w": w, "x": w})
     options = {"categorical": "c", "by": "k", "weight": weight, "epsilon": 0.01}
     parts = [summarised(batch, **options) for batch in table.to_batches(20_000 // shards)]
@@ -43,9 +50,17 @@ def test_every_share_is_within_its_bounds(shards, weight):
         known[[category for category, _ in summary.weights]] = [
             each / summary.total_weight for _, each in summary.weights
         ]
-        assert len(summary.weights) <= 256 and summary.count == rows.sum() and 0 < summary.rank_error <= 0.01
+        assert (
+            len(summary.weights) <= 256
+            and summary.count == rows.sum()
+            and 0 < summary.rank_error <= 0.01
+        )
         assert (known <= truth + 1e-12).all() and (truth <= known + summary.rank_error).all()
-        assert all(low <= truth[i] <= high for i in (1, 2, 8_999) for low, high in [summary.share_bounds(i)])
+        assert all(
+            low <= truth[i] <= high
+            for i in (1, 2, 8_999)
+            for low, high in [summary.share_bounds(i)]
+        )
 
 
 def test_exact_summaries_obey_the_merge_laws():
@@ -58,27 +73,45 @@ def test_exact_summaries_obey_the_merge_laws():
     a, b, c = ROWS[:3], ROWS[3:8], ROWS[8:]
     assert merged(a, b) == merged(b, a) != merged(a)
     assert merged(merged(a, b), c) == merged(a, merged(b, c), merged()) == merged(ROWS)
-    assert merged(ROWS)["c"].weights == [("a", 4), ("b", 3), ("c", 2), ("d", 1)] and merged(ROWS)["c"].rank_error == 0
+    assert (
+        merged(ROWS)["c"].weights == [("a", 4), ("b", 3), ("c", 2), ("d", 1)]
+        and merged(ROWS)["c"].rank_error == 0
+    )
     with pytest.raises(bq.UsageError, match="special values"):
         merged(a).merge(summarised(b, categorical="c"))
 
 
 @pytest.mark.parametrize(
     ("num_buckets", "groups"),
-    [(3, [["a"], ["b"], []]), (4, [["a"], ["b"], ["c"], ["d"]]), (9, [["a"], ["b"], ["c"], ["d"], []])],
+    [
+        (3, [["a"], ["b"], []]),
+        (4, [["a"], ["b"], ["c"], ["d"]]),
+        (9, [["a"], ["b"], ["c"], ["d"], []]),
+    ],
 )
 def test_the_heaviest_get_a_bucket_each(num_buckets, groups):
     cuts = apply(ROWS, bq.BucketBoundaries(num_buckets, **OPTIONS)).only
-    assert cuts == summarised(ROWS, **OPTIONS).boundaries(num_buckets) == bq.Boundaries.from_json(cuts.to_json())
+    assert (
+        cuts
+        == summarised(ROWS, **OPTIONS).boundaries(num_buckets)
+        == bq.Boundaries.from_json(cuts.to_json())
+    )
     found = [
-        row["c_bucket"] for row in cuts.apply([{"c": c, "x": 0} for c in ("b", "new", "?", None)], missing="bucket")
+        row["c_bucket"]
+        for row in cuts.apply([{"c": c, "x": 0} for c in ("b", "new", "?", None)], missing="bucket")
     ]
     assert cuts["c"] == groups and found == [1, len(groups) - 1, len(groups), len(groups) + 1]
-    assert [(f.count, f.special_count, f.missing, f.min) for f in cuts.features] == [(10, 1, 0, None), (7, 3, 1, 1)]
+    assert [(f.count, f.special_count, f.missing, f.min) for f in cuts.features] == [
+        (10, 1, 0, None),
+        (7, 3, 1, 1),
+    ]
 
 
 def test_each_key_has_its_own_categories():
-    rows = [{"k": k, "c": c, "x": x} for k, c, x in [(1, 7, -1), (1, 7, 1), (1, "7", 2), (2, "7", 5), (2, 8.0, 6)]]
+    rows = [
+        {"k": k, "c": c, "x": x}
+        for k, c, x in [(1, 7, -1), (1, 7, 1), (1, "7", 2), (2, "7", 5), (2, 8.0, 6)]
+    ]
     fit = bq.BucketBoundaries(3, by="k", categorical="c", special=[-1])
     found = Run(lambda p: (table := create(p, rows)) | bq.Bucketize(table | fit)).elements
     assert [(r["c_bucket"], r["x_bucket"]) for r in sorted(found, key=lambda r: r["x"])] == [
@@ -88,7 +121,9 @@ def test_each_key_has_its_own_categories():
         (0, 0),
         (1, 1),
     ]
-    [row] = (row for row in apply(rows, fit.as_rows()).elements if (row.k, row.feature) == ("2", "c"))
+    [row] = (
+        row for row in apply(rows, fit.as_rows()).elements if (row.k, row.feature) == ("2", "c")
+    )
     assert (row.boundaries, row.categories, row.special) == ([], [["7"], ["8"], []], ["-1"])
 
 
@@ -99,9 +134,14 @@ def test_special_values_take_no_part_in_quantiles(exact):
         [{"a": float(i)} if i % 2 else {"a": -999.9} if i else {} for i in range(13_000)],
         pa.map_(pa.string(), pa.float64()),
     )
-    cuts = apply([pa.table({"x": x, "f": sparse})], bq.BucketBoundaries(2, special=[-999.9], exact=exact)).only
+    cuts = apply(
+        [pa.table({"x": x, "f": sparse})], bq.BucketBoundaries(2, special=[-999.9], exact=exact)
+    ).only
     assert abs(cuts["x"][0] - 2_000) <= 4 * (not exact)
-    assert [(f.count, f.special_count, f.missing) for f in cuts.features] == [(4_000, 9_000, 0), (6_500, 6_499, 1)]
+    assert [(f.count, f.special_count, f.missing) for f in cuts.features] == [
+        (4_000, 9_000, 0),
+        (6_500, 6_499, 1),
+    ]
     assert cuts.apply(pa.table({"x": x, "f": sparse})).to_pylist()[-2] | {"x": 0, "f": 0} == {
         "x": 0,
         "f": 0,
@@ -115,30 +155,49 @@ def test_the_best_split_equals_a_search_of_all_subsets(seed):
     rng, l2 = np.random.default_rng(seed), seed % 3
     c, g, h = rng.choice([*"abcdef", None], 60), rng.normal(size=60), rng.random(60)
     cuts = bq.Boundaries({"c": [*([name] for name in "abcde"), []]})
-    split = apply([pa.table({"c": c, "g": g, "h": h})], bq.SplitStats(cuts) | bq.BestSplits(l2=l2)).only
+    split = apply(
+        [pa.table({"c": c, "g": g, "h": h})], bq.SplitStats(cuts) | bq.BestSplits(l2=l2)
+    ).only
 
     def gain(left):
         rows = np.array([each in left for each in c])
         return sum(
-            sign * g[own].sum() ** 2 / (h[own].sum() + l2) for sign, own in [(1, rows), (1, ~rows), (-1, rows | ~rows)]
+            sign * g[own].sum() ** 2 / (h[own].sum() + l2)
+            for sign, own in [(1, rows), (1, ~rows), (-1, rows | ~rows)]
         )
 
-    best = max(gain(left) for size in range(1, 7) for left in itertools.combinations([*"abcdef", None], size))
+    best = max(
+        gain(left)
+        for size in range(1, 7)
+        for left in itertools.combinations([*"abcdef", None], size)
+    )
     assert split.gain == pytest.approx(best, rel=1e-9) and "f" not in split.categories
     left = [*split.categories, *[None] * (split.missing == "left")]
-    assert gain(left) == pytest.approx(best, rel=1e-9) and split.left.count == sum(each in left for each in c)
+    assert gain(left) == pytest.approx(best, rel=1e-9) and split.left.count == sum(
+        each in left for each in c
+    )
 
 
 def test_special_values_go_with_the_missing_in_a_split():
     rows = [{"x": x, "g": g, "h": 1} for x, g in [(-999, 5), (None, 5), (1, -5), (2, 5)]]
-    split = apply(rows, bq.SplitStats(bq.Boundaries({"x": [2]}, special=[-999])) | bq.BestSplits()).only
-    assert (split.threshold, split.missing, split.left.count, split.right.count) == (2, "right", 1, 3)
+    split = apply(
+        rows, bq.SplitStats(bq.Boundaries({"x": [2]}, special=[-999])) | bq.BestSplits()
+    ).only
+    assert (split.threshold, split.missing, split.left.count, split.right.count) == (
+        2,
+        "right",
+        1,
+        3,
+    )
 
 
 def test_only_files_that_need_it_have_the_new_version():
     plain, newer = summarised(ROWS), summarised(ROWS, **OPTIONS)
     assert [each.to_bytes()[4] for each in (plain, newer)] == [1, 2]
-    assert [json.loads(each.boundaries(3).to_json())["version"] for each in (plain, newer)] == [1, 2]
+    assert [json.loads(each.boundaries(3).to_json())["version"] for each in (plain, newer)] == [
+        1,
+        2,
+    ]
     assert bq.FeatureSummaries.load(FIXTURES / "v2.summaries") == newer
     assert bq.Boundaries.load(FIXTURES / "v2.json") == newer.boundaries(3)
 
@@ -159,7 +218,9 @@ def test_only_files_that_need_it_have_the_new_version():
 )
 def test_an_edit_that_makes_no_sense_names_its_feature(name, change, message):
     document = json.loads((FIXTURES / "v2.json").read_text())
-    document["features"] = [entry | change if entry["name"] == name else entry for entry in document["features"]]
+    document["features"] = [
+        entry | change if entry["name"] == name else entry for entry in document["features"]
+    ]
     with pytest.raises(bq.DataError, match=f"feature '{name}'.*{message}"):
         bq.Boundaries.from_json(json.dumps(document))
 
@@ -189,18 +250,39 @@ def test_the_command(command, flights):
         3,
     )
     done = command(
-        "boundaries", FLIGHTS, *flags, "--save-summaries", "s.bqs", "--output", "c.json", "--report", "r.html"
+        "boundaries",
+        FLIGHTS,
+        *flags,
+        "--save-summaries",
+        "s.bqs",
+        "--output",
+        "c.json",
+        "--report",
+        "r.html",
     )
     heaviest = [[name] for name, _ in Counter(flights["carrier"].to_pylist()).most_common(2)]
-    assert bq.Boundaries.load("c.json")["carrier"] == [*heaviest, []] and "special: 0, -1" in done.out
-    assert command("boundaries", "s.bqs", "--num-buckets", 3, "--output", "-").out == Path("c.json").read_text()
-    assert list(features(command("quantiles", "s.bqs", "--at", 1, "--output", "-").out)) == ["dep_delay"]
+    assert (
+        bq.Boundaries.load("c.json")["carrier"] == [*heaviest, []] and "special: 0, -1" in done.out
+    )
+    assert (
+        command("boundaries", "s.bqs", "--num-buckets", 3, "--output", "-").out
+        == Path("c.json").read_text()
+    )
+    assert list(features(command("quantiles", "s.bqs", "--at", 1, "--output", "-").out)) == [
+        "dep_delay"
+    ]
     for target in ("arr_delay", "origin"):
         found = json.loads(
-            command("splits", FLIGHTS, *flags, "--target", target, "--output", "-", "--report", "r.html").out
+            command(
+                "splits", FLIGHTS, *flags, "--target", target, "--output", "-", "--report", "r.html"
+            ).out
         )
         [split] = (split for split in found["splits"] if split["feature"] == "carrier")
         rows = flights.filter(flights[target].is_valid())["carrier"].to_pylist()
-        assert found["version"] == 2 and split["left"]["count"] == sum(each in split["categories"] for each in rows)
+        assert found["version"] == 2 and split["left"]["count"] == sum(
+            each in split["categories"] for each in rows
+        )
         if target == "arr_delay":
-            assert list(split) == list(json.loads((FIXTURES / "v2.splits.json").read_text())["splits"][0])
+            assert list(split) == list(
+                json.loads((FIXTURES / "v2.splits.json").read_text())["splits"][0]
+            )

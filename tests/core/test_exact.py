@@ -19,7 +19,9 @@ SHAPES = {
     "normal": lambda rng, n: rng.normal(size=n),
     "float32": lambda rng, n: np.append(rng.standard_cauchy(n - 2), [-np.inf, np.inf]).astype("f4"),
     "zipf": lambda rng, n: rng.zipf(1.2, n).clip(0, 2**40) + 2**62,
-    "spikes": lambda rng, n: np.where(rng.random(n) < 0.98, rng.integers(0, 14, n), 14 * rng.random(n)),
+    "spikes": lambda rng, n: np.where(
+        rng.random(n) < 0.98, rng.integers(0, 14, n), 14 * rng.random(n)
+    ),
     "one_spike": lambda rng, n: np.where(rng.random(n) < 0.4, 0, rng.normal(size=n)),
 }
 
@@ -28,21 +30,36 @@ def everything(table, query, **options):
     """The truth: a summary that keeps every value, which is a full sort."""
     summaries = bq.FeatureSummaries(**options, epsilon=0)
     summaries.add(table)
-    return summaries.boundaries(query.num_buckets) if query.num_buckets else summaries.quantiles(query.at)
+    return (
+        summaries.boundaries(query.num_buckets)
+        if query.num_buckets
+        else summaries.quantiles(query.at)
+    )
 
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_passes_equal_a_full_sort(shape, weighted, kernels):
-    rng, options = np.random.default_rng(0), Options(("x",), "w" if weighted else None, ("k",), 0.01)
-    table = pa.table({"x": SHAPES[shape](rng, 40_000), "w": rng.integers(0, 50, 40_000) ** 3, "k": rng.zipf(2, 40_000)})
+    rng, options = (
+        np.random.default_rng(0),
+        Options(("x",), "w" if weighted else None, ("k",), 0.01),
+    )
+    table = pa.table(
+        {
+            "x": SHAPES[shape](rng, 40_000),
+            "w": rng.integers(0, 50, 40_000) ** 3,
+            "k": rng.zipf(2, 40_000),
+        }
+    )
     (collector := Collector(options)).add(Batch(table))
 
     def seen(plans):
         workers = [exact.Pass(pickle.loads(pickle.dumps(plans)), options) for _ in range(3)]
         for worker, batch in zip(workers, table.to_batches(15_000), strict=True):
             worker.add(Batch(batch))
-        return merge_tables([pickle.loads(pickle.dumps(worker.buffer.merged())) for worker in workers])
+        return merge_tables(
+            [pickle.loads(pickle.dumps(worker.buffer.merged())) for worker in workers]
+        )
 
     for query in (Query(2), Query(7), Query(40), Query(at=(0.0, 0.29, 0.5, 0.999, 1.0))):
         plans = exact.first_pivots(collector.table(), query, "missing")
@@ -51,19 +68,28 @@ def test_the_passes_equal_a_full_sort(shape, weighted, kernels):
         if shape == "normal":
             assert 0 < last.sizes.max() < len(table) / (8 if query.num_buckets == 40 else 40)
         truth = everything(table, query, columns="x", weight=options.weight, by="k")
-        answers = exact.finished(query.draft(collector.table(), "missing"), plans, last, query, "missing")
+        answers = exact.finished(
+            query.draft(collector.table(), "missing"), plans, last, query, "missing"
+        )
         assert truth._with_table(answers, ("k",)) == truth
 
 
 def test_the_same_bytes_for_any_sharding(command, flights):
     flags = ["--exact", "--epsilon", 0.02, "--output", "-", "--split-bytes"]
-    outputs = {command("quantiles", FLIGHTS, "--at", "0.1,0.5", *flags, size).out for size in (0, 90_000, 500_000)}
+    outputs = {
+        command("quantiles", FLIGHTS, "--at", "0.1,0.5", *flags, size).out
+        for size in (0, 90_000, 500_000)
+    }
     [found] = map(features, outputs)
     for name in ("dep_time", "flight"):
         ordered = np.sort(flights[name].drop_null())
         assert found[name]["quantiles"] == [ordered[len(ordered) // 10], ordered[len(ordered) // 2]]
-    out = command("boundaries", FLIGHTS, "--by", "origin", "--weight", "distance", *flags, 400_000).out
-    assert json.loads(out) == json.loads(everything(flights, Query(10), by="origin", weight="distance").to_json())
+    out = command(
+        "boundaries", FLIGHTS, "--by", "origin", "--weight", "distance", *flags, 400_000
+    ).out
+    assert json.loads(out) == json.loads(
+        everything(flights, Query(10), by="origin", weight="distance").to_json()
+    )
 
 
 def test_sparse_rows_in_windows():
@@ -72,11 +98,15 @@ def test_sparse_rows_in_windows():
     fit = bq.BucketBoundaries(8, epsilon=0.05, absent="zero", exact=True)
     run = Run(
         lambda pipeline: (
-            stamped(pipeline, [(row, i) for i, row in enumerate(rows)], beam.window.FixedWindows(2000)) | fit
+            stamped(
+                pipeline, [(row, i) for i, row in enumerate(rows)], beam.window.FixedWindows(2000)
+            )
+            | fit
         )
     )
     assert run.by_window == {
-        start: everything(rows[start : start + 2000], Query(8), absent="zero") for start in (0, 2000)
+        start: everything(rows[start : start + 2000], Query(8), absent="zero")
+        for start in (0, 2000)
     }
     with pytest.raises(bq.UsageError, match="need the rows"):
         apply([bq.FeatureSummaries()], fit)

@@ -12,7 +12,9 @@ rng = np.random.default_rng(0)
 
 
 def assert_same(kernel, *arguments):
-    for ours, truth in zip(getattr(compiled, kernel)(*arguments), getattr(reference, kernel)(*arguments), strict=True):
+    for ours, truth in zip(
+        getattr(compiled, kernel)(*arguments), getattr(reference, kernel)(*arguments), strict=True
+    ):
         np.testing.assert_array_equal(ours, truth, strict=True)
 
 
@@ -24,7 +26,10 @@ def books(size):
 @pytest.mark.parametrize("dtype", ["f8", "i8"])
 def test_merge(dtype):
     for count in [*range(1, 10), 70]:
-        runs = [np.unique(rng.integers(-300, 300, rng.integers(i < 1, 200))).astype(dtype) for i in range(count)]
+        runs = [
+            np.unique(rng.integers(-300, 300, rng.integers(i < 1, 200))).astype(dtype)
+            for i in range(count)
+        ]
         values, edges = np.concatenate(runs), segments.offsets_of(list(map(len, runs)))
         for groups in ([0, count], sorted({0, *rng.integers(0, count, 9), count})):
             assert_same("merge", edges, values, *books(len(values)), np.array(groups))
@@ -35,19 +40,25 @@ def test_prune(limit):
     for sizes in ([3], [4], [1000], [0, 1, 2, 300, 0, 300, 45, 0]):
         offsets, (weight, above, below) = segments.offsets_of(sizes), books(sum(sizes))
         for parts in (None, rng.integers(0, 5, len(weight)) / 4):
-            assert_same("prune", weight, above, below, offsets, limit * (np.arange(len(sizes)) != 3), parts)
+            assert_same(
+                "prune", weight, above, below, offsets, limit * (np.arange(len(sizes)) != 3), parts
+            )
 
 
 def test_work_within_segments():
     offsets = segments.offsets_of(rng.choice([0, 1, 2, 7, 50], 200))
-    weights = np.sort(rng.random(offsets[-1])) * 10.0 ** rng.integers(-200, 200, 200).repeat(np.diff(offsets))
+    weights = np.sort(rng.random(offsets[-1])) * 10.0 ** rng.integers(-200, 200, 200).repeat(
+        np.diff(offsets)
+    )
     parts, which = np.split(weights, offsets[1:-1]), rng.integers(0, 200, 900)
     values = weights.take(offsets[which] + rng.integers(-1, 9, 900), mode="clip")
     for module in (reference, compiled):
         truth = [math.fsum(part[: i + 1]) for part in parts for i in range(len(part))]
         np.testing.assert_allclose(module.running_sums(weights, offsets), truth, rtol=2.3e-16)
         found = module.search_segments(values, weights, offsets[which], offsets[which + 1])
-        assert found.tolist() == [(parts[i] <= value).sum() for i, value in zip(which, values, strict=True)]
+        assert found.tolist() == [
+            (parts[i] <= value).sum() for i, value in zip(which, values, strict=True)
+        ]
         taken = module.gather(weights, offsets[which], segments.offsets_of(np.diff(offsets)[which]))
         assert (taken == np.concatenate([parts[i] for i in which])).all()
 
@@ -78,7 +89,10 @@ def test_decoding_notices_disorder_and_impossible_weights(module):
         return bool(rising), total
 
     assert decoded([-1, 2], [1, 0.5]) == (True, 1.5)
-    assert not any(decoded(values, np.ones(len(values)))[0] for values in ([2, 1], [1, 1], [np.nan], [1, np.nan]))
+    assert not any(
+        decoded(values, np.ones(len(values)))[0]
+        for values in ([2, 1], [1, 1], [np.nan], [1, np.nan])
+    )
     assert all(np.isnan(decoded([1, 2], [3, weight])[1]) for weight in (-1, np.nan))
 
 
@@ -97,10 +111,16 @@ def test_sparse_cells_with_huge_ids(kernels):
 
 @pytest.mark.parametrize("dtype", ["f8", "f4", "i8"])
 def test_search_under_long_tails(dtype):
-    tails = [rng.lognormal(0, 2, 20_000), -rng.lognormal(0, 5, 20_000), rng.standard_cauchy(20_000) ** 3]
+    tails = [
+        rng.lognormal(0, 2, 20_000),
+        -rng.lognormal(0, 5, 20_000),
+        rng.standard_cauchy(20_000) ** 3,
+    ]
     for values in [*tails, *([tails[0] * 1e-300, tails[2] * 1e200] if dtype == "f8" else [])]:
         values = (values if dtype == "f8" else (100 * values).clip(-1e18, 1e18)).astype(dtype)
         for ends in ([], [-np.inf, np.inf])[: 1 + (dtype != "i8")]:
             values = np.append(values, np.array(ends, dtype))
             boundaries = np.sort(np.append(np.sort(values)[40::80], np.array(ends, dtype)))
-            assert (compiled.search(values, boundaries) == reference.search(values, boundaries)).all()
+            assert (
+                compiled.search(values, boundaries) == reference.search(values, boundaries)
+            ).all()

@@ -15,11 +15,18 @@ TYPES = ["float64", "float32", "int8", "int64", "uint64", "datetime64[ms]"]
 
 
 def skewed(seed, rows=30_000):
-    """One huge key, a few large ones and many tiny ones, whose weights differ by up to 300 orders of magnitude."""
+    """One huge key, a few large ones and many tiny ones, whose weights differ by up to 300 orders
+    of magnitude.
+    """
     rng = np.random.default_rng(seed)
     key = np.where(rng.random(rows) < 0.6, 0, rng.zipf(1.4, rows) % 60)
     x = rng.lognormal(size=rows)
-    columns = {"float64": np.sort(x), "float32": -x, "int8": np.minimum(x * 9, 127), "int64": x * 1e3}
+    columns = {
+        "float64": np.sort(x),
+        "float32": -x,
+        "int8": np.minimum(x * 9, 127),
+        "int64": x * 1e3,
+    }
     columns |= {"uint64": x * 1e3, "datetime64[ms]": (x * 1e9).astype(np.int64)}
     columns = {name: columns[name].astype(name) for name in TYPES}
     columns["int64"] += 2**60
@@ -46,13 +53,21 @@ def summarised(table, **options):
 def test_the_guarantee_holds_for_every_key(seed, shards, weight, kernels):
     data, rng = skewed(seed), np.random.default_rng(seed)
     batches = pa.table(data).to_batches(len(data["key"]) // shards)
-    whole = merged_at_random([summarised(each, columns=TYPES, weight=weight, epsilon=EPSILON) for each in batches], rng)
+    whole = merged_at_random(
+        [summarised(each, columns=TYPES, weight=weight, epsilon=EPSILON) for each in batches], rng
+    )
     found = whole.quantiles(GRID).features
-    assert len(found) == len(TYPES) * len(np.unique(data["key"])) and any(feature.rank_error for feature in found)
+    assert len(found) == len(TYPES) * len(np.unique(data["key"])) and any(
+        feature.rank_error for feature in found
+    )
     for feature in found:
         rows = data["key"] == feature.key["key"]
         values = data[feature.name][rows]
-        assert (feature.count, feature.min, feature.max) == (len(values), values.min(), values.max())
+        assert (feature.count, feature.min, feature.max) == (
+            len(values),
+            values.min(),
+            values.max(),
+        )
         assert feature.values.dtype == values.dtype
         off = errors(values, weight and data[weight][rows], feature.values, GRID)
         assert off.max() <= feature.rank_error <= (EPSILON if len(np.unique(values)) > 256 else 0)
@@ -64,27 +79,47 @@ def test_exact_summaries_obey_the_merge_laws(kernels):
     def part(*numbers):
         result = bq.FeatureSummaries(by="key", **options)
         for each in numbers:
-            result.merge(summarised(table[300 * each : 300 * each + 300], **options) if type(each) is int else each)
+            result.merge(
+                summarised(table[300 * each : 300 * each + 300], **options)
+                if type(each) is int
+                else each
+            )
         return result
 
     assert part(0, 1) == part(1, 0) != part(0)
-    assert part(part(0, 1), 2) == part(0, part(1, 2)) == part(part(), 0, 1, 2, part()) == summarised(table, **options)
+    assert (
+        part(part(0, 1), 2)
+        == part(0, part(1, 2))
+        == part(part(), 0, 1, 2, part())
+        == summarised(table, **options)
+    )
     for feature in part(2, 0, 1).quantiles([0.25, 0.5]).features[::7]:
         own = table.filter(pa.array(table["key"].to_numpy() == feature.key["key"]))
         values, weights = own[feature.name].to_numpy(), own["w"].to_pylist()
-        assert list(feature.values) == [true_quantile(values, weights, Fraction(k, 4)) for k in (1, 2)]
+        assert list(feature.values) == [
+            true_quantile(values, weights, Fraction(k, 4)) for k in (1, 2)
+        ]
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_key_is_cut_as_it_would_be_alone(seed, kernels):
     rng = np.random.default_rng(seed)
     key = rng.integers(0, 80, 3_000)
-    table = pa.table({"key": key, "x": rng.zipf(1.2 + key % 4, 3_000) % 30, "w": 10.0 ** (key % 5 * 40)})
+    table = pa.table(
+        {"key": key, "x": rng.zipf(1.2 + key % 4, 3_000) % 30, "w": 10.0 ** (key % 5 * 40)}
+    )
     for group in summarised(table, weight="w").boundaries(buckets := 2 + 2 * seed).groups():
         own = table.filter(pa.array(key == group.key["key"]))
         x = own["x"].to_numpy()
-        assert group["x"].tolist() == summarised(own.drop_columns("w")).boundaries(buckets)["x"].tolist()
-        assert len(set(bq.bucketize(x, group["x"]))) == len(group["x"]) + 1 == min(buckets, len(set(x)))
+        assert (
+            group["x"].tolist()
+            == summarised(own.drop_columns("w")).boundaries(buckets)["x"].tolist()
+        )
+        assert (
+            len(set(bq.bucketize(x, group["x"])))
+            == len(group["x"]) + 1
+            == min(buckets, len(set(x)))
+        )
 
 
 def test_each_key_widens_its_own_type():
@@ -99,10 +134,24 @@ def test_each_key_widens_its_own_type():
 
 @pytest.mark.parametrize("size", [1, 2, 6])
 def test_missing_counts_the_rows_that_lack_a_column_in_any_batch(size):
-    rows = [{"key": 1, "a": 1}, {"key": 1, "a": 2}, {"key": 1, "b": 3}, {"key": 1}, {"key": 2, "b": 4}, {"key": 2}]
+    rows = [
+        {"key": 1, "a": 1},
+        {"key": 1, "a": 2},
+        {"key": 1, "b": 3},
+        {"key": 1},
+        {"key": 2, "b": 4},
+        {"key": 2},
+    ]
     parts = [summarised(rows[start : start + size]) for start in range(0, 6, size)]
-    for whole in (merged := merged_at_random(parts, np.random.default_rng(size)), pickle.loads(pickle.dumps(merged))):
-        found = {(f.key["key"], f.name): (f.count, f.missing) for f in whole.boundaries(2).features if f.count}
+    for whole in (
+        merged := merged_at_random(parts, np.random.default_rng(size)),
+        pickle.loads(pickle.dumps(merged)),
+    ):
+        found = {
+            (f.key["key"], f.name): (f.count, f.missing)
+            for f in whole.boundaries(2).features
+            if f.count
+        }
         assert found == {(1, "a"): (2, 2), (1, "b"): (1, 3), (2, "b"): (1, 1)}
 
 

@@ -13,7 +13,9 @@ import beam_quantiles as bq
 def test_equals_a_full_sort(dtype, kernels):
     rng = np.random.default_rng(0)
     for length in [*range(1, 27), 33, 64, 65, 129, 70_000]:
-        x = rng.integers(0, 2 if dtype == "?" else 40, (2, 300 if length < 200 else 1, length)).astype(dtype)
+        x = rng.integers(
+            0, 2 if dtype == "?" else 40, (2, 300 if length < 200 else 1, length)
+        ).astype(dtype)
         if dtype[0] in "fm":
             x[rng.random(x.shape) < 0.1] = "NaN" if dtype[0] == "f" else "NaT"
         x.flags.writeable, ordered = False, np.sort(x)
@@ -37,12 +39,18 @@ def test_columns_and_ragged_lists(reverse):
         return None if rng.random() < 0.3 else 2**60 + int(rng.integers(99))
 
     rows = [
-        {"a": value(), "s": "x", "l": [value() for _ in range(rng.integers(6))] if i % 9 else None} for i in range(300)
+        {"a": value(), "s": "x", "l": [value() for _ in range(rng.integers(6))] if i % 9 else None}
+        for i in range(300)
     ]
-    pooled = [sorted((x for x in [row["a"], *(row["l"] or ())] if x is not None), reverse=reverse) for row in rows]
+    pooled = [
+        sorted((x for x in [row["a"], *(row["l"] or ())] if x is not None), reverse=reverse)
+        for row in rows
+    ]
     expected = [values[2] if len(values) > 2 else None for values in pooled]
     run = apply([pa.Table.from_pylist(rows)], bq.NthElement(2, reverse=reverse))
-    assert run.only["nth"].to_pylist() == expected and run.counter("short_rows") == expected.count(None)
+    assert run.only["nth"].to_pylist() == expected and run.counter("short_rows") == expected.count(
+        None
+    )
     run = apply(
         [row | {"i": i} for i, row in enumerate(rows)],
         bq.NthElement(2, reverse=reverse, columns=["a", "l"], output="o"),
@@ -58,7 +66,12 @@ def test_command(command):
     )
     assert Path("o.csv").read_text() == "id,a,b,c,nth\n007,3,1.50,2,2\n008,NA,,4,\n"
     for n, message in [(2, "below the number of columns, 2"), (-1, "at least 0")]:
-        assert message in command("nth", "t.csv", "--n", n, "--columns", "a,b", "--output", "o.csv", status=2).err
+        assert (
+            message
+            in command(
+                "nth", "t.csv", "--n", n, "--columns", "a,b", "--output", "o.csv", status=2
+            ).err
+        )
 
 
 def test_times_text_and_integers_that_a_gap_would_round():

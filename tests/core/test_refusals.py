@@ -75,7 +75,9 @@ NESTED = [{"m": {"a": 1}}, {"m": {"a": 2}}]
     ],
 )
 def test_a_column_and_a_field_of_one_name_are_refused(elements):
-    with pytest.raises(Exception, match=r"the columns 'm' and 'm\[a\]' would both give a feature named 'm\[a\]'"):
+    with pytest.raises(
+        Exception, match=r"the columns 'm' and 'm\[a\]' would both give a feature named 'm\[a\]'"
+    ):
         apply(elements, bq.QuantilesAt([0, 1]))
     assert apply(elements, bq.QuantilesAt([0, 1], columns="m")).only["m[a]"].tolist() == [1, 2]
 
@@ -113,10 +115,14 @@ def test_only_an_argument_that_is_given_coarsens_summaries(given, promised, fano
     assert merged.rank_error <= promised[0]
 
 
-@pytest.mark.parametrize("transform", [bq.Summarize(), beam.CombineGlobally(bq.FeatureSummariesCombineFn())])
+@pytest.mark.parametrize(
+    "transform", [bq.Summarize(), beam.CombineGlobally(bq.FeatureSummariesCombineFn())]
+)
 def test_summaries_of_tables_keep_their_accuracy_too(transform):
     parts = [bq.FeatureSummaries(epsilon=1e-4, tails=0.01) for _ in range(2)]
     for seed, part in enumerate(parts):
         part.add(pa.table({"x": np.random.default_rng(seed).normal(size=20_000)}))
     merged = apply(parts, transform).only
-    assert (merged.epsilon, merged.tails) == (merged["x"].epsilon, merged["x"].tails) == (1e-4, 0.01)
+    assert (
+        (merged.epsilon, merged.tails) == (merged["x"].epsilon, merged["x"].tails) == (1e-4, 0.01)
+    )

@@ -43,13 +43,21 @@ def test_best_splits_equal_a_brute_force_search(logits, hessian, kernels):
     rng = np.random.default_rng(logits)
     for _ in range(25):
         (x, g, h, nodes), options = problem(rng, logits, hessian), rules(rng, hessian)
-        dense, sparse = bq.GradientStats(3, 5, 6, logits, hessian), bq.SparseStats(3, 5, 6, logits, hessian)
+        dense, sparse = (
+            bq.GradientStats(3, 5, 6, logits, hessian),
+            bq.SparseStats(3, 5, 6, logits, hessian),
+        )
         dense.add(x, g, h, nodes)
         sparse.add(*entries(x), g, h, nodes)
-        found = [{(s.node, s.feature): s for s in stats.best_splits(**options)} for stats in (dense, sparse)]
+        found = [
+            {(s.node, s.feature): s for s in stats.best_splits(**options)}
+            for stats in (dense, sparse)
+        ]
         for node, feature in np.ndindex(3, 5):
             rows = nodes == node
-            truth = brute_force(np.where(x < 0, np.nan, x)[rows, feature], range(1, 6), g[rows], h[rows], **options)
+            truth = brute_force(
+                np.where(x < 0, np.nan, x)[rows, feature], range(1, 6), g[rows], h[rows], **options
+            )
             for splits in found:
                 assert_same_split(splits.get((node, feature)), truth)
 
@@ -59,7 +67,10 @@ def test_best_splits_equal_a_brute_force_search(logits, hessian, kernels):
 def test_sums_equal_numpys_for_any_sharding(dtype, order, logits, hessian, kernels):
     rng = np.random.default_rng(0)
     x, g, h, nodes = problem(rng, logits, hessian, rows=20_000, features=7)
-    x, weights = np.asarray(x if dtype[0] == "i" else x.clip(0), dtype, order=order), rng.integers(0, 4, len(x)) / 2
+    x, weights = (
+        np.asarray(x if dtype[0] == "i" else x.clip(0), dtype, order=order),
+        rng.integers(0, 4, len(x)) / 2,
+    )
     counts, sums = np.zeros((3, 7, 7), int), np.zeros((3, 7, 7, *h.shape[1:]))
     for feature in range(7):
         np.add.at(counts, (nodes, feature, x[:, feature]), weights > 0)
@@ -68,10 +79,16 @@ def test_sums_equal_numpys_for_any_sharding(dtype, order, logits, hessian, kerne
         parts = [slice(i, None, shards) for i in range(shards)]
         for fn, elements in [
             (bq.GradientStatsCombineFn, [(x[p], g[p], h[p], nodes[p], weights[p]) for p in parts]),
-            (bq.SparseStatsCombineFn, [(*entries(x[p]), g[p], h[p], nodes[p], weights[p]) for p in parts]),
+            (
+                bq.SparseStatsCombineFn,
+                [(*entries(x[p]), g[p], h[p], nodes[p], weights[p]) for p in parts],
+            ),
         ]:
             fn = fn(3, 7, 6, logits, hessian)
-            accumulators = (pickle.loads(pickle.dumps(fn.add_input(fn.create_accumulator(), e))) for e in elements)
+            accumulators = (
+                pickle.loads(pickle.dumps(fn.add_input(fn.create_accumulator(), e)))
+                for e in elements
+            )
             stats = fn.extract_output(fn.merge_accumulators(accumulators))
             stats = stats.to_dense() if isinstance(stats, bq.SparseStats) else stats
             assert (stats.counts == counts).all()
@@ -82,7 +99,9 @@ def test_sparse_statistics_hold_only_what_was_touched():
     stats = bq.SparseStats(1000, 10**9, 256, absent="zero")
     stats.add([0, 2], [10**9 - 1] * 2, [5, 5], [-1, 1, -1], [1, 1, 1], [999] * 3)
     [split] = stats.best_splits()
-    assert (split.feature, split.threshold, split.left.count) == (10**9 - 1, 1, 1) and len(pickle.dumps(stats)) < 5000
+    assert (split.feature, split.threshold, split.left.count) == (10**9 - 1, 1, 1) and len(
+        pickle.dumps(stats)
+    ) < 5000
 
 
 @pytest.mark.parametrize(
@@ -113,7 +132,10 @@ def test_bad_input_is_named_and_adds_nothing(change, message, kernels):
 def test_other_refusals():
     with pytest.raises(bq.DataError, match="different shapes"):
         bq.GradientStats(1, 1, 2).merge(bq.GradientStats(1, 1, 3))
-    for rows, message in [([0, 0], "row 0 has feature 1 twice"), ([0, 1], "rows must be from 0 to 0")]:
+    for rows, message in [
+        ([0, 0], "row 0 has feature 1 twice"),
+        ([0, 1], "rows must be from 0 to 0"),
+    ]:
         with pytest.raises(bq.DataError, match=message):
             bq.SparseStats(1, 2, 2).add(rows, [1, 1], [0, 0], [1], [1])
     with pytest.raises(bq.UsageError, match="l2"):
@@ -122,8 +144,16 @@ def test_other_refusals():
 
 def test_the_combine_fn_feeds_best_splits():
     rows = [([bucket], gradient, 1.0) for bucket, gradient in [(0, -1), (0, -1), (2, 1), (-1, 1)]]
-    split = apply(rows, beam.CombineGlobally(bq.GradientStatsCombineFn(1, 1, 3)) | bq.BestSplits(l2=0)).only
-    assert (split.threshold, split.missing, split.gain, split.left.leaf, split.right.count) == (1, "right", 4, 1, 2)
+    split = apply(
+        rows, beam.CombineGlobally(bq.GradientStatsCombineFn(1, 1, 3)) | bq.BestSplits(l2=0)
+    ).only
+    assert (split.threshold, split.missing, split.gain, split.left.leaf, split.right.count) == (
+        1,
+        "right",
+        4,
+        1,
+        2,
+    )
 
 
 @pytest.mark.parametrize(("logits", "hessian"), KINDS)
@@ -135,7 +165,10 @@ def test_split_stats_equal_a_brute_force_search(absent, form, logits, hessian, m
         monkeypatch.setattr(gathering, "_DENSE_BYTES", 0)
     rng = np.random.default_rng(logits)
     stored, g, h, nodes = problem(rng, logits, hessian, rows=150)
-    x, weights = np.where(stored < 0, np.nan if absent == "missing" else 0, stored - 2.5), rng.integers(1, 4, 150)
+    x, weights = (
+        np.where(stored < 0, np.nan if absent == "missing" else 0, stored - 2.5),
+        rng.integers(1, 4, 150),
+    )
     x[::17, 0], stored[::17, 0] = np.nan, 0  # a stored NaN is missing either way
     table = {"g": g.tolist(), "h": h.tolist(), "node": nodes * 1000, "w": weights}
     dense = pa.table(table | {f"f[{i}]": x[:, i] for i in range(5)})
@@ -144,7 +177,10 @@ def test_split_stats_equal_a_brute_force_search(absent, form, logits, hessian, m
     elements = (dense if form in ("dense", "scattered") else sparse).to_batches(40)
     if form == "dicts":
         elements = sparse.to_pylist(maps_as_pydicts="strict")
-    options, summaries = rules(rng, hessian), bq.FeatureSummaries(columns=dense.column_names[4:], weight="w")
+    options, summaries = (
+        rules(rng, hessian),
+        bq.FeatureSummaries(columns=dense.column_names[4:], weight="w"),
+    )
     summaries.add(dense)
 
     def build(pipeline):
@@ -153,7 +189,11 @@ def test_split_stats_equal_a_brute_force_search(absent, form, logits, hessian, m
         return (
             rows
             | bq.SplitStats(
-                cuts, node="node", weight="w", columns=["f"] if form in ("map", "dicts") else list(summaries), fanout=2
+                cuts,
+                node="node",
+                weight="w",
+                columns=["f"] if form in ("map", "dicts") else list(summaries),
+                fanout=2,
             )
             | bq.BestSplits(**options)
         )
@@ -161,7 +201,13 @@ def test_split_stats_equal_a_brute_force_search(absent, form, logits, hessian, m
     found = {(split.node, split.feature): split for split in Run(build).elements}
     for node, feature in np.ndindex(3, 5):
         rows, boundaries = nodes == node, summaries.boundaries(4)[f"f[{feature}]"]
-        truth = brute_force(x[rows, feature], boundaries, (g.T * weights).T[rows], (h.T * weights).T[rows], **options)
+        truth = brute_force(
+            x[rows, feature],
+            boundaries,
+            (g.T * weights).T[rows],
+            (h.T * weights).T[rows],
+            **options,
+        )
         assert_same_split(found.get((1000 * node, f"f[{feature}]")), truth)
 
 
@@ -196,38 +242,60 @@ def test_sparse_boundaries_count_rows_of_every_batch_and_key(absent):
 @pytest.mark.parametrize("blanked", [False, True])
 def test_the_first_split_is_xgboosts(blanked, flights, command):
     if blanked:
-        late = pc.greater(flights["arr_delay"], pc.quantile(flights["arr_delay"], 0.8)[0]).fill_null(False).to_numpy()
+        late = (
+            pc.greater(flights["arr_delay"], pc.quantile(flights["arr_delay"], 0.8)[0])
+            .fill_null(False)
+            .to_numpy()
+        )
         blank = late & (np.arange(len(late)) % 2 == 0)
         flights = flights.set_column(5, "dep_delay", pc.if_else(blank, None, flights["dep_delay"]))
     pq.write_table(flights, "f.parquet")
     command("boundaries", "f.parquet", "--num-buckets", 256, "--output", "cuts.json")
-    done = command("splits", "f.parquet", "--target", "arr_delay", "--boundaries", "cuts.json", "--output", "-")
+    done = command(
+        "splits", "f.parquet", "--target", "arr_delay", "--boundaries", "cuts.json", "--output", "-"
+    )
     assert "squared loss" in done.err and "no target: 569" in done.err
     best, cuts = json.loads(done.out)["splits"][0], bq.Boundaries.load("cuts.json")
-    table, names = cuts.apply(flights.filter(pc.is_valid(flights["arr_delay"]))), [n for n in cuts if n != "arr_delay"]
+    table, names = (
+        cuts.apply(flights.filter(pc.is_valid(flights["arr_delay"]))),
+        [n for n in cuts if n != "arr_delay"],
+    )
     y = table["arr_delay"].to_numpy()
-    data = xgboost.DMatrix(np.column_stack([table[f"{name}_bucket"].to_numpy() for name in names]), y)
-    model = xgboost.train({"max_depth": 1, "max_bin": 512, "base_score": y.mean(), "min_child_weight": 0}, data, 1)
+    data = xgboost.DMatrix(
+        np.column_stack([table[f"{name}_bucket"].to_numpy() for name in names]), y
+    )
+    model = xgboost.train(
+        {"max_depth": 1, "max_bin": 512, "base_score": y.mean(), "min_child_weight": 0}, data, 1
+    )
     [tree] = json.loads(model.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
-    left = pc.less(table[best["feature"]], best["threshold"]).fill_null(best["missing"] == "left").to_numpy()
+    left = (
+        pc.less(table[best["feature"]], best["threshold"])
+        .fill_null(best["missing"] == "left")
+        .to_numpy()
+    )
     assert (left == (model.predict(data, pred_leaf=True).ravel() == 1)).all()
     assert best["gain"] == pytest.approx(tree["loss_changes"][0], rel=1e-5)
 
 
 def test_losses_are_inferred_stated_and_overridable(command):
     late = ROOT / "sample_data" / "late.libsvm"
-    result = json.loads(command("splits", late, "--target", "label", "--absent", "zero", "--output", "-").out)
+    result = json.loads(
+        command("splits", late, "--target", "label", "--absent", "zero", "--output", "-").out
+    )
     labels = np.array([int(line[0]) for line in late.read_text().splitlines()])
     best, p = result["splits"][0], labels.mean()
-    assert (result["loss"], best["feature"]) == ("logistic", "features[1]") and result["prediction"] == pytest.approx(p)
+    assert (result["loss"], best["feature"]) == ("logistic", "features[1]") and result[
+        "prediction"
+    ] == pytest.approx(p)
     assert best["left"]["hessian"] == pytest.approx(best["left"]["count"] * p * (1 - p))
     assert "squared loss\n" in command("splits", late, "--target", "label", "--loss", "squared").err
     done = command("splits", FLIGHTS, "--target", "origin", "--columns", "distance,day")
-    assert "softmax loss over the classes 'EWR', 'JFK', 'LGA'" in done.err and done.out.split("\n")[2].startswith(
-        "distance"
-    )
+    assert "softmax loss over the classes 'EWR', 'JFK', 'LGA'" in done.err and done.out.split("\n")[
+        2
+    ].startswith("distance")
     assert (
-        "needs 2 classes, not 3" in command("splits", FLIGHTS, "--target", "origin", "--loss", "logistic", status=1).err
+        "needs 2 classes, not 3"
+        in command("splits", FLIGHTS, "--target", "origin", "--loss", "logistic", status=1).err
     )
     assert "either" in command("splits", FLIGHTS, status=2).err
 
@@ -247,8 +315,25 @@ def test_given_gradients_ties_and_present_against_missing(command):
 
 def test_sparse_buckets_from_the_command(command):
     Path("t.libsvm").write_text("1 1:5\n0 2:-1\n")
-    command("boundaries", "t.libsvm", "--columns", "features", "--absent", "zero", "--output", "cuts.json")
-    flags = ["bucketize", "t.libsvm", "--boundaries", "cuts.json", "--output", "out.parquet", "--absent"]
+    command(
+        "boundaries",
+        "t.libsvm",
+        "--columns",
+        "features",
+        "--absent",
+        "zero",
+        "--output",
+        "cuts.json",
+    )
+    flags = [
+        "bucketize",
+        "t.libsvm",
+        "--boundaries",
+        "cuts.json",
+        "--output",
+        "out.parquet",
+        "--absent",
+    ]
     command(*flags, "zero")
     assert pq.read_table("out.parquet")["features_bucket"].to_pylist() == [[(1, 1)], [(2, 0)]]
     assert "fitted with absent='zero'" in command(*flags, "missing", status=2).err

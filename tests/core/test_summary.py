@@ -42,7 +42,11 @@ def reloaded(summary):
 
 
 def check(summary, values, weights):
-    assert errors(values, weights, summary.quantiles(GRID), GRID).max() <= summary.rank_error <= summary.epsilon
+    assert (
+        errors(values, weights, summary.quantiles(GRID), GRID).max()
+        <= summary.rank_error
+        <= summary.epsilon
+    )
     assert (summary.count, summary.min, summary.max) == (len(values), values.min(), values.max())
     weights = np.ones(len(values)) if weights is None else weights
     assert summary.total_weight == pytest.approx(weights.sum(), rel=1e-12)
@@ -79,14 +83,18 @@ def test_guarantee_in_one_stream(shape, weighing, kernels):
 
 
 @pytest.mark.parametrize("tree", ["chain", "balanced", "random"])
-@pytest.mark.parametrize("shape", ["sorted", "reversed", "constant", "zeros", "heavy_tail", "big_int64"])
+@pytest.mark.parametrize(
+    "shape", ["sorted", "reversed", "constant", "zeros", "heavy_tail", "big_int64"]
+)
 def test_guarantee_in_any_merge_tree(shape, tree, monkeypatch):
     monkeypatch.setenv("BEAM_QUANTILES_KERNELS", "numba" if len(shape + tree) // 2 % 2 else "numpy")
     rng = np.random.default_rng(2)
     values = SHAPES[shape](rng, 120_000)
     weights = WEIGHTS["wild" if len(shape + tree) % 2 else "unit"](rng, len(values))
     parts = np.array_split(np.arange(len(values)), 2000)
-    shards = [summary_of(values[part], None if weights is None else weights[part], 0.02) for part in parts]
+    shards = [
+        summary_of(values[part], None if weights is None else weights[part], 0.02) for part in parts
+    ]
     check(combine(shards, tree, rng), values, weights)
 
 
@@ -139,7 +147,10 @@ def test_only_the_ratios_of_weights_matter(scale):
 def test_whole_weights_are_repeated_rows():
     rng = np.random.default_rng(7)
     values, weights = rng.normal(size=80), rng.integers(0, 6, 80)
-    assert (summary_of(values, weights).quantiles(GRID) == summary_of(values.repeat(weights)).quantiles(GRID)).all()
+    assert (
+        summary_of(values, weights).quantiles(GRID)
+        == summary_of(values.repeat(weights)).quantiles(GRID)
+    ).all()
 
 
 def test_merge_laws():
@@ -174,9 +185,18 @@ def test_a_query_changes_nothing_and_input_is_not_kept():
 def test_missing_values_and_bad_weights():
     with pytest.warns(bq.DataWarning, match="negative"):
         summary = summary_of([1, None, 3, np.nan, 5, 6, 7, None], [1, 1, 0, 1, -1, None, 2, 0])
-    assert (summary.count, summary.missing, summary.invalid_weights, summary.total_weight) == (2, 2, 2, 3)
+    assert (summary.count, summary.missing, summary.invalid_weights, summary.total_weight) == (
+        2,
+        2,
+        2,
+        3,
+    )
     before = summary.to_bytes()
-    for weights, message in [([1, np.inf], "infinite"), ([1e308, 1e308], "overflows"), ([1], "one entry")]:
+    for weights, message in [
+        ([1, np.inf], "infinite"),
+        ([1e308, 1e308], "overflows"),
+        ([1], "one entry"),
+    ]:
         with pytest.raises(ValueError, match=message):
             summary.add([1, 2], weights)
     assert summary.to_bytes() == before
@@ -233,9 +253,17 @@ def test_empty_summary_and_bad_arguments():
 
 def test_python_times_of_several_kinds_widen_or_fail():
     day = datetime.datetime(2020, 1, 1)
-    for values in ([day.date(), None, day.replace(hour=5)], [day.replace(hour=5), np.datetime64("2020-01-01")]):
+    for values in (
+        [day.date(), None, day.replace(hour=5)],
+        [day.replace(hour=5), np.datetime64("2020-01-01")],
+    ):
         assert summary_of(values).quantiles([0, 1]).tolist() == [day, day.replace(hour=5)]
-    for values in ([day, 5], [datetime.timedelta(1), 5], [day, day.replace(tzinfo=datetime.UTC)], [2**63, -1]):
+    for values in (
+        [day, 5],
+        [datetime.timedelta(1), 5],
+        [day, day.replace(tzinfo=datetime.UTC)],
+        [2**63, -1],
+    ):
         with pytest.raises(bq.DataError):
             summary_of(values)
     assert summary_of([[2**63 + 1, 1]]).max == 2**63 + 1

@@ -22,14 +22,21 @@ def summary_of(values, weights=None, epsilon=0.01, tails=0.05):
 
 def check(summary, values, weights):
     promised = np.minimum(summary.epsilon, summary.tails * np.minimum(AT, 1 - AT))
-    assert (errors(values, weights, summary.quantiles(AT), AT) <= promised + 1e-12 * (weights is not None)).all()
+    assert (
+        errors(values, weights, summary.quantiles(AT), AT)
+        <= promised + 1e-12 * (weights is not None)
+    ).all()
     check_bounds(summary, values, weights)
 
 
 def check_bounds(summary, values, weights):
     order = np.argsort(values)
-    sums = np.cumsum(np.ones(len(values)) if weights is None else weights[order], dtype=np.longdouble)
-    truth = values[order][sums.searchsorted(AT * sums[-1] * (1 + 4 * 2.0**-52), "right").clip(max=len(values) - 1)]
+    sums = np.cumsum(
+        np.ones(len(values)) if weights is None else weights[order], dtype=np.longdouble
+    )
+    truth = values[order][
+        sums.searchsorted(AT * sums[-1] * (1 + 4 * 2.0**-52), "right").clip(max=len(values) - 1)
+    ]
     low, high = summary.quantile_bounds(AT)
     assert (low <= truth).all() and (truth <= high).all() and np.isin([low, high], values).all()
     for ends in (low, high):  # and they are no wider than the error makes them
@@ -50,22 +57,32 @@ def test_in_one_stream(shape, weighing, kernels):
 
 @pytest.mark.parametrize("tree", ["chain", "balanced", "random"])
 @pytest.mark.parametrize(
-    ("shape", "weighing"), [("sorted", "unit"), ("ties", "wild"), ("heavy_tail", "rising"), ("narrowing", "unit")]
+    ("shape", "weighing"),
+    [("sorted", "unit"), ("ties", "wild"), ("heavy_tail", "rising"), ("narrowing", "unit")],
 )
 def test_in_any_merge_tree(shape, weighing, tree, kernels):
     rng = np.random.default_rng(2)
     values, weights = SHAPES[shape](rng, 60_000), WEIGHTS[weighing](rng, 60_000)
     parts = np.array_split(np.arange(len(values)), 128)
-    shards = [summary_of(values[part], None if weights is None else weights[part], 0.05, 0.2) for part in parts]
+    shards = [
+        summary_of(values[part], None if weights is None else weights[part], 0.05, 0.2)
+        for part in parts
+    ]
     check(combine(shards, tree, rng), values, weights)
 
 
 @pytest.mark.parametrize(("weighing", "tails"), [("unit", 0.1), ("unit", 0.5), ("wild", 0.1)])
 def test_many_keys_in_shared_arrays(weighing, tails, kernels):
     rng = np.random.default_rng(3)
-    values, weights, keys = rng.lognormal(size=200_000), WEIGHTS[weighing](rng, 200_000), rng.zipf(1.5, 200_000) % 9
+    values, weights, keys = (
+        rng.lognormal(size=200_000),
+        WEIGHTS[weighing](rng, 200_000),
+        rng.zipf(1.5, 200_000) % 9,
+    )
     table = pa.table({"x": values, "k": keys} | ({} if weights is None else {"w": weights}))
-    summaries = bq.FeatureSummaries(by="k", weight=None if weights is None else "w", epsilon=0.02, tails=tails)
+    summaries = bq.FeatureSummaries(
+        by="k", weight=None if weights is None else "w", epsilon=0.02, tails=tails
+    )
     for start in range(0, len(table), 30_000):
         summaries.add(table.slice(start, 30_000))
     for part in bq.FeatureSummaries.from_bytes(summaries.to_bytes()).groups():
@@ -81,7 +98,10 @@ def test_bounds_without_tails(shape, weighing, kernels):
     rng = np.random.default_rng(4)
     values, weights = SHAPES[shape](rng, 50_000), WEIGHTS[weighing](rng, 50_000)
     parts = np.array_split(np.arange(len(values)), 16)
-    shards = [summary_of(values[part], None if weights is None else weights[part], 0.02, None) for part in parts]
+    shards = [
+        summary_of(values[part], None if weights is None else weights[part], 0.02, None)
+        for part in parts
+    ]
     check_bounds(combine(shards, "balanced", rng), values, weights)
 
 
@@ -130,13 +150,24 @@ def test_the_combine_fns_take_tails():
     fn = bq.QuantileSummaryCombineFn(0.05, tails=0.1)
     check(apply(np.split(values, 10), beam.CombineGlobally(fn)).only, values, None)
     fn = bq.FeatureSummariesCombineFn(epsilon=0.05, tails=0.1)
-    check(apply([pa.table({"x": x}) for x in np.split(values, 10)], beam.CombineGlobally(fn)).only["x"], values, None)
+    check(
+        apply([pa.table({"x": x}) for x in np.split(values, 10)], beam.CombineGlobally(fn)).only[
+            "x"
+        ],
+        values,
+        None,
+    )
 
 
 def test_bounds_in_every_form():
     values = np.random.default_rng(7).integers(0, 10**9, 30_000)
-    table, asked = pa.table({"x": values, "k": values % 2}), {"by": "k", "epsilon": 0.01, "bounds": True}
-    rows = {row.k: row for row in apply([table], bq.QuantilesAt([0.5, 0.9], **asked).as_rows()).elements}
+    table, asked = (
+        pa.table({"x": values, "k": values % 2}),
+        {"by": "k", "epsilon": 0.01, "bounds": True},
+    )
+    rows = {
+        row.k: row for row in apply([table], bq.QuantilesAt([0.5, 0.9], **asked).as_rows()).elements
+    }
     for found in apply([table], bq.QuantilesAt([0.5, 0.9], **asked)).elements:
         (low, high), row = found.bounds("x"), rows[str(found.key["k"])]
         assert (low < high).all() and (row.p50_low, row.p90_high) == (low[0], high[1])

@@ -14,7 +14,9 @@ ROWS = [{"id": i, "x": i * 10, "c": "aab"[i % 3]} for i in range(8)]
 
 
 def test_it_fits_and_later_applies(tmp_path):
-    fit = MLTransform(write_artifact_location=str(tmp_path)).with_transform(Bucketize(["x"], num_buckets=4))
+    fit = MLTransform(write_artifact_location=str(tmp_path)).with_transform(
+        Bucketize(["x"], num_buckets=4)
+    )
     fit.with_transform(Bucketize(["c"], 2, encode="label", categorical=["c"], missing="bucket"))
     found = sorted(apply(ROWS, fit).elements, key=lambda row: row["id"])
     assert found == [{"id": i, "x": i // 2, "c": ["a", "a", "b, other"][i % 3]} for i in range(8)]
@@ -30,7 +32,11 @@ def test_it_fits_and_later_applies(tmp_path):
 def test_typed_rows_keep_a_schema(tmp_path):
     step = MLTransform(write_artifact_location=str(tmp_path), transforms=[Bucketize("x", 2)])
     typed = beam.Map(lambda row: beam.Row(id=int(row["id"]), x=float(row["x"])))
-    found = Run(lambda p: create(p, ROWS) | typed | step | beam.GroupBy("x").aggregate_field("id", sum, "total"))
+    found = Run(
+        lambda p: (
+            create(p, ROWS) | typed | step | beam.GroupBy("x").aggregate_field("id", sum, "total")
+        )
+    )
     assert sorted(map(tuple, found.elements)) == [(0, 6), (1, 22)]
 
 
@@ -45,21 +51,27 @@ def test_what_cannot_apply_is_refused(tmp_path):
         Bucketize("x", encode="woe")
     with pytest.raises(TypeError, match="elementwise"):
         Bucketize("x", elementwise=True)
-    step = MLTransform(write_artifact_location=str(tmp_path), transforms=[Bucketize("x")]).with_exception_handling()
+    step = MLTransform(
+        write_artifact_location=str(tmp_path), transforms=[Bucketize("x")]
+    ).with_exception_handling()
     with pytest.raises(bq.UsageError, match="with_exception_handling"):
         apply(ROWS, step)
 
 
 def test_artifacts_are_read_where_they_are_now(tmp_path):
     def fit(folder, values):
-        step = MLTransform(write_artifact_location=str(tmp_path / folder), transforms=[Bucketize("x", 2)])
+        step = MLTransform(
+            write_artifact_location=str(tmp_path / folder), transforms=[Bucketize("x", 2)]
+        )
         apply([{"x": x} for x in values], step)
 
     fit("first", range(10))
     shutil.copytree(tmp_path / "first", tmp_path / "moved")
     [stale] = (tmp_path / "first").glob("*/boundaries.json")
     stale.write_text("no longer these")
-    assert apply([{"x": 7}], MLTransform(read_artifact_location=str(tmp_path / "moved"))).only == {"x": 1}
+    assert apply([{"x": 7}], MLTransform(read_artifact_location=str(tmp_path / "moved"))).only == {
+        "x": 1
+    }
 
 
 def test_a_moved_artifact_of_an_earlier_release_opens():

@@ -32,15 +32,23 @@ def test_arrow_rows_sql_and_scikit_learn_agree(seed, by):
         for row, narrow in zip(rows, table["i8"].to_numpy(), strict=True) if seed % 2 else ():
             row["i8"] = narrow
         rows = [cuts.apply(row, **how) for row in rows]
-        serving.assert_same({name: [row[name] for row in rows] for name in rows[0]}, truth, encode, "rows")
+        serving.assert_same(
+            {name: [row[name] for row in rows] for name in rows[0]}, truth, encode, "rows"
+        )
         if encode != "interpolated":
             step = Bucketizer.from_boundaries(cuts, encode=encode, missing=missing)
             found = dict(zip(step.get_feature_names_out(), step.transform(table).T, strict=True))
             serving.assert_same(found, truth, encode, "scikit-learn")
     serving.check_sql(serving.on_duckdb(table), "duckdb", cuts, table)
     cuts, table = serving.case(seed, NUMBERS, by)
-    wide = pa.schema([field.with_type(pa.float64()) if field.type == pa.float32() else field for field in table.schema])
-    serving.check_sql(serving.on_sqlite(table), "sqlite", cuts, table.cast(wide))  # it has no float32
+    wide = pa.schema(
+        [
+            field.with_type(pa.float64()) if field.type == pa.float32() else field
+            for field in table.schema
+        ]
+    )
+    # It has no float32.
+    serving.check_sql(serving.on_sqlite(table), "sqlite", cuts, table.cast(wide))
 
 
 @pytest.mark.parametrize("dialect", ["bigquery", "duckdb", "postgres", "spark"])
@@ -48,7 +56,9 @@ def test_every_dialect_parses_and_keeps_text_as_text(dialect):
     cuts, _ = serving.case(0, NUMBERS | TIMES, "k")
     for encode in ("label", "interpolated"):
         columns = [name for name in cuts if encode == "label" or name not in ("text", "code")]
-        [query] = sqlglot.parse(cuts.to_sql(dialect, ["a b", "t; --"], encode=encode, columns=columns), dialect)
+        [query] = sqlglot.parse(
+            cuts.to_sql(dialect, ["a b", "t; --"], encode=encode, columns=columns), dialect
+        )
         assert query.named_selects == ["*", *(f"{name}_{encode}" for name in columns)]
         assert [(table.db, table.name) for table in query.find_all(exp.Table)] == [("a b", "t; --")]
         assert {literal.this for literal in query.find_all(exp.Literal)} >= set(TEXTS[:3])
@@ -77,18 +87,28 @@ def test_what_sql_cannot_do_is_refused_by_name(given, dialect, message):
 
 def test_unsigned_and_empty_columns_in_sql():
     summaries = bq.FeatureSummaries(columns=["u", "none"], special=[-1])
-    summaries.add(pa.table({"u": pa.array([1, 2**63 + 1, 2**64 - 1], pa.uint64()), "none": pa.nulls(3)}))
+    summaries.add(
+        pa.table({"u": pa.array([1, 2**63 + 1, 2**64 - 1], pa.uint64()), "none": pa.nulls(3)})
+    )
     cuts = summaries.boundaries(3)
     table = pa.table(
-        {"u": pa.array([2**63, 2**63 + 1, 2**64 - 2, 2**64 - 1], pa.uint64()), "none": [1, None, -1, np.nan]}
+        {
+            "u": pa.array([2**63, 2**63 + 1, 2**64 - 2, 2**64 - 1], pa.uint64()),
+            "none": [1, None, -1, np.nan],
+        }
     )
-    assert repr(serving.on_duckdb(table)(cuts.to_sql("duckdb", "t"))) == repr(cuts.apply(table).to_pydict())
+    assert repr(serving.on_duckdb(table)(cuts.to_sql("duckdb", "t"))) == repr(
+        cuts.apply(table).to_pydict()
+    )
     assert cuts.apply(table)["u_bucket"].to_pylist() == [0, 1, 1, 2]
 
 
 def test_the_command_prints_sql_without_beam(command):
     (cuts := bq.Boundaries({"x": [1.5], "c": [["é"], []]})).save("cuts.json")
-    code = "import sys; from beam_quantiles.cli.main import main; main(); assert 'apache_beam' not in sys.modules"
+    code = (
+        "import sys; from beam_quantiles.cli.main import main; main(); "
+        "assert 'apache_beam' not in sys.modules"
+    )
     flags = ["sql", "cuts.json", "--dialect=bigquery", "--table=p.d.events", "--encode=label"]
     printed = subprocess.check_output([sys.executable, "-c", code, *flags]).decode()
     assert printed == cuts.to_sql("bigquery", "p.d.events", encode="label") + "\n"
@@ -97,8 +117,13 @@ def test_the_command_prints_sql_without_beam(command):
 
 
 def test_one_row_needs_no_beam():
-    code = "import sys, beam_quantiles as bq; assert bq.Boundaries({'x': [1]}).apply({'x': 2})['x_bucket'] == 1"
-    subprocess.run([sys.executable, "-c", f"{code}; assert 'apache_beam' not in sys.modules"], check=True)
+    code = (
+        "import sys, beam_quantiles as bq; assert bq.Boundaries({'x': [1]}).apply({'x': "
+        "2})['x_bucket'] == 1"
+    )
+    subprocess.run(
+        [sys.executable, "-c", f"{code}; assert 'apache_beam' not in sys.modules"], check=True
+    )
 
 
 def test_rows_from_many_threads():
@@ -115,8 +140,13 @@ def test_rows_from_many_threads():
 
 def test_unusual_values_in_a_row_go_the_way_of_a_batch():
     summaries = bq.FeatureSummaries()
-    summaries.add([{"x": i, "m": {"a": i}, "t": datetime.datetime(2026, 1, 1 + i)} for i in range(4)])
-    cuts, row = summaries.boundaries(2), {"x": 3, "m": {"a": 0, "b": 1}, "t": datetime.date(2026, 1, 3)}
+    summaries.add(
+        [{"x": i, "m": {"a": i}, "t": datetime.datetime(2026, 1, 1 + i)} for i in range(4)]
+    )
+    cuts, row = (
+        summaries.boundaries(2),
+        {"x": 3, "m": {"a": 0, "b": 1}, "t": datetime.date(2026, 1, 3)},
+    )
     assert cuts.apply(row) == row | {"x_bucket": 1, "m_bucket": {"a": 0, "b": None}, "t_bucket": 1}
     for x in ([1, 2], decimal.Decimal("2.5"), np.uint8(1), True, None):
         own = row | {"x": x, "t": np.datetime64("2026-01-02T23:59:59.999999999")}

@@ -37,12 +37,20 @@ def test_check_estimator(options):
 @pytest.mark.parametrize("library", [pd, pl])
 def test_frames_keep_their_types_and_nan_stays_apart(library):
     times = np.arange(4).astype("M8[us]")
-    frame = library.DataFrame({"id": 2**62 + np.arange(4), "t": times, "x": [1.0, np.nan, 3.0, 2.0], "c": list("aaba")})
+    frame = library.DataFrame(
+        {"id": 2**62 + np.arange(4), "t": times, "x": [1.0, np.nan, 3.0, 2.0], "c": list("aaba")}
+    )
     step = Bucketizer(2, categorical=["c"]).set_output(transform=library.__name__)
     found = step.fit_transform(frame)
-    assert isinstance(found, library.DataFrame) and list(found.columns) == [f"{name}_bucket" for name in frame.columns]
-    np.testing.assert_array_equal(found.to_numpy().T, [[0, 0, 1, 1], [0, 0, 1, 1], [0, np.nan, 1, 1], [0, 0, 1, 0]])
-    assert list(step.set_params(encode="label", missing="bucket").transform(frame)["x_label"])[:2] == [
+    assert isinstance(found, library.DataFrame) and list(found.columns) == [
+        f"{name}_bucket" for name in frame.columns
+    ]
+    np.testing.assert_array_equal(
+        found.to_numpy().T, [[0, 0, 1, 1], [0, 0, 1, 1], [0, np.nan, 1, 1], [0, 0, 1, 0]]
+    )
+    assert list(step.set_params(encode="label", missing="bucket").transform(frame)["x_label"])[
+        :2
+    ] == [
         "(-inf, 2)",
         "missing",
     ]
@@ -53,8 +61,12 @@ def test_frames_keep_their_types_and_nan_stays_apart(library):
 def test_partial_fits_add_up_with_their_weights():
     step, weights = Bucketizer(5), np.arange(len(X)) % 3
     for rows in np.array_split(np.arange(len(X)), 4):
-        step = pickle.loads(pickle.dumps(step.partial_fit(X.iloc[rows], sample_weight=weights[rows])))
-    np.testing.assert_array_equal(step.transform(X), Bucketizer(5).fit(X.loc[X.index.repeat(weights)]).transform(X))
+        step = pickle.loads(
+            pickle.dumps(step.partial_fit(X.iloc[rows], sample_weight=weights[rows]))
+        )
+    np.testing.assert_array_equal(
+        step.transform(X), Bucketizer(5).fit(X.loc[X.index.repeat(weights)]).transform(X)
+    )
     assert not hasattr(Bucketizer(supervised=True), "partial_fit")
 
 
@@ -63,19 +75,29 @@ def test_supervised_is_what_the_transform_finds():
     step = Bucketizer(4, supervised=True, encode="woe", **options)
     table = pa.table(frame.assign(y=Y))
     cuts = apply([table], bq.SupervisedBoundaries(4, target="y", **options)).only
-    np.testing.assert_allclose(step.fit_transform(frame, Y), cuts.apply(table, encode="woe").to_pandas().iloc[:, 4:])
+    np.testing.assert_allclose(
+        step.fit_transform(frame, Y), cuts.apply(table, encode="woe").to_pandas().iloc[:, 4:]
+    )
     assert cross_val_score(make_pipeline(step, LogisticRegression()), frame, Y, cv=3).mean() > 0.85
 
 
 def test_a_target_is_measured_in_plain_quantiles():
     x = np.arange(6.0)[:, None]
-    assert Bucketizer(2, encode="mean").fit_transform(x, [0, 1, 2, 4, 4, 7])[:, 0] == pytest.approx([1, 1, 1, 5, 5, 5])
+    assert Bucketizer(2, encode="mean").fit_transform(x, [0, 1, 2, 4, 4, 7])[:, 0] == pytest.approx(
+        [1, 1, 1, 5, 5, 5]
+    )
 
 
 def test_given_boundaries_survive_cloning_and_fitting():
-    step = Bucketizer.from_boundaries(bq.Boundaries({"a": [0], "b": [0, 10]}), encode="interpolated")
+    step = Bucketizer.from_boundaries(
+        bq.Boundaries({"a": [0], "b": [0, 10]}), encode="interpolated"
+    )
     frame = pd.DataFrame({"other": ["x"], "b": [2.5], "a": [1]})
-    assert step.transform([[1, 2.5]]).tolist() == clone(step).fit_transform(frame).tolist() == [[1, 0.25]]
+    assert (
+        step.transform([[1, 2.5]]).tolist()
+        == clone(step).fit_transform(frame).tolist()
+        == [[1, 0.25]]
+    )
     with pytest.raises(bq.UsageError, match="need 2"):
         step.transform([[1]])
 
@@ -97,5 +119,8 @@ def test_no_option_is_ignored(options):
 def test_missing_objects_and_any_two_classes():
     x = np.array([[1], [pd.NA], [4], [5]], object)
     np.testing.assert_array_equal(Bucketizer(2).fit_transform(x)[:, 0], [0, np.nan, 1, 1])
-    found = [Bucketizer(3, supervised=True, encode="woe").fit_transform(X.iloc[:, :1], y) for y in (Y, Y + 1)]
+    found = [
+        Bucketizer(3, supervised=True, encode="woe").fit_transform(X.iloc[:, :1], y)
+        for y in (Y, Y + 1)
+    ]
     np.testing.assert_array_equal(*found)

@@ -37,20 +37,27 @@ def test_range_bucket_gives_pythons_buckets(encode):
 
     def as_in_duckdb(node):
         if isinstance(node, sqlglot.exp.RangeBucket):
-            return sqlglot.exp.Anonymous(this="count_up_to", expressions=[node.this, node.expression])
+            return sqlglot.exp.Anonymous(
+                this="count_up_to", expressions=[node.this, node.expression]
+            )
         if isinstance(node, sqlglot.exp.Literal) and node.is_number and not node.is_int:
             return sqlglot.exp.cast(sqlglot.exp.Literal.string(node.this), "DOUBLE")
         return node
 
     tree = sqlglot.parse_one(query, "bigquery").transform(as_in_duckdb).transform(as_in_duckdb)
     database = duckdb.connect()
-    database.sql("CREATE MACRO count_up_to(point, boundaries) AS len(list_filter(boundaries, lambda b: b <= point))")
+    database.sql(
+        "CREATE MACRO count_up_to(point, boundaries) AS len(list_filter(boundaries, lambda b: "
+        "b <= point))"
+    )
     database.register("rows", rows)
     found = [row[-1] for row in database.sql(tree.sql("duckdb")).fetchall()]
     assert found == cuts.apply(rows, encode=encode, missing="bucket")[f"x_{encode}"].to_pylist()
 
 
-@pytest.mark.parametrize(("dialect", "limit"), [("sqlite", "2,000"), ("postgres", "1,664"), ("bigquery", "10,000")])
+@pytest.mark.parametrize(
+    ("dialect", "limit"), [("sqlite", "2,000"), ("postgres", "1,664"), ("bigquery", "10,000")]
+)
 def test_more_columns_than_the_engine_allows(dialect, limit):
     with pytest.raises(bq.UsageError, match=f"columns, and {dialect} allows {limit}"):
         wide(int(limit.replace(",", "")) // 2 + 1, 1).to_sql(dialect, "t")
@@ -63,7 +70,9 @@ def test_sqlite_takes_as_many_columns_as_we_allow():
     assert len(database.execute(cuts.to_sql("sqlite", "t")).description) == 2_000
 
 
-@pytest.mark.parametrize(("name", "quoted"), [("a\\", r"`a\\`"), ("a`b", r"`a\`b`"), ("a\nb", r"`a\nb`")])
+@pytest.mark.parametrize(
+    ("name", "quoted"), [("a\\", r"`a\\`"), ("a`b", r"`a\`b`"), ("a\nb", r"`a\nb`")]
+)
 def test_bigquery_names_are_escaped_as_its_strings_are(name, quoted):
     """Older versions of sqlglot let such a name end its own quotes."""
     assert f"_rows.{quoted} IS NULL" in bq.Boundaries({name: [1]}).to_sql("bigquery", "t")

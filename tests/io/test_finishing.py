@@ -1,5 +1,6 @@
 """The last steps of `WriteTable`, and what errors and kills leave."""
 
+import itertools
 import subprocess
 import sys
 import threading
@@ -35,7 +36,9 @@ def test_the_same_command_again_removes_what_a_killed_one_left(command, tmp_path
         "out/o.csv",
         f"--temp_location={tmp_path / 'out'}",
     ]
-    assert subprocess.run([sys.executable, "-c", KILLED_AS_IT_FINISHES, *arguments]).returncode == -9
+    assert (
+        subprocess.run([sys.executable, "-c", KILLED_AS_IT_FINISHES, *arguments]).returncode == -9
+    )
     assert list((tmp_path / "out").glob(".*/*"))
     command(*arguments)
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["o.csv"]
@@ -49,8 +52,13 @@ def test_shards_are_planned_without_looking_at_every_piece_for_each(monkeypatch)
     pieces = [((number, 0, 0), f"{number}", schema, size, 1) for number, size in enumerate(sizes)]
 
     shards = list(write._plan_shards(b"", pieces, "out.csv", 100, schema))
-    rows = [[(path, row) for path, start, end in ranges for row in range(start, end)] for *_, ranges in shards]
-    assert sum(rows, []) == [(f"{number}", row) for number, size in enumerate(sizes) for row in range(size)]  # noqa: RUF017
+    rows = [
+        [(path, row) for path, start, end in ranges for row in range(start, end)]
+        for *_, ranges in shards
+    ]
+    assert list(itertools.chain(*rows)) == [
+        (f"{number}", row) for number, size in enumerate(sizes) for row in range(size)
+    ]
     assert max(map(len, rows)) - min(map(len, rows)) <= 1
     assert len(looks) < 3 * len(pieces)
 
@@ -69,7 +77,9 @@ def test_remote_shards_are_moved_into_place_together(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("method", ["list", "status"])
-def test_no_error_of_hdfs_passes_for_an_empty_or_missing_file(method, tmp_path, monkeypatch, command):
+def test_no_error_of_hdfs_passes_for_an_empty_or_missing_file(
+    method, tmp_path, monkeypatch, command
+):
     store = stores.hdfs(tmp_path / "store", monkeypatch)
     store.put("data/a.csv", b"x\n1\n")
     store.put("data/more/b.csv", b"x\n2\n")
@@ -82,4 +92,6 @@ def test_no_error_of_hdfs_passes_for_an_empty_or_missing_file(method, tmp_path, 
         return works(client, path, *arguments, **keywords)
 
     monkeypatch.setattr(stores._WebHdfs, method, failing)
-    assert "safe mode" in command("quantiles", store / "data", "--at", 1, *store.flags, status=2).err
+    assert (
+        "safe mode" in command("quantiles", store / "data", "--at", 1, *store.flags, status=2).err
+    )

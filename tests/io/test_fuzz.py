@@ -57,20 +57,34 @@ def test_version_1_files_still_open():
 
 def test_version_1_quantiles_and_splits(command):
     saved = bq.FeatureQuantiles.load(FIXTURES / "v1.quantiles.json")
-    assert saved == bq.FeatureSummaries.from_bytes((FIXTURES / "v1.summaries").read_bytes()).quantiles([1, 0])
+    assert saved == bq.FeatureSummaries.from_bytes(
+        (FIXTURES / "v1.summaries").read_bytes()
+    ).quantiles([1, 0])
     assert saved.at == (1, 0) and saved.for_key("a")["x"].tolist() == [np.inf, 0.1]
-    for damage in [("[1.0, 0.0]", "[1.0]"), ("[1.0, 0.0]", "[2, 0]"), (".quantiles", ".boundaries")]:
+    for damage in [
+        ("[1.0, 0.0]", "[1.0]"),
+        ("[1.0, 0.0]", "[2, 0]"),
+        (".quantiles", ".boundaries"),
+    ]:
         with pytest.raises(bq.DataError):
             bq.FeatureQuantiles.from_json(saved.to_json().replace(*damage))
     Path("t.csv").write_text("x,y\n1,2\n2,5\n")
-    assert command("splits", "t.csv", "--target", "y", "--output", "-").out == (FIXTURES / "v1.splits.json").read_text()
+    assert (
+        command("splits", "t.csv", "--target", "y", "--output", "-").out
+        == (FIXTURES / "v1.splits.json").read_text()
+    )
 
 
-@pytest.mark.parametrize(("name", "kind"), [("v1.summary", bq.QuantileSummary), ("v1.summaries", bq.FeatureSummaries)])
+@pytest.mark.parametrize(
+    ("name", "kind"), [("v1.summary", bq.QuantileSummary), ("v1.summaries", bq.FeatureSummaries)]
+)
 def test_saved_summaries(name, kind):
     data, rng = (FIXTURES / name).read_bytes(), random.Random(0)
     for at in range(len(data)):
-        for damaged in (data[:at], *(data[:at] + bytes([data[at] ^ flip]) + data[at + 1 :] for flip in (1, 128, 255))):
+        for damaged in (
+            data[:at],
+            *(data[:at] + bytes([data[at] ^ flip]) + data[at + 1 :] for flip in (1, 128, 255)),
+        ):
             with pytest.raises(bq.DataError):
                 kind.from_bytes(damaged)
     resealed = (sealed(mutated(rng, data[:-4], range(256))) for _ in range(3000))
@@ -91,7 +105,9 @@ def test_boundaries_json():
     assert len(loaded) > 100
     for damaged, cuts in loaded:
         assert bq.Boundaries.from_json(cuts.to_json()) == cuts
-        numbers = [f["boundaries"] for f in json.loads(damaged)["features"] if f["type"] == "float64"]
+        numbers = [
+            f["boundaries"] for f in json.loads(damaged)["features"] if f["type"] == "float64"
+        ]
         assert sorted(f.values.tolist() for f in cuts.features if f.type == "float64") == sorted(
             [float(x) for x in b] for b in numbers
         )
@@ -109,24 +125,47 @@ def test_any_dialect_gives_the_table_that_was_written(tmp_path):
         names = rng.sample(list(table), 3)
         spelled = table | {
             "x, y": [
-                f"{x:,.2f}".translate({44: rng.choice(["", ",."[point == ","]]), 46: point}) for x in table["x, y"]
+                f"{x:,.2f}".translate({44: rng.choice(["", ",."[point == ","]]), 46: point})
+                for x in table["x, y"]
             ]
         }
         out = io.StringIO()
         writer = csv.writer(
-            out, delimiter=delimiter, lineterminator=rng.choice(["\n", "\r\n"]), quoting=rng.choice([0, 1])
+            out,
+            delimiter=delimiter,
+            lineterminator=rng.choice(["\n", "\r\n"]),
+            quoting=rng.choice([0, 1]),
         )
-        writer.writerows([*[["A title"], []][: rng.randint(0, 2)], names, *zip(*map(spelled.get, names), strict=True)])
-        assert read(write(tmp_path / "t", out.getvalue().encode(rng.choice(["utf-8", "utf-16", "cp1252"])))) == table, (
-            out.getvalue()
+        writer.writerows(
+            [
+                *[["A title"], []][: rng.randint(0, 2)],
+                names,
+                *zip(*map(spelled.get, names), strict=True),
+            ]
         )
+        assert (
+            read(
+                write(
+                    tmp_path / "t", out.getvalue().encode(rng.choice(["utf-8", "utf-16", "cp1252"]))
+                )
+            )
+            == table
+        ), out.getvalue()
 
 
 @pytest.mark.slow
 def test_damaged_text_files_give_only_our_errors(tmp_path):
-    rng, forms = random.Random(3), [form if isinstance(form, bytes) else form.encode() for form in FORMS.values()]
-    inputs = (mutated(rng, rng.choice(forms), b',;\t"\r\n#.019 /:{}[\\\x00\xff') for _ in range(700))
-    assert len(list(accepted(lambda data: read(write(tmp_path / "t", data), tolerant=True), inputs))) > 350
+    rng, forms = (
+        random.Random(3),
+        [form if isinstance(form, bytes) else form.encode() for form in FORMS.values()],
+    )
+    inputs = (
+        mutated(rng, rng.choice(forms), b',;\t"\r\n#.019 /:{}[\\\x00\xff') for _ in range(700)
+    )
+    assert (
+        len(list(accepted(lambda data: read(write(tmp_path / "t", data), tolerant=True), inputs)))
+        > 350
+    )
 
 
 def test_libsvm_agrees_with_a_plain_parser(tmp_path):
@@ -134,7 +173,9 @@ def test_libsvm_agrees_with_a_plain_parser(tmp_path):
 
     def parsed(line):
         label, *entries = [None] * (line[0] == " " and ":" in line.split()[0]) + line.split()
-        pairs = [(int(index), float(value)) for index, value in (entry.split(":") for entry in entries)]
+        pairs = [
+            (int(index), float(value)) for index, value in (entry.split(":") for entry in entries)
+        ]
         if (
             len(dict(pairs)) < len(pairs)
             or not all(entry[0].isdigit() for entry in entries)
@@ -144,10 +185,21 @@ def test_libsvm_agrees_with_a_plain_parser(tmp_path):
         return label and float(label), pairs
 
     for _ in range(500):
-        data = mutated(rng, b"1 1:0.5 7:-2e3\n-1 # none\n0 3:4 2:1\n+1 10:1\n", b"0123456789:. -e#\n")
-        lines, good = [line for each in data.decode().split("\n") if (line := each.partition("#")[0]).strip()], []
+        data = mutated(
+            rng, b"1 1:0.5 7:-2e3\n-1 # none\n0 3:4 2:1\n+1 10:1\n", b"0123456789:. -e#\n"
+        )
+        lines, good = (
+            [
+                line
+                for each in data.decode().split("\n")
+                if (line := each.partition("#")[0]).strip()
+            ],
+            [],
+        )
         for line in lines:
             with contextlib.suppress(ValueError):
                 good.append(parsed(line))
         table, bad = read(write(tmp_path / "t.libsvm", data), tolerant=True)
-        assert list(zip(table["label"], table["features"], strict=True)) == good and len(good) + len(bad) == len(lines)
+        assert list(zip(table["label"], table["features"], strict=True)) == good and len(
+            good
+        ) + len(bad) == len(lines)

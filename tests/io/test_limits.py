@@ -21,15 +21,24 @@ FIXTURES = ROOT / "tests" / "fixtures"
 
 @pytest.mark.parametrize("before", [1, 50_000])
 @pytest.mark.parametrize(
-    "deep", ["[" * 20_000 + "]" * 20_000, '{"a":' * 20_000 + "1" + "}" * 20_000, "[" * 101 + "]" * 101], ids=len
+    "deep",
+    ["[" * 20_000 + "]" * 20_000, '{"a":' * 20_000 + "1" + "}" * 20_000, "[" * 101 + "]" * 101],
+    ids=len,
 )
 @pytest.mark.parametrize("row", ['{{"x": {}}}', '{{"x": 1, "unused": {}}}', "{}"])
 @pytest.mark.slow
 def test_deep_json_is_a_bad_row(before, deep, row, command):
-    Path("t.jsonl").write_text('{"x": 1}\n' * before + row.format(deep) + '\n{"x": 2, "text": "' + "[" * 500 + '"}\n')
-    done = command("boundaries", "t.jsonl", "--columns", "x", "--bad-rows", "bad.csv", "--output", "-")
+    Path("t.jsonl").write_text(
+        '{"x": 1}\n' * before + row.format(deep) + '\n{"x": 2, "text": "' + "[" * 500 + '"}\n'
+    )
+    done = command(
+        "boundaries", "t.jsonl", "--columns", "x", "--bad-rows", "bad.csv", "--output", "-"
+    )
     assert features(done.out)["x"]["count"] == before + 1
-    assert f"line {before + 1},,,is nested deeper than the limit of 100 levels" in Path("bad.csv").read_text()
+    assert (
+        f"line {before + 1},,,is nested deeper than the limit of 100 levels"
+        in Path("bad.csv").read_text()
+    )
 
 
 def test_deep_json_over_many_lines(command):
@@ -61,27 +70,45 @@ def test_a_deep_parquet_schema(command):
 
 
 def test_encrypted_parquet(command):
-    column, footer = FIXTURES / "encrypted_column.parquet", FIXTURES / "encrypted_footer.parquet.encrypted"
-    assert features(command("boundaries", column, "--columns", "x", "--output", "-").out)["x"]["count"] == 3
-    assert "is encrypted; name the others with --columns" in command("boundaries", column, status=1).err
+    column, footer = (
+        FIXTURES / "encrypted_column.parquet",
+        FIXTURES / "encrypted_footer.parquet.encrypted",
+    )
+    assert (
+        features(command("boundaries", column, "--columns", "x", "--output", "-").out)["x"]["count"]
+        == 3
+    )
+    assert (
+        "is encrypted; name the others with --columns"
+        in command("boundaries", column, status=1).err
+    )
     assert "this Parquet file is encrypted" in command("boundaries", footer, status=1).err
 
 
 @pytest.mark.parametrize("split_bytes", [0, 32 << 20])
 @pytest.mark.parametrize(
     ("name", "before"),
-    [("t.csv", ""), ("t.csv", "x,y\n"), ("t.csv", "x,y\n" + "1,2\n" * 300_000), ("t.jsonl", '{"x": 1}\n' * 50_000)],
+    [
+        ("t.csv", ""),
+        ("t.csv", "x,y\n"),
+        ("t.csv", "x,y\n" + "1,2\n" * 300_000),
+        ("t.jsonl", '{"x": 1}\n' * 50_000),
+    ],
     ids=len,
 )
 @pytest.mark.slow
 def test_a_line_that_is_too_long(name, before, split_bytes, command):
     Path(name).write_text(before + "12345678" * (9 << 20) + "\n1,2\n")
-    said = command("boundaries", name, "--split-bytes", split_bytes, "--bad-rows", "bad.csv", status=1).err
+    said = command(
+        "boundaries", name, "--split-bytes", split_bytes, "--bad-rows", "bad.csv", status=1
+    ).err
     assert "longer than the limit of 32 MiB" in said and name in said
 
 
 def test_too_many_columns(command):
-    Path("t.csv").write_text(",".join(f"c{i}" for i in range(100_001)) + "\n" + "1," * 100_000 + "1\n")
+    Path("t.csv").write_text(
+        ",".join(f"c{i}" for i in range(100_001)) + "\n" + "1," * 100_000 + "1\n"
+    )
     Path("t.jsonl").write_text(json.dumps({f"c{i}": 1 for i in range(100_001)}))
     for name in ("t.csv", "t.jsonl"):
         assert "the limit is 100,000" in command("boundaries", name, status=1).err
@@ -114,14 +141,22 @@ def test_a_tiny_epsilon_points_to_exact(command):
 @pytest.mark.parametrize("varied", [False, True])
 def test_the_guarantee_holds_for_weights_of_any_size(weight, varied, kernels):
     rng, at = np.random.default_rng(0), np.linspace(0, 1, 501)
-    values, times = rng.permutation(20_000), rng.integers(1, 4, 20_000) if varied else np.ones(20_000)
+    values, times = (
+        rng.permutation(20_000),
+        rng.integers(1, 4, 20_000) if varied else np.ones(20_000),
+    )
     summary, other = bq.QuantileSummary(0.001), bq.QuantileSummary(0.001)
-    summary.add(values[:12_000], weight * times[:12_000]), other.add(values[12_000:], weight * times[12_000:])
+    (
+        summary.add(values[:12_000], weight * times[:12_000]),
+        other.add(values[12_000:], weight * times[12_000:]),
+    )
     summary.merge(bq.QuantileSummary.from_bytes(other.to_bytes()))
     assert errors(values, times, summary.quantiles(at), at).max() <= summary.rank_error <= 0.001
     table = bq.FeatureSummaries(weight="w")
     table.add(pa.table({"x": values[:900], "w": weight * times[:900]}))
-    assert not errors(values[:900], times[:900], table.boundaries(7)["x"], np.arange(1, 7) / 7).any()
+    assert not errors(
+        values[:900], times[:900], table.boundaries(7)["x"], np.arange(1, 7) / 7
+    ).any()
 
 
 @pytest.mark.parametrize("form", ["plain", "dictionary", "arrow"])
@@ -144,5 +179,8 @@ def test_repeated_text_is_read_in_bounded_elements(form, tmp_path):
 
 def test_the_manual_states_each_limit():
     manual = (ROOT / "docs" / "files.md").read_text()
-    figures = [f"{getattr(limits, name):,}" for name in ("NESTING", "COLUMNS", "BUCKETS", "SHARDS", "NUMBERS")]
+    figures = [
+        f"{getattr(limits, name):,}"
+        for name in ("NESTING", "COLUMNS", "BUCKETS", "SHARDS", "NUMBERS")
+    ]
     assert all(f"| {figure}" in manual for figure in [*figures, f"{limits.ROW_BYTES >> 20} MiB"])

@@ -1,4 +1,7 @@
-"""Of many files only a sample is looked at while the pipeline is built. The result is that of looking at all."""
+"""Of many files only a sample is looked at while the pipeline is built.
+
+The result is that of looking at all.
+"""
 
 import gzip
 import pickle
@@ -23,7 +26,9 @@ COUNT, ODD = 70, 33  # that one is not in the sample
 def folder(command):
     Path("in").mkdir()
     for i in range(COUNT):
-        Path(f"in/{i:03}.csv").write_text(f"id,x,day,name\n{i},{i}.5,25/12/2026,a\n{i},NA,01/02/2026,b\n")
+        Path(f"in/{i:03}.csv").write_text(
+            f"id,x,day,name\n{i},{i}.5,25/12/2026,a\n{i},NA,01/02/2026,b\n"
+        )
     return Path("in")
 
 
@@ -36,9 +41,14 @@ def test_only_a_sample_is_opened_beforehand(tmp_path, monkeypatch):
     for i in range(3_000):
         (tmp_path / f"part-{i:05}.csv").write_text("x\n1\n")
     opened, open_file = set(), storage.open_file
-    monkeypatch.setattr(storage, "open_file", lambda path, *more: opened.add(path) or open_file(path, *more))
+    monkeypatch.setattr(
+        storage, "open_file", lambda path, *more: opened.add(path) or open_file(path, *more)
+    )
     table = beam.Pipeline("FnApiRunner") | bq.ReadTable(tmp_path)
-    assert len(opened) == 8 and len(zlib.compress(pickle.dumps(table.producer.transform.fn))) < 5 * 3_000
+    assert (
+        len(opened) == 8
+        and len(zlib.compress(pickle.dumps(table.producer.transform.fn))) < 5 * 3_000
+    )
 
 
 @pytest.mark.parametrize(
@@ -92,10 +102,17 @@ def test_a_column_of_one_file_is_found_and_copied_in_order(kind, command):
     write = pq.write_table if kind == "parquet" else pyarrow.csv.write_csv
     for i in range(COUNT):
         Path(f"in/n={i % 3}").mkdir(parents=True, exist_ok=True)
-        write(pa.table({"x": [i, i]} | ({"rare": [1.5, 2.5]} if i == ODD else {})), f"in/n={i % 3}/{i:03}.{kind}")
+        write(
+            pa.table({"x": [i, i]} | ({"rare": [1.5, 2.5]} if i == ODD else {})),
+            f"in/n={i % 3}/{i:03}.{kind}",
+        )
     for flags in ([], ["--columns=rare,n"]):
         found = features(command("boundaries", "in", *flags, "--output=-").out)
-        assert (found["rare"]["count"], found["rare"]["missing"], found["n"]["count"]) == (2, 138, 140)
+        assert (found["rare"]["count"], found["rare"]["missing"], found["n"]["count"]) == (
+            2,
+            138,
+            140,
+        )
     assert len(rows_of("in", columns=["rare"])) == 140
     command("nth", "in", "--n=0", "--columns=x", "--output=out.parquet")
     copied = pq.read_table("out.parquet")
@@ -108,11 +125,18 @@ def test_parquet_of_another_type_is_named(command):
     Path("in").mkdir()
     for i in range(COUNT):
         pq.write_table(pa.table({"x": ["a" if i == ODD else i]}), f"in/{i:03}.parquet")
-    assert f"but string in {Path.cwd() / 'in' / '033.parquet'}" in command("boundaries", "in", status=1).err
+    assert (
+        f"but string in {Path.cwd() / 'in' / '033.parquet'}"
+        in command("boundaries", "in", status=1).err
+    )
 
 
 def test_a_large_file_among_them_is_shared(folder):
-    (folder / f"{ODD:03}.csv").write_text("id,x,day,name\n" + "".join(f"{i},1,30/01/2026,big\n" for i in range(5000)))
+    (folder / f"{ODD:03}.csv").write_text(
+        "id,x,day,name\n" + "".join(f"{i},1,30/01/2026,big\n" for i in range(5000))
+    )
     for split_bytes in (0, 9_000):
-        ids = [row["id"] for row in rows_of(folder, split_bytes=split_bytes) if row["name"] == "big"]
+        ids = [
+            row["id"] for row in rows_of(folder, split_bytes=split_bytes) if row["name"] == "big"
+        ]
         assert sorted(ids) == list(range(5000))

@@ -1,4 +1,6 @@
-"""Files as people have them: each gives the clean file's result, or an error that says what to do."""
+"""Files as people have them: each gives the clean file's result,
+or an error that says what to do.
+"""
 
 import bz2
 import csv
@@ -76,7 +78,9 @@ FORMS = {
     "gzip": gzip.compress(CLEAN[:20].encode()) + gzip.compress(CLEAN[20:].encode()),
     "bzip2": bz2.compress(CLEAN.encode()),
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
-    "json_lines": "".join(json.dumps(row, default=str) + "\r\n" for row in pa.table(TRUTH).to_pylist()),
+    "json_lines": "".join(
+        json.dumps(row, default=str) + "\r\n" for row in pa.table(TRUTH).to_pylist()
+    ),
 }
 
 
@@ -88,7 +92,10 @@ def write(path, content):
 
 def read(path, tolerant=False, **options):
     """The table, without a pipeline."""
-    plan, reading = Plan.of(finding.find([str(path)]), ReadOptions(**options)).select(None), Reading(tolerant)
+    plan, reading = (
+        Plan.of(finding.find([str(path)]), ReadOptions(**options)).select(None),
+        Reading(tolerant),
+    )
     tables = [table for part in range(len(plan.parts)) for table in plan.read(part, reading)]
     table = pa.concat_tables(tables or [plan.schema.empty_table()], promote_options="permissive")
     return (table.to_pydict(), reading.bad_rows) if tolerant else table.to_pydict()
@@ -129,7 +136,10 @@ def test_binary_formats_and_zip(tmp_path):
 @pytest.mark.parametrize(
     ("cells", "expected"),
     [
-        (["2024-03-04 1:02 PM", "2024-03-04 12:00:01 am"], ["2024-03-04T13:02:00", "2024-03-04T00:00:01"]),
+        (
+            ["2024-03-04 1:02 PM", "2024-03-04 12:00:01 am"],
+            ["2024-03-04T13:02:00", "2024-03-04T00:00:01"],
+        ),
         (
             ["2024-03-04T10:00:00.5+02:00", "2024-03-04 10:00 UTC"],
             ["2024-03-04T08:00:00.500000+00:00", "2024-03-04T10:00:00+00:00"],
@@ -138,18 +148,33 @@ def test_binary_formats_and_zip(tmp_path):
     ],
 )
 def test_times(cells, expected, tmp_path):
-    assert [time.isoformat() for time in read(write(tmp_path / "t", "\n".join(["t", *cells])))["t"]] == expected
+    assert [
+        time.isoformat() for time in read(write(tmp_path / "t", "\n".join(["t", *cells])))["t"]
+    ] == expected
 
 
 def test_one_column_and_rows_that_are_all_gaps(tmp_path):
     assert read(write(tmp_path / "t", "x\n1,5\n2\n")) == {"x": [1.5, 2]}
     assert read(write(tmp_path / "t", 'x\n1\n""\n\n2\n')) == {"x": [1, None, 2]}
     assert read(tmp_path / "t", blank_rows="keep") == {"x": [1, None, None, 2]}
-    assert read(write(tmp_path / "t", "x,y\n1,\n,\n,2\n")) == {"x": [1, None, None], "y": [None, None, 2]}
+    assert read(write(tmp_path / "t", "x,y\n1,\n,\n,2\n")) == {
+        "x": [1, None, None],
+        "y": [None, None, 2],
+    }
 
 
 def test_every_arrow_type(command):
-    numbers = ["int8", "uint8", "int16", "uint32", "int64", "uint64", "float16", "float32", "float64"]
+    numbers = [
+        "int8",
+        "uint8",
+        "int16",
+        "uint32",
+        "int64",
+        "uint64",
+        "float16",
+        "float32",
+        "float64",
+    ]
     table = {name: np.array([3, 1, 2], name) for name in numbers} | {
         "bool": [True, False, True],
         "decimal": [decimal.Decimal(text) for text in ("0.3", "0.1", "1.1")],
@@ -160,9 +185,16 @@ def test_every_arrow_type(command):
         "list": [[5, 1], None, [2, None, 4]],
     }
     pyarrow.feather.write_feather(pa.table(table), "t.arrow")
-    expected = dict.fromkeys(numbers, 2) | {"bool": True, "decimal": 0.3, "dictionary": 2, "date": "2024-03-04"}
+    expected = dict.fromkeys(numbers, 2) | {
+        "bool": True,
+        "decimal": 0.3,
+        "dictionary": 2,
+        "date": "2024-03-04",
+    }
     expected |= {"zoned": "1970-01-01T00:00:00.002Z", "duration": "PT2S", "list": 4}
-    assert {name: feature["quantiles"][0] for name, feature in summary(command, "t.arrow").items()} == expected
+    assert {
+        name: feature["quantiles"][0] for name, feature in summary(command, "t.arrow").items()
+    } == expected
     command("boundaries", "t.arrow", "--num-buckets", 2, "--output", "cuts.json")
     for output in ("out.csv", "out.parquet"):
         command("bucketize", "t.arrow", "--boundaries", "cuts.json", "--output", output)
@@ -185,7 +217,8 @@ def test_folders_globs_and_files_that_differ(command):
 @pytest.mark.parametrize("cell", ["a\nb", 'say ""hi""\r\n', "\n1,2\n3,4\n", ",\n,"])
 def test_quoted_newlines_in_a_split_file(cell, tmp_path, small_blocks):
     path = write(
-        tmp_path / "t", "i,note\n" + "".join(f'{i},"{cell}"\n' if i % 3 else f'{i},5" disk\n' for i in range(4000))
+        tmp_path / "t",
+        "i,note\n" + "".join(f'{i},"{cell}"\n' if i % 3 else f'{i},5" disk\n' for i in range(4000)),
     )
     for split_bytes in (0, 9973, 20_011):
         assert read(path, split_bytes=split_bytes)["i"] == list(range(4000))
@@ -216,8 +249,13 @@ def test_what_the_head_shows_loses_nothing_further_down(command, small_blocks):
         "1.5,8,x,25/01/2024,2",
     ]
     write("t.csv", "\n".join(["n,late,words,day,stray", *rows]).encode("cp1252"))
-    assert "t.csv: line 60002, column 'stray': 'oops' is not a number" in command("boundaries", "t.csv", status=1).err
-    done = command("boundaries", "t.csv", "--bad-rows", "bad.csv", "--output", "-", "--split-bytes", 400_000)
+    assert (
+        "t.csv: line 60002, column 'stray': 'oops' is not a number"
+        in command("boundaries", "t.csv", status=1).err
+    )
+    done = command(
+        "boundaries", "t.csv", "--bad-rows", "bad.csv", "--output", "-", "--split-bytes", 400_000
+    )
     found = features(done.out)
     assert [(found[name]["type"], found[name]["count"]) for name in found] == [
         ("float64", 60_001),
@@ -225,9 +263,18 @@ def test_what_the_head_shows_loses_nothing_further_down(command, small_blocks):
         ("date32", 60_001),
         ("int64", 60_001),
     ]
-    assert "Rows read: 60,002" in done.err and "bad.csv: 1\n" in done.err and "as text: 'words'" in done.err
+    assert (
+        "Rows read: 60,002" in done.err
+        and "bad.csv: 1\n" in done.err
+        and "as text: 'words'" in done.err
+    )
     [bad] = csv.DictReader(Path("bad.csv").read_text(encoding="utf-8").splitlines())
-    assert (bad["position"], bad["column"], bad["value"], bad["text"]) == ("line 60002", "stray", "oops", rows[-2])
+    assert (bad["position"], bad["column"], bad["value"], bad["text"]) == (
+        "line 60002",
+        "stray",
+        "oops",
+        rows[-2],
+    )
 
 
 @pytest.mark.parametrize(
@@ -242,12 +289,16 @@ def test_rows_read_are_rows_used_plus_rows_reported(content, positions, tmp_path
     path = write(tmp_path / "t", content)
     run = Run(lambda pipeline: (pipeline | bq.ReadTable(path).with_bad_rows()).bad)
     assert sorted(row.position for row in run.elements) == [f"line {line}" for line in positions]
-    assert run.counter("rows_read") == 2 + len(positions) and run.counter("bad_rows") == len(positions)
+    assert run.counter("rows_read") == 2 + len(positions) and run.counter("bad_rows") == len(
+        positions
+    )
     assert len(next(iter(read(path, True)[0].values()))) == 2
 
 
 def test_json_lines_with_lists_sparse_objects_and_late_fields(tmp_path, small_blocks):
-    rows = [{"l": [1, 2], "f": {"a": 1}, "x": None}] * 9000 + [{"l": [0.5], "f": {"b": 2.5}, "x": 3, "new": 4}]
+    rows = [{"l": [1, 2], "f": {"a": 1}, "x": None}] * 9000 + [
+        {"l": [0.5], "f": {"b": 2.5}, "x": 3, "new": 4}
+    ]
     found = read(write(tmp_path / "t", "\n".join(map(json.dumps, rows))))
     assert {name: values[-2:] for name, values in found.items()} == {
         "l": [[1, 2], [0.5]],
@@ -279,11 +330,20 @@ def test_other_columns_stay_as_they_were(command, small_blocks):
 def test_keys_that_look_like_numbers_stay_apart(command, small_blocks):
     write("t.csv", "k,x\n" + "7,1\n" * 100_000 + "007,2\nA7,3\nNA,4\n")
     found = json.loads(
-        command("boundaries", "t.csv", "--by", "k", "--output", "cuts.json").out and Path("cuts.json").read_text()
+        command("boundaries", "t.csv", "--by", "k", "--output", "cuts.json").out
+        and Path("cuts.json").read_text()
     )
-    assert [(f["key"]["k"], f["count"]) for f in found["features"]] == [(7, 100_000), ("007", 1), ("A7", 1), (None, 1)]
+    assert [(f["key"]["k"], f["count"]) for f in found["features"]] == [
+        (7, 100_000),
+        ("007", 1),
+        ("A7", 1),
+        (None, 1),
+    ]
     assert (
-        "no boundaries" not in command("bucketize", "t.csv", "--boundaries", "cuts.json", "--output", "o.parquet").err
+        "no boundaries"
+        not in command(
+            "bucketize", "t.csv", "--boundaries", "cuts.json", "--output", "o.parquet"
+        ).err
     )
 
 
@@ -313,12 +373,20 @@ def test_cases_that_peers_get_wrong(command):
     found = summary(command, write("a.csv", "x\n8\nNaN\n2\nNaN\n5\n"))["x"]
     assert (found["quantiles"], found["missing"]) == ([5], 2)
     write("b.csv", "x\n" + "3\n" * 4 + "8\n" * 7)
-    assert features(command("boundaries", "b.csv", "--num-buckets", 2, "--output", "-").out)["x"]["boundaries"] == [8]
+    assert features(command("boundaries", "b.csv", "--num-buckets", 2, "--output", "-").out)["x"][
+        "boundaries"
+    ] == [8]
     summary(command, write("c.csv", "x\n-inf\n1\n2\n3\ninf\n"), "--save-summaries", "c")
-    assert [summary(command, "c")["x"][field] for field in ("quantiles", "min")] == [[2], "-Infinity"]
-    assert summary(command, write("d.csv", "x,w\n1,0.001\n2,0.001\n3,0.005\n"), "--weight", "w")["x"]["quantiles"] == [
-        3
+    assert [summary(command, "c")["x"][field] for field in ("quantiles", "min")] == [
+        [2],
+        "-Infinity",
     ]
+    assert summary(command, write("d.csv", "x,w\n1,0.001\n2,0.001\n3,0.005\n"), "--weight", "w")[
+        "x"
+    ]["quantiles"] == [3]
     summary(command, write("e.csv", "x\n1\n2\n"), "--save-summaries", "e")
     assert summary(command, "e", write("f.csv", "x\n7\n8\n9\n"))["x"]["quantiles"] == [7]
-    assert {name: f["count"] for name, f in summary(command, write("g.csv", "a,b\n")).items()} == {"a": 0, "b": 0}
+    assert {name: f["count"] for name, f in summary(command, write("g.csv", "a,b\n")).items()} == {
+        "a": 0,
+        "b": 0,
+    }

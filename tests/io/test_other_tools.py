@@ -29,12 +29,18 @@ def medians(command, name, content=None, *flags):
 
 
 def as_row(value):
-    return beam.Row(**{name: as_row(item) for name, item in value.items()}) if isinstance(value, dict) else value
+    return (
+        beam.Row(**{name: as_row(item) for name, item in value.items()})
+        if isinstance(value, dict)
+        else value
+    )
 
 
 def as_dict(value):
     value = value._asdict() if hasattr(value, "_asdict") else value
-    return {name: as_dict(item) for name, item in value.items()} if isinstance(value, dict) else value
+    return (
+        {name: as_dict(item) for name, item in value.items()} if isinstance(value, dict) else value
+    )
 
 
 @pytest.mark.parametrize(
@@ -50,9 +56,16 @@ def test_nested_fields_are_features_and_get_buckets(table):
     found = apply(table, bq.QuantilesAt(0.5)).only
     assert {f.name: f.values.tolist() for f in found.features} == MEDIANS
     assert {(f.count, f.missing) for f in found.features} == {(3, 1)}
-    out = Run(lambda p: (rows := create(p, table)) | bq.Bucketize(rows | bq.BucketBoundaries(3))).elements
-    rows = sorted(out[0].to_pylist() if len(out) == 1 else map(as_dict, out), key=lambda row: str(row["user"]))
-    assert [row["user_bucket"] for row in rows] == [None, *({"age": i, "home": {"lat": i, "id": i}} for i in range(3))]
+    out = Run(
+        lambda p: (rows := create(p, table)) | bq.Bucketize(rows | bq.BucketBoundaries(3))
+    ).elements
+    rows = sorted(
+        out[0].to_pylist() if len(out) == 1 else map(as_dict, out), key=lambda row: str(row["user"])
+    )
+    assert [row["user_bucket"] for row in rows] == [
+        None,
+        *({"age": i, "home": {"lat": i, "id": i}} for i in range(3)),
+    ]
     assert [row["user"] for row in rows[1:]] in (USERS, list(map(json.dumps, USERS)))
 
 
@@ -67,7 +80,9 @@ class Visit(NamedTuple):
 
 def test_typed_nested_rows_keep_their_schema(tmp_path):
     def build(pipeline):
-        rows = create(pipeline, [Visit(Place(40.0, "a")), Visit(Place(None, "b")), Visit(Place(50.0, "c"))])
+        rows = create(
+            pipeline, [Visit(Place(40.0, "a")), Visit(Place(None, "b")), Visit(Place(50.0, "c"))]
+        )
         rows = rows | bq.Bucketize(rows | bq.BucketBoundaries(2)) | beam.Reshuffle()
         _ = rows | bq.WriteTable(tmp_path / "ours.parquet")
         return rows | beam.io.WriteToParquet(str(tmp_path / "theirs"))
@@ -79,17 +94,27 @@ def test_typed_nested_rows_keep_their_schema(tmp_path):
 
 def test_the_command_on_nested_fields(command):
     when = [datetime.date(2024, 1, day) for day in (1, 2, 3)]
-    maps = pa.array([[("k", {"v": i})] for i in range(3)], pa.map_(pa.string(), pa.struct({"v": pa.int8()})))
+    maps = pa.array(
+        [[("k", {"v": i})] for i in range(3)], pa.map_(pa.string(), pa.struct({"v": pa.int8()}))
+    )
     pq.write_table(
-        pa.table({"user": USERS, "m": [{"on": d, "n": 1} for d in when], "d": maps, "y": [0, 0, 9]}), "t.parquet"
+        pa.table(
+            {"user": USERS, "m": [{"on": d, "n": 1} for d in when], "d": maps, "y": [0, 0, 9]}
+        ),
+        "t.parquet",
     )
     more = {"m[n]": [1], "m[on]": ["2024-01-02"], "d[k][v]": [1], "y": [0]}
     assert medians(command, "t.parquet") == MEDIANS | more
-    assert "Columns left out as text: 'user[city]'\n" in command("boundaries", "t.parquet", "--output", "c.json").err
+    assert (
+        "Columns left out as text: 'user[city]'\n"
+        in command("boundaries", "t.parquet", "--output", "c.json").err
+    )
     command("bucketize", "t.parquet", "--boundaries", "c.json", "--output", "o.parquet")
     last = pq.read_table("o.parquet").to_pylist()[-1]
     assert (last["m_bucket"], last["d_bucket"]) == ({"on": 2, "n": 0}, {"k": {"v": 2}})
-    best = json.loads(command("splits", "t.parquet", "--target", "y", "--output", "-").out)["splits"]
+    best = json.loads(command("splits", "t.parquet", "--target", "y", "--output", "-").out)[
+        "splits"
+    ]
     assert {split["feature"]: split["left"]["count"] for split in best} == dict.fromkeys(
         [*MEDIANS, "m[on]", "d[k][v]"], 2
     )
@@ -100,7 +125,9 @@ def test_markers_go_by_value(name, command):
     values = ["-999", "-999.0", "1.5", "2.5", "3.5", "-9.9e1"]
     lines = {"t.csv": "{}", "t.jsonl": '{{"x": {}}}', "t.libsvm": "{} 1:1"}
     if name in lines:
-        Path(name).write_text("\n".join(["x"] * (name == "t.csv") + list(map(lines[name].format, values))))
+        Path(name).write_text(
+            "\n".join(["x"] * (name == "t.csv") + list(map(lines[name].format, values)))
+        )
     else:
         pq.write_table(pa.table({"x": np.array(values, "f4")}), name)
     done = command("quantiles", name, "--at", 0, "--na-values", "-999,-99", "--output", "-")
@@ -112,8 +139,15 @@ def test_markers_in_every_width_depth_and_key(command):
     table = {name: pa.array([-99, 1, 2], name) for name in ("int8", "int64", "float32")} | {
         "u": pa.array([157, 1, 2], "uint8")
     }
-    table |= {"tenth": pa.array([-0.1, 1, 2], "float32"), "dec": pa.array([-99, 1, 2], pa.decimal128(5, 2))}
-    table |= {"l": [[-99], [1], [2]], "m": [{"a": x} for x in (-99, 1, 2)], "c": table["int8"].dictionary_encode()}
+    table |= {
+        "tenth": pa.array([-0.1, 1, 2], "float32"),
+        "dec": pa.array([-99, 1, 2], pa.decimal128(5, 2)),
+    }
+    table |= {
+        "l": [[-99], [1], [2]],
+        "m": [{"a": x} for x in (-99, 1, 2)],
+        "c": table["int8"].dictionary_encode(),
+    }
     table |= {
         "day": [datetime.date(*day) for day in ((9999, 12, 31), (2000, 1, 1), (2000, 1, 2))],
         "k": ["none", None, "a"],
@@ -121,12 +155,18 @@ def test_markers_in_every_width_depth_and_key(command):
     pq.write_table(pa.table(table), "t.parquet")
     marks = "--na-values=-99,-0.1,9999-12-31,none"
     command("boundaries", "t.parquet", marks, "--output", "c.json")
-    assert [name for name, f in features(Path("c.json").read_text()).items() if f["missing"] != 1] == ["u"]
+    assert [
+        name for name, f in features(Path("c.json").read_text()).items() if f["missing"] != 1
+    ] == ["u"]
     command("bucketize", "t.parquet", marks, "--boundaries", "c.json", "--output", "o.parquet")
     out = pq.read_table("o.parquet")
-    assert out.select(list(table)) == pq.read_table("t.parquet") and out["int8_bucket"].to_pylist() == [None, 0, 1]
+    assert out.select(list(table)) == pq.read_table("t.parquet") and out[
+        "int8_bucket"
+    ].to_pylist() == [None, 0, 1]
     for key in ("k", "int64"):
-        keyed = bq.Boundaries.from_json(command("boundaries", "t.parquet", marks, "--by", key, "--output", "-").out)
+        keyed = bq.Boundaries.from_json(
+            command("boundaries", "t.parquet", marks, "--by", key, "--output", "-").out
+        )
         assert keyed.for_key(None)["u"].size == (key == "k")
 
 
@@ -150,14 +190,20 @@ def test_text_of_statistics_packages(content, flags, command):
 
 @pytest.mark.parametrize(
     ("content", "expected"),
-    [("net amount\n1 234\n2 345\n3 456\n", 2345), ("event time\n2024-01-02 10:00\n", "2024-01-02T10:00:00")],
+    [
+        ("net amount\n1 234\n2 345\n3 456\n", 2345),
+        ("event time\n2024-01-02 10:00\n", "2024-01-02T10:00:00"),
+    ],
 )
 def test_one_column_with_spaces_stays_one(content, expected, command):
     assert list(medians(command, "t.txt", content).values()) == [[expected]]
 
 
 def test_negatives_as_accountants_write_them(command):
-    assert medians(command, "t.csv", "a;b;c\n(1,5);7-;(1)\n(2,5);3-;(2)\n4;1;(3)\n") == {"a": [-1.5], "b": [-3]}
+    assert medians(command, "t.csv", "a;b;c\n(1,5);7-;(1)\n(2,5);3-;(2)\n4;1;(3)\n") == {
+        "a": [-1.5],
+        "b": [-3],
+    }
 
 
 def test_a_first_row_with_a_gap_looks_like_data(command):
@@ -186,38 +232,61 @@ def test_a_time_out_of_range_says_so(command):
 
 
 @pytest.mark.parametrize(
-    "lines", ["1,3 1:0.5\n 1:0.5\n", "1:0.7 1:0.5\n0:1 1:0.5\n", "1 1:0.5\n" * 40_000 + "1,3 1:0.5\n"]
+    "lines",
+    ["1,3 1:0.5\n 1:0.5\n", "1:0.7 1:0.5\n0:1 1:0.5\n", "1 1:0.5\n" * 40_000 + "1,3 1:0.5\n"],
 )
 def test_libsvm_labels_that_are_not_one_number(lines, command):
     Path("t.svm").write_text(lines)
-    [found] = features(command("boundaries", "t.svm", "--columns", "features", "--output", "-").out).values()
+    [found] = features(
+        command("boundaries", "t.svm", "--columns", "features", "--output", "-").out
+    ).values()
     assert (found["name"], found["count"], found["max"]) == ("features[1]", lines.count("\n"), 0.5)
 
 
 def test_a_json_column_that_changes_fails_only_where_it_is_used(command):
-    rows = [{"x": 1, "id": 7, "zip": "01", "late": None}] * 9_000 + [{"x": 2, "id": {"a": 1}, "late": 1.5, "new": [1]}]
+    rows = [{"x": 1, "id": 7, "zip": "01", "late": None}] * 9_000 + [
+        {"x": 2, "id": {"a": 1}, "late": 1.5, "new": [1]}
+    ]
     Path("t.jsonl").write_text("\n".join(map(json.dumps, rows)))
     assert "--columns to leave id out" in command("boundaries", "t.jsonl", status=1).err
     command("boundaries", "t.jsonl", "--columns", "x", "--output", "c.json")
     for output in ("o.parquet", "o.csv"):
-        command("bucketize", "t.jsonl", "--boundaries", "c.json", "--output", output, "--split-bytes", 100_000)
+        command(
+            "bucketize",
+            "t.jsonl",
+            "--boundaries",
+            "c.json",
+            "--output",
+            output,
+            "--split-bytes",
+            100_000,
+        )
     assert pq.read_table("o.parquet").to_pylist()[-2:] == [
         {"x": 1, "id": "7", "zip": "01", "late": None, "x_bucket": 0, "new": None},
         {"x": 2, "id": '{"a": 1}', "zip": None, "late": 1.5, "x_bucket": 1, "new": [1]},
     ]
-    assert [row["id"] for row in csv.DictReader(Path("o.csv").read_text().splitlines())][-2:] == ["7", '{"a": 1}']
+    assert [row["id"] for row in csv.DictReader(Path("o.csv").read_text().splitlines())][-2:] == [
+        "7",
+        '{"a": 1}',
+    ]
 
 
 @pytest.mark.parametrize("before", [1, 40_000])
-@pytest.mark.parametrize("line", ['{"x": 1} {"x": 2}', '{"x": 1}{"x": 2}', "  null", '{"x": 1, "x": 2}'])
+@pytest.mark.parametrize(
+    "line", ['{"x": 1} {"x": 2}', '{"x": 1}{"x": 2}', "  null", '{"x": 1, "x": 2}']
+)
 def test_one_rule_for_a_line_of_json(line, before, command):
     Path("t.jsonl").write_text('{"x": 1}\n' * before + line + "\n")
     assert f"line {before + 1}" in command("boundaries", "t.jsonl", status=1).err
 
 
 def test_json_keys_keep_their_type(command):
-    Path("t.jsonl").write_text("\n".join(json.dumps({"k": k, "x": 1}) for k in (1, "1", 1, 2, None, True)))
-    found = json.loads(command("boundaries", "t.jsonl", "--by", "k", "--output", "-").out)["features"]
+    Path("t.jsonl").write_text(
+        "\n".join(json.dumps({"k": k, "x": 1}) for k in (1, "1", 1, 2, None, True))
+    )
+    found = json.loads(command("boundaries", "t.jsonl", "--by", "k", "--output", "-").out)[
+        "features"
+    ]
     assert sorted((json.dumps(f["key"]["k"]), f["count"]) for f in found) == [
         ('"1"', 1),
         ("1", 2),
@@ -229,8 +298,13 @@ def test_json_keys_keep_their_type(command):
 
 def test_options_without_an_effect_are_warned_of(command):
     pq.write_table(pa.table({"x": [1]}), "t.parquet")
-    said = command("boundaries", "t.parquet", "--absent", "zero", "--delimiter", ";", "--types", "x=text").err
-    assert "no column is sparse; to make one so" in said and "this format: 'delimiter', 'types'" in said
+    said = command(
+        "boundaries", "t.parquet", "--absent", "zero", "--delimiter", ";", "--types", "x=text"
+    ).err
+    assert (
+        "no column is sparse; to make one so" in said
+        and "this format: 'delimiter', 'types'" in said
+    )
 
 
 def test_importing_changes_no_setting_of_the_process():

@@ -1,4 +1,6 @@
-"""One table of awkward types, as pandas, polars, DuckDB and pyarrow write it in each of their formats."""
+"""One table of awkward types, as pandas, polars, DuckDB and pyarrow write it in each of their
+formats.
+"""
 
 import datetime as dt
 import decimal
@@ -37,7 +39,10 @@ STEPS = {
     "moment": dt.timedelta(400),
     "span": dt.timedelta(1),
 }
-COLUMNS = {name: [MIDDLE[name] + step, None, MIDDLE[name], MIDDLE[name] - step] for name, step in STEPS.items()}
+COLUMNS = {
+    name: [MIDDLE[name] + step, None, MIDDLE[name], MIDDLE[name] - step]
+    for name, step in STEPS.items()
+}
 COLUMNS["clock"] = [dt.time(23, 59, 59), None, MIDDLE["clock"], dt.time(0)]
 COLUMNS |= {"word": ["a", "b b", None, "größe"], "n": [4, 3, 2, 1]}
 NESTED = [{"age": age, "city": "A", "home": {"lat": age / 2}} for age in (10, 20, 30)]
@@ -84,7 +89,10 @@ WRITERS = {
     "pandas.parquet": (TABLE, lambda t, path: frame(t).to_parquet(path)),
     "pandas.arrow": (TABLE, lambda t, path: frame(t).to_feather(path)),
     "pandas.csv": (FLAT, lambda t, path: frame(t).to_csv(path)),
-    "pandas.jsonl": (TABLE, lambda t, path: frame(t).to_json(path, orient="records", lines=True, date_format="iso")),
+    "pandas.jsonl": (
+        TABLE,
+        lambda t, path: frame(t).to_json(path, orient="records", lines=True, date_format="iso"),
+    ),
     "polars.parquet": (TABLE, lambda t, path: categorical(t).write_parquet(path)),
     "polars.arrow": (TABLE, lambda t, path: categorical(t).write_ipc(path)),
     "polars.csv": (FLAT.drop_columns("span"), lambda t, path: categorical(t).write_csv(path)),
@@ -102,8 +110,12 @@ WRITERS = {
 def test_the_quantiles_agree(name, command):
     table, write = WRITERS[name]
     write(table, name)
-    found = bq.FeatureQuantiles.from_json(command("quantiles", name, "--at", 0.5, "--output", "-").out)
-    expected = {column: SECONDS[column] for column in table.column_names if column in SECONDS} | {"n": 3}
+    found = bq.FeatureQuantiles.from_json(
+        command("quantiles", name, "--at", 0.5, "--output", "-").out
+    )
+    expected = {column: SECONDS[column] for column in table.column_names if column in SECONDS} | {
+        "n": 3
+    }
     expected |= {"user[age]": 20, "user[home][lat]": 10} if table is TABLE else {}
     with pytest.warns(bq.DataWarning, match="rounded"):
         rows = {row["feature"]: row for row in found.to_arrow().to_pylist()}
@@ -130,7 +142,9 @@ def test_what_bucketize_writes_reads_back_equal(name, command):
         "--raw-cells",
     )
     written = pyarrow.csv.read_csv(out) if suffix == "csv" else pq.read_table(out)
-    assert written["span_bucket" if "span" in table.column_names else "clock_bucket"].to_pylist() == [1, None, 1, 0]
+    assert written[
+        "span_bucket" if "span" in table.column_names else "clock_bucket"
+    ].to_pylist() == [1, None, 1, 0]
     if suffix == "jsonl":  # JSON has no types of its own for the others
         names = ["big", "real", "word", "n", "user", "tags"]
         assert written.select(names).to_pylist() == table.select(names).to_pylist()
@@ -144,7 +158,9 @@ def test_what_bucketize_writes_reads_back_equal(name, command):
     elif tool == "duckdb":
         assert duck_rows(out, table.column_names) == duck_rows(name, table.column_names)
     else:
-        assert written.select(table.column_names) == (pyarrow.csv.read_csv(name) if suffix == "csv" else table)
+        assert written.select(table.column_names) == (
+            pyarrow.csv.read_csv(name) if suffix == "csv" else table
+        )
     if table is TABLE:
         assert written["user_bucket"].to_pylist()[::3] == [{"age": 0, "home": {"lat": 0}}, None]
 
@@ -176,7 +192,9 @@ TYPES = {
     "string_view": (pa.array(["a", "b"], pa.string_view()), "text"),
     "large_string": (pa.array(["a", "b"], pa.large_string()), "text"),
     "views": (
-        pa.DictionaryArray.from_arrays(pa.array([0, 1], "uint32"), pa.array(["a", "b"], pa.string_view())),
+        pa.DictionaryArray.from_arrays(
+            pa.array([0, 1], "uint32"), pa.array(["a", "b"], pa.string_view())
+        ),
         "text",
     ),
     "uuid": (extension(pa.uuid(), [uuid.UUID(int=i).bytes for i in (1, 2)]), "text"),
@@ -188,7 +206,9 @@ TYPES = {
     "labels": (pa.array([{"a": "x"}, {"a": "y"}]), "struct<a: string>"),
     "opaque": (extension(pa.opaque(pa.int8(), "money", "vendor"), [1, 2]), "vendor"),
     "union": (
-        pa.UnionArray.from_sparse(pa.array([0, 1], "int8"), [pa.array([1, 2]), pa.array(["a", "b"])]),
+        pa.UnionArray.from_sparse(
+            pa.array([0, 1], "int8"), [pa.array([1, 2]), pa.array(["a", "b"])]
+        ),
         "sparse_union",
     ),
 }
@@ -206,33 +226,54 @@ def test_every_arrow_type_is_a_feature_or_named_and_is_a_key_and_is_copied(name,
         assert found["c"]["quantiles"] == [largest] * (name != "null")
     else:
         assert f"Columns left out as {largest}" in done.err
-    keyed = bq.FeatureQuantiles.from_json(command("quantiles", "t.arrow", "--at", 1, "--by", "c", "--output", "-").out)
+    keyed = bq.FeatureQuantiles.from_json(
+        command("quantiles", "t.arrow", "--at", 1, "--by", "c", "--output", "-").out
+    )
     assert sorted(f.max for f in keyed.features) == ([2] if name == "null" else [1, 2])
     command("boundaries", "t.arrow", "--output", "cuts.json")
     for output in ("o.csv", "o.parquet"):
         command("bucketize", "t.arrow", "--boundaries", "cuts.json", "--output", output)
     assert len(Path("o.csv").read_text().splitlines()) == 3
-    spelled = {"interval": [{"months": 0, "days": d, "nanoseconds": 1 - d} for d in (0, 1)], "union": ["1", '"b"']}
+    spelled = {
+        "interval": [{"months": 0, "days": d, "nanoseconds": 1 - d} for d in (0, 1)],
+        "union": ["1", '"b"'],
+    }
     assert pq.read_table("o.parquet")["c"].to_pylist() == spelled.get(name, column.to_pylist())
 
 
 def test_parquets_own_types_come_back_to_duckdb(command):
-    columns = "1 AS x, INTERVAL 14 MONTH AS age, uuid() AS id, '{\"a\": 1}'::JSON AS doc, 'a'::ENUM ('a') AS choice"
+    columns = (
+        '1 AS x, INTERVAL 14 MONTH AS age, uuid() AS id, \'{"a": '
+        "1}'::JSON AS doc, 'a'::ENUM ('a') AS choice"
+    )
     duckdb.connect().sql(f"COPY (SELECT {columns}) TO 't.parquet'")
     assert "'age': a span counts months" in command("boundaries", "t.parquet", status=1).err
     for output in ("o.parquet", "o.csv"):
         command("nth", "t.parquet", "--n", 0, "--columns", "x", "--output", output)
-    names = ["age", "choice", *["id", "doc"] * (int(pa.__version__.split(".")[0]) > 20)]  # before, Arrow drops those
-    assert duck_rows("o.parquet", names) == duck_rows("t.parquet", names) and "P14M0DT0S" in Path("o.csv").read_text()
+    # Before, Arrow drops those.
+    names = ["age", "choice", *["id", "doc"] * (int(pa.__version__.split(".")[0]) > 20)]
+    assert (
+        duck_rows("o.parquet", names) == duck_rows("t.parquet", names)
+        and "P14M0DT0S" in Path("o.csv").read_text()
+    )
 
 
-@pytest.mark.parametrize(("frequency", "start"), [("M", "2024-02-01"), ("Q", "2024-01-01"), ("W", "2024-02-12")])
+@pytest.mark.parametrize(
+    ("frequency", "start"), [("M", "2024-02-01"), ("Q", "2024-01-01"), ("W", "2024-02-12")]
+)
 def test_a_period_is_the_time_that_it_starts_at(frequency, start, command):
-    before = pd.DataFrame({"p": pd.period_range("2024-02-14", periods=2, freq=frequency), "x": [1, 2]})
+    before = pd.DataFrame(
+        {"p": pd.period_range("2024-02-14", periods=2, freq=frequency), "x": [1, 2]}
+    )
     before.to_parquet("t.parquet")
     kind = (table := pq.read_table("t.parquet"))["p"].type
-    notes = {"ARROW:extension:name": "pandas.period", "ARROW:extension:metadata": kind.__arrow_ext_serialize__()}
-    unregistered = pa.table([table["p"].chunk(0).storage], pa.schema([pa.field("p", pa.int64(), metadata=notes)]))
+    notes = {
+        "ARROW:extension:name": "pandas.period",
+        "ARROW:extension:metadata": kind.__arrow_ext_serialize__(),
+    }
+    unregistered = pa.table(
+        [table["p"].chunk(0).storage], pa.schema([pa.field("p", pa.int64(), metadata=notes)])
+    )
     (summaries := bq.FeatureSummaries()).add(unregistered)
     assert str(summaries["p"].min) == start
     command("boundaries", "t.parquet", "--output", "cuts.json")
@@ -244,7 +285,10 @@ def test_a_period_is_the_time_that_it_starts_at(frequency, start, command):
 def test_pandas_missing_markers_are_null():
     summaries = bq.FeatureSummaries(by="k")
     summaries.add(
-        [{"k": k, "x": x, "m": {"a": x}} for k, x in [(pd.NA, pd.NA), (pd.NaT, 1), (None, pd.NaT), (np.nan, 2)]]
+        [
+            {"k": k, "x": x, "m": {"a": x}}
+            for k, x in [(pd.NA, pd.NA), (pd.NaT, 1), (None, pd.NaT), (np.nan, 2)]
+        ]
     )
     assert summaries.key == {"k": None}
     assert [(each.count, each.missing) for each in summaries.values()] == [(2, 2), (2, 2)]

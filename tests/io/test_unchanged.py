@@ -27,7 +27,9 @@ def test_the_year_9999_as_spark_writes_it(command):
     [time] = [field.name for field in truth.schema if pa.types.is_timestamp(field.type)]
     found = features(command("quantiles", INT96, "--at", "0.5,1", "--output", "-").out)[time]
     assert [text[:10] for text in found["quantiles"]] == ["2021-01-01", "9999-12-31"]
-    table = pa.table({"x": [1, 2, 3], "at": truth[time], "times": [[each] for each in truth[time].to_pylist()]})
+    table = pa.table(
+        {"x": [1, 2, 3], "at": truth[time], "times": [[each] for each in truth[time].to_pylist()]}
+    )
     pq.write_table(table, "t.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
     command("nth", "t.parquet", "--n", 0, "--columns", "x", "--output", "o.parquet")
     assert pq.read_table("o.parquet", columns=table.column_names).to_pylist() == table.to_pylist()
@@ -35,12 +37,19 @@ def test_the_year_9999_as_spark_writes_it(command):
 
 def test_int96_keeps_its_nanoseconds(tmp_path):
     times = pa.array([1, 1_700_000_000_123_456_789, None], pa.timestamp("ns"))
-    pq.write_table(pa.table({"t": times}), tmp_path / "t", use_deprecated_int96_timestamps=True, store_schema=False)
+    pq.write_table(
+        pa.table({"t": times}),
+        tmp_path / "t",
+        use_deprecated_int96_timestamps=True,
+        store_schema=False,
+    )
     assert read(tmp_path / "t")["t"].combine_chunks() == times
 
 
 def test_far_dates_in_text(command):
-    Path("t.csv").write_text("t\n0001-01-01 00:00:00\n2021-01-01 00:00:00.5\n9999-12-31 23:59:59.999999\n")
+    Path("t.csv").write_text(
+        "t\n0001-01-01 00:00:00\n2021-01-01 00:00:00.5\n9999-12-31 23:59:59.999999\n"
+    )
     assert read("t.csv")["t"].to_pylist()[::2] == [datetime.datetime.min, datetime.datetime.max]
 
 
@@ -48,7 +57,9 @@ def test_far_dates_in_text(command):
 def test_one_stray_byte_changes_no_other_cell(split_bytes, command):
     rows = b"k,x\n" + b"Bern,1\n" * 60_000 + "Zürich,2\n".encode() * 20_000
     Path("t.csv").write_bytes(rows + "Zürich,2\n".encode("cp1252") + "Zürich,2\n".encode() * 20_000)
-    done = command("boundaries", "t.csv", "--by", "k", "--split-bytes", split_bytes, "--output", "-")
+    done = command(
+        "boundaries", "t.csv", "--by", "k", "--split-bytes", split_bytes, "--output", "-"
+    )
     counts = {feature["key"]["k"]: feature["count"] for feature in json.loads(done.out)["features"]}
     assert counts == {"Bern": 60_000, "Zürich": 40_001} and done.err.count("Windows-1252") == 1
 
@@ -57,8 +68,12 @@ def test_one_stray_byte_changes_no_other_cell(split_bytes, command):
 def test_where_blocks_end_makes_no_difference_to_text(encoding):
     data = (text := "k,x\nZürich €,1\n“Ærø”,2\né").encode(encoding)
     for size in range(1, 8):
-        chunks = list(Decoder(None, data).chunks(data[i : i + size] for i in range(0, len(data), size)))
-        assert b"".join(chunk for chunk, _ in chunks).decode() == text and chunks[-1][1] == (encoding == "cp1252")
+        chunks = list(
+            Decoder(None, data).chunks(data[i : i + size] for i in range(0, len(data), size))
+        )
+        assert b"".join(chunk for chunk, _ in chunks).decode() == text and chunks[-1][1] == (
+            encoding == "cp1252"
+        )
 
 
 def test_an_encoding_that_is_named_is_held_to(command):
@@ -70,7 +85,9 @@ FORMS = {"csv": ("y,x\n", "1,{}\n"), "jsonl": ("", '{{"y": 1, "x": {}}}\n')}
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("cells", [[LARGE, 1.0], [0.5] * 70_000 + [-LARGE], [LARGE] * 30_000 + [0.5]], ids=len)
+@pytest.mark.parametrize(
+    "cells", [[LARGE, 1.0], [0.5] * 70_000 + [-LARGE], [LARGE] * 30_000 + [0.5]], ids=len
+)
 @pytest.mark.slow
 def test_large_integers_among_floats(form, cells, command):
     header, row = FORMS[form]
@@ -79,14 +96,22 @@ def test_large_integers_among_floats(form, cells, command):
         said = command("boundaries", name, "--split-bytes", split_bytes, status=1).err
         assert f"{LARGE} cannot be float64 without changing" in said and "'x'" in said
     command("nth", name, "--n", 0, "--columns", "y", "--output", "o.csv", "--split-bytes", 100_000)
-    command("nth", name, "--n", 0, "--columns", "y", "--output", "o.parquet", "--split-bytes", 100_000)
-    assert [row["x"] for row in csv.DictReader(Path("o.csv").read_text().splitlines())] == list(map(str, cells))
+    command(
+        "nth", name, "--n", 0, "--columns", "y", "--output", "o.parquet", "--split-bytes", 100_000
+    )
+    assert [row["x"] for row in csv.DictReader(Path("o.csv").read_text().splitlines())] == list(
+        map(str, cells)
+    )
     assert pq.read_table("o.parquet")["x"].to_pylist() == list(map(str, cells))
 
 
 @pytest.mark.parametrize(
     "content",
-    [f"1 1:{LARGE}\n0 1:0.5\n", f'{{"x": [{LARGE}, 0.5]}}\n', f'{{"x": {{"a": {LARGE}}}}}\n{{"x": {{"a": 0.5}}}}\n'],
+    [
+        f"1 1:{LARGE}\n0 1:0.5\n",
+        f'{{"x": [{LARGE}, 0.5]}}\n',
+        f'{{"x": {{"a": {LARGE}}}}}\n{{"x": {{"a": 0.5}}}}\n',
+    ],
 )
 def test_large_integers_within_lists_and_sparse_columns(content, command):
     Path("t").write_text(content)
@@ -104,5 +129,7 @@ def test_large_keys_beside_fractions_stay_apart(form, command):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_number_beyond_float64_is_not_infinity(form, command):
     header, row = FORMS[form]
-    Path(name := f"t.{form}").write_text(header + "".join(map(row.format, [0.5] * 50_000 + ["1e999"])))
+    Path(name := f"t.{form}").write_text(
+        header + "".join(map(row.format, [0.5] * 50_000 + ["1e999"]))
+    )
     assert "'1e999' is not a number" in command("boundaries", name, status=1).err

@@ -18,14 +18,27 @@ def test_buckets(tmp_path):
 
 def test_best_splits(tmp_path):
     best_splits.main(
-        [*OPTIONS, "--target", "arr_delay", "--columns", "hour,dep_delay", "--output", str(tmp_path / "s")]
+        [
+            *OPTIONS,
+            "--target",
+            "arr_delay",
+            "--columns",
+            "hour,dep_delay",
+            "--output",
+            str(tmp_path / "s"),
+        ]
     )
-    gains = {split["feature"]: split["gain"] for split in map(json.loads, (tmp_path / "s").read_text().splitlines())}
+    gains = {
+        split["feature"]: split["gain"]
+        for split in map(json.loads, (tmp_path / "s").read_text().splitlines())
+    }
     assert gains["dep_delay"] > 10 * gains["hour"] > 0
 
 
 def test_row_statistics(tmp_path):
-    row_statistics.main([*OPTIONS, "--columns", "dep_delay,arr_delay", "--output", str(tmp_path / "out.parquet")])
+    row_statistics.main(
+        [*OPTIONS, "--columns", "dep_delay,arr_delay", "--output", str(tmp_path / "out.parquet")]
+    )
     for row in pq.read_table(tmp_path / "out.parquet").to_pylist():
         present = sorted(row[name] for name in ("dep_delay", "arr_delay") if row[name] is not None)
         assert [row["lowest"], row["second"], row["highest"]] == [

@@ -25,45 +25,112 @@ def flags(flights, tmp_path):
     table = flights.select([*FEATURES, "arr_delay", "hour"]).append_column("late", late)
     pq.write_table(table[:12_000], tmp_path / "train.parquet")
     pq.write_table(table[12_000:], tmp_path / "test.parquet")
-    return ["--input", str(tmp_path / "train.parquet"), "--columns", ",".join(FEATURES), "--runner", "FnApiRunner"]
+    return [
+        "--input",
+        str(tmp_path / "train.parquet"),
+        "--columns",
+        ",".join(FEATURES),
+        "--runner",
+        "FnApiRunner",
+    ]
 
 
 def matrix(table, columns, target):
     x = np.column_stack([column.to_numpy(zero_copy_only=False) for column in columns])
-    return xgboost.DMatrix(x, table[target].to_numpy(), weight=table["hour"].to_numpy(), feature_names=FEATURES)
+    return xgboost.DMatrix(
+        x, table[target].to_numpy(), weight=table["hour"].to_numpy(), feature_names=FEATURES
+    )
 
 
 @pytest.mark.parametrize(("loss", "target"), [("squared", "arr_delay"), ("logistic", "late")])
 def test_xgboost_agrees(loss, target, flags, tmp_path):
-    settings = ["--trees", "3", "--trees-per-job", "2", "--depth", "3", "--l1", "0.5", "--weight", "hour"]
-    boosted_trees.main([*flags, "--target", target, "--loss", loss, *settings, "--output", str(tmp_path / "m.json")])
-    state, start = (json.loads((tmp_path / "m.json.work" / name).read_text()) for name in ("model.json", "start.json"))
+    settings = [
+        "--trees",
+        "3",
+        "--trees-per-job",
+        "2",
+        "--depth",
+        "3",
+        "--l1",
+        "0.5",
+        "--weight",
+        "hour",
+    ]
+    boosted_trees.main(
+        [
+            *flags,
+            "--target",
+            target,
+            "--loss",
+            loss,
+            *settings,
+            "--output",
+            str(tmp_path / "m.json"),
+        ]
+    )
+    state, start = (
+        json.loads((tmp_path / "m.json.work" / name).read_text())
+        for name in ("model.json", "start.json")
+    )
     cuts, table = bq.Boundaries.from_json(start["cuts"]), pq.read_table(tmp_path / "train.parquet")
     table = table.filter(pc.is_valid(table[target]))
-    ours, data = xgboost.Booster(model_file=tmp_path / "m.json"), matrix(table, table.select(FEATURES).columns, target)
+    ours, data = (
+        xgboost.Booster(model_file=tmp_path / "m.json"),
+        matrix(table, table.select(FEATURES).columns, target),
+    )
     [(_, piece)] = start["pieces"]
-    rows = boosted_trees.Rows(path=str(tmp_path / "m.json.work" / piece), margin=None, held_out=False)
+    rows = boosted_trees.Rows(
+        path=str(tmp_path / "m.json.work" / piece), margin=None, held_out=False
+    )
     rows = boosted_trees.with_trees(rows, cuts, state, *state["trees"])
-    np.testing.assert_allclose(ours.predict(data, output_margin=True), rows.margin, rtol=1e-5, atol=1e-5)
+    np.testing.assert_allclose(
+        ours.predict(data, output_margin=True), rows.margin, rtol=1e-5, atol=1e-5
+    )
 
     buckets = matrix(table, [bq.bucketize(table[name], cuts[name]) for name in FEATURES], target)
-    options = {"max_depth": 3, "alpha": 0.5, "max_bin": 4096, "objective": boosted_trees.OBJECTIVES[loss]}
+    options = {
+        "max_depth": 3,
+        "alpha": 0.5,
+        "max_bin": 4096,
+        "objective": boosted_trees.OBJECTIVES[loss],
+    }
     theirs = xgboost.train(options | {"base_score": state["mean"]}, buckets, 3)
-    np.testing.assert_allclose(theirs.predict(buckets, output_margin=True), rows.margin, rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(
+        theirs.predict(buckets, output_margin=True), rows.margin, rtol=1e-4, atol=1e-4
+    )
 
 
 @pytest.mark.slow
 def test_a_killed_run_resumes_and_stops_early(flags, tmp_path, capsys):
-    flags += ["--target", "arr_delay", "--depth", "1", "--trees", "40", "--trees-per-job", "2", "--patience", "2"]
+    flags += [
+        "--target",
+        "arr_delay",
+        "--depth",
+        "1",
+        "--trees",
+        "40",
+        "--trees-per-job",
+        "2",
+        "--patience",
+        "2",
+    ]
     flags += ["--learning-rate", "1.9", "--validation", str(tmp_path / "test.parquet"), "--output"]
-    program = [sys.executable, ROOT / "pipelines" / "boosted_trees.py", *flags, tmp_path / "killed.json"]
+    program = [
+        sys.executable,
+        ROOT / "pipelines" / "boosted_trees.py",
+        *flags,
+        tmp_path / "killed.json",
+    ]
     with subprocess.Popen(program, stdout=subprocess.PIPE, text=True) as process:
         assert process.stdout.readline().startswith("tree 1: training loss")
         process.kill()
     for name in ("killed.json", "unbroken.json"):
         boosted_trees.main([*flags, str(tmp_path / name)])
     assert (tmp_path / "killed.json").read_text() == (tmp_path / "unbroken.json").read_text()
-    held_out = [each[1] for each in json.loads((tmp_path / "killed.json.work" / "model.json").read_text())["losses"]]
+    held_out = [
+        each[1]
+        for each in json.loads((tmp_path / "killed.json.work" / "model.json").read_text())["losses"]
+    ]
     kept = xgboost.Booster(model_file=tmp_path / "killed.json").num_boosted_rounds()
     assert 2 < len(held_out) < 40 and held_out[kept - 1] == min(held_out[: kept + 2])
     with pytest.raises(SystemExit, match="other settings"):
@@ -72,10 +139,13 @@ def test_a_killed_run_resumes_and_stops_early(flags, tmp_path, capsys):
 
 def test_a_column_that_float32_coarsens_is_named(tmp_path, capsys):
     pq.write_table(
-        pa.table({"id": 2**40 + np.arange(99), "x": np.arange(99) / 10, "y": np.ones(99)}), tmp_path / "t.parquet"
+        pa.table({"id": 2**40 + np.arange(99), "x": np.arange(99) / 10, "y": np.ones(99)}),
+        tmp_path / "t.parquet",
     )
     flags = ["--target", "y", "--trees", "1", "--depth", "1", "--runner", "FnApiRunner"]
-    boosted_trees.main(["--input", str(tmp_path / "t.parquet"), "--output", str(tmp_path / "m.json"), *flags])
+    boosted_trees.main(
+        ["--input", str(tmp_path / "t.parquet"), "--output", str(tmp_path / "m.json"), *flags]
+    )
     warnings = capsys.readouterr().err
     assert "column 'id'" in warnings and "column 'x'" not in warnings
 
@@ -93,8 +163,19 @@ def test_a_sibling_by_subtraction():
 
 
 def test_names_outside_ascii_and_text_columns(tmp_path, capsys):
-    pq.write_table(pa.table({"größe": range(40), "ort": ["a"] * 40, "y": range(40)}), tmp_path / "t.parquet")
-    flags = ["--input", str(tmp_path / "t.parquet"), "--target", "y", "--trees", "1", "--depth", "1"]
+    pq.write_table(
+        pa.table({"größe": range(40), "ort": ["a"] * 40, "y": range(40)}), tmp_path / "t.parquet"
+    )
+    flags = [
+        "--input",
+        str(tmp_path / "t.parquet"),
+        "--target",
+        "y",
+        "--trees",
+        "1",
+        "--depth",
+        "1",
+    ]
     boosted_trees.main([*flags, "--output", str(tmp_path / "m.json"), "--runner", "FnApiRunner"])
     assert "the column 'ort' is left out" in capsys.readouterr().err
     data = xgboost.DMatrix(np.array([[0], [39]]), feature_names=["größe"])
@@ -105,15 +186,29 @@ def test_names_outside_ascii_and_text_columns(tmp_path, capsys):
 def test_xgboost_predicts_the_same_from_categories(flights, tmp_path):
     table = flights.select(["hour", "carrier", "dest", "arr_delay"]).drop_null()
     pq.write_table(table, tmp_path / "t.parquet")
-    flags = ["--input", str(tmp_path / "t.parquet"), "--target", "arr_delay", "--categorical", "carrier,dest"]
+    flags = [
+        "--input",
+        str(tmp_path / "t.parquet"),
+        "--target",
+        "arr_delay",
+        "--categorical",
+        "carrier,dest",
+    ]
     flags += ["--trees", "2", "--depth", "3", "--num-buckets", "30", "--runner", "FnApiRunner"]
     boosted_trees.main([*flags, "--output", str(tmp_path / "m.json")])
-    booster, frame = xgboost.Booster(model_file=tmp_path / "m.json"), table.drop_columns("arr_delay").to_pandas()
+    booster, frame = (
+        xgboost.Booster(model_file=tmp_path / "m.json"),
+        table.drop_columns("arr_delay").to_pandas(),
+    )
     for name, listed in json.loads(booster.attr("categories")).items():
         frame[name] = frame[name].astype("category").cat.set_categories(listed)
     assert frame["dest"].isna().any() and {"carrier", "dest"} <= booster.get_score().keys()
     loss = np.mean(
-        (booster.predict(xgboost.DMatrix(frame, enable_categorical=True)) - table["arr_delay"].to_numpy()) ** 2
+        (
+            booster.predict(xgboost.DMatrix(frame, enable_categorical=True))
+            - table["arr_delay"].to_numpy()
+        )
+        ** 2
     )
     assert loss == pytest.approx(
         json.loads((tmp_path / "m.json.work" / "model.json").read_text())["losses"][-1][0], rel=1e-7
@@ -145,7 +240,9 @@ def test_only_work_on_the_same_input_is_resumed(tmp_path, capsys):
     assert not pieces() & first and "starts anew" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("names", [pa.array(["a", "b", "c", "d"]), pa.array([7, -1, 300, 20], pa.int32())])
+@pytest.mark.parametrize(
+    "names", [pa.array(["a", "b", "c", "d"]), pa.array([7, -1, 300, 20], pa.int32())]
+)
 def test_a_frame_may_number_its_categories_as_it_likes(names, tmp_path):
     table = pa.table({"c": names.take(np.arange(40) % 4), "y": np.arange(40) % 4 * 10})
     booster = train(tmp_path, table, "--categorical", "c")
@@ -159,13 +256,21 @@ def test_rare_categories_go_with_the_missing_values(tmp_path):
     names = ["a"] * 10 + ["b"] * 10 + ["rare", "rarer", None]
     table = pa.table({"c": names, "y": [0] * 10 + [10] * 10 + [50] * 3})
     booster = train(tmp_path, table, "--categorical", "c", "--num-buckets", "3")
-    assert predict(booster, table.select(["c"]).to_pandas().astype("category")) == table["y"].to_pylist()
+    assert (
+        predict(booster, table.select(["c"]).to_pandas().astype("category"))
+        == table["y"].to_pylist()
+    )
 
 
 def test_no_value_is_taken_for_a_missing_one(tmp_path):
     booster = train(tmp_path, pa.table({"x": [1.0] * 10 + [None] * 10, "y": [0] * 10 + [10] * 10}))
     limits = np.finfo(np.float32)
-    assert predict(booster, pandas.DataFrame({"x": [limits.min, 1, limits.max, np.nan]})) == [0, 0, 0, 10]
+    assert predict(booster, pandas.DataFrame({"x": [limits.min, 1, limits.max, np.nan]})) == [
+        0,
+        0,
+        0,
+        10,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -174,7 +279,11 @@ def test_no_value_is_taken_for_a_missing_one(tmp_path):
         ({"a[0]": [1, 2]}, [], r"'a\[0\]': XGBoost takes no name with"),
         ({"x": [1, np.inf]}, [], "'x': a value is infinite"),
         ({"x": [1, 1e300]}, [], "'x': a value is infinite as a float32"),
-        ({"c": [True, False]}, ["--categorical", "c"], "'c': XGBoost's categories are text or whole numbers"),
+        (
+            {"c": [True, False]},
+            ["--categorical", "c"],
+            "'c': XGBoost's categories are text or whole numbers",
+        ),
     ],
 )
 def test_what_xgboost_could_not_use_is_refused_before_training(column, flags, cause, tmp_path):

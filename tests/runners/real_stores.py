@@ -32,19 +32,33 @@ class RealStore(Store):
 
 
 def start_s3(folder):
-    return server(lambda port: [sys.executable, "-m", "moto.server", "--host", "localhost", "--port", port])
+    return server(
+        lambda port: [sys.executable, "-m", "moto.server", "--host", "localhost", "--port", port]
+    )
 
 
 def start_gcs(folder):
-    program = [os.environ["BEAM_QUANTILES_FAKE_GCS"], "-backend=memory", "-scheme=http", "-host=127.0.0.1"]
+    program = [
+        os.environ["BEAM_QUANTILES_FAKE_GCS"],
+        "-backend=memory",
+        "-scheme=http",
+        "-host=127.0.0.1",
+    ]
     return server(lambda port: [*program, f"-port={port}", f"-public-host=localhost:{port}"])
 
 
 def start_azure(folder):
-    program = ["node", os.environ["BEAM_QUANTILES_AZURITE"], "--blobHost=127.0.0.1", "--disableTelemetry"]
+    program = [
+        "node",
+        os.environ["BEAM_QUANTILES_AZURITE"],
+        "--blobHost=127.0.0.1",
+        "--disableTelemetry",
+    ]
     flags = ["--inMemoryPersistence", "--skipApiVersionCheck", "--silent"]
     accounts = {"AZURITE_ACCOUNTS": f"{AZURE_ACCOUNT}:{AZURE_KEY}"}
-    return server(lambda port: [*program, *flags, f"--blobPort={port}"], cwd=folder, env=os.environ | accounts)
+    return server(
+        lambda port: [*program, *flags, f"--blobPort={port}"], cwd=folder, env=os.environ | accounts
+    )
 
 
 def start_hdfs(folder):
@@ -64,7 +78,9 @@ def with_keywords(monkeypatch, owner, method, **keywords):
 
 def s3(address, monkeypatch):
     endpoint = f"http://{address}"
-    client = boto3.client("s3", "us-east-1", endpoint_url=endpoint, aws_access_key_id="a", aws_secret_access_key="b")
+    client = boto3.client(
+        "s3", "us-east-1", endpoint_url=endpoint, aws_access_key_id="a", aws_secret_access_key="b"
+    )
     bucket = uuid.uuid4().hex
     client.create_bucket(Bucket=bucket)
     credentials = "--s3_access_key_id=a", "--s3_secret_access_key=b", "--s3_region_name=us-east-1"
@@ -78,7 +94,10 @@ def s3(address, monkeypatch):
         return call(caller, operation, arguments | (listing_arguments if is_our_listing else {}))
 
     def counting_bytes(body, amt=None, read=botocore.response.StreamingBody.read):
-        """Beam asks S3 for all the rest of a file, and hangs up when it seeks. What it takes till then counts."""
+        """Beam asks S3 for all the rest of a file, and hangs up when it seeks.
+
+        What it takes till then counts.
+        """
         data = read(body, amt)
         traffic.bytes += len(data)
         return data
@@ -102,15 +121,21 @@ def s3(address, monkeypatch):
 
 def gcs(address, monkeypatch):
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://{address}")
-    monkeypatch.setattr(auth, "get_service_credentials", lambda _: None)  # anonymous, without looking for any
+    # Anonymous, without looking for any.
+    monkeypatch.setattr(auth, "get_service_credentials", lambda _: None)
     client = cloud_storage.Client.create_anonymous_client()
     bucket = client.create_bucket(uuid.uuid4().hex, project="tests")
     return RealStore(
         f"gs://{bucket.name}",
         lambda name, data: bucket.blob(name).upload_from_string(data),
-        lambda: {blob.name: bucket.blob(blob.name).download_as_bytes() for blob in client.list_blobs(bucket)},
+        lambda: {
+            blob.name: bucket.blob(blob.name).download_as_bytes()
+            for blob in client.list_blobs(bucket)
+        },
         flags=with_flags(monkeypatch),
-        use_short_pages=lambda: with_keywords(monkeypatch, cloud_storage.Client, "list_blobs", page_size=2),
+        use_short_pages=lambda: with_keywords(
+            monkeypatch, cloud_storage.Client, "list_blobs", page_size=2
+        ),
         later_page="pageToken=",
     )
 
@@ -118,13 +143,19 @@ def gcs(address, monkeypatch):
 def azure(address, monkeypatch):
     endpoint = f"http://{address.replace('localhost', '127.0.0.1')}/{AZURE_ACCOUNT}"
     connection = f"AccountName={AZURE_ACCOUNT};AccountKey={AZURE_KEY};BlobEndpoint={endpoint}"
-    container = BlobServiceClient.from_connection_string(connection).create_container(uuid.uuid4().hex)
+    container = BlobServiceClient.from_connection_string(connection).create_container(
+        uuid.uuid4().hex
+    )
     return RealStore(
         f"azfs://{AZURE_ACCOUNT}/{container.container_name}",
         lambda name, data: container.upload_blob(name, data, overwrite=True),
-        lambda: {name: container.download_blob(name).readall() for name in container.list_blob_names()},
+        lambda: {
+            name: container.download_blob(name).readall() for name in container.list_blob_names()
+        },
         flags=with_flags(monkeypatch, f"--azure_connection_string={connection}"),
-        use_short_pages=lambda: with_keywords(monkeypatch, ContainerClient, "list_blobs", results_per_page=2),
+        use_short_pages=lambda: with_keywords(
+            monkeypatch, ContainerClient, "list_blobs", results_per_page=2
+        ),
         later_page="marker=",
     )
 
@@ -151,7 +182,9 @@ def hdfs(address, monkeypatch):
         f"hdfs:/{root}",
         lambda name, data: client.write(f"{root}/{name}", data, overwrite=True),
         files,
-        flags=with_flags(monkeypatch, f"--hdfs_host={host}", f"--hdfs_port={port}", "--hdfs_user=tests"),
+        flags=with_flags(
+            monkeypatch, f"--hdfs_host={host}", f"--hdfs_port={port}", "--hdfs_user=tests"
+        ),
         later_page="/later",  # it lists a folder at a time
     )
     store.client = client

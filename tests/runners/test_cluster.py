@@ -1,4 +1,7 @@
-"""Tests for a cluster of your own, such as Flink. They need `BEAM_QUANTILES_RUNNER_FLAGS`; see `docs/running.md`."""
+"""Tests for a cluster of your own, such as Flink.
+
+They need `BEAM_QUANTILES_RUNNER_FLAGS`; see `docs/running.md`.
+"""
 
 import json
 import os
@@ -19,12 +22,15 @@ from support import FLIGHTS, ROOT, Run, create
 import beam_quantiles as bq
 
 FLAGS = shlex.split(os.environ.get("BEAM_QUANTILES_RUNNER_FLAGS", ""))
-KILL = os.environ.get("BEAM_QUANTILES_KILL_WORKER")  # a shell command that kills a task manager and starts another
+# A shell command that kills a task manager and starts another.
+KILL = os.environ.get("BEAM_QUANTILES_KILL_WORKER")
 pytestmark = pytest.mark.skipif(not FLAGS, reason="no cluster is named")
 
 
 def python(*arguments, cwd=None):
-    done = subprocess.run([sys.executable, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, timeout=600)
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, timeout=600
+    )
     assert done.returncode == 0, done.stderr
     return done
 
@@ -35,7 +41,8 @@ def python(*arguments, cwd=None):
         "boundaries --epsilon 0 --by origin --output o.json --report r.html --save-summaries s.bqs",
         "boundaries --target arr_delay --columns dep_delay,hour --output o.csv",
         "quantiles --at 0.1,0.5 --exact --output o.json",
-        "compare --reference ../in.csv --by origin --columns day --categorical dest --output o.json",
+        "compare --reference ../in.csv --by origin --columns day --categorical dest --output "
+        "o.json",
         "stats --boundaries ../cuts.json --target arr_delay --output o.csv",
         "splits --target origin --columns dep_delay,hour --output o.csv",
         "bucketize --boundaries ../cuts.json --output o.parquet",
@@ -53,7 +60,17 @@ def test_every_command_does_what_it_does_in_process(arguments, tmp_path):
     found = []
     for folder, engine in ((tmp_path / "here", []), (tmp_path / "there", FLAGS)):
         folder.mkdir()
-        done = python("-m", "beam_quantiles", name, "../in.csv", *flags, "--split-bytes", 300_000, *engine, cwd=folder)
+        done = python(
+            "-m",
+            "beam_quantiles",
+            name,
+            "../in.csv",
+            *flags,
+            "--split-bytes",
+            300_000,
+            *engine,
+            cwd=folder,
+        )
         files = {path.name: path.read_bytes() for path in folder.iterdir()}
         if "--bad-rows" not in flags:
             files["o.csv"] = files["o.csv"].count(b"\n")  # sums of floats depend on their order
@@ -62,8 +79,22 @@ def test_every_command_does_what_it_does_in_process(arguments, tmp_path):
 
 
 def test_the_runners_own_flags(tmp_path):
-    own = "--number_of_execution_retries 3 --execution_mode_for_batch BATCH_FORCED --checkpointing_interval 60000"
-    done = python("-m", "beam_quantiles", "quantiles", FLIGHTS, "--at", 1, "--columns", "day", *FLAGS, *own.split())
+    own = (
+        "--number_of_execution_retries 3 --execution_mode_for_batch BATCH_FORCED "
+        "--checkpointing_interval 60000"
+    )
+    done = python(
+        "-m",
+        "beam_quantiles",
+        "quantiles",
+        FLIGHTS,
+        "--at",
+        1,
+        "--columns",
+        "day",
+        *FLAGS,
+        *own.split(),
+    )
     assert done.stdout.split()[-1] == "31"
 
 
@@ -84,14 +115,23 @@ def test_the_pane_that_closes_a_window_is_not_made_up(mode):
             return [window.TimestampedValue(str(x).encode(), 1) for x in values]
 
         source = test_stream.TestStream(coder=beam.coders.BytesCoder()).with_output_types(bytes)
-        source.add_elements(at(5, 6, 7)).advance_watermark_to(11).add_elements(at(8)).advance_watermark_to_infinity()
-        late, accumulation = trigger.AfterWatermark(late=trigger.AfterCount(1)), getattr(trigger.AccumulationMode, mode)
+        source.add_elements(at(5, 6, 7)).advance_watermark_to(11).add_elements(
+            at(8)
+        ).advance_watermark_to_infinity()
+        late, accumulation = (
+            trigger.AfterWatermark(late=trigger.AfterCount(1)),
+            getattr(trigger.AccumulationMode, mode),
+        )
         windows = beam.WindowInto(window.FixedWindows(10), late, accumulation, allowed_lateness=60)
         values = pipeline | source | beam.Map(int) | windows
         rows = values | beam.Map(lambda x: {f"x{i}": x for i in range(150)})
         lows = [
-            values | bq.Quantiles.Globally(2) | "Median" >> beam.Map(lambda found: ["median", int(found[0])]),
-            rows | bq.BucketBoundaries(2) | "Count" >> beam.Map(lambda cuts: [len(cuts), cuts.features[-1].count]),
+            values
+            | bq.Quantiles.Globally(2)
+            | "Median" >> beam.Map(lambda found: ["median", int(found[0])]),
+            rows
+            | bq.BucketBoundaries(2)
+            | "Count" >> beam.Map(lambda cuts: [len(cuts), cuts.features[-1].count]),
         ]
         return lows | beam.Flatten()
 

@@ -17,18 +17,43 @@ from servers import server
 from serving import NUMBERS, SPANS, TIMES
 
 CASES = pytest.mark.parametrize(("seed", "by"), list(enumerate([None, None, "k", ["n", "k"]])))
-TYPES = {pa.float64(): "float8", pa.float32(): "float4", pa.int64(): "int8", pa.int32(): "int4", pa.bool_(): "bool"}
-TYPES |= dict(zip((TIMES | SPANS).values(), ["timestamptz", "timestamp", "date", "time", "interval"], strict=True))
+TYPES = {
+    pa.float64(): "float8",
+    pa.float32(): "float4",
+    pa.int64(): "int8",
+    pa.int32(): "int4",
+    pa.bool_(): "bool",
+}
+TYPES |= dict(
+    zip(
+        (TIMES | SPANS).values(),
+        ["timestamptz", "timestamp", "date", "time", "interval"],
+        strict=True,
+    )
+)
 
 
 @pytest.fixture(scope="module")
 def postgres():
-    programs = os.path.dirname(max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=shutil.which("initdb")))
+    programs = os.path.dirname(
+        max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=shutil.which("initdb"))
+    )
     user = "postgres" if os.geteuid() == 0 else None  # it does not run as root
     with tempfile.TemporaryDirectory() as folder:
         if user:
             shutil.chown(folder, user)
-        setup = [f"{programs}/initdb", "-D", folder, "-U", "test", "-A", "trust", "-E", "UTF8", "--no-sync"]
+        setup = [
+            f"{programs}/initdb",
+            "-D",
+            folder,
+            "-U",
+            "test",
+            "-A",
+            "trust",
+            "-E",
+            "UTF8",
+            "--no-sync",
+        ]
         subprocess.run(setup, user=user, cwd=folder, check=True, capture_output=True)
         start = [f"{programs}/postgres", "-D", folder, "-h", "localhost", "-k", folder, "-p"]
         with server(lambda port: [*start, port], signal.SIGINT, user=user, cwd=folder) as endpoint:
@@ -41,13 +66,20 @@ def postgres():
 @CASES
 def test_postgres(seed, by, postgres):
     cuts, table = serving.case(seed, NUMBERS | TIMES | SPANS, by)
-    columns = (sql.Identifier(field.name) + sql.SQL(" " + TYPES.get(field.type, "text")) for field in table.schema)
+    columns = (
+        sql.Identifier(field.name) + sql.SQL(" " + TYPES.get(field.type, "text"))
+        for field in table.schema
+    )
     with psycopg.connect(postgres, options="-c timezone=Asia/Kolkata") as connection:
-        connection.execute(sql.SQL("CREATE TEMPORARY TABLE t ({})").format(sql.SQL(", ").join(columns)))
+        connection.execute(
+            sql.SQL("CREATE TEMPORARY TABLE t ({})").format(sql.SQL(", ").join(columns))
+        )
         with connection.cursor().copy("COPY t FROM STDIN") as copy:
             for row in table.to_pylist():
                 copy.write_row(list(row.values()))
-        serving.check_sql(lambda query: serving.columns_of(connection.execute(query)), "postgres", cuts, table)
+        serving.check_sql(
+            lambda query: serving.columns_of(connection.execute(query)), "postgres", cuts, table
+        )
 
 
 @pytest.fixture(scope="module")

@@ -20,24 +20,40 @@ import beam_quantiles as bq
 
 
 def test_the_suite(engine, tmp_path):
-    suite.check(Run(lambda pipeline: suite.build(pipeline, tmp_path), None, engine).elements, tmp_path)
+    suite.check(
+        Run(lambda pipeline: suite.build(pipeline, tmp_path), None, engine).elements, tmp_path
+    )
 
 
 def test_the_command(engine, command, flights):
     flags = ["--split-bytes", 300_000, *engine]
-    command("boundaries", FLIGHTS, "--columns", "dep_delay", "--num-buckets", 2, "--output", "cuts.json", *flags)
+    command(
+        "boundaries",
+        FLIGHTS,
+        "--columns",
+        "dep_delay",
+        "--num-buckets",
+        2,
+        "--output",
+        "cuts.json",
+        *flags,
+    )
     assert bq.Boundaries.load("cuts.json")["dep_delay"].tolist() == [-2]
     command("bucketize", FLIGHTS, "--boundaries", "cuts.json", "--output", "out.parquet", *flags)
     assert pq.read_table("out.parquet")["flight"] == flights["flight"]
     Path("bad.csv").write_text("x\n1\n2\nthree\n")
     done = subprocess.run(
-        [sys.executable, "-m", "beam_quantiles", "boundaries", "bad.csv", *engine], capture_output=True, text=True
+        [sys.executable, "-m", "beam_quantiles", "boundaries", "bad.csv", *engine],
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 1 and "line 4, column 'x': 'three'" in done.stderr.splitlines()[-1]
 
 
 def test_every_bundle_run_twice(tmp_path):
-    run = Run(lambda pipeline: suite.build(pipeline, tmp_path), fn_runner.FnApiRunner(bundle_repeat=1))
+    run = Run(
+        lambda pipeline: suite.build(pipeline, tmp_path), fn_runner.FnApiRunner(bundle_repeat=1)
+    )
     pairs = {repr(pair): pair for pair in run.elements}  # the test's own sink is run twice as well
     suite.check(list(pairs.values()), tmp_path)
 
@@ -73,7 +89,9 @@ def use_other_kernels(table, folder):
     marker = Path(folder, "first")
     if not marker.exists() and os.open(Path(folder, str(os.getpid())), os.O_CREAT):
         subprocess.run(["ln", "-s", str(os.getpid()), marker], capture_output=True)
-    os.environ["BEAM_QUANTILES_KERNELS"] = kind = "numba" if os.readlink(marker) == str(os.getpid()) else "numpy"
+    os.environ["BEAM_QUANTILES_KERNELS"] = kind = (
+        "numba" if os.readlink(marker) == str(os.getpid()) else "numpy"
+    )
     Path(folder, kind).touch()
     return table
 
@@ -81,27 +99,42 @@ def use_other_kernels(table, folder):
 def test_workers_with_different_kernels(tmp_path, tmp_path_factory):
     marks = tmp_path_factory.mktemp("marks")
     step = beam.Map(use_other_kernels, str(marks))
-    suite.check(Run(lambda pipeline: suite.build(pipeline, tmp_path, step), flags=TWO_PROCESSES).elements, tmp_path)
+    suite.check(
+        Run(lambda pipeline: suite.build(pipeline, tmp_path, step), flags=TWO_PROCESSES).elements,
+        tmp_path,
+    )
     assert (marks / "numba").exists() and (marks / "numpy").exists()
 
 
 @pytest.mark.parametrize(("rows", "width", "keys"), [(20_000, 3_000, 1), (1_000_000, 2, 10_000)])
 def test_no_element_passes_dataflows_limit(rows, width, keys, tmp_path):
     rng = np.random.default_rng(0)
-    table = {f"x{i}": rng.normal(size=rows) for i in range(width)} | {name: rng.random(rows) for name in "wgh"}
-    pq.write_table(pa.table(table | {"k": np.arange(rows) % keys}), tmp_path / "t.parquet", use_dictionary=False)
+    table = {f"x{i}": rng.normal(size=rows) for i in range(width)} | {
+        name: rng.random(rows) for name in "wgh"
+    }
+    pq.write_table(
+        pa.table(table | {"k": np.arange(rows) % keys}),
+        tmp_path / "t.parquet",
+        use_dictionary=False,
+    )
 
     def build(pipeline):
         def read(label):
             return pipeline | label >> bq.ReadTable(tmp_path / "t.parquet")
 
-        cuts = read("Fit") | bq.BucketBoundaries(256 if keys == 1 else 10, weight="w", by="k" if keys > 1 else None)
+        cuts = read("Fit") | bq.BucketBoundaries(
+            256 if keys == 1 else 10, weight="w", by="k" if keys > 1 else None
+        )
         _ = read("Apply") | bq.Bucketize(cuts)
         if keys == 1:
             _ = read("Gather") | bq.SplitStats(cuts)
 
         def edges(step):
-            return [pcoll for part in step.parts for pcoll in edges(part)] if step.parts else step.outputs.values()
+            return (
+                [pcoll for part in step.parts for pcoll in edges(part)]
+                if step.parts
+                else step.outputs.values()
+            )
 
         coder = beam.coders.FastPrimitivesCoder()
         # The runner rewrites the inside of a combine, whose accumulators are its inputs merged.
@@ -111,7 +144,8 @@ def test_no_element_passes_dataflows_limit(rows, width, keys, tmp_path):
             if not re.search("Combine|GroupByKey", pcoll.producer.full_label)
         ]
         sizes = [
-            pcoll | f"Size{i}" >> beam.Map(lambda element: len(coder.encode(element))) for i, pcoll in enumerate(pcolls)
+            pcoll | f"Size{i}" >> beam.Map(lambda element: len(coder.encode(element)))
+            for i, pcoll in enumerate(pcolls)
         ]
         return sizes | beam.Flatten() | beam.CombineGlobally(max).without_defaults()
 
@@ -120,7 +154,9 @@ def test_no_element_passes_dataflows_limit(rows, width, keys, tmp_path):
 
 @pytest.mark.parametrize("workers", [[], TWO_PROCESSES])
 def test_an_object_store(workers, s3, command, flights):
-    client = boto3.client("s3", "us-east-1", endpoint_url=s3, aws_access_key_id="a", aws_secret_access_key="b")
+    client = boto3.client(
+        "s3", "us-east-1", endpoint_url=s3, aws_access_key_id="a", aws_secret_access_key="b"
+    )
     client.create_bucket(Bucket=(bucket := f"data{len(workers)}"))
     client.upload_file(FLIGHTS, bucket, "in/year=2013/flights.csv")
     flags = [
@@ -130,7 +166,15 @@ def test_an_object_store(workers, s3, command, flights):
         "--s3_region_name=us-east-1",
     ]
     flags += ["--split-bytes", 500_000, f"--temp_location=s3://{bucket}/tmp", *workers]
-    command("boundaries", f"s3://{bucket}/in", "--columns", "dep_delay", "--output", f"s3://{bucket}/cuts.json", *flags)
+    command(
+        "boundaries",
+        f"s3://{bucket}/in",
+        "--columns",
+        "dep_delay",
+        "--output",
+        f"s3://{bucket}/cuts.json",
+        *flags,
+    )
     command(
         "bucketize",
         f"s3://{bucket}/in/*/*.csv",
@@ -140,7 +184,9 @@ def test_an_object_store(workers, s3, command, flights):
         f"s3://{bucket}/out.parquet",
         *flags,
     )
-    found = features(command("quantiles", f"s3://{bucket}/out.parquet", "--at", 1, "--output", "-", *flags).out)
+    found = features(
+        command("quantiles", f"s3://{bucket}/out.parquet", "--at", 1, "--output", "-", *flags).out
+    )
     assert (found["dep_delay_bucket"]["quantiles"], found["dep_delay_bucket"]["missing"]) == (
         [9],
         flights["dep_delay"].null_count,
@@ -150,13 +196,28 @@ def test_an_object_store(workers, s3, command, flights):
 
 
 def run_yaml(name, output):
-    flags = ["--jinja_variables", json.dumps({"input": FLIGHTS, "output": str(output)}), "--runner", "FnApiRunner"]
-    program = [sys.executable, "-m", "apache_beam.yaml.main", "--yaml_pipeline_file", f"pipelines/yaml/{name}.yaml"]
+    flags = [
+        "--jinja_variables",
+        json.dumps({"input": FLIGHTS, "output": str(output)}),
+        "--runner",
+        "FnApiRunner",
+    ]
+    program = [
+        sys.executable,
+        "-m",
+        "apache_beam.yaml.main",
+        "--yaml_pipeline_file",
+        f"pipelines/yaml/{name}.yaml",
+    ]
     subprocess.run([*program, *flags], cwd=ROOT, check=True)
 
 
 def written(folder, prefix):
-    return [json.loads(line) for path in folder.glob(f"{prefix}*") for line in path.read_text().splitlines()]
+    return [
+        json.loads(line)
+        for path in folder.glob(f"{prefix}*")
+        for line in path.read_text().splitlines()
+    ]
 
 
 def test_yaml_monitor(tmp_path, flights):
@@ -166,10 +227,15 @@ def test_yaml_monitor(tmp_path, flights):
         flights["month"].to_numpy(),
     )
     tails = {row["month"]: row["p50"] for row in written(tmp_path, "out.tails")}
-    assert tails == {m: np.nanquantile(worst[month == m], 0.5, method="higher") for m in range(1, 13)}
+    assert tails == {
+        m: np.nanquantile(worst[month == m], 0.5, method="higher") for m in range(1, 13)
+    }
     [drift], [buckets] = written(tmp_path, "out.drift"), written(tmp_path, "out.buckets")
     truth = scipy.stats.ks_2samp(worst[month <= 2], worst, nan_policy="omit").statistic
-    assert drift["ks"] == pytest.approx(truth) and [edge % 1 for edge in buckets["boundaries"]] == [0.5, 0.5]
+    assert drift["ks"] == pytest.approx(truth) and [edge % 1 for edge in buckets["boundaries"]] == [
+        0.5,
+        0.5,
+    ]
 
 
 def test_yaml(tmp_path, flights):
@@ -186,7 +252,18 @@ def test_yaml(tmp_path, flights):
 
 
 def test_boosted_trees(engine, tmp_path):
-    flags = ["--input", FLIGHTS, "--target", "arr_delay", "--columns", "dep_delay,hour", "--trees", "2", "--depth", "2"]
+    flags = [
+        "--input",
+        FLIGHTS,
+        "--target",
+        "arr_delay",
+        "--columns",
+        "dep_delay,hour",
+        "--trees",
+        "2",
+        "--depth",
+        "2",
+    ]
     for name, runner in {"here": ["--runner=FnApiRunner"], "there": engine}.items():
         program = [sys.executable, ROOT / "pipelines" / "boosted_trees.py"]
         subprocess.run([*program, *flags, "--output", tmp_path / name, *runner], check=True)

@@ -1,4 +1,7 @@
-"""The package as users install it, and as Dataflow's workers get it. The Dataflow service is a mock."""
+"""The package as users install it, and as Dataflow's workers get it.
+
+The Dataflow service is a mock.
+"""
 
 import http.server
 import json
@@ -17,7 +20,8 @@ from support import FLIGHTS, ROOT, features
 
 import beam_quantiles as bq
 
-# What a worker does with a staged job: here, in an environment that has only Beam and what was staged.
+# What a worker does with a staged job: here, in an environment that has only Beam and what was
+# staged.
 RUN_STAGED = """
 import importlib.util, os, sys
 from apache_beam.options.pipeline_options import PipelineOptions
@@ -34,12 +38,20 @@ FnApiRunner().run_via_runner_api(pipeline, PipelineOptions([])).wait_until_finis
 print("beam_quantiles.kernels.compiled" in sys.modules)
 """
 DATAFLOW = ["--runner=DataflowRunner", "--project=a-project", "--region=us-central1", "--no_auth"]
-OUTSIDE = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {"NO_GCE_CHECK": "true"}
+OUTSIDE = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {
+    "NO_GCE_CHECK": "true"
+}
 
 
 def call(*command, cwd):
     return subprocess.run(
-        list(map(str, command)), cwd=cwd, env=OUTSIDE, timeout=300, check=True, stdout=subprocess.PIPE, text=True
+        list(map(str, command)),
+        cwd=cwd,
+        env=OUTSIDE,
+        timeout=300,
+        check=True,
+        stdout=subprocess.PIPE,
+        text=True,
     ).stdout
 
 
@@ -56,7 +68,13 @@ def install(environment, *requirements):
             environment,
             cwd=environment.parent,
         )
-    flags = ["--quiet", "--python", environment / "bin" / "python", "--reinstall-package", "beam-quantiles"]
+    flags = [
+        "--quiet",
+        "--python",
+        environment / "bin" / "python",
+        "--reinstall-package",
+        "beam-quantiles",
+    ]
     call(
         sys.executable,
         "-m",
@@ -75,7 +93,9 @@ def install(environment, *requirements):
 def sources(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sources")
     shutil.copytree(
-        ROOT, folder / "git", ignore=shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__")
+        ROOT,
+        folder / "git",
+        ignore=shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__"),
     )
     for command in (
         ["init", "-q"],
@@ -96,7 +116,16 @@ def sources(tmp_path_factory):
 def test_the_main_job_outside_the_checkout(source, extra, sources, tmp_path, monkeypatch):
     scripts = install(tmp_path / "env", f"beam-quantiles{extra} @ {sources[source]}")
     monkeypatch.setitem(OUTSIDE, "BEAM_QUANTILES_KERNELS", "numba" if extra else "auto")
-    call(scripts / "beam-quantiles", "boundaries", FLIGHTS, "--num-buckets", 2, "--output", "cuts.json", cwd=tmp_path)
+    call(
+        scripts / "beam-quantiles",
+        "boundaries",
+        FLIGHTS,
+        "--num-buckets",
+        2,
+        "--output",
+        "cuts.json",
+        cwd=tmp_path,
+    )
     call(
         scripts / "beam-quantiles",
         "bucketize",
@@ -114,14 +143,18 @@ def test_the_main_job_outside_the_checkout(source, extra, sources, tmp_path, mon
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_every_job_of_the_manual_outside_the_checkout(source, sources, tmp_path):
-    scripts = install(tmp_path / "env", f"beam-quantiles[sql,sklearn,ml] @ {sources[source]}", "duckdb", "pandas")
+    scripts = install(
+        tmp_path / "env", f"beam-quantiles[sql,sklearn,ml] @ {sources[source]}", "duckdb", "pandas"
+    )
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         (folder := tmp_path / page.stem).mkdir()
         for name in ("sample_data", "pipelines"):
             shutil.copytree(ROOT / name, folder / name)
         blocks = re.findall(r"```(python|sh)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
         if blocks:
-            assert "site-packages" in call(scripts / "python", "-c", RUN_BLOCKS, json.dumps(blocks), cwd=folder)
+            assert "site-packages" in call(
+                scripts / "python", "-c", RUN_BLOCKS, json.dumps(blocks), cwd=folder
+            )
 
 
 RUN_BLOCKS = """
@@ -131,7 +164,10 @@ for language, code in json.loads(sys.argv[1]):
     if language == "python":
         exec(code, {})
     for program, *arguments in map(shlex.split, code.splitlines() if language == "sh" else []):
-        assert not (subprocess.call([sys.executable, *arguments]) if program == "python" else main.main(arguments))
+        if program == "python":
+            subprocess.check_call([sys.executable, *arguments])
+        else:
+            assert not main.main(arguments)
 print(main.__file__)
 """
 
@@ -141,15 +177,22 @@ def test_submission_to_a_mock_of_dataflow(client, sources, tmp_path):
     python, requests, compiled = sys.executable, [], []
     (tmp_path / "staging").mkdir()
     if client == "wheel":
-        python = install(tmp_path / "client", "apache-beam[gcp]", f"beam-quantiles @ {sources['wheel']}") / "python"
+        python = (
+            install(tmp_path / "client", "apache-beam[gcp]", f"beam-quantiles @ {sources['wheel']}")
+            / "python"
+        )
 
     class Service(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
-            requests.append((self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
+            requests.append(
+                (self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            )
             worker = install(tmp_path / "worker")
             install(tmp_path / "worker", "--offline", *(tmp_path / "staging").rglob("*.whl"))
             staged = (tmp_path / "staging").rglob("pipeline.pb")
-            compiled.append(call(worker / "python", "-c", RUN_STAGED, *staged, cwd=tmp_path).strip())
+            compiled.append(
+                call(worker / "python", "-c", RUN_STAGED, *staged, cwd=tmp_path).strip()
+            )
             self.do_GET()
 
         def do_GET(self):
@@ -162,7 +205,10 @@ def test_submission_to_a_mock_of_dataflow(client, sources, tmp_path):
     with http.server.HTTPServer(("localhost", 0), Service) as service:
         threading.Thread(target=service.serve_forever, daemon=True).start()
         flags = [*DATAFLOW, f"--dataflow_endpoint=http://localhost:{service.server_port}"]
-        flags += [f"--temp_location={tmp_path / 'temp'}", f"--staging_location={tmp_path / 'staging'}"]
+        flags += [
+            f"--temp_location={tmp_path / 'temp'}",
+            f"--staging_location={tmp_path / 'staging'}",
+        ]
         out = call(
             python,
             "-m",
@@ -178,9 +224,9 @@ def test_submission_to_a_mock_of_dataflow(client, sources, tmp_path):
         )
         service.shutdown()
     [(path, job)] = requests
-    assert path.startswith("/v1b3/projects/a-project/locations/us-central1/jobs") and "beam_quantiles-" in json.dumps(
-        job
-    )
+    assert path.startswith(
+        "/v1b3/projects/a-project/locations/us-central1/jobs"
+    ) and "beam_quantiles-" in json.dumps(job)
     assert json.loads(out)["splits"][0]["feature"] == "dep_delay"
     assert compiled == [str(client == "checkout")]  # the other client has no numba
 
@@ -189,17 +235,22 @@ def test_what_s3_needs_comes_with_the_wheel(tmp_path):
     bq.stage_package(options := PipelineOptions(DATAFLOW), fast=False)
     worker = install(tmp_path / "worker", *options.view_as(SetupOptions).extra_packages)
     code = (
-        "from apache_beam.io.aws import s3io; import boto3; print(boto3.__version__, s3io.BOTO3_INSTALLED)"
+        "from apache_beam.io.aws import s3io; import boto3; "
+        "print(boto3.__version__, s3io.BOTO3_INSTALLED)"
     )
     assert call(worker / "python", "-c", code, cwd=tmp_path).split() == [boto3.__version__, "True"]
 
 
-@pytest.mark.parametrize("own", [[], ["--sdk_container_image=my-image"], [f"--setup_file={ROOT / 'setup.py'}"]])
+@pytest.mark.parametrize(
+    "own", [[], ["--sdk_container_image=my-image"], [f"--setup_file={ROOT / 'setup.py'}"]]
+)
 def test_a_dry_run(own, command, monkeypatch):
     from beam_quantiles.integrations import staging
 
     built, build = [], staging._build_wheel
-    monkeypatch.setattr(staging, "_build_wheel", lambda folder: built.append(folder) or build(folder))
+    monkeypatch.setattr(
+        staging, "_build_wheel", lambda folder: built.append(folder) or build(folder)
+    )
     done = command(
         "boundaries",
         FLIGHTS,

@@ -1,6 +1,7 @@
 """The contract of all storage on real servers, and what only those can show.
 
-S3 is moto, GCS is fake-gcs-server and Azure is Azurite. HDFS is Hadoop's minicluster, which `.ci/hdfs` brings.
+S3 is moto, GCS is fake-gcs-server and Azure is Azurite. HDFS is Hadoop's minicluster, which
+`.ci/hdfs` brings.
 """
 
 import io
@@ -49,17 +50,25 @@ def only_on(scheme, store):
 def intercept(monkeypatch, answer):
     """Requests get the (status, body) that `answer(url)` gives, or else the server's own answer."""
 
-    def urlopen(pool, method, url, *arguments, original=urllib3.HTTPConnectionPool.urlopen, **keywords):
+    def urlopen(
+        pool, method, url, *arguments, original=urllib3.HTTPConnectionPool.urlopen, **keywords
+    ):
         if (answered := answer(url)) is None:
             return original(pool, method, url, *arguments, **keywords)
-        return urllib3.HTTPResponse(io.BytesIO(answered[1]), status=answered[0], preload_content=False)
+        return urllib3.HTTPResponse(
+            io.BytesIO(answered[1]), status=answered[0], preload_content=False
+        )
 
     monkeypatch.setattr(urllib3.HTTPConnectionPool, "urlopen", urlopen)
 
 
 @pytest.fixture
 def seven_files(store):
-    names = [*(f"run[1]/{number}.csv" for number in range(5)), "run[1]/later/5.csv", "run[1]/later/6.csv"]
+    names = [
+        *(f"run[1]/{number}.csv" for number in range(5)),
+        "run[1]/later/5.csv",
+        "run[1]/later/6.csv",
+    ]
     for name in names:
         store.put(name, numbers(0))
     store.use_short_pages()
@@ -74,9 +83,14 @@ def test_a_listing_of_many_pages_is_whole(store, seven_files, monkeypatch):
 
 
 @pytest.mark.parametrize("status", [400, 404])
-def test_a_failure_in_the_middle_of_a_listing_is_an_error(status, store, seven_files, command, monkeypatch):
+def test_a_failure_in_the_middle_of_a_listing_is_an_error(
+    status, store, seven_files, command, monkeypatch
+):
     intercept(monkeypatch, lambda url: (status, b"") if store.later_page in url else None)
-    assert "cannot be listed" in command("quantiles", store / "run[1]", "--at", 0.5, *store.flags, status=2).err
+    assert (
+        "cannot be listed"
+        in command("quantiles", store / "run[1]", "--at", 0.5, *store.flags, status=2).err
+    )
 
 
 def test_an_empty_page_does_not_end_a_listing(store, seven_files, monkeypatch):
@@ -86,21 +100,30 @@ def test_an_empty_page_does_not_end_a_listing(store, seven_files, monkeypatch):
         <KeyCount>0</KeyCount><IsTruncated>true</IsTruncated><NextContinuationToken>go-on</NextContinuationToken>
     </ListBucketResult>"""
 
-    def empty_at_first(caller, operation, arguments, call=botocore.client.BaseClient._make_api_call):
+    def empty_at_first(
+        caller, operation, arguments, call=botocore.client.BaseClient._make_api_call
+    ):
         if arguments.get("ContinuationToken") == "go-on":
-            arguments = {name: value for name, value in arguments.items() if name != "ContinuationToken"}
+            arguments = {
+                name: value for name, value in arguments.items() if name != "ContinuationToken"
+            }
         return call(caller, operation, arguments)
 
     answers = [(200, empty_page)]
     intercept(monkeypatch, lambda url: answers.pop() if answers else None)
     monkeypatch.setattr(botocore.client.BaseClient, "_make_api_call", empty_at_first)
-    assert [entry.path for entry in storage.listing(store / "run[1]/")] == seven_files and not answers
+    assert [
+        entry.path for entry in storage.listing(store / "run[1]/")
+    ] == seven_files and not answers
 
 
 def test_a_folder_that_may_not_be_read_is_an_error(store, seven_files, command):
     only_on("hdfs", store)
     store.client.set_permission((store / "run[1]/later").removeprefix("hdfs:/"), "0")
-    assert "Permission denied" in command("quantiles", store / "run[1]", "--at", 0.5, *store.flags, status=2).err
+    assert (
+        "Permission denied"
+        in command("quantiles", store / "run[1]", "--at", 0.5, *store.flags, status=2).err
+    )
     with pytest.raises(OSError, match="Permission denied"):
         storage.exists(seven_files[-1])
 
@@ -122,7 +145,9 @@ def test_removing_pieces_takes_at_most_one_request_each(store, monkeypatch):
 
 
 def test_flights_by_origin_in_sliding_windows_count_as_in_pandas(store):
-    """BEAM_QUANTILES_FLIGHTS names a CSV file to use in the place of the sample, such as that of all flights."""
+    """BEAM_QUANTILES_FLIGHTS names a CSV file to use in the place of the sample, such as that of
+    all flights.
+    """
     only_on("s3", store)
     path = os.environ.get("BEAM_QUANTILES_FLIGHTS", FLIGHTS)
     with open(path, "rb") as file:
@@ -143,7 +168,9 @@ def test_flights_by_origin_in_sliding_windows_count_as_in_pandas(store):
     found = {(int(row.window_start), row.origin): (row.count, row.missing) for row in results}
 
     flights = pandas.read_csv(path)
-    week = (pandas.to_datetime(flights["time_hour"]) - pandas.Timestamp(0, tz="UTC")) // pandas.Timedelta(days=7)
+    week = (
+        pandas.to_datetime(flights["time_hour"]) - pandas.Timestamp(0, tz="UTC")
+    ) // pandas.Timedelta(days=7)
     in_windows = pandas.concat(flights.assign(start=(week - back) * 7 * day) for back in range(3))
     counts = in_windows.groupby(["start", "origin"])["dep_delay"].agg(["count", "size"])
     assert found == {group: (count, size - count) for group, count, size in counts.itertuples()}

@@ -1,6 +1,7 @@
 """Each way of sending a job to a cluster gets the package to its workers.
 
-Dataflow and Flink are mocks. Dataflow's runs a staged batch job where only Beam and what was staged are installed.
+Dataflow and Flink are mocks. Dataflow's runs a staged batch job where only Beam and what was staged
+are installed.
 """
 
 import contextlib
@@ -41,14 +42,20 @@ with beam.Pipeline(runner="DataflowRunner", options=options) as p:
     summary = p | beam.Create([1, 2, 3]) | beam.CombineGlobally(bq.QuantileSummaryCombineFn())
     summary | beam.Map(lambda found: found.max) | beam.io.WriteToText("out", shard_name_template="")
 """
-STREAM = "--subscription projects/a-project/subscriptions/s --topic projects/a-project/topics/t --columns x"
+STREAM = (
+    "--subscription projects/a-project/subscriptions/s --topic projects/a-project/topics/t "
+    "--columns x"
+)
 DELAYS = f"--input {FLIGHTS} --columns dep_delay,distance"
 # The arguments of each program, and the file that its job must write.
 PROGRAMS = {
     "best_splits.py": (f"{DELAYS} --target arr_delay --output out", "out"),
     "boosted_trees.py": (f"{DELAYS} --target arr_delay --trees 1 --depth 1 --output out", "out"),
     "buckets.py": (f"--input {FLIGHTS} --output out.parquet", "out.parquet"),
-    "monitor.py": ("--input hours.parquet --time time_hour --columns dep_delay --output out", "out-daily.parquet"),
+    "monitor.py": (
+        "--input hours.parquet --time time_hour --columns dep_delay --output out",
+        "out-daily.parquet",
+    ),
     "row_statistics.py": (f"{DELAYS} --output out.parquet", "out.parquet"),
     "scorecard.py": (f"{DELAYS} --target arr_delay --above 15 --output out", "out.html"),
     "stream.py": (STREAM, None),
@@ -65,7 +72,10 @@ def mock_of_dataflow(folder, runs_jobs=True):
     class Service(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
             job = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            names = [package["name"] for package in job["environment"]["workerPools"][0].get("packages", [])]
+            names = [
+                package["name"]
+                for package in job["environment"]["workerPools"][0].get("packages", [])
+            ]
             jobs.append(names)
             if runs_jobs:
                 graph = max(staging.rglob("pipeline.pb"), key=lambda path: path.stat().st_mtime)
@@ -160,8 +170,18 @@ def test_a_program_on_flink_with_workers_in_docker(program, flights, tmp_path):
     arguments = "--replay events --columns x" if program == "stream.py" else PROGRAMS[program][0]
     flags = ["--runner=FlinkRunner", "--flink_master=localhost:1", "--flink_version=1.19"]
     code = f"{TO_FLINK}sys.path.append({str(PIPELINES)!r}){WITHOUT_DOWNLOADS}"
-    call(sys.executable, "-c", code, PIPELINES / program, *shlex.split(arguments), *flags, cwd=tmp_path)
+    call(
+        sys.executable,
+        "-c",
+        code,
+        PIPELINES / program,
+        *shlex.split(arguments),
+        *flags,
+        cwd=tmp_path,
+    )
 
     job = beam_runner_api_pb2.Pipeline.FromString((tmp_path / "pipeline.pb").read_bytes())
-    assert {environment.urn for environment in job.components.environments.values()} == {"beam:env:docker:v1"}
+    assert {environment.urn for environment in job.components.environments.values()} == {
+        "beam:env:docker:v1"
+    }
     assert "beam_quantiles/__init__.py" in zipfile.ZipFile(tmp_path / "staged.whl").namelist()

@@ -43,27 +43,62 @@ def test_a_table_of_summaries_rolls_up_over_keys(suffix, flights, command):
     Run(lambda p: create(p, [flights]) | fine | bq.WriteTable(f"sums.{suffix}"))
     for by in ("origin", None):
         expected = summarised(flights, by=by, **options)
-        found = whole(Run(lambda p, by=by: p | bq.ReadTable(f"sums.{suffix}") | bq.AsSummaries(by=by)).elements)
+        found = whole(
+            Run(
+                lambda p, by=by: p | bq.ReadTable(f"sums.{suffix}") | bq.AsSummaries(by=by)
+            ).elements
+        )
         assert (found.tails, found.epsilon, found.categorical) == (0.01, 0.001, ("carrier",))
         assert found.boundaries(5) == expected.boundaries(5)
-        out = command("boundaries", f"sums.{suffix}", "--num-buckets=5", "--output=-", *[f"--by={by}"] * bool(by)).out
+        out = command(
+            "boundaries",
+            f"sums.{suffix}",
+            "--num-buckets=5",
+            "--output=-",
+            *[f"--by={by}"] * bool(by),
+        ).out
         assert bq.Boundaries.from_json(out) == expected.boundaries(5)
-    tails = Run(lambda p: p | bq.ReadTable(f"sums.{suffix}") | bq.AsSummaries(by="month") | bq.QuantilesAt([0.999]))
+    tails = Run(
+        lambda p: (
+            p
+            | bq.ReadTable(f"sums.{suffix}")
+            | bq.AsSummaries(by="month")
+            | bq.QuantilesAt([0.999])
+        )
+    )
     assert tails.only == expected.quantiles([0.999])
-    out = command("quantiles", f"sums.{suffix}", FLIGHTS, "--at=0.5", "--columns=distance", "--output=-").out
+    out = command(
+        "quantiles", f"sums.{suffix}", FLIGHTS, "--at=0.5", "--columns=distance", "--output=-"
+    ).out
     assert bq.FeatureQuantiles.from_json(out).features[0].count == 2 * len(flights)
-    for flags, message in [(["--columns=nope"], "no summary of a feature 'nope'"), (["--by=dest"], "no column 'dest'")]:
+    for flags, message in [
+        (["--columns=nope"], "no summary of a feature 'nope'"),
+        (["--by=dest"], "no column 'dest'"),
+    ]:
         assert message in command("quantiles", f"sums.{suffix}", "--at=0.5", *flags, status=2).err
-    assert "--weight is for rows" in command("quantiles", f"sums.{suffix}", "--at=0.5", "--weight=w", status=2).err
+    assert (
+        "--weight is for rows"
+        in command("quantiles", f"sums.{suffix}", "--at=0.5", "--weight=w", status=2).err
+    )
 
 
 def test_typed_rows_of_summaries_roll_up_over_windows():
     def build(pipeline):
-        hours = stamped(pipeline, [({"k": t % 2, "x": t}, t) for t in range(40)], window.FixedWindows(5))
+        hours = stamped(
+            pipeline, [({"k": t % 2, "x": t}, t) for t in range(40)], window.FixedWindows(5)
+        )
         rows = hours | bq.Summarize(by="k").as_rows()
-        return rows | "Days" >> beam.WindowInto(window.FixedWindows(20)) | bq.AsSummaries() | bq.QuantilesAt([0, 1])
+        return (
+            rows
+            | "Days" >> beam.WindowInto(window.FixedWindows(20))
+            | bq.AsSummaries()
+            | bq.QuantilesAt([0, 1])
+        )
 
-    assert {start: q["x"].tolist() for start, q in Run(build).by_window.items()} == {0: [0, 19], 20: [20, 39]}
+    assert {start: q["x"].tolist() for start, q in Run(build).by_window.items()} == {
+        0: [0, 19],
+        20: [20, 39],
+    }
 
 
 @pytest.mark.parametrize(
@@ -85,8 +120,13 @@ def test_saved_summaries_by_finer_keys(flights, command):
     summarised(flights, by=["origin", "month"], columns=COLUMNS).save("fine.bqs")
     for flag, by in [("--by=origin", "origin"), ("--no-by", None)]:
         out = command("quantiles", "fine.bqs", "--at=0.9", flag, "--output=-").out
-        assert bq.FeatureQuantiles.from_json(out) == summarised(flights, by=by, columns=COLUMNS).quantiles([0.9])
-    assert "made with by=" in command("quantiles", "fine.bqs", "--at=0.9", "--by=distance", status=2).err
+        assert bq.FeatureQuantiles.from_json(out) == summarised(
+            flights, by=by, columns=COLUMNS
+        ).quantiles([0.9])
+    assert (
+        "made with by="
+        in command("quantiles", "fine.bqs", "--at=0.9", "--by=distance", status=2).err
+    )
 
 
 @pytest.mark.parametrize("by", [None, "dest"])
@@ -103,12 +143,17 @@ def test_any_reference_gives_what_compare_does(form, by, halves, tmp_path):
         if form in ("object", "saved"):
             compare = bq.Compare(saved if form == "object" else tmp_path / "saved", 5)
         else:
-            compare = bq.Compare(create(pipeline, [before], "Before") if form == "rows" else path, 5, **options)
+            compare = bq.Compare(
+                create(pipeline, [before], "Before") if form == "rows" else path, 5, **options
+            )
         return create(pipeline, [now]) | compare | bq.Save(tmp_path / "drift.json")
 
     Run(build)
     facts = [
-        {(json.dumps(f.key), f.name): (f.only_in, f.count, f.reference_count, f.ks, f.psi) for f in drift.features}
+        {
+            (json.dumps(f.key), f.name): (f.only_in, f.count, f.reference_count, f.ks, f.psi)
+            for f in drift.features
+        }
         for drift in (bq.Drift.load(tmp_path / "drift.json"), expected)
     ]
     assert facts[0].keys() == facts[1].keys() and (
@@ -120,8 +165,12 @@ def test_any_reference_gives_what_compare_does(form, by, halves, tmp_path):
 def test_each_window_is_compared_and_lists_the_keys_that_it_lacks():
     reference = summarised([{"k": k, "x": x} for k in range(50) for x in (0, 1)], by="k")
     rows = [({"k": 0, "x": 0}, 1), ({"k": 99, "x": 0}, 2), ({"k": 1, "x": 5}, 11)]
-    found = Run(lambda p: stamped(p, rows, window.FixedWindows(10)) | bq.Compare(reference).as_rows()).elements
-    both = {(row.window_start.micros // 10**6, row.k): row.ks for row in found if row.only_in is None}
+    found = Run(
+        lambda p: stamped(p, rows, window.FixedWindows(10)) | bq.Compare(reference).as_rows()
+    ).elements
+    both = {
+        (row.window_start.micros // 10**6, row.k): row.ks for row in found if row.only_in is None
+    }
     assert both == {(0, "0"): 0.5, (10, "1"): 1.0} and len(found) == 101
     assert [row.k for row in found if row.only_in == "current"] == ["99"]
     nothing = Run(lambda p: create(p, []) | bq.Compare(reference)).elements
@@ -130,7 +179,9 @@ def test_each_window_is_compared_and_lists_the_keys_that_it_lacks():
 
 def test_a_reference_in_the_same_windows():
     def build(pipeline):
-        rows = stamped(pipeline, [({"x": t, "y": t % 10}, t) for t in range(20)], window.FixedWindows(10))
+        rows = stamped(
+            pipeline, [({"x": t, "y": t % 10}, t) for t in range(20)], window.FixedWindows(10)
+        )
         return rows | beam.Map(lambda row: row | {"x": row["y"]}) | bq.Compare(rows)
 
     assert {start: drift["x"].ks for start, drift in Run(build).by_window.items()} == {0: 0, 10: 1}
@@ -143,27 +194,50 @@ def test_the_command(halves, command):
     pq.write_table(before, "before.parquet")
     late = pc.add(now["dep_delay"], 30)
     pyarrow.csv.write_csv(
-        now.drop_columns("dep_delay").append_column("dep_delay", late).append_column("new", late), "now.csv"
+        now.drop_columns("dep_delay").append_column("dep_delay", late).append_column("new", late),
+        "now.csv",
     )
     flags = ["--by=origin", "--categorical=carrier", "--columns=dep_delay,distance,new"]
-    done = command("compare", "now.csv", "--reference=before.parquet", *flags, "--output=d.json", "--report=r.html")
+    done = command(
+        "compare",
+        "now.csv",
+        "--reference=before.parquet",
+        *flags,
+        "--output=d.json",
+        "--report=r.html",
+    )
     assert f"Rows read: {len(before) + len(now):,}" in done.err
     lines = [line.split() for line in done.out.splitlines()[2:]]
     assert [line[1] for line in lines[:3] + lines[-3:]] == ["dep_delay"] * 3 + ["new"] * 3
     drift = bq.Drift.load("d.json").for_key("JFK")
-    assert drift["dep_delay"].psi > 1 > 0.1 > drift["carrier"].psi and drift["new"].only_in == "current"
+    assert (
+        drift["dep_delay"].psi > 1 > 0.1 > drift["carrier"].psi
+        and drift["new"].only_in == "current"
+    )
 
     command("boundaries", "before.parquet", *flags[:2], "--save-summaries=before.bqs")
     limits = "--fail-above=ks=0.95,psi=0.2"
-    done = command("compare", "now.csv", "--reference=before.bqs", limits, "--output=d.parquet", status=3)
+    done = command(
+        "compare", "now.csv", "--reference=before.bqs", limits, "--output=d.parquet", status=3
+    )
     assert "psi is surely above 0.2 in 3 of 12: 'dep_delay'" in done.err
     assert drift["dep_delay"].psi in pq.read_table("d.parquet")["psi"].to_pylist()
-    assert command("compare", "before.bqs", "--reference=before.parquet", "--fail-above=psi=0", "--no-by").out
-    assert "expected psi=X" in command("compare", "now.csv", "--reference=x", "--fail-above=kl=1", status=2).err
-    assert "nowhere: no such file" in command("compare", "now.csv", "--reference=nowhere", status=2).err
+    assert command(
+        "compare", "before.bqs", "--reference=before.parquet", "--fail-above=psi=0", "--no-by"
+    ).out
+    assert (
+        "expected psi=X"
+        in command("compare", "now.csv", "--reference=x", "--fail-above=kl=1", status=2).err
+    )
+    assert (
+        "nowhere: no such file"
+        in command("compare", "now.csv", "--reference=nowhere", status=2).err
+    )
     assert (
         "overwrite"
-        in command("compare", "now.csv", "--reference=before.parquet", "--output=before.parquet", status=2).err
+        in command(
+            "compare", "now.csv", "--reference=before.parquet", "--output=before.parquet", status=2
+        ).err
     )
 
 
@@ -171,21 +245,30 @@ def test_bad_rows_of_both_sides_are_set_aside(command):
     for name in "ab":
         with open(f"{name}.csv", "w") as file:
             file.write("x,y\n" + "1,2\n" * 50 + "1,2,3\n")
-    assert "bad.csv: 2" in command("compare", "a.csv", "--reference=b.csv", "--bad-rows=bad.csv").err
-    assert sorted(path[-5:] for path in pyarrow.csv.read_csv("bad.csv")["file"].to_pylist()) == ["a.csv", "b.csv"]
+    assert (
+        "bad.csv: 2" in command("compare", "a.csv", "--reference=b.csv", "--bad-rows=bad.csv").err
+    )
+    assert sorted(path[-5:] for path in pyarrow.csv.read_csv("bad.csv")["file"].to_pylist()) == [
+        "a.csv",
+        "b.csv",
+    ]
 
 
 def events(seed, days=2):
     rng = np.random.default_rng(seed)
     times = np.sort(rng.choice([0, 3_600, 86_400][: days + 1], 6000) + rng.integers(0, 3_600, 6000))
-    return pa.table({"time": times, "service": rng.choice(["a", "b"], 6000), "ms": rng.lognormal(seed, 1, 6000)})
+    return pa.table(
+        {"time": times, "service": rng.choice(["a", "b"], 6000), "ms": rng.lognormal(seed, 1, 6000)}
+    )
 
 
 def test_the_monitor_in_batch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     flags = ["--time=time", "--by=service", "--columns=ms", "--runner=FnApiRunner"]
     pq.write_table(events(0), "0.parquet")
-    pq.write_table((rows := events(1)).set_column(0, "time", rows["time"].cast(pa.timestamp("s"))), "1.parquet")
+    pq.write_table(
+        (rows := events(1)).set_column(0, "time", rows["time"].cast(pa.timestamp("s"))), "1.parquet"
+    )
     monitor.main(["--input=0.parquet", "--output=old", *flags])
     monitor.main(["--input=1.parquet", "--output=new", "--reference=old-summaries.parquet", *flags])
     time, service, ms = (column.to_numpy() for column in rows.columns)
@@ -193,12 +276,15 @@ def test_the_monitor_in_batch(tmp_path, monkeypatch):
         found = pq.read_table(f"new-{kind}.parquet").to_pylist()
         assert len(found) == count
         for row in found:
-            inside = (row["window_start"].timestamp() <= time) & (time < row["window_end"].timestamp())
+            inside = (row["window_start"].timestamp() <= time) & (
+                time < row["window_end"].timestamp()
+            )
             own = np.sort(ms[inside & (service == row["service"])])
             assert row["count"] == len(own) and row["p99_9"] == own[int(0.999 * len(own))]
             assert row["p50_low"] <= own[len(own) // 2] <= row["p50_high"]
     drift = pq.read_table("new-drift.parquet")
-    assert len(drift) == 4 and np.abs(drift["ks"].to_numpy() - 0.383).max() < 0.05  # of normals one deviation apart
+    # Of normals one deviation apart.
+    assert len(drift) == 4 and np.abs(drift["ks"].to_numpy() - 0.383).max() < 0.05
 
 
 @pytest.mark.parametrize("name", ["reference.bqs", "reference.parquet"])
@@ -207,7 +293,9 @@ def test_the_monitor_on_a_stream_with_a_late_row(name, tmp_path, capsys):
     reference.save(tmp_path / "reference.bqs")
     pq.write_table(reference.to_arrow(), tmp_path / "reference.parquet")
     rows = [(10, 1), (20, 2), (3_700, 3), (30, 4), (90_000, 5)]
-    (tmp_path / "events").write_text("\n".join(json.dumps({"time": t, "service": "a", "ms": ms}) for t, ms in rows))
+    (tmp_path / "events").write_text(
+        "\n".join(json.dumps({"time": t, "service": "a", "ms": ms}) for t, ms in rows)
+    )
     flags = ["--by=service", "--columns=ms", "--runner=BundleBasedDirectRunner"]
     monitor.main([f"--replay={tmp_path / 'events'}", f"--reference={tmp_path / name}", *flags])
     printed = list(map(json.loads, capsys.readouterr().out.splitlines()))
@@ -234,5 +322,7 @@ def test_tables_of_summaries_of_both_formats_and_of_no_rows(command):
         step, own = bq.Summarize(by="k", epsilon=0.02).as_tables(), [rows] * name.startswith("a")
         Run(lambda p, step=step, own=own, name=name: create(p, own) | step | bq.WriteTable(name))
     done = command("quantiles", *names, "--at=0.5", "--by=k", "--tails=0.01", "--output=-")
-    assert [feature.count for feature in bq.FeatureQuantiles.from_json(done.out).features] == [20_000] * 2
+    assert [feature.count for feature in bq.FeatureQuantiles.from_json(done.out).features] == [
+        20_000
+    ] * 2
     assert "made with epsilon 0.02" in done.err and "do not promise tails=0.01" in done.err

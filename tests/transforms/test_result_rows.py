@@ -11,7 +11,10 @@ from support import apply
 
 import beam_quantiles as bq
 
-ROWS = [{"x": x, "g": np.sign(x) if np.isinf(x) else 0.0, "h": 1.0} for x in (-np.inf, 1.0, np.inf, np.inf)]
+ROWS = [
+    {"x": x, "g": np.sign(x) if np.isinf(x) else 0.0, "h": 1.0}
+    for x in (-np.inf, 1.0, np.inf, np.inf)
+]
 LARGEST = sys.float_info.max
 
 
@@ -22,9 +25,15 @@ class File(io.BytesIO):
 @pytest.mark.parametrize(
     ("transform", "expected"),
     [
-        (bq.QuantilesAt([0, 0.3], columns="x").as_rows(), {"min": -LARGEST, "max": LARGEST, "p0": -LARGEST, "p30": 1}),
+        (
+            bq.QuantilesAt([0, 0.3], columns="x").as_rows(),
+            {"min": -LARGEST, "max": LARGEST, "p0": -LARGEST, "p30": 1},
+        ),
         (bq.BucketBoundaries(3, columns="x").as_rows(), {"boundaries": [1, LARGEST]}),
-        (bq.SplitStats(bq.Boundaries({"x": [np.inf]})) | bq.BestSplits().as_rows(), {"threshold": LARGEST}),
+        (
+            bq.SplitStats(bq.Boundaries({"x": [np.inf]})) | bq.BestSplits().as_rows(),
+            {"threshold": LARGEST},
+        ),
     ],
 )
 def test_beams_bigquery_writer_takes_a_row_of_infinite_values(transform, expected):

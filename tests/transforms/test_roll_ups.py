@@ -35,14 +35,18 @@ def count_of(build):
         beam.CombineGlobally(bq.FeatureSummariesCombineFn(columns="x")).without_defaults(),
     ],
 )
-@pytest.mark.parametrize("roll_up", [bq.QuantilesAt(0.5), bq.BucketBoundaries(2).as_tables(), bq.Summarize()])
+@pytest.mark.parametrize(
+    "roll_up", [bq.QuantilesAt(0.5), bq.BucketBoundaries(2).as_tables(), bq.Summarize()]
+)
 def test_overlapping_windows_are_refused_as_the_pipeline_is_built(summarise, roll_up):
     summaries = stamped(beam.Pipeline("FnApiRunner"), TIMED, SLIDING) | summarise
     with pytest.raises(bq.UsageError, match="overlapping windows, here windows of 60 s every 10 s"):
         summaries | everything() | "RollUp" >> roll_up
 
 
-@pytest.mark.parametrize("roll_up", [bq.QuantilesAt(0.5), beam.CombineGlobally(bq.FeatureSummariesCombineFn())])
+@pytest.mark.parametrize(
+    "roll_up", [bq.QuantilesAt(0.5), beam.CombineGlobally(bq.FeatureSummariesCombineFn())]
+)
 def test_summaries_know_their_windows_after_any_step(roll_up):
     steps = bq.Summarize(columns="x") | everything() | beam.Reshuffle() | roll_up
     with pytest.raises(Exception, match="overlapping windows cannot be rolled up"):
@@ -50,21 +54,31 @@ def test_summaries_know_their_windows_after_any_step(roll_up):
 
 
 def test_sliding_windows_that_do_not_overlap_roll_up():
-    whole_minutes = beam.Filter(lambda _, bounds=beam.DoFn.WindowParam: bounds.start.micros % 60_000_000 == 0)
+    whole_minutes = beam.Filter(
+        lambda _, bounds=beam.DoFn.WindowParam: bounds.start.micros % 60_000_000 == 0
+    )
     steps = bq.Summarize(columns="x") | whole_minutes | everything() | bq.QuantilesAt(0.5)
     assert count_of(lambda pipeline: stamped(pipeline, TIMED, SLIDING) | steps) == 3
 
 
 def test_fixed_windows_roll_up_into_sliding_ones():
     steps = bq.Summarize(columns="x") | "Sliding" >> beam.WindowInto(SLIDING) | bq.QuantilesAt(0.5)
-    found = Run(lambda pipeline: stamped(pipeline, TIMED, window.FixedWindows(10)) | steps).by_window
-    truth = {start: sum(start <= time < start + 60 for _, time in TIMED) for start in range(-50, 70, 10)}
+    found = Run(
+        lambda pipeline: stamped(pipeline, TIMED, window.FixedWindows(10)) | steps
+    ).by_window
+    truth = {
+        start: sum(start <= time < start + 60 for _, time in TIMED) for start in range(-50, 70, 10)
+    }
     assert {start: result.features[0].count for start, result in found.items()} == truth
 
 
-@pytest.mark.parametrize("target", [window.FixedWindows(15), window.FixedWindows(20, 5), window.FixedWindows(5)])
+@pytest.mark.parametrize(
+    "target", [window.FixedWindows(15), window.FixedWindows(20, 5), window.FixedWindows(5)]
+)
 def test_a_roll_up_cannot_cut_through_a_window(target):
-    summaries = stamped(beam.Pipeline("FnApiRunner"), TIMED, window.FixedWindows(10)) | bq.Summarize()
+    summaries = (
+        stamped(beam.Pipeline("FnApiRunner"), TIMED, window.FixedWindows(10)) | bq.Summarize()
+    )
     with pytest.raises(bq.UsageError, match="would cut through them"):
         summaries | "Longer" >> beam.WindowInto(target) | bq.QuantilesAt(0.5)
 
@@ -77,7 +91,9 @@ def test_saved_files_know_their_windows(command, tmp_path):
     assert features(done.out)["x"]["count"] == 3
 
     merged = bq.FeatureSummaries.load(paths[0])
-    with pytest.raises(bq.DataError, match=r"\[1969-12-31T23:59:50, 1970-01-01T00:00:50\) overlaps"):
+    with pytest.raises(
+        bq.DataError, match=r"\[1969-12-31T23:59:50, 1970-01-01T00:00:50\) overlaps"
+    ):
         merged.merge(bq.FeatureSummaries.load(paths[-10]))
     assert merged == bq.FeatureSummaries.load(paths[-10]) and merged["x"].count == 2
 
@@ -93,7 +109,9 @@ def test_a_table_of_overlapping_windows_is_refused(name, command):
     assert "overlapping windows" in command("quantiles", name, "--at", 0.5, status=1).err
     with pytest.raises(Exception, match="overlapping windows"):
         Run(lambda pipeline: pipeline | bq.ReadTable(name) | bq.AsSummaries(by="k"))
-    done = command("quantiles", name, "--at", 0.5, "--by", "window_start", "--output", "by-window.parquet")
+    done = command(
+        "quantiles", name, "--at", 0.5, "--by", "window_start", "--output", "by-window.parquet"
+    )
     assert sum(pq.read_table("by-window.parquet")["count"].to_pylist()) == 18, done.err
 
 
@@ -101,7 +119,10 @@ def test_overlaps_are_found_across_files(command, tmp_path):
     (tmp_path / "sums").mkdir()
     write_table("sums/minutes.parquet", window.FixedWindows(60))
     write_table("sums/hours.parquet", window.FixedWindows(3600))
-    assert "overlapping windows" in command("quantiles", "sums", "--at", 0.5, "--output", "out.json", status=1).err
+    assert (
+        "overlapping windows"
+        in command("quantiles", "sums", "--at", 0.5, "--output", "out.json", status=1).err
+    )
     assert not (tmp_path / "out.json").exists()
 
 
@@ -113,9 +134,19 @@ def test_rows_of_overlapping_windows_are_refused():
 
 def test_sessions_of_different_keys_may_overlap(command):
     write_table("sums.parquet", window.Sessions(10))
-    assert features(command("quantiles", "sums.parquet", "--at", 0.5, "--output", "-").out)["x"]["count"] == 3
     assert (
-        count_of(lambda pipeline: pipeline | bq.ReadTable("sums.parquet") | bq.AsSummaries() | bq.QuantilesAt(1)) == 3
+        features(command("quantiles", "sums.parquet", "--at", 0.5, "--output", "-").out)["x"][
+            "count"
+        ]
+        == 3
+    )
+    assert (
+        count_of(
+            lambda pipeline: (
+                pipeline | bq.ReadTable("sums.parquet") | bq.AsSummaries() | bq.QuantilesAt(1)
+            )
+        )
+        == 3
     )
 
 
@@ -130,7 +161,11 @@ def late_panes(pipeline, mode):
 
 
 def run_stream(mode, steps):
-    return Run(lambda pipeline: late_panes(pipeline, mode) | steps, "BundleBasedDirectRunner", ["--streaming"])
+    return Run(
+        lambda pipeline: late_panes(pipeline, mode) | steps,
+        "BundleBasedDirectRunner",
+        ["--streaming"],
+    )
 
 
 def longer():
@@ -138,7 +173,9 @@ def longer():
 
 
 def test_discarding_panes_roll_up():
-    run = run_stream(trigger.AccumulationMode.DISCARDING, bq.Summarize() | longer() | bq.QuantilesAt(0.5))
+    run = run_stream(
+        trigger.AccumulationMode.DISCARDING, bq.Summarize() | longer() | bq.QuantilesAt(0.5)
+    )
     assert run.only.features[0].count == 3
 
 
@@ -146,8 +183,13 @@ def test_discarding_panes_roll_up():
     "steps",
     [
         bq.Summarize() | longer() | bq.QuantilesAt(0.5),
-        bq.Summarize() | beam.Map(lambda pane: pickle.loads(pickle.dumps(pane))) | longer() | bq.QuantilesAt(0.5),
-        bq.Summarize() | longer() | beam.CombineGlobally(bq.FeatureSummariesCombineFn()).without_defaults(),
+        bq.Summarize()
+        | beam.Map(lambda pane: pickle.loads(pickle.dumps(pane)))
+        | longer()
+        | bq.QuantilesAt(0.5),
+        bq.Summarize()
+        | longer()
+        | beam.CombineGlobally(bq.FeatureSummariesCombineFn()).without_defaults(),
         bq.Summarize().as_rows() | longer() | bq.AsSummaries(),
         bq.Summarize().as_tables() | longer() | bq.AsSummaries(),
     ],
@@ -158,13 +200,23 @@ def test_accumulating_panes_are_refused(steps):
 
 
 def test_a_table_of_accumulating_panes_says_which_to_keep(command):
-    table = pa.concat_tables(run_stream(trigger.AccumulationMode.ACCUMULATING, bq.Summarize().as_tables()).elements)
+    table = pa.concat_tables(
+        run_stream(trigger.AccumulationMode.ACCUMULATING, bq.Summarize().as_tables()).elements
+    )
     pq.write_table(table, "panes.parquet")
-    assert "highest 'accumulating_pane'" in command("quantiles", "panes.parquet", "--at", 0.5, status=1).err
+    assert (
+        "highest 'accumulating_pane'"
+        in command("quantiles", "panes.parquet", "--at", 0.5, status=1).err
+    )
 
     last = table.filter(pc.field("accumulating_pane") == pc.max(table["accumulating_pane"]))
     pq.write_table(last.drop_columns("accumulating_pane"), "last.parquet")
-    assert features(command("quantiles", "last.parquet", "--at", 0.5, "--output", "-").out)["x"]["count"] == 3
+    assert (
+        features(command("quantiles", "last.parquet", "--at", 0.5, "--output", "-").out)["x"][
+            "count"
+        ]
+        == 3
+    )
 
 
 def in_windows(pipeline, label, window_fn):
@@ -186,7 +238,9 @@ def in_windows(pipeline, label, window_fn):
 def test_short_windows_cannot_serve_a_long_one(transform):
     pipeline = beam.Pipeline("FnApiRunner")
     side = in_windows(pipeline, "Side", window.FixedWindows(10))
-    with pytest.raises(bq.UsageError, match="in windows of 10 s cannot serve rows in windows of 100 s"):
+    with pytest.raises(
+        bq.UsageError, match="in windows of 10 s cannot serve rows in windows of 100 s"
+    ):
         in_windows(pipeline, "Rows", window.FixedWindows(100)) | transform(side)
 
 
@@ -195,11 +249,15 @@ def test_a_long_window_serves_those_within_it():
         reference = in_windows(pipeline, "Reference", window.FixedWindows(100))
         return in_windows(pipeline, "Rows", window.FixedWindows(50)) | bq.Compare(reference)
 
-    assert [(drift["x"].reference_count, drift["x"].count) for drift in Run(build).elements] == [(100, 50)] * 2
+    assert [(drift["x"].reference_count, drift["x"].count) for drift in Run(build).elements] == [
+        (100, 50)
+    ] * 2
 
 
 def test_side_windows_are_allowed_just_where_beam_finds_one_that_spans_the_rows():
-    grids = [window.SlidingWindows(*grid) for grid in itertools.product([2, 3, 4, 6], [1, 2], [0, 1])]
+    grids = [
+        window.SlidingWindows(*grid) for grid in itertools.product([2, 3, 4, 6], [1, 2], [0, 1])
+    ]
     grids += [window.FixedWindows(*grid) for grid in itertools.product([2, 3, 6], [0, 1])]
     pipeline = beam.Pipeline("FnApiRunner")
     pcolls = [in_windows(pipeline, str(number), grid) for number, grid in enumerate(grids)]

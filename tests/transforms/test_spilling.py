@@ -18,26 +18,41 @@ def compare_in_a_stream(shape, store, monkeypatch):
 
     def weighed(pcoll):
         coder = beam.coders.registry.get_coder(pcoll.element_type)
-        sizes.append(pcoll | "WeighSideInput" >> beam.Map(lambda element: len(coder.encode(element))))
+        sizes.append(
+            pcoll | "WeighSideInput" >> beam.Map(lambda element: len(coder.encode(element)))
+        )
         return side_input(pcoll)
 
     def build(pipeline):
-        source = test_stream.TestStream().add_elements([window.TimestampedValue({"k": 0, "x0": 0.0}, 1)])
-        rows = pipeline | source.advance_watermark_to_infinity() | beam.WindowInto(window.FixedWindows(10))
+        source = test_stream.TestStream().add_elements(
+            [window.TimestampedValue({"k": 0, "x0": 0.0}, 1)]
+        )
+        rows = (
+            pipeline
+            | source.advance_watermark_to_infinity()
+            | beam.WindowInto(window.FixedWindows(10))
+        )
         reference = create(pipeline, [shape]) | beam.MapTuple(reference_of)
         drift = rows | bq.Compare(reference, by="k").as_tables()
         sizes_in_windows = sizes[0] | "SizeWindows" >> beam.WindowInto(window.FixedWindows(10))
-        return [drift | beam.Map(lambda table: table.to_pylist()), sizes_in_windows] | beam.Flatten()
+        return [
+            drift | beam.Map(lambda table: table.to_pylist()),
+            sizes_in_windows,
+        ] | beam.Flatten()
 
     monkeypatch.setattr(beam.pvalue, "AsMultiMap", weighed)
-    outputs = Run(build, "BundleBasedDirectRunner", ["--streaming", f"--temp_location={store / 'tmp'}"]).elements
+    outputs = Run(
+        build, "BundleBasedDirectRunner", ["--streaming", f"--temp_location={store / 'tmp'}"]
+    ).elements
     rows = [row for output in outputs if isinstance(output, list) for row in output]
     return rows, sum(output for output in outputs if isinstance(output, int))
 
 
 def reference_of(keys, features, rows):
     values = np.random.default_rng(0).normal(size=(features, keys * rows))
-    return pa.table({"k": np.arange(keys * rows) % keys} | {f"x{i}": column for i, column in enumerate(values)})
+    return pa.table(
+        {"k": np.arange(keys * rows) % keys} | {f"x{i}": column for i, column in enumerate(values)}
+    )
 
 
 @pytest.mark.slow
@@ -51,5 +66,7 @@ def test_a_large_reference_travels_through_files(tmp_path, monkeypatch):
 def test_a_small_reference_leaves_no_files(tmp_path, monkeypatch):
     store = stores.objects(tmp_path, monkeypatch)
     rows, _ = compare_in_a_stream((3, 2, 10), store, monkeypatch)
-    assert sorted((row["reference_count"], row["count"]) for row in rows) == [(10, 0)] * 5 + [(10, 1)]
+    assert sorted((row["reference_count"], row["count"]) for row in rows) == [(10, 0)] * 5 + [
+        (10, 1)
+    ]
     assert not store.files()

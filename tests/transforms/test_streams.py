@@ -9,22 +9,37 @@ from support import Run, create, stamped
 
 import beam_quantiles as bq
 
-ACCUMULATING, DISCARDING = trigger.AccumulationMode.ACCUMULATING, trigger.AccumulationMode.DISCARDING
+ACCUMULATING, DISCARDING = (
+    trigger.AccumulationMode.ACCUMULATING,
+    trigger.AccumulationMode.DISCARDING,
+)
 
 
 def events(pipeline, windows, mode, width=1):
-    """Values 0 to 3 at those times and 12 at 12; then, late, 100 and 101 at time 1; then one too late."""
+    """Values 0 to 3 at those times and 12 at 12; then, late, 100 and 101 at time 1; then one too
+    late.
+    """
 
     def rows(*pairs):
-        return [window.TimestampedValue({f"x{i}": x for i in range(width)}, time) for x, time in pairs]
+        return [
+            window.TimestampedValue({f"x{i}": x for i in range(width)}, time) for x, time in pairs
+        ]
 
     source = (
-        test_stream.TestStream().add_elements(rows((0, 0), (1, 1), (2, 2), (3, 3), (12, 12))).advance_watermark_to(21)
+        test_stream.TestStream()
+        .add_elements(rows((0, 0), (1, 1), (2, 2), (3, 3), (12, 12)))
+        .advance_watermark_to(21)
     )
-    source.add_elements(rows((100, 1))).advance_watermark_to(22).add_elements(rows((101, 1))).advance_watermark_to(500)
+    source.add_elements(rows((100, 1))).advance_watermark_to(22).add_elements(
+        rows((101, 1))
+    ).advance_watermark_to(500)
     source.add_elements(rows((-5, 1))).advance_watermark_to_infinity()
     late = trigger.AfterWatermark(late=trigger.AfterCount(1))
-    return pipeline | source | beam.WindowInto(windows, trigger=late, accumulation_mode=mode, allowed_lateness=60)
+    return (
+        pipeline
+        | source
+        | beam.WindowInto(windows, trigger=late, accumulation_mode=mode, allowed_lateness=60)
+    )
 
 
 def run(build):
@@ -33,12 +48,17 @@ def run(build):
 
 @pytest.mark.parametrize("windows", [window.FixedWindows(10), window.SlidingWindows(10, 5)])
 @pytest.mark.parametrize(
-    ("mode", "panes"), [(ACCUMULATING, [(4, [2]), (5, [2]), (6, [3])]), (DISCARDING, [(4, [2]), (1, []), (1, [])])]
+    ("mode", "panes"),
+    [(ACCUMULATING, [(4, [2]), (5, [2]), (6, [3])]), (DISCARDING, [(4, [2]), (1, []), (1, [])])],
 )
 def test_late_rows_give_new_panes(mode, panes, windows):
-    details = run(lambda pipeline: events(pipeline, windows, mode) | bq.BucketBoundaries(2, fanout=2))
+    details = run(
+        lambda pipeline: events(pipeline, windows, mode) | bq.BucketBoundaries(2, fanout=2)
+    )
     first = sorted(
-        (pane, cuts.features[0].count, cuts["x0"].tolist()) for cuts, start, _, pane in details if start == 0
+        (pane, cuts.features[0].count, cuts["x0"].tolist())
+        for cuts, start, _, pane in details
+        if start == 0
     )
     assert [pane[1:] for pane in first] == panes
     assert {start for _, start, *_ in details} == (
@@ -49,9 +69,13 @@ def test_late_rows_give_new_panes(mode, panes, windows):
 def test_a_wide_table_has_whole_panes():
     columns = [f"x{i}" for i in range(150)]
     fit = bq.BucketBoundaries(2, columns=columns)
-    details = run(lambda pipeline: events(pipeline, window.FixedWindows(10), ACCUMULATING, 150) | fit)
+    details = run(
+        lambda pipeline: events(pipeline, window.FixedWindows(10), ACCUMULATING, 150) | fit
+    )
     panes = [cuts for cuts, start, _, _ in sorted(details, key=lambda each: each[3]) if start == 0]
-    assert all(list(cuts) == columns for cuts in panes) and {feature.count for feature in panes[-1].features} == {6}
+    assert all(list(cuts) == columns for cuts in panes) and {
+        feature.count for feature in panes[-1].features
+    } == {6}
 
 
 def test_the_latest_pane_is_applied():
@@ -59,24 +83,37 @@ def test_the_latest_pane_is_applied():
         def at(*values):
             return [window.TimestampedValue({"x": x}, 1) for x in values]
 
-        source = test_stream.TestStream().add_elements(at(0, 1)).advance_watermark_to(11).add_elements(at(50, 60, 70))
-        source.advance_watermark_to(12).advance_processing_time(5).add_elements(at(2)).advance_watermark_to_infinity()
+        source = (
+            test_stream.TestStream()
+            .add_elements(at(0, 1))
+            .advance_watermark_to(11)
+            .add_elements(at(50, 60, 70))
+        )
+        source.advance_watermark_to(12).advance_processing_time(5).add_elements(
+            at(2)
+        ).advance_watermark_to_infinity()
         late = trigger.AfterWatermark(late=trigger.AfterCount(1))
         rows = (
             pipeline
             | source
             | beam.WindowInto(
-                window.FixedWindows(10), trigger=late, accumulation_mode=ACCUMULATING, allowed_lateness=60
+                window.FixedWindows(10),
+                trigger=late,
+                accumulation_mode=ACCUMULATING,
+                allowed_lateness=60,
             )
         )
         return rows | bq.Bucketize(rows | bq.BucketBoundaries(2))
 
     buckets = {row["x"]: row["x_bucket"] for row, *_ in run(build)}
-    assert (buckets[0], buckets[2], buckets[70]) == (0, 0, 1)  # under the first pane's [1], 2 would be in bucket 1
+    # Under the first pane's [1], 2 would be in bucket 1.
+    assert (buckets[0], buckets[2], buckets[70]) == (0, 0, 1)
 
 
 def test_the_program(tmp_path, capsys):
-    (tmp_path / "events").write_text("\n".join(json.dumps({"time": t, "x": t % 60}) for t in range(0, 120, 10)))
+    (tmp_path / "events").write_text(
+        "\n".join(json.dumps({"time": t, "x": t % 60}) for t in range(0, 120, 10))
+    )
     stream.main(
         [
             "--replay",
@@ -95,7 +132,9 @@ def test_the_program(tmp_path, capsys):
 
 COMBINING = {
     "quantiles": lambda: beam.Map(lambda row: row["x"]) | bq.Quantiles.Globally(2, fanout=2),
-    "per_key": lambda: beam.Map(lambda row: (row["k"], row["x"])) | bq.Quantiles.PerKey(2, fanout=2),
+    "per_key": lambda: (
+        beam.Map(lambda row: (row["k"], row["x"])) | bq.Quantiles.PerKey(2, fanout=2)
+    ),
     "boundaries": lambda: bq.BucketBoundaries(2, columns="x", fanout=2),
     "keyed": lambda: bq.QuantilesAt(0.5, columns="x", by="k"),
     "tables": lambda: bq.QuantilesAt(0.5, columns="x", by="k").as_rows(),
@@ -118,8 +157,14 @@ def test_timestamps_are_those_of_beams_own_combine(name, combiner):
 
     def times(transform):
         def build(pipeline):
-            rows = create(pipeline, TIMES) | beam.MapTuple(lambda k, t: window.TimestampedValue({"k": k, "x": t}, t))
-            return rows | beam.WindowInto(window.FixedWindows(10), timestamp_combiner=stamp) | transform
+            rows = create(pipeline, TIMES) | beam.MapTuple(
+                lambda k, t: window.TimestampedValue({"k": k, "x": t}, t)
+            )
+            return (
+                rows
+                | beam.WindowInto(window.FixedWindows(10), timestamp_combiner=stamp)
+                | transform
+            )
 
         return sorted(time for _, _, time, _ in Run(build).details)
 
@@ -145,39 +190,63 @@ def test_early_and_late_panes_come_for_each_key(name, mode):
     def count(result):
         if isinstance(result, bq.NodeStats):
             return result["x"].counts.sum()
-        return result["x"].count if name == "summaries" else getattr(result, "features", [result])[0].count
+        return (
+            result["x"].count
+            if name == "summaries"
+            else getattr(result, "features", [result])[0].count
+        )
 
     keyed = beam.Map(lambda row: (row["k"] * (name in KEYED), row["x"])) | beam.GroupByKey()
     truth = sorted((pane, sorted(values)) for (_, values), _, _, pane in panes(keyed) if values)
     found = panes(COMBINING[name]())
     if name in ("quantiles", "per_key"):
-        medians = sorted((pane, int(each[-1][0] if name == "per_key" else each[0])) for each, _, _, pane in found)
+        medians = sorted(
+            (pane, int(each[-1][0] if name == "per_key" else each[0])) for each, _, _, pane in found
+        )
         assert medians == sorted((pane, values[len(values) // 2]) for pane, values in truth)
     else:
-        assert sorted((pane, count(each)) for each, _, _, pane in found) == sorted((p, len(v)) for p, v in truth)
+        assert sorted((pane, count(each)) for each, _, _, pane in found) == sorted(
+            (p, len(v)) for p, v in truth
+        )
 
 
 class WithEmptyPanes(beam.PTransform):
-    """`GroupByKey` and a combiner as Flink runs them: every window that allows lateness ends with an empty pane."""
+    """`GroupByKey` and a combiner as Flink runs them: every window that allows lateness ends with
+    an empty pane.
+    """
 
     def __init__(self, fn):
         super().__init__()
         self.fn = fn
 
     def expand(self, keyed):
-        groups = keyed | beam.GroupByKey() | beam.FlatMapTuple(lambda key, values: [(key, list(values)), (key, [])])
+        groups = (
+            keyed
+            | beam.GroupByKey()
+            | beam.FlatMapTuple(lambda key, values: [(key, list(values)), (key, [])])
+        )
         return groups | beam.MapTuple(lambda key, values, fn=self.fn: (key, fn.apply(values)))
 
 
 @pytest.mark.parametrize("name", COMBINING)
 def test_an_empty_pane_gives_nothing(name, monkeypatch):
     def build(pipeline):
-        rows = create(pipeline, TIMES[:5]) | beam.MapTuple(lambda k, t: window.TimestampedValue({"k": k, "x": t}, t))
-        return rows | beam.WindowInto(window.FixedWindows(10), allowed_lateness=60) | COMBINING[name]()
+        rows = create(pipeline, TIMES[:5]) | beam.MapTuple(
+            lambda k, t: window.TimestampedValue({"k": k, "x": t}, t)
+        )
+        return (
+            rows | beam.WindowInto(window.FixedWindows(10), allowed_lateness=60) | COMBINING[name]()
+        )
 
     applied = []
-    monkeypatch.setattr(beam.CombinePerKey, "expand", lambda self, p: applied.append(1) or p | WithEmptyPanes(self.fn))
-    monkeypatch.setattr(beam.CombinePerKey, "to_runner_api_parameter", beam.PTransform.to_runner_api_parameter)
+    monkeypatch.setattr(
+        beam.CombinePerKey,
+        "expand",
+        lambda self, p: applied.append(1) or p | WithEmptyPanes(self.fn),
+    )
+    monkeypatch.setattr(
+        beam.CombinePerKey, "to_runner_api_parameter", beam.PTransform.to_runner_api_parameter
+    )
     assert len(Run(build).elements) == (2 if name in KEYED else 1) and applied
 
 
@@ -192,13 +261,20 @@ def test_an_empty_pane_gives_nothing(name, monkeypatch):
 )
 def test_a_fresh_accumulator_gives_an_empty_result(fn, size):
     fresh = fn.create_accumulator
-    for accumulator in (fresh(), fn.compact(fresh()), fn.merge_accumulators([]), fn.merge_accumulators([fresh()])):
+    for accumulator in (
+        fresh(),
+        fn.compact(fresh()),
+        fn.merge_accumulators([]),
+        fn.merge_accumulators([fresh()]),
+    ):
         assert size(fn.extract_output(accumulator)) == 0
 
 
 def test_sessions_are_each_keys_own():
     pairs = [({"k": k, "x": t}, t) for k, t in [(0, 0), (1, 4), (0, 8), (1, 7), (0, 9)]]
-    found = Run(lambda p: stamped(p, pairs, window.Sessions(5)) | bq.QuantilesAt(1, by="k").as_rows()).elements
+    found = Run(
+        lambda p: stamped(p, pairs, window.Sessions(5)) | bq.QuantilesAt(1, by="k").as_rows()
+    ).elements
     assert sorted((row.k, row.window_start, row.window_end, row.count) for row in found) == [
         ("0", 0, 5, 1),
         ("0", 8, 14, 2),

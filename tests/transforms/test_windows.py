@@ -1,7 +1,8 @@
 """A row counts once in each of its windows, in every public transform.
 
 The truth is `panes_of`, which assigns rows to windows and panes in plain Python. With `-m slow`
-each transform meets every value of each setting, and BEAM_QUANTILES_ALL_CASES=1 runs all their combinations.
+each transform meets every value of each setting, and BEAM_QUANTILES_ALL_CASES=1 runs all their
+combinations.
 """
 
 import collections
@@ -30,7 +31,10 @@ WINDOWS = {
     "sliding": window.SlidingWindows(SIZE, PERIOD),
     "sessions": window.Sessions(GAP),
 }
-MODES = {"accumulating": trigger.AccumulationMode.ACCUMULATING, "discarding": trigger.AccumulationMode.DISCARDING}
+MODES = {
+    "accumulating": trigger.AccumulationMode.ACCUMULATING,
+    "discarding": trigger.AccumulationMode.DISCARDING,
+}
 CUT = 500
 CUTS = bq.Boundaries({"x": [CUT]})
 
@@ -64,7 +68,10 @@ def make_rows(seed):
     generator = random.Random(seed)
     values = iter(generator.sample(range(2 * CUT), 100))
     times = [*range(12), *range(25, 41), *range(70, 74)]
-    on_time = [{"k": generator.randrange(3), "t": generator.choice(times), "x": next(values)} for _ in range(90)]
+    on_time = [
+        {"k": generator.randrange(3), "t": generator.choice(times), "x": next(values)}
+        for _ in range(90)
+    ]
     late = [row | {"x": next(values)} for row in generator.sample(on_time, 2)]
     return on_time, late
 
@@ -75,7 +82,11 @@ def windows_of(row, peers, kind):
     if kind == "fixed":
         return [(time - time % SIZE, time - time % SIZE + SIZE)]
     if kind == "sliding":
-        return [(start, start + SIZE) for start in range(-SIZE, 100, PERIOD) if start <= time < start + SIZE]
+        return [
+            (start, start + SIZE)
+            for start in range(-SIZE, 100, PERIOD)
+            if start <= time < start + SIZE
+        ]
     times = {peer["t"] for peer in peers}
     first = last = time
     while earlier := [other for other in times if first - GAP < other < first]:
@@ -100,19 +111,27 @@ def panes_of(on_time, late, case):
     for row in late:
         for group in groups_of(row):
             held[group].append(row["x"])
-            found.append((*group, sorted(held[group]) if case.panes == "accumulating" else [row["x"]]))
+            found.append(
+                (*group, sorted(held[group]) if case.panes == "accumulating" else [row["x"]])
+            )
     return found
 
 
 def windowed(pipeline, on_time, late, case):
     if case.panes == "once":
         return stamped(pipeline, [(row, row["t"]) for row in on_time], WINDOWS[case.windows])
-    source = test_stream.TestStream().add_elements([window.TimestampedValue(row, row["t"]) for row in on_time])
+    source = test_stream.TestStream().add_elements(
+        [window.TimestampedValue(row, row["t"]) for row in on_time]
+    )
     source.advance_watermark_to(200)
     for number, row in enumerate(late):
-        source.add_elements([window.TimestampedValue(row, row["t"])]).advance_watermark_to(201 + number)
+        source.add_elements([window.TimestampedValue(row, row["t"])]).advance_watermark_to(
+            201 + number
+        )
     fires = trigger.AfterWatermark(late=trigger.AfterCount(1))
-    windows = beam.WindowInto(WINDOWS[case.windows], fires, MODES[case.panes], allowed_lateness=1000)
+    windows = beam.WindowInto(
+        WINDOWS[case.windows], fires, MODES[case.panes], allowed_lateness=1000
+    )
     return pipeline | source.advance_watermark_to_infinity() | windows
 
 
@@ -122,14 +141,24 @@ def outputs_of(build, case):
     def with_window(output, bounds=beam.DoFn.WindowParam):
         return (int(bounds.start), int(bounds.end)), output
 
-    runner = ("FnApiRunner", []) if case.panes == "once" else ("BundleBasedDirectRunner", ["--streaming"])
-    return Run(lambda pipeline: build(pipeline) | "WithWindow" >> beam.Map(with_window), *runner).elements
+    runner = (
+        ("FnApiRunner", [])
+        if case.panes == "once"
+        else ("BundleBasedDirectRunner", ["--streaming"])
+    )
+    return Run(
+        lambda pipeline: build(pipeline) | "WithWindow" >> beam.Map(with_window), *runner
+    ).elements
 
 
 def fill_batches(monkeypatch):
-    """Lowers every limit at which a step passes something on early, so that these few rows cross them all."""
+    """Lowers every limit at which a step passes something on early, so that these few rows cross
+    them all.
+    """
     start = gathering.Gatherer.__init__
-    monkeypatch.setattr(gathering.Gatherer, "__init__", lambda self, *_, **__: start(self, 16, 16, 1))
+    monkeypatch.setattr(
+        gathering.Gatherer, "__init__", lambda self, *_, **__: start(self, 16, 16, 1)
+    )
     monkeypatch.setattr(batching, "_ROWS", 7)
     monkeypatch.setattr(batching, "_OPEN_WINDOWS", 8)
     monkeypatch.setattr(batching, "_MEMORY", 20_000)
@@ -142,7 +171,8 @@ def fill_batches(monkeypatch):
     monkeypatch.setattr(merge, "_WAITING_BYTES", 0)
 
 
-# What the aggregating transforms say of a pane's sorted values, and how that is read from their output.
+# What the aggregating transforms say of a pane's sorted values, and how that is read from their
+# output.
 
 
 def extent(values):
@@ -162,7 +192,11 @@ def key_of_result(result):
 
 
 def extents_of_results(results):
-    return [(key_of_result(each), (each.count, each.min, each.max)) for each in results.features if each.count]
+    return [
+        (key_of_result(each), (each.count, each.min, each.max))
+        for each in results.features
+        if each.count
+    ]
 
 
 def extents_of_summaries(summaries):
@@ -189,7 +223,9 @@ def array_quantiles(rows, case):
 
 
 def split_stats(rows, case):
-    rows |= "Gradients" >> beam.Map(lambda row: row | {"g": 1.0 if row["x"] < CUT else -1.0, "h": 1.0})
+    rows |= "Gradients" >> beam.Map(
+        lambda row: row | {"g": 1.0 if row["x"] < CUT else -1.0, "h": 1.0}
+    )
     return rows | bq.SplitStats(CUTS, node=case.by, fanout=case.fanout)
 
 
@@ -210,7 +246,10 @@ def bucket_stats(rows, case, target=None):
 
 
 def counts_of_buckets(cuts):
-    counted = [(key_of_result(each), tuple(bucket["count"] for bucket in each.buckets[:2])) for each in cuts.features]
+    counted = [
+        (key_of_result(each), tuple(bucket["count"] for bucket in each.buckets[:2]))
+        for each in cuts.features
+    ]
     return [(key, counts) for key, counts in counted if sum(counts)]
 
 
@@ -241,9 +280,13 @@ class Aggregation:
 
 
 AGGREGATIONS = {
-    "Summarize": Aggregation(lambda rows, case: rows | bq.Summarize(**case.options), extents_of_summaries, extent),
+    "Summarize": Aggregation(
+        lambda rows, case: rows | bq.Summarize(**case.options), extents_of_summaries, extent
+    ),
     "Summarize.as_tables": Aggregation(
-        lambda rows, case: rows | bq.Summarize(**case.options).as_tables(), extents_of_tables, extent
+        lambda rows, case: rows | bq.Summarize(**case.options).as_tables(),
+        extents_of_tables,
+        extent,
     ),
     "QuantilesAt": Aggregation(
         lambda rows, case: rows | bq.QuantilesAt(0.5, **case.options),
@@ -257,16 +300,22 @@ AGGREGATIONS = {
         unless_one_pane,
     ),
     "QuantilesAt.of_summaries": Aggregation(
-        lambda rows, case: rows | bq.Summarize(**case.options) | bq.QuantilesAt(0.5, **case.options),
+        lambda rows, case: (
+            rows | bq.Summarize(**case.options) | bq.QuantilesAt(0.5, **case.options)
+        ),
         extents_of_results,
         extent,
         if_accumulating,
     ),
     "BucketBoundaries.as_rows": Aggregation(
-        lambda rows, case: rows | bq.BucketBoundaries(2, **case.options).as_rows(), extents_of_rows, extent
+        lambda rows, case: rows | bq.BucketBoundaries(2, **case.options).as_rows(),
+        extents_of_rows,
+        extent,
     ),
     "AsSummaries": Aggregation(
-        lambda rows, case: rows | bq.Summarize(**case.options).as_rows() | bq.AsSummaries(**case.options),
+        lambda rows, case: (
+            rows | bq.Summarize(**case.options).as_rows() | bq.AsSummaries(**case.options)
+        ),
         extents_of_summaries,
         extent,
         if_accumulating,
@@ -276,25 +325,37 @@ AGGREGATIONS = {
         lambda drift: [(key_of_result(each), each.count) for each in drift.features if each.count],
         len,
     ),
-    "SupervisedBoundaries": Aggregation(supervised, extents_of_results, extent, unless_one_pane, takes_keys=False),
+    "SupervisedBoundaries": Aggregation(
+        supervised, extents_of_results, extent, unless_one_pane, takes_keys=False
+    ),
     "BucketStats": Aggregation(bucket_stats, counts_of_buckets, bucket_counts),
     "BucketStats.target": Aggregation(
-        lambda rows, case: bucket_stats(rows, case, "t"), counts_of_buckets, bucket_counts, unless_one_pane
+        lambda rows, case: bucket_stats(rows, case, "t"),
+        counts_of_buckets,
+        bucket_counts,
+        unless_one_pane,
     ),
     "Quantiles": Aggregation(array_quantiles, lambda pair: [(pair[0], pair[1][0])], median),
-    "SplitStats": Aggregation(split_stats, lambda stats: [(stats.node, tuple(stats["x"].counts[:2]))], bucket_counts),
+    "SplitStats": Aggregation(
+        split_stats, lambda stats: [(stats.node, tuple(stats["x"].counts[:2]))], bucket_counts
+    ),
     "BestSplits": Aggregation(
         lambda rows, case: split_stats(rows, case) | bq.BestSplits(l2=0),
         lambda split: [(split.node, (split.left.count, split.right.count))],
         lambda values: bucket_counts(values) if all(bucket_counts(values)) else None,
     ),
     "QuantileSummaryCombineFn": Aggregation(
-        lambda rows, case: paired(rows, case, lambda row: row["x"]) | beam.CombinePerKey(bq.QuantileSummaryCombineFn()),
+        lambda rows, case: (
+            paired(rows, case, lambda row: row["x"])
+            | beam.CombinePerKey(bq.QuantileSummaryCombineFn())
+        ),
         lambda pair: [(pair[0], (pair[1].count, pair[1].min, pair[1].max))],
         extent,
     ),
     "FeatureSummariesCombineFn": Aggregation(
-        lambda rows, case: paired(rows, case, dict) | beam.CombinePerKey(bq.FeatureSummariesCombineFn(columns="x")),
+        lambda rows, case: (
+            paired(rows, case, dict) | beam.CombinePerKey(bq.FeatureSummariesCombineFn(columns="x"))
+        ),
         lambda pair: [(pair[0], figures) for _, figures in extents_of_summaries(pair[1])],
         extent,
     ),
@@ -307,7 +368,9 @@ AGGREGATIONS = {
         bucket_counts,
     ),
     "SparseStatsCombineFn": Aggregation(
-        lambda rows, case: paired(rows, case, sparse_row) | beam.CombinePerKey(bq.SparseStatsCombineFn(1, 1, 2)),
+        lambda rows, case: (
+            paired(rows, case, sparse_row) | beam.CombinePerKey(bq.SparseStatsCombineFn(1, 1, 2))
+        ),
         lambda pair: [(pair[0], tuple(pair[1].to_dense().counts[0, 0, :2]))],
         bucket_counts,
     ),
@@ -325,20 +388,34 @@ def as_tables(rows):
 # Each adds a column to the rows: how it is applied, the column's name, and its value for a row.
 ROW_WISE = {
     "Bucketize": (lambda rows, case: rows | bq.Bucketize(cuts_for(case).boundaries(2)), "x_bucket"),
-    "Bucketize.rows": (lambda rows, case: as_beam_rows(rows) | bq.Bucketize(cuts_for(case).boundaries(2)), "x_bucket"),
-    "Bucketize.tables": (lambda rows, case: as_tables(rows) | bq.Bucketize(cuts_for(case).boundaries(2)), "x_bucket"),
+    "Bucketize.rows": (
+        lambda rows, case: as_beam_rows(rows) | bq.Bucketize(cuts_for(case).boundaries(2)),
+        "x_bucket",
+    ),
+    "Bucketize.tables": (
+        lambda rows, case: as_tables(rows) | bq.Bucketize(cuts_for(case).boundaries(2)),
+        "x_bucket",
+    ),
     "NthElement": (lambda rows, case: rows | bq.NthElement(1, columns=["x", "t"]), "nth"),
-    "NthElementFn": (lambda rows, case: rows | beam.ParDo(bq.NthElementFn(1, columns=["x", "t"])), "nth"),
+    "NthElementFn": (
+        lambda rows, case: rows | beam.ParDo(bq.NthElementFn(1, columns=["x", "t"])),
+        "nth",
+    ),
 }
 ADDED = {"x_bucket": lambda row: int(row["x"] >= CUT), "nth": lambda row: max(row["x"], row["t"])}
 
 ALL_CASES = list(
-    itertools.starmap(Case, itertools.product(WINDOWS, ["once", *MODES], [False, True], [False, True], [None, 3]))
+    itertools.starmap(
+        Case, itertools.product(WINDOWS, ["once", *MODES], [False, True], [False, True], [None, 3])
+    )
 )
 
 
 def cases_for(names, usable=lambda name, case: True):
-    """For each name, seeded cases that cover all `traits_of`. One, of full batches in sliding windows, is quick."""
+    """For each name, seeded cases that cover all `traits_of`.
+
+    One, of full batches in sliding windows, is quick.
+    """
     parameters = []
     for name in names:
         cases = [case for case in ALL_CASES if usable(name, case)]
@@ -372,14 +449,17 @@ def rows(case, monkeypatch):
 
 def test_every_public_transform_is_here():
     kinds = (beam.PTransform, beam.CombineFn, beam.DoFn)
-    classes = {name: getattr(bq, name) for name in bq.__all__ if isinstance(getattr(bq, name), type)}
+    classes = {
+        name: getattr(bq, name) for name in bq.__all__ if isinstance(getattr(bq, name), type)
+    }
     public = {name for name, each in classes.items() if issubclass(each, kinds)}
     tested = {name.partition(".")[0] for name in [*AGGREGATIONS, *ROW_WISE, "Save", "WriteTable"]}
     assert public - tested == {"ReadTable"}  # which has no input
 
 
 @pytest.mark.parametrize(
-    ("name", "case"), cases_for(AGGREGATIONS, lambda name, case: AGGREGATIONS[name].takes_keys or not case.keyed)
+    ("name", "case"),
+    cases_for(AGGREGATIONS, lambda name, case: AGGREGATIONS[name].takes_keys or not case.keyed),
 )
 def test_each_pane_holds_its_rows_once(name, case, rows):
     aggregation = AGGREGATIONS[name]
@@ -391,9 +471,17 @@ def test_each_pane_holds_its_rows_once(name, case, rows):
         with pytest.raises((bq.UsageError, bq.DataError), match=r"pane|fire once|merging windows"):
             build(beam.Pipeline("BundleBasedDirectRunner"))
         return
-    found = [(bounds, *pair) for bounds, output in outputs_of(build, case) for pair in aggregation.read(output)]
-    truth = [(bounds, key, aggregation.truth(values)) for bounds, key, values in panes_of(*rows, case)]
-    assert collections.Counter(found) == collections.Counter(pane for pane in truth if pane[2] is not None)
+    found = [
+        (bounds, *pair)
+        for bounds, output in outputs_of(build, case)
+        for pair in aggregation.read(output)
+    ]
+    truth = [
+        (bounds, key, aggregation.truth(values)) for bounds, key, values in panes_of(*rows, case)
+    ]
+    assert collections.Counter(found) == collections.Counter(
+        pane for pane in truth if pane[2] is not None
+    )
 
 
 def rows_in(output):
@@ -406,7 +494,9 @@ def rows_in(output):
 def test_each_row_comes_out_once_in_each_window(name, case, rows):
     apply, column = ROW_WISE[name]
     outputs = outputs_of(lambda pipeline: apply(windowed(pipeline, *rows, case), case), case)
-    found = [(bounds, row["x"], row[column]) for bounds, output in outputs for row in rows_in(output)]
+    found = [
+        (bounds, row["x"], row[column]) for bounds, output in outputs for row in rows_in(output)
+    ]
     truth = [
         (bounds, row["x"], ADDED[column](row))
         for row in itertools.chain(*rows)
@@ -416,7 +506,8 @@ def test_each_row_comes_out_once_in_each_window(name, case, rows):
 
 
 @pytest.mark.parametrize(
-    ("name", "case"), cases_for(["Bucketize"], lambda name, case: not unless_one_pane(case) and not case.fanout)
+    ("name", "case"),
+    cases_for(["Bucketize"], lambda name, case: not unless_one_pane(case) and not case.fanout),
 )
 def test_each_window_is_cut_at_its_own_boundaries(name, case, rows):
     def build(pipeline):
@@ -432,7 +523,9 @@ def test_each_window_is_cut_at_its_own_boundaries(name, case, rows):
     assert sorted(found) == sorted(truth)
 
 
-@pytest.mark.parametrize(("name", "case"), cases_for(["Save"], lambda name, case: case.panes != "discarding"))
+@pytest.mark.parametrize(
+    ("name", "case"), cases_for(["Save"], lambda name, case: case.panes != "discarding")
+)
 def test_each_saved_window_has_its_last_panes(name, case, rows, tmp_path):
     save = bq.Summarize(**case.options) | bq.Save(tmp_path / "{window}.bqs")
     paths = set(outputs_of(lambda pipeline: windowed(pipeline, *rows, case) | save, case))
@@ -444,15 +537,23 @@ def test_each_saved_window_has_its_last_panes(name, case, rows, tmp_path):
     assert found == {(bounds, key): extent(values) for bounds, key, values in panes_of(*rows, case)}
 
 
-@pytest.mark.parametrize(("name", "case"), cases_for(["WriteTable"], lambda name, case: case.panes == "once"))
+@pytest.mark.parametrize(
+    ("name", "case"), cases_for(["WriteTable"], lambda name, case: case.panes == "once")
+)
 def test_a_written_table_has_each_window_once(name, case, rows, tmp_path):
     write = bq.QuantilesAt(0.5, **case.options) | bq.WriteTable(tmp_path / "out.parquet")
     Run(lambda pipeline: windowed(pipeline, *rows, case) | write)
     found = [
-        ((row["window_start"].timestamp(), row["window_end"].timestamp()), row.get("k", 0), row["count"])
+        (
+            (row["window_start"].timestamp(), row["window_end"].timestamp()),
+            row.get("k", 0),
+            row["count"],
+        )
         for row in pq.read_table(tmp_path / "out.parquet").to_pylist()
     ]
-    assert sorted(found) == sorted((bounds, key, len(values)) for bounds, key, values in panes_of(*rows, case))
+    assert sorted(found) == sorted(
+        (bounds, key, len(values)) for bounds, key, values in panes_of(*rows, case)
+    )
 
 
 # The same limits, at their real values.
@@ -461,19 +562,29 @@ def test_a_written_table_has_each_window_once(name, case, rows, tmp_path):
 def pairs_in_each_window(rows):
     """How many elements each window has."""
     starts = rows | "Start" >> beam.Map(lambda _, bounds=beam.DoFn.WindowParam: int(bounds.start))
-    return starts | "Global" >> beam.WindowInto(window.GlobalWindows()) | beam.combiners.Count.PerElement()
+    return (
+        starts
+        | "Global" >> beam.WindowInto(window.GlobalWindows())
+        | beam.combiners.Count.PerElement()
+    )
 
 
 @pytest.mark.parametrize("name", ["Bucketize", "Bucketize.rows", "NthElement"])
 def test_a_full_batch_of_rows_in_sliding_windows(name):
     case = Case("sliding", "once", full_batches=True, keyed=name == "Bucketize", fanout=None)
     many_rows = [{"k": i % 3, "t": 1, "x": i} for i in range(4_096)]
-    run = Run(lambda pipeline: pairs_in_each_window(ROW_WISE[name][0](windowed(pipeline, many_rows, [], case), case)))
+    run = Run(
+        lambda pipeline: pairs_in_each_window(
+            ROW_WISE[name][0](windowed(pipeline, many_rows, [], case), case)
+        )
+    )
     assert sorted(run.elements) == [(-20, 4_096), (-10, 4_096), (0, 4_096)]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("transform", [bq.QuantilesAt(1, columns="x").as_rows(), bq.Bucketize(CUTS)])
+@pytest.mark.parametrize(
+    "transform", [bq.QuantilesAt(1, columns="x").as_rows(), bq.Bucketize(CUTS)]
+)
 def test_more_windows_than_a_bundle_keeps_open(transform):
     times = range(0, 10 * 1_100, 10)
 
@@ -482,7 +593,9 @@ def test_more_windows_than_a_bundle_keeps_open(transform):
         counts = results | beam.Map(
             lambda row, bounds=beam.DoFn.WindowParam: (int(bounds.start), getattr(row, "count", 1))
         )
-        return counts | "Global" >> beam.WindowInto(window.GlobalWindows()) | beam.CombinePerKey(sum)
+        return (
+            counts | "Global" >> beam.WindowInto(window.GlobalWindows()) | beam.CombinePerKey(sum)
+        )
 
     truth = collections.Counter(start for t in times for start in (t, t - 10, t - 20))
     assert dict(Run(build).elements) == truth

@@ -22,11 +22,13 @@ _COMMA_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?\d[\d.]*(,\d+|(,\d{3})+(\.\d+)?)
 class Dialect:
     delimiter: str
     names: tuple[str, ...]
-    width: int  # the number of cells that most rows have; trailing separators make it differ from the names'
+    # The number of cells that most rows have; trailing separators make it differ from the names'.
+    width: int
     lines: int  # before the first row of data
     spaced: bool  # whether quotes open after padding
     aligned: bool  # whether any number of spaces is one delimiter
-    row_names: bool  # whether the first column has no name in the header, as R and pandas write the rows' own
+    # Whether the first column has no name in the header, as R and pandas write the rows' own.
+    row_names: bool
 
 
 def sniff(head: str, options: ReadOptions) -> Dialect:
@@ -46,7 +48,11 @@ def sniff(head: str, options: ReadOptions) -> Dialect:
         rows = _with_full_header(rows, delimiter)
     width, at = _modal_width(rows)[1], 0
     if not options.header:
-        names, first = ([""] * len(max((_stripped(row) for row in rows if len(row.cells or ()) == width), key=len)), 0)
+        names, first = (
+            [""]
+            * len(max((_stripped(row) for row in rows if len(row.cells or ()) == width), key=len)),
+            0,
+        )
     else:
         at = 0 if options.skip_rows is not None else _header(rows, width, missing_words(options))
         names, first = _names(rows[at], rows[at + 1 :], width), at + 1
@@ -60,11 +66,15 @@ def sniff(head: str, options: ReadOptions) -> Dialect:
         for a, b in zip(rows, _first_rows(text, delimiter, False), strict=False)
     )
     row_names = options.header and len(names) > 1 and not names[0]
-    return Dialect(delimiter, _distinct(names), max(width, len(names)), skipped, spaced, aligned, row_names)
+    return Dialect(
+        delimiter, _distinct(names), max(width, len(names)), skipped, spaced, aligned, row_names
+    )
 
 
 def _is_aligned(text: str, delimiter: str, options: ReadOptions) -> bool:
-    """Spaces part the cells if nothing else does, and the lines are not one column of numbers or of times."""
+    """Spaces part the cells if nothing else does, and the lines are not one column of numbers or of
+    times.
+    """
     if " " not in text or options.delimiter not in (None, " "):
         return False
     as_it_is = _first_rows(text, delimiter, False)
@@ -72,9 +82,16 @@ def _is_aligned(text: str, delimiter: str, options: ReadOptions) -> bool:
         return False
     count, width = _modal_width(rows)
     if options.delimiter:
-        return count > _modal_width(as_it_is)[0] or all(row.text.startswith(" ") for row in as_it_is[1:] or as_it_is)
+        return count > _modal_width(as_it_is)[0] or all(
+            row.text.startswith(" ") for row in as_it_is[1:] or as_it_is
+        )
     lines = pa.array([row.text for row in as_it_is[1:] or as_it_is])
-    regular = width > 1 and _modal_width(as_it_is)[1] == 1 and 2 * count >= len(rows) and _has_values(rows[-1])
+    regular = (
+        width > 1
+        and _modal_width(as_it_is)[1] == 1
+        and 2 * count >= len(rows)
+        and _has_values(rows[-1])
+    )
     return regular and infer(lines, options).kind == "text"
 
 
@@ -84,11 +101,21 @@ def _with_full_header(rows: list[Row], delimiter: str) -> list[Row]:
     names, below = rows[at].cells or [], [row.cells or [""] for row in rows[at + 1 :]]
     if delimiter == " " and names[:1] == ["#"]:
         return (
-            [rows[at]._replace(cells=names[1:]), *rows[at + 1 :]] if len(names) - 1 == _modal_width(rows)[1] else rows
+            [rows[at]._replace(cells=names[1:]), *rows[at + 1 :]]
+            if len(names) - 1 == _modal_width(rows)[1]
+            else rows
         )
     labels = [each[0] for each in below]
-    short = below and all(len(each) == len(names) + 1 for each in below) and any(each[-1].strip() for each in below)
-    as_r_does = delimiter == " " or all(f'"{name}"' in rows[at].text for name in names) or labels[:3] == ["1", "2", "3"]
+    short = (
+        below
+        and all(len(each) == len(names) + 1 for each in below)
+        and any(each[-1].strip() for each in below)
+    )
+    as_r_does = (
+        delimiter == " "
+        or all(f'"{name}"' in rows[at].text for name in names)
+        or labels[:3] == ["1", "2", "3"]
+    )
     if (
         short
         and as_r_does
@@ -102,7 +129,11 @@ def _with_full_header(rows: list[Row], delimiter: str) -> list[Row]:
 
 def _first_rows(text: str, delimiter: str, spaced: bool = True) -> list[Row]:
     """The first rows that are not blank."""
-    rows = (row for row in split_rows(text, delimiter, spaced) if row.cells is None or "".join(row.cells).strip())
+    rows = (
+        row
+        for row in split_rows(text, delimiter, spaced)
+        if row.cells is None or "".join(row.cells).strip()
+    )
     return list(itertools.islice(rows, _ROWS))
 
 
@@ -137,10 +168,17 @@ def _delimiter(text: str, options: ReadOptions) -> str:
             cell = f' *"(?:[^"]|"")*+" *|[^"{re.escape(delimiter)}]*+'
             tidy = re.compile(f"(?:{cell})(?:{re.escape(delimiter)}(?:{cell})){{{width - 1}}}\\s*")
             score = count + sum(bool(tidy.fullmatch(row.text)) for row in rows), count
-            if width > 1 and score > most and not (delimiter == "," and _one_column_of_commas(rows, options)):
+            if (
+                width > 1
+                and score > most
+                and not (delimiter == "," and _one_column_of_commas(rows, options))
+            ):
                 best, most = delimiter, score
-    # For one column, any character that is not in it will do, but a later row with more cells should show.
-    return best or next((delimiter for delimiter in ",;\t" if delimiter not in text), "\x1f" if "," in text else ",")
+    # For one column, any character that is not in it will do, but a later row with more cells
+    # should show.
+    return best or next(
+        (delimiter for delimiter in ",;\t" if delimiter not in text), "\x1f" if "," in text else ","
+    )
 
 
 def _one_column_of_commas(rows: list[Row], options: ReadOptions) -> bool:
@@ -156,13 +194,19 @@ def _has_values(row: Row) -> bool:
 
 
 def _looks_like_data(row: Row, later: list[Row], missing: list[str]) -> bool:
-    """Whether the row has numbers wherever the rows under it do, unless those count up like years or indices."""
+    """Whether the row has numbers wherever the rows under it do, unless those count up like years
+    or indices.
+    """
     cells = _stripped(row)
     numbers = [cell for cell in cells if _VALUE.fullmatch(cell)]
     if not numbers:
         return False
     below = [_stripped(other) for other in later[:20]]
-    numeric = [i for i in range(len(cells)) if any(i < len(other) and _VALUE.fullmatch(other[i]) for other in below)]
+    numeric = [
+        i
+        for i in range(len(cells))
+        if any(i < len(other) and _VALUE.fullmatch(other[i]) for other in below)
+    ]
     if any(cells[i] not in missing and not _VALUE.fullmatch(cells[i]) for i in numeric):
         return False
     counts_up = len(numbers) > 1 and all(n.isdecimal() and len(n) < 5 for n in numbers)
@@ -172,7 +216,9 @@ def _looks_like_data(row: Row, later: list[Row], missing: list[str]) -> bool:
 
 def _header(rows: list[Row], width: int, missing: list[str]) -> int:
     """The position of the header, under any titles and comments."""
-    filled = max((len(_stripped(row)) for row in rows if len(row.cells or ()) == width), default=width)
+    filled = max(
+        (len(_stripped(row)) for row in rows if len(row.cells or ()) == width), default=width
+    )
     # A title has one cell or a few, though a spreadsheet pads it with separators.
     full = [
         i
@@ -181,19 +227,31 @@ def _header(rows: list[Row], width: int, missing: list[str]) -> int:
         if 2 * (sum(map(bool, cells)) + (not cells[0])) > filled
     ]
     data = next(
-        (i for i in full if not _is_comment(rows[i]) and _looks_like_data(rows[i], rows[i + 1 :], missing)), None
+        (
+            i
+            for i in full
+            if not _is_comment(rows[i]) and _looks_like_data(rows[i], rows[i + 1 :], missing)
+        ),
+        None,
     )
     above = [i for i in full if data is None or i < data]
     if data is not None and not above:
         raise DataError(
-            f"line {rows[data].line + 1} looks like data and not like a header: {rows[data].text.strip()[:60]!r}; pass "
+            f"line {rows[data].line + 1} looks like data and not like a header: "
+            f"{rows[data].text.strip()[:60]!r}; pass "
             f"--no-header if it is data, or --skip-rows {rows[data].line} if it is the header"
         )
     plain = [i for i in above if not _is_comment(rows[i])] or above[-1:] or [0]
-    plain = [i for i in plain if len(_stripped(rows[i])) >= filled and len(rows[i].cells or ()) <= width + 1] or plain
+    plain = [
+        i
+        for i in plain
+        if len(_stripped(rows[i])) >= filled and len(rows[i].cells or ()) <= width + 1
+    ] or plain
     # A blank line between two candidates above the data sets a title apart.
     apart = [
-        b for a, b in itertools.pairwise(plain) if data is not None and rows[b].line > rows[a].line + 1 and b == a + 1
+        b
+        for a, b in itertools.pairwise(plain)
+        if data is not None and rows[b].line > rows[a].line + 1 and b == a + 1
     ]
     return apart[-1] if apart and not _has_values(rows[apart[-1]]) else plain[0]
 
@@ -205,12 +263,19 @@ def _names(header: Row, rows: list[Row], width: int) -> list[str]:
     if _is_comment(header) and len(names[0]) > 1 and names[0][1] == " ":
         names[0] = names[0][1:].strip()
     # Unnamed columns at the end are trailing separators, unless they hold something.
-    used = max((len(_stripped(row)) for row in rows if len(row.cells or ()) == len(header.cells)), default=0)
+    used = max(
+        (len(_stripped(row)) for row in rows if len(row.cells or ()) == len(header.cells)),
+        default=0,
+    )
     return names + [""] * (used - len(names))
 
 
 def _distinct(names: list[str]) -> tuple[str, ...]:
-    named = [name.replace("\0", "") or f"column_{position}" for position, name in enumerate(names, 1)]
+    named = [
+        name.replace("\0", "") or f"column_{position}" for position, name in enumerate(names, 1)
+    ]
     if repeated := [name for name, count in Counter(named).items() if count > 1]:
-        raise DataError(f"two columns are named {repeated[0]!r}; rename one, or pass --no-header --skip-rows 1")
+        raise DataError(
+            f"two columns are named {repeated[0]!r}; rename one, or pass --no-header --skip-rows 1"
+        )
     return tuple(named)

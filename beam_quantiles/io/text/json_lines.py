@@ -38,9 +38,14 @@ class JsonLines(TextSource):
             if head.lstrip(b"\xef\xbb\xbf \r\n\t")[:1] == b"[":
                 raise DataError("this is a JSON array; write one object on each line (JSON Lines)")
             block = Block(head if whole else head[: self.last_row_end(head)], 0, whole)
-            if not (rows := self._rows(block, split_lines(block.data.decode()), trial := Reading(True))):
+            if not (
+                rows := self._rows(block, split_lines(block.data.decode()), trial := Reading(True))
+            ):
                 first = "".join(f" ({row.position} {row.reason})" for row in trial.bad_rows[:1])
-                raise DataError(f"no line holds a JSON object{first}; write one object on each line (JSON Lines)")
+                raise DataError(
+                    f"no line holds a JSON object{first}; "
+                    "write one object on each line (JSON Lines)"
+                )
             limits.check_columns(len((batch := Batch(list(rows.values()))).names))
         specs = [self._infer(name, batch.raw(name)) for name in batch.names]
         self.specs = dict(zip(batch.names, cells.share_conventions(specs), strict=True))
@@ -59,10 +64,15 @@ class JsonLines(TextSource):
         limits.check_columns(len(self.specs) + len(late))
         for name in columns + [name + RAW * self.copies for name in late]:
             items = batch.raw(name.removesuffix(RAW))
-            arrays[name] = _as_cells(items) if name.endswith(RAW) else self._column(name, items, faults)
+            arrays[name] = (
+                _as_cells(items) if name.endswith(RAW) else self._column(name, items, faults)
+            )
         numbers = list(rows)
         for i, fault in sorted(faults.items()):
-            reading.reject(self.bad_row(block, numbers[i], lines[numbers[i]].as_py(), fault), self.advice(fault[0]))
+            reading.reject(
+                self.bad_row(block, numbers[i], lines[numbers[i]].as_py(), fault),
+                self.advice(fault[0]),
+            )
         return without_rows(arrays, len(rows), faults)
 
     def _infer(self, name: str, items: list[Any]) -> Spec:
@@ -76,7 +86,9 @@ class JsonLines(TextSource):
 
     def _column(self, name: str, items: list[Any], faults: dict[int, Any]) -> pa.Array:
         spec = self.specs.get(name, cells.EMPTY)
-        if spec.kind == "empty" and (kind := _nested_type([item for item in items if item is not None])):
+        if spec.kind == "empty" and (
+            kind := _nested_type([item for item in items if item is not None])
+        ):
             spec = Spec("nested", kind)
         if spec.kind == "nested":
             return _as_nested(name, items, spec.type, faults)
@@ -93,15 +105,26 @@ class JsonLines(TextSource):
         """JSON says what each is, so 1 and "1" are two keys."""
         kinds = {int: 1, float: 2, bool: 3}
         codes = np.array(
-            [kinds.get(type(item), 0) * (type(item) is not int or abs(item) < 2**63) for item in items], "i1"
+            [
+                kinds.get(type(item), 0) * (type(item) is not int or abs(item) < 2**63)
+                for item in items
+            ],
+            "i1",
         )
         words, *others = (list(itertools.compress(items, codes == code)) for code in range(4))
-        return cells.mixed(codes, [cells.key_words(_as_cells(words), spec, self.options), *map(pa.array, others)])
+        return cells.mixed(
+            codes, [cells.key_words(_as_cells(words), spec, self.options), *map(pa.array, others)]
+        )
 
     def _rows(self, block: Block, lines: pa.Array, reading: Reading) -> dict[int, dict[str, Any]]:
         """The objects, by line."""
         huge = pc.any(pc.match_substring_regex(lines, r"\d[eE]\+?\d{3}|\d{200}")).as_py()
-        decode, rows = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float if huge else None).raw_decode, {}
+        decode, rows = (
+            json.JSONDecoder(
+                object_pairs_hook=_object, parse_float=_float if huge else None
+            ).raw_decode,
+            {},
+        )
         for line, text in enumerate(pc.utf8_trim_whitespace(lines).to_pylist()):
             if not text:
                 continue
@@ -111,9 +134,12 @@ class JsonLines(TextSource):
             try:
                 fields, end = decode(text)
                 if type(fields) is not dict or end < len(text):
-                    raise ValueError("more follows it" if end < len(text) else f"it is a {type(fields).__name__}")
+                    raise ValueError(
+                        "more follows it" if end < len(text) else f"it is a {type(fields).__name__}"
+                    )
                 if "\\ud" in text or "\\uD" in text:
-                    json.dumps(fields, ensure_ascii=False).encode()  # fails on half a surrogate pair
+                    # Fails on half a surrogate pair.
+                    json.dumps(fields, ensure_ascii=False).encode()
                 rows[line] = fields
             except ValueError as error:
                 fault = f"is not a JSON object ({getattr(error, 'msg', error)})"
@@ -143,7 +169,9 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _as_cells(items: list[Any]) -> pa.Array:
     """Strings as they are, and other values as JSON."""
     if not items or not set(map(type, items)) <= _SCALARS:
-        return pa.array([item if isinstance(item, str | None) else _dumps(item) for item in items], pa.string())
+        return pa.array(
+            [item if isinstance(item, str | None) else _dumps(item) for item in items], pa.string()
+        )
     text = pc.split_pattern(pa.array([json.dumps(items)[1:-1]]), ", ").flatten()
     return pc.if_else(pc.equal(text, "null"), None, text)
 
@@ -156,13 +184,19 @@ def _nested_type(present: list[Any]) -> pa.DataType | None:
     nested = [item for item in present if isinstance(item, list | dict)]
     if not nested or 2 * len(nested) < len(present):
         return None
-    inner = [value for item in nested for value in (item.values() if isinstance(item, dict) else item)]
+    inner = [
+        value for item in nested for value in (item.values() if isinstance(item, dict) else item)
+    ]
     kind = pa.int64() if all(type(value) is not float for value in inner) else pa.float64()
     if isinstance(nested[0], dict):
         return pa.json_() if sparse.as_numbers(inner) is None else pa.map_(pa.string(), kind)
     while inner and all(isinstance(value, list | None) for value in inner) and any(inner):
         inner = [value for item in inner for value in item or ()]
-    return pa.list_(kind) if 2 * sum(type(value) in _SCALARS for value in inner) >= len(inner) else None
+    return (
+        pa.list_(kind)
+        if 2 * sum(type(value) in _SCALARS for value in inner) >= len(inner)
+        else None
+    )
 
 
 def _as_nested(name: str, items: list[Any], kind: pa.DataType, faults: dict[int, Any]) -> pa.Array:
@@ -183,7 +217,11 @@ def _as_nested(name: str, items: list[Any], kind: pa.DataType, faults: dict[int,
         return array if is_single_type(leaf) else None
 
     if (array := converted(items)) is None:
-        what = "an object" if kind == pa.json_() else f"{'a list' if is_list(kind) else 'an object'} of numbers"
+        what = (
+            "an object"
+            if kind == pa.json_()
+            else f"{'a list' if is_list(kind) else 'an object'} of numbers"
+        )
         for i in (i for i, item in enumerate(items) if converted([item]) is None):
             faults.setdefault(i, (name, _dumps(items[i]), f"is not {what}"))
         array = converted([None if i in faults else item for i, item in enumerate(items)])

@@ -1,4 +1,7 @@
-"""LibSVM files: `label qid:3 1:0.5 7:2 # comment`. The columns are `label`, `features`, and `qid` if it is used."""
+"""LibSVM files: `label qid:3 1:0.5 7:2 # comment`.
+
+The columns are `label`, `features`, and `qid` if it is used.
+"""
 
 import re
 from collections.abc import Mapping
@@ -24,7 +27,9 @@ _NO_LABEL = "\0"
 
 def looks_like(start: bytes) -> bool:
     text = start[:65_536].removeprefix(b"\xef\xbb\xbf").decode("latin-1")
-    lines = [line for line in (each.partition("#")[0].strip() for each in text.splitlines()) if line][:20]
+    lines = [
+        line for line in (each.partition("#")[0].strip() for each in text.splitlines()) if line
+    ][:20]
     has_entries = any(re.match(rf"{_LABEL}(\s+qid:\d+)?\s+{_ENTRY}", line) for line in lines)
     return has_entries and re.match(rf"{_LABEL}(\s|$)", lines[0]) is not None
 
@@ -36,29 +41,45 @@ class LibSvm(TextSource):
         super().__init__(file, options, start)
         head = self.head(1 << 18)[0]
         self._has_qid = re.search(rb"(?m)^[^#\n]*\sqid:", head) is not None
-        labels = _split(split_lines(head[: self.last_row_end(head) or None].decode()))[0].drop_null()
+        labels = _split(split_lines(head[: self.last_row_end(head) or None].decode()))[
+            0
+        ].drop_null()
         labels = labels.filter(pc.match_substring_regex(labels, f"^{_LABEL}$"))
         several, weighted = (np.asarray(pc.match_substring(labels, mark)) for mark in ",:")
         self._has_numbers = not several.any() and 2 * weighted.sum() <= len(labels)
 
     @property
     def types(self) -> Mapping[str, pa.DataType]:
-        label, qid = pa.float64() if self._has_numbers else pa.string(), {"qid": pa.int64()} if self._has_qid else {}
+        label, qid = (
+            pa.float64() if self._has_numbers else pa.string(),
+            {"qid": pa.int64()} if self._has_qid else {},
+        )
         return {"label": label, **qid, "features": pa.map_(pa.int64(), pa.float64())}
 
     def parse(self, block: Block, columns: list[str], reading: Reading) -> pa.Table:
         labels, bare = _split(lines := split_lines(block.data.decode()))
         as_numbers = self._has_numbers and "label" in columns
         pattern = f"^(?:{_NUMBER if as_numbers else _LABEL}|{_NO_LABEL}){_REST}"
-        valid, filled = np.asarray(pc.match_substring_regex(bare, pattern)), np.asarray(pc.binary_length(bare)) > 0
+        valid, filled = (
+            np.asarray(pc.match_substring_regex(bare, pattern)),
+            np.asarray(pc.binary_length(bare)) > 0,
+        )
         if pc.any(pc.match_substring(labels.filter(valid), ":")).as_py():
-            warn(f"{self.file.path}: a line's first pair is read as LABEL:WEIGHT; a feature needs a space before it")
+            warn(
+                f"{self.file.path}: a line's first pair is read as LABEL:WEIGHT; "
+                "a feature needs a space before it"
+            )
         arrays, faults = _arrays(labels.filter(valid), bare.filter(valid), as_numbers)
         if not self._has_qid:
             has_qid = np.flatnonzero(np.asarray(arrays["qid"].is_valid())).tolist()
             faults |= dict.fromkeys(has_qid, ("", "", "has a qid, which the first rows do not"))
-        by_line = dict(zip(np.flatnonzero(valid)[list(faults)].tolist(), faults.values(), strict=True))
-        by_line |= {line: _fault(bare[line].as_py(), as_numbers) for line in np.flatnonzero(filled & ~valid).tolist()}
+        by_line = dict(
+            zip(np.flatnonzero(valid)[list(faults)].tolist(), faults.values(), strict=True)
+        )
+        by_line |= {
+            line: _fault(bare[line].as_py(), as_numbers)
+            for line in np.flatnonzero(filled & ~valid).tolist()
+        }
         for line, fault in sorted(by_line.items()):
             reading.reject(
                 self.bad_row(block, line, lines[line].as_py(), fault),
@@ -68,7 +89,10 @@ class LibSvm(TextSource):
 
 
 def _split(lines: pa.Array) -> tuple[pa.Array, pa.Array]:
-    """Each line's label, and the line without its comment. One that starts with a space and a feature has no label."""
+    """Each line's label, and the line without its comment.
+
+    One that starts with a space and a feature has no label.
+    """
     bare = pc.list_element(pc.split_pattern(lines, "#", max_splits=1), 0)
     if pc.any(pc.starts_with(bare, " ")).as_py():
         bare = pc.replace_substring_regex(bare, r"^ +(\w+:)", _NO_LABEL + r" \1")
@@ -94,10 +118,15 @@ def _arrays(
         rows, names, items = rows[~is_qid], names.filter(~is_qid), items.filter(~is_qid)
     indices = np.asarray(names.cast(pa.int64()))
     numbers, faults = (
-        {"label": labels.cast(pa.float64()) if as_numbers else labels, "features": items.cast(pa.float64())},
+        {
+            "label": labels.cast(pa.float64()) if as_numbers else labels,
+            "features": items.cast(pa.float64()),
+        },
         {},
     )
-    for name, text, owners in [("features", items, rows), ("label", labels, np.arange(len(lines)))][: 1 + as_numbers]:
+    for name, text, owners in [("features", items, rows), ("label", labels, np.arange(len(lines)))][
+        : 1 + as_numbers
+    ]:
         for i in np.flatnonzero(cells.changed(text, numbers[name])).tolist():
             faults[int(owners[i])] = name, text[i].as_py(), "is too large for a float64"
     if ((indices[1:] <= indices[:-1]) & (rows[1:] == rows[:-1])).any():
@@ -107,7 +136,11 @@ def _arrays(
     features = pa.MapArray.from_arrays(
         rows.searchsorted(np.arange(len(lines) + 1)).astype(np.int32), indices, numbers["features"]
     )
-    return {"label": numbers["label"], "qid": pa.array(qid, mask=qid < 0), "features": features}, faults
+    return {
+        "label": numbers["label"],
+        "qid": pa.array(qid, mask=qid < 0),
+        "features": features,
+    }, faults
 
 
 def _fault(line: str, as_numbers: bool) -> tuple[str, str, str]:
@@ -115,6 +148,8 @@ def _fault(line: str, as_numbers: bool) -> tuple[str, str, str]:
     if not re.fullmatch(f"{_NUMBER if as_numbers else _LABEL}|{_NO_LABEL}", label, re.ASCII):
         return "label", label, "is not a number"
     odd = (
-        entry for i, entry in enumerate(entries) if not re.fullmatch(_ENTRY + r"|qid:\d+" * (i == 0), entry, re.ASCII)
+        entry
+        for i, entry in enumerate(entries)
+        if not re.fullmatch(_ENTRY + r"|qid:\d+" * (i == 0), entry, re.ASCII)
     )
     return "features", next(odd, line), "is not INDEX:NUMBER"

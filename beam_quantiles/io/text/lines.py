@@ -20,8 +20,10 @@ from beam_quantiles.io.text import cells
 from beam_quantiles.io.text.decoding import Decoder
 
 BLOCK_BYTES = 8 << 20
-_PIECE_BYTES = (1 << 18, 1 << 15)  # what a block that has a bad row is cut into, and then the piece that has it
-_COUNT_LINES_UP_TO = 1 << 28  # bytes; in a range that starts further on, positions are given in bytes
+# What a block that has a bad row is cut into, and then the piece that has it.
+_PIECE_BYTES = (1 << 18, 1 << 15)
+# Bytes; in a range that starts further on, positions are given in bytes.
+_COUNT_LINES_UP_TO = 1 << 28
 
 
 class Block(NamedTuple):
@@ -39,13 +41,21 @@ def line_ends(data: bytes) -> np.ndarray:
 def split_lines(text: str) -> pa.Array:
     """Without their line breaks, and without a byte order mark."""
     text = text.removeprefix("\ufeff")
-    return pc.split_pattern(pa.array([text.replace("\r\n", "\n").replace("\r", "\n")]), "\n").flatten()
+    return pc.split_pattern(
+        pa.array([text.replace("\r\n", "\n").replace("\r", "\n")]), "\n"
+    ).flatten()
 
 
 class TextSource(Source):
     """A file of rows of text. It is split across workers if it is neither packed nor transcoded."""
 
-    options_used: tuple[str, ...] = (*Source.options_used, "encoding", "types", "decimal", "date_order")
+    options_used: tuple[str, ...] = (
+        *Source.options_used,
+        "encoding",
+        "types",
+        "decimal",
+        "date_order",
+    )
 
     def __init__(self, file: File, options: ReadOptions, start: bytes) -> None:
         super().__init__(file, options)
@@ -53,7 +63,8 @@ class TextSource(Source):
         self.data_start = 0  # the offset of the first row of data
         self._range = 0, 0  # the part that is being read
         self._known: Any = None  # the number of lines before it, or the offset of each line in it
-        self._wary = False  # whether the last block had to be cut up, so that the next is likely to be
+        # Whether the last block had to be cut up, so that the next is likely to be.
+        self._wary = False
 
     def head(self, size: int) -> tuple[bytes, bool]:
         """The first bytes as UTF-8, and whether that is all."""
@@ -83,7 +94,9 @@ class TextSource(Source):
         raise NotImplementedError
 
     def parse(self, block: Block, columns: list[str], reading: Reading) -> pa.Table:
-        """As `carefully`, which is spent only on the few kilobytes around each row that needs it."""
+        """As `carefully`, which is spent only on the few kilobytes around each row
+        that needs it.
+        """
         if not self._wary and (table := self.quickly(block, columns)) is not None:
             return table
         trial, self._wary = Reading(reading.tolerant), False
@@ -96,20 +109,31 @@ class TextSource(Source):
         reading.bad_rows += trial.bad_rows
         reading.counts += trial.counts
         # Arrow counts no rows in tables without columns that it joins.
-        return pa.concat_tables(tables) if tables[0].num_columns else without_rows({}, sum(map(len, tables)), ())
+        return (
+            pa.concat_tables(tables)
+            if tables[0].num_columns
+            else without_rows({}, sum(map(len, tables)), ())
+        )
 
     def parts(self) -> list[tuple[int, int, int]]:
         size, count = self.file.size, 1
         if self.options.split_bytes and self._seekable and not self.options.skip_footer:
             count = max(round((size - self.data_start) / self.options.split_bytes), 1)
-        edges = [0, *(self.data_start + (size - self.data_start) * i // count for i in range(1, count)), size]
+        edges = [
+            0,
+            *(self.data_start + (size - self.data_start) * i // count for i in range(1, count)),
+            size,
+        ]
         return [(start, end, end - start) for start, end in itertools.pairwise(edges)]
 
-    def read(self, start: int, end: int, columns: list[str], reading: Reading) -> Iterator[pa.Table]:
+    def read(
+        self, start: int, end: int, columns: list[str], reading: Reading
+    ) -> Iterator[pa.Table]:
         with self.file.open() as stream:
             at_end, limit = end >= self.file.size, None
             if start or not at_end:
-                # Neighbours find their common edge by the same rule, so no row is lost or read twice.
+                # Neighbours find their common edge by the same rule, so no row is lost or read
+                # twice.
                 start, limit = (self._edge(stream, offset) for offset in (start, end))
                 at_end = limit >= self.file.size
                 stream.seek(start)
@@ -117,11 +141,16 @@ class TextSource(Source):
             chunks = self._decoded(_read(stream, None if limit is None else limit - start))
             for block in self._blocks(chunks, start, at_end):
                 if self._seekable:
-                    reading.done = (block.offset + len(block.data) - start) / max((limit or end) - start, 1)
+                    reading.done = (block.offset + len(block.data) - start) / max(
+                        (limit or end) - start, 1
+                    )
                 yield self.parse(block, columns, reading)
 
     def position(self, block: Block, line: int) -> str:
-        """For a line of a block, counted from 0. What it takes to tell is read once for each range."""
+        """For a line of a block, counted from 0.
+
+        What it takes to tell is read once for each range.
+        """
         (start, end), line = self._range, block.line + line
         if self._known is None and start:
             with self.file.open() as stream:
@@ -130,25 +159,38 @@ class TextSource(Source):
                     self._known = start + np.append(0, line_ends(stream.read(end - start)))
                 else:
                     self._known = _count_lines(_read(stream, start))
-        return f"byte {self._known[line]}" if start > _COUNT_LINES_UP_TO else f"line {(self._known or 0) + line + 1}"
+        return (
+            f"byte {self._known[line]}"
+            if start > _COUNT_LINES_UP_TO
+            else f"line {(self._known or 0) + line + 1}"
+        )
 
     def typed(
         self, text: dict[str, pa.Array], columns: list[str], delimiter: str = ","
     ) -> tuple[dict[str, Any], dict[int, Any]]:
-        """Columns of cells in their types, and for each row with a bad cell: its column, value and fault."""
+        """Columns of cells in their types, and for each row with a bad cell: its column, value and
+        fault.
+        """
         arrays, faults = {}, dict[int, Any]()
         for name in columns:
             if name.endswith(RAW):
                 arrays[name] = text[name.removesuffix(RAW)]
                 continue
-            spec = cells.refine(text[name], self.specs.get(name, cells.EMPTY), name, self.options, delimiter)
+            spec = cells.refine(
+                text[name], self.specs.get(name, cells.EMPTY), name, self.options, delimiter
+            )
             arrays[name], bad = cells.convert(text[name], spec, self.options)
             if bad.any():
                 spelled = text[name].filter(bad)
                 with about(f"column {name!r}"):
                     cells.check_mixing(spelled, arrays[name].type)
-                for row, cell in zip(np.flatnonzero(bad).tolist(), spelled.to_pylist(), strict=True):
-                    faults.setdefault(row, (name, cell, dataclasses.replace(spec, type=arrays[name].type).fault(cell)))
+                for row, cell in zip(
+                    np.flatnonzero(bad).tolist(), spelled.to_pylist(), strict=True
+                ):
+                    faults.setdefault(
+                        row,
+                        (name, cell, dataclasses.replace(spec, type=arrays[name].type).fault(cell)),
+                    )
         return arrays, faults
 
     def bad_row(self, block: Block, line: int, text: str, fault: tuple[str, str, str]) -> BadRow:
@@ -161,7 +203,10 @@ class TextSource(Source):
     def _decoded(self, raw: Iterator[bytes]) -> Iterator[bytes]:
         for data, mended in self._decoder.chunks(raw):
             if mended:
-                warn(f"{self.file.path}: what is not UTF-8 in it is read as Windows-1252; --encoding names another")
+                warn(
+                    f"{self.file.path}: what is not UTF-8 in it is read as Windows-1252; "
+                    "--encoding names another"
+                )
             yield data
 
     def _in_pieces(
@@ -172,7 +217,12 @@ class TextSource(Source):
             worthwhile = bool(sizes) and refused < 3 + tried // 2
             size = self.last_row_end(block.data[start : start + sizes[0]]) if worthwhile else 0
             data = block.data[start : start + size if size else None]
-            piece = Block(data, block.offset + start, block.last and start + len(data) == len(block.data), line)
+            piece = Block(
+                data,
+                block.offset + start,
+                block.last and start + len(data) == len(block.data),
+                line,
+            )
             if not size:
                 yield self.carefully(piece, columns, reading)
             elif (table := self.quickly(piece, columns)) is not None:
@@ -190,7 +240,11 @@ class TextSource(Source):
         while size <= 2 * limits.ROW_BYTES:
             stream.seek(offset)
             window = stream.read(size)
-            found = re.search(rb"\r?\n|\r(?=[^\n])", window) if b"\n" in window or b"\r" in window else None
+            found = (
+                re.search(rb"\r?\n|\r(?=[^\n])", window)
+                if b"\n" in window or b"\r" in window
+                else None
+            )
             if found and (len(window) < size or found.end() <= size // 2):
                 return offset + found.end() + self.first_row_start(window[found.end() :])
             if len(window) < size:
@@ -222,7 +276,9 @@ class TextSource(Source):
 
     def _check_length(self, block: Block) -> None:
         """Refuses a block whose first row is too long."""
-        if len(block.data) > limits.ROW_BYTES and not self.last_row_end(block.data[: limits.ROW_BYTES + 2]):
+        if len(block.data) > limits.ROW_BYTES and not self.last_row_end(
+            block.data[: limits.ROW_BYTES + 2]
+        ):
             raise DataError(f"{self.position(block, 0)} {limits.TOO_LONG}; is a quote left open?")
 
 
@@ -241,7 +297,11 @@ def may_have_changed(table: pa.Table, block: Block) -> bool:
     largest = max(map(_largest_float, table.columns), default=0.0)
     if not 2**53 <= largest < np.inf:
         return largest == np.inf
-    return bool(pc.match_substring_regex(pa.scalar(block.data, pa.large_binary()), r"(^|[^.\d])\d{16}").as_py())
+    return bool(
+        pc.match_substring_regex(
+            pa.scalar(block.data, pa.large_binary()), r"(^|[^.\d])\d{16}"
+        ).as_py()
+    )
 
 
 def _largest_float(column: pa.ChunkedArray) -> float:
@@ -250,7 +310,10 @@ def _largest_float(column: pa.ChunkedArray) -> float:
     if not pa.types.is_floating(column.type):
         return 0.0
     arrays = (chunk.to_numpy(zero_copy_only=False) for chunk in getattr(column, "chunks", [column]))
-    return max((max(np.fmax.reduce(each, initial=0), -np.fmin.reduce(each, initial=0)) for each in arrays), default=0)
+    return max(
+        (max(np.fmax.reduce(each, initial=0), -np.fmin.reduce(each, initial=0)) for each in arrays),
+        default=0,
+    )
 
 
 def _read(stream: Any, limit: int | None) -> Iterator[bytes]:

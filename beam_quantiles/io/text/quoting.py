@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 
 from beam_quantiles.io.text.lines import line_ends
 
-# A copy of Python's parser for ourselves, since its limit on a cell's size would hold for the whole process.
+# A copy of Python's parser for ourselves, since its limit on a cell's size would hold for the whole
+# process.
 _SPEC: Any = importlib.util.find_spec("_csv")
 _SPEC.loader.exec_module(csv := importlib.util.module_from_spec(_SPEC))
 csv.field_size_limit(1 << 30)
@@ -24,7 +25,9 @@ class Row(NamedTuple):
     text: str
 
 
-def split_rows(text: str, delimiter: str, spaced: bool = True, strict: bool = False) -> Iterator[Row]:
+def split_rows(
+    text: str, delimiter: str, spaced: bool = True, strict: bool = False
+) -> Iterator[Row]:
     """Every row, blank ones too. `spaced` lets a quote open after padding."""
     lines = io.StringIO(text, newline="").readlines()
     # The extra line shows whether the last row left a quote open.
@@ -34,17 +37,25 @@ def split_rows(text: str, delimiter: str, spaced: bool = True, strict: bool = Fa
             cells: list[str] | None = next(reader)
         except csv.Error:
             cells = None
-        yield Row(cells if reader.line_num <= len(lines) else None, first, "".join(lines[first : reader.line_num]))
+        yield Row(
+            cells if reader.line_num <= len(lines) else None,
+            first,
+            "".join(lines[first : reader.line_num]),
+        )
 
 
 def squeezed(text: str) -> str:
     """Columns that are aligned with spaces, with one space between cells."""
     padding = r'(?m)("[^"]*")|^ +| +(\r|$)|(\r) +|( ) +'
-    return str(pc.replace_substring_regex(pa.scalar(text, pa.large_string()), padding, r"\1\2\3\4").as_py())
+    return str(
+        pc.replace_substring_regex(pa.scalar(text, pa.large_string()), padding, r"\1\2\3\4").as_py()
+    )
 
 
 def quoted_spans(data: bytes, delimiter: str, spaced: bool) -> tuple[np.ndarray, bool]:
-    """The offsets at which quoted text opens and closes, in turn, and whether all quotes are well placed."""
+    """The offsets at which quoted text opens and closes, in turn, and whether all quotes are well
+    placed.
+    """
     raw = np.frombuffer(data, np.uint8)
     quotes = np.flatnonzero(raw == 34)
     beside = np.zeros(256, bool)
@@ -52,7 +63,8 @@ def quoted_spans(data: bytes, delimiter: str, spaced: bool) -> tuple[np.ndarray,
     opening, closing = quotes[::2], quotes[1::2]
     if beside[raw[opening[opening > 0] - 1]].all():
         return quotes, bool(beside[raw[closing[closing < len(raw) - 1] + 1]].all())
-    # A quote inside an unquoted cell (a 5" disk) is only a character, so counting quotes would mislead.
+    # A quote inside an unquoted cell (a 5" disk) is only a character, so counting quotes would
+    # mislead.
     mark = re.escape(delimiter.encode())
     cell = rb"(?<![^%b\r\n])%b\"(?:[^\"]++|\"\")*+(\"?)" % (mark, b" *" if spaced else b"")
     spans = [(m.start(), m.end() - 1) if m[1] else (m.start(),) for m in re.finditer(cell, data)]
@@ -70,17 +82,22 @@ def row_ends(data: bytes, delimiter: str, spaced: bool) -> np.ndarray:
 def first_row_start(window: bytes, delimiter: str, spaced: bool, width: int) -> int:
     """Where the first row begins, in data after a line break that may be inside a quoted cell.
 
-    It is read both ways, and the one with fewer malformed rows wins. The reader of the range before this one
-    knows the truth when it gets here, and fails if the guess was wrong.
+    It is read both ways, and the one with fewer malformed rows wins. The reader of the range before
+    this one knows the truth when it gets here, and fails if the guess was wrong.
     """
     if b'"' not in window:
         return 0
 
     def faults(data: bytes, skip: int) -> int:
         rows = list(split_rows(data.decode("latin-1"), delimiter, spaced, strict=True))
-        rows = rows[:-1] if len(window) >= 1 << 17 and len(rows) > 1 else rows  # the window may have cut it
+        # The window may have cut it.
+        rows = rows[:-1] if len(window) >= 1 << 17 and len(rows) > 1 else rows
         odd = sum(row.cells is None or len(row.cells) not in (0, width) for row in rows[skip:])
-        return odd + sum(row.cells is None for row in rows[:skip]) + (not quoted_spans(data, delimiter, spaced)[1])
+        return (
+            odd
+            + sum(row.cells is None for row in rows[:skip])
+            + (not quoted_spans(data, delimiter, spaced)[1])
+        )
 
     outside = faults(window, 0)
     if not outside or faults(b'"' + window, 1) >= outside:

@@ -5,7 +5,12 @@ Callers get plain functions only: Beam would pickle a numba function by value an
 
 from beam_quantiles.kernels.compiled.networks import LONGEST_NETWORK, select
 from beam_quantiles.kernels.compiled.searching import search, sift
-from beam_quantiles.kernels.compiled.segmented import distances, gather, running_sums, search_segments
+from beam_quantiles.kernels.compiled.segmented import (
+    distances,
+    gather,
+    running_sums,
+    search_segments,
+)
 from beam_quantiles.kernels.compiled.summaries import decode, merge, prune
 from beam_quantiles.kernels.compiled.sums import histogram, scatter, sum_runs
 

@@ -13,8 +13,12 @@ _CHUNK = 512  # values searched side by side
 def search(values: np.ndarray, boundaries: np.ndarray) -> np.ndarray:
     if not len(boundaries):
         return np.zeros(len(values), np.int32)
-    # Nothing is filled in here: each NumPy call would hand the GIL to another thread and wait to get it back.
-    found, padded = np.empty(len(values), np.int32), np.empty(3 * len(boundaries) + 2, boundaries.dtype)
+    # Nothing is filled in here: each NumPy call would hand the GIL to another thread and wait to
+    # get it back.
+    found, padded = (
+        np.empty(len(values), np.int32),
+        np.empty(3 * len(boundaries) + 2, boundaries.dtype),
+    )
     starts = np.empty(min(4 * len(boundaries), len(values)) + 2, np.int32)
     _search(readonly(values), readonly(boundaries), padded, starts, found)
     return found
@@ -25,7 +29,12 @@ def sift(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     zone_of, zones = search(values, pivots), np.empty(len(room))
     count = _tally(
-        readonly(values), None if weights is None else readonly(weights), readonly(pivots), room, zone_of, zones
+        readonly(values),
+        None if weights is None else readonly(weights),
+        readonly(pivots),
+        room,
+        zone_of,
+        zones,
     )
     refused = zone_of[:count]
     return zones, values[refused], None if weights is None else weights[refused]
@@ -33,33 +42,50 @@ def sift(
 
 @kernel
 def _bent(value: float, centre: float) -> float:
-    """The fourth root of the distance from the centre, with its sign. Each step keeps the order of values."""
+    """The fourth root of the distance from the centre, with its sign.
+
+    Each step keeps the order of values.
+    """
     distance: Any = np.float32(np.float64(value) - centre)
     return np.float64(np.copysign(np.sqrt(np.sqrt(abs(distance))), distance))
 
 
 @kernel
 def _slot(value: float, origin: float, scale: float, last: float) -> int:
-    """The value's slot on an even grid. It never falls as the value rises, and is in range even for NaN."""
+    """The value's slot on an even grid.
+
+    It never falls as the value rises, and is in range even for NaN.
+    """
     position: Any = (np.float64(value) - origin) * scale
     position = position if position > 0.0 else 0.0
     return int32(position if position < last else last)
 
 
 @kernel
-def _lay_grid(boundaries: np.ndarray, centre: float, starts: np.ndarray) -> tuple[float, float, int, int]:
-    """Fills in how many boundaries are before each slot. The grid is bent around `centre`, if that is finite.
+def _lay_grid(
+    boundaries: np.ndarray, centre: float, starts: np.ndarray
+) -> tuple[float, float, int, int]:
+    """Fills in how many boundaries are before each slot.
 
-    Returns its origin and scale, the most boundaries in a slot, and how many are in slots with over two.
+    The grid is bent around `centre`, if that is finite.
+
+    Returns its origin and scale, the most boundaries in a slot, and how many are in slots with over
+    two.
     """
     count, last, bends = len(boundaries), len(starts) - 2, np.isfinite(centre)
-    low, high = np.float64(boundaries[count // 128]), np.float64(boundaries[count - 1 - count // 128])
+    low, high = (
+        np.float64(boundaries[count // 128]),
+        np.float64(boundaries[count - 1 - count // 128]),
+    )
     origin, end = (_bent(low, centre), _bent(high, centre)) if bends else (low, high)
     scale = last / (end - origin) if end > origin else 0.0
     for slot in range(len(starts)):
         starts[slot] = 0
     for boundary in boundaries:
-        starts[_slot(_bent(boundary, centre) if bends else np.float64(boundary), origin, scale, last) + 1] += 1
+        starts[
+            _slot(_bent(boundary, centre) if bends else np.float64(boundary), origin, scale, last)
+            + 1
+        ] += 1
     crowd = crowded = 0
     for slot in range(last + 1):
         crowd = max(crowd, starts[slot + 1])
@@ -70,14 +96,20 @@ def _lay_grid(boundaries: np.ndarray, centre: float, starts: np.ndarray) -> tupl
 
 @kernel
 def _search(
-    values: np.ndarray, boundaries: np.ndarray, padded: np.ndarray, starts: np.ndarray, found: np.ndarray
+    values: np.ndarray,
+    boundaries: np.ndarray,
+    padded: np.ndarray,
+    starts: np.ndarray,
+    found: np.ndarray,
 ) -> None:
-    # A grid over the boundaries says where each search starts. That leaves a binary search among the
-    # boundaries of one slot, which has no branch and takes each step for many values side by side.
+    # A grid over the boundaries says where each search starts. That leaves a binary search among
+    # the boundaries of one slot, which has no branch and takes each step for many values side by
+    # side.
     count, last = len(boundaries), len(starts) - 2
     for i in range(len(padded)):
         padded[i] = boundaries[min(i, count - 1)]
-    # Long tails crowd an even grid, so it may be bent around the low end, or else around the middle.
+    # Long tails crowd an even grid, so it may be bent around the low end, or else around the
+    # middle.
     centre, fewest = np.nan, count + 1
     for candidate in (np.nan, np.float64(boundaries[0]), np.float64(boundaries[count // 2])):
         origin, scale, crowd, crowded = _lay_grid(boundaries, candidate, starts)
@@ -112,7 +144,9 @@ def _search(
 
 
 @kernel
-def _finish_nearby(values: np.ndarray, at: np.ndarray, starts: np.ndarray, padded: np.ndarray) -> None:
+def _finish_nearby(
+    values: np.ndarray, at: np.ndarray, starts: np.ndarray, padded: np.ndarray
+) -> None:
     """From slots in `at` to search results, where few slots have more than two boundaries."""
     for i in range(len(values)):
         value, slot = values[i], uint32(at[i])
@@ -124,7 +158,9 @@ def _finish_nearby(values: np.ndarray, at: np.ndarray, starts: np.ndarray, padde
                 low, high = (middle + 1, high) if padded[middle] <= value else (low, middle)
             at[i] = low
         else:
-            at[i] = first + uint64(padded[first] <= value) + uint64(padded[first + uint64(1)] <= value)
+            at[i] = (
+                first + uint64(padded[first] <= value) + uint64(padded[first + uint64(1)] <= value)
+            )
 
 
 @kernel
@@ -136,7 +172,9 @@ def _tally(
     zone_of: np.ndarray,
     zones: np.ndarray,
 ) -> int:
-    """Fills `zones` from the search results in `zone_of`, which ends up starting with the refused positions."""
+    """Fills `zones` from the search results in `zone_of`, which ends up starting with the refused
+    positions.
+    """
     for zone in range(len(zones)):
         zones[zone] = 0.0
     for i in range(len(values)):

@@ -21,7 +21,9 @@ def running_sums(weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return sums
 
 
-def search_segments(values: np.ndarray, pivots: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+def search_segments(
+    values: np.ndarray, pivots: np.ndarray, starts: np.ndarray, ends: np.ndarray
+) -> np.ndarray:
     found = np.empty(len(values), np.int64)
     _search_segments(readonly(values), readonly(pivots), readonly(starts), readonly(ends), found)
     return found
@@ -44,7 +46,8 @@ def _gather(array: np.ndarray, starts: np.ndarray, offsets: np.ndarray, taken: n
 @kernel
 def _running_sums(weights: np.ndarray, offsets: np.ndarray, sums: np.ndarray) -> None:
     for segment in range(len(offsets) - 1):
-        total = lost = 0.0  # `lost` is what rounding took from `total`, found exactly by Knuth's two-sum
+        # `lost` is what rounding took from `total`, found exactly by Knuth's two-sum.
+        total = lost = 0.0
         for i in range(uint64(offsets[segment]), uint64(offsets[segment + 1])):
             before, total = total, total + weights[i]
             added = total - before
@@ -56,7 +59,8 @@ def _running_sums(weights: np.ndarray, offsets: np.ndarray, sums: np.ndarray) ->
 def _search_segments(
     values: np.ndarray, pivots: np.ndarray, starts: np.ndarray, ends: np.ndarray, found: np.ndarray
 ) -> None:
-    # Each step is taken for many values side by side and without a branch, so that their cache misses overlap.
+    # Each step is taken for many values side by side and without a branch, so that their cache
+    # misses overlap.
     for first in range(0, len(values), _CHUNK):
         chunk, longest = range(uint64(first), uint64(min(first + _CHUNK, len(values)))), 0
         for i in chunk:
@@ -67,7 +71,10 @@ def _search_segments(
         while longest and step:
             for i in chunk:
                 probe = found[i] + step
-                found[i] += step * ((probe <= ends[i]) & (pivots[uint64(max(min(probe, ends[i]), 1) - 1)] <= values[i]))
+                found[i] += step * (
+                    (probe <= ends[i])
+                    & (pivots[uint64(max(min(probe, ends[i]), 1) - 1)] <= values[i])
+                )
             step >>= 1
         for i in chunk:
             found[i] -= starts[i]
@@ -85,7 +92,15 @@ def _distances(first: Curves, second: Curves, found: np.ndarray) -> None:
                 i, j = i + uint64(a[i] <= b[j]), j + uint64(b[j] <= a[i])
             else:
                 i, j = i + uint64(i < a_end), j + uint64(j < b_end)
-            low = (a_least[i - one] if i > a_start else 0.0) - (b_most[j - one] if j > b_start else 0.0)
-            high = (a_most[i - one] if i > a_start else 0.0) - (b_least[j - one] if j > b_start else 0.0)
-            least, likely, most = max(least, max(low, -high)), max(likely, abs(low + high)), max(most, max(high, -low))
+            low = (a_least[i - one] if i > a_start else 0.0) - (
+                b_most[j - one] if j > b_start else 0.0
+            )
+            high = (a_most[i - one] if i > a_start else 0.0) - (
+                b_least[j - one] if j > b_start else 0.0
+            )
+            least, likely, most = (
+                max(least, max(low, -high)),
+                max(likely, abs(low + high)),
+                max(most, max(high, -low)),
+            )
         found[0, pair], found[1, pair], found[2, pair] = least, likely / 2, most

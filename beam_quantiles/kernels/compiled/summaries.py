@@ -10,16 +10,30 @@ from beam_quantiles.kernels.reference import UNSIGNED, Decoded
 
 
 def merge(
-    runs: np.ndarray, values: np.ndarray, weight: np.ndarray, above: np.ndarray, below: np.ndarray, groups: np.ndarray
+    runs: np.ndarray,
+    values: np.ndarray,
+    weight: np.ndarray,
+    above: np.ndarray,
+    below: np.ndarray,
+    groups: np.ndarray,
 ) -> tuple[np.ndarray, ...]:
-    offsets, merged, books = np.zeros(len(groups), np.int64), np.empty_like(values), np.empty((3, len(values)))
+    offsets, merged, books = (
+        np.zeros(len(groups), np.int64),
+        np.empty_like(values),
+        np.empty((3, len(values))),
+    )
     _merge(*map(readonly, (runs, values, weight, above, below, groups)), offsets, merged, books)
     count = offsets[-1]
     return offsets, merged[:count], books[0, :count], books[1, :count], books[2, :count]
 
 
 def prune(
-    weight: np.ndarray, above: np.ndarray, below: np.ndarray, offsets: np.ndarray, limits: np.ndarray, parts: Any
+    weight: np.ndarray,
+    above: np.ndarray,
+    below: np.ndarray,
+    offsets: np.ndarray,
+    limits: np.ndarray,
+    parts: Any,
 ) -> tuple[np.ndarray, ...]:
     kept, books = np.empty(len(weight), np.int64), np.empty((3, len(weight)))
     count = _prune(*map(readonly, (weight, above, below, offsets, limits)), parts, kept, books)
@@ -29,7 +43,15 @@ def prune(
 def decode(planes: np.ndarray, dtype: np.dtype, whole: bool) -> Decoded:
     arrays, _, size = planes.shape
     values, books, sums = np.empty(size, dtype), np.empty((arrays - 1, size)), np.empty(arrays - 1)
-    rising = _decode(planes, whole, values, values.view(UNSIGNED[dtype.itemsize]), books, books.view(np.int64), sums)
+    rising = _decode(
+        planes,
+        whole,
+        values,
+        values.view(UNSIGNED[dtype.itemsize]),
+        books,
+        books.view(np.int64),
+        sums,
+    )
     return values, books, rising, sums.tolist()
 
 
@@ -45,7 +67,11 @@ def _merge(
     merged: np.ndarray,
     books: np.ndarray,
 ) -> None:
-    runs, orders, count = np.empty((2, len(values)), values.dtype), np.empty((2, len(values)), np.int64), uint64(0)
+    runs, orders, count = (
+        np.empty((2, len(values)), values.dtype),
+        np.empty((2, len(values)), np.int64),
+        uint64(0),
+    )
     for i in range(len(values)):
         runs[0, i], orders[0, i] = values[i], i
     for group in range(len(groups) - 1):
@@ -53,7 +79,12 @@ def _merge(
         side, first = _merge_runs(runs, orders, own), count
         for i in range(uint64(own[0]), uint64(own[-1])):
             if count == first or runs[side, i] != merged[count - uint64(1)]:
-                merged[count], books[0, count], books[1, count], books[2, count] = runs[side, i], 0.0, 0.0, 0.0
+                merged[count], books[0, count], books[1, count], books[2, count] = (
+                    runs[side, i],
+                    0.0,
+                    0.0,
+                    0.0,
+                )
                 count += uint64(1)
             source, target = uint64(orders[side, i]), count - uint64(1)
             books[0, target] += weight[source]
@@ -64,16 +95,29 @@ def _merge(
 
 @kernel
 def _merge_runs(runs: np.ndarray, orders: np.ndarray, edges: np.ndarray) -> int:
-    """Merges neighbouring runs from one row of `runs` and `orders` into the other. Returns the row of the last."""
+    """Merges neighbouring runs from one row of `runs` and `orders` into the other.
+
+    Returns the row of the last.
+    """
     side, step, last = 0, 1, len(edges) - 1
     while step < last:
-        values, order, merged, merged_order = runs[side], orders[side], runs[1 - side], orders[1 - side]
+        values, order, merged, merged_order = (
+            runs[side],
+            orders[side],
+            runs[1 - side],
+            orders[1 - side],
+        )
         for run in range(0, last, 2 * step):
             i, j = uint64(edges[run]), uint64(edges[min(run + step, last)])
             middle, end = j, uint64(edges[min(run + 2 * step, last)])
             for to in range(i, end):
-                right = uint64(values[j] < values[i]) if (i < middle) & (j < end) else uint64(i == middle)
-                taken = i + right * (j - i)  # as arithmetic, because a branch here cannot be predicted
+                right = (
+                    uint64(values[j] < values[i])
+                    if (i < middle) & (j < end)
+                    else uint64(i == middle)
+                )
+                # As arithmetic, because a branch here cannot be predicted.
+                taken = i + right * (j - i)
                 merged[to], merged_order[to] = values[taken], order[taken]
                 i, j = i + uint64(1) - right, j + right
         side, step = 1 - side, 2 * step
@@ -93,7 +137,8 @@ def _prune(
 ) -> int:
     count = 0
     for segment, limit in enumerate(limits):
-        surely = maybe = up = down = 0.0  # `up` and `down` are what is dropped since the last kept value
+        # `up` and `down` are what is dropped since the last kept value.
+        surely = maybe = up = down = 0.0
         allowed, end = -1.0, uint64(offsets[segment + 1])
         for i in range(uint64(offsets[segment]), end):
             clipped = min(weight[i], 2 * limit) / limit
@@ -102,8 +147,18 @@ def _prune(
             if not maybe <= allowed or i + uint64(1) == end:  # a limit of 0 makes these NaN
                 if count:
                     books[1, count - 1] += up
-                kept[count], books[0, count], books[1, count], books[2, count] = i, weight[i], above[i], down + below[i]
-                count, allowed, up, down = count + 1, surely + (1.0 if parts is None else parts[i]), 0.0, 0.0
+                kept[count], books[0, count], books[1, count], books[2, count] = (
+                    i,
+                    weight[i],
+                    above[i],
+                    down + below[i],
+                )
+                count, allowed, up, down = (
+                    count + 1,
+                    surely + (1.0 if parts is None else parts[i]),
+                    0.0,
+                    0.0,
+                )
             else:
                 up += weight[i] + above[i]
                 down += weight[i] + below[i]

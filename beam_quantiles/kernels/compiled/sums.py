@@ -14,10 +14,17 @@ _ROWS = 4_096  # whose buckets and statistics stay in the cache while all featur
 
 
 def histogram(
-    sums: np.ndarray, buckets: np.ndarray, nodes: np.ndarray, gradients: np.ndarray, hessians: np.ndarray
+    sums: np.ndarray,
+    buckets: np.ndarray,
+    nodes: np.ndarray,
+    gradients: np.ndarray,
+    hessians: np.ndarray,
 ) -> None:
     # A flat view and two strides serve rows-first and features-first input alike, without a copy.
-    if buckets.strides[0] == buckets.itemsize < buckets.strides[1] and not buckets.strides[1] % buckets.itemsize:
+    if (
+        buckets.strides[0] == buckets.itemsize < buckets.strides[1]
+        and not buckets.strides[1] % buckets.itemsize
+    ):
         strides = 1, buckets.strides[1] // buckets.itemsize
     else:
         buckets, strides = np.ascontiguousarray(buckets), (buckets.shape[1], 1)
@@ -57,24 +64,39 @@ def _count_runs(packed: np.ndarray, bits: int) -> int:
 
 
 @kernel
-def _sum_runs(packed: np.ndarray, bits: int, vectors: np.ndarray, ids: np.ndarray, sums: np.ndarray) -> None:
+def _sum_runs(
+    packed: np.ndarray, bits: int, vectors: np.ndarray, ids: np.ndarray, sums: np.ndarray
+) -> None:
     width, place, last = sums.shape[1], -1, -1
     for word in packed:
-        place, last, row = place + (word >> bits != last), word >> bits, uint64(word & ((1 << bits) - 1))
+        place, last, row = (
+            place + (word >> bits != last),
+            word >> bits,
+            uint64(word & ((1 << bits) - 1)),
+        )
         ids[uint64(place)] = last
         for lane in range(0, width, 4):
-            four = vectors[row, lane], vectors[row, lane + 1], vectors[row, lane + 2], vectors[row, lane + 3]
+            four = (
+                vectors[row, lane],
+                vectors[row, lane + 1],
+                vectors[row, lane + 2],
+                vectors[row, lane + 3],
+            )
             _add_four(np.int64(sums.ctypes.data) + 8 * (place * width + lane), four)
 
 
 @intrinsic
 def _add_four(_: Any, address: Any, four: Any) -> Any:
-    """Adds a tuple of four float64 to those at an address, as one vector addition, which numba does not find."""
+    """Adds a tuple of four float64 to those at an address, as one vector addition, which numba does
+    not find.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         vector = ir.Constant(ir.VectorType(ir.DoubleType(), 4), None)
         for i in range(4):
-            vector = builder.insert_element(vector, builder.extract_value(arguments[1], i), ir.IntType(32)(i))
+            vector = builder.insert_element(
+                vector, builder.extract_value(arguments[1], i), ir.IntType(32)(i)
+            )
         pointer = builder.inttoptr(arguments[0], vector.type.as_pointer())
         builder.store(builder.fadd(builder.load(pointer, align=8), vector), pointer, align=8)
 
@@ -94,7 +116,8 @@ def _one_logit(
     features = sums.shape[1]
     for start in range(0, len(gradients), _ROWS):
         rows = start, min(start + _ROWS, len(gradients)), row_step, feature_step
-        # Four features go together: their histograms fit the first-level cache, and their additions overlap.
+        # Four features go together: their histograms fit the first-level cache, and their additions
+        # overlap.
         for first in range(0, features - 3, 4):
             _add_features(sums, buckets, nodes, gradients, hessians, rows, first, (0, 1, 2, 3))
         for first in range(features // 4 * 4, features):
@@ -121,7 +144,12 @@ def _add_features(
         four = np.float64(gradients[uint64(row)]), np.float64(hessians[uint64(row)]), 1.0, 0.0
         at = row * row_step + first * feature_step
         for i in range(len(group)):
-            _add_four(home + i * per_feature + 32 * _wrapped(buckets[uint64(at + i * feature_step)], slots), four)
+            _add_four(
+                home
+                + i * per_feature
+                + 32 * _wrapped(buckets[uint64(at + i * feature_step)], slots),
+                four,
+            )
 
 
 @kernel
@@ -163,5 +191,10 @@ def _scatter(sums: np.ndarray, places: np.ndarray, rows: np.ndarray, vectors: np
         base = np.int64(sums.ctypes.data) + 8 * lane
         for i in range(len(places)):
             row = rows[i]
-            four = vectors[row, lane], vectors[row, lane + 1], vectors[row, lane + 2], vectors[row, lane + 3]
+            four = (
+                vectors[row, lane],
+                vectors[row, lane + 1],
+                vectors[row, lane + 2],
+                vectors[row, lane + 3],
+            )
             _add_four(base + places[i] * 8 * width, four)
