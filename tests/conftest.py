@@ -4,15 +4,15 @@ from types import SimpleNamespace
 
 import pyarrow.csv
 import pytest
-import stores
-from support import FLIGHTS, ROOT
+
+pytest.register_assert_rewrite("support")
+
+from support import FLIGHTS, ROOT, stores
 
 from beam_quantiles.cli.main import main
 
 # Worker processes import the tests' helpers, and cloud clients must not look for a metadata server.
-os.environ["PYTHONPATH"] = os.pathsep.join(
-    str(ROOT / folder) for folder in ("tests", "tests/runners", "pipelines")
-)
+os.environ["PYTHONPATH"] = os.pathsep.join(str(ROOT / folder) for folder in ("tests", "pipelines"))
 os.environ["NO_GCE_CHECK"] = os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow.compute as pc
 import pytest
 from support import FLIGHTS, errors
-from test_api import surface
+from support.public_api import surface
 
 import beam_quantiles as bq
 

@@ -10,10 +10,10 @@ import sys
 import numpy as np
 import pyarrow as pa
 import pytest
-import serving
 import sqlglot
-from serving import ENCODINGS, NUMBERS, SPANS, TEXTS, TIMES
 from sqlglot import exp
+from support import serving
+from support.serving import ENCODINGS, NUMBERS, SPANS, TEXTS, TIMES
 
 import beam_quantiles as bq
 from beam_quantiles.sklearn import Bucketizer

@@ -8,8 +8,7 @@ import threading
 import numpy as np
 import pyarrow as pa
 import pytest
-import stores
-from support import apply
+from support import apply, stores
 
 import beam_quantiles as bq
 from beam_quantiles.io import write

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import ROOT
-from test_messy_files import FORMS, read, write
+from support.text_files import FORMS, read, write
 
 import beam_quantiles as bq
 

@@ -5,9 +5,8 @@ import shlex
 import sys
 
 import pytest
-import real_stores
-from servers import server
-from support import TWO_PROCESSES
+from support import TWO_PROCESSES, real_stores
+from support.servers import server
 
 # To run the suite on an engine of your own, such as a Flink cluster, put its flags in this
 # variable.

@@ -14,10 +14,9 @@ from pathlib import Path
 
 import apache_beam as beam
 import pytest
-import suite
 from apache_beam.testing import test_stream
 from apache_beam.transforms import trigger, window
-from support import FLIGHTS, ROOT, Run, create
+from support import FLIGHTS, ROOT, Run, create, suite
 
 import beam_quantiles as bq
 

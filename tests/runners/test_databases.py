@@ -11,10 +11,10 @@ import psycopg
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import serving
 from psycopg import sql
-from servers import server
-from serving import NUMBERS, SPANS, TIMES
+from support import serving
+from support.servers import server
+from support.serving import NUMBERS, SPANS, TIMES
 
 CASES = pytest.mark.parametrize(("seed", "by"), list(enumerate([None, None, "k", ["n", "k"]])))
 TYPES = {

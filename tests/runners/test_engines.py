@@ -12,9 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import scipy.stats
-import suite
 from apache_beam.runners.portability.fn_api_runner import fn_runner
-from support import FLIGHTS, ROOT, TWO_PROCESSES, Run, features
+from support import FLIGHTS, ROOT, TWO_PROCESSES, Run, features, suite
 
 import beam_quantiles as bq
 

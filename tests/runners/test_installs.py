@@ -5,88 +5,18 @@ The Dataflow service is a mock.
 
 import http.server
 import json
-import os
 import re
 import shutil
-import subprocess
 import sys
 import threading
 
-import apache_beam as beam
 import boto3
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 from support import FLIGHTS, ROOT, features
+from support.installs import DATAFLOW, OUTSIDE, RUN_STAGED, call, install
 
 import beam_quantiles as bq
-
-# What a worker does with a staged job: here, in an environment that has only Beam and what was
-# staged.
-RUN_STAGED = """
-import importlib.util, os, sys
-from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.portability.api import beam_runner_api_pb2
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-assert not any(map(importlib.util.find_spec, ["tabulate", "tqdm"]))
-if importlib.util.find_spec("numba"):
-    os.environ["BEAM_QUANTILES_KERNELS"] = "numba"
-pipeline = beam_runner_api_pb2.Pipeline.FromString(open(sys.argv[1], "rb").read())
-for environment in pipeline.components.environments.values():
-    environment.urn, environment.payload = "beam:env:embedded_python:v1", b""
-    del environment.dependencies[:]
-FnApiRunner().run_via_runner_api(pipeline, PipelineOptions([])).wait_until_finish()
-print("beam_quantiles.kernels.compiled" in sys.modules)
-"""
-DATAFLOW = ["--runner=DataflowRunner", "--project=a-project", "--region=us-central1", "--no_auth"]
-OUTSIDE = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {
-    "NO_GCE_CHECK": "true"
-}
-
-
-def call(*command, cwd):
-    return subprocess.run(
-        list(map(str, command)),
-        cwd=cwd,
-        env=OUTSIDE,
-        timeout=300,
-        check=True,
-        stdout=subprocess.PIPE,
-        text=True,
-    ).stdout
-
-
-def install(environment, *requirements):
-    if not environment.exists():
-        call(
-            sys.executable,
-            "-m",
-            "uv",
-            "venv",
-            "--quiet",
-            "--python",
-            sys.executable,
-            environment,
-            cwd=environment.parent,
-        )
-    flags = [
-        "--quiet",
-        "--python",
-        environment / "bin" / "python",
-        "--reinstall-package",
-        "beam-quantiles",
-    ]
-    call(
-        sys.executable,
-        "-m",
-        "uv",
-        "pip",
-        "install",
-        *flags,
-        f"apache-beam=={beam.__version__}",
-        *requirements,
-        cwd=environment,
-    )
-    return environment / "bin"
 
 
 @pytest.fixture(scope="module")

@@ -12,11 +12,10 @@ import apache_beam as beam
 import botocore.client
 import pandas
 import pytest
-import real_stores
 import urllib3
-from support import FLIGHTS, Run
-from test_storage import *  # noqa: F403
-from test_storage import numbers
+from support import FLIGHTS, Run, real_stores
+from support.storage_contract import *  # noqa: F403
+from support.storage_contract import numbers
 
 import beam_quantiles as bq
 from beam_quantiles import storage

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 from apache_beam.portability.api import beam_runner_api_pb2
 from support import FLIGHTS, ROOT
-from test_installs import DATAFLOW, RUN_STAGED, call, install
+from support.installs import DATAFLOW, RUN_STAGED, call, install
 
 PIPELINES = ROOT / "pipelines"
 # A job need not have numba or boto3 to show that it has the package.
@@ -62,9 +62,20 @@ PROGRAMS = {
 }
 
 
+@pytest.fixture(scope="module")
+def worker(tmp_path_factory):
+    """An environment that has Beam, and not this package."""
+    environment = tmp_path_factory.mktemp("workers") / "worker"
+    install(environment, "pandas<2.4")
+    return environment
+
+
 @contextlib.contextmanager
-def mock_of_dataflow(folder, runs_jobs=True):
-    """Gives Beam's flags, and a list that gets the names of each job's staged packages."""
+def mock_of_dataflow(folder, worker=None):
+    """Gives Beam's flags, and a list that gets the names of each job's staged packages.
+
+    With the environment of a `worker`, it also runs each job.
+    """
     jobs = []
     staging = folder / "staging"
     staging.mkdir()
@@ -77,12 +88,13 @@ def mock_of_dataflow(folder, runs_jobs=True):
                 for package in job["environment"]["workerPools"][0].get("packages", [])
             ]
             jobs.append(names)
-            if runs_jobs:
+            if worker:
                 graph = max(staging.rglob("pipeline.pb"), key=lambda path: path.stat().st_mtime)
                 wheels = [graph.parent / name for name in names if name.endswith(".whl")]
-                worker = install(folder / "worker", "pandas<2.4", "apache-beam[yaml]")
-                install(folder / "worker", "--offline", *wheels)
-                call(worker / "python", "-c", RUN_STAGED, graph, cwd=folder)
+                python = install(worker, "--offline", *wheels) / "python"
+                call(python, "-c", RUN_STAGED, graph, cwd=folder)
+                uninstall = ["uv", "pip", "uninstall", "--python", python, "beam-quantiles"]
+                call(sys.executable, "-m", *uninstall, cwd=folder)
             self.do_GET()
 
         def do_GET(self):
@@ -118,18 +130,18 @@ def test_every_program_is_here():
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
-def test_a_program_on_dataflow(program, flights, tmp_path):
+def test_a_program_on_dataflow(program, flights, worker, tmp_path):
     pq.write_table(flights[:200], tmp_path / "hours.parquet")
     arguments, output = PROGRAMS[program]
-    with mock_of_dataflow(tmp_path, runs_jobs=output is not None) as (flags, jobs):
+    with mock_of_dataflow(tmp_path, worker if output else None) as (flags, jobs):
         submit(tmp_path, PIPELINES / program, *shlex.split(arguments), *flags)
     assert jobs and all(map(has_the_package, jobs))
     assert output is None or (tmp_path / output).stat().st_size
 
 
-def test_a_runner_that_only_the_pipeline_is_given(tmp_path):
+def test_a_runner_that_only_the_pipeline_is_given(worker, tmp_path):
     (tmp_path / "own.py").write_text(OWN_PROGRAM)
-    with mock_of_dataflow(tmp_path) as (flags, _):
+    with mock_of_dataflow(tmp_path, worker) as (flags, _):
         submit(tmp_path, "own.py", *flags)
     assert (tmp_path / "out").read_text() == "3\n"
 
@@ -137,7 +149,7 @@ def test_a_runner_that_only_the_pipeline_is_given(tmp_path):
 def test_beam_yaml_on_dataflow(tmp_path):
     variables = json.dumps({"input": FLIGHTS, "output": str(tmp_path / "out.json")})
     program = ["apache_beam.yaml.main", "--yaml_pipeline_file", PIPELINES / "yaml" / "buckets.yaml"]
-    with mock_of_dataflow(tmp_path, runs_jobs=False) as (flags, jobs):
+    with mock_of_dataflow(tmp_path) as (flags, jobs):
         submit(tmp_path, *program, "--jinja_variables", variables, *flags)
     assert len(jobs) == 1 and has_the_package(jobs[0])
 

@@ -4,10 +4,9 @@ import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 import pytest
-import stores
 from apache_beam.testing import test_stream
 from apache_beam.transforms import window
-from support import Run, create
+from support import Run, create, stores
 
 import beam_quantiles as bq
 

@@ -1,4 +1,4 @@
-"""Trends, information value, measuring buckets on new rows, and the encodings."""
+"""What `fit/test_scorecards.py` leaves to pipelines and to the command."""
 
 import itertools
 import json
@@ -9,12 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import scorecard
-from support import FLIGHTS, Run, apply, create
+from support import Run, apply, create
+from support.scorecards_cases import evidence
 
 import beam_quantiles as bq
-from beam_quantiles.fit import evidence as evidence_of
-from beam_quantiles.fit import merging
 
 SHAPES = {"increasing": [1], "decreasing": [-1], "peak": [1, -1], "valley": [-1, 1]}
 
@@ -25,12 +23,6 @@ def follows(levels, trend):
     return any(
         (steps[:turn] * first >= 0).all() and (steps[turn:] * first <= 0).all() for turn in turns
     )
-
-
-def evidence(buckets, y):
-    events, others = (np.bincount(buckets, each) for each in (y, 1 - y))
-    events, others = np.maximum(events, 0.5) / y.sum(), np.maximum(others, 0.5) / (1 - y).sum()
-    return np.log(others / events), (others - events) @ np.log(others / events)
 
 
 @pytest.mark.parametrize("trend", [None, *SHAPES])
@@ -81,18 +73,6 @@ def test_the_information_value_is_not_made_of_buckets_of_one_class():
         bq.SupervisedBoundaries(4, target="y", objective="iv"),
     ).only
     assert (cuts["x"].tolist(), cuts["same"].tolist()) == ([2, 3], [1])
-
-
-def test_many_fine_buckets_are_searched_coarsely_and_then_closely(monkeypatch):
-    monkeypatch.setattr(merging, "_CELLS", 1)
-    x = np.arange(1_500)
-    table = pa.table({"x": x, "y": (x >= 333) & (x < 1_111)})
-    sums = np.column_stack([table["y"].to_numpy() - 0.5, np.ones(1_500)])
-
-    def rate(sums):
-        return merging.Rating(evidence_of.scores(sums, 1.0), 0 * sums[..., 0], 0 * sums[..., 0])
-
-    assert merging.best_merging(sums, rate, 3, None)[0] == [333, 1_111]
 
 
 COUNTS = {
@@ -295,24 +275,3 @@ def test_fit_edit_measure_and_apply_from_the_command(command):
     command(*stats, "--output", "new.json")
     command(*bucketize, "--boundaries", "new.json", "--columns", "grade")
     assert pq.read_table("o.parquet").to_pylist()[0] == LOANS[0] | {"grade_mean": 0.45}
-
-
-def test_the_program(tmp_path, flights):
-    flags = [
-        "--input",
-        FLIGHTS,
-        "--target",
-        "arr_delay",
-        "--above",
-        "15",
-        "--columns",
-        "dep_delay",
-        "--categorical",
-        "carrier",
-    ]
-    scorecard.main([*flags, "--output", str(tmp_path / "card"), "--runner", "FnApiRunner"])
-    rows = pq.read_table(tmp_path / "card.parquet").drop_null()
-    woe, late = rows["carrier_woe"].to_numpy(), rows["arr_delay_above"].to_numpy()
-    distinct, buckets = np.unique(woe, return_inverse=True)
-    assert distinct == pytest.approx(evidence(buckets, late * 1)[0]) and len(distinct) > 3
-    assert "carrier" in (tmp_path / "card.html").read_text()

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 import scipy.stats
 from support import ROOT
-from test_summary import SHAPES, WEIGHTS
+from support.summaries import SHAPES, WEIGHTS
 
 import beam_quantiles as bq
 

@@ -1,3 +1,5 @@
+"""What `fit/test_supervised.py` leaves to pipelines and to the command."""
+
 import itertools
 import math
 
@@ -98,8 +100,3 @@ def test_command(command):
         in command("boundaries", FLIGHTS, "--target", "origin", status=1).err
     )
     assert "--by" in command(*flags, "--by", "origin", status=2).err
-
-
-def test_a_notebook_gets_a_table_in_which_names_stay_text():
-    page = bq.Boundaries({"<script>": [1, 2]})._repr_html_()
-    assert "<td>&lt;script&gt;</td>" in page and "<td>[1, 2]</td>" in page

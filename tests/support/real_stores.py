@@ -19,8 +19,9 @@ from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions
 from azure.storage.blob import BlobServiceClient, ContainerClient
 from google.cloud import storage as cloud_storage
-from servers import server
-from stores import Store
+
+from support.servers import server
+from support.stores import Store
 
 AZURE_ACCOUNT, AZURE_KEY = "tests", "a2V5IGZvciB0ZXN0cw=="
 
@@ -63,7 +64,7 @@ def start_azure(folder):
 
 def start_hdfs(folder):
     program = ["java", "-cp", f"{os.environ['BEAM_QUANTILES_HADOOP_JARS']}/*"]
-    source = Path(__file__).with_name("hdfs") / "Cluster.java"
+    source = Path(__file__).parents[1] / "runners" / "hdfs" / "Cluster.java"
     return server(lambda port: [*program, source, port, folder], cwd=folder)
 
 

@@ -1,46 +1,15 @@
 """`tails` and `quantile_bounds`, against full sorts."""
 
-import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 import pytest
-from support import ROOT, apply, errors
-from test_summary import SHAPES, WEIGHTS, combine, reloaded
+from support import ROOT
+from support.summaries import SHAPES, WEIGHTS, combine, reloaded
+from support.tails_cases import AT, check, check_bounds, summary_of
 
 import beam_quantiles as bq
 
-FAR = np.geomspace(1e-7, 0.5, 400)
-AT = np.concatenate([[0], FAR, 1 - FAR, [1]])
 FIXTURES = ROOT / "tests" / "fixtures"
-
-
-def summary_of(values, weights=None, epsilon=0.01, tails=0.05):
-    summary = bq.QuantileSummary(epsilon, tails)
-    summary.add(values, weights)
-    return summary
-
-
-def check(summary, values, weights):
-    promised = np.minimum(summary.epsilon, summary.tails * np.minimum(AT, 1 - AT))
-    assert (
-        errors(values, weights, summary.quantiles(AT), AT)
-        <= promised + 1e-12 * (weights is not None)
-    ).all()
-    check_bounds(summary, values, weights)
-
-
-def check_bounds(summary, values, weights):
-    order = np.argsort(values)
-    sums = np.cumsum(
-        np.ones(len(values)) if weights is None else weights[order], dtype=np.longdouble
-    )
-    truth = values[order][
-        sums.searchsorted(AT * sums[-1] * (1 + 4 * 2.0**-52), "right").clip(max=len(values) - 1)
-    ]
-    low, high = summary.quantile_bounds(AT)
-    assert (low <= truth).all() and (truth <= high).all() and np.isin([low, high], values).all()
-    for ends in (low, high):  # and they are no wider than the error makes them
-        assert errors(values, weights, ends, AT).max() <= 2 * summary.rank_error + 1e-12
 
 
 @pytest.mark.parametrize("weighing", WEIGHTS)
@@ -111,17 +80,6 @@ def test_bounds_of_an_exact_summary_meet_in_its_own_type():
     assert low.dtype == times.dtype and low.tolist() == high.tolist() == [[29], [99]]
 
 
-def test_a_far_quantile_is_kept_by_default_and_a_coarse_summary_says_so():
-    values = np.random.default_rng(0).lognormal(3, 1.2, 200_000)
-    found = apply([pa.table({"x": values})], bq.QuantilesAt([0.9999], bounds=True)).only
-    assert errors(values, None, found["x"], [0.9999]) <= 0.05 * 0.0001
-    assert found.bounds("x")[0] <= np.sort(values)[199_980] <= found.bounds("x")[1]
-    with pytest.warns(bq.DataWarning, match="too coarse for the quantile at 0.9999"):
-        apply([pa.table({"x": values})], bq.QuantilesAt([0.5, 0.9999], epsilon=0.001))
-    with pytest.warns(bq.DataWarning, match="too coarse for the quantile at 0.0001"):
-        summary_of(values, None, 0.01, None).quantiles(0.0001)
-
-
 @pytest.mark.filterwarnings("error")
 def test_no_warning_where_the_tail_is_known():
     values = np.random.default_rng(0).normal(size=100_000)
@@ -143,38 +101,6 @@ def test_a_merge_promises_what_both_did():
     new.merge(old)
     assert (new.tails, new["x"].tails, new["other"].tails) == (None, None, 0.01)
     assert (new["x"].count, new["x"].epsilon) == (count + len(values), old.epsilon)
-
-
-def test_the_combine_fns_take_tails():
-    values = np.random.default_rng(6).normal(size=50_000)
-    fn = bq.QuantileSummaryCombineFn(0.05, tails=0.1)
-    check(apply(np.split(values, 10), beam.CombineGlobally(fn)).only, values, None)
-    fn = bq.FeatureSummariesCombineFn(epsilon=0.05, tails=0.1)
-    check(
-        apply([pa.table({"x": x}) for x in np.split(values, 10)], beam.CombineGlobally(fn)).only[
-            "x"
-        ],
-        values,
-        None,
-    )
-
-
-def test_bounds_in_every_form():
-    values = np.random.default_rng(7).integers(0, 10**9, 30_000)
-    table, asked = (
-        pa.table({"x": values, "k": values % 2}),
-        {"by": "k", "epsilon": 0.01, "bounds": True},
-    )
-    rows = {
-        row.k: row for row in apply([table], bq.QuantilesAt([0.5, 0.9], **asked).as_rows()).elements
-    }
-    for found in apply([table], bq.QuantilesAt([0.5, 0.9], **asked)).elements:
-        (low, high), row = found.bounds("x"), rows[str(found.key["k"])]
-        assert (low < high).all() and (row.p50_low, row.p90_high) == (low[0], high[1])
-        again = bq.FeatureQuantiles.from_json(found.to_json())
-        assert again == found and again.to_arrow()["p90_low"].to_pylist() == [low[1]]
-    exact = apply([table], bq.QuantilesAt([0.5], columns="x", exact=True, bounds=True)).only
-    assert [end.tolist() for end in exact.bounds("x")] == [[np.sort(values)[15_000]]] * 2
 
 
 def test_version_2_opens():

@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import Run, create, features
 
 import beam_quantiles as bq
 from beam_quantiles import storage
 from beam_quantiles.io import finding
 from beam_quantiles.storage import scratch
+from support import Run, create, features
 
 
 def numbers(first, count=10):

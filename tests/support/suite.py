@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import scipy.stats
-from support import assert_same_split, brute_force, errors
 
 import beam_quantiles as bq
+from support import assert_same_split, brute_force, errors
 
 SIZE, GRID = 60_000, np.arange(1, 10) / 10
 rng = np.random.default_rng(0)
