@@ -35,7 +35,7 @@ def compare(args: argparse.Namespace, beam_args: list[str]) -> None:
         table, current = _summaries(pipeline, sides[0], fit, "Current")
         _, reference = _summaries(pipeline, sides[1], fit, "Reference")
         answers = job.collect(
-            comparing.answers(reference, current, fit, fit.sharding(table), args.num_buckets)
+            comparing.results(reference, current, fit, fit.sharding(table), args.num_buckets)
         )
         shards = [job.collect(side) for side in (reference, current)] if args.report else []
 
@@ -85,7 +85,7 @@ def _summaries(
     return table, table | label >> comparing.summarised(fit)
 
 
-def _worst_first(sheet: DriftTable, width: int) -> DriftTable:
+def _worst_first(drift: DriftTable, width: int) -> DriftTable:
     """By `psi`, and then by `ks`. What only one side has comes last."""
-    sheet = sheet.sorted_by_key(width)
-    return sheet.take(np.lexsort((-sheet.ks, -sheet.psi)))
+    drift = drift.sorted_by_key(width)
+    return drift.take(np.lexsort((-drift.ks, -drift.psi)))

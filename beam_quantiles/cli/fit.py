@@ -90,9 +90,9 @@ def _fit(
                 table | "Keep" >> beam.ptransform_fn(Fit(fit.options, fit.fanout).summaries)()
             )
             shards = job.collect(summarised)
-        answers = job.collect(fit.answers(table, None if args.exact else summarised))
+        answers = job.collect(fit.results(table, None if args.exact else summarised))
 
-    merged = FeatureSummaries._of(fit.options, merge_tables([sheet for _, sheet in shards]))
+    merged = FeatureSummaries._of(fit.options, merge_tables([part for _, part in shards]))
     if args.save_summaries:
         if inputs.replaced and _most_values(FeatureSummaries.load(inputs.replaced)) > _most_values(
             merged
@@ -112,10 +112,10 @@ def _fit(
 
 
 def _most_values(summaries: FeatureSummaries) -> int:
-    sheet = summaries._table
+    table = summaries._table
     return int(
         np.bincount(
-            sheet.feature_codes, (sheet.count + sheet.missing) * ~absences.is_row_totals(sheet)
+            table.feature_codes, (table.count + table.missing) * ~absences.is_row_totals(table)
         ).max(initial=0)
     )
 
@@ -162,7 +162,7 @@ def _supervised(args: argparse.Namespace, beam_args: list[str]) -> Boundaries:
         shards, collected = (
             job.collect(pcoll) if args.report else [] for pcoll in (summaries, stats)
         )
-    result = Boundaries()._with_table(union.union([sheet for _, sheet in blocks]), ())
+    result = Boundaries()._with_table(union.union([part for _, part in blocks]), ())
     inputs.report()
     for loss, _ in blocks[:1]:
         classes = loss.to_dict().get("classes")

@@ -21,7 +21,6 @@ from beam_quantiles.io.read import ReadPlan
 from beam_quantiles.io.text import cells
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch import rollups
-from beam_quantiles.transforms import noting
 
 
 class Inputs:
@@ -174,10 +173,8 @@ class Inputs:
         With --bad-rows, those are set aside, and written if this reading is to `report` them.
         """
         if not report:
-            with noting.wanted(None):
-                return pipeline | label >> ReadPlan(
-                    plan, self._args.bad_rows and "unsaid", counted=False
-                )
+            tolerant = self._args.bad_rows and "unsaid"
+            return pipeline | label >> ReadPlan(plan, tolerant, counted=False)
         if self._args.bad_rows is None:
             return pipeline | label >> ReadPlan(plan)
         table, bad = pipeline | label >> ReadPlan(plan, "tables")

@@ -17,7 +17,7 @@ from beam_quantiles.cli.runners import Runner
 from beam_quantiles.errors import DataError, UsageError, warn
 from beam_quantiles.io import read, shards
 from beam_quantiles.io.write import WriteTable
-from beam_quantiles.transforms import batching, noting
+from beam_quantiles.transforms import diagnostics
 
 _NOTES = {
     "invalid_weight_rows": "warning: rows left out for a negative, null or NaN weight: {:,}",
@@ -44,7 +44,7 @@ class Job:
         self._scratch = [self._result]
         self._wanted: list[tuple[beam.PCollection, list[Any]]] = []
         self._written: dict[str, tuple[list[str], set[storage.Entry | None]]] = {}
-        self._args, self._notes = args, noting.Notes()
+        self._args, self._notes = args, diagnostics.Diagnostics()
         self.bad_rows: list[beam.PCollection] = []
         # Whether its steps count different rows, and not the same in several passes.
         self.reads_apart = False
@@ -53,28 +53,24 @@ class Job:
     def pipeline(self) -> Iterator[beam.Pipeline]:
         """A pipeline that is run on leaving the context."""
         try:
-            pipeline = beam.Pipeline(self.runner.prepare(), self.runner.options)
+            pipeline = diagnostics.CommandPipeline(self.runner.prepare(), self.runner.options)
         except DataError:
             raise
         except ValueError as error:
             raise UsageError(" ".join(str(error).split())) from None
-        pcolls: list[beam.PCollection] = []
-        with noting.wanted(pcolls), batching.columns_checked():
-            yield pipeline
-            if self.bad_rows:
-                bad = (
-                    self.bad_rows | "BadRows" >> beam.Flatten()
-                    if self.bad_rows[1:]
-                    else self.bad_rows[0]
-                )
-                raw_cells = getattr(self._args, "raw_cells", False)
-                self.write(
-                    bad, "WriteBadRows", WriteTable(self._args.bad_rows, 1, raw_cells=raw_cells)
-                )
-        # Notes and results share one collection, so that a stage which gives both has one output.
+        yield pipeline
+        if self.bad_rows:
+            bad_rows = self.bad_rows[0]
+            if len(self.bad_rows) > 1:
+                bad_rows = self.bad_rows | "BadRows" >> beam.Flatten()
+            raw_cells = getattr(self._args, "raw_cells", False)
+            write = WriteTable(self._args.bad_rows, 1, raw_cells=raw_cells)
+            self.write(bad_rows, "WriteBadRows", write)
+        # Diagnostics and results share one collection, so that a stage which gives both has one
+        # output.
         numbered = [
             *enumerate(pcoll for pcoll, _ in self._wanted),
-            *((steps.NOTES, pcoll) for pcoll in pcolls),
+            *((steps.NOTES, pcoll) for pcoll in pipeline.diagnostics),
         ]
         packed = [
             pcoll | f"Pack{i}" >> beam.Map(steps.pack, number)

@@ -17,7 +17,7 @@ from beam_quantiles.sketch import overlaps, rollups
 from beam_quantiles.sketch.coverage import WINDOW_COLUMNS
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
-from beam_quantiles.transforms import noting
+from beam_quantiles.transforms import diagnostics
 from beam_quantiles.transforms.overlaps import UnlessOverlapping
 
 
@@ -44,7 +44,7 @@ class Mixed:
         return options.of_part(tuple(name for name in options.columns if name in self.names))
 
     def read(self, pipeline: beam.Pipeline, options: Options, label: str = "") -> beam.PCollection:
-        """Arrow tables of its rows, and sheets of its summaries."""
+        """Arrow tables of its rows, and `SummaryTable`s of its summaries."""
         inputs, found = self.inputs, []
         with about(self._first):
             for plan, needed in ((inputs.plan, options.others), (inputs.summed, options.by)):
@@ -65,7 +65,7 @@ class Mixed:
             table = inputs.read(
                 pipeline, _plan_of_summaries(inputs.summed, options.by), f"ReadSummaries{label}"
             )
-            decoded = noting.mapped(
+            decoded = diagnostics.mapped(
                 table, f"Decode{label}", steps.summed_parts, options, output=SummaryTable
             )
             found.append(

@@ -243,9 +243,9 @@ def _features(
     brief: bool,
     wrap: bool,
 ) -> str:
-    sheet, rows = result._table, []
-    sheet = sheet.sorted_by_key(len(result.by))
-    for feature in conversion.features_of(sheet.slice(0, _shown(len(sheet), brief)), result.by):
+    results, rows = result._table, []
+    results = results.sorted_by_key(len(result.by))
+    for feature in conversion.features_of(results.slice(0, _shown(len(results), brief)), result.by):
         key = _key_cells(feature)
         error = f"{feature.rank_error:.2g}" if feature.rank_error else "exact"
         rows.append(
@@ -268,4 +268,4 @@ def _features(
         for row in rows:
             row[-1] = textwrap.fill(row[-1], width, break_on_hyphens=False, break_long_words=False)
     left = [*range(len(result.by) + 1), *([len(headers) - 1] if wrap else [])]
-    return table(headers, rows, left, len(sheet) - len(rows))
+    return table(headers, rows, left, len(results) - len(rows))

@@ -50,7 +50,7 @@ def about(args: argparse.Namespace) -> str:
 
 
 def summaries(shards: Sequence[Any], options: Options) -> FeatureSummaries:
-    return FeatureSummaries._of(options, merge_tables([sheet for _, sheet in shards]))
+    return FeatureSummaries._of(options, merge_tables([part for _, part in shards]))
 
 
 def write(path: str, page: bytes) -> None:

@@ -14,7 +14,7 @@ from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import say
 from beam_quantiles.columns.values import is_list
 from beam_quantiles.errors import UsageError, listing
-from beam_quantiles.transforms import noting, sources, targets
+from beam_quantiles.transforms import diagnostics, sources, targets
 from beam_quantiles.transforms.coders import Table
 from beam_quantiles.transforms.splits import SplitStats, TargetStats
 from beam_quantiles.transforms.summarize import BucketBoundaries, fitted
@@ -76,7 +76,9 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
         if cuts is None or target or args.report:
             table = sources.again(first, "ReadAgain")
         if target:
-            first = noting.mapped(first, "WithTarget", targets.with_target, target, output=Table)
+            first = diagnostics.mapped(
+                first, "WithTarget", targets.with_target, target, output=Table
+            )
             table |= "AgainWithTarget" >> beam.Map(
                 targets.with_target, Counter(), target
             ).with_output_types(Table)

@@ -17,7 +17,7 @@ from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch import rollups
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
-from beam_quantiles.transforms.noting import Notes
+from beam_quantiles.transforms.diagnostics import Diagnostics
 from beam_quantiles.trees.gain import Regularisers
 from beam_quantiles.trees.losses import Loss
 from beam_quantiles.trees.node_stats import NodeStats
@@ -35,7 +35,7 @@ def store(_: bytes, packed: Iterable[bytes], path: str) -> None:
 
     Repeating this writes the same file again.
     """
-    notes, results = Notes(), []
+    notes, results = Diagnostics(), []
     for number, element in map(pickle.loads, packed):
         if number == NOTES:
             notes.merge(pickle.loads(element))
@@ -70,6 +70,6 @@ def saved_parts(file: File, options: Options) -> Iterator[SummaryTable]:
 
 def summed_parts(table: pa.Table, _: Counter[str], options: Options) -> SummaryTable:
     with (batch := Batch(table)).blamed():
-        sheet = rollups.from_user_table(batch, options.by, options.columns)
-    rollups.warn_if_coarser(sheet, options)
-    return sheet
+        summaries = rollups.from_user_table(batch, options.by, options.columns)
+    rollups.warn_if_coarser(summaries, options)
+    return summaries

@@ -113,7 +113,7 @@ class SupervisedBoundaries(beam.PTransform):
             result_rows.boundary_fields(own.fine.options) | result_rows.MEASURED | {"json": str}
         )
         return rows | result_rows.AsRows(
-            self._fit, AsTables(self._fit, own.answers, _with_json), (), fields
+            self._fit, AsTables(self._fit, own.results, _with_json), (), fields
         )
 
 

@@ -89,14 +89,14 @@ class Compare(beam.PTransform):
         self._fit.optional = counted
         if isinstance(reference, FeatureSummaries):  # so that a mismatch shows now
             coarse = options.replace(epsilon=max(options.epsilon, saved.epsilon))
-            sheet = rollups.standing_in(saved._options, saved._table, coarse, False)
-            self._reference = _Held(pairing.comparable(sheet, options.absent))
+            summaries = rollups.standing_in(saved._options, saved._table, coarse, False)
+            self._reference = _Held(pairing.comparable(summaries, options.absent))
 
     def as_tables(self) -> beam.PTransform:
         """The same results as Arrow tables of many keys each, with a row for each window, key and
         feature.
         """
-        return AsTables(self, self._answers, answer_tables(self._fit.options.by))
+        return AsTables(self, self._results, answer_tables(self._fit.options.by))
 
     def as_rows(self) -> beam.PTransform:
         """The rows of `as_tables`, with a Beam schema.
@@ -112,14 +112,14 @@ class Compare(beam.PTransform):
         return self._fit.display_data() | {"num_buckets": self._num_buckets}
 
     def expand(self, table: beam.PCollection) -> beam.PCollection:
-        return self._answers(table) | sources.to_results(Drift(), self._fit.options.by, None)
+        return self._results(table) | sources.to_results(Drift(), self._fit.options.by, None)
 
-    def _answers(self, table: beam.PCollection) -> beam.PCollection:
+    def _results(self, table: beam.PCollection) -> beam.PCollection:
         theirs, ours = (
             self._of_reference(table),
             table | "Current" >> comparing.summarised(self._fit),
         )
-        return comparing.answers(
+        return comparing.results(
             theirs, ours, self._fit, self._fit.sharding(table), self._num_buckets
         )
 

@@ -15,7 +15,7 @@ from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.plan import Plan
 from beam_quantiles.io.source import BadRow, Reading
 from beam_quantiles.kernels import threads
-from beam_quantiles.transforms import coders, combining, noting, sources
+from beam_quantiles.transforms import coders, combining, diagnostics, sources
 
 Path = str | os.PathLike[str]
 _SAID = ("rows", "tables")
@@ -47,7 +47,7 @@ class _ReadFn(sources.SourceFn):
         reported, rows, faulty = 0.0, 0, itertools.count()
         batches = threads.ahead(self._batches(number))
         while reported < 1:
-            with self._noting(self._counted) as counts:
+            with self._counting(self._counted) as counts:
                 table, bad_rows, more, done = next(batches)
                 counts.update(
                     more, rows_read=table.num_rows + len(bad_rows), bad_rows=len(bad_rows)
@@ -106,7 +106,9 @@ class ReadPlan(beam.PTransform):
             if self._tolerant in _SAID
             else {}
         )
-        good, *others = noting.apply(numbers, "Read", self._fn, output=coders.Table, **bad)
+        good, *others = diagnostics.apply(
+            numbers, "Read", self._fn, output=coders.Table, tagged=bad, reports=self._fn._counted
+        )
         return Outputs(good, *others) if others else good
 
 

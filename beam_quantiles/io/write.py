@@ -28,7 +28,7 @@ from beam_quantiles.io import parquet_writer, shards
 from beam_quantiles.io.plan import kept_metadata
 from beam_quantiles.io.text.csv_writer import CsvWriter
 from beam_quantiles.results import as_table
-from beam_quantiles.transforms import combining, noting, result_tables
+from beam_quantiles.transforms import combining, diagnostics, result_tables
 from beam_quantiles.transforms.schemas import arrow_type, fields_of
 
 _DELIMITERS = {".parquet": None, ".csv": ",", ".tsv": "\t"}
@@ -52,7 +52,7 @@ class _Shard(NamedTuple):
     ranges: list[tuple[str, int, int]]  # a piece's path, and which of its rows
 
 
-class _WritePiecesFn(noting.NotingFn):
+class _WritePiecesFn(diagnostics.ReportingFn):
     def __init__(self, folder: str, declared: pa.Schema, as_text: bool) -> None:
         super().__init__()
         self._folder, self._declared, self._as_text = folder, declared, as_text
@@ -82,7 +82,7 @@ class _WritePiecesFn(noting.NotingFn):
         yield from super().finish_bundle()
 
     def _write_results(self) -> None:
-        with self._noting() as counts:
+        with self._counting() as counts:
             for table in self._results.drain(counts):
                 self._write(table)
 
@@ -356,12 +356,9 @@ class WriteTable(beam.PTransform):
                 | beam.WindowInto(beam.window.GlobalWindows())
             )
         folder = self._scratch
-        with noting.wanted(None):  # only result objects give any, and the command writes none
-            [pieces] = noting.apply(
-                pcoll,
-                "WritePieces",
-                _WritePiecesFn(folder, declared, _suffix(self._path) != ".parquet"),
-            )
+        write_pieces = _WritePiecesFn(folder, declared, _suffix(self._path) != ".parquet")
+        # Only result objects give it anything to report, and the command writes none.
+        [pieces] = diagnostics.apply(pcoll, "WritePieces", write_pieces, reports=False)
         plan = beam.FlatMap(
             _plan_shards, beam.pvalue.AsIter(pieces), self._path, self._num_shards, declared
         )
@@ -373,5 +370,5 @@ class WriteTable(beam.PTransform):
         )
         # A start that both shared would be one more branch.
         again = combining.once(pcoll.pipeline, "OnceMore")
-        paths = noting.mapped(again, "Publish", _publish, written, folder, self._path)
+        paths = diagnostics.mapped(again, "Publish", _publish, written, folder, self._path)
         return paths | "Paths" >> beam.FlatMap(list).with_output_types(str)

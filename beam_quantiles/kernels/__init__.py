@@ -1,7 +1,7 @@
 """The loops that NumPy cannot vectorise well, and the one place that chooses how they run.
 
-Every kernel exists twice with one signature: in `compiled` (numba) and in `twins` (NumPy). Callers
-validate their input first; the compiled kernels do not check bounds.
+Every kernel exists twice with one signature: in `compiled` (numba) and in `reference` (NumPy).
+Callers validate their input first; the compiled kernels do not check bounds.
 """
 
 import functools
@@ -12,7 +12,7 @@ from types import ModuleType
 from beam_quantiles.errors import UsageError, warn
 from beam_quantiles.kernels import reference
 
-# Loading numba and its cached code takes about as long as the twins need for this many values.
+# Loading numba and its cached code takes about as long as the reference needs for this many values.
 _WORTH_COMPILING = 8_000_000
 _values_seen = 0
 

@@ -157,7 +157,7 @@ class Collector:
             self.table()
 
     def _take_note(self, part: SummaryTable, column_types: list[tuple[str, pa.DataType]]) -> bool:
-        """Notes its weight and types. Says whether a known column has come in a new type."""
+        """Diagnostics its weight and types. Says whether a known column has come in a new type."""
         with np.errstate(over="ignore"):
             self._total_weight += float(part.total_weight.sum())
         text_types = [(name, pa.string()) for name in part.text_columns]

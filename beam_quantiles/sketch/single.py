@@ -27,7 +27,7 @@ _Block = tuple[np.ndarray, np.ndarray | None]
 
 
 class Sketch:
-    """Its entries always have all their books, and values in the storage dtype of `type`."""
+    """Its entries always have all their weights, and values in the storage dtype of `type`."""
 
     __slots__ = (
         "_blocks",

@@ -1,8 +1,9 @@
-"""Applies boundaries to a table."""
+"""`Bucketize`: applies boundaries to a table."""
 
+import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import apache_beam as beam
@@ -14,97 +15,14 @@ from beam_quantiles.apply.row import RowServer
 from beam_quantiles.columns.batch import Batch, Names, check_new_columns, check_schema, names_of
 from beam_quantiles.columns.sparse import check_absent
 from beam_quantiles.errors import listing, unknown_column, warn
-from beam_quantiles.transforms import batching, schemas, sources
+from beam_quantiles.transforms import rowwise, schemas, sources
 from beam_quantiles.transforms.display import display
-from beam_quantiles.transforms.given_boundaries import Cuts, latest
-
-
-class _Prepared:
-    def __init__(
-        self,
-        cuts: Boundaries,
-        absent: str | None,
-        columns: Sequence[str] | None,
-        encoding: Encoding,
-    ) -> None:
-        self.bucketizer, self._columns = cuts._bucketizer(absent, columns, encoding), columns
-
-    @functools.cached_property
-    def server(self) -> RowServer | None:
-        """Not with keys, where setting one up for each would cost more than batches do."""
-        names = list(self.bucketizer.searches)
-        usable = names and not self.bucketizer.by and set(names) >= set(self._columns or ())
-        return RowServer(self.bucketizer, order=self._columns) if usable else None
-
-
-class _BucketizeFn(batching.RowwiseFn):
-    def __init__(
-        self, cuts: Any, absent: str | None, columns: Sequence[str] | None, encoding: Encoding
-    ) -> None:
-        """`cuts` are the boundaries, or the `Lookup` that finds their panes in the side input."""
-        super().__init__(columns or ())
-        self._cuts, self._columns, self._encoding = cuts, columns, encoding
-        self._how = absent, columns, encoding
-
-    def setup(self) -> None:
-        self._fixed = (
-            _Prepared(self._cuts, *self._how) if isinstance(self._cuts, Boundaries) else None
-        )
-
-    def start_bundle(self) -> None:
-        super().start_bundle()
-        self._served = 0
-
-    def finish_bundle(self) -> Iterator[Any]:
-        with self._noting() as counts:
-            counts["rows_bucketized"] += self._served
-        return super().finish_bundle()
-
-    def _prepare(self, window: Any, side: Any) -> "_Prepared":
-        prepared = self._fixed or _Prepared(latest(self._cuts(side, window)), *self._how)
-        self._names.needed |= dict.fromkeys(prepared.bucketizer.needed)
-        return prepared
-
-    def _at_once(self, row: dict[str, Any], prepared: "_Prepared") -> dict[str, Any] | None:
-        if not prepared.server or (served := prepared.server(row, plain=True)) is None:
-            return None
-        if not self._served:  # only the global window's names are checked
-            self._names.see(row)
-        self._served += 1
-        return served
-
-    def _added(
-        self, batch: Batch, prepared: "_Prepared", counts: Counter[str]
-    ) -> Mapping[str, Any]:
-        counts["rows_bucketized"] += batch.num_rows
-        if not (searches := prepared.bucketizer.searches):
-            counts["unseen_key_rows"] += batch.num_rows
-            warn(
-                "some rows get no buckets, as there are no boundaries at all, or none for their "
-                "window"
-            )
-        elif lacking := [name for name in self._columns or () if name not in searches]:
-            warn(f"there are no boundaries for {listing(lacking)}, whose buckets are null")
-        added, nulls = (
-            prepared.bucketizer.columns(batch, counts),
-            pa.nulls(batch.num_rows, self._encoding.type),
-        )
-        return {
-            name: added.get(name, nulls)
-            for name in map(self._encoding.name, self._columns or searches)
-        }
-
-    def _added_types(self, fields: schemas.Fields) -> schemas.Fields | None:
-        if self._columns is None:
-            return None
-        leaf, kinds = (
-            TYPES[self._encoding.encode],
-            (schemas.arrow_type(fields.get(name)) for name in self._columns),
-        )
-        return {
-            self._encoding.name(n): schemas.hint_of(kind, leaf)
-            for n, kind in zip(self._columns, kinds, strict=True)
-        }
+from beam_quantiles.transforms.given_boundaries import (
+    GivenBoundaries,
+    Lookup,
+    latest,
+    side_input_for_rows,
+)
 
 
 class Bucketize(beam.PTransform):
@@ -119,13 +37,17 @@ class Bucketize(beam.PTransform):
         encode: What the new column holds, and ends in: the "bucket" number, its "label", its weight
             of evidence "woe", the target's "mean" in it, or the value "interpolated" from 0 at the
             first boundary to 1 at the last.
+        columns: The columns to bucketize; by default all that `cuts` have. Typed rows need them
+            named to keep their schema, if `cuts` are a PCollection whose columns cannot be told
+            from the step that makes it.
         missing: "bucket" gives missing values the number after the special ones', or the label
             "missing".
-        columns: The columns to bucketize; by default all that `cuts` have. Typed rows need them
-            named to keep their schema if `cuts` are a PCollection whose columns cannot be told from
-            the step that makes it.
         absent: If given, what a left-out sparse entry must have meant when `cuts` were fitted. Such
             an entry stays left out.
+
+    Example:
+        cuts = table | bq.BucketBoundaries(10, columns=["age", "income"])
+        table | bq.Bucketize(cuts) | bq.WriteTable("buckets.parquet")
     """
 
     def __init__(
@@ -138,32 +60,140 @@ class Bucketize(beam.PTransform):
         absent: str | None = None,
     ) -> None:
         super().__init__()
-        self._columns, self._encoding = names_of(columns, "columns"), Encoding(encode, missing)
-        self._cuts, self._absent = Cuts(cuts), absent and check_absent(absent)
-        self._source = (
-            type(cuts).__name__ if isinstance(cuts, beam.PCollection | Boundaries) else str(cuts)
+        self._request = _Request(
+            columns=names_of(columns, "columns"),
+            encoding=Encoding(encode, missing),
+            absent=absent and check_absent(absent),
         )
+        self._cuts = GivenBoundaries(cuts)
+        is_a_path = not isinstance(cuts, beam.PCollection | Boundaries)
+        self._source = str(cuts) if is_a_path else type(cuts).__name__
 
     def display_data(self) -> dict[str, Any]:
-        return display(
-            {"cuts": self._source, "columns": self._columns, "absent": self._absent}
-            | vars(self._encoding)
-        )
+        request = self._request
+        shown = {"cuts": self._source, "columns": request.columns, "absent": request.absent}
+        return display(shown | vars(request.encoding))
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
-        (cuts, panes), columns, schema = self._cuts.expand(pcoll), self._columns, None
-        if cuts is not None:
-            (bucketizer := cuts._bucketizer(self._absent, columns, self._encoding)).require(columns)
+        known, boundary_panes = self._cuts.resolve(pcoll)
+        fields = schemas.fields_of(pcoll.element_type)
+        encoding = self._request.encoding
+        columns = self._request.columns
+        columns_checked = False
+        if known is not None:
+            bucketizer = known._bucketizer(self._request.absent, columns, encoding)
+            bucketizer.require(columns)
             columns = columns or tuple(bucketizer.searches)
-            if (schema := sources.known_schema(pcoll)) is not None:
+            schema = sources.known_schema(pcoll)
+            if schema is not None:
                 check_schema(schema, bucketizer.numeric, bucketizer.needed)
-                check_new_columns(map(self._encoding.name, columns), set(schema.names))
-        elif columns is None and schemas.fields_of(pcoll.element_type):
+                check_new_columns(map(encoding.name, columns), set(schema.names))
+                columns_checked = True
+        elif columns is None and fields:
             columns = self._cuts.fitted_columns()
-        if fields := schemas.fields_of(pcoll.element_type):
-            check_new_columns(map(self._encoding.name, columns or ()), fields)
-            for name in (name for name in self._columns or () if name not in fields):
-                raise unknown_column(name, fields)
-        side, source = (None, cuts) if panes is None else self._cuts.for_rows(pcoll, panes)
-        fn = _BucketizeFn(source, self._absent, columns, self._encoding)
-        return batching.apply(pcoll, "Bucketize", fn, side, checked=schema is not None)
+
+        if fields:
+            check_new_columns(map(encoding.name, columns or ()), fields)
+            for name in self._request.columns or ():
+                if name not in fields:
+                    raise unknown_column(name, fields)
+
+        request = dataclasses.replace(self._request, columns=columns)
+        if known is not None:
+            side = None
+            fn = _BucketizeFn(known, request)
+        else:
+            side, lookup = side_input_for_rows(pcoll, boundary_panes)
+            fn = _BucketizeFn(lookup, request)
+        return rowwise.apply(pcoll, "Bucketize", fn, side, columns_checked=columns_checked)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Request:
+    columns: tuple[str, ...] | None
+    encoding: Encoding
+    absent: str | None
+
+
+class _Prepared:
+    """One window's boundaries, ready to be applied."""
+
+    def __init__(self, cuts: Boundaries, request: _Request) -> None:
+        self.bucketizer = cuts._bucketizer(request.absent, request.columns, request.encoding)
+        self._columns = request.columns
+
+    @functools.cached_property
+    def row_server(self) -> RowServer | None:
+        """Not with keys, where setting one up for each would cost more than batches do."""
+        columns = self.bucketizer.searches.keys()
+        has_all_columns = bool(columns) and columns >= set(self._columns or ())
+        if self.bucketizer.by or not has_all_columns:
+            return None
+        return RowServer(self.bucketizer, order=self._columns)
+
+
+class _BucketizeFn(rowwise.RowwiseFn):
+    def __init__(self, cuts: Boundaries | Lookup, request: _Request) -> None:
+        """`cuts` are the boundaries, or what finds their panes in the side input."""
+        super().__init__(request.columns or ())
+        self._cuts = cuts
+        self._request = request
+
+    def setup(self) -> None:
+        if isinstance(self._cuts, Boundaries):
+            self._for_all_windows = _Prepared(self._cuts, self._request)
+
+    def start_bundle(self) -> None:
+        super().start_bundle()
+        self._num_served = 0  # one row at a time
+
+    def finish_bundle(self) -> Iterator[Any]:
+        with self._counting() as counts:
+            counts["rows_bucketized"] += self._num_served
+        return super().finish_bundle()
+
+    def _prepare(self, window: Any, side: Any) -> _Prepared:
+        if isinstance(self._cuts, Boundaries):
+            prepared = self._for_all_windows
+        else:
+            prepared = _Prepared(latest(self._cuts(side, window)), self._request)
+        self._seen_columns.need(prepared.bucketizer.needed)
+        return prepared
+
+    def _at_once(self, row: dict[str, Any], prepared: _Prepared) -> dict[str, Any] | None:
+        server = prepared.row_server
+        served = server(row, plain=True) if server else None
+        if served is not None:
+            if not self._num_served:  # a row that was served has them all, so one is enough
+                self._seen_columns.see(row)
+            self._num_served += 1
+        return served
+
+    def _added(self, batch: Batch, prepared: _Prepared, counts: Counter[str]) -> Mapping[str, Any]:
+        counts["rows_bucketized"] += batch.num_rows
+        searches = prepared.bucketizer.searches
+        columns = self._request.columns or tuple(searches)
+        lacking = [name for name in columns if name not in searches]
+        if not searches:
+            counts["unseen_key_rows"] += batch.num_rows
+            warn(
+                "some rows get no buckets, as there are no boundaries at all, or none for their "
+                "window"
+            )
+        elif lacking:
+            warn(f"there are no boundaries for {listing(lacking)}, whose buckets are null")
+
+        encoding = self._request.encoding
+        added = prepared.bucketizer.columns(batch, counts)
+        nulls = pa.nulls(batch.num_rows, encoding.type)
+        return {name: added.get(name, nulls) for name in map(encoding.name, columns)}
+
+    def _added_types(self, fields: schemas.Fields) -> schemas.Fields | None:
+        if self._request.columns is None:
+            return None
+        encoding = self._request.encoding
+        added = {}
+        for name in self._request.columns:
+            column_type = schemas.arrow_type(fields.get(name))
+            added[encoding.name(name)] = schemas.hint_of(column_type, TYPES[encoding.encode])
+        return added

@@ -1,7 +1,6 @@
-"""How partial results meet: the shape that all our CombineFns share, and fanout."""
+"""How partial results meet: the shape that our CombineFns share, merging by shard, and fanout."""
 
 import copy
-import functools
 import itertools
 import random
 from collections.abc import Callable, Iterable, Iterator
@@ -13,99 +12,28 @@ from apache_beam.transforms import trigger
 from beam_quantiles.errors import check_integer
 from beam_quantiles.transforms import coders  # noqa: F401, registers them
 
-
-class MergingFn(beam.CombineFn):
-    """A CombineFn whose accumulators merge in place."""
-
-    def merge_accumulators(self, accumulators: Iterable[Any]) -> Any:
-        remaining = iter(accumulators)
-        first = next(remaining, None)
-        merged = self.create_accumulator() if first is None else first
-        for accumulator in remaining:
-            merged.merge(accumulator)
-        return merged
+Merge = Callable[[Iterable[Any]], Any]  # from some parts to one
+_MOST_WAITING_PARTS = 32
 
 
-class PartsFn(beam.CombineFn):
-    """Merges partial results many at a time, with `merge(parts)`.
-
-    Gives a list of one, or of none for an empty pane.
-    """
-
-    def __init__(self, merge: Callable[[Iterable[Any]], Any]) -> None:
-        self._merge = merge
-
-    def create_accumulator(self) -> list[Any]:
-        return []
-
-    def add_input(self, accumulator: list[Any], part: Any) -> list[Any]:
-        accumulator.append(part)
-        return self.compact(accumulator) if len(accumulator) > 32 else accumulator
-
-    def merge_accumulators(self, accumulators: Iterable[list[Any]]) -> list[Any]:
-        parts = (part for accumulator in accumulators for part in accumulator)
-        return functools.reduce(self.add_input, parts, self.create_accumulator())
-
-    def compact(self, accumulator: list[Any]) -> list[Any]:
-        return [self._merge(accumulator)] if len(accumulator) > 1 else accumulator
-
-    def extract_output(self, accumulator: list[Any]) -> list[Any]:
-        return self.compact(accumulator)
+def check_fanout(fanout: int | None) -> int | None:
+    return None if fanout is None else check_integer("fanout", fanout, 1)
 
 
-class Merged(beam.PTransform):
-    """(key, part) in, of which each bundle has few for a key; (key, `merge(parts)`) out for each
-    window and pane.
-
-    A stream's parts are merged as they come, unless their number is `small`. Others are only
-    grouped, so that no element is larger than one of them.
-    """
-
-    def __init__(
-        self, merge: Callable[[Iterable[Any]], Any], fanout: int | None, small: bool = False
-    ) -> None:
-        super().__init__()
-        self._merge, self._fanout, self._small = merge, fanout or 1, small
-
-    def expand(self, parts: beam.PCollection) -> beam.PCollection:
-        kind = parts.element_type
-        if self._fanout > 1 and is_shardable(parts):
-            parts |= "Shard" >> beam.ParDo(_ShardFn(self._fanout)).with_output_types(
-                _with_number(kind)
-            )
-            parts = (
-                parts
-                | "Shards" >> Merged(self._merge, None)
-                | beam.Map(_unshard).with_output_types(kind)
-            )
-        if parts.is_bounded and is_shardable(parts) and not parts.windowing.is_default():
-            # All windows of one key would meet on one worker, and the local runner takes their
-            # number squared.
-            parts |= "ByWindow" >> beam.Map(_by_window).with_output_types(_with_number(kind))
-            step = beam.FlatMap(
-                lambda group, merge: _merge_group(_unshard(group), merge), self._merge
-            )
-            return parts | beam.GroupByKey() | "Merge" >> step.with_output_types(kind)
-        if fires_once(parts) and (parts.is_bounded or self._small):
-            parts |= beam.GroupByKey()
-        else:
-            parts |= beam.CombinePerKey(PartsFn(self._merge))
-        return parts | "Merge" >> beam.FlatMap(_merge_group, self._merge).with_output_types(kind)
+def fires_once(pcoll: beam.PCollection) -> bool:
+    """Whether each window has one pane."""
+    windowing = pcoll.windowing
+    return windowing.triggerfn == trigger.DefaultTrigger() and windowing.allowed_lateness == 0
 
 
-def _with_number(pair_type: Any) -> Any:
-    """The type of ((key, number), value), from that of (key, value)."""
-    key_type, value_type = pair_type.tuple_types
-    return beam.typehints.KV[beam.typehints.Tuple[key_type, int], value_type]
+def is_shardable(pcoll: beam.PCollection) -> bool:
+    """Whether it makes no difference to windows and panes which elements share a key."""
+    return fires_once(pcoll) and not pcoll.windowing.windowfn.is_merging()
 
 
-def merged_copy(parts: Iterable[Any]) -> Any:
-    """For things that `merge` in place."""
-    remaining = iter(parts)
-    merged = copy.deepcopy(next(remaining))
-    for part in remaining:
-        merged.merge(part)
-    return merged
+def is_one_window(pcoll: beam.PCollection) -> bool:
+    """Whether it is a batch job's global window."""
+    return bool(pcoll.is_bounded and pcoll.windowing.is_default())
 
 
 def on_dask(pipeline: beam.Pipeline) -> bool:
@@ -115,100 +43,190 @@ def on_dask(pipeline: beam.Pipeline) -> bool:
 
 def once(pipeline: beam.Pipeline, label: str) -> beam.PCollection:
     """One element, for a step that runs once."""
-    return pipeline | label >> (beam.Create([b""]) if on_dask(pipeline) else beam.Impulse())
+    source = beam.Create([b""]) if on_dask(pipeline) else beam.Impulse()
+    return pipeline | label >> source
 
 
-def check_fanout(fanout: int | None) -> int | None:
-    return None if fanout is None else check_integer("fanout", fanout, 1)
+class MergingFn(beam.CombineFn):
+    """A CombineFn whose accumulators merge in place."""
+
+    def merge_accumulators(self, accumulators: Iterable[Any]) -> Any:
+        remaining = iter(accumulators)
+        merged = next(remaining, None)
+        if merged is None:
+            return self.create_accumulator()
+        for accumulator in remaining:
+            merged.merge(accumulator)
+        return merged
 
 
-def fires_once(pcoll: beam.PCollection) -> bool:
-    return (
-        pcoll.windowing.triggerfn == trigger.DefaultTrigger()
-        and pcoll.windowing.allowed_lateness == 0
-    )
+class PartsFn(beam.CombineFn):
+    """Merges parts many at a time. Gives a list of one, or of none for an empty pane."""
+
+    def __init__(self, merge: Merge) -> None:
+        self._merge = merge
+
+    def create_accumulator(self) -> list[Any]:
+        return []
+
+    def add_input(self, accumulator: list[Any], part: Any) -> list[Any]:
+        accumulator.append(part)
+        if len(accumulator) > _MOST_WAITING_PARTS:
+            return self.compact(accumulator)
+        return accumulator
+
+    def merge_accumulators(self, accumulators: Iterable[list[Any]]) -> list[Any]:
+        merged = self.create_accumulator()
+        for part in itertools.chain.from_iterable(accumulators):
+            merged = self.add_input(merged, part)
+        return merged
+
+    def compact(self, accumulator: list[Any]) -> list[Any]:
+        return [self._merge(accumulator)] if len(accumulator) > 1 else accumulator
+
+    def extract_output(self, accumulator: list[Any]) -> list[Any]:
+        return self.compact(accumulator)
 
 
-def is_shardable(pcoll: beam.PCollection) -> bool:
-    """Whether it makes no difference to windows and panes which elements are combined under one
-    key.
+class Merged(beam.PTransform):
+    """(key, part) in; (key, merged part) out for each window and pane.
+
+    Each bundle must have few parts for a key. In a batch job they are only grouped, so that no
+    element is larger than one of them. A stream's are merged as they come.
+
+    Args:
+        merge: Makes one part of several.
+        fanout: The number of groups that each key's parts are first merged in.
+        few_parts: Whether a key has so few in all that a stream's are only grouped too.
     """
-    return fires_once(pcoll) and not pcoll.windowing.windowfn.is_merging()
+
+    def __init__(self, merge: Merge, fanout: int | None, few_parts: bool = False) -> None:
+        super().__init__()
+        self._merge = merge
+        self._fanout = fanout or 1
+        self._few_parts = few_parts
+
+    def expand(self, parts: beam.PCollection) -> beam.PCollection:
+        pair_type = parts.element_type
+        if self._fanout > 1 and is_shardable(parts):
+            spread = beam.ParDo(_SpreadFn(self._fanout)).with_output_types(_numbered(pair_type))
+            parts |= "Shard" >> spread
+            parts |= "Shards" >> Merged(self._merge, fanout=None)
+            parts |= beam.Map(_without_number).with_output_types(pair_type)
+
+        if parts.is_bounded and is_shardable(parts) and not parts.windowing.is_default():
+            # All windows of one key would meet on one worker, and the local runner takes their
+            # number squared.
+            parts |= "ByWindow" >> beam.Map(_with_window).with_output_types(_numbered(pair_type))
+            merge = beam.FlatMap(_merge_numbered_group, self._merge)
+            return parts | beam.GroupByKey() | "Merge" >> merge.with_output_types(pair_type)
+
+        if fires_once(parts) and (parts.is_bounded or self._few_parts):
+            groups = parts | beam.GroupByKey()
+        else:
+            groups = parts | beam.CombinePerKey(PartsFn(self._merge))
+        merge = beam.FlatMap(_merge_group, self._merge)
+        return groups | "Merge" >> merge.with_output_types(pair_type)
+
+
+def merged_copy(parts: Iterable[Any]) -> Any:
+    """A `Merge` for things that `merge` in place."""
+    remaining = iter(parts)
+    merged = copy.deepcopy(next(remaining))
+    for part in remaining:
+        merged.merge(part)
+    return merged
 
 
 def fan_out(
-    keyed: beam.PCollection, fn: beam.CombineFn, fanout: int | None
+    pairs: beam.PCollection,
+    fn: beam.CombineFn,
+    fanout: int | None,
 ) -> tuple[beam.PCollection, beam.CombineFn]:
-    """Combines each key in `fanout` shards.
-
-    Returns what is left to combine, and the CombineFn that does it.
+    """Combines each key in `fanout` groups. Returns what is left to combine, and its CombineFn.
 
     Beam's own fanout refuses sliding windows. Where a window can fire twice there is none: a second
     stage would count accumulated panes again, and change what a count trigger counts.
     """
-    if (fanout or 1) == 1 or not is_shardable(keyed):
-        return keyed, fn
-    shards = (
-        keyed
-        | "Shard" >> beam.ParDo(_ShardFn(fanout or 1))
-        | "CombineShards" >> beam.CombinePerKey(_Stage(fn, True))
+    if fanout is None or fanout == 1 or not is_shardable(pairs):
+        return pairs, fn
+    accumulators = (
+        pairs
+        | "Shard" >> beam.ParDo(_SpreadFn(fanout))
+        | "CombineShards" >> beam.CombinePerKey(_FirstStageFn(fn))
+        | "Unshard" >> beam.Map(_without_number)
     )
-    return shards | "Unshard" >> beam.Map(_unshard), _Stage(fn, False)
+    return accumulators, _LastStageFn(fn)
 
 
-def per_key(keyed: beam.PCollection, fn: beam.CombineFn, fanout: int | None) -> beam.PCollection:
-    keyed, fn = fan_out(keyed, fn, fanout)
-    return keyed | "Combine" >> beam.CombinePerKey(fn)
+def per_key(pairs: beam.PCollection, fn: beam.CombineFn, fanout: int | None) -> beam.PCollection:
+    """`beam.CombinePerKey`, with our fanout."""
+    pairs, fn = fan_out(pairs, fn, fanout)
+    return pairs | "Combine" >> beam.CombinePerKey(fn)
 
 
 def globally(
-    pcoll: beam.PCollection, fn: beam.CombineFn, defaults: bool = True
+    pcoll: beam.PCollection,
+    fn: beam.CombineFn,
+    defaults: bool = True,
 ) -> beam.CombineGlobally:
-    """The step that combines a whole window; on empty input it has a result only in the global
-    window.
-    """
+    """The step that combines a whole window. Only the global one has a result without input."""
     step = beam.CombineGlobally(fn)
     return step if defaults and pcoll.windowing.is_default() else step.without_defaults()
 
 
-class _ShardFn(beam.DoFn):
+# To be spread, (key, value) becomes ((key, number), value) for a while.
+
+
+def _numbered(pair_type: Any) -> Any:
+    key_type, value_type = pair_type.tuple_types
+    return beam.typehints.KV[beam.typehints.Tuple[key_type, int], value_type]
+
+
+class _SpreadFn(beam.DoFn):
+    """Gives all of a bundle's elements one random number."""
+
     def __init__(self, fanout: int) -> None:
         self._fanout = fanout
 
     def start_bundle(self) -> None:
-        self._shard = random.randrange(self._fanout)
+        self._number = random.randrange(self._fanout)
 
     def process(self, element: tuple[Any, Any]) -> Iterator[tuple[tuple[Any, int], Any]]:
-        yield (element[0], self._shard), element[1]
+        key, value = element
+        yield (key, self._number), value
 
 
-def _merge_group(element: Any, merge: Callable[[Iterable[Any]], Any]) -> Iterator[Any]:
-    parts = iter(element[1])
-    for first in parts:
-        yield element[0], merge(itertools.chain([first], parts))
+def _with_window(element: Any, window: Any = beam.DoFn.WindowParam) -> tuple[tuple[Any, int], Any]:
+    key, value = element
+    return (key, window.max_timestamp().micros), value
 
 
-def _by_window(element: Any, window: Any = beam.DoFn.WindowParam) -> tuple[tuple[Any, int], Any]:
-    return (element[0], window.max_timestamp().micros), element[1]
+def _without_number(element: Any) -> tuple[Any, Any]:
+    (key, _), value = element
+    return key, value
 
 
-def _unshard(element: Any) -> tuple[Any, Any]:
-    return element[0][0], element[1]
+def _merge_group(group: Any, merge: Merge) -> Iterator[Any]:
+    """Nothing for an empty pane. The parts may be readable only once."""
+    key, parts = group
+    remaining = iter(parts)
+    for first in remaining:
+        yield key, merge(itertools.chain([first], remaining))
 
 
-class _Stage(beam.CombineFn):
-    """One half of a combine: from inputs to an accumulator, or from accumulators to the output."""
+def _merge_numbered_group(group: Any, merge: Merge) -> Iterator[Any]:
+    return _merge_group(_without_number(group), merge)
 
-    def __init__(self, fn: beam.CombineFn, first: bool) -> None:
-        self._fn, self._first = fn, first
+
+class _StageFn(beam.CombineFn):
+    """One half of another CombineFn."""
+
+    def __init__(self, fn: beam.CombineFn) -> None:
+        self._fn = fn
 
     def create_accumulator(self) -> Any:
         return self._fn.create_accumulator()
-
-    def add_input(self, accumulator: Any, element: Any) -> Any:
-        if self._first:
-            return self._fn.add_input(accumulator, element)
-        return self._fn.merge_accumulators([accumulator, element])
 
     def merge_accumulators(self, accumulators: Iterable[Any]) -> Any:
         return self._fn.merge_accumulators(accumulators)
@@ -216,5 +234,22 @@ class _Stage(beam.CombineFn):
     def compact(self, accumulator: Any) -> Any:
         return self._fn.compact(accumulator)
 
+
+class _FirstStageFn(_StageFn):
+    """From inputs to an accumulator."""
+
+    def add_input(self, accumulator: Any, element: Any) -> Any:
+        return self._fn.add_input(accumulator, element)
+
     def extract_output(self, accumulator: Any) -> Any:
-        return accumulator if self._first else self._fn.extract_output(accumulator)
+        return accumulator
+
+
+class _LastStageFn(_StageFn):
+    """From accumulators to the output."""
+
+    def add_input(self, accumulator: Any, element: Any) -> Any:
+        return self._fn.merge_accumulators([accumulator, element])
+
+    def extract_output(self, accumulator: Any) -> Any:
+        return self._fn.extract_output(accumulator)

@@ -1,4 +1,4 @@
-"""The steps from two tables to sheets of their drift.
+"""The steps from two tables to their drift.
 
 The reference is a side input, in the current side's shards.
 """
@@ -17,7 +17,7 @@ from beam_quantiles.fit import pairing
 from beam_quantiles.results.table import DriftTable
 from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.table import SummaryTable
-from beam_quantiles.transforms import combining, noting, spilling, windows
+from beam_quantiles.transforms import combining, diagnostics, spilling, windows
 from beam_quantiles.transforms.fitting import Fit
 from beam_quantiles.transforms.sharding import Sharded, Sharding
 
@@ -33,15 +33,15 @@ def summarised(table: beam.PCollection, fit: Fit) -> beam.PCollection:
     return fit.summaries(table)
 
 
-def answers(
+def results(
     reference: beam.PCollection,
     current: beam.PCollection,
     fit: Fit,
     sharding: Sharding,
     buckets: int,
 ) -> Any:
-    """From both sides' summaries, the current one's by `sharding`, to a sheet for each window and
-    shard.
+    """From both sides' summaries, the current one's by `sharding`, to a `DriftTable` for each
+    window and shard.
     """
     if not fit.options.by:
         sharding = Sharding("nothing", None)
@@ -52,7 +52,7 @@ def answers(
     if fit.options.by and _sees_all_keys(current):
         current = [current, _unseen_shards(reference, current)] | "AllShards" >> beam.Flatten()
     side = beam.pvalue.AsMultiMap(spilling.within_side_input_limit(reference, current))
-    return noting.mapped(current, "Drift", step, side, output=DriftTable)
+    return diagnostics.mapped(current, "Drift", step, side, output=DriftTable)
 
 
 def _sees_all_keys(current: beam.PCollection) -> bool:
@@ -66,7 +66,7 @@ def _sees_all_keys(current: beam.PCollection) -> bool:
 
 
 def _unseen_shards(reference: beam.PCollection, current: beam.PCollection) -> beam.PCollection:
-    """An empty sheet for each shard that only the reference has, when the window ends."""
+    """An empty table for each shard that only the reference has, when the window ends."""
     names = current | "Shards" >> beam.Keys()
     seen = names | "SeenShards" >> combining.globally(names, beam.combiners.ToSetCombineFn())
     known = beam.pvalue.AsIter(reference | "ReferenceShards" >> beam.Keys())

@@ -15,55 +15,65 @@ from beam_quantiles.fit.query import Query
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
-from beam_quantiles.transforms import batching, combining, noting, sources
-from beam_quantiles.transforms.sharding import Sharded, Sharding
+from beam_quantiles.transforms import combining, sources
+from beam_quantiles.transforms.aggregate import Aggregate, Aggregation
+from beam_quantiles.transforms.sharding import Sharded, Sharding, merge_parts
 
 
-class _PassFn(batching.ReduceFn):
-    def __init__(self, options: Options, sharding: Sharding) -> None:
-        super().__init__(())
-        self._options, self._sharding = options, sharding
-
-    def new_gatherer(self) -> Gatherer:
-        return Gatherer.for_keys(self._options.by) if self._options.by else Gatherer()
-
-    def new_partial(self, window: Any, side: Any = None) -> exact.Pass:
-        return exact.Pass(PivotTable.concat([pivots for _, pivots in side]), self._options)
-
-    def add(self, partial: exact.Pass, batch: Batch, counts: Counter[str]) -> int:
-        partial.add(batch)
-        return partial.buffer.nbytes
-
-    def outputs(self, partial: exact.Pass, counts: Counter[str]) -> Iterator[Sharded]:
-        return self._sharding.split(partial.buffer.merged())
-
-
-def answers(
-    table: beam.PCollection,
+def results(
+    rows: beam.PCollection,
     summaries: beam.PCollection,
     query: Query,
     options: Options,
     fanout: int | None,
 ) -> beam.PCollection:
-    """From the table and its sharded summaries to a sheet of exact answers for each shard."""
-    if not combining.fires_once(table) or table.windowing.windowfn.is_merging():
+    """From the rows and their sharded summaries to an exact `ResultTable` for each shard."""
+    if not combining.is_shardable(rows):
         raise UsageError("exact results need windows that fire once and do not merge")
-    sharding, asked = Sharding.of(table, bool(options.by), fanout), (query, options.absent)
+    sharding = Sharding.of(rows, bool(options.by), fanout)
+    absent = options.absent
 
-    def seen(label: str, pivots: beam.PCollection) -> Any:
-        rows, fn = sources.again(table, f"ReadFor{label}"), _PassFn(options, sharding)
-        with noting.wanted(None):
-            pieces = batching.apply(
-                rows, label, fn, beam.pvalue.AsIter(pivots), Sharded, checked=True
-            )
-        return beam.pvalue.AsMultiMap(sharding.apart(pieces, f"{label}Merge"))
+    def seen_in_a_pass(label: str, pivots: beam.PCollection) -> beam.pvalue.AsMultiMap:
+        seen = sources.again(rows, f"ReadFor{label}") | label >> Aggregate(
+            _Rounding(options, sharding),
+            fanout=fanout,
+            side=beam.pvalue.AsIter(pivots),
+            columns_checked=True,
+            reports=False,
+        )
+        return beam.pvalue.AsMultiMap(sharding.in_chunks(seen, label))
 
-    drafts = summaries | "Draft" >> beam.Map(_draft, *asked)
-    pivots = summaries | "Bracket" >> beam.Map(_first_pivots, *asked)
-    pivots |= "Narrow" >> beam.Map(_with_open_gaps, seen("Tally", pivots), *asked)
-    return drafts | "Finish" >> beam.Map(
-        _finished, beam.pvalue.AsMultiMap(pivots), seen("Select", pivots), *asked
-    )
+    drafts = summaries | "Draft" >> beam.Map(_draft, query, absent)
+    pivots = summaries | "Bracket" >> beam.Map(_first_pivots, query, absent)
+    seen = seen_in_a_pass("Tally", pivots)
+    pivots |= "Narrow" >> beam.Map(_with_open_gaps, seen, query, absent)
+    seen = seen_in_a_pass("Select", pivots)
+    finish = beam.Map(_finished, beam.pvalue.AsMultiMap(pivots), seen, query, absent)
+    return drafts | "Finish" >> finish
+
+
+class _Rounding(Aggregation[exact.Pass, Sharded]):
+    """One pass. Its side input is all shards' pivots."""
+
+    output_type = Sharded
+    merge = staticmethod(merge_parts)
+
+    def __init__(self, options: Options, sharding: Sharding) -> None:
+        self._options = options
+        self._sharding = sharding
+
+    def create(self, window: Any, side: Any) -> exact.Pass:
+        return exact.Pass(PivotTable.concat([pivots for _, pivots in side]), self._options)
+
+    def add(self, accumulator: exact.Pass, batch: Batch, counts: Counter[str]) -> int:
+        accumulator.add(batch)
+        return accumulator.buffer.nbytes
+
+    def outputs(self, accumulator: exact.Pass) -> Iterator[Sharded]:
+        return self._sharding.split(accumulator.buffer.merged())
+
+    def new_gatherer(self) -> Gatherer:
+        return Gatherer.for_keys(self._options.by) if self._options.by else Gatherer()
 
 
 def _draft(element: Sharded, query: Query, absent: str) -> tuple[str, ResultTable]:

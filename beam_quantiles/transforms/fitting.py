@@ -1,8 +1,8 @@
-"""The steps from a table to sheets of summaries, and from those to sheets of answers."""
+"""The steps from table elements to summaries, and from those to results."""
 
 import functools
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
@@ -18,138 +18,174 @@ from beam_quantiles.sketch import absences, rollups
 from beam_quantiles.sketch.collector import Collector
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
-from beam_quantiles.transforms import batching, combining, exact, noting, sources, windows
+from beam_quantiles.transforms import aggregate, combining, diagnostics, exact, sources, windows
+from beam_quantiles.transforms.aggregate import Aggregate, Aggregation
 from beam_quantiles.transforms.display import display
-from beam_quantiles.transforms.sharding import Sharded, Sharding
+from beam_quantiles.transforms.sharding import Sharded, Sharding, merge_parts
 
 _WIDE = 256  # columns
+_LARGE_GROWTH = 64 << 20  # bytes, from one batch
 
 
 class Fit:
-    """What a transform over a table's columns was asked for."""
+    """What a transform over a table's columns was asked for, and the steps that find it.
+
+    Attributes:
+        options: What is summarised.
+        fanout: The number of groups that each shard is first merged in.
+        query: What is asked of the summaries.
+        exact: Whether two more passes remove the error.
+        optional: Columns that the options name, but that the table may lack.
+        columns_checked: Whether an earlier step has checked that the others are there.
+    """
 
     def __init__(
-        self, options: Options, fanout: int | None, query: Query | None = None, exact: bool = False
+        self,
+        options: Options,
+        fanout: int | None,
+        query: Query | None = None,
+        exact: bool = False,
     ) -> None:
-        self.options, self.fanout = options, combining.check_fanout(fanout)
-        self.query, self.exact = query or Query(), bool(exact)
-        self.optional: Container[str] = ()  # columns that the options name, but the table may lack
+        self.options = options
+        self.fanout = combining.check_fanout(fanout)
+        self.query = query or Query()
+        self.exact = bool(exact)
+        self.optional: Container[str] = ()
+        self.columns_checked = False
 
     def display_data(self) -> dict[str, Any]:
-        asked = {"num_buckets": self.query.num_buckets or None, "probabilities": self.query.at}
-        return display(
-            self.options.arguments() | {"fanout": self.fanout, "exact": self.exact or None} | asked
-        )
+        shown = self.options.arguments()
+        shown["fanout"] = self.fanout
+        shown["exact"] = self.exact or None
+        shown["num_buckets"] = self.query.num_buckets or None
+        shown["probabilities"] = self.query.at
+        return display(shown)
 
-    def sharding(self, table: beam.PCollection) -> Sharding:
-        return Sharding.of(table, bool(self.options.by), self.fanout)
+    def sharding(self, rows: beam.PCollection) -> Sharding:
+        return Sharding.of(rows, bool(self.options.by), self.fanout)
 
-    def summaries(self, table: beam.PCollection) -> beam.PCollection:
-        """A (shard, sheet) for each window and shard."""
-        return self.sharding(table).merged(self.pieces(table))
+    def summaries(self, rows: beam.PCollection) -> beam.PCollection:
+        """A (shard, `SummaryTable`) for each window and shard."""
+        return self.sharding(rows).whole(self._aggregated(rows))
 
-    def answers(
-        self, table: beam.PCollection, summaries: beam.PCollection | None = None
+    def results(
+        self,
+        rows: beam.PCollection,
+        summaries: beam.PCollection | None = None,
     ) -> beam.PCollection:
-        """A sheet for each window and shard."""
-        if not self.exact:
-            step = functools.partial(_answer, self.query, self.options)
+        """A `ResultTable` for each window and shard. Pass the `summaries` if you have them."""
+        if self.exact:
             if summaries is None:
-                return self.sharding(table).merged_into(
-                    self.pieces(table), "Query", step, ResultTable
-                )
-            return noting.mapped(summaries, "Query", step, output=ResultTable)
-        summaries = self.summaries(table) if summaries is None else summaries
-        if not self.options.by:
-            summaries |= "NameColumns" >> beam.Map(_with_named_columns, self.options)
-        return exact.answers(table, summaries, self.query, self.options, self.fanout)
+                summaries = self.summaries(rows)
+            if not self.options.by:
+                summaries |= "NameColumns" >> beam.Map(_with_named_columns, self.options)
+            return exact.results(rows, summaries, self.query, self.options, self.fanout)
 
-    def pieces(self, table: beam.PCollection) -> beam.PCollection:
-        """What each bundle has of each shard."""
-        windows.check_roll_up(table)
-        needed, schema = (
-            [name for name in self.options.named if name not in self.optional],
-            sources.known_schema(table),
-        )
+        step = functools.partial(_results, self.query, self.options)
+        if summaries is None:
+            return self.sharding(rows).map_whole(self._aggregated(rows), "Query", step, ResultTable)
+        return diagnostics.mapped(summaries, "Query", step, output=ResultTable)
+
+    def _aggregated(self, rows: beam.PCollection) -> beam.PCollection:
+        windows.check_roll_up(rows)
+        needed = [name for name in self.options.named if name not in self.optional]
+        schema = sources.known_schema(rows)
         if schema is not None:
             check_schema(schema, self.options.numeric, needed)
-        fn = SummarizeFn(self, self.sharding(table), needed)
-        return batching.apply(table, "Summarize", fn, output=Sharded, checked=schema is not None)
-
-
-class SummarizeFn(batching.ReduceFn):
-    reduced: tuple[type, ...] = (FeatureSummaries, SummaryTable)
-
-    def __init__(self, fit: Fit, sharding: Sharding, needed: Iterable[str]) -> None:
-        super().__init__(needed, fit.options.by)
-        self._options, self._sharding, self._query, self._exact = (
-            fit.options,
-            sharding,
-            fit.query,
-            fit.exact,
+        return rows | "Summarize" >> Aggregate(
+            Summarising(self, self.sharding(rows), needed),
+            fanout=self.fanout,
+            columns_checked=self.columns_checked or schema is not None,
         )
+
+
+class Summarising(Aggregation[Collector, Sharded]):
+    """Summaries of rows. Summaries among the input stand for the rows that they have seen."""
+
+    output_type = Sharded
+    summary_types: tuple[type, ...] = (FeatureSummaries, SummaryTable)
+    merge = staticmethod(merge_parts)
+
+    def __init__(self, fit: Fit, sharding: Sharding, needed: Sequence[str]) -> None:
+        self.needed = needed
+        self._options = fit.options
+        self._query = fit.query
+        self._exact = fit.exact
+        self._sharding = sharding
+
+    def create(self, window: Any, side: Any) -> Collector:
+        return Collector(self._options)
+
+    def add(self, accumulator: Collector, batch: Batch, counts: Counter[str]) -> int:
+        if self._exact and len(self._options.columns or batch.names) > _WIDE:
+            # The passes remove the error anyway, and thousands of fine summaries would be most of
+            # the job's memory.
+            epsilon = max(self._options.epsilon, 0.1 / max(self._query.num_buckets, 10))
+            accumulator.options = accumulator.options.replace(epsilon=epsilon)
+        bytes_before = accumulator.nbytes
+        counts.update(accumulator.add(batch))
+        # So much from one batch means short segments, which a merge would hardly shrink.
+        if self._options.by and accumulator.nbytes - bytes_before > _LARGE_GROWTH:
+            return aggregate.PASS_ON
+        return accumulator.nbytes
+
+    def add_summaries(
+        self,
+        accumulator: Collector,
+        element: FeatureSummaries | SummaryTable,
+        counts: Counter[str],
+    ) -> int:
+        if self._exact:
+            raise UsageError("exact results need the rows themselves, and not saved summaries")
+        if isinstance(element, FeatureSummaries):
+            for_buckets = self._query.num_buckets > 0
+            table = rollups.standing_in(
+                element._options, element._table, self._options, for_buckets
+            )
+        else:
+            table = element
+        table.coverage.check_not_accumulating()
+        counts["values_used"] += table.count[~absences.is_row_totals(table)].sum()
+        counts["values_missing"] += table.missing.sum()
+        accumulator.merge(table)
+        return accumulator.nbytes
+
+    def outputs(self, accumulator: Collector) -> Iterator[Sharded]:
+        return self._sharding.split(accumulator.table())
+
+    def columns_of_summaries(self, element: FeatureSummaries | SummaryTable) -> Iterable[str]:
+        if isinstance(element, SummaryTable):
+            return self._options.named
+        return [*rollups.source_columns(element._table), *element._options.others]
 
     def new_gatherer(self) -> Gatherer:
         return Gatherer.for_keys(self._options.by)
 
-    def new_partial(self, window: Any, side: Any = None) -> Collector:
-        return Collector(self._options)
+    def key_columns(self, accumulator: Collector) -> Sequence[str]:
+        return self._options.by
 
-    def add(self, partial: Collector, batch: Batch, counts: Counter[str]) -> int:
-        if self._exact and len(self._options.columns or batch.names) > _WIDE:
-            # The passes remove the error anyway, and thousands of fine summaries would be most of
-            # the job's memory.
-            coarse = 0.1 / max(self._query.num_buckets, 10)
-            partial.options = partial.options.replace(epsilon=max(self._options.epsilon, coarse))
-        before = partial.nbytes
-        counts.update(partial.add(batch))
-        # So much from one batch means short segments, which a merge with the next would hardly
-        # shrink.
-        return (
-            batching.PASS_ON
-            if self._options.by and partial.nbytes - before > 64 << 20
-            else partial.nbytes
-        )
-
-    def add_reduced(self, partial: Collector, saved: Any, counts: Counter[str]) -> int:
-        if self._exact:
-            raise UsageError("exact results need the rows themselves, and not saved summaries")
-        if isinstance(saved, FeatureSummaries):
-            self._names.see(
-                [*rollups.source_columns(sheet := saved._table), *saved.by, saved.weight]
-            )
-            saved = rollups.standing_in(
-                saved._options, sheet, self._options, self._query.num_buckets > 0
-            )
-        else:
-            self._names.see(self._options.named)
-        saved.coverage.check_not_accumulating()
-        own = ~absences.is_row_totals(saved)
-        counts.update(values_used=saved.count[own].sum(), values_missing=saved.missing.sum())
-        partial.merge(saved)
-        return partial.nbytes
-
-    def outputs(self, partial: Collector, counts: Counter[str]) -> Iterator[Sharded]:
-        return self._sharding.split(partial.table())
-
-    def keys_of(self, element: Any) -> Iterable[str]:
-        if type(element) not in self.reduced:
-            return super().keys_of(element)
+    def keys_of(self, accumulator: Collector, element: Any) -> Iterable[str]:
+        if type(element) not in self.summary_types:
+            return super().keys_of(accumulator, element)
         if isinstance(element, FeatureSummaries):
             element = rollups.by_fewer_keys(element._table, element.by, self._options.by)
-        return list(element.keys.to_pylist())
+        return element.keys.to_pylist()
 
     def key_of(self, output: Sharded) -> str:
-        return output[0]
+        shard, _ = output  # which is a key, wherever timestamps are picked for each
+        return shard
 
 
 def _with_named_columns(element: Sharded, options: Options) -> Sharded:
     """They are listed even if no row came."""
-    if len(element[1]) or options.by:
+    shard, summaries = element
+    if len(summaries) or options.by:
         return element
-    (collector := Collector(options)).add(Batch(pa.table({})))
-    return element[0], collector.table()
+    collector = Collector(options)
+    collector.add(Batch(pa.table({})))
+    return shard, collector.table()
 
 
-def _answer(query: Query, options: Options, element: Sharded, _: Counter[str]) -> ResultTable:
-    return query.results(_with_named_columns(element, options)[1], options.absent)
+def _results(query: Query, options: Options, element: Sharded, _: Counter[str]) -> ResultTable:
+    _shard, summaries = _with_named_columns(element, options)
+    return query.results(summaries, options.absent)

@@ -5,19 +5,29 @@ import functools
 import os
 import pickle
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import apache_beam as beam
 
 from beam_quantiles.api.boundaries import Boundaries, load
 from beam_quantiles.errors import UsageError
 from beam_quantiles.transforms import panes, sources, windows
+from beam_quantiles.transforms.panes import Pane
+from beam_quantiles.trees.losses import Loss
 
-Lookup = Callable[[Any, Any], Iterable[panes.Pane]]
-_WINDOWS = 32
+Lookup = Callable[[Any, Any], Iterable[Pane]]  # from a side input and a window to its panes
+Prepared = TypeVar("Prepared")
+_WINDOWS_UNDER_A_KEY = 32
 
 
-class Cuts:
+class Resolved(NamedTuple):
+    """One of the two is None."""
+
+    known: Boundaries | None  # if they are there while the pipeline is built
+    panes: beam.PCollection | None  # for a side input that `latest` reads
+
+
+class GivenBoundaries:
     """Gives a DoFn the boundaries of each window, wherever they come from."""
 
     def __init__(self, cuts: Any) -> None:
@@ -29,85 +39,125 @@ class Cuts:
             raise UsageError("boundaries cannot be applied from merging windows such as sessions")
         self._cuts = cuts
 
-    def expand(self, pcoll: beam.PCollection) -> tuple[Boundaries | None, Any]:
-        """The boundaries if they are known now, and otherwise their panes, for a side input that
-        `latest` reads.
-        """
+    def resolve(self, rows: beam.PCollection) -> Resolved:
+        """Loads a file, or adds the step that a PCollection needs."""
         cuts = self._cuts
         if isinstance(cuts, Boundaries):
-            return cuts, None
+            return Resolved(cuts, None)
         if not isinstance(cuts, beam.PCollection):
-            return load(os.fspath(cuts)), None
-        windows.check_side_input(cuts, pcoll, "boundaries")
+            return Resolved(load(os.fspath(cuts)), None)
+        windows.check_side_input(cuts, rows, "boundaries")
         fn = panes.PanesFn((Boundaries,), "the cuts PCollection must hold Boundaries")
-        return None, cuts | "NumberPanes" >> beam.ParDo(fn).with_output_types(panes.Pane)
-
-    def for_rows(self, rows: beam.PCollection, found: beam.PCollection) -> tuple[Any, Lookup]:
-        """A side input of the panes that `expand` gave, and how the panes for a window of rows are
-        found in it.
-
-        Beam fetches a windowed side input for every window, and maps windows for every row, which
-        would be most of a batch job's time. So there it is made global, with some windows under
-        each key.
-        """
-        window_fn = found.windowing.windowfn
-        is_batch = rows.is_bounded and found.is_bounded
-        if not (
-            is_batch
-            and type(window_fn) is beam.window.FixedWindows
-            and rows.windowing.windowfn == window_fn
-        ):
-            return beam.pvalue.AsIter(found), lambda side, _: side
-        span = _WINDOWS * window_fn.size.micros
-        keyed = found | "KeyByWindow" >> beam.Map(_by_window, span).with_output_types(
-            tuple[int, tuple[int, bytes]]
-        )
-        side = beam.pvalue.AsMultiMap(
-            keyed | "AllWindows" >> beam.WindowInto(beam.window.GlobalWindows())
-        )
-        return side, functools.partial(_of_window, span)
+        return Resolved(None, cuts | "NumberPanes" >> beam.ParDo(fn).with_output_types(Pane))
 
     def fitted_columns(self) -> tuple[str, ...] | None:
         """Of boundaries that are still to be found, if that is known already."""
-        return (
-            sources.fitted_columns(self._cuts) if isinstance(self._cuts, beam.PCollection) else None
-        )
+        if isinstance(self._cuts, beam.PCollection):
+            return sources.fitted_columns(self._cuts)
+        return None
 
-    def __deepcopy__(self, _: Any) -> "Cuts":
-        return Cuts(
-            self._cuts if isinstance(self._cuts, beam.PCollection) else copy.deepcopy(self._cuts)
-        )
-
-
-def _by_window(
-    pane: panes.Pane, span: int, window: Any = beam.DoFn.WindowParam
-) -> tuple[int, tuple[int, bytes]]:
-    return window.start.micros // span, (window.start.micros, pickle.dumps(pane))
+    def __deepcopy__(self, _: Any) -> "GivenBoundaries":
+        """Beam copies transforms, and a copy of a PCollection would be of no pipeline."""
+        if isinstance(self._cuts, beam.PCollection):
+            return GivenBoundaries(self._cuts)
+        return GivenBoundaries(copy.deepcopy(self._cuts))
 
 
-def _of_window(span: int, side: Any, window: Any) -> list[panes.Pane]:
-    wanted = window.start.micros
-    return [pickle.loads(pane) for start, pane in side[wanted // span] if start == wanted]
+def latest(boundary_panes: Iterable[Pane]) -> Boundaries:
+    """Empty if there are no panes."""
+    boundaries = panes.latest(boundary_panes)
+    return Boundaries() if boundaries is None else boundaries
 
 
-def latest(side: Iterable[panes.Pane]) -> Boundaries:
-    found = panes.latest(side)
-    return Boundaries() if found is None else found
+def side_input_for_rows(
+    rows: beam.PCollection,
+    boundary_panes: beam.PCollection,
+) -> tuple[Any, Lookup]:
+    """For a step that takes single rows: a side input, and how a window's panes are found in it.
 
-
-def with_loss(found: beam.PCollection | None, loss: beam.PCollection | None) -> Any:
-    """One side input for panes of boundaries and a loss, either of which may be None.
-
-    Two would be one more branch.
+    Beam fetches a windowed side input for every window, and maps windows for every row, which would
+    be most of a batch job's time. So there it is made global, with some windows under each key.
     """
-    if found is None:
-        return loss and beam.pvalue.AsIter(loss | "Pair" >> beam.Map(lambda loss: (loss, None)))
-    pair = beam.Map(lambda pane, loss: (loss, pane), loss and beam.pvalue.AsSingleton(loss))
-    return beam.pvalue.AsIter(found | "Pair" >> pair.with_output_types(tuple[Any, panes.Pane]))
+    window_fn = boundary_panes.windowing.windowfn
+    is_batch = rows.is_bounded and boundary_panes.is_bounded
+    in_the_same_fixed_windows = (
+        type(window_fn) is beam.window.FixedWindows and rows.windowing.windowfn == window_fn
+    )
+    if not (is_batch and in_the_same_fixed_windows):
+        return beam.pvalue.AsIter(boundary_panes), _all_panes
+
+    micros_under_a_key = _WINDOWS_UNDER_A_KEY * window_fn.size.micros
+    key_by_window = beam.Map(_keyed_by_window, micros_under_a_key)
+    keyed = (
+        boundary_panes
+        | "KeyByWindow" >> key_by_window.with_output_types(tuple[int, tuple[int, bytes]])
+        | "AllWindows" >> beam.WindowInto(beam.window.GlobalWindows())
+    )
+    return beam.pvalue.AsMultiMap(keyed), functools.partial(_panes_of_window, micros_under_a_key)
 
 
-def cuts_and_loss(known: Boundaries | None, side: Any) -> tuple[Boundaries, Any]:
-    pairs = list(side or ())
-    return latest(pane for _, pane in pairs) if known is None else known, pairs[0][
-        0
-    ] if pairs else None
+def side_input_with_loss(
+    boundary_panes: beam.PCollection | None,
+    loss: beam.PCollection | None,
+) -> Any:
+    """One side input of (loss, pane) pairs, for `PerWindow`. Two would be one more branch.
+
+    Either may be None, and so is the side input if both are.
+    """
+    if boundary_panes is not None:
+        loss_side = None if loss is None else beam.pvalue.AsSingleton(loss)
+        pair = beam.Map(lambda pane, loss: (loss, pane), loss_side)
+        pairs = boundary_panes | "Pair" >> pair.with_output_types(tuple[Any, Pane])
+        return beam.pvalue.AsIter(pairs)
+    if loss is not None:
+        return beam.pvalue.AsIter(loss | "Pair" >> beam.Map(lambda loss: (loss, None)))
+    return None
+
+
+class PerWindow(Generic[Prepared]):
+    """What is prepared from each window's boundaries and loss,
+    kept while the window is the same.
+    """
+
+    def __init__(
+        self,
+        known: Boundaries | None,
+        prepare: Callable[[Boundaries, Loss | None], Prepared],
+    ) -> None:
+        self._known = known
+        self._prepare = prepare
+        self._last: tuple[Any, Prepared] | None = None
+
+    def get(self, window: Any, side: Any) -> Prepared:
+        """`side` is what `side_input_with_loss` holds for the window."""
+        last = self._last
+        if last is None or (side is not None and last[0] != window):
+            pairs = list(side or ())
+            loss = pairs[0][0] if pairs else None
+            cuts = latest(pane for _, pane in pairs) if self._known is None else self._known
+            last = window, self._prepare(cuts, loss)
+            self._last = last
+        return last[1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last": None}
+
+
+def _all_panes(side: Iterable[Pane], _window: Any) -> Iterable[Pane]:
+    return side
+
+
+def _keyed_by_window(
+    pane: Pane,
+    micros_under_a_key: int,
+    window: Any = beam.DoFn.WindowParam,
+) -> tuple[int, tuple[int, bytes]]:
+    """Pickled, so that only the wanted ones of a key's panes are unpacked."""
+    start = window.start.micros
+    return start // micros_under_a_key, (start, pickle.dumps(pane))
+
+
+def _panes_of_window(micros_under_a_key: int, side: Any, window: Any) -> list[Pane]:
+    wanted_start = window.start.micros
+    candidates = side[wanted_start // micros_under_a_key]
+    return [pickle.loads(pane) for start, pane in candidates if start == wanted_start]

@@ -22,11 +22,11 @@ from beam_quantiles.columns.batch import (
 )
 from beam_quantiles.columns.values import is_feature_type, is_list
 from beam_quantiles.errors import DataError, UsageError
-from beam_quantiles.transforms import batching, schemas, sources
+from beam_quantiles.transforms import rowwise, schemas, sources
 from beam_quantiles.transforms.display import display
 
 
-class NthElementFn(batching.RowwiseFn):
+class NthElementFn(rowwise.RowwiseFn):
     """Finds each row's n-th smallest value, counted from 0, or its n-th largest if `reverse`.
 
     An array or list becomes what `bq.nth_element` gives for it. A table element gets the column
@@ -109,8 +109,8 @@ class NthElement(beam.PTransform):
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
         if (schema := sources.known_schema(pcoll)) is not None:
             _check(schema, self._n, self._columns, self._output)
-        return batching.apply(
-            pcoll, "Select", self._fn, checked=schema is not None or not self._columns
+        return rowwise.apply(
+            pcoll, "Select", self._fn, columns_checked=schema is not None or not self._columns
         )
 
 

@@ -1,7 +1,7 @@
 """Holds back the roll-up of a table of summaries until its windows are known not to overlap."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import apache_beam as beam
@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.sketch import overlaps
-from beam_quantiles.transforms import batching, combining, noting, sources
+from beam_quantiles.transforms import aggregate, sources
+from beam_quantiles.transforms.aggregate import Aggregate, Aggregation
 
 _ShardOfWindows = tuple[int, pa.Table]
 
@@ -30,17 +31,14 @@ class UnlessOverlapping(beam.PTransform):
     ) -> None:
         super().__init__()
         self._table = table
-        self._fn = _WindowsFn(by, features)
+        self._aggregation = _FindingWindows(by, features)
 
     def expand(self, decoded: beam.PCollection) -> beam.PCollection:
         schema = sources.known_schema(self._table)
         if schema is not None and not overlaps.has_windows(schema.names):
             return decoded
-        with noting.wanted(None):
-            windows = batching.apply(
-                self._table, "Windows", self._fn, output=_ShardOfWindows, checked=True
-            )
-        checked = windows | "Check" >> combining.Merged(overlaps.checked_union, fanout=None)
+        check = Aggregate(self._aggregation, columns_checked=True, reports=False)
+        checked = self._table | "Check" >> check
         if not decoded.is_bounded:
             return decoded  # a side input of all windows would never be complete
         finished = (
@@ -48,29 +46,27 @@ class UnlessOverlapping(beam.PTransform):
             | "Finished" >> beam.FlatMap(_nothing)
             | beam.WindowInto(beam.window.GlobalWindows())
         )
-        wait = beam.Map(_after, beam.pvalue.AsIter(finished)).with_output_types(
-            decoded.element_type
-        )
-        return decoded | "Wait" >> wait
+        wait = beam.Map(_after, beam.pvalue.AsIter(finished))
+        return decoded | "Wait" >> wait.with_output_types(decoded.element_type)
 
 
-class _WindowsFn(batching.ReduceFn):
+class _FindingWindows(Aggregation[list[_ShardOfWindows], _ShardOfWindows]):
+    output_type = _ShardOfWindows
+    merge = staticmethod(overlaps.checked_union)
+
     def __init__(self, by: Sequence[str], features: Sequence[str] | None) -> None:
-        super().__init__(needed=())
-        self._kept_keys = by
+        self._by = by
         self._features = features
 
-    def new_partial(self, window: Any, side: Any = None) -> list[_ShardOfWindows]:
+    def create(self, window: Any, side: Any) -> list[_ShardOfWindows]:
         return []
 
-    def add(self, partial: list[_ShardOfWindows], batch: Batch, counts: Counter[str]) -> int:
-        partial.extend(overlaps.windows_of(batch, self._kept_keys, self._features))
-        return batching.PASS_ON if partial else 0
+    def add(self, accumulator: list[_ShardOfWindows], batch: Batch, counts: Counter[str]) -> int:
+        accumulator.extend(overlaps.windows_of(batch, self._by, self._features))
+        return aggregate.PASS_ON if accumulator else 0
 
-    def outputs(
-        self, partial: list[_ShardOfWindows], counts: Counter[str]
-    ) -> Iterator[_ShardOfWindows]:
-        return iter(partial)
+    def outputs(self, accumulator: list[_ShardOfWindows]) -> list[_ShardOfWindows]:
+        return accumulator
 
 
 def _nothing(_: _ShardOfWindows) -> list[bytes]:

@@ -15,7 +15,7 @@ from beam_quantiles.results import as_table
 from beam_quantiles.results.as_table import Tabulated
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.coverage import Interval
-from beam_quantiles.transforms import coders, noting
+from beam_quantiles.transforms import coders, diagnostics
 
 Tabulate = Callable[[Any, Interval | None], Tabulated]
 _ROWS = 1 << 18
@@ -74,7 +74,7 @@ def bounds_of(window: Any) -> Interval | None:
 
 
 def answer_tables(by: tuple[str, ...] = (), at: Sequence[float] | None = None) -> Tabulate:
-    """For sheets of boundaries or drift, or of the quantiles `at` some probabilities."""
+    """For tables of boundaries or drift, or of the quantiles `at` some probabilities."""
     return functools.partial(_answer_table, by, at)
 
 
@@ -97,18 +97,18 @@ class AsTables(beam.PTransform):
         return dict(self._shown)
 
     def expand(self, table: beam.PCollection) -> beam.PCollection:
-        return noting.apply(
+        return diagnostics.apply(
             self._find(table), "Tables", _TablesFn(self._tabulate), output=coders.Table
         )[0]
 
 
-class _TablesFn(noting.NotingFn):
+class _TablesFn(diagnostics.ReportingFn):
     def __init__(self, tabulate: Tabulate) -> None:
         super().__init__()
         self._tabulate = tabulate
 
     def process(self, found: Any, window: Any = beam.DoFn.WindowParam) -> Iterator[pa.Table]:
-        with self._noting() as counts:
+        with self._counting() as counts:
             table = counted(*self._tabulate(found, bounds_of(window)), counts)
         if len(table) <= _ROWS:
             yield table

@@ -1,9 +1,9 @@
-"""How the sheets of all bundles meet: as one for each window and shard of keys."""
+"""How summaries are spread over workers: in shards, each of which is merged on one."""
 
 import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 import apache_beam as beam
 
@@ -11,99 +11,119 @@ from beam_quantiles.columns import keys
 from beam_quantiles.sketch import absences
 from beam_quantiles.sketch.merge import MergeBuffer
 from beam_quantiles.sketch.table import SummaryTable
-from beam_quantiles.transforms import combining, noting, stamps
+from beam_quantiles.transforms import combining, diagnostics, timestamps
 
-Sharded = tuple[str, SummaryTable]
+Sharded = tuple[str, SummaryTable]  # a shard's name, and some or all of its summaries
 Step = Callable[[Sharded, Counter[str]], Any]
 _SHARDS = 32  # of the keys, or as many as the fanout
-_ELEMENT = 64 << 20  # bytes
-_ALL = ""  # the one shard of a table without keys
+_ELEMENT_BYTES = 64 << 20
+_ONLY_SHARD = ""  # of a table without keys
 
 
 @dataclasses.dataclass(frozen=True)
 class Sharding:
-    """Keys share shards by their hash.
+    """Which summaries share a shard.
 
-    Where windows fire, merge or are stamped for each key, every key is a shard.
-
-    Without keys, blocks of features are first merged apart, so that a wide table's work is spread
-    too.
+    Attributes:
+        by: "hash" for keys that share shards by their hash. "key" for a shard of each key, where
+            windows fire, merge or are stamped for each. Without keys: "block" if blocks of
+            features are first merged apart, so that a wide table's work is spread too, and
+            otherwise "nothing".
+        fanout: The number of groups that each shard's parts are first merged in.
     """
 
-    by: str  # "hash", "key", "block" or "nothing"
+    by: Literal["hash", "key", "block", "nothing"]
     fanout: int | None
 
     @classmethod
-    def of(cls, table: beam.PCollection, keyed: bool, fanout: int | None) -> "Sharding":
-        if not combining.is_shardable(table) or (keyed and stamps.pick_of(table)):
-            return cls("key" if keyed else "nothing", fanout)
-        # In a batch job, windows spread the work.
-        spread = table.windowing.is_default() or not table.is_bounded
-        return cls("hash" if keyed else "block" if spread else "nothing", fanout)
+    def of(cls, rows: beam.PCollection, has_keys: bool, fanout: int | None) -> "Sharding":
+        is_shardable = combining.is_shardable(rows)
+        if has_keys:
+            keys_may_share = is_shardable and timestamps.pick_of(rows) is None
+            return cls("hash" if keys_may_share else "key", fanout)
+        # In a batch job with windows, those spread the work.
+        needs_spreading = rows.windowing.is_default() or not rows.is_bounded
+        return cls("block" if is_shardable and needs_spreading else "nothing", fanout)
 
-    def split(self, sheet: SummaryTable) -> Iterator[Sharded]:
-        """In pieces of bounded size."""
-        if not len(sheet):
+    def split(self, summaries: SummaryTable) -> Iterator[Sharded]:
+        """Into their shards, in parts of bounded size."""
+        if not len(summaries):
             return
         if self.by == "hash":
-            codes = keys.shards(sheet.keys, max(_SHARDS, self.fanout or 1))[sheet.key_codes]
+            num_shards = max(_SHARDS, self.fanout or 1)
+            codes = keys.shards(summaries.keys, num_shards)[summaries.key_codes]
         elif self.by == "block":
-            codes = absences.blocks(sheet)
+            codes = absences.blocks(summaries)
         else:
-            codes = sheet.key_codes
-        for code, part in sheet.split(codes):
-            name = (
-                sheet.keys[code].as_py()
-                if self.by == "key"
-                else _ALL
-                if self.by == "nothing"
-                else str(code)
-            )
-            # A trigger could fire between two chunks.
-            whole = self.by in ("key", "nothing") and part.nbytes < _ELEMENT
-            yield from ((name, chunk) for chunk in ([part] if whole else part.chunks()))
+            codes = summaries.key_codes
 
-    def apart(self, pieces: beam.PCollection, label: str) -> beam.PCollection:
-        """Merged, but a shard may still be several sheets, which have no line in common."""
-        found = pieces | label >> combining.Merged(_merged, self.fanout)
+        for code, part in summaries.split(codes):
+            shard = self._name_of(code, summaries)
+            # Where a trigger could fire between two chunks, a part stays whole if it can.
+            if self.by in ("key", "nothing") and part.nbytes < _ELEMENT_BYTES:
+                yield shard, part
+            else:
+                yield from ((shard, chunk) for chunk in part.chunks())
+
+    def in_chunks(self, merged: beam.PCollection, label: str) -> beam.PCollection:
+        """What `Aggregate` gave, under its final shards. A shard's chunks have no row in common."""
         if self.by != "block":
-            return found
-        return found | f"{label}Blocks" >> beam.FlatMap(_together).with_output_types(Sharded)
+            return merged
+        into_one_shard = beam.FlatMap(_into_one_shard).with_output_types(Sharded)
+        return merged | f"{label}Blocks" >> into_one_shard
 
-    def merged(self, pieces: beam.PCollection) -> beam.PCollection:
-        """A (shard, sheet) for each window and shard."""
-        with noting.wanted(None):
-            return self.merged_into(pieces, "Whole", None, Sharded)
+    def whole(self, merged: beam.PCollection) -> beam.PCollection:
+        """What `Aggregate` gave, as one (shard, summaries) for each window and shard."""
+        return self.map_whole(merged, "Whole", None, Sharded)
 
-    def merged_into(
-        self, pieces: beam.PCollection, label: str, step: Step | None, output: Any
-    ) -> Any:
+    def map_whole(
+        self,
+        merged: beam.PCollection,
+        label: str,
+        step: Step | None,
+        output: Any,
+    ) -> beam.PCollection:
         """`step(element, counts)` of each of those.
 
-        Without keys, a batch job's global window always has one.
-
-        A wide table's summaries are too large for one element, so they are joined in the step that
-        uses them.
+        A wide table's summaries are too large for one element, so they are put together in the
+        step that uses them. Without keys, a batch job's global window always has one.
         """
-        found = self.apart(pieces, "Merge")
-        if self.by == "block" and pieces.is_bounded:
-            once = combining.once(pieces.pipeline, f"{label}Once")
-            return noting.mapped(
-                once, f"{label}Joined", _on_whole, beam.pvalue.AsIter(found), step, output=output
+        chunks = self.in_chunks(merged, "Merge")
+        if self.by == "block" and merged.is_bounded:
+            return diagnostics.mapped(
+                combining.once(merged.pipeline, f"{label}Once"),
+                f"{label}Joined",
+                _step_on_whole,
+                beam.pvalue.AsIter(chunks),
+                step,
+                output=output,
+                reports=step is not None,
             )
         if self.by == "block":
-            found |= f"{label}Join" >> combining.Merged(_merged, None, small=True)
-        return noting.mapped(found, label, step, output=output) if step else found
+            chunks |= f"{label}Join" >> combining.Merged(merge_parts, None, few_parts=True)
+        return diagnostics.mapped(chunks, label, step, output=output) if step else chunks
+
+    def _name_of(self, code: int, summaries: SummaryTable) -> str:
+        if self.by == "key":
+            return summaries.keys[code].as_py()
+        return _ONLY_SHARD if self.by == "nothing" else str(code)
 
 
-def _merged(parts: Iterable[SummaryTable]) -> SummaryTable:
+def merge_parts(parts: Iterable[SummaryTable]) -> SummaryTable:
+    """Of one shard, without holding them all at once."""
     return MergeBuffer(parts).merged()
 
 
-def _together(element: Sharded) -> Iterator[Sharded]:
-    return ((_ALL, chunk) for chunk in element[1].chunks())
+def _into_one_shard(element: Sharded) -> Iterator[Sharded]:
+    _, summaries = element
+    return ((_ONLY_SHARD, chunk) for chunk in summaries.chunks())
 
 
-def _on_whole(_: bytes, counts: Counter[str], pieces: Iterable[Sharded], step: Step | None) -> Any:
-    whole = _ALL, _merged(sheet for _, sheet in pieces)
+def _step_on_whole(
+    _: bytes,
+    counts: Counter[str],
+    chunks: Iterable[Sharded],
+    step: Step | None,
+) -> Any:
+    whole = _ONLY_SHARD, merge_parts(summaries for _, summaries in chunks)
     return step(whole, counts) if step else whole

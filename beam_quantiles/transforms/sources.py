@@ -12,10 +12,10 @@ from beam_quantiles.api.results import Results
 from beam_quantiles.columns.batch import is_feature_column
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.options import Options
-from beam_quantiles.transforms import noting, schemas
+from beam_quantiles.transforms import diagnostics, schemas
 
 
-class SourceFn(noting.NotingFn):
+class SourceFn(diagnostics.ReportingFn):
     schema: pa.Schema
 
     def reader(self) -> beam.PTransform:
@@ -24,7 +24,7 @@ class SourceFn(noting.NotingFn):
 
 
 class ResultsFn(beam.DoFn):
-    """Makes result objects of a sheet of answers."""
+    """Makes result objects of a `ResultTable`."""
 
     def __init__(
         self, model: Results, by: tuple[str, ...], columns: tuple[str, ...] | None
@@ -73,8 +73,10 @@ def known_schema(pcoll: beam.PCollection) -> Any:
 
 def again(pcoll: beam.PCollection, label: str) -> beam.PCollection:
     """The table for a later pass: read again if it can be, so that it is not held meanwhile."""
-    with noting.wanted(None):
-        return pcoll.pipeline | label >> source.reader() if (source := _source(pcoll)) else pcoll
+    source = _source(pcoll)
+    if source is None:
+        return pcoll
+    return pcoll.pipeline | label >> source.reader()
 
 
 def _source(pcoll: beam.PCollection) -> SourceFn | None:

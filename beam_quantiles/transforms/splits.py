@@ -1,6 +1,7 @@
 """Gradient statistics, and the best splits that they give."""
 
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -13,13 +14,19 @@ from beam_quantiles.columns import keys
 from beam_quantiles.columns.batch import Batch, Names, check_schema, names_of
 from beam_quantiles.columns.sparse import check_absent
 from beam_quantiles.errors import UsageError
-from beam_quantiles.transforms import batching, combining, sources
+from beam_quantiles.transforms import combining, sources
+from beam_quantiles.transforms.aggregate import Aggregate, Aggregation
 from beam_quantiles.transforms.display import display
-from beam_quantiles.transforms.given_boundaries import Cuts, cuts_and_loss, with_loss
+from beam_quantiles.transforms.given_boundaries import (
+    GivenBoundaries,
+    PerWindow,
+    side_input_with_loss,
+)
 from beam_quantiles.transforms.result_rows import SplitsAsRows
 from beam_quantiles.trees.gain import Regularisers
 from beam_quantiles.trees.gathering import Columns, Gathered, Layout, Partial
 from beam_quantiles.trees.histogram import GradientStats, SparseStats
+from beam_quantiles.trees.losses import Loss
 from beam_quantiles.trees.node_stats import Block, NodeStats
 from beam_quantiles.trees.splits import Split
 
@@ -104,55 +111,58 @@ class SparseStatsCombineFn(_StatsFn):
         )
 
 
-class _Layouts:
-    """The layout of each window's boundaries, kept while the window stays the same."""
+class _SummingGradients(Aggregation[Gathered, _Addressed]):
+    output_type = _Addressed
+    merge = staticmethod(Partial.merged)
 
-    def __init__(self, cuts: Boundaries | None, *options: Any) -> None:
-        self._cuts, self._options = cuts, options
-        self._last: tuple[Any, Layout] | None = None
+    def __init__(self, layouts: PerWindow[Layout], columns: Columns) -> None:
+        self.needed = columns.names
+        self._layouts = layouts
+        self._columns = columns
 
-    def of(self, window: Any, side: Any) -> Layout:
-        last = self._last
-        if last is None or (side is not None and last[0] != window):
-            cuts, loss = cuts_and_loss(self._cuts, side)
-            last = window, Layout(cuts._bucketizer(), loss, *self._options)
-            self._last = last
-        return last[1]
+    def create(self, window: Any, side: Any) -> Gathered:
+        return Gathered(self._layouts.get(window, side), self._columns)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_last": None}
-
-
-class _SumGradientsFn(batching.ReduceFn):
-    def __init__(self, layouts: _Layouts, columns: Columns) -> None:
-        super().__init__(columns.names, [*filter(None, [columns.node])])
-        self._layouts, self._columns = layouts, columns
-
-    def new_partial(self, window: Any, side: Any = None) -> Gathered:
-        layout = self._layouts.of(window, side)
-        self._names.needed |= dict.fromkeys(
-            search.column for search in layout.dense + layout.sparse
-        )
-        return Gathered(layout, self._columns)
-
-    def add(self, partial: Gathered, batch: Batch, counts: Counter[str]) -> int:
+    def add(self, accumulator: Gathered, batch: Batch, counts: Counter[str]) -> int:
         if batch.num_rows:
             batch.require([*self._columns.gradient, *self._columns.hessian])
-        counts.update({f"split_{name}": amount for name, amount in partial.add(batch).items()})
-        return partial.nbytes
+        for name, amount in accumulator.add(batch).items():
+            counts[f"split_{name}"] += amount
+        return accumulator.nbytes
 
-    def outputs(self, partial: Gathered, counts: Counter[str]) -> Iterator[_Addressed]:
-        return partial.partials()
+    def outputs(self, accumulator: Gathered) -> Iterator[_Addressed]:
+        return accumulator.partials()
+
+    def also_needed(self, accumulator: Gathered) -> Iterable[str]:
+        layout = accumulator._layout
+        return [search.column for search in layout.dense + layout.sparse]
+
+    def key_columns(self, accumulator: Gathered) -> list[str]:
+        return [self._columns.node] if self._columns.node else []
 
     def key_of(self, output: _Addressed) -> str:
-        return keys.encode([output[0][0]])
+        (node, _), _ = output
+        return keys.encode([node])
+
+
+def _layout(
+    features: tuple[str, ...] | None,
+    other_columns: list[str],
+    absent: str | None,
+    cuts: Boundaries,
+    loss: Loss | None,
+) -> Layout:
+    return Layout(cuts._bucketizer(), loss, features, other_columns, absent)
 
 
 def _labelled(
-    element: _Addressed, layouts: _Layouts, side: Any, window: Any = beam.DoFn.WindowParam
+    element: _Addressed,
+    layouts: PerWindow[Layout],
+    side: Any,
+    window: Any = beam.DoFn.WindowParam,
 ) -> NodeStats:
     (node, block), partial = element
-    return NodeStats(node, Block(block, partial, layouts.of(window, side)))
+    return NodeStats(node, Block(block, partial, layouts.get(window, side)))
 
 
 class SplitStats(beam.PTransform):
@@ -189,7 +199,7 @@ class SplitStats(beam.PTransform):
                 "statistics cannot be summed over boundaries that change from pane to pane"
             )
         self._loss: beam.PCollection | None = None
-        self._cuts, self._features = Cuts(cuts), names_of(columns, "columns")
+        self._cuts, self._features = GivenBoundaries(cuts), names_of(columns, "columns")
         self._columns = Columns(
             names_of(gradient, "gradient") or (), names_of(hessian, "hessian") or (), node, weight
         )
@@ -204,26 +214,29 @@ class SplitStats(beam.PTransform):
         )
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
-        (cuts, panes), schema = self._cuts.expand(pcoll), sources.known_schema(pcoll)
-        options = self._features, self._columns.names, self._absent
-        layouts, layout = (
-            _Layouts(cuts, *options),
-            None if cuts is None else Layout(cuts._bucketizer(), None, *options),
-        )
+        known, boundary_panes = self._cuts.resolve(pcoll)
+        layout_of = functools.partial(_layout, self._features, self._columns.names, self._absent)
+        searches = []
+        if known is not None:
+            layout = layout_of(known, None)
+            searches = layout.dense + layout.sparse
+        schema = sources.known_schema(pcoll)
         if schema is not None:
-            searches = layout.dense + layout.sparse if layout else []
-            numeric = (search.column for search in searches if not search.is_categorical)
-            check_schema(
-                schema, [*self._columns.names, *numeric], [search.column for search in searches]
-            )
-        side = with_loss(panes, self._loss)
-        fn, checked = (
-            _SumGradientsFn(layouts, self._columns),
-            schema is not None and cuts is not None,
+            numeric = [search.column for search in searches if not search.is_categorical]
+            features = [search.column for search in searches]
+            check_schema(schema, [*self._columns.names, *numeric], features)
+
+        # A loss comes from an earlier pass, which has checked the columns.
+        columns_checked = self._loss is not None or (schema is not None and known is not None)
+        side = side_input_with_loss(boundary_panes, self._loss)
+        layouts = PerWindow(known, layout_of)
+        sums = pcoll | "Gather" >> Aggregate(
+            _SummingGradients(layouts, self._columns),
+            fanout=self._fanout,
+            side=side,
+            columns_checked=columns_checked,
         )
-        partials = batching.apply(pcoll, "Gather", fn, side, _Addressed, checked)
-        merged = partials | "Merge" >> combining.Merged(Partial.merged, self._fanout)
-        return merged | "Label" >> beam.Map(_labelled, layouts, side).with_output_types(NodeStats)
+        return sums | "Label" >> beam.Map(_labelled, layouts, side).with_output_types(NodeStats)
 
 
 class TargetStats(SplitStats):

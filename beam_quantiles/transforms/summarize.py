@@ -41,7 +41,7 @@ class _Answering(_OverColumns):
         feature.
         """
         at = getattr(self._model, "at", None)
-        return AsTables(self, self._fit.answers, answer_tables(self._fit.options.by, at))
+        return AsTables(self, self._fit.results, answer_tables(self._fit.options.by, at))
 
     def as_rows(self) -> beam.PTransform:
         """The rows of `as_tables`, with a Beam schema.
@@ -66,10 +66,10 @@ class _Answering(_OverColumns):
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
         options = self._fit.options
         columns = sources.columns_to_fit(pcoll, options, [])
-        return self._fit.answers(pcoll) | sources.to_results(self._model, options.by, columns)
+        return self._fit.results(pcoll) | sources.to_results(self._model, options.by, columns)
 
 
-class Summarize(_OverColumns, windows.Summarising):
+class Summarize(_OverColumns, windows.SummarisesWindows):
     """Table elements in; a `FeatureSummaries` out for each window, key and block of columns.
 
     Table elements are dicts, `beam.Row`s, named tuples, Arrow tables or record batches;
@@ -203,7 +203,7 @@ class BucketBoundaries(_Answering):
 def fitted(table: beam.PCollection, fit: Fit) -> Any:
     """The sharded summaries of a table without keys, and its `Boundaries`."""
     summaries = fit.summaries(table)
-    return summaries, fit.answers(table, summaries) | sources.to_results(Boundaries(), (), None)
+    return summaries, fit.results(table, summaries) | sources.to_results(Boundaries(), (), None)
 
 
 def as_objects(options: Options) -> beam.PTransform:

@@ -12,7 +12,7 @@ from beam_quantiles.fit.supervised import Constraints, supervised_boundaries
 from beam_quantiles.results import union
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.options import Options
-from beam_quantiles.transforms import batching, coders, combining, sources, targets
+from beam_quantiles.transforms import coders, combining, sources, targets
 from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.fitting import Fit
 from beam_quantiles.transforms.result_rows import MEASURED, AsRows, boundary_fields
@@ -72,7 +72,7 @@ class SupervisedBoundaries(beam.PTransform):
 
     def as_tables(self) -> beam.PTransform:
         """The same results as Arrow tables, with a row for each window and feature."""
-        return AsTables(self, self._fit.answers, answer_tables())
+        return AsTables(self, self._fit.results, answer_tables())
 
     def as_rows(self) -> beam.PTransform:
         """The rows of `as_tables`, with a Beam schema."""
@@ -95,7 +95,7 @@ class SupervisedBoundaries(beam.PTransform):
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
         columns = sources.columns_to_fit(pcoll, self._fit.fine.options, [self._fit.target])
-        return self._fit.answers(pcoll) | sources.to_results(Boundaries(), (), columns)
+        return self._fit.results(pcoll) | sources.to_results(Boundaries(), (), columns)
 
 
 class SupervisedFit:
@@ -105,14 +105,15 @@ class SupervisedFit:
         self.constraints, self.target = constraints, target
         options, query = constraints.first_pass(target, options)
         self.fine = Fit(options, fanout, query)
+        self.fine.columns_checked = True  # by the first pass
 
-    def answers(self, pcoll: beam.PCollection) -> beam.PCollection:
-        """A sheet for each window."""
+    def results(self, pcoll: beam.PCollection) -> beam.PCollection:
+        """A `ResultTable` for each window."""
         merge = beam.Map(_merged, self.constraints).with_output_types(tuple[str, ResultTable])
         return (
             self.steps(pcoll)[1]
             | "Merge" >> merge
-            | "Join" >> combining.Merged(_joined, None, small=True)
+            | "Join" >> combining.Merged(_joined, None, few_parts=True)
             | beam.Values()
         )
 
@@ -123,16 +124,19 @@ class SupervisedFit:
         if (schema := sources.known_schema(pcoll)) is not None:
             check_schema(schema, options.numeric, [target, *needed])
         features, second = targets.two_passes(pcoll, target, needed, bool(options.columns))
-        with batching.columns_checked():
-            loss = features | "Loss" >> targets.choose_loss(
-                target, options.weight, self.constraints.loss
-            )
-            if not options.columns:
-                features |= beam.Map(_without, target).with_output_types(coders.Table)
-            summaries, fine = features | "Fine" >> fitted(self.fine)
-            return summaries, second | TargetStats(
-                fine, loss, target, weight=options.weight, fanout=self.fine.fanout
-            )
+        choose_loss = targets.choose_loss(target, options.weight, self.constraints.loss)
+        loss = features | "Loss" >> choose_loss
+        if not options.columns:
+            features |= beam.Map(_without, target).with_output_types(coders.Table)
+        summaries, fine_boundaries = features | "Fine" >> fitted(self.fine)
+        stats = second | TargetStats(
+            fine_boundaries,
+            loss,
+            target,
+            weight=options.weight,
+            fanout=self.fine.fanout,
+        )
+        return summaries, stats
 
 
 def _without(table: pa.Table, name: str) -> pa.Table:

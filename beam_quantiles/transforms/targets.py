@@ -1,7 +1,7 @@
 """Steps that prepare a table with a target column."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import apache_beam as beam
@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from beam_quantiles.columns import encodings, shapes
 from beam_quantiles.columns.batch import Batch
-from beam_quantiles.transforms import batching, coders, combining, noting, sources
+from beam_quantiles.transforms import aggregate, coders, combining, sources
+from beam_quantiles.transforms.aggregate import Aggregation
 from beam_quantiles.trees.losses import Loss, Target
 
 _NO_CLASS = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"])
@@ -19,86 +20,123 @@ _NO_CLASS = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "nul
 def with_target(table: pa.Table, counts: Counter[str], target: str) -> pa.Table:
     """The rows that have a target. The others are counted as `rows_without_target`."""
     column = encodings.plain(encodings.column_of(table, target).combine_chunks())
-    missing = column.is_null(nan_is_null=True)
+    is_missing = column.is_null(nan_is_null=True)
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
-        missing = pc.or_(missing, pc.is_in(column, _NO_CLASS))
-    if not (count := pc.sum(missing).as_py()):
+        is_missing = pc.or_(is_missing, pc.is_in(column, _NO_CLASS))
+    num_missing = pc.sum(is_missing).as_py()
+    if not num_missing:
         return table
-    counts["rows_without_target"] += count
-    return encodings.unpacked_table(table).filter(pc.invert(missing))
-
-
-class _WithTargetFn(batching.ReduceFn):
-    def __init__(self, target: str, needed: Sequence[str], only: bool, counted: bool) -> None:
-        super().__init__([target, *needed])
-        self._target, self._only, self._counted = target, only, counted
-
-    def new_partial(self, window: Any, side: Any = None) -> list[Any]:
-        return []
-
-    def add(self, partial: list[Any], batch: Batch, counts: Counter[str]) -> int:
-        names = list(dict.fromkeys(self._needed if self._only else [*batch.names, *self._needed]))
-        table = shapes.to_arrow(batch, None if names == list(batch.names) else names)
-        partial.append(with_target(table, counts if self._counted else Counter(), self._target))
-        return batching.PASS_ON
-
-    def outputs(self, partial: list[Any], counts: Counter[str]) -> Iterator[Any]:
-        return iter(partial)
+    counts["rows_without_target"] += num_missing
+    return encodings.unpacked_table(table).filter(pc.invert(is_missing))
 
 
 def two_passes(
-    table: beam.PCollection, target: str, needed: Sequence[str], only: bool
-) -> tuple[Any, Any]:
-    """The rows that have a target, twice, as Arrow tables.
+    rows: beam.PCollection,
+    target: str,
+    needed: Sequence[str],
+    only_needed: bool,
+) -> tuple[beam.PCollection, beam.PCollection]:
+    """The rows that have a target, twice, as Arrow tables. The first pass checks the columns.
 
-    With `only`, just the columns that are `needed`.
+    Args:
+        rows: Table elements.
+        target: The target's column.
+        needed: The other columns that some row must have.
+        only_needed: Whether to leave out all the rest.
     """
-    checked = sources.known_schema(table) is not None
-    first = batching.apply(
-        table, "FirstPass", _WithTargetFn(target, needed, only, True), None, coders.Table, checked
+    first = aggregate.unmerged(
+        rows,
+        "FirstPass",
+        _WithTarget(target, needed, only_needed, counts_rows=True),
+        columns_checked=sources.known_schema(rows) is not None,
     )
-    with noting.wanted(None):
-        again, fn = sources.again(table, "ReadAgain"), _WithTargetFn(target, needed, only, False)
-        return first, batching.apply(again, "SecondPass", fn, None, coders.Table, checked=True)
-
-
-class _ProfileFn(batching.ReduceFn):
-    def __init__(self, target: str, weight: str | None) -> None:
-        super().__init__([target])
-        self._target, self._weight = target, weight
-
-    def new_partial(self, window: Any, side: Any = None) -> Target:
-        return Target(self._target, self._weight)
-
-    def add(self, partial: Target, batch: Batch, counts: Counter[str]) -> int:
-        if self._target in batch.names:
-            table = shapes.to_arrow(batch, [self._target, *filter(None, [self._weight])])
-            partial.add(Batch(with_target(table, Counter(), self._target)))
-        return 0
-
-    def outputs(self, partial: Target, counts: Counter[str]) -> Iterator[Target]:
-        yield partial
-
-
-class _LossFn(combining.MergingFn):
-    def __init__(self, target: str, loss: str | None) -> None:
-        self._target, self._loss = target, loss
-
-    def create_accumulator(self) -> Target:
-        return Target(self._target, None)
-
-    def add_input(self, accumulator: Target, partial: Target) -> Target:
-        accumulator.merge(partial)
-        return accumulator
-
-    def extract_output(self, accumulator: Target) -> Loss:
-        return accumulator.loss(self._loss)
+    second = aggregate.unmerged(
+        sources.again(rows, "ReadAgain"),
+        "SecondPass",
+        _WithTarget(target, needed, only_needed, counts_rows=False),
+        columns_checked=True,
+        reports=False,
+    )
+    return first, second
 
 
 @beam.ptransform_fn
 def choose_loss(
-    pcoll: beam.PCollection, target: str, weight: str | None, loss: str | None
-) -> Iterable[Any]:
-    """Table elements in; the `Loss` out, at its best constant, for each window."""
-    partials = batching.apply(pcoll, "Profile", _ProfileFn(target, weight))
-    return partials | "Choose" >> combining.globally(partials, _LossFn(target, loss))
+    rows: beam.PCollection,
+    target: str,
+    weight: str | None,
+    loss_name: str | None,
+) -> beam.PCollection:
+    """Table elements whose columns were checked in; the `Loss` out for each window.
+
+    The loss is at its best constant. Without a `loss_name`, the target's values decide which it is.
+    """
+    profiles = aggregate.unmerged(rows, "Profile", _Profiling(target, weight), columns_checked=True)
+    return profiles | "Choose" >> combining.globally(profiles, _LossFn(target, loss_name))
+
+
+class _WithTarget(Aggregation[list[pa.Table], pa.Table]):
+    """Only gathers rows into tables, and passes each on."""
+
+    output_type = coders.Table
+
+    def __init__(
+        self,
+        target: str,
+        needed: Sequence[str],
+        only_needed: bool,
+        counts_rows: bool,
+    ) -> None:
+        self.needed = [target, *needed]
+        self._target = target
+        self._only_needed = only_needed
+        self._counts_rows = counts_rows
+
+    def create(self, window: Any, side: Any) -> list[pa.Table]:
+        return []
+
+    def add(self, accumulator: list[pa.Table], batch: Batch, counts: Counter[str]) -> int:
+        others = () if self._only_needed else batch.names
+        names = list(dict.fromkeys([*others, *self.needed]))
+        table = shapes.to_arrow(batch, None if names == list(batch.names) else names)
+        counts = counts if self._counts_rows else Counter()
+        accumulator.append(with_target(table, counts, self._target))
+        return aggregate.PASS_ON
+
+    def outputs(self, accumulator: list[pa.Table]) -> list[pa.Table]:
+        return accumulator
+
+
+class _Profiling(Aggregation[Target, Target]):
+    def __init__(self, target: str, weight: str | None) -> None:
+        self._target = target
+        self._weight = weight
+
+    def create(self, window: Any, side: Any) -> Target:
+        return Target(self._target, self._weight)
+
+    def add(self, accumulator: Target, batch: Batch, counts: Counter[str]) -> int:
+        if self._target in batch.names:
+            names = [self._target, self._weight] if self._weight else [self._target]
+            table = with_target(shapes.to_arrow(batch, names), Counter(), self._target)
+            accumulator.add(Batch(table))
+        return 0
+
+    def outputs(self, accumulator: Target) -> list[Target]:
+        return [accumulator]
+
+
+class _LossFn(combining.MergingFn):
+    def __init__(self, target: str, loss_name: str | None) -> None:
+        self._target = target
+        self._loss_name = loss_name
+
+    def create_accumulator(self) -> Target:
+        return Target(self._target, None)
+
+    def add_input(self, accumulator: Target, profile: Target) -> Target:
+        accumulator.merge(profile)
+        return accumulator
+
+    def extract_output(self, accumulator: Target) -> Loss:
+        return accumulator.loss(self._loss_name)

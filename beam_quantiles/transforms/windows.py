@@ -27,7 +27,7 @@ from beam_quantiles.transforms import combining
 from beam_quantiles.transforms.sharding import Sharded
 
 
-class Summarising:
+class SummarisesWindows:
     """Marks a PTransform whose outputs each summarise a window of its input."""
 
 
@@ -156,7 +156,7 @@ def _holds_fresh_summaries(pcoll: beam.PCollection) -> bool:
     """Whether it is the output of a step that summarises each window."""
     step: Any = pcoll.producer
     while step is not None and pcoll in step.outputs.values():
-        if isinstance(step.transform, Summarising):
+        if isinstance(step.transform, SummarisesWindows):
             return True
         if isinstance(step.transform, beam.CombineGlobally):
             return pcoll.element_type is FeatureSummaries

@@ -1,4 +1,4 @@
-"""The kernels in numba; `twins` documents them.
+"""The kernels in numba; `reference` documents them.
 
 Callers get plain functions only: Beam would pickle a numba function by value and compile it again.
 """

@@ -1,6 +1,4 @@
-"""The timestamps of partial results, for windows whose timestamp combiner takes the earliest or the
-latest.
-"""
+"""The timestamps of results, for windows whose timestamp combiner takes the earliest or latest."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -11,7 +9,7 @@ from apache_beam.transforms.window import TimestampCombiner
 from beam_quantiles.columns import keys
 from beam_quantiles.columns.batch import ARROW_TABLES, Batch, as_mapping
 
-Pick = Callable[..., Any]
+Pick = Callable[[Any, Any], Any]  # of two timestamps, the one that a result gets
 
 
 def pick_of(pcoll: beam.PCollection) -> Pick | None:
@@ -23,8 +21,16 @@ def pick_of(pcoll: beam.PCollection) -> Pick | None:
 
 
 def keys_of(element: Any, by: Sequence[str]) -> Iterable[str]:
+    """The text of each key that a table element has."""
     if not by:
         return [keys.NO_KEY]
     if isinstance(element, ARROW_TABLES):
-        return list(Batch(element).keys(by)[0].to_pylist())
-    return [keys.encode(list(map(as_mapping(element).get, by)))]
+        distinct_keys, _, _ = Batch(element).keys(by)
+        return distinct_keys.to_pylist()
+    row = as_mapping(element)
+    return [keys.encode([row.get(name) for name in by])]
+
+
+def is_another(window: Any, last_window: Any) -> bool:
+    """Rows tend to come window by window, and hashing one would take longer than a row does."""
+    return last_window is None or not window == last_window  # noqa: SIM201, Beam's `!=` hashes too

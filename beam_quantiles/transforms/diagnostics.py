@@ -1,0 +1,147 @@
+"""What a user must be told of a job: counts of rows that were left out or changed, and warnings.
+
+For the command they travel as elements, which a runner commits once however often it retries a
+bundle. Beam's metrics get the same counts for dashboards, but some runners count every attempt
+there, and some serve none.
+"""
+
+import contextlib
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.metrics import Metrics
+
+from beam_quantiles import errors
+
+METRICS_NAMESPACE = "beam_quantiles"
+_TAG = "diagnostics"
+_MOST_WARNINGS = 100
+
+
+@dataclasses.dataclass
+class Diagnostics:
+    """What some bundles had to tell.
+
+    Attributes:
+        counts: By the number of the step that counted, and the name of what it counted.
+        warnings: Their messages.
+    """
+
+    counts: Counter[tuple[int, str]] = dataclasses.field(default_factory=Counter)
+    warnings: set[str] = dataclasses.field(default_factory=set)
+
+    def merge(self, other: "Diagnostics") -> None:
+        self.counts += other.counts
+        self.warnings = set(sorted(self.warnings | other.warnings)[:_MOST_WARNINGS])
+
+    def by_step(self, name: str) -> list[int]:
+        """What each step has counted under one name."""
+        return [amount for (_, counted), amount in self.counts.items() if counted == name]
+
+
+class CommandPipeline(beam.Pipeline):
+    """A pipeline whose maker has checked the columns against the files, and reads the diagnostics.
+
+    Attributes:
+        diagnostics: A PCollection of `Diagnostics` for each step that reports any.
+    """
+
+    def __init__(self, runner: Any, options: Any) -> None:
+        super().__init__(runner, options)
+        self.diagnostics: list[beam.PCollection] = []
+
+
+class ReportingFn(beam.DoFn):
+    """A DoFn that does its work within `_counting`. Apply it with `apply`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._step_number: int | None = None  # among the steps that report, if this one does
+
+    def start_bundle(self) -> None:
+        self._diagnostics = Diagnostics()
+
+    def finish_bundle(self) -> Iterator[Any]:
+        if self._step_number is not None and self._diagnostics != Diagnostics():
+            windowed = beam.window.GlobalWindows.windowed_value(self._diagnostics)
+            yield beam.pvalue.TaggedOutput(_TAG, windowed)
+
+    @contextlib.contextmanager
+    def _counting(self, in_metrics: bool = True) -> Iterator[Counter[str]]:
+        """Gives a counter to add to, and takes down the warnings that are given inside."""
+        counts: Counter[str] = Counter()
+        with errors.overheard(self._diagnostics.warnings):
+            yield counts
+        for name, amount in counts.items():
+            self._diagnostics.counts[self._step_number or 0, name] += int(amount)
+            if in_metrics:
+                Metrics.counter(METRICS_NAMESPACE, name).inc(int(amount))
+
+
+def apply(
+    pcoll: beam.PCollection,
+    label: str,
+    fn: ReportingFn,
+    *args: Any,
+    side: Any = None,
+    output: Any = Any,
+    tagged: Mapping[str, Any] | None = None,
+    reports: bool = True,
+) -> list[beam.PCollection]:
+    """Applies a DoFn. Returns its main output, and then its `tagged` ones.
+
+    Args:
+        pcoll: Its input.
+        label: The step's label.
+        fn: The DoFn.
+        *args: For its `process`.
+        side: A side input, which `process` gets under that name.
+        output: The type of the main output.
+        tagged: The type of each other output.
+        reports: Whether the command hears of what it counts. On Flink each output of a stage takes
+            16 MB of network memory, so a later pass does not repeat what the first has said.
+    """
+    tagged = tagged or {}
+    output_types = dict(tagged)
+    pipeline = pcoll.pipeline
+    reports = reports and isinstance(pipeline, CommandPipeline)
+    if reports:
+        fn._step_number = len(pipeline.diagnostics)
+        output_types[_TAG] = Diagnostics
+
+    side_inputs = {} if side is None else {"side": side}
+    step = beam.ParDo(fn, *args, **side_inputs).with_output_types(output)
+    if not output_types:
+        return [pcoll | label >> step]
+    outputs = pcoll | label >> step.with_outputs(*output_types, main="main")
+    for tag, element_type in output_types.items():
+        outputs[tag].element_type = element_type
+    if reports:
+        pipeline.diagnostics.append(outputs[_TAG])
+    return [outputs[tag] for tag in ["main", *tagged]]
+
+
+def mapped(
+    pcoll: beam.PCollection,
+    label: str,
+    function: Callable[..., Any],
+    *args: Any,
+    output: Any = Any,
+    reports: bool = True,
+) -> beam.PCollection:
+    """Like `beam.Map`, of `function(element, counts, *args)`. See `apply` for the arguments."""
+    [results] = apply(pcoll, label, _MapFn(function), *args, output=output, reports=reports)
+    return results
+
+
+class _MapFn(ReportingFn):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self._function = function
+
+    def process(self, element: Any, *args: Any) -> Iterable[Any]:
+        with self._counting() as counts:
+            return [self._function(element, counts, *args)]
