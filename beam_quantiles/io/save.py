@@ -12,7 +12,7 @@ from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.api.results import Results
 from beam_quantiles.errors import UsageError, warn
 from beam_quantiles.io import write
-from beam_quantiles.transforms import combining, panes
+from beam_quantiles.transforms import combining, panes, windows
 
 _WINDOW = "{window}"
 
@@ -68,7 +68,14 @@ class Save(beam.PTransform):
             if combining.fires_once(results)
             else beam.CombinePerKey(panes.LatestPanesFn())
         )
-        return named | gather | "Write" >> beam.FlatMapTuple(_save).with_output_types(str)
+        return (
+            named
+            | gather
+            | "Write"
+            >> beam.FlatMap(_save_window, windows.has_shared_windows(results)).with_output_types(
+                str
+            )
+        )
 
 
 def _named(pane: Any, path: str, window: Any = beam.DoFn.WindowParam) -> tuple[str, Any]:
@@ -80,13 +87,26 @@ def _named(pane: Any, path: str, window: Any = beam.DoFn.WindowParam) -> tuple[s
     return path.replace(_WINDOW, "-".join(ends)), pane
 
 
-def _save(path: str, found: Iterable[Any]) -> Iterator[str]:
-    if (whole := panes.latest(found)) is not None:
-        whole.save(path)
-        yield path
+def _save_window(
+    element: tuple[str, Iterable[panes.Pane]],
+    records_window: bool,
+    window: Any = beam.DoFn.WindowParam,
+) -> Iterator[str]:
+    path, window_panes = element
+    whole = panes.latest(window_panes)
+    if whole is None:
+        return
+    if records_window and isinstance(whole, FeatureSummaries):
+        # Those that a CombineFn made do not know it yet.
+        whole = FeatureSummaries._holding(whole._options, windows.in_window(whole._table, window))
+    whole.save(path)
+    yield path
 
 
 def _save_all(_: bytes, path: str, found: Iterable[Any]) -> list[str]:
-    if not (written := list(_save(path, found))):
+    whole = panes.latest(found)
+    if whole is None:
         warn(f"there are no results, so {path} is not written")
-    return written
+        return []
+    whole.save(path)
+    return [path]

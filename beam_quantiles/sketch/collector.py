@@ -21,7 +21,7 @@ from beam_quantiles.columns.features import Place
 from beam_quantiles.columns.grouping import Column, Grouping, LeftOut
 from beam_quantiles.errors import DataError, about, warn
 from beam_quantiles.kernels import segments, threads
-from beam_quantiles.sketch import absences, categories, entries
+from beam_quantiles.sketch import absences, categories, coverage, entries
 from beam_quantiles.sketch.entries import Entries
 from beam_quantiles.sketch.merge import MergeBuffer, merge_tables
 from beam_quantiles.sketch.options import Options
@@ -134,14 +134,14 @@ class Collector:
 
         It merges only if that could happen.
         """
+        coverage.union(part.coverage for part in self._buffer.parts).check_no_overlap()
         has_mixed_types = any(
             len(seen - {types.NULL}) > 1 for seen in self._types_by_column.values()
         )
         names_may_collide = any(name.endswith("]") for name in self._types_by_column)
         sketches_weight = sum(sketch.total_weight for *_, sketch in self._sketches.values())
         weight_may_overflow = self._total_weight + sketches_weight > _LARGE_WEIGHT
-        windows_may_overlap = any(part.coverage.windows for part in self._buffer.parts)
-        if has_mixed_types or names_may_collide or weight_may_overflow or windows_may_overlap:
+        if has_mixed_types or names_may_collide or weight_may_overflow:
             self.table()
 
     def _queue(self, part: SummaryTable, column_types: list[tuple[str, pa.DataType]]) -> None:

@@ -1,6 +1,7 @@
 """Which rows a summary may share with other summaries, so that a roll-up counts none twice.
 
-Summaries of fixed windows and of discarding panes share no rows, and carry nothing of this.
+Summaries of the global window and of sessions carry no windows: the sessions of two keys may
+overlap and share no row.
 """
 
 import dataclasses
@@ -17,7 +18,7 @@ Interval = tuple[int, int]  # a window's start and end, in microseconds since th
 WINDOW_COLUMNS = ("window_start", "window_end")
 PANE_COLUMN = "accumulating_pane"
 
-OVERLAP_ADVICE = "summarise in fixed windows, which roll up into sliding ones too"
+OVERLAP_ADVICE = "summarise in fixed windows of one size, which roll up into sliding ones too"
 ACCUMULATING_PANES = (
     "summaries of accumulating panes cannot be rolled up, as each pane holds the earlier ones' "
     "rows again"
@@ -32,7 +33,7 @@ class Coverage:
     """Where the rows of some summaries came from.
 
     Attributes:
-        windows: The sliding windows that they were summarised in.
+        windows: The fixed or sliding windows that they were summarised in.
         pane: The index of their pane, if the window's later panes hold the same rows again.
     """
 
@@ -44,6 +45,21 @@ class Coverage:
         for earlier, later in itertools.pairwise(sorted(self.windows)):
             if later[0] < earlier[1]:
                 raise DataError(f"{describe_overlap(earlier, later)}; {OVERLAP_ADVICE}")
+
+    def check_not_cut_by(self, window: Interval) -> None:
+        """Raises if one of the windows lies partly in the one that the summaries are now in.
+
+        One that lies wholly outside was moved there on purpose, such as yesterday's as a reference.
+        """
+        start, end = window
+        for own_start, own_end in self.windows:
+            overlaps = own_start < end and start < own_end
+            if overlaps and (own_start < start or end < own_end):
+                raise DataError(
+                    f"summaries of {_describe((own_start, own_end))} cannot be rolled up into "
+                    f"{_describe(window)}, whose edges would cut through them; summarise in fixed "
+                    "windows that divide those"
+                )
 
     def check_not_accumulating(self) -> None:
         """For a step that adds up all the panes that reach it."""

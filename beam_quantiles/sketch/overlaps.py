@@ -100,6 +100,10 @@ def _microseconds(batch: Batch, name: str) -> pa.Array | pa.ChunkedArray:
             if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
                 seconds = column.cast(pa.float64())
                 return pc.round(pc.multiply(seconds, 1e6)).cast(pa.int64())
+            if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+                # Without an offset it is in UTC, as BigQuery writes it.
+                without_offset = r"(\d\d:\d\d:\d\d(?:\.\d+)?)(?: UTC)?$"
+                column = pc.replace_substring_regex(column, without_offset, r"\1Z")
             return column.cast(pa.timestamp("us", "UTC")).cast(pa.int64())
         except pa.ArrowException as error:
             raise DataError(f"it must hold the times of windows: {error}") from None

@@ -1,6 +1,6 @@
 """`Aggregate`: the one way from table elements to something for each window and shard.
 
-An `Aggregation` says what is computed. It knows nothing of Beam's bundles, windows or panes.
+An `Aggregation` says what is computed. It knows nothing of Beam's bundles, triggers or panes.
 `Aggregate` gathers rows into batches, adds those to an accumulator for each window, passes on the
 accumulators' *parts* under the names of their *shards*, and merges the parts of each shard.
 
@@ -60,7 +60,9 @@ class Aggregation(Generic[Accumulator, Output]):
 
     # The rest has defaults.
 
-    def add_summaries(self, accumulator: Accumulator, element: Any, counts: Counter[str]) -> int:
+    def add_summaries(
+        self, accumulator: Accumulator, element: Any, window: Any, counts: Counter[str]
+    ) -> int:
         """Like `add`, for an element of one of the `summary_types`."""
         raise NotImplementedError
 
@@ -197,7 +199,7 @@ class _AddFn(column_checks.ColumnsFn):
             self._note_timestamp(state, element, timestamp, self._pick_timestamp)
 
         if type(element) in self._aggregation.summary_types:
-            self._add_summaries(state, element)
+            self._add_summaries(state, element, window)
             has_grown = True
         else:
             full_batches = state.gatherer.add(element)
@@ -229,10 +231,10 @@ class _AddFn(column_checks.ColumnsFn):
             so_far = state.timestamps_by_key.get(key, timestamp)
             state.timestamps_by_key[key] = pick(so_far, timestamp)
 
-    def _add_summaries(self, state: _OpenWindow, element: Any) -> None:
+    def _add_summaries(self, state: _OpenWindow, element: Any, window: Any) -> None:
         self._seen_columns.see(self._aggregation.columns_of_summaries(element))
         with self._counting() as counts:
-            nbytes = self._aggregation.add_summaries(state.accumulator, element, counts)
+            nbytes = self._aggregation.add_summaries(state.accumulator, element, window, counts)
         state.accumulator_bytes = nbytes
 
     def _add_batches(self, state: _OpenWindow, batches: Iterable[Batch]) -> None:

@@ -93,7 +93,7 @@ class Fit:
         if schema is not None:
             check_schema(schema, self.options.numeric, needed)
         return rows | "Summarize" >> Aggregate(
-            Summarising(self, self.sharding(rows), needed),
+            Summarising(self, rows, needed),
             fanout=self.fanout,
             columns_checked=self.columns_checked or schema is not None,
         )
@@ -106,12 +106,13 @@ class Summarising(Aggregation[Collector, Sharded]):
     summary_types: tuple[type, ...] = (FeatureSummaries, SummaryTable)
     merge = staticmethod(merge_parts)
 
-    def __init__(self, fit: Fit, sharding: Sharding, needed: Sequence[str]) -> None:
+    def __init__(self, fit: Fit, rows: beam.PCollection, needed: Sequence[str]) -> None:
         self.needed = needed
         self._options = fit.options
         self._query = fit.query
         self._exact = fit.exact
-        self._sharding = sharding
+        self._sharding = fit.sharding(rows)
+        self._has_shared_windows = windows.has_shared_windows(rows)
 
     def create(self, window: Any, side: Any) -> Collector:
         return Collector(self._options)
@@ -133,6 +134,7 @@ class Summarising(Aggregation[Collector, Sharded]):
         self,
         accumulator: Collector,
         element: FeatureSummaries | SummaryTable,
+        window: Any,
         counts: Counter[str],
     ) -> int:
         if self._exact:
@@ -145,6 +147,9 @@ class Summarising(Aggregation[Collector, Sharded]):
         else:
             table = element
         table.coverage.check_not_accumulating()
+        interval = windows.interval_of(window)
+        if interval is not None and self._has_shared_windows:
+            table.coverage.check_not_cut_by(interval)
         counts["values_used"] += table.count[~absences.is_row_totals(table)].sum()
         counts["values_missing"] += table.missing.sum()
         accumulator.merge(table)

@@ -66,7 +66,7 @@ class AsSummaries(beam.PTransform, windows.SummarisesWindows):
 
         sharding = self._fit.sharding(table)
         merged = table | "Decode" >> Aggregate(
-            _Decoding(self._fit, sharding, needed),
+            _Decoding(self._fit, table, needed),
             fanout=self._fit.fanout,
             columns_checked=schema is not None,
         )

@@ -22,7 +22,8 @@ from apache_beam.transforms.window import (
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.errors import UsageError
 from beam_quantiles.sketch import coverage
-from beam_quantiles.sketch.coverage import Coverage
+from beam_quantiles.sketch.coverage import Coverage, Interval
+from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.transforms import combining
 from beam_quantiles.transforms.sharding import Sharded
 
@@ -55,28 +56,48 @@ def panes_accumulate(pcoll: beam.PCollection) -> bool:
 
 def with_coverage(summaries: beam.PCollection) -> beam.PCollection:
     """Sharded summaries, marked with the windows and panes whose rows other summaries share."""
-    overlapping = can_overlap(summaries.windowing.windowfn)
-    accumulating = panes_accumulate(summaries)
-    if not overlapping and not accumulating:
+    records_window = has_shared_windows(summaries)
+    records_pane = panes_accumulate(summaries)
+    if not records_window and not records_pane:
         return summaries
-    return summaries | "Coverage" >> beam.Map(
-        _covered, overlapping, accumulating
-    ).with_output_types(Sharded)
+    mark = beam.Map(_covered, records_window, records_pane)
+    return summaries | "Coverage" >> mark.with_output_types(Sharded)
+
+
+def has_shared_windows(pcoll: beam.PCollection) -> bool:
+    """Whether it has windows, which are the same for all keys."""
+    window_fn = pcoll.windowing.windowfn
+    return not isinstance(window_fn, GlobalWindows) and not window_fn.is_merging()
+
+
+def interval_of(window: Any) -> Interval | None:
+    """None for a window that has no start, such as the global one."""
+    if isinstance(window, IntervalWindow):
+        return window.start.micros, window.end.micros
+    return None
+
+
+def in_window(summaries: SummaryTable, window: Any) -> SummaryTable:
+    """Marked as being of one window."""
+    interval = interval_of(window)
+    if interval is None:
+        return summaries
+    marked = dataclasses.replace(summaries.coverage, windows=frozenset([interval]))
+    return dataclasses.replace(summaries, coverage=marked)
 
 
 def _covered(
     element: Sharded,
-    overlapping: bool,
-    accumulating: bool,
+    records_window: bool,
+    records_pane: bool,
     window: Any = beam.DoFn.WindowParam,
     pane: Any = beam.DoFn.PaneInfoParam,
 ) -> Sharded:
     shard, summaries = element
-    windows = summaries.coverage.windows
-    if overlapping and isinstance(window, IntervalWindow):
-        windows = frozenset([(window.start.micros, window.end.micros)])
-    pane_index = pane.index if accumulating else None
-    return shard, dataclasses.replace(summaries, coverage=Coverage(windows, pane_index))
+    if records_window:
+        summaries = in_window(summaries, window)
+    marked = Coverage(summaries.coverage.windows, pane.index if records_pane else None)
+    return shard, dataclasses.replace(summaries, coverage=marked)
 
 
 def check_side_input(side: beam.PCollection, rows: beam.PCollection, name: str) -> None:

@@ -270,3 +270,60 @@ def test_side_windows_are_allowed_just_where_beam_finds_one_that_spans_the_rows(
         else:
             with pytest.raises(bq.UsageError, match="the windows differ"):
                 windows.check_side_input(side, rows, "boundaries")
+
+
+@pytest.mark.parametrize(
+    "summarise",
+    [
+        bq.Summarize(columns="x"),
+        beam.CombineGlobally(bq.FeatureSummariesCombineFn(columns="x")).without_defaults(),
+    ],
+)
+def test_files_of_minutes_and_of_hours_are_not_added_up(summarise, command, tmp_path):
+    steps = summarise | bq.Save(tmp_path / "sums" / "{window}.bqs")
+    Run(lambda pipeline: stamped(pipeline, TIMED, window.FixedWindows(60)) | steps)
+    done = command("quantiles", "sums", "--at", 0.5, "--output", "-")
+    assert features(done.out)["x"]["count"] == 3
+    Run(lambda pipeline: stamped(pipeline, TIMED, window.FixedWindows(3600)) | steps)
+    assert "overlapping windows" in command("quantiles", "sums", "--at", 0.5, status=1).err
+
+
+@pytest.mark.parametrize("source", [SLIDING, window.FixedWindows(60)])
+def test_no_step_hides_that_a_window_would_be_cut(source):
+    shorter = "Shorter" >> beam.WindowInto(window.FixedWindows(10))
+    steps = bq.Summarize(columns="x") | beam.Filter(bool) | shorter | bq.QuantilesAt(0.5)
+    with pytest.raises(Exception, match="would cut through them"):
+        Run(lambda pipeline: stamped(pipeline, TIMED, source) | steps)
+
+
+def test_summaries_may_be_moved_to_a_later_window():
+    later = beam.Map(
+        lambda each, at=beam.DoFn.TimestampParam: window.TimestampedValue(each, at + 600)
+    )
+    minutes = "Later" >> beam.WindowInto(window.FixedWindows(60))
+    steps = bq.Summarize(columns="x") | later | minutes | bq.QuantilesAt(0.5)
+    run = Run(lambda pipeline: stamped(pipeline, TIMED, window.FixedWindows(60)) | steps)
+    assert {start: each.features[0].count for start, each in run.by_window.items()} == {
+        600: 2,
+        660: 1,
+    }
+
+
+@pytest.mark.parametrize(
+    "spelling", ["1970-01-01 0{}:00:00 UTC", "1970-01-01 0{}:00:00", "1970-01-01T0{}:00:00+02:00"]
+)
+def test_the_edges_of_windows_may_be_text(spelling):
+    summary = bq.QuantileSummary()
+    summary.add([1, 2])
+
+    def count(*hours):
+        shared = {"feature": "x", "summary": summary.to_bytes()}
+        rows = [
+            shared | {"window_start": spelling.format(start), "window_end": spelling.format(end)}
+            for start, end in hours
+        ]
+        return count_of(lambda p: create(p, rows) | bq.AsSummaries() | bq.QuantilesAt(0.5))
+
+    assert count((1, 2), (2, 3)) == 4
+    with pytest.raises(Exception, match="overlapping windows"):
+        count((1, 3), (2, 4))
