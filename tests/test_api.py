@@ -21,9 +21,8 @@ def test_names_signatures_and_flags_are_those_pinned():
 
 def test_the_stub_lists_the_public_names():
     stub = Path(bq.__file__).with_suffix(".pyi").read_text()
-    assert sorted(re.findall(r" as (\w+)$", stub, re.MULTILINE)) == sorted(
-        [*bq.__all__, "boosted_trees"]
-    )
+    exported = re.findall(r" as (\w+),?$", stub, re.MULTILINE)
+    assert sorted(exported) == sorted([*bq.__all__, "boosted_trees"])
 
 
 if __name__ == "__main__":

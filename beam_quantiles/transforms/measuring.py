@@ -144,7 +144,7 @@ def _meter(target: str | None, weight: str | None, cuts: Boundaries, loss: Loss 
 
 def _results(
     element: _Keyed,
-    meters: PerWindow[Meter],
+    meters: PerWindow,  # of a `Meter`; Beam's type check fails on the subscript
     event: Any,
     side: Any,
     window: Any = beam.DoFn.WindowParam,

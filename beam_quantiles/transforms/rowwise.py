@@ -79,7 +79,7 @@ class RowwiseFn(column_checks.ColumnsFn):
         whole: Any = beam.DoFn.WindowedValueParam,
         window: Any = beam.DoFn.WindowParam,
         side: Any = None,
-    ) -> Iterable[Any] | None:
+    ) -> Iterable[Any]:
         # Asking for the window makes Beam call this once for each of the element's windows. It
         # would otherwise repeat all that is given back, a whole batch too, for each of them.
         if window is not self._last_window and timestamps.is_another(window, self._last_window):
@@ -102,7 +102,7 @@ class RowwiseFn(column_checks.ColumnsFn):
         self._num_waiting += 1
         if self._num_waiting >= _ROWS or not self._rows_may_wait:
             return self._flush()
-        return None
+        return ()
 
     def finish_bundle(self) -> Iterator[Any]:
         yield from self._flush()

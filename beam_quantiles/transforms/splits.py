@@ -157,7 +157,7 @@ def _layout(
 
 def _labelled(
     element: _Addressed,
-    layouts: PerWindow[Layout],
+    layouts: PerWindow,  # of a `Layout`; Beam's type check fails on the subscript
     side: Any,
     window: Any = beam.DoFn.WindowParam,
 ) -> NodeStats:
