@@ -34,11 +34,11 @@ def main(argv: list[str] | None = None) -> None:
     bq.stage_package(options)
     with beam.Pipeline(options=options) as pipeline:
         table = pipeline | bq.ReadTable(args.input, [*args.columns, args.target])
-        cuts = table | bq.BucketBoundaries(256, columns=args.columns)
+        boundaries = table | bq.BucketBoundaries(256, columns=args.columns)
         _ = (
             table
             | beam.Map(add_gradients, args.target)
-            | bq.SplitStats(cuts, gradient="g", hessian="h")
+            | bq.SplitStats(boundaries, gradient="g", hessian="h")
             | bq.BestSplits(l2=1.0)
             | beam.Map(lambda split: json.dumps(split.to_dict()))
             | beam.io.WriteToText(args.output, shard_name_template="")

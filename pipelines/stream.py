@@ -22,22 +22,36 @@ import beam_quantiles as bq
 
 
 def replay(path: str) -> TestStream:
-    """The file's rows in its order.
+    """A JSON Lines file as a stream, with each row at its `time`.
 
     The watermark follows the latest time, so a row out of order may be late.
     """
-    stream, watermark = (
-        TestStream(coder=beam.coders.BytesCoder()).with_output_types(bytes),
-        float("-inf"),
-    )
-    for row in map(json.loads, Path(path).read_text().splitlines()):
-        if row["time"] > watermark:
-            stream.advance_watermark_to(watermark := row["time"])
-        stream.add_elements([window.TimestampedValue(json.dumps(row).encode(), row["time"])])
+    stream = TestStream(coder=beam.coders.BytesCoder()).with_output_types(bytes)
+    watermark = float("-inf")
+    for line in Path(path).read_bytes().splitlines():
+        time = json.loads(line)["time"]
+        if time > watermark:
+            watermark = time
+            stream.advance_watermark_to(watermark)
+        stream.add_elements([window.TimestampedValue(line, time)])
     return stream.advance_watermark_to_infinity()
 
 
-def main(argv: list[str] | None = None) -> None:
+def windows(args: argparse.Namespace) -> beam.PTransform:
+    """Each late row brings new boundaries, which cover all of the window's rows so far."""
+    if args.every:
+        window_fn = window.SlidingWindows(args.window, args.every)
+    else:
+        window_fn = window.FixedWindows(args.window)
+    return beam.WindowInto(
+        window_fn,
+        trigger=trigger.AfterWatermark(late=trigger.AfterCount(1)),
+        accumulation_mode=trigger.AccumulationMode.ACCUMULATING,
+        allowed_lateness=args.lateness,
+    )
+
+
+def parse(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--subscription")
@@ -46,37 +60,26 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--columns", required=True, type=lambda text: text.split(","))
     parser.add_argument("--num-buckets", type=int, default=10)
     parser.add_argument("--window", type=int, default=60, help="seconds")
-    parser.add_argument(
-        "--every", type=int, help="seconds between sliding windows; fixed windows without it"
-    )
-    parser.add_argument(
-        "--lateness", type=int, default=600, help="seconds for which late rows are taken"
-    )
-    args, beam_args = parser.parse_known_args(argv)
+    parser.add_argument("--every", type=int, help="seconds between windows, to make them slide")
+    parser.add_argument("--lateness", type=int, default=600, help="seconds to wait for late rows")
+    return parser.parse_known_args(argv)
 
+
+def main(argv: list[str] | None = None) -> None:
+    args, beam_args = parse(argv)
     options = PipelineOptions(beam_args, streaming=True)
     bq.stage_package(options)
+
     with beam.Pipeline(options=options) as pipeline:
-        messages = pipeline | (
-            replay(args.replay)
-            if args.replay
-            else beam.io.ReadFromPubSub(subscription=args.subscription)
-        )
-        rows = (
-            messages
-            | beam.Map(json.loads)
-            | beam.WindowInto(
-                window.SlidingWindows(args.window, args.every)
-                if args.every
-                else window.FixedWindows(args.window),
-                # Each late row brings new boundaries, which cover all of the window's rows so far.
-                trigger=trigger.AfterWatermark(late=trigger.AfterCount(1)),
-                accumulation_mode=trigger.AccumulationMode.ACCUMULATING,
-                allowed_lateness=args.lateness,
-            )
-        )
-        cuts = rows | bq.BucketBoundaries(args.num_buckets, columns=args.columns)
-        lines = rows | bq.Bucketize(cuts) | beam.Map(json.dumps)
+        if args.replay:
+            messages = pipeline | replay(args.replay)
+        else:
+            messages = pipeline | beam.io.ReadFromPubSub(subscription=args.subscription)
+        rows = messages | beam.Map(json.loads) | windows(args)
+
+        boundaries = rows | bq.BucketBoundaries(args.num_buckets, columns=args.columns)
+        lines = rows | bq.Bucketize(boundaries) | beam.Map(json.dumps)
+
         if args.topic:
             _ = lines | beam.Map(lambda line: line.encode()) | beam.io.WriteToPubSub(args.topic)
         else:

@@ -88,3 +88,10 @@ def test_the_tests_of_the_mathematics_start_no_pipeline(stage):
     starters = {"support.Run", "support.apply", "support.create", "support.stamped", "apache_beam"}
     for path in (ROOT / "tests" / stage).glob("*.py"):
         assert not starters & set(imported_modules(path)), path
+
+
+def test_no_example_pipeline_imports_another():
+    programs = list((ROOT / "pipelines").glob("*.py"))
+    names = {program.stem for program in programs}
+    for program in programs:
+        assert not names & set(imported_modules(program)), program
