@@ -312,7 +312,7 @@ def _curve(
     """The gain at each threshold, with the missing rows on their better side."""
     histogram, boundaries = stats._block.histogram(name), stats[name].boundaries
     histogram = stats._block.without_special(histogram, [stats._block.numbers[name]])
-    gains = splits.candidates(histogram, stats._block.partial.shape, rules)[2].max(axis=1)
+    gains = splits.candidates(histogram, stats._block.partial.shape, rules).gain.max(axis=1)
     real = (histogram.bucket < len(boundaries)) & np.isfinite(gains)
     points = zip(
         axis.place(floats(boundaries[histogram.bucket[real]])).tolist(),

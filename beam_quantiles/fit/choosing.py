@@ -5,6 +5,8 @@
 It works on many features at once: each is a segment of masses, one for each distinct value.
 """
 
+import itertools
+
 import numpy as np
 
 from beam_quantiles.kernels import segments
@@ -20,158 +22,221 @@ def bucket_starts(
     buckets: np.ndarray,
     lumps: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """True at each value that starts one of its segment's `buckets`, other than the first.
+    """Where each segment's buckets start.
 
-    No masses means equal ones.
+    Args:
+        masses: The weight of each value. None means equal ones.
+        offsets: Where each segment starts, and where the last ends.
+        buckets: How many each segment is to have.
+        lumps: Marks masses that stand for any number of values. A bucket then starts somewhere
+            within a chosen lump.
 
-    `lumps` marks masses that stand for any number of values. A bucket then starts somewhere within
-    a chosen lump. Also returns which segments are *undecided*: the rule would have to know the
-    values within a lump.
+    Returns:
+        For each value, whether it starts a bucket other than its segment's first. For each segment,
+        whether it is *undecided*: the rule would have to know the values within a lump.
     """
-    sizes, starts = segments.sizes(offsets), np.zeros(offsets[-1], bool)
-    few, undecided = sizes <= buckets, np.zeros(len(sizes), bool)
-    starts[segments.ranges(offsets[:-1][few] + 1, np.maximum(sizes[few] - 1, 0))] = True
-    even, share = ~few, segments.sums(masses, offsets) / buckets
+    sizes = segments.sizes(offsets)
+    bucket_masses = segments.sums(masses, offsets) / buckets
+    is_start = np.zeros(offsets[-1], bool)
+    is_undecided = np.zeros(len(sizes), bool)
+
+    # With no more values than buckets, each value has its own.
+    has_few = sizes <= buckets
+    second_values = offsets[:-1][has_few] + 1
+    is_start[segments.ranges(second_values, np.maximum(sizes[has_few] - 1, 0))] = True
+    is_even = ~has_few
+
     if masses is not None:
         if lumps is not None:
-            heaviest = segments.reduce(np.maximum, masses * lumps, offsets)
-            undecided = (heaviest > share) | (few & (heaviest > 0))
-        heaviest = segments.reduce(np.maximum, masses, offsets)
-        uneven = np.flatnonzero(even & ~undecided & (heaviest > share * _TOLERANCE))
-        # With two buckets, only a value at an end can have one to itself.
-        at_an_end = (
-            np.maximum(masses[offsets[uneven]], masses[offsets[uneven + 1] - 1]) == heaviest[uneven]
+            heaviest_lump = segments.reduce(np.maximum, masses * lumps, offsets)
+            is_undecided = (heaviest_lump > bucket_masses) | (has_few & (heaviest_lump > 0))
+        uneven = _with_frequent_values(
+            masses,
+            offsets,
+            buckets,
+            bucket_masses,
+            among=is_even & ~is_undecided,
         )
-        if len(uneven := uneven[(buckets[uneven] > 2) | at_an_end]):
-            own, at = (
+        if len(uneven):
+            positions = segments.ranges(offsets[uneven], sizes[uneven])
+            their_lumps = np.zeros(len(positions), bool) if lumps is None else lumps[positions]
+            is_start[positions], is_even[uneven], is_undecided[uneven] = _around_frequent(
+                masses[positions],
                 segments.offsets_of(sizes[uneven]),
-                segments.ranges(offsets[uneven], sizes[uneven]),
-            )
-            arguments = (
-                masses[at],
-                own,
                 buckets[uneven],
-                np.zeros(len(at), bool) if lumps is None else lumps[at],
+                their_lumps,
             )
-            starts[at], even[uneven], undecided[uneven] = _around_frequent(*arguments)
-    starts[_even(masses, offsets, np.flatnonzero(even), buckets, share)] = True
-    return starts, undecided
+
+    even = np.flatnonzero(is_even)
+    is_start[_even_starts(masses, offsets, even, buckets, bucket_masses)] = True
+    return is_start, is_undecided
+
+
+def _with_frequent_values(
+    masses: np.ndarray,
+    offsets: np.ndarray,
+    buckets: np.ndarray,
+    bucket_masses: np.ndarray,
+    among: np.ndarray,
+) -> np.ndarray:
+    """The segments in which a value outweighs a bucket, and could have one to itself."""
+    heaviest = segments.reduce(np.maximum, masses, offsets)
+    uneven = np.flatnonzero(among & (heaviest > bucket_masses * _TOLERANCE))
+    # With two buckets, only a value at an end can have one to itself.
+    first_masses = masses[offsets[uneven]]
+    last_masses = masses[offsets[uneven + 1] - 1]
+    is_at_an_end = np.maximum(first_masses, last_masses) == heaviest[uneven]
+    return uneven[(buckets[uneven] > 2) | is_at_an_end]
 
 
 def _around_frequent(
-    masses: np.ndarray, offsets: np.ndarray, buckets: np.ndarray, lumps: np.ndarray
+    masses: np.ndarray,
+    offsets: np.ndarray,
+    buckets: np.ndarray,
+    lumps: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Sets frequent values apart, and cuts the runs between them.
+    """Sets frequent values apart, and cuts the runs of values between them.
 
-    Also: where none could be, and what is undecided.
+    Returns the starts, the segments in which no value could be set apart, and the undecided ones.
     """
-    alone, undecided = _frequent(masses, offsets, buckets, lumps)
-    untouched = segments.count(alone, offsets) == 0
-    starts = segments.run_starts(alone, offsets) | alone
-    runs = np.append(np.flatnonzero(starts), len(masses))
-    first_runs = runs.searchsorted(offsets)
-    shares = _apportion(
-        segments.sums(masses, runs),
-        segments.sizes(runs),
-        segments.count(lumps, runs),
+    is_alone, is_undecided = _frequent(masses, offsets, buckets, lumps)
+    has_none_alone = segments.count(is_alone, offsets) == 0
+
+    is_start = segments.run_starts(is_alone, offsets) | is_alone
+    run_offsets = np.append(np.flatnonzero(is_start), len(masses))
+    run_sizes = segments.sizes(run_offsets)
+    first_runs = run_offsets.searchsorted(offsets)
+    segment_of_run = segments.owners(first_runs)
+    buckets_of_run = _apportion(
+        segments.sums(masses, run_offsets),
+        run_sizes,
+        segments.count(lumps, run_offsets),
         first_runs,
         buckets,
     )
-    starts[offsets[:-1]] = False
-    owner = segments.owners(first_runs)
-    if len(cut := np.flatnonzero((shares > 1) & ~untouched[owner])):
-        sizes = segments.sizes(runs)[cut]
-        at = segments.ranges(runs[cut], sizes)
-        inner, unsure = bucket_starts(
-            masses[at], segments.offsets_of(sizes), shares[cut], lumps[at] if lumps.any() else None
+    is_start[offsets[:-1]] = False
+
+    runs_to_cut = np.flatnonzero((buckets_of_run > 1) & ~has_none_alone[segment_of_run])
+    if len(runs_to_cut):
+        positions = segments.ranges(run_offsets[runs_to_cut], run_sizes[runs_to_cut])
+        is_inner_start, is_run_undecided = bucket_starts(
+            masses[positions],
+            segments.offsets_of(run_sizes[runs_to_cut]),
+            buckets_of_run[runs_to_cut],
+            lumps[positions] if lumps.any() else None,
         )
-        starts[at[inner]] = undecided[owner[cut[unsure]]] = True
-    return starts, untouched, undecided
+        is_start[positions[is_inner_start]] = True
+        is_undecided[segment_of_run[runs_to_cut[is_run_undecided]]] = True
+    return is_start, has_none_alone, is_undecided
 
 
 def _frequent(
-    masses: np.ndarray, offsets: np.ndarray, buckets: np.ndarray, lumps: np.ndarray
+    masses: np.ndarray,
+    offsets: np.ndarray,
+    buckets: np.ndarray,
+    lumps: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The values that get a bucket of their own.
+    """The values that get a bucket of their own, and the segments that are undecided.
 
-    Each turn looks at the next heaviest of every segment.
+    Each turn looks at the next heaviest value of every segment that is still active.
     """
-    order = _falling(masses, offsets)
-    from_here = running_sums(masses[order[::-1]], len(masses) - offsets[::-1])[::-1]
-    alone, undecided = np.zeros(len(masses) + 1, bool), np.zeros(len(buckets), bool)
-    left, runs, passed_over = (
-        buckets.copy(),
-        np.ones(len(buckets), np.int64),
-        np.zeros(len(buckets)),
-    )
-    going, rank = np.arange(len(buckets)), 0
-    while len(going := going[rank < buckets[going]]):
-        at = order[offsets[going] + rank]
-        heavy = (
-            masses[at]
-            > (from_here[offsets[going] + rank] + passed_over[going]) / left[going] * _TOLERANCE
-        )
-        undecided[going[heavy & lumps[at]]] = True
-        going, at, rank = going[heavy & ~lumps[at]], at[heavy & ~lumps[at]], rank + 1
-        before, after = (
-            (at > offsets[going]) & ~alone[at - 1],
-            (at + 1 < offsets[going + 1]) & ~alone[at + 1],
-        )
-        new_runs = runs[going] - 1 + before + after
-        alone[at] = fits = new_runs < left[going]
-        runs[going[fits]] = new_runs[fits]
-        left[going] -= fits
-        passed_over[going] += masses[at] * ~fits
-    return alone[:-1], undecided
+    order = _heaviest_first(masses, offsets)
+    reversed_offsets = len(masses) - offsets[::-1]
+    mass_from_here_on = running_sums(masses[order[::-1]], reversed_offsets)[::-1]
+
+    is_alone = np.zeros(len(masses) + 1, bool)  # one more, as the last value's neighbour
+    is_undecided = np.zeros(len(buckets), bool)
+    buckets_left = buckets.copy()
+    num_runs = np.ones(len(buckets), np.int64)  # of values that are not alone
+    mass_passed_over = np.zeros(len(buckets))
+
+    active = np.arange(len(buckets))
+    for rank in itertools.count():
+        active = active[rank < buckets[active]]
+        if not len(active):
+            break
+        in_order = offsets[active] + rank
+        values = order[in_order]
+        mass_left = mass_from_here_on[in_order] + mass_passed_over[active]
+        is_heavy = masses[values] > mass_left / buckets_left[active] * _TOLERANCE
+        is_undecided[active[is_heavy & lumps[values]]] = True
+        is_frequent = is_heavy & ~lumps[values]
+        active = active[is_frequent]
+        values = values[is_frequent]
+
+        # It gets a bucket if that leaves one for each run of values beside it.
+        has_run_before = (values > offsets[active]) & ~is_alone[values - 1]
+        has_run_after = (values + 1 < offsets[active + 1]) & ~is_alone[values + 1]
+        new_num_runs = num_runs[active] - 1 + has_run_before + has_run_after
+        fits = new_num_runs < buckets_left[active]
+        is_alone[values] = fits
+        num_runs[active[fits]] = new_num_runs[fits]
+        buckets_left[active] -= fits
+        mass_passed_over[active] += masses[values] * ~fits
+    return is_alone[:-1], is_undecided
 
 
 def _apportion(
-    weights: np.ndarray,
-    sizes: np.ndarray,
-    lumps: np.ndarray,
-    offsets: np.ndarray,
+    run_masses: np.ndarray,
+    run_sizes: np.ndarray,
+    run_lumps: np.ndarray,
+    first_runs: np.ndarray,
     buckets: np.ndarray,
 ) -> np.ndarray:
-    """A bucket for each run, then one more at a time for the run of its segment whose buckets are
-    the heaviest.
+    """How many of its segment's buckets each run gets.
+
+    Each gets one. The spare ones go, one at a time, to the run whose buckets are then the heaviest.
+    So a run bids its mass, half of it, a third and so on, and the highest bids win.
     """
-    spare = buckets - segments.sizes(offsets)
-    # More buckets that a run could use.
-    most = np.minimum(sizes - (lumps == 0), spare.repeat(segments.sizes(offsets)))
-    run = np.arange(len(most)).repeat(most)
-    bids = segments.offsets_of(most)[offsets]
-    order = _falling(weights[run] / segments.ranges(1, most), bids)
-    won = order[segments.ranges(bids[:-1], np.minimum(spare, segments.sizes(bids)))]
-    return 1 + np.bincount(run[won], minlength=len(most))
+    runs_per_segment = segments.sizes(first_runs)
+    spare_buckets = buckets - runs_per_segment
+    usable_buckets = run_sizes - (run_lumps == 0)
+    num_bids = np.minimum(usable_buckets, spare_buckets.repeat(runs_per_segment))
+
+    bidders = np.arange(len(num_bids)).repeat(num_bids)
+    bids = run_masses[bidders] / segments.ranges(1, num_bids)
+    bid_offsets = segments.offsets_of(num_bids)[first_runs]
+    order = _heaviest_first(bids, bid_offsets)
+    num_winning = np.minimum(spare_buckets, segments.sizes(bid_offsets))
+    winning_bids = order[segments.ranges(bid_offsets[:-1], num_winning)]
+    return 1 + np.bincount(bidders[winning_bids], minlength=len(num_bids))
 
 
-def _even(
+def _even_starts(
     masses: np.ndarray | None,
     offsets: np.ndarray,
     chosen: np.ndarray,
     buckets: np.ndarray,
-    share: np.ndarray,
+    bucket_masses: np.ndarray,
 ) -> np.ndarray:
-    """The quantiles of the `chosen` segments, moved only where a frequent value could not have a
-    bucket of its own.
+    """The positions of the `chosen` segments' quantiles.
+
+    They are moved only where a frequent value could not have a bucket of its own.
     """
-    which, steps = chosen.repeat(buckets[chosen] - 1), segments.ranges(1, buckets[chosen] - 1)
-    cuts = select_ranks(masses, offsets, which, steps / buckets[which])
+    num_cuts = buckets[chosen] - 1
+    segment = chosen.repeat(num_cuts)
+    buckets_before = segments.ranges(1, num_cuts)
+    cuts = select_ranks(masses, offsets, segment, buckets_before / buckets[segment])
     if masses is None:
         return cuts
-    if len(heavy := np.flatnonzero(masses[cuts] > share[which] * _TOLERANCE)):
+
+    heavy = np.flatnonzero(masses[cuts] > bucket_masses[segment] * _TOLERANCE)
+    if len(heavy):
         # Such a value goes to the side that it overlaps most.
         middles = running_sums(masses, offsets)[cuts[heavy]] - masses[cuts[heavy]] / 2
-        cuts[heavy] += middles < steps[heavy] * share[which[heavy]]
-    # Moved as little as it takes to leave no bucket empty. No segment's positions reach the next
-    # one's.
-    lowest = np.minimum(
-        np.maximum(cuts - steps, offsets[which]), offsets[which + 1] - buckets[which]
-    )
-    return np.asarray(np.maximum.accumulate(lowest) + steps)
+        ideal_ranks = buckets_before[heavy] * bucket_masses[segment[heavy]]
+        cuts[heavy] += middles < ideal_ranks
+
+    # No bucket is empty if `cuts - buckets_before` never falls, and leaves room at both ends.
+    # Those of one segment do not reach the next one's, so one running maximum serves all.
+    lowest = offsets[segment]
+    highest = offsets[segment + 1] - buckets[segment]
+    shifted = np.minimum(np.maximum(cuts - buckets_before, lowest), highest)
+    return np.asarray(np.maximum.accumulate(shifted) + buckets_before)
 
 
-def _falling(weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """The positions of each segment from the heaviest down; of equal ones, the first first."""
-    [order] = segments.along(lambda rows: [rows.argsort(kind="stable")], offsets, -weights)
-    return np.asarray(order + offsets[:-1].repeat(segments.sizes(offsets)))
+def _heaviest_first(weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """The positions of each segment from the heaviest down. Equal ones keep their order."""
+    [within] = segments.along(lambda rows: [rows.argsort(kind="stable")], offsets, -weights)
+    segment_starts = offsets[:-1].repeat(segments.sizes(offsets))
+    return np.asarray(within + segment_starts)

@@ -4,8 +4,6 @@ A *range* has three rows: the lowest that the truth can be, the best estimate, a
 Where all are exact, one row stands for the three.
 """
 
-from typing import Any
-
 import numpy as np
 
 from beam_quantiles import kernels
@@ -23,161 +21,188 @@ class Curves:
     """
 
     def __init__(self, kept: Entries) -> None:
-        self.offsets, self.values, self.most = *kept[:2], ranks.shares_up_to(kept, 1.0)
-        self.least = self.most if kept.exact else ranks.shares_up_to(kept, 0.0)
-        self.slack = (
-            None if kept.exact else ROUNDING / 2 * (segments.sums(kept.above, kept.offsets) > 0)
-        )
+        self.offsets = kept.offsets
+        self.values = kept.values
+        self.most = ranks.shares_up_to(kept, 1.0)
+        self.least = self.most
+        self.slack = None  # for the rounding of each summary's shares; None if all are exact
+        if not kept.exact:
+            self.least = ranks.shares_up_to(kept, 0.0)
+            is_inexact = segments.sums(kept.above, kept.offsets) > 0
+            self.slack = ROUNDING / 2 * is_inexact
 
     def distance(self, other: "Curves") -> np.ndarray:
         """The range of the largest distance between each and the other's."""
-        pair = ((each.offsets, each.values, each.least, each.most) for each in (self, other))
-        found = kernels.choose(len(self.values) + len(other.values)).distances(*pair)
-        return _widened(found, sum(each.slack for each in (self, other) if each.slack is not None))
+        kernel = kernels.choose(len(self.values) + len(other.values))
+        distances = kernel.distances(
+            (self.offsets, self.values, self.least, self.most),
+            (other.offsets, other.values, other.least, other.most),
+        )
+        slack = sum(curves.slack for curves in (self, other) if curves.slack is not None)
+        return _widened(distances, slack)
 
     def shares_below(self, boundaries: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        """The range of the share below each of a summary's boundaries."""
-        passed, last = _search(self.values, self.offsets, boundaries - 1, offsets)
-        most = self.most[last] * passed if len(self.most) else 0.0 * passed
+        """The range of the share below each of a summary's boundaries, which are sort keys."""
+        has_any, last = _search(self.values, self.offsets, boundaries - 1, offsets)
+        most = self.most[last] * has_any if len(self.most) else np.zeros(len(boundaries))
         if self.slack is None:
             return np.asarray(most[None])
-        least = self.least[last] * passed
-        return _widened(
-            np.array([least, (least + most) / 2, most]), self.slack.repeat(segments.sizes(offsets))
-        )
+        least = self.least[last] * has_any
+        shares = np.array([least, (least + most) / 2, most])
+        return _widened(shares, self.slack.repeat(segments.sizes(offsets)))
 
 
 class Heaviest:
-    """Summaries of categories.
+    """Summaries of categories, which list the heaviest.
 
     A true share is at least the listed one, and at most its summary's error above it.
     """
 
     def __init__(
-        self, codes: np.ndarray, shares: np.ndarray, offsets: np.ndarray, errors: np.ndarray
+        self,
+        codes: np.ndarray,
+        shares: np.ndarray,
+        offsets: np.ndarray,
+        errors: np.ndarray,
     ) -> None:
-        self.listed, self.errors = entries.from_values(codes, shares, offsets), errors
-        self.unlisted = np.maximum(1 - segments.sums(shares, offsets), 0) * (errors > 0)
+        self.listed = entries.from_values(codes, shares, offsets)
+        self.errors = errors
+        listed_shares = segments.sums(shares, offsets)
+        self.unlisted = np.maximum(1 - listed_shares, 0) * (errors > 0)
 
     def distance(self, other: "Heaviest") -> np.ndarray:
         """The range of the total variation between each and the other's."""
-        ours, theirs = self.listed, other.listed
-        order, _, _ = segments.grouped(
-            np.append(segments.owners(ours.offsets), segments.owners(theirs.offsets))
+        differences = _differences(self.listed, other.listed)
+        offsets = differences.offsets
+        listed_apart = segments.sums(np.abs(differences.weight), offsets)
+        likely = (listed_apart + np.abs(self.unlisted - other.unlisted)) / 2
+        most = (listed_apart + self.unlisted + other.unlisted) / 2
+
+        least = np.maximum(
+            other._least_exceeded_by(differences.weight, offsets),
+            self._least_exceeded_by(-differences.weight, offsets),
         )
-        signed = (
-            np.append(ours.values, theirs.values)[order],
-            np.append(ours.weight, -theirs.weight)[order],
-        )
-        offsets, _, excess, *_ = entries.from_values(*signed, ours.offsets + theirs.offsets)
-        least, apart = [], segments.sums(np.abs(excess), offsets)
-        for more, side in ((excess, other), (-excess, self)):
-            least.append(
-                segments.sums(
-                    np.maximum(more - side.errors.repeat(segments.sizes(offsets)), 0), offsets
-                )
-            )
-            least.append(segments.sums(np.maximum(more, 0), offsets) - side.unlisted)
-        likely, most = (
-            (apart + np.abs(self.unlisted - other.unlisted)) / 2,
-            (apart + self.unlisted + other.unlisted) / 2,
-        )
-        inexact = self.errors + other.errors > 0
-        return _widened(
-            np.array([np.where(inexact, np.max(least, axis=0), likely), likely, most]),
-            inexact * ROUNDING,
-        )
+        is_inexact = self.errors + other.errors > 0
+        least = np.where(is_inexact, least, likely)
+        return _widened(np.array([least, likely, most]), is_inexact * ROUNDING)
+
+    def _least_exceeded_by(self, excess: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """What must remain of another's `excess` over the listed shares, whatever ours truly are.
+
+        Each of ours may be higher by the error, and all of them together by what is unlisted.
+        """
+        errors = self.errors.repeat(segments.sizes(offsets))
+        beyond_errors = segments.sums(np.maximum(excess - errors, 0), offsets)
+        beyond_unlisted = segments.sums(np.maximum(excess, 0), offsets) - self.unlisted
+        return np.asarray(np.maximum(beyond_errors, beyond_unlisted))
 
     def bucket_shares(self, codes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        """The ranges for a bucket of each of a summary's `codes`, and for one of all its other
-        categories.
-        """
-        passed, last = _search(self.listed.values, self.listed.offsets, codes, offsets)
-        is_listed, sizes = (
-            passed & (np.append(self.listed.values, -1)[last] == codes),
-            segments.sizes(offsets),
-        )
-        least, slack = (
-            np.append(self.listed.weight, 0.0)[last] * is_listed,
-            (self.errors > 0) * ROUNDING,
-        )
-        rest = 1 - segments.sums(least, offsets)
-        own = _widened(
-            np.array([least, least, least + self.errors.repeat(sizes)]), slack.repeat(sizes)
-        )
-        return appended(
-            own, offsets, _widened(np.array([rest - self.errors * sizes, rest, rest]), slack)
-        )
+        """The ranges for a bucket of each of a summary's `codes`, and for one of all the others."""
+        has_any, last = _search(self.listed.values, self.listed.offsets, codes, offsets)
+        # Something is appended for the position -1 of an empty summary.
+        is_listed = has_any & (np.append(self.listed.values, -1)[last] == codes)
+        least = np.append(self.listed.weight, 0.0)[last] * is_listed
+
+        sizes = segments.sizes(offsets)
+        slack = (self.errors > 0) * ROUNDING
+        most = least + self.errors.repeat(sizes)
+        of_codes = _widened(np.array([least, least, most]), slack.repeat(sizes))
+
+        most_of_others = 1 - segments.sums(least, offsets)
+        least_of_others = most_of_others - self.errors * sizes
+        of_others = _widened(np.array([least_of_others, most_of_others, most_of_others]), slack)
+        return appended(of_codes, offsets, of_others)
 
 
-def estimate(found: np.ndarray) -> np.ndarray:
-    """The middle row of a range."""
-    return np.asarray(found[len(found) // 2])
+def _differences(ours: Entries, theirs: Entries) -> Entries:
+    """Each value that either has, with our weight less theirs."""
+    owners = np.append(segments.owners(ours.offsets), segments.owners(theirs.offsets))
+    order, _, _ = segments.grouped(owners)
+    values = np.append(ours.values, theirs.values)
+    signed_weights = np.append(ours.weight, -theirs.weight)
+    return entries.from_values(values[order], signed_weights[order], ours.offsets + theirs.offsets)
+
+
+def estimate(ranges: np.ndarray) -> np.ndarray:
+    """The middle row."""
+    return np.asarray(ranges[len(ranges) // 2])
 
 
 def between(below: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """From the ranges of the shares below boundaries, to those of the buckets that they make."""
-    upper = appended(below, offsets, np.ones((1, 1)))
-    lower = np.roll(upper[::-1], 1, axis=1)
-    lower[:, offsets[:-1] + np.arange(len(offsets) - 1)] = 0
-    return np.asarray(np.maximum(upper - lower, 0))
+    below_upper_edge = appended(below, offsets, np.ones((1, 1)))
+    # The rows are reversed, as a bucket is smallest when the most lies below its lower edge.
+    below_lower_edge = np.roll(below_upper_edge[::-1], 1, axis=1)
+    first_buckets = offsets[:-1] + np.arange(len(offsets) - 1)
+    below_lower_edge[:, first_buckets] = 0
+    return np.asarray(np.maximum(below_upper_edge - below_lower_edge, 0))
 
 
 def with_missing(shares: np.ndarray, offsets: np.ndarray, missing: np.ndarray) -> np.ndarray:
-    """From the ranges of buckets' shares of the values, to those of all rows, with a last bucket
-    for the missing.
+    """From the ranges of buckets' shares of the values, to their shares of all rows.
+
+    The missing values get a last bucket.
     """
-    return appended(
-        shares * (1 - missing[::-1]).repeat(segments.sizes(offsets), axis=1), offsets, missing
-    )
+    present = 1 - missing[::-1]
+    shares_of_rows = shares * present.repeat(segments.sizes(offsets), axis=1)
+    return appended(shares_of_rows, offsets, missing)
 
 
-def psi(a: np.ndarray, b: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """The range of the population stability index.
+def psi(ours: np.ndarray, theirs: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """The range of the population stability index, from the ranges of the buckets' shares."""
+    ours = np.maximum(ours, FLOOR)
+    theirs = np.maximum(theirs, FLOOR)
+    likely = _psi_terms(estimate(ours), estimate(theirs))
+    if len(ours) == len(theirs) == 1:
+        return np.asarray(segments.sums(likely, offsets)[None])
 
-    A bucket's term grows as its two shares move apart.
-    """
-    a, b = np.maximum(a, FLOOR), np.maximum(b, FLOOR)
-    terms = [_term(estimate(a), estimate(b))]
-    if len(a) + len(b) > 2:
-        nearest = b[0].clip(a[0], a[-1])
-        terms = [
-            _term(nearest, nearest.clip(b[0], b[-1])),
-            *terms,
-            np.maximum(_term(a[0], b[-1]), _term(a[-1], b[0])),
-        ]
-    return np.sort([segments.sums(each, offsets) for each in terms], axis=0)
+    # A bucket's term grows as its two shares move apart.
+    our_nearest = theirs[0].clip(ours[0], ours[-1])
+    their_nearest = our_nearest.clip(theirs[0], theirs[-1])
+    least = _psi_terms(our_nearest, their_nearest)
+    most = np.maximum(_psi_terms(ours[0], theirs[-1]), _psi_terms(ours[-1], theirs[0]))
+    totals = [segments.sums(terms, offsets) for terms in (least, likely, most)]
+    return np.sort(totals, axis=0)
 
 
-def appended(rows: np.ndarray, offsets: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """With one more column after each segment."""
-    is_old = np.ones(rows.shape[1] + len(offsets) - 1, bool)
-    is_old[last := offsets[1:] + np.arange(len(offsets) - 1)] = False
-    longer = np.empty((max(len(rows), len(ends)), len(is_old)))
-    longer[:, last] = ends
-    for row, old in zip(longer, np.broadcast_to(rows, (len(longer), rows.shape[1])), strict=True):
-        row[is_old] = old
+def appended(ranges: np.ndarray, offsets: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """With one more column after each segment, taken from `ends`."""
+    num_segments = len(offsets) - 1
+    num_rows = max(len(ranges), len(ends))
+    num_old_columns = ranges.shape[1]
+    new_columns = offsets[1:] + np.arange(num_segments)
+    is_old = np.ones(num_old_columns + num_segments, bool)
+    is_old[new_columns] = False
+
+    longer = np.empty((num_rows, len(is_old)))
+    longer[:, new_columns] = ends
+    old_rows = np.broadcast_to(ranges, (num_rows, num_old_columns))
+    for row, old_row in zip(longer, old_rows, strict=True):
+        row[is_old] = old_row
     return longer
 
 
-def _term(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.asarray((a - b) * np.log(a / b))
+def _psi_terms(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    return np.asarray((ours - theirs) * np.log(ours / theirs))
 
 
 def _search(
-    values: np.ndarray, offsets: np.ndarray, sought: np.ndarray, its: np.ndarray
-) -> tuple[Any, np.ndarray]:
-    """Whether its segment has a value at or below each that is sought, and the position of the
-    last.
-    """
-    starts, ends = (each.repeat(segments.sizes(its)) for each in (offsets[:-1], offsets[1:]))
-    passed = kernels.choose(len(sought)).search_segments(sought, values, starts, ends)
-    return passed > 0, starts + passed - 1
+    values: np.ndarray,
+    offsets: np.ndarray,
+    sought: np.ndarray,
+    sought_offsets: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each that is sought: whether its segment has a value up to it, and where the last is."""
+    num_sought = segments.sizes(sought_offsets)
+    starts = offsets[:-1].repeat(num_sought)
+    ends = offsets[1:].repeat(num_sought)
+    num_up_to = kernels.choose(len(sought)).search_segments(sought, values, starts, ends)
+    return num_up_to > 0, starts + num_up_to - 1
 
 
-def _widened(found: np.ndarray, slack: Any) -> np.ndarray:
+def _widened(ranges: np.ndarray, slack: np.ndarray | int) -> np.ndarray:
     """For shares, whose sums may have been rounded."""
-    low, likely, high = found
-    return np.array(
-        [np.minimum(low, likely) - slack, likely, np.maximum(high, likely) + slack]
-    ).clip(0, 1)
+    least, likely, most = ranges
+    least = np.minimum(least, likely) - slack
+    most = np.maximum(most, likely) + slack
+    return np.array([least, likely, most]).clip(0, 1)

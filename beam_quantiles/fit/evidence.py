@@ -1,6 +1,7 @@
-"""What buckets say of a target.
+"""What buckets say of a target: its mean, the weight of evidence, the information value, the gain.
 
-A bucket's *sums* are those of its rows' gradients and hessians, and their count.
+All of it follows from each bucket's *sums*: those of its rows' gradients and hessians at the loss's
+best constant, and their count. They lie along an array's last axis, in that order.
 """
 
 import dataclasses
@@ -14,76 +15,112 @@ from beam_quantiles.trees import gain
 from beam_quantiles.trees.gradients import Shape
 from beam_quantiles.trees.losses import Loss
 
+GRADIENT, HESSIAN, COUNT = range(3)
+_DIGITS = 13  # that survive the way from gradients back to weights and means
+
 
 def oriented(sums: np.ndarray, loss: Loss, event: Any) -> tuple[np.ndarray, Loss]:
-    """With that class as the event; with None, the greater."""
+    """The sums and the loss with that class as the event. None leaves the greater class as it."""
     if event is None or loss.is_event(event):
         return sums, loss
-    return sums * [-1, 1, 1], Loss(loss.name, (1 - loss.prediction[0],), loss.classes[::-1])
+    [event_rate] = loss.prediction
+    swapped_loss = Loss(loss.name, (1 - event_rate,), loss.classes[::-1])
+    swapped_sums = sums.copy()
+    swapped_sums[..., GRADIENT] *= -1
+    return swapped_sums, swapped_loss
 
 
 def weights_and_means(sums: np.ndarray, loss: Loss) -> tuple[np.ndarray, np.ndarray]:
-    [p], binary = loss.prediction, loss.name == "logistic"
-    weights = sums[..., 1] / (p * (1 - p) if binary else 1)
+    """Each bucket's weight, and its mean of the target: for two classes, the event's share."""
+    [prediction] = loss.prediction
+    is_binary = loss.name == "logistic"
+    hessian_per_weight = prediction * (1 - prediction) if is_binary else 1
+    weights = sums[..., HESSIAN] / hessian_per_weight
     with np.errstate(divide="ignore", invalid="ignore"):
-        means = p - sums[..., 0] / weights
-    return weights, means.round(13).clip(0, 1) if binary else means
+        means = prediction - sums[..., GRADIENT] / weights
+    if is_binary:
+        means = means.round(_DIGITS).clip(0, 1)
+    return weights, means
 
 
+@np.errstate(divide="ignore", invalid="ignore")
 def evidence(sums: np.ndarray, whole: np.ndarray, loss: Loss) -> tuple[np.ndarray, np.ndarray]:
     """Each bucket's weight of evidence and information value, among rows whose sums are `whole`."""
-    (weights, means), (total, rate) = weights_and_means(sums, loss), weights_and_means(whole, loss)
-    rate = np.where(abs(rate - loss.prediction[0]) < 1e-12, loss.prediction[0], rate)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        # Half a row stands in for a class that the bucket lacks, whose evidence would be infinite.
-        events, others = (
-            np.where(share, share, 0.5 / sums[..., 2]) * weights / total
-            for share in (means, 1 - means)
-        )
-        events, others = events / rate, others / (1 - rate)
-        return (logs := np.log(others / events)), (others - events) * logs
+    weights, event_rates = weights_and_means(sums, loss)
+    total_weight, overall_rate = weights_and_means(whole, loss)
+    [fitted_rate] = loss.prediction
+    is_only_rounded = abs(overall_rate - fitted_rate) < 1e-12
+    overall_rate = np.where(is_only_rounded, fitted_rate, overall_rate)
+
+    # Half a row stands in for a class that the bucket lacks, whose evidence would be infinite.
+    half_a_row = 0.5 / sums[..., COUNT]
+    other_rates = np.where(event_rates == 1, half_a_row, 1 - event_rates)
+    event_rates = np.where(event_rates == 0, half_a_row, event_rates)
+
+    share_of_events = event_rates * weights / total_weight / overall_rate
+    share_of_others = other_rates * weights / total_weight / (1 - overall_rate)
+    weight_of_evidence = np.log(share_of_others / share_of_events)
+    information_value = (share_of_others - share_of_events) * weight_of_evidence
+    return weight_of_evidence, information_value
 
 
 def scores(sums: np.ndarray, scale: float) -> np.ndarray:
-    """As for splits, without regularisers."""
-    return np.asarray(gain.leaves(sums / scale, Shape(), 0.0, 0.0)[1] * scale)
+    """Each bucket's score as a leaf, without regularisers.
+
+    `scale` is about the total hessian, so that tiny weights do not pass for none.
+    """
+    _, scaled_scores = gain.leaves(sums / scale, Shape(), l1=0.0, l2=0.0)
+    return np.asarray(scaled_scores * scale)
 
 
 def bucket_table(sums: np.ndarray, loss: Loss | None) -> list[dict[str, Any]]:
-    """For each bucket its count and weight; with a target its mean; for two classes also its
-    evidence.
-    """
-    weights, means = weights_and_means(sums, loss) if loss else (sums[:, 1], None)
-    columns = {} if means is None else {"mean": means}
-    if loss and loss.name == "logistic":
-        columns["weight_of_evidence"], columns["information_value"] = evidence(
-            sums, sums.sum(axis=0), loss
-        )
-    return [
-        {"count": int(count), "weight": float(f"{weights[i]:.13g}")}
-        | {
-            name: float(column[i]) if count and np.isfinite(column[i]) else None
-            for name, column in columns.items()
-        }
-        for i, count in enumerate(sums[:, 2])
-    ]
+    """Each bucket's count and weight; with a target its mean; for two classes its evidence."""
+    statistics: dict[str, np.ndarray] = {}
+    if loss is None:
+        weights = sums[:, HESSIAN]
+    else:
+        weights, statistics["mean"] = weights_and_means(sums, loss)
+        if loss.name == "logistic":
+            weight_of_evidence, information_value = evidence(sums, sums.sum(axis=0), loss)
+            statistics["weight_of_evidence"] = weight_of_evidence
+            statistics["information_value"] = information_value
+
+    table = []
+    for bucket, count in enumerate(sums[:, COUNT]):
+        rounded_weight = float(f"{weights[bucket]:.{_DIGITS}g}")
+        row: dict[str, Any] = {"count": int(count), "weight": rounded_weight}
+        for name, column in statistics.items():
+            is_known = count and np.isfinite(column[bucket])
+            row[name] = float(column[bucket]) if is_known else None
+        table.append(row)
+    return table
+
+
+def num_ordinary_buckets(feature: Feature, sums: np.ndarray) -> int:
+    """After these come the buckets of the special values, and last that of the missing ones."""
+    return len(sums) - len(feature.special or ()) - 1
 
 
 def measured(feature: Feature, sums: np.ndarray, loss: Loss | None) -> Feature:
-    """With `buckets` from the sums of each: the ordinary ones, the special ones, and that of the
-    missing values.
-    """
-    table, ordinary = bucket_table(sums, loss), sums[: len(sums) - 1 - len(feature.special or ())]
-    total = value = None
-    if loss:
-        scale = ordinary[:, 1].sum() or 1.0
-        total = max(float(scores(ordinary, scale).sum() - scores(ordinary.sum(axis=0), scale)), 0.0)
-        value = (
-            sum(bucket["information_value"] or 0.0 for bucket in table)
-            if loss.name == "logistic"
-            else None
-        )
-    checksum = checksum_of_buckets(feature)
+    """The feature with its table of `buckets`, and their gain and information value."""
+    table = bucket_table(sums, loss)
+    total_gain = None
+    information_value = None
+    if loss is not None:
+        total_gain = _gain_over_one_bucket(sums[: num_ordinary_buckets(feature, sums)])
+        if loss.name == "logistic":
+            information_value = sum(bucket["information_value"] or 0.0 for bucket in table)
     return dataclasses.replace(
-        feature, buckets=table, gain=total, information_value=value, buckets_checksum=checksum
+        feature,
+        buckets=table,
+        gain=total_gain,
+        information_value=information_value,
+        buckets_checksum=checksum_of_buckets(feature),
     )
+
+
+def _gain_over_one_bucket(sums: np.ndarray) -> float:
+    scale = sums[:, HESSIAN].sum() or 1.0
+    score_apart = scores(sums, scale).sum()
+    score_together = scores(sums.sum(axis=0), scale)
+    return max(float(score_apart - score_together), 0.0)

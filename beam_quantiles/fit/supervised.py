@@ -11,6 +11,7 @@ import numpy as np
 from beam_quantiles.columns.keys import NO_KEY
 from beam_quantiles.errors import DataError, UsageError, check_integer
 from beam_quantiles.fit import evidence, merging
+from beam_quantiles.fit.evidence import COUNT, GRADIENT, HESSIAN
 from beam_quantiles.fit.query import Query
 from beam_quantiles.results import conversion
 from beam_quantiles.results.feature import Feature
@@ -21,13 +22,16 @@ from beam_quantiles.trees.losses import Loss
 from beam_quantiles.trees.node_stats import NodeStats
 
 TRENDS = (*merging.TRENDS, "auto")
-# Buckets, and the epsilon that finds them.
+_MOST_BUCKETS = 128
+# For each objective, the number of fine buckets and the epsilon that finds them.
 _FINE = {"gain": (256, 0.1 / 256), "iv": (2_048, 0.4 / 2_048)}
 _FINE_CATEGORIES = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
 class Constraints:
+    """What the buckets must be like. `SupervisedBoundaries` describes each field."""
+
     num_buckets: int
     min_share: float
     monotonic: str | Mapping[str, str | None] | None
@@ -36,15 +40,17 @@ class Constraints:
     between: bool = False
 
     def __post_init__(self) -> None:
-        if check_integer("num_buckets", self.num_buckets, 2) > 128:
+        if check_integer("num_buckets", self.num_buckets, 2) > _MOST_BUCKETS:
             raise UsageError(
-                f"with a target, num_buckets can be at most 128, not {self.num_buckets}"
+                f"with a target, num_buckets can be at most {_MOST_BUCKETS}, not {self.num_buckets}"
             )
         if not isinstance(self.min_share, numbers.Real) or not 0 <= self.min_share <= 1:
             raise UsageError(f"min_share must be from 0 to 1, not {self.min_share!r}")
-        for trend in (
-            self.monotonic.values() if isinstance(self.monotonic, Mapping) else [self.monotonic]
-        ):
+        if isinstance(self.monotonic, Mapping):
+            trends = list(self.monotonic.values())
+        else:
+            trends = [self.monotonic]
+        for trend in trends:
             if trend not in (None, *TRENDS):
                 raise UsageError(f"monotonic must be None or one of {TRENDS}, not {trend!r}")
         if self.objective not in ("gain", "iv"):
@@ -52,117 +58,147 @@ class Constraints:
 
     @property
     def loss(self) -> str | None:
-        return "logistic" if self.objective == "iv" or self.event is not None else None
+        """The loss that these call for. None leaves the choice to the target's values."""
+        needs_two_classes = self.objective == "iv" or self.event is not None
+        return "logistic" if needs_two_classes else None
 
     @property
     def named(self) -> list[str]:
+        """The columns that have a trend of their own."""
         return list(self.monotonic) if isinstance(self.monotonic, Mapping) else []
 
     def first_pass(self, target: str, options: Options) -> tuple[Options, Query]:
         """What finds the fine buckets."""
         for name in (*self.named, *options.categorical):
-            if name in (target, *options.others) or name not in (options.columns or [name]):
-                role = "categorical" if name in options.categorical else "monotonic"
-                raise UsageError(f"{role} names {name!r}, which is no feature")
+            has_another_role = name in (target, *options.others)
+            is_left_out = options.columns and name not in options.columns
+            if has_another_role or is_left_out:
+                argument = "categorical" if name in options.categorical else "monotonic"
+                raise UsageError(f"{argument} names {name!r}, which is no feature")
             if name in options.categorical and name in self.named:
                 raise UsageError(f"monotonic names {name!r}, whose categories have no order")
-        buckets, epsilon = _FINE[self.objective]
+
+        num_fine_buckets, epsilon = _FINE[self.objective]
+        fine_options = options.replace(epsilon=epsilon, category_epsilon=1 / _FINE_CATEGORIES)
         query = Query(
-            buckets,
+            num_fine_buckets,
             special_values=options.special,
             num_category_buckets=_FINE_CATEGORIES,
             between=self.between,
         )
-        return options.replace(epsilon=epsilon, category_epsilon=1 / _FINE_CATEGORIES), query
+        return fine_options, query
 
     def trend_of(self, feature: Feature) -> str | None:
-        trend = (
-            self.monotonic.get(feature._place.column)
-            if isinstance(self.monotonic, Mapping)
-            else self.monotonic
-        )
-        # Categories are put in that order.
-        return trend and ("increasing" if feature.type == "category" else trend)
+        if isinstance(self.monotonic, Mapping):
+            trend = self.monotonic.get(feature._place.column)
+        else:
+            trend = self.monotonic
+        if trend and feature.type == "category":
+            return "increasing"  # which is the order that categories are put in
+        return trend
 
 
 def supervised_boundaries(stats: NodeStats, constraints: Constraints) -> ResultTable:
     """`stats` hold the gradients of a loss at its best constant, in fine buckets."""
-    if (loss := stats._block.loss).name == "softmax":
+    loss = stats._block.loss
+    if loss.name == "softmax":
         raise DataError(
-            "supervised buckets need a target of numbers or of two classes, not of "
-            f"{len(loss.classes)}"
+            "supervised buckets need a target of numbers or of two classes, "
+            f"not of {len(loss.classes)}"
         )
-    found = []
+    results = []
     for feature in stats._block.features:
-        fine = stats[feature.name]
-        sums = np.column_stack([fine.gradients, fine.hessians, fine.counts])
-        found.append(
-            (
-                NO_KEY,
-                _merged(feature, *evidence.oriented(sums, loss, constraints.event), constraints),
-            )
-        )
-    return conversion.table_of(found)
+        histogram = stats[feature.name]
+        sums = np.column_stack([histogram.gradients, histogram.hessians, histogram.counts])
+        sums, loss_of_event = evidence.oriented(sums, loss, constraints.event)
+        results.append((NO_KEY, _merged(feature, sums, loss_of_event, constraints)))
+    return conversion.table_of(results)
 
 
 def _merged(feature: Feature, sums: np.ndarray, loss: Loss, constraints: Constraints) -> Feature:
-    ordinary = len(sums) - 1 - len(feature.special or ())
-    filled = np.flatnonzero(sums[:ordinary, 2])
+    """The feature with its fine buckets merged, and measured."""
+    num_ordinary = evidence.num_ordinary_buckets(feature, sums)
+    filled = np.flatnonzero(sums[:num_ordinary, COUNT])
     if feature.type == "category":
-        filled = filled[
-            np.argsort(evidence.weights_and_means(sums[filled], loss)[1], kind="stable")
-        ]
-    rate = functools.partial(_rating, sums[:ordinary, 1].sum(), sums.sum(axis=0), loss, constraints)
-    # A bucket of one class has whatever information value its size allows, so it is the last
-    # resort.
-    for mixed in (True, False)[constraints.objective != "iv" :]:
-        rated, trend = functools.partial(rate, mixed), constraints.trend_of(feature)
-        starts, total = merging.best_merging(sums[filled], rated, constraints.num_buckets, trend)
-        if starts:
-            break
-    groups = np.split(filled, starts)
-    if feature.type == "category":
-        # The one that took those that are not listed goes last.
-        groups.sort(key=lambda group: ordinary - 1 in group)
-        values = [[category for i in group for category in feature.values[i]] for group in groups]
-    else:
-        values = feature.values[filled[starts] - 1]
-    merged = np.vstack([*(sums[group].sum(axis=0) for group in groups), sums[ordinary:]])
-    event = None if constraints.event is None else loss.to_dict()["classes"][1]
-    result = evidence.measured(
-        dataclasses.replace(feature, values=values, event=event), merged, loss
+        _, means = evidence.weights_and_means(sums[filled], loss)
+        filled = filled[np.argsort(means, kind="stable")]
+
+    rate = functools.partial(
+        _rating,
+        total_hessian=sums[:num_ordinary, HESSIAN].sum(),
+        whole=sums.sum(axis=0),
+        loss=loss,
+        constraints=constraints,
     )
-    return dataclasses.replace(result, gain=total) if constraints.objective == "gain" else result
+
+    def best_merging(needs_both_classes: bool) -> merging.Merging:
+        return merging.best_merging(
+            sums[filled],
+            functools.partial(rate, needs_both_classes=needs_both_classes),
+            constraints.num_buckets,
+            constraints.trend_of(feature),
+        )
+
+    # A bucket of one class has any information value that its size allows: it is the last resort.
+    by_information_value = constraints.objective == "iv"
+    best = best_merging(needs_both_classes=by_information_value)
+    if by_information_value and not best.starts:
+        best = best_merging(needs_both_classes=False)
+
+    groups = np.split(filled, best.starts)
+    if feature.type == "category":
+        bucket_of_unlisted = num_ordinary - 1
+        groups.sort(key=lambda group: bucket_of_unlisted in group)
+        values = [_categories_in(feature, group) for group in groups]
+    else:
+        values = feature.values[filled[best.starts] - 1]
+
+    sums_of_groups = [sums[group].sum(axis=0) for group in groups]
+    merged_sums = np.vstack([*sums_of_groups, sums[num_ordinary:]])
+    event = None if constraints.event is None else loss.to_dict()["classes"][1]
+    merged_feature = dataclasses.replace(feature, values=values, event=event)
+    result = evidence.measured(merged_feature, merged_sums, loss)
+    if by_information_value:
+        return result
+    return dataclasses.replace(result, gain=best.gain)
 
 
+def _categories_in(feature: Feature, fine_buckets: np.ndarray) -> list[Any]:
+    return [category for bucket in fine_buckets for category in feature.values[bucket]]
+
+
+@np.errstate(divide="ignore", invalid="ignore")
 def _rating(
-    hessian: float,
+    sums: np.ndarray,
+    *,
+    total_hessian: float,
     whole: np.ndarray,
     loss: Loss,
     constraints: Constraints,
-    mixed: bool,
-    sums: np.ndarray,
+    needs_both_classes: bool,
 ) -> merging.Rating:
-    allowed = (sums[..., 1] >= constraints.min_share * hessian * (1 - gain.TIE)) & (
-        sums[..., 1] > 0
-    )
-    with np.errstate(divide="ignore", invalid="ignore"):
-        score, level, extreme = (
-            evidence.scores(sums, hessian),
-            -sums[..., 0] / sums[..., 1],
-            np.zeros(allowed.shape),
-        )
+    """Of candidate buckets. `total_hessian` is of the ordinary buckets, and `whole` of all rows."""
+    hessians = sums[..., HESSIAN]
+    least_hessian = constraints.min_share * total_hessian * (1 - gain.TIE)
+    is_allowed = (hessians >= least_hessian) & (hessians > 0)
+
+    score = evidence.scores(sums, total_hessian)
+    level = -sums[..., GRADIENT] / hessians
+    extreme = np.zeros(hessians.shape)
     if loss.name == "logistic":
-        # The evidence of a bucket of one class is not in step with its mean, and both must follow a
-        # trend.
-        (logs, values), means = (
-            evidence.evidence(sums, whole, loss),
-            evidence.weights_and_means(sums, loss)[1],
-        )
-        score, level, extreme = (
-            values if constraints.objective == "iv" else score,
-            -logs,
-            (means == 1) * 1 - (means == 0),
-        )
-    allowed &= ~(mixed & (extreme != 0) & (sums[..., 1] < hessian * (1 - gain.TIE)))
-    return merging.Rating(np.where(allowed, score, -np.inf), np.where(allowed, level, 0.0), extreme)
+        weight_of_evidence, information_value = evidence.evidence(sums, whole, loss)
+        if constraints.objective == "iv":
+            score = information_value
+        # The evidence of a bucket of one class is out of step with its mean. Both must trend.
+        _, event_rates = evidence.weights_and_means(sums, loss)
+        level = -weight_of_evidence
+        extreme = (event_rates == 1).astype(int) - (event_rates == 0)
+
+    if needs_both_classes:
+        is_only_a_part = hessians < total_hessian * (1 - gain.TIE)
+        is_allowed &= ~((extreme != 0) & is_only_a_part)
+    return merging.Rating(
+        score=np.where(is_allowed, score, -np.inf),
+        level=np.where(is_allowed, level, 0.0),
+        extreme=extreme,
+    )

@@ -40,12 +40,10 @@ class NthElementFn(rowwise.RowwiseFn):
     def __init__(
         self, n: int, *, reverse: bool = False, columns: Names = None, output: str = "nth"
     ) -> None:
-        self._n, self._reverse, self._columns, self._output = (
-            nth.check_n(n),
-            bool(reverse),
-            names_of(columns, "columns"),
-            output,
-        )
+        self._n = nth.check_n(n)
+        self._reverse = bool(reverse)
+        self._columns = names_of(columns, "columns")
+        self._output = output
         super().__init__(self._columns or ())
 
     def process(
@@ -54,7 +52,7 @@ class NthElementFn(rowwise.RowwiseFn):
         whole: Any = beam.DoFn.WindowedValueParam,
         window: Any = beam.DoFn.WindowParam,
         side: Any = None,
-    ) -> Iterable[Any] | None:
+    ) -> Iterable[Any]:
         if isinstance(element, ARROW_TABLES):
             _check(element.schema, self._n, self._columns, self._output)
         elif not is_row(element):

@@ -8,20 +8,33 @@ import numpy as np
 from beam_quantiles import kernels, limits
 from beam_quantiles.columns import wire
 
+_CACHE_LINE = 8  # float64
+_PART_OVERHEAD = 64  # what a part costs besides its ids, in ids
+_LEAST_TO_SETTLE = 1 << 16  # ids
+
 
 def zeros(shape: tuple[int, ...]) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector of four straddles two."""
-    limits.check_numbers("the dense statistics", size := math.prod(shape))
-    spare = np.zeros(size + 8)
-    start = -spare.ctypes.data // 8 % 8
-    return spare[start : start + size].reshape(shape)
+    size = math.prod(shape)
+    limits.check_numbers("the dense statistics", size)
+    padded = np.zeros(size + _CACHE_LINE)
+    address = padded.ctypes.data // padded.itemsize
+    start = -address % _CACHE_LINE
+    return padded[start : start + size].reshape(shape)
 
 
 class Bins(wire.Packable):
+    """Parts of (ids, sums) pile up, and are added together when that pays or is asked for.
+
+    Within a part the ids are distinct and rising, and so must be those that it starts with.
+    """
+
     def __init__(
-        self, width: int, ids: np.ndarray | None = None, sums: np.ndarray | None = None
+        self,
+        width: int,
+        ids: np.ndarray | None = None,
+        sums: np.ndarray | None = None,
     ) -> None:
-        """`ids`, if given, are distinct and rising."""
         self._width = width
         self.parts = [] if ids is None or sums is None else [(ids, sums)]
 
@@ -30,35 +43,37 @@ class Bins(wire.Packable):
 
         Ids are int64 and not negative.
         """
-        if len(ids):
-            self._append([_summed(ids, vectors, np.arange(len(ids)) if rows is None else rows)])
+        if not len(ids):
+            return
+        if rows is None:
+            rows = np.arange(len(ids))
+        self._append([_summed(ids, vectors, rows)])
 
     def merge(self, other: "Bins") -> None:
         self._append(list(other.parts))
 
     def settled(self) -> tuple[np.ndarray, np.ndarray]:
-        """The ids in rising order, and their sums.
-
-        The arrays are shared, so must not be changed.
-        """
+        """The ids in rising order, and their sums. The arrays are shared: do not change them."""
+        if not self.parts:
+            return np.empty(0, np.int64), np.empty((0, self._width))
         if len(self.parts) > 1:
-            ids, sums = (np.concatenate(arrays) for arrays in zip(*self.parts, strict=True))
+            all_ids = np.concatenate([ids for ids, _ in self.parts])
+            all_sums = np.concatenate([sums for _, sums in self.parts])
             self.parts = []  # frees them before the sums are made
-            self.parts = [_summed(ids, sums, np.arange(len(ids)))]
-        return self.parts[0] if self.parts else (np.empty(0, np.int64), np.empty((0, self._width)))
+            self.parts = [_summed(all_ids, all_sums, np.arange(len(all_ids)))]
+        return self.parts[0]
 
     @property
     def nbytes(self) -> int:
         return sum(ids.nbytes + sums.nbytes for ids, sums in self.parts)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """Ids as steps, and each statistic on its own, which compress to a fraction
-        of their size.
-        """
+        """Ids as steps, and each statistic on its own: that compresses best."""
         ids, sums = self.settled()
-        return {"steps": np.diff(ids, prepend=0)} | {
-            str(i): column.copy() for i, column in enumerate(sums.T)
-        }
+        arrays = {"steps": np.diff(ids, prepend=0)}
+        for statistic, column in enumerate(sums.T):
+            arrays[str(statistic)] = column.copy()
+        return arrays
 
     @classmethod
     def of_arrays(cls, arrays: dict[str, np.ndarray]) -> "Bins":
@@ -73,29 +88,38 @@ class Bins(wire.Packable):
         return cls.of_arrays(wire.unpack(data)[0])
 
     def _append(self, parts: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
-        self.parts += [part for part in parts if len(part[0])]
-        sizes = [len(ids) + 64 for ids, _ in self.parts]
-        if sum(sizes[1:]) > max(sum(sizes[:1]), 1 << 16):
+        """Settles when the later parts outgrow the first, so each id is sorted a few times only."""
+        self.parts += [(ids, sums) for ids, sums in parts if len(ids)]
+        sizes = [len(ids) + _PART_OVERHEAD for ids, _ in self.parts]
+        if sizes and sum(sizes[1:]) > max(sizes[0], _LEAST_TO_SETTLE):
             self.settled()
 
 
 def _summed(
-    ids: np.ndarray, vectors: np.ndarray, rows: np.ndarray
+    ids: np.ndarray,
+    vectors: np.ndarray,
+    rows: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    bits, top = len(vectors).bit_length(), int(ids.max())
+    """The distinct ids in rising order, and for each the sum of the `vectors` of its `rows`."""
     kernel = kernels.choose(len(ids))
-    if top < 2 * len(ids):  # few enough to mark, which beats a sort
-        touched = np.zeros(top + 1, bool)
-        touched[ids] = True
-        distinct = np.flatnonzero(touched)
-        sums = zeros((len(distinct), vectors.shape[1]))
-        kernel.scatter(sums, (np.cumsum(touched) - 1)[ids], rows, vectors)
-        return distinct, sums
-    # Too large to share a word with the row, so their ranks stand in.
-    if top.bit_length() + bits >= 63:
-        distinct, ranks = np.unique(ids, return_inverse=True)
-        return distinct, _summed(ranks, vectors, rows)[1]
-    packed = ids << bits
+    highest_id = int(ids.max())
+    if highest_id < 2 * len(ids):  # few enough to mark, which beats a sort
+        is_touched = np.zeros(highest_id + 1, bool)
+        is_touched[ids] = True
+        distinct_ids = np.flatnonzero(is_touched)
+        rank_of_id = np.cumsum(is_touched) - 1
+        sums = zeros((len(distinct_ids), vectors.shape[1]))
+        kernel.scatter(sums, rank_of_id[ids], rows, vectors)
+        return distinct_ids, sums
+
+    # Sorting an id and its row in one int64 is several times faster than an argsort.
+    row_bits = len(vectors).bit_length()
+    if highest_id.bit_length() + row_bits >= 63:  # too large for that, so their ranks stand in
+        distinct_ids, ranks = np.unique(ids, return_inverse=True)
+        _, sums = _summed(ranks, vectors, rows)
+        return distinct_ids, sums
+    packed = ids << row_bits
     packed |= rows
-    packed.sort()  # several times faster than an argsort
-    return tuple(kernel.sum_runs(packed, bits, vectors))
+    packed.sort()
+    distinct_ids, sums = kernel.sum_runs(packed, row_bits, vectors)
+    return distinct_ids, sums

@@ -32,38 +32,42 @@ class Regularisers:
 
 
 def leaves(
-    sums: np.ndarray, shape: Shape, l1: float, l2: float, singular: float = 1e-12
+    sums: np.ndarray,
+    shape: Shape,
+    l1: float,
+    l2: float,
+    singular: float = 1e-12,
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each vector of sums, the best leaf (one value per logit) and its score.
 
     A full hessian's directions that are below `singular` of its largest get no step: that is the
     solution of least norm.
     """
-    gradients, hessians = sums[..., : shape.logits], sums[..., shape.logits : shape.counter]
+    gradients = sums[..., : shape.logits]
     if shape.full:
         if l1:
             raise UsageError(
                 "l1 has no closed solution with a full hessian; use a diagonal one, or l1=0"
             )
-        inverse = np.linalg.pinv(shape.hessians(sums) + l2 * np.eye(shape.logits), singular)
-        leaf = -(inverse @ gradients[..., None])[..., 0]
+        hessians = shape.hessians(sums) + l2 * np.eye(shape.logits)
+        inverses = np.linalg.pinv(hessians, singular)
+        leaf = -(inverses @ gradients[..., None])[..., 0]
     else:
-        gradients = (
-            np.sign(gradients) * np.maximum(np.abs(gradients) - l1, 0.0) if l1 else gradients
-        )
-        leaf = np.divide(
-            -gradients, hessians + l2, out=np.zeros_like(gradients), where=hessians + l2 > 1e-15
-        )
-    return leaf + 0.0, -(gradients * leaf).sum(axis=-1)
+        if l1:
+            gradients = np.sign(gradients) * np.maximum(np.abs(gradients) - l1, 0.0)
+        hessians = sums[..., shape.logits : shape.counter] + l2
+        leaf = np.zeros_like(gradients)
+        np.divide(-gradients, hessians, out=leaf, where=hessians > 1e-15)
+    score = -(gradients * leaf).sum(axis=-1)
+    return leaf + 0.0, score  # adding turns -0.0 into 0.0
 
 
 def hessian_weight(sums: np.ndarray, shape: Shape) -> np.ndarray:
     """The hessian of one logit; the Euclidean norm of all entries for several."""
-    return (
-        sums[..., 1]
-        if shape.logits == 1
-        else np.linalg.norm(sums[..., shape.logits : shape.counter], axis=-1)
-    )
+    if shape.logits == 1:
+        return sums[..., 1]
+    entries = sums[..., shape.logits : shape.counter]
+    return np.asarray(np.linalg.norm(entries, axis=-1))
 
 
 class Histograms(NamedTuple):
@@ -75,29 +79,30 @@ class Histograms(NamedTuple):
     missing: np.ndarray  # for each histogram, the sums of the rows without a value
 
     def sides(self) -> tuple[np.ndarray, np.ndarray]:
-        """The left and right sums of each candidate, as [listed bucket, missing goes right or left,
-        statistic].
+        """The left and the right sums of each candidate split.
 
-        The bucket and those before it go left.
+        Each is [listed bucket, whether the missing go left, statistic]. The bucket and those before
+        it go left.
         """
-        through = running_sums(self.sums, self.owner)
-        after = np.zeros_like(through)
-        after[:-1] = running_sums(self.sums[::-1], self.owner[::-1])[-2::-1]
-        after[:-1][self.owner[1:] != self.owner[:-1]] = 0.0
+        up_to_here = running_sums(self.sums, self.owner)
+        # Added up from the other end, as a difference from the total would lose small sums.
+        from_here_on = running_sums(self.sums[::-1], self.owner[::-1])[::-1]
+        after = np.zeros_like(up_to_here)
+        after[:-1] = from_here_on[1:]
+        last_buckets = np.flatnonzero(self.owner[1:] != self.owner[:-1])
+        after[last_buckets] = 0.0
+
         missing = self.missing[self.owner]
-        return np.stack([through, through + missing], axis=1), np.stack(
-            [after + missing, after], axis=1
-        )
+        left = np.stack([up_to_here, up_to_here + missing], axis=1)
+        right = np.stack([after + missing, after], axis=1)
+        return left, right
 
 
 def running_sums(sums: np.ndarray, owner: np.ndarray) -> np.ndarray:
-    """Cumulative sums that start again with each owner,
-    so that equal histograms get equal results.
-    """
-    offsets, running = (
-        np.append(np.flatnonzero(segments.run_starts(owner)), len(owner)),
-        np.zeros_like(sums),
-    )
+    """Cumulative sums that start again with each owner, so equal histograms get equal results."""
+    starts = np.flatnonzero(segments.run_starts(owner))
+    offsets = np.append(starts, len(owner))
+    running = np.zeros_like(sums)
     for statistic, column in enumerate(np.ascontiguousarray(sums.T)):
         if column.any():
             running[:, statistic] = kernels.choose(0).running_sums(column, offsets)
@@ -105,12 +110,11 @@ def running_sums(sums: np.ndarray, owner: np.ndarray) -> np.ndarray:
 
 
 def first_best(gains: np.ndarray, owner: np.ndarray, tolerance: np.ndarray | float) -> np.ndarray:
-    """For each run of equal owners, the position of the first gain within `tolerance` of the run's
-    highest.
-    """
+    """For each owner, the position of its first gain that is within `tolerance` of its highest."""
     if not len(gains):
         return np.empty(0, np.int64)
-    starts = segments.run_starts(owner)
-    highest = np.maximum.reduceat(gains, np.flatnonzero(starts))[np.cumsum(starts) - 1]
-    best = np.flatnonzero(gains >= highest - tolerance)
-    return best[segments.run_starts(owner[best])]
+    is_start = segments.run_starts(owner)
+    run_numbers = np.cumsum(is_start) - 1
+    highest = np.maximum.reduceat(gains, np.flatnonzero(is_start))
+    good_enough = np.flatnonzero(gains >= highest[run_numbers] - tolerance)
+    return good_enough[segments.run_starts(owner[good_enough])]

@@ -1,6 +1,4 @@
-"""The statistics of a row, as one vector that histograms add up: its gradients, its hessian
-entries, and a 1.
-"""
+"""A row's statistics as one vector that histograms add up: gradients, hessian entries, and a 1."""
 
 from typing import Any, NamedTuple
 
@@ -39,7 +37,8 @@ class Shape(NamedTuple):
     @property
     def counter(self) -> int:
         """The position of the row count, which is also the number of statistics before it."""
-        return self.logits + self.logits ** (1 + self.full)
+        num_hessian_entries = self.logits**2 if self.full else self.logits
+        return self.logits + num_hessian_entries
 
     @property
     def width(self) -> int:
@@ -66,48 +65,67 @@ class Shape(NamedTuple):
 
 
 class Rows:
-    """Some rows' gradients, hessians and weights, checked."""
+    """Some rows' gradients, hessians and weights, checked.
+
+    Attributes:
+        weighted: The gradients and the hessian entries, each [rows, entries], times the weights.
+        usable: Which rows have a weight that counts. None if all do.
+    """
 
     def __init__(
-        self, shape: Shape, size: int, gradients: Any, hessians: Any, weights: Any = None
+        self,
+        shape: Shape,
+        size: int,
+        gradients: Any,
+        hessians: Any,
+        weights: Any = None,
     ) -> None:
-        self.shape, self.size, self.invalid_weights = shape, size, 0
-        given = (
-            _matrix(gradients, "gradients", size, shape.logits),
-            _matrix(hessians, "hessians", size, shape.counter - shape.logits),
-        )
-        self.weighted, self.usable = list(given), None
+        self.shape = shape
+        self.size = size
+        gradients = _matrix(gradients, "gradients", size, shape.logits)
+        hessians = _matrix(hessians, "hessians", size, shape.counter - shape.logits)
+
+        self.weighted = [gradients, hessians]
+        self.usable = None
+        self.invalid_weights = 0
         if weights is not None:
-            column = _matrix(weights, "weights", size, 1).astype(np.float64, copy=False)
-            self.usable, self.invalid_weights = usable_weights(column[:, 0])
+            weights = _matrix(weights, "weights", size, 1).astype(np.float64, copy=False)
+            self.usable, self.invalid_weights = usable_weights(weights[:, 0])
             with np.errstate(over="ignore", invalid="ignore"):
-                self.weighted = [matrix * column for matrix in given]
-        for name, matrix, weighted in zip(
-            ("gradient", "hessian"), given, self.weighted, strict=True
-        ):
-            self._check_finite(name, matrix, weighted)
+                self.weighted = [gradients * weights, hessians * weights]
+
+        weighted_gradients, weighted_hessians = self.weighted
+        self._check_finite("gradient", gradients, weighted_gradients)
+        self._check_finite("hessian", hessians, weighted_hessians)
 
     def vectors(self) -> np.ndarray:
         """The statistics of each row; all zeros for one that its weight leaves out."""
-        shape, vectors = self.shape, np.zeros((self.size, self.shape.width))
-        vectors[:, : shape.logits], vectors[:, shape.logits : shape.counter] = self.weighted
+        shape = self.shape
+        gradients, hessians = self.weighted
+        vectors = np.zeros((self.size, shape.width))
+        vectors[:, : shape.logits] = gradients
+        vectors[:, shape.logits : shape.counter] = hessians
         vectors[:, shape.counter] = 1.0
         if self.usable is not None:
             vectors[~self.usable] = 0.0
         return vectors
 
-    def _check_finite(self, name: str, matrix: np.ndarray, weighted: np.ndarray) -> None:
+    def _check_finite(self, name: str, given: np.ndarray, weighted: np.ndarray) -> None:
         used = weighted if self.usable is None else weighted[self.usable]
-        if not used.size or float(max(used.max(), -used.min())) * len(used) < np.inf:
+        if not used.size:
             return
-        bad = ~np.isfinite(matrix).all(axis=1) & (True if self.usable is None else self.usable)
-        if not bad.any():
+        largest = float(max(used.max(), -used.min()))
+        if largest * len(used) < np.inf:
+            return
+
+        is_bad = ~np.isfinite(given).all(axis=1)
+        if self.usable is not None:
+            is_bad &= self.usable
+        if not is_bad.any():
             raise DataError(f"the sum of the {name}s overflows a float64")
-        row = int(bad.argmax())
-        raise DataError(
-            f"a {name} is null or not finite: "
-            f"{matrix[row].squeeze().tolist()} in row {row} of its batch"
-        )
+        row = int(is_bad.argmax())
+        value = given[row].squeeze().tolist()
+        raise DataError(f"a {name} is null or not finite: {value} in row {row} of its batch")
 
 
 def as_ids(ids: Any, name: str, ndim: int, limit: int, lowest: int = 0) -> np.ndarray:
@@ -115,33 +133,35 @@ def as_ids(ids: Any, name: str, ndim: int, limit: int, lowest: int = 0) -> np.nd
 
     Nulls are -1, if that is allowed.
     """
-    if isinstance(ids, np.ndarray) and type(ids) is np.ndarray and ids.dtype.kind in "iu":
-        array = ids if ids.dtype.isnative else ids.astype(ids.dtype.newbyteorder("="))
-    else:
-        values = as_values(ids)
-        array = values.data if values.missing is None else np.where(values.missing, -1, values.data)
-        if values.rows is not None or values.data.dtype.kind not in "iu":
-            whole = (
-                values.rows is None
-                and (np.abs(array) < 2**53).all()
-                and (array == np.floor(array)).all()
-            )
-            if not whole:
-                raise DataError(f"{name} must be a rectangular array of whole numbers")
-            array = array.astype(np.int64)
+    array = _whole_numbers(ids, name)
     if array.ndim != ndim:
-        raise DataError(
-            f"{name} must have {ndim} dimension{'s' * (ndim > 1)}, not the shape {array.shape}"
-        )
-    kind = np.iinfo(array.dtype)
-    low = int(array.min()) if array.size and kind.min < lowest else lowest
-    high = int(array.max()) if array.size and kind.max >= limit else limit - 1
-    if low < lowest or high >= limit:
-        raise DataError(
-            f"{name} must be from {lowest} to {limit - 1}, but {low if low < lowest else high} is "
-            "among them"
-        )
-    return array
+        dimensions = "dimensions" if ndim > 1 else "dimension"
+        raise DataError(f"{name} must have {ndim} {dimensions}, not the shape {array.shape}")
+    if not array.size:
+        return array
+
+    # The values are only looked at where their type could hold one that is out of range.
+    of_type = np.iinfo(array.dtype)
+    if of_type.min < lowest and int(array.min()) < lowest:
+        outlier = array.min()
+    elif of_type.max >= limit and int(array.max()) >= limit:
+        outlier = array.max()
+    else:
+        return array
+    raise DataError(f"{name} must be from {lowest} to {limit - 1}, but {outlier} is among them")
+
+
+def _whole_numbers(ids: Any, name: str) -> np.ndarray:
+    if type(ids) is np.ndarray and ids.dtype.kind in "iu":
+        return ids if ids.dtype.isnative else ids.astype(ids.dtype.newbyteorder("="))
+    values = as_values(ids)
+    array = values.data if values.missing is None else np.where(values.missing, -1, values.data)
+    if values.rows is None:  # no lists of differing lengths
+        if values.data.dtype.kind in "iu":
+            return array
+        if (np.abs(array) < 2**53).all() and (array == np.floor(array)).all():
+            return array.astype(np.int64)
+    raise DataError(f"{name} must be a rectangular array of whole numbers")
 
 
 def as_nodes(nodes: Any, size: int, num_nodes: int) -> np.ndarray:
@@ -154,11 +174,10 @@ def as_nodes(nodes: Any, size: int, num_nodes: int) -> np.ndarray:
 
 
 def _matrix(given: Any, name: str, size: int, width: int) -> np.ndarray:
+    """As floats of the shape [size, width]."""
     is_float = type(given) is np.ndarray and given.dtype.kind == "f"
     array = given if is_float else as_floats(given, name)
-    if array.shape[:1] != (size,) or (size and array.size != size * width):
-        raise DataError(
-            f"{name} must have the shape {(size, width) if width > 1 else (size,)}, not "
-            f"{array.shape}"
-        )
+    if array.shape[:1] != (size,) or array.size != size * width:
+        expected = (size, width) if width > 1 else (size,)
+        raise DataError(f"{name} must have the shape {expected}, not {array.shape}")
     return array.reshape(size, width)

@@ -55,23 +55,22 @@ class Split:
 
     def to_dict(self) -> dict[str, Any]:
         """The split as it stands in JSON."""
-        kind, threshold = types.from_name(self.type), self.threshold
-        if threshold is not None and not (
-            type(threshold) in (int, float) and math.isfinite(threshold)
-        ):
-            [threshold] = literals.to_json(np.array([threshold], types.public_dtype(kind)), kind)
-        sides = {"left": dict(vars(self.left)), "right": dict(vars(self.right))}
         fields = {
             "node": self.node,
             "feature": self.feature,
-            "threshold": threshold,
+            "threshold": _threshold_in_json(self),
             "missing": self.missing,
         }
-        fields |= {} if self.categories is None else {"categories": self.categories}
-        return fields | {"gain": self.gain} | sides
+        if self.categories is not None:
+            fields["categories"] = self.categories
+        fields["gain"] = self.gain
+        fields["left"] = dict(vars(self.left))
+        fields["right"] = dict(vars(self.right))
+        return fields
 
     def __lt__(self, other: "Split") -> bool:
-        if abs(self.gain - other.gain) > gain.TIE * 100 * max(self.gain, other.gain):
+        rounding = gain.TIE * 100 * max(self.gain, other.gain)
+        if abs(self.gain - other.gain) > rounding:
             return self.gain > other.gain
         return (self.node, self._position) < (other.node, other._position)
 
@@ -81,27 +80,45 @@ class Label(NamedTuple):
 
     node: int
     feature: Any
-    position: int
-    boundaries: Any
+    position: int  # of the feature, which breaks ties
+    boundaries: Any  # for the type "category", the categories of each bucket
     type: str
 
 
-def candidates(histograms: Histograms, shape: Shape, rules: Regularisers) -> tuple[np.ndarray, ...]:
-    """Every candidate's left sums, right sums, gain and the gain's rounding error; -inf where it is
-    not allowed.
-    """
+class Candidates(NamedTuple):
+    """Every possible split. Each array starts [listed bucket, whether the missing go left]."""
+
+    left: np.ndarray  # sums
+    right: np.ndarray
+    gain: np.ndarray  # -inf where it is not allowed
+    rounding: np.ndarray  # how far off the gain may be
+
+
+def candidates(histograms: Histograms, shape: Shape, rules: Regularisers) -> Candidates:
+    def score(sums: np.ndarray) -> np.ndarray:
+        _, scores = gain.leaves(sums, shape, rules.l1, rules.l2)
+        return scores
+
+    def is_large_enough(sums: np.ndarray) -> np.ndarray:
+        has_rows = sums[..., shape.counter] >= max(rules.min_child_count, 1)
+        has_weight = gain.hessian_weight(sums, shape) >= rules.min_child_weight * (1 - gain.TIE)
+        return np.asarray(has_rows & has_weight)
+
     left, right = histograms.sides()
-    scores = sum(gain.leaves(side, shape, rules.l1, rules.l2)[1] for side in (left, right))
-    starts = segments.run_starts(histograms.owner)
-    parent = gain.leaves((left[starts, 0] + right[starts, 0]), shape, rules.l1, rules.l2)[1][
-        np.cumsum(starts) - 1
-    ]
-    allowed = np.ones(left.shape[:2], bool)
-    for side in (left, right):
-        allowed &= side[..., shape.counter] >= max(rules.min_child_count, 1)
-        allowed &= gain.hessian_weight(side, shape) >= rules.min_child_weight * (1 - gain.TIE)
-    gains = np.where(allowed, scores - parent[:, None] - rules.tree_complexity, -np.inf)
-    return left, right, gains, gain.TIE * np.abs(scores)
+    children_scores = score(left) + score(right)
+
+    is_first_bucket = segments.run_starts(histograms.owner)
+    parent_scores = score(left[is_first_bucket, 0] + right[is_first_bucket, 0])
+    parent_of_bucket = np.cumsum(is_first_bucket) - 1
+
+    gains = children_scores - parent_scores[parent_of_bucket, None] - rules.tree_complexity
+    is_allowed = is_large_enough(left) & is_large_enough(right)
+    return Candidates(
+        left,
+        right,
+        gain=np.where(is_allowed, gains, -np.inf),
+        rounding=gain.TIE * np.abs(children_scores),
+    )
 
 
 def best_splits(
@@ -119,18 +136,36 @@ def best_splits(
     """
     if not categorical.any():
         return ranked(_best_in_order(histograms, shape, rules, label, categorical))
-    (owner, bucket, sums, missing), found = histograms, []
+
+    splits = []
     for logit in range(shape.logits):
-        angles = np.arctan2(
-            sums[:, logit], sums[:, shape.logits + logit * (1 + shape.logits * shape.full)]
-        )
-        order = np.lexsort((angles * categorical[owner], owner))
-        found += _best_in_order(
-            Histograms(owner, bucket[order], sums[order], missing), shape, rules, label, categorical
-        )
-    return ranked(
-        {(split.node, split.feature): split for split in reversed(ranked(found))}.values()
-    )
+        reordered = _by_gradient_over_hessian(histograms, shape, logit, categorical)
+        splits += _best_in_order(reordered, shape, rules, label, categorical)
+    worst_first = reversed(ranked(splits))
+    best_of_each = {(split.node, split.feature): split for split in worst_first}
+    return ranked(best_of_each.values())
+
+
+def ranked(splits: Iterable[Split]) -> list[Split]:
+    """Best first. After a sort by the gain alone, few of the slow comparisons are left."""
+    by_gain = sorted(splits, key=operator.attrgetter("gain"), reverse=True)
+    return sorted(by_gain)
+
+
+def _by_gradient_over_hessian(
+    histograms: Histograms,
+    shape: Shape,
+    logit: int,
+    categorical: np.ndarray,
+) -> Histograms:
+    """Reorders the buckets of the categorical histograms."""
+    owner, bucket, sums, missing = histograms
+    diagonal_step = shape.logits + 1 if shape.full else 1
+    gradients = sums[:, logit]
+    hessians = sums[:, shape.logits + logit * diagonal_step]
+    angles = np.arctan2(gradients, hessians)  # in the ratio's order, also where a hessian is 0
+    order = np.lexsort((angles * categorical[owner], owner))
+    return Histograms(owner, bucket[order], sums[order], missing)
 
 
 def _best_in_order(
@@ -140,119 +175,153 @@ def _best_in_order(
     label: Callable[[int], Label],
     categorical: np.ndarray,
 ) -> list[Split]:
-    left, right, gains, rounding = candidates(histograms, shape, rules)
-    best = gain.first_best(gains.ravel(), histograms.owner.repeat(2), rounding.ravel())
-    rows, missing_left = np.divmod(best[gains.ravel()[best] > rounding.ravel()[best]], 2)
-    sides = [_sides(side[rows, missing_left], shape, rules) for side in (left, right)]
-    columns = (
-        rows,
-        histograms.owner[rows],
-        histograms.bucket[rows],
-        missing_left,
-        gains[rows, missing_left],
+    """The best of the splits that leave each histogram's buckets in their order."""
+    every = candidates(histograms, shape, rules)
+    gains = every.gain.ravel()
+    rounding = every.rounding.ravel()
+    best = gain.first_best(gains, histograms.owner.repeat(2), rounding)
+    best = best[gains[best] > rounding[best]]
+    rows, missing_go_left = np.divmod(best, 2)
+
+    winners = zip(
+        rows.tolist(),
+        histograms.owner[rows].tolist(),
+        histograms.bucket[rows].tolist(),
+        missing_go_left.tolist(),
+        gains[best].tolist(),
+        _sides(every.left[rows, missing_go_left], shape, rules),
+        _sides(every.right[rows, missing_go_left], shape, rules),
+        strict=True,
     )
     splits = []
-    for row, owner, bucket, goes_left, its_gain, *both in zip(
-        *(c.tolist() for c in columns), *sides, strict=True
-    ):
-        node, feature, position, boundaries, kind = label(owner)
-        threshold = listed = None
+    for row, owner, bucket, is_missing_left, split_gain, left, right in winners:
+        about = label(owner)
+        threshold = None
+        categories = None
         if categorical[owner]:
-            own = np.arange(*histograms.owner.searchsorted([owner, owner + 1]))
-            own = own[histograms.sums[own, shape.counter] > 0]
-            chosen = histograms.bucket[own[own <= row]]
-            # What is not listed must go right.
-            if kind == "category" and len(boundaries) - 1 in chosen:
-                chosen, goes_left, both = (
-                    histograms.bucket[own[own > row]],
-                    not goes_left,
-                    both[::-1],
-                )
-            listed = sorted(chosen.tolist())
-            listed = (
-                [each for number in listed for each in boundaries[number]]
-                if kind == "category"
-                else listed
-            )
-        elif bucket < len(boundaries):
-            threshold = types.scalar(boundaries[bucket])
-        side = "left" if goes_left else "right"
-        splits.append(
-            Split(
-                node,
-                feature,
-                threshold,
-                side,
-                its_gain,
-                both[0],
-                both[1],
-                kind,
-                position,
-                categories=listed,
-            )
+            categories, is_mirrored = _left_categories(histograms, shape, row, about)
+            if is_mirrored:
+                left, right = right, left
+                is_missing_left = not is_missing_left
+        elif bucket < len(about.boundaries):
+            threshold = types.scalar(about.boundaries[bucket])
+        split = Split(
+            about.node,
+            about.feature,
+            threshold,
+            "left" if is_missing_left else "right",
+            split_gain,
+            left,
+            right,
+            about.type,
+            about.position,
+            categories=categories,
         )
+        splits.append(split)
     return splits
 
 
-def ranked(splits: Iterable[Split]) -> list[Split]:
-    """Best first. After a sort by the gain alone, few of the slow comparisons are left."""
-    return sorted(sorted(splits, key=operator.attrgetter("gain"), reverse=True))
+def _left_categories(
+    histograms: Histograms,
+    shape: Shape,
+    last_left_row: int,
+    about: Label,
+) -> tuple[list[Any], bool]:
+    """The categories that go left, and whether the sides had to be swapped.
+
+    They are swapped if the bucket of the unlisted categories is on the left: those must go right.
+    A histogram that does not know its categories gives the numbers of its buckets.
+    """
+    owner = histograms.owner[last_left_row]
+    start, stop = histograms.owner.searchsorted([owner, owner + 1])
+    rows = start + np.flatnonzero(histograms.sums[start:stop, shape.counter] > 0)
+    left_buckets = sorted(histograms.bucket[rows[rows <= last_left_row]].tolist())
+    if about.type != "category":
+        return left_buckets, False
+
+    bucket_of_unlisted = len(about.boundaries) - 1
+    is_mirrored = bucket_of_unlisted in left_buckets
+    if is_mirrored:
+        left_buckets = sorted(histograms.bucket[rows[rows > last_left_row]].tolist())
+    categories = [category for bucket in left_buckets for category in about.boundaries[bucket]]
+    return categories, is_mirrored
+
+
+def _sides(sums: np.ndarray, shape: Shape, rules: Regularisers) -> list[Side]:
+    leaves, _ = gain.leaves(sums, shape, rules.l1, rules.l2)
+    fields = zip(
+        shape.counts(sums).tolist(),
+        shape.gradients(sums).tolist(),
+        shape.hessians(sums).tolist(),
+        shape.gradients(leaves).tolist(),  # leaves are laid out as gradients are
+        strict=True,
+    )
+    return [Side(*side_fields) for side_fields in fields]
+
+
+# Splits in files and tables.
 
 
 def to_json(splits: Sequence[Split], **about: Any) -> str:
     has_categories = any(split.categories is not None for split in splits)
-    head = as_json.header("splits", version=2 if has_categories else 1)
-    return as_json.document(head | about, "splits", (split.to_dict() for split in splits))
+    header = as_json.header("splits", version=2 if has_categories else 1)
+    return as_json.document(header | about, "splits", (split.to_dict() for split in splits))
 
 
 def to_flat(split: Split, lists: bool = False) -> dict[str, Any]:
-    """The JSON's fields.
-
-    The threshold is a float, and a time in seconds. With `lists`, sums and leaves are lists.
-    """
-    threshold = split.threshold
-    if not isinstance(threshold, float | None):
-        kind = types.from_name(split.type)
-        stored = np.array([threshold], types.public_dtype(kind)).astype(types.storage_dtype(kind))
-        floats, rounded = types.to_floats(stored, kind)
-        as_table.warn_of_rounding(rounded)
-        threshold = float(floats[0])
+    """The split as a row of a table. With `lists`, sums and leaves are lists."""
+    categories = None
+    if split.categories is not None:
+        categories = [as_table.as_text(category) for category in split.categories]
     row = {
         "node": split.node,
         "feature": str(split.feature),
-        "threshold": threshold,
+        "threshold": _threshold_as_float(split),
         "missing": split.missing,
-    }
-    sides = zip(
-        SIDE_COLUMNS, [*vars(split.left).values(), *vars(split.right).values()], strict=True
-    )
-    row |= {
-        "categories": split.categories and list(map(as_table.as_text, split.categories)),
+        "categories": categories,
         "gain": split.gain,
     }
-    return row | {
-        name: np.ravel(v).tolist() if lists and not name.endswith("count") else v
-        for name, v in sides
-    }
+    side_values = [*vars(split.left).values(), *vars(split.right).values()]
+    for name, value in zip(SIDE_COLUMNS, side_values, strict=True):
+        is_list = lists and not name.endswith("count")
+        row[name] = np.ravel(value).tolist() if is_list else value
+    return row
 
 
 def to_arrow(splits: Sequence[Split]) -> pa.Table:
-    lists = bool(splits) and isinstance(splits[0].left.leaf, list)
-    kinds = {
+    has_several_logits = bool(splits) and isinstance(splits[0].left.leaf, list)
+    type_of_sums = pa.list_(pa.float64()) if has_several_logits else pa.float64()
+    columns = {
         "node": pa.int64(),
         "feature": pa.string(),
         "threshold": pa.float64(),
         "missing": pa.string(),
+        "categories": pa.list_(pa.string()),
+        "gain": pa.float64(),
     }
-    sums = pa.list_(pa.float64()) if lists else pa.float64()
-    kinds |= {"categories": pa.list_(pa.string())}
-    kinds |= {"gain": pa.float64()} | {
-        name: pa.int64() if name.endswith("count") else sums for name in SIDE_COLUMNS
-    }
-    return pa.Table.from_pylist([to_flat(split, lists) for split in splits], pa.schema(kinds))
+    for name in SIDE_COLUMNS:
+        columns[name] = pa.int64() if name.endswith("count") else type_of_sums
+    rows = [to_flat(split, has_several_logits) for split in splits]
+    return pa.Table.from_pylist(rows, pa.schema(columns))
 
 
-def _sides(sums: np.ndarray, shape: Shape, rules: Regularisers) -> list[Side]:
-    leaf = gain.leaves(sums, shape, rules.l1, rules.l2)[0]
-    columns = shape.counts(sums), shape.gradients(sums), shape.hessians(sums), shape.gradients(leaf)
-    return [Side(*fields) for fields in zip(*(column.tolist() for column in columns), strict=True)]
+def _threshold_in_json(split: Split) -> Any:
+    threshold = split.threshold
+    is_plain_number = type(threshold) in (int, float) and math.isfinite(threshold)
+    if threshold is None or is_plain_number:
+        return threshold
+    arrow_type = types.from_name(split.type)
+    [literal] = literals.to_json(np.array([threshold], types.public_dtype(arrow_type)), arrow_type)
+    return literal
+
+
+def _threshold_as_float(split: Split) -> float | None:
+    """A time is in seconds."""
+    if isinstance(split.threshold, float | None):
+        return split.threshold
+    arrow_type = types.from_name(split.type)
+    threshold = np.array([split.threshold], types.public_dtype(arrow_type))
+    stored = threshold.astype(types.storage_dtype(arrow_type))
+    floats, rounded = types.to_floats(stored, arrow_type)
+    as_table.warn_of_rounding(rounded)
+    return float(floats[0])
