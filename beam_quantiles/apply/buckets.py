@@ -1,8 +1,10 @@
-"""Which bucket a value is in: the number of boundaries at or below it, compared exactly across
-types.
+"""Which bucket a value is in: the number of boundaries at or below it.
+
+Values and boundaries of different types are compared exactly.
 """
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -19,18 +21,24 @@ def bucketize(values: Any, boundaries: Any, missing: int = -1) -> Any:
 
     Null and NaN get `missing`. Arrow input gives an Arrow array, in which they are null unless
     `missing` is set to something else than -1.
+
+    Example:
+        >>> bq.bucketize([0.5, 1.0, 7.0, None], boundaries=[1, 5]).tolist()
+        [0, 1, 2, -1]
     """
     if check_integer("missing", missing, -(2**31)) >= 2**31:
         raise UsageError(f"missing must fit an int32, and {missing} does not")
-    edges, parsed = check_boundaries(boundaries), as_values(values)
-    found = search(
-        parsed, comparable(edges.data, _zoned_like(edges.type, parsed.type), parsed.type), missing
-    )
+    edges = check_boundaries(boundaries)
+    parsed = as_values(values)
+    edge_type = _zoned_like(edges.type, parsed.type)
+    buckets = search(parsed, comparable(edges.data, edge_type, parsed.type), missing)
+
     if isinstance(values, pa.Array | pa.ChunkedArray):
-        return like_arrow(values, pa.array(found, mask=parsed.missing if missing == -1 else None))
+        is_null = parsed.missing if missing == -1 else None
+        return like_arrow(values, pa.array(buckets, mask=is_null))
     if parsed.rows is not None:
         raise UsageError("values must be a rectangular array; pass ragged lists as an Arrow array")
-    return found
+    return buckets
 
 
 def check_boundaries(boundaries: Any) -> Values:
@@ -45,27 +53,27 @@ def check_boundaries(boundaries: Any) -> Values:
 def search(values: Values, boundaries: np.ndarray, missing: int = -1) -> np.ndarray:
     """Buckets for boundaries that are `comparable` with the values."""
     flat = values.data.reshape(-1)
-    found = kernels.choose(flat.size).search(flat, boundaries).reshape(values.data.shape)
+    buckets = kernels.choose(flat.size).search(flat, boundaries).reshape(values.data.shape)
     if values.missing is not None:
-        found[values.missing] = missing
-    return found
+        buckets[values.missing] = missing
+    return buckets
 
 
 def search_segments(
-    values: Values, boundaries: np.ndarray, starts: np.ndarray, ends: np.ndarray
+    values: Values,
+    boundaries: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
 ) -> np.ndarray:
     """Buckets where each value has boundaries of its own: `boundaries[start:end]`.
 
     Missing values get -1.
     """
-    found = (
-        kernels.choose(len(starts))
-        .search_segments(values.data, boundaries, starts, ends)
-        .astype(np.int32)
-    )
+    kernel = kernels.choose(len(starts))
+    buckets = kernel.search_segments(values.data, boundaries, starts, ends).astype(np.int32)
     if values.missing is not None:
-        found[values.missing] = -1
-    return found
+        buckets[values.missing] = -1
+    return buckets
 
 
 def comparable(boundaries: np.ndarray, source: pa.DataType, target: pa.DataType) -> np.ndarray:
@@ -83,57 +91,55 @@ def comparable(boundaries: np.ndarray, source: pa.DataType, target: pa.DataType)
         raise DataError(
             f"{types.name_of(target)} values cannot be compared with {types.name_of(source)} ones"
         )
+
     exact = boundaries.tolist()  # Python compares integers with floats without rounding either
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
             nearest = boundaries.astype(dtype)
-        low = [
-            rounded < boundary for rounded, boundary in zip(nearest.tolist(), exact, strict=True)
-        ]
-        return np.where(low, np.nextafter(nearest, dtype.type(np.inf)), nearest)
+        was_rounded_down = list(map(operator.lt, nearest.tolist(), exact))
+        next_up = np.nextafter(nearest, dtype.type(np.inf))
+        return np.where(was_rounded_down, next_up, nearest)
+
     if types.family(source) != "number":
-        exact = [-(-ticks * types.tick(source) // types.tick(target)) for ticks in exact]
+        source_tick = types.tick(source)
+        target_tick = types.tick(target)
+        exact = [_divided_up(ticks * source_tick, target_tick) for ticks in exact]
     limits = np.iinfo(dtype)
-    return np.array(
-        [math.ceil(max(value, limits.min)) for value in exact if value <= limits.max], dtype
-    )
+    held = [math.ceil(max(value, limits.min)) for value in exact if value <= limits.max]
+    return np.array(held, dtype)
 
 
-def count_below(values: Values, kept: np.ndarray, kind: pa.DataType) -> np.ndarray:
-    """How many of the sorted values `kept`, of type `kind`, are strictly below each value."""
-    distinct, inverse = np.unique(
-        values.data if values.missing is None else _blanked(values), return_inverse=True
-    )
-    limits = comparable(distinct, _zoned_like(values.type, kind), kind)
-    below = np.append(
-        kept.searchsorted(limits, "left"), np.full(len(distinct) - len(limits), len(kept))
-    )
-    return below[inverse].reshape(values.data.shape)
+def count_below(values: Values, kept: np.ndarray, kept_type: pa.DataType) -> np.ndarray:
+    """How many of the sorted values `kept` are strictly below each value."""
+    data = values.data if values.missing is None else np.where(values.missing, 0, values.data)
+    distinct, inverse = np.unique(data, return_inverse=True)
+    limits = comparable(distinct, _zoned_like(values.type, kept_type), kept_type)
+    # Those that `comparable` dropped are above all.
+    num_below = np.full(len(distinct), len(kept))
+    num_below[: len(limits)] = kept.searchsorted(limits, "left")
+    return num_below[inverse].reshape(values.data.shape)
 
 
 def like_arrow(source: pa.Array | pa.ChunkedArray, flat: pa.Array) -> pa.Array:
     """One result per pooled value of `source`, in lists again if that had lists."""
     if not is_list(encodings.plain_type(source.type)):
         return flat
-    lists = encodings.plain(
-        source.combine_chunks() if isinstance(source, pa.ChunkedArray) else source
-    )
-    offsets = np.append(0, np.cumsum(lists.value_lengths().fill_null(0).to_numpy())).astype(
-        np.int32
-    )
-    return pa.ListArray.from_arrays(
-        offsets, like_arrow(lists.flatten(), flat), mask=lists.is_null()
-    )
+    if isinstance(source, pa.ChunkedArray):
+        source = source.combine_chunks()
+    lists = encodings.plain(source)
+    lengths = lists.value_lengths().fill_null(0).to_numpy()
+    offsets = np.append(0, np.cumsum(lengths)).astype(np.int32)
+    items = like_arrow(lists.flatten(), flat)
+    return pa.ListArray.from_arrays(offsets, items, mask=lists.is_null())
 
 
-def _blanked(values: Values) -> np.ndarray:
-    return np.where(values.missing, 0, values.data)  # type: ignore[arg-type]
+def _divided_up(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
 
 
-def _zoned_like(kind: pa.DataType, other: pa.DataType) -> pa.DataType:
-    """NumPy has no zones, and zoned times are handed out in UTC,
-    so they are taken back as UTC too.
-    """
-    if pa.types.is_timestamp(kind) and not kind.tz and types.family(other) == "zoned time":
-        return pa.timestamp(kind.unit, "UTC")
-    return kind
+def _zoned_like(arrow_type: pa.DataType, other: pa.DataType) -> pa.DataType:
+    """NumPy has no zones. Zoned times are handed out in UTC, so they are taken back as UTC too."""
+    has_no_zone = pa.types.is_timestamp(arrow_type) and not arrow_type.tz
+    if has_no_zone and types.family(other) == "zoned time":
+        return pa.timestamp(arrow_type.unit, "UTC")
+    return arrow_type

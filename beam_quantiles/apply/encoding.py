@@ -1,11 +1,9 @@
-"""What a row gets for its bucket: its number, its label, a figure of the target, or its place among
-the boundaries.
-"""
+"""What a row gets for its bucket: a number, a label, a figure of the target, or a place."""
 
 import dataclasses
 import itertools
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +22,8 @@ _FIGURES = {"woe": "weight_of_evidence", "mean": "mean"}
 
 @dataclasses.dataclass(frozen=True)
 class Encoding:
+    """The arguments of `Bucketize` that say what comes out."""
+
     encode: str = "bucket"
     missing: str | None = None
 
@@ -48,9 +48,11 @@ class Encoding:
         """
         if self.encode in _FIGURES:
             return _figures(self.encode, feature)
-        size = len(feature.values) + (feature.type != "category") + len(feature.special or ()) + 1
-        *own, last = labels(feature) if self.encode == "label" else range(size)
-        return [*own, last if self.missing else None]
+        num_ordinary = len(feature.values) + (feature.type != "category")
+        num_special = len(feature.special or ())
+        numbers = range(num_ordinary + num_special + 1)
+        *of_values, of_missing = labels(feature) if self.encode == "label" else numbers
+        return [*of_values, of_missing if self.missing else None]
 
     @property
     def type(self) -> pa.DataType:
@@ -58,108 +60,146 @@ class Encoding:
 
 
 class Encoder:
-    """For one column."""
+    """From the buckets that were found in one column, to what its rows get."""
 
     def __init__(self, search: ColumnSearch, encoding: Encoding) -> None:
-        self._search, (self._encode, self._missing) = search, dataclasses.astuple(encoding)
+        self._search = search
+        self._encode = encoding.encode
+        self._missing_has_a_bucket = bool(encoding.missing) or encoding.encode in _FIGURES
         if self._encode == "interpolated" and search.is_categorical:
             raise UsageError(
                 f"the categories of {search.column!r} have no order to interpolate in; "
                 "see `columns`"
             )
         if self._encode in ("label", *_FIGURES):
-            rows = list(map(encoding.outputs, conversion.features_of(search.table, None)))
-            self._table = pa.array(list(itertools.chain.from_iterable(rows)), encoding.type)
-            self._starts = segments.offsets_of(list(map(len, rows)))
+            features = conversion.features_of(search.table, None)
+            outputs = [encoding.outputs(feature) for feature in features]
+            self._outputs = pa.array(list(itertools.chain.from_iterable(outputs)), encoding.type)
+            self._first_outputs = segments.offsets_of(list(map(len, outputs)))
 
     def __call__(self, found: Found) -> pa.Array:
-        buckets, rows = (
-            found.buckets,
-            0 if found.table_rows is None else np.maximum(found.table_rows, 0),
-        )
+        # Each value's row in the table of boundaries. Any will do for a value that has none.
+        table_rows = 0 if found.table_rows is None else np.maximum(found.table_rows, 0)
         if self._encode == "interpolated":
-            return self._interpolated(found, rows)
-        if self._missing or self._encode in _FIGURES:
-            known = True if found.table_rows is None else found.table_rows >= 0
-            buckets = np.where(
-                (buckets < 0) & known, self._search.num_buckets[rows], buckets
-            ).astype(np.int32)
+            return self._interpolated(found, table_rows)
+
+        buckets = found.buckets
+        if self._missing_has_a_bucket:
+            is_missing = buckets < 0
+            if found.table_rows is not None:
+                is_missing &= found.table_rows >= 0
+            bucket_of_missing = self._search.num_buckets[table_rows]
+            buckets = np.where(is_missing, bucket_of_missing, buckets).astype(np.int32)
         if self._encode == "bucket":
             return pa.array(buckets, mask=buckets < 0)
-        return self._table.take(pa.array(self._starts[rows] + buckets, mask=buckets < 0))
+        positions = self._first_outputs[table_rows] + buckets
+        return self._outputs.take(pa.array(positions, mask=buckets < 0))
 
-    def _interpolated(self, found: Found, rows: Any) -> pa.Array:
-        """0 at the first boundary, 1 at the last, and linear between neighbours; a half if there
-        are none.
-        """
-        table, buckets = self._search.table, found.buckets
-        edges = np.append(table.as_floats(table.values, table.sizes)[0], 0.0)
-        x, size = types.to_floats(found.values.data, found.values.type)[0], table.sizes[rows]
-        at = np.clip(table.offsets[rows] + buckets, 0, len(edges) - 1)
+    def _interpolated(self, found: Found, table_rows: np.ndarray | int) -> pa.Array:
+        """0 at the first boundary, 1 at the last, and linear between. A half if there are none."""
+        table = self._search.table
+        buckets = found.buckets
+        num_boundaries = table.sizes[table_rows]
+        values, _ = types.to_floats(found.values.data, found.values.type)
+        edges, _ = table.as_floats(table.values, table.sizes)
+        edges = np.append(edges, 0.0)  # for the last bucket to look at
+
+        upper_positions = np.clip(table.offsets[table_rows] + buckets, 0, len(edges) - 1)
+        lower = edges[upper_positions - 1]
+        upper = edges[upper_positions]
         with np.errstate(all="ignore"):
-            within = np.nan_to_num((x - edges[at - 1]) / (edges[at] - edges[at - 1])).clip(0, 1)
-            places = np.where(
-                buckets >= size,
-                1.0,
-                np.where(buckets == 0, 0.0, (buckets - 1 + within) / (size - 1)),
-            )
-        return pa.array(np.where(size == 0, 0.5, places), mask=(buckets < 0) | (buckets > size))
+            within_bucket = np.nan_to_num((values - lower) / (upper - lower)).clip(0, 1)
+            places = (buckets - 1 + within_bucket) / (num_boundaries - 1)
+        places = np.where(buckets == 0, 0.0, places)
+        places = np.where(buckets >= num_boundaries, 1.0, places)
+        places = np.where(num_boundaries == 0, 0.5, places)
+        is_missing_or_special = (buckets < 0) | (buckets > num_boundaries)
+        return pa.array(places, mask=is_missing_or_special)
 
 
-def slopes(feature: Feature) -> list[tuple[float, float, float]]:
-    """For each bucket `(steps, low, width)`: it is interpolated as (steps + (x - low) / width) /
-    (boundaries - 1).
+class Slope(NamedTuple):
+    """In its bucket, x is interpolated as (steps + (x - low) / width) / (boundaries - 1).
 
-    The width is 0 where the steps alone are the result.
+    Where the width is 0, the steps alone are the result.
     """
-    kind, size = types.from_name(feature.type), len(feature.values)
-    edges = types.to_floats(stored(feature), kind)[0].tolist()
-    inner = [(i * 1.0, low, high - low) for i, (low, high) in enumerate(itertools.pairwise(edges))]
-    inner = [each if 0 < each[2] < np.inf else (each[0] / (size - 1), 0.0, 0.0) for each in inner]
-    return [(0.0, 0.0, 0.0), *inner, (1.0, 0.0, 0.0)] if size else [(0.5, 0.0, 0.0)]
+
+    steps: float
+    low: float = 0.0
+    width: float = 0.0
+
+
+def slopes(feature: Feature) -> list[Slope]:
+    """One for each ordinary bucket."""
+    num_boundaries = len(feature.values)
+    if not num_boundaries:
+        return [Slope(0.5)]
+    edges, _ = types.to_floats(stored(feature), types.from_name(feature.type))
+    inner = []
+    for steps, (low, high) in enumerate(itertools.pairwise(edges.tolist())):
+        width = high - low
+        if 0 < width < np.inf:
+            inner.append(Slope(float(steps), low, width))
+        else:
+            inner.append(Slope(steps / (num_boundaries - 1)))
+    return [Slope(0.0), *inner, Slope(1.0)]
 
 
 def stored(feature: Feature) -> np.ndarray:
     """Its boundaries in their storage dtype."""
-    return np.asarray(feature.values.astype(types.storage_dtype(types.from_name(feature.type))))
+    dtype = types.storage_dtype(types.from_name(feature.type))
+    return np.asarray(feature.values.astype(dtype))
 
 
 def labels(feature: Feature) -> list[str]:
     """For its ordinary buckets, its special ones, and that of the missing values."""
-    if feature.type == "category":
-        *listed, last = (list(map(as_table.as_text, group)) for group in feature.values)
-        own = list(map(", ".join, [*listed, [*last, "other"]]))
-    else:
-        kind = types.from_name(feature.type)
-        plain = (
-            feature.values
-            if feature.values.dtype.kind == "f"
-            else literals.to_json(feature.values, kind)
-        )
-        texts = [json.dumps(x) if isinstance(x, bool) else str(x).removesuffix(".0") for x in plain]
-        own = [
-            f"{low}, {high})"
-            for low, high in zip(["(-inf", *(f"[{t}" for t in texts)], [*texts, "inf"], strict=True)
-        ]
-    return [*own, *map(as_table.as_text, feature.special or ()), "missing"]
+    is_categorical = feature.type == "category"
+    ordinary = _category_labels(feature) if is_categorical else _interval_labels(feature)
+    special = [as_table.as_text(value) for value in feature.special or ()]
+    return [*ordinary, *special, "missing"]
 
 
-def _figures(encode: str, feature: Feature) -> list[Any]:
-    table, field = feature.buckets or [], _FIGURES[encode]
-    if not table or not all(
-        isinstance(each, dict) and isinstance(each.get(field, ""), int | float | None)
-        for each in table
-    ):
+def _category_labels(feature: Feature) -> list[str]:
+    groups = [list(map(as_table.as_text, group)) for group in feature.values]
+    groups[-1].append("other")
+    return [", ".join(group) for group in groups]
+
+
+def _interval_labels(feature: Feature) -> list[str]:
+    boundaries = feature.values
+    if boundaries.dtype.kind != "f":
+        boundaries = literals.to_json(boundaries, types.from_name(feature.type))
+    texts = [_boundary_text(boundary) for boundary in boundaries]
+    lower_ends = ["(-inf", *(f"[{text}" for text in texts)]
+    upper_ends = [*texts, "inf"]
+    return [f"{lower}, {upper})" for lower, upper in zip(lower_ends, upper_ends, strict=True)]
+
+
+def _boundary_text(boundary: Any) -> str:
+    if isinstance(boundary, bool):
+        return json.dumps(boundary)
+    return str(boundary).removesuffix(".0")
+
+
+def _figures(encode: str, feature: Feature) -> list[float | None]:
+    """Each bucket's weight of evidence or mean, as the feature has them from its measuring."""
+    buckets = feature.buckets or []
+    field = _FIGURES[encode]
+    if not buckets or not all(_has_figure(bucket, field) for bucket in buckets):
         needs = "a target of two classes" if encode == "woe" else "a target"
         raise UsageError(
             f"feature {feature.name!r} has no {field}; "
             f"fit it, or measure it with `stats`, against {needs}"
         )
     was_edited = feature.buckets_checksum not in (None, checksum_of_buckets(feature))
-    if was_edited or len(table) != len(labels(feature)):
+    if was_edited or len(buckets) != len(labels(feature)):
         raise UsageError(
-            f"feature {feature.name!r} has figures for other buckets than its own, as it was "
-            "edited since; "
-            "run `stats`, or `BucketStats`, to measure it again"
+            f"feature {feature.name!r} has figures for other buckets than its own, "
+            "as it was edited since; run `stats`, or `BucketStats`, to measure it again"
         )
-    return [None if bucket[field] is None else float(bucket[field]) for bucket in table]
+    return [None if bucket[field] is None else float(bucket[field]) for bucket in buckets]
+
+
+def _has_figure(bucket: Any, field: str) -> bool:
+    if not isinstance(bucket, dict) or field not in bucket:
+        return False
+    return isinstance(bucket[field], int | float | None)

@@ -177,7 +177,10 @@ class _Ordered:
             len(feature.values),
         )
         self.is_number, self._forms = types.family(self._kind) == "number", dict[Any, Any]()
-        self.slopes = encoding.slopes(feature) if how.encode == "interpolated" else None
+        self.slopes: list[tuple[float, ...]] | None = None
+        if how.encode == "interpolated":
+            # Plain tuples unpack faster than named ones.
+            self.slopes = [tuple(slope) for slope in encoding.slopes(feature)]
         self.outputs = (
             [None] * (self._size + len(feature.special or ()) + 2)
             if self.slopes

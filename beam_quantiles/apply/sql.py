@@ -1,7 +1,7 @@
 """Boundaries as one SELECT, with a CASE for each column."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from sqlglot import exp
@@ -10,7 +10,8 @@ from beam_quantiles import limits
 from beam_quantiles.apply import encoding
 from beam_quantiles.apply.bucketizer import Bucketizer
 from beam_quantiles.apply.dialects import Dialect, Term
-from beam_quantiles.apply.encoding import Encoding
+from beam_quantiles.apply.encoding import Encoding, Slope
+from beam_quantiles.apply.searching import ColumnSearch
 from beam_quantiles.columns import special, types
 from beam_quantiles.errors import UsageError, about
 from beam_quantiles.results import conversion
@@ -20,142 +21,198 @@ _ALIAS = "_rows"  # SQLite takes an unknown name for text, unless it has a table
 _INFINITIES = ("Infinity", "-Infinity")
 
 
+class _Conditions(NamedTuple):
+    """What can be asked of a column of numbers or times."""
+
+    is_missing: Term
+    is_below: list[Term]  # for each boundary
+    is_special: list[tuple[Term, int]]  # each with the number of its special value
+
+
 def select(bucketizer: Bucketizer, dialect: str, table: str | Sequence[str]) -> str:
-    sql, parts = Dialect(dialect), table.split(".") if isinstance(table, str) else list(table)
-    if not 1 <= len(parts) <= 3:
-        raise UsageError(f"a table's name has one to three parts, not {table!r}")
-    if (size := len(bucketizer.table) + bucketizer.table.offsets[-1]) > limits.SQL_CASES:
+    """The query for all columns of `table`, and one more for each feature."""
+    sql = Dialect(dialect)
+    source = _source(sql, table)
+    num_cases = len(bucketizer.table) + bucketizer.table.offsets[-1]
+    if num_cases > limits.SQL_CASES:
         raise UsageError(
-            f"the query would have {size:,} cases, and the limit is {limits.SQL_CASES:,}"
+            f"the query would have {num_cases:,} cases, and the limit is {limits.SQL_CASES:,}"
         )
     sql.check_columns(len({*bucketizer.needed}) + len(bucketizer.searches))
-    added = []
+
+    added_columns = []
     length = 0
     for name, search in bucketizer.searches.items():
         with about(f"feature {name!r}"):
-            if search.is_sparse:
-                raise UsageError("a sparse or nested column has no SQL; see `columns`")
-            features = list(conversion.features_of(search.table, bucketizer.by))
-            terms = [_of_feature(sql, feature, bucketizer.encoding) for feature in features]
-            term = (
-                _case(list(zip(_key_tests(sql, features), terms, strict=True)), None)
-                if bucketizer.by
-                else terms[0]
-            )
+            term = _of_column(sql, search, bucketizer)
             aliased = exp.Alias(this=term, alias=sql.identifier(bucketizer.encoding.name(name)))
-        added.append(aliased.sql(sql.name, copy=False))
-        length += len(added[-1])
+        text = aliased.sql(sql.name, copy=False)
+        added_columns.append(text)
+        length += len(text)
         sql.check_length(length)
-    source = exp.Table(
-        **dict(zip(("this", "db", "catalog"), map(sql.identifier, reversed(parts)), strict=False))
-    )
+
     # sqlglot's own layout would also indent the lines of a name.
-    columns = ",\n  ".join(["*", *added])
-    query = f"SELECT\n  {columns}\nFROM {source.as_(_ALIAS).sql(sql.name)}"
+    columns = ",\n  ".join(["*", *added_columns])
+    query = f"SELECT\n  {columns}\nFROM {source.sql(sql.name)}"
     sql.check_length(len(query))
     return query
 
 
-def _of_feature(sql: Dialect, feature: Feature, how: Encoding) -> Term:
-    x, listed = _column(sql, feature.name), feature.special or []
-    if feature.type == "category":
-        *outputs, missing = map(sql.literal, how.outputs(feature))
-        groups = [*feature.values, *([value] for value in listed)]
-        is_missing, *tests = _among(sql, x, [[None], *groups])
-        other = outputs[len(feature.values) - 1]
-        cases = [
-            (test, output)
-            for test, output in zip(tests, outputs, strict=True)
-            if test and output is not other
-        ]
-        return _case([(is_missing, missing), *cases], other)
-    kind, edges = types.from_name(feature.type), encoding.stored(feature).tolist()
-    if kind == pa.bool_():
-        x = exp.cast(x, "INT")
-    if types.family(kind) == "number":
-        is_missing, tests = sql.is_missing(x), [sql.is_below(x, edge) for edge in edges]
-        set_apart = [
-            (sql.is_special(x, float(v) if v in _INFINITIES else v * 1), i)
-            for i, v in enumerate(listed)
-        ]
-    elif kind == types.NULL:  # it never had a value, so its column may be of any type
-        is_missing, *set_tests = _among(sql, x, [[None], *([value] for value in listed)])
-        is_missing = exp.or_(is_missing, exp.Lower(this=exp.cast(x, "TEXT")).eq("nan"))
-        tests, set_apart = [], [(test, i) for i, test in enumerate(set_tests)]
-    else:
-        is_missing, tests = x.is_(exp.null()), [x < sql.time(edge, kind) for edge in edges]
-        set_apart = [
-            (x.eq(sql.time(ticks, kind)), i) for ticks, i in special.held(listed, kind).items()
-        ]
+def _source(sql: Dialect, table: str | Sequence[str]) -> Term:
+    parts = table.split(".") if isinstance(table, str) else list(table)
+    if not 1 <= len(parts) <= 3:
+        raise UsageError(f"a table's name has one to three parts, not {table!r}")
+    identifiers = [sql.identifier(part) for part in reversed(parts)]
+    by_role = dict(zip(("this", "db", "catalog"), identifiers, strict=False))
+    return exp.Table(**by_role).as_(_ALIAS)
+
+
+def _of_column(sql: Dialect, search: ColumnSearch, bucketizer: Bucketizer) -> Term:
+    """Its one feature's term, or a CASE over those of its keys."""
+    if search.is_sparse:
+        raise UsageError("a sparse or nested column has no SQL; see `columns`")
+    features = list(conversion.features_of(search.table, bucketizer.by))
+    terms = []
+    for feature in features:
+        term_of = _of_categories if feature.type == "category" else _of_boundaries
+        terms.append(term_of(sql, feature, bucketizer.encoding))
+    if not bucketizer.by:
+        return terms[0]
+    cases = list(zip(_key_conditions(sql, features), terms, strict=True))
+    return _case(cases, otherwise=None)
+
+
+def _of_categories(sql: Dialect, feature: Feature, how: Encoding) -> Term:
+    column = _column(sql, feature.name)
+    *outputs, output_if_missing = map(sql.literal, how.outputs(feature))
+    output_if_unlisted = outputs[len(feature.values) - 1]
+    special_groups = [[value] for value in feature.special or ()]
+    is_missing, *conditions = _among(sql, column, [[None], *feature.values, *special_groups])
+
+    cases = [(is_missing, output_if_missing)]
+    for condition, output in zip(conditions, outputs, strict=True):
+        if condition and output is not output_if_unlisted:
+            cases.append((condition, output))
+    return _case(cases, output_if_unlisted)
+
+
+def _of_boundaries(sql: Dialect, feature: Feature, how: Encoding) -> Term:
+    arrow_type = types.from_name(feature.type)
+    edges = encoding.stored(feature).tolist()
+    special_values = feature.special or []
+    column = _column(sql, feature.name)
+    if arrow_type == pa.bool_():
+        column = exp.cast(column, "INT")
+    conditions = _conditions(sql, column, arrow_type, edges, special_values)
+
     if how.encode == "interpolated":
-        outputs = [_slope(sql, x, kind, len(edges), *each) for each in encoding.slopes(feature)]
-        outputs += [exp.null() for _ in range(len(listed) + 1)]
+        slopes = encoding.slopes(feature)
+        outputs = [_interpolated(sql, column, arrow_type, len(edges), slope) for slope in slopes]
+        outputs += [exp.null() for _ in range(len(special_values) + 1)]
     else:
-        outputs = list(map(sql.literal, how.outputs(feature)))
-    cases = [
-        (is_missing, outputs[-1]),
-        *((test, outputs[len(edges) + 1 + i]) for test, i in set_apart),
+        outputs = [sql.literal(output) for output in how.outputs(feature)]
+    ordinary_outputs = outputs[: len(edges) + 1]
+    *special_outputs, output_if_missing = outputs[len(edges) + 1 :]
+
+    cases = [(conditions.is_missing, output_if_missing)]
+    cases += [(condition, special_outputs[number]) for condition, number in conditions.is_special]
+    is_number = types.family(arrow_type) == "number"
+    if is_number and how.encode != "interpolated" and sql.can_search(edges):
+        bucket = sql.bucket_of(column, edges)
+        output = bucket if how.encode == "bucket" else sql.item_at(ordinary_outputs, bucket)
+        return _case(cases, output)
+    cases += zip(conditions.is_below, ordinary_outputs, strict=False)
+    return _case(cases, ordinary_outputs[-1])
+
+
+def _conditions(
+    sql: Dialect,
+    column: Term,
+    arrow_type: pa.DataType,
+    edges: list[Any],
+    special_values: list[Any],
+) -> _Conditions:
+    if types.family(arrow_type) == "number":
+        is_special = []
+        for number, value in enumerate(special_values):
+            as_number = float(value) if value in _INFINITIES else value * 1  # True is 1
+            is_special.append((sql.is_special(column, as_number), number))
+        is_below = [sql.is_below(column, edge) for edge in edges]
+        return _Conditions(sql.is_missing(column), is_below, is_special)
+
+    if arrow_type == types.NULL:  # it never had a value, so its column may be of any type
+        groups = [[value] for value in (None, *special_values)]
+        is_null, *is_each = _among(sql, column, groups)
+        is_nan = exp.Lower(this=exp.cast(column, "TEXT")).eq("nan")
+        is_special = [(condition, number) for number, condition in enumerate(is_each)]
+        return _Conditions(exp.or_(is_null, is_nan), [], is_special)
+
+    is_below = [column < sql.time(edge, arrow_type) for edge in edges]
+    is_special = [
+        (column.eq(sql.time(ticks, arrow_type)), number)
+        for ticks, number in special.held(special_values, arrow_type).items()
     ]
-    if types.family(kind) == "number" and how.encode != "interpolated" and sql.can_search(edges):
-        bucket = sql.bucket_of(x, edges)
-        return _case(
-            cases,
-            bucket if how.encode == "bucket" else sql.item_at(outputs[: len(edges) + 1], bucket),
-        )
-    return _case([*cases, *zip(tests, outputs, strict=False)], outputs[len(edges)])
+    return _Conditions(column.is_(exp.null()), is_below, is_special)
 
 
-def _slope(
-    sql: Dialect, x: Term, kind: pa.DataType, size: int, steps: float, low: float, width: float
+def _interpolated(
+    sql: Dialect,
+    column: Term,
+    arrow_type: pa.DataType,
+    num_boundaries: int,
+    slope: Slope,
 ) -> Term:
-    if not width:
-        return sql.literal(steps)
-    past = (
-        exp.cast(x, "DOUBLE") if types.family(kind) == "number" else sql.seconds(x, kind)
-    ) - sql.literal(low)
+    if not slope.width:
+        return sql.literal(slope.steps)
+    if types.family(arrow_type) == "number":
+        value = exp.cast(column, "DOUBLE")
+    else:
+        value = sql.seconds(column, arrow_type)
+    past_low = value - sql.literal(slope.low)
     if sql.name == "postgres":  # there it is an error if a quotient underflows
-        past = exp.case().when(past < sql.literal(width * 1e-300), "0").else_(past)
-    return (sql.literal(steps) + past / sql.literal(width)) / sql.literal(size - 1.0)
+        would_underflow = past_low < sql.literal(slope.width * 1e-300)
+        past_low = exp.case().when(would_underflow, "0").else_(past_low)
+    steps = sql.literal(slope.steps) + past_low / sql.literal(slope.width)
+    return steps / sql.literal(num_boundaries - 1.0)
 
 
-def _key_tests(sql: Dialect, features: list[Feature]) -> list[Term]:
-    each = []
-    for name in features[0].key or ():
+def _key_conditions(sql: Dialect, features: list[Feature]) -> list[Term]:
+    """For each feature, whether a row has its key."""
+    keys = [feature.key or {} for feature in features]
+    by_key_column = []
+    for name in keys[0]:
         with about(f"key {name!r}"):
-            each.append(
-                _among(
-                    sql, _column(sql, name), [[(feature.key or {})[name]] for feature in features]
-                )
-            )
-    return [exp.and_(*tests, copy=False) for tests in zip(*each, strict=True)]
+            groups = [[key[name]] for key in keys]
+            by_key_column.append(_among(sql, _column(sql, name), groups))
+    by_feature = zip(*by_key_column, strict=True)
+    return [exp.and_(*conditions, copy=False) for conditions in by_feature]
 
 
-def _among(sql: Dialect, x: Term, groups: list[list[Any]]) -> list[Term]:
+def _among(sql: Dialect, column: Term, groups: list[list[Any]]) -> list[Term]:
     """Whether a column has one of each group's JSON values; None for an empty group.
 
     A null is in a group alone.
     """
-    every = [value for group in groups for value in group if value is not None]
-    kinds = {
-        float if type(value) is int else type(value) for value in every if value not in _INFINITIES
-    }
-    if len(kinds) > 1 or not kinds <= {str, float, bool}:
+    values = [value for group in groups for value in group]
+    value_types = {type(value) for value in values if value not in (None, *_INFINITIES)}
+    are_numbers = bool(value_types) and value_types <= {int, float}
+    if not are_numbers and value_types not in (set(), {str}, {bool}):
         raise UsageError(
             "its values are nested or of several types, which no column of SQL can be; "
             "fit it as text"
         )
-    if kinds == {float}:
-        numbers = (
-            [float(value) if value in _INFINITIES else value for value in group] for group in groups
-        )
-        return [
-            sql.is_missing(x) if own == [None] else sql.is_among(x, own) if own else None
-            for own in numbers
-        ]
-    return [
-        x.is_(exp.null()) if own == [None] else x.isin(*map(sql.literal, own)) if own else None
-        for own in groups
-    ]
+
+    def condition(group: list[Any]) -> Term:
+        if not group:
+            return None
+        if group == [None]:
+            return sql.is_missing(column) if are_numbers else column.is_(exp.null())
+        if not are_numbers:
+            return column.isin(*map(sql.literal, group))
+        numbers = [float(value) if value in _INFINITIES else value for value in group]
+        return sql.is_among(column, numbers)
+
+    return [condition(group) for group in groups]
 
 
 def _column(sql: Dialect, name: str) -> Term:
@@ -163,6 +220,5 @@ def _column(sql: Dialect, name: str) -> Term:
 
 
 def _case(cases: list[tuple[Term, Term]], otherwise: Term) -> Term:
-    return exp.Case(
-        ifs=[exp.If(this=test, true=output) for test, output in cases], default=otherwise
-    )
+    ifs = [exp.If(this=condition, true=output) for condition, output in cases]
+    return exp.Case(ifs=ifs, default=otherwise)

@@ -55,20 +55,22 @@ class _Stats:
             node, feature = divmod(int(owners[owner]), self.num_features)
             return Label(node, feature, feature, thresholds, "int64")
 
-        unordered = np.isin(
-            owners % max(self.num_features, 1),
-            as_ids(list(categorical) or np.zeros(0, int), "categorical", 1, self.num_features),
-        )
-        return splits.best_splits(histograms, self._shape, rules, label, unordered)
+        listed = list(categorical) or np.zeros(0, int)
+        categorical_features = as_ids(listed, "categorical", 1, self.num_features)
+        _, features = self._nodes_and_features(owners)
+        is_categorical = np.isin(features, categorical_features)
+        return splits.best_splits(histograms, self._shape, rules, label, is_categorical)
+
+    def _nodes_and_features(self, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.divmod(owners, max(self.num_features, 1))
 
     def _histograms(self) -> tuple[Histograms, np.ndarray]:
         """The histograms that have rows, and for each its node * num_features + feature."""
         raise NotImplementedError
 
-    def _agree(self, other: Self) -> None:
-        ours, theirs = (
-            (s.num_nodes, s.num_features, s.num_buckets, s._shape) for s in (self, other)
-        )
+    def _check_same_shape(self, other: Self) -> None:
+        ours = (self.num_nodes, self.num_features, self.num_buckets, self._shape)
+        theirs = (other.num_nodes, other.num_features, other.num_buckets, other._shape)
         if type(self) is not type(other) or ours != theirs:
             raise DataError(
                 f"statistics of different shapes cannot be combined: {ours} and {theirs}"
@@ -76,8 +78,7 @@ class _Stats:
 
 
 class GradientStats(_Stats):
-    """Sums of gradients and hessians in float64, and row counts, for every node, feature and
-    bucket.
+    """Sums of gradients and hessians in float64, and row counts, by node, feature and bucket.
 
     `counts`, `gradients` and `hessians` have the shape [nodes, features, num_buckets + 1], in which
     the last bucket holds the rows without a value. With several logits, the last two have one more
@@ -86,6 +87,15 @@ class GradientStats(_Stats):
     Args:
         logits: The number of gradients in a row.
         hessian: "diagonal" (one entry per logit) or "full" (logits by logits).
+
+    Example:
+        >>> stats = bq.GradientStats(num_nodes=1, num_features=1, num_buckets=2)
+        >>> stats.add([[0], [0], [1]], gradients=[-1, -1, 2], hessians=[1, 1, 1])
+        >>> stats.counts.tolist()
+        [[[2, 1, 0]]]
+        >>> [split] = stats.best_splits(l2=0)
+        >>> split.threshold, split.left.leaf, split.right.leaf
+        (1, 1.0, -2.0)
     """
 
     def __init__(
@@ -97,12 +107,16 @@ class GradientStats(_Stats):
         hessian: str = "diagonal",
     ) -> None:
         super().__init__(num_nodes, num_features, num_buckets, logits, hessian)
-        self._dense = bins.zeros(
-            (self.num_nodes, self.num_features, self.num_buckets + 1, self._shape.width)
-        )
+        slots = self.num_buckets + 1
+        self._dense = bins.zeros((self.num_nodes, self.num_features, slots, self._shape.width))
 
     def add(
-        self, buckets: Any, gradients: Any, hessians: Any, nodes: Any = None, weights: Any = None
+        self,
+        buckets: Any,
+        gradients: Any,
+        hessians: Any,
+        nodes: Any = None,
+        weights: Any = None,
     ) -> None:
         """Adds rows. On an error nothing is added.
 
@@ -120,12 +134,13 @@ class GradientStats(_Stats):
                 f"{buckets.shape[1]}"
             )
         rows = Rows(self._shape, len(buckets), gradients, hessians, weights)
-        accumulate(self._dense, buckets, as_nodes(nodes, len(buckets), self.num_nodes), rows)
+        nodes = as_nodes(nodes, len(buckets), self.num_nodes)
+        accumulate(self._dense, buckets, nodes, rows)
         self.invalid_weights += rows.invalid_weights
 
     def merge(self, other: "GradientStats") -> None:
         """Adds all that `other` has seen, and leaves it unchanged."""
-        self._agree(other)
+        self._check_same_shape(other)
         self._dense += other._dense
         self.invalid_weights += other.invalid_weights
 
@@ -134,7 +149,7 @@ class GradientStats(_Stats):
 
         From a parent and one child, this leaves the other.
         """
-        self._agree(other)
+        self._check_same_shape(other)
         if (other.counts > self.counts).any():
             raise DataError("the statistics to subtract have rows that these do not")
         self._dense[...] = self._shape.remainder(self._dense, other._dense)
@@ -169,10 +184,11 @@ class GradientStats(_Stats):
 
     def _histograms(self) -> tuple[Histograms, np.ndarray]:
         sums = self._dense.reshape(-1, *self._dense.shape[2:])
-        listed = sums[:, :-1, self._shape.counter] > 0
-        listed[:, 0] = listed.any(axis=1)
-        owner, bucket = np.nonzero(listed)
-        return Histograms(owner, bucket, sums[owner, bucket], sums[:, -1]), np.arange(len(sums))
+        is_listed = sums[:, :-1, self._shape.counter] > 0
+        is_listed[:, 0] = is_listed.any(axis=1)  # as `splits.best_splits` asks
+        owner, bucket = np.nonzero(is_listed)
+        histograms = Histograms(owner, bucket, sums[owner, bucket], missing=sums[:, -1])
+        return histograms, np.arange(len(sums))
 
 
 class SparseStats(_Stats):
@@ -183,6 +199,13 @@ class SparseStats(_Stats):
     What a feature's bins lack of the total is the rows that left it out. With `absent="missing"`
     those count as missing. With `absent="zero"` they count in the bucket `zero_buckets[feature]`,
     which is 0 by default.
+
+    Example:
+        >>> stats = bq.SparseStats(num_nodes=1, num_features=1, num_buckets=2, absent="zero")
+        >>> entries = {"rows": [2], "features": [0], "buckets": [1]}
+        >>> stats.add(**entries, gradients=[-1, -1, 2], hessians=[1, 1, 1])
+        >>> stats.to_dense().counts.tolist()
+        [[[2, 1, 0]]]
     """
 
     def __init__(
@@ -201,14 +224,15 @@ class SparseStats(_Stats):
         self.absent = check_absent(absent)
         self._zero_buckets: Any = None
         if zero_buckets is not None:
-            self._zero_buckets = as_ids(zero_buckets, "zero_buckets", 1, self.num_buckets).astype(
-                np.int64
-            )
-            if absent != "zero" or len(self._zero_buckets) != self.num_features:
+            zero_buckets = as_ids(zero_buckets, "zero_buckets", 1, self.num_buckets)
+            if absent != "zero" or len(zero_buckets) != self.num_features:
                 raise UsageError(
                     "zero_buckets goes with absent='zero', and has one bucket per feature"
                 )
-        self._bins, self._totals = Bins(self._shape.width), Bins(self._shape.width)
+            self._zero_buckets = zero_buckets.astype(np.int64)
+        # A bin's id counts through [node, feature, bucket], with a last bucket for the missing.
+        self._bins = Bins(self._shape.width)
+        self._totals = Bins(self._shape.width)  # by node
 
     def add(
         self,
@@ -220,11 +244,10 @@ class SparseStats(_Stats):
         nodes: Any = None,
         weights: Any = None,
     ) -> None:
-        """Adds rows whose stored entries are (rows[i], features[i], buckets[i]), each position at
-        most once.
+        """Adds rows whose stored entries are (rows[i], features[i], buckets[i]).
 
-        The other arguments have one entry per row, as for `GradientStats.add`. On an error nothing
-        is added.
+        A row has each feature at most once. The other arguments have one entry per row, as for
+        `GradientStats.add`. On an error nothing is added.
         """
         size = len(gradients)
         rows = as_ids(rows, "rows", 1, size).astype(np.int64, copy=False)
@@ -236,28 +259,29 @@ class SparseStats(_Stats):
                 f"{len(rows)}, {len(features)}, {len(buckets)}"
             )
         _check_distinct(rows, features)
-        checked, nodes = (
-            Rows(self._shape, size, gradients, hessians, weights),
-            as_nodes(nodes, size, self.num_nodes),
-        )
+        checked = Rows(self._shape, size, gradients, hessians, weights)
+        nodes = as_nodes(nodes, size, self.num_nodes)
         if checked.usable is not None:
-            rows, features, buckets = (
-                array[checked.usable[rows]] for array in (rows, features, buckets)
-            )
+            is_usable = checked.usable[rows]
+            rows = rows[is_usable]
+            features = features[is_usable]
+            buckets = buckets[is_usable]
+
+        slots = self.num_buckets + 1
         owners = features if self.num_nodes == 1 else nodes[rows] * self.num_features + features
-        ids, vectors = owners * (self.num_buckets + 1), checked.vectors()
+        ids = owners * slots
         ids += buckets
-        ids[buckets < 0] += self.num_buckets + 1  # -1 is the last slot
+        ids[buckets < 0] += slots  # -1 is the last slot
+        vectors = checked.vectors()
         self._bins.add(ids, vectors, rows)
         self._totals.add(nodes, vectors)
         self.invalid_weights += checked.invalid_weights
 
     def merge(self, other: "SparseStats") -> None:
         """Adds all that `other` has seen, and leaves it unchanged."""
-        self._agree(other)
-        if self.absent != other.absent or not np.array_equal(
-            self._zero_buckets, other._zero_buckets
-        ):
+        self._check_same_shape(other)
+        same_zero_buckets = np.array_equal(self._zero_buckets, other._zero_buckets)
+        if self.absent != other.absent or not same_zero_buckets:
             raise DataError(
                 "statistics that differ in what an absent entry means cannot be combined"
             )
@@ -290,31 +314,27 @@ class SparseStats(_Stats):
 
     def _histograms(self) -> tuple[Histograms, np.ndarray]:
         ids, sums = self._bins.settled()
-        owners = np.unique(ids // (self.num_buckets + 1))
-        node, feature = np.divmod(owners, max(self.num_features, 1))
-        nodes, totals = self._totals.settled()
-        whole = totals[nodes.searchsorted(node)]
-        return completed(
-            ids, sums, self.num_buckets + 1, whole, self._absent_buckets(feature), self._shape
-        ), owners
+        slots = self.num_buckets + 1
+        owners = np.unique(ids // slots)
+        nodes, features = self._nodes_and_features(owners)
+        nodes_with_rows, node_totals = self._totals.settled()
+        totals = node_totals[nodes_with_rows.searchsorted(nodes)]
+        absent_buckets = self._absent_buckets(features)
+        return completed(ids, sums, slots, totals, absent_buckets, self._shape), owners
 
 
 def accumulate(sums: np.ndarray, buckets: np.ndarray, nodes: np.ndarray, rows: Rows) -> None:
     """Adds rows to [nodes, features, buckets, statistics]. Buckets and nodes must be in range."""
+    gradients, hessians = rows.weighted
     if rows.usable is not None:
-        buckets, nodes = buckets[rows.usable], nodes[rows.usable]
-    gradients, hessians = (
-        matrix if rows.usable is None else matrix[rows.usable] for matrix in rows.weighted
-    )
+        buckets = buckets[rows.usable]
+        nodes = nodes[rows.usable]
+        gradients = gradients[rows.usable]
+        hessians = hessians[rows.usable]
     dtype = np.float32 if gradients.dtype == hessians.dtype == np.float32 else np.float64
-    kernel = kernels.choose(buckets.size).histogram
-    kernel(
-        sums,
-        buckets,
-        nodes,
-        gradients.astype(dtype, copy=False),
-        hessians.astype(dtype, copy=False),
-    )
+    gradients = gradients.astype(dtype, copy=False)
+    hessians = hessians.astype(dtype, copy=False)
+    kernels.choose(buckets.size).histogram(sums, buckets, nodes, gradients, hessians)
 
 
 def completed(
@@ -322,32 +342,45 @@ def completed(
     sums: np.ndarray,
     slots: int,
     totals: np.ndarray,
-    absent: np.ndarray,
+    absent_buckets: np.ndarray,
     shape: Shape,
 ) -> Histograms:
-    """Histograms from touched bins, whose rising ids are histogram * slots + bucket; the last slot
-    is for missing.
+    """Histograms from the bins that were touched, with the rows that no bin holds counted in.
 
-    `totals` and `absent` have an entry for each histogram that has a bin: the sums of all its rows,
-    and the bucket of those rows that no bin holds.
+    Args:
+        ids: Rising, each histogram * slots + bucket. The last slot is for missing values.
+        totals: For each histogram that has a bin, the sums of all its rows.
+        absent_buckets: Likewise, the bucket of the rows that no bin holds.
     """
-    starts = segments.run_starts(ids // slots)
-    first, number = np.flatnonzero(starts), np.cumsum(starts) - 1
-    base = np.arange(len(first)) * slots
-    rest = shape.remainder(totals, np.add.reduceat(sums, first)) if len(first) else sums
-    whole = Bins(shape.width, number * slots + ids % slots, sums)
-    for bucket, added in ((absent, rest), (0, 0 * rest), (slots - 1, 0 * rest)):
-        whole.merge(Bins(shape.width, base + bucket, added))
+    is_first_bin = segments.run_starts(ids // slots)
+    first_bins = np.flatnonzero(is_first_bin)
+    if len(first_bins):
+        absent_sums = shape.remainder(totals, np.add.reduceat(sums, first_bins))
+    else:
+        absent_sums = sums
+
+    # Histograms are numbered anew from 0. Each gets its bucket 0 and its last slot, even if empty.
+    numbers = np.cumsum(is_first_bin) - 1
+    first_ids = np.arange(len(first_bins)) * slots
+    no_sums = 0 * absent_sums
+    whole = Bins(shape.width, numbers * slots + ids % slots, sums)
+    whole.merge(Bins(shape.width, first_ids + absent_buckets, absent_sums))
+    whole.merge(Bins(shape.width, first_ids, no_sums))
+    whole.merge(Bins(shape.width, first_ids + slots - 1, no_sums))
+
     ids, sums = whole.settled()
     owner, bucket = np.divmod(ids, slots)
-    present = bucket < slots - 1
-    return Histograms(owner[present], bucket[present], sums[present], sums[~present])
+    has_value = bucket < slots - 1
+    return Histograms(owner[has_value], bucket[has_value], sums[has_value], sums[~has_value])
 
 
 def _check_distinct(rows: np.ndarray, features: np.ndarray) -> None:
-    if ((rows[1:] > rows[:-1]) | ((rows[1:] == rows[:-1]) & (features[1:] > features[:-1]))).all():
+    is_later_row = rows[1:] > rows[:-1]
+    is_later_feature = (rows[1:] == rows[:-1]) & (features[1:] > features[:-1])
+    if (is_later_row | is_later_feature).all():
         return
     order = np.lexsort((features, rows))
-    if (same := (np.diff(rows[order]) == 0) & (np.diff(features[order]) == 0)).any():
-        entry = order[same.argmax()]
+    is_repeat = (np.diff(rows[order]) == 0) & (np.diff(features[order]) == 0)
+    if is_repeat.any():
+        entry = order[is_repeat.argmax()]
         raise DataError(f"row {rows[entry]} has feature {features[entry]} twice")

@@ -31,20 +31,14 @@ class Block:
     """A `Partial` with the features that it is of."""
 
     def __init__(self, number: int, partial: Partial, layout: Layout) -> None:
-        start, end = (
-            number * layout.per_block,
-            min((number + 1) * layout.per_block, len(layout.table)),
-        )
-        self.partial, self.loss, self._slots, self._absent = (
-            partial,
-            layout.loss,
-            layout.slots,
-            layout.absent,
-        )
-        self._table, self._positions = (
-            layout.table.slice(start, end),
-            layout.positions[start:end].tolist(),
-        )
+        start = number * layout.per_block
+        end = min(start + layout.per_block, len(layout.table))
+        self.partial = partial
+        self.loss = layout.loss
+        self._slots = layout.slots
+        self._absent = layout.absent
+        self._table = layout.table.slice(start, end)
+        self._positions = layout.positions[start:end].tolist()
 
     @functools.cached_property
     def features(self) -> list[Feature]:
@@ -59,38 +53,49 @@ class Block:
         histograms = self.without_special(histograms, numbers)
 
         def label(owner: int) -> Label:
-            feature = self.features[numbers[owner]]
-            return Label(
-                node, feature.name, self._positions[numbers[owner]], feature.values, feature.type
-            )
+            number = numbers[owner]
+            feature = self.features[number]
+            return Label(node, feature.name, self._positions[number], feature.values, feature.type)
 
-        return splits.best_splits(
-            histograms, self.partial.shape, rules, label, self._table.is_categorical[numbers]
-        )
+        is_categorical = self._table.is_categorical[numbers]
+        return splits.best_splits(histograms, self.partial.shape, rules, label, is_categorical)
 
     def without_special(self, histograms: Histograms, numbers: list[int]) -> Histograms:
         """Special values have no place in the order of a split, and go with the missing ones."""
         owner, bucket, sums, missing = histograms
-        if not (special := bucket >= self._table.num_ordinary_buckets()[numbers][owner]).any():
+        num_ordinary = self._table.num_ordinary_buckets()[numbers]
+        is_special = bucket >= num_ordinary[owner]
+        if not is_special.any():
             return histograms
-        np.add.at(missing := missing.copy(), owner[special], sums[special])
-        return Histograms(owner[~special], bucket[~special], sums[~special], missing)
+        missing = missing.copy()
+        np.add.at(missing, owner[is_special], sums[is_special])
+        return Histograms(owner[~is_special], bucket[~is_special], sums[~is_special], missing)
 
     def histogram(self, name: str) -> Histograms:
-        (ids, sums), base = self.partial.bins.settled(), self.numbers[name] * self._slots
-        mine = slice(*ids.searchsorted([base, base + self._slots]))
-        if mine.start == mine.stop:
-            return self._histograms(np.array([base]), np.zeros((1, sums.shape[1])))[0]
-        return self._histograms(ids[mine], sums[mine])[0]
+        """That of one feature."""
+        ids, sums = self.partial.bins.settled()
+        first_id = self.numbers[name] * self._slots
+        start, stop = ids.searchsorted([first_id, first_id + self._slots])
+        if start < stop:
+            histograms, _ = self._histograms(ids[start:stop], sums[start:stop])
+        else:  # no row has the feature, and an empty bin stands for it
+            histograms, _ = self._histograms(np.array([first_id]), np.zeros((1, sums.shape[1])))
+        return histograms
 
     def _histograms(self, ids: np.ndarray, sums: np.ndarray) -> tuple[Histograms, list[int]]:
+        """Those of the features that have a bin, and these features' numbers."""
         owners = ids // self._slots
         numbers = owners[segments.run_starts(owners)]
-        absent = self._table.absent_buckets(self._absent)[numbers] % self._slots
-        found = histogram.completed(
-            ids, sums, self._slots, self.partial.total, absent, self.partial.shape
+        absent_buckets = self._table.absent_buckets(self._absent)[numbers] % self._slots
+        histograms = histogram.completed(
+            ids,
+            sums,
+            self._slots,
+            self.partial.total,
+            absent_buckets,
+            self.partial.shape,
         )
-        return found, numbers.tolist()
+        return histograms, numbers.tolist()
 
 
 class NodeStats(Mapping[str, BucketSums]):
@@ -100,7 +105,8 @@ class NodeStats(Mapping[str, BucketSums]):
     """
 
     def __init__(self, node: int, block: Block) -> None:
-        self.node, self._block = node, block
+        self.node = node
+        self._block = block
 
     def best_splits(
         self,
@@ -116,15 +122,20 @@ class NodeStats(Mapping[str, BucketSums]):
         return self._block.best_splits(self.node, rules)
 
     def __getitem__(self, name: str) -> BucketSums:
-        shape, feature = self._block.partial.shape, self._block.features[self._block.numbers[name]]
-        boundaries, size = (
-            feature.values,
-            len(feature.values) + (feature.type != "category") + len(feature.special or ()),
-        )
-        histograms, sums = self._block.histogram(name), np.zeros((size + 1, shape.width))
-        sums[histograms.bucket], sums[-1] = histograms.sums, histograms.missing[0]
+        shape = self._block.partial.shape
+        feature = self._block.features[self._block.numbers[name]]
+        num_ordinary = len(feature.values) + (feature.type != "category")
+        num_special = len(feature.special or ())
+
+        listed = self._block.histogram(name)
+        sums = np.zeros((num_ordinary + num_special + 1, shape.width))
+        sums[listed.bucket] = listed.sums
+        sums[-1] = listed.missing[0]
         return BucketSums(
-            boundaries, shape.counts(sums), shape.gradients(sums), shape.hessians(sums)
+            feature.values,
+            shape.counts(sums),
+            shape.gradients(sums),
+            shape.hessians(sums),
         )
 
     def __iter__(self) -> Iterator[str]:
