@@ -40,11 +40,17 @@ def test_range_bucket_gives_pythons_buckets(encode):
             return sqlglot.exp.Anonymous(
                 this="count_up_to", expressions=[node.this, node.expression]
             )
+        if isinstance(node, sqlglot.exp.Bracket):  # OFFSET counts from 0, and DuckDB from 1
+            assert node.args["offset"] == 0
+            [position] = node.expressions
+            return sqlglot.exp.Anonymous(this="list_extract", expressions=[node.this, position + 1])
         if isinstance(node, sqlglot.exp.Literal) and node.is_number and not node.is_int:
             return sqlglot.exp.cast(sqlglot.exp.Literal.string(node.this), "DOUBLE")
         return node
 
-    tree = sqlglot.parse_one(query, "bigquery").transform(as_in_duckdb).transform(as_in_duckdb)
+    tree = sqlglot.parse_one(query, "bigquery")
+    for _ in range(3):  # a pass does not enter what it has replaced
+        tree = tree.transform(as_in_duckdb)
     database = duckdb.connect()
     database.sql(
         "CREATE MACRO count_up_to(point, boundaries) AS len(list_filter(boundaries, lambda b: "

@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import subprocess
 import sys
@@ -14,6 +13,7 @@ import pytest
 import scipy.stats
 from apache_beam.runners.portability.fn_api_runner import fn_runner
 from support import FLIGHTS, ROOT, TWO_PROCESSES, Run, features, suite
+from support.workers import use_other_kernels
 
 import beam_quantiles as bq
 
@@ -81,18 +81,6 @@ def test_bundles_that_fail_halfway_and_are_retried(tmp_path, monkeypatch):
     pairs = Run(lambda pipeline: suite.build(pipeline, tmp_path, beam.Map(fail_halfway))).elements
     assert len(failures) == 2
     suite.check(pairs, tmp_path)
-
-
-def use_other_kernels(table, folder):
-    """The first worker process to get here uses numba, and the other one NumPy."""
-    marker = Path(folder, "first")
-    if not marker.exists() and os.open(Path(folder, str(os.getpid())), os.O_CREAT):
-        subprocess.run(["ln", "-s", str(os.getpid()), marker], capture_output=True)
-    os.environ["BEAM_QUANTILES_KERNELS"] = kind = (
-        "numba" if os.readlink(marker) == str(os.getpid()) else "numpy"
-    )
-    Path(folder, kind).touch()
-    return table
 
 
 def test_workers_with_different_kernels(tmp_path, tmp_path_factory):
