@@ -240,6 +240,9 @@ def test_only_work_on_the_same_input_is_resumed(tmp_path, capsys):
     assert not pieces() & first and "starts anew" in capsys.readouterr().err
 
 
+@pytest.mark.skipif(
+    xgboost.__version__.startswith("3.0."), reason="XGBoost recodes categories from 3.1 on"
+)
 @pytest.mark.parametrize(
     "names", [pa.array(["a", "b", "c", "d"]), pa.array([7, -1, 300, 20], pa.int32())]
 )

@@ -9,7 +9,6 @@ import re
 import shlex
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import apache_beam as beam
@@ -17,6 +16,7 @@ import pytest
 from apache_beam.testing import test_stream
 from apache_beam.transforms import trigger, window
 from support import FLIGHTS, ROOT, Run, create, suite
+from support.workers import kill_once
 
 import beam_quantiles as bq
 
@@ -155,14 +155,6 @@ def test_typed_rows_and_saved_results(tmp_path):
 
     assert dict(Run(build, None, FLAGS).elements) == {0: 3, 1: 7}
     assert bq.Boundaries.load(tmp_path / "cuts.json").for_key(1)["x"].tolist() == [5]
-
-
-def kill_once(table, marker, command):
-    if table["i"][0].as_py() == 30_000 and not os.path.exists(marker):
-        Path(marker).touch()
-        subprocess.run(command, shell=True, check=True)
-        time.sleep(2)
-    return table
 
 
 @pytest.mark.skipif(not KILL, reason="no way to kill a worker is given")

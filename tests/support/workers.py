@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from pathlib import Path
 
 
@@ -14,4 +15,12 @@ def use_other_kernels(table, folder):
         "numba" if os.readlink(marker) == str(os.getpid()) else "numpy"
     )
     Path(folder, kind).touch()
+    return table
+
+
+def kill_once(table, marker, command):
+    if table["i"][0].as_py() == 30_000 and not os.path.exists(marker):
+        Path(marker).touch()
+        subprocess.run(command, shell=True, check=True)
+        time.sleep(2)
     return table
