@@ -46,7 +46,10 @@ def test_the_command(engine, command, flights):
         capture_output=True,
         text=True,
     )
-    assert done.returncode == 1 and "line 4, column 'x': 'three'" in done.stderr.splitlines()[-1]
+    # Workers in this process print tracebacks from their threads, so ours need not come last.
+    [error] = [line for line in done.stderr.splitlines() if line.startswith("error: ")]
+    assert done.returncode == 1
+    assert "line 4, column 'x': 'three'" in error
 
 
 def test_every_bundle_run_twice(tmp_path):
