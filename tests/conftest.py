@@ -39,6 +39,7 @@ def command(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments, status=0):
+        capsys.readouterr()  # what the test printed before is not the command's
         returned = main([str(argument) for argument in arguments])
         out, err = capsys.readouterr()
         assert returned == status, err
