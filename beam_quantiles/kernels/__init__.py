@@ -26,21 +26,23 @@ def choose(num_values: int) -> ModuleType:
         raise UsageError(f"BEAM_QUANTILES_KERNELS must be auto, numpy or numba, not {choice!r}")
     if choice == "numpy" or (choice == "auto" and _values_seen < _WORTH_COMPILING):
         return reference
-    if isinstance(found := _compiled(), ModuleType):
-        return found
+    loaded = _compiled()
+    if isinstance(loaded, ModuleType):
+        return loaded
     if choice == "numba":
         raise UsageError(
             "BEAM_QUANTILES_KERNELS is numba, but numba cannot be imported; "
             "install the extra `fast`"
         )
-    # It is there, but is not for this machine or this NumPy.
-    if getattr(found, "name", None) != "numba":
-        warn(f"numba cannot be loaded, so the slower NumPy kernels are used: {found}")
+    is_installed = getattr(loaded, "name", None) != "numba"
+    if is_installed:  # but not for this machine, or this NumPy
+        warn(f"numba cannot be loaded, so the slower NumPy kernels are used: {loaded}")
     return reference
 
 
 @functools.cache
 def _compiled() -> ModuleType | Exception:
+    """The module, or why it cannot be imported."""
     try:
         return importlib.import_module("beam_quantiles.kernels.compiled")
     except (ImportError, OSError) as error:

@@ -1,11 +1,13 @@
-"""The kernels in NumPy. They define what the compiled ones must return."""
+"""The kernels in NumPy. They define what the compiled ones must return.
 
-from typing import Any
+`weight`, `above` and `below` are the three weights of a summary's entries: see `sketch.entries`.
+"""
 
 import numpy as np
 
 from beam_quantiles.kernels import segments, sorting
 
+# Values, their arrays of weights, whether the values rise, and the sum of each of those arrays.
 Decoded = tuple[np.ndarray, np.ndarray, bool, list[float]]
 # Offsets, rising values, and the least and the most share that can lie below any point from each
 # value to the next.
@@ -17,10 +19,7 @@ _ROWS = 32_768  # whose statistics stay in the cache while all features are adde
 
 
 def search(values: np.ndarray, boundaries: np.ndarray) -> np.ndarray:
-    """How many of the sorted boundaries are at or below each value, as int32.
-
-    Unspecified for NaN.
-    """
+    """How many of the sorted boundaries are at or below each value, as int32. Not for NaN."""
     return boundaries.searchsorted(values, "right").astype(np.int32)
 
 
@@ -33,11 +32,15 @@ def search_segments(
     """
     if len(values) and (starts == starts[0]).all() and (ends == ends[0]).all():
         return pivots[starts[0] : ends[0]].searchsorted(values, "right")
-    found = starts.copy()
-    for bit in reversed(range(int((ends - starts).max(initial=0)).bit_length())):
-        probe = found + (1 << bit)
-        found += ((probe <= ends) & (pivots.take(probe - 1, mode="clip") <= values)) * (1 << bit)
-    return found - starts
+    # A binary search, each step for all values at once.
+    positions = starts.copy()
+    longest = int((ends - starts).max(initial=0))
+    for bit in reversed(range(longest.bit_length())):
+        step = 1 << bit
+        probes = positions + step
+        can_advance = (probes <= ends) & (pivots.take(probes - 1, mode="clip") <= values)
+        positions += can_advance * step
+    return positions - starts
 
 
 def gather(array: np.ndarray, starts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
@@ -47,26 +50,29 @@ def gather(array: np.ndarray, starts: np.ndarray, offsets: np.ndarray) -> np.nda
 
 def running_sums(weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Cumulative sums that start again in each segment, and do not gather rounding errors."""
-    return segments.along(
-        lambda rows: [rows.cumsum(1, np.longdouble).astype(np.float64)], offsets, weights
-    )[0]
+
+    def in_extended_precision(rows: np.ndarray) -> list[np.ndarray]:
+        return [rows.cumsum(1, np.longdouble).astype(np.float64)]
+
+    [sums] = segments.along(in_extended_precision, offsets, weights)
+    return sums
 
 
 def sift(
     values: np.ndarray, weights: np.ndarray | None, pivots: np.ndarray, room: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """Tallies weight in the zones that the pivots make (see `sorting.zone_edges`).
+    """Sums the weight in the zones that the pivots make (see `sorting.zone_edges`).
 
-    A zone whose tally is above its `room` takes nothing. Returns the tallies, and the values and
+    A zone whose sum is above its `room` takes nothing. Returns the sums, and the values and
     weights that were turned away, in any order. There is at least one pivot, and no value is NaN.
     """
     values, weights = sorting.sort(values, weights)
     edges = sorting.zone_edges(values, pivots)
-    zones = segments.sums(weights, edges)
-    full = zones > room
-    zones[full] = 0.0
-    refused = np.repeat(full, edges[1:] - edges[:-1]) if full.any() else slice(0)
-    return zones, values[refused], None if weights is None else weights[refused]
+    zone_sums = segments.sums(weights, edges)
+    is_full = zone_sums > room
+    zone_sums[is_full] = 0.0
+    refused = np.repeat(is_full, segments.sizes(edges)) if is_full.any() else slice(0)
+    return zone_sums, values[refused], None if weights is None else weights[refused]
 
 
 def histogram(
@@ -76,33 +82,29 @@ def histogram(
     gradients: np.ndarray,
     hessians: np.ndarray,
 ) -> None:
-    """Adds each row's gradients, hessian entries and a 1 to `sums[node, feature, bucket]`, for
-    every feature.
+    """For every feature, adds a row's gradients, hessians and a 1 to `sums[node, feature, bucket]`.
 
     Bucket -1 is the last. `sums` is contiguous, with a last axis that is a multiple of four, and
     the gradients and hessians are matrices of one dtype.
     """
-    slots = sums.shape[2]
+    num_slots = sums.shape[2]
     for start in range(0, len(buckets), _ROWS):
         rows = slice(start, start + _ROWS)
-        columns = [
-            *(column.astype(np.float64) for column in (*gradients[rows].T, *hessians[rows].T)),
-            None,
-        ]
-        present, places = (
-            np.unique(nodes[rows], return_inverse=True)
-            if len(sums) > 1
-            else (np.zeros(1, np.int64), 0)
-        )
-        first = places * slots
+        columns = [column.astype(np.float64) for column in (*gradients[rows].T, *hessians[rows].T)]
+        if len(sums) > 1:
+            present_nodes, node_codes = np.unique(nodes[rows], return_inverse=True)
+        else:
+            present_nodes = node_codes = np.zeros(1, np.int64)
+        first_ids = node_codes * num_slots
+        num_bins = len(present_nodes) * num_slots
+
         for feature in range(buckets.shape[1]):
             ids = buckets[rows, feature].astype(np.int64)
-            ids[ids < 0] = slots - 1
-            ids += first
-            for statistic, column in enumerate(columns):
-                sums[present, feature, :, statistic] += np.bincount(
-                    ids, column, len(present) * slots
-                ).reshape(-1, slots)
+            ids[ids < 0] = num_slots - 1
+            ids += first_ids
+            for statistic, column in enumerate([*columns, None]):  # None counts the rows
+                bin_sums = np.bincount(ids, column, num_bins)
+                sums[present_nodes, feature, :, statistic] += bin_sums.reshape(-1, num_slots)
 
 
 def scatter(sums: np.ndarray, places: np.ndarray, rows: np.ndarray, vectors: np.ndarray) -> None:
@@ -111,59 +113,66 @@ def scatter(sums: np.ndarray, places: np.ndarray, rows: np.ndarray, vectors: np.
         sums[:, statistic] += np.bincount(places, vectors[:, statistic][rows], len(sums))
 
 
+def sum_runs(packed: np.ndarray, bits: int, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct ids, and the sums of their vectors.
+
+    Each of the sorted `packed` numbers has a vector's row in its lowest `bits`, and an id above.
+    """
+    ids = packed >> bits
+    rows = packed & ((1 << bits) - 1)
+    is_new_id = segments.run_starts(ids)
+    distinct_ids = ids[is_new_id]
+    places = np.cumsum(is_new_id)
+    places -= 1
+    sums = np.zeros((len(distinct_ids), vectors.shape[1]))
+    scatter(sums, places, rows, vectors)
+    return distinct_ids, sums
+
+
 def prune(
     weight: np.ndarray,
     above: np.ndarray,
     below: np.ndarray,
     offsets: np.ndarray,
     limits: np.ndarray,
-    parts: Any,
+    shares: np.ndarray | None,
 ) -> tuple[np.ndarray, ...]:
-    """The fewest positions that leave no gap above its segment's limit, and their `rebook`ed books.
+    """The fewest positions that leave no gap above its segment's limit, and their `kept_weights`.
 
-    A limit of 0 keeps all. Unless `parts` is None, the gap after each position may be only that
-    part of the limit.
+    A limit of 0 keeps all. With `shares`, the gap after each position may be only that share of the
+    limit.
     """
-    size, owner = (
-        len(weight),
-        segments.owners(offsets) if len(limits) > 1 else np.zeros(1, np.int64),
-    )
+    size = len(weight)
+    has_segments = len(limits) > 1
+    owner = segments.owners(offsets) if has_segments else np.zeros(1, np.int64)
     limit = np.where(limits > 0, limits, 1.0)[owner]
+
     # In units of the limit. Clipping keeps a huge weight from swamping the sums, and still keeps
     # its value.
     clipped = np.minimum(weight, 2 * limit) / limit
-    surely, maybe = segments.along(
-        lambda *books: [book.cumsum(1) for book in books],
-        offsets,
-        clipped + below / limit,
-        clipped + above / limit,
+    least_ranks, most_ranks = segments.along(
+        _cumulative_rows, offsets, clipped + below / limit, clipped + above / limit
     )
-    surely += 1 if parts is None else parts
-    if len(limits) > 1:  # complex numbers sort by their real part first
-        surely, maybe = (
-            np.column_stack([owner, sums]).view(complex)[:, 0] for sums in (surely, maybe)
-        )
-    reach = np.maximum(
-        maybe.searchsorted(surely, "right") * (limits > 0)[owner], np.arange(1, size + 1)
-    )
-    reach = np.append(np.minimum(reach, offsets[owner + 1] - 1), size)
+    allowed_ranks = least_ranks + (1 if shares is None else shares)
+    if has_segments:
+        allowed_ranks = _within_segment(owner, allowed_ranks)
+        most_ranks = _within_segment(owner, most_ranks)
+
+    # For each position, the farthest that may be kept next. After a segment's last comes `size`.
+    farthest = most_ranks.searchsorted(allowed_ranks, "right") * (limits > 0)[owner]
+    farthest = np.maximum(farthest, np.arange(1, size + 1))
+    farthest = np.append(np.minimum(farthest, offsets[owner + 1] - 1), size)
     filled = np.flatnonzero(segments.sizes(offsets))
-    reach[offsets[filled + 1] - 1] = size
-    # Follow `reach` from each first value to the last, doubling the length of the paths at each
-    # turn.
-    path = offsets[filled]
-    while len(further := (further := reach[path])[further < size]):
-        path, reach = np.concatenate([path, further]), reach[reach]
-    path.sort()
-    return path, *rebook(weight, above, below, path)
+    farthest[offsets[filled + 1] - 1] = size
+
+    kept = _follow(farthest, offsets[filled])
+    return kept, *kept_weights(weight, above, below, kept)
 
 
-def rebook(
+def kept_weights(
     weight: np.ndarray, above: np.ndarray, below: np.ndarray, kept: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    """The books of the `kept` positions, which include all ends, with the others' weight booked on
-    them.
-    """
+    """The weights of the `kept` positions, which include all ends, with the others' in the gaps."""
     dropped = weight.copy()
     dropped[kept] = 0.0
     after_previous = np.append(0, kept[:-1] + 1)
@@ -182,53 +191,35 @@ def merge(
     below: np.ndarray,
     groups: np.ndarray,
 ) -> tuple[np.ndarray, ...]:
-    """Merges each group of rising runs.
+    """Merges each group of rising runs. `runs` are offsets of values, and `groups` of runs.
 
-    Returns their offsets, the distinct values, and their books' sums.
+    Returns the groups' offsets, the distinct values, and the sums of their three weights.
     """
     offsets = runs[groups]
     if len(runs) < 5 and len(groups) == 2:  # a stable sort merges a few runs in about one pass
         order = values.argsort(kind="stable")
-        values, *books = (each.take(order) for each in (values, weight, above, below))
+        values, *weights = (array.take(order) for array in (values, weight, above, below))
     else:
-        values, *books = segments.along(sorting.sort_rows, offsets, values, weight, above, below)
-    if np.count_nonzero(starts := segments.run_starts(values, offsets)) == len(values):
-        return offsets, values, *books
-    first = np.flatnonzero(starts)
-    return (
-        first.searchsorted(offsets),
-        values[first],
-        *(np.add.reduceat(book, first) for book in books),
-    )
+        values, *weights = segments.along(sorting.sort_rows, offsets, values, weight, above, below)
+
+    is_new_value = segments.run_starts(values, offsets)
+    if np.count_nonzero(is_new_value) == len(values):
+        return offsets, values, *weights
+    firsts = np.flatnonzero(is_new_value)
+    sums = [np.add.reduceat(array, firsts) for array in weights]
+    return firsts.searchsorted(offsets), values[firsts], *sums
 
 
 def distances(first: Curves, second: Curves) -> np.ndarray:
-    """For each pair of segments, the least, the likeliest and the most that their largest distance
-    is.
-    """
-    found = []
-    for (offsets, values, least, most), other in ((first, second), (second, first)):
-        owner = segments.owners(offsets)
-        passed = search_segments(values, other[1], starts := other[0][owner], other[0][owner + 1])
-        low, high = (
-            np.append(0.0, shares)[(starts + passed) * (passed > 0)] for shares in other[2:]
-        )
-        low, high = least - high, most - low
-        apart = (
-            np.maximum(np.maximum(low, -high), 0),
-            np.abs(low + high) / 2,
-            np.maximum(high, -low),
-        )
-        found.append([segments.reduce(np.maximum, each, offsets) for each in apart])
-    return np.asarray(np.max(found, axis=0))
+    """For each pair of segments, the least, likeliest and most that their largest distance is."""
+    return np.maximum(_distances_at(first, second), _distances_at(second, first))
 
 
 def decode(planes: np.ndarray, dtype: np.dtype, whole: bool) -> Decoded:
-    """`decode_words` of words given as [arrays, 8 bytes from the lowest, words], the first array as
-    differences.
-    """
-    words = np.zeros((len(planes), planes.shape[2]), "<u8")
-    as_bytes = words.view(np.uint8).reshape(*words.shape, 8)
+    """`decode_words` of [arrays, 8 bytes from the lowest, words], the first array as steps."""
+    num_arrays, _, size = planes.shape
+    words = np.zeros((num_arrays, size), "<u8")
+    as_bytes = words.view(np.uint8).reshape(num_arrays, size, 8)
     for array, byte in zip(*np.nonzero(planes.any(axis=2)), strict=True):
         as_bytes[array, :, byte] = planes[array, byte]
     words[0].cumsum(out=words[0])
@@ -236,58 +227,91 @@ def decode(planes: np.ndarray, dtype: np.dtype, whole: bool) -> Decoded:
 
 
 def decode_words(words: np.ndarray, dtype: np.dtype, whole: bool) -> Decoded:
-    """The values and books in a summary's words, whether the values rise, and each book's sum.
+    """From a stored summary's words. The weights are integers there if they are `whole`.
 
-    A book with an entry that is negative or NaN has the sum NaN.
+    An array with a weight that is negative or NaN has the sum NaN.
     """
     values = words[0].astype(UNSIGNED[dtype.itemsize]).view(dtype)
-    rising = not len(values) or (
-        values[0] == values[0] and np.count_nonzero(values[1:] > values[:-1]) == len(values) - 1
-    )
-    books = words[1:].astype(np.float64) if whole else words[1:].view("<f8").copy()
-    if not books.size:
-        return values, books, rising, [0.0] * len(books)
+    are_rising = True
+    if len(values):
+        num_rises = np.count_nonzero(values[1:] > values[:-1])
+        are_rising = num_rises == len(values) - 1 and values[0] == values[0]  # and none is NaN
+
+    weights = words[1:].astype(np.float64) if whole else words[1:].view("<f8").copy()
+    if not weights.size:
+        return values, weights, are_rising, [0.0] * len(weights)
     with np.errstate(over="ignore", invalid="ignore"):
-        sums = np.add.reduce(
-            books if whole or books.min() >= 0 else np.where(books >= 0, books, np.nan), axis=1
-        )
-    return values, books, rising, sums.tolist()
+        are_valid = whole or weights.min() >= 0
+        summed = weights if are_valid else np.where(weights >= 0, weights, np.nan)
+        sums = np.add.reduce(summed, axis=1)
+    return values, weights, are_rising, sums.tolist()
 
 
 def select(rows: np.ndarray, k: int, network: np.ndarray) -> np.ndarray:
-    """Position k of each row after a network of comparisons, in which NaN is larger than every
-    number.
+    """Position k of each row after a network of comparisons. NaN is larger than every number.
 
     Each line of `network` has two positions, whether the first is to get their minimum, and whether
     the second is to get their maximum.
     """
-    length, found, comparisons = rows.shape[1], np.empty(len(rows), rows.dtype), network.tolist()
-    step = CHUNK_BYTES // (length * rows.itemsize)
-    scratch = np.empty((length + 1, step), rows.dtype)
-    for start in range(0, len(rows), step):
-        piece = rows[start : start + step]
-        scratch[:-1, : len(piece)] = piece.T
-        *wires, spare = scratch[:, : len(piece)]
-        for i, j, low, high in comparisons:
+    length = rows.shape[1]
+    comparisons = network.tolist()
+    selected = np.empty(len(rows), rows.dtype)
+    chunk_rows = CHUNK_BYTES // (length * rows.itemsize)
+    scratch = np.empty((length + 1, chunk_rows), rows.dtype)
+    for start in range(0, len(rows), chunk_rows):
+        chunk = rows[start : start + chunk_rows]
+        scratch[:-1, : len(chunk)] = chunk.T
+        *wires, spare = scratch[:, : len(chunk)]
+        for i, j, needs_minimum, needs_maximum in comparisons:
             # `fmin` passes over NaN and `maximum` passes it on, so it ends up last.
-            if low:
+            if needs_minimum:
                 np.fmin(wires[i], wires[j], out=spare)
-            if high:
+            if needs_maximum:
                 np.maximum(wires[i], wires[j], out=wires[j])
-            if low:
+            if needs_minimum:
                 wires[i], spare = spare, wires[i]
-        found[start : start + step] = wires[k]
-    return found
+        selected[start : start + chunk_rows] = wires[k]
+    return selected
 
 
-def sum_runs(packed: np.ndarray, bits: int, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """From sorted words, each an id above `bits` that number a vector, to the distinct ids and
-    their sums.
-    """
-    ids = packed >> bits
-    starts = segments.run_starts(ids)
-    distinct, places = ids[starts], np.cumsum(starts)
-    places -= 1
-    sums = np.zeros((len(distinct), vectors.shape[1]))
-    scatter(sums, places, packed & ((1 << bits) - 1), vectors)
-    return distinct, sums
+def _cumulative_rows(*matrices: np.ndarray) -> list[np.ndarray]:
+    return [matrix.cumsum(1) for matrix in matrices]
+
+
+def _within_segment(owner: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """Pairs that one search serves all segments by: complex numbers sort by the real part first."""
+    return np.column_stack([owner, numbers]).view(complex)[:, 0]
+
+
+def _follow(successors: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """All positions on the paths from `starts`, in order. The last position ends every path."""
+    end = len(successors) - 1
+    visited = starts
+    while True:
+        # Each turn doubles the length of the paths, and of a step.
+        further = successors[visited]
+        further = further[further < end]
+        if not len(further):
+            return np.sort(visited)
+        visited = np.concatenate([visited, further])
+        successors = successors[successors]
+
+
+def _distances_at(ours: Curves, theirs: Curves) -> np.ndarray:
+    """`distances`, looking only at our values."""
+    offsets, values, least, most = ours
+    their_offsets, their_values, their_least, their_most = theirs
+    owner = segments.owners(offsets)
+    starts = their_offsets[owner]
+    num_passed = search_segments(values, their_values, starts, their_offsets[owner + 1])
+    # Counted from 1, with 0 for a point below all their values.
+    last_passed = (starts + num_passed) * (num_passed > 0)
+
+    lowest_difference = least - np.append(0.0, their_most)[last_passed]
+    highest_difference = most - np.append(0.0, their_least)[last_passed]
+    at_each_value = (
+        np.maximum(np.maximum(lowest_difference, -highest_difference), 0),
+        np.abs(lowest_difference + highest_difference) / 2,
+        np.maximum(highest_difference, -lowest_difference),
+    )
+    return np.array([segments.reduce(np.maximum, each, offsets) for each in at_each_value])

@@ -54,9 +54,9 @@ def reduce(operation: np.ufunc, array: np.ndarray, offsets: np.ndarray) -> np.nd
 
 def sums(weights: np.ndarray | None, offsets: np.ndarray) -> np.ndarray:
     """Without weights, every element counts 1."""
-    return (
-        sizes(offsets).astype(np.float64) if weights is None else reduce(np.add, weights, offsets)
-    )
+    if weights is None:
+        return sizes(offsets).astype(np.float64)
+    return reduce(np.add, weights, offsets)
 
 
 def count(mask: np.ndarray, offsets: np.ndarray) -> np.ndarray:
@@ -77,12 +77,14 @@ def grouped(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         ordered = order >> bits
         order &= (1 << bits) - 1
     else:
-        ordered = codes[order := codes.argsort(kind="stable")]
+        order = codes.argsort(kind="stable")
+        ordered = codes[order]
     first = np.flatnonzero(run_starts(ordered))
     return order, ordered[first], np.append(first, len(codes))
 
 
 def is_dense(codes: np.ndarray) -> bool:
+    """Whether they lie so close that a table of their whole range costs little."""
     return len(codes) > 0 and int(codes.max()) - int(codes.min()) <= 4 * len(codes)
 
 
@@ -90,11 +92,14 @@ def renumbered(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct whole numbers in rising order, and each element's position among them."""
     if not is_dense(codes):
         return np.unique(codes, return_inverse=True)
-    shifted = np.subtract(codes, low := codes.min(), dtype=np.int64, casting="unsafe")
-    seen = np.zeros(shifted.max() + 1, bool)
-    seen[shifted] = True
-    distinct = np.flatnonzero(seen).astype(codes.dtype) + low
-    return distinct, shifted if len(distinct) == len(seen) else (np.cumsum(seen) - 1)[shifted]
+    lowest = codes.min()
+    shifted = np.subtract(codes, lowest, dtype=np.int64, casting="unsafe")
+    is_present = np.zeros(shifted.max() + 1, bool)
+    is_present[shifted] = True
+    distinct = np.flatnonzero(is_present).astype(codes.dtype) + lowest
+    if len(distinct) == len(is_present):
+        return distinct, shifted
+    return distinct, (np.cumsum(is_present) - 1)[shifted]
 
 
 def chunks(offsets: np.ndarray, size: int) -> Iterator[tuple[int, int]]:
@@ -106,31 +111,34 @@ def chunks(offsets: np.ndarray, size: int) -> Iterator[tuple[int, int]]:
 def along(
     function: Callable[..., Sequence[np.ndarray]], offsets: np.ndarray, *arrays: np.ndarray
 ) -> list[np.ndarray]:
-    """Applies a function to the segments of some arrays, which it gets and returns as the rows of
-    matrices.
+    """Applies a function to the segments of some arrays, as the rows of matrices.
 
     It is called once for each length, and n elements make fewer than the root of 2n different ones.
     """
     lengths = sizes(offsets)
     if len(lengths) < 2 or not np.count_nonzero(lengths != lengths[0]):
         shape = (len(lengths), -1) if offsets[-1] else (0, 1)
-        return [
-            result.reshape(-1) for result in function(*(array.reshape(shape) for array in arrays))
-        ]
-    (order, distinct, groups), results = grouped(lengths), list[np.ndarray]()
-    starts, arrays = offsets[order], tuple(map(np.ascontiguousarray, arrays))
-    for length, first, end in zip(
-        distinct.tolist(), groups.tolist(), groups[1:].tolist(), strict=False
-    ):
-        if length:
-            found = function(*(_windows(array, length)[starts[first:end]] for array in arrays))
-            results = results or [np.empty(offsets[-1], matrix.dtype) for matrix in found]
-            for result, matrix in zip(results, found, strict=True):
-                _windows(result, length)[starts[first:end]] = matrix
+        matrices = function(*(array.reshape(shape) for array in arrays))
+        return [matrix.reshape(-1) for matrix in matrices]
+
+    order, distinct_lengths, group_offsets = grouped(lengths)
+    starts_by_length = offsets[order]
+    arrays = tuple(map(np.ascontiguousarray, arrays))
+    results: list[np.ndarray] = []
+    groups = itertools.pairwise(group_offsets.tolist())
+    for length, (first, end) in zip(distinct_lengths.tolist(), groups, strict=True):
+        if not length:
+            continue
+        starts = starts_by_length[first:end]
+        matrices = function(*(_windows(array, length)[starts] for array in arrays))
+        if not results:
+            results = [np.empty(offsets[-1], matrix.dtype) for matrix in matrices]
+        for result, matrix in zip(results, matrices, strict=True):
+            _windows(result, length)[starts] = matrix
     return results
 
 
 def _windows(array: np.ndarray, length: int) -> np.ndarray:
-    return np.ndarray(
-        (len(array) - length + 1, length), array.dtype, array, strides=(array.itemsize,) * 2
-    )
+    """A view whose row i is `array[i : i + length]`. NumPy's own takes far longer to make."""
+    shape = (len(array) - length + 1, length)
+    return np.ndarray(shape, array.dtype, array, strides=(array.itemsize, array.itemsize))

@@ -25,28 +25,31 @@ def sort(
 
 def sort_rows(rows: np.ndarray, *carried: np.ndarray) -> list[np.ndarray]:
     """Sorts each row of a matrix, and moves the elements of some others alike."""
-    first = np.arange(0, rows.size, rows.shape[1])[:, None]
+    row_starts = np.arange(0, rows.size, rows.shape[1])[:, None]
     order = _rough_order(rows) if rows.size > _FEW else rows.argsort()
-    order += first
+    order += row_starts
     rows = rows.take(order)
     if not _in_order(rows):
-        mended = rows.argsort(kind="stable") + first  # nearly linear on what is nearly sorted
-        rows, order = rows.take(mended), order.take(mended)
-    return [rows, *(each.take(order) for each in carried)]
+        mended = rows.argsort(kind="stable") + row_starts  # nearly linear on what is nearly sorted
+        rows = rows.take(mended)
+        order = order.take(mended)
+    return [rows, *(matrix.take(order) for matrix in carried)]
 
 
 def zone_edges(values: np.ndarray, pivots: np.ndarray) -> np.ndarray:
-    """Where sorted values enter each of the 2k + 1 zones that k pivots make, and where the last
-    ends.
+    """The offsets, in sorted values, of the 2k + 1 zones that k pivots make.
 
     Zone 2i holds the values just below pivot i, zone 2i + 1 those equal to it.
     """
+    tie_starts = values.searchsorted(pivots, "left")
     edges = np.empty(2 * len(pivots) + 2, np.int64)
-    edges[0], edges[-1] = 0, len(values)
-    edges[1:-1:2] = edges[2:-1:2] = first = values.searchsorted(pivots, "left")
+    edges[0] = 0
+    edges[1:-1:2] = tie_starts
+    edges[2:-1:2] = tie_starts
+    edges[-1] = len(values)
     if len(values):
-        present = values.take(first, mode="clip") == pivots
-        edges[2:-1:2][present] = values.searchsorted(pivots[present], "right")
+        is_present = values.take(tie_starts, mode="clip") == pivots
+        edges[2:-1:2][is_present] = values.searchsorted(pivots[is_present], "right")
     return edges
 
 
@@ -59,7 +62,8 @@ def _rough_order(rows: np.ndarray) -> np.ndarray:
 
     Each value's position replaces its last bits, so a plain sort carries the positions along.
     """
-    mask, keys = (1 << rows.shape[1].bit_length()) - 1, rows.astype(np.float64)
+    mask = (1 << rows.shape[1].bit_length()) - 1
+    keys = rows.astype(np.float64)
     if rows.dtype.kind == "f":
         keys.clip(-1e308, 1e308, out=keys)
     bits = keys.view(np.int64)

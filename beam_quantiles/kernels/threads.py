@@ -5,6 +5,7 @@ Arrow, NumPy's sorts and the compiled kernels release the GIL.
 
 import collections
 import contextvars
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -17,13 +18,12 @@ _WORTH_A_THREAD = 16_384  # values in one task; below that, threads only fight o
 
 
 def each(function: Callable[[T], R], items: Sequence[T], size: int) -> list[R]:
-    """`function` of every item, each about `size` values of work,
-    on as many threads as Arrow uses.
-    """
-    workers = min(pa.cpu_count(), len(items)) if size >= _WORTH_A_THREAD else 1
-    if workers <= 1:
+    """`function` of every item, on as many threads as Arrow uses. Each is `size` values of work."""
+    num_threads = min(pa.cpu_count(), len(items)) if size >= _WORTH_A_THREAD else 1
+    if num_threads <= 1:
         return list(map(function, items))
-    waiting, results = collections.deque(enumerate(items)), {}
+    waiting = collections.deque(enumerate(items))
+    results = {}
 
     def work() -> None:
         while waiting:
@@ -33,8 +33,9 @@ def each(function: Callable[[T], R], items: Sequence[T], size: int) -> list[R]:
                 return
             results[number] = function(item)
 
-    with ThreadPoolExecutor(workers - 1) as pool:
-        helpers = [pool.submit(contextvars.copy_context().run, work) for _ in range(workers - 1)]
+    num_helpers = num_threads - 1  # this thread works too
+    with ThreadPoolExecutor(num_helpers) as pool:
+        helpers = [pool.submit(contextvars.copy_context().run, work) for _ in range(num_helpers)]
         work()
     for helper in helpers:
         helper.result()
@@ -50,7 +51,8 @@ def ahead(items: Iterator[T]) -> Iterator[T]:
         yield from items
         return
     with ThreadPoolExecutor(1) as pool:
-        context, step = contextvars.copy_context(), lambda: next(items, None)
+        context = contextvars.copy_context()  # so that its warnings are overheard too
+        step = functools.partial(next, items, None)
         coming = pool.submit(context.run, step)
         while (item := coming.result()) is not None:
             coming = pool.submit(context.run, step)

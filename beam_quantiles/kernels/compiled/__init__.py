@@ -1,6 +1,8 @@
 """The kernels in numba; `reference` documents them.
 
 Callers get plain functions only: Beam would pickle a numba function by value and compile it again.
+
+Indices are cast to `uint64` throughout, which spares each access numba's test for a negative one.
 """
 
 from beam_quantiles.kernels.compiled.networks import LONGEST_NETWORK, select

@@ -15,9 +15,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def readonly(array: np.ndarray) -> np.ndarray:
-    """Contiguous and read-only, so that each kernel is compiled once per dtype and not per memory
-    layout.
-    """
+    """Contiguous and read-only, so that a kernel is compiled per dtype and not per layout too."""
     view = array.view() if array.flags.c_contiguous and array.flags.aligned else array.copy()
     view.setflags(write=False)
     return view

@@ -10,19 +10,12 @@ _LANES = 96  # rows at once
 
 
 def select(rows: np.ndarray, k: int, network: np.ndarray) -> np.ndarray:
-    found, wires = (
-        np.empty(len(rows), rows.dtype),
-        np.zeros((rows.shape[1] + 2) * _LANES, rows.dtype),
-    )
-    _select(
-        readonly(rows).reshape(-1),
-        k,
-        network,
-        np.arange(0, len(wires), _LANES, dtype=np.uint64),
-        wires,
-        found,
-    )
-    return found
+    num_wires = rows.shape[1] + 2  # one for each position, and two spares
+    wires = np.zeros(num_wires * _LANES, rows.dtype)
+    wire_starts = np.arange(0, len(wires), _LANES, dtype=np.uint64)
+    selected = np.empty(len(rows), rows.dtype)
+    _select(readonly(rows).reshape(-1), k, network, wire_starts, wires, selected)
+    return selected
 
 
 @kernel
@@ -30,33 +23,40 @@ def _select(
     flat: np.ndarray,
     k: int,
     network: np.ndarray,
-    places: np.ndarray,
+    wire_starts: np.ndarray,
     wires: np.ndarray,
-    found: np.ndarray,
+    selected: np.ndarray,
 ) -> None:
-    """`places` says where in `wires` each position's lanes are,
-    and then where two spare sets are.
-    """
-    length = len(places) - 2
-    for start in range(0, len(found), _LANES):
-        size = min(_LANES, len(found) - start)
+    """`wire_starts` says where in `wires` each position's lanes are at the moment."""
+    length = len(wire_starts) - 2
+    for start in range(0, len(selected), _LANES):
+        num_rows = min(_LANES, len(selected) - start)
         for position in range(length):
-            places[position] = position * _LANES
-        low, high = uint64(length * _LANES), uint64((length + 1) * _LANES)
-        for lane in range(size):
+            wire_starts[position] = position * _LANES
+        for_minima = uint64(length * _LANES)
+        for_maxima = uint64((length + 1) * _LANES)
+        for lane in range(num_rows):
             for position in range(length):
-                wires[uint64(position * _LANES + lane)] = flat[
-                    uint64((start + lane) * length + position)
-                ]
+                value = flat[uint64((start + lane) * length + position)]
+                wires[uint64(position * _LANES + lane)] = value
+
         for step in range(len(network)):
-            i, j = uint64(network[step, 0]), uint64(network[step, 1])
-            first, second = places[i], places[j]
+            i = uint64(network[step, 0])
+            j = uint64(network[step, 1])
+            first = wire_starts[i]
+            second = wire_starts[j]
             # The results go to the spares: written in place they become masked stores, which some
             # CPUs are slow at.
             for lane in range(uint64(_LANES)):
-                a, b = wires[first + lane], wires[second + lane]
+                a = wires[first + lane]
+                b = wires[second + lane]
                 swap = (b < a) | (a != a)
-                wires[low + lane], wires[high + lane] = b if swap else a, a if swap else b
-            places[i], places[j], low, high = low, high, first, second
-        for lane in range(size):
-            found[uint64(start + lane)] = wires[places[k] + uint64(lane)]
+                wires[for_minima + lane] = b if swap else a
+                wires[for_maxima + lane] = a if swap else b
+            wire_starts[i] = for_minima
+            wire_starts[j] = for_maxima
+            for_minima = first
+            for_maxima = second
+
+        for lane in range(num_rows):
+            selected[uint64(start + lane)] = wires[wire_starts[k] + uint64(lane)]

@@ -1,4 +1,8 @@
-"""Searching among boundaries, and tallying what falls between them."""
+"""Searching among boundaries, and summing the weight that falls between them.
+
+A grid over the boundaries says where each search starts. That leaves a binary search among the
+boundaries of one slot of the grid, which has no branch and takes each step for many values at once.
+"""
 
 from typing import Any
 
@@ -15,29 +19,23 @@ def search(values: np.ndarray, boundaries: np.ndarray) -> np.ndarray:
         return np.zeros(len(values), np.int32)
     # Nothing is filled in here: each NumPy call would hand the GIL to another thread and wait to
     # get it back.
-    found, padded = (
-        np.empty(len(values), np.int32),
-        np.empty(3 * len(boundaries) + 2, boundaries.dtype),
-    )
+    buckets = np.empty(len(values), np.int32)
+    padded = np.empty(3 * len(boundaries) + 2, boundaries.dtype)
     starts = np.empty(min(4 * len(boundaries), len(values)) + 2, np.int32)
-    _search(readonly(values), readonly(boundaries), padded, starts, found)
-    return found
+    _search(readonly(values), readonly(boundaries), padded, starts, buckets)
+    return buckets
 
 
 def sift(
     values: np.ndarray, weights: np.ndarray | None, pivots: np.ndarray, room: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    zone_of, zones = search(values, pivots), np.empty(len(room))
-    count = _tally(
-        readonly(values),
-        None if weights is None else readonly(weights),
-        readonly(pivots),
-        room,
-        zone_of,
-        zones,
-    )
-    refused = zone_of[:count]
-    return zones, values[refused], None if weights is None else weights[refused]
+    scratch = search(values, pivots)
+    zone_sums = np.empty(len(room))
+    if weights is not None:
+        weights = readonly(weights)
+    num_refused = _sum_zones(readonly(values), weights, readonly(pivots), room, scratch, zone_sums)
+    refused = scratch[:num_refused]
+    return zone_sums, values[refused], None if weights is None else weights[refused]
 
 
 @kernel
@@ -65,33 +63,37 @@ def _slot(value: float, origin: float, scale: float, last: float) -> int:
 def _lay_grid(
     boundaries: np.ndarray, centre: float, starts: np.ndarray
 ) -> tuple[float, float, int, int]:
-    """Fills in how many boundaries are before each slot.
+    """Fills in how many boundaries are before each slot. A finite `centre` bends the grid.
 
-    The grid is bent around `centre`, if that is finite.
-
-    Returns its origin and scale, the most boundaries in a slot, and how many are in slots with over
-    two.
+    Returns its origin and scale, the most boundaries in a slot, and how many are in *crowded*
+    slots, which have over two.
     """
-    count, last, bends = len(boundaries), len(starts) - 2, np.isfinite(centre)
-    low, high = (
-        np.float64(boundaries[count // 128]),
-        np.float64(boundaries[count - 1 - count // 128]),
-    )
-    origin, end = (_bent(low, centre), _bent(high, centre)) if bends else (low, high)
-    scale = last / (end - origin) if end > origin else 0.0
+    count = len(boundaries)
+    last_slot = len(starts) - 2
+    is_bent = np.isfinite(centre)
+    num_outliers = count // 128  # at each end
+    origin: Any = np.float64(boundaries[num_outliers])
+    end: Any = np.float64(boundaries[count - 1 - num_outliers])
+    if is_bent:
+        origin = _bent(origin, centre)
+        end = _bent(end, centre)
+    scale = last_slot / (end - origin) if end > origin else 0.0
+
     for slot in range(len(starts)):
         starts[slot] = 0
     for boundary in boundaries:
-        starts[
-            _slot(_bent(boundary, centre) if bends else np.float64(boundary), origin, scale, last)
-            + 1
-        ] += 1
-    crowd = crowded = 0
-    for slot in range(last + 1):
-        crowd = max(crowd, starts[slot + 1])
-        crowded += starts[slot + 1] if starts[slot + 1] > 2 else 0
+        position = _bent(boundary, centre) if is_bent else np.float64(boundary)
+        starts[_slot(position, origin, scale, last_slot) + 1] += 1
+
+    most_in_a_slot = 0
+    num_crowded = 0
+    for slot in range(last_slot + 1):
+        in_slot = starts[slot + 1]
+        most_in_a_slot = max(most_in_a_slot, in_slot)
+        if in_slot > 2:
+            num_crowded += in_slot
         starts[slot + 1] += starts[slot]
-    return origin, scale, crowd, crowded
+    return origin, scale, most_in_a_slot, num_crowded
 
 
 @kernel
@@ -100,96 +102,114 @@ def _search(
     boundaries: np.ndarray,
     padded: np.ndarray,
     starts: np.ndarray,
-    found: np.ndarray,
+    buckets: np.ndarray,
 ) -> None:
-    # A grid over the boundaries says where each search starts. That leaves a binary search among
-    # the boundaries of one slot, which has no branch and takes each step for many values side by
-    # side.
-    count, last = len(boundaries), len(starts) - 2
-    for i in range(len(padded)):
+    count = len(boundaries)
+    last_slot = len(starts) - 2
+    for i in range(len(padded)):  # so that no step needs to check for the end
         padded[i] = boundaries[min(i, count - 1)]
+
     # Long tails crowd an even grid, so it may be bent around the low end, or else around the
     # middle.
-    centre, fewest = np.nan, count + 1
+    centre = np.nan
+    fewest_crowded = count + 1
     for candidate in (np.nan, np.float64(boundaries[0]), np.float64(boundaries[count // 2])):
-        origin, scale, crowd, crowded = _lay_grid(boundaries, candidate, starts)
-        if crowded < fewest:
-            centre, fewest = candidate, crowded
-        if 16 * crowded < count:
+        origin, scale, most_in_a_slot, num_crowded = _lay_grid(boundaries, candidate, starts)
+        if num_crowded < fewest_crowded:
+            centre = candidate
+            fewest_crowded = num_crowded
+        if 16 * num_crowded < count:
             break
     else:
-        origin, scale, crowd, crowded = _lay_grid(boundaries, centre, starts)
-    depth = 0
-    while (1 << depth) <= crowd:
-        depth += 1
+        origin, scale, most_in_a_slot, num_crowded = _lay_grid(boundaries, centre, starts)
+    num_steps = 0
+    while (1 << num_steps) <= most_in_a_slot:
+        num_steps += 1
+
     for first in range(0, len(values), _CHUNK):
-        x, at = values[first : first + _CHUNK], found[first : first + _CHUNK]
+        chunk = values[first : first + _CHUNK]
+        positions = buckets[first : first + _CHUNK]  # slots at first
         if np.isfinite(centre):
-            for i in range(len(x)):
-                at[i] = _slot(_bent(x[i], centre), origin, scale, last)
+            for i in range(len(chunk)):
+                positions[i] = _slot(_bent(chunk[i], centre), origin, scale, last_slot)
         else:
-            for i in range(len(x)):
-                at[i] = _slot(x[i], origin, scale, last)
-        if 16 * crowded < count:
-            _finish_nearby(x, at, starts, padded)
+            for i in range(len(chunk)):
+                positions[i] = _slot(chunk[i], origin, scale, last_slot)
+        if 16 * num_crowded < count:
+            _finish_nearby(chunk, positions, starts, padded)
             continue
-        for i in range(len(x)):
-            at[i] = starts[uint32(at[i])]
-        for bit in range(depth - 1, -1, -1):
+
+        for i in range(len(chunk)):
+            positions[i] = starts[uint32(positions[i])]
+        for bit in range(num_steps - 1, -1, -1):
             ahead = padded[(1 << bit) - 1 :]
-            for i in range(len(x)):
-                at[i] += int32(ahead[uint32(at[i])] <= x[i]) << int32(bit)
-        for i in range(len(x)):
-            at[i] = min(at[i], count)
+            for i in range(len(chunk)):
+                can_advance = ahead[uint32(positions[i])] <= chunk[i]
+                positions[i] += int32(can_advance) << int32(bit)
+        for i in range(len(chunk)):
+            positions[i] = min(positions[i], count)
 
 
 @kernel
 def _finish_nearby(
-    values: np.ndarray, at: np.ndarray, starts: np.ndarray, padded: np.ndarray
+    values: np.ndarray, positions: np.ndarray, starts: np.ndarray, padded: np.ndarray
 ) -> None:
-    """From slots in `at` to search results, where few slots have more than two boundaries."""
+    """Turns the slots in `positions` into buckets, where few slots are crowded."""
     for i in range(len(values)):
-        value, slot = values[i], uint32(at[i])
+        value = values[i]
+        slot = uint32(positions[i])
         first = uint64(starts[slot])
         if padded[first + uint64(2)] <= value:
-            low, high = np.int64(first), np.int64(starts[slot + 1])
+            low = np.int64(first)
+            high = np.int64(starts[slot + 1])
             while low < high:
                 middle = (low + high) >> 1
-                low, high = (middle + 1, high) if padded[middle] <= value else (low, middle)
-            at[i] = low
+                if padded[middle] <= value:
+                    low = middle + 1
+                else:
+                    high = middle
+            positions[i] = low
         else:
-            at[i] = (
-                first + uint64(padded[first] <= value) + uint64(padded[first + uint64(1)] <= value)
-            )
+            passes_first = uint64(padded[first] <= value)
+            passes_second = uint64(padded[first + uint64(1)] <= value)
+            positions[i] = first + passes_first + passes_second
 
 
 @kernel
-def _tally(
+def _sum_zones(
     values: np.ndarray,
     weights: np.ndarray | None,
     pivots: np.ndarray,
     room: np.ndarray,
-    zone_of: np.ndarray,
-    zones: np.ndarray,
+    scratch: np.ndarray,
+    zone_sums: np.ndarray,
 ) -> int:
-    """Fills `zones` from the search results in `zone_of`, which ends up starting with the refused
-    positions.
+    """Returns the number of values that are refused.
+
+    `scratch` holds each value's bucket, then its zone, and at last the refused ones' positions.
     """
-    for zone in range(len(zones)):
-        zones[zone] = 0.0
+    for zone in range(len(zone_sums)):
+        zone_sums[zone] = 0.0
     for i in range(len(values)):
-        at_or_below = zone_of[i]
-        found = uint64(2 * at_or_below - (pivots[uint64(max(at_or_below - 1, 0))] == values[i]))
-        zone_of[i] = found
-        zones[found] += 1.0 if weights is None else weights[i]
-    full = refused = 0
-    for zone in range(len(zones)):
-        if zones[zone] > room[zone]:
-            zones[zone], full = -1.0, full + 1
-    for i in range(len(values) if full else 0):
-        if zones[uint64(zone_of[i])] < 0.0:
-            zone_of[uint64(refused)] = i
-            refused += 1
-    for zone in range(len(zones)):
-        zones[zone] = max(zones[zone], 0.0)
-    return refused
+        bucket = scratch[i]
+        is_a_pivot = pivots[uint64(max(bucket - 1, 0))] == values[i]
+        its_zone = uint64(2 * bucket - is_a_pivot)
+        scratch[i] = its_zone
+        zone_sums[its_zone] += 1.0 if weights is None else weights[i]
+
+    num_full = 0
+    for zone in range(len(zone_sums)):
+        if zone_sums[zone] > room[zone]:
+            zone_sums[zone] = -1.0  # marks it
+            num_full += 1
+    if not num_full:
+        return 0
+
+    num_refused = 0
+    for i in range(len(values)):
+        if zone_sums[uint64(scratch[i])] < 0.0:
+            scratch[uint64(num_refused)] = i
+            num_refused += 1
+    for zone in range(len(zone_sums)):
+        zone_sums[zone] = max(zone_sums[zone], 0.0)
+    return num_refused

@@ -10,7 +10,8 @@ _CHUNK = 128
 
 
 def gather(array: np.ndarray, starts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    taken, bits = np.empty(offsets[-1], array.dtype), f"u{array.itemsize}"
+    taken = np.empty(offsets[-1], array.dtype)
+    bits = f"u{array.itemsize}"  # so that it is compiled once for each size
     _gather(readonly(array).view(bits), readonly(starts), readonly(offsets), taken.view(bits))
     return taken
 
@@ -24,21 +25,23 @@ def running_sums(weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 def search_segments(
     values: np.ndarray, pivots: np.ndarray, starts: np.ndarray, ends: np.ndarray
 ) -> np.ndarray:
-    found = np.empty(len(values), np.int64)
-    _search_segments(readonly(values), readonly(pivots), readonly(starts), readonly(ends), found)
-    return found
+    counts = np.empty(len(values), np.int64)
+    _search_segments(readonly(values), readonly(pivots), readonly(starts), readonly(ends), counts)
+    return counts
 
 
 def distances(first: Curves, second: Curves) -> np.ndarray:
-    found = np.empty((3, len(first[0]) - 1))
-    _distances(tuple(map(readonly, first)), tuple(map(readonly, second)), found)
-    return found
+    num_pairs = len(first[0]) - 1
+    largest = np.empty((3, num_pairs))
+    _distances(tuple(map(readonly, first)), tuple(map(readonly, second)), largest)
+    return largest
 
 
 @kernel
 def _gather(array: np.ndarray, starts: np.ndarray, offsets: np.ndarray, taken: np.ndarray) -> None:
     for segment in range(len(starts)):
-        source, target = uint64(starts[segment]), uint64(offsets[segment])
+        source = uint64(starts[segment])
+        target = uint64(offsets[segment])
         for i in range(uint64(offsets[segment + 1] - offsets[segment])):
             taken[target + i] = array[source + i]
 
@@ -49,7 +52,8 @@ def _running_sums(weights: np.ndarray, offsets: np.ndarray, sums: np.ndarray) ->
         # `lost` is what rounding took from `total`, found exactly by Knuth's two-sum.
         total = lost = 0.0
         for i in range(uint64(offsets[segment]), uint64(offsets[segment + 1])):
-            before, total = total, total + weights[i]
+            before = total
+            total += weights[i]
             added = total - before
             lost += (before - (total - added)) + (weights[i] - added)
             sums[i] = total + lost
@@ -57,50 +61,68 @@ def _running_sums(weights: np.ndarray, offsets: np.ndarray, sums: np.ndarray) ->
 
 @kernel
 def _search_segments(
-    values: np.ndarray, pivots: np.ndarray, starts: np.ndarray, ends: np.ndarray, found: np.ndarray
+    values: np.ndarray,
+    pivots: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    positions: np.ndarray,
 ) -> None:
     # Each step is taken for many values side by side and without a branch, so that their cache
     # misses overlap.
     for first in range(0, len(values), _CHUNK):
-        chunk, longest = range(uint64(first), uint64(min(first + _CHUNK, len(values)))), 0
+        chunk = range(uint64(first), uint64(min(first + _CHUNK, len(values))))
+        longest = 0
         for i in chunk:
-            found[i], longest = starts[i], max(longest, ends[i] - starts[i])
+            positions[i] = starts[i]
+            longest = max(longest, ends[i] - starts[i])
         step = 1
         while 2 * step <= longest:
             step *= 2
+
         while longest and step:
             for i in chunk:
-                probe = found[i] + step
-                found[i] += step * (
-                    (probe <= ends[i])
-                    & (pivots[uint64(max(min(probe, ends[i]), 1) - 1)] <= values[i])
-                )
+                probe = positions[i] + step
+                pivot = pivots[uint64(max(min(probe, ends[i]), 1) - 1)]
+                can_advance = (probe <= ends[i]) & (pivot <= values[i])
+                positions[i] += step * can_advance
             step >>= 1
         for i in chunk:
-            found[i] -= starts[i]
+            positions[i] -= starts[i]
 
 
 @kernel
-def _distances(first: Curves, second: Curves, found: np.ndarray) -> None:
-    (a_offsets, a, a_least, a_most), (b_offsets, b, b_least, b_most), one = first, second, uint64(1)
+def _distances(first: Curves, second: Curves, largest: np.ndarray) -> None:
+    """Walks along both curves of a pair at once. `i` and `j` count the values that are passed."""
+    a_offsets, a, a_least, a_most = first
+    b_offsets, b, b_least, b_most = second
+    one = uint64(1)
     for pair in range(len(a_offsets) - 1):
-        i, a_end = uint64(a_offsets[pair]), uint64(a_offsets[pair + 1])
-        j, b_end = uint64(b_offsets[pair]), uint64(b_offsets[pair + 1])
-        a_start, b_start, least, likely, most = i, j, 0.0, 0.0, 0.0
+        i = a_start = uint64(a_offsets[pair])
+        j = b_start = uint64(b_offsets[pair])
+        a_end = uint64(a_offsets[pair + 1])
+        b_end = uint64(b_offsets[pair + 1])
+        least = twice_likely = most = 0.0
+
         while i < a_end or j < b_end:
             if i < a_end and j < b_end:  # as arithmetic, because a branch here cannot be predicted
-                i, j = i + uint64(a[i] <= b[j]), j + uint64(b[j] <= a[i])
+                a_step = uint64(a[i] <= b[j])
+                b_step = uint64(b[j] <= a[i])
             else:
-                i, j = i + uint64(i < a_end), j + uint64(j < b_end)
-            low = (a_least[i - one] if i > a_start else 0.0) - (
-                b_most[j - one] if j > b_start else 0.0
-            )
-            high = (a_most[i - one] if i > a_start else 0.0) - (
-                b_least[j - one] if j > b_start else 0.0
-            )
-            least, likely, most = (
-                max(least, max(low, -high)),
-                max(likely, abs(low + high)),
-                max(most, max(high, -low)),
-            )
-        found[0, pair], found[1, pair], found[2, pair] = least, likely / 2, most
+                a_step = uint64(i < a_end)
+                b_step = uint64(j < b_end)
+            i += a_step
+            j += b_step
+
+            a_low = a_least[i - one] if i > a_start else 0.0
+            a_high = a_most[i - one] if i > a_start else 0.0
+            b_low = b_least[j - one] if j > b_start else 0.0
+            b_high = b_most[j - one] if j > b_start else 0.0
+            lowest_difference = a_low - b_high
+            highest_difference = a_high - b_low
+            least = max(least, max(lowest_difference, -highest_difference))
+            twice_likely = max(twice_likely, abs(lowest_difference + highest_difference))
+            most = max(most, max(highest_difference, -lowest_difference))
+
+        largest[0, pair] = least
+        largest[1, pair] = twice_likely / 2
+        largest[2, pair] = most

@@ -1,12 +1,15 @@
 """Merging, pruning and decoding the entries of summaries."""
 
-from typing import Any
-
 import numpy as np
 from numba import uint64
 
 from beam_quantiles.kernels.compiled.calling import kernel, readonly
 from beam_quantiles.kernels.reference import UNSIGNED, Decoded
+
+# The rows of a matrix of weights.
+_WEIGHT = 0
+_ABOVE = 1
+_BELOW = 2
 
 
 def merge(
@@ -17,14 +20,18 @@ def merge(
     below: np.ndarray,
     groups: np.ndarray,
 ) -> tuple[np.ndarray, ...]:
-    offsets, merged, books = (
-        np.zeros(len(groups), np.int64),
-        np.empty_like(values),
-        np.empty((3, len(values))),
-    )
-    _merge(*map(readonly, (runs, values, weight, above, below, groups)), offsets, merged, books)
+    offsets = np.zeros(len(groups), np.int64)
+    merged = np.empty_like(values)
+    sums = np.empty((3, len(values)))
+    _merge(*map(readonly, (runs, values, weight, above, below, groups)), offsets, merged, sums)
     count = offsets[-1]
-    return offsets, merged[:count], books[0, :count], books[1, :count], books[2, :count]
+    return (
+        offsets,
+        merged[:count],
+        sums[_WEIGHT, :count],
+        sums[_ABOVE, :count],
+        sums[_BELOW, :count],
+    )
 
 
 def prune(
@@ -33,31 +40,27 @@ def prune(
     below: np.ndarray,
     offsets: np.ndarray,
     limits: np.ndarray,
-    parts: Any,
+    shares: np.ndarray | None,
 ) -> tuple[np.ndarray, ...]:
-    kept, books = np.empty(len(weight), np.int64), np.empty((3, len(weight)))
-    count = _prune(*map(readonly, (weight, above, below, offsets, limits)), parts, kept, books)
-    return kept[:count], *books[:, :count].copy()
+    kept = np.empty(len(weight), np.int64)
+    weights = np.empty((3, len(weight)))
+    count = _prune(*map(readonly, (weight, above, below, offsets, limits)), shares, kept, weights)
+    return kept[:count], *weights[:, :count].copy()
 
 
 def decode(planes: np.ndarray, dtype: np.dtype, whole: bool) -> Decoded:
-    arrays, _, size = planes.shape
-    values, books, sums = np.empty(size, dtype), np.empty((arrays - 1, size)), np.empty(arrays - 1)
-    rising = _decode(
-        planes,
-        whole,
-        values,
-        values.view(UNSIGNED[dtype.itemsize]),
-        books,
-        books.view(np.int64),
-        sums,
-    )
-    return values, books, rising, sums.tolist()
+    num_arrays, _, size = planes.shape
+    values = np.empty(size, dtype)
+    weights = np.empty((num_arrays - 1, size))
+    sums = np.empty(num_arrays - 1)
+    value_bits = values.view(UNSIGNED[dtype.itemsize])
+    are_rising = _decode(planes, whole, values, value_bits, weights, weights.view(np.int64), sums)
+    return values, weights, are_rising, sums.tolist()
 
 
 @kernel
 def _merge(
-    edges: np.ndarray,
+    runs: np.ndarray,
     values: np.ndarray,
     weight: np.ndarray,
     above: np.ndarray,
@@ -65,62 +68,63 @@ def _merge(
     groups: np.ndarray,
     offsets: np.ndarray,
     merged: np.ndarray,
-    books: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
-    runs, orders, count = (
-        np.empty((2, len(values)), values.dtype),
-        np.empty((2, len(values)), np.int64),
-        uint64(0),
-    )
+    # Values, and where each came from. The passes of the merge go back and forth between two rows.
+    buffers = np.empty((2, len(values)), values.dtype)
+    origins = np.empty((2, len(values)), np.int64)
     for i in range(len(values)):
-        runs[0, i], orders[0, i] = values[i], i
+        buffers[0, i] = values[i]
+        origins[0, i] = i
+
+    count = uint64(0)
     for group in range(len(groups) - 1):
-        own = edges[groups[group] : groups[group + 1] + 1]
-        side, first = _merge_runs(runs, orders, own), count
-        for i in range(uint64(own[0]), uint64(own[-1])):
-            if count == first or runs[side, i] != merged[count - uint64(1)]:
-                merged[count], books[0, count], books[1, count], books[2, count] = (
-                    runs[side, i],
-                    0.0,
-                    0.0,
-                    0.0,
-                )
+        edges = runs[groups[group] : groups[group + 1] + 1]
+        side = _merge_runs(buffers, origins, edges)
+        group_start = count
+        for i in range(uint64(edges[0]), uint64(edges[-1])):
+            if count == group_start or buffers[side, i] != merged[count - uint64(1)]:
+                merged[count] = buffers[side, i]
+                sums[_WEIGHT, count] = 0.0
+                sums[_ABOVE, count] = 0.0
+                sums[_BELOW, count] = 0.0
                 count += uint64(1)
-            source, target = uint64(orders[side, i]), count - uint64(1)
-            books[0, target] += weight[source]
-            books[1, target] += above[source]
-            books[2, target] += below[source]
+            source = uint64(origins[side, i])
+            target = count - uint64(1)
+            sums[_WEIGHT, target] += weight[source]
+            sums[_ABOVE, target] += above[source]
+            sums[_BELOW, target] += below[source]
         offsets[group + 1] = count
 
 
 @kernel
-def _merge_runs(runs: np.ndarray, orders: np.ndarray, edges: np.ndarray) -> int:
-    """Merges neighbouring runs from one row of `runs` and `orders` into the other.
-
-    Returns the row of the last.
-    """
-    side, step, last = 0, 1, len(edges) - 1
-    while step < last:
-        values, order, merged, merged_order = (
-            runs[side],
-            orders[side],
-            runs[1 - side],
-            orders[1 - side],
-        )
-        for run in range(0, last, 2 * step):
-            i, j = uint64(edges[run]), uint64(edges[min(run + step, last)])
-            middle, end = j, uint64(edges[min(run + 2 * step, last)])
-            for to in range(i, end):
-                right = (
-                    uint64(values[j] < values[i])
-                    if (i < middle) & (j < end)
-                    else uint64(i == middle)
-                )
+def _merge_runs(buffers: np.ndarray, origins: np.ndarray, edges: np.ndarray) -> int:
+    """Merges neighbouring runs until one is left. Returns the row of the buffers that has it."""
+    num_runs = len(edges) - 1
+    side = 0
+    width = 1  # of the runs that are merged in this pass, in original runs
+    while width < num_runs:
+        values = buffers[side]
+        value_origins = origins[side]
+        merged = buffers[1 - side]
+        merged_origins = origins[1 - side]
+        for run in range(0, num_runs, 2 * width):
+            i = uint64(edges[run])
+            j = middle = uint64(edges[min(run + width, num_runs)])
+            end = uint64(edges[min(run + 2 * width, num_runs)])
+            for target in range(i, end):
+                if (i < middle) & (j < end):
+                    takes_right = uint64(values[j] < values[i])
+                else:
+                    takes_right = uint64(i == middle)
                 # As arithmetic, because a branch here cannot be predicted.
-                taken = i + right * (j - i)
-                merged[to], merged_order[to] = values[taken], order[taken]
-                i, j = i + uint64(1) - right, j + right
-        side, step = 1 - side, 2 * step
+                source = i + takes_right * (j - i)
+                merged[target] = values[source]
+                merged_origins[target] = value_origins[source]
+                i = i + uint64(1) - takes_right
+                j = j + takes_right
+        side = 1 - side
+        width *= 2
     return side
 
 
@@ -131,37 +135,35 @@ def _prune(
     below: np.ndarray,
     offsets: np.ndarray,
     limits: np.ndarray,
-    parts: np.ndarray | None,
+    shares: np.ndarray | None,
     kept: np.ndarray,
-    books: np.ndarray,
+    weights: np.ndarray,
 ) -> int:
     count = 0
     for segment, limit in enumerate(limits):
-        # `up` and `down` are what is dropped since the last kept value.
-        surely = maybe = up = down = 0.0
-        allowed, end = -1.0, uint64(offsets[segment + 1])
+        least_rank = most_rank = 0.0  # in units of the limit
+        allowed_rank = -1.0
+        dropped_above = dropped_below = 0.0  # since the last value that was kept
+        end = uint64(offsets[segment + 1])
         for i in range(uint64(offsets[segment]), end):
             clipped = min(weight[i], 2 * limit) / limit
-            surely += clipped + below[i] / limit
-            maybe += clipped + above[i] / limit
-            if not maybe <= allowed or i + uint64(1) == end:  # a limit of 0 makes these NaN
-                if count:
-                    books[1, count - 1] += up
-                kept[count], books[0, count], books[1, count], books[2, count] = (
-                    i,
-                    weight[i],
-                    above[i],
-                    down + below[i],
-                )
-                count, allowed, up, down = (
-                    count + 1,
-                    surely + (1.0 if parts is None else parts[i]),
-                    0.0,
-                    0.0,
-                )
-            else:
-                up += weight[i] + above[i]
-                down += weight[i] + below[i]
+            least_rank += clipped + below[i] / limit
+            most_rank += clipped + above[i] / limit
+            # A limit of 0 makes the ranks NaN, so that nothing is dropped.
+            if most_rank <= allowed_rank and i + uint64(1) != end:
+                dropped_above += weight[i] + above[i]
+                dropped_below += weight[i] + below[i]
+                continue
+
+            if count:
+                weights[_ABOVE, count - 1] += dropped_above
+            kept[count] = i
+            weights[_WEIGHT, count] = weight[i]
+            weights[_ABOVE, count] = above[i]
+            weights[_BELOW, count] = dropped_below + below[i]
+            count += 1
+            allowed_rank = least_rank + (1.0 if shares is None else shares[i])
+            dropped_above = dropped_below = 0.0
     return count
 
 
@@ -179,24 +181,30 @@ def _decode(
     whole: bool,
     values: np.ndarray,
     value_bits: np.ndarray,
-    books: np.ndarray,
-    book_bits: np.ndarray,
+    weights: np.ndarray,
+    weight_bits: np.ndarray,
     sums: np.ndarray,
 ) -> bool:
-    for book in range(len(books)):
+    """The two `bits` are views of `values` and `weights`. Returns whether the values rise."""
+    for array in range(len(weights)):
         for i in range(len(values)):
-            book_bits[book, i] = _word(planes, book + 1, i)
-        total, signs = 0.0, 0
+            weight_bits[array, i] = _word(planes, array + 1, i)
+        total = 0.0
+        signs = 0
         for i in range(len(values)):
-            weight = np.float64(book_bits[book, i]) if whole else books[book, i]
-            total, signs, books[book, i] = total + weight, signs | book_bits[book, i], weight
-        sums[book] = total if signs >= 0 else np.nan
+            signs |= weight_bits[array, i]
+            weight = np.float64(weight_bits[array, i]) if whole else weights[array, i]
+            weights[array, i] = weight
+            total += weight
+        sums[array] = total if signs >= 0 else np.nan
+
     for i in range(len(values)):
         value_bits[i] = _word(planes, 0, i)
-    word, risen = uint64(0), 0
+    word = uint64(0)
     for i in range(len(values)):
         word += value_bits[i]
         value_bits[i] = word
+    num_rises = 0
     for i in range(len(values) - 1):
-        risen += values[i + 1] > values[i]
-    return not len(values) or (risen == len(values) - 1 and values[0] == values[0])
+        num_rises += values[i + 1] > values[i]
+    return not len(values) or (num_rises == len(values) - 1 and values[0] == values[0])

@@ -20,28 +20,29 @@ def histogram(
     gradients: np.ndarray,
     hessians: np.ndarray,
 ) -> None:
-    # A flat view and two strides serve rows-first and features-first input alike, without a copy.
-    if (
-        buckets.strides[0] == buckets.itemsize < buckets.strides[1]
-        and not buckets.strides[1] % buckets.itemsize
-    ):
-        strides = 1, buckets.strides[1] // buckets.itemsize
+    if not buckets.size:
+        return
+    # A flat view and two steps serve rows-first and features-first input alike, without a copy.
+    num_rows, num_features = buckets.shape
+    row_stride, feature_stride = buckets.strides
+    item_size = buckets.itemsize
+    if row_stride == item_size < feature_stride and not feature_stride % item_size:
+        row_step = 1
+        feature_step = feature_stride // item_size
     else:
-        buckets, strides = np.ascontiguousarray(buckets), (buckets.shape[1], 1)
-    if buckets.size:
-        span = (len(buckets) - 1) * strides[0] + (buckets.shape[1] - 1) * strides[1] + 1
-        flat = np.lib.stride_tricks.as_strided(buckets, (span,), (buckets.itemsize,))
-        add = _many_logits
-        if sums.shape[3] == 4:
-            add, gradients, hessians = _one_logit, gradients[:, 0], hessians[:, 0]
-        add(
-            sums,
-            readonly(flat),
-            *strides,
-            readonly(nodes) if len(sums) > 1 else None,
-            readonly(gradients),
-            readonly(hessians),
-        )
+        buckets = np.ascontiguousarray(buckets)
+        row_step = num_features
+        feature_step = 1
+    span = (num_rows - 1) * row_step + (num_features - 1) * feature_step + 1
+    flat = readonly(np.lib.stride_tricks.as_strided(buckets, (span,), (item_size,)))
+
+    add = _many_logits
+    if sums.shape[3] == 4:
+        add = _one_logit
+        gradients = gradients[:, 0]
+        hessians = hessians[:, 0]
+    nodes_if_many = readonly(nodes) if len(sums) > 1 else None
+    add(sums, flat, row_step, feature_step, nodes_if_many, readonly(gradients), readonly(hessians))
 
 
 def scatter(sums: np.ndarray, places: np.ndarray, rows: np.ndarray, vectors: np.ndarray) -> None:
@@ -50,7 +51,8 @@ def scatter(sums: np.ndarray, places: np.ndarray, rows: np.ndarray, vectors: np.
 
 def sum_runs(packed: np.ndarray, bits: int, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     count = _count_runs(packed, bits)
-    ids, sums = np.empty(count, np.int64), np.zeros((count, vectors.shape[1]))
+    ids = np.empty(count, np.int64)
+    sums = np.zeros((count, vectors.shape[1]))
     _sum_runs(packed, bits, readonly(vectors), ids, sums)
     return ids, sums
 
@@ -67,38 +69,42 @@ def _count_runs(packed: np.ndarray, bits: int) -> int:
 def _sum_runs(
     packed: np.ndarray, bits: int, vectors: np.ndarray, ids: np.ndarray, sums: np.ndarray
 ) -> None:
-    width, place, last = sums.shape[1], -1, -1
-    for word in packed:
-        place, last, row = (
-            place + (word >> bits != last),
-            word >> bits,
-            uint64(word & ((1 << bits) - 1)),
-        )
-        ids[uint64(place)] = last
+    width = sums.shape[1]
+    place = -1
+    last_id = -1
+    for number in packed:
+        place += number >> bits != last_id
+        last_id = number >> bits
+        row = uint64(number & ((1 << bits) - 1))
+        ids[uint64(place)] = last_id
         for lane in range(0, width, 4):
-            four = (
-                vectors[row, lane],
-                vectors[row, lane + 1],
-                vectors[row, lane + 2],
-                vectors[row, lane + 3],
-            )
-            _add_four(np.int64(sums.ctypes.data) + 8 * (place * width + lane), four)
+            address = np.int64(sums.ctypes.data) + 8 * (place * width + lane)
+            _add_four(address, _four_from(vectors, row, lane))
+
+
+@kernel
+def _four_from(vectors: np.ndarray, row: int, lane: int) -> tuple[float, ...]:
+    return (
+        vectors[row, lane],
+        vectors[row, lane + 1],
+        vectors[row, lane + 2],
+        vectors[row, lane + 3],
+    )
 
 
 @intrinsic
 def _add_four(_: Any, address: Any, four: Any) -> Any:
-    """Adds a tuple of four float64 to those at an address, as one vector addition, which numba does
-    not find.
-    """
+    """Adds four float64 to those at an address, as the one instruction that numba does not find."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        target, addends = arguments
         vector = ir.Constant(ir.VectorType(ir.DoubleType(), 4), None)
-        for i in range(4):
-            vector = builder.insert_element(
-                vector, builder.extract_value(arguments[1], i), ir.IntType(32)(i)
-            )
-        pointer = builder.inttoptr(arguments[0], vector.type.as_pointer())
-        builder.store(builder.fadd(builder.load(pointer, align=8), vector), pointer, align=8)
+        for lane in range(4):
+            addend = builder.extract_value(addends, lane)
+            vector = builder.insert_element(vector, addend, ir.IntType(32)(lane))
+        pointer = builder.inttoptr(target, vector.type.as_pointer())
+        total = builder.fadd(builder.load(pointer, align=8), vector)
+        builder.store(total, pointer, align=8)
 
     return numba.void(numba.int64, numba.types.UniTuple(numba.float64, 4)), generate
 
@@ -136,20 +142,18 @@ def _add_features(
     group: tuple[int, ...],
 ) -> None:
     """The length of `group` is part of its type, so the loop over it is unrolled."""
-    (_, features, slots, _), (start, end, row_step, feature_step) = sums.shape, rows
-    per_feature = 32 * slots  # in bytes
-    base = np.int64(sums.ctypes.data) + first * per_feature
+    _, features, slots, _ = sums.shape
+    start, end, row_step, feature_step = rows
+    bin_bytes = 32
+    feature_bytes = bin_bytes * slots
+    base = np.int64(sums.ctypes.data) + first * feature_bytes
     for row in range(start, end):
-        home = base if nodes is None else base + nodes[uint64(row)] * features * per_feature
+        address = base if nodes is None else base + nodes[uint64(row)] * features * feature_bytes
         four = np.float64(gradients[uint64(row)]), np.float64(hessians[uint64(row)]), 1.0, 0.0
-        at = row * row_step + first * feature_step
+        first_cell = row * row_step + first * feature_step
         for i in range(len(group)):
-            _add_four(
-                home
-                + i * per_feature
-                + 32 * _wrapped(buckets[uint64(at + i * feature_step)], slots),
-                four,
-            )
+            slot = _wrapped(buckets[uint64(first_cell + i * feature_step)], slots)
+            _add_four(address + i * feature_bytes + bin_bytes * slot, four)
 
 
 @kernel
@@ -163,8 +167,10 @@ def _many_logits(
     hessians: np.ndarray,
 ) -> None:
     _, features, slots, width = sums.shape
-    logits, entries, vector = gradients.shape[1], hessians.shape[1], np.zeros(width)
-    vector[logits + entries] = 1.0
+    logits = gradients.shape[1]
+    entries = hessians.shape[1]
+    vector = np.zeros(width)
+    vector[logits + entries] = 1.0  # counts the row
     for row in range(len(gradients)):
         for i in range(logits):
             vector[i] = gradients[row, i]
@@ -190,11 +196,4 @@ def _scatter(sums: np.ndarray, places: np.ndarray, rows: np.ndarray, vectors: np
     for lane in range(0, width, 4):
         base = np.int64(sums.ctypes.data) + 8 * lane
         for i in range(len(places)):
-            row = rows[i]
-            four = (
-                vectors[row, lane],
-                vectors[row, lane + 1],
-                vectors[row, lane + 2],
-                vectors[row, lane + 3],
-            )
-            _add_four(base + places[i] * 8 * width, four)
+            _add_four(base + places[i] * 8 * width, _four_from(vectors, rows[i], lane))
