@@ -1,6 +1,4 @@
-"""One view of the kinds of table that users have: Arrow tables and batches, dicts,
-and named rows.
-"""
+"""`Batch`: one view of the tables that users have, as Arrow, dicts or named rows."""
 
 import itertools
 import operator
@@ -28,10 +26,10 @@ from beam_quantiles.errors import DataError, UsageError, about, unknown_column
 
 Names = str | Iterable[str] | None  # of one column, or of several
 ARROW_TABLES = (pa.Table, pa.RecordBatch)
-# In the schema metadata of a batch that was read from a file: its path, and the numbers of its part
-# and of itself.
-ORIGIN_FILE, ORIGIN_PART = "beam_quantiles.file", "beam_quantiles.part"
-ROW_NAMES = "beam_quantiles.row_names"  # there too: the column that only labels its rows
+# In the schema metadata of a batch that was read from a file.
+ORIGIN_FILE = "beam_quantiles.file"  # its path
+ORIGIN_PART = "beam_quantiles.part"  # the number of its part, and its own number in that
+ROW_NAMES = "beam_quantiles.row_names"  # the column that only labels its rows
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 _NO_KEY = pa.array([keys.NO_KEY])
 
@@ -44,30 +42,26 @@ def names_of(names: Names, what: str) -> tuple[str, ...] | None:
     """An argument that is one column name or several."""
     if names is None:
         return None
-    listed = (
-        tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
-    )
+    is_several = isinstance(names, Iterable) and not isinstance(names, str)
+    listed: tuple[Any, ...] = tuple(names) if is_several else (names,)
     if not all(isinstance(name, str) for name in listed):
         raise UsageError(f"{what} must be column names, not {names!r}")
     if len(set(listed)) < len(listed):
-        raise UsageError(
-            f"{what} names {next(name for name in listed if listed.count(name) > 1)!r} twice"
-        )
+        raise UsageError(f"{what} names {_first_repeated(listed)!r} twice")
     return listed
 
 
 def check_schema(schema: pa.Schema, features: Iterable[str], others: Iterable[str] = ()) -> None:
     """Checks that `features` can be summarised, and that `others` exist."""
-    kinds = {field.name: encodings.type_of(field) for field in schema}
+    dtypes = {field.name: encodings.type_of(field) for field in schema}
     features = list(features)
     for name in [*features, *others]:
-        if name not in kinds:
-            raise unknown_column(name, kinds)
+        if name not in dtypes:
+            raise unknown_column(name, dtypes)
     for name in features:
-        if not is_feature_column(kinds[name]):
-            raise UsageError(
-                f"column {name!r} holds {encodings.describe(kinds[name])}, not numbers or times"
-            )
+        if not is_feature_column(dtypes[name]):
+            contents = encodings.describe(dtypes[name])
+            raise UsageError(f"column {name!r} holds {contents}, not numbers or times")
 
 
 def check_new_columns(added: Iterable[str], taken: Container[str]) -> None:
@@ -78,26 +72,29 @@ def check_new_columns(added: Iterable[str], taken: Container[str]) -> None:
             )
 
 
-def is_json(kind: pa.DataType) -> bool:
-    return encodings.extension(kind) == "arrow.json"
+def is_json(dtype: pa.DataType) -> bool:
+    return encodings.extension(dtype) == "arrow.json"
 
 
-def is_nested(kind: pa.DataType) -> bool:
-    kind = encodings.plain_type(kind)
-    return pa.types.is_map(kind) or pa.types.is_struct(kind) or is_json(kind)
+def is_nested(dtype: pa.DataType) -> bool:
+    dtype = encodings.plain_type(dtype)
+    return pa.types.is_map(dtype) or pa.types.is_struct(dtype) or is_json(dtype)
 
 
-def is_feature_column(kind: pa.DataType, inner: bool = False) -> bool:
-    """Whether it is a feature or may hold some.
+def is_feature_column(dtype: pa.DataType) -> bool:
+    """Whether it is a feature, or may hold some."""
+    return holds_features(dtype) if is_nested(dtype) else is_feature_type(dtype)
 
-    Lists are pooled, but not within a nested column.
-    """
-    if not is_nested(kind := encodings.plain_type(kind)):
-        return is_single_type(kind) if inner else is_feature_type(kind)
-    parts = [kind.item_field] if pa.types.is_map(kind) else [] if is_json(kind) else kind
-    return is_json(kind) or any(
-        is_feature_column(encodings.type_of(field), True) for field in parts
-    )
+
+def holds_features(dtype: pa.DataType) -> bool:
+    """Of a nested column or its entry. Lists are not pooled there."""
+    dtype = encodings.plain_type(dtype)
+    if not is_nested(dtype):
+        return is_single_type(dtype)
+    if is_json(dtype):
+        return True
+    fields = [dtype.item_field] if pa.types.is_map(dtype) else dtype
+    return any(holds_features(encodings.type_of(field)) for field in fields)
 
 
 def is_row_names(name: str, marked: str | None = None) -> bool:
@@ -109,35 +106,31 @@ class Batch:
     """Some rows of a table, by column. A column that the rows lack reads as all missing."""
 
     def __init__(self, source: Any) -> None:
+        """`source` is an Arrow table or record batch, or a sequence of rows."""
         self.source = source
+        self.num_rows = len(source)
         self._converted: dict[str, pa.Array] = {}
         self._floats: dict[str, np.ndarray] = {}
-        self._rows: list[dict[str, Any]] | None = None
+        self._rows: list[dict[str, Any]] | None = None  # None for Arrow
         if isinstance(source, ARROW_TABLES):
             names = source.schema.names
             if len(set(names)) < len(names):
-                raise DataError(
-                    f"two columns are named {next(n for n in names if names.count(n) > 1)!r}"
-                )
+                raise DataError(f"two columns are named {_first_repeated(names)!r}")
         else:
             self._rows = [row if type(row) is dict else dict(as_mapping(row)) for row in source]
             self._columns = _transposed(self._rows)
             names = self._columns or itertools.chain.from_iterable(self._rows)
-        self.names = dict.fromkeys(names)
-        self.num_rows = len(source)
+        self.names = dict.fromkeys(names)  # as an ordered set
 
     @classmethod
     def of(cls, table: Any, scalars: Iterable[str] = ()) -> "Batch":
-        """From an Arrow table or batch, a list of rows, or one row, in which `scalars` must not
-        hold lists.
-        """
+        """From any table, or from one row, in which the columns `scalars` must not hold lists."""
         if isinstance(table, Batch):
             return table
         if is_row(table):
+            row = as_mapping(table)
             for name in scalars:
-                if isinstance(
-                    as_mapping(table).get(name), list | np.ndarray | pa.Array | pa.ChunkedArray
-                ):
+                if isinstance(row.get(name), list | np.ndarray | pa.Array | pa.ChunkedArray):
                     raise UsageError(
                         f"a dict is one row, but {name!r} holds many values; "
                         "for columns, use pa.table(...)"
@@ -148,7 +141,8 @@ class Batch:
         if hasattr(table, "__arrow_c_stream__"):
             return cls(pa.table(table))
         raise UsageError(
-            f"expected an Arrow table or rows (dicts, beam.Row, named tuples), not {_kind(table)}"
+            "expected an Arrow table or rows (dicts, beam.Row, named tuples), "
+            f"not {_described(table)}"
         )
 
     def blamed(self) -> AbstractContextManager[None]:
@@ -164,15 +158,14 @@ class Batch:
     def raw(self, name: str) -> Any:
         """A column as it is held: an Arrow array, or a list of Python objects."""
         if self._rows is not None:
-            return self._columns.get(name) or list(
-                map(dict.get, self._rows, itertools.repeat(name))
-            )
+            if name in self._columns:
+                return self._columns[name]
+            return list(map(dict.get, self._rows, itertools.repeat(name)))
         if name not in self._converted:
-            self._converted[name] = (
-                encodings.column_of(self.source, name)
-                if name in self.names
-                else pa.nulls(self.num_rows)
-            )
+            if name in self.names:
+                self._converted[name] = encodings.column_of(self.source, name)
+            else:
+                self._converted[name] = pa.nulls(self.num_rows)
         return self._converted[name]
 
     def array(self, name: str) -> pa.Array | pa.ChunkedArray:
@@ -201,7 +194,8 @@ class Batch:
         return is_row(self._first(name))
 
     def is_row_names(self, name: str) -> bool:
-        marked = self._rows is None and (self.source.schema.metadata or {}).get(ROW_NAMES.encode())
+        metadata = self.source.schema.metadata if self._rows is None else None
+        marked = (metadata or {}).get(ROW_NAMES.encode())
         return is_row_names(name, marked.decode() if marked else None)
 
     def text_sample(self, name: str) -> str | None:
@@ -210,25 +204,23 @@ class Batch:
             column = self.raw(name)
             if is_feature_column(column.type):
                 return None
-            return (
-                repr(column[:1].to_pylist())[1:-1][:60]
-                if encodings.is_text(column.type)
-                else str(column.type)
-            )
+            if not encodings.is_text(column.type):
+                return str(column.type)
+            return "".join(map(repr, column[:1].to_pylist()))[:60]
+
         first = self._first(name)
         with about(f"column {name!r}"):
             check_depth([first])
-        if is_row(first):
-            return (
-                None
-                if all(isinstance(key, str | int | np.integer) for key in as_mapping(first))
-                else repr(first)[:60]
-            )
+        return None if self._can_be_feature(name, first) else repr(first)[:60]
+
+    def _can_be_feature(self, name: str, first_value: Any) -> bool:
+        if is_row(first_value):
+            return all(isinstance(key, str | int | np.integer) for key in as_mapping(first_value))
         try:
-            arrow_array([first])
+            arrow_array([first_value])
         except DataError:
-            return repr(first)[:60]  # some object of the user's own
-        return None if is_feature_type(self.array(name).type) else repr(first)[:60]
+            return False  # some object of the user's own
+        return is_feature_type(self.array(name).type)
 
     def keys(self, by: Sequence[str]) -> tuple[pa.Array, Any, Sequence[str]]:
         """As `keys.factorize`. Without `by` there is one key, and None for the rows' codes."""
@@ -241,30 +233,23 @@ class Batch:
     def categories(self, name: str) -> tuple[pa.Array, Values]:
         """A column's distinct values, written as keys, and which of them each row has."""
         texts, codes, _ = self.keys([name])
-        return texts, Values(
-            codes, types.CATEGORY, np.asarray(pc.equal(texts, keys.encode([None])))[codes]
-        )
+        is_null = np.asarray(pc.equal(texts, keys.encode([None])))
+        return texts, Values(codes, types.CATEGORY, missing=is_null[codes])
 
-    def extended(self, added: Mapping[str, pa.Array | list[Any]]) -> Any:
-        """The source with more columns: Arrow as the kind that it was, rows as a list of dicts."""
+    def extended(self, added: Mapping[str, Any]) -> Any:
+        """The source with more columns: Arrow as the class that it was, rows as a list of dicts."""
         check_new_columns(added, self.names)
         if self._rows is None:
-            schema = pa.schema(
-                [
-                    *self.source.schema,
-                    *(pa.field(name, array.type) for name, array in added.items()),  # type: ignore[union-attr]
-                ],
-                self.source.schema.metadata,
-            )
-            return type(self.source).from_arrays(
-                [*self.source.columns, *added.values()], schema=schema
-            )
+            new_fields = [pa.field(name, column.type) for name, column in added.items()]
+            schema = pa.schema([*self.source.schema, *new_fields], self.source.schema.metadata)
+            columns = [*self.source.columns, *added.values()]
+            return type(self.source).from_arrays(columns, schema=schema)
+
         rows = [dict(row) for row in self._rows]
         for name, column in added.items():
-            items = (
-                column if isinstance(column, list) else column.to_pylist(maps_as_pydicts="strict")
-            )
-            for row, item in zip(rows, items, strict=True):
+            if not isinstance(column, list):
+                column = column.to_pylist(maps_as_pydicts="strict")
+            for row, item in zip(rows, column, strict=True):
                 row[name] = item
         return rows
 
@@ -277,24 +262,32 @@ def _transposed(rows: list[dict[str, Any]]) -> dict[str, list[Any]]:
     """Their columns, if all have the same. Each row is visited once, which the cache likes."""
     if not rows or len(rows[0]) < 2 or len(set(map(len, rows))) > 1:
         return {}
+    names = list(rows[0])
+    cells_of = operator.itemgetter(*names)
     try:
-        cells = list(itertools.chain.from_iterable(map(operator.itemgetter(*rows[0]), rows)))
+        cells = list(itertools.chain.from_iterable(map(cells_of, rows)))
     except KeyError:
         return {}
-    return {name: cells[i :: len(rows[0])] for i, name in enumerate(rows[0])}
+    return {name: cells[i :: len(names)] for i, name in enumerate(names)}
+
+
+def _first_repeated(names: Sequence[str]) -> str:
+    return next(name for name in names if names.count(name) > 1)
 
 
 def origin(table: pa.Table | pa.RecordBatch) -> str | None:
-    return (table.schema.metadata or {}).get(ORIGIN_FILE.encode(), b"").decode() or None
+    """The path of the file that it was read from."""
+    metadata = table.schema.metadata or {}
+    return metadata.get(ORIGIN_FILE.encode(), b"").decode() or None
 
 
 def as_mapping(row: Any) -> Mapping[str, Any]:
     if not is_row(row):
         raise DataError(
-            f"expected a dict, a beam.Row, a named tuple or an Arrow table, not {_kind(row)}"
+            f"expected a dict, a beam.Row, a named tuple or an Arrow table, not {_described(row)}"
         )
     return row if isinstance(row, Mapping) else row._asdict()
 
 
-def _kind(value: Any) -> str:
+def _described(value: Any) -> str:
     return f"{type(value).__name__} {repr(value)[:40]}"

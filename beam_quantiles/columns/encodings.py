@@ -5,26 +5,47 @@ This brings them to the few that we work on.
 
 import json
 import uuid
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles.errors import DataError
+from beam_quantiles.kernels import segments
 
 EXTENSION = b"ARROW:extension:name"  # in a field's metadata
 # Our name for Parquet's months, days and milliseconds, which Arrow reads as bytes.
 INTERVAL = "parquet.interval"
 _UNVIEWED = {pa.string_view().id: pa.string(), pa.binary_view().id: pa.binary()}
-# For pandas' periods: NumPy's unit, and the start of period n in it as a * n + b.
-_PERIODS = {name: (name, 1, 0) for name in ("M", "D", "h", "s", "ms", "us", "ns")}
-_PERIODS |= {"Y-DEC": ("Y", 1, 0), "Q-DEC": ("M", 3, 0), "W-SUN": ("D", 7, -10), "min": ("m", 1, 0)}
+_DAY = 86_400 * 10**9  # in nanoseconds
+_MOST_DAYS = 106_751  # that an int64 of nanoseconds holds
+
+
+class _Period(NamedTuple):
+    """One of pandas' frequencies. Period n starts at `length * n + offset` of NumPy's `unit`."""
+
+    unit: str
+    arrow_unit: str
+    length: int = 1
+    offset: int = 0
+
+
+_PERIODS = {
+    "Y-DEC": _Period("Y", "D"),
+    "Q-DEC": _Period("M", "D", length=3),
+    "M": _Period("M", "D"),
+    "W-SUN": _Period("D", "D", length=7, offset=-10),
+    "h": _Period("h", "s"),
+    "min": _Period("m", "s"),
+    **{unit: _Period(unit, unit) for unit in ("D", "s", "ms", "us", "ns")},
+}
 
 
 def type_of(field: pa.Field) -> pa.DataType:
-    """Arrow reads an extension type that is not registered as its bare storage, and a month as the
-    number 648.
+    """With its extension type, even if that is not registered.
+
+    Arrow gives the bare storage then, and so a month as the number 648.
     """
     if not field.metadata or EXTENSION not in field.metadata:
         return field.type
@@ -32,137 +53,136 @@ def type_of(field: pa.Field) -> pa.DataType:
     return pa.opaque(field.type, details, field.metadata[EXTENSION].decode("latin-1"))
 
 
-def column_of(table: Any, name: str) -> Any:
+def column_of(table: pa.Table | pa.RecordBatch, name: str) -> Any:
     """In the type that `type_of` gives."""
-    column, field = table.column(name), table.field(name)
+    column = table.column(name)
+    field = table.field(name)
     return type_of(field).wrap_array(column) if EXTENSION in (field.metadata or ()) else column
 
 
-def extension(kind: pa.DataType) -> str | None:
-    return (
-        kind.vendor_name
-        if isinstance(kind, pa.OpaqueType)
-        else getattr(kind, "extension_name", None)
-    )
+def extension(dtype: pa.DataType) -> str | None:
+    """Its name, if it is an extension type."""
+    if isinstance(dtype, pa.OpaqueType):
+        return str(dtype.vendor_name)
+    return getattr(dtype, "extension_name", None)
 
 
-def is_text(kind: pa.DataType) -> bool:
-    return plain_type(kind) in (pa.string(), pa.large_string())
+def is_text(dtype: pa.DataType) -> bool:
+    return plain_type(dtype) in (pa.string(), pa.large_string())
 
 
-def describe(kind: pa.DataType) -> str:
-    return "text" if is_text(kind) else extension(kind) or str(kind)
+def describe(dtype: pa.DataType) -> str:
+    return "text" if is_text(dtype) else extension(dtype) or str(dtype)
 
 
-def plain_type(kind: pa.DataType) -> pa.DataType:
+def plain_type(dtype: pa.DataType) -> pa.DataType:
     """What `plain` makes of it."""
-    if pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
-        return plain_type(kind.value_type)
-    return (
-        plain(pa.nulls(0, kind)).type
-        if extension(kind) or _is_odd(kind) or is_interval(kind)
-        else kind
-    )
+    if pa.types.is_dictionary(dtype) or pa.types.is_run_end_encoded(dtype):
+        return plain_type(dtype.value_type)
+    if extension(dtype) or _is_packed(dtype) or is_interval(dtype):
+        return plain(pa.nulls(0, dtype)).type
+    return dtype
 
 
 def plain(array: pa.Array) -> pa.Array:
-    """The values as they are meant.
-
-    Types that are neither numbers, times nor text stay as they are.
-    """
-    kind = array.type
-    if pa.types.is_dictionary(kind):
+    """The values as they are meant. Types that are neither numbers, times nor text stay."""
+    dtype = array.type
+    if pa.types.is_dictionary(dtype):
         return plain(array.dictionary).take(array.indices)
-    if _is_odd(kind):
+    if _is_packed(dtype):
         return plain(unpacked(array))
-    if is_interval(kind):
-        months, days, nanoseconds = interval_parts(array)
-        if months.any() or (np.abs(days + nanoseconds / 86_400e9) > 106_751).any():
-            raise DataError(
-                "a span counts months, which have no one length, or is over 292 years; "
-                "see --columns"
-            )
-        return pa.array(
-            days * 86_400 * 10**9 + nanoseconds, pa.duration("ns"), mask=np.asarray(array.is_null())
-        )
-    match extension(kind):
+    if is_interval(dtype):
+        return _as_durations(array)
+    match extension(dtype):
         case "arrow.bool8":
             return pc.not_equal(array.storage, 0)
         case "arrow.fixed_shape_tensor":
             return array.storage
         case "arrow.uuid":
-            return pa.array(
-                [raw and str(uuid.UUID(bytes=raw)) for raw in array.storage.to_pylist()],
-                pa.string(),
-            )
-        case "pandas.period" if period := _PERIODS.get(
-            getattr(kind, "freq", None) or json.loads(kind.type_name)["freq"]
-        ):
-            starts = (array.storage.fill_null(0).to_numpy() * period[1] + period[2]).astype(
-                f"M8[{period[0]}]"
-            )
-            unit = {"Y": "D", "M": "D", "h": "s", "m": "s"}.get(period[0], period[0])
-            return pa.array(starts.astype(f"M8[{unit}]"), mask=np.asarray(array.is_null()))
+            texts = [raw and str(uuid.UUID(bytes=raw)) for raw in array.storage.to_pylist()]
+            return pa.array(texts, pa.string())
+        case "pandas.period":
+            return _period_starts(array)
     return array
 
 
-def unpacked(array: pa.Array) -> pa.Array:
-    """The same values without views and runs, which few of Arrow's functions take, and Parquet does
-    not.
-    """
-    kind = array.type
-    if pa.types.is_run_end_encoded(kind):
-        runs = array.run_ends.to_numpy().searchsorted(np.arange(len(array)) + array.offset, "right")
-        return unpacked(array.values).take(runs)
-    # A cast would lose their items.
-    if pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind):
-        offsets = np.append(0, np.cumsum(array.value_lengths().fill_null(0).to_numpy()))
-        return pa.LargeListArray.from_arrays(
-            offsets, unpacked(array.flatten()), mask=array.is_null()
+def _as_durations(intervals: pa.Array) -> pa.Array:
+    months, days, nanoseconds = interval_parts(intervals)
+    if months.any() or (np.abs(days + nanoseconds / _DAY) > _MOST_DAYS).any():
+        raise DataError(
+            "a span counts months, which have no one length, or is over 292 years; see --columns"
         )
-    return array if (wanted := _without_views(kind)) == kind else array.cast(wanted)
+    is_null = np.asarray(intervals.is_null())
+    return pa.array(days * _DAY + nanoseconds, pa.duration("ns"), mask=is_null)
+
+
+def _period_starts(periods: pa.Array) -> pa.Array:
+    """Periods of a rare frequency stay as they are."""
+    frequency = getattr(periods.type, "freq", None) or json.loads(periods.type.type_name)["freq"]
+    period = _PERIODS.get(frequency)
+    if period is None:
+        return periods
+    numbers = periods.storage.fill_null(0).to_numpy()
+    starts = (period.length * numbers + period.offset).astype(f"M8[{period.unit}]")
+    return pa.array(starts.astype(f"M8[{period.arrow_unit}]"), mask=np.asarray(periods.is_null()))
+
+
+def unpacked(array: pa.Array) -> pa.Array:
+    """The same values without views and runs, which Parquet and most of Arrow do not take."""
+    dtype = array.type
+    if pa.types.is_run_end_encoded(dtype):
+        positions = np.arange(len(array)) + array.offset
+        runs = array.run_ends.to_numpy().searchsorted(positions, "right")
+        return unpacked(array.values).take(runs)
+    if _is_list_view(dtype):  # a cast would lose their items
+        offsets = segments.offsets_of(array.value_lengths().fill_null(0).to_numpy())
+        items = unpacked(array.flatten())
+        return pa.LargeListArray.from_arrays(offsets, items, mask=array.is_null())
+    wanted = _without_views(dtype)
+    return array if wanted == dtype else array.cast(wanted)
 
 
 def unpacked_table(table: pa.Table) -> pa.Table:
     for i, field in enumerate(table.schema):
-        if _is_odd(field.type) or (
-            not pa.types.is_primitive(field.type) and _without_views(field.type) != field.type
-        ):
-            column = pa.chunked_array(
-                list(map(unpacked, table[i].chunks or [pa.nulls(0, field.type)]))
-            )
+        if pa.types.is_primitive(field.type):
+            continue
+        if _is_packed(field.type) or _without_views(field.type) != field.type:
+            chunks = table[i].chunks or [pa.nulls(0, field.type)]
+            column = pa.chunked_array([unpacked(chunk) for chunk in chunks])
             table = table.set_column(i, field.with_type(column.type), column)
     return table
 
 
-def is_interval(kind: pa.DataType) -> bool:
-    return pa.types.is_interval(kind) or extension(kind) == INTERVAL
+def is_interval(dtype: pa.DataType) -> bool:
+    return pa.types.is_interval(dtype) or extension(dtype) == INTERVAL
 
 
 def interval_parts(array: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Months, days and nanoseconds; 0 for null."""
-    rest, scale = ("<u4", 10**6) if extension(array.type) else ("<i8", 1)
-    raw = np.frombuffer(
-        array.buffers()[1] or b"", [("", "<i4"), ("", "<i4"), ("", rest)], array.offset + len(array)
-    )
-    months, days, ticks = (
-        raw[name][array.offset :].astype(np.int64) for name in ("f0", "f1", "f2")
-    )
-    valid = np.asarray(array.is_valid())
-    return months * valid, days * valid, ticks * scale * valid
+    is_parquets = extension(array.type) is not None  # which count milliseconds
+    layout = [("months", "<i4"), ("days", "<i4"), ("ticks", "<u4" if is_parquets else "<i8")]
+    _, data = array.buffers()
+    records = np.frombuffer(data or b"", layout, array.offset + len(array))[array.offset :]
+    is_valid = np.asarray(array.is_valid())
+    months, days, ticks = (records[name].astype(np.int64) * is_valid for name, _ in layout)
+    return months, days, ticks * 10**6 if is_parquets else ticks
 
 
-def _is_odd(kind: pa.DataType) -> bool:
-    is_list_view = pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind)
-    return bool(is_list_view or kind.id in _UNVIEWED or pa.types.is_run_end_encoded(kind))
+def _is_packed(dtype: pa.DataType) -> bool:
+    """Whether it has views or runs."""
+    return _is_list_view(dtype) or dtype.id in _UNVIEWED or pa.types.is_run_end_encoded(dtype)
 
 
-def _without_views(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_dictionary(kind):
-        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_without_views(field.type)) for field in kind])
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        item = kind.value_field.with_type(_without_views(kind.value_type))
-        return pa.list_(item) if pa.types.is_list(kind) else pa.large_list(item)
-    return _UNVIEWED.get(kind.id, kind)
+def _is_list_view(dtype: pa.DataType) -> bool:
+    return bool(pa.types.is_list_view(dtype) or pa.types.is_large_list_view(dtype))
+
+
+def _without_views(dtype: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(dtype):
+        return pa.dictionary(dtype.index_type, _without_views(dtype.value_type), dtype.ordered)
+    if pa.types.is_struct(dtype):
+        return pa.struct([field.with_type(_without_views(field.type)) for field in dtype])
+    if pa.types.is_list(dtype) or pa.types.is_large_list(dtype):
+        item = dtype.value_field.with_type(_without_views(dtype.value_type))
+        return pa.list_(item) if pa.types.is_list(dtype) else pa.large_list(item)
+    return _UNVIEWED.get(dtype.id, dtype)

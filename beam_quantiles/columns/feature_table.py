@@ -466,8 +466,8 @@ class Finder:
         """From codes that the two methods above gave. Either may be one code for all."""
         addresses = key_codes * len(self._feature_codes) + feature_codes
         addresses = np.where(feature_codes < 0, -1, addresses)
-        found = self._addresses.searchsorted(addresses)
-        return np.where(self._addresses[found] == addresses, self._rows[found], -1)
+        nearest = self._addresses.searchsorted(addresses)
+        return np.where(self._addresses[nearest] == addresses, self._rows[nearest], -1)
 
     def rows_of(self, other: FeatureTable) -> np.ndarray:
         """For each row of another table, the row here that has the same key and feature."""
@@ -486,8 +486,8 @@ def _codes_by_text(texts: pa.Array) -> dict[str, int]:
 
 
 def _looked_up(texts: pa.Array, codes: dict[str, int]) -> np.ndarray:
-    found = map(codes.get, _as_list(texts), itertools.repeat(-1))
-    return np.fromiter(found, np.int64, len(texts))
+    looked_up = map(codes.get, _as_list(texts), itertools.repeat(-1))
+    return np.fromiter(looked_up, np.int64, len(texts))
 
 
 def _distinct(arrays: list[pa.Array]) -> tuple[pa.Array, np.ndarray]:

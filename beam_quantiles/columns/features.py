@@ -29,38 +29,30 @@ class Place(NamedTuple):
         return self.column if self.entry is None else f"{self.column}[{self.entry}]"
 
     def order(self) -> tuple[int, str, bool, int | str]:
-        return (
-            self.position,
-            self.column,
-            isinstance(self.entry, str),
-            0 if self.entry is None else self.entry,
-        )
+        """Numbered entries come before named ones."""
+        entry = 0 if self.entry is None else self.entry
+        return self.position, self.column, isinstance(entry, str), entry
 
 
 def of_places(places: Sequence[Place]) -> pa.Array:
-    rows = [
-        (p.name, p.column, None if p.entry is None else str(p.entry), type(p.entry) is int)
-        for p in places
-    ]
+    rows = []
+    for place in places:
+        entry = None if place.entry is None else str(place.entry)
+        rows.append((place.name, place.column, entry, type(place.entry) is int))
     return pa.array(rows, FEATURE)
 
 
 def of_entries(column: str, entries: pa.Array) -> pa.Array:
-    texts, size = entries.cast(pa.string()), len(entries)
+    """`entries` are names or numbers within one sparse column."""
+    texts = entries.cast(pa.string())
     names = pc.binary_join_element_wise(f"{column}[", texts, "]", "")
-    fields = [
-        names,
-        pa.repeat(column, size),
-        texts,
-        pa.repeat(pa.types.is_integer(entries.type), size),
-    ]
-    return pa.StructArray.from_arrays(fields, fields=list(FEATURE))
+    columns = pa.repeat(column, len(entries))
+    numbered = pa.repeat(pa.types.is_integer(entries.type), len(entries))
+    return pa.StructArray.from_arrays([names, columns, texts, numbered], fields=list(FEATURE))
 
 
 def check_names_differ(arrays: Sequence[pa.Array]) -> None:
-    """Refuses two columns that give a feature the same name, as a column `m[a]` and the field `a`
-    of `m` do.
-    """
+    """Refuses two features of one name, such as a column `m[a]` and the field `a` of `m`."""
     distinct_arrays = list({id(array): array for array in arrays}.values())
     if all(array.field("entry").null_count == len(array) for array in distinct_arrays):
         return
@@ -80,19 +72,21 @@ def check_names_differ(arrays: Sequence[pa.Array]) -> None:
 
 
 def places(features: pa.Array, positions: np.ndarray) -> list[Place]:
-    fields = (field.to_numpy(zero_copy_only=False).tolist() for field in features.flatten()[1:])
+    _names, *fields = features.flatten()
+    columns, entries, numbered = (f.to_numpy(zero_copy_only=False).tolist() for f in fields)
+    rows = zip(positions.tolist(), columns, entries, numbered, strict=True)
     return [
-        Place(position, column, int(entry) if numbered else entry)
-        for position, column, entry, numbered in zip(positions.tolist(), *fields, strict=True)
+        Place(position, column, int(entry) if is_numbered else entry)
+        for position, column, entry, is_numbered in rows
     ]
 
 
 def ranks(features: pa.Array) -> np.ndarray:
     """For each feature, its place in `Place.order` among those of one position."""
     _, column, entry, numbered = features.flatten()
-    order = {"column": column}
+    sort_by = {"column": column}
     if entry.null_count < len(entry):
-        order |= {"number": pc.if_else(numbered, entry, "inf").cast(pa.float64()), "entry": entry}
-    return np.argsort(
-        pc.sort_indices(pa.table(order), [(name, "ascending") for name in order]).to_numpy()
-    )
+        sort_by["number"] = pc.if_else(numbered, entry, "inf").cast(pa.float64())
+        sort_by["entry"] = entry
+    order = pc.sort_indices(pa.table(sort_by), [(name, "ascending") for name in sort_by])
+    return np.argsort(order.to_numpy())

@@ -41,39 +41,58 @@ class Column(NamedTuple):
 
 
 class _Order(NamedTuple):
+    """How some values are brought into segments."""
+
     places: np.ndarray | None  # where each value goes; None if they are in order already
-    codes: np.ndarray
+    codes: np.ndarray  # what each segment's values have in common
     offsets: np.ndarray
+    weights: np.ndarray | None  # in the new order
+
+
+class _Kept(NamedTuple):
+    """The last fields of a `Column`."""
+
+    offsets: np.ndarray
+    values: np.ndarray
     weights: np.ndarray | None
+    left_out: LeftOut
 
 
 class Grouping:
-    """A batch's `keys`, and for each the number of `rows` that count and their `weight`.
+    """One batch's rows by key. Several threads may take its columns at once.
 
-    Several threads may take `columns` at once.
+    Attributes:
+        keys: The distinct ones, as text.
+        key_types: The names of their columns' types.
+        rows: For each key, the number of rows that count.
+        weight: The weight of those.
     """
 
     def __init__(
         self, batch: Batch, by: Sequence[str], weight: str | None, special_values: str
     ) -> None:
+        self._batch = batch
         self._special = special_values
-        self._batch, self._weights = batch, batch.floats(weight) if weight else None
-        self.keys, self._codes, self.key_types = batch.keys(by)
+        self._weights = batch.floats(weight) if weight else None
+        self.keys, self._key_codes, self.key_types = batch.keys(by)
         if len(self.keys) > 1:  # so that the keys of a shard lie together
-            order = segments.grouped(keys.shards(self.keys, 1 << 10))[0]
-            self.keys, self._codes = (
-                self.keys.take(order),
-                _moved(np.arange(len(order)), order)[self._codes],
-            )
-        with about(f"column {weight!r}"):
-            self._all_usable = self._weights is None or usable_weights(self._weights)[0] is None
-        self._by_key = _, _, offsets, weights = self._ordered(self._codes, None)
+            order, _, _ = segments.grouped(keys.shards(self.keys, 1 << 10))
+            self.keys = self.keys.take(order)
+            self._key_codes = _inverse(order)[self._key_codes]
+
+        self._all_usable = True
+        if self._weights is not None:
+            with about(f"column {weight!r}"):
+                is_usable, _ = usable_weights(self._weights)
+            self._all_usable = is_usable is None
+
+        self._by_key = self._ordered(self._key_codes, rows=None)
+        offsets = self._by_key.offsets
+        weights = self._by_key.weights
         self.rows = segments.sizes(offsets)
         if weights is not None and not self._all_usable:
-            self.rows, weights = (
-                segments.count(weights > 0, offsets),
-                np.where(weights > 0, weights, 0.0),
-            )
+            self.rows = segments.count(weights > 0, offsets)
+            weights = np.where(weights > 0, weights, 0.0)
         with np.errstate(over="ignore"):
             self.weight = segments.sums(weights, offsets)
 
@@ -89,107 +108,115 @@ class Grouping:
 
     def categories(self, name: str) -> tuple[Column, pa.Array]:
         """With the categories that its values count in."""
-        (texts, values), order = self._batch.categories(name), self._by_key
+        categories, values = self._batch.categories(name)
         listed = special.of_column(self._special, name, values.type)
-        is_special = (special.among_categories(texts, listed) >= 0)[values.data] if listed else None
-        return Column(
-            name,
-            values.type,
-            None,
-            order.codes,
-            0 * order.codes,
-            *self._kept(values, order, is_special),
-        ), texts
+        is_special = None
+        if listed:
+            is_special = (special.among_categories(categories, listed) >= 0)[values.data]
+        return self._one_feature(name, values, self._by_key, is_special), categories
+
+    def _dense(self, name: str) -> Column:
+        values = self._batch.values(name)
+        order = self._by_key
+        if values.rows is not None:
+            key_codes = None if self._key_codes is None else self._key_codes[values.rows]
+            order = self._ordered(key_codes, values.rows)
+            sizes = np.zeros(len(self.keys), np.int64)  # a key's lists may all be empty
+            sizes[order.codes] = segments.sizes(order.offsets)
+            order = order._replace(codes=self._by_key.codes, offsets=segments.offsets_of(sizes))
+        return self._one_feature(name, values, order, self._is_special(name, values))
+
+    def _one_feature(
+        self, name: str, values: Values, order: _Order, is_special: np.ndarray | None
+    ) -> Column:
+        kept = self._kept(values, order, is_special)
+        return Column(name, values.type, None, order.codes, np.zeros_like(order.codes), *kept)
+
+    def _sparse(self, name: str, group: sparse.Sparse) -> Column:
+        num_entries = len(group.keys)
+        codes = group.codes
+        if self._key_codes is not None:
+            codes = self._key_codes[group.rows] * num_entries + codes
+        order = self._ordered(codes, group.rows)
+        key, entry = np.divmod(order.codes, max(num_entries, 1))
+        entries = features.of_entries(name, group.indices)
+        kept = self._kept(group.values, order, self._is_special(name, group.values))
+        return Column(name, group.values.type, entries, key, entry, *kept)
 
     def _is_special(self, name: str, values: Values) -> np.ndarray | None:
         listed = self._special and special.of_column(self._special, name, values.type)
         return special.positions(values, listed) >= 0 if listed else None
 
-    def _sparse(self, name: str, group: sparse.Sparse) -> Column:
-        rows, codes, keys, values, _ = group
-        order = self._ordered(
-            codes if self._codes is None else self._codes[rows] * len(keys) + codes, rows
-        )
-        key, entry = np.divmod(order.codes, max(len(keys), 1))
-        return Column(
-            name,
-            values.type,
-            features.of_entries(name, group.indices),
-            key,
-            entry,
-            *self._kept(values, order, self._is_special(name, values)),
-        )
-
-    def _dense(self, name: str) -> Column:
-        values, order = self._batch.values(name), self._by_key
-        if values.rows is not None:
-            order = self._ordered(
-                None if self._codes is None else self._codes[values.rows], values.rows
-            )
-            sizes = np.zeros(len(self.keys), np.int64)  # a key's lists may all be empty
-            sizes[order.codes] = segments.sizes(order.offsets)
-            order = order._replace(codes=self._by_key.codes, offsets=segments.offsets_of(sizes))
-        return Column(
-            name,
-            values.type,
-            None,
-            order.codes,
-            0 * order.codes,
-            *self._kept(values, order, self._is_special(name, values)),
-        )
-
     def _ordered(self, codes: np.ndarray | None, rows: np.ndarray | None) -> _Order:
-        """For values that have these codes, or all 0, and come from these rows,
-        or one from each.
-        """
-        weights = self._weights if self._weights is None or rows is None else self._weights[rows]
+        """Without `codes` there is one segment. Without `rows`, each row has one value."""
+        weights = self._weights
+        if weights is not None and rows is not None:
+            weights = weights[rows]
         if codes is None:
             size = self._batch.num_rows if rows is None else len(rows)
             return _Order(None, np.zeros(1, np.int64), np.array([0, size]), weights)
-        order, codes, offsets = segments.grouped(codes)
-        places = _moved(np.arange(len(order)), order)
-        return _Order(places, codes, offsets, _moved(weights, places))
+        order, distinct_codes, offsets = segments.grouped(codes)
+        places = _inverse(order)
+        return _Order(places, distinct_codes, offsets, _moved(weights, places))
 
-    def _kept(
-        self, values: Values, order: _Order, is_special: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, LeftOut]:
+    def _kept(self, values: Values, order: _Order, is_special: np.ndarray | None) -> _Kept:
+        """The values in their new order, without those that are missing, special or weightless."""
         places, _, offsets, weights = order
-        data, missing = _moved(values.data, places), _moved(values.missing, places)
-        # They are left out as missing values are, and only counted apart.
+        data = _moved(values.data, places)
+        is_blank = _moved(values.missing, places)  # missing, or special
         if is_special is not None:
             is_special = _moved(is_special, places)
-            missing = is_special if missing is None else missing | is_special
-        dropped, left_out = missing, {}
+            is_blank = is_special if is_blank is None else is_blank | is_special
+
+        is_dropped = is_blank
+        invalid_weights = None
         if weights is not None and not self._all_usable:
-            left_out["invalid_weights"], unusable = (
-                segments.count(~(weights >= 0), offsets),
-                ~(weights > 0),
-            )
-            dropped, missing = (
-                (unusable, None) if missing is None else (missing | unusable, missing & ~unusable)
-            )
-        if missing is not None:
-            edges = (blank := np.flatnonzero(missing)).searchsorted(offsets)
-            left_out["missing"] = segments.sizes(edges)
-            left_out["left_out_weight"] = segments.sums(
-                None if weights is None else weights[blank], edges
-            )
-            left_out["missing_weight"] = left_out["left_out_weight"]
-            if is_special is not None:
-                left_out["special_count"] = segments.count(is_special[blank], edges)
-                left_out["missing"] -= left_out["special_count"]
-                own = ~is_special[blank] * (1.0 if weights is None else weights[blank])
-                left_out["missing_weight"] = segments.sums(own, edges)
-        if dropped is not None:
-            offsets, kept = offsets - np.flatnonzero(dropped).searchsorted(offsets), ~dropped
-            data, weights = data[kept], None if weights is None else weights[kept]
-        return offsets, data, weights, LeftOut(**left_out)
+            invalid_weights = segments.count(~(weights >= 0), offsets)
+            is_weightless = ~(weights > 0)
+            is_dropped = is_weightless if is_blank is None else is_blank | is_weightless
+            is_blank = None if is_blank is None else is_blank & ~is_weightless
+
+        left_out = LeftOut()
+        if is_blank is not None:
+            left_out = _count_blanks(is_blank, is_special, weights, offsets)
+        if is_dropped is not None:
+            offsets = offsets - np.flatnonzero(is_dropped).searchsorted(offsets)
+            is_kept = ~is_dropped
+            data = data[is_kept]
+            weights = None if weights is None else weights[is_kept]
+        return _Kept(offsets, data, weights, left_out._replace(invalid_weights=invalid_weights))
+
+
+def _count_blanks(
+    is_blank: np.ndarray,
+    is_special: np.ndarray | None,
+    weights: np.ndarray | None,
+    offsets: np.ndarray,
+) -> LeftOut:
+    blanks = np.flatnonzero(is_blank)
+    blank_offsets = blanks.searchsorted(offsets)
+    blank_weights = None if weights is None else weights[blanks]
+    count = segments.sizes(blank_offsets)
+    weight = segments.sums(blank_weights, blank_offsets)
+    if is_special is None:
+        return LeftOut(missing=count, missing_weight=weight, left_out_weight=weight)
+
+    special_count = segments.count(is_special[blanks], blank_offsets)
+    missing_weights = ~is_special[blanks] * (1.0 if blank_weights is None else blank_weights)
+    return LeftOut(
+        missing=count - special_count,
+        missing_weight=segments.sums(missing_weights, blank_offsets),
+        special_count=special_count,
+        left_out_weight=weight,
+    )
+
+
+def _inverse(order: np.ndarray) -> np.ndarray:
+    return _moved(np.arange(len(order)), order)
 
 
 def _moved(array: Any, places: np.ndarray | None) -> Any:
-    """Writing each value to its segment is kinder to the cache than fetching each
-    segment's values.
-    """
+    """Writing each value to its place is kinder to the cache than fetching each place's value."""
     if array is None or places is None:
         return array
     moved = np.empty_like(array)

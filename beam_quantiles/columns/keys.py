@@ -9,7 +9,7 @@ import decimal
 import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +31,23 @@ NO_KEY = "[]"
 _MIXED = "mixed"  # in the place of a type's name
 _AS_ARROW = {str, int, float, bool, datetime.date}  # Python values that mean the same there
 _UNFIT = (pa.ArrowException, OverflowError, TypeError)
+_LOOKS_LIKE_JSON = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]\d+)?|true|false|[\[{\"].*", re.DOTALL)
+
+
+class Factorized(NamedTuple):
+    """Some columns as keys."""
+
+    keys: pa.Array  # the distinct ones, as text
+    codes: np.ndarray  # which of them each row has
+    type_names: list[str]  # of the columns
+
+
+class _Parts(NamedTuple):
+    """Likewise for one column, without the brackets around a key."""
+
+    texts: pa.Array
+    codes: np.ndarray
+    type_name: str = _MIXED
 
 
 def encode(parts: Sequence[Any]) -> str:
@@ -43,154 +60,155 @@ def decode(key: str, by: Sequence[str]) -> dict[str, Any]:
 
 def sort_order(key: str) -> list[tuple[int, Any]]:
     """Numbers first, then text, then null."""
-    return [
-        (0, part) if isinstance(part, int | float) else (2, "") if part is None else (1, str(part))
-        for part in json.loads(key)
-    ]
+    order: list[tuple[int, Any]] = []
+    for part in json.loads(key):
+        if isinstance(part, int | float):
+            order.append((0, part))
+        elif part is not None:
+            order.append((1, str(part)))
+        else:
+            order.append((2, ""))
+    return order
 
 
-def factorize(columns: Sequence[Any]) -> tuple[pa.Array, np.ndarray, list[str]]:
-    """The distinct keys of some columns (Arrow arrays or lists), which of them each row has, and
-    the columns' types.
-    """
-    (texts, codes, _), *others = found = list(map(_factorize, columns))
-    for more, more_codes, _ in others:
-        pairs, codes = segments.renumbered(codes * len(more) + more_codes)
-        texts = pc.binary_join_element_wise(
-            texts.take(pairs // len(more)), more.take(pairs % len(more)), ","
-        )
-    return pc.binary_join_element_wise("[", texts, "]", ""), codes, [kind for _, _, kind in found]
+def factorize(columns: Sequence[Any]) -> Factorized:
+    """Of Arrow arrays, or of lists."""
+    factorized = [_factorize(column) for column in columns]
+    texts, codes, _ = factorized[0]
+    for column in factorized[1:]:
+        pairs, codes = segments.renumbered(codes * len(column.texts) + column.codes)
+        left, right = np.divmod(pairs, len(column.texts))
+        texts = pc.binary_join_element_wise(texts.take(left), column.texts.take(right), ",")
+    keys = pc.binary_join_element_wise("[", texts, "]", "")
+    return Factorized(keys, codes, [column.type_name for column in factorized])
 
 
-def projected(keys: pa.Array, width: int, at: Sequence[int]) -> tuple[pa.Array, np.ndarray]:
-    """The distinct keys that the parts `at` some positions make, and which of them each key
-    becomes.
-    """
-    if not at:
+def projected(keys: pa.Array, width: int, kept: Sequence[int]) -> tuple[pa.Array, np.ndarray]:
+    """The distinct keys that only the `kept` parts make, and which of them each key becomes."""
+    if not kept:
         return pa.array([NO_KEY]), np.zeros(len(keys), np.int64)
-    every = parts(keys)
-    return factorize([every[i::width] for i in at])[:2]
+    all_parts = parts(keys)
+    factorized = factorize([all_parts[i::width] for i in kept])
+    return factorized.keys, factorized.codes
 
 
 def common_types(ours: Sequence[str], theirs: Sequence[str]) -> Sequence[str]:
-    """The types of `by` columns that have come in both forms."""
+    """The names of the types of `by` columns that have come in both forms."""
     if not ours or not theirs:
         return ours or theirs
-    return [
-        a if b in (a, "null") else b if a == "null" else _common_type(a, b)
-        for a, b in zip(ours, theirs, strict=True)
-    ]
+    return [_common_type(first, second) for first, second in zip(ours, theirs, strict=True)]
 
 
 def shards(keys: pa.Array, count: int) -> np.ndarray:
-    """For each key, which of `count` equal ranges the hash of its text is in.
+    """For each key, which of `count` equal ranges its hash is in. Every worker agrees."""
+    _, offset_buffer, data_buffer = keys.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int32)[keys.offset : keys.offset + len(keys) + 1]
+    characters = np.frombuffer(data_buffer, np.uint8)[offsets[0] : offsets[-1]]
+    offsets = offsets - offsets[0]
 
-    Every worker agrees.
-    """
-    offsets = np.frombuffer(keys.buffers()[1], np.int32)[keys.offset : keys.offset + len(keys) + 1]
-    data, offsets = (
-        np.frombuffer(keys.buffers()[2], np.uint8)[offsets[0] : offsets[-1]],
-        offsets - offsets[0],
-    )
-    mixed = (
-        data + (segments.ranges(1, segments.sizes(offsets)).astype(np.uint32) << 8)
-    ) * np.uint32(0x9E3779B1)
+    # Each character is mixed with its position, and a key's hash is the sum of those.
+    positions = segments.ranges(1, segments.sizes(offsets)).astype(np.uint32)
+    mixed = (characters + (positions << 8)) * np.uint32(0x9E3779B1)
     mixed ^= mixed >> 15
-    return np.asarray(
-        segments.reduce(np.add, mixed * np.uint32(0x85EBCA6B), offsets).astype(np.int64) * count
-        >> 32
-    )
+    hashes = segments.reduce(np.add, mixed * np.uint32(0x85EBCA6B), offsets)
+    return np.asarray((hashes.astype(np.int64) * count) >> 32)
 
 
-def to_columns(keys: pa.Array, width: int, kinds: Sequence[str]) -> list[pa.Array]:
-    """Keys as a column for each part: of its type if that is known, of what its values are if not,
-    or else text.
-    """
-    every = parts(keys)
-    return [_column(every[i::width], kinds[i] if kinds else "null") for i in range(width)]
+def to_columns(keys: pa.Array, width: int, type_names: Sequence[str]) -> list[pa.Array]:
+    """A column for each part: of its type if that is known, or of its values' type, or of text."""
+    all_parts = parts(keys)
+    type_names = type_names or ["null"] * width
+    return [_column(all_parts[i::width], type_names[i]) for i in range(width)]
 
 
 def ranks(keys: pa.Array, width: int) -> np.ndarray:
     """Each key's place in `sort_order`."""
-    every, names = parts(keys), list(map(str, range(width)))
+    if not width:
+        return np.arange(len(keys))
+    all_parts = parts(keys)
     try:
-        table = pa.table([pa.array(every[i::width]) for i in range(width)], names)
-        order = (
-            pc.sort_indices(table, [(name, "ascending") for name in names])
-            if width
-            else np.arange(len(keys))
-        )
-    except _UNFIT:
-        order = sorted(range(len(keys)), key=list(map(sort_order, keys.to_pylist())).__getitem__)
+        table = pa.table({str(i): pa.array(all_parts[i::width]) for i in range(width)})
+        order = pc.sort_indices(table, [(name, "ascending") for name in table.column_names])
+    except _UNFIT:  # a part has values of several types
+        sort_orders = [sort_order(key) for key in keys.to_pylist()]
+        order = sorted(range(len(keys)), key=sort_orders.__getitem__)
     return np.argsort(order)
 
 
 def parts(keys: pa.Array) -> list[Any]:
-    """The values of all the keys, one after another."""
-    inner = pc.utf8_slice_codeunits(keys, 1, -1).filter(pc.not_equal(keys, NO_KEY))
-    return list(
-        json.loads(
-            f"[{pc.binary_join(pa.ListArray.from_arrays([0, len(inner)], inner), ',')[0].as_py()}]"
-        )
-    )
+    """The values of all the keys, one after another. They are parsed in one call."""
+    without_brackets = pc.utf8_slice_codeunits(keys, 1, -1).filter(pc.not_equal(keys, NO_KEY))
+    as_one_list = pa.ListArray.from_arrays([0, len(without_brackets)], without_brackets)
+    [joined] = pc.binary_join(as_one_list, ",").to_pylist()
+    return list(json.loads(f"[{joined}]"))
 
 
-def _column(parts: list[Any], kind: str) -> pa.Array:
-    if kind != _MIXED:
+def _column(values: list[Any], type_name: str) -> pa.Array:
+    if type_name != _MIXED:
         with contextlib.suppress(*_UNFIT):
-            column = pa.array(
-                parts,
-                pa.uint64() if kind == "uint64" else pa.string() if kind == "string" else None,
-            )
+            not_inferred = {"uint64": pa.uint64(), "string": pa.string()}
+            column = pa.array(values, not_inferred.get(type_name))
             if not pa.types.is_nested(column.type):
-                return column if kind in ("null", "string") else column.cast(types.from_name(kind))
-    # Text that could be taken for a number keeps its quotes, so that 7 and "7" stay apart.
-    quoted = re.compile(
-        r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]\d+)?|true|false|[\[{\"].*", re.DOTALL
-    ).fullmatch
-    plain = (
-        part if part is None or (type(part) is str and not quoted(part)) else json.dumps(part)
-        for part in parts
-    )
-    return pa.array(plain, pa.string())
+                is_as_wanted = type_name in ("null", "string")
+                return column if is_as_wanted else column.cast(types.from_name(type_name))
+    return pa.array(map(_as_cell, values), pa.string())
 
 
-def _common_type(a: str, b: str) -> str:
+def _as_cell(value: Any) -> str | None:
+    """Text that could be taken for a number keeps its quotes, so that 7 and "7" stay apart."""
+    if value is None or (type(value) is str and not _LOOKS_LIKE_JSON.fullmatch(value)):
+        return value
+    return json.dumps(value)
+
+
+def _common_type(first: str, second: str) -> str:
+    if second in (first, "null"):
+        return first
+    if first == "null":
+        return second
     try:
-        return types.name_of(types.common_type(types.from_name(a), types.from_name(b)))
+        return types.name_of(types.common_type(types.from_name(first), types.from_name(second)))
     except DataError:
         return _MIXED
 
 
-def _factorize(column: Any) -> tuple[pa.Array, np.ndarray, str]:
-    if (
-        isinstance(column, list)
-        and len(kinds := check_depth(column) - {type(None)}) < 2
-        and kinds <= _AS_ARROW
-    ):
-        with contextlib.suppress(OverflowError):
-            column = pa.array(column)
+def _factorize(column: Any) -> _Parts:
+    column = _as_arrow_if_alike(column)
+    if isinstance(column, list):
+        return _Parts(*_distinct(column))
+    try:
+        distinct, codes = encoded(column)
+    except pa.ArrowNotImplementedError:
+        return _Parts(*_distinct(column.to_pylist()))
+
+    if pa.types.is_integer(distinct.type):
+        texts = distinct.cast(pa.string()).fill_null("null")
+        return _Parts(texts, codes, types.name_of(distinct.type))
+    if distinct.type in (pa.string(), pa.large_string()):
+        strings = distinct.to_numpy(zero_copy_only=False).tolist()
+        one_per_line = json.dumps(strings, separators=("\n", ""))[1:-1]  # in one call
+        return _Parts(pc.split_pattern(pa.array([one_per_line]), "\n").flatten(), codes, "string")
+
+    # Values that Arrow tells apart may be one key, as NaN and null are.
+    texts, merged_codes = _distinct(_items(distinct) or [None])
+    type_name = types.name_of(distinct.type) if types.family(distinct.type) else _MIXED
+    return _Parts(texts, merged_codes[codes], type_name)
+
+
+def _as_arrow_if_alike(column: Any) -> pa.Array | list[Any]:
+    """A list stays one if Arrow would change a value of it."""
+    if isinstance(column, list):
+        classes = check_depth(column) - {type(None)}
+        if len(classes) > 1 or not classes <= _AS_ARROW:
+            return column
+        try:
+            return pa.array(column)
+        except OverflowError:
+            return column
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
-    if isinstance(column, pa.Array) and encodings.extension(
-        (column := encodings.plain(column)).type
-    ):
-        column = column.storage
-    if isinstance(column, list):
-        return *_distinct(column), _MIXED
-    try:
-        items, codes = encoded(column)
-    except pa.ArrowNotImplementedError:
-        return *_distinct(column.to_pylist()), _MIXED
-    if pa.types.is_integer(items.type):
-        return items.cast(pa.string()).fill_null("null"), codes, types.name_of(items.type)
-    if items.type in (pa.string(), pa.large_string()):
-        lines = json.dumps(items.to_numpy(zero_copy_only=False).tolist(), separators=("\n", ""))[
-            1:-1
-        ]
-        return pc.split_pattern(pa.array([lines]), "\n").flatten(), codes, "string"
-    texts, merged = _distinct(_items(items) or [None])
-    return texts, merged[codes], types.name_of(items.type) if types.family(items.type) else _MIXED
+    column = encodings.plain(column)
+    return column.storage if encodings.extension(column.type) else column
 
 
 def _distinct(items: list[Any]) -> tuple[pa.Array, np.ndarray]:
@@ -198,16 +216,15 @@ def _distinct(items: list[Any]) -> tuple[pa.Array, np.ndarray]:
 
 
 def _items(array: pa.Array) -> list[Any]:
+    """As Python values, with times as text."""
     if types.family(array.type) in (None, "number", "null"):
         return list(array.to_pylist())
     values = as_values(array)
     texts = literals.to_json(types.to_public(values.data, values.type), values.type)
     # Without trailing zeros, one instant is one key whatever its unit.
     trimmed = [re.sub(r"\.0+(?=Z?$)|(\.\d*[1-9])0+(?=Z?$)", r"\1", text) for text in texts]
-    return [
-        text if valid else None
-        for text, valid in zip(trimmed, array.is_valid().to_pylist(), strict=True)
-    ]
+    are_valid = array.is_valid().to_pylist()
+    return [text if is_valid else None for text, is_valid in zip(trimmed, are_valid, strict=True)]
 
 
 def _text(item: Any) -> str:
@@ -215,6 +232,7 @@ def _text(item: Any) -> str:
 
 
 def _plain(item: Any) -> Any:
+    """The JSON value that stands for it, and for all values that are equal to it."""
     if is_missing(item):
         return None
     if hasattr(item, "_asdict"):
@@ -224,12 +242,7 @@ def _plain(item: Any) -> Any:
     if isinstance(item, np.generic | np.ndarray):
         item = item.tolist()
     if isinstance(item, float | decimal.Decimal):
-        if item != item:
-            return None
-        if abs(item) != np.inf and item == int(item):
-            return int(item)
-        exact = isinstance(item, float) or decimal.Decimal(repr(float(item))) == item
-        return literals.number_to_json(float(item)) if exact else str(item).rstrip("0")
+        return _plain_number(item)
     if isinstance(item, bytes):
         return item.decode("latin-1")
     if isinstance(item, Mapping):
@@ -237,3 +250,13 @@ def _plain(item: Any) -> Any:
     if isinstance(item, list | tuple):
         return [_plain(part) for part in item]
     return item if isinstance(item, bool | int | str | None) else str(item)
+
+
+def _plain_number(number: float | decimal.Decimal) -> int | float | str | None:
+    if number != number:
+        return None
+    if abs(number) != np.inf and number == int(number):
+        return int(number)
+    if isinstance(number, float) or decimal.Decimal(repr(float(number))) == number:
+        return literals.number_to_json(float(number))
+    return str(number).rstrip("0")  # it has more digits than a float

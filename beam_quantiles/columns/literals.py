@@ -11,83 +11,90 @@ from beam_quantiles.columns import types
 from beam_quantiles.errors import DataError
 
 _INFINITIES = {"Infinity": math.inf, "-Infinity": -math.inf}
+_EPOCH_DAY = "1970-01-01T"  # a time of day is spelled as a time on it
+_TIME = re.compile(r"-?\d+-\d\d-\d\d(T\d\d:\d\d(:\d\d(\.\d{1,9})?)?)?")
+_DURATION = re.compile(r"(?P<sign>-?)PT(?P<seconds>\d+)(?:\.(?P<fraction>\d+))?S")
 
 
-def to_json(values: np.ndarray, kind: pa.DataType) -> list[Any]:
+def to_json(values: np.ndarray, dtype: pa.DataType) -> list[Any]:
     """JSON values for an array in the type's public dtype."""
-    family = types.family(kind)
+    family = types.family(dtype)
     if family in ("number", "null"):
-        plain = values.tolist()
-        return (
-            [number_to_json(value) for value in plain]
-            if math.inf in plain or -math.inf in plain
-            else plain
-        )
+        numbers = values.tolist()
+        if math.inf in numbers or -math.inf in numbers:
+            return [number_to_json(number) for number in numbers]
+        return numbers
     if family == "duration":
-        per_second = 10**9 // types.tick(kind)
-        return [_duration(ticks, per_second) for ticks in values.astype(np.int64).tolist()]
+        decimals = _decimals(dtype)
+        return [_duration_text(ticks, decimals) for ticks in values.astype(np.int64).tolist()]
     if family == "time of day":
-        return [
-            text[11:] for text in np.datetime_as_string(np.datetime64(0, "s") + values).tolist()
-        ]
-    return list(
-        np.datetime_as_string(
-            values, timezone="UTC" if family == "zoned time" else "naive"
-        ).tolist()
-    )
+        texts = np.datetime_as_string(np.datetime64(0, "s") + values).tolist()
+        return [text[len(_EPOCH_DAY) :] for text in texts]
+    zone: Any = "UTC" if family == "zoned time" else "naive"
+    return list(np.datetime_as_string(values, timezone=zone).tolist())
 
 
 def number_to_json(value: float) -> float | str:
-    return value if math.isfinite(value) else ("Infinity" if value > 0 else "-Infinity")
+    if math.isfinite(value):
+        return value
+    return "Infinity" if value > 0 else "-Infinity"
 
 
-def from_json(items: list[Any], kind: pa.DataType) -> np.ndarray:
+def from_json(items: list[Any], dtype: pa.DataType) -> np.ndarray:
     """The inverse of `to_json`. Anything that the type cannot hold exactly is an error."""
-    dtype, family = types.public_dtype(kind), types.family(kind)
+    family = types.family(dtype)
     try:
         if family in ("number", "null"):
-            numbers = [_INFINITIES[item] if isinstance(item, str) else item for item in items]
-            with np.errstate(over="ignore"):
-                values = np.array(numbers, dtype)
-            exact = values.tolist() == numbers
-        elif family == "duration":
-            values = np.array(
-                [_ticks(item, 10**9 // types.tick(kind)) for item in items], np.int64
-            ).view(dtype)
-            exact = True
-        else:
-            prefix = "1970-01-01T" if family == "time of day" else ""
-            texts = [prefix + item.removesuffix("Z") for item in items]
-            if not all(
-                re.fullmatch(r"-?\d+-\d\d-\d\d(T\d\d:\d\d(:\d\d(\.\d{1,9})?)?)?", text)
-                for text in texts
-            ):
-                raise ValueError
-            stamps = np.array(texts, f"M8[{types.unit(kind)}]")
-            values = stamps.view(dtype)
-            exact = list(map(_trimmed, np.datetime_as_string(stamps).tolist())) == list(
-                map(_trimmed, texts)
-            )
+            return _exact_numbers(items, dtype)
+        if family == "duration":
+            ticks = [_duration_ticks(item, _decimals(dtype)) for item in items]
+            return np.array(ticks, np.int64).view(types.public_dtype(dtype))
+        return _exact_times(items, dtype)
     except (ValueError, TypeError, KeyError, OverflowError, AttributeError):
-        exact = False
-    if not exact or values.ndim != 1:
-        raise DataError(f"not a list of {types.name_of(kind)} values: {str(items)[:80]}")
+        raise DataError(f"not a list of {types.name_of(dtype)} values: {str(items)[:80]}") from None
+
+
+def _exact_numbers(items: list[Any], dtype: pa.DataType) -> np.ndarray:
+    numbers = [_INFINITIES[item] if isinstance(item, str) else item for item in items]
+    with np.errstate(over="ignore"):
+        values = np.array(numbers, types.public_dtype(dtype))
+    if values.ndim != 1 or values.tolist() != numbers:
+        raise ValueError
     return values
 
 
-def _trimmed(text: str) -> str:
-    return text.rstrip("0:.T") if "T" in text else text.rstrip("0")
+def _exact_times(items: list[Any], dtype: pa.DataType) -> np.ndarray:
+    prefix = _EPOCH_DAY if types.family(dtype) == "time of day" else ""
+    texts = [prefix + item.removesuffix("Z") for item in items]
+    if not all(map(_TIME.fullmatch, texts)):
+        raise ValueError
+    times = np.array(texts, f"M8[{types.unit(dtype)}]")
+    spelled_again = np.datetime_as_string(times).tolist()
+    if list(map(_trimmed, spelled_again)) != list(map(_trimmed, texts)):
+        raise ValueError
+    return times.view(types.public_dtype(dtype))
 
 
-def _duration(ticks: int, per_second: int) -> str:
-    seconds, rest = divmod(abs(ticks), per_second)
-    fraction = f".{rest + per_second}".replace(".1", ".", 1).rstrip("0") if rest else ""
-    return f"{'-' if ticks < 0 else ''}PT{seconds}{fraction}S"
+def _trimmed(time: str) -> str:
+    """Without the zeros at its end, which depend on the unit."""
+    return time.rstrip("0:.T") if "T" in time else time.rstrip("0")
 
 
-def _ticks(text: str, per_second: int) -> int:
-    digits = len(str(per_second)) - 1
-    match = re.fullmatch(r"(-?)PT(\d+)(?:\.(\d+))?S", text)
-    if not match or len(match[3] or "") > digits:
+def _decimals(dtype: pa.DataType) -> int:
+    """Of a second, in a duration."""
+    return {"s": 0, "ms": 3, "us": 6, "ns": 9}[types.unit(dtype)]
+
+
+def _duration_text(ticks: int, decimals: int) -> str:
+    sign = "-" if ticks < 0 else ""
+    seconds, rest = divmod(abs(ticks), 10**decimals)
+    fraction = f".{rest:0{decimals}}".rstrip("0") if rest else ""
+    return f"{sign}PT{seconds}{fraction}S"
+
+
+def _duration_ticks(text: str, decimals: int) -> int:
+    match = _DURATION.fullmatch(text)
+    if not match or len(match["fraction"] or "") > decimals:
         raise ValueError(text)
-    return int(match[1] + match[2] + (match[3] or "").ljust(digits, "0"))
+    fraction = (match["fraction"] or "").ljust(decimals, "0")
+    return int(match["sign"] + match["seconds"] + fraction)

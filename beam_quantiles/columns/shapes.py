@@ -13,13 +13,12 @@ from beam_quantiles.columns.batch import ARROW_TABLES, Batch, as_mapping, is_row
 from beam_quantiles.columns.sparse import Path, Sparse
 from beam_quantiles.columns.values import arrow_array, is_single_type
 from beam_quantiles.errors import about
+from beam_quantiles.kernels import segments
 
 
 def like_column(batch: Batch, name: str, groups: list[Sparse], results: list[pa.Array]) -> Any:
-    """A column of the same shape as `name`, with a result for each entry of each group, and without
-    other entries.
-    """
-    column, is_rows = sparse.objects_of(batch, name), isinstance(batch.raw(name), list)
+    """A column in the shape of `name`, with a result for each entry of each group and no others."""
+    column = sparse.objects_of(batch, name)
     if not isinstance(column, list):
         if pa.types.is_map(column.type) and is_single_type(column.type.item_type):
             lengths, keys, _ = sparse.map_entries(column)
@@ -27,34 +26,33 @@ def like_column(batch: Batch, name: str, groups: list[Sparse], results: list[pa.
         if not pa.types.is_nested(column.type):
             return pa.nulls(len(column))
         if _is_fixed(column.type):
-            return _like_struct(
-                column,
-                (),
-                {
-                    (*g.path, g.keys[0].as_py()): (g.rows, r)
-                    for g, r in zip(groups, results, strict=True)
-                },
-            )
+            by_path = {
+                (*group.path, group.keys[0].as_py()): (group.rows, result)
+                for group, result in zip(groups, results, strict=True)
+            }
+            return _like_struct(column, (), by_path)
         column = column.to_pylist(maps_as_pydicts="strict")
-    found: list[dict[Path, Any]] = [{} for _ in column]
+
+    results_by_row: list[dict[Path, Any]] = [{} for _ in column]
     for group, result in zip(groups, results, strict=True):
         paths = [tuple(map(str, (*group.path, key))) for key in group.keys.to_pylist()]
-        for row, code, item in zip(
-            group.rows.tolist(), group.codes.tolist(), result.to_pylist(), strict=True
-        ):
-            found[row][paths[code]] = item
+        entries = zip(group.rows.tolist(), group.codes.tolist(), result.to_pylist(), strict=True)
+        for row, code, item in entries:
+            results_by_row[row][paths[code]] = item
+    for_rows = isinstance(batch.raw(name), list)
     mirrored = [
-        _mirrored(value, (), own, is_rows) for value, own in zip(column, found, strict=True)
+        _mirrored(value, (), row_results, for_rows)
+        for value, row_results in zip(column, results_by_row, strict=True)
     ]
-    return mirrored if is_rows else pa.array(mirrored)
+    return mirrored if for_rows else pa.array(mirrored)
 
 
 def to_arrow(batch: Batch, names: Iterable[str] | None = None) -> pa.Table:
     """The batch, or some of its columns, as an Arrow table."""
     if isinstance(batch.source, ARROW_TABLES):
-        return pa.table(
-            batch.source if names is None else {name: batch.raw(name) for name in names}
-        )
+        if names is None:
+            return pa.table(batch.source)
+        return pa.table({name: batch.raw(name) for name in names})
     columns = {}
     for name in batch.names if names is None else names:
         with about(f"column {name!r}"):
@@ -62,66 +60,75 @@ def to_arrow(batch: Batch, names: Iterable[str] | None = None) -> pa.Table:
     return pa.table(columns)
 
 
-def from_objects(items: list[Any]) -> pa.Array:
+def from_objects(objects: list[Any]) -> pa.Array:
     """Dicts of numbers become a map. Other dicts, and nested rows, become a struct."""
-    first = next((item for item in items if item is not None), None)
-    if all(isinstance(item, Mapping | None) for item in items) and first is not None:
-        lengths, keys, inner = sparse.flat_entries([item or {} for item in items])
-        if (numbers := sparse.as_numbers(inner)) is not None:
-            return as_map(lengths, np.array([item is None for item in items]), keys, numbers)
-    return arrow_array(items)
+    are_dicts = all(isinstance(each, Mapping | None) for each in objects)
+    if are_dicts and any(each is not None for each in objects):
+        lengths, keys, items = sparse.flat_entries([each or {} for each in objects])
+        numbers = sparse.as_numbers(items)
+        if numbers is not None:
+            return as_map(lengths, np.array([each is None for each in objects]), keys, numbers)
+    return arrow_array(objects)
 
 
-def as_map(lengths: np.ndarray, nulls: np.ndarray, keys: pa.Array, items: pa.Array) -> pa.Array:
-    offsets = pa.array(
-        np.append(0, np.cumsum(lengths)).astype(np.int32), mask=np.append(nulls, False)
-    )
-    return pa.MapArray.from_arrays(offsets, keys, items)
+def as_map(lengths: np.ndarray, is_null: np.ndarray, keys: pa.Array, items: pa.Array) -> pa.Array:
+    offsets = segments.offsets_of(lengths).astype(np.int32)
+    with_nulls = pa.array(offsets, mask=np.append(is_null, False))
+    return pa.MapArray.from_arrays(with_nulls, keys, items)
 
 
-def _is_fixed(kind: pa.DataType) -> bool:
+def _is_fixed(dtype: pa.DataType) -> bool:
     """Whether all rows have the same entries."""
-    return (
-        all(_is_fixed(field.type) for field in kind)
-        if pa.types.is_struct(kind)
-        else not pa.types.is_map(kind) and kind != pa.json_()
-    )
+    if pa.types.is_struct(dtype):
+        return all(_is_fixed(field.type) for field in dtype)
+    return not pa.types.is_map(dtype) and dtype != pa.json_()
 
 
 def _like_struct(
-    column: pa.Array, path: Path, found: dict[Path, tuple[np.ndarray, pa.Array]]
+    column: pa.Array,
+    path: Path,
+    results: dict[Path, tuple[np.ndarray, pa.Array]],
 ) -> pa.Array:
-    fields = {}
-    for field, items in zip(column.type, column.flatten(), strict=True):
-        if (own := (*path, field.name)) in found:
-            at = np.full(len(column), -1)
-            at[found[own][0]] = np.arange(len(found[own][0]))
-            fields[field.name] = found[own][1].take(pa.array(at, mask=at < 0))
-        elif (
-            pa.types.is_struct(field.type)
-            and (inner := _like_struct(items, own, found)).type.num_fields
-        ):
-            fields[field.name] = inner
-    if not fields:
+    """`results` has, for each entry, the rows that have it and a result for each of them."""
+    children = {}
+    for field, child in zip(column.type, column.flatten(), strict=True):
+        child_path = (*path, field.name)
+        if child_path in results:
+            rows, result = results[child_path]
+            positions = np.full(len(column), -1)
+            positions[rows] = np.arange(len(rows))
+            children[field.name] = result.take(pa.array(positions, mask=positions < 0))
+        elif pa.types.is_struct(field.type):
+            inner = _like_struct(child, child_path, results)
+            if inner.type.num_fields:
+                children[field.name] = inner
+    if not children:
         return pa.nulls(len(column))
-    return pa.StructArray.from_arrays(list(fields.values()), list(fields), mask=column.is_null())
+    return pa.StructArray.from_arrays(
+        list(children.values()), list(children), mask=column.is_null()
+    )
 
 
-def _mirrored(value: Any, path: Path, found: dict[Path, Any], is_rows: bool) -> Any:
+def _mirrored(value: Any, path: Path, results: dict[Path, Any], for_rows: bool) -> Any:
+    """One row's nested value, with its `results` in the place of its entries."""
     if not is_row(value):
         return None
+    is_dict = isinstance(value, Mapping)
     fields = {}
     for key, item in as_mapping(value).items():
-        if (own := (*path, str(key))) in found or (item is None and not isinstance(value, Mapping)):
-            fields[key] = found.get(own)
-        elif is_row(item) and (inner := _mirrored(item, own, found, is_rows)):
-            fields[key] = inner
-    if not is_rows:
+        item_path = (*path, str(key))
+        is_empty_field = item is None and not is_dict  # a named tuple keeps it
+        if item_path in results or is_empty_field:
+            fields[key] = results.get(item_path)
+        elif is_row(item):
+            inner = _mirrored(item, item_path, results, for_rows)
+            if inner:
+                fields[key] = inner
+
+    if not for_rows:
         # Parquet has no struct without fields.
         return {str(key): item for key, item in fields.items()} or None
-    if isinstance(value, Mapping):
-        return fields
-    return _named_tuple(tuple(fields))(*fields.values())
+    return fields if is_dict else _named_tuple(tuple(fields))(*fields.values())
 
 
 @functools.lru_cache(maxsize=256)

@@ -27,8 +27,10 @@ from beam_quantiles.errors import DataError, UsageError, about
 from beam_quantiles.kernels import segments, sorting
 
 Path = tuple[Any, ...]  # the keys that lead to some entries
-# Entries of one rank are converted together; each of any other is alone.
-_RANKS = {type(None): 1, int: 1, float: 2}
+
+# Entries of whole numbers are converted together, and so are those of floats. Any other is alone.
+_NUMBER_RANKS = {type(None): 1, int: 1, float: 2}
+_OTHER_RANK = 3
 
 
 class Sparse(NamedTuple):
@@ -43,18 +45,23 @@ class Sparse(NamedTuple):
     @property
     def indices(self) -> pa.Array:
         """For each key, what stands between the outer brackets of its feature's name."""
-        above = "".join(f"{key}][" for key in self.path)
-        return (
-            pc.binary_join_element_wise(above, self.keys.cast(pa.string()), "")
-            if above
-            else self.keys
-        )
+        if not self.path:
+            return self.keys
+        prefix = "".join(f"{key}][" for key in self.path)
+        return pc.binary_join_element_wise(prefix, self.keys.cast(pa.string()), "")
 
 
 class Nested(NamedTuple):
     groups: list[Sparse]
     # The names of the entries that are not features, each with one of its values.
     text: dict[str, str]
+
+
+class _NoFeature(NamedTuple):
+    """An entry that holds text, a list, or further entries."""
+
+    path: Path
+    sample: str
 
 
 def check_absent(absent: str) -> str:
@@ -64,24 +71,27 @@ def check_absent(absent: str) -> str:
 
 
 def read(batch: Batch, name: str) -> Nested:
-    column, found = objects_of(batch, name), Nested([], {})
+    column = objects_of(batch, name)
+    walk = _from_objects if isinstance(column, list) else _from_arrow
+    nested = Nested([], {})
     with about(f"column {name!r}"):
-        walk = _from_objects if isinstance(column, list) else _from_arrow
-        for each in walk(column, np.arange(batch.num_rows), ()):
-            if isinstance(each, Sparse):
-                found.groups.append(each)
+        for entries in walk(column, np.arange(batch.num_rows), ()):
+            if isinstance(entries, Sparse):
+                nested.groups.append(entries)
             else:
-                found.text[name + "".join(f"[{key}]" for key in each[0])] = each[1][:60]
-    return found
+                full_name = name + "".join(f"[{key}]" for key in entries.path)
+                nested.text[full_name] = entries.sample[:60]
+    return nested
 
 
 def objects_of(batch: Batch, name: str) -> Any:
     """The column as one Arrow array, or as a list of Python objects."""
-    if isinstance(column := batch.raw(name), list):
+    column = batch.raw(name)
+    if isinstance(column, list):
         return column
-    array = encodings.plain(
-        column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    )
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
+    array = encodings.plain(column)
     with about(f"column {name!r}"):
         return _parsed(array) if is_json(array.type) else array
 
@@ -97,108 +107,121 @@ def flat_entries(holders: list[Mapping[Any, Any]]) -> tuple[np.ndarray, pa.Array
 
 
 def map_entries(array: pa.Array) -> tuple[np.ndarray, pa.Array, pa.Array]:
-    """Likewise."""
+    """Likewise, of an Arrow map."""
     lists = array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
     keys, items = lists.flatten().flatten()
-    return (
-        pc.list_value_length(lists).fill_null(0).to_numpy(),
-        _checked(encodings.plain(keys)),
-        items,
-    )
+    return lengths, _checked(encodings.plain(keys)), items
 
 
-def _from_arrow(array: pa.Array, rows: np.ndarray, path: Path) -> Iterator[Any]:
-    """Gives groups, and a path and a sample for what is not a feature."""
+def _from_arrow(array: pa.Array, rows: np.ndarray, path: Path) -> Iterator[Sparse | _NoFeature]:
+    """`rows` has the batch's row for each element of the array, which lies under `path`."""
     if pa.types.is_struct(array.type):
-        valid = np.asarray(array.is_valid())
-        for field, items in zip(array.type, array.flatten(), strict=True):
-            items = (
-                items
-                if (kind := encodings.type_of(field)) == field.type
-                else kind.wrap_array(items)
-            )
-            yield from _of_key(encodings.plain(items).filter(valid), rows[valid], path, field.name)
+        yield from _from_struct(array, rows, path)
     elif pa.types.is_map(array.type):
-        lengths, keys, items = map_entries(array)
-        rows, (distinct, codes) = rows.repeat(lengths), encoded(keys)
-        pairs = sorting.sort(rows * len(distinct) + codes, None)[0]
-        for twice in pairs[1:][pairs[1:] == pairs[:-1]][:1]:
-            raise DataError(
-                f"a row has the feature {distinct[twice % len(distinct)].as_py()!r} twice"
-            )
-        if is_single_type(items.type):
-            yield Sparse(rows, codes, distinct, as_values(items), path)
-        else:
-            for part in _parts(codes):
-                yield from _of_key(
-                    encodings.plain(items).take(part),
-                    rows[part],
-                    path,
-                    distinct[codes[part[0]]].as_py(),
-                )
+        yield from _from_map(array, rows, path)
     elif array.null_count < len(array):
         raise DataError(f"expected a sparse or nested column, not {encodings.describe(array.type)}")
 
 
-def _of_key(items: pa.Array, rows: np.ndarray, path: Path, key: Any) -> Iterator[Any]:
+def _from_struct(array: pa.Array, rows: np.ndarray, path: Path) -> Iterator[Sparse | _NoFeature]:
+    is_valid = np.asarray(array.is_valid())
+    for field, items in zip(array.type, array.flatten(), strict=True):
+        dtype = encodings.type_of(field)
+        if dtype != field.type:
+            items = dtype.wrap_array(items)
+        items = encodings.plain(items).filter(is_valid)
+        yield from _of_key(items, rows[is_valid], path, field.name)
+
+
+def _from_map(array: pa.Array, rows: np.ndarray, path: Path) -> Iterator[Sparse | _NoFeature]:
+    lengths, keys, items = map_entries(array)
+    rows = rows.repeat(lengths)
+    distinct, codes = encoded(keys)
+
+    pairs = sorting.sort(rows * len(distinct) + codes, None)[0]
+    repeated_pairs = pairs[1:][pairs[1:] == pairs[:-1]]
+    if len(repeated_pairs):
+        key = distinct[repeated_pairs[0] % len(distinct)].as_py()
+        raise DataError(f"a row has the feature {key!r} twice")
+
+    if is_single_type(items.type):
+        yield Sparse(rows, codes, distinct, as_values(items), path)
+        return
+    for positions in _positions_by_code(codes):
+        key = distinct[codes[positions[0]]].as_py()
+        yield from _of_key(encodings.plain(items).take(positions), rows[positions], path, key)
+
+
+def _of_key(
+    items: pa.Array, rows: np.ndarray, path: Path, key: Any
+) -> Iterator[Sparse | _NoFeature]:
     if is_single_type(items.type):
         with about(f"entry {key!r}"):
-            yield Sparse(
-                rows, np.zeros(len(rows), np.int64), pa.array([key]), as_values(items), path
-            )
+            values = as_values(items)
+        yield Sparse(rows, np.zeros(len(rows), np.int64), pa.array([key]), values, path)
         return
-    yield (*path, key), encodings.describe(items.type)
+    inner_path = (*path, key)
+    yield _NoFeature(inner_path, encodings.describe(items.type))
     if is_json(items.type):
-        yield from _from_objects(_parsed(items), rows, (*path, key))
+        yield from _from_objects(_parsed(items), rows, inner_path)
     elif pa.types.is_struct(items.type) or pa.types.is_map(items.type):
-        yield from _from_arrow(items, rows, (*path, key))
+        yield from _from_arrow(items, rows, inner_path)
 
 
-def _from_objects(column: list[Any], rows: np.ndarray, path: Path) -> Iterator[Any]:
+def _from_objects(
+    objects: list[Any], rows: np.ndarray, path: Path
+) -> Iterator[Sparse | _NoFeature]:
     if len(path) > limits.NESTING:
         raise DataError(f"a value {limits.TOO_DEEP}")
-    lengths, keys, items = flat_entries(
-        [each if type(each) is dict else _as_holder(each) for each in column]
-    )
-    rows, (distinct, codes) = rows.repeat(lengths), encoded(keys)
-    if (numbers := as_numbers(items)) is not None:
+    holders = [each if type(each) is dict else _as_holder(each) for each in objects]
+    lengths, keys, items = flat_entries(holders)
+    rows = rows.repeat(lengths)
+    distinct, codes = encoded(keys)
+    numbers = as_numbers(items)
+    if numbers is not None:
         yield Sparse(rows, codes, distinct, as_values(numbers), path)
         return
-    ranks = np.zeros(len(distinct), np.int64)
-    np.maximum.at(
-        ranks, codes, np.fromiter(map(_RANKS.get, map(type, items), itertools.repeat(3)), np.int64)
-    )
-    for part in _parts(np.where(ranks < 3, ranks, 3 + np.arange(len(ranks)))[codes]):
-        own, (used, own_codes) = (
-            list(map(items.__getitem__, part.tolist())),
-            segments.renumbered(codes[part]),
-        )
-        first, key = (
-            next((item for item in own if not is_missing(item)), None),
-            distinct[used[0]].as_py(),
-        )
-        if is_row(first) or not _is_single(first):
-            yield (*path, key), repr(first)
-            for odd in (item for item in own if type(item) in (int, float) and item == item):
+
+    group_of_key = _conversion_groups(items, codes, len(distinct))
+    for positions in _positions_by_code(group_of_key[codes]):
+        group_items = list(map(items.__getitem__, positions.tolist()))
+        used_codes, group_codes = segments.renumbered(codes[positions])
+        key = distinct[used_codes[0]].as_py()
+        first = next((item for item in group_items if not is_missing(item)), None)
+        if not is_row(first) and _is_single(first):
+            with about(f"entry {key!r}" if len(used_codes) == 1 else "its entries"):
+                values = as_values(arrow_array(group_items))
+            yield Sparse(rows[positions], group_codes, distinct.take(used_codes), values, path)
+            continue
+
+        yield _NoFeature((*path, key), repr(first))
+        for item in group_items:
+            if type(item) in (int, float) and not is_missing(item):
                 raise DataError(
-                    f"entry {key!r} holds both numbers and text such as {first!r:.60}, and {odd!r}"
+                    f"entry {key!r} holds both numbers and text such as {first!r:.60}, and {item!r}"
                 )
-            yield from _from_objects(own, rows[part], (*path, key)) if is_row(first) else ()
-        else:
-            with about(f"entry {key!r}" if len(used) == 1 else "its entries"):
-                yield Sparse(
-                    rows[part], own_codes, distinct.take(used), as_values(arrow_array(own)), path
-                )
+        if is_row(first):
+            yield from _from_objects(group_items, rows[positions], (*path, key))
+
+
+def _conversion_groups(items: list[Any], codes: np.ndarray, num_keys: int) -> np.ndarray:
+    """For each key, a number that it shares with those that are converted together with it."""
+    item_ranks = map(_NUMBER_RANKS.get, map(type, items), itertools.repeat(_OTHER_RANK))
+    key_ranks = np.zeros(num_keys, np.int64)
+    np.maximum.at(key_ranks, codes, np.fromiter(item_ranks, np.int64))
+    return np.where(key_ranks < _OTHER_RANK, key_ranks, _OTHER_RANK + np.arange(num_keys))
 
 
 def as_numbers(items: list[Any]) -> pa.Array | None:
     """None unless they are all numbers that one type can hold."""
-    if all(issubclass(kind, int | float | np.number | None) for kind in set(map(type, items))):
-        try:
-            return arrow_array(items)
-        except DataError:
-            pass
-    return None
+    classes = set(map(type, items))
+    if not all(issubclass(each, int | float | np.number | None) for each in classes):
+        return None
+    try:
+        return arrow_array(items)
+    except DataError:
+        return None
 
 
 def _is_single(item: Any) -> bool:
@@ -223,7 +246,7 @@ def _parsed(array: pa.Array) -> list[Any]:
     return [value if type(value) is dict else None for value in values]
 
 
-def _parts(codes: np.ndarray) -> list[np.ndarray]:
+def _positions_by_code(codes: np.ndarray) -> list[np.ndarray]:
     order, _, offsets = segments.grouped(codes)
     return np.split(order, offsets[1:-1]) if len(codes) else []
 

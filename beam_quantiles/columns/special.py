@@ -19,22 +19,20 @@ from beam_quantiles.errors import DataError, UsageError
 
 
 def checked(given: Any) -> str:
+    """From the user's argument `special`."""
+    if given is None:
+        return ""
     if isinstance(given, Mapping):
         lists = {name: checked_list(values, f"special[{name!r}]") for name, values in given.items()}
         return json.dumps(lists, sort_keys=True) if lists else ""
-    return (
-        ""
-        if given is None or not (values := checked_list(given, "special"))
-        else json.dumps(values)
-    )
+    values = checked_list(given, "special")
+    return json.dumps(values) if values else ""
 
 
 def checked_list(given: Any, what: str) -> list[Any]:
-    values = json.loads(
-        keys.encode(
-            list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-        )
-    )
+    """One value or several, as JSON has them."""
+    is_several = isinstance(given, Iterable) and not isinstance(given, str)
+    values = json.loads(keys.encode(list(given) if is_several else [given]))
     if not all(isinstance(value, int | float | str) for value in values):
         raise UsageError(f"{what} must list single values, none of them missing, not {given!r:.60}")
     if len(set(map(json.dumps, values))) < len(values):
@@ -48,44 +46,40 @@ def parsed(special: str) -> Any:
 
 
 def columns(special: str) -> list[str]:
-    return list(found) if isinstance(found := parsed(special), dict) else []
+    """Those that have lists of their own."""
+    lists = parsed(special)
+    return list(lists) if isinstance(lists, dict) else []
 
 
-def of_column(special: str, column: str, kind: pa.DataType) -> list[Any]:
-    """Of a list for all features, a column of numbers takes the numbers, and one of times the
-    times.
-    """
-    if not isinstance(found := parsed(special), dict):
-        return [
-            value
-            for value in found or ()
-            if kind in (types.CATEGORY, types.NULL) or _fits(value, kind)
-        ]
-    for value in found.get(column, ()):
-        if kind not in (types.CATEGORY, types.NULL) and not _fits(value, kind):
+def all_values(special: str) -> list[Any]:
+    lists = parsed(special)
+    if isinstance(lists, dict):
+        return [value for values in lists.values() for value in values]
+    return list(lists or ())
+
+
+def of_column(special: str, column: str, dtype: pa.DataType) -> list[Any]:
+    """Of a list for all features, a column takes those that are of its kind: numbers, or times."""
+    lists = parsed(special)
+    takes_any = dtype in (types.CATEGORY, types.NULL)
+    if not isinstance(lists, dict):
+        return [value for value in lists or () if takes_any or _is_of_kind(value, dtype)]
+    values = list(lists.get(column, ()))
+    for value in values:
+        if not takes_any and not _is_of_kind(value, dtype):
             raise UsageError(
-                f"column {column!r} holds {types.name_of(kind)} values, so {value!r} cannot be "
+                f"column {column!r} holds {types.name_of(dtype)} values, so {value!r} cannot be "
                 "special in it"
             )
-    return list(found.get(column, ()))
+    return values
 
 
 def positions(values: Values, listed: list[Any]) -> np.ndarray:
     """For each value, which of the special ones it is, or -1."""
-    found = np.full(values.data.shape, -1, np.int32)
-    for value, position in held(listed, values.type).items():
-        found[values.data == value] = position
-    return found if values.missing is None else np.where(values.missing, -1, found)
-
-
-def held(listed: list[Any], kind: pa.DataType) -> dict[Any, int]:
-    """The stored form of those that a type can hold, each with its position."""
-    pairs = [
-        (position, _stored(value, kind))
-        for position, value in enumerate(listed)
-        if _fits(value, kind)
-    ]
-    return {own.item(): position for position, own in reversed(pairs) if len(own)}
+    matched = np.full(values.data.shape, -1, np.int32)
+    for stored, position in held(listed, values.type).items():
+        matched[values.data == stored] = position
+    return matched if values.missing is None else np.where(values.missing, -1, matched)
 
 
 def among_categories(texts: pa.Array, listed: list[Any]) -> np.ndarray:
@@ -94,20 +88,31 @@ def among_categories(texts: pa.Array, listed: list[Any]) -> np.ndarray:
     return np.asarray(pc.index_in(texts, wanted).fill_null(-1))
 
 
-def _fits(value: Any, kind: pa.DataType) -> bool:
-    if types.family(kind) in ("number", "null"):
+def held(listed: list[Any], dtype: pa.DataType) -> dict[Any, int]:
+    """The stored form of those that a type can hold, each with its first position."""
+    first_positions: dict[Any, int] = {}
+    for position, value in enumerate(listed):
+        stored = _stored(value, dtype) if _is_of_kind(value, dtype) else None
+        if stored is not None:
+            first_positions.setdefault(stored, position)
+    return first_positions
+
+
+def _is_of_kind(value: Any, dtype: pa.DataType) -> bool:
+    if types.family(dtype) in ("number", "null"):
         return not isinstance(value, str) or value in ("Infinity", "-Infinity")
-    return isinstance(value, str) and len(_stored(value, kind)) > 0
+    return isinstance(value, str) and _stored(value, dtype) is not None
 
 
-def _stored(value: Any, kind: pa.DataType) -> np.ndarray:
-    """Empty if the type cannot hold it. A float stands for the nearest that its width has."""
-    dtype = types.storage_dtype(kind)
-    if dtype.kind == "f":
+def _stored(value: Any, dtype: pa.DataType) -> int | float | None:
+    """None if the type cannot hold it. A float stands for the nearest that its width has."""
+    storage_dtype = types.storage_dtype(dtype)
+    if storage_dtype.kind == "f":
         with np.errstate(over="ignore"):
-            nearest = np.array([float(value)]).astype(types.public_dtype(kind)).astype(dtype)
-        return nearest[np.isinf(nearest) == np.isinf(float(value))]
+            nearest = float(np.array(float(value)).astype(types.public_dtype(dtype)))
+        has_overflowed = np.isinf(nearest) and not np.isinf(float(value))
+        return None if has_overflowed else nearest
     try:
-        return literals.from_json([value], kind).astype(dtype)
+        return int(literals.from_json([value], dtype).astype(storage_dtype)[0])
     except DataError:
-        return np.empty(0, dtype)
+        return None

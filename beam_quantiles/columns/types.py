@@ -19,86 +19,89 @@ NULL = pa.null()
 CATEGORY = pa.binary(0)
 _SIGN = np.int64(-(2**63))
 _NANOSECONDS = {"D": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_NUMBERS = ["bool", "float16", "float32", "float64"] + [
-    f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)
-]
+_NUMBERS = (
+    *("bool", "float16", "float32", "float64"),
+    *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+)
 _NAMED = {name: pa.from_numpy_dtype(np.dtype(name)) for name in _NUMBERS}
 _NAMED |= {"null": NULL, "category": CATEGORY, "date32": pa.date32(), "date64": pa.date64()}
-_NAMES = {kind: name for name, kind in _NAMED.items()}
+_NAMES = {dtype: name for name, dtype in _NAMED.items()}
 
 
-def name_of(kind: pa.DataType) -> str:
-    return _NAMES.get(kind) or str(kind)
+def name_of(dtype: pa.DataType) -> str:
+    return _NAMES.get(dtype) or str(dtype)
 
 
 @functools.lru_cache(maxsize=256)
 def from_name(name: str) -> pa.DataType:
     if name in _NAMED:
         return _NAMED[name]
-    if match := re.fullmatch(r"timestamp\[(s|ms|us|ns)(?:, tz=([ -~]+))?\]", name):
-        return pa.timestamp(match[1], match[2])
+    timestamp = re.fullmatch(r"timestamp\[(?P<unit>s|ms|us|ns)(?:, tz=(?P<zone>[ -~]+))?\]", name)
+    if timestamp:
+        return pa.timestamp(timestamp["unit"], timestamp["zone"])
     if re.fullmatch(r"duration\[(s|ms|us|ns)\]|time32\[(s|ms)\]|time64\[(us|ns)\]", name):
         return pa.type_for_alias(name)
     raise DataError(f"unknown type {name!r}")
 
 
-def family(kind: pa.DataType) -> str | None:
+def family(dtype: pa.DataType) -> str | None:
     """Values can be compared within a family. None for a type that cannot be a feature's."""
-    # Those cannot all be hashed.
-    return None if isinstance(kind, pa.BaseExtensionType) else _family(kind)
+    if isinstance(dtype, pa.BaseExtensionType):  # not all of those can be hashed for the cache
+        return None
+    return _family(dtype)
 
 
 @functools.lru_cache(maxsize=256)
-def _family(kind: pa.DataType) -> str | None:
-    if kind == NULL:
+def _family(dtype: pa.DataType) -> str | None:
+    if dtype == NULL:
         return "null"
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+    if pa.types.is_integer(dtype) or pa.types.is_floating(dtype) or pa.types.is_boolean(dtype):
         return "number"
-    if pa.types.is_timestamp(kind) and kind.tz:
+    if pa.types.is_timestamp(dtype) and dtype.tz:
         return "zoned time"
-    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+    if pa.types.is_timestamp(dtype) or pa.types.is_date(dtype):
         return "local time"
-    if pa.types.is_time(kind):
+    if pa.types.is_time(dtype):
         return "time of day"
-    return "duration" if pa.types.is_duration(kind) else None
+    return "duration" if pa.types.is_duration(dtype) else None
 
 
-def unit(kind: pa.DataType) -> str:
-    if pa.types.is_date(kind):
-        return "D" if kind == pa.date32() else "ms"
-    return str(kind.unit)
+def unit(dtype: pa.DataType) -> str:
+    if pa.types.is_date(dtype):
+        return "D" if dtype == pa.date32() else "ms"
+    return str(dtype.unit)
 
 
-def tick(kind: pa.DataType) -> int:
+def tick(dtype: pa.DataType) -> int:
     """Nanoseconds in one step of a temporal type; 1 for numbers."""
-    return 1 if family(kind) in ("number", "null", None) else _NANOSECONDS[unit(kind)]
+    return 1 if family(dtype) in ("number", "null", None) else _NANOSECONDS[unit(dtype)]
 
 
 @functools.lru_cache(maxsize=256)
-def public_dtype(kind: pa.DataType) -> np.dtype:
-    if kind in (NULL, CATEGORY):
-        return np.dtype(np.float64 if kind == NULL else np.int64)
-    if family(kind) == "number":
-        return np.dtype(_NAMES[kind])
-    return np.dtype(
-        f"{'M' if family(kind) in ('zoned time', 'local time') else 'm'}8[{unit(kind)}]"
-    )
-
-
-@functools.lru_cache(maxsize=256)
-def storage_dtype(kind: pa.DataType) -> np.dtype:
-    dtype = public_dtype(kind)
-    if dtype.kind in "mM":
+def public_dtype(dtype: pa.DataType) -> np.dtype:
+    if dtype == NULL:
+        return np.dtype(np.float64)
+    if dtype == CATEGORY:
         return np.dtype(np.int64)
-    return (
-        np.promote_types(dtype, np.float32 if dtype.kind == "f" else np.int32)
-        if dtype != "u8"
-        else dtype
-    )
+    if family(dtype) == "number":
+        return np.dtype(_NAMES[dtype])
+    if family(dtype) in ("zoned time", "local time"):
+        return np.dtype(f"datetime64[{unit(dtype)}]")
+    return np.dtype(f"timedelta64[{unit(dtype)}]")
 
 
-def to_public(data: np.ndarray, kind: pa.DataType) -> np.ndarray:
-    return data.astype(public_dtype(kind))
+@functools.lru_cache(maxsize=256)
+def storage_dtype(dtype: pa.DataType) -> np.dtype:
+    public = public_dtype(dtype)
+    if public.kind in "mM":
+        return np.dtype(np.int64)
+    if public == np.uint64:
+        return public
+    return np.promote_types(public, np.float32 if public.kind == "f" else np.int32)
+
+
+def to_public(data: np.ndarray, dtype: pa.DataType) -> np.ndarray:
+    return data.astype(public_dtype(dtype))
 
 
 def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
@@ -113,7 +116,7 @@ def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
         if pa.types.is_integer(a) and pa.types.is_integer(b) and pa.uint64() in (a, b):
             return pa.uint64()
         return pa.from_numpy_dtype(np.promote_types(public_dtype(a), public_dtype(b)))
-    finer = min(a, b, key=lambda kind: (tick(kind), pa.types.is_date(kind)))
+    finer = min(a, b, key=lambda dtype: (tick(dtype), pa.types.is_date(dtype)))
     if family(a) == "zoned time" and a.tz != b.tz:
         return pa.timestamp(finer.unit, "UTC")
     return pa.timestamp("ms") if finer == pa.date64() and pa.timestamp("s") in (a, b) else finer
@@ -121,10 +124,9 @@ def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
 
 def convert(data: np.ndarray, source: pa.DataType, target: pa.DataType) -> np.ndarray:
     """Stored values in a type from `common_type`. A value that would change is an error."""
-    dtype = storage_dtype(target)
     if source == target or not len(data):
-        return data.astype(dtype, copy=False)
-    converted = data.astype(dtype)
+        return data.astype(storage_dtype(target), copy=False)
+    converted = data.astype(storage_dtype(target))
     factor = tick(source) // tick(target)
     if factor > 1:
         changed = np.abs(converted) > np.iinfo(np.int64).max // factor
@@ -143,12 +145,12 @@ def convert(data: np.ndarray, source: pa.DataType, target: pa.DataType) -> np.nd
     return converted
 
 
-def to_floats(stored: np.ndarray, kind: pa.DataType) -> tuple[np.ndarray, int]:
+def to_floats(stored: np.ndarray, dtype: pa.DataType) -> tuple[np.ndarray, int]:
     """Numbers, and times in seconds, as float64; and how many of them that has rounded."""
     if stored.dtype.kind == "f":
         return stored.astype(np.float64), 0
     second = 10**9
-    nanoseconds = second if family(kind) in ("number", None) else tick(kind)
+    nanoseconds = second if family(dtype) in ("number", None) else tick(dtype)
     if nanoseconds >= second:
         whole = stored * (nanoseconds // second)
         ticks_left = 0 * stored
@@ -162,26 +164,27 @@ def to_floats(stored: np.ndarray, kind: pa.DataType) -> tuple[np.ndarray, int]:
 
 
 def scalar(value: Any) -> Any:
-    """A public array's element as a Python number; times stay NumPy's, which keep their
-    nanoseconds.
-    """
+    """A public array's element as a Python number. Times stay NumPy's, which have nanoseconds."""
     return value if value.dtype.kind in "mM" else value.item()
 
 
 def to_sort_keys(data: np.ndarray) -> np.ndarray:
-    """Stored values as new int64 that sort alike, so that values of all types can
-    share one array.
-    """
+    """Stored values as new int64 that sort alike, so that all types can share one array."""
     if data.dtype.kind == "f":
-        # Which turns -0.0 into 0.0.
-        return _mirrored(np.add(data, 0.0, dtype=np.float64).view(np.int64))
-    return data.view(np.int64) ^ _SIGN if data.dtype == np.uint64 else data.astype(np.int64)
+        floats = np.add(data, 0.0, dtype=np.float64)  # which turns -0.0 into 0.0
+        return _mirrored(floats.view(np.int64))
+    if data.dtype == np.uint64:
+        return data.view(np.int64) ^ _SIGN
+    return data.astype(np.int64)
 
 
-def from_sort_keys(words: np.ndarray, kind: pa.DataType) -> np.ndarray:
-    if (dtype := storage_dtype(kind)).kind == "f":
-        return _mirrored(words.copy()).view(np.float64).astype(dtype, copy=False)
-    return (words ^ _SIGN).view(dtype) if dtype == np.uint64 else words.astype(dtype)
+def from_sort_keys(sort_keys: np.ndarray, dtype: pa.DataType) -> np.ndarray:
+    storage = storage_dtype(dtype)
+    if storage.kind == "f":
+        return _mirrored(sort_keys.copy()).view(np.float64).astype(storage, copy=False)
+    if storage == np.uint64:
+        return (sort_keys ^ _SIGN).view(storage)
+    return sort_keys.astype(storage)
 
 
 def _mirrored(bits: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import itertools
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,8 +21,7 @@ _STORED_AS_IS = {
     np.dtype(name): types.from_name(name)
     for name in ("float32", "float64", "int32", "int64", "uint64")
 }
-_PLAIN = {kind.id for kind in _STORED_AS_IS.values()}
-_COARSE_UNITS = {"M": {"Y": "D", "M": "D", "W": "D"}, "m": {"W": "s", "D": "s"}}
+_PLAIN = {dtype.id for dtype in _STORED_AS_IS.values()}
 
 
 class Values(NamedTuple):
@@ -59,41 +59,41 @@ def as_values(values: Any) -> Values:
 
 def arrow_array(items: Any) -> pa.Array:
     """Python values as one Arrow array, with NaN as null so that it leaves integers integers."""
-    kinds = check_depth(items)
-    if any(
-        issubclass(kind, _NESTED[:-1]) or hasattr(kind, "_asdict") for kind in kinds
-    ) and _has_rows(items):
+    classes = check_depth(items)
+    if any(map(_may_hold_rows, classes)) and _has_rows(items):
         items = list(map(_as_dicts, items))
     try:
-        array = pa.array(items, pa.float64() if kinds == {float} else None, from_pandas=True)
+        array = pa.array(items, pa.float64() if classes == {float} else None, from_pandas=True)
     except OverflowError:
-        return _unsigned(items)
+        return _as_unsigned(items)
     except (pa.ArrowException, TypeError, ValueError) as error:
-        plain = [_builtin(item) for item in items]
-        if any(a is not b for a, b in zip(plain, items, strict=True)):
-            return arrow_array(plain)
-        if any(isinstance(item, TIMES) for item in plain):
-            return _times(plain)
-        raise DataError(f"the values are not all of one type: {_odd_one(plain) or error}") from None
+        builtins = [_builtin(item) for item in items]
+        if any(map(operator.is_not, builtins, items)):
+            return arrow_array(builtins)
+        if any(isinstance(item, TIMES) for item in items):
+            return _mixed_times(builtins)
+        reason = _text_beside_others(builtins) or error
+        raise DataError(f"the values are not all of one type: {reason}") from None
+
     if pa.types.is_temporal(array.type) and isinstance(items, list | tuple):
         # Arrow gives every value the first one's type: it would cut times from dates, and read 5 as
         # a time.
-        forms = {
-            (type(item), getattr(item, "tzinfo", None) is None)
-            for item in items
-            if item is not None
-        }
-        return _times(items) if len(forms) > 1 else array
+        present = (item for item in items if item is not None)
+        forms = {(type(item), getattr(item, "tzinfo", None) is None) for item in present}
+        if len(forms) > 1:
+            return _mixed_times(items)
     return array
+
+
+def _may_hold_rows(item_class: type) -> bool:
+    return issubclass(item_class, list | tuple | set | dict) or hasattr(item_class, "_asdict")
 
 
 def is_missing(item: Any) -> bool:
     """None, NaN, and pandas' NA and NaT."""
-    return (
-        item is None
-        or type(item).__name__ in ("NAType", "NaTType")
-        or (isinstance(item, float) and item != item)
-    )
+    if isinstance(item, float):
+        return bool(item != item)
+    return item is None or type(item).__name__ in ("NAType", "NaTType")
 
 
 def _has_rows(items: Any) -> bool:
@@ -108,29 +108,32 @@ def _has_rows(items: Any) -> bool:
 
 
 def _as_dicts(item: Any) -> Any:
-    if hasattr(item, "_asdict") or isinstance(item, dict):
-        return {
-            key: _as_dicts(each)
-            for key, each in (item if isinstance(item, dict) else item._asdict()).items()
-        }
-    return list(map(_as_dicts, item)) if isinstance(item, list | tuple) else _builtin(item)
+    if not isinstance(item, dict) and hasattr(item, "_asdict"):
+        item = item._asdict()
+    if isinstance(item, dict):
+        return {key: _as_dicts(value) for key, value in item.items()}
+    if isinstance(item, list | tuple):
+        return list(map(_as_dicts, item))
+    return _builtin(item)
 
 
 def check_depth(items: Any) -> set[type]:
-    """Returns the types of some Python values.
+    """Returns the classes of some Python values.
 
     Arrow would overflow its stack on ones that are nested deeply.
     """
     if getattr(items, "dtype", np.dtype(object)).kind != "O":
         return set()
-    outer = kinds = set(map(type, items))
+    outer_classes = set(map(type, items))
+    classes = outer_classes
     for _ in range(limits.NESTING + 1):
-        if not (nested := {kind for kind in kinds if issubclass(kind, _NESTED)}):
-            return outer
+        nested_classes = {each for each in classes if issubclass(each, _NESTED)}
+        if not nested_classes:
+            return outer_classes
         # Each once, since a list can hold itself many times.
-        holders = {id(item): item for item in items if type(item) in nested}.values()
-        items = list(itertools.chain.from_iterable(map(_contents, holders)))
-        kinds = set(map(type, items))
+        holders = {id(item): item for item in items if type(item) in nested_classes}
+        items = list(itertools.chain.from_iterable(map(_contents, holders.values())))
+        classes = set(map(type, items))
     raise DataError(f"a value {limits.TOO_DEEP}")
 
 
@@ -140,36 +143,41 @@ def _contents(holder: Any) -> Any:
     return holder.values() if isinstance(holder, dict) else holder
 
 
-def _unsigned(items: Any) -> pa.Array:
-    kind, inner = pa.uint64(), items
+def _as_unsigned(items: Any) -> pa.Array:
+    """Whole numbers, or lists of them, of which some are too large for an int64."""
+    dtype = pa.uint64()
+    inner = items
     while lists := [item for item in inner if isinstance(item, list | tuple)]:
-        kind, inner = pa.list_(kind), max(lists, key=len)
+        dtype = pa.list_(dtype)
+        inner = max(lists, key=len)
     try:
-        return pa.array(items, kind, from_pandas=True)
+        return pa.array(items, dtype, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError, ValueError):
         raise DataError("the whole numbers fit neither int64 nor uint64") from None
 
 
-def _times(items: Any) -> pa.Array:
-    """Times of several Python types, each converted on its own and then to the type that holds them
-    all.
-    """
-    parts, kind = [], types.NULL
-    for item in items:
+def _mixed_times(items: Any) -> pa.Array:
+    """Times of several classes, each converted on its own and then to the type that holds all."""
+    by_position = {}
+    dtype = types.NULL
+    for position, item in enumerate(items):
         if item is None or item != item:
-            part = Values(np.zeros(0), types.NULL)
-        elif isinstance(item, np.datetime64 | np.timedelta64):
-            part = _from_numpy(np.array([item]))
+            continue
+        if isinstance(item, np.datetime64 | np.timedelta64):
+            time = _from_numpy(np.array([item]))
         elif isinstance(item, TIMES):
-            part = _from_arrow(pa.array([item]))
+            time = _from_arrow(pa.array([item]))
         else:
             raise DataError(f"the values are not all of one type: found {item!r} among times")
-        parts.append(part)
-        kind = types.common_type(kind, part.type)
-    data = [types.convert(part.data, part.type, kind)[0] if len(part.data) else 0 for part in parts]
-    return to_arrow(
-        Values(np.array(data, np.int64), kind, np.array([not len(part.data) for part in parts]))
-    )
+        by_position[position] = time
+        dtype = types.common_type(dtype, time.type)
+
+    ticks = np.zeros(len(items), np.int64)
+    missing = np.ones(len(items), bool)
+    for position, time in by_position.items():
+        [ticks[position]] = types.convert(time.data, time.type, dtype)
+        missing[position] = False
+    return to_arrow(Values(ticks, dtype, missing))
 
 
 def to_arrow(values: Values) -> pa.Array:
@@ -177,29 +185,28 @@ def to_arrow(values: Values) -> pa.Array:
         return pa.nulls(len(values.data))
     if types.family(values.type) == "number":
         return pa.array(types.to_public(values.data, values.type), mask=values.missing)
-    return pa.array(values.data.astype(f"i{values.type.byte_width}"), mask=values.missing).view(
-        values.type
-    )
+    ticks = values.data.astype(f"i{values.type.byte_width}")
+    return pa.array(ticks, mask=values.missing).view(values.type)
 
 
-def is_list(kind: pa.DataType) -> bool:
+def is_list(dtype: pa.DataType) -> bool:
     return (
-        pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+        pa.types.is_list(dtype)
+        or pa.types.is_large_list(dtype)
+        or pa.types.is_fixed_size_list(dtype)
     )
 
 
-def is_feature_type(kind: pa.DataType) -> bool:
+def is_feature_type(dtype: pa.DataType) -> bool:
     """Whether `as_values` takes an Arrow array of this type."""
-    return (
-        is_feature_type(kind.value_type)
-        if is_list(kind := encodings.plain_type(kind))
-        else is_single_type(kind)
-    )
+    dtype = encodings.plain_type(dtype)
+    return is_feature_type(dtype.value_type) if is_list(dtype) else is_single_type(dtype)
 
 
-def is_single_type(kind: pa.DataType) -> bool:
+def is_single_type(dtype: pa.DataType) -> bool:
     """Likewise, and with one value in each row."""
-    return pa.types.is_decimal(kind := encodings.plain_type(kind)) or types.family(kind) is not None
+    dtype = encodings.plain_type(dtype)
+    return pa.types.is_decimal(dtype) or types.family(dtype) is not None
 
 
 def as_floats(values: Any, what: str) -> np.ndarray:
@@ -213,22 +220,23 @@ def as_floats(values: Any, what: str) -> np.ndarray:
 
 def weights_for(values: Values, weights: Any, num_rows: int) -> np.ndarray:
     """One weight for each value, from one for each value, one for each row, or one for all."""
-    given, shape = as_floats(weights, "weights"), values.data.shape
+    given = as_floats(weights, "weights")
+    shape = values.data.shape
     if values.rows is not None and given.shape == (num_rows,):
         return given[values.rows]
     if given.shape == shape:
         return given
-    if given.ndim == 0 or (values.rows is None and given.shape == shape[:1]):
-        return np.broadcast_to(given.reshape(given.shape + (1,) * (len(shape) - given.ndim)), shape)
+    is_one_per_row = values.rows is None and given.shape == shape[:1]
+    if given.ndim == 0 or is_one_per_row:
+        new_axes = (1,) * (len(shape) - given.ndim)
+        return np.broadcast_to(given.reshape(given.shape + new_axes), shape)
     raise UsageError(
         f"weights must have one entry per value or row: {given.shape} does not fit {shape}"
     )
 
 
 def usable_weights(weights: np.ndarray) -> tuple[np.ndarray | None, int]:
-    """Which rows count (None for all), and how many do not because their weight is negative or
-    missing.
-    """
+    """Which rows count, or None for all; and how many weights are negative or missing."""
     if not weights.size or (weights.min() > 0 and weights.max() < np.inf):
         return None, 0
     if np.isinf(weights).any():
@@ -242,77 +250,85 @@ def usable_weights(weights: np.ndarray) -> tuple[np.ndarray | None, int]:
 def _builtin(item: Any) -> Any:
     if hasattr(item, "to_utc_datetime"):  # Beam's Timestamp
         return item.to_utc_datetime(has_tz=True)
-    return (
-        item.item()
-        if isinstance(item, np.number | np.bool_) and not isinstance(item, np.timedelta64)
-        else item
-    )
+    if isinstance(item, np.number | np.bool_) and not isinstance(item, np.timedelta64):
+        return item.item()
+    return item
 
 
-def _odd_one(items: list[Any]) -> str | None:
+def _text_beside_others(items: list[Any]) -> str | None:
     text = next((item for item in items if isinstance(item, str | bytes)), None)
     other = next((item for item in items if not isinstance(item, str | bytes | None)), None)
     return None if text is None or other is None else f"found {text!r} beside {other!r}"
 
 
 def _from_objects(values: Any) -> Values:
-    if not isinstance(values, str | bytes | list | tuple | np.ndarray) and hasattr(
-        values, "__iter__"
-    ):
-        values = np.asarray(values) if hasattr(values, "__array__") else list(values)
-    if isinstance(values, np.ndarray):
-        values = values.tolist()
-    if not isinstance(values, list | tuple):
+    is_iterable = hasattr(values, "__iter__") and not isinstance(values, str | bytes)
+    if not is_iterable:
         return _from_arrow(arrow_array([values])).take(0)
-    if values and all(
-        isinstance(item, np.ndarray) and item.shape == values[0].shape for item in values
-    ):
+    if hasattr(values, "__array__"):
+        values = np.asarray(values).tolist()
+        if not isinstance(values, list):  # it had no dimensions
+            return _from_arrow(arrow_array([values])).take(0)
+    elif not isinstance(values, list | tuple):
+        values = list(values)
+
+    are_arrays = all(isinstance(item, np.ndarray) for item in values)
+    if are_arrays and len({item.shape for item in values}) == 1:
         return as_values(np.array(values))
-    array, shape = arrow_array(values), [len(values)]
+
+    # Lists of equal length are further dimensions. Any others are pooled.
+    array = arrow_array(values)
     flat = array
-    while (
-        is_list(flat.type)
-        and not flat.null_count
-        and len(pc.unique(pc.list_value_length(flat))) == 1
-    ):
+    shape = [len(values)]
+    while is_list(flat.type):
+        if flat.null_count or len(pc.unique(pc.list_value_length(flat))) != 1:
+            return _from_arrow(array)
         shape.append(len(flat[0]))
         flat = flat.flatten()
-    if is_list(flat.type):
-        return _from_arrow(array)
-    data, kind, missing, _ = _from_arrow(flat)
-    return Values(data.reshape(shape), kind, None if missing is None else missing.reshape(shape))
+    data, dtype, missing, _ = _from_arrow(flat)
+    return Values(data.reshape(shape), dtype, None if missing is None else missing.reshape(shape))
 
 
 def _from_stored(array: np.ndarray) -> Values:
     """The commonest case, in as few calls as it takes."""
-    if array.dtype.kind == "f" and np.count_nonzero(missing := np.isnan(array)):
-        return Values(array, _STORED_AS_IS[array.dtype], missing)
+    if array.dtype.kind == "f":
+        missing = np.isnan(array)
+        if np.count_nonzero(missing):
+            return Values(array, _STORED_AS_IS[array.dtype], missing)
     return Values(array, _STORED_AS_IS[array.dtype])
 
 
 def _from_numpy(array: Any) -> Values:
     missing = np.ma.getmaskarray(array) if isinstance(array, np.ma.MaskedArray) else None
     array = np.asarray(array)
-    letter = array.dtype.kind
-    if letter not in "biufmM" or array.itemsize > 8:
-        raise DataError(
-            f"expected numbers or times, not {'text' if letter in 'SUT' else array.dtype}"
-        )
-    if letter in "mM":
-        unit = np.datetime_data(array.dtype)[0]
-        unit = {"h": "s", "m": "s", "generic": "s", **_COARSE_UNITS[letter]}.get(unit, unit)
-        kind = types.from_name(
-            "date32" if unit == "D" else f"{'timestamp' if letter == 'M' else 'duration'}[{unit}]"
-        )
-        array = array.astype(f"{letter}8[{unit}]", copy=False)
-        blank, data = np.isnat(array), array.view(np.int64)
+    kind = array.dtype.kind
+    if kind not in "biufmM" or array.itemsize > 8:
+        contents = "text" if kind in "SUT" else array.dtype
+        raise DataError(f"expected numbers or times, not {contents}")
+
+    if kind in "mM":
+        dtype = _arrow_time_type(array.dtype)
+        times = array.astype(types.public_dtype(dtype), copy=False)
+        data = times.view(np.int64)
+        is_nan = np.isnat(times)
     else:
-        kind = types.from_name(array.dtype.name)
-        data = array.astype(types.storage_dtype(kind), copy=False)
-        blank = np.isnan(data) if letter == "f" else None
-    if blank is not None:
-        missing = blank if missing is None else missing | blank
-    return Values(data, kind, missing if missing is not None and missing.any() else None)
+        dtype = types.from_name(array.dtype.name)
+        data = array.astype(types.storage_dtype(dtype), copy=False)
+        is_nan = np.isnan(data) if kind == "f" else None
+
+    if is_nan is not None:
+        missing = is_nan if missing is None else missing | is_nan
+    return Values(data, dtype, missing if missing is not None and missing.any() else None)
+
+
+def _arrow_time_type(dtype: np.dtype) -> pa.DataType:
+    """Arrow has no unit between the second and the day, and none above."""
+    unit, _ = np.datetime_data(dtype)
+    if dtype.kind == "M" and unit in ("Y", "M", "W", "D"):
+        return pa.date32()
+    if unit in ("W", "D", "h", "m", "generic"):
+        unit = "s"
+    return types.from_name(f"{'timestamp' if dtype.kind == 'M' else 'duration'}[{unit}]")
 
 
 def _from_arrow(array: pa.Array | pa.ChunkedArray) -> Values:
@@ -320,66 +336,54 @@ def _from_arrow(array: pa.Array | pa.ChunkedArray) -> Values:
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if array.type.id not in _PLAIN:
         array = encodings.plain(array)
-    kind = array.type
-    if is_list(kind):
+    dtype = array.type
+    if is_list(dtype):
         lengths = pc.list_value_length(array).fill_null(0).to_numpy()
-        inner, rows = _from_arrow(array.flatten()), np.repeat(np.arange(len(array)), lengths)
+        rows = np.repeat(np.arange(len(array)), lengths)
+        inner = _from_arrow(array.flatten())
         return inner._replace(rows=rows if inner.rows is None else rows[inner.rows])
-    if pa.types.is_decimal(kind):
+    if pa.types.is_decimal(dtype):
         return _from_arrow(_from_decimals(array))
-    if types.family(kind) is None:
-        sample = array.drop_null()[:1].to_pylist()
-        raise DataError(
-            f"expected numbers or times, not {encodings.describe(kind)}"
-            + (f" such as {sample[0]!r}" if sample else "")
-        )
-    if kind == types.NULL:
-        return Values(np.zeros(len(array)), kind, np.ones(len(array), bool))
-    if pa.types.is_floating(kind):
+    if types.family(dtype) is None:
+        example = "".join(f" such as {item!r}" for item in array.drop_null()[:1].to_pylist())
+        raise DataError(f"expected numbers or times, not {encodings.describe(dtype)}{example}")
+    if dtype == types.NULL:
+        return Values(np.zeros(len(array)), dtype, np.ones(len(array), bool))
+    if pa.types.is_floating(dtype):
         return as_values(array.to_numpy(zero_copy_only=False))
-    if types.family(kind) != "number":
-        array = array.view(pa.int32() if kind.byte_width == 4 else pa.int64())
+    if types.family(dtype) != "number":
+        array = array.view(pa.int32() if dtype.byte_width == 4 else pa.int64())
     missing = None
     if array.null_count:
         missing = array.is_null().to_numpy(zero_copy_only=False)
-        array = array.fill_null(False if kind == pa.bool_() else 0)
+        array = array.fill_null(False if dtype == pa.bool_() else 0)
     data = array.to_numpy(zero_copy_only=False)
-    return Values(data.astype(types.storage_dtype(kind), copy=False), kind, missing)
+    return Values(data.astype(types.storage_dtype(dtype), copy=False), dtype, missing)
 
 
 def _from_decimals(array: pa.Array) -> pa.Array:
-    """Whole ones that fit 64 bits, or else the nearest float64.
-
-    Arrow's cast can be an ulp off, its parser is not.
-    """
-    for kind in (pa.int64(), pa.uint64()) if array.type.scale <= 0 else ():
-        with contextlib.suppress(pa.ArrowInvalid):
-            return array.cast(pa.decimal256(76, 0)).cast(kind)
+    """Whole ones that fit 64 bits, or else the nearest float64."""
+    if array.type.scale <= 0:
+        for dtype in (pa.int64(), pa.uint64()):
+            with contextlib.suppress(pa.ArrowInvalid):
+                return array.cast(pa.decimal256(76, 0)).cast(dtype)
+    # Arrow's cast can be an ulp off. Its parser is not.
     text = array.cast(pa.string())
     floats = text.cast(pa.float64())
     largest = pc.max(pc.abs(floats)).as_py() or 0
-    if (
-        largest * 10.0**array.type.scale >= 1e15
-        and pc.any(pc.match_substring_regex(text, _LONG)).as_py()
-    ):
+    may_be_long = largest * 10.0**array.type.scale >= 1e15
+    over_15_digits = r"[1-9](\.?\d){14,}\.?[1-9]"
+    if may_be_long and pc.any(pc.match_substring_regex(text, over_15_digits)).as_py():
         warn("decimals of more than 15 digits are rounded to the nearest float64")
     return floats
 
 
-_LONG = r"[1-9](\.?\d){14,}\.?[1-9]"
-
-
 def encoded(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """The distinct items, null too, and which of them each is.
-
-    Whole numbers that lie close need no hashing.
-    """
-    if (
-        pa.types.is_integer(array.type)
-        and not array.null_count
-        and segments.is_dense(array.to_numpy())
-    ):
-        distinct, codes = segments.renumbered(array.to_numpy())
-        return pa.array(distinct), codes
-    found = array.dictionary_encode(null_encoding="encode")
-    return found.dictionary, found.indices.fill_null(0).to_numpy().astype(np.int64)
+    """The distinct items, null too, and which of them each is."""
+    if pa.types.is_integer(array.type) and not array.null_count:
+        integers = array.to_numpy()
+        if segments.is_dense(integers):  # they need no hashing
+            distinct, codes = segments.renumbered(integers)
+            return pa.array(distinct), codes
+    hashed = array.dictionary_encode(null_encoding="encode")
+    return hashed.dictionary, hashed.indices.fill_null(0).to_numpy().astype(np.int64)

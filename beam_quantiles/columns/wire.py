@@ -1,6 +1,4 @@
-"""How partial results travel between the workers of one job: some named arrays,
-as one Arrow batch.
-"""
+"""How partial results travel between a job's workers: some named arrays, as one Arrow batch."""
 
 import json
 from collections.abc import Mapping
@@ -32,20 +30,18 @@ class Packable:
 
 def pack(arrays: Mapping[str, Any], facts: Any, compression: str | None = None) -> bytes:
     """`arrays` are NumPy's or Arrow's, of any lengths, and `facts` is JSON."""
-    dtypes = {
-        name: array.dtype.str for name, array in arrays.items() if isinstance(array, np.ndarray)
-    }
-    items = [
-        pa.array(narrowed(array)) if name in dtypes else array for name, array in arrays.items()
-    ]
-    lists = [pa.LargeListArray.from_arrays(np.array([0, len(array)]), array) for array in items]
-    batch = pa.RecordBatch.from_arrays(
-        lists, list(arrays), metadata={"": json.dumps([dtypes, facts])}
-    )
-    sink, options = (
-        pa.BufferOutputStream(),
-        pa.ipc.IpcWriteOptions(compression=compression, use_threads=False),
-    )
+    numpy_dtypes = {}
+    columns = []  # of one row, whose cells are the arrays
+    for name, array in arrays.items():
+        if isinstance(array, np.ndarray):
+            numpy_dtypes[name] = array.dtype.str
+            array = pa.array(narrowed(array))
+        columns.append(pa.LargeListArray.from_arrays(np.array([0, len(array)]), array))
+    metadata = {"": json.dumps([numpy_dtypes, facts])}
+    batch = pa.RecordBatch.from_arrays(columns, list(arrays), metadata=metadata)
+
+    sink = pa.BufferOutputStream()
+    options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
     with pa.ipc.new_stream(sink, batch.schema, options=options) as writer:
         writer.write_batch(batch)
     return bytes(sink.getvalue().to_pybytes())
@@ -64,12 +60,11 @@ def unpack(data: bytes) -> tuple[dict[str, Any], Any]:
 
 
 def narrowed(array: np.ndarray) -> np.ndarray:
-    """In one, two or four bytes each if all are small whole numbers, as counts and unweighted books
-    are.
-    """
+    """In one, two or four bytes each if all are small whole numbers, as counts are."""
     if len(array) < _FEW or array.dtype.kind not in "if" or not _is_whole(array[:_FEW]):
         return array
-    low, high = array.min(), array.max()
+    low = array.min()
+    high = array.max()
     for dtype in (np.int8, np.int16, np.int32):
         if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
             narrow = array.astype(dtype, copy=False)

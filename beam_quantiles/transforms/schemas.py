@@ -13,7 +13,7 @@ from apache_beam.typehints.row_type import RowTypeConstraint
 from apache_beam.typehints.schemas import named_fields_from_element_type
 from apache_beam.utils.timestamp import Timestamp
 
-from beam_quantiles.columns.batch import is_feature_column
+from beam_quantiles.columns.batch import holds_features
 from beam_quantiles.columns.values import is_list
 
 Fields = dict[str, Any]  # type hints by name
@@ -30,9 +30,7 @@ _ARROW |= {number: pa.from_numpy_dtype(number) for number in _NUMBERS}
 
 
 class _Unenforced(RowTypeConstraint):
-    """A schema without Beam's row coder, which would refuse a None in a field that is
-    not Optional.
-    """
+    """A schema without Beam's row coder, which would refuse a None where it is not declared."""
 
 
 def fields_of(element_type: Any) -> Fields | None:
@@ -48,9 +46,7 @@ def is_field_name(name: str) -> bool:
 
 
 def row_type(fields: Fields, like: Any = None) -> Any:
-    """Rows that were pickled and never checked against their type, as plain named tuples are, stay
-    so.
-    """
+    """If rows `like` these are pickled and never checked against their type, these are too."""
     typed = RowTypeConstraint.from_fields(list(fields.items()))
     if like is None or isinstance(beam.coders.registry.get_coder(like), beam.coders.RowCoder):
         return typed
@@ -63,46 +59,44 @@ def optional(hint: Any) -> Any:
 
 def arrow_type(hint: Any) -> pa.DataType | None:
     """None for a field whose values could be anything."""
-    origin, parts = (
-        typing.get_origin(hint),
-        [arrow_type(arg) for arg in typing.get_args(hint) if arg is not type(None)],
-    )
-    if any(part is None for part in parts):
+    origin = typing.get_origin(hint)
+    arguments = [arrow_type(arg) for arg in typing.get_args(hint) if arg is not type(None)]
+    if any(argument is None for argument in arguments):
         return None
-    if origin is None and (fields := fields_of(hint)):
-        return None if (kinds := arrow_types(fields)) is None else pa.struct(kinds)
     if origin is Mapping:
-        return pa.map_(*parts)
+        return pa.map_(*arguments)
     if origin in (Sequence, Iterable):
-        return pa.list_(*parts)
-    return parts[0] if origin is typing.Union else _ARROW.get(hint)
+        return pa.list_(*arguments)
+    if origin is typing.Union:
+        return arguments[0]
+    fields = fields_of(hint) if origin is None else None
+    if not fields:
+        return _ARROW.get(hint)
+    dtypes = arrow_types(fields)
+    return None if dtypes is None else pa.struct(dtypes)
 
 
 def arrow_types(fields: Fields | None) -> dict[str, pa.DataType] | None:
     """None unless all are known."""
-    kinds = {name: arrow_type(hint) for name, hint in (fields or {}).items()}
-    return kinds if kinds and all(kind is not None for kind in kinds.values()) else None
+    dtypes = {name: arrow_type(hint) for name, hint in (fields or {}).items()}
+    return dtypes if dtypes and all(dtype is not None for dtype in dtypes.values()) else None
 
 
-def hint_of(kind: pa.DataType | None, leaf: Any = None) -> Any:
-    """The type of an Arrow column's Python values, or of others in the same lists or maps that are
-    of a `leaf` type.
-    """
-    if kind is None:
+def hint_of(dtype: pa.DataType | None, leaf: Any = None) -> Any:
+    """The type of an Arrow column's Python values; with `leaf`, of such values in its shape."""
+    if dtype is None:
         return Any
-    if pa.types.is_struct(kind):
-        return optional(
-            row_type(
-                {f.name: hint_of(f.type, leaf) for f in kind if is_feature_column(f.type, True)}
-            )
-        )
-    if pa.types.is_map(kind):
-        return optional(typing.Mapping[_plain(kind.key_type), hint_of(kind.item_type, leaf)])  # type: ignore[misc]
-    if is_list(kind):
-        return optional(typing.Sequence[hint_of(kind.value_type, leaf)])  # type: ignore[misc]
-    return optional(leaf or _plain(kind))
+    if pa.types.is_struct(dtype):
+        fields = [field for field in dtype if holds_features(field.type)]
+        return optional(row_type({field.name: hint_of(field.type, leaf) for field in fields}))
+    if pa.types.is_map(dtype):
+        return optional(typing.Mapping[_plain(dtype.key_type), hint_of(dtype.item_type, leaf)])  # type: ignore[misc]
+    if is_list(dtype):
+        return optional(typing.Sequence[hint_of(dtype.value_type, leaf)])  # type: ignore[misc]
+    return optional(leaf or _plain(dtype))
 
 
-def _plain(kind: pa.DataType) -> Any:
-    """Arrow gives a time as a `datetime`, for which Beam's schemas have no type."""
-    return next((hint for hint, own in _ARROW.items() if own == kind != TIME), Any)
+def _plain(dtype: pa.DataType) -> Any:
+    if dtype == TIME:  # Arrow gives it as a `datetime`, for which Beam's schemas have no type
+        return Any
+    return next((hint for hint, known in _ARROW.items() if known == dtype), Any)
