@@ -15,7 +15,7 @@ _MODULES = {
     "api.drift": ["Drift", "compare"],
     "errors": ["DataError", "DataWarning", "UsageError"],
     "api.feature_summaries": ["FeatureSummaries"],
-    "trees.histogram": ["GradientStats", "SparseStats"],
+    "api.gradient_stats": ["GradientStats", "SparseStats"],
     "trees.node_stats": ["NodeStats"],
     "api.nth": ["nth_element"],
     "api.arrays": ["Weighted", "quantiles"],

@@ -6,6 +6,8 @@ from beam_quantiles.api.boundaries import Boundaries as Boundaries
 from beam_quantiles.api.drift import Drift as Drift
 from beam_quantiles.api.drift import compare as compare
 from beam_quantiles.api.feature_summaries import FeatureSummaries as FeatureSummaries
+from beam_quantiles.api.gradient_stats import GradientStats as GradientStats
+from beam_quantiles.api.gradient_stats import SparseStats as SparseStats
 from beam_quantiles.api.nth import nth_element as nth_element
 from beam_quantiles.api.quantile_summary import QuantileSummary as QuantileSummary
 from beam_quantiles.api.results import FeatureQuantiles as FeatureQuantiles
@@ -39,8 +41,6 @@ from beam_quantiles.transforms.summary_fn import (
     FeatureSummariesCombineFn as FeatureSummariesCombineFn,
 )
 from beam_quantiles.transforms.supervised import SupervisedBoundaries as SupervisedBoundaries
-from beam_quantiles.trees.histogram import GradientStats as GradientStats
-from beam_quantiles.trees.histogram import SparseStats as SparseStats
 from beam_quantiles.trees.node_stats import NodeStats as NodeStats
 from beam_quantiles.trees.splits import Split as Split
 

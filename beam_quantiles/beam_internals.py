@@ -43,9 +43,7 @@ def runner_of_processes(options: dict[str, Any]) -> Any:
 
 
 def with_options(system: Any) -> Any:
-    """Before any pipeline is made a file system has no options, without which its client does not
-    start.
-    """
+    """A file system has no options before a pipeline is made, and its client needs some."""
     lacks_options = any(
         getattr(system, name, True) is None for name in ("_options", "_pipeline_options")
     )
@@ -53,9 +51,7 @@ def with_options(system: Any) -> Any:
 
 
 def list_files(system: Any, prefix: str) -> Any:
-    """The public `match` takes a trailing slash for `*`, and a bracket in a folder's name for a
-    pattern.
-    """
+    """The public `match` would take a trailing slash, or a bracket in a name, for a pattern."""
     with _needed_for("listing remote files"):
         method = system._list
     return method(prefix)

@@ -14,19 +14,41 @@ _listener: contextvars.ContextVar[set[str] | None] = contextvars.ContextVar(
 
 
 class UsageError(ValueError):
-    """An argument is wrong, whatever the data holds."""
+    """An argument is wrong, whatever the data holds.
+
+    Example:
+        >>> try:
+        ...     bq.quantiles([1, 2, 3], 0)
+        ... except bq.UsageError:
+        ...     print("refused")
+        refused
+    """
 
 
 class DataError(ValueError):
-    """The data cannot be used as it is."""
+    """The data cannot be used as it is.
+
+    Example:
+        >>> try:
+        ...     bq.QuantileSummary().add(["a", "b"])
+        ... except bq.DataError as error:
+        ...     print(error)
+        expected numbers or times, not text such as 'a'
+    """
 
 
 class DataWarning(UserWarning):
-    """Some data was left out or stands in for nothing; the result is still valid."""
+    """Some data was left out or stands in for nothing; the result is still valid.
+
+    Example:
+        warnings.simplefilter("error", bq.DataWarning)  # to fail instead
+    """
 
 
 def warn(message: str) -> None:
-    if (heard := _listener.get()) is not None:
+    """Gives a `DataWarning`."""
+    heard = _listener.get()
+    if heard is not None:
         heard.add(message)
     warnings.warn(message, DataWarning, stacklevel=3)
 
@@ -83,14 +105,21 @@ def check_tails(tails: object) -> float | None:
 
 def unknown_column(name: str, known: Iterable[str]) -> UsageError:
     names = list(known)
-    if close := difflib.get_close_matches(name, names, n=1):
-        return UsageError(f"there is no column {name!r}; did you mean {close[0]!r}?")
+    similar = difflib.get_close_matches(name, names, n=1)
+    if similar:
+        return UsageError(f"there is no column {name!r}; did you mean {similar[0]!r}?")
     return UsageError(f"there is no column {name!r}; the columns are {listing(names)}")
 
 
 def listing(names: Iterable[str], most: int = 20) -> str:
     """The first names, for a one-line message."""
     quoted = [repr(name) for name in names]
-    return ", ".join(quoted[:most]) + (
-        f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
-    )
+    text = ", ".join(quoted[:most])
+    if len(quoted) > most:
+        text += f" and {len(quoted) - most:,} more"
+    return text
+
+
+def one_line(error: BaseException) -> str:
+    """A library's message, for one of ours."""
+    return " ".join(str(error).split())

@@ -7,7 +7,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support import FLIGHTS, ROOT, stores
+from support import FLIGHTS, ROOT, quick_beam, stores
 
 from beam_quantiles.cli.main import main
 
@@ -20,6 +20,11 @@ def pytest_collection_finish():
     """Otherwise a good part of the tests' time goes to walking the libraries for garbage."""
     gc.freeze()
     gc.set_threshold(50_000)
+
+
+@pytest.fixture(autouse=True)
+def beam_remembers_lookups(monkeypatch):
+    quick_beam.remember_lookups(monkeypatch)
 
 
 @pytest.fixture(params=["numpy", "numba"])

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.compute as pc
 import pytest
-from support import FLIGHTS, errors
+from support import FLIGHTS, errors, in_todays_version
 from support.public_api import surface
 
 import beam_quantiles as bq
@@ -73,14 +73,16 @@ def test_programs_print_what_they_did(path, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("COLUMNS", "120")
     monkeypatch.setattr(sys, "argv", [str(path), FLIGHTS])
     runpy.run_path(str(path), run_name="__main__")
-    assert capsys.readouterr().out == path.with_suffix(".out").read_text("utf-8")
+    assert capsys.readouterr().out == in_todays_version(path.with_suffix(".out").read_text("utf-8"))
 
 
 @each("stored/*.bqs")
 def test_saved_summaries_open_whole(path):
     facts, summaries = maker_of(path)["facts"], bq.FeatureSummaries.load(path)
     for opened in (summaries, bq.FeatureSummaries.from_bytes(summaries.to_bytes())):
-        assert json.loads(json.dumps(facts(opened))) == json.loads(Path(f"{path}.json").read_text())
+        assert json.loads(json.dumps(facts(opened))) == json.loads(
+            in_todays_version(Path(f"{path}.json").read_text())
+        )
         assert opened.boundaries(4) == bq.Boundaries.load(path.with_suffix(".boundaries.json"))
 
 
@@ -120,7 +122,7 @@ def test_one_saved_summary_is_within_its_bound(path):
 @each("stored/*.boundaries.json")
 def test_boundaries_open_whole_and_apply(path):
     cuts, rows = bq.Boundaries.load(path), maker_of(path)["rows"]()
-    assert cuts.to_json() == path.read_text()
+    assert cuts.to_json() == in_todays_version(path.read_text())
     if "x" in cuts and not cuts.by:
         x = rows["x"].to_numpy()
         expected = np.where(np.isnan(x), -1, cuts["x"].searchsorted(x, "right"))
@@ -129,7 +131,7 @@ def test_boundaries_open_whole_and_apply(path):
 
 @each("stored/*.quantiles.json")
 def test_quantiles_open_whole(path):
-    assert bq.FeatureQuantiles.load(path).to_json() == path.read_text()
+    assert bq.FeatureQuantiles.load(path).to_json() == in_todays_version(path.read_text())
 
 
 @each("stored/*.drift.json")

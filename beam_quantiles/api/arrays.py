@@ -14,7 +14,12 @@ from beam_quantiles.sketch import ranks
 
 
 class Weighted(NamedTuple):
-    """Values with their weights: one per value, one per row, or one for all."""
+    """Values with their weights: one per value, one per row, or one for all.
+
+    Example:
+        >>> bq.Weighted([1.5, 2.5], weights=[1, 3]).weights
+        [1, 3]
+    """
 
     values: Any
     weights: Any
@@ -27,12 +32,17 @@ def quantiles(
     weights: Any = None,
     reduce_instance_dims: bool = True,
 ) -> np.ndarray:
-    """The quantiles at k / num_buckets for k = 1 .. num_buckets - 1, with repeats, in the dtype of
-    `x`.
+    """The quantiles at k / num_buckets for k = 1 .. num_buckets - 1, in the dtype of `x`.
+
+    Repeats are kept.
 
     With `reduce_instance_dims` all elements are pooled. Without it the first axis is the batch,
     each position of a row has its own quantiles, and the result's shape is `x.shape[1:] +
     (num_buckets - 1,)`. Where there is no value the result is zeros, with a warning.
+
+    Example:
+        >>> bq.quantiles([1, 2, 3, 4, 5, 6, 7, 8], num_buckets=4).tolist()
+        [3, 5, 7]
     """
     summaries = ArraySummaries(epsilon_for(num_buckets, epsilon), reduce_instance_dims)
     summaries.add(x, weights)
@@ -43,7 +53,8 @@ class ArraySummaries:
     """One summary for all elements of some arrays, or one for each position of their rows."""
 
     def __init__(self, epsilon: float, pooled: bool) -> None:
-        self.epsilon, self.pooled = epsilon, pooled
+        self.epsilon = epsilon
+        self.pooled = pooled
         self.shape: tuple[int, ...] | None = None
         self.summaries: list[QuantileSummary] = []
 
@@ -78,18 +89,21 @@ class ArraySummaries:
     def quantiles(self, num_buckets: int) -> np.ndarray:
         if not self.summaries or not all(summary.count for summary in self.summaries):
             warn("there are no values to take quantiles of, so the boundaries are zeros")
-        kind = types.NULL
+        dtype = types.NULL
         for summary in self.summaries:
-            kind = types.common_type(kind, summary._sketch.type)
-        limits.check_numbers("the result", len(self.summaries) * (num_buckets - 1))
-        result = np.zeros((*(self.shape or ()), num_buckets - 1), types.public_dtype(kind))
-        for row, summary in zip(result.reshape(-1, num_buckets - 1), self.summaries, strict=False):
+            dtype = types.common_type(dtype, summary._sketch.type)
+        count = num_buckets - 1
+        limits.check_numbers("the result", len(self.summaries) * count)
+
+        result = np.zeros((*(self.shape or ()), count), types.public_dtype(dtype))
+        at = np.arange(1, num_buckets) / num_buckets
+        for row, summary in zip(result.reshape(-1, count), self.summaries, strict=False):
             if summary.count:
-                kept, at = summary._sketch.flushed(), np.arange(1, num_buckets) / num_buckets
-                found = ranks.select_ranks(
-                    kept.masses(), kept.offsets, np.zeros(len(at), np.int64), at
+                kept = summary._sketch.flushed()
+                positions = ranks.select_ranks(
+                    kept.masses(), kept.offsets, np.zeros(count, int), at
                 )
-                row[:] = types.to_public(kept.values[found], summary._sketch.type)
+                row[:] = types.to_public(kept.values[positions], summary._sketch.type)
         return result
 
     def _take_shape(self, shape: tuple[int, ...]) -> None:

@@ -107,7 +107,7 @@ class FeatureSummaries(Keyed[QuantileSummary]):
     @property
     def tails(self) -> float | None:
         """The limit of the error at p as a share of min(p, 1 - p), or None."""
-        return self._options.arguments().get("tails")
+        return self._options.arguments()["tails"]
 
     def add(self, table: Any) -> None:
         """Adds an Arrow table or record batch, a list of rows, or one row.
@@ -120,8 +120,7 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         self._add_batch(batch)
 
     def merge(self, other: "FeatureSummaries") -> None:
-        """Adds all that `other` has seen, feature by feature and key by key, and leaves it
-        unchanged.
+        """Adds all that `other` has seen, key by key and feature by feature. It is not changed.
 
         On an error nothing is added.
         """

@@ -17,21 +17,20 @@ from beam_quantiles.trees.node_stats import Block, NodeStats
 
 def supervised(batch: Batch, target: str, options: Options, constraints: Constraints) -> Boundaries:
     """As `SupervisedBoundaries`."""
-    (options, query), loss = (
-        constraints.first_pass(target, options),
-        _loss(batch, target, options, constraints.loss),
-    )
-    (collector := Collector(options)).add(batch)
-    fine = Boundaries()._with_table(query.results(collector.table(), options.absent), ())
-    layout = Layout(fine._bucketizer(), loss, None, (), None)
-    (gathered := Gathered(layout, Columns((), (), None, options.weight, target))).add(batch)
-    stats = (
-        NodeStats(node, Block(block, partial, layout))
-        for (node, block), partial in gathered.partials()
-    )
-    return Boundaries()._with_table(
-        union.union([supervised_boundaries(s, constraints) for s in stats]), ()
-    )
+    fine_options, fine_query = constraints.first_pass(target, options)
+    loss = _loss(batch, target, options, constraints.loss)
+    collector = Collector(fine_options)
+    collector.add(batch)
+    fine = Boundaries()._with_table(fine_query.results(collector.table(), options.absent), by=())
+
+    layout = Layout(fine._bucketizer(), loss, columns=None, left_out=(), absent=None)
+    gathered = Gathered(layout, Columns((), (), node=None, weight=options.weight, target=target))
+    gathered.add(batch)
+    tables = []
+    for (node, block), partial in gathered.partials():
+        stats = NodeStats(node, Block(block, partial, layout))
+        tables.append(supervised_boundaries(stats, constraints))
+    return Boundaries()._with_table(union.union(tables), by=())
 
 
 def measured(
@@ -46,5 +45,6 @@ def measured(
 
 
 def _loss(batch: Batch, target: str, options: Options, name: str | None) -> Loss:
-    (profile := Target(target, options.weight)).add(batch)
+    profile = Target(target, options.weight)
+    profile.add(batch)
     return profile.loss(name)

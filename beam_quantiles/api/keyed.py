@@ -10,9 +10,7 @@ View = TypeVar("View")
 
 
 class Keyed(Mapping[str, View]):
-    """Reads as a mapping from feature name while it holds one key or none;
-    see `for_key` for more.
-    """
+    """A mapping from feature name, while it holds one key or none. See `for_key` for more."""
 
     by: tuple[str, ...]
 
@@ -40,7 +38,8 @@ class Keyed(Mapping[str, View]):
             values = tuple(named[name] for name in self.by)
         if len(values) != len(self.by):
             raise UsageError(f"a key has one value for each of: {listing(self.by) or 'no columns'}")
-        if (key := keys.encode(values)) not in self._keys():
+        key = keys.encode(values)
+        if key not in self._keys():
             raise KeyError(keys.decode(key, self.by))
         return self._part(key)
 
@@ -49,7 +48,8 @@ class Keyed(Mapping[str, View]):
         return [self._part(key) for key in sorted(self._keys(), key=keys.sort_order)]
 
     def __getitem__(self, name: str) -> View:
-        if (key := self._only_key()) not in self._keys():
+        key = self._only_key()
+        if key not in self._keys():
             raise KeyError(name)
         return self._view(key, name)
 
@@ -63,13 +63,10 @@ class Keyed(Mapping[str, View]):
         return len(self._names())
 
     def __repr__(self) -> str:
-        keyed = (
-            ""
-            if not self.by
-            else f"key={self.key}, "
-            if len(self._keys()) == 1
-            else f"{len(self._keys())} keys, "
-        )
+        keyed = ""
+        if self.by:
+            num_keys = len(self._keys())
+            keyed = f"key={self.key}, " if num_keys == 1 else f"{num_keys} keys, "
         return f"{type(self).__name__}({keyed}features=[{listing(self)}])"
 
     def _only_key(self) -> str:

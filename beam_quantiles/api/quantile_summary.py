@@ -40,31 +40,35 @@ class QuantileSummary:
         self._sketch = Sketch(epsilon, tails=check_tails(tails) or entries.NO_TAILS)
 
     def add(self, values: Any, weights: Any = None) -> None:
-        """Adds values: a number, a list, or a NumPy or Arrow array, pooled if it has several
-        dimensions.
+        """Adds a number, a list, or a NumPy or Arrow array of any shape.
 
         `weights` has one entry per value, one per row, or is one number. On an error nothing is
         added.
         """
         parsed = as_values(values)
-        data, missing, invalid = parsed.data.reshape(-1), parsed.missing, 0
-        missing = None if missing is None else missing.reshape(-1)
+        data = parsed.data.reshape(-1)
+        is_missing = None if parsed.missing is None else parsed.missing.reshape(-1)
+        num_invalid = 0
         if weights is not None:
-            weights = weights_for(
-                parsed, weights, 0 if parsed.rows is None else len(values)
-            ).reshape(-1)
-            usable, invalid = usable_weights(weights)
-            if usable is not None:
-                data, weights = data[usable], weights[usable]
-                missing = None if missing is None else missing[usable]
-        seen, blank = len(data), 0.0
-        if missing is not None:
-            blank = float(missing.sum() if weights is None else weights[missing].sum())
-            data, weights = data[~missing], None if weights is None else weights[~missing]
+            num_rows = 0 if parsed.rows is None else len(values)
+            weights = weights_for(parsed, weights, num_rows).reshape(-1)
+            is_usable, num_invalid = usable_weights(weights)
+            if is_usable is not None:
+                data = data[is_usable]
+                weights = weights[is_usable]
+                is_missing = None if is_missing is None else is_missing[is_usable]
+
+        num_missing = 0
+        missing_weight = 0.0
+        if is_missing is not None:
+            num_missing = int(np.count_nonzero(is_missing))
+            missing_weight = float(num_missing if weights is None else weights[is_missing].sum())
+            data = data[~is_missing]
+            weights = None if weights is None else weights[~is_missing]
         self._sketch.add(data, parsed.type, weights)
-        self._sketch.missing += seen - len(data)
-        self._sketch.missing_weight += blank
-        self._sketch.invalid_weights += invalid
+        self._sketch.missing += num_missing
+        self._sketch.missing_weight += missing_weight
+        self._sketch.invalid_weights += num_invalid
 
     def merge(self, other: "QuantileSummary") -> None:
         """Adds all that `other` has seen, and leaves it unchanged.
@@ -76,36 +80,34 @@ class QuantileSummary:
         self._sketch.merge(other._sketch)
 
     def quantiles(self, probabilities: Any) -> np.ndarray:
-        """For each p, the smallest value whose cumulative weight is above p of the total, or the
-        maximum.
+        """For each p, the smallest value whose cumulative weight is above p of the total.
 
-        Warns if one may be off by more than half of its tail.
+        For 1 that is the maximum. Warns if one may be off by more than half of its tail.
         """
-        wanted, kept = check_probabilities(probabilities), self._filled()
-        asked = np.zeros(wanted.size, np.int64), wanted.ravel()
-        found = ranks.select_ranks(kept.masses(), kept.offsets, *asked)
-        ranks.warn_if_coarse(kept, *asked, found, np.array([self.epsilon]))
-        return types.to_public(kept.values[found.reshape(wanted.shape)], self._sketch.type)
+        wanted = check_probabilities(probabilities)
+        kept = self._filled()
+        at = wanted.ravel()
+        only_segment = np.zeros(len(at), np.int64)
+        positions = ranks.select_ranks(kept.masses(), kept.offsets, only_segment, at)
+        ranks.warn_if_coarse(kept, only_segment, at, positions, np.array([self.epsilon]))
+        return types.to_public(kept.values[positions.reshape(wanted.shape)], self._sketch.type)
 
     def quantile_bounds(self, probabilities: Any) -> tuple[np.ndarray, np.ndarray]:
-        """For each p, two input values that the true quantile lies between; it may be either of
-        them.
-        """
-        wanted, kept = check_probabilities(probabilities), self._filled()
-        low, high = (
-            types.to_public(kept.values[found.reshape(wanted.shape)], self._sketch.type)
-            for found in ranks.brackets(kept, np.zeros(wanted.size, np.int64), wanted.ravel())
+        """For each p, two input values that the true quantile lies between, or is one of."""
+        wanted = check_probabilities(probabilities)
+        kept = self._filled()
+        low, high = ranks.brackets(kept, np.zeros(wanted.size, np.int64), wanted.ravel())
+        return (
+            types.to_public(kept.values[low.reshape(wanted.shape)], self._sketch.type),
+            types.to_public(kept.values[high.reshape(wanted.shape)], self._sketch.type),
         )
-        return low, high
 
     def rank_bounds(self, values: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The lowest and the highest possible fraction of the weight below each value; NaN for
-        missing.
-        """
-        kept, asked = self._filled(), as_values(values)
-        least, most = ranks.weight_below(
-            kept, buckets.count_below(asked, kept.values, self._sketch.type)
-        )
+        """The lowest and highest possible share of the weight below each value; NaN for missing."""
+        kept = self._filled()
+        asked = as_values(values)
+        entries_below = buckets.count_below(asked, kept.values, self._sketch.type)
+        least, most = ranks.weight_below(kept, entries_below)
         slack = np.where(least < most, entries.ROUNDING, 0.0)
         blank = 0.0 if asked.missing is None else np.where(asked.missing, np.nan, 0.0)
         return (
@@ -140,16 +142,12 @@ class QuantileSummary:
 
     @property
     def tails(self) -> float | None:
-        """The limit of the error at p as a share of min(p, 1 - p); None if there is no such
-        promise.
-        """
+        """The limit of the error at p, as a share of min(p, 1 - p). None if there is none."""
         return self._sketch.tails if self._sketch.tails < entries.NO_TAILS else None
 
     @property
     def rank_error(self) -> float:
-        """The most that any quantile can be off, as a fraction of the total weight. 0
-        means exact.
-        """
+        """The most that any quantile can be off, as a share of the weight. 0 means exact."""
         return float(self._sketch.flushed().rank_errors(self.total_weight, self.epsilon)[0])
 
     @property

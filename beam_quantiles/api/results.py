@@ -4,7 +4,6 @@ import copy
 import functools
 import html
 import itertools
-import json
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self
@@ -197,15 +196,7 @@ class Results(Keyed[Any]):
             yield from conversion.features_of(chunk, self.by)
 
     def _header(self) -> dict[str, Any]:
-        table = self._table
-        has_an_event = any("event" in json.loads(text) for text in set(table.evidence) - {""})
-        needs_version_2 = (
-            has_an_event
-            or table.is_categorical.any()
-            or any(table.special_lists())
-            or table.has_bounds.any()
-        )
-        return as_json.header(self._FORMAT, version=2 if needs_version_2 else 1)
+        return as_json.header(self._FORMAT)
 
     def _read_header(self, document: dict[str, Any]) -> None:
         """Takes from a document what `_header` adds to the format and the version."""

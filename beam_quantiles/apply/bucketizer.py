@@ -108,8 +108,8 @@ class Bucketizer:
             if search.is_sparse:
                 groups = sparse.read(batch, name).groups
                 searched = [search.sparse(group, key_codes) for group in groups]
-                counts["unseen_feature_entries"] += sum(found.num_unseen for found in searched)
-                encoded = [encode(found) for found in searched]
+                counts["unseen_feature_entries"] += sum(group.num_unseen for group in searched)
+                encoded = [encode(group) for group in searched]
                 column = shapes.like_column(batch, name, groups, encoded)
             else:
                 column = encode(search.dense(batch, key_codes))

@@ -1,6 +1,4 @@
-"""Values and comparisons that mean in each database what they do in Python. sqlglot spells and
-quotes them.
-"""
+"""Values and comparisons that mean in each database what they do in Python. sqlglot spells them."""
 
 import functools
 import itertools
@@ -51,6 +49,8 @@ _IS_FLOAT32 = {
 _MOST_COLUMNS = {"bigquery": 10_000, "postgres": 1_664, "sqlite": 2_000}  # in a query's result
 _MOST_CHARACTERS = {"bigquery": 1_024_000}
 _FEW_BOUNDARIES = 8  # so few are easier to read as cases
+
+_YEARS_1_TO_9999 = range(-62_135_596_800, 253_402_300_800)  # in seconds since 1970
 
 
 class Dialect:
@@ -124,14 +124,12 @@ class Dialect:
 
     def is_missing(self, x: Term) -> Term:
         """For a number."""
+        is_null = x.is_(exp.null())
         if self.name == "sqlite":  # it has no NaN
-            return x.is_(exp.null())
-        nan = (
-            exp.IsNan(this=self.number(x))
-            if self.name == "bigquery"
-            else self.number(x).eq(self._double(math.nan))
-        )
-        return exp.or_(x.is_(exp.null()), nan)
+            return is_null
+        if self.name == "bigquery":
+            return exp.or_(is_null, exp.IsNan(this=self.number(x)))
+        return exp.or_(is_null, self.number(x).eq(self._double(math.nan)))
 
     def is_below(self, x: Term, limit: int | float) -> Term:
         if self.name == "sqlite" or not 2**53 <= abs(limit) <= 2**64:
@@ -144,10 +142,10 @@ class Dialect:
         return exp.or_(up_to, x < self._whole(whole))
 
     def is_among(self, x: Term, numbers: Sequence[int | float]) -> Term:
-        exact = self.name != "sqlite" and all(isinstance(each, int) for each in numbers)
-        return (x if exact and max(map(abs, numbers)) >= 2**53 else self.number(x)).isin(
-            *map(self.literal, numbers)
-        )
+        are_integers = all(isinstance(number, int) for number in numbers)
+        would_round = self.name != "sqlite" and are_integers and max(map(abs, numbers)) >= 2**53
+        operand = x if would_round else self.number(x)
+        return operand.isin(*map(self.literal, numbers))
 
     def is_special(self, x: Term, value: int | float) -> Term:
         """In a float32 column, a special value stands for the nearest that it can hold."""
@@ -158,45 +156,46 @@ class Dialect:
         narrow = exp.and_(self._spelled(_IS_FLOAT32[self.name], x), self.is_among(x, [nearest]))
         return exp.or_(self.is_among(x, [value]), narrow)
 
-    def time(self, ticks: int, kind: pa.DataType) -> Term:
-        family, (micros, finer) = self._family(kind), divmod(ticks * types.tick(kind), 1000)
+    def time(self, ticks: int, dtype: pa.DataType) -> Term:
+        family = self._family(dtype)
+        microseconds, finer = divmod(ticks * types.tick(dtype), 1000)
         if finer:
             raise UsageError(
                 f"it has a time with nanoseconds, and {self.name} compares microseconds"
             )
         if family == "duration":
-            return _cast(
-                self._text(f"{micros // 10**6} seconds {micros % 10**6} microseconds"), "INTERVAL"
-            )
-        if not -62_135_596_800 * 10**6 <= micros < 253_402_300_800 * 10**6:
+            seconds, rest = divmod(microseconds, 10**6)
+            return _cast(self._text(f"{seconds} seconds {rest} microseconds"), "INTERVAL")
+        if microseconds // 10**6 not in _YEARS_1_TO_9999:
             raise UsageError("it has a time outside the years 1 to 9999")
-        day, clock = str(np.datetime64(micros, "us")).removesuffix(".000000").split("T")
+
+        day, clock = str(np.datetime64(microseconds, "us")).removesuffix(".000000").split("T")
         texts = {
             "date": day,
             "time of day": clock,
             "local time": f"{day} {clock}",
             "zoned time": f"{day} {clock}+00:00",
         }
-        return _cast(
-            self._text(texts[family]),
-            _TIME_TYPES.get(family) or _LOCAL_TIME.get(self.name, "TIMESTAMP"),
-        )
+        type_name = _TIME_TYPES.get(family) or _LOCAL_TIME.get(self.name, "TIMESTAMP")
+        return _cast(self._text(texts[family]), type_name)
 
-    def seconds(self, x: Term, kind: pa.DataType) -> Term:
-        return _cast(self._spelled(_SECONDS[self.name][self._family(kind)], x), "DOUBLE")
+    def seconds(self, x: Term, dtype: pa.DataType) -> Term:
+        return _cast(self._spelled(_SECONDS[self.name][self._family(dtype)], x), "DOUBLE")
 
-    def _family(self, kind: pa.DataType) -> str:
-        if (family := "date" if kind == pa.date32() else str(types.family(kind))) not in _SECONDS[
-            self.name
-        ]:
-            raise UsageError(f"{self.name} has no type for {types.name_of(kind)} values")
+    def _family(self, dtype: pa.DataType) -> str:
+        family = "date" if dtype == pa.date32() else str(types.family(dtype))
+        if family not in _SECONDS[self.name]:
+            raise UsageError(f"{self.name} has no type for {types.name_of(dtype)} values")
         return family
 
     def _spelled(self, template: str, x: Term) -> Term:
-        parsed = sqlglot.parse_one(template.replace(":x", "_x"), self.name)
-        return parsed.transform(
-            lambda node: x.copy() if isinstance(node, exp.Column) and node.name == "_x" else node
-        )
+        """The template's SQL, with `x` in the place of `:x`."""
+
+        def substitute(node: Term) -> Term:
+            is_placeholder = isinstance(node, exp.Column) and node.name == "_x"
+            return x.copy() if is_placeholder else node
+
+        return sqlglot.parse_one(template.replace(":x", "_x"), self.name).transform(substitute)
 
     def _text(self, text: str) -> Term:
         if "\0" in text:
@@ -212,36 +211,37 @@ class Dialect:
         if -(2**63) < value < 2**63:
             return exp.Literal.number(value)
         if self.name != "sqlite":
-            return _cast(
-                self._text(str(value)), "DECIMAL" if self.name == "bigquery" else "DECIMAL(38, 0)"
-            )
+            type_name = "DECIMAL" if self.name == "bigquery" else "DECIMAL(38, 0)"
+            return _cast(self._text(str(value)), type_name)
         if float(value) != value and value != -(2**63):
             raise UsageError(f"sqlite has no integer as large as {value}")
         return self._double(float(value))
 
     def _double(self, value: float) -> Term:
         """A plain literal would be a decimal first, and may then be rounded twice."""
-        if self.name != "sqlite":
-            return _cast(
-                self._text(repr(value).replace("inf", "Infinity").replace("nan", "NaN")), "DOUBLE"
-            )
-        if math.isinf(value):
-            return exp.Literal.number("9e999") if value > 0 else -exp.Literal.number("9e999")
-        # SQLite's parser can be an ulp off, so a long float is written as a whole number and powers
-        # of two.
-        top, bottom = value.as_integer_ratio()
-        if abs(top) < 2**30 and bottom <= 64:
-            return exp.Literal.number(repr(value))
-        spare = max(abs(top).bit_length() - 53, 0)
-        term, bits = (
-            _cast(exp.Literal.number(top >> spare), "DOUBLE"),
-            spare or bottom.bit_length() - 1,
-        )
-        for step in (min(left, 62) for left in range(bits, 0, -62)):
-            term = (exp.Mul if spare else exp.Div)(
-                this=term, expression=exp.Literal.number(1 << step)
-            )
-        return exp.paren(term) if bits else term
+        if self.name == "sqlite":
+            return _sqlite_double(value)
+        text = repr(value).replace("inf", "Infinity").replace("nan", "NaN")
+        return _cast(self._text(text), "DOUBLE")
+
+
+def _sqlite_double(value: float) -> Term:
+    """Its parser can be an ulp off, so a long float is an integer and some powers of two."""
+    if math.isinf(value):
+        infinity = exp.Literal.number("9e999")
+        return infinity if value > 0 else -infinity
+    numerator, denominator = value.as_integer_ratio()
+    if abs(numerator) < 2**30 and denominator <= 64:
+        return exp.Literal.number(repr(value))
+
+    trailing_zeros = max(abs(numerator).bit_length() - 53, 0)
+    operation = exp.Mul if trailing_zeros else exp.Div
+    exponent = trailing_zeros or denominator.bit_length() - 1
+    term = _cast(exp.Literal.number(numerator >> trailing_zeros), "DOUBLE")
+    for remaining in range(exponent, 0, -62):  # each power must fit an integer
+        power = exp.Literal.number(1 << min(remaining, 62))
+        term = operation(this=term, expression=power)
+    return exp.paren(term) if exponent else term
 
 
 def _cast(term: Term, name: str) -> Term:

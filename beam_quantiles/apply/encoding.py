@@ -48,7 +48,7 @@ class Encoding:
         """
         if self.encode in _FIGURES:
             return _figures(self.encode, feature)
-        num_ordinary = len(feature.values) + (feature.type != "category")
+        num_ordinary = feature._num_ordinary_buckets
         num_special = len(feature.special or ())
         numbers = range(num_ordinary + num_special + 1)
         *of_values, of_missing = labels(feature) if self.encode == "label" else numbers

@@ -1,9 +1,7 @@
 """Boundaries applied to one row at a time, with `bisect`.
 
-Any unusual value goes the way of a batch.
-
-Nothing here changes once it is made, but for tables that are filled on demand, so threads can share
-it.
+A value of an *unusual* class, such as a list or a decimal, goes the way of a batch. Nothing here
+changes once it is made, but for tables that are filled on demand, so threads can share it.
 """
 
 import datetime
@@ -13,7 +11,7 @@ import sys
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -27,232 +25,289 @@ from beam_quantiles.errors import DataError
 from beam_quantiles.results.feature import Feature
 
 _UNUSUAL: Any = object()
-_TICK, _EPOCH = datetime.timedelta(microseconds=1), datetime.datetime(1970, 1, 1)
-_ZONED = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
-# For a type of value, the Arrow type that a batch would give it, and its stored form.
-_FORMS: dict[Any, tuple[pa.DataType, Callable[[Any], Any]]] = {
+_MICROSECOND = datetime.timedelta(microseconds=1)
+_EPOCH = datetime.datetime(1970, 1, 1)
+_ZONED_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+_EPOCH_DAY = _EPOCH.toordinal()
+_ZONED = "zoned"  # in the place of a class, for a datetime that has a zone
+_NUMPY_INTEGERS = (np.bool_, np.int8, np.int16, np.int32, np.int64)
+# For each usual class of value: the Arrow type that a batch would give it, and its stored form.
+_USUAL: dict[Any, tuple[pa.DataType, Callable[[Any], Any]]] = {
     float: (pa.float64(), float),
     int: (pa.int64(), int),
     bool: (pa.bool_(), int),
-    **{own: (pa.from_numpy_dtype(own), float) for own in (np.float32, np.float64)},
-    **{
-        own: (pa.from_numpy_dtype(own), int)
-        for own in (np.bool_, np.int8, np.int16, np.int32, np.int64)
-    },
-    datetime.date: (pa.date32(), lambda day: day.toordinal() - 719_163),
-    datetime.datetime: (pa.timestamp("us"), lambda time: (time - _EPOCH) // _TICK),
-    _ZONED: (pa.timestamp("us", "UTC"), lambda time: (time - _ZONED) // _TICK),
-    datetime.timedelta: (pa.duration("us"), lambda span: span // _TICK),
+    np.float32: (pa.float32(), float),
+    np.float64: (pa.float64(), float),
+    **{integer: (pa.from_numpy_dtype(integer), int) for integer in _NUMPY_INTEGERS},
+    datetime.date: (pa.date32(), lambda day: day.toordinal() - _EPOCH_DAY),
+    datetime.datetime: (pa.timestamp("us"), lambda time: (time - _EPOCH) // _MICROSECOND),
+    _ZONED: (pa.timestamp("us", "UTC"), lambda time: (time - _ZONED_EPOCH) // _MICROSECOND),
+    datetime.timedelta: (pa.duration("us"), lambda span: span // _MICROSECOND),
 }
-_PLAIN = frozenset([float, int])
-_plain_key = functools.lru_cache(maxsize=1 << 14)(keys.encode)
+_PLAIN_NUMBERS = frozenset([float, int])
+_text_of_plain_key = functools.lru_cache(maxsize=1 << 14)(keys.encode)
 
 
 class RowServer:
+    """A `Bucketizer`, for one dict at a time."""
+
     def __init__(self, bucketizer: Bucketizer, order: Sequence[str] | None = None) -> None:
         """`order` is that of the new columns, by the names of the old."""
         self._bucketizer = bucketizer
         self._by = bucketizer.by
-        self._names = {
-            name: sys.intern(bucketizer.encoding.name(name))
-            for name in order or bucketizer.searches
-        }
+        self._columns = dict.fromkeys(order or bucketizer.searches)
+        new_names = [sys.intern(bucketizer.encoding.name(name)) for name in self._columns]
+        self._all_null = dict.fromkeys(new_names)
         self._sparse = [name for name, search in bucketizer.searches.items() if search.is_sparse]
-        self._blank, self._under = dict.fromkeys(self._names.values()), dict[str, _UnderKey]()
-        self._nothing = _UnderKey([], bucketizer.encoding)
-        self._only = None if self._by else self._of_text(keys.NO_KEY)
+        self._by_key: dict[str, _KeyServer] = {}
+        self._for_unseen_keys = _KeyServer([], bucketizer.encoding)
+        self._without_keys = None if self._by else self._server_for(keys.NO_KEY)
 
     def __call__(self, row: dict[str, Any], plain: bool = False) -> dict[str, Any] | None:
-        """The row with its new columns. None if it lacks a column or has one too many.
+        """The row with its new columns. None if it lacks a column, or has one of the new ones.
 
         With `plain`, also None if it has an unusual value.
         """
-        result = row | self._blank
+        result = row | self._all_null
+        if len(result) < len(row) + len(self._all_null):
+            return None
         try:
-            own = self._only or self._of_key(tuple([row[name] for name in self._by]))
-            if own is None or len(result) < len(row) + len(self._blank):
+            server = self._without_keys or self._server_of_row(row)
+            if server is None:
                 return None
-            unusual = own.fill(row, result) + self._sparse
+            unusual = server.fill(row, result) + self._sparse
         except (KeyError, OverflowError):
             return None
-        if (plain and unusual) or (
-            len(own.features) < len(self._names) and not self._names.keys() <= row.keys()
-        ):
+        if server.num_features < len(self._columns) and not self._columns.keys() <= row.keys():
             return None
         if unusual:
-            batch = Batch([{name: row[name] for name in (*self._by, *unusual)}])
-            for name, column in self._bucketizer.columns(batch, Counter(), unusual).items():
-                result[name] = (column if isinstance(column, list) else column.to_pylist())[0]
+            if plain:
+                return None
+            self._fill_as_batch(row, result, unusual)
         return result
 
-    def _of_key(self, parts: tuple[Any, ...]) -> "_UnderKey | None":
-        if not parts:
-            return self._of_text(keys.NO_KEY)
-        kinds = set(map(type, parts))
-        if kinds <= {str, int}:
-            return self._of_text(_plain_key(parts))
-        return None if kinds & {list, np.ndarray, pa.Array} else self._of_text(keys.encode(parts))
+    def _fill_as_batch(self, row: dict[str, Any], result: dict[str, Any], names: list[str]) -> None:
+        batch = Batch([{name: row[name] for name in (*self._by, *names)}])
+        for new_name, column in self._bucketizer.columns(batch, Counter(), names).items():
+            [result[new_name]] = column if isinstance(column, list) else column.to_pylist()
 
-    def _of_text(self, key: str) -> "_UnderKey":
-        if (own := self._under.get(key)) is None:
-            if not (features := self._bucketizer.features_under(key)):
-                return self._nothing
-            own = self._under[key] = _UnderKey(features, self._bucketizer.encoding)
-        return own
+    def _server_of_row(self, row: dict[str, Any]) -> "_KeyServer | None":
+        """None if the "row" seems to hold whole columns."""
+        parts = tuple([row[name] for name in self._by])
+        classes = set(map(type, parts))
+        if classes <= {str, int}:
+            return self._server_for(_text_of_plain_key(parts))
+        if classes & {list, np.ndarray, pa.Array}:
+            return None
+        return self._server_for(keys.encode(parts))
+
+    def _server_for(self, key: str) -> "_KeyServer":
+        server = self._by_key.get(key)
+        if server is None:
+            features = self._bucketizer.features_under(key)
+            if not features:
+                return self._for_unseen_keys
+            server = _KeyServer(features, self._bucketizer.encoding)
+            self._by_key[key] = server
+        return server
 
 
-class _UnderKey:
+class _KeyServer:
     """The features of one key.
 
-    The commonest cases are spelled out in `fill`, as a call would double their time.
+    The commonest cases are spelled out in `fill`, as a call would double their time. For the same
+    reason it holds plain tuples, which unpack faster than named ones. Each starts with the column's
+    name and the new one's, and ends with what serves any other value.
     """
 
     def __init__(self, features: list[Feature], how: Encoding) -> None:
-        self.features = features
-        self._numbers, self._slopes, self._categories, self._times = (list[Any]() for _ in range(4))
+        self.num_features = len(features)
+        self._plain_numbers: list[Any] = []
+        self._numbers_with_special: list[Any] = []
+        self._interpolated: list[Any] = []
+        self._categories: list[Any] = []
+        self._times: list[Any] = []
         for feature in features:
-            names = sys.intern(feature.name), sys.intern(how.name(feature.name))
-            if feature.type == "category":
-                self._categories.append(
-                    (*names, (counted := _Categories(feature, how)).texts, counted.other, counted)
-                )
-            elif not (own := _Ordered(feature, how)).is_number:
-                self._times.append((*names, own))
-            elif own.slopes:
-                self._slopes.append(
-                    (*names, feature.values.tolist(), own.slopes, own.numbers_set_apart(), own)
-                )
-            else:
-                self._numbers.append(
-                    (*names, feature.values.tolist(), own.outputs, own.numbers_set_apart(), own)
-                )
-        self._plain = [each for each in self._numbers if not each[4]]
-        self._numbers = [each for each in self._numbers if each[4]]
-        plain, self._new, self._edges, self._outputs = (
-            tuple(each[i] for each in self._plain) for i in range(4)
-        )
-        # Always a tuple.
-        self._plain_values: Any = operator.itemgetter(*plain, plain[0]) if plain else lambda _: ()
+            self._add(feature, how)
+
+        # The plain numbers again, by field.
+        names = [name for name, *_ in self._plain_numbers]
+        self._plain_new_names = [new_name for _, new_name, *_ in self._plain_numbers]
+        self._plain_edges = [edges for _, _, edges, *_ in self._plain_numbers]
+        self._plain_outputs = [outputs for _, _, _, outputs, *_ in self._plain_numbers]
+        # With one more name, it gives a tuple for a single column too.
+        self._plain_values: Any = operator.itemgetter(*names, names[0]) if names else lambda _: ()
 
     def fill(self, row: dict[str, Any], result: dict[str, Any]) -> list[str]:
-        """Returns the columns whose values are unusual."""
-        others: list[Any] = self._times.copy()
-        values, numbers = self._plain_values(row), self._numbers
-        # Then no step is Python's.
-        if _PLAIN.issuperset(map(type, values)) and (total := sum(values)) == total:
-            found = map(operator.getitem, self._outputs, map(bisect_right, self._edges, values))
-            result.update(zip(self._new, found, strict=True))
+        """Sets the new columns in `result`. Returns the columns whose values are unusual."""
+        one_by_one: list[Any] = self._times.copy()
+        numbers = self._numbers_with_special
+        values = self._plain_values(row)
+        are_plain = _PLAIN_NUMBERS.issuperset(map(type, values))
+        if are_plain and (total := sum(values)) == total:  # and none is NaN
+            # No step of this is Python's.
+            bucket_numbers = map(bisect_right, self._plain_edges, values)
+            plain_outputs = map(operator.getitem, self._plain_outputs, bucket_numbers)
+            result.update(zip(self._plain_new_names, plain_outputs, strict=True))
         else:
-            numbers = numbers + self._plain
-        for name, new, edges, outputs, set_apart, own in numbers:
+            numbers = numbers + self._plain_numbers
+
+        for name, new_name, edges, outputs, special_values, serve in numbers:
             x = row[name]
-            if ((type(x) is float and x == x) or type(x) is int) and not (
-                set_apart and x in set_apart
-            ):
-                result[new] = outputs[bisect_right(edges, x)]
+            is_plain = (type(x) is float and x == x) or type(x) is int
+            if is_plain and not (special_values and x in special_values):
+                result[new_name] = outputs[bisect_right(edges, x)]
             else:
-                others.append((name, new, own))
-        for name, new, edges, slopes, set_apart, own in self._slopes:
+                one_by_one.append((name, new_name, serve))
+
+        for name, new_name, edges, slopes, special_values, serve in self._interpolated:
             x = row[name]
-            if ((type(x) is float and x == x) or type(x) is int) and not (
-                set_apart and x in set_apart
-            ):
+            is_plain = (type(x) is float and x == x) or type(x) is int
+            if is_plain and not (special_values and x in special_values):
                 steps, low, width = slopes[bisect_right(edges, x)]
-                result[new] = (steps + (x - low) / width) / (len(edges) - 1) if width else steps
+                result[new_name] = (
+                    (steps + (x - low) / width) / (len(edges) - 1) if width else steps
+                )
             else:
-                others.append((name, new, own))
-        for name, new, texts, other, counted in self._categories:
+                one_by_one.append((name, new_name, serve))
+
+        for name, new_name, by_text, for_others, serve in self._categories:
             x = row[name]
-            result[new] = texts.get(x, other) if type(x) is str else counted(x)
-        for name, new, own in others:
-            result[new] = own(row[name])
-        return [name for name, new, _ in others if result[new] is _UNUSUAL] if others else others
+            result[new_name] = by_text.get(x, for_others) if type(x) is str else serve(x)
+
+        if not one_by_one:
+            return one_by_one
+        for name, new_name, serve in one_by_one:
+            result[new_name] = serve(row[name])
+        return [name for name, new_name, _ in one_by_one if result[new_name] is _UNUSUAL]
+
+    def _add(self, feature: Feature, how: Encoding) -> None:
+        names = sys.intern(feature.name), sys.intern(how.name(feature.name))
+        if feature.type == "category":
+            categories = _Categories(feature, how)
+            self._categories.append((*names, categories.by_text, categories.for_others, categories))
+            return
+        ordered = _Ordered(feature, how)
+        if not ordered.is_number:
+            self._times.append((*names, ordered))
+            return
+        edges = feature.values.tolist()
+        special_values = ordered.special_numbers()
+        if ordered.slopes:
+            self._interpolated.append((*names, edges, ordered.slopes, special_values, ordered))
+        else:
+            group = self._numbers_with_special if special_values else self._plain_numbers
+            group.append((*names, edges, ordered.outputs, special_values, ordered))
+
+
+class _Search(NamedTuple):
+    """How the values of one class are searched for."""
+
+    to_stored: Callable[[Any], Any]
+    edges: list[Any]  # the boundaries, comparable with that form
+    special_positions: dict[Any, int]
+    to_seconds: Callable[[Any], Any] | None  # for a time that is interpolated
 
 
 class _Ordered:
+    """Serves any value of a feature of numbers or times."""
+
     def __init__(self, feature: Feature, how: Encoding) -> None:
-        self._feature, self._kind, self._size = (
-            feature,
-            types.from_name(feature.type),
-            len(feature.values),
-        )
-        self.is_number, self._forms = types.family(self._kind) == "number", dict[Any, Any]()
+        self._feature = feature
+        self._dtype = types.from_name(feature.type)
+        self._num_boundaries = len(feature.values)
+        self._searches: dict[Any, _Search | None] = {}  # by the class of a value
+        self.is_number = types.family(self._dtype) == "number"
         self.slopes: list[tuple[float, ...]] | None = None
         if how.encode == "interpolated":
-            # Plain tuples unpack faster than named ones.
             self.slopes = [tuple(slope) for slope in encoding.slopes(feature)]
-        self.outputs = (
-            [None] * (self._size + len(feature.special or ()) + 2)
-            if self.slopes
-            else how.outputs(feature)
-        )
+        self.outputs: list[Any]
+        if self.slopes:
+            self.outputs = [None] * (feature._num_ordinary_buckets + len(feature.special or ()) + 1)
+        else:
+            self.outputs = how.outputs(feature)
 
-    def numbers_set_apart(self) -> set[Any] | None:
-        if not self._feature.special:
-            return None
-        return {
-            x
-            for kind in (pa.float64(), pa.int64(), pa.uint64())
-            for x in special.held(self._feature.special, kind)
-        }
+    def special_numbers(self) -> set[Any]:
+        """Each Python number that is one of the special values."""
+        numbers: set[Any] = set()
+        for dtype in (pa.float64(), pa.int64(), pa.uint64()):
+            numbers.update(special.held(self._feature.special or [], dtype))
+        return numbers
 
     def __call__(self, x: Any) -> Any:
-        form = type(x) if type(x) is not datetime.datetime or x.tzinfo is None else _ZONED
-        if (known := self._forms.get(form) or self._learn(form)) is _UNUSUAL:
+        value_class = type(x) if type(x) is not datetime.datetime or x.tzinfo is None else _ZONED
+        if value_class not in self._searches:
+            self._searches[value_class] = self._search_for(value_class)
+        search = self._searches[value_class]
+        if search is None:
             return self.outputs[-1] if x is None else _UNUSUAL
-        convert, edges, set_apart, per_second = known
-        if (x := convert(x)) != x:
+
+        to_stored, edges, special_positions, to_seconds = search
+        x = to_stored(x)
+        if x != x:
             return self.outputs[-1]
-        if x in set_apart:
-            return self.outputs[self._size + 1 + set_apart[x]]
+        if x in special_positions:
+            return self.outputs[self._num_boundaries + 1 + special_positions[x]]
         if not self.slopes:
             return self.outputs[bisect_right(edges, x)]
         steps, low, width = self.slopes[bisect_right(edges, x)]
-        if per_second:
-            x = x // per_second + x % per_second / per_second if per_second > 1 else x * 86_400
-        return (steps + (x - low) / width) / (self._size - 1) if width else steps
+        if to_seconds:
+            x = to_seconds(x)
+        return (steps + (x - low) / width) / (self._num_boundaries - 1) if width else steps
 
-    def _learn(self, form: Any) -> Any:
-        self._forms[form] = known = self._for_type(*_FORMS[form]) if form in _FORMS else _UNUSUAL
-        return known
+    def _search_for(self, value_class: Any) -> _Search | None:
+        """None if such values are unusual, or do not fit the feature."""
+        if value_class not in _USUAL:
+            return None
+        dtype, to_stored = _USUAL[value_class]
+        listed = self._feature.special or []
+        special_positions = special.held(listed, dtype)
+        if dtype == pa.int64():  # a Python integer can be larger
+            special_positions |= special.held(listed, pa.uint64())
 
-    def _for_type(self, kind: pa.DataType, convert: Callable[[Any], Any]) -> Any:
-        listed, stored = self._feature.special or [], encoding.stored(self._feature)
-        set_apart = special.held(listed, kind) | (
-            special.held(listed, pa.uint64()) if kind == pa.int64() else {}
-        )
-        if types.family(kind) == "number":  # Python compares integers with floats exactly
-            return (
-                (convert, stored.tolist(), set_apart, 0)
-                if self.is_number or not self._size
-                else _UNUSUAL
-            )
+        boundaries = encoding.stored(self._feature)
+        if types.family(dtype) == "number":
+            if not self.is_number and self._num_boundaries:
+                return None
+            # Python compares integers with floats exactly.
+            return _Search(to_stored, boundaries.tolist(), special_positions, None)
         try:
-            edges = buckets.comparable(stored, self._kind, kind).tolist()
+            edges = buckets.comparable(boundaries, self._dtype, dtype).tolist()
         except DataError:
-            return _UNUSUAL
-        return convert, edges, set_apart, 1 if kind == pa.date32() else 10**6
+            return None
+        to_seconds = _seconds_of_days if dtype == pa.date32() else _seconds_of_microseconds
+        return _Search(to_stored, edges, special_positions, to_seconds)
+
+
+def _seconds_of_days(days: int) -> int:
+    return days * 86_400
+
+
+def _seconds_of_microseconds(microseconds: int) -> float:
+    seconds, rest = divmod(microseconds, 10**6)
+    return seconds + rest / 10**6
 
 
 class _Categories:
+    """Serves any value of a categorical feature."""
+
     def __init__(self, feature: Feature, how: Encoding) -> None:
-        outputs, size = how.outputs(feature), len(feature.values)
-        groups = [*feature.values, *([value] for value in feature.special or ()), [None]]
-        pairs = [
-            (category, output)
-            for group, output in zip(groups, outputs, strict=True)
-            for category in group
-        ]
-        self.texts = {category: output for category, output in pairs if type(category) is str}
-        self._whole = {category: output for category, output in pairs if type(category) is int}
-        self._all, self.other = (
-            {keys.encode([category]): output for category, output in pairs},
-            outputs[size - 1],
-        )
+        outputs = how.outputs(feature)
+        special_groups = [[value] for value in feature.special or ()]
+        groups = [*feature.values, *special_groups, [None]]
+        self.for_others = outputs[len(feature.values) - 1]
+        self.by_text: dict[str, Any] = {}
+        self._by_integer: dict[int, Any] = {}
+        self._by_key: dict[str, Any] = {}
+        for group, output in zip(groups, outputs, strict=True):
+            for category in group:
+                self._by_key[keys.encode([category])] = output
+                if type(category) is str:
+                    self.by_text[category] = output
+                elif type(category) is int:
+                    self._by_integer[category] = output
 
     def __call__(self, x: Any) -> Any:
-        return (
-            self._whole.get(x, self.other)
-            if type(x) is int
-            else self._all.get(keys.encode([x]), self.other)
-        )
+        if type(x) is int:
+            return self._by_integer.get(x, self.for_others)
+        return self._by_key.get(keys.encode([x]), self.for_others)

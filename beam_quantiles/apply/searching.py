@@ -89,8 +89,8 @@ class ColumnSearch:
             key_of_value = key_codes if values.rows is None else key_codes[values.rows]
             distinct_keys, codes = segments.renumbered(key_of_value)
             table_rows = self._rows(distinct_keys, self.table.feature_codes[0])[codes]
-        found = self._buckets(values, table_rows, category_names)
-        return Found(values, values.rows, table_rows, found)
+        numbers = self._buckets(values, table_rows, category_names)
+        return Found(values, values.rows, table_rows, numbers)
 
     def sparse(self, group: sparse.Sparse, key_codes: np.ndarray | None = None) -> Found:
         """Likewise, for those entries of a sparse column that have one type."""
@@ -116,12 +116,12 @@ class ColumnSearch:
         # Values without boundaries are searched in the first row, and marked afterwards.
         rows = np.zeros(1, np.int64) if table_rows is None else np.maximum(table_rows, 0)
         if category_names is not None:
-            found = self._buckets_of_categories(values, category_names, rows)
+            numbers = self._buckets_of_categories(values, category_names, rows)
         elif table_rows is None:
-            found = buckets.search(values, self._boundaries(values.type).values)
+            numbers = buckets.search(values, self._boundaries(values.type).values)
         else:
             boundaries, offsets = self._boundaries(values.type)
-            found = buckets.search_segments(values, boundaries, offsets[rows], offsets[rows + 1])
+            numbers = buckets.search_segments(values, boundaries, offsets[rows], offsets[rows + 1])
 
         for special_values, has_them in self._special_lists:
             if category_names is None:
@@ -130,10 +130,10 @@ class ColumnSearch:
                 which = special.among_categories(category_names, special_values)[values.data]
             is_special = (which >= 0) & has_them[rows]
             special_buckets = self._num_ordinary_buckets[rows] + which
-            found = np.where(is_special, special_buckets, found).astype(np.int32)
+            numbers = np.where(is_special, special_buckets, numbers).astype(np.int32)
         if table_rows is not None:
-            found[table_rows < 0] = -1
-        return found
+            numbers[table_rows < 0] = -1
+        return numbers
 
     def _buckets_of_categories(
         self, values: Values, names: pa.Array, rows: np.ndarray
@@ -144,10 +144,10 @@ class ColumnSearch:
         nearest = self._category_addresses.searchsorted(addresses)
         is_listed = self._category_addresses[nearest] == addresses
         bucket_of_others = self._num_ordinary_buckets[rows] - 1
-        found = np.where(is_listed, self._category_buckets[nearest], bucket_of_others)
+        numbers = np.where(is_listed, self._category_buckets[nearest], bucket_of_others)
         if values.missing is not None:
-            found[values.missing] = -1
-        return found.astype(np.int32)
+            numbers[values.missing] = -1
+        return numbers.astype(np.int32)
 
     def _check_comparable(self, value_type: pa.DataType, table_rows: np.ndarray) -> None:
         for boundary_type, has_type in self.table.by_type():

@@ -1,5 +1,4 @@
-"""TensorFlow's boosted-trees operations and split handlers, on NumPy arrays and across Beam
-workers.
+"""TensorFlow's boosted-trees operations and split handlers, in NumPy and across Beam workers.
 
 They keep TensorFlow's argument names, shapes, bucket edge and tie order. `docs/from-tensorflow.md`
 lists them.

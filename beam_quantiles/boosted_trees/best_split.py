@@ -15,6 +15,11 @@ from beam_quantiles.trees.gradients import Shape, as_ids
 # Statistics arrive in float32, in which a singular hessian is singular only to this precision.
 SINGULAR = 1e-6
 
+# The candidates at each bucket. On a tie the first wins.
+_EQUALITY = ("EQUALITY_DEFAULT_RIGHT",)
+_LEFT_FIRST = ("INEQUALITY_DEFAULT_LEFT", "INEQUALITY_DEFAULT_RIGHT")
+_RIGHT_FIRST = ("INEQUALITY_DEFAULT_RIGHT", "INEQUALITY_DEFAULT_LEFT")
+
 
 class BestFeatureSplit(NamedTuple):
     node_ids: np.ndarray
@@ -40,6 +45,10 @@ def calculate_best_feature_split(
 
     Buckets up to and including the threshold go left; with `split_type` "equality", that bucket
     alone.
+
+    Example:
+        summary = aggregate_stats(node_ids, gradients, hessians, buckets, 1, 64)
+        best = calculate_best_feature_split([0, 1], summary, 0.0, 1.0, 0.0, 0.0, 1)
     """
     summary = as_floats(stats_summary, "stats_summary")
     if summary.ndim != 4 or summary.shape[2] < 2:
@@ -55,12 +64,8 @@ def calculate_best_feature_split(
     histograms = Histograms(owner, bucket, sums[owner, bucket], sums[:, -1])
     node, dimension = np.divmod(np.arange(len(sums)), max(summary.shape[1], 1))
     rules = Regularisers(l1, l2, tree_complexity, min_node_weight)
-    order = (
-        ["EQUALITY_DEFAULT_RIGHT"]
-        if split_type == "equality"
-        else ["INEQUALITY_DEFAULT_LEFT", "INEQUALITY_DEFAULT_RIGHT"]
-    )
-    return _best(histograms, node + first, dimension, logits_dimension, rules, order)
+    ways = _EQUALITY if split_type == "equality" else _LEFT_FIRST
+    return _best(histograms, node + first, dimension, logits_dimension, rules, ways)
 
 
 def sparse_calculate_best_feature_split(
@@ -75,51 +80,55 @@ def sparse_calculate_best_feature_split(
     logits_dimension: int,
     split_type: str = "inequality",
 ) -> BestFeatureSplit:
-    """The best split of each listed node, among its listed buckets, from what
-    `sparse_aggregate_stats` gave.
+    """Likewise for the listed nodes and buckets, from what `sparse_aggregate_stats` gave.
+
+    Example:
+        best = sparse_calculate_best_feature_split([0, 1], *sparse_summary, 0.0, 1.0, 0.0, 0.0, 1)
     """
     if split_type != "inequality":
         raise UsageError(
             f"split_type must be 'inequality' for sparse statistics, not {split_type!r}"
         )
-    full, values = (
-        as_ids(stats_summary_shape, "stats_summary_shape", 1, 2**31).tolist(),
-        as_floats(stats_summary_values, "stats_summary_values"),
-    )
-    indices = as_ids(
-        stats_summary_indices if len(values) else np.empty((0, 4), int),
-        "stats_summary_indices",
-        2,
-        2**31,
-    )
-    if len(full) != 4 or indices.shape != (len(values), 4) or (indices >= full).any():
+    shape = as_ids(stats_summary_shape, "stats_summary_shape", 1, 2**31).tolist()
+    values = as_floats(stats_summary_values, "stats_summary_values")
+    if not len(values):
+        stats_summary_indices = np.empty((0, 4), int)
+    indices = as_ids(stats_summary_indices, "stats_summary_indices", 2, 2**31)
+    if len(shape) != 4 or indices.shape != (len(values), 4) or (indices >= shape).any():
         raise DataError(
-            f"stats_summary_indices must hold a position within the shape {full} for each value"
+            f"stats_summary_indices must hold a position within the shape {shape} for each value"
         )
     first, last = _range(node_id_range, 2**31)
-    if (outside := (indices[:, 0] < first) | (indices[:, 0] >= last)).any():
-        raise DataError(f"node {indices[outside][0, 0]} is outside node_id_range [{first}, {last})")
-    _, dimensions, slots, size = full
-    bins = Bins(width := (size + 3) // 4 * 4)
-    bins.add(
-        np.ravel_multi_index(tuple(indices.T[:3]), full[:3]),
-        np.eye(width)[indices[:, 3]] * values[:, None],
-    )
-    ids, sums = bins.settled()
-    owners, owner = np.unique(ids // slots, return_inverse=True)
-    present, missing = ids % slots < slots - 1, np.zeros((len(owners), size))
-    missing[owner[~present]] = sums[~present, :size]
-    histograms = Histograms(owner[present], ids[present] % slots, sums[present, :size], missing)
-    node, dimension = np.divmod(owners, max(dimensions, 1))
+    nodes = indices[:, 0]
+    outside = nodes[(nodes < first) | (nodes >= last)]
+    if len(outside):
+        raise DataError(f"node {outside[0]} is outside node_id_range [{first}, {last})")
+
+    histograms, owners = _sparse_histograms(indices, values, shape)
+    node, dimension = np.divmod(owners, max(shape[1], 1))
     rules = Regularisers(l1, l2, tree_complexity, min_node_weight)
-    return _best(
-        histograms,
-        node,
-        dimension,
-        logits_dimension,
-        rules,
-        ["INEQUALITY_DEFAULT_RIGHT", "INEQUALITY_DEFAULT_LEFT"],
-    )
+    return _best(histograms, node, dimension, logits_dimension, rules, _RIGHT_FIRST)
+
+
+def _sparse_histograms(
+    indices: np.ndarray, values: np.ndarray, shape: list[int]
+) -> tuple[Histograms, np.ndarray]:
+    """With each one's node * dimensions + dimension."""
+    *_, num_slots, num_statistics = shape
+    width = (num_statistics + 3) // 4 * 4  # as `Bins` needs
+    bin_ids = np.ravel_multi_index(tuple(indices.T[:3]), shape[:3])
+    vectors = np.eye(width)[indices[:, 3]] * values[:, None]
+    bins = Bins(width)
+    bins.add(bin_ids, vectors)
+    ids, padded_sums = bins.settled()
+    sums = padded_sums[:, :num_statistics]
+
+    owners, owner = np.unique(ids // num_slots, return_inverse=True)
+    bucket = ids % num_slots
+    has_value = bucket < num_slots - 1
+    missing = np.zeros((len(owners), num_statistics))
+    missing[owner[~has_value]] = sums[~has_value]
+    return Histograms(owner[has_value], bucket[has_value], sums[has_value], missing), owners
 
 
 def _range(node_id_range: Any, limit: int) -> list[int]:
@@ -137,47 +146,48 @@ def _best(
     dimension: np.ndarray,
     logits: int,
     rules: Regularisers,
-    order: list[str],
+    ways: tuple[str, ...],
 ) -> BestFeatureSplit:
-    """`node` and `dimension` describe each histogram, and `order` the candidates of each bucket."""
-    shape = Shape.of(
-        check_integer("logits_dimension", logits, 1), histograms.missing.shape[1] - logits
-    )
+    """`node` and `dimension` describe each histogram, and `ways` the candidates of each bucket."""
+    logits = check_integer("logits_dimension", logits, 1)
+    shape = Shape.of(logits, histograms.missing.shape[1] - logits)
     if rules.l1 and logits > 1:
         raise UsageError("l1 must be 0 with several logits")
     if not (np.isfinite(histograms.sums).all() and np.isfinite(histograms.missing).all()):
         raise DataError("a statistic is not finite")
+
+    owner = histograms.owner
     totals = histograms.missing.copy()
-    np.add.at(totals, histograms.owner, histograms.sums)
-    starts = segments.run_starts(node)
-    # The total of the node's first dimension.
-    parent = totals[starts][np.cumsum(starts) - 1][histograms.owner]
-    if len(order) == 1:
-        left, right = (
-            histograms.sums[:, None],
-            (totals[histograms.owner] - histograms.sums)[:, None],
-        )
+    np.add.at(totals, owner, histograms.sums)
+    # TensorFlow takes the total of a node's first dimension for the node's.
+    is_first_dimension = segments.run_starts(node)
+    parent = totals[is_first_dimension][np.cumsum(is_first_dimension) - 1][owner]
+    if ways == _EQUALITY:
+        left = histograms.sums[:, None]
+        right = (totals[owner] - histograms.sums)[:, None]
     else:
-        left, right = (
-            side[:, :: -1 if order[0].endswith("LEFT") else 1] for side in histograms.sides()
-        )
-    (left_leaf, left_score), (right_leaf, right_score), (_, parent_score) = (
-        gain.leaves(sums, shape, rules.l1, rules.l2, SINGULAR) for sums in (left, right, parent)
-    )
-    scores, nodes = left_score + right_score, node[histograms.owner]
-    best = gain.first_best(
-        scores.ravel(), nodes.repeat(len(order)), gain.TIE * np.abs(scores.ravel())
-    )
-    row, way = np.divmod(
-        best[gain.hessian_weight(parent, shape)[best // len(order)] >= rules.min_child_weight],
-        len(order),
-    )
+        left, right = histograms.sides()
+        if ways == _LEFT_FIRST:
+            left = left[:, ::-1]
+            right = right[:, ::-1]
+
+    left_leaf, left_score = gain.leaves(left, shape, rules.l1, rules.l2, SINGULAR)
+    right_leaf, right_score = gain.leaves(right, shape, rules.l1, rules.l2, SINGULAR)
+    _, parent_score = gain.leaves(parent, shape, rules.l1, rules.l2, SINGULAR)
+    scores = left_score + right_score
+    nodes = node[owner]
+    tolerance = gain.TIE * np.abs(scores.ravel())
+    best = gain.first_best(scores.ravel(), nodes.repeat(len(ways)), tolerance)
+    is_heavy_enough = gain.hessian_weight(parent, shape) >= rules.min_child_weight
+    row, way = np.divmod(best[is_heavy_enough[best // len(ways)]], len(ways))
+
+    gains = scores[row, way] - parent_score[row] - rules.tree_complexity
     return BestFeatureSplit(
-        nodes[row].astype(np.int32),
-        (scores[row, way] - parent_score[row] - rules.tree_complexity).astype(np.float32),
-        dimension[histograms.owner[row]].astype(np.int32),
-        histograms.bucket[row].astype(np.int32),
-        left_leaf[row, way].astype(np.float32),
-        right_leaf[row, way].astype(np.float32),
-        np.array(order)[way],
+        node_ids=nodes[row].astype(np.int32),
+        gains=gains.astype(np.float32),
+        feature_dimensions=dimension[owner[row]].astype(np.int32),
+        thresholds=histograms.bucket[row].astype(np.int32),
+        left_node_contribs=left_leaf[row, way].astype(np.float32),
+        right_node_contribs=right_leaf[row, way].astype(np.float32),
+        split_with_default_directions=np.array(ways)[way],
     )

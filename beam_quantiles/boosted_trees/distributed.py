@@ -21,9 +21,10 @@ class Round(NamedTuple):
 
 
 def _call(function: Callable[..., Any], batch: Any, **options: Any) -> Any:
-    return (
-        function(**batch, **options) if isinstance(batch, Mapping) else function(*batch, **options)
-    )
+    """A batch holds the function's arguments, as a dict or a tuple."""
+    if isinstance(batch, Mapping):
+        return function(**batch, **options)
+    return function(*batch, **options)
 
 
 def _handler_of(state: Any) -> Any:
@@ -51,13 +52,18 @@ def _end_round(_: None, state: Any, gathered: Iterable[tuple[int, Any]], class_i
 
 
 class SplitHandlerRound(beam.PTransform):
-    """Batches in, each the arguments of `update_stats` as a tuple or a dict; one `(splits,
-    handler)` out.
+    """Batches in; one `(splits, handler)` out.
+
+    A batch holds the arguments of `update_stats`, as a tuple or a dict.
 
     Args:
         handler: A handler, which stays unchanged, or the PCollection that the round before gave.
         class_id: As for `make_splits`.
         fanout: The number of shards that the workers' states are first merged in.
+
+    Example:
+        first = batches | "First" >> SplitHandlerRound(DenseSplitHandler(num_quantiles=16))
+        second = batches | "Second" >> SplitHandlerRound(first)
     """
 
     def __init__(self, handler: Any, class_id: int = -1, *, fanout: int | None = None) -> None:
@@ -66,26 +72,23 @@ class SplitHandlerRound(beam.PTransform):
             raise UsageError(
                 f"expected a split handler or the round before, not {type(handler).__name__}"
             )
-        self._state = (
-            beam.pvalue.AsSingleton(handler)
-            if isinstance(handler, beam.PCollection)
-            else copy.deepcopy(handler)
-        )
-        self._class_id, self._fanout = class_id, combining.check_fanout(fanout)
+        if isinstance(handler, beam.PCollection):
+            self._state = beam.pvalue.AsSingleton(handler)
+        else:
+            self._state = copy.deepcopy(handler)
+        self._class_id = class_id
+        self._fanout = combining.check_fanout(fanout)
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
         if not batches.windowing.is_default():
             raise UsageError("a handler's round takes batches in the global window")
-        partials = batches | "Update" >> beam.ParDo(_UpdateFn(), self._state).with_output_types(
-            tuple[int, Any]
+        update = beam.ParDo(_UpdateFn(), self._state).with_output_types(tuple[int, Any])
+        merged = (
+            batches | "Update" >> update | combining.Merged(combining.merged_copy, self._fanout)
         )
-        gathered = beam.pvalue.AsIter(
-            partials | combining.Merged(combining.merged_copy, self._fanout)
-        )
+        end = beam.Map(_end_round, self._state, beam.pvalue.AsIter(merged), self._class_id)
         once = batches.pipeline | "Once" >> beam.Create([None])
-        return once | "MakeSplits" >> beam.Map(
-            _end_round, self._state, gathered, self._class_id
-        ).with_output_types(Any)
+        return once | "MakeSplits" >> end.with_output_types(Any)
 
 
 def _gather(batch: Any, max_splits: int, num_buckets: int) -> tuple[int, Any]:
@@ -101,6 +104,9 @@ class SparseAggregateStats(beam.PTransform):
 
     A batch holds that function's first six arguments, as a tuple or a dict, with rows numbered from
     0.
+
+    Example:
+        summary = batches | SparseAggregateStats(max_splits=7, num_buckets=64)
     """
 
     def __init__(self, max_splits: int, num_buckets: int, *, fanout: int | None = None) -> None:

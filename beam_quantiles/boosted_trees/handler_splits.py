@@ -39,125 +39,131 @@ class Splits(NamedTuple):
     split_infos: list[SplitInfo]
 
 
-class RoundStats:
-    """Sums by (partition, dimension, bucket).
+class _Form(NamedTuple):
+    shape: Shape
+    is_scalar: bool  # gradients of [rows], and not of [rows, logits]
 
-    The bucket after the last is for values above every boundary.
+
+class _Round(NamedTuple):
+    """A histogram for each partition and dimension, and what else is known of each."""
+
+    histograms: Histograms
+    partition: np.ndarray
+    dimension: np.ndarray
+    parent: np.ndarray  # the sums of all the partition's rows
+    has_values_above: np.ndarray  # the last boundary
+
+
+class RoundStats:
+    """Sums by partition, dimension and slot.
+
+    The slots are the bias, the buckets, and one for values above every boundary.
     """
 
     def __init__(self, num_buckets: int) -> None:
-        self._slots = num_buckets + 2  # and the first slot is for the bias
-        self._dimensions = 2**32 // self._slots
-        self.form: tuple[Shape, bool] | None = None  # with whether the statistics are scalars
-        self.bins = Bins(4)
+        self._num_slots = num_buckets + 2
+        self._most_dimensions = 2**32 // self._num_slots
+        self._form: _Form | None = None
+        self._bins = Bins(4)
 
     def add(self, partition_ids: Any, feature_ids: Any, gradients: Any, hessians: Any) -> None:
-        if not (size := len(partition_ids)):
+        size = len(partition_ids)
+        if not size:
             return
-        bucket, dimension = feature_id_columns(feature_ids, size)
+        buckets, dimensions = feature_id_columns(feature_ids, size)
         rows = Rows(shape_of(gradients, hessians), size, gradients, hessians)
-        owners = as_nodes(partition_ids, size, PARTITIONS) * self._dimensions + as_ids(
-            dimension, "dimensions", 1, self._dimensions
-        )
-        ids = owners * self._slots + as_ids(bucket, "buckets", 1, self._slots - 1, BIAS) + 1
-        self._take_form((rows.shape, np.ndim(gradients) == 1))
-        self.bins.add(ids, rows.vectors())
+        partitions = as_nodes(partition_ids, size, PARTITIONS)
+        dimensions = as_ids(dimensions, "dimensions", 1, self._most_dimensions)
+        slots = as_ids(buckets, "buckets", 1, self._num_slots - 1, BIAS) + 1
+        owners = partitions * self._most_dimensions + dimensions
+        self._take_form(_Form(rows.shape, np.ndim(gradients) == 1))
+        self._bins.add(owners * self._num_slots + slots, rows.vectors())
 
     def merge(self, other: "RoundStats") -> None:
-        if other.form:
-            self._take_form(other.form)
-            self.bins.merge(other.bins)
+        if other._form:
+            self._take_form(other._form)
+            self._bins.merge(other._bins)
 
     def splits(
         self,
         boundaries: np.ndarray,
-        sparse: bool,
-        batches: int,
+        *,
+        is_sparse: bool,
+        divisor: int,
         rules: Regularisers,
         class_id: int,
         column: int,
     ) -> Splits:
-        if self.form is None or not len(boundaries):
+        """The best of each partition. All sums are first divided by `divisor`."""
+        if self._form is None or not len(boundaries):
             return no_splits(True)
-        shape, scalar = self.form
+        shape, is_scalar = self._form
         if class_id >= 0 and shape.logits > 1:
             raise UsageError("class_id goes with statistics of one logit")
-        histograms, partition, dimension, parent, above = self._histograms(
-            sparse, batches, len(boundaries)
-        )
-        left, right = (side[:, ::-1] for side in histograms.sides())  # default left comes first
-        (left_leaf, left_score), (right_leaf, right_score), (_, parent_score) = (
-            _leaves(sums, shape, rules) for sums in (left, right, parent)
-        )
-        scores, owner = left_score + right_score, histograms.owner
+        whole = self._round(is_sparse, divisor)
+        histograms = whole.histograms
+        owner = histograms.owner
+
+        # At each bucket, missing values first go left and then right.
+        left, right = (side[:, ::-1] for side in histograms.sides())
+        left_leaf, left_score = _leaves(left, shape, rules)
+        right_leaf, right_score = _leaves(right, shape, rules)
+        _, parent_score = _leaves(whole.parent, shape, rules)
+        scores = left_score + right_score
         tolerance = gain.TIE * np.abs(scores.ravel())
         scores[_is_negligible(histograms.missing, shape)[owner], 1] = -np.inf
-        rows, ways = np.divmod(
-            gain.first_best(scores.ravel(), partition[owner].repeat(2), tolerance), 2
-        )
-
-        def leaf(values: np.ndarray) -> Any:
-            listed = ([0.0] if scalar else []) if np.isnan(values).any() else values.tolist()
-            return {"index": [class_id], "value": listed or [0.0]} if class_id >= 0 else listed
+        best = gain.first_best(scores.ravel(), whole.partition[owner].repeat(2), tolerance)
+        rows, ways = np.divmod(best, 2)
 
         infos = []
         for row, way in zip(rows.tolist(), ways.tolist(), strict=True):
             bucket = histograms.bucket[row]
-            unbounded = way == 1 and bucket == len(boundaries) - 1 and above[owner[row]]
-            about_sparse = (
-                (int(dimension[owner[row]]), ("left", "right")[way]) if sparse else (None, None)
+            direction = ("left", "right")[way]
+            parts_missing_from_all = direction == "right" and bucket == len(boundaries) - 1
+            is_unbounded = parts_missing_from_all and whole.has_values_above[owner[row]]
+            info = SplitInfo(
+                feature_column=column,
+                threshold=np.inf if is_unbounded else float(boundaries[bucket]),
+                left=_leaf_as_given(left_leaf[row, way], is_scalar, class_id),
+                right=_leaf_as_given(right_leaf[row, way], is_scalar, class_id),
+                dimension_id=int(whole.dimension[owner[row]]) if is_sparse else None,
+                default_direction=direction if is_sparse else None,
             )
-            threshold = np.inf if unbounded else float(boundaries[bucket])
-            infos.append(
-                SplitInfo(
-                    column,
-                    threshold,
-                    leaf(left_leaf[row, way]),
-                    leaf(right_leaf[row, way]),
-                    *about_sparse,
-                )
-            )
+            infos.append(info)
         gains = scores[rows, ways] - parent_score[owner[rows]] - rules.tree_complexity
-        return Splits(
-            True, partition[owner[rows]].astype(np.int32), gains.astype(np.float32), infos
-        )
+        partitions = whole.partition[owner[rows]]
+        return Splits(True, partitions.astype(np.int32), gains.astype(np.float32), infos)
 
-    def _histograms(
-        self, sparse: bool, batches: int, size: int
-    ) -> tuple[Histograms, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """With each one's partition, dimension, parent sums, and whether it has values above every
-        boundary.
-        """
-        ids, sums = self.bins.settled()
-        is_bias, is_above = ids % self._slots == 0, ids % self._slots == size + 1
-        folded = Bins(sums.shape[1])
-        folded.add((ids - is_above)[~is_bias], sums[~is_bias] / batches)
-        bins, bin_sums = folded.settled()
-        owners, owner = np.unique(bins // self._slots, return_inverse=True)
-        partition, dimension = np.divmod(owners, self._dimensions)
-        parent = present = (
-            np.add.reduceat(bin_sums, np.flatnonzero(segments.run_starts(owner)))
-            if len(owner)
-            else bin_sums
-        )
-        if sparse:
-            biased = ids[is_bias] // self._slots // self._dimensions
-            if not np.isin(partition, biased).all():
+    def _round(self, is_sparse: bool, divisor: int) -> _Round:
+        ids, sums = self._bins.settled()
+        is_bias = ids % self._num_slots == 0
+        is_above = ids % self._num_slots == self._num_slots - 1
+        folded = Bins(sums.shape[1])  # values above every boundary count in the last bucket
+        folded.add((ids - is_above)[~is_bias], sums[~is_bias] / divisor)
+        bin_ids, bin_sums = folded.settled()
+
+        owners, owner = np.unique(bin_ids // self._num_slots, return_inverse=True)
+        partition, dimension = np.divmod(owners, self._most_dimensions)
+        present = bin_sums
+        if len(owner):
+            present = np.add.reduceat(bin_sums, np.flatnonzero(segments.run_starts(owner)))
+        parent = present
+        if is_sparse:
+            with_bias = ids[is_bias] // self._num_slots // self._most_dimensions
+            if not np.isin(partition, with_bias).all():
                 raise DataError("a partition has entries but no bias entry [-1, 0]")
-            parent = sums[is_bias][biased.searchsorted(partition)] / batches
-        histograms = Histograms(owner, bins % self._slots - 1, bin_sums, parent - present)
-        return (
-            histograms,
-            partition,
-            dimension,
-            parent,
-            np.isin(owners, ids[is_above] // self._slots),
-        )
+            parent = sums[is_bias][with_bias.searchsorted(partition)] / divisor
 
-    def _take_form(self, form: tuple[Shape, bool]) -> None:
-        if self.form is None:
-            self.form, self.bins = form, Bins(form[0].width)
-        elif self.form != form:
+        buckets = bin_ids % self._num_slots - 1
+        histograms = Histograms(owner, buckets, bin_sums, missing=parent - present)
+        has_values_above = np.isin(owners, ids[is_above] // self._num_slots)
+        return _Round(histograms, partition, dimension, parent, has_values_above)
+
+    def _take_form(self, form: _Form) -> None:
+        if self._form is None:
+            self._form = form
+            self._bins = Bins(form.shape.width)
+        elif self._form != form:
             raise DataError(
                 "the batches of a round differ in the shape of their gradients or hessians"
             )
@@ -179,11 +185,14 @@ def make_dense_split(
     num_minibatches: int = 1,
     loss_uses_sum_reduction: bool = False,
 ) -> Splits:
-    """One split per partition, from the last four outputs of `dense_make_stats_update`, of one
-    batch or of many.
+    """One split per partition, from the last four outputs of `dense_make_stats_update`.
 
+    Those may be of one batch or of many.
     Gradients of shape [rows] are scalar statistics, and of shape [rows, logits] tensor ones. The
     sums are divided by `num_minibatches`, unless `loss_uses_sum_reduction`.
+
+    Example:
+        splits = make_dense_split(buckets, *update[-4:], l2_regularization=1.0)
     """
     rules = Regularisers(
         l1_regularization, l2_regularization, tree_complexity_regularization, min_node_weight
@@ -193,11 +202,11 @@ def make_dense_split(
     )
     return stats.splits(
         boundaries,
-        False,
-        divisor(num_minibatches, loss_uses_sum_reduction),
-        rules,
-        class_id,
-        feature_column_id,
+        is_sparse=False,
+        divisor=divisor_for(num_minibatches, loss_uses_sum_reduction),
+        rules=rules,
+        class_id=class_id,
+        column=feature_column_id,
     )
 
 
@@ -221,6 +230,9 @@ def make_sparse_split(
 
     The bucket id `len(bucket_boundaries)` counts in the last bucket and marks a value above it; the
     threshold between present and missing is then infinity.
+
+    Example:
+        splits = make_sparse_split(buckets, *update[-4:], l2_regularization=1.0)
     """
     rules = Regularisers(
         l1_regularization, l2_regularization, tree_complexity_regularization, min_node_weight
@@ -230,11 +242,11 @@ def make_sparse_split(
     )
     return stats.splits(
         boundaries,
-        True,
-        divisor(num_minibatches, loss_uses_sum_reduction),
-        rules,
-        class_id,
-        feature_column_id,
+        is_sparse=True,
+        divisor=divisor_for(num_minibatches, loss_uses_sum_reduction),
+        rules=rules,
+        class_id=class_id,
+        column=feature_column_id,
     )
 
 
@@ -242,8 +254,10 @@ def no_splits(ready: bool) -> Splits:
     return Splits(ready, np.empty(0, np.int32), np.empty(0, np.float32), [])
 
 
-def divisor(batches: int, loss_uses_sum_reduction: bool) -> int:
-    return 1 if loss_uses_sum_reduction else max(check_integer("num_minibatches", batches, 0), 1)
+def divisor_for(num_batches: int, loss_uses_sum_reduction: bool) -> int:
+    if loss_uses_sum_reduction:
+        return 1
+    return max(check_integer("num_minibatches", num_batches, 0), 1)
 
 
 def _round_of(bucket_boundaries: Any, *update: Any) -> tuple[RoundStats, np.ndarray]:
@@ -254,17 +268,24 @@ def _round_of(bucket_boundaries: Any, *update: Any) -> tuple[RoundStats, np.ndar
 
 
 def _is_negligible(sums: np.ndarray, shape: Shape) -> np.ndarray:
-    norms = (
-        np.linalg.norm(sums[..., : shape.logits], axis=-1),
-        np.abs(gain.hessian_weight(sums, shape)),
-    )
-    return np.asarray(np.maximum(*norms) <= _NEGLIGIBLE)
+    gradient_norm = np.linalg.norm(sums[..., : shape.logits], axis=-1)
+    hessian_norm = np.abs(gain.hessian_weight(sums, shape))
+    return np.asarray(np.maximum(gradient_norm, hessian_norm) <= _NEGLIGIBLE)
 
 
 def _leaves(sums: np.ndarray, shape: Shape, rules: Regularisers) -> tuple[np.ndarray, np.ndarray]:
     """A set of rows that is too light has no leaf, marked by NaN, and scores nothing."""
     leaf, score = gain.leaves(sums, shape, rules.l1, rules.l2, SINGULAR)
-    light = (gain.hessian_weight(sums, shape) <= rules.min_child_weight) | _is_negligible(
-        sums, shape
-    )
-    return np.where(light[..., None], np.nan, leaf), np.where(light, 0.0, score)
+    is_light = gain.hessian_weight(sums, shape) <= rules.min_child_weight
+    is_light |= _is_negligible(sums, shape)
+    return np.where(is_light[..., None], np.nan, leaf), np.where(is_light, 0.0, score)
+
+
+def _leaf_as_given(leaf: np.ndarray, is_scalar: bool, class_id: int) -> Any:
+    """In the form that `SplitInfo` describes."""
+    values = leaf.tolist()
+    if np.isnan(leaf).any():
+        values = [0.0] if is_scalar else []
+    if class_id >= 0:
+        return {"index": [class_id], "value": values or [0.0]}
+    return values

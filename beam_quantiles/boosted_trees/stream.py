@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -26,19 +27,22 @@ def make_quantile_summaries(
 
     `example_weights` has one weight per row, or a single one. NaN values and weights of 0 or less
     are dropped.
+
+    Example:
+        >>> bq.boosted_trees.make_quantile_summaries([[5, 7]], 1, epsilon=0.01)[0].tolist()
+        [[5.0, 1.0, 0.0, 1.0], [7.0, 1.0, 1.0, 2.0]]
     """
     check_positive_epsilon(epsilon)
     matrices = []
-    for values in float_values:
-        summary, values = QuantileSummary(epsilon), np.ravel(as_floats(values, "float_values"))
+    for feature in float_values:
+        values = np.ravel(as_floats(feature, "float_values"))
+        summary = QuantileSummary(epsilon)
         summary.add(values, row_weights(example_weights, len(values)))
         kept = summary._sketch.flushed()
         least, most = ranks.weight_below(kept, np.arange(len(kept.values) + 1))
-        matrices.append(
-            np.column_stack(
-                [kept.values, kept.weight, least[:-1] + kept.below, most[:-1] + kept.weight]
-            )
-        )
+        lowest_ranks = least[:-1] + kept.below
+        highest_ranks = most[:-1] + kept.weight
+        matrices.append(np.column_stack([kept.values, kept.weight, lowest_ranks, highest_ranks]))
     return matrices
 
 
@@ -46,6 +50,10 @@ def bucketize(float_values: Sequence[Any], bucket_boundaries: Sequence[Any]) -> 
     """For each feature, the first boundary that is not below each value, or the last.
 
     NaN gets bucket 0.
+
+    Example:
+        >>> bq.boosted_trees.bucketize([[1, 2, 9]], [[2, 5]])[0].tolist()
+        [0, 0, 1]
     """
     if len(float_values) != len(bucket_boundaries):
         raise UsageError(
@@ -59,16 +67,20 @@ def bucketize(float_values: Sequence[Any], bucket_boundaries: Sequence[Any]) -> 
 
 
 class QuantileStream:
-    """Gathers summaries of `num_streams` features; each flush turns them into boundaries and starts
-    anew.
+    """Gathers summaries of `num_streams` features. A flush makes boundaries, and starts anew.
+
+    Example:
+        >>> stream = bq.boosted_trees.QuantileStream(epsilon=0.01)
+        >>> stream.add_summaries(bq.boosted_trees.make_quantile_summaries([[1, 2, 3]], 1, 0.01))
+        >>> stream.flush(num_buckets=3)
+        >>> stream.get_bucket_boundaries()[0].tolist()
+        [1.0, 2.0, 3.0]
     """
 
     def __init__(self, epsilon: float, num_streams: int = 1) -> None:
         self._epsilon = check_positive_epsilon(epsilon)
-        self._summaries = [
-            QuantileSummary(epsilon)
-            for _ in range(check_integer("num_streams", num_streams, 0, limits.BUCKETS))
-        ]
+        num_streams = check_integer("num_streams", num_streams, 0, limits.BUCKETS)
+        self._summaries = [QuantileSummary(epsilon) for _ in range(num_streams)]
         self._boundaries = [np.empty(0, np.float32) for _ in self._summaries]
 
     def add_summaries(self, summaries: Sequence[Any]) -> None:
@@ -86,14 +98,13 @@ class QuantileStream:
         distinct ones.
         """
         limits.check_buckets(num_buckets, 2 if generate_quantiles else 1)
-        self._boundaries = [
-            narrowed(
-                summary.quantiles(np.arange(num_buckets) / (num_buckets - 1))
-                if generate_quantiles and summary.count
-                else thinned(summary, num_buckets, trim=True)
-            )
-            for summary in self._summaries
-        ]
+        self._boundaries = []
+        for summary in self._summaries:
+            if generate_quantiles and summary.count:
+                boundaries = summary.quantiles(np.arange(num_buckets) / (num_buckets - 1))
+            else:
+                boundaries = thinned(summary, num_buckets, trim=True)
+            self._boundaries.append(narrowed(boundaries))
         self._summaries = [QuantileSummary(self._epsilon) for _ in self._summaries]
 
     def get_bucket_boundaries(self) -> list[np.ndarray]:
@@ -139,47 +150,58 @@ def narrowed(values: np.ndarray) -> np.ndarray:
 
 
 def thinned(summary: QuantileSummary, size: int, trim: bool) -> np.ndarray:
-    """Distinct boundaries from the minimum to the maximum: about `size` + 1, or with `trim` at most
-    `size`.
+    """Distinct boundaries from the minimum to the maximum.
+
+    There are about `size` + 1, or with `trim` at most `size`.
     """
-    kept, size = summary._sketch.flushed(), max(size, 2)
-    count = len(kept.values)
+    kept = summary._sketch.flushed()
+    size = max(size, 2)
     if not kept.exact:
         # TensorFlow's walk counts distinct values, which are no longer known. Ranks keep the error
         # within epsilon.
         return np.unique(summary.quantiles(np.linspace(0, 1, size if trim else size + 1)))
+    count = len(kept.values)
     if count <= size:
         return kept.values
-    through = np.cumsum(kept.weight)
-    reach = np.minimum(
-        through.searchsorted(through + through[-1] / size * (1 + 1e-12), "right"), count - 1
-    )
-    chosen, credit = [0], 0
-    while (at := chosen[-1]) < count - 1:
-        steps = min(max(-((credit - count) // size), 0), int(reach[at]) - at)
-        chosen.append(at + max(steps, 1))
-        credit += steps * size - count
-    return kept.values[_trimmed(chosen, through, size) if trim else chosen]
+
+    # Each step passes count / size values on average, but never more than that share of the weight.
+    cumulative = np.cumsum(kept.weight)
+    step_weight = cumulative[-1] / size * (1 + 1e-12)
+    farthest = np.minimum(cumulative.searchsorted(cumulative + step_weight, "right"), count - 1)
+    chosen = [0]
+    surplus = 0  # how far the walk is ahead, in units of 1 / size values
+    while chosen[-1] < count - 1:
+        position = chosen[-1]
+        steps_due = max(math.ceil((count - surplus) / size), 0)
+        steps = min(steps_due, int(farthest[position]) - position)
+        chosen.append(position + max(steps, 1))
+        surplus += steps * size - count
+    return kept.values[_trimmed(chosen, cumulative, size) if trim else chosen]
 
 
-def _trimmed(chosen: list[int], through: np.ndarray, size: int) -> list[int]:
-    """Removes the inner value whose neighbours have the least weight between them, until `size` are
-    left.
-    """
-    before, after = dict(zip(chosen[1:], chosen, strict=False)), dict(itertools.pairwise(chosen))
+def _trimmed(chosen: list[int], cumulative: np.ndarray, size: int) -> list[int]:
+    """Down to `size`, removes the position whose neighbours have the least weight between them."""
+    following = dict(itertools.pairwise(chosen))
+    preceding = {upper: lower for lower, upper in following.items()}
 
-    def entry(at: int) -> tuple[float, int, int, int]:
-        return through[after[at] - 1] - through[before[at]], at, before[at], after[at]
+    def candidate(position: int) -> tuple[float, int, int, int]:
+        lower = preceding[position]
+        upper = following[position]
+        return cumulative[upper - 1] - cumulative[lower], position, lower, upper
 
-    queue, left = sorted(map(entry, chosen[1:-1])), set(chosen)
-    while len(left) > size:
-        _, at, low, high = heapq.heappop(queue)
-        if at in left and (before[at], after[at]) == (low, high):
-            left.remove(at)
-            after[low], before[high] = high, low
-            for neighbour in {low, high} - {chosen[0], chosen[-1]}:
-                heapq.heappush(queue, entry(neighbour))
-    return sorted(left)
+    heap = sorted(map(candidate, chosen[1:-1]))
+    remaining = set(chosen)
+    while len(remaining) > size:
+        _, position, lower, upper = heapq.heappop(heap)
+        is_current = (preceding[position], following[position]) == (lower, upper)
+        if position not in remaining or not is_current:
+            continue
+        remaining.remove(position)
+        following[lower] = upper
+        preceding[upper] = lower
+        for neighbour in {lower, upper} - {chosen[0], chosen[-1]}:
+            heapq.heappush(heap, candidate(neighbour))
+    return sorted(remaining)
 
 
 def _from_matrix(given: Any, epsilon: float) -> QuantileSummary:
@@ -191,24 +213,27 @@ def _from_matrix(given: Any, epsilon: float) -> QuantileSummary:
             "a summary has rows of (value, weight, lowest rank, highest rank), not the shape "
             f"{matrix.shape}"
         )
-    values, weight, lowest, highest = matrix.T
-    total = float(highest[-1])
-    books = np.array(
-        [
-            np.append(np.diff(highest) - weight[1:], 0),
-            np.append(lowest[0], np.diff(lowest) - weight[:-1]),
-        ]
-    )
+    values, weight, lowest_ranks, highest_ranks = matrix.T
+    total = float(highest_ranks[-1])
+    above = np.append(np.diff(highest_ranks) - weight[1:], 0)
+    below = np.append(lowest_ranks[0], np.diff(lowest_ranks) - weight[:-1])
     # What the ranks' own rounding leaves over is no uncertainty.
-    books[np.abs(books) <= 4 * np.finfo(narrowed(matrix).dtype).eps * highest] = 0.0
-    ordered = (values[1:] > values[:-1]).all() and not np.isnan(values[0]) and books[1, 0] == 0
-    if not (ordered and (weight > 0).all() and (books >= 0).all() and total < np.inf):
+    rounding = 4 * np.finfo(narrowed(matrix).dtype).eps * highest_ranks
+    above[np.abs(above) <= rounding] = 0.0
+    below[np.abs(below) <= rounding] = 0.0
+
+    values_rise = (values[1:] > values[:-1]).all() and not np.isnan(values[0])
+    ranks_agree = below[0] == 0 and (above >= 0).all() and (below >= 0).all()
+    if not (values_rise and ranks_agree and (weight > 0).all() and total < np.inf):
         raise DataError("a summary's values must rise, and its ranks must agree with its weights")
-    kept = Entries(segments.whole(values), values + 0.0, weight.copy(), *books)
-    # It only paces the pruning.
-    count = int(min(max(len(values), total / np.median(weight)), 2**48))
-    epsilon = max(epsilon, float(kept.gaps().max()) / total / 2)
-    weighs = float(weight.sum() + books[0].sum())
-    return QuantileSummary._of(
-        Sketch(epsilon, weighs, count, 0, 0, types.from_name("float64"), kept)
+
+    kept = Entries(segments.whole(values), values + 0.0, weight.copy(), above, below)
+    estimated_count = max(len(values), total / np.median(weight))  # it only paces the pruning
+    sketch = Sketch(
+        epsilon=max(epsilon, float(kept.gaps().max()) / total / 2),
+        total_weight=float(weight.sum() + above.sum()),
+        count=int(min(estimated_count, 2**48)),
+        dtype=types.from_name("float64"),
+        kept=kept,
     )
+    return QuantileSummary._of(sketch)

@@ -47,10 +47,12 @@ def dense_make_stats_update(
     empty_gradients: Any = None,
     empty_hessians: Any = None,
 ) -> DenseStatsUpdate:
-    """The values for the next round's buckets, and each row's partition, [bucket, 0], gradient and
-    hessian.
+    """The values for the next buckets; and each row's partition, [bucket, 0], gradient and hessian.
 
     `is_active` is [propose splits in this round, gather values for the next].
+
+    Example:
+        update = dense_make_stats_update([True, True], True, x, buckets, partitions, g, h, weights)
     """
     batch = _Batch(
         is_active,
@@ -67,16 +69,13 @@ def dense_make_stats_update(
             f"float_column must have one value for each of the {batch.size} rows, not the shape "
             f"{values.shape}"
         )
-    gathered: tuple[np.ndarray, np.ndarray] = (
-        (narrowed(values), batch.weights)
-        if batch.gathers
-        else (np.empty(0, np.float32), np.empty(0, np.float32))
-    )
+    gathered: tuple[np.ndarray, np.ndarray] = narrowed(values), batch.weights
+    if not batch.gathers:
+        gathered = np.empty(0, np.float32), np.empty(0, np.float32)
     if not batch.proposes:
         return DenseStatsUpdate(*gathered, *batch.nothing(empty_gradients, empty_hessians))
-    ids = np.column_stack(
-        [bucketize([values.ravel()], [quantile_buckets])[0], np.zeros(batch.size, np.int64)]
-    )
+    [buckets] = bucketize([values.ravel()], [quantile_buckets])
+    ids = np.column_stack([buckets, np.zeros(batch.size, np.int64)])
     return DenseStatsUpdate(*gathered, batch.partitions, ids, batch.gradients, batch.hessians)
 
 
@@ -97,6 +96,10 @@ def sparse_make_stats_update(
     """As `dense_make_stats_update`, for each stored entry and with ids [bucket, dimension].
 
     First comes one entry [-1, 0] per partition, which holds the sums of all its rows.
+
+    Example:
+        column = indices, values, shape
+        update = sparse_make_stats_update([True, True], True, *column, buckets, partitions, g, h, 1)
     """
     batch = _Batch(
         is_active,
@@ -123,22 +126,16 @@ def sparse_make_stats_update(
         )
     if not batch.proposes:
         return SparseStatsUpdate(*gathered, *batch.nothing(empty_gradients, empty_hessians))
-    shape, totals = batch.rows.shape, Bins(batch.rows.shape.width)
-    totals.add(batch.partitions.astype(np.int64), batch.rows.vectors())
-    order = np.argsort(np.unique(batch.partitions, return_index=True)[1])
-    partitions, sums = (array[order] for array in totals.settled())
-    ids = np.column_stack([bucketize([values], [quantile_buckets])[0], dimensions])
+
+    partitions, bias_gradients, bias_hessians = batch.sums_by_partition()
+    bias_ids = np.tile([BIAS, 0], (len(partitions), 1))
+    [buckets] = bucketize([values], [quantile_buckets])
     return SparseStatsUpdate(
         *gathered,
-        np.concatenate([partitions, batch.partitions[rows]]).astype(np.int32),
-        np.concatenate([np.tile([BIAS, 0], (len(partitions), 1)), ids]),
-        *(
-            np.concatenate([bias.reshape(-1, *each.shape[1:]), each[rows]])
-            for bias, each in (
-                (shape.gradients(sums), batch.gradients),
-                (shape.hessians(sums), batch.hessians),
-            )
-        ),
+        partition_ids=np.concatenate([partitions, batch.partitions[rows]]).astype(np.int32),
+        feature_ids=np.concatenate([bias_ids, np.column_stack([buckets, dimensions])]),
+        gradients=np.concatenate([bias_gradients, batch.gradients[rows]]),
+        hessians=np.concatenate([bias_hessians, batch.hessians[rows]]),
     )
 
 
@@ -155,9 +152,9 @@ def feature_id_columns(feature_ids: Any, size: int) -> tuple[np.ndarray, np.ndar
 
     An update without statistics has one meaningless row, which is dropped.
     """
-    ids = as_ids(
-        feature_ids if size else np.empty((0, 2), np.int64), "feature_ids", 2, 2**62, BIAS
-    ).astype(np.int64)
+    if not size:
+        feature_ids = np.empty((0, 2), np.int64)
+    ids = as_ids(feature_ids, "feature_ids", 2, 2**62, lowest=BIAS).astype(np.int64)
     if ids.shape != (size, 2):
         raise DataError(f"feature_ids must have the shape {(size, 2)}, not {ids.shape}")
     return ids[:, 0], as_ids(ids[:, 1], "dimensions", 1, 2**62)
@@ -178,14 +175,24 @@ class _Batch:
     ) -> None:
         proposes, self.gathers = flags(is_active)
         self.proposes = proposes and bool(ready) and len(buckets) > 0
-        self.gradients, self.hessians = (
-            as_floats(gradients, "gradients"),
-            as_floats(hessians, "hessians"),
-        )
+        self.gradients = as_floats(gradients, "gradients")
+        self.hessians = as_floats(hessians, "hessians")
         self.size = len(self.gradients)
         self.rows = Rows(shape_of(gradients, hessians), self.size, self.gradients, self.hessians)
         self.partitions = as_nodes(partitions, self.size, PARTITIONS).astype(np.int32)
         self.weights = narrowed(row_weights(weights, self.size))
+
+    def sums_by_partition(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The partitions in the order that they first appear, with their gradients and hessians."""
+        shape = self.rows.shape
+        totals = Bins(shape.width)
+        totals.add(self.partitions.astype(np.int64), self.rows.vectors())
+        partitions, sums = totals.settled()
+        _, first_rows = np.unique(self.partitions, return_index=True)
+        order = np.argsort(first_rows)
+        gradients = shape.gradients(sums[order]).reshape(-1, *self.gradients.shape[1:])
+        hessians = shape.hessians(sums[order]).reshape(-1, *self.hessians.shape[1:])
+        return partitions[order], gradients, hessians
 
     def nothing(
         self, empty_gradients: Any, empty_hessians: Any

@@ -1,124 +1,182 @@
-"""How the cells of text files are copied: they travel as `RAW` text, and get a type only if all of
-them fit it.
+"""Copies the cells of text files into the output as they were.
+
+They travel as `RAW` text, beside the typed values of those columns that the transform needs.
+Parquet needs types: there a column gets the one that its head shows, if a *survey* of the whole
+input finds that every cell fits it.
 """
 
 import collections
 import json
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from beam_quantiles.columns import shapes
 from beam_quantiles.errors import DataError
-from beam_quantiles.io import markers
+from beam_quantiles.io import markers, settling
 from beam_quantiles.io.options import ReadOptions
+from beam_quantiles.io.plan import Plan
+from beam_quantiles.io.scan import Scan
 from beam_quantiles.io.source import RAW
 from beam_quantiles.io.text import cells
+from beam_quantiles.io.text.cell_types import JSON, CellType, matches
+from beam_quantiles.transforms import coders
 
-# None for text. A column that is not listed first shows further down in JSON.
-Specs = dict[str, cells.Spec | None]
-Finding = tuple[str, Any]  # a column, and a type that a block of it has, or a word on that block
-
-
-def survey(table: pa.Table, specs: Specs, options: ReadOptions) -> Iterator[Finding]:
-    for name in (name.removesuffix(RAW) for name in table.column_names if name.endswith(RAW)):
-        text, spec = table.column(name + RAW).combine_chunks(), specs.get(name, cells.JSON)
-        if spec is None:
-            continue
-        typed = _from_json(text) if spec == cells.JSON else _from_cells(text, spec, options)
-        yield name, "changes" if typed is None else typed.type
-        if typed is not None and "int64" in str(typed.type) and _has(text, r"(^|[^.\d])\d{16}"):
-            yield name, "large integers"
+# What each copied column may become; None for text. One that is not listed first shows further
+# down in JSON.
+_Candidates = dict[str, CellType | None]
+# A column, and either the type that a block of it has or one of the two remarks below.
+_Finding = tuple[str, Any]
+_DOES_NOT_FIT = "does not fit"
+_HAS_LARGE_INTEGERS = "has large integers"
 
 
-def restore(
-    table: pa.Table,
-    names: dict[str, str],
-    specs: Specs,
-    options: ReadOptions,
-    found: Collection[Finding],
-) -> pa.Table:
-    """Puts the `RAW` columns in place of their typed twins, in the order and under the `names` of
-    the output.
+class Copier:
+    """The scans and steps of one such job.
+
+    Attributes:
+        scan: Reads the typed columns and the copies.
+        survey_scan: Reads the copies that may get a type, if there are any.
     """
-    fields = dict(
-        zip(table.column_names, zip(table.schema, table.columns, strict=True), strict=True)
-    )
-    findings = collections.defaultdict(set)
-    for name, finding in found:
-        findings[name].add(finding)
-    for raw in [name for name in fields if name.endswith(RAW)]:
-        (field, column), name = fields.pop(raw), raw.removesuffix(RAW)
-        if (spec := specs.get(name, cells.JSON)) and (kind := _agreed(findings[name])) is not None:
-            text = column.combine_chunks()
-            if spec == cells.JSON:
-                column = pa.array(_values(text), kind)
-            else:
-                column = cells.convert(text, spec, options)[0]
-                column = markers.blanked(column, options.na_values) if options.na_values else column
-        fields[name] = field.with_name(name).with_type(column.type), column
-    order = [*names, *(name for name in fields if name not in names)]
-    schema = pa.schema(
-        [fields[name][0].with_name(names.get(name, name)) for name in order], table.schema.metadata
-    )
-    return pa.Table.from_arrays([fields[name][1] for name in order], schema=schema)
+
+    def __init__(
+        self, plan: Plan, numbers: Sequence[str], keys: Sequence[str], needs_types: bool
+    ) -> None:
+        self._options = plan.options
+        text_columns = plan.cell_types_of_copies()
+        self._candidates: _Candidates = {}
+        for name, cell_type in text_columns.items():
+            if plan.stays_text(name):
+                self._candidates[name] = None
+            elif not (needs_types and name in numbers and cell_type != JSON):
+                self._candidates[name] = cell_type
+
+        used = [*numbers, *keys]
+        self.scan = Scan(
+            plan,
+            [name for name in plan.names if name in used or name not in self._candidates],
+            numbers=numbers,
+            keys=keys,
+            raw=self._candidates,
+            keeps_late_columns=True,
+            used=used,
+        )
+        self.survey_scan = None
+        to_survey = [name for name, cell_type in self._candidates.items() if cell_type]
+        if needs_types and (to_survey or (plan.is_sampled and text_columns)):
+            self.survey_scan = Scan(plan, [], raw=to_survey, keeps_late_columns=True, used=[])
+
+        self._output_names = {name: name for name in plan.names}
+        if plan.row_names and not needs_types:
+            self._output_names[plan.row_names] = ""  # as it was in the input
+
+    def survey(self, table: beam.PCollection) -> beam.PCollection:
+        """From what `survey_scan` reads to one set of findings."""
+        findings = table | beam.FlatMap(_survey, self._candidates, self._options)
+        return findings | beam.CombineGlobally(beam.combiners.ToSetCombineFn())
+
+    def restore(self, findings: Any) -> beam.PTransform:
+        """Puts the copies in the place of their typed columns. `findings` may be a side input."""
+        step = beam.Map(_restore, self._output_names, self._candidates, self._options, findings)
+        return step.with_output_types(coders.Table)
 
 
-def _agreed(findings: set[Any]) -> pa.DataType | None:
+def _survey(table: pa.Table, candidates: _Candidates, options: ReadOptions) -> Iterator[_Finding]:
+    for name in _copied_names(table):
+        cell_type = candidates.get(name, JSON)
+        if cell_type is None:
+            continue
+        text = table.column(name + RAW).combine_chunks()
+        typed = _from_json(text) if cell_type == JSON else _from_cells(text, cell_type, options)
+        if typed is None:
+            yield name, _DOES_NOT_FIT
+            continue
+        yield name, typed.type
+        if "int64" in str(typed.type) and matches(text, r"(^|[^.\d])\d{16}").any():
+            yield name, _HAS_LARGE_INTEGERS
+
+
+def _restore(
+    table: pa.Table,
+    output_names: dict[str, str],
+    candidates: _Candidates,
+    options: ReadOptions,
+    findings: Collection[_Finding],
+) -> pa.Table:
+    findings_by_column = collections.defaultdict(set)
+    for name, finding in findings:
+        findings_by_column[name].add(finding)
+    fields = {field.name: field for field in table.schema}
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+
+    for name in _copied_names(table):
+        column = columns.pop(name + RAW)
+        cell_type = candidates.get(name, JSON)
+        dtype = _agreed_type(findings_by_column[name])
+        if cell_type and dtype is not None:
+            column = _typed(column.combine_chunks(), cell_type, dtype, options)
+        columns[name] = column
+        fields[name] = fields[name + RAW].with_type(column.type)
+
+    order = list(dict.fromkeys([*output_names, *columns]))
+    renamed = [fields[name].with_name(output_names.get(name, name)) for name in order]
+    schema = pa.schema(renamed, table.schema.metadata)
+    return pa.Table.from_arrays([columns[name] for name in order], schema=schema)
+
+
+def _copied_names(table: pa.Table) -> list[str]:
+    return [name.removesuffix(RAW) for name in table.column_names if name.endswith(RAW)]
+
+
+def _agreed_type(findings: set[Any]) -> pa.DataType | None:
     """The type of all blocks, if they have one that changes no value."""
-    kinds = sorted((each for each in findings if isinstance(each, pa.DataType)), key=str)
-    floats = {str(kind).count("double") for kind in kinds if kind != pa.null()}
-    if "changes" in findings or not kinds or ("large integers" in findings and len(floats) > 1):
+    dtypes = sorted((each for each in findings if isinstance(each, pa.DataType)), key=str)
+    if not dtypes or _DOES_NOT_FIT in findings:
         return None
+    numbers_of_floats = {str(dtype).count("double") for dtype in dtypes if dtype != pa.null()}
+    would_round = _HAS_LARGE_INTEGERS in findings and len(numbers_of_floats) > 1
+    if would_round:
+        return None
+    if any(map(pa.types.is_temporal, dtypes)):
+        return dtypes[0]  # cells widen by themselves
     try:
-        if any(map(pa.types.is_temporal, kinds)):
-            return kinds[0]  # cells widen by themselves
-        kind = pa.unify_schemas(
-            [pa.schema({"": kind}) for kind in kinds], promote_options="permissive"
-        )[0].type
+        dtype = settling.promoted(dtypes)
     except pa.ArrowException:
         return None
-    return None if "struct<>" in str(kind) else kind
+    return None if "struct<>" in str(dtype) else dtype  # Parquet has no struct without fields
 
 
-def _from_cells(text: pa.Array, spec: cells.Spec, options: ReadOptions) -> pa.Array | None:
-    typed, bad = cells.convert(text, spec, options)
-    return None if bad.any() or _has(text, r"^\s*(\+|-?0\d+\s*$)") else typed
+def _typed(
+    text: pa.Array, cell_type: CellType, dtype: pa.DataType, options: ReadOptions
+) -> pa.Array:
+    if cell_type == JSON:
+        return pa.array(_json_values(text), dtype)
+    column, _ = cells.convert(text, cell_type, options)
+    return markers.blanked(column, options.na_values) if options.na_values else column
+
+
+def _from_cells(text: pa.Array, cell_type: CellType, options: ReadOptions) -> pa.Array | None:
+    """None if a cell is bad, or would lose a plus sign or leading zeros."""
+    typed, bad = cells.convert(text, cell_type, options)
+    if bad.any() or matches(text, r"^\s*(\+|-?0\d+\s*$)").any():
+        return None
+    return typed
 
 
 def _from_json(text: pa.Array) -> pa.Array | None:
+    """None unless each cell is one JSON value, and Arrow can hold them all."""
+    may_overflow = matches(text, r"\de\+?\d{3}").any()
     try:
-        values = _values(text)
-        return (
-            shapes.from_objects(values)
-            if len(values) == len(text) and not _has(text, r"\de\+?\d{3}")
-            else None
-        )
+        values = _json_values(text)
+        if len(values) != len(text) or may_overflow:
+            return None
+        return shapes.from_objects(values)
     except (ValueError, DataError, RecursionError):
         return None
 
 
-def _values(text: pa.Array) -> list[Any]:
-    return list(json.loads(f"[{','.join(text.fill_null('null').to_pylist())}]"))
-
-
-def _has(text: pa.Array, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
-
-
-class Distinct(beam.CombineFn):
-    def create_accumulator(self) -> set[Any]:
-        return set()
-
-    def add_input(self, accumulator: set[Any], element: Any) -> set[Any]:
-        accumulator.add(element)
-        return accumulator
-
-    def merge_accumulators(self, accumulators: Iterable[set[Any]]) -> set[Any]:
-        return set().union(*accumulators)
-
-    def extract_output(self, accumulator: set[Any]) -> set[Any]:
-        return accumulator
+def _json_values(text: pa.Array) -> list[Any]:
+    listed = ",".join(text.fill_null("null").to_pylist())
+    return list(json.loads(f"[{listed}]"))

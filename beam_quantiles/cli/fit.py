@@ -5,25 +5,22 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import apache_beam as beam
 import numpy as np
 
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.api.feature_summaries import FeatureSummaries
-from beam_quantiles.api.results import FeatureQuantiles
-from beam_quantiles.cli import mixed, printing, report, steps
+from beam_quantiles.api.results import Results
+from beam_quantiles.cli import mixed, printing, report
 from beam_quantiles.cli.inputs import Inputs
-from beam_quantiles.cli.job import Job
+from beam_quantiles.cli.job import Job, merged_summaries
 from beam_quantiles.cli.main import say
-from beam_quantiles.columns import special
 from beam_quantiles.errors import DataError, UsageError
 from beam_quantiles.results import union
 from beam_quantiles.sketch import absences
 from beam_quantiles.sketch.collector import warn_of_size
-from beam_quantiles.sketch.merge import merge_tables
-from beam_quantiles.transforms.fitting import Fit
 from beam_quantiles.transforms.summarize import BucketBoundaries, QuantilesAt
 from beam_quantiles.transforms.supervised import SupervisedBoundaries
+from beam_quantiles.trees.losses import Loss
 
 
 def boundaries(args: argparse.Namespace, beam_args: list[str]) -> None:
@@ -32,148 +29,129 @@ def boundaries(args: argparse.Namespace, beam_args: list[str]) -> None:
     elif args.min_share is not None or args.monotonic or args.objective or args.event is not None:
         raise UsageError("--min-share, --monotonic, --objective and --event go with --target")
     else:
-        result = _fit(
-            args,
-            beam_args,
-            functools.partial(BucketBoundaries, args.num_buckets, between=args.between),
-            Boundaries(),
-        )
-    printing.deliver(
-        args.output,
-        result.to_json,
-        result.to_arrow,
-        lambda brief: printing.boundaries(result, brief),
-    )
+        transform_for = functools.partial(BucketBoundaries, args.num_buckets, between=args.between)
+        result = _fit(args, beam_args, transform_for)
+    for_terminal = functools.partial(printing.boundaries, result)
+    printing.deliver(args.output, result.to_json, result.to_arrow, for_terminal)
 
 
 def quantiles(args: argparse.Namespace, beam_args: list[str]) -> None:
-    make = functools.partial(QuantilesAt, args.at, tails=args.tails, bounds=args.bounds)
-    result = _fit(args, beam_args, make, FeatureQuantiles(args.at))
-    printing.deliver(
-        args.output,
-        result.to_json,
-        result.to_arrow,
-        lambda brief: printing.quantiles(result, brief),
-    )
+    def transform_for(categorical: Any = (), special: Any = None, **arguments: Any) -> QuantilesAt:
+        transform = QuantilesAt(args.at, tails=args.tails, bounds=args.bounds, **arguments)
+        return transform._like_saved(categorical, special)
+
+    result = _fit(args, beam_args, transform_for)
+    for_terminal = functools.partial(printing.quantiles, result, args.at)
+    printing.deliver(args.output, result.to_json, result.to_arrow, for_terminal)
 
 
 def _fit(
-    args: argparse.Namespace, beam_args: list[str], make: Callable[..., Any], nothing: Any
-) -> Any:
-    # Bad arguments show before any file is read.
-    make(epsilon=args.epsilon, exact=args.exact, fanout=args.fanout)
+    args: argparse.Namespace,
+    beam_args: list[str],
+    transform_for: Callable[..., BucketBoundaries | QuantilesAt],
+) -> Results:
+    precision = {"epsilon": args.epsilon, "exact": args.exact, "fanout": args.fanout}
+    transform_for(**precision)  # so that bad arguments show before any file is read
     if 0 < (args.epsilon or 0) < 1e-7:
         warn_of_size(args.epsilon)
+
     job = Job(args, beam_args)
-    given = mixed.Mixed(args, job)
-    inputs = given.inputs
-    if args.exact and (inputs.saved or inputs.summed):
+    source = mixed.MixedInput(args, job)
+    inputs = source.inputs
+    if args.exact and (source.saved or inputs.summary_tables):
         raise UsageError("--exact needs the rows themselves, and not saved summaries")
-    options = mixed.arguments(args, [given]) | {
-        "epsilon": args.epsilon,
-        "exact": args.exact,
-        "fanout": args.fanout,
-    }
-    kinds = {name: options.pop(name) for name in ("categorical", "special")}
-    fit: Fit = make(**options, **kinds if args.command == "boundaries" else {})._fit
-    # Quantiles have no such arguments, but saved summaries may have been made with them.
-    fit.options = fit.options.replace(
-        categorical=tuple(kinds["categorical"]), special=special.checked(kinds["special"])
-    )
-    wants_report = getattr(args, "report", None)
+    transform = transform_for(**mixed.arguments(args, [source]), **precision)
+    options = transform._options
+    report_path = getattr(args, "report", None)
+    needs_summaries = bool(args.save_summaries or report_path)
 
     with job.pipeline() as pipeline:
-        table = given.read(pipeline, fit.options)
-        summarised, shards = None, []
-        if args.save_summaries or wants_report:
-            summarised = (
-                table | "Keep" >> beam.ptransform_fn(Fit(fit.options, fit.fanout).summaries)()
-            )
-            shards = job.collect(summarised)
-        answers = job.collect(fit.results(table, None if args.exact else summarised))
+        fitted = source.read(pipeline, options) | transform._in_bulk(needs_summaries)
+        summary_shards = job.collect(fitted.summaries) if needs_summaries else []
+        result_shards = job.collect(fitted.results)
 
-    merged = FeatureSummaries._of(fit.options, merge_tables([part for _, part in shards]))
+    summaries = merged_summaries(summary_shards, options)
     if args.save_summaries:
-        if inputs.replaced and _most_values(FeatureSummaries.load(inputs.replaced)) > _most_values(
-            merged
-        ):
-            raise DataError(
-                f"{inputs.replaced} holds more values than the rows beside it, so it is not "
-                "replaced; "
-                "name it as an INPUT to add to it, or delete it"
-            )
-        merged.save(args.save_summaries)
-    result = nothing._with_table(union.union(answers), fit.options.by)
-    mixed.check_found(fit.options.columns, result._table, [given])
-    inputs.report(result._table)
-    if wants_report:
-        report.write(args.report, report.of_boundaries(result, merged, [], report.about(args)))
+        _check_nothing_is_lost(inputs.paths.replaced, summaries)
+        summaries.save(args.save_summaries)
+    table = union.union([shard._table for shard in result_shards])
+    result = transform._model._with_table(table, options.by)
+    mixed.check_columns_were_found(options.columns, table, [source])
+    inputs.report(table)
+    if report_path:
+        report.write(report_path, report.of_boundaries(result, summaries, [], report.about(args)))
     return result
 
 
+def _check_nothing_is_lost(replaced_path: str | None, summaries: FeatureSummaries) -> None:
+    if not replaced_path:
+        return
+    if _most_values(FeatureSummaries.load(replaced_path)) > _most_values(summaries):
+        raise DataError(
+            f"{replaced_path} holds more values than the rows beside it, so it is not replaced; "
+            "name it as an INPUT to add to it, or delete it"
+        )
+
+
 def _most_values(summaries: FeatureSummaries) -> int:
+    """That any feature has, over all keys."""
     table = summaries._table
-    return int(
-        np.bincount(
-            table.feature_codes, (table.count + table.missing) * ~absences.is_row_totals(table)
-        ).max(initial=0)
-    )
+    num_values = np.where(absences.is_row_totals(table), 0, table.count + table.missing)
+    return int(np.bincount(table.feature_codes, num_values).max(initial=0))
 
 
-def _supervised(args: argparse.Namespace, beam_args: list[str]) -> Boundaries:
+def _supervised(args: argparse.Namespace, beam_args: list[str]) -> Results:
     if args.by or args.no_by or args.exact or args.save_summaries or args.epsilon is not None:
         raise UsageError("--target does not go with --by, --exact, --epsilon or --save-summaries")
     job = Job(args, beam_args)
     inputs = Inputs(args, job)
-    target, weight = inputs.name(args.target), args.weight and inputs.name(args.weight)
-    options: dict[str, Any] = {
-        "columns": inputs.named(args.columns),
-        "weight": weight,
-        "absent": args.absent or "missing",
-    }
-    options |= inputs.kinds()
-    plan = inputs.features(
-        options["columns"], [weight] if weight else [], (), target, options.get("categorical", ())
-    )
-    trends = args.monotonic
-    trends = (
-        {inputs.name(name): trend for name, trend in trends.items()}
-        if isinstance(trends, dict)
-        else trends
-    )
-    options |= {
-        "min_share": 0.05 if args.min_share is None else args.min_share,
-        "monotonic": trends,
-        "event": args.event,
-        "between": args.between,
-    }
+    target = inputs.name(args.target)
+    weight = inputs.optional_name(args.weight)
+    columns = inputs.named(args.columns)
+    categorical = inputs.categorical()
+    special = inputs.special()
+    scan = inputs.scan(columns, numbers=[weight], target=target, categorical=categorical)
+    monotonic = args.monotonic
+    if isinstance(monotonic, dict):
+        monotonic = {inputs.name(name): trend for name, trend in monotonic.items()}
+
     transform = SupervisedBoundaries(
         args.num_buckets,
         target=target,
-        objective=args.objective or "gain",
+        columns=columns,
+        weight=weight,
+        min_share=0.05 if args.min_share is None else args.min_share,
+        monotonic=monotonic,
+        absent=args.absent or "missing",
         fanout=args.fanout,
-        **options,
+        categorical=categorical,
+        special=special,
+        objective=args.objective or "gain",
+        event=args.event,
+        between=args.between,
     )
     with job.pipeline() as pipeline:
-        summaries, stats = transform._fit.steps(inputs.read(pipeline, plan))
-        blocks = job.collect(
-            stats | "Merge" >> beam.Map(steps.supervised, transform._fit.constraints)
-        )
-        shards, collected = (
-            job.collect(pcoll) if args.report else [] for pcoll in (summaries, stats)
-        )
-    result = Boundaries()._with_table(union.union([part for _, part in blocks]), ())
+        fitted = inputs.read(pipeline, scan) | transform._in_bulk()
+        blocks = job.collect(fitted.blocks)
+        summary_shards = job.collect(fitted.summaries) if args.report else []
+        fine_stats = job.collect(fitted.fine_stats) if args.report else []
+
+    result = Boundaries()._with_table(union.union([table for _, table in blocks]), by=())
     inputs.report()
-    for loss, _ in blocks[:1]:
-        classes = loss.to_dict().get("classes")
-        event = classes and classes[args.event is None or loss.is_event(args.event)]
-        say(
-            f"Target {target!r}: "
-            + (f"two classes; the event is {event!r}" if classes else "numbers")
-        )
+    if blocks:
+        loss, _ = blocks[0]
+        say(f"Target {target!r}: {_description(loss, args.event)}")
     if args.report:
-        merged = report.summaries(shards, transform._fit.fine.options)
-        report.write(
-            args.report, report.of_boundaries(result, merged, collected, report.about(args))
-        )
+        summaries = merged_summaries(summary_shards, transform._fine_fit.options)
+        page = report.of_boundaries(result, summaries, fine_stats, report.about(args))
+        report.write(args.report, page)
     return result
+
+
+def _description(loss: Loss, event: str | None) -> str:
+    classes = loss.to_dict().get("classes")
+    if not classes:
+        return "numbers"
+    lesser, greater = classes
+    is_the_greater = event is None or loss.is_event(event)
+    return f"two classes; the event is {greater if is_the_greater else lesser!r}"

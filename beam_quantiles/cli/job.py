@@ -4,20 +4,24 @@ import argparse
 import contextlib
 import pickle
 import sys
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 from apache_beam.io.filesystems import FileSystems
 
 from beam_quantiles import storage
+from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.cli import steps
 from beam_quantiles.cli.main import NotRun, say
 from beam_quantiles.cli.runners import Runner
-from beam_quantiles.errors import DataError, UsageError, warn
+from beam_quantiles.errors import DataError, UsageError, one_line, warn
 from beam_quantiles.io import read, shards
 from beam_quantiles.io.write import WriteTable
+from beam_quantiles.sketch.merge import merge_tables
+from beam_quantiles.sketch.options import Options
 from beam_quantiles.transforms import diagnostics
+from beam_quantiles.transforms.sharding import Sharded
 
 _NOTES = {
     "invalid_weight_rows": "warning: rows left out for a negative, null or NaN weight: {:,}",
@@ -34,20 +38,41 @@ _NOTES = {
 }
 
 
+class _Wanted(NamedTuple):
+    pcoll: beam.PCollection
+    elements: list[Any]  # filled when the job is done
+
+
+class _Output(NamedTuple):
+    path: str
+    shard_paths: list[str]  # filled when the job is done
+    entries_before: set[storage.Entry | None]  # of an earlier run, where workers may not share them
+
+
 class Job:
-    """The means to run a command's pipeline."""
+    """The means to run a command's pipeline.
+
+    Results come back through one file under the runner's temporary location.
+
+    Attributes:
+        runner: Where it runs.
+        bad_rows: PCollections of them, which are written to --bad-rows.
+        reads_apart: Whether its steps count different rows, and not the same in several passes.
+    """
 
     def __init__(self, args: argparse.Namespace, beam_args: list[str]) -> None:
         self.runner = Runner(args, beam_args)
         FileSystems.set_options(self.runner.options)
-        self._result = storage.scratch_beside(storage.join(self.runner.temp_location, "result"))
-        self._scratch = [self._result]
-        self._wanted: list[tuple[beam.PCollection, list[Any]]] = []
-        self._written: dict[str, tuple[list[str], set[storage.Entry | None]]] = {}
-        self._args, self._notes = args, diagnostics.Diagnostics()
         self.bad_rows: list[beam.PCollection] = []
-        # Whether its steps count different rows, and not the same in several passes.
         self.reads_apart = False
+        self._args = args
+        self._result_stem = storage.join(self.runner.temp_location, "result")
+        result_folder = storage.scratch_beside(self._result_stem)
+        self._result_path = storage.join(result_folder, "all")
+        self._scratch_folders = [result_folder]
+        self._wanted: list[_Wanted] = []
+        self._outputs: list[_Output] = []
+        self._diagnostics = diagnostics.Diagnostics()
 
     @contextlib.contextmanager
     def pipeline(self) -> Iterator[beam.Pipeline]:
@@ -57,40 +82,20 @@ class Job:
         except DataError:
             raise
         except ValueError as error:
-            raise UsageError(" ".join(str(error).split())) from None
+            raise UsageError(one_line(error)) from None
         yield pipeline
-        if self.bad_rows:
-            bad_rows = self.bad_rows[0]
-            if len(self.bad_rows) > 1:
-                bad_rows = self.bad_rows | "BadRows" >> beam.Flatten()
-            raw_cells = getattr(self._args, "raw_cells", False)
-            write = WriteTable(self._args.bad_rows, 1, raw_cells=raw_cells)
-            self.write(bad_rows, "WriteBadRows", write)
-        # Diagnostics and results share one collection, so that a stage which gives both has one
-        # output.
-        numbered = [
-            *enumerate(pcoll for pcoll, _ in self._wanted),
-            *((steps.NOTES, pcoll) for pcoll in pipeline.diagnostics),
-        ]
-        packed = [
-            pcoll | f"Pack{i}" >> beam.Map(steps.pack, number)
-            for i, (number, pcoll) in enumerate(numbered)
-        ]
-        results = beam.pvalue.AsIter(packed | "Results" >> beam.Flatten())
-        _ = (
-            pipeline
-            | beam.Impulse()
-            | "Store" >> beam.Map(steps.store, results, storage.join(self._result, "all"))
-        )
+        self._write_bad_rows()
+        self._store_results(pipeline)
         self._run(pipeline)
-        for message in sorted(self._notes.warnings):
+        for message in sorted(self._diagnostics.warnings):
             warn(message)
-        self._check_written()
+        self._check_outputs()
 
     def collect(self, pcoll: beam.PCollection) -> list[Any]:
         """A list that holds the elements once the pipeline has run."""
-        self._wanted.append((pcoll, elements := list[Any]()))
-        return elements
+        wanted = _Wanted(pcoll, [])
+        self._wanted.append(wanted)
+        return wanted.elements
 
     def write(self, table: beam.PCollection, label: str, transform: WriteTable) -> list[str]:
         """A list that holds the paths once they are written.
@@ -98,78 +103,104 @@ class Job:
         A failed job leaves no temporary files beside them.
         """
         path = transform._path
-        paths = self.collect(table | label >> transform)
-        self._scratch.append(transform._scratch)
-        before = (
-            [path, *shards.beside(path)]
-            if storage.is_local(path) and not self.runner.in_process
-            else []
-        )
-        self._written[path] = paths, set(map(storage.entry, before))
-        return paths
-
-    def count(self, name: str) -> int:
-        """Several passes may count the same rows. Each cell is written only once."""
-        counts = self._notes.by_step(name) + self._notes.by_step(f"split_{name}")
-        return (
-            sum(counts) if name == "escaped_cells" or self.reads_apart else max(counts, default=0)
-        )
+        shard_paths = self.collect(table | label >> transform)
+        self._scratch_folders.append(transform._scratch)
+        entries_before = set()
+        if storage.is_local(path) and not self.runner.in_process:
+            entries_before = set(map(storage.entry, [path, *shards.beside(path)]))
+        self._outputs.append(_Output(path, shard_paths, entries_before))
+        return shard_paths
 
     def report(self) -> None:
         """Says what was read, left out or changed."""
-        if count := self.count("rows_read"):
-            say(f"Rows read: {count:,}")
-        if count := self.count("bad_rows"):
-            say(f"warning: bad rows set aside in {self._args.bad_rows}: {count:,}")
+        rows_read = self._count("rows_read")
+        if rows_read:
+            say(f"Rows read: {rows_read:,}")
+        bad_rows = self._count("bad_rows")
+        if bad_rows:
+            say(f"warning: bad rows set aside in {self._args.bad_rows}: {bad_rows:,}")
         for name, note in _NOTES.items():
-            if count := self.count(name):
+            count = self._count(name)
+            if count:
                 say(note.format(count))
+
+    def _count(self, name: str) -> int:
+        """Several passes may count the same rows. Each cell is written only once."""
+        by_step = self._diagnostics.by_step(name) + self._diagnostics.by_step(f"split_{name}")
+        if self.reads_apart or name == "escaped_cells":
+            return sum(by_step)
+        return max(by_step, default=0)
+
+    def _write_bad_rows(self) -> None:
+        if not self.bad_rows:
+            return
+        bad_rows = self.bad_rows[0]
+        if len(self.bad_rows) > 1:
+            bad_rows = self.bad_rows | "BadRows" >> beam.Flatten()
+        raw_cells = getattr(self._args, "raw_cells", False)
+        write = WriteTable(self._args.bad_rows, 1, raw_cells=raw_cells)
+        self.write(bad_rows, "WriteBadRows", write)
+
+    def _store_results(self, pipeline: diagnostics.CommandPipeline) -> None:
+        # Diagnostics and results share one collection, so that a stage which gives both has one
+        # output.
+        numbered = [(number, wanted.pcoll) for number, wanted in enumerate(self._wanted)]
+        numbered += [(steps.NOTES, pcoll) for pcoll in pipeline.diagnostics]
+        packed = [
+            pcoll | f"Pack{i}" >> beam.Map(steps.pack, number)
+            for i, (number, pcoll) in enumerate(numbered)
+        ]
+        everything = beam.pvalue.AsIter(packed | "Results" >> beam.Flatten())
+        store = beam.Map(steps.store, everything, self._result_path)
+        _ = pipeline | beam.Impulse() | "Store" >> store
 
     def _run(self, pipeline: beam.Pipeline) -> None:
         if self.runner.only_builds:
             pipeline.run()
             raise NotRun
         try:
-            with self._progress(pipeline):
+            with self._progress_bar(pipeline):
                 state = pipeline.run().wait_until_finish()
             if state != "DONE":
                 raise DataError(f"the job ended in the state {state}")
-            if not storage.exists(path := storage.join(self._result, "all")):
-                raise DataError(
-                    f"the job left no result at {path}; "
-                    "give a --temp_location that the workers share"
-                )
-            self._notes, results = pickle.loads(storage.read(path))
-            for number, packed in results:
-                self._wanted[number][1].append(pickle.loads(packed))
+            self._fetch_results()
         except KeyboardInterrupt:
             if not self.runner.in_process:
-                self._scratch = []  # the job may still be using them
+                self._scratch_folders = []  # the job may still be using them
                 say("warning: the job may still be running; cancel it on its runner")
             raise
         finally:
-            for folder in self._scratch:
+            for folder in self._scratch_folders:
                 with contextlib.suppress(OSError):
                     storage.remove(folder)
-            storage.remove_abandoned(storage.join(self.runner.temp_location, "result"))
+            storage.remove_abandoned(self._result_stem)
 
-    def _check_written(self) -> None:
-        for path, (paths, before) in self._written.items():
-            for name in paths:
-                if storage.entry(name) in {None, *before}:
+    def _fetch_results(self) -> None:
+        if not storage.exists(self._result_path):
+            raise DataError(
+                f"the job left no result at {self._result_path}; "
+                "give a --temp_location that the workers share"
+            )
+        self._diagnostics, results = pickle.loads(storage.read(self._result_path))
+        for number, pickled in results:
+            self._wanted[number].elements.append(pickle.loads(pickled))
+
+    def _check_outputs(self) -> None:
+        for output in self._outputs:
+            for path in output.shard_paths:
+                entry = storage.entry(path)
+                if entry is None or entry in output.entries_before:
                     raise DataError(
-                        f"the workers wrote {name}, but not where this machine sees it; "
+                        f"the workers wrote {path}, but not where this machine sees it; "
                         "give a shared path"
                     )
-            shards.warn_of_stale(path, paths)
+            shards.warn_of_stale(output.path, output.shard_paths)
 
     @contextlib.contextmanager
-    def _progress(self, pipeline: beam.Pipeline) -> Iterator[None]:
-        if not (
-            self.runner.in_process
-            and sys.stderr.isatty()
-            and (total := read.bytes_to_read(pipeline))
-        ):
+    def _progress_bar(self, pipeline: beam.Pipeline) -> Iterator[None]:
+        can_show = self.runner.in_process and sys.stderr.isatty()
+        total = read.bytes_to_read(pipeline) if can_show else 0
+        if not total:
             yield
             return
         from tqdm import tqdm
@@ -180,3 +211,9 @@ class Job:
                 yield
             finally:
                 read.progress_listeners.pop()
+
+
+def merged_summaries(collected: Sequence[Sharded], options: Options) -> FeatureSummaries:
+    """All the shards that a job has brought back, as one."""
+    table = merge_tables([summaries for _, summaries in collected])
+    return FeatureSummaries._of(options, table)

@@ -1,6 +1,4 @@
-"""The entry point: runs a command, and turns whatever goes wrong into one line and an
-exit status.
-"""
+"""The entry point: runs a command, and turns what goes wrong into one line and an exit status."""
 
 import atexit
 import contextlib
@@ -20,14 +18,17 @@ from typing import Any
 from beam_quantiles.cli import arguments
 from beam_quantiles.errors import DataError, DataWarning, UsageError
 
-_COMMANDS = {
+# Each command is a function of its name, in this module of `cli`.
+_MODULES = {
     "boundaries": "fit",
     "quantiles": "fit",
+    "compare": "compare",
     "bucketize": "rows",
-    "splits": "splits",
     "nth": "rows",
+    "stats": "stats",
+    "splits": "splits",
+    "sql": "sql",
 }
-_COMMANDS |= {"stats": "stats", "compare": "compare", "sql": "sql"}
 
 
 class NotRun(Exception):
@@ -39,6 +40,7 @@ class Drifted(Exception):
 
 
 def main(given: list[str] | None = None) -> int:
+    """Runs the `given` arguments, or else those of the process. Returns the exit status."""
     argv = sys.argv[1:] if given is None else given
     if given is None:
         # Imports and results make many objects, and little garbage that has cycles.
@@ -48,7 +50,7 @@ def main(given: list[str] | None = None) -> int:
     try:
         args, beam_args = arguments.parse(argv)
         with _stoppable(stopped_by), _quiet(args.verbose, restore=given is not None):
-            module = importlib.import_module(f"beam_quantiles.cli.{_COMMANDS[args.command]}")
+            module = importlib.import_module(f"beam_quantiles.cli.{_MODULES[args.command]}")
             getattr(module, args.command)(args, beam_args)
         sys.stdout.flush()
     except NotRun:
@@ -77,33 +79,24 @@ def say(message: str) -> None:
 
 def printable(text: str) -> str:
     """Text from the data, with nothing in it that a terminal would act on."""
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-    )
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 @contextlib.contextmanager
 def _stoppable(received: list[int]) -> Iterator[None]:
-    """Ctrl-C and SIGTERM both unwind the job, so that it cleans up, and then leave as
-    `KeyboardInterrupt`.
-    """
+    """Ctrl-C and SIGTERM unwind the job, so that it cleans up, and leave as `KeyboardInterrupt`."""
 
-    def stop(number: int, _: Any) -> None:
+    def stop(number: int, _frame: object) -> None:
         received.append(number)
         raise KeyboardInterrupt
 
-    numbers = (
-        [signal.SIGINT, signal.SIGTERM]
-        if threading.current_thread() is threading.main_thread()
-        else []
-    )
-    before = {
-        number: signal.signal(number, stop)
-        for number in numbers
-        if signal.getsignal(number) != signal.SIG_IGN
-    }
+    old_handlers = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                old_handlers[number] = signal.signal(number, stop)
     try:
         yield
     except Exception as error:
@@ -112,7 +105,7 @@ def _stoppable(received: list[int]) -> Iterator[None]:
             raise KeyboardInterrupt from None
         raise
     finally:
-        for number, handler in before.items():
+        for number, handler in old_handlers.items():
             signal.signal(number, handler or signal.SIG_DFL)
 
 
@@ -132,7 +125,8 @@ def _quiet(verbose: bool, restore: bool) -> Iterator[None]:
         logging.disable(logging.CRITICAL)
         # When a runner hangs up on workers in this process, their threads end with tracebacks.
         # Failures come as errors.
-        hook, threading.excepthook = threading.excepthook, lambda _: None
+        hook = threading.excepthook
+        threading.excepthook = lambda _: None
         try:
             yield
         finally:
@@ -148,12 +142,16 @@ def _show_warning(shown: set[str], message: Any, *_: Any, **__: Any) -> None:
 
 
 def _explain(error: Exception) -> tuple[int, str]:
-    status, message = 2 if isinstance(error, UsageError) else 1, str(error)
+    """The exit status, and the message."""
+    message = str(error)
+    is_usage_error = isinstance(error, UsageError)
     if not isinstance(error, UsageError | DataError | OSError | ModuleNotFoundError):
         # An error from another process arrives as the text of its traceback.
-        if ours := re.findall(r"beam_quantiles\.errors\.(Usage|Data)Error: (.*)", message):
-            status, message = 2 if ours[-1][0] == "Usage" else 1, ours[-1][1]
+        our_errors = re.findall(r"beam_quantiles\.errors\.(UsageError|DataError): (.*)", message)
+        if our_errors:
+            class_name, message = our_errors[-1]
+            is_usage_error = class_name == "UsageError"
         else:
-            last = (message.strip().splitlines() or [""])[-1]
-            message = f"the job failed: {type(error).__name__}: {last[:500]} (--verbose shows more)"
-    return status, re.sub(r" \[while running .*", "", message)
+            last_line = (message.strip().splitlines() or [""])[-1][:500]
+            message = f"the job failed: {type(error).__name__}: {last_line} (--verbose shows more)"
+    return 2 if is_usage_error else 1, re.sub(r" \[while running .*", "", message)

@@ -3,109 +3,137 @@
 import argparse
 import os
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container
 
 from beam_quantiles import storage
 from beam_quantiles.cli.runners import Runner
 from beam_quantiles.errors import DataError, UsageError, warn
 from beam_quantiles.io import files, finding, shards, sharing
-from beam_quantiles.sketch import rollups, stored
+from beam_quantiles.io.contents import Contents, contents_of, summaries_beside_rows
+from beam_quantiles.io.files import File
 
-_OUTPUTS = ("--output", "--bad-rows", "--save-summaries", "--report")
+_OUTPUT_FLAGS = {
+    "--output": "output",
+    "--bad-rows": "bad_rows",
+    "--save-summaries": "save_summaries",
+    "--report": "report",
+}
 _TABLE_NAME = re.compile(
     r"(?i)\.(parquet|arrow|feather|csv|tsv|txt|jsonl?|ndjson|(lib)?svm|gz|bz2|zst|zip)$|\d{5}"
 )
+_MOST_OPENED = 1_000  # files, only to tell tables from saved summaries
 
 
 class Paths:
-    """`tables` and `saved` summaries are the input.
+    """The files of one command.
 
-    `replaced` is an earlier run's summaries of the same folder.
+    Attributes:
+        tables: The input files that hold rows, or tables of summaries.
+        saved: Those that hold saved summaries.
+        replaced: The summaries that an earlier run made of the same folder, which are no input.
     """
 
     def __init__(self, args: argparse.Namespace, runner: Runner) -> None:
-        given = {flag: getattr(args, flag[2:].replace("-", "_"), None) for flag in _OUTPUTS}
-        self._given = {
-            flag: path
-            for flag, path in given.items()
-            if path is not None and (flag, path) != _TO_STDOUT
-        }
-        self._outputs = {flag: storage.absolute(path) for flag, path in self._given.items()}
-        self._writes_table = hasattr(args, "num_shards")
+        self._as_given: dict[str, str] = {}  # the outputs, by their flags
+        for flag, attribute in _OUTPUT_FLAGS.items():
+            path = getattr(args, attribute, None)
+            if path is not None and (flag, path) != ("--output", "-"):
+                self._as_given[flag] = path
+        self._outputs = {flag: storage.absolute(path) for flag, path in self._as_given.items()}
+        self._workers_write_output = hasattr(args, "num_shards")
         self._check_shared(args.inputs, runner)
-        self._check_writable(remote=not runner.only_builds)
-        patterns = [finding.Pattern(each) for each in args.inputs]
-        self._sort(patterns)
+        self._check_writable(looks_at_remote=not runner.only_builds)
+
+        self._patterns = [finding.Pattern(given) for given in args.inputs]
+        self._named_files = {
+            storage.identity(pattern.files[0].path)
+            for pattern in self._patterns
+            if pattern.names_a_file
+        }
+        self.tables: list[File] = []
+        self.saved: list[File] = []
+        self.replaced: str | None = None
+        self._sort_inputs()
+        self._set_earlier_summaries_aside()
         self._check_clashes(getattr(args, "boundaries", None), getattr(args, "num_shards", None))
-        for flag, path in self._outputs.items():
-            if pattern := next((each for each in patterns if each.would_find(path)), None):
-                warn(
-                    f"{flag} {self._given[flag]} lies within the input {pattern.given}, where "
-                    "later runs will find it"
-                )
+        self._warn_of_outputs_among_inputs()
+
+    def found_together(
+        self, summary_paths: Container[str], row_paths: Container[str]
+    ) -> list[tuple[str, str]]:
+        """Summaries that only a folder or glob gave, each with rows that the same one gave."""
+        pairs = []
+        seen = set(self._named_files)
+        for pattern in self._patterns:
+            paths = [file.path for file in pattern.files]
+            rows_path = next((path for path in paths if path in row_paths), None)
+            for path in paths:
+                if rows_path and path in summary_paths and storage.identity(path) not in seen:
+                    seen.add(storage.identity(path))
+                    pairs.append((path, rows_path))
+        return pairs
 
     def _check_shared(self, inputs: list[str], runner: Runner) -> None:
-        """Workers read the input and the result's folder, and write the tables.
-
-        The other outputs are written here.
-        """
+        """Workers read the input and write the tables. The other outputs are written here."""
         if runner.may_share_disk:
             return
         advice = "give a path that they share with you, such as gs://... or s3://..."
-        for flag in ("--bad-rows", *["--output"] * self._writes_table):
+        flags = ["--bad-rows", "--output"] if self._workers_write_output else ["--bad-rows"]
+        for flag in flags:
             if flag in self._outputs and storage.is_local(self._outputs[flag]):
                 raise UsageError(
-                    f"{flag} {self._given[flag]} would be written on a worker's own disk; {advice}"
+                    f"{flag} {self._as_given[flag]} would be written on a worker's own disk; "
+                    f"{advice}"
                 )
-        for given in (each for each in inputs if storage.is_local(storage.absolute(each))):
+        for given in inputs:
+            if not storage.is_local(storage.absolute(given)):
+                continue
             if not runner.may_have_files:
                 raise UsageError(f"the workers cannot read the local input {given}; {advice}")
             warn(
-                f"the workers can read the local input {given} only if they have it at the same "
-                "path"
+                f"the workers can read the local input {given} "
+                "only if they have it at the same path"
             )
         if not runner.is_dataflow and storage.is_local(runner.temp_location):
             raise UsageError(f"the workers leave their results under --temp_location; {advice}")
 
-    def _check_writable(self, remote: bool) -> None:
+    def _check_writable(self, looks_at_remote: bool) -> None:
         for flag, path in self._outputs.items():
             try:
                 if storage.is_local(path):
                     storage.local.check_writable(path)
-                elif path.endswith("/") or (
-                    remote and not storage.entry(path) and storage.listing(f"{path}/")
-                ):
+                elif path.endswith("/") or (looks_at_remote and _is_remote_folder(path)):
                     raise IsADirectoryError("it is a folder")
             except OSError as error:
+                reason = error.strerror or error
                 raise UsageError(
-                    f"{flag} cannot be written at {self._given[flag]!r}: {error.strerror or error}"
+                    f"{flag} cannot be written at {self._as_given[flag]!r}: {reason}"
                 ) from None
 
-    def _sort(self, patterns: list[finding.Pattern]) -> None:
-        self._patterns = patterns
-        self._named = {
-            storage.identity(each.files[0].path) for each in patterns if each.names_a_file
-        }
-        saving = "--save-summaries" in self._outputs and storage.identity(
-            self._outputs["--save-summaries"]
-        )
-        self.tables, self.saved, self.replaced = list[files.File](), list[files.File](), ""
-        for file in _identified(finding.distinct(patterns)):
-            is_saved = file.path.endswith(".bqs") or stored.holds_summaries(file.magic or b"")
-            if not file.size:
-                here, name = storage.identity(file.path), os.path.basename(file.path)
-                if (
-                    is_saved
-                    or here == saving
-                    or (here in self._named and not _TABLE_NAME.search(name))
-                ):
-                    raise DataError(f"{file.path}: the file is empty")
-            (self.saved if is_saved else self.tables).append(file)
-        rows = {file.path for file in self.tables if file.size}
+    def _sort_inputs(self) -> None:
+        for file in _identified(finding.distinct(self._patterns)):
+            is_saved = contents_of(file) is Contents.SAVED_SUMMARIES
+            if not file.size and (is_saved or self._may_be_meant_as_summaries(file.path)):
+                raise DataError(f"{file.path}: the file is empty")
+            if is_saved:
+                self.saved.append(file)
+            else:
+                self.tables.append(file)
+
+    def _may_be_meant_as_summaries(self, path: str) -> bool:
+        is_named = storage.identity(path) in self._named_files
+        return self._is_saved_to(path) or (is_named and not _has_name_of_table(path))
+
+    def _is_saved_to(self, path: str) -> bool:
+        target = self._outputs.get("--save-summaries")
+        return target is not None and storage.identity(target) == storage.identity(path)
+
+    def _set_earlier_summaries_aside(self) -> None:
         saved = {file.path: file for file in self.saved}
-        for summaries_path, rows_path in list(self.found_together(saved, rows)):
-            if storage.identity(summaries_path) != saving:
-                raise rollups.beside_rows(summaries_path, rows_path)
+        row_paths = {file.path for file in self.tables if file.size}
+        for summaries_path, rows_path in self.found_together(saved, row_paths):
+            if not self._is_saved_to(summaries_path):
+                raise summaries_beside_rows(summaries_path, rows_path)
             self.replaced = summaries_path
             self.saved.remove(saved[summaries_path])
             warn(
@@ -113,64 +141,62 @@ class Paths:
                 "name it as an INPUT to add to it instead"
             )
 
-    def found_together(
-        self, summaries: Container[str], rows: Container[str]
-    ) -> Iterator[tuple[str, str]]:
-        """Each of `summaries` that only a folder or glob gave, with one of the `rows` that the same
-        one gave.
-        """
-        seen = set(self._named)
-        for pattern in self._patterns:
-            paths = [file.path for file in pattern.files]
-            rows_path = next((path for path in paths if path in rows), None)
-            for path in paths:
-                if rows_path and path in summaries and storage.identity(path) not in seen:
-                    seen.add(storage.identity(path))
-                    yield path, rows_path
-
     def _check_clashes(self, boundaries: str | None, num_shards: int | None) -> None:
-        read = [file.path for file in [*self.tables, *self.saved]] + [
-            storage.absolute(boundaries or "")
-        ] * bool(boundaries)
-        taken = {storage.identity(path): f"the input {path}" for path in read}
-        updated = {storage.identity(file.path) for file in self.saved}
+        """No output may overwrite an input or another output, except that summaries are updated."""
+        read_paths = [file.path for file in [*self.tables, *self.saved]]
+        if boundaries:
+            read_paths.append(storage.absolute(boundaries))
+        taken = {storage.identity(path): f"the input {path}" for path in read_paths}
+        updatable = {storage.identity(file.path) for file in self.saved}
+
         for flag, path in self._outputs.items():
             if storage.is_local(path) and storage.local.is_stream(path):
                 continue
-            names = [path]
-            if flag == "--output" and self._writes_table:
-                # With their number left open, any name of a shard may be used.
-                names += (
-                    shards.names(path, num_shards)
-                    if num_shards
-                    else shards.among(path, [*read, *self._outputs.values()])
+            written = [path]
+            if flag == "--output" and self._workers_write_output:
+                written += self._possible_shards(path, num_shards, read_paths)
+            for name in dict.fromkeys(written):
+                identity = storage.identity(name)
+                is_an_update = flag == "--save-summaries" and identity in updatable
+                if identity in taken and not is_an_update:
+                    message = f"{flag} would overwrite {taken[identity]}"
+                    if name != path and not num_shards:
+                        message += " with a shard; pass --num-shards 1 or another name"
+                    raise UsageError(message)
+                taken[identity] = f"what {flag} writes, {name}"
+                updatable.discard(identity)
+
+    def _possible_shards(self, path: str, count: int | None, read_paths: list[str]) -> list[str]:
+        if count:
+            return shards.names(path, count)
+        # With their number left open, any name of a shard may be used.
+        in_use = shards.among(path, [*read_paths, *self._outputs.values()])
+        return in_use + shards.beside(path) if storage.is_local(path) else in_use
+
+    def _warn_of_outputs_among_inputs(self) -> None:
+        for flag, path in self._outputs.items():
+            finders = [pattern for pattern in self._patterns if pattern.would_find(path)]
+            if finders:
+                warn(
+                    f"{flag} {self._as_given[flag]} lies within the input {finders[0].given}, "
+                    "where later runs will find it"
                 )
-                names += shards.beside(path) if storage.is_local(path) and not num_shards else []
-            for name, here in {name: storage.identity(name) for name in names}.items():
-                if here in taken and not (flag == "--save-summaries" and here in updated):
-                    advice = (
-                        ""
-                        if name == path or num_shards
-                        else " with a shard; pass --num-shards 1 or another name"
-                    )
-                    raise UsageError(f"{flag} would overwrite {taken[here]}{advice}")
-                taken[here] = f"what {flag} writes, {name}"
-                updated.discard(here)
 
 
-def _identified(found: list[files.File]) -> list[files.File]:
-    """Of many files, only those are opened whose names do not tell a table from summaries, if these
-    are few.
-    """
-    if len(found) <= sharing.MANY:
-        return files.identified(found)
-    unclear = [file for file in found if not _TABLE_NAME.search(os.path.basename(file.path))]
-    opened = {
-        file.path: file
-        for file in files.identified(unclear if len(unclear) <= _MOST_OPENED else [])
-    }
-    return [opened.get(file.path, file) for file in found]
+def _identified(inputs: list[File]) -> list[File]:
+    """Of many files, only those whose names do not tell are opened, and only if these are few."""
+    if len(inputs) <= sharing.MANY:
+        return files.identified(inputs)
+    unclear = [file for file in inputs if not _has_name_of_table(file.path)]
+    if len(unclear) > _MOST_OPENED:
+        return inputs
+    opened = {file.path: file for file in files.identified(unclear)}
+    return [opened.get(file.path, file) for file in inputs]
 
 
-_MOST_OPENED = 1_000
-_TO_STDOUT = "--output", "-"
+def _has_name_of_table(path: str) -> bool:
+    return _TABLE_NAME.search(os.path.basename(path)) is not None
+
+
+def _is_remote_folder(path: str) -> bool:
+    return not storage.entry(path) and bool(storage.listing(f"{path}/"))

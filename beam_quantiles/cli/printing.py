@@ -1,271 +1,256 @@
-"""Results as tables for a terminal."""
+"""Results as tables for a terminal. A `brief` one is shown while the whole goes to a file."""
 
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Sequence
-from typing import Any, cast
+from collections.abc import Callable, Container, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from tabulate import tabulate
 
 from beam_quantiles import storage
-from beam_quantiles.api.results import FeatureQuantiles, Results
+from beam_quantiles.api.results import Results
 from beam_quantiles.apply import encoding
 from beam_quantiles.cli.main import printable, say
 from beam_quantiles.columns import literals, types
 from beam_quantiles.columns.feature_table import is_given
 from beam_quantiles.errors import listing
-from beam_quantiles.io import write
+from beam_quantiles.io import writers
 from beam_quantiles.results import conversion
 from beam_quantiles.results.feature import Feature, FeatureDrift
 from beam_quantiles.results.table import DriftTable
 from beam_quantiles.trees.splits import Split
 
-_BRIEF_ROWS, _BRIEF_VALUES = 60, 24  # what is printed when the whole result goes to a file
+_BRIEF_ROWS = 60
+_BRIEF_VALUES = 24
 _MANY_ROWS = 1_000  # of a longer result, only the top is of use on a screen
+_SCORES = ("gain", "information_value")  # which buckets for a target have
 
 
 def deliver(
     output: str | None,
     to_json: Callable[[], str],
-    to_arrow: Callable[[], Any],
-    to_table: Callable[[bool], str],
+    to_arrow: Callable[[], pa.Table],
+    for_terminal: Callable[[bool], str],
 ) -> None:
+    """Writes a result to --output, and prints it. `for_terminal` is told whether to be brief."""
     if output == "-":
         sys.stdout.write(to_json())
         return
-    if output and write.names_a_table(output):
-        if escaped := write.write_whole(output, to_arrow()):
-            say(f"warning: formula-like cells that got a leading ': {escaped:,}")
+    if output and writers.names_a_table(output):
+        num_escaped = writers.write_whole(output, to_arrow())
+        if num_escaped:
+            say(f"warning: formula-like cells that got a leading ': {num_escaped:,}")
     elif output:
         storage.write(output, to_json().encode())
     codec = sys.stdout.encoding or "utf-8"
-    print(to_table(bool(output)).encode(codec, "backslashreplace").decode(codec))
+    print(for_terminal(bool(output)).encode(codec, "backslashreplace").decode(codec))
     if output:
         say(f"Wrote {output}")
 
 
 def boundaries(result: Results, brief: bool) -> str:
-    features = result.features if is_given(result._table.evidence) else []
-    extra = [
-        name
-        for name in ("gain", "information_value")
-        if any(getattr(f, name) is not None for f in features)
+    scored = result.features if is_given(result._table.evidence) else []
+    scores = [name for name in _SCORES if any(getattr(f, name) is not None for f in scored)]
+    headers = [*_common_headers(result), *(name.replace("_", " ") for name in scores), "boundaries"]
+    rows = []
+    for feature in _first_features(result, brief):
+        score_cells = [_number(getattr(feature, name)) for name in scores]
+        rows.append([*_common_cells(feature), *score_cells, _boundaries_cell(feature, brief)])
+    _wrap_last_column(headers, rows)
+    left = [*range(len(result.by) + 1), len(headers) - 1]
+    return _table(headers, rows, left, total=len(result._table))
+
+
+def quantiles(result: Results, at: Sequence[float], brief: bool) -> str:
+    headers = [*_common_headers(result), *(f"{100 * p:.10g}%" for p in at)]
+    rows = [
+        [*_common_cells(feature), *_quantile_cells(feature, len(at))]
+        for feature in _first_features(result, brief)
     ]
-
-    def special(feature: Feature) -> str:
-        return (
-            f"; special: {printable(', '.join(map(str, feature.special)))}"
-            if feature.special
-            else ""
-        )
-
-    def listed(feature: Feature) -> list[str]:
-        counted = feature.type == "category"
-        texts = (
-            encoding.labels(feature)[: len(feature.values)]
-            if counted
-            else spell(feature.values, feature.type)
-        )
-        texts = (
-            [f"[{printable(textwrap.shorten(text, 60, placeholder=' ...'))}]" for text in texts]
-            if counted
-            else texts
-        )
-        texts = [*texts[:8], "...", *texts[-8:]] if brief and len(texts) > _BRIEF_VALUES else texts
-        return [
-            *(spell([getattr(feature, name)], "float64")[0] for name in extra),
-            ", ".join(texts) + special(feature),
-        ]
-
-    return _features(
-        result,
-        [*(name.replace("_", " ") for name in extra), "boundaries"],
-        listed,
-        brief,
-        wrap=True,
-    )
-
-
-def quantiles(result: FeatureQuantiles, brief: bool) -> str:
-    headers = [f"{100 * p:.10g}%" for p in result.at]
-
-    def cells(feature: Feature) -> list[str]:
-        texts, size = (
-            spell(np.concatenate([feature.values, *(feature.bounds or ())]), feature.type),
-            len(headers),
-        )
-        own = [texts[i::size] for i in range(size)]
-        return [f"{each[0]} [{each[1]}, {each[2]}]" if each[1:] else "".join(each) for each in own]
-
-    return _features(result, headers, cells, brief, wrap=False)
+    return _table(headers, rows, range(len(result.by) + 1), total=len(result._table))
 
 
 def drift(ranked: DriftTable, by: Sequence[str], brief: bool) -> str:
-    def ranged(value: float | None, bounds: Any) -> str:
-        if value is None:
-            return ""
-        return f"{value:.4f}" + (
-            f" [{bounds[0]:.4f}, {bounds[1]:.4f}]" if bounds[0] < bounds[1] else ""
-        )
-
-    rows = []
-    for feature in conversion.features_of(ranked.slice(0, _shown(len(ranked), brief)), by):
-        f = cast(FeatureDrift, feature)
-        psi = f"only in {f.only_in}" if f.only_in else ranged(f.psi, f.psi_bounds)
-        shares = [
-            "" if share is None else f"{share:.1%}"
-            for share in (f.reference_missing_share, f.missing_share)
-        ]
-        counts = f"{f.reference_count:,}", f"{f.count:,}"
-        rows.append(
-            [*_key_cells(f), printable(f.name), psi, ranged(f.ks, f.ks_bounds), *counts, *shares]
-        )
     headers = [*by, "feature", "psi", "ks", "count before", "now", "missing before", "now"]
-    return table(headers, rows, range(len(by) + 3), len(ranked) - len(rows))
+    rows = []
+    for feature in conversion.features_of(ranked.slice(0, _num_shown(len(ranked), brief)), by):
+        assert isinstance(feature, FeatureDrift)
+        psi = _with_bounds(feature.psi, feature.psi_bounds)
+        rows.append(
+            [
+                *_key_cells(feature),
+                printable(feature.name),
+                f"only in {feature.only_in}" if feature.only_in else psi,
+                _with_bounds(feature.ks, feature.ks_bounds),
+                f"{feature.reference_count:,}",
+                f"{feature.count:,}",
+                _percentage(feature.reference_missing_share),
+                _percentage(feature.missing_share),
+            ]
+        )
+    return _table(headers, rows, range(len(by) + 3), total=len(ranked))
 
 
-def splits(found: list[Split], brief: bool) -> str:
-    if not found:
+def splits(ranked: list[Split], brief: bool) -> str:
+    if not ranked:
         return "No feature has a split with a positive gain."
+    has_nodes = any(split.node for split in ranked)
+    rows = []
+    for split in ranked[: _num_shown(len(ranked), brief)]:
+        row = {"node": str(split.node)} if has_nodes else {}
+        row |= {
+            "feature": printable(split.feature),
+            "gain": _number(split.gain),
+            "goes left": _goes_left(split),
+            "missing": split.missing,
+            "rows left": f"{split.left.count:,}",
+            "rows right": f"{split.right.count:,}",
+            "left leaf": _leaf(split.left.leaf),
+            "right leaf": _leaf(split.right.leaf),
+        }
+        rows.append(row)
+    headers = list(rows[0])
+    left = [headers.index(name) for name in ("feature", "goes left", "missing")]
+    return _table(headers, [list(row.values()) for row in rows], left, total=len(ranked))
 
-    def leaf(value: Any) -> str:
-        return ", ".join(f"{part:.4g}" for part in np.ravel(value))
 
-    rows = [
-        [
-            *(str(s.node), printable(s.feature), spell([s.gain], "float64")[0]),
-            goes_left(s),
-            *(
-                s.missing,
-                f"{s.left.count:,}",
-                f"{s.right.count:,}",
-                leaf(s.left.leaf),
-                leaf(s.right.leaf),
-            ),
-        ]
-        for s in found[: _shown(len(found), brief)]
-    ]
-    headers = [
-        "node",
-        "feature",
-        "gain",
-        "goes left",
-        "missing",
-        "rows left",
-        "rows right",
-        "left leaf",
-        "right leaf",
-    ]
-    skip = not any(split.node for split in found)
-    return table(
-        headers[skip:],
-        [row[skip:] for row in rows],
-        [i - skip for i in (1, 3, 4)],
-        len(found) - len(rows),
+def buckets(by_bucket: pa.Table, brief: bool) -> str:
+    headers = [name.replace("_", " ") for name in by_bucket.column_names]
+    shown = by_bucket[: _num_shown(len(by_bucket), brief)]
+    rows = [list(map(_any_cell, row.values())) for row in shown.to_pylist()]
+    left = [i for i, dtype in enumerate(by_bucket.schema.types) if dtype == pa.string()]
+    return _table(headers, rows, left, total=len(by_bucket))
+
+
+def spell(values: Any, type_name: str) -> list[str]:
+    """Values with as few digits as tell them apart, six at least."""
+    dtype = types.from_name(type_name)
+    values = np.asarray(values, types.public_dtype(dtype))
+    if values.dtype.kind != "f":
+        return list(map(str, literals.to_json(values, dtype)))
+    floats = values.tolist()
+    for digits in range(6, 18):
+        texts = [_float_text(value, digits) for value in floats]
+        if len(set(texts)) == len(set(floats)):
+            break
+    return texts
+
+
+def _float_text(value: float, digits: int) -> str:
+    is_better_whole = digits == 6 and 1e5 <= abs(value) < 1e15
+    return f"{value:.0f}" if is_better_whole else f"{value:.{digits}g}"
+
+
+def _table(headers: Sequence[str], rows: list[list[str]], left: Container[int], total: int) -> str:
+    """The columns at the positions `left` are aligned left. `total` counts the hidden rows too."""
+    alignment = ["left" if i in left else "right" for i in range(len(headers))]
+    padded = tabulate(
+        rows,
+        list(map(printable, headers)),
+        colalign=alignment if rows else None,
+        disable_numparse=True,
     )
+    lines = [line.rstrip() for line in padded.splitlines()]
+    if total > len(rows):
+        lines.append(f"... and {total - len(rows):,} more, of {total:,}; --output writes them all")
+    return "\n".join(lines)
 
 
-def goes_left(split: Split) -> str:
+def _wrap_last_column(headers: list[str], rows: list[list[str]]) -> None:
+    """To the width that the terminal has left."""
+    used = 0
+    for i, header in enumerate(headers[:-1]):
+        widest_cell = max((len(row[i]) for row in rows), default=0)
+        used += max(len(header) + 2, widest_cell) + 2  # as tabulate pads them
+    width = max(shutil.get_terminal_size((120, 24)).columns - used - 1, 24)
+    for row in rows:
+        row[-1] = textwrap.fill(row[-1], width, break_on_hyphens=False, break_long_words=False)
+
+
+def _num_shown(count: int, brief: bool) -> int:
+    return min(count, _BRIEF_ROWS) if brief or count > _MANY_ROWS else count
+
+
+def _first_features(result: Results, brief: bool) -> list[Feature]:
+    in_order = result._table.sorted_by_key(len(result.by))
+    shown = in_order.slice(0, _num_shown(len(in_order), brief))
+    return list(conversion.features_of(shown, result.by))
+
+
+def _common_headers(result: Results) -> list[str]:
+    return [*result.by, "feature", "count", "missing", "rank error"]
+
+
+def _common_cells(feature: Feature) -> list[str]:
+    error = f"{feature.rank_error:.2g}" if feature.rank_error else "exact"
+    counts = [f"{feature.count:,}", f"{feature.missing:,}"]
+    return [*_key_cells(feature), printable(feature.name), *counts, error]
+
+
+def _key_cells(feature: Feature) -> list[str]:
+    parts = (feature.key or {}).values()
+    return ["(null)" if part is None else printable(str(part)) for part in parts]
+
+
+def _boundaries_cell(feature: Feature, brief: bool) -> str:
+    if feature.type == "category":
+        labels = encoding.labels(feature)[: len(feature.values)]
+        shortened = (textwrap.shorten(label, 60, placeholder=" ...") for label in labels)
+        texts = [f"[{printable(label)}]" for label in shortened]
+    else:
+        texts = spell(feature.values, feature.type)
+    if brief and len(texts) > _BRIEF_VALUES:
+        texts = [*texts[:8], "...", *texts[-8:]]
+    cell = ", ".join(texts)
+    if feature.special:
+        cell += f"; special: {printable(', '.join(map(str, feature.special)))}"
+    return cell
+
+
+def _quantile_cells(feature: Feature, count: int) -> list[str]:
+    if not len(feature.values):
+        return [""] * count
+    # Spelled together, so that a bound differs from its quantile.
+    texts = spell(np.concatenate([feature.values, *(feature.bounds or ())]), feature.type)
+    if len(texts) == count:
+        return texts
+    lows = texts[count : 2 * count]
+    highs = texts[2 * count :]
+    return [f"{text} [{low}, {high}]" for text, low, high in zip(texts, lows, highs, strict=False)]
+
+
+def _goes_left(split: Split) -> str:
     if split.categories is not None:
         return printable(listing(split.categories, 6)) or "no category"
     return "present" if split.threshold is None else f"< {split.to_dict()['threshold']}"
 
 
-def buckets(found: pa.Table, brief: bool) -> str:
-    def cell(value: Any) -> str:
-        if isinstance(value, float):
-            return spell([value], "float64")[0]
-        return (
-            ""
-            if value is None
-            else f"{value:,}"
-            if type(value) is int
-            else printable(str(value))[:60]
-        )
-
-    rows = [list(map(cell, row.values())) for row in found[: _shown(len(found), brief)].to_pylist()]
-    left = [i for i, kind in enumerate(found.schema.types) if kind == pa.string()]
-    return table(
-        [name.replace("_", " ") for name in found.column_names], rows, left, len(found) - len(rows)
-    )
+def _with_bounds(value: float | None, bounds: Any) -> str:
+    if value is None:
+        return ""
+    low, high = bounds
+    return f"{value:.4f} [{low:.4f}, {high:.4f}]" if low < high else f"{value:.4f}"
 
 
-def spell(values: Any, type_name: str) -> list[str]:
-    """Values with as few digits as tell them apart, six at least."""
-    kind = types.from_name(type_name)
-    values = np.asarray(values, types.public_dtype(kind))
-    if values.dtype.kind != "f":
-        return list(map(str, literals.to_json(values, kind)))
-    plain = values.tolist()
-    for digits in range(6, 18):
-        texts = [
-            f"{value:.0f}" if 1e5 <= abs(value) < 1e15 and digits == 6 else f"{value:.{digits}g}"
-            for value in plain
-        ]
-        if len(set(texts)) == len(set(plain)):
-            break
-    return texts
+def _percentage(share: float | None) -> str:
+    return "" if share is None else f"{share:.1%}"
 
 
-def table(
-    headers: Sequence[str], rows: list[list[str]], left: Sequence[int], left_out: int = 0
-) -> str:
-    """The columns at the positions `left` are aligned left, the others right."""
-    align = ["left" if i in left else "right" for i in range(len(headers))]
-    text = tabulate(
-        rows, list(map(printable, headers)), colalign=align if rows else None, disable_numparse=True
-    )
-    more = (
-        f"\n... and {left_out:,} more, of {left_out + len(rows):,}; --output writes them all"
-        if left_out
-        else ""
-    )
-    return "\n".join(line.rstrip() for line in text.splitlines()) + more
+def _leaf(value: Any) -> str:
+    return ", ".join(f"{logit:.4g}" for logit in np.ravel(value))
 
 
-def _key_cells(feature: Feature) -> list[str]:
-    return [
-        "(null)" if part is None else printable(str(part)) for part in (feature.key or {}).values()
-    ]
+def _number(value: float | None) -> str:
+    [text] = spell([value], "float64")
+    return text
 
 
-def _shown(count: int, brief: bool) -> int:
-    return min(count, _BRIEF_ROWS) if brief or count > _MANY_ROWS else count
-
-
-def _features(
-    result: Results,
-    headers: list[str],
-    cells: Callable[[Feature], list[str]],
-    brief: bool,
-    wrap: bool,
-) -> str:
-    results, rows = result._table, []
-    results = results.sorted_by_key(len(result.by))
-    for feature in conversion.features_of(results.slice(0, _shown(len(results), brief)), result.by):
-        key = _key_cells(feature)
-        error = f"{feature.rank_error:.2g}" if feature.rank_error else "exact"
-        rows.append(
-            [
-                *key,
-                printable(feature.name),
-                f"{feature.count:,}",
-                f"{feature.missing:,}",
-                error,
-                *cells(feature),
-            ]
-        )
-    headers = [*result.by, "feature", "count", "missing", "rank error", *headers]
-    if wrap and rows:
-        used = sum(
-            max(len(header) + 2, *(len(row[i]) for row in rows)) + 2
-            for i, header in enumerate(headers[:-1])
-        )
-        width = max(shutil.get_terminal_size((120, 24)).columns - used - 1, 24)
-        for row in rows:
-            row[-1] = textwrap.fill(row[-1], width, break_on_hyphens=False, break_long_words=False)
-    left = [*range(len(result.by) + 1), *([len(headers) - 1] if wrap else [])]
-    return table(headers, rows, left, len(results) - len(rows))
+def _any_cell(value: Any) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        return _number(value)
+    return f"{value:,}" if type(value) is int else printable(str(value))[:60]

@@ -30,24 +30,35 @@ _WEEK = 7 * 24 * 3600
 
 def _unknown_to_beam(arguments: list[str]) -> list[str]:
     parsers: list[Any] = []
-    PipelineOptions([]).get_all_options(add_extra_args_fn=parsers.append)
-    parsers[0].error = Parser().error
-    return list(parsers[0].parse_known_args(arguments)[1])
+    PipelineOptions([]).get_all_options(add_extra_args_fn=parsers.append)  # hands over its parser
+    [parser] = parsers
+    parser.error = Parser().error
+    _, unknown = parser.parse_known_args(arguments)
+    return list(unknown)
 
 
 class Runner:
+    """Where a command's job runs.
+
+    Attributes:
+        options: Beam's.
+        in_process: Whether it is Beam's local runner.
+        is_dataflow: Whether it is Dataflow.
+    """
+
     def __init__(self, args: argparse.Namespace, beam_args: list[str]) -> None:
-        unknown, verbose = _unknown_to_beam(beam_args), args.verbose
-        self.options, self._args = PipelineOptions(beam_args), args
-        name = self.options.view_as(StandardOptions).runner or ""
-        self._name = name.rpartition(".")[2].lower().removesuffix("runner")
+        unknown = _unknown_to_beam(beam_args)
+        self._args = args
+        self.options = PipelineOptions(beam_args)
+        class_path = self.options.view_as(StandardOptions).runner or ""
+        self._name = class_path.rpartition(".")[2].lower().removesuffix("runner")
         self.in_process = self._name in ("", "direct", "switchingdirect", "fnapi")
         self.is_dataflow = self._name == "dataflow"
         if unknown:
             self._pass_on(unknown)
         if self.is_dataflow and not self.options.view_as(GoogleCloudOptions).temp_location:
             raise UsageError("Dataflow needs --temp_location, through which the results come back")
-        if self.is_dataflow and not verbose:
+        if self.is_dataflow and not args.verbose:
             logging.disable(logging.NOTSET)
             logging.basicConfig(level=logging.ERROR, format="%(message)s", force=True)
             # The job's address and progress.
@@ -56,43 +67,39 @@ class Runner:
     @property
     def only_builds(self) -> bool:
         """Whether the job is checked or saved as a template, and not run."""
-        cloud, test = self.options.view_as(GoogleCloudOptions), self.options.view_as(TestOptions)
-        return self.is_dataflow and bool(test.dry_run or cloud.template_location)
+        is_dry_run = self.options.view_as(TestOptions).dry_run
+        is_template = self.options.view_as(GoogleCloudOptions).template_location
+        return self.is_dataflow and bool(is_dry_run or is_template)
 
     @property
     def temp_location(self) -> str:
-        return storage.absolute(
-            self.options.view_as(GoogleCloudOptions).temp_location or tempfile.gettempdir()
-        )
+        given = self.options.view_as(GoogleCloudOptions).temp_location
+        return storage.absolute(given or tempfile.gettempdir())
 
     @property
     def may_share_disk(self) -> bool:
         """False where the workers surely have disks of their own: on Dataflow, and in Docker."""
         if self.is_dataflow or self.in_process:
             return self.in_process
-        if environment := self.options.view_as(PortableOptions).environment_type:
+        environment = self.options.view_as(PortableOptions).environment_type
+        if environment:
             return bool(environment.upper() != "DOCKER")
         if self._name == "flink":
             return self.options.view_as(FlinkRunnerOptions).flink_master in ("[auto]", "[local]")
         if self._name == "spark":
-            return bool(
-                self.options.view_as(SparkRunnerOptions).spark_master_url.startswith("local")
-            )
+            master = self.options.view_as(SparkRunnerOptions).spark_master_url
+            return bool(master.startswith("local"))
         return self._name != "portable"
 
     @property
     def may_have_files(self) -> bool:
-        """Whether such workers could still find local input: in the user's image, on a stand-in, or
-        never asked to.
-        """
-        image = self.options.view_as(WorkerOptions).sdk_container_image
-        stand_in = self.is_dataflow and storage.is_local(self.temp_location)
-        return bool(
-            image
+        """Whether workers with disks of their own could still find local input."""
+        has_own_image = (
+            self.options.view_as(WorkerOptions).sdk_container_image
             or self.options.view_as(PortableOptions).environment_config
-            or stand_in
-            or self.only_builds
         )
+        is_a_mock = self.is_dataflow and storage.is_local(self.temp_location)
+        return bool(has_own_image or is_a_mock or self.only_builds)
 
     def prepare(self) -> Any:
         """Completes the options, and returns the `runner` argument of `beam.Pipeline`."""
@@ -114,16 +121,16 @@ class Runner:
     def _pass_on(self, unknown: list[str]) -> None:
         """Only a job server knows its own flags, which have underscores where ours have hyphens."""
         known = [*vars(self._args), *PipelineOptions([]).get_all_options()]
-        flags = [each.partition("=")[0] for each in unknown if each.startswith("--")]
-        for before, each in itertools.pairwise(["", *unknown]):
-            name = each.partition("=")[0].removeprefix("--")
-            is_value = not each.startswith("--") and before in flags
-            is_flag = (
-                each.startswith("--")
-                and name.isidentifier()
-                and not difflib.get_close_matches(name, known, 1, 0.85)
-            )
-            if self.in_process or self.is_dataflow or not (is_value or is_flag):
+        flags = [argument.partition("=")[0] for argument in unknown if argument.startswith("--")]
+        has_job_server = not self.in_process and not self.is_dataflow
+        for previous, argument in itertools.pairwise(["", *unknown]):
+            if argument.startswith("--"):
+                name = argument.partition("=")[0].removeprefix("--")
+                is_misspelled = difflib.get_close_matches(name, known, n=1, cutoff=0.85)
+                is_plausible = name.isidentifier() and not is_misspelled
+            else:
+                is_plausible = previous in flags
+            if not has_job_server or not is_plausible:
                 raise UsageError(f"unrecognized arguments: {' '.join(unknown)}")
         say(
             f"Passed on to the runner, which ignores those that it does not know: {' '.join(flags)}"

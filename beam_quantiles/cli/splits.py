@@ -1,136 +1,192 @@
 """The command `splits`."""
 
 import argparse
+import dataclasses
 import functools
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 
-from beam_quantiles.api.boundaries import load
+from beam_quantiles.api.boundaries import Boundaries, load
 from beam_quantiles.cli import printing, report, steps
 from beam_quantiles.cli.inputs import Inputs
-from beam_quantiles.cli.job import Job
+from beam_quantiles.cli.job import Job, merged_summaries
 from beam_quantiles.cli.main import say
 from beam_quantiles.columns.values import is_list
 from beam_quantiles.errors import UsageError, listing
+from beam_quantiles.io.scan import Scan
 from beam_quantiles.transforms import diagnostics, sources, targets
 from beam_quantiles.transforms.coders import Table
-from beam_quantiles.transforms.splits import SplitStats, TargetStats
-from beam_quantiles.transforms.summarize import BucketBoundaries, fitted
-from beam_quantiles.trees import splits as core_splits
+from beam_quantiles.transforms.splits import BestSplits, SplitStats, TargetStats
+from beam_quantiles.transforms.summarize import BucketBoundaries
+from beam_quantiles.trees import splits as split_results
 from beam_quantiles.trees.gain import Regularisers
 
-_RULES = ("l1", "l2", "tree_complexity", "min_child_weight", "min_child_count")
+
+class _Roles(NamedTuple):
+    """The columns that are not features."""
+
+    target: str | None
+    gradient: list[str]
+    hessian: list[str]
+    node: str | None
+    weight: str | None
+
+    @property
+    def numbers(self) -> list[str]:
+        return [*self.gradient, *self.hessian, *filter(None, [self.node, self.weight])]
+
+    def has(self, column: str) -> bool:
+        return column == self.target or column in self.numbers
 
 
 def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
-    if bool(args.target) == bool(args.gradient or args.hessian) or bool(args.gradient) != bool(
-        args.hessian
-    ):
+    _check_flags(args)
+    rule_names = [field.name for field in dataclasses.fields(Regularisers)]
+    rules = {name: getattr(args, name) for name in rule_names}
+    best_splits = BestSplits(**rules)
+    BucketBoundaries(args.num_buckets, epsilon=args.epsilon, fanout=args.fanout)  # checks them
+
+    job = Job(args, beam_args)
+    inputs = Inputs(args, job)
+    roles = _Roles(
+        target=inputs.optional_name(args.target),
+        gradient=inputs.named(args.gradient) or [],
+        hessian=inputs.named(args.hessian) or [],
+        node=inputs.optional_name(args.node),
+        weight=inputs.optional_name(args.weight),
+    )
+    saved_cuts = load(args.boundaries) if args.boundaries else None
+    columns, categorical = _features(args, inputs, roles, saved_cuts)
+    scan = inputs.scan(columns, numbers=roles.numbers, target=roles.target, categorical=categorical)
+    features = columns if columns is not None else _all_but_lists(scan, roles)
+    needs_summaries = saved_cuts is None or bool(args.report)
+    if needs_summaries:
+        find_boundaries = BucketBoundaries(
+            args.num_buckets,
+            columns=columns,
+            weight=roles.weight,
+            epsilon=args.epsilon,
+            absent=args.absent or "missing",
+            fanout=args.fanout,
+            categorical=categorical,
+            special=inputs.special(),
+        )
+
+    with job.pipeline() as pipeline:
+        # The input is read once for each pass, so that it is never held whole.
+        first_pass = last_pass = inputs.read(pipeline, scan)
+        if needs_summaries or roles.target:
+            last_pass = sources.again(first_pass, "ReadAgain")
+        if roles.target:
+            first_pass, last_pass = _with_target(first_pass, last_pass, roles.target)
+            loss = first_pass | "Loss" >> targets.choose_loss(roles.target, roles.weight, args.loss)
+
+        cuts: Any = saved_cuts
+        if needs_summaries:
+            # Naming them instead would make an error of one that turns to text further down.
+            select = beam.Map(steps.select, [*features, *filter(None, [roles.weight])])
+            only_features = first_pass | select.with_output_types(Table)
+            fitted = only_features | find_boundaries._in_bulk(with_summaries=bool(args.report))
+            summary_shards = job.collect(fitted.summaries) if args.report else []
+            cuts = fitted.results if saved_cuts is None else saved_cuts
+
+        arguments = {
+            "node": roles.node,
+            "weight": roles.weight,
+            "columns": None if saved_cuts is None else columns,
+            "absent": args.absent,
+            "fanout": args.fanout,
+        }
+        if roles.target:
+            stats = last_pass | TargetStats(cuts, loss, roles.target, **arguments)
+        else:
+            stats = last_pass | SplitStats(
+                cuts, gradient=roles.gradient, hessian=roles.hessian, **arguments
+            )
+        unranked = job.collect(stats | best_splits)
+        losses = job.collect(stats | beam.Map(steps.loss_of)) if roles.target else []
+        node_stats = job.collect(stats) if args.report else []
+
+    ranked = split_results.ranked(unranked)
+    inputs.report()
+    chosen_loss = losses[0] if losses else None
+    header = {}
+    if chosen_loss:
+        header = {"target": roles.target} | chosen_loss.to_dict()
+        _say_loss(header, was_inferred=not args.loss)
+    if args.report:
+        summaries = merged_summaries(summary_shards, find_boundaries._options)
+        page = report.of_splits(
+            ranked, summaries, node_stats, chosen_loss, Regularisers(**rules), report.about(args)
+        )
+        report.write(args.report, page)
+    printing.deliver(
+        args.output,
+        functools.partial(split_results.to_json, ranked, **header),
+        functools.partial(split_results.to_arrow, ranked),
+        functools.partial(printing.splits, ranked),
+    )
+
+
+def _check_flags(args: argparse.Namespace) -> None:
+    only_target = args.target and not args.gradient and not args.hessian
+    only_gradients = args.gradient and args.hessian and not args.target
+    if not only_target and not only_gradients:
         raise UsageError("give either --target, or --gradient and --hessian")
     if args.loss and not args.target:
         raise UsageError("--loss goes with --target")
-    rules = Regularisers(**{name: getattr(args, name) for name in _RULES})
-    BucketBoundaries(args.num_buckets, epsilon=args.epsilon, fanout=args.fanout)  # checks them
-    job = Job(args, beam_args)
-    inputs = Inputs(args, job)
-    assert inputs.plan
-    target, node, weight = (
-        name and inputs.name(name) for name in (args.target, args.node, args.weight)
-    )
-    gradient, hessian = inputs.named(args.gradient) or [], inputs.named(args.hessian) or []
-    numbers = [*gradient, *hessian, *filter(None, [node, weight])]
-    others, columns = [*numbers, *filter(None, [target])], inputs.named(args.columns)
-    cuts = load(args.boundaries) if args.boundaries else None
-    if cuts is not None and columns is None:
-        columns = inputs.named(name for name in cuts._bucketizer().searches if name not in others)
-    kinds = inputs.kinds()
-    if cuts is not None:
-        if kinds:
-            raise UsageError(
-                "--categorical and --special do not go with --boundaries, which says that itself"
-            )
-        counted = [
-            name for name, search in cuts._bucketizer().searches.items() if search.is_categorical
-        ]
-        kinds = {"categorical": [name for name in counted if name in (columns or ())]}
-    columns = columns and list(dict.fromkeys([*columns, *kinds.get("categorical", ())]))
-    plan = inputs.features(columns, numbers, (), target, kinds.get("categorical", ()))
-    lists = [
-        field.name for field in plan.schema if is_list(field.type) and field.name not in others
-    ]
-    features = (
-        [name for name in plan.schema.names if name not in others and name not in lists]
-        if columns is None
-        else columns
-    )
-    if lists and columns is None:
-        say(f"Columns left out as lists: {listing(lists)}")
 
-    absent, shards = args.absent or "missing", []
-    with job.pipeline() as pipeline:
-        # The input is read once for each pass, so that it is never held whole.
-        first = table = inputs.read(pipeline, plan)
-        options: dict[str, Any] = {"weight": weight, "fanout": args.fanout}
-        if cuts is None or target or args.report:
-            table = sources.again(first, "ReadAgain")
-        if target:
-            first = diagnostics.mapped(
-                first, "WithTarget", targets.with_target, target, output=Table
-            )
-            table |= "AgainWithTarget" >> beam.Map(
-                targets.with_target, Counter(), target
-            ).with_output_types(Table)
-            losses = first | "Loss" >> targets.choose_loss(target, weight, args.loss)
-        if cuts is None or args.report:
-            # Naming the columns instead would make an error of one that turns out to be text
-            # further down.
-            first |= beam.Map(steps.select, [*features, *filter(None, [weight])]).with_output_types(
-                Table
-            )
-            fit = (
-                BucketBoundaries(
-                    args.num_buckets,
-                    epsilon=args.epsilon,
-                    absent=absent,
-                    columns=columns,
-                    **options,
-                    **kinds,
-                )
-            )._fit
-            summaries, cuts = first | fitted(fit) if cuts is None else (fit.summaries(first), cuts)
-            shards = job.collect(summaries) if args.report else []
-        options |= {
-            "node": node,
-            "columns": columns if args.boundaries else None,
-            "absent": args.absent,
-        }
-        if target:
-            stats = table | TargetStats(cuts, losses, target, **options)
-        else:
-            stats = table | SplitStats(cuts, gradient=gradient, hessian=hessian, **options)
-        blocks = job.collect(stats | beam.Map(steps.best_splits, rules))
-        collected = job.collect(stats) if args.report else []
-    found, loss = (
-        core_splits.ranked(split for _, block in blocks for split in block),
-        blocks[0][0] if blocks else None,
-    )
-    inputs.report()
-    about = {"target": target} | loss.to_dict() if loss else {}
-    if about:
-        classes = f" over the classes {listing(about['classes'])}" if "classes" in about else ""
-        say(
-            f"Target {target!r}: {about['loss']} loss{classes}"
-            + ("" if args.loss else " (inferred; --loss overrides it)")
+
+def _features(
+    args: argparse.Namespace,
+    inputs: Inputs,
+    roles: _Roles,
+    saved_cuts: Boundaries | None,
+) -> tuple[list[str] | None, list[str]]:
+    """Their columns, or None for all; and those that are categorical."""
+    columns = inputs.named(args.columns)
+    categorical = inputs.categorical()
+    if saved_cuts is None:
+        return columns and list(dict.fromkeys([*columns, *categorical])), categorical
+
+    if categorical or inputs.special():
+        raise UsageError(
+            "--categorical and --special do not go with --boundaries, which says that itself"
         )
-    if args.report:
-        merged = report.summaries(shards, fit.options)
-        report.write(
-            args.report, report.of_splits(found, merged, collected, loss, rules, report.about(args))
-        )
-    forms = (
-        functools.partial(core_splits.to_json, found, **about),
-        functools.partial(core_splits.to_arrow, found),
+    searches = saved_cuts._bucketizer().searches
+    if columns is None:
+        columns = [inputs.name(name) for name in searches if not roles.has(name)]
+    categorical = [name for name in searches if searches[name].is_categorical and name in columns]
+    return list(dict.fromkeys(columns)), categorical
+
+
+def _all_but_lists(scan: Scan, roles: _Roles) -> list[str]:
+    candidates = [field for field in scan.schema if not roles.has(field.name)]
+    lists = [field.name for field in candidates if is_list(field.type)]
+    if lists:
+        say(f"Columns left out as lists: {listing(lists)}")
+    return [field.name for field in candidates if not is_list(field.type)]
+
+
+def _with_target(
+    first_pass: beam.PCollection,
+    last_pass: beam.PCollection,
+    target: str,
+) -> tuple[beam.PCollection, beam.PCollection]:
+    """Only the first pass counts the rows that have none."""
+    counted = diagnostics.mapped(
+        first_pass, "WithTarget", targets.with_target, target, output=Table
     )
-    printing.deliver(args.output, *forms, lambda brief: printing.splits(found, brief))
+    uncounted = beam.Map(targets.with_target, Counter(), target).with_output_types(Table)
+    return counted, last_pass | "AgainWithTarget" >> uncounted
+
+
+def _say_loss(header: dict[str, Any], was_inferred: bool) -> None:
+    message = f"Target {header['target']!r}: {header['loss']} loss"
+    if "classes" in header:
+        message += f" over the classes {listing(header['classes'])}"
+    if was_inferred:
+        message += " (inferred; --loss overrides it)"
+    say(message)

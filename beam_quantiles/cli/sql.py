@@ -10,8 +10,9 @@ from beam_quantiles.errors import UsageError
 def sql(args: argparse.Namespace, others: list[str]) -> None:
     if others:
         raise UsageError(f"unrecognized arguments: {' '.join(others)}")
-    how = {"encode": args.encode, "columns": args.columns, "missing": args.missing}
-    query = load(args.boundaries).to_sql(args.dialect, args.table, **how)
+    query = load(args.boundaries).to_sql(
+        args.dialect, args.table, encode=args.encode, columns=args.columns, missing=args.missing
+    )
     sys.stdout.flush()
     # A category must not change with the terminal's encoding.
     sys.stdout.buffer.write(f"{query}\n".encode())

@@ -18,35 +18,41 @@ from beam_quantiles.transforms.measuring import BucketStats
 
 
 def stats(args: argparse.Namespace, beam_args: list[str]) -> None:
-    job, cuts = Job(args, beam_args), load(args.boundaries)
-    inputs, bucketizer = Inputs(args, job), cuts._bucketizer()
+    job = Job(args, beam_args)
+    cuts = load(args.boundaries)
+    inputs = Inputs(args, job)
+    bucketizer = cuts._bucketizer()
     inputs.require(bucketizer.needed)
-    target, weight = (name and inputs.name(name) for name in (args.target, args.weight))
+    target = inputs.optional_name(args.target)
+    weight = inputs.optional_name(args.weight)
     as_keys = [name for name in bucketizer.needed if name not in bucketizer.numeric]
-    plan = inputs.features(bucketizer.numeric, [weight] if weight else [], as_keys, target)
+    scan = inputs.scan(bucketizer.numeric, numbers=[weight], keys=as_keys, target=target)
     transform = BucketStats(cuts, target, weight, event=args.event, fanout=args.fanout)
+
     with job.pipeline() as pipeline:
-        parts = job.collect(inputs.read(pipeline, plan) | transform)
-    result = Boundaries()._with_table(union.union([concat_tables(parts)]), cuts.by)
+        per_key = job.collect(inputs.read(pipeline, scan) | transform)
+
+    result = Boundaries()._with_table(union.union([concat_tables(per_key)]), cuts.by)
     inputs.report()
     if args.report:
         report.write(args.report, report.of_boundaries(result, None, [], report.about(args)))
-    table = functools.partial(_by_bucket, result)
+    to_arrow = functools.cache(lambda: _by_bucket(result))
     printing.deliver(
-        args.output, result.to_json, table, lambda brief: printing.buckets(table(), brief)
+        args.output, result.to_json, to_arrow, lambda brief: printing.buckets(to_arrow(), brief)
     )
 
 
 def _by_bucket(result: Boundaries) -> pa.Table:
     """A row for each key, feature and bucket."""
-    rows, texts = list[dict[str, Any]](), []
+    rows: list[dict[str, Any]] = []
+    key_texts = []
     for feature in result.features:
-        for number, (label, bucket) in enumerate(
-            zip(encoding.labels(feature), feature.buckets or (), strict=True)
-        ):
+        key_text = keys.encode(list((feature.key or {}).values()))
+        labelled = zip(encoding.labels(feature), feature.buckets or (), strict=True)
+        for number, (label, bucket) in enumerate(labelled):
             rows.append({"feature": feature.name, "bucket": number, "label": label} | bucket)
-            texts.append(keys.encode(list((feature.key or {}).values())))
+            key_texts.append(key_text)
     table = pa.Table.from_pylist(rows)
-    columns = keys.to_columns(pa.array(texts, pa.string()), len(result.by), ())
-    names = [f"key_{name}" if name in table.column_names else name for name in result.by]
-    return pa.table([*columns, *table.columns], [*names, *table.column_names])
+    key_columns = keys.to_columns(pa.array(key_texts, pa.string()), len(result.by), ())
+    key_names = [f"key_{name}" if name in table.column_names else name for name in result.by]
+    return pa.table([*key_columns, *table.columns], [*key_names, *table.column_names])

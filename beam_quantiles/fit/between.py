@@ -54,9 +54,7 @@ def moved(results: ResultTable) -> ResultTable:
 
 @np.errstate(all="ignore")
 def shortest_between(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-    """The shortest decimal in the middle half of each interval;
-    its upper end if there is no room.
-    """
+    """The shortest decimal in the middle half of each interval, or else its upper end."""
     # Between neighbouring float32, only the middle has what rounds to each on its own side.
     rounding: np.ndarray | float = 0.0
     if lower.dtype == np.float32:

@@ -120,9 +120,7 @@ def finished(
 
 
 def _pivots_of(summaries: SummaryTable, query: Query) -> PivotTable:
-    """For the inexact rows: some kept values, all that are near a result,
-    and more between those.
-    """
+    """For the inexact rows: all kept values near a result, and some between those."""
     is_inexact = summaries.entries().rank_errors(summaries.total_weight, 1.0) > 0
     summaries = summaries.filter(is_inexact)
     kept = summaries.entries().filled()

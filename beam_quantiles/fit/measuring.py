@@ -36,9 +36,7 @@ _WIDTH = Shape().width
 
 @dataclasses.dataclass(frozen=True)
 class Measured:
-    """What some rows showed: the sums in each bucket,
-    and summaries that hold each feature's range.
-    """
+    """What some rows showed: the sums in each bucket, and summaries with each feature's range."""
 
     sums: Bins
     summaries: SummaryTable
@@ -100,19 +98,17 @@ class Meter:
                 searched = [
                     search.sparse(group, row_keys) for group in sparse.read(batch, column).groups
                 ]
-                counts["unseen_feature_entries"] += sum(found.num_unseen for found in searched)
+                counts["unseen_feature_entries"] += sum(group.num_unseen for group in searched)
             else:
                 searched = [search.dense(batch, row_keys)]
-            for found in searched:
-                table_rows = (
-                    np.zeros(len(found.buckets), np.int64)
-                    if found.table_rows is None
-                    else found.table_rows
-                )
+            for group in searched:
+                table_rows = group.table_rows
+                if table_rows is None:
+                    table_rows = np.zeros(len(group.buckets), np.int64)
                 known = np.flatnonzero(table_rows >= 0)
                 missing_buckets = search.num_buckets[table_rows[known]]
-                buckets = np.where(found.buckets[known] < 0, missing_buckets, found.buckets[known])
-                rows = known if found.rows is None else found.rows[known]
+                buckets = np.where(group.buckets[known] < 0, missing_buckets, group.buckets[known])
+                rows = known if group.rows is None else group.rows[known]
                 sums.add(self._first_bins[first_row + table_rows[known]] + buckets, vectors, rows)
             first_row += len(search.table)
 
@@ -142,13 +138,13 @@ class Meter:
             measured.summaries, {feature.absent for feature in features}
         )
 
-        found = []
+        keyed_features = []
         for table_row, key, feature in zip(table_rows.tolist(), key_texts, features, strict=True):
             sums = self._sums_of_row(measured.sums, table_row, feature)
             rows = summarised.get((key, feature.name, feature.absent))
             with_evidence = self._with_evidence(feature, sums, event)
-            found.append((key, _with_figures_of_rows(with_evidence, sums[:, 2], rows)))
-        return conversion.table_of(found).ordered() if found else wanted
+            keyed_features.append((key, _with_figures_of_rows(with_evidence, sums[:, 2], rows)))
+        return conversion.table_of(keyed_features).ordered() if keyed_features else wanted
 
     def _row_vectors(self, batch: Batch, counts: Counter[str]) -> np.ndarray:
         """Each row's weighted gradient and hessian, and its count."""
@@ -156,7 +152,8 @@ class Meter:
         if self._loss and self._target:
             gradients, hessians = self._loss.gradients(batch, self._target)
         else:
-            gradients, hessians = np.zeros(size), np.ones(size)
+            gradients = np.zeros(size)
+            hessians = np.ones(size)
         with about(f"column {self._weight!r}"):
             weights = batch.floats(self._weight) if self._weight else None
             rows = Rows(Shape(), size, gradients, np.ascontiguousarray(hessians), weights)
@@ -241,13 +238,13 @@ def _summarised_features(
     summaries: SummaryTable, absents: set[str | None]
 ) -> dict[tuple[str, str, str | None], Feature]:
     """The counts and range in each summary: by key, name, and what an absent entry means."""
-    found = {}
+    by_address = {}
     for absent in {absent or "missing" for absent in absents}:
         facts = Query().draft(summaries, absent)
         key_texts = facts.row_keys.to_pylist()
         for key, feature in zip(key_texts, conversion.features_of(facts, None), strict=True):
-            found[key, feature.name, feature.absent] = feature
-    return found
+            by_address[key, feature.name, feature.absent] = feature
+    return by_address
 
 
 def _dense(sums: Bins, first_bin: int, end_bin: int) -> np.ndarray:

@@ -204,9 +204,7 @@ def _heaviest(summaries: SummaryTable) -> distances.Heaviest:
 
 
 def _warn_of_spelling(before: pa.Array, now: pa.Array, what: str) -> None:
-    """A text file does not say whether 7 is a number,
-    so two sides may well differ in that alone.
-    """
+    """A text file does not say whether 7 is a number, so two sides may differ in that alone."""
     if before.equals(now):
         return
     only_before = before.filter(pc.invert(pc.is_in(before, now)))

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 import apache_beam as beam
-import pyarrow as pa
 from apache_beam.ml.transforms.base import ArtifactMode, MLTransform, MLTransformProvider
 
 from beam_quantiles import beam_internals, storage
@@ -18,12 +17,14 @@ from beam_quantiles.transforms.summarize import BucketBoundaries
 
 
 class Bucketize(MLTransformProvider):
-    """Puts each column's bucket in its place, as the other steps of an `MLTransform` do with their
-    results.
+    """Puts each column's bucket in its place, as the other steps of an `MLTransform` do.
 
     With `write_artifact_location` it fits boundaries, saves them there and applies them. With
     `read_artifact_location` it applies those. `encode` and `missing` are those of
     `beam_quantiles.Bucketize`, and `options` those of `BucketBoundaries`.
+
+    Example:
+        rows | MLTransform(write_artifact_location="art").with_transform(Bucketize(["age"], 10))
     """
 
     def __init__(
@@ -38,15 +39,13 @@ class Bucketize(MLTransformProvider):
         BucketBoundaries(num_buckets, columns=columns, **options)  # checks them
         if Encoding(encode, missing).encode in ("woe", "mean"):
             raise UsageError(f"encode={encode!r} needs a target; fit with SupervisedBoundaries")
-        if not (named := names_of(columns, "columns")):
+        named = names_of(columns, "columns")
+        if not named:
             raise UsageError("columns must name at least one")
-        self.columns = list(
-            dict.fromkeys([*named, *(names_of(options.get("categorical"), "categorical") or ())])
-        )
-        self._fit, self._apply = (
-            {"num_buckets": num_buckets} | options,
-            {"encode": encode, "missing": missing},
-        )
+        categorical = names_of(options.get("categorical"), "categorical") or ()
+        self.columns = list(dict.fromkeys([*named, *categorical]))
+        self._fit = {"num_buckets": num_buckets} | options
+        self._apply = {"encode": encode, "missing": missing}
 
     def get_ptransform_for_processing(self, **kwargs: Any) -> beam.PTransform:
         path = storage.join(kwargs["artifact_location"], "boundaries.json")
@@ -63,8 +62,12 @@ class Step(beam.PTransform):
         self, path: str, mode: str, columns: list[str], fit: dict[str, Any], apply: dict[str, Any]
     ) -> None:
         super().__init__(f"Bucketize({', '.join(columns)})")
-        self.version, self.path, self.artifact_mode = 1, path, mode
-        self.columns, self.fit, self.apply = columns, fit, apply
+        self.version = 1
+        self.path = path
+        self.artifact_mode = mode
+        self.columns = columns
+        self.fit = fit  # the arguments of `BucketBoundaries`
+        self.apply = apply  # those of `Bucketize`
 
     def with_exception_handling(self, **_: Any) -> NoReturn:
         """Without this method, `MLTransform` would leave the step out."""
@@ -77,20 +80,20 @@ class Step(beam.PTransform):
             raise UsageError(
                 f"the artifact has format version {self.version}; upgrade beam-quantiles to read it"
             )
-        cuts: Any = self.path
+        cuts: Any
         if self.artifact_mode != ArtifactMode.PRODUCE:
             cuts = self._path_where_it_was_read(rows.pipeline)
         else:
             cuts = rows | BucketBoundaries(columns=self.columns, **self.fit)
             _ = cuts | Save(self.path)
         added = rows | "Apply" >> bucketize.Bucketize(cuts, columns=self.columns, **self.apply)
-        names, kind = (
-            {name: Encoding(**self.apply).name(name) for name in self.columns},
-            added.element_type,
-        )
-        if fields := schemas.fields_of(kind):
-            kind = schemas.row_type(_replaced(fields, names), like=kind)
-        return added | "Replace" >> beam.Map(_in_place, names).with_output_types(kind)
+        encoding = Encoding(**self.apply)
+        new_names = {name: encoding.name(name) for name in self.columns}
+        element_type = added.element_type
+        fields = schemas.fields_of(element_type)
+        if fields:
+            element_type = schemas.row_type(_replaced(fields, new_names), like=element_type)
+        return added | "Replace" >> beam.Map(_in_place, new_names).with_output_types(element_type)
 
     def _path_where_it_was_read(self, pipeline: beam.Pipeline) -> str:
         """`path` is where the artifacts were written, and they may have been moved or copied since.
@@ -101,20 +104,20 @@ class Step(beam.PTransform):
         *_, own_folder, name = re.split(r"[/\\]", self.path)
         for transform in beam_internals.enclosing_transforms(pipeline):
             if isinstance(transform, MLTransform):
-                return storage.join(
-                    storage.join(beam_internals.artifact_location(transform), own_folder), name
-                )
+                folder = storage.join(beam_internals.artifact_location(transform), own_folder)
+                return storage.join(folder, name)
         return self.path
 
 
-def _replaced(fields: Mapping[str, Any], names: dict[str, str]) -> dict[str, Any]:
-    new = set(names.values())
-    return {name: fields[names.get(name, name)] for name in fields if name not in new}
+def _replaced(fields: Mapping[str, Any], new_names: dict[str, str]) -> dict[str, Any]:
+    """Each new field under the name of its old one."""
+    added = set(new_names.values())
+    return {name: fields[new_names.get(name, name)] for name in fields if name not in added}
 
 
-def _in_place(element: Any, names: dict[str, str]) -> Any:
+def _in_place(element: Any, new_names: dict[str, str]) -> Any:
     if isinstance(element, ARROW_TABLES):
-        columns = _replaced(dict(zip(element.column_names, element.columns, strict=True)), names)
-        return (pa.table if isinstance(element, pa.Table) else pa.record_batch)(columns)
-    fields = _replaced(dict(as_mapping(element)), names)
+        columns = dict(zip(element.column_names, element.columns, strict=True))
+        return type(element).from_pydict(_replaced(columns, new_names))
+    fields = _replaced(dict(as_mapping(element)), new_names)
     return fields if isinstance(element, Mapping) else beam.Row(**fields)

@@ -1,7 +1,7 @@
 """Boundaries as a scikit-learn transformer."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -20,21 +20,25 @@ from beam_quantiles.errors import DataError, UsageError
 from beam_quantiles.fit.accuracy import epsilon_to_cut
 from beam_quantiles.fit.supervised import Constraints
 
-_WEIGHT, _TARGET = "<sample_weight>", "<y>"
-_OF_A_TARGET = {"min_share": 0.05, "monotonic": None, "objective": "gain"}
-_OF_A_FIT: dict[str, Any] = {
+# The columns that are added to X.
+_WEIGHT = "<sample_weight>"
+_TARGET = "<y>"
+# Arguments that not every use has, with their defaults.
+_ONLY_SUPERVISED = {"min_share": 0.05, "monotonic": None, "objective": "gain"}
+_ONLY_TO_FIT = {
     "num_buckets": 10,
     "epsilon": None,
     "between": False,
     "categorical": None,
     "special": None,
+    "supervised": False,
+    "event": None,
+    **_ONLY_SUPERVISED,
 }
-_OF_A_FIT |= {"supervised": False, "event": None} | _OF_A_TARGET
 
 
 class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
-    """Puts each column's bucket in its place, as float64 with NaN for a missing value; labels are
-    objects.
+    """Puts each column's bucket in its place: as float64 with NaN for missing, or as a label.
 
     The columns of a data frame keep their types. Those of an array are named x0, x1 and so on. The
     arguments are those of `BucketBoundaries`, `SupervisedBoundaries` and `Bucketize`, and:
@@ -46,6 +50,9 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     Attributes:
         boundaries_: The `Boundaries`, which can be saved, or turned into SQL.
+
+    Example:
+        model = make_pipeline(Bucketizer(6, encode="woe", supervised=True), LogisticRegression())
     """
 
     def __init__(
@@ -65,24 +72,18 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         event: Any = None,
         boundaries: Boundaries | None = None,
     ) -> None:
-        self.num_buckets, self.encode, self.missing, self.epsilon = (
-            num_buckets,
-            encode,
-            missing,
-            epsilon,
-        )
-        self.between, self.categorical, self.special, self.supervised = (
-            between,
-            categorical,
-            special,
-            supervised,
-        )
-        self.min_share, self.monotonic, self.objective, self.event = (
-            min_share,
-            monotonic,
-            objective,
-            event,
-        )
+        self.num_buckets = num_buckets
+        self.encode = encode
+        self.missing = missing
+        self.epsilon = epsilon
+        self.between = between
+        self.categorical = categorical
+        self.special = special
+        self.supervised = supervised
+        self.min_share = min_share
+        self.monotonic = monotonic
+        self.objective = objective
+        self.event = event
         self.boundaries = boundaries
 
     @classmethod
@@ -96,38 +97,41 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return cls(boundaries=cuts, encode=encode, missing=missing).fit(None)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        Encoding(self.encode, self.missing)
+        """Finds `boundaries_`."""
+        self._check_arguments()
         if self.boundaries is not None:
-            self._refuse(_OF_A_FIT, "boundaries that are given")
             self.boundaries_ = self.boundaries
             return self
-        self._refuse(
-            {"epsilon": None} if self.supervised else _OF_A_TARGET, f"supervised={self.supervised}"
-        )
-        self._refuse({} if self._needs_target() else {"event": None}, "a fit without y")
-        names = list(columns := self._columns(X, reset=True))
-        epsilon = epsilon_to_cut(self.num_buckets, self.epsilon, self.between)
+
+        columns = self._columns(X, reset=True)
         self._summaries = FeatureSummaries(
-            columns=names,
+            columns=list(columns),
             weight=_WEIGHT,
-            epsilon=epsilon,
+            epsilon=epsilon_to_cut(self.num_buckets, self.epsilon, self.between),
             categorical=self.categorical,
             special=self.special,
         )
-        options, batch = self._summaries._options, self._batch(columns, y, sample_weight)
+        options = self._summaries._options
+        batch = self._batch(columns, y, sample_weight)
         batch.require(options.named)
         event = self.event
-        # Which says that y has two classes, whatever they are.
         if event is None and self.encode == "woe":
+            # Naming one says that y has two classes, whatever they are.
             event = max(batch.array(_TARGET).unique().to_pylist())
+
         if self.supervised:
-            given = self.min_share, self.monotonic, self.objective, event, self.between
-            self.boundaries_ = in_memory.supervised(
-                batch, _TARGET, options, Constraints(self.num_buckets, *given)
+            constraints = Constraints(
+                self.num_buckets,
+                self.min_share,
+                self.monotonic,
+                self.objective,
+                event,
+                self.between,
             )
-        else:
-            self._add(batch)
-        if self._needs_target() and not self.supervised:
+            self.boundaries_ = in_memory.supervised(batch, _TARGET, options, constraints)
+            return self
+        self._add(batch)
+        if self._needs_target():
             self.boundaries_ = in_memory.measured(self.boundaries_, batch, _TARGET, options, event)
         return self
 
@@ -147,19 +151,16 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         bucketizer = self.boundaries_._bucketizer(encoding=Encoding(self.encode, self.missing))
         batch = Batch(pa.table(self._columns(X, reset=False)))
         batch.require(bucketizer.needed)
-        dtype, added = (
-            object if self.encode == "label" else np.float64,
-            bucketizer.columns(batch, Counter()).values(),
-        )
+        added = bucketizer.columns(batch, Counter()).values()
+        dtype = object if self.encode == "label" else np.float64
         return np.array([column.to_numpy(zero_copy_only=False) for column in added], dtype).T
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         check_is_fitted(self)
-        names = (
-            super().get_feature_names_out(input_features)
-            if self.boundaries is None
-            else self.boundaries_
-        )
+        if self.boundaries is None:
+            names = super().get_feature_names_out(input_features)
+        else:
+            names = list(self.boundaries_)
         return np.array([Encoding(self.encode).name(name) for name in names], object)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -167,38 +168,47 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan, tags.target_tags.required = True, self._needs_target()
+        tags.input_tags.allow_nan = True
+        tags.target_tags.required = self._needs_target()
         tags.transformer_tags.preserves_dtype = [] if self.encode == "label" else ["float64"]
         return tags
 
     def _needs_target(self) -> bool:
         return self.boundaries is None and (bool(self.supervised) or self.encode in ("woe", "mean"))
 
-    def _refuse(self, defaults: dict[str, Any], what: str) -> None:
-        for name in (name for name, default in defaults.items() if getattr(self, name) != default):
-            raise UsageError(f"{name} does not go with {what}")
+    def _check_arguments(self) -> None:
+        Encoding(self.encode, self.missing)
+        if self.boundaries is not None:
+            self._refuse(_ONLY_TO_FIT, "boundaries that are given")
+            return
+        unused = {"epsilon": None} if self.supervised else _ONLY_SUPERVISED
+        self._refuse(unused, f"supervised={self.supervised}")
+        if not self._needs_target():
+            self._refuse({"event": None}, "a fit without y")
+
+    def _refuse(self, defaults: Mapping[str, Any], what: str) -> None:
+        for name, default in defaults.items():
+            if getattr(self, name) != default:
+                raise UsageError(f"{name} does not go with {what}")
 
     def _add(self, batch: Batch) -> None:
         self._summaries.add(batch)
         self.boundaries_ = self._summaries.boundaries(self.num_buckets, between=self.between)
 
     def _columns(self, X: Any, reset: bool) -> dict[str, Any]:
-        if isinstance(X, pa.Table | pa.RecordBatch) or (
-            hasattr(X, "columns") and not hasattr(X, "iloc")
-        ):
-            names, arrays = (table := pa.table(X)).column_names, table.columns
-        elif hasattr(X, "columns"):
-            names, arrays = list(X.columns), [arrow_array(X.iloc[:, i]) for i in range(X.shape[1])]
+        """As Arrow arrays. With `reset`, scikit-learn notes their names and number anew."""
+        if hasattr(X, "iloc") and hasattr(X, "columns"):  # pandas
+            names = list(X.columns)
+            arrays = [arrow_array(X.iloc[:, i]) for i in range(X.shape[1])]
+        elif hasattr(X, "columns"):  # Arrow, or polars
+            table = pa.table(X)
+            names = table.column_names
+            arrays = table.columns
         else:
-            counted = self.categorical or (
-                self.boundaries is not None and self.boundaries._table.categories
-            )
-            if getattr(X, "dtype", None) == np.dtype(object):  # such as pandas' NA
-                X = np.where(np.vectorize(is_missing, [bool])(X), None, X)
-            X = check_array(
-                X, dtype=None if counted else "numeric", ensure_all_finite=False, estimator=self
-            )
-            names, arrays = [], [arrow_array(np.ascontiguousarray(column)) for column in X.T]
+            X = self._checked_matrix(X)
+            names = []
+            arrays = [arrow_array(np.ascontiguousarray(column)) for column in X.T]
+
         if self.boundaries is None:
             validate_data(self, X, reset=reset, skip_check_array=True)
             names = list(super().get_feature_names_out())
@@ -209,6 +219,13 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
                 f"X has {len(arrays)} features, but these boundaries need {len(names)}"
             )
         return dict(zip(names, arrays, strict=True))
+
+    def _checked_matrix(self, X: Any) -> np.ndarray:
+        if getattr(X, "dtype", None) == np.dtype(object):  # it may hold pandas' NA
+            X = np.where(np.vectorize(is_missing, [bool])(X), None, X)
+        given_categories = self.boundaries is not None and self.boundaries._table.categories
+        dtype = None if self.categorical or given_categories else "numeric"
+        return check_array(X, dtype=dtype, ensure_all_finite=False, estimator=self)
 
     def _batch(self, columns: dict[str, Any], y: Any, sample_weight: Any) -> Batch:
         size = len(next(iter(columns.values()), ()))
@@ -225,7 +242,8 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
                 raise UsageError(
                     "this Bucketizer requires y to be passed, but the target y is None"
                 )
-            more[_TARGET] = target = arrow_array(column_or_1d(y))
+            target = arrow_array(column_or_1d(y))
             if target.null_count or len(target) != size:
                 raise DataError(f"y must have a value for each of the {size} rows")
+            more[_TARGET] = target
         return Batch(pa.table(columns | more))

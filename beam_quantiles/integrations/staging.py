@@ -49,21 +49,27 @@ def stage_package(options: PipelineOptions, *, fast: bool = True, s3: bool = Tru
         options: Those that the pipeline is then made with.
         fast: Whether to bring numba.
         s3: Whether to bring boto3, which `s3://` paths need.
+
+    Example:
+        options = PipelineOptions(sys.argv[1:])
+        bq.stage_package(options)
+        pipeline = beam.Pipeline(options=options)
     """
     setup = options.view_as(SetupOptions)
     if not _is_needed(options):
         return
-    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(), ignore_errors=True)
-    for (names, otherwise), wanted in ((_FAST, fast), (_S3, s3)):
-        if wanted and not setup.requirements_file and importlib.util.find_spec(names[0]):
-            _download(names, otherwise, folder)
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    if not setup.requirements_file:
+        if fast:
+            _download_if_installed(*_FAST, folder)
+        if s3:
+            _download_if_installed(*_S3, folder)
     setup.extra_packages = [_build_wheel(Path(folder)), *(setup.extra_packages or ())]
 
 
 def stage_for(pipeline: beam.Pipeline) -> None:
-    """For a pipeline that its user has no place to call `stage_package` for, such as one of Beam
-    YAML.
-    """
+    """For a pipeline whose user has no place to call `stage_package`, such as Beam YAML's."""
     if not _is_local_runner(type(pipeline.runner).__name__):
         stage_package(pipeline.options)
 
@@ -97,70 +103,63 @@ def _is_this_package(path: str) -> bool:
     return Path(path).name.replace("-", "_").lower().startswith("beam_quantiles")
 
 
-def _download(names: tuple[str, ...], otherwise: str, folder: str) -> None:
-    """The workers' builds of the versions that are installed here. pip saves all of
-    them or none.
-    """
-    pip = [
-        sys.executable,
-        "-m",
-        "pip",
-        "download",
-        "--no-input",
-        "--no-deps",
-        "--only-binary=:all:",
-        "--retries=1",
-    ]
-    pinned = [f"{name}=={importlib.metadata.version(name)}" for name in names]
-    platforms = [f"--platform={name}" for name in _PLATFORMS]
-    done = subprocess.run(
-        [*pip, *platforms, f"--dest={folder}", *pinned], capture_output=True, text=True
-    )
+def _download_if_installed(names: tuple[str, ...], otherwise: str, folder: str) -> None:
+    """The workers' builds of the versions that are here. pip saves all of them or none."""
+    if not importlib.util.find_spec(names[0]):
+        return
+    command = [sys.executable, "-m", "pip", "download", f"--dest={folder}"]
+    command += ["--no-input", "--no-deps", "--only-binary=:all:", "--retries=1"]
+    command += [f"--platform={platform}" for platform in _PLATFORMS]
+    command += [f"{name}=={importlib.metadata.version(name)}" for name in names]
+    done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
-        reason = [
-            line for line in done.stderr.splitlines() if line and not line.startswith("[notice]")
-        ][-1:]
-        warn(f"{names[0]} could not be fetched for the workers, so {otherwise}: {' '.join(reason)}")
+        lines = [line for line in done.stderr.splitlines() if line]
+        errors = [line for line in lines if not line.startswith("[notice]")]
+        reason = errors[-1] if errors else ""
+        warn(f"{names[0]} could not be fetched for the workers, so {otherwise}: {reason}")
 
 
 def _build_wheel(folder: Path) -> str:
-    """It needs no build tools, and asks for no other package, so its installation cannot fail.
+    """It needs no build tools, and asks for no other package, so its installation cannot fail."""
+    version = beam_quantiles.__version__
+    stem = f"beam_quantiles-{version}"
+    contents = _package_files() | _brought_files(folder)
 
-    The wheels in the folder are unpacked into a directory that ends the workers' path, where their
-    own packages win.
-    """
-    package, stem = (
-        Path(beam_quantiles.__file__).parent,
-        f"beam_quantiles-{beam_quantiles.__version__}",
-    )
-    paths = sorted(
-        path for path in package.rglob("*") if path.is_file() and "__pycache__" not in path.parts
-    )
-    contents = {path.relative_to(package.parent).as_posix(): path.read_bytes() for path in paths}
-    for path in sorted(folder.glob("*.whl")):
-        with zipfile.ZipFile(path) as other:
-            contents |= {
-                f"{_BROUGHT}/{name}": other.read(name)
-                for name in other.namelist()
-                if not name.endswith("/")
-            }
-        contents[f"{_BROUGHT}.pth"] = f"{_BROUGHT}\n".encode()
-    metadata = (
-        f"Metadata-Version: 2.1\nName: beam-quantiles\nVersion: {beam_quantiles.__version__}\n"
-    )
-    contents[f"{stem}.dist-info/METADATA"] = metadata.encode()
-    contents[f"{stem}.dist-info/WHEEL"] = (
-        b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-    )
+    info = f"{stem}.dist-info"
+    metadata = f"Metadata-Version: 2.1\nName: beam-quantiles\nVersion: {version}\n"
+    contents[f"{info}/METADATA"] = metadata.encode()
+    contents[f"{info}/WHEEL"] = b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
     record = [f"{name},sha256={_digest(data)},{len(data)}\n" for name, data in contents.items()]
-    contents[f"{stem}.dist-info/RECORD"] = "".join(
-        [*record, f"{stem}.dist-info/RECORD,,\n"]
-    ).encode()
+    record.append(f"{info}/RECORD,,\n")
+    contents[f"{info}/RECORD"] = "".join(record).encode()
+
     wheel = folder / f"{stem}-py3-none-any.whl"
     with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for name, data in contents.items():
             archive.writestr(name, data)
     return str(wheel)
+
+
+def _package_files() -> dict[str, bytes]:
+    package = Path(beam_quantiles.__file__).parent
+    return {
+        path.relative_to(package.parent).as_posix(): path.read_bytes()
+        for path in sorted(package.rglob("*"))
+        if path.is_file() and "__pycache__" not in path.parts
+    }
+
+
+def _brought_files(folder: Path) -> dict[str, bytes]:
+    """The wheels in the folder, unpacked into one that ends the workers' path, so theirs win."""
+    contents = {}
+    for path in sorted(folder.glob("*.whl")):
+        with zipfile.ZipFile(path) as wheel:
+            for name in wheel.namelist():
+                if not name.endswith("/"):
+                    contents[f"{_BROUGHT}/{name}"] = wheel.read(name)
+    if contents:
+        contents[f"{_BROUGHT}.pth"] = f"{_BROUGHT}\n".encode()
+    return contents
 
 
 def _digest(data: bytes) -> str:

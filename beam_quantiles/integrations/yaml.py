@@ -46,19 +46,21 @@ class BucketBoundaries(beam.PTransform):
         between: bool = False,
     ) -> None:
         super().__init__()
-        options: Any = {"categorical": categorical, "special": special, "between": between}
         self._fit = summarize.BucketBoundaries(
-            num_buckets, columns=columns, weight=weight, by=by, epsilon=epsilon, **options
+            num_buckets,
+            columns=columns,
+            weight=weight,
+            by=by,
+            epsilon=epsilon,
+            categorical=categorical,
+            special=special,
+            between=between,
         )
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
         staging.stage_for(rows.pipeline)
-        schema = schemas.row_type({"json": str})
-        return (
-            rows
-            | self._fit
-            | beam.Map(lambda found: beam.Row(json=found.to_json())).with_output_types(schema)
-        )
+        to_row = beam.Map(lambda cuts: beam.Row(json=cuts.to_json()))
+        return rows | self._fit | to_row.with_output_types(schemas.row_type({"json": str}))
 
 
 class SupervisedBoundaries(beam.PTransform):
@@ -95,34 +97,34 @@ class SupervisedBoundaries(beam.PTransform):
         between: bool = False,
     ) -> None:
         super().__init__()
-        options: Any = {
-            "min_share": min_share,
-            "monotonic": monotonic,
-            "objective": objective,
-            "event": event,
-        }
-        options |= {"categorical": categorical, "special": special, "between": between}
         self._fit = supervised.SupervisedBoundaries(
-            num_buckets, target=target, columns=columns, weight=weight, **options
+            num_buckets,
+            target=target,
+            columns=columns,
+            weight=weight,
+            min_share=min_share,
+            monotonic=monotonic,
+            objective=objective,
+            event=event,
+            categorical=categorical,
+            special=special,
+            between=between,
         )
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
         staging.stage_for(rows.pipeline)
-        own = self._fit._fit
-        fields = (
-            result_rows.boundary_fields(own.fine.options) | result_rows.MEASURED | {"json": str}
-        )
-        return rows | result_rows.AsRows(
-            self._fit, AsTables(self._fit, own.results, _with_json), (), fields
-        )
+        fields = result_rows.boundary_fields(self._fit._fine_fit.options)
+        fields |= result_rows.MEASURED | {"json": str}
+        as_tables = AsTables(self._fit, self._fit._results, _with_json)
+        return rows | result_rows.AsRows(self._fit, as_tables, (), fields)
 
 
-def _with_json(answers: ResultTable, window: Interval | None) -> Tabulated:
-    table, rounded = as_table.of_results(answers, (), None, window)
-    each = (
-        Boundaries()._with_table(answers.slice(i, i + 1), ()).to_json() for i in range(len(answers))
-    )
-    return Tabulated(table.append_column("json", pa.array(each, pa.string())), rounded)
+def _with_json(results: ResultTable, window: Interval | None) -> Tabulated:
+    """With a boundaries file for each row."""
+    table, num_rounded = as_table.of_results(results, (), None, window)
+    single_rows = (results.slice(row, row + 1) for row in range(len(results)))
+    texts = [Boundaries()._with_table(single, ()).to_json() for single in single_rows]
+    return Tabulated(table.append_column("json", pa.array(texts, pa.string())), num_rounded)
 
 
 class QuantilesAt(beam.PTransform):
@@ -153,9 +155,15 @@ class QuantilesAt(beam.PTransform):
         exact: bool = False,
     ) -> None:
         super().__init__()
-        options: Any = {"epsilon": epsilon, "tails": tails, "bounds": bounds, "exact": exact}
         self._fit = summarize.QuantilesAt(
-            probabilities, columns=columns, weight=weight, by=by, **options
+            probabilities,
+            columns=columns,
+            weight=weight,
+            by=by,
+            epsilon=epsilon,
+            tails=tails,
+            bounds=bounds,
+            exact=exact,
         )
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
@@ -190,7 +198,8 @@ class Compare(beam.PTransform):
         categorical: Optional[list[str]] = None,
     ) -> None:
         super().__init__()
-        self._path, self._num_buckets = path, num_buckets
+        self._path = path
+        self._num_buckets = num_buckets
         self._options: Any = {
             "columns": columns,
             "weight": weight,
@@ -231,8 +240,9 @@ class NthElement(beam.PTransform):
 
 
 class Bucketize(beam.PTransform):
-    """Adds a field `NAME_bucket` for each column, from a saved file or from a second input named
-    `boundaries`.
+    """Adds a field `NAME_bucket` for each column.
+
+    The boundaries come from a saved file, or from a second input named `boundaries`.
 
     Args:
         columns: The fields to bucketize. With `path` the default is all that it has.
@@ -249,12 +259,10 @@ class Bucketize(beam.PTransform):
         missing: Optional[str] = None,
     ) -> None:
         super().__init__()
-        self._columns, self._path, self._encode, self._missing = (
-            columns or None,
-            path,
-            encode,
-            missing,
-        )
+        self._columns = columns or None
+        self._path = path
+        self._encode = encode
+        self._missing = missing
 
     def expand(self, inputs: Any) -> beam.PCollection:
         rows, cuts = _rows_and("boundaries", inputs, self._path)

@@ -2,7 +2,8 @@
 
 import copy
 import os
-from typing import Any
+from collections.abc import Container
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 
@@ -13,20 +14,31 @@ from beam_quantiles.errors import UsageError
 from beam_quantiles.fit import pairing
 from beam_quantiles.fit.accuracy import epsilon_for
 from beam_quantiles.io import finding
+from beam_quantiles.io.contents import Contents, contents_of
+from beam_quantiles.io.files import File
 from beam_quantiles.io.read import ReadTable
 from beam_quantiles.results import as_table
-from beam_quantiles.sketch import rollups, stored
+from beam_quantiles.sketch import rollups
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
-from beam_quantiles.transforms import comparing, result_rows, schemas, sources
-from beam_quantiles.transforms.fitting import Fit
-from beam_quantiles.transforms.result_tables import AsTables, answer_tables
+from beam_quantiles.transforms import comparing, result_rows, result_tables, schemas, sources
+from beam_quantiles.transforms.fitting import Fit, summarised
+from beam_quantiles.transforms.result_tables import AsTables
 from beam_quantiles.transforms.rollups import AsSummaries
 
-_FIELDS: schemas.Fields = {"only_in": schemas.optional(str)}
-_FIELDS |= dict.fromkeys(as_table.DRIFT_FIGURES, schemas.optional(float)) | dict.fromkeys(
-    as_table.DRIFT_COUNTS, int
-)
+_FIELDS: schemas.Fields = {
+    "only_in": schemas.optional(str),
+    **dict.fromkeys(as_table.DRIFT_FIGURES, schemas.optional(float)),
+    **dict.fromkeys(as_table.DRIFT_COUNTS, int),
+}
+
+
+class Compared(NamedTuple):
+    """A comparison's outputs for a reader of all keys at once."""
+
+    drift: beam.PCollection  # a `DriftTable` for each shard
+    reference: beam.PCollection  # `Sharded` summaries
+    current: beam.PCollection  # likewise
 
 
 class Compare(beam.PTransform):
@@ -40,6 +52,9 @@ class Compare(beam.PTransform):
             of saved summaries, of a table of them, or of rows. One in the global window serves
             every window.
         num_buckets: How many of the reference's buckets `psi` is summed over.
+
+    Example:
+        drift = today | bq.Compare("last-week.bqs", by="region")
     """
 
     def __init__(
@@ -57,46 +72,33 @@ class Compare(beam.PTransform):
         special: Any = None,
     ) -> None:
         super().__init__()
-        if isinstance(reference, str | os.PathLike):
-            first, *others = finding.find([reference := os.fspath(reference)])
-            if not others and stored.holds_summaries(first.identified().magic or b""):
-                reference = FeatureSummaries.load(first.path)
-        elif not isinstance(reference, FeatureSummaries | beam.PCollection):
-            raise UsageError(
-                "reference must be a FeatureSummaries, a PCollection or a path, not "
-                f"{reference!r:.40}"
-            )
+        reference = _loaded_if_saved(reference)
         saved = reference if isinstance(reference, FeatureSummaries) else FeatureSummaries()
-        counted = [
-            name
-            for name in saved.categorical
-            if categorical is None and (not columns or name in columns)
-        ]
+        saved_categorical = []
+        if categorical is None:
+            saved_categorical = [n for n in saved.categorical if not columns or n in columns]
         options = Options.checked(
-            columns,
-            weight or saved.weight,
-            saved.by if by is None else by,
-            epsilon_for(num_buckets, epsilon),
-            absent or saved.absent,
-            categorical or counted,
-            saved.special if special is None else special,
+            columns=columns,
+            weight=weight or saved.weight,
+            by=saved.by if by is None else by,
+            epsilon=epsilon_for(num_buckets, epsilon),
+            absent=absent or saved.absent,
+            categorical=categorical or saved_categorical,
+            special=saved.special if special is None else special,
         )
-        self._fit, self._num_buckets, self._reference = (
-            Fit(options, fanout),
-            int(num_buckets),
-            _Held(reference),
-        )
-        self._fit.optional = counted
+        self._fit = Fit(options, fanout)
+        self._fit.optional = saved_categorical
+        self._num_buckets = int(num_buckets)
+
         if isinstance(reference, FeatureSummaries):  # so that a mismatch shows now
-            coarse = options.replace(epsilon=max(options.epsilon, saved.epsilon))
-            summaries = rollups.standing_in(saved._options, saved._table, coarse, False)
-            self._reference = _Held(pairing.comparable(summaries, options.absent))
+            as_coarse = options.replace(epsilon=max(options.epsilon, saved.epsilon))
+            table = rollups.standing_in(saved._options, saved._table, as_coarse, for_buckets=False)
+            reference = pairing.comparable(table, options.absent)
+        self._reference = _Held(reference)
 
     def as_tables(self) -> beam.PTransform:
-        """The same results as Arrow tables of many keys each, with a row for each window, key and
-        feature.
-        """
-        return AsTables(self, self._results, answer_tables(self._fit.options.by))
+        """The same results as Arrow tables, with a row for each window, key and feature."""
+        return AsTables(self, self._results, result_tables.of_results(self._fit.options.by))
 
     def as_rows(self) -> beam.PTransform:
         """The rows of `as_tables`, with a Beam schema.
@@ -104,9 +106,8 @@ class Compare(beam.PTransform):
         Keys are text unless the input has a schema.
         """
         options = self._fit.options
-        return result_rows.AsRows(
-            self, self.as_tables(), options.by, _FIELDS | result_rows.boundary_fields(options)
-        )
+        fields = _FIELDS | result_rows.boundary_fields(options)
+        return result_rows.AsRows(self, self.as_tables(), options.by, fields)
 
     def display_data(self) -> dict[str, Any]:
         return self._fit.display_data() | {"num_buckets": self._num_buckets}
@@ -114,29 +115,67 @@ class Compare(beam.PTransform):
     def expand(self, table: beam.PCollection) -> beam.PCollection:
         return self._results(table) | sources.to_results(Drift(), self._fit.options.by, None)
 
-    def _results(self, table: beam.PCollection) -> beam.PCollection:
-        theirs, ours = (
-            self._of_reference(table),
-            table | "Current" >> comparing.summarised(self._fit),
-        )
-        return comparing.results(
-            theirs, ours, self._fit, self._fit.sharding(table), self._num_buckets
-        )
+    def _in_bulk(
+        self,
+        reference_columns: Container[str] | None,
+        current_columns: Container[str] | None,
+    ) -> beam.PTransform:
+        """The same transform with `Compared` outputs, for sides that may each lack some features.
 
-    def _of_reference(self, table: beam.PCollection) -> beam.PCollection:
-        given, options = self._reference.given, self._fit.options
-        if isinstance(given, SummaryTable):
-            return table.pipeline | "Saved" >> beam.Create(
-                [("", chunk) for chunk in given.chunks()], reshuffle=False
-            )
-        if isinstance(given, str):
-            given = table.pipeline | "ReadReference" >> ReadTable(given)
-            if rollups.holds_summaries(
-                {field.name: field.type for field in sources.known_schema(given)}
-            ):
-                given |= AsSummaries(by=options.by, columns=options.columns, weight=options.weight)
-        comparing.check_windows(given, table)
-        return given | "Reference" >> comparing.summarised(self._fit)
+        The arguments are the columns that each side has, where that is known.
+        """
+        reference_fit = self._fit.for_table_with(reference_columns)
+        current_fit = self._fit.for_table_with(current_columns)
+
+        def compared(table: beam.PCollection) -> Compared:
+            return self._compared(table, reference_fit, current_fit)
+
+        return self.label >> beam.ptransform_fn(compared)()
+
+    def _results(self, table: beam.PCollection) -> beam.PCollection:
+        return self._compared(table, self._fit, self._fit).drift
+
+    def _compared(self, table: beam.PCollection, reference_fit: Fit, current_fit: Fit) -> Compared:
+        reference = self._reference_summaries(table, reference_fit)
+        current = table | "Current" >> summarised(current_fit)
+        sharding = self._fit.sharding(table)
+        options = self._fit.options
+        drift = comparing.results(reference, current, options, sharding, self._num_buckets)
+        return Compared(drift, reference, current)
+
+    def _reference_summaries(self, table: beam.PCollection, fit: Fit) -> beam.PCollection:
+        reference = self._reference.given
+        if isinstance(reference, SummaryTable):
+            chunks = [("", chunk) for chunk in reference.chunks()]
+            return table.pipeline | "Saved" >> beam.Create(chunks, reshuffle=False)
+        if isinstance(reference, str):
+            reference = _read(table.pipeline, reference, fit.options)
+        comparing.check_windows(reference, table)
+        return reference | "Reference" >> summarised(fit)
+
+
+def _loaded_if_saved(reference: Any) -> FeatureSummaries | beam.PCollection | str:
+    """A path is left for `ReadTable`, unless it is one file of saved summaries."""
+    if isinstance(reference, FeatureSummaries | beam.PCollection):
+        return reference
+    if not isinstance(reference, str | os.PathLike):
+        raise UsageError(
+            f"reference must be a FeatureSummaries, a PCollection or a path, not {reference!r:.40}"
+        )
+    path = os.fspath(reference)
+    first, *others = finding.find([path])
+    if not others and contents_of(first.identified()) is Contents.SAVED_SUMMARIES:
+        return FeatureSummaries.load(first.path)
+    return path
+
+
+def _read(pipeline: beam.Pipeline, path: str, options: Options) -> beam.PCollection:
+    """Its rows, or the summaries if it is a table of those."""
+    table = pipeline | "ReadReference" >> ReadTable(path)
+    column_types = {field.name: field.type for field in sources.known_schema(table) or ()}
+    if contents_of(File(path, size=0), column_types) is Contents.TABLE_OF_SUMMARIES:
+        return table | AsSummaries(by=options.by, columns=options.columns, weight=options.weight)
+    return table
 
 
 class _Held:

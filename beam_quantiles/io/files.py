@@ -14,14 +14,14 @@ from typing import Any
 import pyarrow as pa
 
 from beam_quantiles import storage
-from beam_quantiles.errors import DataError, about, listing
+from beam_quantiles.errors import DataError, about, listing, one_line
 
-SMALL = 1 << 20  # bytes
-_PACKINGS = {
-    rb"\x1f\x8b": "gzip",
-    rb"BZh\d(1AY|\x17rE)": "bz2",
-    rb"\x28\xb5\x2f\xfd": "zstd",
-    rb"PK\x03\x04": "zip",
+_SMALL_BYTES = 1 << 20
+_PACKING_SIGNATURES = {
+    "gzip": rb"\x1f\x8b",
+    "bz2": rb"BZh\d(1AY|\x17rE)",
+    "zstd": rb"\x28\xb5\x2f\xfd",
+    "zip": rb"PK\x03\x04",
 }
 _UNREADABLE = (
     OSError,
@@ -36,55 +36,73 @@ _UNREADABLE = (
 
 @dataclasses.dataclass(frozen=True)
 class File:
+    """An input file.
+
+    Attributes:
+        path: Absolute, or a URI.
+        size: In bytes, as it is stored.
+        partitions: The key=value folders that it is in.
+        packing: "gzip", "bz2", "zstd" or "zip", once it is `identified`.
+        magic: Its first unpacked bytes, likewise.
+        content: All its bytes, if it is `held`.
+    """
+
     path: str
     size: int
-    partitions: tuple[tuple[str, str], ...] = ()  # the key=value folders that it is in
+    partitions: tuple[tuple[str, str], ...] = ()
     packing: str | None = None
-    magic: bytes | None = None  # its first unpacked bytes, once it is identified
-    content: bytes | None = None  # all its bytes, if it is `held`
+    magic: bytes | None = None
+    content: bytes | None = None
 
     def identified(self) -> "File":
         """The file with its `packing` and `magic` set."""
         if self.magic is not None or not self.size:
             return self
         with self.open() as stream:
-            start = stream.read(8)
-        if not self.packing and (
-            packing := next((p for magic, p in _PACKINGS.items() if re.match(magic, start)), "")
-        ):
-            return dataclasses.replace(self, packing=packing).identified()
-        return dataclasses.replace(self, magic=start)
+            magic = stream.read(8)
+        if self.packing is None:
+            for packing, signature in _PACKING_SIGNATURES.items():
+                if re.match(signature, magic):
+                    return dataclasses.replace(self, packing=packing).identified()
+        return dataclasses.replace(self, magic=magic)
 
     def held(self) -> "File":
         """Identified; and if it is small, fetched whole, so that opening it again costs nothing."""
-        if self.size > SMALL:
+        if self.size > _SMALL_BYTES:
             return self.identified()
         with self.open() as stream:
             return File(self.path, self.size, content=stream.read()).identified()
 
     @contextlib.contextmanager
     def open(self, seekable: bool = False) -> Iterator[Any]:
-        """The unpacked bytes. Any error while they are read names the file."""
+        """A stream of the unpacked bytes. Any error while they are read names the file."""
         with about(self.path), contextlib.ExitStack() as stack:
             try:
-                if self.content is None:
-                    stream = stack.enter_context(
-                        storage.open_file(self.path, 1 << 20 if self.packing else 1)
-                    )
-                else:
-                    stream = pa.BufferReader(self.content)
-                if self.packing == "zip":
-                    archive = stack.enter_context(zipfile.ZipFile(stream))
-                    stream = stack.enter_context(archive.open(_only_member(archive)))
-                elif self.packing:
-                    stream = stack.enter_context(pa.CompressedInputStream(stream, self.packing))
-                if self.packing and seekable:
-                    packed, stream = stream, stack.enter_context(tempfile.TemporaryFile())
-                    shutil.copyfileobj(packed, stream)
-                    stream.seek(0)
-                yield stream
+                yield self._stream(stack, seekable)
             except _UNREADABLE as error:
-                raise DataError(f"cannot be read: {' '.join(str(error).split())}") from None
+                raise DataError(f"cannot be read: {one_line(error)}") from None
+
+    def _stream(self, stack: contextlib.ExitStack, seekable: bool) -> Any:
+        if self.content is None:
+            buffer_size = 1 << 20 if self.packing else 1
+            stored = stack.enter_context(storage.open_file(self.path, buffer_size))
+        else:
+            stored = pa.BufferReader(self.content)
+        if not self.packing:
+            return stored
+
+        if self.packing == "zip":
+            archive = stack.enter_context(zipfile.ZipFile(stored))
+            unpacked = stack.enter_context(archive.open(_only_member(archive)))
+        else:
+            unpacked = stack.enter_context(pa.CompressedInputStream(stored, self.packing))
+        if not seekable:
+            return unpacked
+
+        on_disk = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115, the stack closes it
+        shutil.copyfileobj(unpacked, on_disk)
+        on_disk.seek(0)
+        return on_disk
 
 
 def identified(files: Iterable[File]) -> list[File]:
@@ -93,16 +111,18 @@ def identified(files: Iterable[File]) -> list[File]:
 
 
 def _only_member(archive: zipfile.ZipFile) -> zipfile.ZipInfo:
-    if "[Content_Types].xml" in archive.namelist() or "mimetype" in archive.namelist():
+    if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
         raise DataError("this is a spreadsheet; export it as CSV")
+    is_hidden = re.compile(r"(^|/)[._]").search
     members = [
-        m for m in archive.infolist() if not m.is_dir() and not re.search(r"(^|/)[._]", m.filename)
+        member
+        for member in archive.infolist()
+        if not member.is_dir() and not is_hidden(member.filename)
     ]
     if len(members) != 1:
-        raise DataError(
-            "a zip must hold one table, and this holds "
-            f"{listing(m.filename for m in members) or 'none'}"
-        )
-    if members[0].flag_bits & 1:
+        names = listing(member.filename for member in members)
+        raise DataError(f"a zip must hold one table, and this holds {names or 'none'}")
+    [member] = members
+    if member.flag_bits & 1:
         raise DataError("the zip is encrypted")
-    return members[0]
+    return member

@@ -1,10 +1,11 @@
-"""Tells a file's format from its first bytes."""
+"""The formats that can be read, and how a file's is told from its name and first bytes."""
 
 import re
 
 from beam_quantiles import limits
 from beam_quantiles.errors import DataError, about
 from beam_quantiles.io.columnar import Arrow
+from beam_quantiles.io.contents import Contents, contents_of
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.parquet import Parquet
@@ -12,40 +13,58 @@ from beam_quantiles.io.source import Source
 from beam_quantiles.io.text import libsvm
 from beam_quantiles.io.text.delimited import Delimited
 from beam_quantiles.io.text.json_lines import JsonLines
-from beam_quantiles.sketch import stored
 
-# No header of text has a control character after these letters.
-_MAGIC = {rb"PAR1|PARE.{0,3}[\0-\x08]": "parquet", rb"ARROW1|\xff\xff\xff\xff": "arrow"}
 _COLUMNAR = {"parquet": Parquet, "arrow": Arrow}
 _TEXT = {"csv": Delimited, "jsonl": JsonLines, "libsvm": libsvm.LibSvm}
+_SIGNATURES = {
+    # An encrypted one starts with PARE. No header of text has a control character after that.
+    "parquet": rb"PAR1|PARE.{0,3}[\0-\x08]",
+    "arrow": rb"ARROW1|\xff\xff\xff\xff",
+}
+_START_BYTES = 1 << 16
 
 
 def inspect(file: File, options: ReadOptions) -> Source:
+    """Looks at the head of a file."""
     file = file.identified()
-    if stored.holds_summaries(magic := file.magic or b""):
+    if contents_of(file) is Contents.SAVED_SUMMARIES:
         raise DataError(
             f"{file.path}: this holds saved summaries and not rows; FeatureSummaries.load reads it"
         )
-    name = options.format or next(
-        (name for start, name in _MAGIC.items() if re.match(start, magic, re.DOTALL)), None
-    )
+
+    name = options.format or _by_signature(file.magic or b"")
+    start = b""
     if name not in _COLUMNAR:
         with file.open() as stream:
-            start = stream.read(1 << 16)
-        name = name or _guess(file, start)
-    source = (
-        _COLUMNAR[name](file, options) if name in _COLUMNAR else _TEXT[name](file, options, start)
-    )
-    count = len(source.types)
+            start = stream.read(_START_BYTES)
+    name = name or _by_name_or_text(file.path, start)
+
+    source: Source
+    if name in _COLUMNAR:
+        source = _COLUMNAR[name](file, options)
+    else:
+        source = _TEXT[name](file, options, start)
+    num_columns = len(source.types)
     with about(file.path):
-        limits.check_columns(count)
+        limits.check_columns(num_columns)
     return source
 
 
-def _guess(file: File, start: bytes) -> str:
-    suffixes = set(file.path.lower().rpartition("/")[2].split(".")[1:])
-    if suffixes & {"jsonl", "ndjson", "json"} or re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"', start):
+def _by_signature(magic: bytes) -> str | None:
+    for name, signature in _SIGNATURES.items():
+        if re.match(signature, magic, re.DOTALL):
+            return name
+    return None
+
+
+def _by_name_or_text(path: str, start: bytes) -> str:
+    file_name = path.lower().rpartition("/")[2]
+    endings = set(file_name.split(".")[1:])
+    starts_an_object = re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"', start)
+    if endings & {"jsonl", "ndjson", "json"} or starts_an_object:
         return "jsonl"
-    if suffixes & {"libsvm", "svm"} or (not suffixes & {"csv", "tsv"} and libsvm.looks_like(start)):
+    if endings & {"libsvm", "svm"}:
         return "libsvm"
-    return "parquet" if file.path.endswith(".parquet") else "csv"
+    if not endings & {"csv", "tsv"} and libsvm.looks_like(start):
+        return "libsvm"
+    return "parquet" if path.endswith(".parquet") else "csv"

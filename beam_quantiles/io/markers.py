@@ -1,4 +1,4 @@
-"""The user's own marks of a missing value.
+"""The user's own marks of a missing value, `na_values`, in columns that have a type.
 
 They go by value, so -999 is also -999.0, in any format and width.
 """
@@ -19,79 +19,93 @@ from beam_quantiles.columns.shapes import as_map
 from beam_quantiles.columns.values import is_list
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.text import cells
+from beam_quantiles.kernels import segments
 
 
 def blanked(array: pa.Array, marks: Sequence[str]) -> pa.Array:
     """With null for each value that is marked, at any depth."""
-    kind = array.type
-    if pa.types.is_dictionary(kind):
-        kept = blanked(array.dictionary, marks).is_valid().take(array.indices)
-        return pa.DictionaryArray.from_arrays(
-            pc.if_else(kept, array.indices, None), array.dictionary, ordered=kind.ordered
-        )
-    if pa.types.is_struct(kind) and kind.num_fields:
-        fields = [field.with_nullable(True) for field in kind]
-        return pa.StructArray.from_arrays(
-            [blanked(a, marks) for a in array.flatten()], fields=fields, mask=array.is_null()
-        )
-    if pa.types.is_map(kind):
+    dtype = array.type
+    if pa.types.is_dictionary(dtype):
+        is_kept = blanked(array.dictionary, marks).is_valid().take(array.indices)
+        indices = pc.if_else(is_kept, array.indices, None)
+        return pa.DictionaryArray.from_arrays(indices, array.dictionary, ordered=dtype.ordered)
+    if pa.types.is_struct(dtype) and dtype.num_fields:
+        children = [blanked(child, marks) for child in array.flatten()]
+        fields = [field.with_nullable(True) for field in dtype]
+        return pa.StructArray.from_arrays(children, fields=fields, mask=array.is_null())
+    if pa.types.is_map(dtype):
         lengths, keys, items = sparse.map_entries(array)
         return as_map(lengths, np.asarray(array.is_null()), keys, blanked(items, marks))
-    if is_list(kind):
-        inner = array.flatten()
-        offsets = np.append(0, np.cumsum(array.value_lengths().fill_null(0).to_numpy())).astype(
-            np.int32
-        )
-        return pa.ListArray.from_arrays(offsets, blanked(inner, marks), mask=array.is_null())
-    if pa.types.is_union(kind) and kind.mode == "dense":
-        parts = [blanked(array.field(i), marks) for i in range(kind.num_fields)]
+    if is_list(dtype):
+        lengths = array.value_lengths().fill_null(0).to_numpy()
+        offsets = segments.offsets_of(lengths).astype(np.int32)
+        items = blanked(array.flatten(), marks)
+        return pa.ListArray.from_arrays(offsets, items, mask=array.is_null())
+    if pa.types.is_union(dtype) and dtype.mode == "dense":
+        children = [blanked(array.field(i), marks) for i in range(dtype.num_fields)]
         return pa.UnionArray.from_dense(
-            array.type_codes, array.offsets, parts, None, kind.type_codes
+            array.type_codes, array.offsets, children, None, dtype.type_codes
         )
-    if is_json(kind):
-        marked = {*marks, *_values(marks, pa.int64()), *_values(marks, pa.float64())}
-        texts = [
-            text and json.dumps(_without(json.loads(text), marked))
-            for text in array.storage.to_pylist()
-        ]
-        return kind.wrap_array(pa.array(texts, kind.storage_type))
-    if not (
-        values := list(marks)
-        if encodings.is_text(kind) and not encodings.extension(kind)
-        else _values(marks, kind)
-    ):
+    if is_json(dtype):
+        return _blanked_json(array, marks)
+    return _blanked_values(array, marks)
+
+
+def _blanked_values(array: pa.Array, marks: Sequence[str]) -> pa.Array:
+    dtype = array.type
+    marked = _values_of(marks, dtype)
+    if not marked:
         return array
-    if pa.types.is_floating(kind):  # as a float32 holds -999.9
-        return pa.array(
-            data := array.to_numpy(zero_copy_only=False),
-            mask=np.isin(data, np.array(values).astype(data.dtype)) | np.asarray(array.is_null()),
-        )
-    return pc.if_else(pc.is_in(array, pa.array(values, kind)), None, array)
+    if pa.types.is_floating(dtype):
+        floats = array.to_numpy(zero_copy_only=False)
+        nearest = np.array(marked).astype(floats.dtype)  # as a float32 holds -999.9
+        return pa.array(floats, mask=np.isin(floats, nearest) | np.asarray(array.is_null()))
+    return pc.if_else(pc.is_in(array, pa.array(marked, dtype)), None, array)
 
 
-def _values(marks: Sequence[str], kind: pa.DataType) -> list[Any]:
+def _blanked_json(array: pa.Array, marks: Sequence[str]) -> pa.Array:
+    marked = {*marks, *_values_of(marks, pa.int64()), *_values_of(marks, pa.float64())}
+
+    def without_marked(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: without_marked(item) for key, item in value.items()}
+        return None if type(value) in (int, float, str) and value in marked else value
+
+    texts = [
+        text and json.dumps(without_marked(json.loads(text))) for text in array.storage.to_pylist()
+    ]
+    return array.type.wrap_array(pa.array(texts, array.type.storage_type))
+
+
+def _values_of(marks: Sequence[str], dtype: pa.DataType) -> list[Any]:
     """Those of the marks that the type can hold."""
-    found = []
+    if encodings.is_text(dtype) and not encodings.extension(dtype):
+        return list(marks)
+    values = []
     for mark in marks:
         with contextlib.suppress(ArithmeticError, ValueError, pa.ArrowException):
-            if pa.types.is_floating(kind):
-                found.append(float(mark))
-            elif pa.types.is_decimal(kind):
-                found.append(pa.scalar(decimal.Decimal(mark), kind))
-            elif (
-                pa.types.is_integer(kind)
-                and (number := decimal.Decimal(mark)).adjusted() < 20
-                and number % 1 == 0
-            ):
-                found.append(pa.scalar(int(number), kind).as_py())
-            elif types.family(kind) not in (None, "number", "null"):
-                spec = cells.infer(text := pa.array([mark]), ReadOptions())
-                if types.family(spec.type) not in (None, "number", "null"):
-                    found.append(cells.convert(text, spec, ReadOptions())[0].cast(kind)[0])
-    return found
+            values.append(_value_of(mark, dtype))
+    return values
 
 
-def _without(value: Any, marked: set[Any]) -> Any:
-    if isinstance(value, dict):
-        return {key: _without(item, marked) for key, item in value.items()}
-    return None if type(value) in (int, float, str) and value in marked else value
+def _value_of(mark: str, dtype: pa.DataType) -> Any:
+    """Raises an error if the type cannot hold it."""
+    if pa.types.is_floating(dtype):
+        return float(mark)
+    if pa.types.is_decimal(dtype):
+        return pa.scalar(decimal.Decimal(mark), dtype)
+    if pa.types.is_integer(dtype):
+        number = decimal.Decimal(mark)
+        if number.adjusted() < 20 and number % 1 == 0:  # 1e999999 would take long to spell out
+            return pa.scalar(int(number), dtype).as_py()
+    if _is_time(dtype):
+        text = pa.array([mark])
+        cell_type = cells.infer(text, ReadOptions())
+        if _is_time(cell_type.dtype):
+            times, _ = cells.convert(text, cell_type, ReadOptions())
+            return times.cast(dtype)[0]
+    raise ValueError(mark)
+
+
+def _is_time(dtype: pa.DataType) -> bool:
+    return types.family(dtype) not in (None, "number", "null")

@@ -36,8 +36,9 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
-            if getattr(self, name) not in (None, *choices):
-                raise UsageError(f"{name} must be one of {choices}, not {getattr(self, name)!r}")
+            given = getattr(self, name)
+            if given is not None and given not in choices:
+                raise UsageError(f"{name} must be one of {choices}, not {given!r}")
         for name in ("skip_rows", "skip_after_header", "skip_footer", "split_bytes"):
             check_integer(name, getattr(self, name) or 0, 0)
         for column, kind in self.types.items():
@@ -45,14 +46,21 @@ class ReadOptions:
                 raise UsageError(
                     f"the type of column {column!r} must be one of {COLUMN_TYPES}, not {kind!r}"
                 )
-        if self.delimiter is not None and (
-            len(self.delimiter) != 1 or not self.delimiter.isascii() or self.delimiter in '"\r\n\0'
-        ):
+        if self.delimiter is not None and not _can_delimit(self.delimiter):
             raise UsageError(f"delimiter must be one ASCII character, not {self.delimiter!r}")
         if isinstance(self.na_values, str):
             object.__setattr__(self, "na_values", (self.na_values,))
         try:
             codecs.lookup(self.encoding or "utf-8")
-            "".encode(self.encoding or "utf-8")
+            "".encode(self.encoding or "utf-8")  # which refuses a codec that is not for text
         except LookupError:
             raise UsageError(f"unknown encoding {self.encoding!r}") from None
+
+    def given(self) -> list[str]:
+        """The names of those that are not at their defaults."""
+        defaults = vars(ReadOptions())
+        return [name for name, value in vars(self).items() if value not in (defaults[name], [])]
+
+
+def _can_delimit(text: str) -> bool:
+    return len(text) == 1 and text.isascii() and text not in '"\r\n\0'

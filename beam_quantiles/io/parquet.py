@@ -7,7 +7,7 @@ process.
 import contextlib
 import functools
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -21,10 +21,10 @@ from beam_quantiles.io import parquet_footer
 from beam_quantiles.io.columnar import BATCH_BYTES, BATCH_ROWS, Columnar, bounded
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
-from beam_quantiles.io.source import Reading
+from beam_quantiles.io.source import Extent, Reading
 
 # Decoded side by side; each holds its pages and dictionary, a few megabytes at worst.
-_COLUMNS = 128
+_STRIP_COLUMNS = 128
 _HELD_BYTES = 128 << 20  # a row group up to this size may have all its pages decoded side by side
 # The most decoded at once if they have text or lists, whose size the file does not tell.
 _UNSIZED_ROWS = 16_384
@@ -36,178 +36,206 @@ _open = functools.partial(
 )
 
 
+# From row groups, columns, and the first and the largest number of rows in a batch.
+_Decode = Callable[[Sequence[int], list[str], int, int], Iterator[pa.RecordBatch]]
+
+
 class Parquet(Columnar):
+    """It is split by row group."""
+
     def __init__(self, file: File, options: ReadOptions) -> None:
         super().__init__(file, options)
         with file.open(seekable=True) as stream:
             footer = pa.BufferReader(parquet_footer.read(stream))
-            metadata = (parquet := _open(footer)).metadata
-            leaves = map(parquet.schema.column, range(len(parquet.schema)))
-            self._intervals = {
-                leaf.name
-                for leaf in leaves
-                if leaf.converted_type == "INTERVAL" and leaf.path == leaf.name
-            }
-            self._take_schema(self._marked(pa.Table.from_batches([], parquet.schema_arrow)).schema)
-            finer = pq.ParquetFile(footer, metadata=metadata).schema_arrow
-            self._int96 = {
-                field.name
-                for field, other in zip(parquet.schema_arrow, finer, strict=True)
-                if field != other
-            }
-            self._sizes = [
-                max(metadata.row_group(i).total_byte_size, 0) + 1
-                for i in range(metadata.num_row_groups)
-            ]
+            parquet = _open(footer)
+            metadata = parquet.metadata
+            self._interval_columns = _interval_columns(parquet)
+            no_rows = pa.Table.from_batches([], parquet.schema_arrow)
+            self._set_schema(self._as_meant(no_rows).schema)
 
-    def read_alike(self, file: File, columns: list[str]) -> pa.Table | None:
-        is_plain = (
-            self._is_sized(columns)
-            and not self._intervals
-            and pa.timestamp("us") not in self.schema.types
-        )  # INT96
-        if not (is_plain and file.content and file.content.startswith(b"PAR1")):
-            return None
-        with file.open() as stream:
-            parquet_footer.read(stream)
-            parquet = _open(stream)
-            if (
-                parquet.schema_arrow != self.schema
-                or parquet.metadata.num_rows * len(columns) > BATCH_BYTES // 8
-            ):
-                return None
-            return parquet.read(columns, use_threads=False)
+            in_nanoseconds = pq.ParquetFile(footer, metadata=metadata).schema_arrow
+            pairs = zip(parquet.schema_arrow, in_nanoseconds, strict=True)
+            self._int96_columns = {field.name for field, other in pairs if field != other}
 
-    def parts(self) -> list[tuple[int, int, int]]:
-        # These sizes are before compression.
-        limit = 0 if self.file.packing else 4 * self.options.split_bytes
-        parts, start, size, total = [], 0, 0, sum(self._sizes)
-        for end, group in enumerate(self._sizes, 1):
-            size += group
-            if (limit and size >= limit) or end == len(self._sizes):
-                parts.append((start, end, self.file.size * size // total))
-                start, size = end, 0
+            # Before compression, and never 0.
+            groups = map(metadata.row_group, range(metadata.num_row_groups))
+            self._group_sizes = [max(group.total_byte_size, 0) + 1 for group in groups]
+
+    def parts(self) -> list[Extent]:
+        limit = 4 * self.options.split_bytes  # compression gains about that
+        can_split = limit > 0 and not self.file.packing
+        total_size = sum(self._group_sizes)
+        parts = []
+        start = size = 0
+        for end, group_size in enumerate(self._group_sizes, 1):
+            size += group_size
+            if (can_split and size >= limit) or end == len(self._group_sizes):
+                parts.append(Extent(start, end, self.file.size * size // total_size))
+                start = end
+                size = 0
         return parts
 
     def read(
         self, start: int, end: int, columns: list[str], reading: Reading
     ) -> Iterator[pa.Table]:
-        prefetched = (
-            not storage.is_local(self.file.path) and sum(self._sizes[start:end]) < _PREFETCHED_BYTES
-        )
-        # Otherwise buffered, so that one huge row group is not held whole.
-        options = {
-            "pre_buffer": prefetched,
-            "buffer_size": max(min(1 << 20, BATCH_BYTES // (len(columns) + 1)), 8192),
+        groups = range(start, end)
+        is_remote = not storage.is_local(self.file.path)
+        bytes_per_column = BATCH_BYTES // (len(columns) + 1)
+        buffering = {
+            "pre_buffer": is_remote and sum(self._group_sizes[start:end]) < _PREFETCHED_BYTES,
+            # So that one huge row group is not held whole.
+            "buffer_size": max(min(1 << 20, bytes_per_column), 8192),
         }
         with self.file.open(seekable=True) as stream:
-            # One lock for two.
-            source = stream if isinstance(stream, pa.NativeFile) else pa.PythonFile(stream, "r")
-            parquet, groups = _open(source, **options), range(start, end)
-            finer = (
-                pq.ParquetFile(source, metadata=parquet.metadata, **options)
-                if self._int96
-                else None
-            )
-            rows = max(sum(parquet.metadata.row_group(i).num_rows for i in groups), 1)
-            most = max(min(BATCH_ROWS, BATCH_BYTES // (8 * len(columns) + 1)), 1)
-            decode = functools.partial(self._decoded, parquet, finer)
-            if (
-                len(columns) > 2 * _COLUMNS
-                and rows > 2 * most
-                and max(self._sizes[start:end]) > _HELD_BYTES
-            ):
-                batches = _in_strips(
-                    decode, groups, columns, most if self._is_sized(columns) else min(most, 1024)
-                )
-            elif self._is_sized(columns):
-                batches = decode(groups, columns, most, most)
-            else:
-                batches = decode(groups, columns, 16, min(most, _UNSIZED_ROWS))
+            if not isinstance(stream, pa.NativeFile):
+                stream = pa.PythonFile(stream, "r")  # so that two readers share one lock
+            parquet = _open(stream, **buffering)
+            in_nanoseconds = None
+            if self._int96_columns:
+                in_nanoseconds = pq.ParquetFile(stream, metadata=parquet.metadata, **buffering)
+            decode = functools.partial(self._decoded, parquet, in_nanoseconds)
+
+            num_rows = sum(parquet.metadata.row_group(group).num_rows for group in groups)
             try:
-                for table in bounded(batches):
-                    reading.done += table.num_rows / rows
-                    yield self._marked(table)
+                for table in bounded(self._batches(decode, groups, columns, num_rows)):
+                    reading.done += table.num_rows / max(num_rows, 1)
+                    yield self._as_meant(table)
             except OSError:
                 _check_not_encrypted(parquet, start, columns)
                 raise
 
-    def _marked(self, table: pa.Table) -> pa.Table:
-        for i, field in enumerate(table.schema if self._intervals else ()):
-            if field.name in self._intervals:
-                table = table.set_column(
-                    i, field.with_metadata({encodings.EXTENSION: encodings.INTERVAL}), table[i]
-                )
-        return encodings.unpacked_table(table)
+    def read_alike(self, file: File, columns: list[str]) -> pa.Table | None:
+        may_have_int96 = pa.timestamp("us") in self.schema.types
+        if may_have_int96 or self._interval_columns or not self._have_fixed_width(columns):
+            return None
+        if not file.content or not file.content.startswith(b"PAR1"):
+            return None
+        with file.open() as stream:
+            parquet_footer.read(stream)  # only to check it
+            parquet = _open(stream)
+            num_bytes = 8 * parquet.metadata.num_rows * len(columns)
+            if parquet.schema_arrow != self.schema or num_bytes > BATCH_BYTES:
+                return None
+            return parquet.read(columns, use_threads=False)
 
-    def _is_sized(self, columns: list[str]) -> bool:
-        kinds = map(self.types.get, columns)
-        return all(
-            pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or kind == pa.null()
-            for kind in kinds
-        )
+    def _batches(
+        self,
+        decode: _Decode,
+        groups: range,
+        columns: list[str],
+        num_rows: int,
+    ) -> Iterator[pa.RecordBatch]:
+        """Chooses the way of decoding that keeps memory bounded."""
+        batch_rows = max(min(BATCH_ROWS, BATCH_BYTES // (8 * len(columns) + 1)), 1)
+        have_fixed_width = self._have_fixed_width(columns)
+        is_wide = len(columns) > 2 * _STRIP_COLUMNS
+        has_large_group = max(self._group_sizes[group] for group in groups) > _HELD_BYTES
+        if is_wide and has_large_group and num_rows > 2 * batch_rows:
+            strip_rows = batch_rows if have_fixed_width else min(batch_rows, 1024)
+            return _in_strips(decode, groups, columns, strip_rows)
+        if have_fixed_width:
+            return decode(groups, columns, batch_rows, batch_rows)
+        return decode(groups, columns, 16, min(batch_rows, _UNSIZED_ROWS))
 
     def _decoded(
-        self, parquet: Any, finer: Any, groups: range, columns: list[str], size: int, most: int
+        self,
+        parquet: pq.ParquetFile,
+        in_nanoseconds: pq.ParquetFile | None,
+        groups: Sequence[int],
+        columns: list[str],
+        batch_rows: int,
+        most_rows: int,
     ) -> Iterator[pa.RecordBatch]:
-        """Batches of `size` rows.
+        """If the first batch has fewer than `most_rows`, the next follow how large the rows are."""
+        adapts = batch_rows < most_rows
+        int96_columns = [name for name in columns if name in self._int96_columns]
+        exact_times = None
+        if in_nanoseconds and int96_columns:
+            exact_times = in_nanoseconds.iter_batches(batch_rows, groups, int96_columns)
 
-        If that is below `most`, it then follows how large the rows turn out to be.
-        """
-        times, adapts = [name for name in columns if name in self._int96], size < most
-        in_nanoseconds = finer.iter_batches(size, groups, times) if times else None
-        for batch in parquet.iter_batches(size, groups, columns):
-            yield _with_nanoseconds(batch, next(in_nanoseconds)) if in_nanoseconds else batch
+        for batch in parquet.iter_batches(batch_rows, groups, columns):
+            yield _with_nanoseconds(batch, next(exact_times)) if exact_times else batch
             if adapts:
-                size = max(
-                    min(16 * size, most, BATCH_BYTES * len(batch) // max(decoded_size(batch), 1)), 1
-                )
-                for each in filter(None, [parquet, finer]):
-                    each.reader.set_batch_size(size)
+                rows_that_fit = BATCH_BYTES * len(batch) // max(decoded_size(batch), 1)
+                batch_rows = max(min(16 * batch_rows, most_rows, rows_that_fit), 1)
+                parquet.reader.set_batch_size(batch_rows)
+                if in_nanoseconds:
+                    in_nanoseconds.reader.set_batch_size(batch_rows)
+
+    def _as_meant(self, table: pa.Table) -> pa.Table:
+        """With its intervals marked, which Arrow reads as bytes."""
+        if self._interval_columns:
+            for i, field in enumerate(table.schema):
+                if field.name in self._interval_columns:
+                    marked = field.with_metadata({encodings.EXTENSION: encodings.INTERVAL})
+                    table = table.set_column(i, marked, table[i])
+        return encodings.unpacked_table(table)
+
+    def _have_fixed_width(self, columns: list[str]) -> bool:
+        return all(
+            pa.types.is_primitive(dtype) or pa.types.is_decimal(dtype) or dtype == pa.null()
+            for dtype in map(self.types.get, columns)
+        )
 
 
-def _with_nanoseconds(batch: pa.RecordBatch, finer: pa.RecordBatch) -> pa.RecordBatch:
-    """With those of its INT96 columns that microseconds would cut short taken from `finer`."""
-    for field, exact in zip(finer.schema, finer.columns, strict=True):
-        # Far dates overflow alike in both.
-        if not batch[field.name].cast(field.type, safe=False).equals(exact):
-            try:
-                batch[field.name].cast(field.type)
-            except pa.ArrowInvalid:
-                raise DataError(
-                    f"column {field.name!r} has both nanoseconds and times outside the years 1678 "
-                    "to 2261, "
-                    "which no one type can hold"
-                ) from None
-            batch = batch.set_column(batch.schema.get_field_index(field.name), field, exact)
+def _interval_columns(parquet: pq.ParquetFile) -> set[str]:
+    """Those that are not nested."""
+    leaves = map(parquet.schema.column, range(len(parquet.schema)))
+    return {
+        leaf.name for leaf in leaves if leaf.converted_type == "INTERVAL" and leaf.path == leaf.name
+    }
+
+
+def _with_nanoseconds(batch: pa.RecordBatch, exact_times: pa.RecordBatch) -> pa.RecordBatch:
+    """Those of its INT96 columns that microseconds would cut short are replaced."""
+    for field, exact in zip(exact_times.schema, exact_times.columns, strict=True):
+        microseconds = batch[field.name]
+        if microseconds.cast(field.type, safe=False).equals(exact):  # far dates overflow alike
+            continue
+        try:
+            microseconds.cast(field.type)
+        except pa.ArrowInvalid:
+            raise DataError(
+                f"column {field.name!r} has both nanoseconds and times outside the years "
+                "1678 to 2261, which no one type can hold"
+            ) from None
+        batch = batch.set_column(batch.schema.get_field_index(field.name), field, exact)
     return batch
 
 
 def _in_strips(
-    decode: Any, groups: range, columns: list[str], size: int
+    decode: _Decode,
+    groups: range,
+    columns: list[str],
+    batch_rows: int,
 ) -> Iterator[pa.RecordBatch]:
-    """A wide table's batches.
-
-    Each row group is decoded to temporary files some columns at a time.
-    """
+    """A wide table's batches. Each row group goes to temporary files, some columns at a time."""
     for group in groups:
         with contextlib.ExitStack() as stack:
-            files, count = [], 0
-            for first in range(0, len(columns), _COLUMNS):
-                files.append(file := stack.enter_context(tempfile.TemporaryFile()))
-                count = 0
-                for batch in decode([group], columns[first : first + _COLUMNS], size, size):
-                    count += 1
-                    # One each, as their types can differ.
-                    with pa.ipc.new_stream(file, batch.schema) as writer:
-                        writer.write_batch(batch)
-                file.seek(0)
-            for _ in range(count):
-                batches = [batch for file in files for batch in pa.ipc.open_stream(file)]
-                schema = pa.schema([field for batch in batches for field in batch.schema])
-                yield pa.record_batch(
-                    [column for batch in batches for column in batch.columns], schema=schema
-                )
+            strips = []
+            num_batches = 0  # the same for each strip
+            for first in range(0, len(columns), _STRIP_COLUMNS):
+                strip = stack.enter_context(tempfile.TemporaryFile())
+                names = columns[first : first + _STRIP_COLUMNS]
+                num_batches = _spill(decode([group], names, batch_rows, batch_rows), strip)
+                strips.append(strip)
+
+            for _ in range(num_batches):
+                pieces = [piece for strip in strips for piece in pa.ipc.open_stream(strip)]
+                fields = [field for piece in pieces for field in piece.schema]
+                arrays = [array for piece in pieces for array in piece.columns]
+                yield pa.record_batch(arrays, schema=pa.schema(fields))
+
+
+def _spill(batches: Iterator[pa.RecordBatch], file: Any) -> int:
+    """Writes a stream for each batch, as their types can differ. Returns their number."""
+    count = 0
+    for batch in batches:
+        with pa.ipc.new_stream(file, batch.schema) as writer:
+            writer.write_batch(batch)
+        count += 1
+    file.seek(0)
+    return count
 
 
 def _check_not_encrypted(parquet: pq.ParquetFile, group: int, columns: list[str]) -> None:

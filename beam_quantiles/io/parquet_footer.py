@@ -1,5 +1,6 @@
-"""A Parquet file's footer, looked over before Arrow sees it: a schema nested too deeply would
-overflow its stack.
+"""Looks over a Parquet file's footer before Arrow does, whose stack a deep schema would overflow.
+
+The footer is in Thrift's compact protocol. Only as much of that is read here as a schema needs.
 """
 
 import itertools
@@ -9,63 +10,86 @@ from typing import Any
 from beam_quantiles import limits
 from beam_quantiles.errors import DataError
 
-# Of Thrift's compact protocol, the types that a schema has.
-_BYTE, _INTEGERS, _TEXT, _STRUCT = 3, (4, 5, 6), 8, 12
+# Thrift's types.
+_BYTE = 3
+_INTEGERS = (4, 5, 6)
+_TEXT = 8
+_STRUCT = 12
+
+_VERSION_FIELD = b"\x15"  # field 1, an integer
+_LONG_SCHEMA_FIELD = b"\x19\xfc"  # the next field, a list of 15 or more structs
 _NUM_CHILDREN = 5  # a field of SchemaElement
+_DEEPEST_STRUCT = 8
 
 
 def read(stream: Any) -> bytes:
     """The footer with its length and magic, which opens as a file without pages."""
     stream.seek(0, 2)
-    size = stream.tell()
-    stream.seek(max(size - 8, 0))
+    file_size = stream.tell()
+    stream.seek(max(file_size - 8, 0))
     tail = stream.read(8)
     if tail.endswith(b"PARE"):
         raise DataError("this Parquet file is encrypted")
-    if not tail.endswith(b"PAR1") or (length := int.from_bytes(tail[:4], "little")) > size - 12:
+    footer_start = file_size - len(tail) - int.from_bytes(tail[:4], "little")
+    if not tail.endswith(b"PAR1") or footer_start < len(b"PAR1"):
         raise DataError("cannot be read: it is cut short, or is not a Parquet file")
-    stream.seek(size - 8 - length)
-    footer = stream.read(length)
+
+    stream.seek(footer_start)
+    footer = stream.read(file_size - len(tail) - footer_start)
+    _check_depth(footer)
+    return bytes(footer + tail)
+
+
+def _check_depth(footer: bytes) -> None:
     unvisited: list[int] = []  # for each open group, how many of its children are yet to come
-    for children in _children(iter(footer)):
+    for num_children in _numbers_of_children(iter(footer)):
         if unvisited:
             unvisited[-1] -= 1
-        unvisited.append(children)
+        unvisited.append(num_children)
         if len(unvisited) > 2 * limits.NESTING + 2:  # a list takes two levels
             raise DataError(f"a column {limits.TOO_DEEP}")
         while unvisited and unvisited[-1] <= 0:
             unvisited.pop()
-    return bytes(footer + tail)
 
 
-def _children(data: Iterator[int]) -> Iterator[int]:
-    """The number of children of each element of a long schema, which follows the version.
-
-    Arrow judges the rest.
-    """
-    if next(data, 0) == 0x15 and _number(data) and bytes(itertools.islice(data, 2)) == b"\x19\xfc":
-        for _ in range(min(_number(data), 4 * limits.COLUMNS)):
-            yield _struct(data).get(_NUM_CHILDREN, 0)
-
-
-def _struct(data: Iterator[int], depth: int = 0) -> dict[int, int]:
-    """Its whole numbers, by field."""
-    numbers, field = {}, 0
-    while depth < 8 and (head := next(data, 0)):
-        field, kind = field + (head >> 4) if head >> 4 else _number(data) >> 1, head & 15
-        if kind in _INTEGERS:
-            numbers[field] = _number(data) >> 1
-        elif kind == _STRUCT:
-            _struct(data, depth + 1)
-        elif kind in (_BYTE, _TEXT):
-            bytes(itertools.islice(data, 1 if kind == _BYTE else _number(data)))
-    return numbers
+def _numbers_of_children(data: Iterator[int]) -> Iterator[int]:
+    """For each element of a long schema, depth first. Arrow judges any other footer."""
+    if _take(data, 1) != _VERSION_FIELD or not _varint(data):
+        return
+    if _take(data, 2) != _LONG_SCHEMA_FIELD:
+        return
+    num_elements = min(_varint(data), 4 * limits.COLUMNS)
+    for _ in range(num_elements):
+        yield _integers_of_struct(data).get(_NUM_CHILDREN, 0)
 
 
-def _number(data: Iterator[int]) -> int:
+def _integers_of_struct(data: Iterator[int], depth: int = 0) -> dict[int, int]:
+    """By the numbers of their fields. None is negative, so a shift undoes the zigzag."""
+    integers = {}
+    field = 0
+    while depth < _DEEPEST_STRUCT and (header := next(data, 0)):
+        step, thrift_type = divmod(header, 16)
+        field = field + step if step else _varint(data) >> 1
+        if thrift_type in _INTEGERS:
+            integers[field] = _varint(data) >> 1
+        elif thrift_type == _STRUCT:
+            _integers_of_struct(data, depth + 1)
+        elif thrift_type == _BYTE:
+            _take(data, 1)
+        elif thrift_type == _TEXT:
+            _take(data, _varint(data))
+    return integers
+
+
+def _varint(data: Iterator[int]) -> int:
     number = 0
     for shift in range(0, 63, 7):
-        number |= ((byte := next(data, 0)) & 127) << shift
-        if byte < 128:
+        has_more, bits = divmod(next(data, 0), 128)
+        number |= bits << shift
+        if not has_more:
             break
     return number
+
+
+def _take(data: Iterator[int], size: int) -> bytes:
+    return bytes(itertools.islice(data, size))

@@ -10,21 +10,19 @@ from beam_quantiles.columns import encodings
 
 
 def storable(table: pa.Table) -> pa.Table:
-    """Parquet has no unions, which become JSON, and no nanoseconds in an interval, which becomes a
-    struct.
-    """
+    """Parquet lacks unions, which become JSON, and fine intervals, which become structs."""
     for i, field in enumerate(table.schema):
         if pa.types.is_interval(field.type):
-            parts = encodings.interval_parts(array := table[i].combine_chunks())
+            intervals = table[i].combine_chunks()
             column = pa.StructArray.from_arrays(
-                parts, ["months", "days", "nanoseconds"], mask=array.is_null()
+                encodings.interval_parts(intervals),
+                ["months", "days", "nanoseconds"],
+                mask=intervals.is_null(),
             )
         elif pa.types.is_union(field.type):
-            items = [
-                None if item is None else json.dumps(item, default=str)
-                for item in table[i].to_pylist()
-            ]
-            column = pa.json_().wrap_array(pa.array(items, pa.string()))
+            items = table[i].to_pylist()
+            texts = [None if item is None else json.dumps(item, default=str) for item in items]
+            column = pa.json_().wrap_array(pa.array(texts, pa.string()))
         else:
             continue
         table = table.set_column(i, field.name, column)
@@ -32,41 +30,63 @@ def storable(table: pa.Table) -> pa.Table:
 
 
 class ParquetWriter:
-    """Arrow writes Parquet's own intervals as plain bytes, so their type is put back into the
-    footer.
-    """
+    """Arrow writes Parquet's own intervals as bytes, so this puts their type into the footer."""
+
+    num_escaped = 0  # as `CsvWriter` has
+
+    def __init__(self, stream: Any, schema: pa.Schema) -> None:
+        self._interval_columns = [
+            field.name
+            for field in schema
+            if encodings.extension(encodings.type_of(field)) == encodings.INTERVAL
+        ]
+        self._stream = stream
+        self._valve = _Valve(stream)
+        self._writer = pq.ParquetWriter(self._valve if self._interval_columns else stream, schema)
+
+    def write_table(self, table: pa.Table) -> None:
+        self._writer.write_table(table)
+
+    def close(self) -> None:
+        self._valve.is_holding = True
+        self._writer.close()
+        if not self._interval_columns:
+            return
+        # The last pages, the footer, its length, and the magic.
+        tail = bytes(self._valve.held)
+        footer_start = len(tail) - 8 - int.from_bytes(tail[-8:-4], "little")
+        footer = tail[footer_start:-8]
+        for name in self._interval_columns:
+            footer = _with_interval_type(footer, name.encode())
+        length = len(footer).to_bytes(4, "little")
+        self._stream.write(tail[:footer_start] + footer + length + b"PAR1")
+
+
+class _Valve:
+    """Passes what is written on to a stream, until it is told to hold it back."""
 
     closed = False
 
-    def __init__(self, stream: Any, schema: pa.Schema) -> None:
-        self._stream, self._tail = stream, None
-        self._intervals = [
-            f.name
-            for f in schema
-            if encodings.extension(encodings.type_of(f)) == encodings.INTERVAL
-        ]
-        self._writer = pq.ParquetWriter(self if self._intervals else stream, schema)
-        self.write_table = self._writer.write_table
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self.is_holding = False
+        self.held = bytearray()
 
     def write(self, data: bytes) -> None:
-        (self._stream.write if self._tail is None else self._tail.extend)(data)
+        if self.is_holding:
+            self.held.extend(data)
+        else:
+            self._stream.write(data)
 
-    def close(self) -> None:
-        self._tail = tail = bytearray()  # type: ignore[assignment]
-        self._writer.close()
-        if self._intervals:
-            start = len(tail) - 8 - int.from_bytes(tail[-8:-4], "little")
-            footer = bytes(tail[start:-8])
-            for name in map(str.encode, self._intervals):
-                # In Thrift: a length of 12, the repetition, the name, and then field 6 with the
-                # value 21.
-                size = bytes(
-                    [len(name)] if len(name) < 128 else [len(name) & 127 | 128, len(name) >> 7]
-                )
-                for element in (
-                    b"\x15\x18\x15" + each + b"\x18" + size + name for each in (b"\0", b"\2")
-                ):
-                    footer = footer.replace(element + b"\0", element + b"\x25\x2a\0", 1)
-            self._stream.write(
-                bytes(tail[:start]) + footer + len(footer).to_bytes(4, "little") + b"PAR1"
-            )
+
+def _with_interval_type(footer: bytes, name: bytes) -> bytes:
+    """Edits the column's SchemaElement, which is in Thrift's compact protocol."""
+    high_bits, low_bits = divmod(len(name), 128)
+    name_length = bytes([low_bits | 128, high_bits] if high_bits else [low_bits])
+    twelve_bytes_long = b"\x15\x18"
+    converted_type_interval = b"\x25\x2a"
+    end = b"\0"
+    for repetition in (b"\x15\0", b"\x15\2"):  # required, or optional
+        element = twelve_bytes_long + repetition + b"\x18" + name_length + name
+        footer = footer.replace(element + end, element + converted_type_interval + end, 1)
+    return footer

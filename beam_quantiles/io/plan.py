@@ -1,324 +1,164 @@
-"""Looks at the heads of the input files, and settles what table they make together.
+"""Looks at the heads of the input files, to learn what table they make together.
 
-Of many files only a sample is looked at. Workers hold each of the others to it as they read them.
+Of many files only a sample is looked at. Workers check each of the others against that sample.
 """
 
-import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import NamedTuple
 
 import pyarrow as pa
 
-from beam_quantiles.columns import encodings, types
-from beam_quantiles.columns.batch import ORIGIN_FILE, ORIGIN_PART, ROW_NAMES
-from beam_quantiles.errors import DataError, about, listing, unknown_column, warn
-from beam_quantiles.io import files, formats, markers, settling, sharing
+from beam_quantiles.columns import types
+from beam_quantiles.errors import DataError, listing, unknown_column, warn
+from beam_quantiles.io import formats, settling, sharing
+from beam_quantiles.io.contents import summaries_beside_rows
+from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
-from beam_quantiles.io.source import RAW, Reading, Source
-from beam_quantiles.io.text import cells
-from beam_quantiles.sketch import rollups
+from beam_quantiles.io.source import Source
+from beam_quantiles.io.text import cell_types
+from beam_quantiles.io.text.cell_types import CellType
+
+
+class Heads(NamedTuple):
+    sources: list[Source]  # the files that were looked at
+    sampled_from: Sequence[File]  # all files if those are only a sample, and else none
 
 
 def look_at(
-    found: Sequence[files.File],
+    files: Sequence[File],
     options: ReadOptions,
     needed: Iterable[str] = (),
-    sampled: bool = True,
-) -> tuple[list[Source], Sequence[files.File]]:
-    """The sources of all files.
+    may_sample: bool = True,
+) -> Heads:
+    """A sample is enough if it has the `needed` columns."""
+    empty_paths = [file.path for file in files if _is_empty(file, len(files))]
+    if len(empty_paths) == len(files):
+        raise DataError(f"{files[0].path}: the file is empty")
+    if empty_paths:
+        warn(f"empty files are passed over: {listing(empty_paths, 3)}")
+        skipped = set(empty_paths)
+        files = [file for file in files if file.path not in skipped]
 
-    Or those of a sample, if it has the `needed` columns, and then also every file.
-    """
-    if not (filled := [file for file in found if not _is_empty(file, len(found))]):
-        raise DataError(f"{found[0].path}: the file is empty")
-    if len(filled) < len(found):
-        warn(
-            "empty files are passed over: "
-            f"{listing((f.path for f in found if _is_empty(f, len(found))), 3)}"
-        )
+    chosen = sharing.sample(files) if may_sample else files
     with ThreadPoolExecutor(8) as pool:
-        sources = list(
-            pool.map(
-                lambda f: formats.inspect(f, options), sharing.sample(filled) if sampled else filled
-            )
-        )
-    if len(sources) == len(filled):
-        return sources, ()
-    known = {name for source in sources for name in source.types} | {
-        n for file in filled for n, _ in file.partitions
-    }
-    return (
-        (sources, filled)
-        if known >= {*needed, *options.types}
-        else look_at(filled, options, sampled=False)
-    )
+        sources = list(pool.map(lambda file: formats.inspect(file, options), chosen))
+    if len(sources) == len(files):
+        return Heads(sources, ())
+
+    known = {name for source in sources for name in source.types}
+    known |= {key for file in files for key, _ in file.partitions}
+    if known >= {*needed, *options.types}:
+        return Heads(sources, files)
+    return look_at(files, options, may_sample=False)
 
 
 class Plan:
-    """The input files, and the schema that every batch is given unless its values need a wider
-    type.
+    """The input files, and the columns that they have together. A `Scan` reads some of those.
+
+    Attributes:
+        sources: The files that were looked at.
+        is_sampled: Whether there are others.
+        paths: Of all files, if it is sampled.
+        sizes: Likewise.
+        parts: What one worker reads at a time.
+        names: Of all columns.
+        partitions: The columns that key=value folders give, with a value for each file.
+        row_names: The column that only labels the rows, if there is one.
     """
 
-    @classmethod
-    def of(
-        cls, found: Sequence[files.File], options: ReadOptions, needed: Iterable[str] = ()
-    ) -> "Plan":
-        return cls(*look_at(found, options, needed), options)
-
-    def __init__(
-        self, sources: list[Source], every: Sequence[files.File], options: ReadOptions
-    ) -> None:
-        """See `look_at`."""
-        self.sources, self.options, self.is_sampled = sources, options, bool(every)
-        self._paths, self._sizes = [file.path for file in every], [file.size for file in every]
-        self.parts = (
-            sharing.parts(self._sizes, options.split_bytes) if every else sharing.parts_of(sources)
-        )
-        self.names = list(dict.fromkeys(name for source in self.sources for name in source.types))
-        first = self.sources[0]
+    def __init__(self, heads: Heads, options: ReadOptions) -> None:
+        self.options = options
+        self.sources = heads.sources
+        self.is_sampled = bool(heads.sampled_from)
+        # Plain lists, as they are sent to every worker.
+        self.paths = [file.path for file in heads.sampled_from]
+        self.sizes = [file.size for file in heads.sampled_from]
+        self.parts: Sequence[sharing.FilePart | sharing.Share]
+        if self.is_sampled:
+            self.parts = sharing.shares(self.sizes, options.split_bytes)
+        else:
+            self.parts = sharing.file_parts(self.sources)
         for source in self.sources[1:]:
-            _check_related(source, first)
-        self._partitions = settling.partition_columns(
-            every or [source.file for source in self.sources], options
-        )
-        self.names += [name for name in self._partitions if name not in self.names]
-        for name in options.types.keys() - set(self.names):
-            raise unknown_column(name, self.names)
-        used = {name for source in self.sources for name in source.options_used} | (
-            {"types"} if self._partitions else set()
-        )
-        if idle := [
-            name
-            for name, value in vars(options).items()
-            if name not in used and value not in (getattr(ReadOptions(), name), [])
-        ]:
-            warn(
-                "these options have no effect on input of this format: "
-                f"{listing(idle)}, for {first.file.path}"
-            )
-        self.row_names = next(
-            (source.row_names for source in self.sources if source.row_names), None
-        )
-        self._alike = all(source.types == first.types for source in self.sources[1:])
-        self.schema, self.open_ended = pa.schema([]), False
-        self._asked: tuple[set[str], set[str]] = set(), set()  # as numbers, and as keys
-        self.used: list[str] | None = None  # where the other columns are only copied
+            check_related(source, self.sources[0])
+
+        all_files = heads.sampled_from or [source.file for source in self.sources]
+        self.partitions = settling.partition_columns(all_files, options)
+        in_files = [name for source in self.sources for name in source.types]
+        self.names = list(dict.fromkeys([*in_files, *self.partitions]))
+        self.row_names = next(filter(None, (source.row_names for source in self.sources)), None)
+        self._check_options()
 
     def types(self, numbers: Iterable[str] = ()) -> dict[str, pa.DataType]:
-        """Each column's type in the first file that has values of it;
-        see `select` for `numbers`.
-        """
-        kinds, numbers = dict.fromkeys(self.names, types.NULL), set(numbers)
-        for source in reversed(self.sources):
-            kinds |= {name: kind for name, kind in source.types.items() if kind != types.NULL}
-            kinds |= {
-                name: pa.string()
-                for name, spec in source.specs.items()
-                if spec.padded and name not in numbers
-            }
-        return kinds | {
-            name: column.type
-            for name, column in self._partitions.items()
-            if kinds[name] == types.NULL
-        }
+        """Each column's type in the first file that has values of it.
 
-    def text_specs(self) -> dict[str, cells.Spec | None]:
-        """The columns that are cells of text in every file, each with its type if the files' heads
-        agree on one.
+        Whole numbers with leading zeros are text, unless they are among `numbers`.
         """
-        specs: dict[str, cells.Spec | None] = {}
-        held = [(source, source.types) for source in self.sources]
+        numbers = set(numbers)
+        dtypes = dict.fromkeys(self.names, types.NULL)
+        for source in reversed(self.sources):
+            dtypes |= {name: dtype for name, dtype in source.types.items() if dtype != types.NULL}
+            for name, cell_type in source.cell_types.items():
+                if cell_type.padded and name not in numbers:
+                    dtypes[name] = pa.string()
+        for name, column in self.partitions.items():
+            if dtypes[name] == types.NULL:
+                dtypes[name] = column.type
+        return dtypes
+
+    def cell_types_of_copies(self) -> dict[str, CellType | None]:
+        """The columns that are cells of text in every file. None where they agree on no type."""
+        types_by_source = [(source, source.types) for source in self.sources]
+        agreed = {}
         for name in self.names:
-            having = [source for source, kinds in held if name in kinds]
-            if having and all(source.has_cells(name) for source in having):
-                copied = (source.spec_of_copy(name) for source in having)
-                shown = cells.share_conventions([spec for spec in copied if spec.kind != "empty"])
-                agreed = (
-                    len({(spec.kind, spec.convention, types.family(spec.type)) for spec in shown})
-                    == 1
-                )
-                typed = agreed and not any(
-                    spec.kind == "text" or spec.padded or spec.doubt for spec in shown
-                )
-                specs[name] = shown[0] if typed else None
-        return specs
+            holders = [source for source, dtypes in types_by_source if name in dtypes]
+            if holders and all(source.has_cells(name) for source in holders):
+                agreed[name] = _agreed([source.cell_type_of_copy(name) for source in holders])
+        return agreed
 
     def stays_text(self, name: str) -> bool:
         """Whether its cells are copied as text even if they are used as numbers."""
-        specs = (source.specs.get(name, cells.TEXT) for source in self.sources)
-        return any(spec.padded or (spec.quoted and spec.kind == "number") for spec in specs)
+        for source in self.sources:
+            cell_type = source.cell_types.get(name, cell_types.TEXT)
+            if cell_type.padded or (cell_type.quoted and cell_type.kind == "number"):
+                return True
+        return False
 
-    def select(
-        self,
-        columns: Sequence[str] | None,
-        numbers: Iterable[str] = (),
-        raw: Iterable[str] = (),
-        keys: Iterable[str] = (),
-    ) -> "Plan":
-        """The plan for some columns, or for all, those that first show further down included.
-
-        Whole numbers with leading zeros stay text unless they are among `numbers`. Each column in
-        `raw` also gets a `RAW` copy. The cells of `keys` each keep their own type.
-        """
-        plan: Plan = copy.copy(self)
-        plan._asked = set(numbers), set(keys)
-        plan.sources = [source.apart() for source in self.sources]
-        held = [source.types for source in plan.sources]
-        fields = []
-        for name in self.names if columns is None else columns:
-            if name not in self._partitions and not any(name in kinds for kinds in held):
+    def _check_options(self) -> None:
+        for name in self.options.types:
+            if name not in self.names:
                 raise unknown_column(name, self.names)
-            having = [
-                (source, kinds[name])
-                for source, kinds in zip(plan.sources, held, strict=True)
-                if name in kinds
-            ]
-            kind = plan._settled(name, having)
-            fields.append((name, self._partitions[name].type if not having else kind))
-        plan.schema = pa.schema([*fields, *((name + RAW, pa.string()) for name in raw)])
-        plan.open_ended = columns is None
-        return plan
-
-    def read(self, number: int, reading: Reading) -> Iterator[pa.Table]:
-        """The batches of one part."""
-        for count, (file, path, source, table) in enumerate(
-            self._tables(self.parts[number], reading)
-        ):
-            notes = {
-                ORIGIN_FILE: path,
-                ORIGIN_PART: f"{number} {count}",
-                ROW_NAMES: self.row_names or "",
-            }
-            notes |= kept_metadata(table.schema) if self._alike else {}
-            if not table.schema.equals(self.schema):
-                with about(path):
-                    table = self._conformed(table, file)
-            if self.options.na_values:
-                table = self._blanked(table, source)
-            yield table.replace_schema_metadata(notes)
-
-    def _settled(self, name: str, having: list[tuple[Source, pa.DataType]]) -> pa.DataType:
-        numbers, keys = self._asked
-        as_keys = name in keys and name not in numbers and name not in self.options.types
-        return (as_keys and settling.settle_keys(name, having)) or settling.settle(
-            name, having, name in numbers
-        )
-
-    def _columns_in(self, source: Source) -> list[str]:
-        own = source.types
-        return [name for name in self.schema.names if name.removesuffix(RAW) in own]
-
-    def _tables(
-        self, part: sharing.Part, reading: Reading
-    ) -> Iterator[tuple[int, str, Source, pa.Table]]:
-        """Each with its file's number and path, and what it was read as."""
-        model = copy.copy(self.sources[0])
-        for number in part.files:
-            if not self.is_sampled:
-                source = copy.copy(self.sources[number])  # a reader may keep notes on it
-                columns, ranges = self._columns_in(source), [(part.start, part.end)]
-            else:
-                file = files.File(self._paths[number], self._sizes[number]).held()
-                if (
-                    part.end == 1
-                    and (table := model.read_alike(file, self._columns_in(model))) is not None
-                ):
-                    yield number, file.path, model, table
-                    continue
-                source, columns = self._admitted(formats.inspect(file, self.options))
-                ranges = [each[:2] for each in source.parts()[part.start :: part.end]]
-            source.open_ended, source.copies = self.open_ended, self.used is not None
-            for start, end in ranges:
-                for table in copy.copy(source).read(start, end, columns, reading):
-                    yield number, source.file.path, source, table
-
-    def _admitted(self, source: Source) -> tuple[Source, list[str]]:
-        """A file that was not in the sample, with its types settled beside those, and the columns
-        to read of it.
-        """
-        _check_related(source, self.sources[0])
-        own, known = dict(source.types), set(self.names)
-        more = [name for name in own if name not in known] if self.open_ended else []
-        for name in [*self._columns_in(source), *more]:
-            if name.endswith(RAW):
-                if not source.has_cells(name.removesuffix(RAW)):
-                    raise DataError(
-                        f"{source.file.path}: it is not text, as the files beside it are"
-                    )
-            elif name in source.specs or own[name] != self.sources[0].types.get(name):
-                peers = [each.apart() for each in self.sources if name in each.types]
-                self._settled(name, [(each, each.types[name]) for each in [*peers, source]])
-                if (
-                    source.specs.get(name) == cells.TEXT
-                    and peers
-                    and self.schema.field(name).type == pa.int64()
-                ):
-                    advice = f"pass --types {name}=text or --types {name}=number"
-                    raise DataError(
-                        f"{source.file.path}: only here column {name!r} has leading zeros; {advice}"
-                    )
-        copied = [
-            name + RAW if self.used is not None and source.has_cells(name) else name
-            for name in more
-        ]
-        return source, [*self._columns_in(source), *copied]
-
-    def _conformed(self, table: pa.Table, file: int) -> pa.Table:
-        read, columns = dict(zip(table.column_names, table.columns, strict=True)), {}
-        for name, kind in zip(self.schema.names, self.schema.types, strict=True):
-            if name in read:
-                columns[name] = settling.widened(read.pop(name), kind)
-            elif name.removesuffix(RAW) in self._partitions:
-                columns[name] = pa.repeat(
-                    self._partitions[name.removesuffix(RAW)][file].cast(kind), table.num_rows
-                )
-            else:
-                columns[name] = pa.nulls(
-                    table.num_rows, kind.storage_type if isinstance(kind, pa.OpaqueType) else kind
-                )
-        columns, notes = columns | read, {field.name: field.metadata for field in table.schema}
-        fields = [
-            pa.field(name, column.type, metadata=notes.get(name))
-            for name, column in columns.items()
-        ]
-        return pa.Table.from_arrays(list(columns.values()), schema=pa.schema(fields))
-
-    def _blanked(self, table: pa.Table, source: Source) -> pa.Table:
-        """A typed column that is also copied keeps its marks in a `RAW` twin."""
-        for i, field in enumerate(table.schema):
-            wanted = not field.name.endswith(RAW) if self.used is None else field.name in self.used
-            if wanted and len(table) and encodings.type_of(field) == field.type:
-                if self.used is not None and not source.has_cells(field.name):
-                    table = table.append_column(field.with_name(field.name + RAW), table[i])
-                column = markers.blanked(table[i].combine_chunks(), self.options.na_values)
-                table = table.set_column(
-                    i, field.with_type(column.type).with_nullable(True), column
-                )
-        return table
+        used = {name for source in self.sources for name in source.options_used}
+        if self.partitions:
+            used.add("types")
+        idle = [name for name in self.options.given() if name not in used]
+        if idle:
+            warn(
+                "these options have no effect on input of this format: "
+                f"{listing(idle)}, for {self.sources[0].file.path}"
+            )
 
 
-def kept_metadata(schema: pa.Schema) -> dict[Any, Any]:
-    """What stays true when columns are added. Spark's own schema, for one, would hide them."""
-    return {
-        key: value for key, value in (schema.metadata or {}).items() if key in (b"pandas", b"geo")
-    }
-
-
-def _check_related(source: Source, first: Source) -> None:
-    if (
-        source.types
-        and first.types
-        and rollups.holds_summaries(source.types) != rollups.holds_summaries(first.types)
-    ):
-        summaries, rows = (
-            (source, first) if rollups.holds_summaries(source.types) else (first, source)
-        )
-        raise rollups.beside_rows(summaries.file.path, rows.file.path)
-    if source.types and first.types and source.types.keys().isdisjoint(first.types):
+def check_related(source: Source, first: Source) -> None:
+    """Refuses two files that cannot be parts of one table."""
+    if not source.types or not first.types:
+        return
+    if source.is_table_of_summaries and not first.is_table_of_summaries:
+        raise summaries_beside_rows(source.file.path, first.file.path)
+    if first.is_table_of_summaries and not source.is_table_of_summaries:
+        raise summaries_beside_rows(first.file.path, source.file.path)
+    if source.types.keys().isdisjoint(first.types):
         raise DataError(f"{source.file.path}: it has no column in common with {first.file.path}")
 
 
-def _is_empty(file: files.File, among: int) -> bool:
-    """A line break alone is what `WriteTable` writes where no row came."""
-    return not file.size or (file.size == 1 < among and file.identified().magic == b"\n")
+def _agreed(in_each_file: list[CellType]) -> CellType | None:
+    shown = cell_types.share_conventions([each for each in in_each_file if each.kind != "empty"])
+    ways = {(each.kind, each.convention, types.family(each.dtype)) for each in shown}
+    is_text = any(each.kind == "text" or each.padded or each.ambiguous_cell for each in shown)
+    return shown[0] if len(ways) == 1 and not is_text else None
+
+
+def _is_empty(file: File, num_files: int) -> bool:
+    if file.size == 1 and num_files > 1:
+        return file.identified().magic == b"\n"  # what `WriteTable` writes where no row came
+    return file.size == 0

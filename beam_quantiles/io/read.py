@@ -1,8 +1,10 @@
-"""`ReadTable`."""
+"""`ReadTable`: from files to Arrow tables."""
 
 import copy
+import enum
 import itertools
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -12,104 +14,144 @@ import pyarrow as pa
 from beam_quantiles.columns.batch import ORIGIN_PART, names_of
 from beam_quantiles.io import finding
 from beam_quantiles.io.options import ReadOptions
-from beam_quantiles.io.plan import Plan
+from beam_quantiles.io.plan import Plan, look_at
+from beam_quantiles.io.scan import Scan
 from beam_quantiles.io.source import BadRow, Reading
 from beam_quantiles.kernels import threads
 from beam_quantiles.transforms import coders, combining, diagnostics, sources
 
 Path = str | os.PathLike[str]
-_SAID = ("rows", "tables")
+_BAD = "bad"  # the tag of the second output
+_NO_PART = -1  # in the place of a part's number, if the files have none
+
 
 # Called with the number of input bytes just read, when reading happens in this process.
 progress_listeners: list[Callable[[float], None]] = []
 
 
+class BadRows(enum.Enum):
+    """What becomes of them."""
+
+    FAIL = enum.auto()
+    DROPPED = enum.auto()  # in a second pass, as the first has reported them
+    AS_ROWS = enum.auto()  # a second output, of `BadRow`s
+    AS_TABLES = enum.auto()  # a second output, of tables that `WriteTable` keeps in order
+
+
 class Outputs(NamedTuple):
-    good: Any
-    bad: Any
+    good: beam.PCollection
+    bad: beam.PCollection
+
+
+class _Progress(NamedTuple):
+    """A batch, and what the reader has noted since the last one."""
+
+    table: pa.Table
+    bad_rows: list[BadRow]
+    counts: Counter[str]
+    done: float  # the share of the part; 1 only after its last rows
 
 
 class _ReadFn(sources.SourceFn):
-    def __init__(self, plan: Plan, tolerant: str | None, counted: bool) -> None:
+    """From the number of a part to its batches."""
+
+    def __init__(self, scan: Scan, bad_rows: BadRows, counted: bool) -> None:
         super().__init__()
-        self._plan, self._tolerant, self._counted = plan, tolerant, counted
-        self.schema, self.size = plan.schema, sum(part.size for part in plan.parts)
+        self._scan = scan
+        self._bad_rows = bad_rows
+        self._counted = counted
+        self.schema = scan.schema
+        self.size = sum(part.size for part in scan.plan.parts)
 
     def reader(self) -> beam.PTransform:
-        return ReadPlan(self._plan, self._tolerant and "unsaid", counted=False)
+        bad_rows = BadRows.FAIL if self._bad_rows is BadRows.FAIL else BadRows.DROPPED
+        return ReadScan(self._scan, bad_rows, counted=False)
 
-    def process(self, number: int) -> Iterator[Any]:
-        if number <= 0 and self._tolerant == "tables":
-            yield beam.pvalue.TaggedOutput("bad", _bad_table([], -1, 0))
-        if number < 0:
-            yield pa.Table.from_batches([], self._plan.schema)
+    def process(self, part: int) -> Iterator[Any]:
+        # An empty table still says what the columns are.
+        if part in (0, _NO_PART) and self._bad_rows is BadRows.AS_TABLES:
+            yield beam.pvalue.TaggedOutput(_BAD, _table_of_bad_rows([], _NO_PART, 0))
+        if part == _NO_PART:
+            yield self._no_rows()
             return
-        reported, rows, faulty = 0.0, 0, itertools.count()
-        batches = threads.ahead(self._batches(number))
-        while reported < 1:
-            with self._counting(self._counted) as counts:
-                table, bad_rows, more, done = next(batches)
-                counts.update(
-                    more, rows_read=table.num_rows + len(bad_rows), bad_rows=len(bad_rows)
-                )
-            if bad_rows and self._tolerant == "tables":
-                yield beam.pvalue.TaggedOutput("bad", _bad_table(bad_rows, number, next(faulty)))
-            elif self._tolerant == "rows":
-                yield from (beam.pvalue.TaggedOutput("bad", row) for row in bad_rows)
-            if table.num_rows or (done == 1 and not rows and not number):
-                yield table  # an empty one still says what the columns are
+
+        steps = threads.ahead(self._read(part))
+        bad_table_numbers = itertools.count()
+        num_rows = 0
+        done = 0.0
+        while done < 1:
+            with self._counting(in_metrics=self._counted) as counts:
+                step = next(steps)
+                counts.update(step.counts)
+                counts["rows_read"] += step.table.num_rows + len(step.bad_rows)
+                counts["bad_rows"] += len(step.bad_rows)
+
+            if step.bad_rows and self._bad_rows is BadRows.AS_TABLES:
+                table = _table_of_bad_rows(step.bad_rows, part, next(bad_table_numbers))
+                yield beam.pvalue.TaggedOutput(_BAD, table)
+            elif self._bad_rows is BadRows.AS_ROWS:
+                yield from (beam.pvalue.TaggedOutput(_BAD, row) for row in step.bad_rows)
+
+            num_rows += step.table.num_rows
+            first_part_was_empty = part == 0 and step.done == 1 and num_rows == 0
+            if step.table.num_rows or first_part_was_empty:
+                yield step.table
+
             for listener in progress_listeners:
-                listener((done - reported) * self._plan.parts[number].size)
-            reported, rows = done, rows + table.num_rows
+                listener((step.done - done) * self._scan.plan.parts[part].size)
+            done = step.done
 
-    def _batches(self, number: int) -> Iterator[tuple[pa.Table, list[BadRow], Any, float]]:
-        reading = Reading(bool(self._tolerant))
-        for table in self._plan.read(number, reading):
-            yield table, reading.bad_rows, reading.counts, min(reading.done, 0.999)
-            reading.bad_rows, reading.counts = [], type(reading.counts)()
-        yield pa.Table.from_batches([], self._plan.schema), [], reading.counts, 1.0
+    def _read(self, part: int) -> Iterator[_Progress]:
+        reading = Reading(tolerant=self._bad_rows is not BadRows.FAIL)
+        for table in self._scan.read(part, reading):
+            yield _Progress(table, reading.bad_rows, reading.counts, min(reading.done, 0.999))
+            reading.bad_rows = []
+            reading.counts = Counter()
+        yield _Progress(self._no_rows(), [], reading.counts, 1.0)
+
+    def _no_rows(self) -> pa.Table:
+        return pa.Table.from_batches([], self.schema)
 
 
-def _bad_table(rows: list[BadRow], part: int, number: int) -> pa.Table:
-    schema = pa.schema(
-        dict.fromkeys(BadRow._fields, pa.string()), {ORIGIN_PART: f"{part} {number}"}
-    )
+def _table_of_bad_rows(rows: list[BadRow], part: int, number: int) -> pa.Table:
+    fields = dict.fromkeys(BadRow._fields, pa.string())
+    schema = pa.schema(fields, metadata={ORIGIN_PART: f"{part} {number}"})
     return pa.Table.from_pylist([row._asdict() for row in rows], schema)
 
 
-def _numbers(_: bytes, count: int) -> Iterable[int]:
-    """The parts' numbers, or -1 if there are none."""
-    return range(count) or [-1]
+def _part_numbers(_: bytes, count: int) -> Iterable[int]:
+    return range(count) or [_NO_PART]
 
 
-class ReadPlan(beam.PTransform):
-    """Reads files that have been looked at already.
+class ReadScan(beam.PTransform):
+    """`ReadTable`, for files that have been looked at already.
 
     A second reading of them need not be `counted` in the metrics.
-
-    If it is `tolerant`, bad rows stay "unsaid", or come as "rows", or as "tables" that `WriteTable`
-    keeps in order.
     """
 
-    def __init__(self, plan: Plan, tolerant: str | None = None, counted: bool = True) -> None:
+    def __init__(self, scan: Scan, bad_rows: BadRows = BadRows.FAIL, counted: bool = True) -> None:
         super().__init__()
-        self._plan, self._tolerant, self._fn = plan, tolerant, _ReadFn(plan, tolerant, counted)
+        self._scan = scan
+        self._bad_rows = bad_rows
+        self._counted = counted
 
     def expand(self, begin: Any) -> Any:
-        numbers = combining.once(begin.pipeline, "Start") | "Parts" >> beam.FlatMap(
-            _numbers, len(self._plan.parts)
+        num_parts = len(self._scan.plan.parts)
+        start = combining.once(begin.pipeline, "Start")
+        parts = start | "Parts" >> beam.FlatMap(_part_numbers, num_parts)
+        if num_parts > 1:
+            parts |= "Spread" >> beam.Reshuffle()
+
+        bad_type = {BadRows.AS_ROWS: BadRow, BadRows.AS_TABLES: coders.Table}.get(self._bad_rows)
+        good, *bad = diagnostics.apply(
+            parts,
+            "Read",
+            _ReadFn(self._scan, self._bad_rows, self._counted),
+            output=coders.Table,
+            tagged={_BAD: bad_type} if bad_type else None,
+            reports=self._counted,
         )
-        if len(self._plan.parts) > 1:
-            numbers |= "Spread" >> beam.Reshuffle()
-        bad = (
-            {"bad": BadRow if self._tolerant == "rows" else coders.Table}
-            if self._tolerant in _SAID
-            else {}
-        )
-        good, *others = diagnostics.apply(
-            numbers, "Read", self._fn, output=coders.Table, tagged=bad, reports=self._fn._counted
-        )
-        return Outputs(good, *others) if others else good
+        return Outputs(good, *bad) if bad else good
 
 
 def bytes_to_read(pipeline: beam.Pipeline) -> int:
@@ -118,7 +160,8 @@ def bytes_to_read(pipeline: beam.Pipeline) -> int:
 
     class Visitor(beam.pipeline.PipelineVisitor):
         def visit_transform(self, step: Any) -> None:
-            if isinstance(fn := getattr(step.transform, "fn", None), _ReadFn):
+            fn = getattr(step.transform, "fn", None)
+            if isinstance(fn, _ReadFn):
                 sizes.append(fn.size)
 
     pipeline.visit(Visitor())
@@ -135,6 +178,9 @@ class ReadTable(beam.PTransform):
     Args:
         paths: One or more files, folders or globs, on any of Beam's file systems.
         columns: The columns to read; None for all.
+
+    Example:
+        table = pipeline | bq.ReadTable("events/*.csv", ["age", "income"], decimal=",")
     """
 
     def __init__(
@@ -157,10 +203,11 @@ class ReadTable(beam.PTransform):
         split_bytes: int = ReadOptions.split_bytes,
     ) -> None:
         super().__init__()
-        self._paths = [
-            os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)
-        ]
-        self._columns, self._tolerant = names_of(columns, "columns"), False
+        if isinstance(paths, str | os.PathLike):
+            paths = [paths]
+        self._paths = [os.fspath(path) for path in paths]
+        self._columns = names_of(columns, "columns")
+        self._bad_rows = BadRows.FAIL
         self._options = ReadOptions(
             format=format,
             delimiter=delimiter,
@@ -178,11 +225,9 @@ class ReadTable(beam.PTransform):
         )
 
     def with_bad_rows(self) -> Self:
-        """Sets bad rows aside and does not fail: the result is then `(good, bad)`, the second of
-        `BadRow`s.
-        """
+        """Sets bad rows aside. The result is then `(good, bad)`, the second of `BadRow`s."""
         transform: Self = copy.copy(self)
-        transform._tolerant = True
+        transform._bad_rows = BadRows.AS_ROWS
         return transform
 
     def display_data(self) -> dict[str, Any]:
@@ -192,7 +237,7 @@ class ReadTable(beam.PTransform):
         }
 
     def expand(self, begin: Any) -> Any:
-        plan = Plan.of(finding.find(self._paths), self._options, self._columns or ()).select(
-            self._columns
-        )
-        return ReadPlan(plan, "rows" if self._tolerant else None).expand(begin)
+        files = finding.find(self._paths)
+        heads = look_at(files, self._options, needed=self._columns or ())
+        scan = Scan(Plan(heads, self._options), self._columns)
+        return ReadScan(scan, self._bad_rows).expand(begin)

@@ -1,4 +1,4 @@
-"""`Save`."""
+"""`Save`: from results or summaries to the file that their `load` reads."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -6,12 +6,13 @@ from typing import Any
 
 import apache_beam as beam
 from apache_beam.transforms.trigger import AccumulationMode
+from apache_beam.utils.timestamp import Timestamp
 
 from beam_quantiles import storage
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.api.results import Results
 from beam_quantiles.errors import UsageError, warn
-from beam_quantiles.io import write
+from beam_quantiles.io import writers
 from beam_quantiles.transforms import combining, panes, windows
 
 _WINDOW = "{window}"
@@ -26,12 +27,15 @@ class Save(beam.PTransform):
     Args:
         path: A local path or a URI. Outside the global window it must have `{window}` in it, which
             becomes the window's start and end in UTC, such as `20260101T000000Z-20260101T010000Z`.
+
+    Example:
+        table | bq.BucketBoundaries(10, by="region") | bq.Save("cuts.json")
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__()
         self._path = storage.absolute(path)
-        if write.names_a_table(self._path):
+        if writers.names_a_table(self._path):
             raise UsageError(f"Save writes JSON or summaries; WriteTable writes {os.fspath(path)}")
 
     def display_data(self) -> dict[str, Any]:
@@ -43,48 +47,37 @@ class Save(beam.PTransform):
             raise UsageError(
                 f"each window needs a file of its own, so put {_WINDOW} in the path {self._path}"
             )
-        if (
-            not combining.fires_once(results)
-            and windowing.accumulation_mode != AccumulationMode.ACCUMULATING
-        ):
+        fires_once = combining.fires_once(results)
+        if not fires_once and windowing.accumulation_mode != AccumulationMode.ACCUMULATING:
             raise UsageError(
                 "a later pane would replace the file with only its own rows; accumulate the panes"
             )
-        fn = panes.PanesFn(
+
+        number_panes = panes.PanesFn(
             (Results, FeatureSummaries),
             "Save takes Boundaries, FeatureQuantiles, Drift or FeatureSummaries",
         )
-        found = results | "Gather" >> beam.ParDo(fn).with_output_types(panes.Pane)
-        if results.is_bounded and windowing.is_default():
-            step = beam.FlatMap(
-                _save_all, self._path.replace(_WINDOW, "global"), beam.pvalue.AsIter(found)
-            )
-            return combining.once(results.pipeline, "Once") | "Write" >> step.with_output_types(str)
-        named = found | "Name" >> beam.Map(_named, self._path).with_output_types(
-            tuple[str, panes.Pane]
-        )
-        gather = (
-            beam.GroupByKey()
-            if combining.fires_once(results)
-            else beam.CombinePerKey(panes.LatestPanesFn())
-        )
-        return (
-            named
-            | gather
-            | "Write"
-            >> beam.FlatMap(_save_window, windows.has_shared_windows(results)).with_output_types(
-                str
-            )
-        )
+        all_panes = results | "Gather" >> beam.ParDo(number_panes).with_output_types(panes.Pane)
+        if combining.is_one_window(results):
+            path = self._path.replace(_WINDOW, "global")
+            save = beam.FlatMap(_save_all, path, beam.pvalue.AsIter(all_panes))
+            return combining.once(results.pipeline, "Once") | "Write" >> save.with_output_types(str)
+
+        key_by_path = beam.Map(_with_path, self._path).with_output_types(tuple[str, panes.Pane])
+        group = beam.GroupByKey() if fires_once else beam.CombinePerKey(panes.LatestPanesFn())
+        save = beam.FlatMap(_save_window, windows.has_shared_windows(results))
+        return all_panes | "Name" >> key_by_path | group | "Write" >> save.with_output_types(str)
 
 
-def _named(pane: Any, path: str, window: Any = beam.DoFn.WindowParam) -> tuple[str, Any]:
+def _with_path(pane: Any, path: str, window: Any = beam.DoFn.WindowParam) -> tuple[str, Any]:
     if isinstance(window, beam.window.GlobalWindow):
         return path.replace(_WINDOW, "global"), pane
-    ends = (
-        time.to_rfc3339().replace("-", "").replace(":", "") for time in (window.start, window.end)
-    )
-    return path.replace(_WINDOW, "-".join(ends)), pane
+    span = f"{_compact(window.start)}-{_compact(window.end)}"
+    return path.replace(_WINDOW, span), pane
+
+
+def _compact(time: Timestamp) -> str:
+    return str(time.to_rfc3339()).replace("-", "").replace(":", "")
 
 
 def _save_window(
@@ -103,8 +96,8 @@ def _save_window(
     yield path
 
 
-def _save_all(_: bytes, path: str, found: Iterable[Any]) -> list[str]:
-    whole = panes.latest(found)
+def _save_all(_: bytes, path: str, all_panes: Iterable[Any]) -> list[str]:
+    whole = panes.latest(all_panes)
     if whole is None:
         warn(f"there are no results, so {path} is not written")
         return []

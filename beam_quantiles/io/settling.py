@@ -7,99 +7,109 @@ import pyarrow as pa
 
 from beam_quantiles.columns import types
 from beam_quantiles.errors import DataError, about
-from beam_quantiles.io import files
+from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import Source
-from beam_quantiles.io.text import cells
+from beam_quantiles.io.text import cell_types, cells
+from beam_quantiles.io.text.cell_types import CellType
+
+Holders = list[tuple[Source, pa.DataType]]  # the files that have a column, with its type in each
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
-def settle(name: str, having: list[tuple[Source, pa.DataType]], number: bool) -> pa.DataType:
-    """One type for a column of several files. Text files are told how to read it."""
-    texts = [source for source, _ in having if name in source.specs]
-    specs = cells.share_conventions([source.specs[name] for source in texts])
-    if not number and any(spec.padded for spec in specs):
-        specs = [cells.TEXT] * len(specs)
-    for source, spec in zip(texts, specs, strict=True):
+def settle(name: str, holders: Holders, as_number: bool) -> pa.DataType:
+    """Returns the column's type, and tells the text files how to read it.
+
+    Whole numbers with leading zeros make it text, unless it is wanted `as_number`.
+    """
+    text_files = [source for source, _ in holders if name in source.cell_types]
+    settled = cell_types.share_conventions([source.cell_types[name] for source in text_files])
+    if not as_number and any(cell_type.padded for cell_type in settled):
+        settled = [cell_types.TEXT] * len(settled)
+    for source, cell_type in zip(text_files, settled, strict=True):
         with about(source.file.path):
-            spec.check(name)
-        source.specs[name] = spec
-    common, first = types.NULL, ""
-    for source, own in having:
-        kind = source.specs[name].type if name in source.specs else own
+            cell_type.check_unambiguous(name)
+        source.cell_types[name] = cell_type
+
+    common = types.NULL
+    first_path = ""  # of a file with values
+    for source, dtype in holders:
+        if name in source.cell_types:
+            dtype = source.cell_types[name].dtype
+        if common == types.NULL:
+            first_path = source.file.path
         try:
-            common, first = (
-                _common(common, kind),
-                first if common != types.NULL else source.file.path,
-            )
+            common = _common_type(common, dtype)
         except (DataError, pa.ArrowException):
-            advice = f"; pass --types {name}=text or --types {name}=number" if texts else ""
+            advice = f"; pass --types {name}=text or --types {name}=number" if text_files else ""
             raise DataError(
-                f"column {name!r} is {common} in {first} but {kind} in {source.file.path}{advice}"
+                f"column {name!r} is {common} in {first_path} but {dtype} in "
+                f"{source.file.path}{advice}"
             ) from None
-    if model := next((spec for spec in specs if spec.kind != "empty"), None):
-        for source in texts:
-            if source.specs[name].kind == "empty":
-                source.specs[name] = dataclasses.replace(model, padded=False)
+
+    # A file whose head has no value in the column is read like the first that has.
+    shown = [cell_type for cell_type in settled if cell_type.kind != "empty"]
+    for source in text_files:
+        if shown and source.cell_types[name].kind == "empty":
+            source.cell_types[name] = dataclasses.replace(shown[0], padded=False)
     return common
 
 
-def settle_keys(name: str, having: list[tuple[Source, pa.DataType]]) -> pa.DataType | None:
-    """Tells text files to read the column as keys, unless it holds times or booleans."""
-    texts = [source for source, _ in having if source.has_cells(name)]
-    if not texts or any(
-        source.specs[name].kind in ("time", "clock", "bool", "nested") for source in texts
-    ):
+def settle_as_keys(name: str, holders: Holders) -> pa.DataType | None:
+    """Tells text files to read the column as keys. None if it holds times or booleans."""
+    text_files = [source for source, _ in holders if source.has_cells(name)]
+    kinds = {source.cell_types[name].kind for source in text_files}
+    if not kinds or kinds & {"time", "clock", "bool", "nested"}:
         return None
-    kind = (
-        pa.int64()
-        if all(source.specs[name].kind not in ("text", "span") for source in texts)
-        else pa.string()
-    )
-    for source in texts:
-        source.specs[name] = cells.Spec("key", kind, source.specs[name].convention)
-    return kind
+    dtype = pa.string() if kinds & {"text", "span"} else pa.int64()
+    for source in text_files:
+        source.cell_types[name] = CellType("key", dtype, source.cell_types[name].convention)
+    return dtype
 
 
-def _common(a: pa.DataType, b: pa.DataType) -> pa.DataType:
-    if a == b or types.NULL in (a, b):
-        return b if a == types.NULL else a
-    a, b = (kind.value_type if pa.types.is_dictionary(kind) else kind for kind in (a, b))
-    if types.family(a) and types.family(b):
-        return types.common_type(a, b)
-    return pa.unify_schemas(
-        [pa.schema([("", kind)]) for kind in (a, b)], promote_options="permissive"
-    )[0].type
-
-
-def widened(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+def widened(column: pa.ChunkedArray, dtype: pa.DataType) -> pa.ChunkedArray:
     """The column in the table's type, or as it is if that would change a value."""
     try:
-        return (
-            column
-            if column.type == kind or _common(column.type, kind) != kind
-            else column.cast(kind)
-        )
+        if column.type != dtype and _common_type(column.type, dtype) == dtype:
+            return column.cast(dtype)
     except (DataError, pa.ArrowException):
-        return column
+        pass
+    return column
 
 
-def partition_columns(found: Sequence[files.File], options: ReadOptions) -> dict[str, pa.Array]:
+def partition_columns(files: Sequence[File], options: ReadOptions) -> dict[str, pa.Array]:
     """For each key of the key=value folders, its value in each file."""
     columns = {}
-    for name in dict.fromkeys(name for file in found for name, _ in file.partitions):
-        texts = [dict(file.partitions).get(name) for file in found]
-        text = pa.array(
-            [None if text == "__HIVE_DEFAULT_PARTITION__" else text for text in texts], pa.string()
-        )
-        spec = cells.infer(text, options, options.types.get(name))
-        typed, bad = cells.convert(text, spec, options)
+    for name in dict.fromkeys(key for file in files for key, _ in file.partitions):
+        values = [dict(file.partitions).get(name) for file in files]
+        values = [None if value == _NULL_PARTITION else value for value in values]
+        text = pa.array(values, pa.string())
+        cell_type = cells.infer(text, options, options.types.get(name))
+        typed, bad = cells.convert(text, cell_type, options)
         # Folders that are named apart must stay apart, as 7 and 07 or NA and null would not.
-        columns[name] = (
-            text
-            if spec.doubt
-            or bad.any()
-            or len(typed.unique()) < len(text.unique())
-            or typed.null_count > text.null_count
-            else typed
+        joins_folders = (
+            len(typed.unique()) < len(text.unique()) or typed.null_count > text.null_count
         )
+        stays_text = cell_type.ambiguous_cell or bad.any() or joins_folders
+        columns[name] = text if stays_text else typed
     return columns
+
+
+def _common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:
+    if first == types.NULL:
+        return second
+    if second in (first, types.NULL):
+        return first
+    if pa.types.is_dictionary(first):
+        first = first.value_type
+    if pa.types.is_dictionary(second):
+        second = second.value_type
+    if types.family(first) and types.family(second):
+        return types.common_type(first, second)
+    return promoted([first, second])
+
+
+def promoted(dtypes: Sequence[pa.DataType]) -> pa.DataType:
+    """What Arrow widens them all to. It raises its own error if there is no such type."""
+    schemas = [pa.schema({"": dtype}) for dtype in dtypes]
+    return pa.unify_schemas(schemas, promote_options="permissive")[0].type

@@ -1,4 +1,4 @@
-"""The names of an output's files."""
+"""The names of an output's files: `NAME.csv`, or `NAME-00000-of-00002.csv` and so on."""
 
 import os
 import re
@@ -9,31 +9,32 @@ from beam_quantiles.errors import check_integer, listing, warn
 
 
 def names(path: str, count: int) -> list[str]:
-    stem, suffix = os.path.splitext(path)
     if check_integer("num_shards", count, 1, limits.SHARDS) == 1:
         return [path]
-    return [f"{stem}-{i:05}-of-{count:05}{suffix}" for i in range(count)]
+    stem, suffix = os.path.splitext(path)
+    return [f"{stem}-{number:05}-of-{count:05}{suffix}" for number in range(count)]
 
 
 def among(path: str, others: Iterable[str]) -> list[str]:
     """The shards of `path` that have the same last name as one of some other paths."""
     stem, suffix = os.path.splitext(path)
-    pattern = re.compile(
-        rf"{re.escape(os.path.basename(stem))}(-\d{{5}}-of-\d{{5}}){re.escape(suffix)}"
-    )
-    return [
-        stem + found[1] + suffix
-        for other in others
-        if (found := pattern.fullmatch(os.path.basename(other)))
-    ]
+    last_name = re.escape(os.path.basename(stem))
+    pattern = re.compile(rf"{last_name}(?P<numbers>-\d{{5}}-of-\d{{5}}){re.escape(suffix)}")
+    matches = (pattern.fullmatch(os.path.basename(other)) for other in others)
+    return [stem + match["numbers"] + suffix for match in matches if match]
 
 
 def beside(path: str) -> list[str]:
     """The shards of `path` that are there now."""
-    found = storage.listing(os.path.splitext(path)[0] + "-", lambda _: False)
-    return sorted(set(among(path, (each.path for each in found))) & {each.path for each in found})
+    stem, _ = os.path.splitext(path)
+    existing = {entry.path for entry in storage.listing(f"{stem}-", descend=lambda _: False)}
+    return sorted(existing.intersection(among(path, existing)))
 
 
 def warn_of_stale(path: str, written: Iterable[str]) -> None:
-    if stale := {*beside(path), *[path] * storage.exists(path)} - set(written):
-        warn(f"files of an earlier run lie beside the output: {listing(sorted(stale), 3)}")
+    existing = set(beside(path))
+    if storage.exists(path):
+        existing.add(path)
+    stale = sorted(existing.difference(written))
+    if stale:
+        warn(f"files of an earlier run lie beside the output: {listing(stale, 3)}")

@@ -1,6 +1,4 @@
-"""Which files are looked at before the job, and how all of them are shared out among
-its workers.
-"""
+"""Which files are looked at before the job, and how all are shared out among its workers."""
 
 import posixpath
 from collections.abc import Sequence
@@ -10,51 +8,63 @@ from beam_quantiles.io.files import File
 from beam_quantiles.io.source import Source
 
 MANY = 64  # files; up to so many are all looked at
-_SAMPLE = 8
-_TOGETHER = 64  # files in one part, at most
+_SAMPLE_FILES = 8
+_MOST_FILES_IN_A_PART = 64
 
 
-class Part(NamedTuple):
-    """A range of a file that was looked at.
+class FilePart(NamedTuple):
+    """An `Extent` of a file that was looked at."""
 
-    Or of files that were not, each one's ranges `[start::end]`.
-    """
-
-    files: range
+    file: int
     start: int
     end: int
     size: int
 
 
-def sample(found: Sequence[File]) -> Sequence[File]:
+class Share(NamedTuple):
+    """Of files that were not looked at: every `num_shares`-th `Extent` of each, from `number`."""
+
+    files: range
+    number: int
+    num_shares: int
+    size: int
+
+
+def sample(files: Sequence[File]) -> Sequence[File]:
     """Evenly spaced from the first to the last, and one for each of the first few endings."""
-    if len(found) <= MANY:
-        return found
-    endings = {posixpath.splitext(found[i].path)[1]: i for i in reversed(range(len(found)))}
-    spaced = (i * (len(found) - 1) // (_SAMPLE - 1) for i in range(_SAMPLE))
-    return [found[i] for i in sorted({*spaced, *sorted(endings.values())[:_SAMPLE]})]
+    if len(files) <= MANY:
+        return files
+    first_by_ending: dict[str, int] = {}
+    for number, file in enumerate(files):
+        first_by_ending.setdefault(posixpath.splitext(file.path)[1], number)
+    chosen = set(list(first_by_ending.values())[:_SAMPLE_FILES])
+    chosen |= {i * (len(files) - 1) // (_SAMPLE_FILES - 1) for i in range(_SAMPLE_FILES)}
+    return [files[number] for number in sorted(chosen)]
 
 
-def parts_of(sources: Sequence[Source]) -> list[Part]:
+def file_parts(sources: Sequence[Source]) -> list[FilePart]:
     return [
-        Part(range(i, i + 1), *part) for i, source in enumerate(sources) for part in source.parts()
+        FilePart(number, *extent)
+        for number, source in enumerate(sources)
+        for extent in source.parts()
     ]
 
 
-def parts(sizes: Sequence[int], split_bytes: int) -> list[Part]:
-    """Small neighbours go together, and a large file is shared."""
-    found: list[Part] = []
-    for i, size in enumerate(sizes):
-        shares = max(round(size / split_bytes), 1) if split_bytes else 1
-        if (
-            found
-            and len((last := found[-1]).files) < _TOGETHER
-            and last.end == 1
-            and last.size + size <= split_bytes
-        ):
-            found[-1] = Part(range(last.files.start, i + 1), 0, 1, last.size + size)
-        else:
-            found += [
-                Part(range(i, i + 1), share, shares, size // shares) for share in range(shares)
-            ]
-    return found
+def shares(sizes: Sequence[int], split_bytes: int) -> list[Share]:
+    """From the files' sizes alone. Small neighbours go together, and a large file is shared."""
+    parts: list[Share] = []
+    for file, size in enumerate(sizes):
+        if parts and _has_room(parts[-1], size, split_bytes):
+            last = parts[-1]
+            parts[-1] = Share(range(last.files.start, file + 1), 0, 1, last.size + size)
+            continue
+        num_shares = max(round(size / split_bytes), 1) if split_bytes else 1
+        for number in range(num_shares):
+            parts.append(Share(range(file, file + 1), number, num_shares, size // num_shares))
+    return parts
+
+
+def _has_room(share: Share, size: int, split_bytes: int) -> bool:
+    if share.num_shares > 1 or len(share.files) >= _MOST_FILES_IN_A_PART:
+        return False
+    return share.size + size <= split_bytes

@@ -9,9 +9,10 @@ from typing import NamedTuple, Self
 import pyarrow as pa
 
 from beam_quantiles.errors import DataError
+from beam_quantiles.io.contents import Contents, contents_of
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
-from beam_quantiles.io.text.cells import Spec
+from beam_quantiles.io.text.cell_types import CellType
 
 # Added to a column's name for a copy of it that holds the cells as they stand in a text file.
 RAW = "\0raw"
@@ -20,93 +21,126 @@ RAW = "\0raw"
 class BadRow(NamedTuple):
     """A row that could not be used.
 
-    `column` and `value` are empty if the fault is not in one cell.
+    Attributes:
+        file: The path of its file.
+        position: "line 17", or "byte 123456" far into a large file.
+        column: The column of the bad cell; empty if the fault is not in one cell.
+        value: That cell.
+        reason: What is wrong with it, such as "is not a number".
+        text: The whole row.
+
+    Example:
+        good, bad = pipeline | bq.ReadTable("events.csv").with_bad_rows()
+        bad | beam.Map(lambda row: print(row.position, row.reason))
     """
 
     file: str
-    position: str  # "line 17", or "byte 123456" far into a large file
+    position: str
     column: str
     value: str
     reason: str
-    text: str  # the whole row
+    text: str
+
+
+class Extent(NamedTuple):
+    """A piece of a file that can be read alone: bytes of text, row groups, or record batches."""
+
+    start: int
+    end: int
+    size: int  # its share of the file's bytes
 
 
 @dataclasses.dataclass
 class Reading:
-    """One reader's account of one part of a file."""
+    """One reader's account of one part of the input.
+
+    Attributes:
+        tolerant: Whether a bad row is set aside. If not, it is an error.
+        bad_rows: Those that were set aside.
+        counts: Of rows that were passed over, by the reason.
+        done: The share of the part that is read.
+    """
 
     tolerant: bool
     bad_rows: list[BadRow] = dataclasses.field(default_factory=list)
     counts: Counter[str] = dataclasses.field(default_factory=Counter)
-    done: float = 0.0  # the share of the part that is read
+    done: float = 0.0
 
     def reject(self, row: BadRow, advice: str = "") -> None:
-        if not self.tolerant:
-            cell = (
-                f", column {row.column!r}: {row.value[:80]!r}"
-                if row.column
-                else f": {row.text[:80]!r}"
-            )
-            advice = f"{advice}, or " if advice else ""
-            raise DataError(
-                f"{row.position}{cell} {row.reason}; "
-                f"{advice}pass --bad-rows FILE to set such rows aside"
-            )
-        self.bad_rows.append(row)
+        if self.tolerant:
+            self.bad_rows.append(row)
+            return
+        if row.column:
+            subject = f"{row.position}, column {row.column!r}: {row.value[:80]!r}"
+        else:
+            subject = f"{row.position}: {row.text[:80]!r}"
+        remedies = filter(None, [advice, "pass --bad-rows FILE to set such rows aside"])
+        raise DataError(f"{subject} {row.reason}; {', or '.join(remedies)}")
 
 
 class Source:
-    """One file, whose head has been looked at."""
+    """One file, whose head has been looked at. Each format is a subclass.
+
+    Attributes:
+        options_used: The `ReadOptions` that mean something for the format.
+        cell_types: For a text format, how each column's cells are read. Other files may settle them
+            further.
+        row_names: The column that only labels its rows, if there is one.
+        keeps_late_columns: Whether to read columns that its head did not show.
+        copies_late_columns: Whether those are wanted as `RAW` text.
+    """
 
     options_used: tuple[str, ...] = ("format", "na_values", "split_bytes")
-    # For a text format, how each column's cells are read. The plan may settle these further from
-    # other files.
-    specs: dict[str, Spec]
 
     def __init__(self, file: File, options: ReadOptions) -> None:
-        self.file, self.options, self.specs = file, options, {}
-        self.open_ended = False  # whether to keep columns that its head did not show
-        self.copies = False  # whether those are wanted as `RAW` text
-        self.row_names: str | None = None  # the column that only labels its rows
+        self.file = file
+        self.options = options
+        self.cell_types: dict[str, CellType] = {}
+        self.row_names: str | None = None
+        self.keeps_late_columns = False
+        self.copies_late_columns = False
+
+    def parts(self) -> list[Extent]:
+        raise NotImplementedError
+
+    def read(
+        self, start: int, end: int, columns: list[str], reading: Reading
+    ) -> Iterator[pa.Table]:
+        """Bounded batches of some columns, or of their `RAW` copies, from one of the `parts`."""
+        raise NotImplementedError
+
+    def read_alike(self, file: File, columns: list[str]) -> pa.Table | None:
+        """The table of another, `held` file that is plainly laid out as this one is.
+
+        None if it needs a look of its own.
+        """
+        return None
 
     @property
     def types(self) -> Mapping[str, pa.DataType]:
-        return {name: spec.type for name, spec in self.specs.items()}
+        return {name: cell_type.dtype for name, cell_type in self.cell_types.items()}
 
-    def apart(self) -> Self:
-        """A copy whose `specs` can be settled anew."""
-        source: Self = copy.copy(self)
-        source.specs = dict(self.specs)
+    @property
+    def is_table_of_summaries(self) -> bool:
+        return contents_of(self.file, self.types) is Contents.TABLE_OF_SUMMARIES
+
+    def copy(self) -> Self:
+        """Whose `cell_types` can be settled anew."""
+        source = copy.copy(self)
+        source.cell_types = dict(self.cell_types)
         return source
 
     def has_cells(self, name: str) -> bool:
         """Whether the column is text in the file, and so has a `RAW` copy."""
         return False
 
-    def spec_of_copy(self, name: str) -> Spec:
+    def cell_type_of_copy(self, name: str) -> CellType:
         """How such a column gets its type when it is only copied."""
-        return self.specs[name]
+        return self.cell_types[name]
 
     def advice(self, name: str) -> str:
         """For a cell that does not fit its column."""
         return (
-            f"pass --na-values if it means missing, --types {name}=text if it is text, --columns "
-            f"to leave {name} out"
+            f"pass --na-values if it means missing, --types {name}=text if it is text, "
+            f"--columns to leave {name} out"
         )
-
-    def read_alike(self, file: File, columns: list[str]) -> pa.Table | None:
-        """The table of a `held` file that is plainly laid out as this one is.
-
-        None if it needs a look of its own.
-        """
-        return None
-
-    def parts(self) -> list[tuple[int, int, int]]:
-        """Ranges that can be read apart: each one's start, end, and size in the file."""
-        raise NotImplementedError
-
-    def read(
-        self, start: int, end: int, columns: list[str], reading: Reading
-    ) -> Iterator[pa.Table]:
-        """Bounded batches of some of this file's columns, or of their `RAW` copies."""
-        raise NotImplementedError

@@ -25,12 +25,12 @@ from beam_quantiles.results.feature import (
 
 Entry = dict[str, Any]  # one feature in a document
 _STRICT = json.JSONEncoder(allow_nan=False)
-_KNOWN_VERSIONS = {"boundaries": (1, 2), "quantiles": (1, 2), "drift": (1,)}
+_VERSIONS = {"boundaries": 2, "quantiles": 2, "splits": 2, "drift": 1}  # all earlier ones are read
 
 
-def header(format_name: str, version: int = 1) -> dict[str, Any]:
+def header(format_name: str) -> dict[str, Any]:
     """What every document starts with."""
-    return {"format": f"beam_quantiles.{format_name}", "version": version}
+    return {"format": f"beam_quantiles.{format_name}", "version": _VERSIONS[format_name]}
 
 
 def document(start: dict[str, Any], list_name: str, entries: Iterable[Entry]) -> str:
@@ -97,7 +97,7 @@ def parse(
     if not isinstance(parsed, dict) or parsed.get("format") != full_name:
         raise DataError(f'not a {format_name} file: its "format" must be "{full_name}"')
     version = parsed.get("version")
-    if version not in _KNOWN_VERSIONS[format_name]:
+    if version not in range(1, _VERSIONS[format_name] + 1):
         raise DataError(f"format version {version!r} is not known; upgrade beam-quantiles")
 
     features = []

@@ -66,6 +66,11 @@ class Feature:
     buckets_checksum: str | None = None
     fit: dict[str, Any] | None = None
 
+    @property
+    def _num_ordinary_buckets(self) -> int:
+        """Without those of special and missing values."""
+        return len(self.values) if self.type == "category" else len(self.values) + 1
+
 
 @dataclasses.dataclass(frozen=True, slots=True, eq=False, kw_only=True)
 class FeatureDrift(Feature):

@@ -70,17 +70,14 @@ class ResultTable(FeatureTable):
         return np.where(self.is_categorical, self.num_category_buckets, self.sizes + 1)
 
     def num_buckets(self) -> np.ndarray:
-        """For each row, with the buckets of special values,
-        and without that of the missing ones.
-        """
+        """For each row: with those of special values, and without that of the missing ones."""
         counts = self.num_ordinary_buckets()
         for values, has_them in self.special_lists():
             counts = counts + len(values) * has_them
         return counts
 
     def absent_buckets(self, absent: str | None) -> np.ndarray:
-        """For each row, the bucket of a sparse entry that is left out: that of 0, or -1 for
-        missing.
+        """For each row, the bucket of a left-out sparse entry: that of 0, or -1 for missing.
 
         Args:
             absent: What such an entry means. None for what it meant in the fit.

@@ -1,3 +1,1 @@
-"""Quantile summaries: their algebra, one alone, many in columns, exact passes, and their stored
-bytes.
-"""
+"""Quantile summaries: their algebra, one alone, many in a table, and their stored bytes."""

@@ -23,6 +23,8 @@ from beam_quantiles.sketch.table import SummaryTable
 
 MAGIC = b"BQCS"
 
+_VERSION = 1
+
 
 @dataclasses.dataclass(frozen=True)
 class CategorySummary:
@@ -60,7 +62,7 @@ class CategorySummary:
 
     def to_bytes(self) -> bytes:
         """The summary in its versioned, checksummed format."""
-        return stored.seal(MAGIC, json.dumps(dataclasses.asdict(self)).encode())
+        return stored.seal(MAGIC, _VERSION, json.dumps(dataclasses.asdict(self)).encode())
 
 
 def pruned(table: SummaryTable) -> SummaryTable:
@@ -125,7 +127,7 @@ def summary_of(row: SummaryTable) -> CategorySummary:
 
 def row_from_bytes(key: str, place: Place, data: bytes) -> SummaryTable:
     """A table of one row, from what `CategorySummary.to_bytes` wrote."""
-    body = stored.unseal(MAGIC, data, "a saved summary of categories")
+    _, body = stored.unseal(MAGIC, _VERSION, data, "a saved summary of categories")
     summary = CategorySummary(**json.loads(body))
     names = pa.array([keys.encode([category]) for category, _ in summary.weights], pa.string())
     weights = np.array([weight for _, weight in summary.weights], np.float64)

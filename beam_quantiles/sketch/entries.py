@@ -1,10 +1,13 @@
 """The algebra of quantile summaries: build, merge and prune. `docs/guarantee.md` has the argument.
 
 A summary keeps some input values. Each unit of input weight is either known to lie exactly at a
-kept value, or is known only to lie between two of them. The second kind is booked twice: as `above`
-the kept value at the lower end of its range, and as `below` the one at the upper end. Merging adds
-these books up, and pruning moves weight outwards, so no rank is ever computed by subtraction from
-the total.
+kept value, or is known only to lie between two of them. The second kind is counted twice: as
+`above` the kept value at the lower end of its range, and as `below` the one at the upper end.
+Merging adds these weights up, and pruning moves weight outwards, so no rank is ever computed by
+subtraction from the total.
+
+A *gap* is the most weight that can lie between two neighbours, and the *budget* is the widest gap
+that a summary may open.
 
 Every function works on any number of summaries at once, each a segment of the same arrays.
 """
@@ -27,86 +30,81 @@ _TAIL_SPEND = 0.625  # of the budget; the tails are what such a summary is for, 
 
 
 class Entries(NamedTuple):
+    """The kept values of some summaries, and what is known of the weight around them.
+
+    Attributes:
+        offsets: Of each summary's segment.
+        values: Distinct and rising in a segment. Its ends are the input's minimum and maximum.
+        weight: Known to be exactly at the value. None if it is 1 everywhere.
+        above: Of dropped rows whose closest known lower limit is this value. None if none is.
+        below: Likewise, upper limit.
+    """
+
     offsets: np.ndarray
-    # Distinct and rising in a segment; its first and last are the input's minimum and maximum.
     values: np.ndarray
-    weight: Any = None  # known to be exactly at the value; None if it is 1 everywhere
-    # Of dropped rows that this value is the closest known lower limit of; None if there are none.
+    weight: Any = None
     above: Any = None
-    below: Any = None  # likewise, upper limit
+    below: Any = None
 
     @property
     def exact(self) -> bool:
         return self.above is None or not np.count_nonzero(self.above)
 
     def filled(self) -> "Entries":
-        """With all books as arrays."""
+        """With arrays in the place of None."""
         if self.above is not None:
             return self
         zeros = np.zeros(len(self.values))
-        return Entries(
-            self.offsets,
-            self.values,
-            zeros + 1 if self.weight is None else self.weight,
-            zeros,
-            zeros,
-        )
+        weight = zeros + 1 if self.weight is None else self.weight
+        return Entries(self.offsets, self.values, weight, zeros, zeros)
 
     def gaps(self) -> np.ndarray:
         """The most weight that can lie strictly between each value and the next."""
         return running_sums(self.above - self.below, self.offsets)
 
     def masses(self, lower: float = 0.5) -> Any:
-        """Each distribution up to a factor, with so much of an uncertain weight at the `lower` end
-        of its range.
+        """Each distribution up to a factor, or None if each value has a mass of 1.
 
-        A half gives the best estimate. The truth lies between what 0 and 1 give.
+        `lower` is the share of an uncertain weight that is put at the lower end of its range. A
+        half gives the best estimate, and the truth lies between what 0 and 1 give.
         """
-        books = [book for book in self[2:] if book is not None]
-        # Near the smallest float, only sums are exact.
-        if books and self.weight.min(initial=1) <= _TINY:
-            tiny = segments.reduce(np.maximum, np.maximum.reduce(books), self.offsets) <= _TINY
-            books = [
-                book * np.where(tiny, 2.0**600, 1.0).repeat(segments.sizes(self.offsets))
-                for book in books
-            ]
-        return (
-            books[0] + (books[1] * lower + books[2] * (1 - lower))
-            if len(books) > 1
-            else next(iter(books), None)
-        )
+        if self.weight is None:
+            return None
+        arrays = [self.weight] if self.above is None else [self.weight, self.above, self.below]
+        if self.weight.min(initial=1) <= _TINY:  # near the smallest float, only sums are exact
+            largest = segments.reduce(np.maximum, np.maximum.reduce(arrays), self.offsets)
+            factors = np.where(largest <= _TINY, 2.0**600, 1.0).repeat(segments.sizes(self.offsets))
+            arrays = [array * factors for array in arrays]
+        if self.above is None:
+            return arrays[0]
+        weight, above, below = arrays
+        return weight + (above * lower + below * (1 - lower))
 
     def budgets(self, shares: Any) -> np.ndarray:
-        """The widest gap that each summary may open: a share of the weight outside its heaviest
-        values.
-        """
+        """Each summary's: a share of the weight outside its heaviest values."""
         if self.weight is None:
             return shares * np.maximum(segments.sizes(self.offsets) - _HEAVY, 0)
         [light] = segments.along(_without_heaviest, self.offsets, self.weight)
-        limits = shares * segments.sums(
-            light if self.above is None else light + self.above, self.offsets
-        )
+        if self.above is not None:
+            light = light + self.above
+        budgets = shares * segments.sums(light, self.offsets)
         # So small a product may be rounded far up.
-        return np.where(limits > _TINY, limits, np.nextafter(limits, 0))
+        return np.where(budgets > _TINY, budgets, np.nextafter(budgets, 0))
 
     def allowances(self, budgets: np.ndarray, tail_shares: Any) -> np.ndarray:
-        """How much of its summary's budget the gap after each value may take: less, where it is far
-        out in a tail.
-        """
+        """The share of its budget that the gap after each value may take: less, far in a tail."""
         sizes = segments.sizes(self.offsets)
-        before = running_sums(
-            surely := self.filled().weight + (0 if self.below is None else self.below), self.offsets
-        )
-        after = running_sums(surely[::-1], len(surely) - self.offsets[::-1])[::-1] - surely
+        sure_weight = self.filled().weight + (0 if self.below is None else self.below)
+        up_to = running_sums(sure_weight, self.offsets)
+        reversed_offsets = len(sure_weight) - self.offsets[::-1]
+        beyond = running_sums(sure_weight[::-1], reversed_offsets)[::-1] - sure_weight
+        tail_shares = np.broadcast_to(tail_shares, len(sizes)).repeat(sizes)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            parts = (
-                np.minimum(before, after)
-                / budgets.repeat(sizes)
-                * (tail_shares + 0 * sizes).repeat(sizes)
-            )
-        return np.asarray(np.fmin(parts, 1.0))
+            allowances = np.minimum(up_to, beyond) / budgets.repeat(sizes) * tail_shares
+        return np.asarray(np.fmin(allowances, 1.0))
 
     def rank_errors(self, total_weight: Any, epsilon: Any) -> np.ndarray:
+        """Half of each summary's widest gap, as a share of its weight."""
         if self.exact:
             return np.zeros(len(self.offsets) - 1)
         widest = segments.reduce(np.maximum, self.gaps(), self.offsets)
@@ -125,11 +123,9 @@ def share(epsilon: Any, count: Any) -> Any:
 
 
 def tail_share(tails: Any, epsilon: Any, count: Any) -> Any:
-    """Likewise, as a share of the smaller of the weights up to a gap's start and beyond it; that
-    includes the gap.
-    """
-    own = _TAIL_SPEND * share(epsilon, count) * tails / np.maximum(epsilon, 1e-300)
-    return np.where(tails < NO_TAILS, own / (1 + own), np.inf)
+    """Likewise, as a share of a gap's tail: the smaller of the weights up to it and from it on."""
+    without_gap = _TAIL_SPEND * share(epsilon, count) * tails / np.maximum(epsilon, 1e-300)
+    return np.where(tails < NO_TAILS, without_gap / (1 + without_gap), np.inf)
 
 
 def exact_up_to(epsilon: Any) -> Any:
@@ -149,64 +145,75 @@ def from_values(
     tails: float = NO_TAILS,
     spend: float = 1.0,
 ) -> Entries:
-    """Summarises values that are among `count`, keeping one for each budget of weight, or the part
-    of it to `spend`.
+    """Sorts each segment, and keeps one value for each budget of weight.
+
+    Args:
+        values: In any order.
+        weights: Positive, or None for 1.
+        offsets: Of the segments.
+        epsilon: 0 keeps every distinct value.
+        count: How many values the whole summary has, of which these may be a part.
+        tails: The most error as a share of a tail.
+        spend: The share of the budget that may be used now.
     """
     values, weights = sorting.sort(values, weights, offsets)
-    starts, edges = segments.run_starts(values, offsets), None
-    if np.count_nonzero(starts) < len(values):
-        edges = np.append(np.flatnonzero(starts), len(values))
-    runs = offsets if edges is None else edges.searchsorted(offsets)
-    distinct, shares = segments.sizes(runs), spend * share(epsilon, count)
-    # The light weight of unit weights is at least that.
-    strides = (shares * (distinct - _HEAVY)).astype(np.int64) + 1
-    thinned = (strides > 1) & (distinct > exact_up_to(epsilon))
-    if (
-        weights is None
-        and thinned.any()
-        and 2 * runs[-1] > len(values)
-        and (tails == NO_TAILS or tails > 20 * epsilon)
-    ):
-        strides = np.where(thinned, strides, 1)
-        ends = (
-            0
-            if tails == NO_TAILS
-            else np.ceil((strides - 1) / (spend * tail_share(tails, epsilon, count)))
-        )
-        return _strided(values, offsets, edges, strides, np.asarray(ends, np.int64))
-    if edges is not None:
-        values, weights = values[edges[:-1]], segments.sums(weights, edges)
-    whole = Entries(runs, values, weights)
-    if not thinned.any():
-        return whole
-    dropped = np.ones(len(values)) if weights is None else weights.copy()
-    budgets = whole.budgets(shares * thinned)
-    parts = (
-        None
-        if tails == NO_TAILS
-        else whole.allowances(budgets, spend * tail_share(tails, epsilon, count))
-    )
-    kept = np.flatnonzero(crossings(dropped, runs, budgets, parts))
-    weight, dropped[kept] = dropped[kept], 0.0
-    between = np.append(0.0, np.add.reduceat(dropped, kept))
-    return Entries(kept.searchsorted(runs), values[kept], weight, between[1:], between[:-1])
+    is_new_value = segments.run_starts(values, offsets)
+    tie_edges = None  # the offsets of equal values, if there are any
+    distinct_offsets = offsets
+    if np.count_nonzero(is_new_value) < len(values):
+        tie_edges = np.append(np.flatnonzero(is_new_value), len(values))
+        distinct_offsets = tie_edges.searchsorted(offsets)
+
+    num_distinct = segments.sizes(distinct_offsets)
+    shares = spend * share(epsilon, count)
+    # With unit weights, each distinct value adds at least 1 to the weight that makes the budget.
+    strides = (shares * (num_distinct - _HEAVY)).astype(np.int64) + 1
+    is_thinned = (strides > 1) & (num_distinct > exact_up_to(epsilon))
+    has_tails = tails != NO_TAILS
+
+    # Then counting positions is enough, and no weight is summed.
+    has_few_ties = 2 * distinct_offsets[-1] > len(values)
+    has_short_tails = not has_tails or tails > 20 * epsilon
+    if weights is None and has_few_ties and has_short_tails and is_thinned.any():
+        strides = np.where(is_thinned, strides, 1)
+        tail_sizes = np.zeros(len(strides))
+        if has_tails:
+            tail_sizes = np.ceil((strides - 1) / (spend * tail_share(tails, epsilon, count)))
+        return _strided(values, offsets, tie_edges, strides, tail_sizes.astype(np.int64))
+
+    if tie_edges is not None:
+        values = values[tie_edges[:-1]]
+        weights = segments.sums(weights, tie_edges)
+    exact = Entries(distinct_offsets, values, weights)
+    if not is_thinned.any():
+        return exact
+    budgets = exact.budgets(shares * is_thinned)
+    allowances = None
+    if has_tails:
+        allowances = exact.allowances(budgets, spend * tail_share(tails, epsilon, count))
+    return _thinned(exact, budgets, allowances)
 
 
 def crossings(
-    weights: np.ndarray, offsets: np.ndarray, steps: np.ndarray, parts: Any = None
+    weights: np.ndarray,
+    offsets: np.ndarray,
+    steps: np.ndarray,
+    allowances: np.ndarray | None = None,
 ) -> np.ndarray:
-    """True at each segment's ends, and where its weight passes a multiple of its step; everywhere
-    for a step of 0.
+    """True at each segment's ends, and where its weight passes a multiple of its step.
 
-    Each value may have only some of the `parts` of a step.
+    A step of 0 marks every value. With `allowances`, each value has only that share of a step.
     """
     step = steps if len(steps) == 1 else steps.repeat(segments.sizes(offsets))
+    if allowances is not None:
+        step = step * allowances
     with np.errstate(divide="ignore", over="ignore"):
-        passed = weights / (step if parts is None else step * parts)
-    np.minimum(passed, 2.0, out=passed)  # a weight above one step is still marked
-    crossed = segments.run_starts(running_sums(passed, offsets).astype(np.int64), offsets)
-    crossed[offsets[offsets > 0] - 1] = True
-    return crossed
+        steps_passed = weights / step
+    np.minimum(steps_passed, 2.0, out=steps_passed)  # a weight above one step is still marked
+    whole_steps = running_sums(steps_passed, offsets).astype(np.int64)
+    is_crossing = segments.run_starts(whole_steps, offsets)
+    is_crossing[offsets[offsets > 0] - 1] = True
+    return is_crossing
 
 
 def concat(parts: Sequence[Entries]) -> Entries:
@@ -219,10 +226,8 @@ def concat(parts: Sequence[Entries]) -> Entries:
         parts = [Entries(*part.filled()[:3]) for part in parts]
     offsets, *columns = zip(*parts, strict=True)
     sizes = np.concatenate(list(map(segments.sizes, offsets)))
-    return Entries(
-        segments.offsets_of(sizes),
-        *(np.concatenate(each) for each in columns if each[0] is not None),
-    )
+    arrays = [np.concatenate(column) for column in columns if column[0] is not None]
+    return Entries(segments.offsets_of(sizes), *arrays)
 
 
 def merge(parts: Entries, groups: np.ndarray) -> Entries:
@@ -235,23 +240,22 @@ def merge(parts: Entries, groups: np.ndarray) -> Entries:
 def prune(
     entries: Entries, epsilon: Any, count: Any, tails: Any = NO_TAILS, spend: float = 1.0
 ) -> Entries:
-    """Drops as many values as it can without opening a gap above the budget, or above the part of
-    it to `spend`.
-    """
-    free = segments.sizes(entries.offsets) > exact_up_to(epsilon)
-    if entries.above is not None and not free.all():
-        free |= segments.sums(entries.above, entries.offsets) > 0
-    if (
-        not free.any()
-        or not (limits := entries.budgets(spend * share(epsilon, count) * free)).any()
-    ):
+    """Drops as many values as it can without a gap above the share of the budget to `spend`."""
+    may_drop = segments.sizes(entries.offsets) > exact_up_to(epsilon)
+    if entries.above is not None and not may_drop.all():
+        may_drop |= segments.sums(entries.above, entries.offsets) > 0  # it is not exact anyway
+    if not may_drop.any():
         return entries
-    offsets, values, *books = entries.filled()
-    parts = None
+    budgets = entries.budgets(spend * share(epsilon, count) * may_drop)
+    if not budgets.any():
+        return entries
+
+    allowances = None
     if np.count_nonzero(tails < NO_TAILS):
-        parts = entries.allowances(limits, spend * tail_share(tails, epsilon, count))
-    kept, *books = kernels.choose(len(values)).prune(*books, offsets, limits, parts)
-    return Entries(kept.searchsorted(offsets), values[kept], *books)
+        allowances = entries.allowances(budgets, spend * tail_share(tails, epsilon, count))
+    offsets, values, *weights = entries.filled()
+    kept, *kept_weights = kernels.choose(len(values)).prune(*weights, offsets, budgets, allowances)
+    return Entries(kept.searchsorted(offsets), values[kept], *kept_weights)
 
 
 def running_sums(weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
@@ -265,35 +269,47 @@ def _without_heaviest(weights: np.ndarray) -> list[np.ndarray]:
     return [light]
 
 
+def _thinned(exact: Entries, budgets: np.ndarray, allowances: np.ndarray | None) -> Entries:
+    dropped = np.ones(len(exact.values)) if exact.weight is None else exact.weight.copy()
+    kept = np.flatnonzero(crossings(dropped, exact.offsets, budgets, allowances))
+    weight = dropped[kept]
+    dropped[kept] = 0.0
+    gaps = np.append(0.0, np.add.reduceat(dropped, kept))
+    return Entries(
+        kept.searchsorted(exact.offsets), exact.values[kept], weight, gaps[1:], gaps[:-1]
+    )
+
+
 def _strided(
     values: np.ndarray,
     offsets: np.ndarray,
-    edges: np.ndarray | None,
+    tie_edges: np.ndarray | None,
     strides: np.ndarray,
-    ends: np.ndarray,
+    tail_sizes: np.ndarray,
 ) -> Entries:
-    """Of sorted values that weigh 1, keeps each segment's last, every so many, and all of so many
-    at both `ends`.
-
-    `edges` are those of equal ones.
-    """
+    """Of sorted values that weigh 1, keeps every so many, each segment's last, and its tails."""
     sizes = segments.sizes(offsets)
-    taken = np.where(sizes > 0, (sizes + strides - 2) // strides + 1, 0)
-    picks = offsets[:-1].repeat(taken) + segments.ranges(0, taken) * strides.repeat(taken)
-    start = np.minimum(picks, (offsets[1:] - 1).repeat(taken))
-    if (ends := np.minimum(ends, sizes)).any():
-        kept = np.zeros(len(values), bool)
-        kept[start] = kept[segments.ranges(offsets[:-1], ends)] = kept[
-            segments.ranges(offsets[1:] - ends, ends)
-        ] = True
-        start = np.flatnonzero(kept)
-    end = start + 1
-    if edges is not None:
-        runs = edges.searchsorted(start, "right")
-        runs = runs[segments.run_starts(runs)]
-        start, end = edges[runs - 1], edges[runs]
-    between = np.zeros(len(start) + 1)
-    between[1:-1] = start[1:] - end[:-1]
-    return Entries(
-        start.searchsorted(offsets), values[start], (end - start) * 1.0, between[1:], between[:-1]
-    )
+    num_picks = np.where(sizes > 0, (sizes + strides - 2) // strides + 1, 0)
+    steps = segments.ranges(0, num_picks) * strides.repeat(num_picks)
+    picks = offsets[:-1].repeat(num_picks) + steps
+    starts = np.minimum(picks, (offsets[1:] - 1).repeat(num_picks))
+
+    tail_sizes = np.minimum(tail_sizes, sizes)
+    if tail_sizes.any():
+        is_kept = np.zeros(len(values), bool)
+        is_kept[starts] = True
+        is_kept[segments.ranges(offsets[:-1], tail_sizes)] = True
+        is_kept[segments.ranges(offsets[1:] - tail_sizes, tail_sizes)] = True
+        starts = np.flatnonzero(is_kept)
+
+    # A kept value stands for all that are equal to it.
+    ends = starts + 1
+    if tie_edges is not None:
+        ties = tie_edges.searchsorted(starts, "right")
+        ties = ties[segments.run_starts(ties)]
+        starts = tie_edges[ties - 1]
+        ends = tie_edges[ties]
+    weight = (ends - starts).astype(np.float64)
+    gaps = np.zeros(len(starts) + 1)
+    gaps[1:-1] = starts[1:] - ends[:-1]
+    return Entries(starts.searchsorted(offsets), values[starts], weight, gaps[1:], gaps[:-1])

@@ -1,6 +1,7 @@
 """What is to be summarised."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any
 
 from beam_quantiles.columns import sparse
@@ -22,7 +23,7 @@ class Options:
     epsilon: float = DEFAULT_EPSILON
     absent: str = "missing"
     categorical: tuple[str, ...] = ()
-    special: str = ""
+    special: str = ""  # as JSON; see `columns.special`
     tails: float = NO_TAILS
     category_epsilon: float = 1.0  # where a fit needs more categories than `epsilon` keeps
 
@@ -43,40 +44,40 @@ class Options:
         if not isinstance(weight, str | None):
             raise UsageError(f"weight must be a column name, not {weight!r:.40}")
         epsilon = DEFAULT_EPSILON if epsilon is None else check_epsilon(epsilon)
-        columns, by, categorical = (
-            names_of(columns, "columns"),
-            names_of(by, "by") or (),
-            names_of(categorical, "categorical") or (),
+        columns = names_of(columns, "columns")
+        by = names_of(by, "by") or ()
+        categorical = names_of(categorical, "categorical") or ()
+        if columns is not None:
+            columns = tuple(dict.fromkeys([*columns, *categorical]))
+        options = cls(
+            columns=columns,
+            weight=weight,
+            by=by,
+            epsilon=epsilon,
+            categorical=categorical,
+            special=specials.checked(special),
+            tails=check_tails(tails) or NO_TAILS,
+            absent=sparse.check_absent(absent),
         )
-        columns = None if columns is None else tuple(dict.fromkeys([*columns, *categorical]))
-        newer = categorical, specials.checked(special), check_tails(tails) or NO_TAILS
-        own = cls(columns, weight, by, epsilon, sparse.check_absent(absent), *newer)
-        for name in (*categorical, *specials.columns(own.special)) if whole else ():
-            if name in (weight, *by) if columns is None else name not in columns:
-                raise UsageError(
-                    f"{'categorical' if name in categorical else 'special'} names {name!r}, which "
-                    "is no feature"
-                )
-        listed = specials.parsed(own.special)
-        if absent == "zero" and any(
-            0 in each for each in (listed.values() if isinstance(listed, dict) else [listed or ()])
-        ):
+        if whole:
+            options._check_are_features("categorical", categorical)
+            options._check_are_features("special", specials.columns(options.special))
+        if absent == "zero" and 0 in specials.all_values(options.special):
             raise UsageError("0 cannot be special with absent='zero', where it is not stored")
-        return own
+        return options
+
+    def _check_are_features(self, argument: str, names: Iterable[str]) -> None:
+        for name in names:
+            is_feature = name not in self.others if self.columns is None else name in self.columns
+            if not is_feature:
+                raise UsageError(f"{argument} names {name!r}, which is no feature")
 
     @property
     def named(self) -> list[str]:
         """The columns that must exist."""
-        return list(
-            dict.fromkeys(
-                [
-                    *(self.columns or ()),
-                    *self.others,
-                    *self.categorical,
-                    *specials.columns(self.special),
-                ]
-            )
-        )
+        with_special = specials.columns(self.special)
+        names = [*(self.columns or ()), *self.others, *self.categorical, *with_special]
+        return list(dict.fromkeys(names))
 
     @property
     def others(self) -> list[str]:
@@ -86,26 +87,21 @@ class Options:
     @property
     def numeric(self) -> list[str]:
         """Those that are known to hold numbers or times."""
-        return [
-            name
-            for name in (*(self.columns or ()), *filter(None, [self.weight]))
-            if name not in self.categorical
-        ]
+        names = [*(self.columns or ()), *filter(None, [self.weight])]
+        return [name for name in names if name not in self.categorical]
 
     def arguments(self) -> dict[str, Any]:
-        """Those of `checked`.
-
-        The last three only if they are used, as version 1 of the stored form has none.
-        """
-        newer: dict[str, Any] = {
+        """Those of `checked` that give these options."""
+        return {
+            "columns": self.columns,
+            "weight": self.weight,
+            "by": self.by,
+            "epsilon": self.epsilon,
+            "absent": self.absent,
             "categorical": self.categorical,
             "special": specials.parsed(self.special),
+            "tails": self.tails if 0 < self.tails < NO_TAILS else None,
         }
-        newer["tails"] = self.tails < NO_TAILS and self.tails
-        older = {
-            name: getattr(self, name) for name in ("columns", "weight", "by", "epsilon", "absent")
-        }
-        return older | {name: value for name, value in newer.items() if value}
 
     def promising(self, epsilon: float | None, tails: float | None) -> "Options":
         """For a result.
@@ -115,9 +111,9 @@ class Options:
         return self.replace(epsilon=epsilon or 0.0, tails=tails or 0.0)
 
     def of_part(self, columns: tuple[str, ...]) -> "Options":
-        return self.replace(
-            columns=columns, categorical=tuple(name for name in self.categorical if name in columns)
-        )
+        """For only some of the features."""
+        categorical = tuple(name for name in self.categorical if name in columns)
+        return self.replace(columns=columns, categorical=categorical)
 
     def replace(self, **changes: Any) -> "Options":
         return dataclasses.replace(self, **changes)

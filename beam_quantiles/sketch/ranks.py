@@ -1,7 +1,6 @@
-"""What summaries say of ranks: where a quantile is, between which values it must be, and how far it
-can be off.
+"""What summaries say of ranks: where a quantile is, what it lies between, and how far it is off.
 
-Each probability of `at` is asked of the segment that stands beside it in `which`.
+Each probability of `at` is asked of the segment that stands beside it in `segment_numbers`.
 """
 
 import numpy as np
@@ -16,63 +15,82 @@ _ULPS = 4 * np.finfo(np.float64).eps
 
 
 def select_ranks(
-    masses: np.ndarray | None, offsets: np.ndarray, which: np.ndarray, at: np.ndarray
+    masses: np.ndarray | None,
+    offsets: np.ndarray,
+    segment_numbers: np.ndarray,
+    at: np.ndarray,
 ) -> np.ndarray:
-    """The first position whose cumulative mass is above p of its segment's, or the last."""
-    first, last = offsets[which], offsets[which + 1] - 1
+    """The first position whose cumulative mass is above p of its segment's, or the last.
+
+    Without `masses`, each value has a mass of 1.
+    """
+    first = offsets[segment_numbers]
+    last = offsets[segment_numbers + 1] - 1
     if masses is None:
-        return np.minimum(first + (at * (last - first + 1) * (1 + _ULPS)).astype(np.int64), last)
+        ranks = at * (last - first + 1) * (1 + _ULPS)
+        return np.minimum(first + ranks.astype(np.int64), last)
     cumulative = running_sums(masses, offsets)
     ranks = at * cumulative[last] * (1 + _ULPS)
     return first + kernels.choose(len(ranks)).search_segments(ranks, cumulative, first, last)
 
 
-def brackets(kept: Entries, which: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def brackets(
+    entries: Entries, segment_numbers: np.ndarray, at: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The positions of two values that the true quantile lies between."""
-    slack = (
-        0.0
-        if kept.exact
-        else ROUNDING * (segments.sums(kept.above, kept.offsets) > 0)[which] * (at % 1 > 0)
-    )
-    return (
-        select_ranks(kept.masses(1.0), kept.offsets, which, at - slack),
-        select_ranks(kept.masses(0.0), kept.offsets, which, at + slack),
-    )
+    slack = np.zeros(len(at))
+    if not entries.exact:
+        has_gaps = segments.sums(entries.above, entries.offsets) > 0
+        is_an_extreme = at % 1 == 0  # those are always kept
+        slack = ROUNDING * (has_gaps[segment_numbers] & ~is_an_extreme)
+    low = select_ranks(entries.masses(1.0), entries.offsets, segment_numbers, at - slack)
+    high = select_ranks(entries.masses(0.0), entries.offsets, segment_numbers, at + slack)
+    return low, high
 
 
-def shares_up_to(kept: Entries, lower: float) -> np.ndarray:
-    """For each value, the share of `kept.masses(lower)` that is at or below it."""
-    masses, sizes = kept.masses(lower), segments.sizes(kept.offsets)
-    sums = running_sums(np.ones(len(kept.values)) if masses is None else masses, kept.offsets)
-    return np.asarray(
-        np.divide(sums, sums[kept.offsets[1:][sizes > 0] - 1].repeat(sizes[sizes > 0]), out=sums)
-    )
+def shares_up_to(entries: Entries, lower: float) -> np.ndarray:
+    """For each value, the share of `entries.masses(lower)` that is at or below it."""
+    masses = entries.masses(lower)
+    if masses is None:
+        masses = np.ones(len(entries.values))
+    cumulative = running_sums(masses, entries.offsets)
+    sizes = segments.sizes(entries.offsets)
+    totals = cumulative[entries.offsets[1:][sizes > 0] - 1]
+    cumulative /= totals.repeat(sizes[sizes > 0])
+    return cumulative
 
 
 def weight_below(entries: Entries, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """In one summary, the least and the most weight below any value that exactly `positions` kept
-    values are below.
-    """
+    """In one summary, the least and most weight below a value that so many entries are below."""
     least = np.append(0.0, np.cumsum(entries.weight + entries.below))
     most = np.append(0.0, np.cumsum(entries.weight + entries.above))
     return np.minimum(least, most)[positions], most[positions]
 
 
 def warn_if_coarse(
-    kept: Entries, which: np.ndarray, at: np.ndarray, found: np.ndarray, errors: np.ndarray
+    entries: Entries,
+    segment_numbers: np.ndarray,
+    at: np.ndarray,
+    positions: np.ndarray,
+    rank_errors: np.ndarray,
 ) -> None:
-    """Warns if a quantile that was `found` may be off by over half of its tail.
-
-    `errors` limit each summary's.
-    """
-    tails = np.minimum(at, 1 - at)
-    if kept.exact or not (doubtful := (2 * errors[which] > tails) & (tails > 0)).any():
+    """Warns if a quantile, found at one of the `positions`, may be off by over half of its tail."""
+    if entries.exact:
         return
-    maybe_below = np.where(found > kept.offsets[which], shares_up_to(kept, 1.0)[found - 1], 0.0)
-    off = np.maximum(maybe_below - at, at - shares_up_to(kept, 0.0)[found])
-    if len(coarse := at[doubtful & (2 * off > tails + ROUNDING)]):
+    tails = np.minimum(at, 1 - at)
+    is_doubtful = (2 * rank_errors[segment_numbers] > tails) & (tails > 0)
+    if not is_doubtful.any():
+        return
+
+    # A summary's error is its worst. Near this quantile it may be much smaller.
+    is_first = positions == entries.offsets[segment_numbers]
+    most_below = np.where(is_first, 0.0, shares_up_to(entries, 1.0)[positions - 1])
+    least_up_to = shares_up_to(entries, 0.0)[positions]
+    errors = np.maximum(most_below - at, at - least_up_to)
+    coarse = at[is_doubtful & (2 * errors > tails + ROUNDING)]
+    if len(coarse):
+        farthest = coarse[np.argmax(abs(coarse - 0.5))]
         warn(
-            "a summary is too coarse for the quantile at "
-            f"{coarse[np.argmax(abs(coarse - 0.5))]:.10g}, which may be "
-            "off by more than half of its tail; summarise with tails=0.01 (--tails 0.01)"
+            f"a summary is too coarse for the quantile at {farthest:.10g}, which may be off by "
+            "more than half of its tail; summarise with tails=0.01 (--tails 0.01)"
         )

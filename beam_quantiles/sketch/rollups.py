@@ -2,11 +2,10 @@
 
 import base64
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles.columns import keys
@@ -110,22 +109,6 @@ def warn_if_coarser(table: SummaryTable, wanted: Options) -> None:
             f"the saved summaries do not promise tails={wanted.tails:g}, so far quantiles can be "
             "off by more"
         )
-
-
-def holds_summaries(column_types: Mapping[str, pa.DataType]) -> bool:
-    """Whether a user's table with these columns is a table of summaries."""
-    if not column_types.keys() >= set(COLUMNS):
-        return False
-    # In a text file summaries are base64, so there it takes one more column to tell.
-    return "binary" in str(column_types["summary"]) or "rank_error" in column_types
-
-
-def beside_rows(summaries_path: str, rows_path: str) -> UsageError:
-    """For one input that has both. Nothing tells whether the summaries were made of those rows."""
-    return UsageError(
-        f"the summaries {summaries_path} lie beside rows, such as {rows_path}, which would count "
-        "twice if they were made of them; move the summaries, or name each as an input of its own"
-    )
 
 
 def from_user_table(batch: Batch, by: Sequence[str], wanted: Sequence[str] | None) -> SummaryTable:

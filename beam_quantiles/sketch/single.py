@@ -53,25 +53,32 @@ class Sketch:
         count: int = 0,
         missing: int = 0,
         invalid_weights: int = 0,
-        kind: pa.DataType = types.NULL,
+        dtype: pa.DataType = types.NULL,
         kept: Entries = _NOTHING,
         tails: float = entries.NO_TAILS,
         missing_weight: float = 0.0,  # NaN if it is not known
     ) -> None:
-        self.epsilon, self.tails, self.type = epsilon, tails, kind
-        self.total_weight, self.missing_weight = total_weight, missing_weight
-        self.count, self.missing, self.invalid_weights = count, missing, invalid_weights
+        self.epsilon = epsilon
+        self.tails = tails
+        self.type = dtype
+        self.total_weight = total_weight
+        self.missing_weight = missing_weight
+        self.count = count
+        self.missing = missing
+        self.invalid_weights = invalid_weights
         self._entries = kept
         self._blocks: list[_Block] = []  # values that are not summarised yet
+        self._buffered = 0  # their number
         self._parts: list[Entries] = []  # other summaries' entries that are not merged yet
-        self._buffered = self._waiting = 0  # the sizes of those two
+        self._waiting = 0  # their number
         self._flushed: Entries | None = kept  # all three as one, kept from one query to the next
 
-    def add(self, values: np.ndarray, kind: pa.DataType, weights: np.ndarray | None) -> None:
+    def add(self, values: np.ndarray, dtype: pa.DataType, weights: np.ndarray | None) -> None:
         """Adds values that are all present, with positive weights. On an error nothing is added."""
         total = self._total_with(len(values) if weights is None else _sum(weights))
-        values = self._admit(values, kind)
-        self.total_weight, self._flushed = total, None
+        values = self._admit(values, dtype)
+        self.total_weight = total
+        self._flushed = None
         # Far into a stream few values need sorting, and larger blocks leave less to do under the
         # GIL.
         step = _BLOCK if self.count < 32 * _BLOCK else 4 * _BLOCK
@@ -80,12 +87,15 @@ class Sketch:
             self._add_block(values[block], None if weights is None else weights[block])
 
     def merge(self, other: "Sketch") -> None:
-        kind, part, total = self.type, other.flushed(), self._total_with(other.total_weight)
+        old_type = self.type
+        part = other.flushed()
+        total = self._total_with(other.total_weight)
         values = self._admit(part.values, other.type)
-        if len(values) or self.type != kind:
+        if len(values) or self.type != old_type:
             self._flushed = None
         self.total_weight = total
-        self.epsilon, self.tails = max(self.epsilon, other.epsilon), max(self.tails, other.tails)
+        self.epsilon = max(self.epsilon, other.epsilon)
+        self.tails = max(self.tails, other.tails)
         self.count += other.count
         self.missing += other.missing
         self.missing_weight += other.missing_weight
@@ -101,11 +111,9 @@ class Sketch:
         return copied
 
     def flushed(self) -> Entries:
-        """All that was seen as one set of entries, leaving the state that later input meets as it
-        is.
-        """
+        """All that was seen, as one set of entries. Asking changes no later result."""
         if self._flushed is None:
-            fresh = [self._thinned(*_joined(self._blocks))] if self._blocks else []
+            fresh = [self._thinned(*_concat(self._blocks))] if self._blocks else []
             if not len(self._entries.values) and not fresh and len(self._parts) == 1:
                 return self._parts[0]  # merging into an empty summary changes nothing
             self._flushed = self._pruned([*self._parts, *fresh])
@@ -113,11 +121,10 @@ class Sketch:
 
     def end(self, position: int) -> Any:
         """The minimum for 0, and the maximum for -1."""
-        return (
-            types.scalar(types.to_public(self.flushed().values[[position]], self.type)[0])
-            if self.count
-            else None
-        )
+        if not self.count:
+            return None
+        [value] = types.to_public(self.flushed().values[[position]], self.type)
+        return types.scalar(value)
 
     @property
     def nbytes(self) -> int:
@@ -125,39 +132,35 @@ class Sketch:
         return 1000 + 32 * (len(self._entries.values) + self._waiting) + 16 * self._buffered
 
     def _total_with(self, weight: float) -> float:
-        if not math.isfinite(total := self.total_weight + weight):
+        total = self.total_weight + weight
+        if not math.isfinite(total):
             raise DataError(OVERFLOW)
         return total
 
-    def _admit(self, data: np.ndarray, kind: pa.DataType) -> np.ndarray:
+    def _admit(self, data: np.ndarray, dtype: pa.DataType) -> np.ndarray:
         """Brings the summary and new values to one type, or raises and changes nothing."""
-        if kind is self.type or kind == self.type:
+        if dtype is self.type or dtype == self.type:
             return data
         if not len(data) and self.type != types.NULL:
             return data
         if not self.count:
-            self.type = kind
+            self.type = dtype
             return data
-        common = types.common_type(self.type, kind)
+        common = types.common_type(self.type, dtype)
         if common == pa.uint64() and min(self.end(0), data.min().item()) < 0:
             common = pa.int64()
 
         def converted(values: np.ndarray) -> np.ndarray:
             return types.convert(values, self.type, common)
 
-        data = types.convert(data, kind, common)
+        data = types.convert(data, dtype, common)
         if common != self.type:
             blocks = [(converted(values), weights) for values, weights in self._blocks]
-            parts = [
-                part._replace(values=converted(part.values))
-                for part in [self._entries, *self._parts]
-            ]
-            self.type, self._blocks, self._entries, self._parts = (
-                common,
-                blocks,
-                parts[0],
-                parts[1:],
-            )
+            parts = [part._replace(values=converted(part.values)) for part in self._parts]
+            self._entries = self._entries._replace(values=converted(self._entries.values))
+            self._blocks = blocks
+            self._parts = parts
+            self.type = common
         return data
 
     def _add_block(self, values: np.ndarray, weights: np.ndarray | None) -> None:
@@ -165,17 +168,15 @@ class Sketch:
         if len(values) >= LONG:
             values, weights = self._sift(values, weights)
         elif self._buffered + len(values) >= LONG:
-            values, weights = self._sift(*_joined([*self._blocks, (values, weights)]))
-            self._blocks, self._buffered = [], 0
+            values, weights = self._sift(*self._with_buffered(values, weights))
         else:
             self._buffer(values, weights)
             return
         if self._buffered + len(values) < LONG // 2:
             self._buffer(values, weights)
             return
-        part = self._thinned(*_joined([*self._blocks, (values, weights)]))
-        self._blocks, self._buffered = [], 0
-        # A tiny epsilon; merging at every block would be quadratic.
+        part = self._thinned(*self._with_buffered(values, weights))
+        # With a tiny epsilon, merging at every block would be quadratic.
         if len(self._entries.values) > _BLOCK:
             self._queue(part)
         else:
@@ -185,39 +186,51 @@ class Sketch:
         self._parts.append(part)
         self._waiting += len(part.values) + 32
         if self._waiting > max(_WAITING, len(self._entries.values)):
-            self._entries, self._parts, self._waiting = self._pruned(self._parts), [], 0
+            self._entries = self._pruned(self._parts)
+            self._parts = []
+            self._waiting = 0
 
     def _buffer(self, values: np.ndarray, weights: np.ndarray | None) -> None:
         if len(values):
             self._blocks.append((values.copy(), None if weights is None else weights.copy()))
             self._buffered += len(values) + 8  # an array's own overhead counts too
 
+    def _with_buffered(self, values: np.ndarray, weights: np.ndarray | None) -> _Block:
+        """It empties the buffer."""
+        block = _concat([*self._blocks, (values, weights)])
+        self._blocks = []
+        self._buffered = 0
+        return block
+
     def _sift(self, values: np.ndarray, weights: np.ndarray | None) -> _Block:
-        """Takes in the values that fall on a kept value or in a gap with room to grow; returns the
-        rest.
+        """Takes in the values that fall on a kept value or in a gap with room. Returns the rest.
 
         In a long stream that is nearly all of them, and they need neither a sort nor a merge.
         """
-        offsets, pivots, weight, above, below = kept = self._entries
+        kept = self._entries
+        pivots = kept.values
         if self.count < 3 * len(values) or not 0 < len(pivots) <= _BLOCK or not self.epsilon:
             return values, weights
-        if not (pivots[0] <= values[len(values) // 2] <= pivots[-1]):
+        if not pivots[0] <= values[len(values) // 2] <= pivots[-1]:
             return values, weights  # the input drifts, so little would be taken
+
+        # Even zones lie between pivots, and odd ones on them.
         room = np.zeros(2 * len(pivots) + 1)
         room[1::2] = np.inf
         if not kept.exact or len(pivots) > entries.exact_up_to(self.epsilon):
-            budget = kept.budgets(entries.share(self.epsilon, self.count))
+            widest = kept.budgets(entries.share(self.epsilon, self.count))
             if self.tails < entries.NO_TAILS:
-                budget = (
-                    budget
-                    * kept.allowances(
-                        budget, entries.tail_share(self.tails, self.epsilon, self.count)
-                    )[:-1]
-                )
-            np.maximum(budget - kept.gaps()[:-1], 0.0, out=room[2:-1:2])
-        zones, values, weights = kernels.choose(len(values)).sift(values, weights, pivots, room)
+                tail_share = entries.tail_share(self.tails, self.epsilon, self.count)
+                widest = widest * kept.allowances(widest, tail_share)[:-1]
+            np.maximum(widest - kept.gaps()[:-1], 0.0, out=room[2:-1:2])
+
+        taken, values, weights = kernels.choose(len(values)).sift(values, weights, pivots, room)
         self._entries = Entries(
-            offsets, pivots, weight + zones[1::2], above + zones[2::2], below + zones[:-1:2]
+            kept.offsets,
+            pivots,
+            weight=kept.weight + taken[1::2],
+            above=kept.above + taken[2::2],
+            below=kept.below + taken[:-1:2],
         )
         return values, weights
 
@@ -230,11 +243,9 @@ class Sketch:
 
     def _pruned(self, parts: list[Entries], spend: float = 1.0) -> Entries:
         parts = [part for part in [self._entries, *parts] if len(part.values)] or [self._entries]
-        merged = (
-            entries.merge(entries.concat(parts), np.array([0, len(parts)]))
-            if len(parts) > 1
-            else parts[0]
-        )
+        merged = parts[0]
+        if len(parts) > 1:
+            merged = entries.merge(entries.concat(parts), np.array([0, len(parts)]))
         return entries.prune(merged, self.epsilon, self.count, self.tails, spend)
 
 
@@ -243,12 +254,11 @@ def _sum(weights: np.ndarray) -> float:
     return float(np.add.reduce(weights))
 
 
-def _joined(blocks: list[_Block]) -> _Block:
+def _concat(blocks: list[_Block]) -> _Block:
     if len(blocks) == 1:
         return blocks[0]
     values = np.concatenate([values for values, _ in blocks])
     if all(weights is None for _, weights in blocks):
         return values, None
-    return values, np.concatenate(
-        [np.ones(len(part)) if weights is None else weights for part, weights in blocks]
-    )
+    all_weights = [np.ones(len(part)) if weights is None else weights for part, weights in blocks]
+    return values, np.concatenate(all_weights)

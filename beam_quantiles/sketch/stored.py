@@ -4,6 +4,7 @@ import functools
 import math
 import struct
 import zlib
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,127 +19,182 @@ from beam_quantiles.sketch.single import Sketch
 SET_MAGIC = b"BQFS"  # of `FeatureSummaries`
 _MAGIC = b"BQQS"
 _HEAD = struct.Struct("<ddQQQQBBB")
-_MORE = struct.Struct("<dd")  # version 2 starts with the tails and the weight of the missing values
-_COMPRESSED, _WHOLE_WEIGHTS = 1, 2
-_SMALL = 256  # words; fewer do not repay compression
+_SINCE_VERSION_2 = struct.Struct("<dd")  # the tails, and the weight of the missing values
+_VERSION = 2
+# Flags.
+_COMPRESSED = 1
+_WHOLE_WEIGHTS = 2
+_FEWEST_WORDS_TO_COMPRESS = 256
 _ZSTD = pa.Codec("zstd", compression_level=1)
 
 
-def holds_summaries(start: bytes) -> bool:
-    """From a file's first five bytes. No text has a version's byte after those letters."""
-    return start.startswith(SET_MAGIC) and start[4:5] <= bytes([8])
+class _Head(NamedTuple):
+    epsilon: float
+    total_weight: float
+    num_values: int
+    missing: int
+    invalid_weights: int
+    num_entries: int
+    num_arrays: int  # 1 for the values alone, 2 with their weights, 4 with the gaps too
+    flags: int
+    name_length: int  # of the values' type
 
 
-def seal(magic: bytes, body: bytes, version: int = 1) -> bytes:
+def seal(magic: bytes, version: int, body: bytes) -> bytes:
     """Puts a format's name and version before the body, and a checksum after it."""
     data = magic + bytes([version]) + body
     return data + zlib.crc32(data).to_bytes(4, "little")
 
 
-def unseal(magic: bytes, data: bytes, what: str) -> bytes:
+def unseal(magic: bytes, newest_version: int, data: bytes, what: str) -> tuple[int, bytes]:
+    """The version and the body. `what` names the format in messages."""
     data = bytes(data)
     if not data.startswith(magic):
         raise DataError(f"this is not {what}")
-    if len(data) < len(magic) + 5 or zlib.crc32(data[:-4]) != int.from_bytes(data[-4:], "little"):
+    sealed = data[:-4]
+    checksum = int.from_bytes(data[-4:], "little")
+    if len(sealed) <= len(magic) or zlib.crc32(sealed) != checksum:
         raise DataError(f"{what} is truncated or damaged: its checksum does not match")
-    if not 1 <= data[len(magic)] <= 1 + (magic in (SET_MAGIC, _MAGIC)):
-        raise DataError(
-            f"{what} has format version {data[len(magic)]}; upgrade beam-quantiles to read it"
-        )
-    return data[len(magic) + 1 : -4]
+    version = sealed[len(magic)]
+    if not 1 <= version <= newest_version:
+        raise DataError(f"{what} has format version {version}; upgrade beam-quantiles to read it")
+    return version, sealed[len(magic) + 1 :]
 
 
-def to_bytes(summary: Sketch) -> bytes:
-    entries = summary.flushed()
-    totals = (
-        summary.epsilon,
-        summary.total_weight,
-        summary.count,
-        summary.missing,
-        summary.invalid_weights,
-    )
-    size, name, flags = len(entries.values), types.name_of(summary.type).encode(), 0
-    arrays = 4 if not entries.exact else 2 if np.count_nonzero(entries.weight != 1) else 1
-    words = np.empty((arrays, size), "<u8")
-    words[0] = entries.values.view(reference.UNSIGNED[entries.values.itemsize])
-    if arrays > 1:
-        words[1:].view("<f8")[:] = entries[2 : arrays + 1]
-    if words.size < _SMALL:
+def to_bytes(sketch: Sketch) -> bytes:
+    words = _as_words(sketch.flushed())
+    num_arrays, num_entries = words.shape
+    if words.size < _FEWEST_WORDS_TO_COMPRESS:
+        flags = 0
         payload = words.tobytes()
     else:
-        flags, books = _COMPRESSED, words[1:].view("<f8")
-        if summary.total_weight < 2.0**53 and not np.count_nonzero(books != np.floor(books)):
-            flags |= _WHOLE_WEIGHTS
-            words[1:] = books.astype(np.int64)
-        words[0, 1:] -= words[0, :-1]
-        # With the same byte of every word side by side, the bytes that hardly vary compress to
-        # nothing.
-        planes, as_bytes = (
-            np.zeros((arrays, 8, size), np.uint8),
-            words.view(np.uint8).reshape(arrays, size, 8),
-        )
-        for array, largest in enumerate(np.maximum.reduce(words, axis=1).tolist()):
-            used = (largest.bit_length() + 7) // 8
-            planes[array, :used] = as_bytes[array, :, :used].T
-        payload = _ZSTD.compress(planes, asbytes=True)
-    body = _HEAD.pack(*totals, size, arrays, flags, len(name)) + name + payload
-    implied = implied_missing_weight(summary.missing, summary.count, summary.total_weight)
-    if summary.tails == NO_TAILS and repr(float(summary.missing_weight)) == repr(implied):
-        return seal(_MAGIC, body)
-    return seal(_MAGIC, _MORE.pack(summary.tails, summary.missing_weight) + body, 2)
+        flags, payload = _compressed(words, sketch.total_weight)
 
-
-def implied_missing_weight(missing: int, count: int, total_weight: float) -> float:
-    """Where it is not stored: 1 for each missing value if the others weigh that, and otherwise not
-    known.
-    """
-    return float(missing) if total_weight == count or not missing else math.nan
+    type_name = types.name_of(sketch.type).encode()
+    head = _HEAD.pack(
+        sketch.epsilon,
+        sketch.total_weight,
+        sketch.count,
+        sketch.missing,
+        sketch.invalid_weights,
+        num_entries,
+        num_arrays,
+        flags,
+        len(type_name),
+    )
+    start = _SINCE_VERSION_2.pack(sketch.tails, sketch.missing_weight)
+    return seal(_MAGIC, _VERSION, start + head + type_name + payload)
 
 
 def from_bytes(data: bytes) -> Sketch:
-    body = unseal(_MAGIC, data, "a saved quantile summary")
+    version, body = unseal(_MAGIC, _VERSION, data, "a saved quantile summary")
     try:
-        more, body = (
-            (_MORE.unpack_from(body), body[_MORE.size :]) if data[len(_MAGIC)] > 1 else (None, body)
-        )
-        epsilon, total, count, missing, invalid, size, arrays, flags, length = _HEAD.unpack_from(
-            body
-        )
-        tails, missing_weight = more or (NO_TAILS, implied_missing_weight(missing, count, total))
-        kind, dtype = _type_named(body[_HEAD.size : _HEAD.size + length])
-        payload = body[_HEAD.size + length :]
-        if size > min(count, 1 << 15 << len(payload).bit_length()) or (count and not size):
-            raise ValueError("its size is impossible")
-        if (
-            arrays not in (1, 2, 4)
-            or not (0 <= epsilon < 1 and 0 <= total < np.inf and 0 < tails <= 1)
-            or missing_weight < 0
-        ):
-            raise ValueError("its totals are out of range")
-        whole = bool(flags & _WHOLE_WEIGHTS)
-        if flags & _COMPRESSED:
-            planes = np.ndarray(
-                (arrays, 8, size), np.uint8, _ZSTD.decompress(payload, 8 * arrays * size, True)
+        if version == 1:
+            head = _Head._make(_HEAD.unpack_from(body))
+            tails = NO_TAILS
+            missing_weight = implied_missing_weight(
+                head.missing, head.num_values, head.total_weight
             )
-            values, books, rising, sums = kernels.choose(size).decode(planes, dtype, whole)
         else:
-            words = np.frombuffer(payload, "<u8").reshape(arrays, size)
-            values, books, rising, sums = reference.decode_words(words, dtype, whole)
-        if not rising:
-            raise ValueError("its values are out of order")
-        weight, above, below = sums if arrays == 4 else (sums[0] if sums else size, 0, 0)
-        if not abs(weight + above - total) + abs(above - below) <= 1e-6 * total or (
-            size and not total
-        ):
-            raise ValueError("its weights do not add up")
+            tails, missing_weight = _SINCE_VERSION_2.unpack_from(body)
+            body = body[_SINCE_VERSION_2.size :]
+            head = _Head._make(_HEAD.unpack_from(body))
+        name_end = _HEAD.size + head.name_length
+        dtype, storage_dtype = _type_named(body[_HEAD.size : name_end])
+        payload = body[name_end:]
+        _check_head(head, tails, missing_weight, len(payload))
+        entries = _decoded(head, payload, storage_dtype)
     except (struct.error, ValueError, OSError, MemoryError) as error:
         raise DataError(f"a saved quantile summary is malformed: {error}") from None
-    kept = Entries(np.array([0, size]), values, *books).filled()
-    return Sketch(epsilon, total, count, missing, invalid, kind, kept, tails, missing_weight)
+    return Sketch(
+        head.epsilon,
+        head.total_weight,
+        head.num_values,
+        head.missing,
+        head.invalid_weights,
+        dtype,
+        entries,
+        tails,
+        missing_weight,
+    )
+
+
+def implied_missing_weight(missing: int, count: int, total_weight: float) -> float:
+    """Where it is not stored, each missing value weighs 1 if the others do. Or it is not known."""
+    is_known = total_weight == count or not missing
+    return float(missing) if is_known else math.nan
+
+
+def _as_words(entries: Entries) -> np.ndarray:
+    """A row of 64-bit words for the values, and one for each array of weights that is needed."""
+    if not entries.exact:
+        weights = [entries.weight, entries.above, entries.below]
+    elif np.count_nonzero(entries.weight != 1):
+        weights = [entries.weight]
+    else:
+        weights = []
+    words = np.empty((1 + len(weights), len(entries.values)), "<u8")
+    words[0] = entries.values.view(reference.UNSIGNED[entries.values.itemsize])
+    if weights:
+        words[1:].view("<f8")[:] = weights
+    return words
+
+
+def _compressed(words: np.ndarray, total_weight: float) -> tuple[int, bytes]:
+    """The flags and the payload. It overwrites the words."""
+    flags = _COMPRESSED
+    weights = words[1:].view("<f8")
+    if total_weight < 2.0**53 and not np.count_nonzero(weights != np.floor(weights)):
+        flags |= _WHOLE_WEIGHTS
+        words[1:] = weights.astype(np.int64)
+    words[0, 1:] -= words[0, :-1]
+
+    # With the same byte of every word side by side, the bytes that hardly vary compress to nothing.
+    num_arrays, num_entries = words.shape
+    as_bytes = words.view(np.uint8).reshape(num_arrays, num_entries, 8)
+    planes = np.zeros((num_arrays, 8, num_entries), np.uint8)
+    for array, largest in enumerate(np.maximum.reduce(words, axis=1).tolist()):
+        bytes_used = (largest.bit_length() + 7) // 8
+        planes[array, :bytes_used] = as_bytes[array, :, :bytes_used].T
+    return flags, _ZSTD.compress(planes, asbytes=True)
+
+
+def _check_head(head: _Head, tails: float, missing_weight: float, payload_size: int) -> None:
+    most_that_zstd_gives = 1 << 15 << payload_size.bit_length()
+    too_many = head.num_entries > min(head.num_values, most_that_zstd_gives)
+    if too_many or (head.num_values and not head.num_entries):
+        raise ValueError("its size is impossible")
+    limits_are_valid = 0 <= head.epsilon < 1 and 0 < tails <= 1
+    weights_are_valid = 0 <= head.total_weight < np.inf and not missing_weight < 0  # it may be NaN
+    if head.num_arrays not in (1, 2, 4) or not limits_are_valid or not weights_are_valid:
+        raise ValueError("its totals are out of range")
+
+
+def _decoded(head: _Head, payload: bytes, dtype: np.dtype) -> Entries:
+    size = head.num_entries
+    are_whole = bool(head.flags & _WHOLE_WEIGHTS)
+    if head.flags & _COMPRESSED:
+        unpacked = _ZSTD.decompress(payload, 8 * head.num_arrays * size, True)
+        planes = np.ndarray((head.num_arrays, 8, size), np.uint8, unpacked)
+        values, weights, are_rising, sums = kernels.choose(size).decode(planes, dtype, are_whole)
+    else:
+        words = np.frombuffer(payload, "<u8").reshape(head.num_arrays, size)
+        values, weights, are_rising, sums = reference.decode_words(words, dtype, are_whole)
+    if not are_rising:
+        raise ValueError("its values are out of order")
+
+    own_weight = sums[0] if sums else size
+    above, below = sums[1:] or (0, 0)
+    discrepancy = abs(own_weight + above - head.total_weight) + abs(above - below)
+    adds_up = discrepancy <= 1e-6 * head.total_weight  # and is not NaN
+    if not adds_up or (size and not head.total_weight):
+        raise ValueError("its weights do not add up")
+    return Entries(np.array([0, size]), values, *weights).filled()
 
 
 @functools.lru_cache(maxsize=256)
 def _type_named(name: bytes) -> tuple[pa.DataType, np.dtype]:
-    if (kind := types.from_name(name.decode())) == types.CATEGORY:
+    dtype = types.from_name(name.decode())
+    if dtype == types.CATEGORY:
         raise ValueError("categories have no quantiles")
-    return kind, types.storage_dtype(kind)
+    return dtype, types.storage_dtype(dtype)

@@ -17,18 +17,12 @@ from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
 
+_VERSION = 2
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
 
 
 def to_bytes(options: Options, table: SummaryTable) -> bytes:
     table = absences.with_missing(table.compacted()).sorted_by_key(len(options.by))
-    needs_version_2 = bool(
-        options.categorical
-        or options.special
-        or "tails" in options.arguments()
-        or table.is_categorical.any()
-        or table.special_count.any()
-    )
     is_totals = absences.is_row_totals(table)
     row_keys = table.row_keys.to_pylist()
 
@@ -43,10 +37,8 @@ def to_bytes(options: Options, table: SummaryTable) -> bytes:
             totals = RowTotals(key, slot, float(table.count[row]), float(table.total_weight[row]))
             totals_by_key.setdefault(key, []).append(totals)
             continue
-        record = [*place, float(table.left_out_weight[row]), len(blob)]
-        if needs_version_2:
-            record.append(int(table.special_count[row]))
-        records.append(record)
+        left_out_weight = float(table.left_out_weight[row])
+        records.append([*place, left_out_weight, len(blob), int(table.special_count[row])])
         blobs.append(blob)
 
     header: dict[str, Any] = {
@@ -58,7 +50,7 @@ def to_bytes(options: Options, table: SummaryTable) -> bytes:
     if table.coverage.windows:
         header["windows"] = sorted(table.coverage.windows)
     body = b"".join([json.dumps(header).encode(), b"\n", *blobs])
-    return stored.seal(stored.SET_MAGIC, body, version=2 if needs_version_2 else 1)
+    return stored.seal(stored.SET_MAGIC, _VERSION, body)
 
 
 def blobs_of(table: SummaryTable) -> Iterator[bytes]:
@@ -73,7 +65,7 @@ def blobs_of(table: SummaryTable) -> Iterator[bytes]:
 
 
 def from_bytes(data: bytes) -> tuple[Options, SummaryTable]:
-    body = stored.unseal(stored.SET_MAGIC, data, "a saved set of summaries")
+    _, body = stored.unseal(stored.SET_MAGIC, _VERSION, data, "a saved set of summaries")
     header_line, _, blobs = body.partition(b"\n")
     try:
         header = json.loads(header_line)

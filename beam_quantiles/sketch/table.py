@@ -146,7 +146,7 @@ class SummaryTable(FeatureTable):
                     count=int(chunk.count[row]),
                     missing=int(chunk.missing[row]),
                     invalid_weights=int(chunk.invalid_weights[row]),
-                    kind=dtype.type,
+                    dtype=dtype.type,
                     kept=Entries(segments.whole(values), values, *weights),
                     tails=dtype.tails,
                     missing_weight=float(chunk.missing_weight[row]),

@@ -24,12 +24,20 @@ _READ_BYTES = 16 << 20
 
 
 def exists(path: PathLike) -> bool:
-    """Whether there is a file at the path."""
+    """Whether there is a file at the path.
+
+    Example:
+        storage.exists("gs://bucket/cuts.json")
+    """
     return entry(absolute(path)) is not None
 
 
 def read(path: PathLike) -> bytes:
-    """A whole file."""
+    """A whole file.
+
+    Example:
+        model = json.loads(storage.read("s3://bucket/model.json"))
+    """
     path = absolute(path)
     if not is_local(path) and not entry(path):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
@@ -41,6 +49,9 @@ def write(path: PathLike, data: bytes) -> None:
     """Makes or replaces a file, whole or not at all.
 
     A file that is replaced keeps its permissions.
+
+    Example:
+        storage.write("s3://bucket/model.json", json.dumps(model).encode())
     """
     path = absolute(path)
     if is_local(path) and local.is_stream(path):
@@ -121,9 +132,7 @@ def identity(path: str) -> object:
 
 
 def open_file(path: str, buffer_size: int = 1) -> Any:
-    """A seekable stream that fetches what is read from it, and at least `buffer_size` bytes at a
-    time.
-    """
+    """A seekable stream that fetches only what is read, `buffer_size` bytes or more at a time."""
     return _store(path).open_file(path, buffer_size)
 
 

@@ -19,11 +19,10 @@ class Entry(NamedTuple):
 
 
 def absolute(path: str) -> str:
-    # After a link, `..` leads to the parent of where the link points.
-    folder, name = os.path.split(path)
-    return os.path.abspath(
-        os.path.join(os.path.realpath(folder), name) if ".." in Path(path).parts else path
-    )
+    if ".." in Path(path).parts:  # after a link, it leads to the parent of where the link points
+        folder, name = os.path.split(path)
+        path = os.path.join(os.path.realpath(folder), name)
+    return os.path.abspath(path)
 
 
 def entry(path: str) -> Entry | None:
@@ -38,7 +37,8 @@ def listing(
     prefix: str, descend: Callable[[str], bool], above: tuple[object, ...] = ()
 ) -> Iterator[Entry]:
     folder = os.path.dirname(prefix)
-    if not os.path.isdir(folder) or (here := identity(folder)) in above:  # a link can lead back up
+    here = identity(folder)
+    if not os.path.isdir(folder) or here in above:  # a link can lead back up
         return
     name_start = os.path.basename(prefix)
     for child in [child for child in os.scandir(folder) if child.name.startswith(name_start)]:
@@ -52,7 +52,8 @@ def listing(
 
 def identity(path: str) -> object:
     with contextlib.suppress(OSError):
-        if (status := os.stat(path)).st_ino:  # some network drives number nothing
+        status = os.stat(path)
+        if status.st_ino:  # some network drives number nothing
             return status.st_dev, status.st_ino
     return os.path.normcase(os.path.realpath(path))
 
@@ -71,9 +72,8 @@ def check_writable(path: str) -> None:
     folder = next(each for each in (folder, *folder.parents) if each.exists())
     if os.path.isdir(path) or not folder.is_dir():
         raise IsADirectoryError(errno.EISDIR, "it is a folder, or lies in a file", path)
-    if not is_stream(path) and not all(
-        os.access(each, os.W_OK) for each in (folder, path) if os.path.exists(each)
-    ):
+    existing = [folder, Path(path)] if os.path.exists(path) else [folder]
+    if not is_stream(path) and not all(os.access(each, os.W_OK) for each in existing):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
 
 
@@ -108,4 +108,7 @@ def _replace(source: str, target: str) -> None:
 
 def remove(path: str) -> None:
     with contextlib.suppress(FileNotFoundError):
-        (shutil.rmtree if os.path.isdir(path) else os.remove)(path)
+        if os.path.isdir(path):
+            shutil.rmtree(path)
+        else:
+            os.remove(path)

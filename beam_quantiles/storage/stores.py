@@ -56,9 +56,9 @@ class Store:
 
     def remove(self, path: str) -> None:
         paths = [entry.path for entry in self._objects(path)]
-        own = [each for each in paths if each == path or each.startswith(f"{path}/")]
-        if own:
-            self._delete(own)
+        inside = [each for each in paths if each == path or each.startswith(f"{path}/")]
+        if inside:
+            self._delete(inside)
 
     def _objects(self, prefix: str) -> list[Entry]:
         return [_entry_of(metadata) for metadata in beam_internals.list_files(self.system, prefix)]

@@ -81,9 +81,7 @@ class Aggregation(Generic[Accumulator, Output]):
         return Gatherer()
 
     def key_columns(self, accumulator: Accumulator) -> Sequence[str]:
-        """Those by which outputs get their timestamps, where windows take the
-        earliest or latest.
-        """
+        """Those whose keys each get their own timestamp, if it is the earliest or latest."""
         return ()
 
     def keys_of(self, accumulator: Accumulator, element: Any) -> Iterable[str]:

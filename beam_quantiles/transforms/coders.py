@@ -15,6 +15,7 @@ import pyarrow as pa
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.api.drift import Drift
 from beam_quantiles.api.feature_summaries import FeatureSummaries
+from beam_quantiles.api.gradient_stats import GradientStats, SparseStats
 from beam_quantiles.api.quantile_summary import QuantileSummary
 from beam_quantiles.api.results import FeatureQuantiles
 from beam_quantiles.columns.feature_table import FeatureTable
@@ -24,15 +25,12 @@ from beam_quantiles.fit.measuring import Measured
 from beam_quantiles.results.table import DriftTable, ResultTable
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.trees.gathering import Partial
-from beam_quantiles.trees.histogram import GradientStats, SparseStats
 from beam_quantiles.trees.node_stats import NodeStats
 from beam_quantiles.trees.splits import Split
 
 
 class _StandIn(type):
-    """A type to declare in the place of its base, so that our elements can have a coder and users'
-    keep theirs.
-    """
+    """A type to declare in the place of its base, so that only our own elements get our coder."""
 
     def __instancecheck__(cls, value: Any) -> bool:
         return isinstance(value, cls.__bases__)
@@ -61,8 +59,8 @@ _SIZES: dict[type, Callable[[Any], int]] = {
     Drift: lambda result: result._nbytes,
     QuantileSummary: lambda summary: summary._sketch.nbytes,
     FeatureSummaries: lambda summaries: summaries._collector.nbytes,
-    GradientStats: lambda stats: stats._dense.nbytes,
-    SparseStats: lambda stats: stats._bins.nbytes,
+    GradientStats: lambda stats: stats._histogram.nbytes,
+    SparseStats: lambda stats: stats._histogram.nbytes,
     NodeStats: lambda stats: stats._block.partial.nbytes,
     Split: lambda split: 400,
 }
@@ -93,12 +91,9 @@ class Coder(beam.coders.Coder):
         )
 
     def estimate_size(self, value: Any) -> int:
-        # Beam infers a user's types from bytecode, and may be wrong.
-        return (
-            int(_SIZES[self.kind](value))
-            if isinstance(value, self.kind)
-            else len(self.encode(value))
-        )
+        if isinstance(value, self.kind):  # Beam infers a user's types, and may be wrong
+            return int(_SIZES[self.kind](value))
+        return len(self.encode(value))
 
 
 for _kind in _SIZES:

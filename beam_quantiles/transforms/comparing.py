@@ -16,9 +16,9 @@ from beam_quantiles.errors import UsageError
 from beam_quantiles.fit import pairing
 from beam_quantiles.results.table import DriftTable
 from beam_quantiles.sketch.merge import merge_tables
+from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.transforms import combining, diagnostics, spilling, windows
-from beam_quantiles.transforms.fitting import Fit
 from beam_quantiles.transforms.sharding import Sharded, Sharding
 
 
@@ -28,41 +28,34 @@ def check_windows(reference: beam.PCollection, table: beam.PCollection) -> None:
     windows.check_side_input(reference, table, "the reference")
 
 
-@beam.ptransform_fn
-def summarised(table: beam.PCollection, fit: Fit) -> beam.PCollection:
-    return fit.summaries(table)
-
-
 def results(
     reference: beam.PCollection,
     current: beam.PCollection,
-    fit: Fit,
+    options: Options,
     sharding: Sharding,
-    buckets: int,
-) -> Any:
-    """From both sides' summaries, the current one's by `sharding`, to a `DriftTable` for each
-    window and shard.
+    num_buckets: int,
+) -> beam.PCollection:
+    """From both sides' summaries to a `DriftTable` for each window and shard.
+
+    `sharding` is that of the current side.
     """
-    if not fit.options.by:
+    if not options.by:
         sharding = Sharding("nothing", None)
-    reference |= "ShardReference" >> beam.FlatMap(
-        _resharded, sharding, fit.options.absent
-    ).with_output_types(Sharded)
-    step = functools.partial(_drift, fit.options.absent, buckets)
-    if fit.options.by and _sees_all_keys(current):
+    reshard = beam.FlatMap(_resharded, sharding, options.absent).with_output_types(Sharded)
+    reference |= "ShardReference" >> reshard
+    if options.by and _sees_all_keys(current):
         current = [current, _unseen_shards(reference, current)] | "AllShards" >> beam.Flatten()
     side = beam.pvalue.AsMultiMap(spilling.within_side_input_limit(reference, current))
+    step = functools.partial(_drift, options.absent, num_buckets)
     return diagnostics.mapped(current, "Drift", step, side, output=DriftTable)
 
 
 def _sees_all_keys(current: beam.PCollection) -> bool:
     """Whether a pane can tell that its window had no row for a key."""
     windowing = current.windowing
-    whole = (
-        combining.fires_once(current)
-        or windowing.accumulation_mode == AccumulationMode.ACCUMULATING
-    )
-    return whole and not windowing.windowfn.is_merging()
+    accumulates = windowing.accumulation_mode == AccumulationMode.ACCUMULATING
+    has_all_rows_so_far = combining.fires_once(current) or accumulates
+    return has_all_rows_so_far and not windowing.windowfn.is_merging()
 
 
 def _unseen_shards(reference: beam.PCollection, current: beam.PCollection) -> beam.PCollection:

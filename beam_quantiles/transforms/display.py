@@ -3,13 +3,15 @@
 from typing import Any
 
 
-def display(options: dict[str, Any]) -> dict[str, Any]:
-    """Those of some arguments that are set, in the types that it can hold."""
-    shown = {name: value for name, value in options.items() if value not in (None, ())}
-    shown |= {
-        name: str(value)[:500] for name, value in shown.items() if isinstance(value, list | dict)
-    }
-    return {
-        name: ", ".join(map(str, value))[:500] if isinstance(value, tuple) else value
-        for name, value in shown.items()
-    }
+def display(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Those that are set, in the types that it can hold."""
+    shown = {}
+    for name, value in arguments.items():
+        if value in (None, ()):
+            continue
+        if isinstance(value, tuple):
+            value = ", ".join(map(str, value))[:500]
+        elif isinstance(value, list | dict):
+            value = str(value)[:500]
+        shown[name] = value
+    return shown

@@ -1,5 +1,6 @@
 """The steps from table elements to summaries, and from those to results."""
 
+import copy
 import functools
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -64,6 +65,25 @@ class Fit:
     def sharding(self, rows: beam.PCollection) -> Sharding:
         return Sharding.of(rows, bool(self.options.by), self.fanout)
 
+    def only_summaries(self) -> "Fit":
+        """Of the same table, with nothing asked of them."""
+        fit = copy.copy(self)
+        fit.query = Query()
+        fit.exact = False
+        return fit
+
+    def for_table_with(self, columns: Container[str] | None) -> "Fit":
+        """For one of two tables that share the features, whose `columns` may be known.
+
+        A named column that it lacks would otherwise count as missing in every row.
+        """
+        fit = copy.copy(self)
+        if columns is not None and self.options.columns is not None:
+            present = tuple(name for name in self.options.columns if name in columns)
+            fit.options = self.options.of_part(present)
+        fit.optional = set(fit.options.named) - set(fit.options.others)
+        return fit
+
     def summaries(self, rows: beam.PCollection) -> beam.PCollection:
         """A (shard, `SummaryTable`) for each window and shard."""
         return self.sharding(rows).whole(self._aggregated(rows))
@@ -97,6 +117,12 @@ class Fit:
             fanout=self.fanout,
             columns_checked=self.columns_checked or schema is not None,
         )
+
+
+@beam.ptransform_fn
+def summarised(rows: beam.PCollection, fit: Fit) -> beam.PCollection:
+    """`Fit.summaries` as a step of its own, so that one transform can have several."""
+    return fit.summaries(rows)
 
 
 class Summarising(Aggregation[Collector, Sharded]):

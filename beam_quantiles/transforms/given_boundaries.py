@@ -115,9 +115,7 @@ def side_input_with_loss(
 
 
 class PerWindow(Generic[Prepared]):
-    """What is prepared from each window's boundaries and loss,
-    kept while the window is the same.
-    """
+    """What is prepared from a window's boundaries and loss, kept until another window comes."""
 
     def __init__(
         self,

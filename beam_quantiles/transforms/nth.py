@@ -1,6 +1,5 @@
 """The n-th element of each row."""
 
-import contextlib
 import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -35,6 +34,9 @@ class NthElementFn(rowwise.RowwiseFn):
     counted in the metric `short_rows`.
 
     `NthElement` applies this to many rows at once, which is far faster than a `ParDo` of your own.
+
+    Example:
+        arrays | beam.ParDo(bq.NthElementFn(0, reverse=True))  # the largest of each row
     """
 
     def __init__(
@@ -62,26 +64,21 @@ class NthElementFn(rowwise.RowwiseFn):
     def _added(self, batch: Batch, prepared: Any, counts: Counter[str]) -> Mapping[str, Any]:
         names = self._columns
         if names is None:
-            usable = [
-                name
-                for name in batch.names
-                if batch.text_sample(name) is None and not batch.is_sparse(name)
-            ]
-            names = _comparable(
-                {name: batch.array(name).type for name in usable if not batch.is_row_names(name)}
-            )
-        found = nth.nth_of_columns(batch, names, self._n, self._reverse)
-        counts["short_rows"] += found.null_count
-        return {self._output: found}
+            usable = [name for name in batch.names if _is_usable(batch, name)]
+            names = _comparable({name: batch.array(name).type for name in usable})
+        column = nth.nth_of_columns(batch, names, self._n, self._reverse)
+        counts["short_rows"] += column.null_count
+        return {self._output: column}
 
     def _added_types(self, fields: schemas.Fields) -> schemas.Fields:
-        kinds = schemas.arrow_types({name: fields.get(name) for name in self._columns or fields})
-        # If the rows are as declared, they will give the error.
-        with contextlib.suppress(UsageError, DataError):
-            if kinds:
-                leaves = (_leaf(kinds[name]) for name in self._columns or _comparable(kinds))
-                return {self._output: schemas.hint_of(functools.reduce(types.common_type, leaves))}
-        return {self._output: Any}
+        dtypes = schemas.arrow_types({name: fields.get(name) for name in self._columns or fields})
+        if not dtypes:
+            return {self._output: Any}
+        try:
+            item_types = [_item_type(dtypes[name]) for name in self._columns or _comparable(dtypes)]
+            return {self._output: schemas.hint_of(functools.reduce(types.common_type, item_types))}
+        except (UsageError, DataError):  # if the rows are as declared, they will give the error
+            return {self._output: Any}
 
     def display_data(self) -> dict[str, Any]:
         return display(
@@ -95,21 +92,27 @@ class NthElementFn(rowwise.RowwiseFn):
 
 
 class NthElement(beam.PTransform):
-    """Applies `NthElementFn`, whose arguments it takes."""
+    """Applies `NthElementFn`, whose arguments it takes.
+
+    Example:
+        bids | bq.NthElement(1, reverse=True, columns=["a", "b", "c"], output="second_price")
+    """
 
     def __init__(
         self, n: int, *, reverse: bool = False, columns: Names = None, output: str = "nth"
     ) -> None:
         super().__init__()
-        self._n, self._columns, self._output = n, names_of(columns, "columns"), output
+        self._n = n
+        self._columns = names_of(columns, "columns")
+        self._output = output
         self._fn = NthElementFn(n, reverse=reverse, columns=self._columns, output=output)
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
-        if (schema := sources.known_schema(pcoll)) is not None:
+        schema = sources.known_schema(pcoll)
+        if schema is not None:
             _check(schema, self._n, self._columns, self._output)
-        return rowwise.apply(
-            pcoll, "Select", self._fn, columns_checked=schema is not None or not self._columns
-        )
+        columns_checked = schema is not None or not self._columns
+        return rowwise.apply(pcoll, "Select", self._fn, columns_checked=columns_checked)
 
 
 def _check(schema: pa.Schema, n: int, columns: Sequence[str] | None, output: str) -> None:
@@ -117,33 +120,33 @@ def _check(schema: pa.Schema, n: int, columns: Sequence[str] | None, output: str
     names = columns or _comparable({field.name: encodings.type_of(field) for field in schema})
     check_schema(schema, names)
     check_new_columns([output], schema.names)
-    kinds = [encodings.plain_type(encodings.type_of(schema.field(name))) for name in names]
-    if n >= len(kinds) and not any(is_list(kind) or kind == types.NULL for kind in kinds):
+    dtypes = [encodings.plain_type(encodings.type_of(schema.field(name))) for name in names]
+    if n >= len(dtypes) and not any(is_list(dtype) or dtype == types.NULL for dtype in dtypes):
         raise UsageError(
-            f"n counts from 0, so must be below the number of columns, {len(kinds)}, not {n}"
+            f"n counts from 0, so must be below the number of columns, {len(dtypes)}, not {n}"
         )
 
 
-def _comparable(kinds: dict[str, pa.DataType]) -> tuple[str, ...]:
-    """The columns of numbers; or, as the two cannot be compared, those of times if there are no
-    numbers.
-    """
+def _is_usable(batch: Batch, name: str) -> bool:
+    is_text = batch.text_sample(name) is not None
+    return not is_text and not batch.is_sparse(name) and not batch.is_row_names(name)
+
+
+def _comparable(dtypes: dict[str, pa.DataType]) -> tuple[str, ...]:
+    """The columns of numbers, or else those of times. The two cannot be compared."""
     families = {
-        name: _family(kind)
-        for name, kind in kinds.items()
-        if is_feature_type(kind) and kind != pa.bool_()
+        name: types.family(_item_type(dtype)) or "number"  # which decimals are
+        for name, dtype in dtypes.items()
+        if is_feature_type(dtype) and dtype != pa.bool_()
     }
     if not families:
         raise UsageError("no column holds numbers or times")
-    has_numbers = "number" in families.values()
-    return tuple(
-        name for name, family in families.items() if family in ("number", "null") or not has_numbers
-    )
+    if "number" not in families.values():
+        return tuple(families)
+    return tuple(name for name, family in families.items() if family in ("number", "null"))
 
 
-def _family(kind: pa.DataType) -> str:
-    return types.family(_leaf(kind)) or "number"  # decimals
-
-
-def _leaf(kind: pa.DataType) -> pa.DataType:
-    return _leaf(kind.value_type) if is_list(kind := encodings.plain_type(kind)) else kind
+def _item_type(dtype: pa.DataType) -> pa.DataType:
+    """Inside any lists."""
+    dtype = encodings.plain_type(dtype)
+    return _item_type(dtype.value_type) if is_list(dtype) else dtype

@@ -53,15 +53,14 @@ class _Accumulator:
 
     def summary(self) -> Any:
         self._add_singles_to(self._summary)
-        self._values, self._weights = [], []
+        self._values = []
+        self._weights = []
         return self._summary
 
     def _add_singles_to(self, summary: Any) -> None:
         if self._values:
-            summary.add(
-                self._values,
-                None if self._weights.count(1) == len(self._weights) else self._weights,
-            )
+            is_unweighted = self._weights.count(1) == len(self._weights)
+            summary.add(self._values, None if is_unweighted else self._weights)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Accumulator, (self.summary(), self.is_fresh)
@@ -70,7 +69,8 @@ class _Accumulator:
 class _SummaryFn(combining.MergingFn):
     def __init__(self, epsilon: float | None = None, tails: float | None = None) -> None:
         super().__init__()
-        self._epsilon, self._tails = QuantileSummary(epsilon).epsilon, check_tails(tails)
+        self._epsilon = QuantileSummary(epsilon).epsilon
+        self._tails = check_tails(tails)
 
     def create_accumulator(self) -> _Accumulator:
         return _Accumulator(QuantileSummary(self._epsilon, self._tails))
@@ -94,6 +94,9 @@ class QuantileSummaryCombineFn(_SummaryFn):
     """Numbers, arrays, `Weighted` ones or other summaries in; one `QuantileSummary` out.
 
     Summaries that come in keep their own `epsilon` and `tails`, unless a coarser one is given here.
+
+    Example:
+        summary = latencies | beam.CombineGlobally(bq.QuantileSummaryCombineFn(tails=0.01))
     """
 
     def __init__(self, epsilon: float | None = None, tails: float | None = None) -> None:
@@ -128,7 +131,8 @@ class _QuantilesFn(_SummaryFn):
 
     def __init__(self, num_buckets: int, epsilon: float | None, pooled: bool) -> None:
         super().__init__(epsilon_for(num_buckets, epsilon))
-        self._num_buckets, self._pooled = int(num_buckets), bool(pooled)
+        self._num_buckets = int(num_buckets)
+        self._pooled = bool(pooled)
 
     def create_accumulator(self) -> _Accumulator:
         return _Accumulator(ArraySummaries(self._epsilon, self._pooled))
@@ -136,8 +140,8 @@ class _QuantilesFn(_SummaryFn):
     def extract_output(self, accumulator: _Accumulator) -> Any:
         return [] if accumulator.is_fresh else [accumulator.summary().quantiles(self._num_buckets)]
 
-    def or_zeros(self, found: list[np.ndarray]) -> list[np.ndarray]:
-        return found or [self.create_accumulator().summary().quantiles(self._num_buckets)]
+    def or_zeros(self, results: list[np.ndarray]) -> list[np.ndarray]:
+        return results or [self.create_accumulator().summary().quantiles(self._num_buckets)]
 
     def display_data(self) -> dict[str, Any]:
         return {
@@ -165,10 +169,13 @@ class _Quantiles(beam.PTransform):
 
 
 class Quantiles:
-    """Exactly `num_buckets - 1` quantiles, repeats kept, as `tft.quantiles` and `bq.quantiles` give
-    them.
+    """Exactly `num_buckets - 1` quantiles with repeats, as `tft.quantiles` gives them.
 
     Values are numbers, arrays whose first axis is the batch, or `Weighted(values, weights)`.
+
+    Example:
+        deciles = numbers | bq.Quantiles.Globally(10)
+        quartiles_by_key = pairs | bq.Quantiles.PerKey(4)
     """
 
     class Globally(_Quantiles):
@@ -190,11 +197,10 @@ class Quantiles:
             if self._fanout:
                 shards, fn = combining.fan_out(pcoll | beam.WithKeys(0), fn, self._fanout)
                 pcoll = shards | beam.Values()
-            found = pcoll | "Combine" >> combining.globally(pcoll, fn, self._defaults)
+            results = pcoll | "Combine" >> combining.globally(pcoll, fn, self._defaults)
             unwrap = self._fn.or_zeros if self._defaults and pcoll.windowing.is_default() else list
-            return found | "Unwrap" >> beam.FlatMap(lambda each: unwrap(each)).with_output_types(
-                coders.Array
-            )
+            step = beam.FlatMap(lambda result: unwrap(result)).with_output_types(coders.Array)
+            return results | "Unwrap" >> step
 
     class PerKey(_Quantiles):
         """(key, values) in; (key, array) out for each window."""

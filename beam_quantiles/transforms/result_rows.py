@@ -30,10 +30,12 @@ _FACTS |= {"min": optional(float), "max": optional(float), "rank_error": float}
 
 
 def boundary_fields(options: Options) -> Fields:
-    fields: Fields = {"boundaries": _NUMBERS} | (
-        {"categories": typing.Sequence[_TEXTS]} if options.categorical else {}
-    )
-    return fields | ({"special": _TEXTS} if options.special else {})
+    fields: Fields = {"boundaries": _NUMBERS}
+    if options.categorical:
+        fields["categories"] = typing.Sequence[_TEXTS]
+    if options.special:
+        fields["special"] = _TEXTS
+    return fields
 
 
 class _Typed(beam.PTransform):
@@ -46,36 +48,37 @@ class _Typed(beam.PTransform):
 
 
 class AsRows(_Typed):
-    """The rows of the `tables` that a transform gives, whose last columns are its `own`."""
+    """The rows of the `tables` that a transform gives. `value_fields` follow the common ones."""
 
     def __init__(
-        self, owner: beam.PTransform, tables: beam.PTransform, by: Sequence[str], own: Fields
+        self,
+        owner: beam.PTransform,
+        tables: beam.PTransform,
+        by: Sequence[str],
+        value_fields: Fields,
     ) -> None:
         super().__init__(owner)
-        self._tables, self._by, self._own = tables, by, own
-        for name in (name for name in by if not schemas.is_field_name(name)):
-            raise UsageError(
-                f"a Beam schema cannot have a field {name!r}; "
-                "rename that column, or use as_tables()"
-            )
+        self._tables = tables
+        self._by = by
+        self._value_fields = value_fields
+        for name in by:
+            if not schemas.is_field_name(name):
+                raise UsageError(
+                    f"a Beam schema cannot have a field {name!r}; "
+                    "rename that column, or use as_tables()"
+                )
 
     def expand(self, table: beam.PCollection) -> beam.PCollection:
-        fields, given = (
-            _window_fields(table) | _FACTS | self._last_fields(table),
-            schemas.fields_of(table.element_type) or {},
-        )
-        kinds = [_key_type(schemas.arrow_type(given.get(name))) for name in self._by]
-        hints = (
-            optional(Timestamp) if kind == schemas.TIME else schemas.hint_of(kind) for kind in kinds
-        )
-        keys = dict(zip(as_table.key_names(self._by, fields), hints, strict=True))
-        step = beam.FlatMap(_rows, kinds, list(keys | fields)).with_output_types(
-            schemas.row_type(keys | fields)
-        )
-        return table | self._tables | "Rows" >> step
+        result_fields = _window_fields(table) | _FACTS | self._last_fields(table)
+        input_fields = schemas.fields_of(table.element_type) or {}
+        key_types = [_key_type(schemas.arrow_type(input_fields.get(name))) for name in self._by]
+        key_names = as_table.key_names(self._by, result_fields)
+        fields = dict(zip(key_names, map(_key_hint, key_types), strict=True)) | result_fields
+        to_rows = beam.FlatMap(_rows, key_types, list(fields))
+        return table | self._tables | "Rows" >> to_rows.with_output_types(schemas.row_type(fields))
 
     def _last_fields(self, table: beam.PCollection) -> Fields:
-        return self._own
+        return self._value_fields
 
 
 class SummariesAsRows(AsRows):
@@ -83,23 +86,24 @@ class SummariesAsRows(AsRows):
 
     def _last_fields(self, table: beam.PCollection) -> Fields:
         if windows.panes_accumulate(table):
-            return self._own | {PANE_COLUMN: int}
-        return self._own
+            return self._value_fields | {PANE_COLUMN: int}
+        return self._value_fields
 
 
 class SplitsAsRows(_Typed):
     def __init__(self, owner: beam.PTransform, lists: bool) -> None:
         super().__init__(owner)
-        self._owner, self._lists = owner, lists
+        self._owner = owner
+        self._lists = lists
 
     def expand(self, stats: beam.PCollection) -> beam.PCollection:
         fields = {"node": int, "feature": str, "threshold": optional(float), "missing": str}
         fields |= {"categories": optional(_TEXTS), "gain": float}
+        sum_type = _NUMBERS if self._lists else float
         for name in splits.SIDE_COLUMNS:
-            fields[name] = int if name.endswith("count") else _NUMBERS if self._lists else float
-        step = beam.Map(_split_row, self._lists).with_output_types(
-            schemas.row_type(_window_fields(stats) | fields)
-        )
+            fields[name] = int if name.endswith("count") else sum_type
+        row_type = schemas.row_type(_window_fields(stats) | fields)
+        step = beam.Map(_split_row, self._lists).with_output_types(row_type)
         return stats | self._owner | "Rows" >> step
 
 
@@ -110,24 +114,22 @@ def _window_fields(pcoll: beam.PCollection) -> Fields:
 
 def _key_type(declared: pa.DataType | None) -> pa.DataType:
     """Other keys are known by their JSON text alone."""
-    return (
-        pa.string()
-        if declared is None or declared == pa.binary() or pa.types.is_nested(declared)
-        else declared
-    )
+    if declared is None or declared == pa.binary() or pa.types.is_nested(declared):
+        return pa.string()
+    return declared
+
+
+def _key_hint(dtype: pa.DataType) -> Any:
+    return optional(Timestamp) if dtype == schemas.TIME else schemas.hint_of(dtype)
 
 
 def _rows(table: pa.Table, key_types: list[pa.DataType], names: list[str]) -> Iterator[Any]:
-    keys = [column.cast(kind) for column, kind in zip(table.columns, key_types, strict=False)]
-    # A table leaves out the lists that none of its rows has anything in.
-    rest = (
-        _values(table[name]) if name in table.column_names else [[]] * len(table)
-        for name in names[len(keys) :]
-    )
-    return (
-        beam.Row(**dict(zip(names, row, strict=True)))
-        for row in zip(*map(_values, keys), *rest, strict=True)
-    )
+    columns = [_values(table[i].cast(dtype)) for i, dtype in enumerate(key_types)]
+    for name in names[len(key_types) :]:
+        # A table leaves out the lists that none of its rows has anything in.
+        columns.append(_values(table[name]) if name in table.column_names else [[]] * len(table))
+    rows = zip(*columns, strict=True)
+    return (beam.Row(**dict(zip(names, row, strict=True))) for row in rows)
 
 
 def _values(column: pa.ChunkedArray) -> list[Any]:
@@ -147,9 +149,7 @@ def _has_infinity(column: pa.ChunkedArray) -> bool:
 
 
 def _finite(value: Any) -> Any:
-    """Rows are for sinks, and those that write JSON, as `WriteToBigQuery` does,
-    refuse an infinity.
-    """
+    """Rows are for sinks, and those that write JSON refuse an infinity, as BigQuery's does."""
     if isinstance(value, list):
         return [_finite(item) for item in value]
     if not isinstance(value, float) or not math.isinf(value):

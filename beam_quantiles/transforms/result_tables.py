@@ -34,7 +34,8 @@ class Waiting:
     """Result objects, which become tables many at a time."""
 
     def __init__(self) -> None:
-        self._alike, self._count = dict[tuple[Any, ...], list[Any]](), 0
+        self._alike: dict[tuple[Any, ...], list[Any]] = {}  # by what a table's rows must share
+        self._count = 0
 
     def add(self, element: Any) -> bool:
         """Says whether it is time to `drain`."""
@@ -52,13 +53,11 @@ class Waiting:
         for (_, probabilities, by, window), waiting in alike.items():
             if isinstance(waiting[0], FeatureSummaries):
                 for summaries in waiting:
-                    yield counted(
-                        *summary_rows.to_arrow(summaries._table, by, summaries.absent, window),
-                        counts,
-                    )
+                    rows = summary_rows.to_arrow(summaries._table, by, summaries.absent, window)
+                    yield _counted(rows, counts)
             else:
                 in_order = concat_tables(waiting).sorted_by_key(len(by))
-                yield counted(*as_table.of_results(in_order, by, probabilities, window), counts)
+                yield _counted(as_table.of_results(in_order, by, probabilities, window), counts)
 
 
 def with_window(element: Any, window: Any = beam.DoFn.WindowParam) -> Any:
@@ -66,22 +65,20 @@ def with_window(element: Any, window: Any = beam.DoFn.WindowParam) -> Any:
 
 
 def bounds_of(window: Any) -> Interval | None:
-    return (
-        None
-        if isinstance(window, beam.window.GlobalWindow)
-        else (window.start.micros, window.end.micros)
-    )
+    if isinstance(window, beam.window.GlobalWindow):
+        return None
+    return window.start.micros, window.end.micros
 
 
-def answer_tables(by: tuple[str, ...] = (), at: Sequence[float] | None = None) -> Tabulate:
+def of_results(by: tuple[str, ...] = (), at: Sequence[float] | None = None) -> Tabulate:
     """For tables of boundaries or drift, or of the quantiles `at` some probabilities."""
-    return functools.partial(_answer_table, by, at)
+    return functools.partial(_table_of_results, by, at)
 
 
-def _answer_table(
-    by: tuple[str, ...], at: Any, answers: ResultTable, window: Interval | None
+def _table_of_results(
+    by: tuple[str, ...], at: Any, results: ResultTable, window: Interval | None
 ) -> Tabulated:
-    return as_table.of_results(answers, by, at, window)
+    return as_table.of_results(results, by, at, window)
 
 
 class AsTables(beam.PTransform):
@@ -91,15 +88,17 @@ class AsTables(beam.PTransform):
         self, owner: beam.PTransform, find: Callable[[beam.PCollection], Any], tabulate: Tabulate
     ) -> None:
         super().__init__(f"{owner.label}.as_tables")
-        self._shown, self._find, self._tabulate = owner.display_data(), find, tabulate
+        self._shown = owner.display_data()
+        self._find = find
+        self._tabulate = tabulate
 
     def display_data(self) -> dict[str, Any]:
         return dict(self._shown)
 
     def expand(self, table: beam.PCollection) -> beam.PCollection:
-        return diagnostics.apply(
-            self._find(table), "Tables", _TablesFn(self._tabulate), output=coders.Table
-        )[0]
+        fn = _TablesFn(self._tabulate)
+        [tables] = diagnostics.apply(self._find(table), "Tables", fn, output=coders.Table)
+        return tables
 
 
 class _TablesFn(diagnostics.ReportingFn):
@@ -107,16 +106,16 @@ class _TablesFn(diagnostics.ReportingFn):
         super().__init__()
         self._tabulate = tabulate
 
-    def process(self, found: Any, window: Any = beam.DoFn.WindowParam) -> Iterator[pa.Table]:
+    def process(self, element: Any, window: Any = beam.DoFn.WindowParam) -> Iterator[pa.Table]:
         with self._counting() as counts:
-            table = counted(*self._tabulate(found, bounds_of(window)), counts)
+            table = _counted(self._tabulate(element, bounds_of(window)), counts)
         if len(table) <= _ROWS:
             yield table
         else:  # as copies, because a slice would be pickled with all of its parent
             yield from (pa.table(pa.concat_batches([batch])) for batch in table.to_batches(_ROWS))
 
 
-def counted(table: pa.Table, rounded: int, counts: Counter[str]) -> pa.Table:
-    as_table.warn_of_rounding(rounded)
-    counts["rounded_values"] += rounded
-    return table
+def _counted(tabulated: Tabulated, counts: Counter[str]) -> pa.Table:
+    as_table.warn_of_rounding(tabulated.num_rounded)
+    counts["rounded_values"] += tabulated.num_rounded
+    return tabulated.table

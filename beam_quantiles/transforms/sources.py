@@ -16,6 +16,8 @@ from beam_quantiles.transforms import diagnostics, schemas
 
 
 class SourceFn(diagnostics.ReportingFn):
+    """Reads files, whose `schema` is known before the job starts."""
+
     schema: pa.Schema
 
     def reader(self) -> beam.PTransform:
@@ -24,16 +26,19 @@ class SourceFn(diagnostics.ReportingFn):
 
 
 class ResultsFn(beam.DoFn):
-    """Makes result objects of a `ResultTable`."""
+    """From a `ResultTable` to a result object for each key. `columns` are None if not known."""
 
     def __init__(
         self, model: Results, by: tuple[str, ...], columns: tuple[str, ...] | None
     ) -> None:
-        self._model, self._by, self.columns = model, by, columns
+        self.columns = columns
+        self._model = model
+        self._by = by
 
-    def process(self, answers: ResultTable) -> list[Any]:
-        whole = self._model._with_table(answers, self._by)
-        return whole._per_key() or [whole] * (not self._by)
+    def process(self, table: ResultTable) -> list[Any]:
+        results = self._model._with_table(table, self._by)
+        per_key = results._per_key()
+        return per_key if per_key or self._by else [results]
 
 
 def to_results(
@@ -49,43 +54,40 @@ def columns_to_fit(
 
     None if only the rows tell.
     """
-    if (
-        options.columns is not None
-        or (kinds := schemas.arrow_types(schemas.fields_of(table.element_type))) is None
-    ):
+    if options.columns is not None:
         return options.columns
-    usable = (
+    dtypes = schemas.arrow_types(schemas.fields_of(table.element_type))
+    if dtypes is None:
+        return None
+    not_features = options.others + others
+    return tuple(
         name
-        for name, kind in kinds.items()
-        if is_feature_column(kind) or name in options.categorical
+        for name, dtype in dtypes.items()
+        if name not in not_features and (is_feature_column(dtype) or name in options.categorical)
     )
-    return tuple(name for name in usable if name not in options.others + others)
 
 
 def fitted_columns(pcoll: beam.PCollection) -> tuple[str, ...] | None:
-    return fn.columns if isinstance(fn := _made_by(pcoll), ResultsFn) else None
+    fn = _made_by(pcoll)
+    return fn.columns if isinstance(fn, ResultsFn) else None
 
 
-def known_schema(pcoll: beam.PCollection) -> Any:
-    """Lets a transform check its columns before the job starts. None if it is not known."""
-    return source.schema if (source := _source(pcoll)) else None
+def known_schema(pcoll: beam.PCollection) -> pa.Schema | None:
+    """Lets a transform check its columns before the job starts."""
+    fn = _made_by(pcoll)
+    return fn.schema if isinstance(fn, SourceFn) else None
 
 
 def again(pcoll: beam.PCollection, label: str) -> beam.PCollection:
     """The table for a later pass: read again if it can be, so that it is not held meanwhile."""
-    source = _source(pcoll)
-    if source is None:
+    fn = _made_by(pcoll)
+    if not isinstance(fn, SourceFn):
         return pcoll
-    return pcoll.pipeline | label >> source.reader()
+    return pcoll.pipeline | label >> fn.reader()
 
 
-def _source(pcoll: beam.PCollection) -> SourceFn | None:
-    return fn if isinstance(fn := _made_by(pcoll), SourceFn) else None
-
-
-def _made_by(pcoll: beam.PCollection) -> Any:
-    return (
-        getattr(pcoll.producer and pcoll.producer.transform, "fn", None)
-        if pcoll.tag is None
-        else None
-    )
+def _made_by(pcoll: beam.PCollection) -> beam.DoFn | None:
+    """The DoFn whose main output it is."""
+    if pcoll.tag is not None or pcoll.producer is None:
+        return None
+    return getattr(pcoll.producer.transform, "fn", None)

@@ -10,6 +10,7 @@ import apache_beam as beam
 import numpy as np
 
 from beam_quantiles.api.boundaries import Boundaries
+from beam_quantiles.api.gradient_stats import GradientStats, SparseStats
 from beam_quantiles.columns import keys
 from beam_quantiles.columns.batch import Batch, Names, check_schema, names_of
 from beam_quantiles.columns.sparse import check_absent
@@ -25,7 +26,6 @@ from beam_quantiles.transforms.given_boundaries import (
 from beam_quantiles.transforms.result_rows import SplitsAsRows
 from beam_quantiles.trees.gain import Regularisers
 from beam_quantiles.trees.gathering import Columns, Gathered, Layout, Partial
-from beam_quantiles.trees.histogram import GradientStats, SparseStats
 from beam_quantiles.trees.losses import Loss
 from beam_quantiles.trees.node_stats import Block, NodeStats
 from beam_quantiles.trees.splits import Split
@@ -34,21 +34,23 @@ _Addressed = tuple[tuple[int, int], Partial]  # by node and block
 
 
 class _StatsFn(combining.MergingFn):
-    def __init__(self, kind: type[GradientStats | SparseStats], **options: Any) -> None:
+    def __init__(self, stats_type: type[GradientStats | SparseStats], **arguments: Any) -> None:
         super().__init__()
-        self._kind, self._options = kind, options
+        self._stats_type = stats_type
+        self._arguments = arguments
         self.create_accumulator()  # checks the arguments now
 
     def create_accumulator(self) -> Any:
-        return self._kind(**self._options)
+        return self._stats_type(**self._arguments)
 
     def add_input(self, accumulator: Any, element: Any) -> Any:
-        if isinstance(element, self._kind):
+        if isinstance(element, self._stats_type):
             accumulator.merge(element)
         elif isinstance(element, Mapping):
             accumulator.add(**element)
-        elif self._kind is GradientStats and np.ndim(element[0]) == 1:
-            accumulator.add(*(None if part is None else [part] for part in element))
+        elif self._stats_type is GradientStats and np.ndim(element[0]) == 1:
+            as_a_batch = [None if argument is None else [argument] for argument in element]
+            accumulator.add(*as_a_batch)
         else:
             accumulator.add(*element)
         return accumulator
@@ -57,9 +59,8 @@ class _StatsFn(combining.MergingFn):
         return accumulator
 
     def display_data(self) -> dict[str, Any]:
-        return {
-            name: value for name, value in self._options.items() if isinstance(value, int | str)
-        }
+        arguments = self._arguments.items()
+        return {name: value for name, value in arguments if isinstance(value, int | str)}
 
 
 @beam.typehints.with_output_types(GradientStats)
@@ -68,6 +69,9 @@ class GradientStatsCombineFn(_StatsFn):
 
     Each element holds the arguments of `GradientStats.add` as a tuple or a dict, or is a
     `GradientStats`. A tuple may also describe one row, though batches are far faster.
+
+    Example:
+        batches | beam.CombineGlobally(bq.GradientStatsCombineFn(1, 20, 256)) | bq.BestSplits()
     """
 
     def __init__(
@@ -88,6 +92,9 @@ class SparseStatsCombineFn(_StatsFn):
 
     Each element holds the arguments of `SparseStats.add` as a tuple or a dict, or is a
     `SparseStats`.
+
+    Example:
+        batches | beam.CombineGlobally(bq.SparseStatsCombineFn(1, 10**6, 256)) | bq.BestSplits()
     """
 
     def __init__(
@@ -134,7 +141,7 @@ class _SummingGradients(Aggregation[Gathered, _Addressed]):
         return accumulator.partials()
 
     def also_needed(self, accumulator: Gathered) -> Iterable[str]:
-        layout = accumulator._layout
+        layout = accumulator.layout
         return [search.column for search in layout.dense + layout.sparse]
 
     def key_columns(self, accumulator: Gathered) -> list[str]:
@@ -179,6 +186,9 @@ class SplitStats(beam.PTransform):
         absent: What an entry left out of a sparse column means; None for what it meant when `cuts`
             were fitted.
         fanout: The number of shards that each node and block is first combined in.
+
+    Example:
+        table | bq.SplitStats(cuts, gradient="g", hessian="h", node="node") | bq.BestSplits()
     """
 
     def __init__(
@@ -199,19 +209,19 @@ class SplitStats(beam.PTransform):
                 "statistics cannot be summed over boundaries that change from pane to pane"
             )
         self._loss: beam.PCollection | None = None
-        self._cuts, self._features = GivenBoundaries(cuts), names_of(columns, "columns")
-        self._columns = Columns(
-            names_of(gradient, "gradient") or (), names_of(hessian, "hessian") or (), node, weight
-        )
-        if not self._columns.gradient or not self._columns.hessian:
+        self._cuts = GivenBoundaries(cuts)
+        self._features = names_of(columns, "columns")
+        gradient_columns = names_of(gradient, "gradient")
+        hessian_columns = names_of(hessian, "hessian")
+        if not gradient_columns or not hessian_columns:
             raise UsageError("gradient and hessian must each name a column")
-        self._absent, self._fanout = absent and check_absent(absent), combining.check_fanout(fanout)
+        self._columns = Columns(gradient_columns, hessian_columns, node, weight)
+        self._absent = absent and check_absent(absent)
+        self._fanout = combining.check_fanout(fanout)
 
     def display_data(self) -> dict[str, Any]:
-        return display(
-            self._columns._asdict()
-            | {"columns": self._features, "absent": self._absent, "fanout": self._fanout}
-        )
+        shown = {"columns": self._features, "absent": self._absent, "fanout": self._fanout}
+        return display(self._columns._asdict() | shown)
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
         known, boundary_panes = self._cuts.resolve(pcoll)
@@ -244,10 +254,8 @@ class TargetStats(SplitStats):
 
     def __init__(self, cuts: Any, loss: beam.PCollection, target: str, **options: Any) -> None:
         super().__init__(cuts, **options)
-        self._loss, self._columns = (
-            loss,
-            self._columns._replace(gradient=(), hessian=(), target=target),
-        )
+        self._loss = loss
+        self._columns = self._columns._replace(gradient=(), hessian=(), target=target)
 
 
 def _best_splits(stats: Any, rules: dict[str, Any]) -> list[Split]:
@@ -260,11 +268,13 @@ def _best_splits(stats: Any, rules: dict[str, Any]) -> list[Split]:
 
 
 class BestSplits(beam.PTransform):
-    """`NodeStats`, `GradientStats` or `SparseStats` in; the best `Split` out for each (node,
-    feature) that has one.
+    """`NodeStats`, `GradientStats` or `SparseStats` in; each node's and feature's best `Split` out.
 
     A split needs a positive gain, and on each side `min_child_count` rows and a hessian of
     `min_child_weight`. `docs/splits.md` gives the gain.
+
+    Example:
+        splits = table | bq.SplitStats(cuts) | bq.BestSplits(l2=1.0, min_child_count=20)
     """
 
     def __init__(
@@ -277,9 +287,8 @@ class BestSplits(beam.PTransform):
         min_child_count: int = 1,
     ) -> None:
         super().__init__()
-        self._rules = dataclasses.asdict(
-            Regularisers(l1, l2, tree_complexity, min_child_weight, min_child_count)
-        )
+        checked = Regularisers(l1, l2, tree_complexity, min_child_weight, min_child_count)
+        self._rules = dataclasses.asdict(checked)
 
     def as_rows(self, *, lists: bool = False) -> beam.PTransform:
         """The fields of each split's JSON, flat, with a Beam schema.

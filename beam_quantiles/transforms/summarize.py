@@ -1,13 +1,15 @@
 """Summaries, quantiles and boundaries of a table's named columns."""
 
 import functools
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import apache_beam as beam
 
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.api.results import FeatureQuantiles, Results
+from beam_quantiles.columns import special as special_values
 from beam_quantiles.columns.batch import Names
 from beam_quantiles.errors import UsageError
 from beam_quantiles.fit import summary_rows
@@ -15,15 +17,23 @@ from beam_quantiles.fit.accuracy import check_probabilities, epsilon_to_cut
 from beam_quantiles.fit.query import Query
 from beam_quantiles.results import as_table
 from beam_quantiles.results.as_table import Tabulated
+from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.coverage import Interval
 from beam_quantiles.sketch.options import DEFAULT_EPSILON, Options
-from beam_quantiles.transforms import schemas, sources, windows
-from beam_quantiles.transforms.fitting import Fit
+from beam_quantiles.transforms import result_tables, schemas, sources, windows
+from beam_quantiles.transforms.fitting import Fit, summarised
 from beam_quantiles.transforms.result_rows import AsRows, SummariesAsRows, boundary_fields
-from beam_quantiles.transforms.result_tables import AsTables, answer_tables
+from beam_quantiles.transforms.result_tables import AsTables
 from beam_quantiles.transforms.sharding import Sharded
 
 _TAILS = 0.05
+
+
+class InBulk(NamedTuple):
+    """A fit's outputs for a reader of all keys at once, to whom an element for each is a cost."""
+
+    results: beam.PCollection  # each with all the keys of a shard
+    summaries: beam.PCollection | None  # `Sharded`, if they were asked for
 
 
 class _OverColumns(beam.PTransform):
@@ -32,41 +42,38 @@ class _OverColumns(beam.PTransform):
     def display_data(self) -> dict[str, Any]:
         return self._fit.display_data()
 
+    @property
+    def _options(self) -> Options:
+        return self._fit.options
 
-class _Answering(_OverColumns):
-    _model: Results
+
+class _FindsResults(_OverColumns):
+    _model: Results  # empty, with the class and settings that the results get
 
     def as_tables(self) -> beam.PTransform:
-        """The same results as Arrow tables of many keys each, with a row for each window, key and
-        feature.
-        """
-        at = getattr(self._model, "at", None)
-        return AsTables(self, self._fit.results, answer_tables(self._fit.options.by, at))
+        """The same results as Arrow tables, with a row for each window, key and feature."""
+        tabulate = result_tables.of_results(self._fit.options.by, self._model._probabilities)
+        return AsTables(self, self._fit.results, tabulate)
 
     def as_rows(self) -> beam.PTransform:
         """The rows of `as_tables`, with a Beam schema.
 
         Keys are text unless the input has a schema.
         """
-        query = self._fit.query
-        ends = ["", *as_table.BOUND_SUFFIXES] if query.bounds else [""]
-        own = {
-            as_table.quantile_name(p) + end: schemas.optional(float)
-            for p in query.at
-            for end in ends
-        }
-        is_cut = isinstance(self._model, Boundaries)
-        return AsRows(
-            self,
-            self.as_tables(),
-            self._fit.options.by,
-            boundary_fields(self._fit.options) if is_cut else own,
-        )
+        return AsRows(self, self.as_tables(), self._fit.options.by, self._value_fields())
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
         options = self._fit.options
         columns = sources.columns_to_fit(pcoll, options, [])
         return self._fit.results(pcoll) | sources.to_results(self._model, options.by, columns)
+
+    def _in_bulk(self, with_summaries: bool) -> beam.PTransform:
+        """The same transform, with `InBulk` outputs."""
+        return self.label >> in_bulk(self._fit, self._model, with_summaries)
+
+    def _value_fields(self) -> schemas.Fields:
+        """The fields of `as_rows` that only this kind of result has."""
+        raise NotImplementedError
 
 
 class Summarize(_OverColumns, windows.SummarisesWindows):
@@ -76,6 +83,9 @@ class Summarize(_OverColumns, windows.SummarisesWindows):
     `FeatureSummaries` among them are merged in, and rolled up if their keys are finer. The
     arguments are those of `FeatureSummaries`, and `fanout`: the number of shards that each key is
     first combined in.
+
+    Example:
+        table | bq.Summarize(by="region") | bq.Save("monday.bqs")
     """
 
     def __init__(
@@ -92,19 +102,14 @@ class Summarize(_OverColumns, windows.SummarisesWindows):
         tails: float | None = None,
     ) -> None:
         super().__init__()
-        self._fit = Fit(
-            Options.checked(columns, weight, by, epsilon, absent, categorical, special, tails),
-            fanout,
-        )
-        self._result_options = self._fit.options.promising(epsilon, tails)
+        options = Options.checked(columns, weight, by, epsilon, absent, categorical, special, tails)
+        self._fit = Fit(options, fanout)
+        self._result_options = options.promising(epsilon, tails)
 
     def as_tables(self) -> beam.PTransform:
-        """The same as Arrow tables with a row for each window, key and feature, and its `summary`
-        as bytes.
-        """
-        return AsTables(
-            self, self._summaries, functools.partial(_summaries_table, self._fit.options)
-        )
+        """The same as Arrow tables: a row for each window, key and feature, with its `summary`."""
+        tabulate = functools.partial(_summaries_table, self._fit.options)
+        return AsTables(self, self._summaries, tabulate)
 
     def as_rows(self) -> beam.PTransform:
         """The rows of `as_tables`, with a Beam schema.
@@ -120,13 +125,16 @@ class Summarize(_OverColumns, windows.SummarisesWindows):
         return windows.with_coverage(self._fit.summaries(table))
 
 
-class QuantilesAt(_Answering):
+class QuantilesAt(_FindsResults):
     """Table elements in; one `FeatureQuantiles` out for each window and key.
 
     See `Summarize` for the arguments.
 
     Given neither `epsilon` nor `tails`, each quantile is kept within 5% of its tail. With `bounds`,
     each comes with two input values that the true one lies between.
+
+    Example:
+        requests | bq.QuantilesAt([0.5, 0.99], columns="latency", by="service")
     """
 
     def __init__(
@@ -144,24 +152,32 @@ class QuantilesAt(_Answering):
         bounds: bool = False,
     ) -> None:
         super().__init__()
-        query = Query(
-            at=tuple(check_probabilities(probabilities).reshape(-1).tolist()), bounds=bool(bounds)
-        )
+        at = tuple(check_probabilities(probabilities).reshape(-1).tolist())
         if exact and tails is not None:
             raise UsageError("tails does not go with exact, which has no error anywhere")
         if epsilon is None and tails is None and not exact:
-            tails = (
-                _TAILS
-                if any(0 < _TAILS * min(p, 1 - p) < DEFAULT_EPSILON for p in query.at)
-                else None
-            )
-        self._fit = Fit(
-            Options.checked(columns, weight, by, epsilon, absent, tails=tails), fanout, query, exact
+            has_far_quantile = any(0 < _TAILS * min(p, 1 - p) < DEFAULT_EPSILON for p in at)
+            tails = _TAILS if has_far_quantile else None
+        options = Options.checked(columns, weight, by, epsilon, absent, tails=tails)
+        self._fit = Fit(options, fanout, Query(at=at, bounds=bool(bounds)), exact)
+        self._model = FeatureQuantiles(at)
+
+    def _like_saved(self, categorical: Sequence[str], special: Any) -> Self:
+        """Quantiles have no such arguments, but saved summaries may have been made with them."""
+        self._fit.options = self._fit.options.replace(
+            categorical=tuple(categorical),
+            special=special_values.checked(special),
         )
-        self._model = FeatureQuantiles(query.at)
+        return self
+
+    def _value_fields(self) -> schemas.Fields:
+        query = self._fit.query
+        suffixes = ["", *as_table.BOUND_SUFFIXES] if query.bounds else [""]
+        names = [as_table.quantile_name(p) + suffix for p in query.at for suffix in suffixes]
+        return dict.fromkeys(names, schemas.optional(float))
 
 
-class BucketBoundaries(_Answering):
+class BucketBoundaries(_FindsResults):
     """Table elements in; one `Boundaries` out for each window and key.
 
     See `Summarize` for the arguments.
@@ -170,6 +186,9 @@ class BucketBoundaries(_Answering):
     num_buckets). With `exact`, two more passes over the table remove the error. With `between`,
     each boundary moves to the shortest decimal in the middle half between it and the next smaller
     value that is known.
+
+    Example:
+        cuts = table | bq.BucketBoundaries(10, columns=["age", "income"], weight="visits")
     """
 
     def __init__(
@@ -198,12 +217,23 @@ class BucketBoundaries(_Answering):
         self._fit = Fit(options, fanout, query, exact)
         self._model = Boundaries()
 
+    def _value_fields(self) -> schemas.Fields:
+        return boundary_fields(self._fit.options)
+
 
 @beam.ptransform_fn
-def fitted(table: beam.PCollection, fit: Fit) -> Any:
-    """The sharded summaries of a table without keys, and its `Boundaries`."""
-    summaries = fit.summaries(table)
-    return summaries, fit.results(table, summaries) | sources.to_results(Boundaries(), (), None)
+def in_bulk(table: beam.PCollection, fit: Fit, model: Results, with_summaries: bool) -> InBulk:
+    summaries = None
+    if with_summaries:
+        summaries = table | "Keep" >> summarised(fit.only_summaries())
+    # An exact fit's own summaries may be coarser than those that are kept.
+    tables = fit.results(table, None if fit.exact else summaries)
+    to_results = beam.Map(_holding, model, fit.options.by).with_output_types(type(model))
+    return InBulk(tables | "Results" >> to_results, summaries)
+
+
+def _holding(table: ResultTable, model: Results, by: tuple[str, ...]) -> Results:
+    return model._with_table(table, by)
 
 
 def as_objects(options: Options) -> beam.PTransform:

@@ -18,15 +18,15 @@ class _Accumulator:
     __slots__ = ("_gatherer", "_summaries")
 
     def __init__(self, summaries: FeatureSummaries) -> None:
-        self._summaries, self._gatherer = summaries, Gatherer(4_096)
+        self._summaries = summaries
+        self._gatherer = Gatherer(max_rows=4_096)
 
     def add(self, element: Any) -> Self:
         if isinstance(element, FeatureSummaries):
             element._table.coverage.check_not_accumulating()
             by = self._summaries.by  # without any, it takes the keys of what it meets
-            self._summaries.merge(
-                element.roll_up(by) if by and set(by) < set(element.by) else element
-            )
+            has_finer_keys = by and set(by) < set(element.by)
+            self._summaries.merge(element.roll_up(by) if has_finer_keys else element)
         else:
             for batch in self._gatherer.add(element):
                 self._summaries._add_batch(batch)
@@ -46,11 +46,13 @@ class _Accumulator:
 
 @beam.typehints.with_output_types(FeatureSummaries)
 class FeatureSummariesCombineFn(combining.MergingFn):
-    """Rows, Arrow tables or other summaries in; one `FeatureSummaries` out, whose arguments it
-    takes.
+    """Rows, tables or summaries in; one `FeatureSummaries` out, whose arguments it takes.
 
     Summaries that come in keep their own `epsilon` and `tails`. All columns go into one
     accumulator. `Summarize` spreads a wide table over many.
+
+    Example:
+        by_user = pairs | beam.CombinePerKey(bq.FeatureSummariesCombineFn(columns=["amount"]))
     """
 
     def __init__(

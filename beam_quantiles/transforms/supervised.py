@@ -1,7 +1,7 @@
 """Buckets chosen by a target."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 import pyarrow as pa
@@ -12,19 +12,19 @@ from beam_quantiles.fit.supervised import Constraints, supervised_boundaries
 from beam_quantiles.results import union
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.options import Options
-from beam_quantiles.transforms import coders, combining, sources, targets
+from beam_quantiles.transforms import coders, combining, result_tables, sources, targets
 from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.fitting import Fit
 from beam_quantiles.transforms.result_rows import MEASURED, AsRows, boundary_fields
-from beam_quantiles.transforms.result_tables import AsTables, answer_tables
+from beam_quantiles.transforms.result_tables import AsTables
 from beam_quantiles.transforms.splits import TargetStats
-from beam_quantiles.transforms.summarize import fitted
+from beam_quantiles.transforms.summarize import in_bulk
+from beam_quantiles.trees.losses import Loss
 from beam_quantiles.trees.node_stats import NodeStats
 
 
 class SupervisedBoundaries(beam.PTransform):
-    """Table elements in; one `Boundaries` out for each window, with the buckets that best separate
-    a target.
+    """Table elements in; for each window, the `Boundaries` that best separate a target out.
 
     Of each feature's fine buckets, neighbours are merged into at most `num_buckets` with the
     highest total score. Each feature also gets `buckets`, `gain` and, for two classes,
@@ -42,6 +42,9 @@ class SupervisedBoundaries(beam.PTransform):
             classes.
         event: Which of two classes is the event; by default the greater.
         between: As for `BucketBoundaries`.
+
+    Example:
+        card = loans | bq.SupervisedBoundaries(6, target="defaulted", monotonic="auto")
     """
 
     def __init__(
@@ -63,88 +66,90 @@ class SupervisedBoundaries(beam.PTransform):
     ) -> None:
         super().__init__()
         options = Options.checked(columns, weight, None, None, absent, categorical, special)
-        self._fit = SupervisedFit(
-            Constraints(num_buckets, min_share, monotonic, objective, event, bool(between)),
-            target,
-            options,
-            fanout,
+        self._target = target
+        self._constraints = Constraints(
+            num_buckets, min_share, monotonic, objective, event, bool(between)
         )
+        fine_options, fine_query = self._constraints.first_pass(target, options)
+        self._fine_fit = Fit(fine_options, fanout, fine_query)
+        self._fine_fit.columns_checked = True  # by the pass that chooses the loss
 
     def as_tables(self) -> beam.PTransform:
         """The same results as Arrow tables, with a row for each window and feature."""
-        return AsTables(self, self._fit.results, answer_tables())
+        return AsTables(self, self._results, result_tables.of_results())
 
     def as_rows(self) -> beam.PTransform:
         """The rows of `as_tables`, with a Beam schema."""
-        return AsRows(
-            self, self.as_tables(), (), boundary_fields(self._fit.fine.options) | MEASURED
-        )
+        fields = boundary_fields(self._fine_fit.options) | MEASURED
+        return AsRows(self, self.as_tables(), (), fields)
 
     def display_data(self) -> dict[str, Any]:
-        own = self._fit
-        shown = own.fine.options.arguments() | {
-            "epsilon": None,
-            "fanout": own.fine.fanout,
-            "target": own.target,
-        }
-        return display(
-            vars(own.constraints)
-            | shown
-            | {"event": None if own.constraints.event is None else str(own.constraints.event)}
-        )
+        event = self._constraints.event
+        shown = vars(self._constraints) | self._fine_fit.options.arguments()
+        shown["epsilon"] = None  # not the user's choice
+        shown["fanout"] = self._fine_fit.fanout
+        shown["target"] = self._target
+        shown["event"] = None if event is None else str(event)
+        return display(shown)
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
-        columns = sources.columns_to_fit(pcoll, self._fit.fine.options, [self._fit.target])
-        return self._fit.results(pcoll) | sources.to_results(Boundaries(), (), columns)
+        columns = sources.columns_to_fit(pcoll, self._fine_fit.options, [self._target])
+        return self._results(pcoll) | sources.to_results(Boundaries(), (), columns)
 
+    def _in_bulk(self) -> beam.PTransform:
+        """The same transform, with `InBlocks` outputs."""
+        return self.label >> beam.ptransform_fn(_in_blocks)(self)
 
-class SupervisedFit:
-    def __init__(
-        self, constraints: Constraints, target: str, options: Options, fanout: int | None
-    ) -> None:
-        self.constraints, self.target = constraints, target
-        options, query = constraints.first_pass(target, options)
-        self.fine = Fit(options, fanout, query)
-        self.fine.columns_checked = True  # by the first pass
-
-    def results(self, pcoll: beam.PCollection) -> beam.PCollection:
+    def _results(self, pcoll: beam.PCollection) -> beam.PCollection:
         """A `ResultTable` for each window."""
-        merge = beam.Map(_merged, self.constraints).with_output_types(tuple[str, ResultTable])
-        return (
-            self.steps(pcoll)[1]
-            | "Merge" >> merge
-            | "Join" >> combining.Merged(_joined, None, few_parts=True)
-            | beam.Values()
-        )
+        one_key = beam.Map(_under_one_key).with_output_types(tuple[str, ResultTable])
+        join = combining.Merged(_joined, None, few_parts=True)
+        return _in_blocks(pcoll, self).blocks | one_key | "Join" >> join | beam.Values()
 
-    def steps(self, pcoll: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection]:
-        """The features' sharded summaries, and the statistics of their fine buckets."""
-        target, options = self.target, self.fine.options
-        needed = [*options.named, *self.constraints.named]
-        if (schema := sources.known_schema(pcoll)) is not None:
-            check_schema(schema, options.numeric, [target, *needed])
-        features, second = targets.two_passes(pcoll, target, needed, bool(options.columns))
-        choose_loss = targets.choose_loss(target, options.weight, self.constraints.loss)
-        loss = features | "Loss" >> choose_loss
-        if not options.columns:
-            features |= beam.Map(_without, target).with_output_types(coders.Table)
-        summaries, fine_boundaries = features | "Fine" >> fitted(self.fine)
-        stats = second | TargetStats(
-            fine_boundaries,
-            loss,
-            target,
-            weight=options.weight,
-            fanout=self.fine.fanout,
-        )
-        return summaries, stats
+
+class InBlocks(NamedTuple):
+    """The outputs of a supervised fit before its blocks of features are joined."""
+
+    blocks: beam.PCollection  # the `Loss`, and a `ResultTable`
+    summaries: beam.PCollection  # `Sharded`, of the features
+    fine_stats: beam.PCollection  # `NodeStats`, which the buckets were chosen from
+
+
+def _in_blocks(pcoll: beam.PCollection, transform: SupervisedBoundaries) -> InBlocks:
+    """One pass finds the loss and fine buckets, and another sums the gradients in those."""
+    target = transform._target
+    constraints = transform._constraints
+    fine_fit = transform._fine_fit
+    options = fine_fit.options
+    needed = [*options.named, *constraints.named]
+    schema = sources.known_schema(pcoll)
+    if schema is not None:
+        check_schema(schema, options.numeric, [target, *needed])
+
+    first_pass, second_pass = targets.two_passes(pcoll, target, needed, bool(options.columns))
+    loss = first_pass | "Loss" >> targets.choose_loss(target, options.weight, constraints.loss)
+    if not options.columns:
+        first_pass |= beam.Map(_without, target).with_output_types(coders.Table)
+    fine = first_pass | "Fine" >> in_bulk(fine_fit, Boundaries(), with_summaries=True)
+
+    fine_stats = second_pass | TargetStats(
+        fine.results, loss, target, weight=options.weight, fanout=fine_fit.fanout
+    )
+    merge = beam.Map(_merged, constraints).with_output_types(tuple[Loss, ResultTable])
+    return InBlocks(fine_stats | "Merge" >> merge, fine.summaries, fine_stats)
 
 
 def _without(table: pa.Table, name: str) -> pa.Table:
     return table.drop_columns(name)
 
 
-def _merged(stats: NodeStats, constraints: Constraints) -> tuple[str, ResultTable]:
-    return "", supervised_boundaries(stats, constraints)
+def _merged(stats: NodeStats, constraints: Constraints) -> tuple[Loss, ResultTable]:
+    return stats._block.loss, supervised_boundaries(stats, constraints)
+
+
+def _under_one_key(block: tuple[Loss, ResultTable]) -> tuple[str, ResultTable]:
+    _, results = block
+    return "", results
 
 
 def _joined(parts: Iterable[ResultTable]) -> ResultTable:

@@ -161,9 +161,7 @@ def _check_rewindowing(source_fn: WindowFn, target_fn: WindowFn) -> None:
 def _sources(
     pcoll: beam.PCollection, was_rewindowed: bool
 ) -> Iterator[tuple[beam.PCollection, bool]]:
-    """The collections whose elements reach this one unchanged,
-    and whether they were windowed anew.
-    """
+    """The collections whose elements reach this one unchanged; and if they were windowed anew."""
     step = pcoll.producer
     if step is None or not isinstance(step.transform, beam.WindowInto | beam.Flatten):
         yield pcoll, was_rewindowed

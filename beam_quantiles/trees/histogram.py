@@ -1,340 +1,138 @@
-"""Gradient and hessian sums by (node, feature, bucket), from bucket numbers: dense, and sparse."""
+"""`HistogramAccumulator`: sums of gradients and hessians by node, feature and bucket.
 
-from collections.abc import Iterable
-from typing import Any, Self
+Each feature has `num_slots` *slots*: its buckets, and a last one for missing values. A *bin* is one
+slot of one feature in one node, and its id counts through [node, feature, slot].
+"""
+
+import math
+from typing import Any
 
 import numpy as np
 
-from beam_quantiles import kernels, limits
-from beam_quantiles.columns.sparse import check_absent
-from beam_quantiles.errors import DataError, UsageError, check_integer
+from beam_quantiles import kernels
 from beam_quantiles.kernels import segments
-from beam_quantiles.trees import bins, splits
+from beam_quantiles.trees import bins
 from beam_quantiles.trees.bins import Bins
-from beam_quantiles.trees.gain import Histograms, Regularisers
-from beam_quantiles.trees.gradients import Rows, Shape, as_ids, as_nodes
-from beam_quantiles.trees.splits import Label, Split
+from beam_quantiles.trees.gain import Histograms
+from beam_quantiles.trees.gradients import Rows, Shape
+
+_DENSE_BYTES = 64 << 20  # that the array may grow to, where the nodes are not known beforehand
 
 
-class _Stats:
-    def __init__(
-        self,
-        num_nodes: int,
-        num_features: int,
-        num_buckets: int,
-        logits: int = 1,
-        hessian: str = "diagonal",
-    ) -> None:
-        self.num_nodes = check_integer("num_nodes", num_nodes, 1)
-        self.num_features = check_integer("num_features", num_features, 0)
-        self.num_buckets = limits.check_buckets(num_buckets, 1)
-        self.invalid_weights = 0
-        self._shape = Shape.named(logits, hessian)
-
-    def best_splits(
-        self,
-        *,
-        l1: float = 0.0,
-        l2: float = 1.0,
-        tree_complexity: float = 0.0,
-        min_child_weight: float = 0.0,
-        min_child_count: int = 1,
-        categorical: Iterable[int] = (),
-    ) -> list[Split]:
-        """The best split of each (node, feature) that has one, best first.
-
-        Features are numbered, and thresholds are bucket numbers: buckets below the threshold go
-        left. The buckets of `categorical` features have no order, and a split's `categories` are
-        those that go left.
-        """
-        rules = Regularisers(l1, l2, tree_complexity, min_child_weight, min_child_count)
-        histograms, owners = self._histograms()
-        thresholds = np.arange(1, self.num_buckets)
-
-        def label(owner: int) -> Label:
-            node, feature = divmod(int(owners[owner]), self.num_features)
-            return Label(node, feature, feature, thresholds, "int64")
-
-        listed = list(categorical) or np.zeros(0, int)
-        categorical_features = as_ids(listed, "categorical", 1, self.num_features)
-        _, features = self._nodes_and_features(owners)
-        is_categorical = np.isin(features, categorical_features)
-        return splits.best_splits(histograms, self._shape, rules, label, is_categorical)
-
-    def _nodes_and_features(self, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return np.divmod(owners, max(self.num_features, 1))
-
-    def _histograms(self) -> tuple[Histograms, np.ndarray]:
-        """The histograms that have rows, and for each its node * num_features + feature."""
-        raise NotImplementedError
-
-    def _check_same_shape(self, other: Self) -> None:
-        ours = (self.num_nodes, self.num_features, self.num_buckets, self._shape)
-        theirs = (other.num_nodes, other.num_features, other.num_buckets, other._shape)
-        if type(self) is not type(other) or ours != theirs:
-            raise DataError(
-                f"statistics of different shapes cannot be combined: {ours} and {theirs}"
-            )
-
-
-class GradientStats(_Stats):
-    """Sums of gradients and hessians in float64, and row counts, by node, feature and bucket.
-
-    `counts`, `gradients` and `hessians` have the shape [nodes, features, num_buckets + 1], in which
-    the last bucket holds the rows without a value. With several logits, the last two have one more
-    axis, or two for a full hessian.
+class HistogramAccumulator:
+    """Dense features are summed in an array. Sparse ones keep only the bins that were touched.
 
     Args:
-        logits: The number of gradients in a row.
-        hessian: "diagonal" (one entry per logit) or "full" (logits by logits).
+        shape: Of a bin's statistics.
+        num_features: All of them. The dense ones have the first numbers.
+        num_dense_features: Those that every row has a bucket of.
+        num_slots: Of each feature.
+        num_nodes: If given, the array has them all from the start. Otherwise it grows.
 
-    Example:
-        >>> stats = bq.GradientStats(num_nodes=1, num_features=1, num_buckets=2)
-        >>> stats.add([[0], [0], [1]], gradients=[-1, -1, 2], hessians=[1, 1, 1])
-        >>> stats.counts.tolist()
-        [[[2, 1, 0]]]
-        >>> [split] = stats.best_splits(l2=0)
-        >>> split.threshold, split.left.leaf, split.right.leaf
-        (1, 1.0, -2.0)
+    Attributes:
+        dense: The array, of [node, dense feature, slot, statistic].
+        touched: All other bins.
+        totals: The sums of all rows by node, which tell what the touched bins lack.
     """
 
     def __init__(
         self,
-        num_nodes: int,
+        shape: Shape,
         num_features: int,
-        num_buckets: int,
-        logits: int = 1,
-        hessian: str = "diagonal",
+        num_dense_features: int,
+        num_slots: int,
+        num_nodes: int | None = None,
     ) -> None:
-        super().__init__(num_nodes, num_features, num_buckets, logits, hessian)
-        slots = self.num_buckets + 1
-        self._dense = bins.zeros((self.num_nodes, self.num_features, slots, self._shape.width))
+        self.shape = shape
+        self.num_features = num_features
+        self.num_slots = num_slots
+        self.dense = bins.zeros((num_nodes or 0, num_dense_features, num_slots, shape.width))
+        self.touched = Bins(shape.width)
+        self.totals = Bins(shape.width)
+        # Where each node is in the array, if that grows.
+        self._dense_positions: dict[int, int] | None = None if num_nodes else {}
 
-    def add(
+    def add_dense(self, buckets: np.ndarray, nodes: np.ndarray, rows: Rows) -> None:
+        """`buckets` are [rows, dense features], with -1 for missing. All must be in range."""
+        positions = self._positions_in_array(nodes)
+        if positions is None:  # so many nodes and features that most bins stay empty
+            features, entry_rows = np.indices(buckets.T.shape).reshape(2, -1)
+            self.add_entries(entry_rows, features, buckets.T.ravel(), nodes, rows.vectors())
+            return
+
+        gradients, hessians = rows.weighted
+        if rows.usable is not None:
+            buckets = buckets[rows.usable]
+            positions = positions[rows.usable]
+            gradients = gradients[rows.usable]
+            hessians = hessians[rows.usable]
+        dtype = np.float32 if gradients.dtype == hessians.dtype == np.float32 else np.float64
+        gradients = gradients.astype(dtype, copy=False)
+        hessians = hessians.astype(dtype, copy=False)
+        kernels.choose(buckets.size).histogram(self.dense, buckets, positions, gradients, hessians)
+
+    def add_entries(
         self,
-        buckets: Any,
-        gradients: Any,
-        hessians: Any,
-        nodes: Any = None,
-        weights: Any = None,
+        entry_rows: np.ndarray,
+        features: np.ndarray,
+        buckets: np.ndarray,
+        nodes: np.ndarray,
+        vectors: np.ndarray,
     ) -> None:
-        """Adds rows. On an error nothing is added.
+        """The first three have an element for each stored entry, and the others for each row."""
+        if nodes.any():
+            features = nodes[entry_rows] * self.num_features + features
+        ids = np.multiply(features, self.num_slots, dtype=np.int64)
+        ids += buckets
+        ids[buckets < 0] += self.num_slots  # -1 is the last slot
+        self.touched.add(ids, vectors, entry_rows)
 
-        Args:
-            buckets: [rows, features] of any integer type, with -1 for missing.
-            gradients: [rows], or [rows, logits].
-            hessians: [rows], [rows, logits], or [rows, logits, logits].
-            nodes: Each row's node; all in node 0 if None.
-            weights: Multiply the gradients and hessians, but not the counts.
-        """
-        buckets = as_ids(buckets, "buckets", 2, self.num_buckets, -1)
-        if buckets.shape[1] != self.num_features:
-            raise DataError(
-                f"buckets must have {self.num_features} columns, one per feature, not "
-                f"{buckets.shape[1]}"
-            )
-        rows = Rows(self._shape, len(buckets), gradients, hessians, weights)
-        nodes = as_nodes(nodes, len(buckets), self.num_nodes)
-        accumulate(self._dense, buckets, nodes, rows)
-        self.invalid_weights += rows.invalid_weights
+    def merge(self, other: "HistogramAccumulator") -> None:
+        """Both must have been made with the same arguments, and with a `num_nodes` if dense."""
+        self.dense += other.dense
+        self.touched.merge(other.touched)
+        self.totals.merge(other.totals)
 
-    def merge(self, other: "GradientStats") -> None:
-        """Adds all that `other` has seen, and leaves it unchanged."""
-        self._check_same_shape(other)
-        self._dense += other._dense
-        self.invalid_weights += other.invalid_weights
-
-    def subtract(self, other: "GradientStats") -> None:
-        """Takes away rows that were added here and to `other`.
-
-        From a parent and one child, this leaves the other.
-        """
-        self._check_same_shape(other)
-        if (other.counts > self.counts).any():
-            raise DataError("the statistics to subtract have rows that these do not")
-        self._dense[...] = self._shape.remainder(self._dense, other._dense)
-
-    def node(self, node: int) -> "GradientStats":
-        """A copy of one node's statistics, as node 0 of a single one."""
-        if check_integer("node", node, 0) >= self.num_nodes:
-            raise UsageError(f"node must be below {self.num_nodes}, not {node}")
-        single = GradientStats(
-            1, self.num_features, self.num_buckets, self._shape.logits, self._shape.hessian
-        )
-        single._dense[0] = self._dense[node]
-        return single
+    def all_bins(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rising ids of those that have rows, and their sums. It empties the array."""
+        bins_per_node = self.num_features * self.num_slots
+        nodes = range(len(self.dense)) if self._dense_positions is None else self._dense_positions
+        for node, node_sums in zip(nodes, self.dense, strict=False):
+            sums = node_sums.reshape(-1, self.shape.width)
+            filled = np.flatnonzero(sums[:, self.shape.counter])
+            self.touched.merge(Bins(self.shape.width, node * bins_per_node + filled, sums[filled]))
+            sums[filled] = 0
+        return self.touched.settled()
 
     @property
-    def counts(self) -> np.ndarray:
-        return self._shape.counts(self._dense)
-
-    @property
-    def gradients(self) -> np.ndarray:
-        return self._shape.gradients(self._dense).copy()
-
-    @property
-    def hessians(self) -> np.ndarray:
-        return self._shape.hessians(self._dense).copy()
+    def nbytes(self) -> int:
+        return self.dense.nbytes + self.touched.nbytes + self.totals.nbytes
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        unpickled = self._dense
-        self._dense = bins.zeros(unpickled.shape)  # writable and aligned again
-        self._dense += unpickled
+        unpickled = self.dense
+        self.dense = bins.zeros(unpickled.shape)  # writable and aligned again
+        self.dense += unpickled
 
-    def _histograms(self) -> tuple[Histograms, np.ndarray]:
-        sums = self._dense.reshape(-1, *self._dense.shape[2:])
-        is_listed = sums[:, :-1, self._shape.counter] > 0
-        is_listed[:, 0] = is_listed.any(axis=1)  # as `splits.best_splits` asks
-        owner, bucket = np.nonzero(is_listed)
-        histograms = Histograms(owner, bucket, sums[owner, bucket], missing=sums[:, -1])
-        return histograms, np.arange(len(sums))
+    def _positions_in_array(self, nodes: np.ndarray) -> np.ndarray | None:
+        """For each row. It makes room for new nodes, or returns None if there is too little."""
+        known = self._dense_positions
+        if known is None:
+            return nodes
+        distinct, codes = segments.renumbered(nodes)
+        num_needed = len(known.keys() | distinct.tolist())
+        node_shape = self.dense.shape[1:]
+        most_nodes = _DENSE_BYTES // max(self.dense.itemsize * math.prod(node_shape), 1)
+        if num_needed > most_nodes:
+            return None
 
-
-class SparseStats(_Stats):
-    """The same sums for sparse features.
-
-    It stores only the bins that got an entry, and each node's total.
-
-    What a feature's bins lack of the total is the rows that left it out. With `absent="missing"`
-    those count as missing. With `absent="zero"` they count in the bucket `zero_buckets[feature]`,
-    which is 0 by default.
-
-    Example:
-        >>> stats = bq.SparseStats(num_nodes=1, num_features=1, num_buckets=2, absent="zero")
-        >>> entries = {"rows": [2], "features": [0], "buckets": [1]}
-        >>> stats.add(**entries, gradients=[-1, -1, 2], hessians=[1, 1, 1])
-        >>> stats.to_dense().counts.tolist()
-        [[[2, 1, 0]]]
-    """
-
-    def __init__(
-        self,
-        num_nodes: int,
-        num_features: int,
-        num_buckets: int,
-        logits: int = 1,
-        hessian: str = "diagonal",
-        absent: str = "missing",
-        zero_buckets: Any = None,
-    ) -> None:
-        super().__init__(num_nodes, num_features, num_buckets, logits, hessian)
-        if self.num_nodes * self.num_features * (self.num_buckets + 1) >= 2**63:
-            raise UsageError("nodes times features times buckets must be below 2**63")
-        self.absent = check_absent(absent)
-        self._zero_buckets: Any = None
-        if zero_buckets is not None:
-            zero_buckets = as_ids(zero_buckets, "zero_buckets", 1, self.num_buckets)
-            if absent != "zero" or len(zero_buckets) != self.num_features:
-                raise UsageError(
-                    "zero_buckets goes with absent='zero', and has one bucket per feature"
-                )
-            self._zero_buckets = zero_buckets.astype(np.int64)
-        # A bin's id counts through [node, feature, bucket], with a last bucket for the missing.
-        self._bins = Bins(self._shape.width)
-        self._totals = Bins(self._shape.width)  # by node
-
-    def add(
-        self,
-        rows: Any,
-        features: Any,
-        buckets: Any,
-        gradients: Any,
-        hessians: Any,
-        nodes: Any = None,
-        weights: Any = None,
-    ) -> None:
-        """Adds rows whose stored entries are (rows[i], features[i], buckets[i]).
-
-        A row has each feature at most once. The other arguments have one entry per row, as for
-        `GradientStats.add`. On an error nothing is added.
-        """
-        size = len(gradients)
-        rows = as_ids(rows, "rows", 1, size).astype(np.int64, copy=False)
-        features = as_ids(features, "features", 1, self.num_features).astype(np.int64, copy=False)
-        buckets = as_ids(buckets, "buckets", 1, self.num_buckets, -1).astype(np.int64, copy=False)
-        if not len(rows) == len(features) == len(buckets):
-            raise DataError(
-                "rows, features and buckets differ in length: "
-                f"{len(rows)}, {len(features)}, {len(buckets)}"
-            )
-        _check_distinct(rows, features)
-        checked = Rows(self._shape, size, gradients, hessians, weights)
-        nodes = as_nodes(nodes, size, self.num_nodes)
-        if checked.usable is not None:
-            is_usable = checked.usable[rows]
-            rows = rows[is_usable]
-            features = features[is_usable]
-            buckets = buckets[is_usable]
-
-        slots = self.num_buckets + 1
-        owners = features if self.num_nodes == 1 else nodes[rows] * self.num_features + features
-        ids = owners * slots
-        ids += buckets
-        ids[buckets < 0] += slots  # -1 is the last slot
-        vectors = checked.vectors()
-        self._bins.add(ids, vectors, rows)
-        self._totals.add(nodes, vectors)
-        self.invalid_weights += checked.invalid_weights
-
-    def merge(self, other: "SparseStats") -> None:
-        """Adds all that `other` has seen, and leaves it unchanged."""
-        self._check_same_shape(other)
-        same_zero_buckets = np.array_equal(self._zero_buckets, other._zero_buckets)
-        if self.absent != other.absent or not same_zero_buckets:
-            raise DataError(
-                "statistics that differ in what an absent entry means cannot be combined"
-            )
-        self._bins.merge(other._bins)
-        self._totals.merge(other._totals)
-        self.invalid_weights += other.invalid_weights
-
-    def to_dense(self) -> GradientStats:
-        """The same statistics with every bin stored, the absent entries counted in."""
-        dense = GradientStats(
-            self.num_nodes,
-            self.num_features,
-            self.num_buckets,
-            self._shape.logits,
-            self._shape.hessian,
-        )
-        ids, sums = self._bins.settled()
-        dense._dense.reshape(-1, self._shape.width)[ids] = sums
-        features = np.arange(self.num_features)
-        for node, total in zip(*self._totals.settled(), strict=True):
-            rest = self._shape.remainder(total, dense._dense[node].sum(axis=1))
-            dense._dense[node, features, self._absent_buckets(features)] += rest
-        dense.invalid_weights = self.invalid_weights
-        return dense
-
-    def _absent_buckets(self, features: np.ndarray) -> np.ndarray:
-        if self._zero_buckets is not None:
-            return self._zero_buckets[features]
-        return np.full(len(features), 0 if self.absent == "zero" else self.num_buckets)
-
-    def _histograms(self) -> tuple[Histograms, np.ndarray]:
-        ids, sums = self._bins.settled()
-        slots = self.num_buckets + 1
-        owners = np.unique(ids // slots)
-        nodes, features = self._nodes_and_features(owners)
-        nodes_with_rows, node_totals = self._totals.settled()
-        totals = node_totals[nodes_with_rows.searchsorted(nodes)]
-        absent_buckets = self._absent_buckets(features)
-        return completed(ids, sums, slots, totals, absent_buckets, self._shape), owners
-
-
-def accumulate(sums: np.ndarray, buckets: np.ndarray, nodes: np.ndarray, rows: Rows) -> None:
-    """Adds rows to [nodes, features, buckets, statistics]. Buckets and nodes must be in range."""
-    gradients, hessians = rows.weighted
-    if rows.usable is not None:
-        buckets = buckets[rows.usable]
-        nodes = nodes[rows.usable]
-        gradients = gradients[rows.usable]
-        hessians = hessians[rows.usable]
-    dtype = np.float32 if gradients.dtype == hessians.dtype == np.float32 else np.float64
-    gradients = gradients.astype(dtype, copy=False)
-    hessians = hessians.astype(dtype, copy=False)
-    kernels.choose(buckets.size).histogram(sums, buckets, nodes, gradients, hessians)
+        if num_needed > len(self.dense):
+            capacity = min(max(num_needed, 2 * len(self.dense)), most_nodes)
+            larger = bins.zeros((capacity, *node_shape))
+            larger[: len(self.dense)] = self.dense
+            self.dense = larger
+        positions = [known.setdefault(node, len(known)) for node in distinct.tolist()]
+        return np.array(positions)[codes]
 
 
 def completed(
@@ -372,15 +170,3 @@ def completed(
     owner, bucket = np.divmod(ids, slots)
     has_value = bucket < slots - 1
     return Histograms(owner[has_value], bucket[has_value], sums[has_value], sums[~has_value])
-
-
-def _check_distinct(rows: np.ndarray, features: np.ndarray) -> None:
-    is_later_row = rows[1:] > rows[:-1]
-    is_later_feature = (rows[1:] == rows[:-1]) & (features[1:] > features[:-1])
-    if (is_later_row | is_later_feature).all():
-        return
-    order = np.lexsort((features, rows))
-    is_repeat = (np.diff(rows[order]) == 0) & (np.diff(features[order]) == 0)
-    if is_repeat.any():
-        entry = order[is_repeat.argmax()]
-        raise DataError(f"row {rows[entry]} has feature {features[entry]} twice")

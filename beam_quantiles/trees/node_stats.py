@@ -102,6 +102,9 @@ class NodeStats(Mapping[str, BucketSums]):
     """The statistics of one `node` for a block of features: `stats["dep_delay"].gradients`.
 
     Only `SplitStats` makes these.
+
+    Example:
+        table | bq.SplitStats(cuts) | beam.Map(lambda stats: (stats.node, stats["age"].counts))
     """
 
     def __init__(self, node: int, block: Block) -> None:
@@ -124,7 +127,7 @@ class NodeStats(Mapping[str, BucketSums]):
     def __getitem__(self, name: str) -> BucketSums:
         shape = self._block.partial.shape
         feature = self._block.features[self._block.numbers[name]]
-        num_ordinary = len(feature.values) + (feature.type != "category")
+        num_ordinary = feature._num_ordinary_buckets
         num_special = len(feature.special or ())
 
         listed = self._block.histogram(name)

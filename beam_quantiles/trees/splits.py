@@ -38,6 +38,9 @@ class Split:
 
     A threshold of None sends every present value left, unless `categories` lists those that go
     there. Special values go with the missing ones. Splits sort best first.
+
+    Example:
+        table | bq.SplitStats(cuts) | bq.BestSplits() | beam.Map(lambda s: (s.feature, s.threshold))
     """
 
     node: int
@@ -176,9 +179,9 @@ def _best_in_order(
     categorical: np.ndarray,
 ) -> list[Split]:
     """The best of the splits that leave each histogram's buckets in their order."""
-    every = candidates(histograms, shape, rules)
-    gains = every.gain.ravel()
-    rounding = every.rounding.ravel()
+    all_candidates = candidates(histograms, shape, rules)
+    gains = all_candidates.gain.ravel()
+    rounding = all_candidates.rounding.ravel()
     best = gain.first_best(gains, histograms.owner.repeat(2), rounding)
     best = best[gains[best] > rounding[best]]
     rows, missing_go_left = np.divmod(best, 2)
@@ -189,8 +192,8 @@ def _best_in_order(
         histograms.bucket[rows].tolist(),
         missing_go_left.tolist(),
         gains[best].tolist(),
-        _sides(every.left[rows, missing_go_left], shape, rules),
-        _sides(every.right[rows, missing_go_left], shape, rules),
+        _sides(all_candidates.left[rows, missing_go_left], shape, rules),
+        _sides(all_candidates.right[rows, missing_go_left], shape, rules),
         strict=True,
     )
     splits = []
@@ -263,9 +266,8 @@ def _sides(sums: np.ndarray, shape: Shape, rules: Regularisers) -> list[Side]:
 
 
 def to_json(splits: Sequence[Split], **about: Any) -> str:
-    has_categories = any(split.categories is not None for split in splits)
-    header = as_json.header("splits", version=2 if has_categories else 1)
-    return as_json.document(header | about, "splits", (split.to_dict() for split in splits))
+    header = as_json.header("splits") | about
+    return as_json.document(header, "splits", (split.to_dict() for split in splits))
 
 
 def to_flat(split: Split, lists: bool = False) -> dict[str, Any]:

@@ -17,14 +17,13 @@ import pyarrow.csv
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 from support import FLIGHTS, Run, create
+from support.text_files import scan_of
 
 import beam_quantiles as bq
 from beam_quantiles import beam_internals, kernels
 from beam_quantiles.cli import job, main, runners
 from beam_quantiles.integrations import staging
-from beam_quantiles.io import finding, read
-from beam_quantiles.io.options import ReadOptions
-from beam_quantiles.io.plan import Plan
+from beam_quantiles.io import read
 
 FLINK = ["--runner=FlinkRunner", "--flink_master=[local]"]
 SHUFFLE, FLATTEN = "beam:transform:group_by_key:v1", "beam:transform:flatten:v1"
@@ -144,12 +143,12 @@ def test_a_runners_own_flags_are_passed_on(command, monkeypatch):
 def test_rows_keep_their_order_however_the_runner_bundles_them(tmp_path):
     lines = (f"{i},{'no' if i > 200_000 and i % 7_000 == 0 else i}\n" for i in range(700_000))
     (tmp_path / "t.csv").write_text("i,x\n" + "".join(lines))
-    plan = Plan.of(
-        finding.find([str(tmp_path / "t.csv")]), ReadOptions(split_bytes=3_000_000)
-    ).select(None)
+    scan = scan_of(tmp_path / "t.csv", split_bytes=3_000_000)
     for output, column in (("good", "i"), ("bad", "text")):
         tables = Run(
-            lambda p, output=output: getattr(p | read.ReadPlan(plan, "tables"), output)
+            lambda p, output=output: getattr(
+                p | read.ReadScan(scan, read.BadRows.AS_TABLES), output
+            )
         ).elements
         tables.sort(key=lambda table: table.schema.metadata[b"beam_quantiles.part"], reverse=True)
         Run(lambda p, tables=tables: create(p, tables) | bq.WriteTable(tmp_path / "out.csv", 1))

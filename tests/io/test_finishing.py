@@ -45,7 +45,9 @@ def test_the_same_command_again_removes_what_a_killed_one_left(command, tmp_path
 
 def test_shards_are_planned_without_looking_at_every_piece_for_each(monkeypatch):
     looks = []
-    monkeypatch.setattr(write._Piece, "rows", property(lambda piece: looks.append(1) or piece[3]))
+    monkeypatch.setattr(
+        write.Piece, "num_rows", property(lambda piece: looks.append(1) or piece[3])
+    )
     sizes = np.random.default_rng(0).integers(0, 9, 2_000).tolist()
     schema = pa.schema({"x": pa.int64()})
     pieces = [((number, 0, 0), f"{number}", schema, size, 1) for number, size in enumerate(sizes)]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT
+from support import ROOT, in_todays_version
 from support.text_files import FORMS, read, write
 
 import beam_quantiles as bq
@@ -47,7 +47,9 @@ def test_version_1_files_still_open():
     assert abs(summary.quantiles(0.5) - 5_000) <= 10_000 * summary.rank_error <= 500
     summaries = bq.FeatureSummaries.from_bytes((FIXTURES / "v1.summaries").read_bytes())
     cuts = bq.Boundaries.load(FIXTURES / "v1.json")
-    assert summaries.boundaries(2) == cuts and cuts.to_json() == (FIXTURES / "v1.json").read_text()
+    assert summaries.boundaries(2) == cuts and cuts.to_json() == in_todays_version(
+        (FIXTURES / "v1.json").read_text()
+    )
     assert {name: values.tolist() for name, values in cuts.for_key("a").items()} == {
         "x": [np.inf],
         "t": [7],
@@ -69,9 +71,8 @@ def test_version_1_quantiles_and_splits(command):
         with pytest.raises(bq.DataError):
             bq.FeatureQuantiles.from_json(saved.to_json().replace(*damage))
     Path("t.csv").write_text("x,y\n1,2\n2,5\n")
-    assert (
-        command("splits", "t.csv", "--target", "y", "--output", "-").out
-        == (FIXTURES / "v1.splits.json").read_text()
+    assert command("splits", "t.csv", "--target", "y", "--output", "-").out == in_todays_version(
+        (FIXTURES / "v1.splits.json").read_text()
     )
 
 

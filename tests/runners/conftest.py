@@ -50,3 +50,8 @@ def engine(request):
 def s3():
     with real_stores.start_s3(None) as address:
         yield f"http://{address}"
+
+
+@pytest.fixture
+def beam_remembers_lookups():
+    """Here it does not."""

@@ -65,15 +65,10 @@ def test_exact_summaries_obey_the_merge_laws():
         merged(a).merge(summarised(b, categorical="c"))
 
 
-def test_only_files_that_need_it_have_the_new_version():
-    plain, newer = summarised(ROWS), summarised(ROWS, **OPTIONS)
-    assert [each.to_bytes()[4] for each in (plain, newer)] == [1, 2]
-    assert [json.loads(each.boundaries(3).to_json())["version"] for each in (plain, newer)] == [
-        1,
-        2,
-    ]
-    assert bq.FeatureSummaries.load(FIXTURES / "v2.summaries") == newer
-    assert bq.Boundaries.load(FIXTURES / "v2.json") == newer.boundaries(3)
+def test_only_the_newest_version_is_written():
+    for summaries in (summarised(ROWS), summarised(ROWS, **OPTIONS)):
+        assert summaries.to_bytes()[4] == 2
+        assert json.loads(summaries.boundaries(3).to_json())["version"] == 2
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ def test_a_merge_promises_what_both_did():
     fine.merge(coarse)
     assert reloaded(fine).tails == 0.1
     fine.merge(summary_of(values, tails=None))
-    assert fine.tails is None and fine.to_bytes()[4] == 1
+    assert fine.tails is None and reloaded(fine).tails is None
     old = bq.FeatureSummaries.load(ROOT / "tests/releases/0.1.0/stored/inexact.bqs")
     new = bq.FeatureSummaries(epsilon=0.001, tails=0.01)
     new.add(pa.table({"x": values, "other": values}))

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import tempfile
 import uuid
 from fractions import Fraction
@@ -104,6 +105,11 @@ def apply(elements, transform):
 
 def features(text):
     return {feature["name"]: feature for feature in json.loads(text)["features"]}
+
+
+def in_todays_version(text):
+    """JSON that a release wrote, as it is written today: only the number of its version differs."""
+    return re.sub(r'(\.(boundaries|quantiles|splits)", "version": )1', r"\g<1>2", text)
 
 
 def brute_force(

@@ -11,7 +11,8 @@ import pyarrow.feather
 
 from beam_quantiles.io import finding
 from beam_quantiles.io.options import ReadOptions
-from beam_quantiles.io.plan import Plan
+from beam_quantiles.io.plan import Plan, look_at
+from beam_quantiles.io.scan import Scan
 from beam_quantiles.io.source import Reading
 
 CLEAN = "name,amount,day\nZoë,1234.5,2024-03-04\nAl,-0.25,2024-12-25\nBo,,2023-01-31\n"
@@ -79,12 +80,15 @@ def write(path, content):
     return str(path)
 
 
+def scan_of(path, **options):
+    options = ReadOptions(**options)
+    return Scan(Plan(look_at(finding.find([str(path)]), options), options))
+
+
 def read(path, tolerant=False, **options):
     """The table, without a pipeline."""
-    plan, reading = (
-        Plan.of(finding.find([str(path)]), ReadOptions(**options)).select(None),
-        Reading(tolerant),
-    )
-    tables = [table for part in range(len(plan.parts)) for table in plan.read(part, reading)]
-    table = pa.concat_tables(tables or [plan.schema.empty_table()], promote_options="permissive")
+    scan = scan_of(path, **options)
+    reading = Reading(tolerant)
+    tables = [table for part in range(len(scan.plan.parts)) for table in scan.read(part, reading)]
+    table = pa.concat_tables(tables or [scan.schema.empty_table()], promote_options="permissive")
     return (table.to_pydict(), reading.bad_rows) if tolerant else table.to_pydict()

@@ -37,7 +37,7 @@ def test_the_combine_fn_feeds_best_splits():
 def test_split_stats_equal_a_brute_force_search(absent, form, logits, hessian, monkeypatch):
     monkeypatch.setattr(gathering, "_BLOCK_BINS", 16)
     if form == "scattered":
-        monkeypatch.setattr(gathering, "_DENSE_BYTES", 0)
+        monkeypatch.setattr("beam_quantiles.trees.histogram._DENSE_BYTES", 0)
     rng = np.random.default_rng(logits)
     stored, g, h, nodes = problem(rng, logits, hessian, rows=150)
     x, weights = (

@@ -12,24 +12,25 @@ import pyarrow.compute as pc
 
 from beam_quantiles.columns import encodings, literals, types
 from beam_quantiles.columns.values import as_values
-from beam_quantiles.io.text.cells import is_number
+from beam_quantiles.io.text.cell_types import matches
+from beam_quantiles.io.text.numerals import is_number
 
 _FORMULA = r"^[\t\r]|^\s*(?:[=@]|[-+].*[^-\s])"
 
 
 class CsvWriter:
-    """Has the methods of `ParquetWriter` that `WriteTable` uses.
+    """Writes a header, and then tables.
 
-    `escaped` counts the cells that got a `'`.
+    Attributes:
+        num_escaped: The cells that got a leading `'`, which keeps them from being run as formulas.
     """
 
     def __init__(self, stream: Any, names: list[str], delimiter: str, raw_cells: bool) -> None:
-        self._stream, self._delimiter, self._raw_cells, self.escaped = (
-            stream,
-            delimiter,
-            raw_cells,
-            0,
-        )
+        """With `raw_cells`, none is escaped."""
+        self.num_escaped = 0
+        self._stream = stream
+        self._delimiter = delimiter
+        self._raw_cells = raw_cells
         if names:
             self.write_table(pa.table({name: [name] for name in names}))
         else:
@@ -42,70 +43,72 @@ class CsvWriter:
             self._cells(encodings.column_of(table, name).combine_chunks())
             for name in table.column_names
         ]
-        if len(columns) == 1:
-            # Or the row would be a blank line.
+        if len(columns) == 1:  # an empty cell would be a blank line
             columns = [pc.if_else(pc.equal(columns[0], ""), '""', columns[0])]
         lines = pc.binary_join_element_wise(*columns, self._delimiter)
-        self._stream.write(
-            pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0]
-            .as_buffer()
-            .to_pybytes()
-        )
+        [text] = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
+        self._stream.write(text.as_buffer().to_pybytes())
         self._stream.write(b"\n")
 
     def close(self) -> None:
-        pass
+        """A CSV file has no footer."""
 
     def _cells(self, column: pa.Array) -> pa.Array:
-        column = column if encodings.is_interval(column.type) else encodings.plain(column)
+        if not encodings.is_interval(column.type):
+            column = encodings.plain(column)
         text = _as_text(column).fill_null("")
-        if types.family(column.type) not in (None, "duration"):
+        if types.family(column.type) is not None:  # numbers and times need no care
             return text
-        if (
-            not self._raw_cells
-            and (risky := np.flatnonzero(np.asarray(pc.match_substring_regex(text, _FORMULA)))).size
-        ):
-            formulas = np.zeros(len(text), bool)
-            formulas[risky] = ~is_number(pc.utf8_trim_whitespace(text.take(risky)))
-            formulas &= not pa.types.is_duration(column.type)
-            self.escaped += int(formulas.sum())
-            text = pc.if_else(formulas, pc.binary_join_element_wise("'", text, ""), text)
-        special = pc.match_substring_regex(text, f'["\r\n;\t{self._delimiter}]')
-        if not pc.any(special).as_py():
+        if not self._raw_cells:
+            text = self._escaped(text)
+        return self._quoted(text)
+
+    def _escaped(self, text: pa.Array) -> pa.Array:
+        is_formula = matches(text, _FORMULA).copy()
+        if not is_formula.any():
             return text
-        return pc.if_else(
-            special,
-            pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', ""),
-            text,
-        )
+        is_formula[is_formula] = ~is_number(pc.utf8_trim_whitespace(text.filter(is_formula)))
+        self.num_escaped += int(is_formula.sum())
+        return pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
+
+    def _quoted(self, text: pa.Array) -> pa.Array:
+        needs_quotes = pc.match_substring_regex(text, f'["\r\n;\t{self._delimiter}]')
+        if not pc.any(needs_quotes).as_py():
+            return text
+        quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+        return pc.if_else(needs_quotes, quoted, text)
 
 
 def _as_text(column: pa.Array) -> pa.Array:
-    if encodings.is_interval(column.type):
-        parts = zip(*(part.tolist() for part in encodings.interval_parts(column)), strict=True)
-        spelled = [
-            f"P{f'{m}M' * bool(m)}{d}DT{decimal.Decimal(n).scaleb(-9).normalize():f}S"
-            for m, d, n in parts
-        ]
-        return pa.array(spelled, pa.string(), mask=np.asarray(column.is_null()))
-    if encodings.extension(column.type):
+    dtype = column.type
+    if encodings.is_interval(dtype):
+        months, days, nanoseconds = encodings.interval_parts(column)
+        cells = list(map(_interval_text, months.tolist(), days.tolist(), nanoseconds.tolist()))
+        return pa.array(cells, pa.string(), mask=np.asarray(column.is_null()))
+    if encodings.extension(dtype):
         return _as_text(column.storage)
-    if "binary" in str(column.type) and not pa.types.is_nested(column.type):
-        return pa.array([raw and _spelled(raw) for raw in column.to_pylist()], pa.string())
-    if pa.types.is_nested(column.type):
+    if pa.types.is_nested(dtype):
         items = column.to_pylist(maps_as_pydicts="strict")
-        return pa.array(
-            [None if item is None else json.dumps(item, default=str) for item in items], pa.string()
-        )
-    if pa.types.is_timestamp(column.type) or pa.types.is_duration(column.type):
-        data, kind, missing, _ = as_values(column)
-        return pa.array(
-            literals.to_json(types.to_public(data, kind), kind), pa.string(), mask=missing
-        )
+        texts = [None if item is None else json.dumps(item, default=str) for item in items]
+        return pa.array(texts, pa.string())
+    if "binary" in str(dtype):
+        return pa.array([raw and _bytes_text(raw) for raw in column.to_pylist()], pa.string())
+    if pa.types.is_timestamp(dtype) or pa.types.is_duration(dtype):
+        values = as_values(column)
+        cells = literals.to_json(types.to_public(values.data, values.type), values.type)
+        return pa.array(cells, pa.string(), mask=values.missing)
     return column.cast(pa.string())
 
 
-def _spelled(raw: bytes) -> str:
+def _interval_text(months: int, days: int, nanoseconds: int) -> str:
+    """In ISO 8601."""
+    seconds = decimal.Decimal(nanoseconds).scaleb(-9).normalize()
+    month_part = f"{months}M" if months else ""
+    return f"P{month_part}{days}DT{seconds:f}S"
+
+
+def _bytes_text(raw: bytes) -> str:
     """Summaries must come back byte for byte, so they are base64."""
-    is_summary = re.match(rb"BQ[QC]S[\x01-\x08]", raw)
-    return base64.b64encode(raw).decode() if is_summary else raw.decode(errors="backslashreplace")
+    if re.match(rb"BQ[QC]S[\x01-\x08]", raw):
+        return base64.b64encode(raw).decode()
+    return raw.decode(errors="backslashreplace")

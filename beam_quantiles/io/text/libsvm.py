@@ -3,6 +3,7 @@
 The columns are `label`, `features`, and `qid` if it is used.
 """
 
+import codecs
 import re
 from collections.abc import Mapping
 
@@ -14,22 +15,25 @@ from beam_quantiles.errors import warn
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import Reading, Source
-from beam_quantiles.io.text import cells
-from beam_quantiles.io.text.lines import Block, TextSource, split_lines, without_rows
+from beam_quantiles.io.text import numerals
+from beam_quantiles.io.text.cell_types import matches
+from beam_quantiles.io.text.line_breaks import split_lines
+from beam_quantiles.io.text.lines import Block, Fault, Faults, TextSource, table_of
 from beam_quantiles.kernels import segments
 
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf|infinity))"
 _ENTRY = rf"\d{{1,18}}:{_NUMBER}"
 _LABEL = rf"(?:{_NUMBER}(?:[,:]{_NUMBER})*)"  # one, several, or one with its weight
-_REST = rf"(?:[ \t]+qid:\d{{1,18}})?(?:[ \t]+{_ENTRY})*$"
-_NO_LABEL = "\0"
+_AFTER_LABEL = rf"(?:[ \t]+qid:\d{{1,18}})?(?:[ \t]+{_ENTRY})*$"
+_NO_LABEL = "\0"  # put in the place of one
+_HEAD_BYTES = 1 << 18
 
 
 def looks_like(start: bytes) -> bool:
-    text = start[:65_536].removeprefix(b"\xef\xbb\xbf").decode("latin-1")
-    lines = [
-        line for line in (each.partition("#")[0].strip() for each in text.splitlines()) if line
-    ][:20]
+    """From a file's first bytes."""
+    text = start.removeprefix(codecs.BOM_UTF8).decode("latin-1")
+    without_comments = (line.partition("#")[0].strip() for line in text.splitlines())
+    lines = list(filter(None, without_comments))[:20]
     has_entries = any(re.match(rf"{_LABEL}(\s+qid:\d+)?\s+{_ENTRY}", line) for line in lines)
     return has_entries and re.match(rf"{_LABEL}(\s|$)", lines[0]) is not None
 
@@ -39,117 +43,130 @@ class LibSvm(TextSource):
 
     def __init__(self, file: File, options: ReadOptions, start: bytes) -> None:
         super().__init__(file, options, start)
-        head = self.head(1 << 18)[0]
+        head, _ = self.head(_HEAD_BYTES)
         self._has_qid = re.search(rb"(?m)^[^#\n]*\sqid:", head) is not None
-        labels = _split(split_lines(head[: self.last_row_end(head) or None].decode()))[
-            0
-        ].drop_null()
-        labels = labels.filter(pc.match_substring_regex(labels, f"^{_LABEL}$"))
-        several, weighted = (np.asarray(pc.match_substring(labels, mark)) for mark in ",:")
-        self._has_numbers = not several.any() and 2 * weighted.sum() <= len(labels)
+
+        whole_lines = head[: self.last_row_end(head)] or head
+        labels = _labels(_without_comments(split_lines(whole_lines.decode())))
+        labels = labels.filter(matches(labels, f"^{_LABEL}$"))
+        are_mostly_weighted = 2 * matches(labels, ":").sum() > len(labels)
+        self._labels_are_numbers = not matches(labels, ",").any() and not are_mostly_weighted
 
     @property
     def types(self) -> Mapping[str, pa.DataType]:
-        label, qid = (
-            pa.float64() if self._has_numbers else pa.string(),
-            {"qid": pa.int64()} if self._has_qid else {},
-        )
-        return {"label": label, **qid, "features": pa.map_(pa.int64(), pa.float64())}
+        dtypes = {"label": pa.float64() if self._labels_are_numbers else pa.string()}
+        if self._has_qid:
+            dtypes["qid"] = pa.int64()
+        dtypes["features"] = pa.map_(pa.int64(), pa.float64())
+        return dtypes
 
     def parse(self, block: Block, columns: list[str], reading: Reading) -> pa.Table:
-        labels, bare = _split(lines := split_lines(block.data.decode()))
-        as_numbers = self._has_numbers and "label" in columns
-        pattern = f"^(?:{_NUMBER if as_numbers else _LABEL}|{_NO_LABEL}){_REST}"
-        valid, filled = (
-            np.asarray(pc.match_substring_regex(bare, pattern)),
-            np.asarray(pc.binary_length(bare)) > 0,
-        )
-        if pc.any(pc.match_substring(labels.filter(valid), ":")).as_py():
+        as_written = split_lines(block.data.decode())
+        lines = _without_comments(as_written)
+        needs_numbers = self._labels_are_numbers and "label" in columns
+        label_pattern = f"(?:{_NUMBER if needs_numbers else _LABEL}|{_NO_LABEL})"
+        is_well_formed = matches(lines, f"^{label_pattern}{_AFTER_LABEL}")
+        line_numbers = np.flatnonzero(is_well_formed)
+
+        arrays, faults = self._columns(lines.filter(is_well_formed), needs_numbers)
+        faults_by_line = {int(line_numbers[row]): fault for row, fault in faults.items()}
+        is_filled = np.asarray(pc.binary_length(lines)) > 0
+        for line in np.flatnonzero(is_filled & ~is_well_formed).tolist():
+            faults_by_line[line] = _fault_of(lines[line].as_py(), label_pattern)
+
+        for line, fault in sorted(faults_by_line.items()):
+            advice = "pass --columns features to leave it out" if fault.column == "label" else ""
+            reading.reject(self.bad_row(block, line, as_written[line].as_py(), fault), advice)
+        return table_of({name: arrays[name] for name in columns}, len(line_numbers), faults)
+
+    def _columns(self, lines: pa.Array, needs_numbers: bool) -> tuple[dict[str, pa.Array], Faults]:
+        """Of well-formed lines, with the faults that their form does not show."""
+        labels = _labels(lines)
+        if pc.any(pc.match_substring(labels, ":")).as_py():
             warn(
                 f"{self.file.path}: a line's first pair is read as LABEL:WEIGHT; "
                 "a feature needs a space before it"
             )
-        arrays, faults = _arrays(labels.filter(valid), bare.filter(valid), as_numbers)
+            lines = pc.replace_substring_regex(lines, r"^\S+", "0")
+        rows, names, cells = _pairs(lines)
+
+        qids = np.full(len(lines), -1)
+        is_qid = np.asarray(pc.equal(names, "qid"))
+        if is_qid.any():
+            qids[rows[is_qid]] = np.asarray(cells.filter(is_qid).cast(pa.int64()))
+            rows = rows[~is_qid]
+            names = names.filter(~is_qid)
+            cells = cells.filter(~is_qid)
+
+        faults: Faults = {}
+        indices = np.asarray(names.cast(pa.int64()))
+        values = _floats("features", cells, rows, faults)
+        if needs_numbers:
+            labels = _floats("label", labels, np.arange(len(lines)), faults)
+        faults |= _repeated_indices(rows, indices)
         if not self._has_qid:
-            has_qid = np.flatnonzero(np.asarray(arrays["qid"].is_valid())).tolist()
-            faults |= dict.fromkeys(has_qid, ("", "", "has a qid, which the first rows do not"))
-        by_line = dict(
-            zip(np.flatnonzero(valid)[list(faults)].tolist(), faults.values(), strict=True)
-        )
-        by_line |= {
-            line: _fault(bare[line].as_py(), as_numbers)
-            for line in np.flatnonzero(filled & ~valid).tolist()
+            unexpected = Fault("has a qid, which the first rows do not")
+            faults |= dict.fromkeys(np.flatnonzero(qids >= 0).tolist(), unexpected)
+
+        offsets = rows.searchsorted(np.arange(len(lines) + 1)).astype(np.int32)
+        arrays = {
+            "label": labels,
+            "qid": pa.array(qids, mask=qids < 0),
+            "features": pa.MapArray.from_arrays(offsets, indices, values),
         }
-        for line, fault in sorted(by_line.items()):
-            reading.reject(
-                self.bad_row(block, line, lines[line].as_py(), fault),
-                "pass --columns features to leave it out" * (fault[0] == "label"),
-            )
-        return without_rows({name: arrays[name] for name in columns}, int(valid.sum()), faults)
+        return arrays, faults
 
 
-def _split(lines: pa.Array) -> tuple[pa.Array, pa.Array]:
-    """Each line's label, and the line without its comment.
-
-    One that starts with a space and a feature has no label.
-    """
-    bare = pc.list_element(pc.split_pattern(lines, "#", max_splits=1), 0)
-    if pc.any(pc.starts_with(bare, " ")).as_py():
-        bare = pc.replace_substring_regex(bare, r"^ +(\w+:)", _NO_LABEL + r" \1")
-    bare = pc.utf8_trim_whitespace(bare)
-    labels = pc.list_element(pc.ascii_split_whitespace(bare, max_splits=1), 0)
-    return pc.if_else(pc.equal(labels, _NO_LABEL), None, labels), bare
+def _without_comments(lines: pa.Array) -> pa.Array:
+    """A line that starts with a space and a feature gets `_NO_LABEL`."""
+    lines = pc.list_element(pc.split_pattern(lines, "#", max_splits=1), 0)
+    if pc.any(pc.starts_with(lines, " ")).as_py():
+        lines = pc.replace_substring_regex(lines, r"^ +(\w+:)", _NO_LABEL + r" \1")
+    return pc.utf8_trim_whitespace(lines)
 
 
-def _arrays(
-    labels: pa.Array, lines: pa.Array, as_numbers: bool
-) -> tuple[dict[str, pa.Array], dict[int, tuple[str, str, str]]]:
-    """The columns of well-formed lines, and the faults that their form does not show."""
-    if pc.any(pc.match_substring(labels, ":")).as_py():
-        lines = pc.replace_substring_regex(lines, r"^\S+", "0")
+def _labels(lines: pa.Array) -> pa.Array:
+    labels = pc.list_element(pc.ascii_split_whitespace(lines, max_splits=1), 0)
+    return pc.if_else(pc.equal(labels, _NO_LABEL), None, labels)
+
+
+def _pairs(lines: pa.Array) -> tuple[np.ndarray, pa.Array, pa.Array]:
+    """The row, name and value of each NAME:VALUE after the labels."""
     tokens = pc.ascii_split_whitespace(pc.replace_substring(lines, ":", " "))
-    flat, first = tokens.flatten(), np.asarray(tokens.offsets)
-    rows = np.arange(len(lines)).repeat(segments.sizes(first) // 2)
-    at = 2 * np.arange(len(rows)) + rows + 1  # each line has a label, and then pairs
-    names, items = flat.take(at), flat.take(at + 1)
-    is_qid, qid = np.asarray(pc.equal(names, "qid")), np.full(len(lines), -1)
-    if is_qid.any():
-        qid[rows[is_qid]] = np.asarray(items.filter(is_qid).cast(pa.int64()))
-        rows, names, items = rows[~is_qid], names.filter(~is_qid), items.filter(~is_qid)
-    indices = np.asarray(names.cast(pa.int64()))
-    numbers, faults = (
-        {
-            "label": labels.cast(pa.float64()) if as_numbers else labels,
-            "features": items.cast(pa.float64()),
-        },
-        {},
-    )
-    for name, text, owners in [("features", items, rows), ("label", labels, np.arange(len(lines)))][
-        : 1 + as_numbers
-    ]:
-        for i in np.flatnonzero(cells.changed(text, numbers[name])).tolist():
-            faults[int(owners[i])] = name, text[i].as_py(), "is too large for a float64"
-    if ((indices[1:] <= indices[:-1]) & (rows[1:] == rows[:-1])).any():
-        order = np.lexsort((indices, rows))
-        for i in order[1:][(np.diff(rows[order]) == 0) & (np.diff(indices[order]) == 0)].tolist():
-            faults[int(rows[i])] = "features", str(indices[i]), "is an index that the row has twice"
-    features = pa.MapArray.from_arrays(
-        rows.searchsorted(np.arange(len(lines) + 1)).astype(np.int32), indices, numbers["features"]
-    )
+    pairs_per_line = segments.sizes(np.asarray(tokens.offsets)) // 2
+    rows = np.arange(len(lines)).repeat(pairs_per_line)
+    labels_before = rows + 1
+    name_positions = 2 * np.arange(len(rows)) + labels_before
+    all_tokens = tokens.flatten()
+    return rows, all_tokens.take(name_positions), all_tokens.take(name_positions + 1)
+
+
+def _floats(column: str, cells: pa.Array, rows: np.ndarray, faults: Faults) -> pa.Array:
+    floats = cells.cast(pa.float64())
+    for i in np.flatnonzero(numerals.changed_as_floats(cells, floats)).tolist():
+        faults[int(rows[i])] = Fault("is too large for a float64", column, cells[i].as_py())
+    return floats
+
+
+def _repeated_indices(rows: np.ndarray, indices: np.ndarray) -> Faults:
+    is_out_of_order = (np.diff(rows) == 0) & (np.diff(indices) <= 0)
+    if not is_out_of_order.any():
+        return {}
+    order = np.lexsort((indices, rows))
+    is_repeated = (np.diff(rows[order]) == 0) & (np.diff(indices[order]) == 0)
     return {
-        "label": numbers["label"],
-        "qid": pa.array(qid, mask=qid < 0),
-        "features": features,
-    }, faults
+        int(rows[i]): Fault("is an index that the row has twice", "features", str(indices[i]))
+        for i in order[1:][is_repeated].tolist()
+    }
 
 
-def _fault(line: str, as_numbers: bool) -> tuple[str, str, str]:
+def _fault_of(line: str, label_pattern: str) -> Fault:
+    """Of a line that is not well formed."""
     label, *entries = line.split() or [line]
-    if not re.fullmatch(f"{_NUMBER if as_numbers else _LABEL}|{_NO_LABEL}", label, re.ASCII):
-        return "label", label, "is not a number"
-    odd = (
-        entry
-        for i, entry in enumerate(entries)
-        if not re.fullmatch(_ENTRY + r"|qid:\d+" * (i == 0), entry, re.ASCII)
-    )
-    return "features", next(odd, line), "is not INDEX:NUMBER"
+    if not re.fullmatch(label_pattern, label, re.ASCII):
+        return Fault("is not a number", "label", label)
+    for position, entry in enumerate(entries):
+        pattern = rf"{_ENTRY}|qid:\d+" if position == 0 else _ENTRY
+        if not re.fullmatch(pattern, entry, re.ASCII):
+            return Fault("is not INDEX:NUMBER", "features", entry)
+    return Fault("is not INDEX:NUMBER", "features", line)

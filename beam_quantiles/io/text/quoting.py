@@ -1,4 +1,7 @@
-"""Where rows of delimited text begin and end, given that a quoted cell can hold line breaks."""
+"""Where rows of delimited text begin and end, given that a quoted cell can hold line breaks.
+
+In all of these, `spaced` lets a quote open after padding, as in `1, "a"`.
+"""
 
 import importlib.util
 import io
@@ -10,13 +13,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.io.text.lines import line_ends
+from beam_quantiles.io.text.line_breaks import line_ends
 
-# A copy of Python's parser for ourselves, since its limit on a cell's size would hold for the whole
-# process.
-_SPEC: Any = importlib.util.find_spec("_csv")
-_SPEC.loader.exec_module(csv := importlib.util.module_from_spec(_SPEC))
-csv.field_size_limit(1 << 30)
+_CUT_WINDOW = 1 << 17  # bytes; a window of this size did not reach the file's end
+
+
+def _private_csv_module() -> Any:
+    """A copy of Python's parser, whose limit on a cell's size would hold for the whole process."""
+    spec: Any = importlib.util.find_spec("_csv")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(1 << 30)
+    return module
+
+
+_csv = _private_csv_module()
 
 
 class Row(NamedTuple):
@@ -24,51 +35,71 @@ class Row(NamedTuple):
     line: int  # counted from 0
     text: str
 
+    @property
+    def width(self) -> int:
+        return len(self.cells or ())
+
+
+class Quotes(NamedTuple):
+    offsets: np.ndarray  # at which quoted text opens and closes, in turn
+    are_well_placed: bool  # at the edges of cells
+
 
 def split_rows(
-    text: str, delimiter: str, spaced: bool = True, strict: bool = False
+    text: str,
+    delimiter: str,
+    spaced: bool = True,
+    strict: bool = False,
 ) -> Iterator[Row]:
-    """Every row, blank ones too. `spaced` lets a quote open after padding."""
+    """Every row, blank ones too. If `strict`, text after a closing quote breaks a row."""
     lines = io.StringIO(text, newline="").readlines()
     # The extra line shows whether the last row left a quote open.
-    reader = csv.reader([*lines, "\n"], delimiter=delimiter, skipinitialspace=spaced, strict=strict)
-    while (first := reader.line_num) < len(lines):
+    reader = _csv.reader(
+        [*lines, "\n"], delimiter=delimiter, skipinitialspace=spaced, strict=strict
+    )
+    while reader.line_num < len(lines):
+        first_line = reader.line_num
         try:
-            cells: list[str] | None = next(reader)
-        except csv.Error:
+            cells = next(reader)
+        except _csv.Error:
             cells = None
-        yield Row(
-            cells if reader.line_num <= len(lines) else None,
-            first,
-            "".join(lines[first : reader.line_num]),
-        )
+        if reader.line_num > len(lines):
+            cells = None
+        yield Row(cells, first_line, "".join(lines[first_line : reader.line_num]))
 
 
 def squeezed(text: str) -> str:
     """Columns that are aligned with spaces, with one space between cells."""
+    # The groups are what stays: quoted text, a line's CR at its end or start, and one space.
     padding = r'(?m)("[^"]*")|^ +| +(\r|$)|(\r) +|( ) +'
-    return str(
-        pc.replace_substring_regex(pa.scalar(text, pa.large_string()), padding, r"\1\2\3\4").as_py()
-    )
+    scalar = pa.scalar(text, pa.large_string())
+    return str(pc.replace_substring_regex(scalar, padding, r"\1\2\3\4").as_py())
 
 
-def quoted_spans(data: bytes, delimiter: str, spaced: bool) -> tuple[np.ndarray, bool]:
-    """The offsets at which quoted text opens and closes, in turn, and whether all quotes are well
-    placed.
-    """
-    raw = np.frombuffer(data, np.uint8)
-    quotes = np.flatnonzero(raw == 34)
-    beside = np.zeros(256, bool)
-    beside[list(f'{delimiter}\r\n"'.encode())] = True
-    opening, closing = quotes[::2], quotes[1::2]
-    if beside[raw[opening[opening > 0] - 1]].all():
-        return quotes, bool(beside[raw[closing[closing < len(raw) - 1] + 1]].all())
-    # A quote inside an unquoted cell (a 5" disk) is only a character, so counting quotes would
-    # mislead.
-    mark = re.escape(delimiter.encode())
-    cell = rb"(?<![^%b\r\n])%b\"(?:[^\"]++|\"\")*+(\"?)" % (mark, b" *" if spaced else b"")
-    spans = [(m.start(), m.end() - 1) if m[1] else (m.start(),) for m in re.finditer(cell, data)]
-    return np.array([offset for span in spans for offset in span], np.int64), False
+def find_quotes(data: bytes, delimiter: str, spaced: bool) -> Quotes:
+    """In data that starts at a row."""
+    characters = np.frombuffer(data, np.uint8)
+    offsets = np.flatnonzero(characters == ord('"'))
+    may_touch_a_quote = np.zeros(256, bool)
+    may_touch_a_quote[list(f'{delimiter}\r\n"'.encode())] = True
+
+    opening = offsets[::2]
+    before_opening = characters[opening[opening > 0] - 1]
+    if may_touch_a_quote[before_opening].all():
+        closing = offsets[1::2]
+        after_closing = characters[closing[closing < len(characters) - 1] + 1]
+        return Quotes(offsets, bool(may_touch_a_quote[after_closing].all()))
+
+    # A quote inside an unquoted cell (a 5" disk) is only a character, so counting would mislead.
+    at_a_cells_start = rb"(?<![^%b\r\n])" % re.escape(delimiter.encode())
+    padding = b" *" if spaced else b""
+    quoted_text = rb'"(?:[^"]++|"")*+(?P<closing>"?)'
+    edges = []
+    for cell in re.finditer(at_a_cells_start + padding + quoted_text, data):
+        edges.append(cell.start())
+        if cell["closing"]:
+            edges.append(cell.end() - 1)
+    return Quotes(np.array(edges, np.int64), False)
 
 
 def row_ends(data: bytes, delimiter: str, spaced: bool) -> np.ndarray:
@@ -76,7 +107,8 @@ def row_ends(data: bytes, delimiter: str, spaced: bool) -> np.ndarray:
     ends = line_ends(data)
     if b'"' not in data:
         return ends
-    return ends[quoted_spans(data, delimiter, spaced)[0].searchsorted(ends - 1) % 2 == 0]
+    quotes_before = find_quotes(data, delimiter, spaced).offsets.searchsorted(ends - 1)
+    return ends[quotes_before % 2 == 0]
 
 
 def first_row_start(window: bytes, delimiter: str, spaced: bool, width: int) -> int:
@@ -88,19 +120,18 @@ def first_row_start(window: bytes, delimiter: str, spaced: bool, width: int) -> 
     if b'"' not in window:
         return 0
 
-    def faults(data: bytes, skip: int) -> int:
+    def count_faults(data: bytes, partial_rows: int) -> int:
         rows = list(split_rows(data.decode("latin-1"), delimiter, spaced, strict=True))
-        # The window may have cut it.
-        rows = rows[:-1] if len(window) >= 1 << 17 and len(rows) > 1 else rows
-        odd = sum(row.cells is None or len(row.cells) not in (0, width) for row in rows[skip:])
-        return (
-            odd
-            + sum(row.cells is None for row in rows[:skip])
-            + (not quoted_spans(data, delimiter, spaced)[1])
-        )
+        if len(window) >= _CUT_WINDOW and len(rows) > 1:
+            rows.pop()
+        broken = sum(row.cells is None for row in rows)
+        misshapen = sum(row.width not in (0, width) for row in rows[partial_rows:])
+        has_stray_quotes = not find_quotes(data, delimiter, spaced).are_well_placed
+        return broken + misshapen + has_stray_quotes
 
-    outside = faults(window, 0)
-    if not outside or faults(b'"' + window, 1) >= outside:
+    faults_if_outside = count_faults(window, partial_rows=0)
+    as_if_inside = b'"' + window
+    if not faults_if_outside or count_faults(as_if_inside, partial_rows=1) >= faults_if_outside:
         return 0
-    ends = row_ends(b'"' + window, delimiter, spaced)
+    ends = row_ends(as_if_inside, delimiter, spaced)
     return int(ends[0]) - 1 if len(ends) else len(window)

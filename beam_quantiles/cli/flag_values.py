@@ -1,0 +1,88 @@
+"""From the text after a flag to its value."""
+
+import argparse
+import csv
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+from beam_quantiles.errors import UsageError
+
+_NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?"  # as JSON has it
+
+
+def names(text: str) -> list[str]:
+    """Names between commas. A name that holds a comma goes in double quotes."""
+    cells = next(csv.reader([text.replace("\n", " ")], skipinitialspace=True), [])
+    stripped = [cell.strip() for cell in cells if cell.strip()]
+    if not stripped:
+        raise argparse.ArgumentTypeError("expected at least one name")
+    return stripped
+
+
+def numbers(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"expected numbers such as 0.5,0.99, not {text!r}"
+        ) from None
+
+
+def delimiter(text: str) -> str:
+    return "\t" if text in ("tab", "\\t") else text
+
+
+def trends(text: str) -> str | dict[str, str]:
+    """One for all features, or COLUMN=TREND for each."""
+    if "=" not in text:
+        return text
+    pairs = (pair.rpartition("=") for pair in names(text))
+    return {column: trend for column, _, trend in pairs}
+
+
+class TrendChoices(list[str]):
+    """Lets argparse check each of the `trends`."""
+
+    def __contains__(self, given: object) -> bool:
+        wanted = given.values() if isinstance(given, dict) else [given]
+        return set(wanted) <= set(self)
+
+
+def limits(text: str) -> list[tuple[str, float]]:
+    """Such as psi=0.2,ks=0.1."""
+    pairs = []
+    for part in text.split(","):
+        match = re.fullmatch(rf"(?P<name>ks|psi)=(?!-)(?P<limit>{_NUMBER}|\.\d+)", part.strip())
+        if not match:
+            raise argparse.ArgumentTypeError(f"expected psi=X or ks=X, not {text!r}")
+        pairs.append((match["name"], float(match["limit"])))
+    return pairs
+
+
+def result_path(text: str) -> str:
+    if text.lower().endswith(".html"):
+        raise argparse.ArgumentTypeError(
+            f"the result is JSON or a table, so {text!r} would be misnamed; see --report"
+        )
+    return text
+
+
+def special_values(given: list[str], column_named: Callable[[str], str]) -> Any:
+    """What each --special says, as the argument `special`. What reads as a number is one."""
+    for_all: list[Any] | None = None
+    by_column: dict[str, list[Any]] = {}
+    for text in given:
+        name, is_named, listed = text.rpartition("=")
+        cells = next(csv.reader([listed]), [])
+        values = [json.loads(cell) if re.fullmatch(_NUMBER, cell) else cell for cell in cells]
+        if is_named:
+            by_column.setdefault(column_named(name), []).extend(values)
+        else:
+            for_all = [*(for_all or []), *values]
+    if for_all is not None and by_column:
+        raise UsageError(
+            "--special takes either one list for all features, or COLUMN=LIST for each"
+        )
+    return for_all or by_column or None
