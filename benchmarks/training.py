@@ -4,7 +4,6 @@ same thread.
 
 import contextlib
 import io
-import json
 import sys
 import tempfile
 import time
@@ -21,6 +20,9 @@ import beam_quantiles as bq
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "pipelines"))
 import boosted_trees
+
+from beam_quantiles.training import Settings, features, grow, prepare, tree, work
+from beam_quantiles.training.xgboost_model import OBJECTIVES
 
 FEATURES = [
     "month",
@@ -67,7 +69,7 @@ def line(loss, target, train, test, folder):
         )
     our_seconds, start = time.perf_counter() - start, time.perf_counter()
     options = {
-        "objective": boosted_trees.OBJECTIVES[loss],
+        "objective": OBJECTIVES[loss],
         "max_depth": 6,
         "tree_method": "hist",
         "nthread": 1,
@@ -78,31 +80,24 @@ def line(loss, target, train, test, folder):
         xgboost.Booster(model_file=folder / f"{loss}.json"),
     )
 
-    work, (args, _) = (
-        folder / f"{loss}.json.work",
-        boosted_trees.parse([*flags, "--output", str(folder / f"{loss}.json")]),
-    )
-    state, cuts = (
-        json.loads((work / "model.json").read_text()),
-        bq.Boundaries.from_json(json.loads((work / "start.json").read_text())["cuts"]),
-    )
-    small = boosted_trees.small_integers(next(boosted_trees.as_float32(train, args)), cuts)
-    path = str(work / boosted_trees.write_piece(small, "all", args)[1])
-    rows = boosted_trees.with_trees(
-        boosted_trees.Rows(path=path, margin=None, held_out=False), cuts, state, *state["trees"]
-    )
-    rows.buckets = boosted_trees.read_piece(path)[0]
+    work_folder = work.WorkFolder(str(folder / f"{loss}.json"))
+    progress = work_folder.read_progress()
+    cuts = bq.Boundaries.from_json(work_folder.read(work.START)["cuts"])
+    usable, _ = features.as_float32(train, Settings(**progress.settings))
+    _, piece = work_folder.write_piece(prepare.small_integers(usable, cuts), "all")
+    path = work_folder.path_of(piece)
+    rows = grow.Rows(path, False, grow.first_margin(progress.mean, loss))
+    rows = grow.with_trees(rows, loss, *progress.trees)
+    our_buckets = work.read_piece(path).buckets
     difference = np.max(
         np.abs(ours.predict(matrix(train), output_margin=True) - rows.margin)
         / (1 + np.abs(rows.margin))
     )
-    buckets = matrix(train, np.where(rows.buckets < 0, np.nan, rows.buckets).T)
+    buckets = matrix(train, np.where(our_buckets < 0, np.nan, our_buckets).T)
     first = xgboost.train(
-        options | {"max_bin": 1 << 15, "base_score": state["mean"]}, buckets, 1
+        options | {"max_bin": 1 << 15, "base_score": progress.mean}, buckets, 1
     ).predict(buckets, pred_leaf=True)
-    leaves = np.column_stack(
-        [first.ravel(), boosted_trees.leaves(state["trees"][0], rows.buckets, cuts)]
-    )
+    leaves = np.column_stack([first.ravel(), tree.leaves(progress.trees[0], our_buckets)])
     same = (
         len(np.unique(leaves, axis=0))
         == len(np.unique(leaves[:, 0]))

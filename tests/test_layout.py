@@ -27,6 +27,7 @@ STAGES = [
     "transforms",
     "io",
     "integrations",
+    "training",
     "boosted_trees",
     "cli",
     "ml",

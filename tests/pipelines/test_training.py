@@ -15,6 +15,8 @@ import xgboost
 from support import ROOT
 
 import beam_quantiles as bq
+from beam_quantiles.training import grow, work
+from beam_quantiles.training.xgboost_model import OBJECTIVES
 
 FEATURES = ["dep_time", "distance", "month", "air_time"]
 
@@ -68,10 +70,9 @@ def test_xgboost_agrees(loss, target, flags, tmp_path):
             str(tmp_path / "m.json"),
         ]
     )
-    state, start = (
-        json.loads((tmp_path / "m.json.work" / name).read_text())
-        for name in ("model.json", "start.json")
-    )
+    folder = work.WorkFolder(str(tmp_path / "m.json"))
+    start = folder.read(work.START)
+    progress = folder.read_progress()
     cuts, table = bq.Boundaries.from_json(start["cuts"]), pq.read_table(tmp_path / "train.parquet")
     table = table.filter(pc.is_valid(table[target]))
     ours, data = (
@@ -79,10 +80,8 @@ def test_xgboost_agrees(loss, target, flags, tmp_path):
         matrix(table, table.select(FEATURES).columns, target),
     )
     [(_, piece)] = start["pieces"]
-    rows = boosted_trees.Rows(
-        path=str(tmp_path / "m.json.work" / piece), margin=None, held_out=False
-    )
-    rows = boosted_trees.with_trees(rows, cuts, state, *state["trees"])
+    rows = grow.Rows(folder.path_of(piece), False, grow.first_margin(progress.mean, loss))
+    rows = grow.with_trees(rows, loss, *progress.trees)
     np.testing.assert_allclose(
         ours.predict(data, output_margin=True), rows.margin, rtol=1e-5, atol=1e-5
     )
@@ -92,9 +91,9 @@ def test_xgboost_agrees(loss, target, flags, tmp_path):
         "max_depth": 3,
         "alpha": 0.5,
         "max_bin": 4096,
-        "objective": boosted_trees.OBJECTIVES[loss],
+        "objective": OBJECTIVES[loss],
     }
-    theirs = xgboost.train(options | {"base_score": state["mean"]}, buckets, 3)
+    theirs = xgboost.train(options | {"base_score": progress.mean}, buckets, 3)
     np.testing.assert_allclose(
         theirs.predict(buckets, output_margin=True), rows.margin, rtol=1e-4, atol=1e-4
     )
