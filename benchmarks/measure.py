@@ -18,6 +18,7 @@ from tabulate import tabulate
 
 CACHE = Path(__file__).resolve().parent.parent / ".cache"
 FIRST_RELEASE = "ab2688d"
+LAST_RELEASE = "0b487cb"
 CORES = sorted(os.sched_getaffinity(0))
 
 
@@ -167,10 +168,12 @@ def command(*arguments, cores=1, on=None, status=0, release=None, main="beam_qua
 
 
 def source_of(commit):
-    """A folder with the package as it was at a commit."""
-    if not (folder := CACHE / commit).exists():
+    """A folder with the package and its pipelines as they were at a commit."""
+    folder = CACHE / commit
+    if not (folder / "pipelines").exists():
         archive = subprocess.check_output(
-            ["git", "archive", "--format=zip", commit, "beam_quantiles"], cwd=CACHE.parent
+            ["git", "archive", "--format=zip", commit, "beam_quantiles", "pipelines"],
+            cwd=CACHE.parent,
         )
         zipfile.ZipFile(io.BytesIO(archive)).extractall(folder)
     return folder

@@ -25,7 +25,7 @@ BENCHMARKS = [
     "scale",
     "exact",
 ]
-BENCHMARKS += ["supervised", "training", "guards", "files"]
+BENCHMARKS += ["supervised", "training", "guards", "files", "last_release"]
 PARTS_OF_SPEED = ["summaries", "kernels"]
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "TF_NUM_INTRAOP_THREADS": "1"}
 ONE_THREAD |= {"POLARS_MAX_THREADS": "1"}
