@@ -87,8 +87,8 @@ def first_margin(mean: float, loss: str) -> float:
     return mean if loss == "squared" else float(np.log(mean / (1 - mean)))
 
 
-def with_trees(rows: Rows, loss: str, *trees: Tree) -> Rows:
-    """With the trees' predictions added, and the loss measured."""
+def with_trees(rows: Rows, loss: str, *trees: Any) -> Rows:
+    """The rows with the predictions of each `Tree` added, and the loss measured."""
     buckets, target, weights = work.read_piece(rows.path)
     margin = np.broadcast_to(rows.margin, len(target))
     for tree in trees:
