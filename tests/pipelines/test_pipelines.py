@@ -4,8 +4,11 @@ import best_splits
 import buckets
 import numpy as np
 import pyarrow.parquet as pq
+import pytest
 import row_statistics
+import scorecard
 from support import FLIGHTS
+from support.scorecards_cases import evidence
 
 OPTIONS = ["--input", FLIGHTS, "--runner", "FnApiRunner"]
 
@@ -45,3 +48,14 @@ def test_row_statistics(tmp_path):
             *[*present, None, None][:2],
             max(present, default=None),
         ]
+
+
+def test_scorecard(tmp_path):
+    target = ["--target", "arr_delay", "--above", "15"]
+    columns = ["--columns", "dep_delay", "--categorical", "carrier"]
+    scorecard.main([*OPTIONS, *target, *columns, "--output", str(tmp_path / "card")])
+    rows = pq.read_table(tmp_path / "card.parquet").drop_null()
+    woe, late = rows["carrier_woe"].to_numpy(), rows["arr_delay_above"].to_numpy()
+    distinct, buckets = np.unique(woe, return_inverse=True)
+    assert distinct == pytest.approx(evidence(buckets, late * 1)[0]) and len(distinct) > 3
+    assert "carrier" in (tmp_path / "card.html").read_text()

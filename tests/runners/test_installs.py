@@ -3,18 +3,16 @@
 The Dataflow service is a mock.
 """
 
-import http.server
 import json
 import re
 import shutil
 import sys
-import threading
 
 import boto3
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 from support import FLIGHTS, ROOT, features
-from support.installs import DATAFLOW, OUTSIDE, RUN_STAGED, call, install
+from support.installs import DATAFLOW, OUTSIDE, RUN_STAGED, call, dataflow_service, install
 
 import beam_quantiles as bq
 
@@ -105,54 +103,22 @@ print(main.__file__)
 @pytest.mark.parametrize("client", ["checkout", "wheel"])
 def test_submission_to_a_mock_of_dataflow(client, sources, tmp_path):
     python, requests, compiled = sys.executable, [], []
-    (tmp_path / "staging").mkdir()
     if client == "wheel":
         python = (
             install(tmp_path / "client", "apache-beam[gcp]", f"beam-quantiles @ {sources['wheel']}")
             / "python"
         )
 
-    class Service(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            requests.append(
-                (self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            )
-            worker = install(tmp_path / "worker")
-            install(tmp_path / "worker", "--offline", *(tmp_path / "staging").rglob("*.whl"))
-            staged = (tmp_path / "staging").rglob("pipeline.pb")
-            compiled.append(
-                call(worker / "python", "-c", RUN_STAGED, *staged, cwd=tmp_path).strip()
-            )
-            self.do_GET()
+    def on_job(path, job):
+        requests.append((path, job))
+        worker = install(tmp_path / "worker")
+        install(tmp_path / "worker", "--offline", *(tmp_path / "staging").rglob("*.whl"))
+        staged = (tmp_path / "staging").rglob("pipeline.pb")
+        compiled.append(call(worker / "python", "-c", RUN_STAGED, *staged, cwd=tmp_path).strip())
 
-        def do_GET(self):
-            body = json.dumps({"id": "1", "currentState": "JOB_STATE_DONE"}).encode()
-            self.send_response(200)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-    with http.server.HTTPServer(("localhost", 0), Service) as service:
-        threading.Thread(target=service.serve_forever, daemon=True).start()
-        flags = [*DATAFLOW, f"--dataflow_endpoint=http://localhost:{service.server_port}"]
-        flags += [
-            f"--temp_location={tmp_path / 'temp'}",
-            f"--staging_location={tmp_path / 'staging'}",
-        ]
-        out = call(
-            python,
-            "-m",
-            "beam_quantiles",
-            "splits",
-            FLIGHTS,
-            "--target",
-            "arr_delay",
-            "--output",
-            "-",
-            *flags,
-            cwd=tmp_path,
-        )
-        service.shutdown()
+    arguments = ["splits", FLIGHTS, "--target", "arr_delay", "--output", "-"]
+    with dataflow_service(tmp_path, on_job) as flags:
+        out = call(python, "-m", "beam_quantiles", *arguments, *flags, cwd=tmp_path)
     [(path, job)] = requests
     assert path.startswith(
         "/v1b3/projects/a-project/locations/us-central1/jobs"

@@ -5,18 +5,16 @@ are installed.
 """
 
 import contextlib
-import http.server
 import json
 import shlex
 import sys
-import threading
 import zipfile
 
 import pyarrow.parquet as pq
 import pytest
 from apache_beam.portability.api import beam_runner_api_pb2
 from support import FLIGHTS, ROOT
-from support.installs import DATAFLOW, RUN_STAGED, call, install
+from support.installs import RUN_STAGED, call, dataflow_service, install
 
 PIPELINES = ROOT / "pipelines"
 # A job need not have numba or boto3 to show that it has the package.
@@ -77,38 +75,22 @@ def mock_of_dataflow(folder, worker=None):
     With the environment of a `worker`, it also runs each job.
     """
     jobs = []
-    staging = folder / "staging"
-    staging.mkdir()
 
-    class Service(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            job = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            names = [
-                package["name"]
-                for package in job["environment"]["workerPools"][0].get("packages", [])
-            ]
-            jobs.append(names)
-            if worker:
-                graph = max(staging.rglob("pipeline.pb"), key=lambda path: path.stat().st_mtime)
-                wheels = [graph.parent / name for name in names if name.endswith(".whl")]
-                python = install(worker, "--offline", *wheels) / "python"
-                call(python, "-c", RUN_STAGED, graph, cwd=folder)
-                uninstall = ["uv", "pip", "uninstall", "--python", python, "beam-quantiles"]
-                call(sys.executable, "-m", *uninstall, cwd=folder)
-            self.do_GET()
+    def on_job(_, job):
+        packages = job["environment"]["workerPools"][0].get("packages", [])
+        names = [package["name"] for package in packages]
+        jobs.append(names)
+        if worker:
+            graphs = (folder / "staging").rglob("pipeline.pb")
+            graph = max(graphs, key=lambda path: path.stat().st_mtime)
+            wheels = [graph.parent / name for name in names if name.endswith(".whl")]
+            python = install(worker, "--offline", *wheels) / "python"
+            call(python, "-c", RUN_STAGED, graph, cwd=folder)
+            uninstall = ["uv", "pip", "uninstall", "--python", python, "beam-quantiles"]
+            call(sys.executable, "-m", *uninstall, cwd=folder)
 
-        def do_GET(self):
-            body = json.dumps({"id": "1", "currentState": "JOB_STATE_DONE"}).encode()
-            self.send_response(200)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-    with http.server.HTTPServer(("localhost", 0), Service) as service:
-        threading.Thread(target=service.serve_forever, daemon=True).start()
-        flags = [*DATAFLOW, f"--dataflow_endpoint=http://localhost:{service.server_port}"]
-        yield [*flags, f"--temp_location={folder / 'temp'}", f"--staging_location={staging}"], jobs
-        service.shutdown()
+    with dataflow_service(folder, on_job) as flags:
+        yield flags, jobs
 
 
 def submit(folder, *arguments):

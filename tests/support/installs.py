@@ -1,8 +1,12 @@
 """Environments that have only what a user's machine, or a worker, would have."""
 
+import contextlib
+import http.server
+import json
 import os
 import subprocess
 import sys
+import threading
 
 import apache_beam as beam
 
@@ -73,3 +77,36 @@ def install(environment, *requirements):
         cwd=environment,
     )
     return environment / "bin"
+
+
+@contextlib.contextmanager
+def dataflow_service(folder, on_job):
+    """A mock that calls `on_job(path, job)` and says it is done. Gives Beam's flags for using it.
+
+    Files are staged in `folder / "staging"`.
+    """
+    staging = folder / "staging"
+    staging.mkdir()
+
+    class Service(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            on_job(self.path, json.loads(body))
+            self.do_GET()
+
+        def do_GET(self):
+            body = json.dumps({"id": "1", "currentState": "JOB_STATE_DONE"}).encode()
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    with http.server.HTTPServer(("localhost", 0), Service) as service:
+        threading.Thread(target=service.serve_forever, daemon=True).start()
+        yield [
+            *DATAFLOW,
+            f"--dataflow_endpoint=http://localhost:{service.server_port}",
+            f"--temp_location={folder / 'temp'}",
+            f"--staging_location={staging}",
+        ]
+        service.shutdown()
