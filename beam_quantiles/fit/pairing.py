@@ -12,7 +12,7 @@ from beam_quantiles.errors import DataError, warn
 from beam_quantiles.fit import distances
 from beam_quantiles.fit.query import Query, facts_of
 from beam_quantiles.kernels import segments
-from beam_quantiles.results.table import SIDES, DriftTable
+from beam_quantiles.results.table import FACTS, SIDES, DriftTable
 from beam_quantiles.sketch import absences, categories
 from beam_quantiles.sketch.merge import in_common_dtypes
 from beam_quantiles.sketch.table import SummaryTable
@@ -105,18 +105,12 @@ class Pairs:
         psi = distances.psi(self.shares[0], self.shares[1], self._share_offsets)
         psi = np.where(have_rows, psi, np.nan)
 
-        facts = facts_of(current)
+        of_current = facts_of(current)
+        facts = {name: getattr(of_current, name) for name in FACTS}
         return dataclasses.replace(
             DriftTable.of(self._boundaries),
-            positions=facts.positions,
-            count=facts.count,
-            missing=facts.missing,
-            invalid_weights=facts.invalid_weights,
-            special_count=facts.special_count,
-            rank_error=facts.rank_error,
-            has_range=facts.has_range,
-            min=facts.min,
-            max=facts.max,
+            positions=of_current.positions,
+            **facts,
             ks_low=ks[0],
             ks=distances.estimate(ks),
             ks_high=ks[-1],
@@ -130,7 +124,7 @@ class Pairs:
         )
 
     def _listed_categories(self) -> tuple[np.ndarray, np.ndarray]:
-        """Those with a bucket to themselves, and their offsets. The last takes all others."""
+        """The categories outside the last bucket, which takes all others; and their offsets."""
         boundaries = self._boundaries
         last_buckets = boundaries.num_category_buckets - 1
         is_listed = boundaries.category_buckets < last_buckets.repeat(boundaries.sizes)
@@ -156,7 +150,7 @@ def _only_in_reference(summaries: SummaryTable, num_buckets: int) -> DriftTable:
 
 
 def _only_in_current(summaries: SummaryTable) -> DriftTable:
-    """They have no boundaries, as only the reference gives those."""
+    """The drift of new features. They have no boundaries, as only the reference gives those."""
     return dataclasses.replace(
         DriftTable.of(Query().of_each_row(summaries)),
         only_in=np.full(len(summaries), SIDES.index("current")),
@@ -165,7 +159,7 @@ def _only_in_current(summaries: SummaryTable) -> DriftTable:
 
 
 def _in_common_types(reference: SummaryTable, current: SummaryTable) -> list[SummaryTable]:
-    """With the values of each pair of rows in one type, and categories in the same codes."""
+    """Both sides with each pair of rows in one type, and categories in the same codes."""
     is_categorical = reference.is_categorical[0]
     is_same_type = np.array(
         [[before.type == now.type for now in current.dtypes] for before in reference.dtypes]

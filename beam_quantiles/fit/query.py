@@ -10,7 +10,7 @@ from beam_quantiles.columns import special
 from beam_quantiles.errors import warn
 from beam_quantiles.fit import between, choosing
 from beam_quantiles.kernels import segments
-from beam_quantiles.results.table import ResultTable
+from beam_quantiles.results.table import COUNTS, ResultTable
 from beam_quantiles.sketch import absences, categories, ranks
 from beam_quantiles.sketch.collector import warn_of_size
 from beam_quantiles.sketch.entries import Entries
@@ -163,14 +163,12 @@ class Query:
 
 def facts_of(summaries: SummaryTable) -> ResultTable:
     """Each row's counts, range and error, without values. All are categorical, or none is."""
+    counts = {name: getattr(summaries, name) for name in COUNTS}
     facts = ResultTable(
         **summaries.labels,
+        **counts,
         offsets=np.zeros(len(summaries) + 1, np.int64),
         values=np.empty(0, np.int64),
-        count=summaries.count,
-        missing=summaries.missing,
-        invalid_weights=summaries.invalid_weights,
-        special_count=summaries.special_count,
     )
     if summaries.is_categorical.any():
         return dataclasses.replace(facts, rank_error=categories.rank_errors(summaries))

@@ -13,6 +13,10 @@ from beam_quantiles.kernels import segments
 from beam_quantiles.sketch import absences
 
 SIDES = (None, "reference", "current")  # `DriftTable.only_in` is a position in this
+# The counts that a result takes over from its summary. Both tables and `Feature` have each name.
+COUNTS = ("count", "missing", "invalid_weights", "special_count")
+# All that a result says of the rows that it was made of.
+FACTS = (*COUNTS, "rank_error", "has_range", "min", "max")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -66,11 +70,11 @@ class ResultTable(FeatureTable):
                 yield json.loads(text), self.special_values == text
 
     def num_ordinary_buckets(self) -> np.ndarray:
-        """For each row, without the buckets of special and of missing values."""
+        """Each row's number of buckets, without those of special and of missing values."""
         return np.where(self.is_categorical, self.num_category_buckets, self.sizes + 1)
 
     def num_buckets(self) -> np.ndarray:
-        """For each row: with those of special values, and without that of the missing ones."""
+        """Each row's number of buckets: with those of special values, without the missing one."""
         counts = self.num_ordinary_buckets()
         for values, has_them in self.special_lists():
             counts = counts + len(values) * has_them

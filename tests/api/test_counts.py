@@ -1,0 +1,74 @@
+"""Each count is followed along every route. A new one fails here until it is carried everywhere."""
+
+import dataclasses
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from support import apply
+
+import beam_quantiles as bq
+from beam_quantiles.columns.feature_table import FeatureTable
+from beam_quantiles.results.table import COUNTS
+from beam_quantiles.sketch import overlaps
+from beam_quantiles.sketch.table import SUMS, SummaryTable
+
+OPTIONS = {"columns": ["x"], "weight": "w", "special": [-1]}
+# For each count: the value and weight of rows that it counts, and a number that only it has.
+ROWS_OF = {
+    "count": (5.0, 1.0, 7),
+    "missing": (np.nan, 1.0, 5),
+    "invalid_weights": (5.0, -1.0, 3),
+    "special_count": (-1.0, 1.0, 2),
+}
+# Few values of a key and feature are summarised with others, and many by a sketch of their own.
+short_and_long = pytest.mark.parametrize("times", [1, 100_000])
+
+
+def rows(times):
+    values, weights, repeats = map(np.array, zip(*ROWS_OF.values(), strict=True))
+    return pa.table({"x": values.repeat(repeats * times), "w": weights.repeat(repeats * times)})
+
+
+def summaries(times):
+    summarised = bq.FeatureSummaries(**OPTIONS)
+    summarised.add(rows(times))
+    return summarised
+
+
+def assert_counts(result, times):
+    [feature] = result.features
+    expected = {name: repeats * times for name, (_, _, repeats) in ROWS_OF.items()}
+    if not isinstance(result, bq.Boundaries):
+        expected["special_count"] = 0  # only boundaries have buckets for special values
+    assert {name: getattr(feature, name) for name in COUNTS} == expected
+
+
+def test_a_merge_adds_up_every_total():
+    own = {field.name for field in dataclasses.fields(SummaryTable)}
+    inherited = {field.name for field in dataclasses.fields(FeatureTable)}
+    not_totals = {"weight", "above", "below", "coverage", "from_table"}
+    assert own - inherited - not_totals == set(SUMS)
+
+
+@short_and_long
+def test_through_a_merge_and_every_stored_form(times):
+    merged = summaries(times)
+    merged.merge(summaries(2))
+    opened = bq.FeatureSummaries.from_bytes(merged.to_bytes())
+    assert_counts(opened.quantiles([0.5]), times + 2)
+    assert_counts(bq.Boundaries.from_json(opened.boundaries(2).to_json()), times + 2)
+
+
+def test_drift_has_those_of_the_current_side():
+    assert_counts(bq.compare(summaries(1), summaries(3)), 3)
+
+
+def test_measured_boundaries_have_those_of_the_measured_rows():
+    fitted = summaries(1).boundaries(2)
+    [measured] = apply([rows(3)], bq.BucketStats(fitted, weight="w")).elements
+    assert_counts(measured, 3)
+
+
+def test_no_figure_in_a_table_of_summaries_is_taken_for_a_key():
+    assert overlaps.series_columns(summaries(1).to_arrow().column_names) == ["feature"]
