@@ -16,6 +16,7 @@ _AZURE_VARIABLE = "AZURE_STORAGE_CONNECTION_STRING"
 
 @contextlib.contextmanager
 def _needed_for(purpose: str) -> Iterator[None]:
+    """Turns a change in Beam into an OSError: the installation is at fault, not the user's call."""
     try:
         yield
     except (AttributeError, ImportError, TypeError) as error:
@@ -44,9 +45,8 @@ def runner_of_processes(options: dict[str, Any]) -> Any:
 
 def with_options(system: Any) -> Any:
     """A file system has no options before a pipeline is made, and its client needs some."""
-    lacks_options = any(
-        getattr(system, name, True) is None for name in ("_options", "_pipeline_options")
-    )
+    names = [name for name in ("_options", "_pipeline_options") if hasattr(system, name)]
+    lacks_options = any(getattr(system, name) is None for name in names)
     return type(system)(PipelineOptions([])) if lacks_options else system
 
 
@@ -94,7 +94,7 @@ def hdfs_client(system: Any) -> Any:
 
 
 def hdfs_path(system: Any, url: str) -> str:
-    """Without the scheme, and without the server that `--hdfs_full_urls` puts first."""
+    """A URL's path: without the scheme, and the server that `--hdfs_full_urls` puts first."""
     with _needed_for("using HDFS"):
         return str(system._parse_url(url)[1])
 
@@ -112,6 +112,6 @@ def artifact_location(ml_transform: Any) -> str:
 
 
 def set_read_size(stream: Any, size: int) -> None:
-    """Of Google's reader, if it is one."""
+    """Sets how much a stream of Google Cloud Storage asks for at once. Others ignore it."""
     if hasattr(stream, "_chunk_size"):
         stream._chunk_size = size

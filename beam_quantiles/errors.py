@@ -55,7 +55,7 @@ def warn(message: str) -> None:
 
 @contextmanager
 def overheard(heard: set[str]) -> Iterator[None]:
-    """Also adds the warnings that are given inside to `heard`."""
+    """Adds the warnings that are given inside the context to `heard` as well."""
     token = _listener.set(heard)
     try:
         yield

@@ -115,7 +115,7 @@ class Boundaries(Results):
         columns: Sequence[str] | None = None,
         encoding: Encoding = BUCKET_NUMBERS,
     ) -> Bucketizer:
-        """For those of `columns` that have boundaries, or for all."""
+        """A bucketizer for those of `columns` that have boundaries, or for all."""
         table = self._table
         if columns is not None:
             table = table.filter(table.is_from(columns))
@@ -139,7 +139,7 @@ class Boundaries(Results):
 
 
 def load(path: str) -> Boundaries:
-    """From a path that the user gave as an argument."""
+    """Reads boundaries from a path that the user gave as an argument."""
     try:
         return Boundaries.load(path)
     except FileNotFoundError:

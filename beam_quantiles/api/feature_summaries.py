@@ -193,7 +193,7 @@ class FeatureSummaries(Keyed[QuantileSummary]):
 
     @classmethod
     def _of(cls, options: Options, table: SummaryTable) -> Self:
-        """With options that promise no more than the table does."""
+        """Summaries that hold a table, with options that promise no more than it does."""
         is_categorical = table.is_categorical
         is_numeric = ~is_categorical & ~absences.is_row_totals(table)
         found_categorical: tuple[str, ...] = ()
@@ -235,7 +235,7 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         return absences.with_missing(self._collector.table())
 
     def _add_batch(self, batch: Batch) -> None:
-        """As `add`, but the batch may lack any column."""
+        """Adds a batch as `add` does, but it may lack any column."""
         collector = self._collector.copy()
         self._hold_after(collector, lambda: collector.add(batch))
 

@@ -16,7 +16,7 @@ from beam_quantiles.trees.node_stats import Block, NodeStats
 
 
 def supervised(batch: Batch, target: str, options: Options, constraints: Constraints) -> Boundaries:
-    """As `SupervisedBoundaries`."""
+    """What `SupervisedBoundaries` gives for one batch."""
     fine_options, fine_query = constraints.first_pass(target, options)
     loss = _loss(batch, target, options, constraints.loss)
     collector = Collector(fine_options)
@@ -36,7 +36,7 @@ def supervised(batch: Batch, target: str, options: Options, constraints: Constra
 def measured(
     cuts: Boundaries, batch: Batch, target: str, options: Options, event: Any
 ) -> Boundaries:
-    """As `BucketStats`."""
+    """What `BucketStats` gives for one batch."""
     loss = _loss(batch, target, options, None if event is None else "logistic")
     meter = Meter(cuts._bucketizer(), loss, target, options.weight)
     measurement = Measurement(meter)

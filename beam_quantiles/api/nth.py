@@ -46,7 +46,7 @@ def check_n(n: Any) -> int:
 
 
 def nth_of_columns(batch: Batch, columns: Sequence[str], n: int, reverse: bool) -> pa.Array:
-    """For each row, among the values of these columns and of the lists in them.
+    """Each row's n-th value, among those of these columns and of the lists in them.
 
     Null where it has too few.
     """

@@ -32,7 +32,7 @@ class Results(Keyed[Any]):
     _FORMAT: ClassVar[str]  # the name of its JSON format
     _VALUES_NAME: ClassVar[str]  # what that calls the values
     _SHOWN: ClassVar[tuple[str, ...]] = ("rank_error",)  # in a notebook, beside the counts
-    _SETTINGS: ClassVar[tuple[str, ...]] = ()  # the attributes that a subclass adds
+    _SETTINGS: ClassVar[tuple[str, ...]] = ()  # what a subclass adds; `_hold` drops any other
 
     def __init__(self) -> None:
         self._hold(ResultTable.empty(), by=())
@@ -45,6 +45,7 @@ class Results(Keyed[Any]):
     def merge(self, other: Self) -> None:
         """Takes in the other's features and keys. A feature that both have must be the same."""
         by = self._shared_by(other)
+        # A side that has other key columns is empty, or `_shared_by` would have raised.
         tables = [side._table for side in (self, other) if side.by == by]
         self._hold(union.union(tables), by)
 
@@ -109,7 +110,7 @@ class Results(Keyed[Any]):
         return self._with_rows(table, tuple(by), rows=None)
 
     def _per_key(self) -> list[Self]:
-        """As `groups`, in any order."""
+        """The result of each key, as `groups` gives them but in any order."""
         return [self._part(key) for key in self._keys()]
 
     @property
@@ -126,7 +127,7 @@ class Results(Keyed[Any]):
 
     @property
     def _probabilities(self) -> tuple[float, ...] | None:
-        """None unless the values are quantiles."""
+        """The probabilities that the values are at. None unless they are quantiles."""
         return None
 
     # A job may give a million results of one key each. So the part for one key is not a table of
@@ -210,6 +211,7 @@ class Results(Keyed[Any]):
         return self._features_by_name if len(self._keys()) == 1 else self._names_under_any_key
 
     def _view(self, key: str, name: str) -> Any:
+        """A feature's values. It is only asked of a result that has one key, so `key` is that."""
         values = self._features_by_name[name].values
         return copy.deepcopy(values) if isinstance(values, list) else values
 

@@ -80,7 +80,7 @@ class Bucketizer:
         return key_codes
 
     def features_under(self, key: str) -> list[Feature]:
-        """Those of the dense columns, for the text of one key."""
+        """The features of the dense columns, under the text of one key."""
         [key_code] = self._finder.key_codes(pa.array([key]))
         if key_code < 0:
             return []

@@ -123,7 +123,7 @@ class Dialect:
         return exp.paren(x + 0) if self.name == "sqlite" else _cast(x, "DOUBLE")
 
     def is_missing(self, x: Term) -> Term:
-        """For a number."""
+        """The condition that a number is missing."""
         is_null = x.is_(exp.null())
         if self.name == "sqlite":  # it has no NaN
             return is_null
@@ -148,7 +148,7 @@ class Dialect:
         return operand.isin(*map(self.literal, numbers))
 
     def is_special(self, x: Term, value: int | float) -> Term:
-        """In a float32 column, a special value stands for the nearest that it can hold."""
+        """The condition that `x` is a special value; in float32, the nearest one there."""
         with np.errstate(over="ignore"):
             nearest = float(np.float32(value))
         if self.name not in _IS_FLOAT32 or nearest == value or math.isinf(nearest):

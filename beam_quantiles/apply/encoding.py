@@ -151,7 +151,7 @@ def stored(feature: Feature) -> np.ndarray:
 
 
 def labels(feature: Feature) -> list[str]:
-    """For its ordinary buckets, its special ones, and that of the missing values."""
+    """The labels of a feature's ordinary buckets, its special ones, and the missing one."""
     is_categorical = feature.type == "category"
     ordinary = _category_labels(feature) if is_categorical else _interval_labels(feature)
     special = [as_table.as_text(value) for value in feature.special or ()]

@@ -92,7 +92,7 @@ class RowServer:
             [result[new_name]] = column if isinstance(column, list) else column.to_pylist()
 
     def _server_of_row(self, row: dict[str, Any]) -> "_KeyServer | None":
-        """None if the "row" seems to hold whole columns."""
+        """The server for a row. None if the "row" seems to hold whole columns."""
         parts = tuple([row[name] for name in self._by])
         classes = set(map(type, parts))
         if classes <= {str, int}:
@@ -256,7 +256,7 @@ class _Ordered:
         return (steps + (x - low) / width) / (self._num_boundaries - 1) if width else steps
 
     def _search_for(self, value_class: Any) -> _Search | None:
-        """None if such values are unusual, or do not fit the feature."""
+        """How values of a class are searched. None if they are unusual, or do not fit."""
         if value_class not in _USUAL:
             return None
         dtype, to_stored = _USUAL[value_class]

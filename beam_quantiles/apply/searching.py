@@ -93,7 +93,7 @@ class ColumnSearch:
         return Found(values, values.rows, table_rows, numbers)
 
     def sparse(self, group: sparse.Sparse, key_codes: np.ndarray | None = None) -> Found:
-        """Likewise, for those entries of a sparse column that have one type."""
+        """The buckets of those entries of a sparse column that have one type."""
         names = features.of_entries(self.column, group.indices).field("name")
         feature_codes = self._finder.feature_codes(names)
         if key_codes is None:
@@ -164,7 +164,7 @@ class ColumnSearch:
         return self._boundaries_by_type[value_type]
 
     def _converted(self, value_type: pa.DataType) -> _Boundaries:
-        """Without the boundaries that are above all values of that type."""
+        """The boundaries in another type, without those that are above all its values."""
         table = self.table
         if all(boundary_type == value_type for boundary_type, _ in table.by_type()):
             return _Boundaries(types.from_sort_keys(table.values, value_type), table.offsets)

@@ -80,7 +80,7 @@ def sparse_calculate_best_feature_split(
     logits_dimension: int,
     split_type: str = "inequality",
 ) -> BestFeatureSplit:
-    """Likewise for the listed nodes and buckets, from what `sparse_aggregate_stats` gave.
+    """The best split of each listed node, from what `sparse_aggregate_stats` gave.
 
     Example:
         best = sparse_calculate_best_feature_split([0, 1], *sparse_summary, 0.0, 1.0, 0.0, 0.0, 1)
@@ -113,7 +113,7 @@ def sparse_calculate_best_feature_split(
 def _sparse_histograms(
     indices: np.ndarray, values: np.ndarray, shape: list[int]
 ) -> tuple[Histograms, np.ndarray]:
-    """With each one's node * dimensions + dimension."""
+    """The listed histograms, and each one's number: node * dimensions + dimension."""
     *_, num_slots, num_statistics = shape
     width = (num_statistics + 3) // 4 * 4  # as `Bins` needs
     bin_ids = np.ravel_multi_index(tuple(indices.T[:3]), shape[:3])

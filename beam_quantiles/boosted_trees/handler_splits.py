@@ -226,7 +226,7 @@ def make_sparse_split(
     num_minibatches: int = 1,
     loss_uses_sum_reduction: bool = False,
 ) -> Splits:
-    """As `make_dense_split`, from `sparse_make_stats_update`.
+    """Finds splits as `make_dense_split` does, from `sparse_make_stats_update`.
 
     The bucket id `len(bucket_boundaries)` counts in the last bucket and marks a value above it; the
     threshold between present and missing is then infinity.
@@ -282,7 +282,7 @@ def _leaves(sums: np.ndarray, shape: Shape, rules: Regularisers) -> tuple[np.nda
 
 
 def _leaf_as_given(leaf: np.ndarray, is_scalar: bool, class_id: int) -> Any:
-    """In the form that `SplitInfo` describes."""
+    """A leaf in the form that `SplitInfo` describes."""
     values = leaf.tolist()
     if np.isnan(leaf).any():
         values = [0.0] if is_scalar else []

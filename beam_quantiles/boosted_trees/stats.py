@@ -135,7 +135,7 @@ def positions(indices: Any, shape: Any, num_rows: int) -> tuple[np.ndarray, np.n
 
 
 def _bucket_ids(ids: Any, name: str, ndim: int, num_buckets: int) -> np.ndarray:
-    """With -1 for missing."""
+    """The checked bucket ids, with -1 for missing."""
     limit = check_integer("num_buckets", num_buckets, 1) + 1
     buckets = as_ids(ids, name, ndim, limit, lowest=-1).astype(np.int64)
     return np.where(buckets == num_buckets, -1, buckets)

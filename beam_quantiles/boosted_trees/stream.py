@@ -143,7 +143,7 @@ def count_below(values: Any, boundaries: Any) -> np.ndarray:
 
 
 def narrowed(values: np.ndarray) -> np.ndarray:
-    """As float32, like TensorFlow's, unless that would change a value."""
+    """The values as float32, like TensorFlow's, unless that would change one."""
     with np.errstate(over="ignore"):
         narrow = values.astype(np.float32)
     return narrow if (narrow == values).all() else values

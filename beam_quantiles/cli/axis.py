@@ -90,7 +90,7 @@ class Axis:
         return list(heights.round(5).tolist())
 
     def _ticks(self) -> list[tuple[float, str]]:
-        """At the values that are nearest to evenly spaced places."""
+        """The ticks, at the values that are nearest to evenly spaced places."""
         values = self._values[_is_on_axis(self.place(self._values))]
         if len(values):
             distances = np.abs(self.place(values)[:, None] - np.linspace(0, 1, _TICKS))

@@ -87,7 +87,7 @@ def bucket_rows(feature: Feature, table: Buckets) -> list[BucketRow]:
 
 
 def estimated_buckets(feature: Feature, summary: Any) -> Buckets:
-    """From the feature's summary, of values or of categories."""
+    """A feature's buckets, estimated from its summary of values or of categories."""
     if feature.type == "category":  # the heaviest, one in each bucket but the last
         weights = [weight for _, weight in summary.weights[: len(feature.values) - 1]]
         weights.append(max(summary.total_weight - sum(weights), 0.0))
@@ -120,7 +120,7 @@ def gain_curve(
 
 
 def labels(feature: Feature) -> list[str]:
-    """Of all its buckets, in words and with few digits."""
+    """The labels of all a feature's buckets, in words and with few digits."""
     exact = [label[:500] for label in encoding.labels(feature)]
     if feature.type == "category":
         return exact

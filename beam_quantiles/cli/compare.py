@@ -25,7 +25,7 @@ from beam_quantiles.transforms.sharding import Sharded
 def compare(args: argparse.Namespace, beam_args: list[str]) -> None:
     epsilon = epsilon_for(args.num_buckets, args.epsilon)
     job = Job(args, beam_args)
-    job.reads_apart = True
+    job.steps_read_different_rows = True
     reference_args = argparse.Namespace(**vars(args) | {"inputs": args.reference})
     current = mixed.MixedInput(args, job)
     reference = mixed.MixedInput(reference_args, job)
@@ -71,7 +71,7 @@ def _comparable(shards: Sequence[Sharded], options: Options) -> SummaryTable:
 
 
 def _worst_first(drift: DriftTable, num_key_columns: int) -> DriftTable:
-    """By `psi`, and then by `ks`. What only one side has comes last."""
+    """Orders the rows by `psi`, and then by `ks`. What only one side has comes last."""
     drift = drift.sorted_by_key(num_key_columns)
     return drift.take(np.lexsort((-drift.ks, -drift.psi)))
 

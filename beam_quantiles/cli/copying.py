@@ -73,7 +73,7 @@ class Copier:
             self._output_names[plan.row_names] = ""  # as it was in the input
 
     def survey(self, table: beam.PCollection) -> beam.PCollection:
-        """From what `survey_scan` reads to one set of findings."""
+        """Combines what `survey_scan` reads into one set of findings."""
         findings = table | beam.FlatMap(_survey, self._candidates, self._options)
         return findings | beam.CombineGlobally(beam.combiners.ToSetCombineFn())
 
@@ -158,7 +158,7 @@ def _typed(
 
 
 def _from_cells(text: pa.Array, cell_type: CellType, options: ReadOptions) -> pa.Array | None:
-    """None if a cell is bad, or would lose a plus sign or leading zeros."""
+    """The cells in their type. None if one is bad, or would lose a plus sign or leading zeros."""
     typed, bad = cells.convert(text, cell_type, options)
     if bad.any() or matches(text, r"^\s*(\+|-?0\d+\s*$)").any():
         return None
@@ -166,7 +166,7 @@ def _from_cells(text: pa.Array, cell_type: CellType, options: ReadOptions) -> pa
 
 
 def _from_json(text: pa.Array) -> pa.Array | None:
-    """None unless each cell is one JSON value, and Arrow can hold them all."""
+    """The cells as parsed JSON. None unless each is one value, and Arrow can hold them all."""
     may_overflow = matches(text, r"\de\+?\d{3}").any()
     try:
         values = _json_values(text)

@@ -83,7 +83,7 @@ class Inputs:
         return None if given is None else [self.name(name) for name in given]
 
     def require(self, names: Iterable[str]) -> None:
-        """Of names from a file, whose letter case must be right."""
+        """Checks that the input has these columns. They come from a file, so case matters."""
         for name in names:
             if name not in self.names:
                 self._look_at_all_files()
@@ -95,7 +95,7 @@ class Inputs:
         return self.named(getattr(self._args, "categorical", None)) or []
 
     def special(self) -> Any:
-        """Likewise for --special. None if it says nothing."""
+        """What --special says, under the input's own column names. None if it says nothing."""
         return flag_values.special_values(getattr(self._args, "special", []), self.name)
 
     # Reading.
@@ -109,7 +109,7 @@ class Inputs:
         target: str | None = None,
         categorical: Sequence[str] = (),
     ) -> Scan:
-        """For the features, and the other columns that a command needs.
+        """A scan of the features, and of the other columns that a command needs.
 
         Args:
             columns: The features. If None, all that can be; `report` lists the others.
@@ -160,7 +160,7 @@ class Inputs:
         return table
 
     def read_quietly(self, pipeline: beam.Pipeline, scan: Scan, label: str) -> beam.PCollection:
-        """For a second pass, which neither counts rows nor reports bad ones."""
+        """Reads the rows for a second pass, which neither counts them nor reports bad ones."""
         bad_rows = BadRows.DROPPED if self._args.bad_rows else BadRows.FAIL
         return pipeline | label >> ReadScan(scan, bad_rows, counted=False)
 
@@ -205,7 +205,7 @@ class Inputs:
         self.summary_tables = Plan(Heads(of_summaries, heads.sampled_from), self.options)
 
     def _look_at_all_files(self) -> None:
-        """For a column that the sample lacks."""
+        """Looks beyond the sample of files, for a column that the sample lacks."""
         if self.rows and self.rows.is_sampled:
             heads = look_at(self.paths.tables, self.options, may_sample=False)
             self.rows = Plan(heads, self.options)

@@ -46,7 +46,8 @@ class _Wanted(NamedTuple):
 class _Output(NamedTuple):
     path: str
     shard_paths: list[str]  # filled when the job is done
-    entries_before: set[storage.Entry | None]  # of an earlier run, where workers may not share them
+    # The files that were there before the run. If they still are, the workers wrote elsewhere.
+    entries_before: set[storage.Entry | None]
 
 
 class Job:
@@ -56,15 +57,15 @@ class Job:
 
     Attributes:
         runner: Where it runs.
-        bad_rows: PCollections of them, which are written to --bad-rows.
-        reads_apart: Whether its steps count different rows, and not the same in several passes.
+        bad_rows: PCollections of the rows that could not be read, for --bad-rows.
+        steps_read_different_rows: If not, several passes count the same rows.
     """
 
     def __init__(self, args: argparse.Namespace, beam_args: list[str]) -> None:
         self.runner = Runner(args, beam_args)
         FileSystems.set_options(self.runner.options)
         self.bad_rows: list[beam.PCollection] = []
-        self.reads_apart = False
+        self.steps_read_different_rows = False
         self._args = args
         self._result_stem = storage.join(self.runner.temp_location, "result")
         result_folder = storage.scratch_beside(self._result_stem)
@@ -126,8 +127,9 @@ class Job:
 
     def _count(self, name: str) -> int:
         """Several passes may count the same rows. Each cell is written only once."""
-        by_step = self._diagnostics.by_step(name) + self._diagnostics.by_step(f"split_{name}")
-        if self.reads_apart or name == "escaped_cells":
+        by_step = self._diagnostics.by_step(name)
+        by_step += self._diagnostics.by_step(f"split_{name}")  # as `transforms/splits.py` counts
+        if self.steps_read_different_rows or name == "escaped_cells":
             return sum(by_step)
         return max(by_step, default=0)
 

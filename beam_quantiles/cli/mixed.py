@@ -42,12 +42,12 @@ class MixedInput:
             names += sorted(rollups.source_columns(summaries._table))
         if self.inputs.summary_tables:
             names += self.inputs.summary_tables.names
-            job.reads_apart = True
+            job.steps_read_different_rows = True
         self.names = list(dict.fromkeys(names))
 
     @property
     def known_columns(self) -> list[str] | None:
-        """None if only the job can tell."""
+        """The names of the input's columns. None if only the job can tell."""
         return None if self.inputs.summary_tables else self.names
 
     def read(self, pipeline: beam.Pipeline, options: Options, label: str = "") -> beam.PCollection:
@@ -135,7 +135,7 @@ def check_columns_were_found(
     results: ResultTable,
     sides: Sequence[MixedInput],
 ) -> None:
-    """Only the job can tell which features a table of summaries has."""
+    """Checks the named columns after the job: only it can tell what a table of summaries has."""
     if not columns or not sides[0].inputs.may_have_others:
         return
     rows_seen = results.count + results.missing

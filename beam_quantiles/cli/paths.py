@@ -18,9 +18,10 @@ _OUTPUT_FLAGS = {
     "--save-summaries": "save_summaries",
     "--report": "report",
 }
-_TABLE_NAME = re.compile(
-    r"(?i)\.(parquet|arrow|feather|csv|tsv|txt|jsonl?|ndjson|(lib)?svm|gz|bz2|zst|zip)$|\d{5}"
+_TABLE_SUFFIX = re.compile(
+    r"(?i)\.(parquet|arrow|feather|csv|tsv|txt|jsonl?|ndjson|(lib)?svm|gz|bz2|zst|zip)$"
 )
+_SHARD_NUMBER = re.compile(r"\d{5}")  # as in part-00000, which Spark and Beam give no suffix
 _MOST_OPENED = 1_000  # files, only to tell tables from saved summaries
 
 
@@ -40,7 +41,7 @@ class Paths:
             if path is not None and (flag, path) != ("--output", "-"):
                 self._as_given[flag] = path
         self._outputs = {flag: storage.absolute(path) for flag, path in self._as_given.items()}
-        self._workers_write_output = hasattr(args, "num_shards")
+        self._workers_write_output = hasattr(args, "num_shards")  # only such commands have it
         self._check_shared(args.inputs, runner)
         self._check_writable(looks_at_remote=not runner.only_builds)
 
@@ -171,7 +172,9 @@ class Paths:
             return shards.names(path, count)
         # With their number left open, any name of a shard may be used.
         in_use = shards.among(path, [*read_paths, *self._outputs.values()])
-        return in_use + shards.beside(path) if storage.is_local(path) else in_use
+        if storage.is_local(path):
+            return in_use + shards.beside(path)
+        return in_use
 
     def _warn_of_outputs_among_inputs(self) -> None:
         for flag, path in self._outputs.items():
@@ -184,7 +187,7 @@ class Paths:
 
 
 def _identified(inputs: list[File]) -> list[File]:
-    """Of many files, only those whose names do not tell are opened, and only if these are few."""
+    """The inputs with their formats. Of many, only a few with unclear names are opened."""
     if len(inputs) <= sharing.MANY:
         return files.identified(inputs)
     unclear = [file for file in inputs if not _has_name_of_table(file.path)]
@@ -195,7 +198,8 @@ def _identified(inputs: list[File]) -> list[File]:
 
 
 def _has_name_of_table(path: str) -> bool:
-    return _TABLE_NAME.search(os.path.basename(path)) is not None
+    name = os.path.basename(path)
+    return bool(_TABLE_SUFFIX.search(name) or _SHARD_NUMBER.search(name))
 
 
 def _is_remote_folder(path: str) -> bool:

@@ -160,7 +160,7 @@ def _table(headers: Sequence[str], rows: list[list[str]], left: Container[int], 
 
 
 def _wrap_last_column(headers: list[str], rows: list[list[str]]) -> None:
-    """To the width that the terminal has left."""
+    """Wraps the last column to the width that the terminal has left."""
     used = 0
     for i, header in enumerate(headers[:-1]):
         widest_cell = max((len(row[i]) for row in rows), default=0)

@@ -55,7 +55,7 @@ def of_boundaries(
     fine_stats: Sequence[NodeStats],
     about: str,
 ) -> bytes:
-    """Without `summaries`, the buckets were measured. `fine_stats` come with a target."""
+    """A report on boundaries, measured if there are no `summaries`. `fine_stats` need a target."""
     stats_by_name = {name: stats for stats in fine_stats for name in stats}
     features = sorted(cuts.features, key=lambda feature: -(feature.gain or 0))
     shown = []

@@ -27,7 +27,7 @@ def unchanged(element: Any) -> Any:
 
 
 def pack(element: Any, number: int) -> bytes:
-    """With the number of its PCollection. `store` need not unpickle the element itself."""
+    """Pickles an element beside its PCollection's number, so `store` need not unpickle it."""
     return pickle.dumps((number, pickle.dumps(element)))
 
 

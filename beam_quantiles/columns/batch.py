@@ -87,7 +87,7 @@ def is_feature_column(dtype: pa.DataType) -> bool:
 
 
 def holds_features(dtype: pa.DataType) -> bool:
-    """Of a nested column or its entry. Lists are not pooled there."""
+    """Whether a nested column, or an entry of it, holds features. Lists are not pooled there."""
     dtype = encodings.plain_type(dtype)
     if not is_nested(dtype):
         return is_single_type(dtype)
@@ -124,7 +124,7 @@ class Batch:
 
     @classmethod
     def of(cls, table: Any, scalars: Iterable[str] = ()) -> "Batch":
-        """From any table, or from one row, in which the columns `scalars` must not hold lists."""
+        """A batch of any table, or of one row, in which the columns `scalars` hold no lists."""
         if isinstance(table, Batch):
             return table
         if is_row(table):
@@ -223,7 +223,7 @@ class Batch:
         return is_feature_type(self.array(name).type)
 
     def keys(self, by: Sequence[str]) -> tuple[pa.Array, Any, Sequence[str]]:
-        """As `keys.factorize`. Without `by` there is one key, and None for the rows' codes."""
+        """What `keys.factorize` gives. Without `by` there is one key, and None for the codes."""
         if not by:
             return _NO_KEY, None, ()
         if not self.num_rows:

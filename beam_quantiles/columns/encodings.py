@@ -43,7 +43,7 @@ _PERIODS = {
 
 
 def type_of(field: pa.Field) -> pa.DataType:
-    """With its extension type, even if that is not registered.
+    """A field's type: its extension type if it has one, even one that is not registered.
 
     Arrow gives the bare storage then, and so a month as the number 648.
     """
@@ -54,7 +54,7 @@ def type_of(field: pa.Field) -> pa.DataType:
 
 
 def column_of(table: pa.Table | pa.RecordBatch, name: str) -> Any:
-    """In the type that `type_of` gives."""
+    """A table's column, in the type that `type_of` gives."""
     column = table.column(name)
     field = table.field(name)
     return type_of(field).wrap_array(column) if EXTENSION in (field.metadata or ()) else column

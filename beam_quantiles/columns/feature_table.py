@@ -132,7 +132,7 @@ class FeatureTable(wire.Packable):
 
     @property
     def labels(self) -> Labels:
-        """For making a table of another type that has the same rows."""
+        """The fields that say what each row is of, for another table with the same rows."""
         return Labels(
             keys=self.keys,
             features=self.features,
@@ -254,7 +254,7 @@ class FeatureTable(wire.Packable):
             yield code, self.take(order[start:end])
 
     def ordered(self, key_ranks: np.ndarray | None = None) -> Self:
-        """With each key's rows together, in the order of the user's columns.
+        """The table with each key's rows together, in the order of the user's columns.
 
         Args:
             key_ranks: The place of each of `keys` in the result. By default they stay in order.
@@ -276,7 +276,7 @@ class FeatureTable(wire.Packable):
         return self.ordered(keys.ranks(self.keys, num_key_columns))
 
     def compacted(self) -> Self:
-        """Without the keys, features and categories that no row has."""
+        """The table without the keys, features and categories that no row has."""
         used_keys, key_codes = segments.renumbered(self.key_codes)
         used_features, feature_codes = segments.renumbered(self.feature_codes)
         table = dataclasses.replace(
@@ -422,7 +422,7 @@ _TABLE_TYPES["FeatureTable"] = FeatureTable
 
 
 def labels_of(rows: Sequence[tuple[str, Place, Dtype]]) -> Labels:
-    """From the key, place and dtype of each row, as Python objects."""
+    """A table's `labels`, from the key, place and dtype of each row as Python objects."""
     encoded_keys = pa.array([key for key, _, _ in rows], pa.string()).dictionary_encode()
     places = [place for _, place, _ in rows]
     distinct_features, feature_codes = _distinct([features.of_places(places)])
@@ -463,7 +463,7 @@ class Finder:
         return _looked_up(names, self._feature_codes)
 
     def rows(self, key_codes: Any, feature_codes: Any) -> np.ndarray:
-        """From codes that the two methods above gave. Either may be one code for all."""
+        """The rows for codes that the two methods above gave. Either may be one code for all."""
         addresses = key_codes * len(self._feature_codes) + feature_codes
         addresses = np.where(feature_codes < 0, -1, addresses)
         nearest = self._addresses.searchsorted(addresses)
@@ -491,7 +491,7 @@ def _looked_up(texts: pa.Array, codes: dict[str, int]) -> np.ndarray:
 
 
 def _distinct(arrays: list[pa.Array]) -> tuple[pa.Array, np.ndarray]:
-    """Of some keys, categories or features: each once, and which of those each item is."""
+    """The distinct keys, categories or features of some arrays, and which each item is."""
     items = pa.concat_arrays(arrays)
     if items.type != features.FEATURE:
         encoded = items.dictionary_encode()

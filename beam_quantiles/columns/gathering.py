@@ -43,7 +43,7 @@ class Gatherer:
 
     @classmethod
     def for_keys(cls, by: Sequence[str]) -> "Gatherer":
-        """With keys a batch must be large, as it is cut into a piece for each key and column."""
+        """A gatherer of large batches if there are keys: each is cut up by key and column."""
         if by:
             return cls(max_rows=1 << 22, max_values=1 << 21, max_bytes=128 << 20)
         return cls(max_rows=1 << 16, max_bytes=96 << 20)

@@ -107,7 +107,7 @@ class Grouping:
         return [self._sparse(name, group) for group in groups], text
 
     def categories(self, name: str) -> tuple[Column, pa.Array]:
-        """With the categories that its values count in."""
+        """A categorical column as codes, and the categories that they stand for."""
         categories, values = self._batch.categories(name)
         listed = special.of_column(self._special, name, values.type)
         is_special = None

@@ -72,7 +72,7 @@ def sort_order(key: str) -> list[tuple[int, Any]]:
 
 
 def factorize(columns: Sequence[Any]) -> Factorized:
-    """Of Arrow arrays, or of lists."""
+    """Finds the distinct keys in some columns, which are Arrow arrays or lists."""
     factorized = [_factorize(column) for column in columns]
     texts, codes, _ = factorized[0]
     for column in factorized[1:]:
@@ -216,7 +216,7 @@ def _distinct(items: list[Any]) -> tuple[pa.Array, np.ndarray]:
 
 
 def _items(array: pa.Array) -> list[Any]:
-    """As Python values, with times as text."""
+    """An array's items as Python values, with times as text."""
     if types.family(array.type) in (None, "number", "null"):
         return list(array.to_pylist())
     values = as_values(array)

@@ -76,12 +76,12 @@ def _exact_times(items: list[Any], dtype: pa.DataType) -> np.ndarray:
 
 
 def _trimmed(time: str) -> str:
-    """Without the zeros at its end, which depend on the unit."""
+    """The text of a time without the zeros at its end, which depend on the unit."""
     return time.rstrip("0:.T") if "T" in time else time.rstrip("0")
 
 
 def _decimals(dtype: pa.DataType) -> int:
-    """Of a second, in a duration."""
+    """How many decimals of a second a duration has."""
     return {"s": 0, "ms": 3, "us": 6, "ns": 9}[types.unit(dtype)]
 
 

@@ -107,7 +107,7 @@ def flat_entries(holders: list[Mapping[Any, Any]]) -> tuple[np.ndarray, pa.Array
 
 
 def map_entries(array: pa.Array) -> tuple[np.ndarray, pa.Array, pa.Array]:
-    """Likewise, of an Arrow map."""
+    """The entries of a column that is an Arrow map."""
     lists = array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
     keys, items = lists.flatten().flatten()
@@ -214,7 +214,7 @@ def _conversion_groups(items: list[Any], codes: np.ndarray, num_keys: int) -> np
 
 
 def as_numbers(items: list[Any]) -> pa.Array | None:
-    """None unless they are all numbers that one type can hold."""
+    """The items as an array. None unless they are all numbers that one type can hold."""
     classes = set(map(type, items))
     if not all(issubclass(each, int | float | np.number | None) for each in classes):
         return None

@@ -19,7 +19,7 @@ from beam_quantiles.errors import DataError, UsageError
 
 
 def checked(given: Any) -> str:
-    """From the user's argument `special`."""
+    """The user's argument `special`, checked and in one form."""
     if given is None:
         return ""
     if isinstance(given, Mapping):
@@ -46,7 +46,7 @@ def parsed(special: str) -> Any:
 
 
 def columns(special: str) -> list[str]:
-    """Those that have lists of their own."""
+    """The columns that have lists of special values of their own."""
     lists = parsed(special)
     return list(lists) if isinstance(lists, dict) else []
 
@@ -59,7 +59,7 @@ def all_values(special: str) -> list[Any]:
 
 
 def of_column(special: str, column: str, dtype: pa.DataType) -> list[Any]:
-    """Of a list for all features, a column takes those that are of its kind: numbers, or times."""
+    """A column's special values. Of a list for all, it takes its kind: numbers, or times."""
     lists = parsed(special)
     takes_any = dtype in (types.CATEGORY, types.NULL)
     if not isinstance(lists, dict):
@@ -75,7 +75,7 @@ def of_column(special: str, column: str, dtype: pa.DataType) -> list[Any]:
 
 
 def positions(values: Values, listed: list[Any]) -> np.ndarray:
-    """For each value, which of the special ones it is, or -1."""
+    """For each value, which of the listed special ones it is, or -1."""
     matched = np.full(values.data.shape, -1, np.int32)
     for stored, position in held(listed, values.type).items():
         matched[values.data == stored] = position
@@ -83,7 +83,7 @@ def positions(values: Values, listed: list[Any]) -> np.ndarray:
 
 
 def among_categories(texts: pa.Array, listed: list[Any]) -> np.ndarray:
-    """Likewise, for categories that are written as keys."""
+    """For each category, written as a key, which of the listed special values it is."""
     wanted = pa.array([keys.encode([value]) for value in listed], pa.string())
     return np.asarray(pc.index_in(texts, wanted).fill_null(-1))
 
@@ -105,7 +105,7 @@ def _is_of_kind(value: Any, dtype: pa.DataType) -> bool:
 
 
 def _stored(value: Any, dtype: pa.DataType) -> int | float | None:
-    """None if the type cannot hold it. A float stands for the nearest that its width has."""
+    """A value as its type stores it, or None if it cannot. A float is rounded to its width."""
     storage_dtype = types.storage_dtype(dtype)
     if storage_dtype.kind == "f":
         with np.errstate(over="ignore"):

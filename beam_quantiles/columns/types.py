@@ -188,7 +188,7 @@ def from_sort_keys(sort_keys: np.ndarray, dtype: pa.DataType) -> np.ndarray:
 
 
 def _mirrored(bits: np.ndarray) -> np.ndarray:
-    """In place. A negative float's bits rise as it falls."""
+    """Mirrors the bits of negative floats in place, since those rise as the float falls."""
     for start in range(0, len(bits), 1 << 15):  # within the cache
         block = bits[start : start + (1 << 15)]
         block ^= (block >> 63) & ~_SIGN

@@ -90,7 +90,7 @@ def _may_hold_rows(item_class: type) -> bool:
 
 
 def is_missing(item: Any) -> bool:
-    """None, NaN, and pandas' NA and NaT."""
+    """Whether an item is None, NaN, or pandas' NA or NaT."""
     if isinstance(item, float):
         return bool(item != item)
     return item is None or type(item).__name__ in ("NAType", "NaTType")
@@ -204,7 +204,7 @@ def is_feature_type(dtype: pa.DataType) -> bool:
 
 
 def is_single_type(dtype: pa.DataType) -> bool:
-    """Likewise, and with one value in each row."""
+    """Whether a column of this type can be a feature, with one value in each row."""
     dtype = encodings.plain_type(dtype)
     return pa.types.is_decimal(dtype) or types.family(dtype) is not None
 

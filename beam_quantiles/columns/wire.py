@@ -60,7 +60,7 @@ def unpack(data: bytes) -> tuple[dict[str, Any], Any]:
 
 
 def narrowed(array: np.ndarray) -> np.ndarray:
-    """In one, two or four bytes each if all are small whole numbers, as counts are."""
+    """The array in one, two or four bytes an item, if all are small whole numbers."""
     if len(array) < _FEW or array.dtype.kind not in "if" or not _is_whole(array[:_FEW]):
         return array
     low = array.min()

@@ -29,7 +29,7 @@ def epsilon_to_cut(num_buckets: int, epsilon: float | None, between: bool = Fals
 
 
 def check_probabilities(probabilities: Any) -> np.ndarray:
-    """As an array of the same shape."""
+    """The checked probabilities, as an array of the same shape."""
     try:
         checked = as_floats(probabilities, "probabilities")
     except DataError:

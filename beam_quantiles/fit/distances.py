@@ -166,7 +166,7 @@ def psi(ours: np.ndarray, theirs: np.ndarray, offsets: np.ndarray) -> np.ndarray
 
 
 def appended(ranges: np.ndarray, offsets: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """With one more column after each segment, taken from `ends`."""
+    """The ranges with one more column after each segment, taken from `ends`."""
     num_segments = len(offsets) - 1
     num_rows = max(len(ranges), len(ends))
     num_old_columns = ranges.shape[1]
@@ -201,7 +201,7 @@ def _search(
 
 
 def _widened(ranges: np.ndarray, slack: np.ndarray | int) -> np.ndarray:
-    """For shares, whose sums may have been rounded."""
+    """Ranges of shares, widened because their sums may have been rounded."""
     least, likely, most = ranges
     least = np.minimum(least, likely) - slack
     most = np.maximum(most, likely) + slack

@@ -97,7 +97,7 @@ def bucket_table(sums: np.ndarray, loss: Loss | None) -> list[dict[str, Any]]:
 
 
 def num_ordinary_buckets(feature: Feature, sums: np.ndarray) -> int:
-    """After these come the buckets of the special values, and last that of the missing ones."""
+    """How many buckets come before those of the special values and the missing ones."""
     return len(sums) - len(feature.special or ()) - 1
 
 

@@ -41,7 +41,7 @@ class PivotTable(FeatureTable):
 
 
 def first_pivots(summaries: SummaryTable, query: Query, absent: str) -> PivotTable:
-    """For the first pass."""
+    """The pivots that the first pass counts against."""
     chunks = absences.completed(summaries, absent).chunks()
     return PivotTable.concat([_pivots_of(chunk, query) for chunk in chunks])
 
@@ -79,7 +79,7 @@ class Pass:
 
 
 def with_open_gaps(pivots: PivotTable, seen: SummaryTable, query: Query, absent: str) -> PivotTable:
-    """For the second pass: opens the gaps that hold a result, and their neighbours for rounding."""
+    """The second pass's pivots: the gaps that hold a result are open, and those beside them."""
     kept = _aligned(seen, pivots, absent).entries()
     pivot_below = _pivot_below(kept, pivots)
     is_lump = kept.values != pivots.values[pivot_below]
@@ -120,7 +120,7 @@ def finished(
 
 
 def _pivots_of(summaries: SummaryTable, query: Query) -> PivotTable:
-    """For the inexact rows: all kept values near a result, and some between those."""
+    """The inexact rows' pivots: all kept values near a result, and some between those."""
     is_inexact = summaries.entries().rank_errors(summaries.total_weight, 1.0) > 0
     summaries = summaries.filter(is_inexact)
     kept = summaries.entries().filled()

@@ -203,7 +203,7 @@ class Measurement:
         return Measured(self._sums, self._collector.table())
 
     def by_key(self) -> Iterator[tuple[str, Measured]]:
-        """For each key that has both rows and boundaries."""
+        """The measured features of each key that has both rows and boundaries."""
         summaries = self._collector.table()
         summaries_of_key = {
             summaries.keys[code].as_py(): part
@@ -258,7 +258,7 @@ def _dense(sums: Bins, first_bin: int, end_bin: int) -> np.ndarray:
 def _with_figures_of_rows(
     feature: Feature, bucket_counts: np.ndarray, rows: Feature | None
 ) -> Feature:
-    """With the counts and range of the measured `rows`. Those of the fit move to `fit`."""
+    """The feature with the counts and range of the measured `rows`. The fit's move to `fit`."""
     fit = feature.fit
     if fit is None:
         entry = as_json.to_entry(feature, "boundaries")
@@ -280,7 +280,7 @@ def _with_figures_of_rows(
 
 
 def _range_of(rows: Feature | None, fitted: Feature, count: int) -> tuple[Any, Any]:
-    """In the fitted type.
+    """The smallest and largest measured value, in the fitted type.
 
     Whole numbers and times are rounded outwards; a range that they cannot hold is None.
     """

@@ -107,7 +107,7 @@ def _search(
 
 
 def _sums_of_candidates(fine_sums: np.ndarray) -> np.ndarray:
-    """As [start, stop, statistic]. Each is added up from its start: differences would round."""
+    """Sums as [start, stop, statistic], each added up from its start: differences round."""
     num_fine = len(fine_sums)
     statistics = []
     for column in fine_sums.T:

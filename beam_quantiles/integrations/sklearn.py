@@ -196,7 +196,7 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.boundaries_ = self._summaries.boundaries(self.num_buckets, between=self.between)
 
     def _columns(self, X: Any, reset: bool) -> dict[str, Any]:
-        """As Arrow arrays. With `reset`, scikit-learn notes their names and number anew."""
+        """X's columns as Arrow arrays. With `reset`, scikit-learn notes their names anew."""
         if hasattr(X, "iloc") and hasattr(X, "columns"):  # pandas
             names = list(X.columns)
             arrays = [arrow_array(X.iloc[:, i]) for i in range(X.shape[1])]

@@ -69,7 +69,7 @@ def stage_package(options: PipelineOptions, *, fast: bool = True, s3: bool = Tru
 
 
 def stage_for(pipeline: beam.Pipeline) -> None:
-    """For a pipeline whose user has no place to call `stage_package`, such as Beam YAML's."""
+    """Stages the package where users cannot call `stage_package`, as in Beam YAML."""
     if not _is_local_runner(type(pipeline.runner).__name__):
         stage_package(pipeline.options)
 
@@ -120,7 +120,7 @@ def _download_if_installed(names: tuple[str, ...], otherwise: str, folder: str) 
 
 
 def _build_wheel(folder: Path) -> str:
-    """It needs no build tools, and asks for no other package, so its installation cannot fail."""
+    """Builds a wheel with no build tools. It needs no other package, so it always installs."""
     version = beam_quantiles.__version__
     stem = f"beam_quantiles-{version}"
     contents = _package_files() | _brought_files(folder)

@@ -120,7 +120,7 @@ class SupervisedBoundaries(beam.PTransform):
 
 
 def _with_json(results: ResultTable, window: Interval | None) -> Tabulated:
-    """With a boundaries file for each row."""
+    """Results as rows that each have a boundaries file."""
     table, num_rounded = as_table.of_results(results, (), None, window)
     single_rows = (results.slice(row, row + 1) for row in range(len(results)))
     texts = [Boundaries()._with_table(single, ()).to_json() for single in single_rows]

@@ -17,7 +17,7 @@ class Contents(enum.Enum):
 
 
 def contents_of(file: File, column_types: Mapping[str, pa.DataType] | None = None) -> Contents:
-    """From what is known of a file: its name, its first bytes, and its columns."""
+    """What a file holds, judged by its name, its first bytes, and its columns."""
     magic = file.magic or b""
     # No text has a version's byte after those letters.
     is_sealed = magic.startswith(stored.SET_MAGIC) and magic[4:5] <= b"\x08"
@@ -32,7 +32,7 @@ def contents_of(file: File, column_types: Mapping[str, pa.DataType] | None = Non
 
 
 def summaries_beside_rows(summaries_path: str, rows_path: str) -> UsageError:
-    """For one input that has both. Nothing tells whether the summaries were made of those rows."""
+    """The error for one input that has both: the summaries may be of those very rows."""
     return UsageError(
         f"the summaries {summaries_path} lie beside rows, such as {rows_path}, which would count "
         "twice if they were made of them; move the summaries, or name each as an input of its own"

@@ -23,7 +23,7 @@ from beam_quantiles.kernels import segments
 
 
 def blanked(array: pa.Array, marks: Sequence[str]) -> pa.Array:
-    """With null for each value that is marked, at any depth."""
+    """The array with null for each value that is marked, at any depth."""
     dtype = array.type
     if pa.types.is_dictionary(dtype):
         is_kept = blanked(array.dictionary, marks).is_valid().take(array.indices)
@@ -78,7 +78,7 @@ def _blanked_json(array: pa.Array, marks: Sequence[str]) -> pa.Array:
 
 
 def _values_of(marks: Sequence[str], dtype: pa.DataType) -> list[Any]:
-    """Those of the marks that the type can hold."""
+    """The marks that a type can hold, as values of it."""
     if encodings.is_text(dtype) and not encodings.extension(dtype):
         return list(marks)
     values = []

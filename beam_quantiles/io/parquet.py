@@ -163,7 +163,7 @@ class Parquet(Columnar):
                     in_nanoseconds.reader.set_batch_size(batch_rows)
 
     def _as_meant(self, table: pa.Table) -> pa.Table:
-        """With its intervals marked, which Arrow reads as bytes."""
+        """The table with its intervals marked, which Arrow reads as bytes."""
         if self._interval_columns:
             for i, field in enumerate(table.schema):
                 if field.name in self._interval_columns:
@@ -179,7 +179,7 @@ class Parquet(Columnar):
 
 
 def _interval_columns(parquet: pq.ParquetFile) -> set[str]:
-    """Those that are not nested."""
+    """The names of the interval columns that are not nested."""
     leaves = map(parquet.schema.column, range(len(parquet.schema)))
     return {
         leaf.name for leaf in leaves if leaf.converted_type == "INTERVAL" and leaf.path == leaf.name
@@ -187,7 +187,7 @@ def _interval_columns(parquet: pq.ParquetFile) -> set[str]:
 
 
 def _with_nanoseconds(batch: pa.RecordBatch, exact_times: pa.RecordBatch) -> pa.RecordBatch:
-    """Those of its INT96 columns that microseconds would cut short are replaced."""
+    """The batch with exact times in the INT96 columns that microseconds would cut short."""
     for field, exact in zip(exact_times.schema, exact_times.columns, strict=True):
         microseconds = batch[field.name]
         if microseconds.cast(field.type, safe=False).equals(exact):  # far dates overflow alike

@@ -64,7 +64,7 @@ def _numbers_of_children(data: Iterator[int]) -> Iterator[int]:
 
 
 def _integers_of_struct(data: Iterator[int], depth: int = 0) -> dict[int, int]:
-    """By the numbers of their fields. None is negative, so a shift undoes the zigzag."""
+    """A Thrift struct's integers by field. None is negative, so a shift undoes the zigzag."""
     integers = {}
     field = 0
     while depth < _DEEPEST_STRUCT and (header := next(data, 0)):

@@ -155,7 +155,7 @@ class ReadScan(beam.PTransform):
 
 
 def bytes_to_read(pipeline: beam.Pipeline) -> int:
-    """In all its passes."""
+    """How many bytes a pipeline reads, in all its passes."""
     sizes = []
 
     class Visitor(beam.pipeline.PipelineVisitor):

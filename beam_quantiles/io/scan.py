@@ -181,7 +181,7 @@ class Scan:
             )
 
     def _conformed(self, table: pa.Table, file: int) -> pa.Table:
-        """With the columns of the schema, and then any late ones."""
+        """The table with the columns of the schema, and then any late ones."""
         unplaced = dict(zip(table.column_names, table.columns, strict=True))
         columns = {}
         for name, dtype in zip(self.schema.names, self.schema.types, strict=True):

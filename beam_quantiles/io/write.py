@@ -205,7 +205,7 @@ def _row_groups(shard: _PlannedShard) -> Iterator[pa.Table]:
 
 
 def _conformed(table: pa.Table, schema: pa.Schema, keeps_own_types: bool) -> pa.Table:
-    """With the schema's columns, in its order."""
+    """The table with the schema's columns, in its order."""
     if table.schema == schema:
         return table
     if keeps_own_types:

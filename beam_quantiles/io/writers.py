@@ -28,14 +28,14 @@ def writer_for(
     schema: pa.Schema,
     raw_cells: bool = False,
 ) -> CsvWriter | ParquetWriter:
-    """It writes to `stream`, in the format that `path` names."""
+    """A writer to `stream`, in the format that `path` names."""
     if is_text(path):
         return CsvWriter(stream, schema.names, _DELIMITERS[_ending(path)], raw_cells)
     return ParquetWriter(stream, schema)
 
 
 def write_whole(path: str, table: pa.Table) -> int:
-    """Without a pipeline. Returns the number of cells that were escaped."""
+    """Writes a table without a pipeline. Returns the number of cells that were escaped."""
     stream = io.BytesIO()
     writer = writer_for(path, stream, table.schema)
     for batch in table.to_batches(ROW_GROUP):

@@ -227,7 +227,7 @@ def decode(planes: np.ndarray, dtype: np.dtype, whole: bool) -> Decoded:
 
 
 def decode_words(words: np.ndarray, dtype: np.dtype, whole: bool) -> Decoded:
-    """From a stored summary's words. The weights are integers there if they are `whole`.
+    """Decodes a stored summary's words. The weights are integers there if they are `whole`.
 
     An array with a weight that is negative or NaN has the sum NaN.
     """

@@ -53,7 +53,7 @@ def reduce(operation: np.ufunc, array: np.ndarray, offsets: np.ndarray) -> np.nd
 
 
 def sums(weights: np.ndarray | None, offsets: np.ndarray) -> np.ndarray:
-    """Without weights, every element counts 1."""
+    """The weight of each segment. Without weights, every element counts 1."""
     if weights is None:
         return sizes(offsets).astype(np.float64)
     return reduce(np.add, weights, offsets)

@@ -72,7 +72,7 @@ def to_entry(feature: Feature, values_name: str) -> Entry:
 
 
 def checksum_of_buckets(feature: Feature) -> str:
-    """It changes with any edit that moves a value to another bucket."""
+    """A checksum that changes with any edit that moves a value to another bucket."""
     arrow_type = types.from_name(feature.type)
     if arrow_type == types.CATEGORY:
         edges = [sorted(keys.encode([each]) for each in bucket) for bucket in feature.values]

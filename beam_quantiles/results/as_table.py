@@ -53,15 +53,17 @@ class _Columns:
     def add_facts(self, window: Interval | None) -> None:
         """The columns that every kind of result has."""
         results = self.results
-        for name, micros in zip(WINDOW_COLUMNS, window or (), strict=False):
-            self.arrays[name] = pa.repeat(pa.scalar(micros, _TIME), len(results))
+        if window is not None:
+            for name, micros in zip(WINDOW_COLUMNS, window, strict=True):
+                self.arrays[name] = pa.repeat(pa.scalar(micros, _TIME), len(results))
         type_names = pa.array([types.name_of(dtype.type) for dtype in results.dtypes], pa.string())
         self.arrays["feature"] = results.row_names
         self.arrays["type"] = type_names.take(results.dtype_codes)
         self.arrays["count"] = _array(results.count)
         self.arrays["missing"] = _array(results.missing)
         for name, sort_keys in (("min", results.min), ("max", results.max)):
-            floats = self._floats(sort_keys * results.has_range, 1)
+            known = np.where(results.has_range, sort_keys, 0)  # the rest must not count as rounded
+            floats = self._floats(known, 1)
             self.arrays[name] = pa.array(floats, mask=~results.has_range)
         self.arrays["rank_error"] = _array(results.rank_error)
 
@@ -101,7 +103,7 @@ class _Columns:
         for name in ("gain", "information_value"):
             self.arrays[name] = pa.array([fields.get(name) for fields in evidence], pa.float64())
 
-    def after_keys(self, by: Sequence[str]) -> Tabulated:
+    def build(self, by: Sequence[str]) -> Tabulated:
         """The table of the key columns and all that were added."""
         results = self.results
         distinct_keys = keys.to_columns(results.keys, len(by), results.key_types)
@@ -127,7 +129,7 @@ def of_results(
     probabilities: Sequence[float] | None,
     window: Interval | None = None,
 ) -> Tabulated:
-    """Of the quantiles at some `probabilities`; if those are None, of boundaries or drift."""
+    """The table of quantiles at some `probabilities`; if those are None, of boundaries or drift."""
     columns = _Columns(results)
     columns.add_facts(window)
     if isinstance(results, DriftTable):
@@ -138,7 +140,7 @@ def of_results(
         columns.add_quantiles(probabilities)
     if is_given(results.evidence):
         columns.add_evidence()
-    return columns.after_keys(by)
+    return columns.build(by)
 
 
 def of_facts(
@@ -147,11 +149,11 @@ def of_facts(
     window: Interval | None,
     last_columns: dict[str, pa.Array],
 ) -> Tabulated:
-    """Of only the counts and the range, with some columns of the caller's after them."""
+    """A table of only the counts and the range, and then some columns of the caller's."""
     columns = _Columns(results)
     columns.add_facts(window)
     columns.arrays |= last_columns
-    return columns.after_keys(by)
+    return columns.build(by)
 
 
 def as_text(value: Any) -> str:
@@ -194,7 +196,7 @@ def warn_of_rounding(count: int) -> None:
 
 
 def _array(column: np.ndarray) -> pa.Array:
-    """With null for NaN."""
+    """A column as an Arrow array, with null for NaN."""
     return pa.array(np.ascontiguousarray(column), from_pandas=True)
 
 

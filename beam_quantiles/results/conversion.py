@@ -93,7 +93,7 @@ def categories_by_bucket(table: ResultTable, row: int) -> list[list[Any]]:
 
 
 def table_of(rows: Sequence[tuple[str, Feature]]) -> ResultTable:
-    """From the text of each row's key, and its `Feature`. A `DriftTable` if they are of drift."""
+    """A table of features, each given with its key's text. A `DriftTable` if they are of drift."""
     if not rows:
         return ResultTable.empty()
     features = [feature for _, feature in rows]

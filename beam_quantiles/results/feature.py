@@ -10,7 +10,7 @@ from beam_quantiles.columns.features import Place
 class Feature:
     """One feature's boundaries or quantiles under one key, and what is known of its values.
 
-    It is a view of a result, and cannot be changed. The fields are those of its JSON entry.
+    It is a view of a result, and cannot be changed. `docs/formats.md` describes its JSON.
 
     Attributes:
         name: The column's name, or `column[entry]` for an entry of a sparse column.
@@ -29,7 +29,7 @@ class Feature:
         gain: With a target, how well the buckets separate it.
         information_value: With a target of two classes, the sum of the buckets' own.
         special: The values whose buckets follow the ordinary ones.
-        special_count: How many values were special.
+        special_count: How many values were special. Only boundaries have this, and `special`.
         event: The class that `buckets` take for the event, if it was chosen.
         bounds: If they were asked for, two arrays that the true quantiles lie between.
         buckets_checksum: Of the boundaries that `buckets` were measured with.
@@ -58,7 +58,7 @@ class Feature:
     gain: float | None = None
     information_value: float | None = None
     _place: Place = dataclasses.field(default=Place(0, ""), repr=False)
-    _: dataclasses.KW_ONLY
+    _: dataclasses.KW_ONLY  # new fields go below, as programs may give the above by position
     special: list[Any] | None = None
     special_count: int = 0
     event: Any = None
@@ -68,7 +68,7 @@ class Feature:
 
     @property
     def _num_ordinary_buckets(self) -> int:
-        """Without those of special and missing values."""
+        """The number of buckets, without those of special and missing values."""
         return len(self.values) if self.type == "category" else len(self.values) + 1
 
 
@@ -131,7 +131,7 @@ DRIFT_FIELDS = [
 
 
 def evidence_of(feature: Feature) -> dict[str, Any]:
-    """Those of the `EVIDENCE_FIELDS` that it has."""
+    """Those of the `EVIDENCE_FIELDS` that a feature has."""
     fields = {name: getattr(feature, name) for name in EVIDENCE_FIELDS}
     return {name: value for name, value in fields.items() if value is not None}
 

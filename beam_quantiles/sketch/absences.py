@@ -106,7 +106,7 @@ def with_all_rows_seen(table: SummaryTable, is_weighted: bool) -> SummaryTable:
 
 
 def completed(table: SummaryTable, absent: str) -> SummaryTable:
-    """With the absent rows counted in, as "missing" or as "zero".
+    """The table with the absent rows counted in, as "missing" or as "zero".
 
     The result must not be merged with summaries of more rows.
     """
@@ -253,7 +253,7 @@ def _totals_of_key(table: SummaryTable, column: np.ndarray) -> np.ndarray:
 
 
 def _totals_of_slot(table: SummaryTable, column: np.ndarray) -> np.ndarray:
-    """Likewise, with those of the row's own slot added."""
+    """What `_totals_of_key` gives, with the totals of the row's own slot added."""
     if not (table.positions < _ALL_FEATURES).any():
         return _totals_of_key(table, column)
     return _by_key_and_slot(table, column)[table.key_codes, _slots(table)]

@@ -66,7 +66,7 @@ class CategorySummary:
 
 
 def pruned(table: SummaryTable) -> SummaryTable:
-    """With each row's categories distinct, and no more of them than its epsilon needs."""
+    """The table with each row's categories distinct, and no more than its epsilon needs."""
     distinct = entries.from_values(table.values, table.weight.astype(np.float64), table.offsets)
     sizes = segments.sizes(distinct.offsets)
     room = np.ceil(entries.exact_up_to(table.epsilons)).clip(max=2**62).astype(np.int64)
@@ -108,7 +108,7 @@ def heaviest_first(table: SummaryTable) -> np.ndarray:
 
 
 def summary_of(row: SummaryTable) -> CategorySummary:
-    """From a table of one categorical row."""
+    """The summary in a table of one categorical row."""
     order = heaviest_first(row)
     names = keys.parts(row.categories.take(row.values[order]))
     weights = row.weight[order].astype(np.float64).tolist()

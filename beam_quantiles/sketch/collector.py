@@ -157,7 +157,7 @@ class Collector:
             self.table()
 
     def _take_note(self, part: SummaryTable, column_types: list[tuple[str, pa.DataType]]) -> bool:
-        """Diagnostics its weight and types. Says whether a known column has come in a new type."""
+        """Notes a part's weight and types. Says whether a known column has come in a new type."""
         with np.errstate(over="ignore"):
             self._total_weight += float(part.total_weight.sum())
         text_types = [(name, pa.string()) for name in part.text_columns]
@@ -223,6 +223,7 @@ class Collector:
         short = entries.concat(
             [self._without_long_segments(grouping, *placed) for placed in placed_columns]
         )
+        # These totals are of the short segments alone. A long one's `Sketch` keeps its own.
         count = segments.sizes(short.offsets)
         with np.errstate(over="ignore"):
             total_weight = segments.sums(short.weight, short.offsets)

@@ -62,7 +62,7 @@ class Coverage:
                 )
 
     def check_not_accumulating(self) -> None:
-        """For a step that adds up all the panes that reach it."""
+        """Raises if panes accumulate. For a step that adds up all the panes that reach it."""
         if self.pane is not None:
             raise DataError(f"{ACCUMULATING_PANES}; {PANES_ADVICE}")
 

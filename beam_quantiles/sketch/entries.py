@@ -51,7 +51,7 @@ class Entries(NamedTuple):
         return self.above is None or not np.count_nonzero(self.above)
 
     def filled(self) -> "Entries":
-        """With arrays in the place of None."""
+        """The same entries, with arrays in the place of None."""
         if self.above is not None:
             return self
         zeros = np.zeros(len(self.values))
@@ -123,13 +123,13 @@ def share(epsilon: Any, count: Any) -> Any:
 
 
 def tail_share(tails: Any, epsilon: Any, count: Any) -> Any:
-    """Likewise, as a share of a gap's tail: the smaller of the weights up to it and from it on."""
+    """The error allowed, as a share of a gap's tail: the lesser weight up to it or from it on."""
     without_gap = _TAIL_SPEND * share(epsilon, count) * tails / np.maximum(epsilon, 1e-300)
     return np.where(tails < NO_TAILS, without_gap / (1 + without_gap), np.inf)
 
 
 def exact_up_to(epsilon: Any) -> Any:
-    """So many distinct values are all kept.
+    """The number of distinct values up to which a summary keeps them all.
 
     A few hundred cost too little to give up exactness for.
     """

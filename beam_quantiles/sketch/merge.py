@@ -87,7 +87,7 @@ def converted(
     dtypes: Sequence[Dtype],
     dtype_codes: np.ndarray,
 ) -> SummaryTable:
-    """With each row in a new dtype. A value that this would change is an error."""
+    """The table with each row in a new dtype. A value that this would change is an error."""
     values = table.values
     conversions = table.dtype_codes.astype(np.int64) * len(dtypes) + dtype_codes
     for conversion in np.unique(conversions[table.sizes > 0]).tolist():
@@ -214,6 +214,6 @@ def _without_text(table: SummaryTable) -> SummaryTable:
 
 
 def _column_of(table: SummaryTable, row: int) -> str:
-    """For a message."""
+    """The column that a row is of, for a message."""
     column = table.features.field("column")[table.feature_codes[row]].as_py()
     return f"column {column!r}"

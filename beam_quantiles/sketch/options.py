@@ -81,17 +81,17 @@ class Options:
 
     @property
     def others(self) -> list[str]:
-        """Those that are no features unless `columns` says so."""
+        """The columns that are no features unless `columns` says so."""
         return [*self.by, *filter(None, [self.weight])]
 
     @property
     def numeric(self) -> list[str]:
-        """Those that are known to hold numbers or times."""
+        """The columns that are known to hold numbers or times."""
         names = [*(self.columns or ()), *filter(None, [self.weight])]
         return [name for name in names if name not in self.categorical]
 
     def arguments(self) -> dict[str, Any]:
-        """Those of `checked` that give these options."""
+        """The arguments of `checked` that give these options."""
         return {
             "columns": self.columns,
             "weight": self.weight,
@@ -104,14 +104,14 @@ class Options:
         }
 
     def promising(self, epsilon: float | None, tails: float | None) -> "Options":
-        """For a result.
+        """These options with the error limits that a result really keeps.
 
         A limit that was not given is left to the summaries in it, so it coarsens nothing.
         """
         return self.replace(epsilon=epsilon or 0.0, tails=tails or 0.0)
 
     def of_part(self, columns: tuple[str, ...]) -> "Options":
-        """For only some of the features."""
+        """These options for only some of the features."""
         categorical = tuple(name for name in self.categorical if name in columns)
         return self.replace(columns=columns, categorical=categorical)
 

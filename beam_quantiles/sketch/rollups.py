@@ -112,7 +112,7 @@ def warn_if_coarser(table: SummaryTable, wanted: Options) -> None:
 
 
 def from_user_table(batch: Batch, by: Sequence[str], wanted: Sequence[str] | None) -> SummaryTable:
-    """From rows with a `feature` and its `summary`. Those that agree in it and in `by` are merged.
+    """Summaries from rows with a `feature` and a `summary`, merged by feature and `by`.
 
     Args:
         batch: The rows.

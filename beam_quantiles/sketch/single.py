@@ -104,7 +104,7 @@ class Sketch:
             self._queue(part if values is part.values else part._replace(values=values))
 
     def copy(self) -> "Sketch":
-        """It shares the arrays, which are never changed."""
+        """A copy that shares the arrays, which are never changed."""
         copied = copy.copy(self)
         copied._blocks = list(self._blocks)
         copied._parts = list(self._parts)
@@ -196,7 +196,7 @@ class Sketch:
             self._buffered += len(values) + 8  # an array's own overhead counts too
 
     def _with_buffered(self, values: np.ndarray, weights: np.ndarray | None) -> _Block:
-        """It empties the buffer."""
+        """The values and weights together with the buffered ones. It empties the buffer."""
         block = _concat([*self._blocks, (values, weights)])
         self._blocks = []
         self._buffered = 0

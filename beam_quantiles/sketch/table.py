@@ -82,7 +82,7 @@ class SummaryTable(FeatureTable):
 
     @classmethod
     def from_sketches(cls, rows: Sequence[tuple[str, Place, Sketch]]) -> Self:
-        """From the key, the place and the summary of each row."""
+        """A table from the key, the place and the summary of each row."""
         if not rows:
             return cls.empty()
         sketches = [sketch for _, _, sketch in rows]

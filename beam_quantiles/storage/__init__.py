@@ -112,7 +112,7 @@ def remove_abandoned(path: str) -> None:
 
 
 def entry(path: str) -> Entry | None:
-    """None for a folder, and where there is nothing."""
+    """What is known of the file at a path. None for a folder, and where there is nothing."""
     return _store(path).entry(path)
 
 

@@ -21,7 +21,7 @@ _SECONDS_BETWEEN_POLLS = 0.5
 
 
 def in_parallel(function: Callable[[Item], object], items: Sequence[Item]) -> None:
-    """For requests that mostly wait."""
+    """Calls a function on each item in threads, for requests that mostly wait."""
     with ThreadPoolExecutor(_THREADS) as pool:
         list(pool.map(function, items))
 
@@ -223,7 +223,7 @@ class Hdfs(Store):
             self._client.delete(self._inner_path(path), recursive=True)
 
     def _status(self, path: str) -> dict[str, Any] | None:
-        """None only if there is nothing at the path."""
+        """The status of a path. None only if there is nothing at it."""
         try:
             return dict(self._client.status(self._inner_path(path)))
         except Exception as error:
@@ -239,7 +239,7 @@ _BY_SCHEME: dict[str, type[Store]] = {"s3": S3, "gs": CloudStorage, "azfs": Azur
 
 
 def of(system: Any, path: str) -> Store:
-    """For one of Beam's file systems, and a path on it."""
+    """The store for one of Beam's file systems, and a path on it."""
     if system.scheme() not in _BY_SCHEME and system.has_dirs():
         raise OSError(
             f"{path}: of the remote file systems that have folders, only HDFS is supported"
@@ -252,7 +252,7 @@ def _entry_of(metadata: Any) -> Entry:
 
 
 def _container_and_name(path: str) -> tuple[str, str]:
-    """Of `azfs://account/container/name`."""
+    """The container and the name in `azfs://account/container/name`."""
     _, _, within_account = path.removeprefix("azfs://").partition("/")
     container, _, name = within_account.partition("/")
     return container, name

@@ -96,7 +96,7 @@ def small_integers(table: pa.Table, cuts: Boundaries) -> pa.Table:
 
 
 def _category_numbers(table: pa.Table, name: str, categories: list[Any]) -> pa.ChunkedArray:
-    """To XGBoost a category that is not listed is missing, and so it is here."""
+    """Numbers a column's categories. One that is not listed is missing, as to XGBoost."""
     groups = [[category] for category in categories]
     one_bucket_each = Boundaries({name: [*groups, []]})
     numbers = one_bucket_each.apply(table.select([name]))[f"{name}_bucket"]
@@ -104,7 +104,7 @@ def _category_numbers(table: pa.Table, name: str, categories: list[Any]) -> pa.C
 
 
 def _digest(table: pa.Table, dataset: str) -> int:
-    """Of all that training sees of some rows."""
+    """A digest of all that training sees of some rows."""
     hashed = hashlib.sha256(json.dumps([_WORK_VERSION, dataset, table.column_names]).encode())
     for column in table.columns:
         if pa.types.is_floating(column.type):
@@ -146,7 +146,7 @@ def _save_start(
 
 
 def _known_categories(name: str, cuts: Boundaries, all_categories: Boundaries) -> list[Any]:
-    """Those that the trees tell apart, in the order of their numbers, and then the rarer ones."""
+    """The categories that the trees tell apart, by their numbers, and then the rarer ones."""
     known = [category for group in (*cuts[name], *all_categories[name]) for category in group]
     if len(set(map(type, known))) > 1:
         raise DataError(f"column {name!r}: XGBoost's categories are all text or all whole numbers")

@@ -37,7 +37,7 @@ class Node:
     gain: float = 0.0
 
     def goes_right(self, buckets: np.ndarray) -> np.ndarray:
-        """For the int16 buckets of its feature, with -1 for missing."""
+        """Which rows go right, given the int16 buckets of its feature, with -1 for missing."""
         if self.right_categories is not None:
             listed = (
                 self.right_categories if self.missing_goes_left else [*self.right_categories, -1]

@@ -83,7 +83,7 @@ class WorkFolder:
         return Progress(**fields)
 
     def write_piece(self, table: pa.Table, dataset: str) -> tuple[str, str]:
-        """Only those are used whose names the job commits, so a retried bundle does no harm.
+        """Writes a piece. Only names that the job commits are used, so a retry does no harm.
 
         The table has the buckets, the target, and the weights, which are int8 if all are 1.
         """

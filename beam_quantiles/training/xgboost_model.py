@@ -23,7 +23,7 @@ _NO_PARENT = 2**31 - 1
 
 
 def numbered_categories(groups: list[list[Any]]) -> list[Any]:
-    """Those of a feature's buckets. To the trees, each is its position in this list."""
+    """The categories of a feature's buckets. To the trees, each is its position here."""
     categories = itertools.chain.from_iterable(groups)
     return sorted(categories, key=lambda category: (isinstance(category, str), category))
 

@@ -48,7 +48,7 @@ class Aggregation(Generic[Accumulator, Output]):
         raise NotImplementedError
 
     def add(self, accumulator: Accumulator, batch: Batch, counts: Counter[str]) -> int:
-        """Adds a batch, and returns the bytes that the accumulator then holds."""
+        """Adds a batch, and returns the bytes that the accumulator then holds, or `PASS_ON`."""
         raise NotImplementedError
 
     def outputs(self, accumulator: Accumulator) -> Iterable[Output]:
@@ -77,11 +77,11 @@ class Aggregation(Generic[Accumulator, Output]):
         return ()
 
     def new_gatherer(self) -> Gatherer:
-        """Which decides how large the batches are."""
+        """A gatherer for one window, which decides how large the batches are."""
         return Gatherer()
 
     def key_columns(self, accumulator: Accumulator) -> Sequence[str]:
-        """Those whose keys each get their own timestamp, if it is the earliest or latest."""
+        """The key columns, by which an earliest or latest timestamp combiner works."""
         return ()
 
     def keys_of(self, accumulator: Accumulator, element: Any) -> Iterable[str]:
@@ -191,6 +191,7 @@ class _AddFn(column_checks.ColumnsFn):
 
     def _add(self, element: Any, window: Any, timestamp: Any, side: Any) -> Iterable[Any] | None:
         """Returns the outputs, if it is time to pass them on."""
+        # `is not` spares most rows a call. Equal windows may still be different objects.
         if window is not self._last_window and timestamps.is_another(window, self._last_window):
             self._last_state = self._state_of(window, timestamp, side)
             self._last_window = window
@@ -276,5 +277,6 @@ class _AddInOneWindowFn(_AddFn):
         if self._gatherer and self._gatherer.takes_quietly(element):
             return _NOTHING
         outputs = self._add(element, self._window, MIN_TIMESTAMP, side_inputs.get("side"))
-        self._gatherer = None if outputs else self._last_state.gatherer
+        is_flushed = outputs is not _NOTHING
+        self._gatherer = None if is_flushed else self._last_state.gatherer
         return outputs

@@ -124,7 +124,7 @@ class _Prepared:
 
     @functools.cached_property
     def row_server(self) -> RowServer | None:
-        """Not with keys, where setting one up for each would cost more than batches do."""
+        """A server of single rows. None with keys: one for each would cost more than batches."""
         columns = self.bucketizer.searches.keys()
         has_all_columns = bool(columns) and columns >= set(self._columns or ())
         if self.bucketizer.by or not has_all_columns:

@@ -4,7 +4,7 @@ from typing import Any
 
 
 def display(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Those that are set, in the types that it can hold."""
+    """Beam's display data: the arguments that are set, in the types that it can hold."""
     shown = {}
     for name, value in arguments.items():
         if value in (None, ()):

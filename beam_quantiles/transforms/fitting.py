@@ -66,14 +66,14 @@ class Fit:
         return Sharding.of(rows, bool(self.options.by), self.fanout)
 
     def only_summaries(self) -> "Fit":
-        """Of the same table, with nothing asked of them."""
+        """A step that summarises the same table, and asks nothing of the summaries."""
         fit = copy.copy(self)
         fit.query = Query()
         fit.exact = False
         return fit
 
     def for_table_with(self, columns: Container[str] | None) -> "Fit":
-        """For one of two tables that share the features, whose `columns` may be known.
+        """This step for one of two tables that share the features, whose `columns` may be known.
 
         A named column that it lacks would otherwise count as missing in every row.
         """
@@ -208,7 +208,7 @@ class Summarising(Aggregation[Collector, Sharded]):
 
 
 def _with_named_columns(element: Sharded, options: Options) -> Sharded:
-    """They are listed even if no row came."""
+    """Adds the named columns to summaries, as those are listed even if no row came."""
     shard, summaries = element
     if len(summaries) or options.by:
         return element

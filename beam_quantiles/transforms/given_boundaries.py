@@ -51,7 +51,7 @@ class GivenBoundaries:
         return Resolved(None, cuts | "NumberPanes" >> beam.ParDo(fn).with_output_types(Pane))
 
     def fitted_columns(self) -> tuple[str, ...] | None:
-        """Of boundaries that are still to be found, if that is known already."""
+        """The columns of boundaries that are still to be found, if they are known already."""
         if isinstance(self._cuts, beam.PCollection):
             return sources.fitted_columns(self._cuts)
         return None

@@ -71,7 +71,7 @@ def bounds_of(window: Any) -> Interval | None:
 
 
 def of_results(by: tuple[str, ...] = (), at: Sequence[float] | None = None) -> Tabulate:
-    """For tables of boundaries or drift, or of the quantiles `at` some probabilities."""
+    """The step that makes tables of boundaries or drift, or of quantiles `at` probabilities."""
     return functools.partial(_table_of_results, by, at)
 
 

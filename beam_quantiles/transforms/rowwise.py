@@ -45,7 +45,7 @@ class RowwiseFn(column_checks.ColumnsFn):
         return None
 
     def _added_types(self, fields: schemas.Fields) -> schemas.Fields | None:
-        """For rows that have these fields. None if it is not known which columns are added."""
+        """The types of the columns added to rows with these fields. None if they are not known."""
         raise NotImplementedError
 
     def default_type_hints(self) -> Any:
@@ -71,7 +71,7 @@ class RowwiseFn(column_checks.ColumnsFn):
         super().start_bundle()
         self._open_windows: dict[Any, _OpenWindow] = {}
         self._num_waiting = 0
-        self._last_window = None  # which `_last_state` is of
+        self._last_window = None  # so the first element sets `_last_state`, which is its window's
 
     def process(
         self,
@@ -82,6 +82,7 @@ class RowwiseFn(column_checks.ColumnsFn):
     ) -> Iterable[Any]:
         # Asking for the window makes Beam call this once for each of the element's windows. It
         # would otherwise repeat all that is given back, a whole batch too, for each of them.
+        # `is not` spares most rows a call. Equal windows may still be different objects.
         if window is not self._last_window and timestamps.is_another(window, self._last_window):
             if window not in self._open_windows:
                 self._open_windows[window] = _OpenWindow(self._prepare(window, side), [])
@@ -114,6 +115,7 @@ class RowwiseFn(column_checks.ColumnsFn):
             return batch.extended(self._added(batch, prepared, counts))
 
     def _flush(self) -> Iterator[WindowedValue]:
+        """Yields the waiting rows, extended. Nothing is reset until it is iterated."""
         states = self._open_windows
         newest = list(states)[-_WINDOWS_KEPT_PREPARED:]
         self._open_windows = {window: _OpenWindow(states[window].prepared, []) for window in newest}

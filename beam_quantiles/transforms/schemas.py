@@ -34,7 +34,7 @@ class _Unenforced(RowTypeConstraint):
 
 
 def fields_of(element_type: Any) -> Fields | None:
-    """None if the elements have no schema."""
+    """The fields of an element type. None if the elements have no schema."""
     try:
         return dict(named_fields_from_element_type(element_type))
     except TypeError:
@@ -46,7 +46,7 @@ def is_field_name(name: str) -> bool:
 
 
 def row_type(fields: Fields, like: Any = None) -> Any:
-    """If rows `like` these are pickled and never checked against their type, these are too."""
+    """A row type. If rows `like` these are pickled and never type-checked, these are too."""
     typed = RowTypeConstraint.from_fields(list(fields.items()))
     if like is None or isinstance(beam.coders.registry.get_coder(like), beam.coders.RowCoder):
         return typed
@@ -58,7 +58,7 @@ def optional(hint: Any) -> Any:
 
 
 def arrow_type(hint: Any) -> pa.DataType | None:
-    """None for a field whose values could be anything."""
+    """The Arrow type of a type hint. None for a field whose values could be anything."""
     origin = typing.get_origin(hint)
     arguments = [arrow_type(arg) for arg in typing.get_args(hint) if arg is not type(None)]
     if any(argument is None for argument in arguments):
@@ -77,7 +77,7 @@ def arrow_type(hint: Any) -> pa.DataType | None:
 
 
 def arrow_types(fields: Fields | None) -> dict[str, pa.DataType] | None:
-    """None unless all are known."""
+    """The Arrow types of some fields. None unless all are known."""
     dtypes = {name: arrow_type(hint) for name, hint in (fields or {}).items()}
     return dtypes if dtypes and all(dtype is not None for dtype in dtypes.values()) else None
 

@@ -110,7 +110,7 @@ class Sharding:
 
 
 def merge_parts(parts: Iterable[SummaryTable]) -> SummaryTable:
-    """Of one shard, without holding them all at once."""
+    """Merges the parts of one shard, without holding them all at once."""
     return MergeBuffer(parts).merged()
 
 

@@ -50,7 +50,7 @@ def to_results(
 def columns_to_fit(
     table: beam.PCollection, options: Options, others: list[str]
 ) -> tuple[str, ...] | None:
-    """Those that are named, or else the fields of typed rows that can be features.
+    """The columns that are named, or else the fields of typed rows that can be features.
 
     None if only the rows tell.
     """

@@ -40,7 +40,7 @@ def within_side_input_limit(
 
 
 def fetched(part: SummaryTable | bytes | str) -> SummaryTable:
-    """From the summaries themselves, their bytes, or the path of those."""
+    """A part's summaries, given themselves, their bytes, or the path of those."""
     if isinstance(part, SummaryTable):
         return part
     packed = storage.read(part) if isinstance(part, str) else part

@@ -13,7 +13,7 @@ Pick = Callable[[Any, Any], Any]  # of two timestamps, the one that a result get
 
 
 def pick_of(pcoll: beam.PCollection) -> Pick | None:
-    """None where results are stamped with the end of their window."""
+    """How a result's timestamp is picked. None where it is the end of the window."""
     combiner = pcoll.windowing.timestamp_combiner
     if combiner == TimestampCombiner.OUTPUT_AT_EOW:
         return None

@@ -71,7 +71,7 @@ def has_shared_windows(pcoll: beam.PCollection) -> bool:
 
 
 def interval_of(window: Any) -> Interval | None:
-    """None for a window that has no start, such as the global one."""
+    """A window's start and end. None for one that has no start, such as the global one."""
     if isinstance(window, IntervalWindow):
         return window.start.micros, window.end.micros
     return None

@@ -22,7 +22,7 @@ class Shape(NamedTuple):
 
     @classmethod
     def of(cls, gradients: int, hessians: int) -> "Shape":
-        """From the number of gradients and of hessian entries in a row."""
+        """The shape for so many gradients and hessian entries in a row."""
         if gradients < 1 or hessians not in (gradients, gradients**2):
             raise DataError(
                 f"a row with {gradients} gradients needs {gradients} hessian entries (diagonal) "
@@ -46,7 +46,7 @@ class Shape(NamedTuple):
         return (self.counter + 4) // 4 * 4
 
     def gradients(self, sums: np.ndarray) -> np.ndarray:
-        """With a last axis of logits, unless there is only one."""
+        """The gradients among some sums, with a last axis of logits unless there is only one."""
         return sums[..., 0] if self.logits == 1 else sums[..., : self.logits]
 
     def hessians(self, sums: np.ndarray) -> np.ndarray:
@@ -174,7 +174,7 @@ def as_nodes(nodes: Any, size: int, num_nodes: int) -> np.ndarray:
 
 
 def _matrix(given: Any, name: str, size: int, width: int) -> np.ndarray:
-    """As floats of the shape [size, width]."""
+    """The given numbers as floats of the shape [size, width]."""
     is_float = type(given) is np.ndarray and given.dtype.kind == "f"
     array = given if is_float else as_floats(given, name)
     if array.shape[:1] != (size,) or array.size != size * width:

@@ -115,7 +115,7 @@ class HistogramAccumulator:
         self.dense += unpickled
 
     def _positions_in_array(self, nodes: np.ndarray) -> np.ndarray | None:
-        """For each row. It makes room for new nodes, or returns None if there is too little."""
+        """Each row's position in the array. It makes room for new nodes, or returns None."""
         known = self._dense_positions
         if known is None:
             return nodes

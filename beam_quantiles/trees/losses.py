@@ -137,7 +137,7 @@ class Target:
         return Loss(name, shares[1:] if is_logistic else shares, classes)
 
     def _weights_of(self, batch: Batch) -> np.ndarray:
-        """With 0 for those that cannot be used."""
+        """The rows' weights, with 0 for those that cannot be used."""
         if not self._weight:
             return np.ones(batch.num_rows)
         weights = batch.floats(self._weight)

@@ -83,7 +83,7 @@ class Block:
         return histograms
 
     def _histograms(self, ids: np.ndarray, sums: np.ndarray) -> tuple[Histograms, list[int]]:
-        """Those of the features that have a bin, and these features' numbers."""
+        """The histograms of the features that have a bin, and these features' numbers."""
         owners = ids // self._slots
         numbers = owners[segments.run_starts(owners)]
         absent_buckets = self._table.absent_buckets(self._absent)[numbers] % self._slots

@@ -21,6 +21,9 @@ from beam_quantiles.io.text.cell_types import (
 _BOOLEANS = pa.array(["false", "true"])
 _DATE_HINT = r"\d[-/.]\d+[-/.]\d|\d.*[A-Za-z]{3}.*\d\d|[A-Za-z]{3}.*\d.*\d\d"
 _GLANCE = 200  # cells, among which one must hint at a type before all are tried
+# A stray is a cell that does not fit its column's type. Many are tolerated only if spelt alike.
+_CELLS_PER_RARE_STRAY = 20
+_FEW_SPELLINGS = 3
 _EXPECTED = {
     "number": "a number that the column can hold",
     "time": "a date or time",
@@ -73,7 +76,7 @@ def refine(
     options: ReadOptions,
     delimiter: str = ",",
 ) -> CellType:
-    """The type for a block of cells further down, where what the head left open may show."""
+    """Settles, from later cells, a type, decimal mark or date order that the head left open."""
     if cell_type.kind == "empty":
         cell_type = infer(cells, options, None, delimiter)
     elif cell_type.kind in ("number", "time") and cell_type.convention is None:
@@ -155,7 +158,7 @@ def _as_declared(text: pa.Array, options: ReadOptions, kind: str, delimiter: str
 
 
 def _as_span_or_clock(text: pa.Array) -> CellType | None:
-    """They are times of day, unless one of them can only be a span."""
+    """The type of cells like 1:30. They are times of day, unless one can only be a span."""
     is_only_a_span = spans.parse(text, spans.SPANS).valid & ~matches(text, spans.TIME_OF_DAY)
     if is_only_a_span.any():
         cell_type = CellType("span", pa.duration("s"))
@@ -184,7 +187,10 @@ def _mostly(text: pa.Array, fits: np.ndarray) -> bool:
     strays = int(np.count_nonzero(~fits))
     if 2 * strays > len(fits):
         return False
-    return 20 * strays <= len(fits) or len(pc.unique(text.filter(~fits))) <= 3
+    if strays * _CELLS_PER_RARE_STRAY <= len(fits):
+        return True
+    spellings = pc.unique(text.filter(~fits))
+    return len(spellings) <= _FEW_SPELLINGS
 
 
 def _to_text(cells: pa.Array) -> pa.Array:
@@ -201,7 +207,7 @@ def _to_keys(cells: pa.Array, cell_type: CellType, options: ReadOptions) -> pa.A
     point = cell_type.convention or "."
     is_integer = matches(text, r"^-?(0|[1-9]\d{0,17})$")
     is_fraction = matches(text, rf"^-?(0|[1-9]\d{{0,14}})[{point}]\d+$")
-    codes = (is_integer + 2 * is_fraction).astype(np.int8)
+    codes = (is_integer + 2 * is_fraction).astype(np.int8)  # 0: word, 1: integer, 2: fraction
 
     words = text.filter(codes == 0)
     integers = text.filter(is_integer).cast(pa.int64())

@@ -101,7 +101,7 @@ def _as_text(column: pa.Array) -> pa.Array:
 
 
 def _interval_text(months: int, days: int, nanoseconds: int) -> str:
-    """In ISO 8601."""
+    """An interval as ISO 8601 writes it."""
     seconds = decimal.Decimal(nanoseconds).scaleb(-9).normalize()
     month_part = f"{months}M" if months else ""
     return f"P{month_part}{days}DT{seconds:f}S"

@@ -125,7 +125,7 @@ def _days(groups: pa.StructArray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _hours(groups: pa.StructArray) -> tuple[np.ndarray, np.ndarray]:
-    """From 0 to 23; and whether each is valid."""
+    """The hours, from 0 to 23; and whether each is valid."""
     hour = integers(groups.field("hour"))
     counts_to_twelve = _lengths(groups.field("half")) > 0
     is_afternoon = np.asarray(pc.equal(groups.field("half"), "PM"))
@@ -134,7 +134,7 @@ def _hours(groups: pa.StructArray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _zone_offsets(zones: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """In minutes east of UTC; and whether each is valid."""
+    """The zones in minutes east of UTC; and whether each is valid."""
     digits = pc.replace_substring_regex(zones, r"\D", "")
     hours, minutes = np.divmod(integers(pc.utf8_rpad(digits, 4, "0")), 100)
     sign = np.where(np.asarray(pc.starts_with(zones, "-")), -1, 1)

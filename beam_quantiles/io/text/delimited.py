@@ -256,7 +256,7 @@ class Delimited(TextSource):
     # Single rows.
 
     def _rows(self, block: Block, reading: Reading) -> list[Row]:
-        """Those with a cell for each name. Blank ones are counted, and malformed ones rejected."""
+        """The rows with a cell for each name. Blank ones are counted, malformed ones rejected."""
         layout = self.dialect
         rows = []
         for row in quoting.split_rows(block.data.decode(), layout.delimiter, layout.spaced):

@@ -177,7 +177,7 @@ def _first_rows(text: str, delimiter: str, spaced: bool) -> list[Row]:
 
 
 def _distinct(names: list[str]) -> tuple[str, ...]:
-    """With a name for each column that has none."""
+    """The header's names, with one made up for each column that has none."""
     names = [name.replace("\0", "") or f"column_{number}" for number, name in enumerate(names, 1)]
     for name, count in Counter(names).items():
         if count > 1:

@@ -37,7 +37,7 @@ def has_values(row: Row) -> bool:
 
 
 def completed(rows: list[Row], delimiter: str) -> list[Row]:
-    """With one cell in the header for each column.
+    """The rows, with one cell in the header for each column.
 
     R has none for the rows' names, and NumPy has one too many for its `#`.
     """

@@ -27,7 +27,7 @@ def as_cells(values: list[Any]) -> pa.Array:
 
 
 def nested_type(values: list[Any]) -> pa.DataType | None:
-    """For a column that is mostly objects, or lists of numbers. Any other nesting is text."""
+    """The type of a column of objects, or of lists of numbers. Any other nesting is text."""
     num_present = sum(value is not None for value in values)
     nested = [value for value in values if isinstance(value, list | dict)]
     if not nested or 2 * len(nested) < num_present:

@@ -25,12 +25,12 @@ _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf|infinity))"
 _ENTRY = rf"\d{{1,18}}:{_NUMBER}"
 _LABEL = rf"(?:{_NUMBER}(?:[,:]{_NUMBER})*)"  # one, several, or one with its weight
 _AFTER_LABEL = rf"(?:[ \t]+qid:\d{{1,18}})?(?:[ \t]+{_ENTRY})*$"
-_NO_LABEL = "\0"  # put in the place of one
+_NO_LABEL = "\0"  # stands in for an absent label
 _HEAD_BYTES = 1 << 18
 
 
 def looks_like(start: bytes) -> bool:
-    """From a file's first bytes."""
+    """Whether a file's first bytes look like LIBSVM."""
     text = start.removeprefix(codecs.BOM_UTF8).decode("latin-1")
     without_comments = (line.partition("#")[0].strip() for line in text.splitlines())
     lines = list(filter(None, without_comments))[:20]
@@ -80,13 +80,14 @@ class LibSvm(TextSource):
         return table_of({name: arrays[name] for name in columns}, len(line_numbers), faults)
 
     def _columns(self, lines: pa.Array, needs_numbers: bool) -> tuple[dict[str, pa.Array], Faults]:
-        """Of well-formed lines, with the faults that their form does not show."""
+        """The columns of well-formed lines, and the faults that their form does not show."""
         labels = _labels(lines)
         if pc.any(pc.match_substring(labels, ":")).as_py():
             warn(
                 f"{self.file.path}: a line's first pair is read as LABEL:WEIGHT; "
                 "a feature needs a space before it"
             )
+            # The labels are read already. `_pairs` needs one token in their place.
             lines = pc.replace_substring_regex(lines, r"^\S+", "0")
         rows, names, cells = _pairs(lines)
 
@@ -133,7 +134,8 @@ def _labels(lines: pa.Array) -> pa.Array:
 def _pairs(lines: pa.Array) -> tuple[np.ndarray, pa.Array, pa.Array]:
     """The row, name and value of each NAME:VALUE after the labels."""
     tokens = pc.ascii_split_whitespace(pc.replace_substring(lines, ":", " "))
-    pairs_per_line = segments.sizes(np.asarray(tokens.offsets)) // 2
+    tokens_per_line = segments.sizes(np.asarray(tokens.offsets))
+    pairs_per_line = tokens_per_line // 2  # the odd one is the label
     rows = np.arange(len(lines)).repeat(pairs_per_line)
     labels_before = rows + 1
     name_positions = 2 * np.arange(len(rows)) + labels_before
@@ -161,7 +163,7 @@ def _repeated_indices(rows: np.ndarray, indices: np.ndarray) -> Faults:
 
 
 def _fault_of(line: str, label_pattern: str) -> Fault:
-    """Of a line that is not well formed."""
+    """What is wrong with a line that is not well formed."""
     label, *entries = line.split() or [line]
     if not re.fullmatch(label_pattern, label, re.ASCII):
         return Fault("is not a number", "label", label)

@@ -18,7 +18,7 @@ def last_line_end(data: bytes) -> int:
 
 
 def count_lines(chunks: Iterable[bytes]) -> int:
-    """In chunks that together end where a line does."""
+    """Counts the lines in chunks that together end where a line does."""
     count = 0
     after_cr = False
     for chunk in chunks:
@@ -32,7 +32,7 @@ def count_lines(chunks: Iterable[bytes]) -> int:
 
 
 def split_lines(text: str) -> pa.Array:
-    """Without their line breaks, and without a byte order mark."""
+    """The lines of a text, without their line breaks or a byte order mark."""
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     return pc.split_pattern(pa.array([text]), "\n").flatten()
 

@@ -123,7 +123,7 @@ class TextSource(Source):
                 yield self.parse(block, columns, reading)
 
     def position(self, block: Block, line: int) -> str:
-        """For a message about a line of a block, which is counted from 0."""
+        """Where a line of a block is in its file, for a message. `line` counts from 0."""
         start = self._range_start
         line_in_range = block.line + line
         if start > _COUNT_LINES_UP_TO:
@@ -209,7 +209,7 @@ class TextSource(Source):
         raise DataError(f"the line at byte {offset} {limits.TOO_LONG}")
 
     def _blocks(self, chunks: Iterator[bytes], offset: int, reaches_end: bool) -> Iterator[Block]:
-        """From the chunks of a range that starts at `offset`, without the file's header."""
+        """The blocks in the chunks of a range that starts at `offset`, without the header."""
         data = next(chunks, b"")
         line = 0
         header_size = self.data_start - offset

@@ -20,7 +20,7 @@ _THOUSANDS_MARK = {".": ",", ",": "."}  # by the decimal mark
 
 
 def _pattern(point: str) -> str:
-    """Of a number with this decimal mark."""
+    """The regular expression of a number with this decimal mark."""
     mark = _THOUSANDS_MARK[point]
     sign = "[-+\N{MINUS SIGN}\N{EN DASH}]?"
     in_thousands = rf"[1-9]\d{{0,2}}(?:[{mark}{_SPACES}]\d{{3}})+"
@@ -34,7 +34,7 @@ _NUMBER = {point: _pattern(point) for point in ".,"}
 
 
 def is_number(text: pa.Array) -> np.ndarray:
-    """With either decimal mark."""
+    """Which cells are numbers, with either decimal mark."""
     return matches(text, _NUMBER["."]) | matches(text, _NUMBER[","])
 
 

@@ -77,7 +77,7 @@ def squeezed(text: str) -> str:
 
 
 def find_quotes(data: bytes, delimiter: str, spaced: bool) -> Quotes:
-    """In data that starts at a row."""
+    """Finds the quotes in data that starts at a row."""
     characters = np.frombuffer(data, np.uint8)
     offsets = np.flatnonzero(characters == ord('"'))
     may_touch_a_quote = np.zeros(256, bool)

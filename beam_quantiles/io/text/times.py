@@ -51,7 +51,7 @@ def infer_dates(text: pa.Array, options: ReadOptions) -> CellType:
 
 
 def convert(text: pa.Array, cell_type: CellType) -> Converted:
-    """In a finer type if the cells need it. Each distinct cell is parsed once."""
+    """Converts cells, to a finer type if they need it. Each distinct cell is parsed once."""
     encoded = text.dictionary_encode(null_encoding="encode")
     times = _parsed(encoded.dictionary, cell_type)
     is_zoned = types.family(cell_type.dtype) == "zoned time"
@@ -91,7 +91,7 @@ def _parsed(text: pa.Array, cell_type: CellType) -> dates.Times:
 
 
 def _dtype_for(times: dates.Times, valid: np.ndarray, dtype: pa.DataType) -> pa.DataType:
-    """As fine as the digits are, unless nanoseconds are all zero and would not reach far enough."""
+    """A type as fine as the digits, unless nanoseconds are all zero and would overflow."""
     digits = times.digits[valid].max(initial=-1)
     if digits >= 0:
         dtype = types.common_type(dtype, _in_unit(dtype, _unit_for(digits)))
