@@ -109,12 +109,13 @@ def with_trees(rows: Rows, loss: str, *trees: Any) -> Rows:
 @beam.ptransform_fn
 def _grow_tree(rows: beam.PCollection, cuts: Boundaries, settings: Settings) -> beam.PCollection:
     categorical = [number for number, each in enumerate(cuts.values()) if isinstance(each, list)]
+    num_boundaries = [len(each) for each in cuts.values()]
     growing: Any = _Growing(tree=[], wanted=[_Wanted(0)])
     for_pass = growing
     for depth in range(settings.depth):
         most_wanted = 2 ** max(depth - 1, 0)
         add_up = GradientStatsCombineFn(most_wanted, len(cuts), settings.num_buckets)
-        split = beam.Map(_grow_layer, growing, categorical, settings)
+        split = beam.Map(_grow_layer, growing, categorical, num_boundaries, settings)
         grown = (
             rows
             | f"Gradients{depth}" >> beam.FlatMap(_gradients, settings.loss, for_pass)
@@ -153,7 +154,11 @@ def _gradients(rows: Rows, loss: str, growing: _Growing) -> Iterator[tuple[Any, 
 
 
 def _grow_layer(
-    gathered: GradientStats, growing: _Growing, categorical: list[int], settings: Settings
+    gathered: GradientStats,
+    growing: _Growing,
+    categorical: list[int],
+    num_boundaries: list[int],
+    settings: Settings,
 ) -> _Growing:
     stats_by_node = {}
     for number, wanted in enumerate(growing.wanted):
@@ -174,7 +179,10 @@ def _grow_layer(
             categorical=categorical,
         )
         if splits:
-            smaller, larger = _split_node(tree, position, splits[0], settings)
+            best = splits[0]
+            smaller, larger = _split_node(
+                tree, position, best, num_boundaries[best.feature], settings
+            )
             next_wanted.append(_Wanted(smaller, larger, stats))
     return _Growing(tree, next_wanted)
 
@@ -190,11 +198,14 @@ def _new_node(parent: int, leaf: float, hessian: float, settings: Settings) -> N
     return Node(parent, leaf, float(np.float32(settings.learning_rate * leaf)), hessian)
 
 
-def _split_node(tree: Tree, position: int, split: Split, settings: Settings) -> tuple[int, int]:
+def _split_node(
+    tree: Tree, position: int, split: Split, num_boundaries: int, settings: Settings
+) -> tuple[int, int]:
     """Returns the new children, the one with fewer rows first."""
     # XGBoost lists the categories that go right. And it has no threshold above all values to part
     # them from the missing ones, but one below them. So in those cases the sides change places.
-    has_threshold = split.categories is None and bool(split.threshold)
+    is_at_a_boundary = 0 < (split.threshold or 0) <= num_boundaries
+    has_threshold = split.categories is None and is_at_a_boundary
     left, right = (split.left, split.right) if has_threshold else (split.right, split.left)
 
     node = tree[position]
