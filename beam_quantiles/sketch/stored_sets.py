@@ -111,7 +111,7 @@ def _read_features(
             ):
                 raise ValueError(f"{column!r} has no such place")
             place = Place(int(position), column, entry)
-            special_count = sum(since_version_2)
+            special_count = since_version_2[0] if since_version_2 else 0
             blob = blobs[start : start + size]
             start += size
             if blob.startswith(categories.MAGIC):
