@@ -123,12 +123,13 @@ def _sparse_histograms(
     ids, padded_sums = bins.settled()
     sums = padded_sums[:, :num_statistics]
 
-    owners, owner = np.unique(ids // num_slots, return_inverse=True)
+    histogram_numbers, owner = np.unique(ids // num_slots, return_inverse=True)
     bucket = ids % num_slots
-    has_value = bucket < num_slots - 1
-    missing = np.zeros((len(owners), num_statistics))
+    has_value = bucket < num_slots - 1  # the last slot is that of the missing values
+    missing = np.zeros((len(histogram_numbers), num_statistics))
     missing[owner[~has_value]] = sums[~has_value]
-    return Histograms(owner[has_value], bucket[has_value], sums[has_value], missing), owners
+    histograms = Histograms(owner[has_value], bucket[has_value], sums[has_value], missing)
+    return histograms, histogram_numbers
 
 
 def _range(node_id_range: Any, limit: int) -> list[int]:
@@ -161,13 +162,15 @@ def _best(
     np.add.at(totals, owner, histograms.sums)
     # TensorFlow takes the total of a node's first dimension for the node's.
     is_first_dimension = segments.run_starts(node)
-    parent = totals[is_first_dimension][np.cumsum(is_first_dimension) - 1][owner]
+    node_totals = totals[is_first_dimension]
+    node_of_histogram = np.cumsum(is_first_dimension) - 1
+    parent = node_totals[node_of_histogram[owner]]
     if ways == _EQUALITY:
         left = histograms.sums[:, None]
         right = (totals[owner] - histograms.sums)[:, None]
     else:
         left, right = histograms.sides()
-        if ways == _LEFT_FIRST:
+        if ways == _LEFT_FIRST:  # `sides` sends the missing values right first
             left = left[:, ::-1]
             right = right[:, ::-1]
 
@@ -179,7 +182,10 @@ def _best(
     tolerance = gain.TIE * np.abs(scores.ravel())
     best = gain.first_best(scores.ravel(), nodes.repeat(len(ways)), tolerance)
     is_heavy_enough = gain.hessian_weight(parent, shape) >= rules.min_child_weight
-    row, way = np.divmod(best[is_heavy_enough[best // len(ways)]], len(ways))
+    best_rows, best_ways = np.divmod(best, len(ways))
+    is_kept = is_heavy_enough[best_rows]
+    row = best_rows[is_kept]
+    way = best_ways[is_kept]
 
     gains = scores[row, way] - parent_score[row] - rules.tree_complexity
     return BestFeatureSplit(

@@ -20,6 +20,8 @@ from beam_quantiles.trees.node_stats import NodeStats
 Card = dict[str, Any]
 Buckets = Sequence[dict[str, Any]]  # as `Feature.buckets`: ordinary, then special, then missing
 
+_LONGEST_LABEL = 500  # characters
+
 
 class BucketRow(NamedTuple):
     label: str
@@ -43,14 +45,16 @@ def facts(feature: Feature) -> Card:
         "missing": feature.missing,
         "key": ", ".join(key_parts),
         "range": spell(extremes, feature.type) if extremes else [],
-        "rangeOrder": sortable.clip(-1e308, 1e308).tolist(),
+        "rangeOrder": sortable.clip(-1e308, 1e308).tolist(),  # JSON has no infinity
         "error": feature.rank_error,
     }
 
 
 def distribution(summary: QuantileSummary, axis: Axis, marks: np.ndarray) -> Card:
     """A chart of the values, with lines at the marks."""
-    return {"rough": summary.rank_error > 0, "marks": axis.place(marks).tolist()} | axis.drawing()
+    is_approximate = summary.rank_error > 0
+    chart = {"rough": is_approximate, "marks": axis.place(marks).tolist()}
+    return chart | axis.drawing()
 
 
 def bucket_chart(feature: Feature, table: Buckets) -> Card:
@@ -64,7 +68,7 @@ def bucket_chart(feature: Feature, table: Buckets) -> Card:
         "bars": [row.share for row in drawn],
         "ticks": even_ticks([row.label for row in drawn]),
         "marks": [],
-        "beyond": [0, 0],
+        "beyond": [0, 0],  # no value lies off the chart, to the left or the right
         "buckets": rows,
     }
 
@@ -121,7 +125,7 @@ def gain_curve(
 
 def labels(feature: Feature) -> list[str]:
     """The labels of all a feature's buckets, in words and with few digits."""
-    exact = [label[:500] for label in encoding.labels(feature)]
+    exact = [label[:_LONGEST_LABEL] for label in encoding.labels(feature)]
     if feature.type == "category":
         return exact
     edges = spell(feature.values, feature.type)

@@ -43,7 +43,8 @@ def main(given: list[str] | None = None) -> int:
     """Runs the `given` arguments, or else those of the process. Returns the exit status."""
     argv = sys.argv[1:] if given is None else given
     if given is None:
-        # Imports and results make many objects, and little garbage that has cycles.
+        # Imports and results make many objects and little garbage, so collect it less often, and
+        # not at all on the way out.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
     stopped_by: list[int] = []
@@ -60,9 +61,11 @@ def main(given: list[str] | None = None) -> int:
         return 3
     except KeyboardInterrupt:
         say("interrupted")
-        return 128 + next(iter(stopped_by), signal.SIGINT)
+        signal_number = stopped_by[0] if stopped_by else signal.SIGINT
+        return 128 + signal_number  # as a shell reports it
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(nowhere, sys.stdout.fileno())  # or Python's last flush would fail too
     except Exception as error:
         if "--verbose" in argv:
             raise

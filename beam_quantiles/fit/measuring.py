@@ -20,7 +20,7 @@ from beam_quantiles.fit.query import Query
 from beam_quantiles.kernels import segments
 from beam_quantiles.results import as_json, conversion
 from beam_quantiles.results.feature import Feature
-from beam_quantiles.results.table import ResultTable
+from beam_quantiles.results.table import COUNTS, ResultTable
 from beam_quantiles.sketch.collector import Collector
 from beam_quantiles.sketch.merge import MergeBuffer
 from beam_quantiles.sketch.options import Options
@@ -29,7 +29,7 @@ from beam_quantiles.trees.bins import Bins
 from beam_quantiles.trees.gradients import Rows, Shape
 from beam_quantiles.trees.losses import Loss
 
-_FIGURES_OF_ROWS = ("count", "missing", "min", "max", "special_count", "invalid_weights")
+_FIGURES_OF_ROWS = (*COUNTS, "min", "max")
 _COARSE = 0.25  # the epsilon of summaries of which only the exact ends are used
 _WIDTH = Shape().width
 

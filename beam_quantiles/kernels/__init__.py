@@ -18,7 +18,11 @@ _values_seen = 0
 
 
 def choose(num_values: int) -> ModuleType:
-    """The module to take a kernel from, for a call on so many values."""
+    """The module to take a kernel from, for a call on so many values.
+
+    The values of all calls are added up, and numba is loaded once they are worth it. A call that
+    gains little from numba passes 0: it then uses numba if that is loaded, and never loads it.
+    """
     global _values_seen
     _values_seen += num_values
     choice = os.environ.get("BEAM_QUANTILES_KERNELS") or "auto"

@@ -32,8 +32,10 @@ class Feature:
         special_count: How many values were special. Only boundaries have this, and `special`.
         event: The class that `buckets` take for the event, if it was chosen.
         bounds: If they were asked for, two arrays that the true quantiles lie between.
-        buckets_checksum: Of the boundaries that `buckets` were measured with.
-        fit: Once measured on other rows, the counts and range of the rows that it was fitted on.
+        buckets_checksum: A checksum of the boundaries that `buckets` were measured with. It shows
+            whether they were edited since.
+        fit: After `BucketStats`, `count`, `min` and the like are those of the measured rows. This
+            then keeps those of the rows that the boundaries were fitted on.
 
     Example:
         >>> summaries = bq.FeatureSummaries()

@@ -26,6 +26,9 @@ NO_TAILS = 1.0  # no summary is off by more than a whole tail, so this promises 
 # resolution.
 _HEAVY = 8
 _TINY = 2.0**-900
+_DOUBLINGS_TO_HALF = 16  # after so many doublings of the count, the budget is half of its limit
+# Up to this multiple of epsilon, a promise for the tails reaches so far in that weights are summed.
+_LONG_TAILS = 20
 _TAIL_SPEND = 0.625  # of the budget; the tails are what such a summary is for, and cost few values
 
 
@@ -119,7 +122,7 @@ def share(epsilon: Any, count: Any) -> Any:
     epsilon, so each merge finds room to prune that its inputs have not spent.
     """
     doublings = np.log2(2 + epsilon * count)
-    return 2 * epsilon * doublings / (doublings + 16)
+    return 2 * epsilon * doublings / (doublings + _DOUBLINGS_TO_HALF)
 
 
 def tail_share(tails: Any, epsilon: Any, count: Any) -> Any:
@@ -171,9 +174,9 @@ def from_values(
     is_thinned = (strides > 1) & (num_distinct > exact_up_to(epsilon))
     has_tails = tails != NO_TAILS
 
-    # Then counting positions is enough, and no weight is summed.
+    # Unweighted values with few ties are thinned by position alone, and no weight is summed.
     has_few_ties = 2 * distinct_offsets[-1] > len(values)
-    has_short_tails = not has_tails or tails > 20 * epsilon
+    has_short_tails = not has_tails or tails > _LONG_TAILS * epsilon
     if weights is None and has_few_ties and has_short_tails and is_thinned.any():
         strides = np.where(is_thinned, strides, 1)
         tail_sizes = np.zeros(len(strides))
@@ -223,7 +226,7 @@ def concat(parts: Sequence[Entries]) -> Entries:
     if any(part.above is not None for part in parts):
         parts = [part.filled() for part in parts]
     elif any(part.weight is not None for part in parts):
-        parts = [Entries(*part.filled()[:3]) for part in parts]
+        parts = [Entries(part.offsets, part.values, part.filled().weight) for part in parts]
     offsets, *columns = zip(*parts, strict=True)
     sizes = np.concatenate(list(map(segments.sizes, offsets)))
     arrays = [np.concatenate(column) for column in columns if column[0] is not None]
@@ -259,6 +262,7 @@ def prune(
 
 
 def running_sums(weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """The cumulative weights in each segment."""
     return np.asarray(kernels.choose(0).running_sums(weights, offsets))
 
 

@@ -124,7 +124,11 @@ class _Prepared:
 
     @functools.cached_property
     def row_server(self) -> RowServer | None:
-        """A server of single rows. None with keys: one for each would cost more than batches."""
+        """What serves dicts one at a time, or None if they must be gathered into batches.
+
+        With keys, batches cost less than a server for each key. A column without boundaries needs
+        the batches' checks.
+        """
         columns = self.bucketizer.searches.keys()
         has_all_columns = bool(columns) and columns >= set(self._columns or ())
         if self.bucketizer.by or not has_all_columns:
@@ -161,6 +165,7 @@ class _BucketizeFn(rowwise.RowwiseFn):
         return prepared
 
     def _at_once(self, row: dict[str, Any], prepared: _Prepared) -> dict[str, Any] | None:
+        """The row with its buckets, or None if it has to go through a batch."""
         server = prepared.row_server
         served = server(row, plain=True) if server else None
         if served is not None:

@@ -100,9 +100,10 @@ def side_input_with_loss(
     boundary_panes: beam.PCollection | None,
     loss: beam.PCollection | None,
 ) -> Any:
-    """One side input of (loss, pane) pairs, for `PerWindow`. Two would be one more branch.
+    """The boundaries and the loss as one side input of (loss, pane) pairs, for `PerWindow`.
 
-    Either may be None, and so is the side input if both are.
+    Either may be None, and so is the side input if both are. With a side input for each, every
+    step that uses them would need a form for each of those cases.
     """
     if boundary_panes is not None:
         loss_side = None if loss is None else beam.pvalue.AsSingleton(loss)
@@ -128,14 +129,20 @@ class PerWindow(Generic[Prepared]):
 
     def get(self, window: Any, side: Any) -> Prepared:
         """`side` is what `side_input_with_loss` holds for the window."""
-        last = self._last
-        if last is None or (side is not None and last[0] != window):
-            pairs = list(side or ())
-            loss = pairs[0][0] if pairs else None
-            cuts = latest(pane for _, pane in pairs) if self._known is None else self._known
-            last = window, self._prepare(cuts, loss)
-            self._last = last
-        return last[1]
+        if self._last is not None:
+            last_window, prepared = self._last
+            if side is None or window == last_window:  # without a side input, all are alike
+                return prepared
+
+        pairs = list(side or ())
+        losses = [loss for loss, _ in pairs]
+        loss = losses[0] if losses else None
+        cuts = self._known
+        if cuts is None:
+            cuts = latest(pane for _, pane in pairs)
+        prepared = self._prepare(cuts, loss)
+        self._last = window, prepared
+        return prepared
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_last": None}

@@ -26,11 +26,11 @@ from beam_quantiles.transforms.result_rows import AsRows, SummariesAsRows, bound
 from beam_quantiles.transforms.result_tables import AsTables
 from beam_quantiles.transforms.sharding import Sharded
 
-_TAILS = 0.05
+_DEFAULT_TAILS = 0.05  # for quantiles so far out that the default epsilon would blur them
 
 
 class InBulk(NamedTuple):
-    """A fit's outputs for a reader of all keys at once, to whom an element for each is a cost."""
+    """A fit's outputs with many keys in each element, which costs less than one for each key."""
 
     results: beam.PCollection  # each with all the keys of a shard
     summaries: beam.PCollection | None  # `Sharded`, if they were asked for
@@ -48,7 +48,7 @@ class _OverColumns(beam.PTransform):
 
 
 class _FindsResults(_OverColumns):
-    _model: Results  # empty, with the class and settings that the results get
+    _model: Results  # without features; each result is a copy of it that has some
 
     def as_tables(self) -> beam.PTransform:
         """The same results as Arrow tables, with a row for each window, key and feature."""
@@ -156,8 +156,9 @@ class QuantilesAt(_FindsResults):
         if exact and tails is not None:
             raise UsageError("tails does not go with exact, which has no error anywhere")
         if epsilon is None and tails is None and not exact:
-            has_far_quantile = any(0 < _TAILS * min(p, 1 - p) < DEFAULT_EPSILON for p in at)
-            tails = _TAILS if has_far_quantile else None
+            tail_errors = [_DEFAULT_TAILS * min(p, 1 - p) for p in at]
+            if any(0 < error < DEFAULT_EPSILON for error in tail_errors):
+                tails = _DEFAULT_TAILS
         options = Options.checked(columns, weight, by, epsilon, absent, tails=tails)
         self._fit = Fit(options, fanout, Query(at=at, bounds=bool(bounds)), exact)
         self._model = FeatureQuantiles(at)

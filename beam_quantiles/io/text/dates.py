@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 _CLOCK = (
     r"(?:(?:T|,?\s+)(?P<hour>\d\d?):(?P<minute>\d\d)"
     r"(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)?"
-    r"\s?(?P<half>[AP]M)?"
+    r"\s?(?P<am_pm>[AP]M)?"
     r"\s?(?P<zone>Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?)?$"
 )
 _WEEKDAY = r"(?:(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,?\s+)?"
@@ -27,7 +27,7 @@ _DOTTED = [
     rf"^{_DAY}\. ?{_MONTH}\. ?(?P<year>\d{{4}})",
     r"^(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)",
 ]
-# Read as its first day, and only on request.
+# Read as its first day, and only on request. `day` is empty, as every spelling needs that group.
 _YEAR_AND_MONTH = rf"^(?P<year>\d{{4}})[-/]{_MONTH}(?P<day>)"
 ONLY_A_MONTH = _YEAR_AND_MONTH + "$"
 _SPELLINGS_BY_ORDER = {
@@ -48,13 +48,13 @@ _MONTH_NUMBERS = {
 
 
 class Times(NamedTuple):
-    """What some cells spell."""
+    """What some cells spell: each array has an item for each cell."""
 
-    valid: np.ndarray
+    valid: np.ndarray  # whether it spells a date at all
     seconds: np.ndarray  # since 1970, in UTC where there is a zone
     nanoseconds: np.ndarray
     digits: np.ndarray  # of the second's fraction; -1 for a date without a time
-    zoned: np.ndarray
+    zoned: np.ndarray  # whether it names a zone or an offset
 
     @classmethod
     def invalid(cls, size: int) -> "Times":
@@ -127,8 +127,8 @@ def _days(groups: pa.StructArray) -> tuple[np.ndarray, np.ndarray]:
 def _hours(groups: pa.StructArray) -> tuple[np.ndarray, np.ndarray]:
     """The hours, from 0 to 23; and whether each is valid."""
     hour = integers(groups.field("hour"))
-    counts_to_twelve = _lengths(groups.field("half")) > 0
-    is_afternoon = np.asarray(pc.equal(groups.field("half"), "PM"))
+    counts_to_twelve = _lengths(groups.field("am_pm")) > 0
+    is_afternoon = np.asarray(pc.equal(groups.field("am_pm"), "PM"))
     valid = hour <= np.where(counts_to_twelve, 12, 23)
     return np.where(counts_to_twelve, hour % 12 + 12 * is_afternoon, hour), valid
 

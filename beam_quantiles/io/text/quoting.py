@@ -19,7 +19,10 @@ _CUT_WINDOW = 1 << 17  # bytes; a window of this size did not reach the file's e
 
 
 def _private_csv_module() -> Any:
-    """A copy of Python's parser, whose limit on a cell's size would hold for the whole process."""
+    """A private copy of Python's CSV parser, which takes cells of up to 1 GB.
+
+    Raising that limit in the shared module would raise it for the user's whole process.
+    """
     spec: Any = importlib.util.find_spec("_csv")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
@@ -123,7 +126,7 @@ def first_row_start(window: bytes, delimiter: str, spaced: bool, width: int) -> 
     def count_faults(data: bytes, partial_rows: int) -> int:
         rows = list(split_rows(data.decode("latin-1"), delimiter, spaced, strict=True))
         if len(window) >= _CUT_WINDOW and len(rows) > 1:
-            rows.pop()
+            rows.pop()  # the window may end in the middle of it
         broken = sum(row.cells is None for row in rows)
         misshapen = sum(row.width not in (0, width) for row in rows[partial_rows:])
         has_stray_quotes = not find_quotes(data, delimiter, spaced).are_well_placed
@@ -134,4 +137,6 @@ def first_row_start(window: bytes, delimiter: str, spaced: bool, width: int) -> 
     if not faults_if_outside or count_faults(as_if_inside, partial_rows=1) >= faults_if_outside:
         return 0
     ends = row_ends(as_if_inside, delimiter, spaced)
-    return int(ends[0]) - 1 if len(ends) else len(window)
+    if not len(ends):
+        return len(window)
+    return int(ends[0]) - 1  # less the quote that was put in front

@@ -15,6 +15,7 @@ from beam_quantiles.sketch.table import SUMS, SummaryTable
 
 OPTIONS = {"columns": ["x"], "weight": "w", "special": [-1]}
 # For each count: the value and weight of rows that it counts, and a number that only it has.
+# These rows do not overlap. If a new count's rows are in `count` too, add them to what it expects.
 ROWS_OF = {
     "count": (5.0, 1.0, 7),
     "missing": (np.nan, 1.0, 5),
@@ -68,6 +69,10 @@ def test_measured_boundaries_have_those_of_the_measured_rows():
     fitted = summaries(1).boundaries(2)
     [measured] = apply([rows(3)], bq.BucketStats(fitted, weight="w")).elements
     assert_counts(measured, 3)
+    [feature] = measured.features
+    assert {name: feature.fit[name] for name in COUNTS} == {
+        name: repeats for name, (_, _, repeats) in ROWS_OF.items()
+    }
 
 
 def test_no_figure_in_a_table_of_summaries_is_taken_for_a_key():
