@@ -78,6 +78,7 @@ class RowServer:
             unusual = server.fill(row, result) + self._sparse
         except (KeyError, OverflowError):
             return None
+        # `fill` has read, and so checked, only the columns that this key has boundaries for.
         if server.num_features < len(self._columns) and not self._columns.keys() <= row.keys():
             return None
         if unusual:
@@ -165,9 +166,10 @@ class _KeyServer:
             is_plain = (type(x) is float and x == x) or type(x) is int
             if is_plain and not (special_values and x in special_values):
                 steps, low, width = slopes[bisect_right(edges, x)]
-                result[new_name] = (
-                    (steps + (x - low) / width) / (len(edges) - 1) if width else steps
-                )
+                if width:
+                    result[new_name] = (steps + (x - low) / width) / (len(edges) - 1)
+                else:
+                    result[new_name] = steps  # the whole bucket has one place; see `Slope`
             else:
                 one_by_one.append((name, new_name, serve))
 
@@ -251,9 +253,11 @@ class _Ordered:
         if not self.slopes:
             return self.outputs[bisect_right(edges, x)]
         steps, low, width = self.slopes[bisect_right(edges, x)]
+        if not width:
+            return steps  # the whole bucket has one place; see `Slope`
         if to_seconds:
             x = to_seconds(x)
-        return (steps + (x - low) / width) / (self._num_boundaries - 1) if width else steps
+        return (steps + (x - low) / width) / (self._num_boundaries - 1)
 
     def _search_for(self, value_class: Any) -> _Search | None:
         """How values of a class are searched. None if they are unusual, or do not fit."""

@@ -91,7 +91,7 @@ def _of_categories(sql: Dialect, feature: Feature, how: Encoding) -> Term:
 
     cases = [(is_missing, output_if_missing)]
     for condition, output in zip(conditions, outputs, strict=True):
-        if condition and output is not output_if_unlisted:
+        if condition and output is not output_if_unlisted:  # the last bucket is the ELSE
             cases.append((condition, output))
     return _case(cases, output_if_unlisted)
 

@@ -21,7 +21,7 @@ class _Distribution(NamedTuple):
 
 
 class Axis:
-    """Places values from 0 to 1. It covers the central 99% and all marks."""
+    """Places values from 0 to 1. It covers the central 99%, and the boundaries that are marked."""
 
     def __init__(self, marks: np.ndarray, *sketches: Sketch) -> None:
         """The first sketch is the one that is shown. A second is drawn behind it."""

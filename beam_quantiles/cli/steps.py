@@ -31,7 +31,7 @@ def pack(element: Any, number: int) -> bytes:
     return pickle.dumps((number, pickle.dumps(element)))
 
 
-def store(_: bytes, packed: Iterable[bytes], path: str) -> None:
+def store(_impulse: bytes, packed: Iterable[bytes], path: str) -> None:
     """Leaves a job's results where the command will fetch them.
 
     Repeating this writes the same file again.
@@ -62,6 +62,7 @@ def loss_of(stats: NodeStats) -> Loss:
 
 
 def saved_parts(file: File, options: Options) -> Iterator[SummaryTable]:
+    """The file's summaries as the input of a fit with these options. A mismatch is refused."""
     saved = load_summaries(file)
     return rollups.standing_in(saved._options, saved._table, options, for_buckets=True).chunks()
 

@@ -12,7 +12,7 @@ from beam_quantiles.errors import DataError, warn
 from beam_quantiles.fit import distances
 from beam_quantiles.fit.query import Query, facts_of
 from beam_quantiles.kernels import segments
-from beam_quantiles.results.table import FACTS, SIDES, DriftTable
+from beam_quantiles.results.table import COUNTS, FACTS, SIDES, DriftTable
 from beam_quantiles.sketch import absences, categories
 from beam_quantiles.sketch.merge import in_common_dtypes
 from beam_quantiles.sketch.table import SummaryTable
@@ -137,12 +137,12 @@ def _by_kind(table: SummaryTable) -> tuple[SummaryTable, SummaryTable]:
 
 
 def _only_in_reference(summaries: SummaryTable, num_buckets: int) -> DriftTable:
-    zeros = np.zeros(len(summaries), np.int64)
+    """The drift of features that have gone. Their range and error stay the reference's."""
+    no_rows: dict[str, Any] = dict.fromkeys(COUNTS, np.zeros(len(summaries), np.int64))
     return dataclasses.replace(
         DriftTable.of(Query(num_buckets).of_each_row(summaries)),
         only_in=np.full(len(summaries), SIDES.index("reference")),
-        count=zeros,
-        missing=zeros,
+        **no_rows,
         reference_count=summaries.count,
         reference_missing=summaries.missing,
         reference_missing_share=distances.estimate(_missing_shares(summaries)),

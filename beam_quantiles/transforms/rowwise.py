@@ -54,7 +54,7 @@ class RowwiseFn(column_checks.ColumnsFn):
 
     def infer_output_type(self, input_type: Any) -> Any:
         if input_type is pa.Table:
-            return coders.Table
+            return coders.Table  # the same, with a coder that does not pickle
         if input_type in (coders.Table, pa.RecordBatch):
             return input_type
         if isinstance(input_type, beam.typehints.Dict.DictConstraint):

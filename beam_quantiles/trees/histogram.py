@@ -32,7 +32,8 @@ class HistogramAccumulator:
     Attributes:
         dense: The array, of [node, dense feature, slot, statistic].
         touched: All other bins.
-        totals: The sums of all rows by node, which tell what the touched bins lack.
+        totals: The sums of all rows by node, which tell what the touched bins lack. Whoever
+            adds sparse entries adds their rows here.
     """
 
     def __init__(

@@ -1,4 +1,7 @@
-"""Each count is followed along every route. A new one fails here until it is carried everywhere."""
+"""Each name in `COUNTS` is followed through merges, stored forms, drift and measuring.
+
+What a new count means for old files, other types and absent entries needs tests of its own.
+"""
 
 import dataclasses
 
@@ -15,7 +18,7 @@ from beam_quantiles.sketch.table import SUMS, SummaryTable
 
 OPTIONS = {"columns": ["x"], "weight": "w", "special": [-1]}
 # For each count: the value and weight of rows that it counts, and a number that only it has.
-# These rows do not overlap. If a new count's rows are in `count` too, add them to what it expects.
+# These rows do not overlap. If a new count's rows are in `count` too, add them in `expected`.
 ROWS_OF = {
     "count": (5.0, 1.0, 7),
     "missing": (np.nan, 1.0, 5),
@@ -37,12 +40,16 @@ def summaries(times):
     return summarised
 
 
+def expected(times):
+    return {name: repeats * times for name, (_, _, repeats) in ROWS_OF.items()}
+
+
 def assert_counts(result, times):
     [feature] = result.features
-    expected = {name: repeats * times for name, (_, _, repeats) in ROWS_OF.items()}
+    counts = expected(times)
     if not isinstance(result, bq.Boundaries):
-        expected["special_count"] = 0  # only boundaries have buckets for special values
-    assert {name: getattr(feature, name) for name in COUNTS} == expected
+        counts["special_count"] = 0  # only boundaries have buckets for special values
+    assert {name: getattr(feature, name) for name in COUNTS} == counts
 
 
 def test_a_merge_adds_up_every_total():
@@ -65,14 +72,31 @@ def test_drift_has_those_of_the_current_side():
     assert_counts(bq.compare(summaries(1), summaries(3)), 3)
 
 
+def test_a_feature_that_has_gone_has_none():
+    assert_counts(bq.compare(summaries(1), bq.FeatureSummaries(**OPTIONS)), 0)
+
+
+def test_through_a_merge_of_single_summaries():
+    merged = summaries(1)["x"]
+    merged.merge(summaries(2)["x"])
+    counts = expected(3)
+    del counts["special_count"]  # only a set of summaries knows of special values
+    assert {name: getattr(merged._sketch, name) for name in counts} == counts
+
+
+def test_rows_of_results_have_the_columns_of_their_table():
+    transform = bq.BucketBoundaries(2, **OPTIONS)
+    table = apply([rows(1)], transform.as_tables()).only
+    row = apply([rows(1)], transform.as_rows()).only
+    assert list(row._asdict()) == table.column_names
+
+
 def test_measured_boundaries_have_those_of_the_measured_rows():
     fitted = summaries(1).boundaries(2)
     [measured] = apply([rows(3)], bq.BucketStats(fitted, weight="w")).elements
     assert_counts(measured, 3)
     [feature] = measured.features
-    assert {name: feature.fit[name] for name in COUNTS} == {
-        name: repeats for name, (_, _, repeats) in ROWS_OF.items()
-    }
+    assert {name: feature.fit[name] for name in COUNTS} == expected(1)
 
 
 def test_no_figure_in_a_table_of_summaries_is_taken_for_a_key():

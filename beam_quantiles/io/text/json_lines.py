@@ -51,6 +51,7 @@ class JsonLines(TextSource):
         return True
 
     def cell_type_of_copy(self, name: str) -> CellType:
+        """A column that is only copied to the output keeps what JSON says, but for its times."""
         cell_type = self.cell_types[name]
         if cell_type.kind in cell_types.TIME_KINDS:
             return cell_type
