@@ -1,3 +1,4 @@
+import collections
 import gc
 import os
 from types import SimpleNamespace
@@ -14,6 +15,20 @@ from beam_quantiles.cli.main import main
 # Worker processes import the tests' helpers, and cloud clients must not look for a metadata server.
 os.environ["PYTHONPATH"] = os.pathsep.join(str(ROOT / folder) for folder in ("tests", "pipelines"))
 os.environ["NO_GCE_CHECK"] = os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of a test that is marked `sampled(n)`, all cases but every n-th are `slow`."""
+    cases_seen = collections.Counter()
+    for item in items:
+        sampled = item.get_closest_marker("sampled")
+        if sampled is None or item.get_closest_marker("slow"):
+            continue
+        [step] = sampled.args
+        if cases_seen[item.function] % step:
+            item.add_marker(pytest.mark.slow)
+        cases_seen[item.function] += 1
 
 
 def pytest_collection_finish():

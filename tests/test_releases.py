@@ -68,6 +68,7 @@ def test_names_only_gain_optional_arguments(path):
 
 
 @each("programs/*.py")
+@pytest.mark.sampled(3)
 def test_programs_print_what_they_did(path, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "120")

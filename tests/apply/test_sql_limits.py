@@ -17,10 +17,12 @@ def wide(num_features, num_boundaries):
 
 
 @pytest.mark.parametrize("encode", ["bucket", "label"])
+@pytest.mark.sampled(3)
 def test_fifty_features_of_255_boundaries_fit_bigquery(encode):
     assert len(wide(50, 255).to_sql("bigquery", "t", encode=encode)) < 1_024_000
 
 
+@pytest.mark.slow
 def test_a_longer_query_is_refused():
     with pytest.raises(bq.UsageError, match="characters, and bigquery allows 1,024,000"):
         wide(50, 255).to_sql("bigquery", "t", encode="interpolated")

@@ -89,6 +89,7 @@ def widest_fork(proto):
         (2, "nth --n 0 --columns hour --output o.csv"),
     ],
 )
+@pytest.mark.sampled(3)
 def test_graphs_are_small(shuffles, arguments, command, monkeypatch):
     def only_build(self, pipeline):
         protos.append(pipeline.to_runner_api())

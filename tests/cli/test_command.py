@@ -30,6 +30,7 @@ sys.exit(main())
 
 @pytest.mark.parametrize("extra", [[], ["--weight", "distance"], ["--by", "carrier,origin"]])
 @pytest.mark.parametrize("form", ["csv", "parquet"])
+@pytest.mark.sampled(3)
 def test_quantiles_are_within_their_stated_error(form, extra, command, flights):
     pq.write_table(flights, "f.parquet", row_group_size=3000)
     grid = np.arange(21) / 20
@@ -109,7 +110,8 @@ def test_saved_summaries_keep_their_keys_and_weights(command):
         (["--num-buckets", "1"], "at least 2"),
         (["--epsilon", "1"], "below 1"),
         (["--num-bucket", "3"], "unrecognized arguments: --num-bucket"),
-        (["--runner", "Nonesuch"], "Nonesuch"),
+        # Beam imports every runner to look for it.
+        pytest.param(["--runner", "Nonesuch"], "Nonesuch", marks=pytest.mark.slow),
         (["--report", FLIGHTS], "would overwrite"),
         (["nowhere.csv"], "nowhere.csv: no such file"),
     ],
@@ -132,6 +134,7 @@ def test_names_cannot_steer_the_terminal(command):
 
 
 @pytest.mark.parametrize("runner", [[], ["--runner", "DirectRunner"]])
+@pytest.mark.sampled(3)
 def test_in_process_means_no_network_and_no_noise(runner):
     flags = ["boundaries", FLIGHTS, "--columns", "hour", "--output", "-", *runner]
     done = subprocess.run(
@@ -140,6 +143,7 @@ def test_in_process_means_no_network_and_no_noise(runner):
     assert done.stderr == "Rows read: 19,811\n" and features(done.stdout)["hour"]["count"] == 19_811
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar():
     ours, theirs = pty.openpty()
     flags = [sys.executable, "-m", "beam_quantiles", "boundaries", FLIGHTS]

@@ -82,6 +82,7 @@ def test_saving_into_the_input_folder_counts_no_row_twice(command, data):
 
 
 @pytest.mark.parametrize("name", ["s.bqs", "s.parquet", "s.csv"])
+@pytest.mark.sampled(3)
 def test_summaries_in_a_folder_of_rows_are_refused(name, command, data):
     summaries = bq.FeatureSummaries()
     summaries.add([{"x": x} for x in range(100)])

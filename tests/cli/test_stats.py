@@ -31,6 +31,7 @@ def change_a_special_value(entries):
 
 
 @pytest.mark.parametrize("edit", [move_a_boundary, move_a_category, change_a_special_value])
+@pytest.mark.sampled(3)
 def test_an_edited_card_must_be_measured_again(edit, command):
     Path("t.csv").write_text(CARD_ROWS)
     fit = ["--target", "y", "--num-buckets", 3, "--categorical", "c", "--special", "x=99"]

@@ -46,6 +46,7 @@ def test_no_bucket_is_empty_and_none_is_wasted():
 
 
 @pytest.mark.parametrize("frequent", [[0.0], [0.0, 1.0]])
+@pytest.mark.sampled(3)
 def test_a_rare_tail_is_still_cut_evenly(frequent):
     rng = np.random.default_rng(1)
     values = np.where(

@@ -54,6 +54,7 @@ def within(truth, estimate, bounds):
 
 @pytest.mark.parametrize("weighing", WEIGHTS)
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.sampled(7)
 def test_bounds_hold_the_truth(shape, weighing, kernels):
     rng, sides, summaries = np.random.default_rng(1), [], []
     for size, epsilon, parts, tails in [(20_000, 0.02, 4, None), (9_000, 0.005, 1, 0.1)]:
@@ -112,6 +113,7 @@ def test_exact_summaries_give_scipys_ks_for_every_key(kernels):
 @pytest.mark.parametrize(
     ("kinds", "skew"), [(3, 2.0), (6, 1.5), (200, 1.3), (5000, 1.3), (5000, 1.01)]
 )
+@pytest.mark.sampled(7)
 def test_categories(kinds, skew, weighing, kernels):
     rng, sides, summaries = np.random.default_rng(3), [], []
     for shift in (0, 1):

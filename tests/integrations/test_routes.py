@@ -20,6 +20,7 @@ from beam_quantiles.sklearn import Bucketizer
 
 
 @pytest.mark.parametrize(("seed", "by"), list(enumerate([None, None, "k", ["n", "k"]])))
+@pytest.mark.sampled(3)
 def test_arrow_rows_sql_and_scikit_learn_agree(seed, by):
     cuts, table = serving.case(seed, NUMBERS | TIMES | SPANS, by)
     for encode, missing in ENCODINGS:
@@ -52,6 +53,7 @@ def test_arrow_rows_sql_and_scikit_learn_agree(seed, by):
 
 
 @pytest.mark.parametrize("dialect", ["bigquery", "duckdb", "postgres", "spark"])
+@pytest.mark.sampled(3)
 def test_every_dialect_parses_and_keeps_text_as_text(dialect):
     cuts, _ = serving.case(0, NUMBERS | TIMES, "k")
     for encode in ("label", "interpolated"):

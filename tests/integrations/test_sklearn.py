@@ -23,6 +23,7 @@ X, Y = load_breast_cancer(return_X_y=True, as_frame=True)
 @pytest.mark.parametrize(
     "options", [{}, {"supervised": True, "encode": "mean"}, {"between": True, "missing": "bucket"}]
 )
+@pytest.mark.slow
 def test_check_estimator(options):
     results = estimator_checks.check_estimator(Bucketizer(**options))
     assert sum(result["status"] == "passed" for result in results) > 45

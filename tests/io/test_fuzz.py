@@ -79,6 +79,7 @@ def test_version_1_quantiles_and_splits(command):
 @pytest.mark.parametrize(
     ("name", "kind"), [("v1.summary", bq.QuantileSummary), ("v1.summaries", bq.FeatureSummaries)]
 )
+@pytest.mark.slow
 def test_saved_summaries(name, kind):
     data, rng = (FIXTURES / name).read_bytes(), random.Random(0)
     for at in range(len(data)):
@@ -114,6 +115,7 @@ def test_boundaries_json():
         )
 
 
+@pytest.mark.slow
 def test_any_dialect_gives_the_table_that_was_written(tmp_path):
     rng = random.Random(2)
     for _ in range(300):
@@ -169,6 +171,7 @@ def test_damaged_text_files_give_only_our_errors(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_libsvm_agrees_with_a_plain_parser(tmp_path):
     rng = random.Random(4)
 

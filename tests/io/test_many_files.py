@@ -68,6 +68,7 @@ def test_only_a_sample_is_opened_beforehand(tmp_path, monkeypatch):
     ids=range(10),
 )
 @pytest.mark.filterwarnings("ignore::beam_quantiles.DataWarning")
+@pytest.mark.sampled(5)
 def test_a_file_that_differs_gets_a_look_of_its_own(content, folder, monkeypatch):
     (folder / f"{ODD:03}.csv").write_bytes(content)
     monkeypatch.setattr(sharing, "MANY", 9)
@@ -90,6 +91,7 @@ def test_a_file_that_differs_gets_a_look_of_its_own(content, folder, monkeypatch
         ("x,id,day,name\n1,007,30/01/2026,c\n", "leading zeros"),
     ],
 )
+@pytest.mark.sampled(3)
 def test_a_mismatched_file_is_named(content, message, folder):
     (folder / f"{ODD:03}.csv").write_text(content)
     with pytest.raises(bq.DataError, match=message) as raised:
@@ -98,6 +100,7 @@ def test_a_mismatched_file_is_named(content, message, folder):
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
+@pytest.mark.slow
 def test_a_column_of_one_file_is_found_and_copied_in_order(kind, command):
     write = pq.write_table if kind == "parquet" else pyarrow.csv.write_csv
     for i in range(COUNT):
@@ -131,6 +134,7 @@ def test_parquet_of_another_type_is_named(command):
     )
 
 
+@pytest.mark.slow
 def test_a_large_file_among_them_is_shared(folder):
     (folder / f"{ODD:03}.csv").write_text(
         "id,x,day,name\n" + "".join(f"{i},1,30/01/2026,big\n" for i in range(5000))

@@ -135,6 +135,7 @@ def test_folders_globs_and_files_that_differ(command):
 
 
 @pytest.mark.parametrize("cell", ["a\nb", 'say ""hi""\r\n', "\n1,2\n3,4\n", ",\n,"])
+@pytest.mark.sampled(3)
 def test_quoted_newlines_in_a_split_file(cell, tmp_path, small_blocks):
     path = write(
         tmp_path / "t",

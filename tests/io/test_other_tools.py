@@ -52,6 +52,7 @@ def as_dict(value):
         [pa.table({"user": pa.json_().wrap_array(pa.array([*map(json.dumps, USERS), None]))})],
     ],
 )
+@pytest.mark.sampled(3)
 def test_nested_fields_are_features_and_get_buckets(table):
     found = apply(table, bq.QuantilesAt(0.5)).only
     assert {f.name: f.values.tolist() for f in found.features} == MEDIANS
@@ -184,6 +185,7 @@ def test_markers_in_every_width_depth_and_key(command):
         ("a b\n1.5 10\n2.5 \n 9\n12.5 100\n", ["--delimiter", " "]),
     ],
 )
+@pytest.mark.sampled(3)
 def test_text_of_statistics_packages(content, flags, command):
     assert list(medians(command, "t.txt", content, *flags).values()) == [[2.5], [10]]
 
@@ -222,6 +224,7 @@ def test_a_first_row_with_a_gap_looks_like_data(command):
         ("9999-12-31 00:00:00.0000000", [], "9999-12-31T00:00:00.000000"),
     ],
 )
+@pytest.mark.sampled(3)
 def test_other_tools_times(cells, flags, expected, command):
     assert medians(command, "t.csv", "m\n" + cells.replace("/", "\n"), *flags) == {"m": [expected]}
 
@@ -275,6 +278,7 @@ def test_a_json_column_that_changes_fails_only_where_it_is_used(command):
 @pytest.mark.parametrize(
     "line", ['{"x": 1} {"x": 2}', '{"x": 1}{"x": 2}', "  null", '{"x": 1, "x": 2}']
 )
+@pytest.mark.sampled(3)
 def test_one_rule_for_a_line_of_json(line, before, command):
     Path("t.jsonl").write_text('{"x": 1}\n' * before + line + "\n")
     assert f"line {before + 1}" in command("boundaries", "t.jsonl", status=1).err

@@ -107,6 +107,7 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.sampled(5)
 def test_the_quantiles_agree(name, command):
     table, write = WRITERS[name]
     write(table, name)
@@ -261,6 +262,7 @@ def test_parquets_own_types_come_back_to_duckdb(command):
 @pytest.mark.parametrize(
     ("frequency", "start"), [("M", "2024-02-01"), ("Q", "2024-01-01"), ("W", "2024-02-12")]
 )
+@pytest.mark.sampled(3)
 def test_a_period_is_the_time_that_it_starts_at(frequency, start, command):
     before = pd.DataFrame(
         {"p": pd.period_range("2024-02-14", periods=2, freq=frequency), "x": [1, 2]}

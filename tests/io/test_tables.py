@@ -38,6 +38,7 @@ def test_parquet_is_projected_bounded_and_split(tmp_path):
 
 
 @pytest.mark.parametrize("held", [1, 1 << 30])
+@pytest.mark.sampled(3)
 def test_a_wide_parquet_file(held, tmp_path, monkeypatch):
     monkeypatch.setattr("beam_quantiles.io.parquet._HELD_BYTES", held)
     table = pa.table(

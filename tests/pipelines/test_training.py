@@ -45,6 +45,7 @@ def matrix(table, columns, target):
 
 
 @pytest.mark.parametrize(("loss", "target"), [("squared", "arr_delay"), ("logistic", "late")])
+@pytest.mark.sampled(3)
 def test_xgboost_agrees(loss, target, flags, tmp_path):
     settings = [
         "--trees",
@@ -226,6 +227,7 @@ def predict(booster, frame):
     return booster.predict(xgboost.DMatrix(frame, enable_categorical=True)).round(3).tolist()
 
 
+@pytest.mark.slow
 def test_only_work_on_the_same_input_is_resumed(tmp_path, capsys):
     def pieces():
         return {path.name for path in (tmp_path / "m.json.work").glob("*.arrows")}
@@ -245,6 +247,7 @@ def test_only_work_on_the_same_input_is_resumed(tmp_path, capsys):
 @pytest.mark.parametrize(
     "names", [pa.array(["a", "b", "c", "d"]), pa.array([7, -1, 300, 20], pa.int32())]
 )
+@pytest.mark.sampled(3)
 def test_a_frame_may_number_its_categories_as_it_likes(names, tmp_path):
     table = pa.table({"c": names.take(np.arange(40) % 4), "y": np.arange(40) % 4 * 10})
     booster = train(tmp_path, table, "--categorical", "c")
@@ -288,6 +291,7 @@ def test_no_value_is_taken_for_a_missing_one(tmp_path):
         ),
     ],
 )
+@pytest.mark.sampled(3)
 def test_what_xgboost_could_not_use_is_refused_before_training(column, flags, cause, tmp_path):
     with pytest.raises(Exception, match=cause):
         train(tmp_path, pa.table(column | {"y": [0, 1]}), *flags)

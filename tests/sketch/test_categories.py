@@ -13,6 +13,7 @@ import beam_quantiles as bq
 
 @pytest.mark.parametrize("weight", [None, "w"])
 @pytest.mark.parametrize("shards", [1, 7, 40])
+@pytest.mark.sampled(3)
 def test_every_share_is_within_its_bounds(shards, weight):
     rng = np.random.default_rng(shards)
     c, k, w = (

@@ -37,6 +37,7 @@ def check(summary, values, weights):
 
 @pytest.mark.parametrize("weighing", WEIGHTS)
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.sampled(7)
 def test_guarantee_in_one_stream(shape, weighing, kernels):
     rng = np.random.default_rng(1)
     values, weights = SHAPES[shape](rng, 150_000), WEIGHTS[weighing](rng, 150_000)
@@ -51,6 +52,7 @@ def test_guarantee_in_one_stream(shape, weighing, kernels):
 @pytest.mark.parametrize(
     "shape", ["sorted", "reversed", "constant", "zeros", "heavy_tail", "big_int64"]
 )
+@pytest.mark.sampled(5)
 def test_guarantee_in_any_merge_tree(shape, tree, monkeypatch):
     monkeypatch.setenv("BEAM_QUANTILES_KERNELS", "numba" if len(shape + tree) // 2 % 2 else "numpy")
     rng = np.random.default_rng(2)

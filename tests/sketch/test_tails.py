@@ -14,6 +14,7 @@ FIXTURES = ROOT / "tests" / "fixtures"
 
 @pytest.mark.parametrize("weighing", WEIGHTS)
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.sampled(7)
 def test_in_one_stream(shape, weighing, kernels):
     rng = np.random.default_rng(1)
     values, weights = SHAPES[shape](rng, 120_000), WEIGHTS[weighing](rng, 120_000)
@@ -29,6 +30,7 @@ def test_in_one_stream(shape, weighing, kernels):
     ("shape", "weighing"),
     [("sorted", "unit"), ("ties", "wild"), ("heavy_tail", "rising"), ("narrowing", "unit")],
 )
+@pytest.mark.sampled(7)
 def test_in_any_merge_tree(shape, weighing, tree, kernels):
     rng = np.random.default_rng(2)
     values, weights = SHAPES[shape](rng, 60_000), WEIGHTS[weighing](rng, 60_000)
@@ -41,6 +43,7 @@ def test_in_any_merge_tree(shape, weighing, tree, kernels):
 
 
 @pytest.mark.parametrize(("weighing", "tails"), [("unit", 0.1), ("unit", 0.5), ("wild", 0.1)])
+@pytest.mark.sampled(3)
 def test_many_keys_in_shared_arrays(weighing, tails, kernels):
     rng = np.random.default_rng(3)
     values, weights, keys = (

@@ -12,6 +12,7 @@ from beam_quantiles.fit.between import shortest_between
 
 
 @pytest.mark.parametrize("supervised", [False, True])
+@pytest.mark.sampled(3)
 def test_float32_and_float64_land_alike(supervised):
     x, y = load_breast_cancer(return_X_y=True)
     wide = pa.table({str(i): column for i, column in enumerate(x.T)} | {"y": y})

@@ -61,6 +61,7 @@ def test_each_key_has_its_own_categories():
 
 
 @pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.sampled(3)
 def test_special_values_take_no_part_in_quantiles(exact):
     x = np.append(np.arange(4_000), [-999.9] * 9_000).astype("f4")
     sparse = pa.array(
@@ -84,6 +85,7 @@ def test_special_values_take_no_part_in_quantiles(exact):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.sampled(5)
 def test_the_best_split_equals_a_search_of_all_subsets(seed):
     rng, l2 = np.random.default_rng(seed), seed % 3
     c, g, h = rng.choice([*"abcdef", None], 60), rng.normal(size=60), rng.random(60)

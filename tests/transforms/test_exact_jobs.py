@@ -12,6 +12,7 @@ import beam_quantiles as bq
 from beam_quantiles.fit.query import Query
 
 
+@pytest.mark.slow
 def test_the_same_bytes_for_any_sharding(command, flights):
     flags = ["--exact", "--epsilon", 0.02, "--output", "-", "--split-bytes"]
     outputs = {

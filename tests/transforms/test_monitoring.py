@@ -37,6 +37,7 @@ def halves(flights):
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])
+@pytest.mark.sampled(3)
 def test_a_table_of_summaries_rolls_up_over_keys(suffix, flights, command):
     options = {"columns": COLUMNS, "categorical": "carrier"}
     fine = bq.Summarize(by=["origin", "month"], tails=0.01, **options).as_tables()
@@ -131,6 +132,7 @@ def test_saved_summaries_by_finer_keys(flights, command):
 
 @pytest.mark.parametrize("by", [None, "dest"])
 @pytest.mark.parametrize("form", ["object", "saved", "rows", "file of rows", "table of summaries"])
+@pytest.mark.sampled(5)
 def test_any_reference_gives_what_compare_does(form, by, halves, tmp_path):
     before, now = (half.drop_columns(["origin", "dest"][: 1 + (not by)]) for half in halves)
     options = {"by": by, "categorical": "carrier"}
@@ -288,6 +290,7 @@ def test_the_monitor_in_batch(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["reference.bqs", "reference.parquet"])
+@pytest.mark.sampled(3)
 def test_the_monitor_on_a_stream_with_a_late_row(name, tmp_path, capsys):
     reference = summarised([{"service": service, "ms": 1} for service in "ab"], by="service")
     reference.save(tmp_path / "reference.bqs")

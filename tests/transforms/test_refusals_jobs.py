@@ -54,6 +54,7 @@ def fine_summaries():
         ({"epsilon": 1e-6}, (1e-4, 0.01)),
     ],
 )
+@pytest.mark.sampled(3)
 def test_only_an_argument_that_is_given_coarsens_summaries(given, promised, fanout):
     combine = beam.CombineGlobally(bq.QuantileSummaryCombineFn(**given)).with_fanout(fanout)
     merged = apply([bq.QuantileSummary(), *fine_summaries(), bq.QuantileSummary()], combine).only

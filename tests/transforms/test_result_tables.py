@@ -21,6 +21,7 @@ def rows_of(tables):
 
 
 @pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.sampled(3)
 def test_quantiles_of_many_keys_equal_a_sort(exact):
     rng = np.random.default_rng(0)
     key, x = rng.integers(0, 2_000, 40_000), rng.normal(size=40_000)
@@ -47,6 +48,7 @@ def test_quantiles_of_many_keys_equal_a_sort(exact):
         ),
     ],
 )
+@pytest.mark.sampled(3)
 def test_every_route_gives_the_same_table(transform, columns, tmp_path):
     tables = apply(ROWS, transform.as_tables()).elements
     assert tables[0].column_names == columns and len(rows_of(tables)) == (
@@ -149,6 +151,7 @@ def test_missing_counts_rows_of_other_bundles():
 @pytest.mark.parametrize(
     ("name", "read"), [("out.parquet", pq.read_table), ("out.csv", pyarrow.csv.read_csv)]
 )
+@pytest.mark.sampled(3)
 def test_the_command_writes_tables(name, read, command, flights):
     command(
         "quantiles", FLIGHTS, "--at", 1, "--columns", "distance", "--by", "origin", "--output", name

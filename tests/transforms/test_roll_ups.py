@@ -104,6 +104,7 @@ def write_table(path, window_fn):
 
 
 @pytest.mark.parametrize("name", ["sums.parquet", "sums.csv"])
+@pytest.mark.sampled(3)
 def test_a_table_of_overlapping_windows_is_refused(name, command):
     write_table(name, SLIDING)
     assert "overlapping windows" in command("quantiles", name, "--at", 0.5, status=1).err

@@ -64,6 +64,7 @@ def fields(pcoll):
         ),
     ],
 )
+@pytest.mark.sampled(3)
 def test_beams_parquet_writer_follows(cuts, kind, tmp_path):
     def build(pipeline):
         rows = typed(pipeline, kind)
@@ -190,6 +191,7 @@ def test_a_copy_keeps_its_cuts():
         bq.SupervisedBoundaries(2, target="k", columns="x"),
     ],
 )
+@pytest.mark.sampled(3)
 def test_rows_of_results_are_those_of_the_tables(transform, tmp_path):
     path = Run(
         lambda p: (
@@ -290,6 +292,7 @@ def test_splits_as_rows(tmp_path):
         ),
     ],
 )
+@pytest.mark.sampled(5)
 def test_every_output_is_declared_and_has_a_coder(transform, kind):
     def build(pipeline):
         found = pipeline | bq.ReadTable(FLIGHTS, ["month", "day", "hour"]) | transform

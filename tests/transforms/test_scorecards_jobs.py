@@ -26,6 +26,7 @@ def follows(levels, trend):
 
 
 @pytest.mark.parametrize("trend", [None, *SHAPES])
+@pytest.mark.sampled(3)
 def test_the_information_value_equals_an_exhaustive_search(trend):
     rng = np.random.default_rng(len(trend or ""))
     columns, y = {f"x{i}": rng.integers(0, 8, 300) for i in range(10)}, rng.integers(0, 2, 300)
@@ -43,6 +44,7 @@ def test_the_information_value_equals_an_exhaustive_search(trend):
 
 @pytest.mark.parametrize("objective", ["gain", "iv"])
 @pytest.mark.parametrize("trend", SHAPES)
+@pytest.mark.sampled(3)
 def test_both_mean_and_evidence_follow_a_trend(trend, objective):
     x, y = [0] * 10 + [1] * 100 + [2] * 40, [0] * 109 + [1] + [0, 1] * 20
     rng = np.random.default_rng(0)

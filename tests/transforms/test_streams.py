@@ -174,6 +174,7 @@ def test_timestamps_are_those_of_beams_own_combine(name, combiner):
 
 @pytest.mark.parametrize("mode", [ACCUMULATING, DISCARDING])
 @pytest.mark.parametrize("name", COMBINING)
+@pytest.mark.sampled(5)
 def test_early_and_late_panes_come_for_each_key(name, mode):
     def panes(transform):
         def build(pipeline):

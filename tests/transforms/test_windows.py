@@ -462,6 +462,7 @@ def test_every_public_transform_is_here():
     ("name", "case"),
     cases_for(AGGREGATIONS, lambda name, case: AGGREGATIONS[name].takes_keys or not case.keyed),
 )
+@pytest.mark.sampled(5)
 def test_each_pane_holds_its_rows_once(name, case, rows):
     aggregation = AGGREGATIONS[name]
 
@@ -492,6 +493,7 @@ def rows_in(output):
 
 
 @pytest.mark.parametrize(("name", "case"), cases_for(ROW_WISE, lambda name, case: not case.fanout))
+@pytest.mark.sampled(3)
 def test_each_row_comes_out_once_in_each_window(name, case, rows):
     apply, column = ROW_WISE[name]
     outputs = outputs_of(lambda pipeline: apply(windowed(pipeline, *rows, case), case), case)
@@ -571,6 +573,7 @@ def pairs_in_each_window(rows):
 
 
 @pytest.mark.parametrize("name", ["Bucketize", "Bucketize.rows", "NthElement"])
+@pytest.mark.sampled(3)
 def test_a_full_batch_of_rows_in_sliding_windows(name):
     case = Case("sliding", "once", full_batches=True, keyed=name == "Bucketize", fanout=None)
     many_rows = [{"k": i % 3, "t": 1, "x": i} for i in range(4_096)]

@@ -14,6 +14,7 @@ def entries(x):
 
 
 @pytest.mark.parametrize(("logits", "hessian"), KINDS)
+@pytest.mark.sampled(3)
 def test_best_splits_equal_a_brute_force_search(logits, hessian, kernels):
     rng = np.random.default_rng(logits)
     for _ in range(25):
@@ -39,6 +40,7 @@ def test_best_splits_equal_a_brute_force_search(logits, hessian, kernels):
 
 @pytest.mark.parametrize(("logits", "hessian"), KINDS)
 @pytest.mark.parametrize(("dtype", "order"), [("i8", "C"), ("i1", "F"), ("u1", "C"), ("u8", "F")])
+@pytest.mark.sampled(7)
 def test_sums_equal_numpys_for_any_sharding(dtype, order, logits, hessian, kernels):
     rng = np.random.default_rng(0)
     x, g, h, nodes = problem(rng, logits, hessian, rows=20_000, features=7)
