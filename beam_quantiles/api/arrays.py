@@ -91,11 +91,11 @@ class ArraySummaries:
             warn("there are no values to take quantiles of, so the boundaries are zeros")
         dtype = types.NULL
         for summary in self.summaries:
-            dtype = types.common_type(dtype, summary._sketch.type)
+            dtype = dtype.common(summary._sketch.type)
         count = num_buckets - 1
         limits.check_numbers("the result", len(self.summaries) * count)
 
-        result = np.zeros((*(self.shape or ()), count), types.public_dtype(dtype))
+        result = np.zeros((*(self.shape or ()), count), dtype.public_dtype)
         at = np.arange(1, num_buckets) / num_buckets
         for row, summary in zip(result.reshape(-1, count), self.summaries, strict=False):
             if summary.count:
@@ -103,7 +103,7 @@ class ArraySummaries:
                 positions = ranks.select_ranks(
                     kept.masses(), kept.offsets, np.zeros(count, int), at
                 )
-                row[:] = types.to_public(kept.values[positions], summary._sketch.type)
+                row[:] = summary._sketch.type.to_public(kept.values[positions])
         return result
 
     def _take_shape(self, shape: tuple[int, ...]) -> None:

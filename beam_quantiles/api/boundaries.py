@@ -152,12 +152,12 @@ def _feature_by_hand(place: Place, given: Any, special_values: str) -> Feature:
     values: Any
     with about(f"feature {name!r}"):
         if is_categorical:
-            arrow_type = types.CATEGORY
-            special = specials.of_column(special_values, name, arrow_type)
+            value_type = types.CATEGORY
+            special = specials.of_column(special_values, name, value_type)
             values = as_json.checked_categories(given, special)
         else:
             checked = buckets.check_boundaries(given)
-            arrow_type = checked.type
-            values = types.to_public(checked.data, arrow_type)
-    special = specials.of_column(special_values, name, arrow_type)
-    return Feature(name, types.name_of(arrow_type), values, _place=place, special=special or None)
+            value_type = checked.type
+            values = value_type.to_public(checked.data)
+    special = specials.of_column(special_values, name, value_type)
+    return Feature(name, value_type.name, values, _place=place, special=special or None)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from beam_quantiles import kernels
 from beam_quantiles.columns import types
 from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import Values, as_values, to_arrow
 from beam_quantiles.errors import DataError, UsageError, about, check_integer
 from beam_quantiles.kernels import reference, segments
@@ -56,7 +57,7 @@ def nth_of_columns(batch: Batch, columns: Sequence[str], n: int, reverse: bool) 
         matrix = np.column_stack([part.data for part in parts])
         return to_arrow(Values(nth_element(matrix, n, reverse), dtype))
 
-    all_values = [np.empty(0, types.storage_dtype(dtype))]
+    all_values = [np.empty(0, dtype.storage_dtype)]
     all_rows = [np.empty(0, np.int64)]
     for part in parts:
         present = slice(None) if part.missing is None else ~part.missing
@@ -80,22 +81,20 @@ def nth_of_columns(batch: Batch, columns: Sequence[str], n: int, reverse: bool) 
     return to_arrow(Values(selected, dtype, missing=lengths <= n))
 
 
-def _in_one_type(batch: Batch, columns: Sequence[str]) -> tuple[pa.DataType, list[Values]]:
+def _in_one_type(batch: Batch, columns: Sequence[str]) -> tuple[ValueType, list[Values]]:
     parts = [batch.values(name) for name in columns]
     dtype = types.NULL
     for name, part in zip(columns, parts, strict=True):
         with about(f"column {name!r}"):
-            dtype = types.common_type(dtype, part.type)
-    if dtype == pa.uint64() and any(part.data.min(initial=0) < 0 for part in parts):
-        dtype = pa.int64()
+            dtype = dtype.common(part.type)
+    if dtype == types.UINT64 and any(part.data.min(initial=0) < 0 for part in parts):
+        dtype = types.INT64
 
     converted = []
     with about(f"columns {', '.join(map(repr, columns[:9]))}"):
         for part in parts:
             source = dtype if part.type == types.NULL else part.type
-            converted.append(
-                part._replace(data=types.convert(part.data, source, dtype), type=dtype)
-            )
+            converted.append(part._replace(data=source.convert(part.data, dtype), type=dtype))
     return dtype, converted
 
 
@@ -109,14 +108,14 @@ def _as_array(x: Any) -> np.ndarray:
         raise DataError(
             "the rows differ in length; NthElement takes ragged lists as a column of a table"
         )
-    array = types.to_public(values.data, values.type)
+    array = values.type.to_public(values.data)
     if values.missing is None:
         return array
     if array.dtype.kind in "mM":
         return np.where(values.missing, array.dtype.type("NaT"), array)
     # A gap needs NaN, so these become floats, unless that would change one.
     if array.dtype.kind != "f":
-        array = types.convert(values.data, values.type, pa.float64())
+        array = values.type.convert(values.data, types.FLOAT64)
     return np.where(values.missing, np.nan, array)
 
 

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from beam_quantiles.apply import buckets
-from beam_quantiles.columns import types
 from beam_quantiles.columns.values import as_values, usable_weights, weights_for
 from beam_quantiles.errors import DataError, check_epsilon, check_tails
 from beam_quantiles.fit.accuracy import check_probabilities
@@ -90,7 +89,7 @@ class QuantileSummary:
         only_segment = np.zeros(len(at), np.int64)
         positions = ranks.select_ranks(kept.masses(), kept.offsets, only_segment, at)
         ranks.warn_if_coarse(kept, only_segment, at, positions, np.array([self.epsilon]))
-        return types.to_public(kept.values[positions.reshape(wanted.shape)], self._sketch.type)
+        return self._sketch.type.to_public(kept.values[positions.reshape(wanted.shape)])
 
     def quantile_bounds(self, probabilities: Any) -> tuple[np.ndarray, np.ndarray]:
         """For each p, two input values that the true quantile lies between, or is one of."""
@@ -98,8 +97,8 @@ class QuantileSummary:
         kept = self._filled()
         low, high = ranks.brackets(kept, np.zeros(wanted.size, np.int64), wanted.ravel())
         return (
-            types.to_public(kept.values[low.reshape(wanted.shape)], self._sketch.type),
-            types.to_public(kept.values[high.reshape(wanted.shape)], self._sketch.type),
+            self._sketch.type.to_public(kept.values[low.reshape(wanted.shape)]),
+            self._sketch.type.to_public(kept.values[high.reshape(wanted.shape)]),
         )
 
     def rank_bounds(self, values: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -177,7 +176,7 @@ class QuantileSummary:
 
     def __repr__(self) -> str:
         return (
-            f"QuantileSummary(type={types.name_of(self._sketch.type)}, count={self.count}, "
+            f"QuantileSummary(type={self._sketch.type.name}, count={self.count}, "
             f"missing={self.missing}, "
             f"min={self.min}, max={self.max}, rank_error={self.rank_error:.2g})"
         )

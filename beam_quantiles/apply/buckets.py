@@ -1,26 +1,26 @@
 """Which bucket a value is in: the number of boundaries at or below it.
 
-Values and boundaries of different types are compared exactly.
+These functions take plain arrays, and compare values and boundaries of different types exactly.
 """
 
-import math
-import operator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from beam_quantiles import kernels
-from beam_quantiles.columns import encodings, types
+from beam_quantiles.columns import encodings
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import Values, as_values, is_list
-from beam_quantiles.errors import DataError, UsageError, check_integer
+from beam_quantiles.errors import UsageError, check_integer
 
 
 def bucketize(values: Any, boundaries: Any, missing: int = -1) -> Any:
     """For each value, the number of boundaries at or below it, as int32 in the shape of `values`.
 
     Null and NaN get `missing`. Arrow input gives an Arrow array, in which they are null unless
-    `missing` is set to something else than -1.
+    `missing` is set to something else than -1. Different types are compared exactly, as
+    `tft.apply_buckets` does; `Boundaries.apply` also knows which type was fitted on.
 
     Example:
         >>> bq.bucketize([0.5, 1.0, 7.0, None], boundaries=[1, 5]).tolist()
@@ -31,7 +31,7 @@ def bucketize(values: Any, boundaries: Any, missing: int = -1) -> Any:
     edges = check_boundaries(boundaries)
     parsed = as_values(values)
     edge_type = _zoned_like(edges.type, parsed.type)
-    buckets = search(parsed, comparable(edges.data, edge_type, parsed.type), missing)
+    buckets = search(parsed, edge_type.rounded_up(edges.data, parsed.type), missing)
 
     if isinstance(values, pa.Array | pa.ChunkedArray):
         is_null = parsed.missing if missing == -1 else None
@@ -51,7 +51,7 @@ def check_boundaries(boundaries: Any) -> Values:
 
 
 def search(values: Values, boundaries: np.ndarray, missing: int = -1) -> np.ndarray:
-    """Buckets for boundaries that are `comparable` with the values."""
+    """Buckets for boundaries that are in the storage dtype of the values."""
     flat = values.data.reshape(-1)
     buckets = kernels.choose(flat.size).search(flat, boundaries).reshape(values.data.shape)
     if values.missing is not None:
@@ -76,45 +76,16 @@ def search_segments(
     return buckets
 
 
-def comparable(boundaries: np.ndarray, source: pa.DataType, target: pa.DataType) -> np.ndarray:
-    """Sorted boundaries in the storage dtype of `target`, dividing its values exactly as before.
-
-    Each is rounded up to the next value that the dtype holds; those above all such values are
-    dropped.
-    """
-    dtype = types.storage_dtype(target)
-    if types.NULL in (source, target) or not len(boundaries):
-        return np.empty(0, dtype)
-    if source == target:
-        return boundaries
-    if types.family(source) != types.family(target):
-        raise DataError(
-            f"{types.name_of(target)} values cannot be compared with {types.name_of(source)} ones"
-        )
-
-    exact = boundaries.tolist()  # Python compares integers with floats without rounding either
-    if dtype.kind == "f":
-        with np.errstate(over="ignore"):
-            nearest = boundaries.astype(dtype)
-        was_rounded_down = list(map(operator.lt, nearest.tolist(), exact))
-        next_up = np.nextafter(nearest, dtype.type(np.inf))
-        return np.where(was_rounded_down, next_up, nearest)
-
-    if types.family(source) != "number":
-        source_tick = types.tick(source)
-        target_tick = types.tick(target)
-        exact = [_divided_up(ticks * source_tick, target_tick) for ticks in exact]
-    limits = np.iinfo(dtype)
-    held = [math.ceil(max(value, limits.min)) for value in exact if value <= limits.max]
-    return np.array(held, dtype)
-
-
-def count_below(values: Values, kept: np.ndarray, kept_type: pa.DataType) -> np.ndarray:
+def count_below(values: Values, kept: np.ndarray, kept_type: ValueType) -> np.ndarray:
     """How many of the sorted values `kept` are strictly below each value."""
     data = values.data if values.missing is None else np.where(values.missing, 0, values.data)
+    value_type = _zoned_like(values.type, kept_type)
+    if kept_type.rounds(value_type):
+        data = kept_type.nearest(data)
+        value_type = kept_type
     distinct, inverse = np.unique(data, return_inverse=True)
-    limits = comparable(distinct, _zoned_like(values.type, kept_type), kept_type)
-    # Those that `comparable` dropped are above all.
+    limits = value_type.rounded_up(distinct, kept_type)
+    # Those that were dropped are above all.
     num_below = np.full(len(distinct), len(kept))
     num_below[: len(limits)] = kept.searchsorted(limits, "left")
     return num_below[inverse].reshape(values.data.shape)
@@ -133,13 +104,9 @@ def like_arrow(source: pa.Array | pa.ChunkedArray, flat: pa.Array) -> pa.Array:
     return pa.ListArray.from_arrays(offsets, items, mask=lists.is_null())
 
 
-def _divided_up(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
-
-
-def _zoned_like(arrow_type: pa.DataType, other: pa.DataType) -> pa.DataType:
+def _zoned_like(value_type: ValueType, other: ValueType) -> ValueType:
     """NumPy has no zones. Zoned times are handed out in UTC, so they are taken back as UTC too."""
-    has_no_zone = pa.types.is_timestamp(arrow_type) and not arrow_type.tz
-    if has_no_zone and types.family(other) == "zoned time":
-        return pa.timestamp(arrow_type.unit, "UTC")
-    return arrow_type
+    has_no_zone = pa.types.is_timestamp(value_type.arrow) and not value_type.arrow.tz
+    if has_no_zone and other.family == "zoned time":
+        return ValueType.of(pa.timestamp(value_type.unit, "UTC"))
+    return value_type

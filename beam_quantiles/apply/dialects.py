@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import sqlglot
 from sqlglot import exp
 
-from beam_quantiles.columns import types
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import UsageError
 
 Term = Any  # an expression of sqlglot's
@@ -147,6 +146,11 @@ class Dialect:
         operand = x if would_round else self.number(x)
         return operand.isin(*map(self.literal, numbers))
 
+    def is_between(self, x: Term, least: float, greatest: float) -> Term:
+        return exp.Between(
+            this=self.number(x), low=self._double(least), high=self._double(greatest)
+        )
+
     def is_special(self, x: Term, value: int | float) -> Term:
         """The condition that `x` is a special value; in float32, the nearest one there."""
         with np.errstate(over="ignore"):
@@ -156,9 +160,9 @@ class Dialect:
         narrow = exp.and_(self._spelled(_IS_FLOAT32[self.name], x), self.is_among(x, [nearest]))
         return exp.or_(self.is_among(x, [value]), narrow)
 
-    def time(self, ticks: int, dtype: pa.DataType) -> Term:
+    def time(self, ticks: int, dtype: ValueType) -> Term:
         family = self._family(dtype)
-        microseconds, finer = divmod(ticks * types.tick(dtype), 1000)
+        microseconds, finer = divmod(ticks * dtype.tick, 1000)
         if finer:
             raise UsageError(
                 f"it has a time with nanoseconds, and {self.name} compares microseconds"
@@ -179,13 +183,13 @@ class Dialect:
         type_name = _TIME_TYPES.get(family) or _LOCAL_TIME.get(self.name, "TIMESTAMP")
         return _cast(self._text(texts[family]), type_name)
 
-    def seconds(self, x: Term, dtype: pa.DataType) -> Term:
+    def seconds(self, x: Term, dtype: ValueType) -> Term:
         return _cast(self._spelled(_SECONDS[self.name][self._family(dtype)], x), "DOUBLE")
 
-    def _family(self, dtype: pa.DataType) -> str:
-        family = "date" if dtype == pa.date32() else str(types.family(dtype))
+    def _family(self, dtype: ValueType) -> str:
+        family = "date" if dtype.unit == "D" else str(dtype.family)
         if family not in _SECONDS[self.name]:
-            raise UsageError(f"{self.name} has no type for {types.name_of(dtype)} values")
+            raise UsageError(f"{self.name} has no type for {dtype.name} values")
         return family
 
     def _spelled(self, template: str, x: Term) -> Term:

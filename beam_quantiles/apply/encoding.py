@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from beam_quantiles.apply.searching import ColumnSearch, Found
-from beam_quantiles.columns import literals, types
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import UsageError
 from beam_quantiles.kernels import segments
 from beam_quantiles.results import as_table, conversion
@@ -100,7 +100,7 @@ class Encoder:
         table = self._search.table
         buckets = found.buckets
         num_boundaries = table.sizes[table_rows]
-        values, _ = types.to_floats(found.values.data, found.values.type)
+        values, _ = found.values.type.to_floats(found.values.data)
         edges, _ = table.as_floats(table.values, table.sizes)
         edges = np.append(edges, 0.0)  # for the last bucket to look at
 
@@ -120,7 +120,8 @@ class Encoder:
 class Slope(NamedTuple):
     """In its bucket, x is interpolated as (steps + (x - low) / width) / (boundaries - 1).
 
-    Where the width is 0, the steps alone are the result.
+    Where the width is 0, the steps alone are the result. An x that only rounds to `low` counts as
+    `low`.
     """
 
     steps: float
@@ -133,7 +134,7 @@ def slopes(feature: Feature) -> list[Slope]:
     num_boundaries = len(feature.values)
     if not num_boundaries:
         return [Slope(0.5)]
-    edges, _ = types.to_floats(stored(feature), types.from_name(feature.type))
+    edges, _ = ValueType.named(feature.type).to_floats(stored(feature))
     inner = []
     for steps, (low, high) in enumerate(itertools.pairwise(edges.tolist())):
         width = high - low
@@ -146,8 +147,16 @@ def slopes(feature: Feature) -> list[Slope]:
 
 def stored(feature: Feature) -> np.ndarray:
     """Its boundaries in their storage dtype."""
-    dtype = types.storage_dtype(types.from_name(feature.type))
+    dtype = ValueType.named(feature.type).storage_dtype
     return np.asarray(feature.values.astype(dtype))
+
+
+def thresholds(feature: Feature) -> list[Any]:
+    """The least number that reaches each boundary, or for times the ticks."""
+    value_type = ValueType.named(feature.type)
+    if value_type.is_narrow_float:
+        return list(value_type.least_rounding_to(stored(feature)).tolist())
+    return list(stored(feature).tolist())
 
 
 def labels(feature: Feature) -> list[str]:
@@ -167,7 +176,7 @@ def _category_labels(feature: Feature) -> list[str]:
 def _interval_labels(feature: Feature) -> list[str]:
     boundaries = feature.values
     if boundaries.dtype.kind != "f":
-        boundaries = literals.to_json(boundaries, types.from_name(feature.type))
+        boundaries = ValueType.named(feature.type).to_json(boundaries)
     texts = [_boundary_text(boundary) for boundary in boundaries]
     lower_ends = ["(-inf", *(f"[{text}" for text in texts)]
     upper_ends = [*texts, "inf"]

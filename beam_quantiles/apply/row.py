@@ -10,17 +10,18 @@ import operator
 import sys
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from beam_quantiles.apply import buckets, encoding
+from beam_quantiles.apply import encoding
 from beam_quantiles.apply.bucketizer import Bucketizer
 from beam_quantiles.apply.encoding import Encoding
 from beam_quantiles.columns import keys, special, types
 from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError
 from beam_quantiles.results.feature import Feature
 
@@ -31,18 +32,24 @@ _ZONED_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _EPOCH_DAY = _EPOCH.toordinal()
 _ZONED = "zoned"  # in the place of a class, for a datetime that has a zone
 _NUMPY_INTEGERS = (np.bool_, np.int8, np.int16, np.int32, np.int64)
-# For each usual class of value: the Arrow type that a batch would give it, and its stored form.
-_USUAL: dict[Any, tuple[pa.DataType, Callable[[Any], Any]]] = {
-    float: (pa.float64(), float),
-    int: (pa.int64(), int),
-    bool: (pa.bool_(), int),
-    np.float32: (pa.float32(), float),
-    np.float64: (pa.float64(), float),
-    **{integer: (pa.from_numpy_dtype(integer), int) for integer in _NUMPY_INTEGERS},
-    datetime.date: (pa.date32(), lambda day: day.toordinal() - _EPOCH_DAY),
-    datetime.datetime: (pa.timestamp("us"), lambda time: (time - _EPOCH) // _MICROSECOND),
-    _ZONED: (pa.timestamp("us", "UTC"), lambda time: (time - _ZONED_EPOCH) // _MICROSECOND),
-    datetime.timedelta: (pa.duration("us"), lambda span: span // _MICROSECOND),
+# For each usual class of value: the type that a batch would give it, and its stored form.
+_USUAL: dict[Any, tuple[ValueType, Callable[[Any], Any]]] = {
+    float: (types.FLOAT64, float),
+    int: (types.INT64, int),
+    bool: (types.BOOL, int),
+    np.float32: (ValueType.named("float32"), float),
+    np.float64: (types.FLOAT64, float),
+    **{integer: (ValueType.of(pa.from_numpy_dtype(integer)), int) for integer in _NUMPY_INTEGERS},
+    datetime.date: (ValueType.named("date32"), lambda day: day.toordinal() - _EPOCH_DAY),
+    datetime.datetime: (
+        ValueType.named("timestamp[us]"),
+        lambda time: (time - _EPOCH) // _MICROSECOND,
+    ),
+    _ZONED: (
+        ValueType.named("timestamp[us, tz=UTC]"),
+        lambda time: (time - _ZONED_EPOCH) // _MICROSECOND,
+    ),
+    datetime.timedelta: (ValueType.named("duration[us]"), lambda span: span // _MICROSECOND),
 }
 _PLAIN_NUMBERS = frozenset([float, int])
 _text_of_plain_key = functools.lru_cache(maxsize=1 << 14)(keys.encode)
@@ -167,7 +174,8 @@ class _KeyServer:
             if is_plain and not (special_values and x in special_values):
                 steps, low, width = slopes[bisect_right(edges, x)]
                 if width:
-                    result[new_name] = (steps + (x - low) / width) / (len(edges) - 1)
+                    past_low = x - low if x > low else 0
+                    result[new_name] = (steps + past_low / width) / (len(edges) - 1)
                 else:
                     result[new_name] = steps  # the whole bucket has one place; see `Slope`
             else:
@@ -193,13 +201,26 @@ class _KeyServer:
         if not ordered.is_number:
             self._times.append((*names, ordered))
             return
-        edges = feature.values.tolist()
+        edges = encoding.thresholds(feature)
         special_values = ordered.special_numbers()
         if ordered.slopes:
             self._interpolated.append((*names, edges, ordered.slopes, special_values, ordered))
         else:
             group = self._numbers_with_special if special_values else self._plain_numbers
             group.append((*names, edges, ordered.outputs, special_values, ordered))
+
+
+class _Ranges:
+    """The numbers within some closed ranges."""
+
+    def __init__(self, ranges: list[tuple[float, float]]) -> None:
+        self._ranges = ranges
+
+    def __contains__(self, x: Any) -> bool:
+        for least, greatest in self._ranges:  # noqa: SIM110 - `any` takes three times as long
+            if least <= x <= greatest:
+                return True
+        return False
 
 
 class _Search(NamedTuple):
@@ -216,10 +237,11 @@ class _Ordered:
 
     def __init__(self, feature: Feature, how: Encoding) -> None:
         self._feature = feature
-        self._dtype = types.from_name(feature.type)
+        self._dtype = ValueType.named(feature.type)
         self._num_boundaries = len(feature.values)
         self._searches: dict[Any, _Search | None] = {}  # by the class of a value
-        self.is_number = types.family(self._dtype) == "number"
+        self._special_ranges = special.ranges(feature.special or [], self._dtype)
+        self.is_number = self._dtype.family == "number"
         self.slopes: list[tuple[float, ...]] | None = None
         if how.encode == "interpolated":
             self.slopes = [tuple(slope) for slope in encoding.slopes(feature)]
@@ -229,12 +251,14 @@ class _Ordered:
         else:
             self.outputs = how.outputs(feature)
 
-    def special_numbers(self) -> set[Any]:
-        """Each Python number that is one of the special values."""
+    def special_numbers(self) -> Container[Any]:
+        """Each Python number that is one of the special values. It is false if none is."""
         numbers: set[Any] = set()
-        for dtype in (pa.float64(), pa.int64(), pa.uint64()):
+        for dtype in (types.FLOAT64, types.INT64, types.UINT64):
             numbers.update(special.held(self._feature.special or [], dtype))
-        return numbers
+        if not self._special_ranges:
+            return numbers
+        return _Ranges([*self._special_ranges, *zip(numbers, numbers, strict=True)])
 
     def __call__(self, x: Any) -> Any:
         value_class = type(x) if type(x) is not datetime.datetime or x.tzinfo is None else _ZONED
@@ -250,6 +274,9 @@ class _Ordered:
             return self.outputs[-1]
         if x in special_positions:
             return self.outputs[self._num_boundaries + 1 + special_positions[x]]
+        for (least, greatest), position in self._special_ranges.items():
+            if least <= x <= greatest:
+                return self.outputs[self._num_boundaries + 1 + position]
         if not self.slopes:
             return self.outputs[bisect_right(edges, x)]
         steps, low, width = self.slopes[bisect_right(edges, x)]
@@ -257,7 +284,7 @@ class _Ordered:
             return steps  # the whole bucket has one place; see `Slope`
         if to_seconds:
             x = to_seconds(x)
-        return (steps + (x - low) / width) / (self._num_boundaries - 1)
+        return (steps + max(x - low, 0) / width) / (self._num_boundaries - 1)
 
     def _search_for(self, value_class: Any) -> _Search | None:
         """How values of a class are searched. None if they are unusual, or do not fit."""
@@ -266,20 +293,19 @@ class _Ordered:
         dtype, to_stored = _USUAL[value_class]
         listed = self._feature.special or []
         special_positions = special.held(listed, dtype)
-        if dtype == pa.int64():  # a Python integer can be larger
-            special_positions |= special.held(listed, pa.uint64())
+        if dtype == types.INT64:  # a Python integer can be larger
+            special_positions |= special.held(listed, types.UINT64)
 
-        boundaries = encoding.stored(self._feature)
-        if types.family(dtype) == "number":
+        if dtype.family == "number":
             if not self.is_number and self._num_boundaries:
                 return None
             # Python compares integers with floats exactly.
-            return _Search(to_stored, boundaries.tolist(), special_positions, None)
+            return _Search(to_stored, encoding.thresholds(self._feature), special_positions, None)
         try:
-            edges = buckets.comparable(boundaries, self._dtype, dtype).tolist()
+            edges = self._dtype.thresholds(encoding.stored(self._feature), dtype).tolist()
         except DataError:
             return None
-        to_seconds = _seconds_of_days if dtype == pa.date32() else _seconds_of_microseconds
+        to_seconds = _seconds_of_days if dtype.unit == "D" else _seconds_of_microseconds
         return _Search(to_stored, edges, special_positions, to_seconds)
 
 

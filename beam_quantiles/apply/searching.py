@@ -1,6 +1,6 @@
 """One column's boundaries, laid out for searching many batches."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,7 @@ from beam_quantiles.apply import buckets
 from beam_quantiles.columns import features, sparse, special, types
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.feature_table import Finder
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import Values
 from beam_quantiles.errors import DataError, about
 from beam_quantiles.kernels import segments
@@ -68,7 +69,8 @@ class ColumnSearch:
         self._finder = finder
         self._num_ordinary_buckets = table.num_ordinary_buckets()
         self._special_lists = list(table.special_lists())
-        self._boundaries_by_type: dict[pa.DataType, _Boundaries] = {}
+        self._rows_by_type = list(table.by_type())
+        self._boundaries_by_type: dict[ValueType, _Boundaries] = {}
         if self.is_categorical:
             addresses = segments.owners(table.offsets) * len(table.categories) + table.values
             order = np.argsort(addresses)
@@ -125,7 +127,7 @@ class ColumnSearch:
 
         for special_values, has_them in self._special_lists:
             if category_names is None:
-                which = special.positions(values, special_values)
+                which = self._special_positions(values, special_values, rows)
             else:
                 which = special.among_categories(category_names, special_values)[values.data]
             is_special = (which >= 0) & has_them[rows]
@@ -134,6 +136,16 @@ class ColumnSearch:
         if table_rows is not None:
             numbers[table_rows < 0] = -1
         return numbers
+
+    def _special_positions(self, values: Values, listed: list[Any], rows: np.ndarray) -> np.ndarray:
+        """For each value, which of the listed ones it is in its own type or the fitted one."""
+        which = special.positions(values, listed)
+        for fitted_type, has_type in self._rows_by_type:
+            if fitted_type.rounds(values.type):
+                rounded = values._replace(data=fitted_type.nearest(values.data), type=fitted_type)
+                is_open = (which < 0) & has_type[rows]
+                which = np.where(is_open, special.positions(rounded, listed), which)
+        return which
 
     def _buckets_of_categories(
         self, values: Values, names: pa.Array, rows: np.ndarray
@@ -149,37 +161,37 @@ class ColumnSearch:
             numbers[values.missing] = -1
         return numbers.astype(np.int32)
 
-    def _check_comparable(self, value_type: pa.DataType, table_rows: np.ndarray) -> None:
-        for boundary_type, has_type in self.table.by_type():
-            is_comparable = types.family(boundary_type) in ("null", types.family(value_type))
+    def _check_comparable(self, value_type: ValueType, table_rows: np.ndarray) -> None:
+        for boundary_type, has_type in self._rows_by_type:
+            is_comparable = boundary_type.family in ("null", value_type.family)
             if not is_comparable and has_type[table_rows[table_rows >= 0]].any():
                 raise DataError(
-                    f"column {self.column!r}: {types.name_of(value_type)} values cannot be "
-                    f"compared with {types.name_of(boundary_type)} ones"
+                    f"column {self.column!r}: {value_type.name} values cannot be "
+                    f"compared with {boundary_type.name} ones"
                 )
 
-    def _boundaries(self, value_type: pa.DataType) -> _Boundaries:
+    def _boundaries(self, value_type: ValueType) -> _Boundaries:
         if value_type not in self._boundaries_by_type:
             self._boundaries_by_type[value_type] = self._converted(value_type)
         return self._boundaries_by_type[value_type]
 
-    def _converted(self, value_type: pa.DataType) -> _Boundaries:
+    def _converted(self, value_type: ValueType) -> _Boundaries:
         """The boundaries in another type, without those that are above all its values."""
         table = self.table
         if all(boundary_type == value_type for boundary_type, _ in table.by_type()):
-            return _Boundaries(types.from_sort_keys(table.values, value_type), table.offsets)
+            return _Boundaries(value_type.from_sort_keys(table.values), table.offsets)
 
-        converted = np.zeros(len(table.values), types.storage_dtype(value_type))
+        converted = np.zeros(len(table.values), value_type.storage_dtype)
         is_kept = np.ones(len(table.values), bool)
         for boundary_type, rows in table.by_type():
             has_type = rows.repeat(table.sizes)
-            if self.is_sparse and types.family(boundary_type) != types.family(value_type):
+            if self.is_sparse and boundary_type.family != value_type.family:
                 is_kept[has_type] = False  # they are other entries'; see `_check_comparable`
                 continue
             distinct, codes = np.unique(table.values[has_type], return_inverse=True)
-            boundaries = types.from_sort_keys(distinct, boundary_type)
+            boundaries = boundary_type.from_sort_keys(distinct)
             with about(f"column {self.column!r}"):
-                reachable = buckets.comparable(boundaries, boundary_type, value_type)
+                reachable = boundary_type.thresholds(boundaries, value_type)
             is_reachable = codes < len(reachable)
             is_kept[has_type] = is_reachable
             converted[has_type & is_kept] = reachable[codes[is_reachable]]

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import pyarrow as pa
 from sqlglot import exp
 
 from beam_quantiles import limits
@@ -13,6 +12,7 @@ from beam_quantiles.apply.dialects import Dialect, Term
 from beam_quantiles.apply.encoding import Encoding, Slope
 from beam_quantiles.apply.searching import ColumnSearch
 from beam_quantiles.columns import special, types
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import UsageError, about
 from beam_quantiles.results import conversion
 from beam_quantiles.results.feature import Feature
@@ -97,17 +97,17 @@ def _of_categories(sql: Dialect, feature: Feature, how: Encoding) -> Term:
 
 
 def _of_boundaries(sql: Dialect, feature: Feature, how: Encoding) -> Term:
-    arrow_type = types.from_name(feature.type)
-    edges = encoding.stored(feature).tolist()
+    value_type = ValueType.named(feature.type)
+    edges = encoding.thresholds(feature)
     special_values = feature.special or []
     column = _column(sql, feature.name)
-    if arrow_type == pa.bool_():
+    if value_type is types.BOOL:
         column = exp.cast(column, "INT")
-    conditions = _conditions(sql, column, arrow_type, edges, special_values)
+    conditions = _conditions(sql, column, value_type, edges, special_values)
 
     if how.encode == "interpolated":
         slopes = encoding.slopes(feature)
-        outputs = [_interpolated(sql, column, arrow_type, len(edges), slope) for slope in slopes]
+        outputs = [_interpolated(sql, column, value_type, len(edges), slope) for slope in slopes]
         outputs += [exp.null() for _ in range(len(special_values) + 1)]
     else:
         outputs = [sql.literal(output) for output in how.outputs(feature)]
@@ -116,7 +116,7 @@ def _of_boundaries(sql: Dialect, feature: Feature, how: Encoding) -> Term:
 
     cases = [(conditions.is_missing, output_if_missing)]
     cases += [(condition, special_outputs[number]) for condition, number in conditions.is_special]
-    is_number = types.family(arrow_type) == "number"
+    is_number = value_type.family == "number"
     if is_number and how.encode != "interpolated" and sql.can_search(edges):
         bucket = sql.bucket_of(column, edges)
         output = bucket if how.encode == "bucket" else sql.item_at(ordinary_outputs, bucket)
@@ -128,29 +128,31 @@ def _of_boundaries(sql: Dialect, feature: Feature, how: Encoding) -> Term:
 def _conditions(
     sql: Dialect,
     column: Term,
-    arrow_type: pa.DataType,
+    value_type: ValueType,
     edges: list[Any],
     special_values: list[Any],
 ) -> _Conditions:
-    if types.family(arrow_type) == "number":
+    if value_type.family == "number":
         is_special = []
         for number, value in enumerate(special_values):
             as_number = float(value) if value in _INFINITIES else value * 1  # True is 1
             is_special.append((sql.is_special(column, as_number), number))
+        for (least, greatest), number in special.ranges(special_values, value_type).items():
+            is_special.append((sql.is_between(column, least, greatest), number))
         is_below = [sql.is_below(column, edge) for edge in edges]
         return _Conditions(sql.is_missing(column), is_below, is_special)
 
-    if arrow_type == types.NULL:  # it never had a value, so its column may be of any type
+    if value_type == types.NULL:  # it never had a value, so its column may be of any type
         groups = [[value] for value in (None, *special_values)]
         is_null, *is_each = _among(sql, column, groups)
         is_nan = exp.Lower(this=exp.cast(column, "TEXT")).eq("nan")
         is_special = [(condition, number) for number, condition in enumerate(is_each)]
         return _Conditions(exp.or_(is_null, is_nan), [], is_special)
 
-    is_below = [column < sql.time(edge, arrow_type) for edge in edges]
+    is_below = [column < sql.time(edge, value_type) for edge in edges]
     is_special = [
-        (column.eq(sql.time(ticks, arrow_type)), number)
-        for ticks, number in special.held(special_values, arrow_type).items()
+        (column.eq(sql.time(ticks, value_type)), number)
+        for ticks, number in special.held(special_values, value_type).items()
     ]
     return _Conditions(column.is_(exp.null()), is_below, is_special)
 
@@ -158,20 +160,21 @@ def _conditions(
 def _interpolated(
     sql: Dialect,
     column: Term,
-    arrow_type: pa.DataType,
+    value_type: ValueType,
     num_boundaries: int,
     slope: Slope,
 ) -> Term:
     if not slope.width:
         return sql.literal(slope.steps)
-    if types.family(arrow_type) == "number":
+    if value_type.family == "number":
         value = exp.cast(column, "DOUBLE")
     else:
-        value = sql.seconds(column, arrow_type)
+        value = sql.seconds(column, value_type)
     past_low = value - sql.literal(slope.low)
-    if sql.name == "postgres":  # there it is an error if a quotient underflows
-        would_underflow = past_low < sql.literal(slope.width * 1e-300)
-        past_low = exp.case().when(would_underflow, "0").else_(past_low)
+    # A value may only round to the boundary. And in postgres a quotient must not underflow.
+    if value_type.is_narrow_float or sql.name == "postgres":
+        is_at_low = past_low < sql.literal(slope.width * 1e-300)
+        past_low = exp.case().when(is_at_low, "0").else_(past_low)
     steps = sql.literal(slope.steps) + past_low / sql.literal(slope.width)
     return steps / sql.literal(num_boundaries - 1.0)
 

@@ -11,7 +11,7 @@ import numpy as np
 from beam_quantiles import limits
 from beam_quantiles.api.quantile_summary import QuantileSummary
 from beam_quantiles.apply import buckets
-from beam_quantiles.columns import types
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import as_floats, as_values
 from beam_quantiles.errors import DataError, UsageError, check_epsilon, check_integer
 from beam_quantiles.kernels import segments
@@ -233,7 +233,7 @@ def _from_matrix(given: Any, epsilon: float) -> QuantileSummary:
         epsilon=max(epsilon, float(kept.gaps().max()) / total / 2),
         total_weight=float(weight.sum() + above.sum()),
         count=int(min(estimated_count, 2**48)),
-        dtype=types.from_name("float64"),
+        dtype=ValueType.named("float64"),
         kept=kept,
     )
     return QuantileSummary._of(sketch)

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beam_quantiles.cli.printing import spell
-from beam_quantiles.columns import types
 from beam_quantiles.kernels import segments
 from beam_quantiles.sketch import ranks
 from beam_quantiles.sketch.single import Sketch
@@ -96,7 +95,7 @@ class Axis:
             distances = np.abs(self.place(values)[:, None] - np.linspace(0, 1, _TICKS))
             values = np.unique(values[distances.argmin(axis=0)])
         with np.errstate(invalid="ignore"):
-            labels = spell(types.to_public(values, self._dtype), types.name_of(self._dtype))
+            labels = spell(self._dtype.to_public(values), self._dtype.name)
         return list(zip(self.place(values).tolist(), labels, strict=True))
 
     def _compressed(self, values: np.ndarray) -> np.ndarray:

@@ -11,7 +11,6 @@ from beam_quantiles.api.quantile_summary import QuantileSummary
 from beam_quantiles.apply import buckets, encoding
 from beam_quantiles.cli.axis import BARS, Axis, floats
 from beam_quantiles.cli.printing import spell
-from beam_quantiles.columns import types
 from beam_quantiles.results.feature import Feature
 from beam_quantiles.trees import splits
 from beam_quantiles.trees.gain import Regularisers
@@ -97,7 +96,7 @@ def estimated_buckets(feature: Feature, summary: Any) -> Buckets:
         weights.append(max(summary.total_weight - sum(weights), 0.0))
     else:
         entries = summary._sketch.flushed()
-        values = types.to_public(entries.values, summary._sketch.type)
+        values = summary._sketch.type.to_public(entries.values)
         numbers = buckets.bucketize(values, feature.values)
         weights = np.bincount(numbers, entries.masses(), len(feature.values) + 1).tolist()
 

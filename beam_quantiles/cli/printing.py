@@ -14,8 +14,8 @@ from beam_quantiles import storage
 from beam_quantiles.api.results import Results
 from beam_quantiles.apply import encoding
 from beam_quantiles.cli.main import printable, say
-from beam_quantiles.columns import literals, types
 from beam_quantiles.columns.feature_table import is_given
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import listing
 from beam_quantiles.io import writers
 from beam_quantiles.results import conversion
@@ -127,10 +127,10 @@ def buckets(by_bucket: pa.Table, brief: bool) -> str:
 
 def spell(values: Any, type_name: str) -> list[str]:
     """Values with as few digits as tell them apart, six at least."""
-    dtype = types.from_name(type_name)
-    values = np.asarray(values, types.public_dtype(dtype))
+    dtype = ValueType.named(type_name)
+    values = np.asarray(values, dtype.public_dtype)
     if values.dtype.kind != "f":
-        return list(map(str, literals.to_json(values, dtype)))
+        return list(map(str, dtype.to_json(values)))
     floats = values.tolist()
     for digits in range(6, 18):
         texts = [_float_text(value, digits) for value in floats]

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles.columns import encodings, keys, types
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import (
     Values,
     arrow_array,
@@ -222,7 +223,7 @@ class Batch:
             return False  # some object of the user's own
         return is_feature_type(self.array(name).type)
 
-    def keys(self, by: Sequence[str]) -> tuple[pa.Array, Any, Sequence[str]]:
+    def keys(self, by: Sequence[str]) -> tuple[pa.Array, Any, Sequence[ValueType]]:
         """What `keys.factorize` gives. Without `by` there is one key, and None for the codes."""
         if not by:
             return _NO_KEY, None, ()

@@ -22,6 +22,7 @@ import pyarrow.compute as pc
 from beam_quantiles import kernels
 from beam_quantiles.columns import features, keys, types, wire
 from beam_quantiles.columns.features import Place
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.kernels import segments
 
 _CHUNK_VALUES = 1 << 19  # that are worked on at once
@@ -35,7 +36,7 @@ _TABLE_TYPES: dict[str, type["FeatureTable"]] = {}
 class Dtype(NamedTuple):
     """The type of a row's values and, for a summary, the accuracy that it promises."""
 
-    type: pa.DataType
+    type: ValueType
     epsilon: float = 0.0
     tails: float = 1.0
 
@@ -50,7 +51,7 @@ class Labels(TypedDict):
     feature_codes: np.ndarray
     dtype_codes: np.ndarray
     positions: np.ndarray
-    key_types: Sequence[str]
+    key_types: Sequence[ValueType]
     categories: pa.Array
     text_columns: dict[str, str]
 
@@ -92,7 +93,7 @@ class FeatureTable(wire.Packable):
         positions: For each row, the position of its feature's column in the user's table.
         offsets: Where each row's values start, and where the last row's end.
         values: Sort keys; for a categorical row, positions in `categories`.
-        key_types: The name of each key column's type, where they are known.
+        key_types: The type of each key column, where they are known.
         categories: The distinct categories, written as keys are.
         text_columns: The columns that were left out as text, each with one of its values.
     """
@@ -106,7 +107,7 @@ class FeatureTable(wire.Packable):
     dtype_codes: np.ndarray = per_row(dtype=np.int32)
     positions: np.ndarray = per_row(dtype=np.int32)
     values: np.ndarray = per_value()
-    key_types: Sequence[str] = ()
+    key_types: Sequence[ValueType] = ()
     categories: pa.Array = dataclasses.field(default_factory=lambda: _NO_TEXTS)
     text_columns: dict[str, str] = dataclasses.field(default_factory=dict)
 
@@ -208,7 +209,7 @@ class FeatureTable(wire.Packable):
         """Where each row's feature is in the user's table."""
         return features.places(self.features.take(self.feature_codes), self.positions)
 
-    def by_type(self) -> Iterator[tuple[pa.DataType, np.ndarray]]:
+    def by_type(self) -> Iterator[tuple[ValueType, np.ndarray]]:
         """Each type that some row has, with a mask of its rows."""
         for code in np.flatnonzero(np.bincount(self.dtype_codes)).tolist():
             yield self.dtypes[code].type, self.dtype_codes == code
@@ -346,8 +347,8 @@ class FeatureTable(wire.Packable):
             arrays["categories"] = table.categories
         header = {
             "type": type(table).__name__,
-            "dtypes": [(types.name_of(dtype.type), *dtype[1:]) for dtype in table.dtypes],
-            "key_types": table.key_types,
+            "dtypes": [(dtype.type.name, *dtype[1:]) for dtype in table.dtypes],
+            "key_types": [key_type.name for key_type in table.key_types],
             "text_columns": table.text_columns,
             "notes": table._notes_as_json(),
         }
@@ -363,8 +364,8 @@ class FeatureTable(wire.Packable):
         table_type = _TABLE_TYPES[header["type"]]
         table = table_type(
             offsets=segments.offsets_of(arrays.pop("sizes")),
-            dtypes=[Dtype(types.from_name(name), *limits) for name, *limits in header["dtypes"]],
-            key_types=header["key_types"],
+            dtypes=[Dtype(ValueType.named(name), *limits) for name, *limits in header["dtypes"]],
+            key_types=[ValueType.of_labels_named(name) for name in header["key_types"]],
             text_columns=header["text_columns"],
             **arrays,
             **table_type._notes_from_json(header["notes"]),

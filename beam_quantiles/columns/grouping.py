@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from beam_quantiles.columns import features, keys, sparse, special
 from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import Values, usable_weights
 from beam_quantiles.errors import about
 from beam_quantiles.kernels import segments
@@ -30,7 +31,7 @@ class Column(NamedTuple):
     """A column's present values of positive weight, in a segment for each key and feature."""
 
     name: str
-    type: pa.DataType
+    type: ValueType
     entries: pa.Array | None  # of a sparse column, its features
     key: np.ndarray  # for each segment, a position in `Grouping.keys`
     entry: np.ndarray  # and one in `entries`
@@ -63,7 +64,7 @@ class Grouping:
 
     Attributes:
         keys: The distinct ones, as text.
-        key_types: The names of their columns' types.
+        key_types: The types of their columns.
         rows: For each key, the number of rows that count.
         weight: The weight of those.
     """

@@ -16,19 +16,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles.columns import encodings, literals, types
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import (
     TIMES,
+    Values,
     arrow_array,
     as_values,
     check_depth,
     encoded,
     is_missing,
+    to_arrow,
 )
 from beam_quantiles.errors import DataError
 from beam_quantiles.kernels import segments
 
 NO_KEY = "[]"
-_MIXED = "mixed"  # in the place of a type's name
 _AS_ARROW = {str, int, float, bool, datetime.date}  # Python values that mean the same there
 _UNFIT = (pa.ArrowException, OverflowError, TypeError)
 _LOOKS_LIKE_JSON = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]\d+)?|true|false|[\[{\"].*", re.DOTALL)
@@ -39,7 +41,7 @@ class Factorized(NamedTuple):
 
     keys: pa.Array  # the distinct ones, as text
     codes: np.ndarray  # which of them each row has
-    type_names: list[str]  # of the columns
+    types: list[ValueType]  # of the columns
 
 
 class _Parts(NamedTuple):
@@ -47,7 +49,7 @@ class _Parts(NamedTuple):
 
     texts: pa.Array
     codes: np.ndarray
-    type_name: str = _MIXED
+    type: ValueType = types.MIXED
 
 
 def encode(parts: Sequence[Any]) -> str:
@@ -80,7 +82,7 @@ def factorize(columns: Sequence[Any]) -> Factorized:
         left, right = np.divmod(pairs, len(column.texts))
         texts = pc.binary_join_element_wise(texts.take(left), column.texts.take(right), ",")
     keys = pc.binary_join_element_wise("[", texts, "]", "")
-    return Factorized(keys, codes, [column.type_name for column in factorized])
+    return Factorized(keys, codes, [column.type for column in factorized])
 
 
 def projected(keys: pa.Array, width: int, kept: Sequence[int]) -> tuple[pa.Array, np.ndarray]:
@@ -92,11 +94,11 @@ def projected(keys: pa.Array, width: int, kept: Sequence[int]) -> tuple[pa.Array
     return factorized.keys, factorized.codes
 
 
-def common_types(ours: Sequence[str], theirs: Sequence[str]) -> Sequence[str]:
-    """The names of the types of `by` columns that have come in both forms."""
+def common_types(ours: Sequence[ValueType], theirs: Sequence[ValueType]) -> Sequence[ValueType]:
+    """The types of `by` columns that have come in both forms."""
     if not ours or not theirs:
         return ours or theirs
-    return [_common_type(first, second) for first, second in zip(ours, theirs, strict=True)]
+    return [first.common_label(second) for first, second in zip(ours, theirs, strict=True)]
 
 
 def shards(keys: pa.Array, count: int) -> np.ndarray:
@@ -114,11 +116,11 @@ def shards(keys: pa.Array, count: int) -> np.ndarray:
     return np.asarray((hashes.astype(np.int64) * count) >> 32)
 
 
-def to_columns(keys: pa.Array, width: int, type_names: Sequence[str]) -> list[pa.Array]:
+def to_columns(keys: pa.Array, width: int, key_types: Sequence[ValueType]) -> list[pa.Array]:
     """A column for each part: of its type if that is known, or of its values' type, or of text."""
     all_parts = parts(keys)
-    type_names = type_names or ["null"] * width
-    return [_column(all_parts[i::width], type_names[i]) for i in range(width)]
+    key_types = key_types or [types.NULL] * width
+    return [_column(all_parts[i::width], key_types[i].typed()) for i in range(width)]
 
 
 def ranks(keys: pa.Array, width: int) -> np.ndarray:
@@ -143,15 +145,27 @@ def parts(keys: pa.Array) -> list[Any]:
     return list(json.loads(f"[{joined}]"))
 
 
-def _column(values: list[Any], type_name: str) -> pa.Array:
-    if type_name != _MIXED:
-        with contextlib.suppress(*_UNFIT):
-            not_inferred = {"uint64": pa.uint64(), "string": pa.string()}
-            column = pa.array(values, not_inferred.get(type_name))
+def _column(values: list[Any], key_type: ValueType) -> pa.Array:
+    if key_type is not types.MIXED:
+        with contextlib.suppress(*_UNFIT, DataError):
+            column = _in_type(values, key_type)
             if not pa.types.is_nested(column.type):
-                is_as_wanted = type_name in ("null", "string")
-                return column if is_as_wanted else column.cast(types.from_name(type_name))
+                return column
     return pa.array(map(_as_cell, values), pa.string())
+
+
+def _in_type(values: list[Any], key_type: ValueType) -> pa.Array:
+    if key_type is types.NULL:
+        return pa.array(values)
+    if key_type in (types.UINT64, types.TEXT):
+        return pa.array(values, key_type.arrow)
+    if not key_type.unit:
+        return pa.array(values).cast(key_type.arrow)
+    is_null = np.array([value is None for value in values], bool)
+    ticks = np.zeros(len(values), np.int64)
+    times = key_type.from_json([value for value in values if value is not None])
+    ticks[~is_null] = times.astype(np.int64)
+    return to_arrow(Values(ticks, key_type, is_null))
 
 
 def _as_cell(value: Any) -> str | None:
@@ -159,17 +173,6 @@ def _as_cell(value: Any) -> str | None:
     if value is None or (type(value) is str and not _LOOKS_LIKE_JSON.fullmatch(value)):
         return value
     return json.dumps(value)
-
-
-def _common_type(first: str, second: str) -> str:
-    if second in (first, "null"):
-        return first
-    if first == "null":
-        return second
-    try:
-        return types.name_of(types.common_type(types.from_name(first), types.from_name(second)))
-    except DataError:
-        return _MIXED
 
 
 def _factorize(column: Any) -> _Parts:
@@ -183,16 +186,16 @@ def _factorize(column: Any) -> _Parts:
 
     if pa.types.is_integer(distinct.type):
         texts = distinct.cast(pa.string()).fill_null("null")
-        return _Parts(texts, codes, types.name_of(distinct.type))
+        return _Parts(texts, codes, ValueType.of(distinct.type))
     if distinct.type in (pa.string(), pa.large_string()):
         strings = distinct.to_numpy(zero_copy_only=False).tolist()
         one_per_line = json.dumps(strings, separators=("\n", ""))[1:-1]  # in one call
-        return _Parts(pc.split_pattern(pa.array([one_per_line]), "\n").flatten(), codes, "string")
+        return _Parts(pc.split_pattern(pa.array([one_per_line]), "\n").flatten(), codes, types.TEXT)
 
     # Values that Arrow tells apart may be one key, as NaN and null are.
     texts, merged_codes = _distinct(_items(distinct) or [None])
-    type_name = types.name_of(distinct.type) if types.family(distinct.type) else _MIXED
-    return _Parts(texts, merged_codes[codes], type_name)
+    value_type = ValueType.of(distinct.type) if types.family(distinct.type) else types.MIXED
+    return _Parts(texts, merged_codes[codes], value_type)
 
 
 def _as_arrow_if_alike(column: Any) -> pa.Array | list[Any]:
@@ -220,7 +223,7 @@ def _items(array: pa.Array) -> list[Any]:
     if types.family(array.type) in (None, "number", "null"):
         return list(array.to_pylist())
     values = as_values(array)
-    texts = literals.to_json(types.to_public(values.data, values.type), values.type)
+    texts = values.type.to_json(values.type.to_public(values.data))
     # Without trailing zeros, one instant is one key whatever its unit.
     trimmed = [re.sub(r"\.0+(?=Z?$)|(\.\d*[1-9])0+(?=Z?$)", r"\1", text) for text in texts]
     are_valid = array.is_valid().to_pylist()

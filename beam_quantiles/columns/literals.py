@@ -1,31 +1,30 @@
-"""Values as strict JSON: integers stay integers, floats round-trip, times are ISO 8601."""
+"""Values as strict JSON: integers stay integers, floats round-trip, times are ISO 8601.
+
+`ValueType` calls these with its family and unit.
+"""
 
 import math
 import re
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-
-from beam_quantiles.columns import types
-from beam_quantiles.errors import DataError
 
 _INFINITIES = {"Infinity": math.inf, "-Infinity": -math.inf}
+_DECIMALS = {"s": 0, "ms": 3, "us": 6, "ns": 9}  # of a second
 _EPOCH_DAY = "1970-01-01T"  # a time of day is spelled as a time on it
 _TIME = re.compile(r"-?\d+-\d\d-\d\d(T\d\d:\d\d(:\d\d(\.\d{1,9})?)?)?")
 _DURATION = re.compile(r"(?P<sign>-?)PT(?P<seconds>\d+)(?:\.(?P<fraction>\d+))?S")
 
 
-def to_json(values: np.ndarray, dtype: pa.DataType) -> list[Any]:
+def to_json(values: np.ndarray, family: str | None, unit: str) -> list[Any]:
     """JSON values for an array in the type's public dtype."""
-    family = types.family(dtype)
     if family in ("number", "null"):
         numbers = values.tolist()
         if math.inf in numbers or -math.inf in numbers:
             return [number_to_json(number) for number in numbers]
         return numbers
     if family == "duration":
-        decimals = _decimals(dtype)
+        decimals = _DECIMALS[unit]
         return [_duration_text(ticks, decimals) for ticks in values.astype(np.int64).tolist()]
     if family == "time of day":
         texts = np.datetime_as_string(np.datetime64(0, "s") + values).tolist()
@@ -40,49 +39,40 @@ def number_to_json(value: float) -> float | str:
     return "Infinity" if value > 0 else "-Infinity"
 
 
-def from_json(items: list[Any], dtype: pa.DataType) -> np.ndarray:
-    """The inverse of `to_json`. Anything that the type cannot hold exactly is an error."""
-    family = types.family(dtype)
-    try:
-        if family in ("number", "null"):
-            return _exact_numbers(items, dtype)
-        if family == "duration":
-            ticks = [_duration_ticks(item, _decimals(dtype)) for item in items]
-            return np.array(ticks, np.int64).view(types.public_dtype(dtype))
-        return _exact_times(items, dtype)
-    except (ValueError, TypeError, KeyError, OverflowError, AttributeError):
-        raise DataError(f"not a list of {types.name_of(dtype)} values: {str(items)[:80]}") from None
+def from_json(items: list[Any], family: str | None, unit: str, dtype: np.dtype) -> np.ndarray:
+    """The inverse of `to_json`. It raises one of Python's errors unless `dtype` holds them all."""
+    if family in ("number", "null"):
+        return _exact_numbers(items, dtype)
+    if family == "duration":
+        ticks = [_duration_ticks(item, _DECIMALS[unit]) for item in items]
+        return np.array(ticks, np.int64).view(dtype)
+    prefix = _EPOCH_DAY if family == "time of day" else ""
+    texts = [prefix + item.removesuffix("Z") for item in items]
+    return _exact_times(texts, unit).view(dtype)
 
 
-def _exact_numbers(items: list[Any], dtype: pa.DataType) -> np.ndarray:
+def _exact_numbers(items: list[Any], dtype: np.dtype) -> np.ndarray:
     numbers = [_INFINITIES[item] if isinstance(item, str) else item for item in items]
     with np.errstate(over="ignore"):
-        values = np.array(numbers, types.public_dtype(dtype))
+        values = np.array(numbers, dtype)
     if values.ndim != 1 or values.tolist() != numbers:
         raise ValueError
     return values
 
 
-def _exact_times(items: list[Any], dtype: pa.DataType) -> np.ndarray:
-    prefix = _EPOCH_DAY if types.family(dtype) == "time of day" else ""
-    texts = [prefix + item.removesuffix("Z") for item in items]
+def _exact_times(texts: list[str], unit: str) -> np.ndarray:
     if not all(map(_TIME.fullmatch, texts)):
         raise ValueError
-    times = np.array(texts, f"M8[{types.unit(dtype)}]")
+    times = np.array(texts, f"M8[{unit}]")
     spelled_again = np.datetime_as_string(times).tolist()
     if list(map(_trimmed, spelled_again)) != list(map(_trimmed, texts)):
         raise ValueError
-    return times.view(types.public_dtype(dtype))
+    return times
 
 
 def _trimmed(time: str) -> str:
     """The text of a time without the zeros at its end, which depend on the unit."""
     return time.rstrip("0:.T") if "T" in time else time.rstrip("0")
-
-
-def _decimals(dtype: pa.DataType) -> int:
-    """How many decimals of a second a duration has."""
-    return {"s": 0, "ms": 3, "us": 6, "ns": 9}[types.unit(dtype)]
 
 
 def _duration_text(ticks: int, decimals: int) -> str:

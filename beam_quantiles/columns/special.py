@@ -13,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import keys, literals, types
+from beam_quantiles.columns import keys, types
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import Values
-from beam_quantiles.errors import DataError, UsageError
+from beam_quantiles.errors import UsageError
 
 
 def checked(given: Any) -> str:
@@ -58,7 +59,7 @@ def all_values(special: str) -> list[Any]:
     return list(lists or ())
 
 
-def of_column(special: str, column: str, dtype: pa.DataType) -> list[Any]:
+def of_column(special: str, column: str, dtype: ValueType) -> list[Any]:
     """A column's special values. Of a list for all, it takes its kind: numbers, or times."""
     lists = parsed(special)
     takes_any = dtype in (types.CATEGORY, types.NULL)
@@ -68,8 +69,7 @@ def of_column(special: str, column: str, dtype: pa.DataType) -> list[Any]:
     for value in values:
         if not takes_any and not _is_of_kind(value, dtype):
             raise UsageError(
-                f"column {column!r} holds {types.name_of(dtype)} values, so {value!r} cannot be "
-                "special in it"
+                f"column {column!r} holds {dtype.name} values, so {value!r} cannot be special in it"
             )
     return values
 
@@ -88,31 +88,27 @@ def among_categories(texts: pa.Array, listed: list[Any]) -> np.ndarray:
     return np.asarray(pc.index_in(texts, wanted).fill_null(-1))
 
 
-def held(listed: list[Any], dtype: pa.DataType) -> dict[Any, int]:
+def held(listed: list[Any], dtype: ValueType) -> dict[Any, int]:
     """The stored form of those that a type can hold, each with its first position."""
     first_positions: dict[Any, int] = {}
     for position, value in enumerate(listed):
-        stored = _stored(value, dtype) if _is_of_kind(value, dtype) else None
+        stored = dtype.stored(value) if _is_of_kind(value, dtype) else None
         if stored is not None:
             first_positions.setdefault(stored, position)
     return first_positions
 
 
-def _is_of_kind(value: Any, dtype: pa.DataType) -> bool:
-    if types.family(dtype) in ("number", "null"):
+def ranges(listed: list[Any], fitted_type: ValueType) -> dict[tuple[float, float], int]:
+    """For narrow floats: the least and greatest float64 that stand for each, with its position."""
+    if not fitted_type.is_narrow_float:
+        return {}
+    positions_by_value = held(listed, fitted_type).items()
+    return {
+        fitted_type.range_rounding_to(value): position for value, position in positions_by_value
+    }
+
+
+def _is_of_kind(value: Any, dtype: ValueType) -> bool:
+    if dtype.family in ("number", "null"):
         return not isinstance(value, str) or value in ("Infinity", "-Infinity")
-    return isinstance(value, str) and _stored(value, dtype) is not None
-
-
-def _stored(value: Any, dtype: pa.DataType) -> int | float | None:
-    """A value as its type stores it, or None if it cannot. A float is rounded to its width."""
-    storage_dtype = types.storage_dtype(dtype)
-    if storage_dtype.kind == "f":
-        with np.errstate(over="ignore"):
-            nearest = float(np.array(float(value)).astype(types.public_dtype(dtype)))
-        has_overflowed = np.isinf(nearest) and not np.isinf(float(value))
-        return None if has_overflowed else nearest
-    try:
-        return int(literals.from_json([value], dtype).astype(storage_dtype)[0])
-    except DataError:
-        return None
+    return isinstance(value, str) and dtype.stored(value) is not None

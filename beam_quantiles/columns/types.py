@@ -1,166 +1,339 @@
-"""The types that a feature can have: their names, NumPy forms, and exact conversion between them.
+"""`ValueType`: a column's type, and the one place that says how its values widen, sort and print.
 
-A feature's type is an Arrow type. Its values are worked on in a *storage* dtype (float32, float64,
-int32, int64 or uint64; times as their integer ticks) and handed to users in the matching *public*
-dtype.
+Readers, summaries, results and every way of applying boundaries ask it. So a value means the same
+in all of them.
 """
 
+import dataclasses
 import functools
+import math
+import operator
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from beam_quantiles.columns import literals, spelling
 from beam_quantiles.errors import DataError
 
-NULL = pa.null()
-# No column has this type, so it can stand for that of categories, which are stored as numbers.
-CATEGORY = pa.binary(0)
 _SIGN = np.int64(-(2**63))
 _NANOSECONDS = {"D": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _NUMBERS = (
     *("bool", "float16", "float32", "float64"),
     *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
 )
-_NAMED = {name: pa.from_numpy_dtype(np.dtype(name)) for name in _NUMBERS}
-_NAMED |= {"null": NULL, "category": CATEGORY, "date32": pa.date32(), "date64": pa.date64()}
-_NAMES = {dtype: name for name, dtype in _NAMED.items()}
+_ARROW_TYPES = {name: pa.from_numpy_dtype(np.dtype(name)) for name in _NUMBERS}
+_ARROW_TYPES |= {"null": pa.null(), "date32": pa.date32(), "date64": pa.date64()}
+# No feature has these Arrow types, so they can stand for what is not a number or a time.
+_ARROW_TYPES |= {"category": pa.binary(0), "text": pa.string(), "mixed": pa.binary()}
+_NAMES = {arrow_type: name for name, arrow_type in _ARROW_TYPES.items()}
+_UNTYPED = "untyped "  # before a name
+_TIMESTAMP = re.compile(r"timestamp\[(?P<unit>s|ms|us|ns)(?:, tz=(?P<zone>[ -~]+))?\]")
+_OTHER_TIME = re.compile(r"duration\[(s|ms|us|ns)\]|time32\[(s|ms)\]|time64\[(us|ns)\]")
+_INSTANCES: dict[tuple[pa.DataType, bool], "ValueType"] = {}
 
 
-def name_of(dtype: pa.DataType) -> str:
-    return _NAMES.get(dtype) or str(dtype)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True)
+class ValueType:
+    """The type of a feature, of a key column or of categories. `of` and `named` give one.
 
+    There is one instance for each type. Values are worked on in a *storage* dtype, and handed to
+    users in the *public* one.
 
-@functools.lru_cache(maxsize=256)
-def from_name(name: str) -> pa.DataType:
-    if name in _NAMED:
-        return _NAMED[name]
-    timestamp = re.fullmatch(r"timestamp\[(?P<unit>s|ms|us|ns)(?:, tz=(?P<zone>[ -~]+))?\]", name)
-    if timestamp:
-        return pa.timestamp(timestamp["unit"], timestamp["zone"])
-    if re.fullmatch(r"duration\[(s|ms|us|ns)\]|time32\[(s|ms)\]|time64\[(us|ns)\]", name):
-        return pa.type_for_alias(name)
-    raise DataError(f"unknown type {name!r}")
+    Attributes:
+        arrow: The Arrow type.
+        name: What files and results call it.
+        family: Values can be compared within a family. None if it cannot be a feature's.
+        unit: Of a time, as NumPy names it; otherwise "".
+        public_dtype: Its own NumPy dtype.
+        storage_dtype: float32, float64, int32, int64 or uint64. Times are their integer ticks.
+        is_untyped: Whether the values were read from text, which does not tell 7 from "7".
+    """
 
+    arrow: pa.DataType
+    name: str
+    family: str | None
+    unit: str
+    public_dtype: np.dtype
+    storage_dtype: np.dtype
+    is_untyped: bool
 
-def family(dtype: pa.DataType) -> str | None:
-    """Values can be compared within a family. None for a type that cannot be a feature's."""
-    if isinstance(dtype, pa.BaseExtensionType):  # not all of those can be hashed for the cache
-        return None
-    return _family(dtype)
+    @staticmethod
+    def of(arrow_type: pa.DataType, is_untyped: bool = False) -> "ValueType":
+        value_type = _INSTANCES.get((arrow_type, is_untyped))
+        if value_type is None:
+            described = _described(arrow_type, is_untyped)
+            value_type = _INSTANCES.setdefault((arrow_type, is_untyped), described)
+        return value_type
 
+    @staticmethod
+    @functools.lru_cache(maxsize=256)
+    def named(name: str) -> "ValueType":
+        """A feature's type, by its `name`."""
+        value_type = ValueType.of_labels_named(name)
+        if value_type in (TEXT, MIXED) or value_type.is_untyped:
+            raise DataError(f"unknown type {name!r}")
+        return value_type
 
-@functools.lru_cache(maxsize=256)
-def _family(dtype: pa.DataType) -> str | None:
-    if dtype == NULL:
-        return "null"
-    if pa.types.is_integer(dtype) or pa.types.is_floating(dtype) or pa.types.is_boolean(dtype):
-        return "number"
-    if pa.types.is_timestamp(dtype) and dtype.tz:
-        return "zoned time"
-    if pa.types.is_timestamp(dtype) or pa.types.is_date(dtype):
-        return "local time"
-    if pa.types.is_time(dtype):
-        return "time of day"
-    return "duration" if pa.types.is_duration(dtype) else None
+    @staticmethod
+    def of_labels_named(name: str) -> "ValueType":
+        """Likewise for *labels*, which are keys and categories. They may be text, or untyped."""
+        bare_name = name.removeprefix(_UNTYPED)
+        timestamp = _TIMESTAMP.fullmatch(bare_name)
+        if bare_name in _ARROW_TYPES:
+            arrow_type = _ARROW_TYPES[bare_name]
+        elif timestamp:
+            arrow_type = pa.timestamp(timestamp["unit"], timestamp["zone"])
+        elif _OTHER_TIME.fullmatch(bare_name):
+            arrow_type = pa.type_for_alias(bare_name)
+        else:
+            raise DataError(f"unknown type {name!r}")
+        return ValueType.of(arrow_type, is_untyped=bare_name != name)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ValueType.of, (self.arrow, self.is_untyped)
 
-def unit(dtype: pa.DataType) -> str:
-    if pa.types.is_date(dtype):
-        return "D" if dtype == pa.date32() else "ms"
-    return str(dtype.unit)
+    def __repr__(self) -> str:
+        return self.name
 
+    @property
+    def tick(self) -> int:
+        """Nanoseconds in one step of a time; 1 for numbers."""
+        return _NANOSECONDS.get(self.unit, 1)
 
-def tick(dtype: pa.DataType) -> int:
-    """Nanoseconds in one step of a temporal type; 1 for numbers."""
-    return 1 if family(dtype) in ("number", "null", None) else _NANOSECONDS[unit(dtype)]
+    @property
+    def is_narrow_float(self) -> bool:
+        """Whether it is float32 or float16."""
+        return self.public_dtype.kind == "f" and self.public_dtype.itemsize < 8
 
+    def untyped(self) -> "ValueType":
+        return ValueType.of(self.arrow, is_untyped=True)
 
-@functools.lru_cache(maxsize=256)
-def public_dtype(dtype: pa.DataType) -> np.dtype:
-    if dtype == NULL:
-        return np.dtype(np.float64)
-    if dtype == CATEGORY:
-        return np.dtype(np.int64)
-    if family(dtype) == "number":
-        return np.dtype(_NAMES[dtype])
-    if family(dtype) in ("zoned time", "local time"):
-        return np.dtype(f"datetime64[{unit(dtype)}]")
-    return np.dtype(f"timedelta64[{unit(dtype)}]")
+    def typed(self) -> "ValueType":
+        return ValueType.of(self.arrow)
 
+    # Widening.
 
-@functools.lru_cache(maxsize=256)
-def storage_dtype(dtype: pa.DataType) -> np.dtype:
-    public = public_dtype(dtype)
-    if public.kind in "mM":
-        return np.dtype(np.int64)
-    if public == np.uint64:
-        return public
-    return np.promote_types(public, np.float32 if public.kind == "f" else np.int32)
+    def common(self, other: "ValueType") -> "ValueType":
+        """The type that values of both are converted to, where one summary takes them all."""
+        if self is other or other is NULL:
+            return self
+        if self is NULL:
+            return other
+        if self.family != other.family or self.family is None:
+            raise DataError(f"{self.name} values cannot be mixed with {other.name} values")
+        if self.family == "number":
+            are_integers = {self.public_dtype.kind, other.public_dtype.kind} <= {"i", "u"}
+            if are_integers and UINT64 in (self, other):
+                return UINT64
+            return ValueType.named(np.promote_types(self.public_dtype, other.public_dtype).name)
 
+        finer = min(self, other, key=lambda each: (each.tick, pa.types.is_date(each.arrow)))
+        if self.family == "zoned time" and self.arrow.tz != other.arrow.tz:
+            return ValueType.of(pa.timestamp(finer.unit, "UTC"))
+        if finer.arrow == pa.date64() and "s" in (self.unit, other.unit):
+            return ValueType.of(pa.timestamp("ms"))
+        return finer
 
-def to_public(data: np.ndarray, dtype: pa.DataType) -> np.ndarray:
-    return data.astype(public_dtype(dtype))
+    def common_label(self, other: "ValueType") -> "ValueType":
+        """The type of a column of keys or categories that has come in both. It may be `MIXED`."""
+        try:
+            common = self.typed().common(other.typed())
+        except DataError:
+            common = MIXED
+        are_numbers_and_booleans = BOOL in (self.typed(), other.typed()) and common is not BOOL
+        if are_numbers_and_booleans:  # as labels, true is not 1
+            common = MIXED
+        return common.untyped() if self.is_untyped or other.is_untyped else common
 
-
-def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
-    """The type that values of both types are converted to when they meet."""
-    if a == b or b == NULL:
-        return a
-    if a == NULL:
-        return b
-    if family(a) != family(b):
-        raise DataError(f"{name_of(a)} values cannot be mixed with {name_of(b)} values")
-    if family(a) == "number":
-        if pa.types.is_integer(a) and pa.types.is_integer(b) and pa.uint64() in (a, b):
-            return pa.uint64()
-        return pa.from_numpy_dtype(np.promote_types(public_dtype(a), public_dtype(b)))
-    finer = min(a, b, key=lambda dtype: (tick(dtype), pa.types.is_date(dtype)))
-    if family(a) == "zoned time" and a.tz != b.tz:
-        return pa.timestamp(finer.unit, "UTC")
-    return pa.timestamp("ms") if finer == pa.date64() and pa.timestamp("s") in (a, b) else finer
-
-
-def convert(data: np.ndarray, source: pa.DataType, target: pa.DataType) -> np.ndarray:
-    """Stored values in a type from `common_type`. A value that would change is an error."""
-    if source == target or not len(data):
-        return data.astype(storage_dtype(target), copy=False)
-    converted = data.astype(storage_dtype(target))
-    factor = tick(source) // tick(target)
-    if factor > 1:
-        changed = np.abs(converted) > np.iinfo(np.int64).max // factor
-        converted *= factor
-    elif data.dtype.kind == "f":
+    def convert(self, data: np.ndarray, target: "ValueType") -> np.ndarray:
+        """Stored values in a `common` type. A value that would change is an error."""
+        if self is target or not len(data):
+            return data.astype(target.storage_dtype, copy=False)
+        converted = data.astype(target.storage_dtype)
+        factor = self.tick // target.tick
+        if factor > 1:
+            changed = np.abs(converted) > np.iinfo(np.int64).max // factor
+            converted *= factor
+        elif data.dtype.kind == "f":
+            return converted
+        else:
+            with np.errstate(invalid="ignore"):
+                changed = (converted.astype(data.dtype) != data) | ((converted < 0) != (data < 0))
+        if changed.any():
+            value = self.to_public(data[changed][:1])[0]
+            raise DataError(
+                f"{self.name} and {target.name} values are mixed, and {value} cannot be "
+                f"{target.name} without changing; give the column one type"
+            )
         return converted
-    else:
+
+    def to_public(self, data: np.ndarray) -> np.ndarray:
+        return data.astype(self.public_dtype)
+
+    def to_floats(self, stored: np.ndarray) -> tuple[np.ndarray, int]:
+        """Numbers, and times in seconds, as float64; and how many of them that has rounded."""
+        if stored.dtype.kind == "f":
+            return stored.astype(np.float64), 0
+        second = 10**9
+        nanoseconds = self.tick if self.unit else second
+        if nanoseconds >= second:
+            whole = stored * (nanoseconds // second)
+            ticks_left = 0 * stored
+        else:
+            whole, ticks_left = np.divmod(stored, second // nanoseconds)
+        floats = whole + ticks_left / (second / nanoseconds)
         with np.errstate(invalid="ignore"):
-            changed = (converted.astype(data.dtype) != data) | ((converted < 0) != (data < 0))
-    if changed.any():
-        value = to_public(data[changed][:1], source)[0]
-        raise DataError(
-            f"{name_of(source)} and {name_of(target)} values are mixed, and {value} cannot be "
-            f"{name_of(target)} without changing; give the column one type"
+            keeps_whole = whole.astype(np.float64).astype(whole.dtype) == whole
+            keeps_ticks = np.rint((floats - whole) * 1e9 / nanoseconds) == ticks_left
+        return floats, int(np.count_nonzero(~(keeps_whole & keeps_ticks)))
+
+    # Order.
+
+    def from_sort_keys(self, sort_keys: np.ndarray) -> np.ndarray:
+        """The stored values that `to_sort_keys` was given."""
+        storage = self.storage_dtype
+        if storage.kind == "f":
+            return _mirrored(sort_keys.copy()).view(np.float64).astype(storage, copy=False)
+        if storage == np.uint64:
+            return (sort_keys ^ _SIGN).view(storage)
+        return sort_keys.astype(storage)
+
+    def rounds(self, other: "ValueType") -> bool:
+        """Whether a value of the other type stands for the nearest one of this, where they meet.
+
+        A float32 has lost the digits that would tell it from such a value.
+        """
+        if not self.is_narrow_float or other.family != "number":
+            return False
+        return not np.can_cast(other.public_dtype, self.public_dtype)
+
+    @np.errstate(over="ignore")
+    def nearest(self, numbers: np.ndarray) -> np.ndarray:
+        """For a type of floats: the stored value that is nearest to each number."""
+        return numbers.astype(self.public_dtype).astype(self.storage_dtype, copy=False)
+
+    def thresholds(self, boundaries: np.ndarray, target: "ValueType") -> np.ndarray:
+        """For each of some rising boundaries, the least stored value of `target` that reaches it.
+
+        Boundaries that no value reaches are dropped.
+        """
+        if self.rounds(target):
+            return FLOAT64.rounded_up(self.least_rounding_to(boundaries), target)
+        return self.rounded_up(boundaries, target)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def least_rounding_to(self, stored: np.ndarray) -> np.ndarray:
+        """For narrow floats: the least float64 whose `nearest` is each of them."""
+        narrow = stored.astype(self.public_dtype)
+        previous = np.nextafter(narrow, self.public_dtype.type(-np.inf))
+        # For rounding, infinity lies one more step beyond the largest float.
+        beyond = 2.0 ** np.finfo(self.public_dtype).maxexp
+        upper = narrow.astype(np.float64).clip(-beyond, beyond)
+        lower = previous.astype(np.float64).clip(-beyond, beyond)
+        middle = (lower + upper) / 2
+        tie_goes_up = middle.astype(self.public_dtype) == narrow
+        least = np.where(tie_goes_up, middle, np.nextafter(middle, np.inf))
+        return np.where(narrow == -np.inf, -np.inf, least)
+
+    def range_rounding_to(self, value: float) -> tuple[float, float]:
+        """For a narrow float: the least and the greatest float64 whose `nearest` it is."""
+        least, least_of_opposite = self.least_rounding_to(np.array([value, -value])).tolist()
+        return least, -least_of_opposite
+
+    def rounded_up(self, rising: np.ndarray, target: "ValueType") -> np.ndarray:
+        """Each value as the least stored one of `target` that is not below it, if there is one."""
+        dtype = target.storage_dtype
+        if NULL in (self, target) or not len(rising):
+            return np.empty(0, dtype)
+        if self is target:
+            return rising
+        if self.family != target.family:
+            raise DataError(f"{target.name} values cannot be compared with {self.name} ones")
+
+        exact = rising.tolist()  # Python compares integers with floats without rounding either
+        if dtype.kind == "f":
+            with np.errstate(over="ignore"):
+                nearest = rising.astype(dtype)
+                next_up = np.nextafter(nearest, dtype.type(np.inf))
+            was_rounded_down = list(map(operator.lt, nearest.tolist(), exact))
+            return np.where(was_rounded_down, next_up, nearest)
+
+        if self.unit:
+            exact = [_divided_up(ticks * self.tick, target.tick) for ticks in exact]
+        limits = np.iinfo(dtype)
+        held = [math.ceil(max(value, limits.min)) for value in exact if value <= limits.max]
+        return np.array(held, dtype)
+
+    # Equality.
+
+    def stored(self, value: Any) -> int | float | None:
+        """A JSON value as this type stores it, or None if it cannot. A float is rounded to fit."""
+        if self.storage_dtype.kind == "f":
+            nearest = float(self.nearest(np.array(float(value))))
+            has_overflowed = math.isinf(nearest) and not math.isinf(float(value))
+            return None if has_overflowed else nearest
+        try:
+            return int(self.from_json([value]).astype(self.storage_dtype)[0])
+        except DataError:
+            return None
+
+    @functools.cache  # noqa: B019 - instances are never freed anyway
+    def meeting(self, other: "ValueType") -> "Meeting":
+        """How keys or categories of this type are compared with those of the other."""
+        ours = self.typed()
+        theirs = other.typed()
+        narrow = [each for each in (ours, theirs) if each.is_narrow_float and ours is not theirs]
+        return Meeting(
+            reads_text=self.is_untyped or other.is_untyped,
+            floats=min(narrow, key=lambda each: each.public_dtype.itemsize, default=None),
+            dates_are_times=ours.family == theirs.family == "local time",
         )
-    return converted
+
+    # Spelling.
+
+    def to_json(self, values: np.ndarray) -> list[Any]:
+        """JSON values for an array in the public dtype."""
+        return literals.to_json(values, self.family, self.unit)
+
+    def from_json(self, items: list[Any]) -> np.ndarray:
+        """The inverse of `to_json`. Anything that the type cannot hold exactly is an error."""
+        try:
+            return literals.from_json(items, self.family, self.unit, self.public_dtype)
+        except (ValueError, TypeError, KeyError, OverflowError, AttributeError):
+            raise DataError(f"not a list of {self.name} values: {str(items)[:80]}") from None
 
 
-def to_floats(stored: np.ndarray, dtype: pa.DataType) -> tuple[np.ndarray, int]:
-    """Numbers, and times in seconds, as float64; and how many of them that has rounded."""
-    if stored.dtype.kind == "f":
-        return stored.astype(np.float64), 0
-    second = 10**9
-    nanoseconds = second if family(dtype) in ("number", None) else tick(dtype)
-    if nanoseconds >= second:
-        whole = stored * (nanoseconds // second)
-        ticks_left = 0 * stored
-    else:
-        whole, ticks_left = np.divmod(stored, second // nanoseconds)
-    floats = whole + ticks_left / (second / nanoseconds)
-    with np.errstate(invalid="ignore"):
-        keeps_whole = whole.astype(np.float64).astype(whole.dtype) == whole
-        keeps_ticks = np.rint((floats - whole) * 1e9 / nanoseconds) == ticks_left
-    return floats, int(np.count_nonzero(~(keeps_whole & keeps_ticks)))
+class Meeting(NamedTuple):
+    """Two keys or categories that are not equal still meet if this gives the same for both.
+
+    Attributes:
+        reads_text: Whether text stands for what it would as a cell of a text file.
+        floats: The narrow type that fractions are rounded to, if there is one.
+        dates_are_times: Whether a date stands for its midnight.
+    """
+
+    reads_text: bool
+    floats: ValueType | None
+    dates_are_times: bool
+
+    def __call__(self, label: Any) -> Any:
+        """From a JSON value to another."""
+        if self.reads_text and type(label) is str:
+            label = spelling.read(label)
+        if type(label) is str and (self.dates_are_times or self.reads_text):
+            return label.removesuffix(spelling.MIDNIGHT)
+        if self.floats and type(label) is float:
+            return float(self.floats.nearest(np.array(label)))
+        return label
+
+
+def family(arrow_type: pa.DataType) -> str | None:
+    """The `ValueType.family` of any Arrow type."""
+    if isinstance(arrow_type, pa.BaseExtensionType):  # not all of those can be hashed for the cache
+        return None
+    return _family(arrow_type)
 
 
 def scalar(value: Any) -> Any:
@@ -178,18 +351,66 @@ def to_sort_keys(data: np.ndarray) -> np.ndarray:
     return data.astype(np.int64)
 
 
-def from_sort_keys(sort_keys: np.ndarray, dtype: pa.DataType) -> np.ndarray:
-    storage = storage_dtype(dtype)
-    if storage.kind == "f":
-        return _mirrored(sort_keys.copy()).view(np.float64).astype(storage, copy=False)
-    if storage == np.uint64:
-        return (sort_keys ^ _SIGN).view(storage)
-    return sort_keys.astype(storage)
-
-
 def _mirrored(bits: np.ndarray) -> np.ndarray:
     """Mirrors the bits of negative floats in place, since those rise as the float falls."""
     for start in range(0, len(bits), 1 << 15):  # within the cache
         block = bits[start : start + (1 << 15)]
         block ^= (block >> 63) & ~_SIGN
     return bits
+
+
+def _divided_up(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+@functools.lru_cache(maxsize=256)
+def _family(dtype: pa.DataType) -> str | None:
+    if dtype == pa.null():
+        return "null"
+    if pa.types.is_integer(dtype) or pa.types.is_floating(dtype) or pa.types.is_boolean(dtype):
+        return "number"
+    if pa.types.is_timestamp(dtype) and dtype.tz:
+        return "zoned time"
+    if pa.types.is_timestamp(dtype) or pa.types.is_date(dtype):
+        return "local time"
+    if pa.types.is_time(dtype):
+        return "time of day"
+    return "duration" if pa.types.is_duration(dtype) else None
+
+
+def _described(arrow_type: pa.DataType, is_untyped: bool) -> ValueType:
+    name = _NAMES.get(arrow_type) or str(arrow_type)
+    its_family = family(arrow_type)
+    unit = getattr(arrow_type, "unit", "")
+    if pa.types.is_date(arrow_type):
+        unit = "D" if arrow_type == pa.date32() else "ms"
+
+    if its_family in ("zoned time", "local time"):
+        public = np.dtype(f"datetime64[{unit}]")
+    elif unit:
+        public = np.dtype(f"timedelta64[{unit}]")
+    elif its_family == "number":
+        public = np.dtype(name)
+    else:  # categories are stored as their numbers
+        public = np.dtype(np.float64 if its_family == "null" else np.int64)
+
+    if unit:
+        storage = np.dtype(np.int64)
+    elif public == np.uint64:
+        storage = public
+    else:
+        storage = np.promote_types(public, np.float32 if public.kind == "f" else np.int32)
+    prefix = _UNTYPED if is_untyped else ""
+    return ValueType(arrow_type, prefix + name, its_family, unit, public, storage, is_untyped)
+
+
+NULL = ValueType.of(pa.null())  # of a column that has had no value
+BOOL = ValueType.of(pa.bool_())
+INT64 = ValueType.of(pa.int64())
+UINT64 = ValueType.of(pa.uint64())
+FLOAT64 = ValueType.of(pa.float64())
+CATEGORY = ValueType.of(_ARROW_TYPES["category"])  # of a categorical feature
+# Only for keys and categories.
+TEXT = ValueType.of(_ARROW_TYPES["text"])
+MIXED = ValueType.of(_ARROW_TYPES["mixed"])  # values of several types, or nested ones
+UNKNOWN = NULL.untyped()  # a file has not said

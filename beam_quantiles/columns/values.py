@@ -12,23 +12,24 @@ import pyarrow.compute as pc
 
 from beam_quantiles import limits
 from beam_quantiles.columns import encodings, types
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError, UsageError, warn
 from beam_quantiles.kernels import segments
 
 TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 _NESTED = (list, tuple, set, dict, np.ndarray)
 _STORED_AS_IS = {
-    np.dtype(name): types.from_name(name)
+    np.dtype(name): ValueType.named(name)
     for name in ("float32", "float64", "int32", "int64", "uint64")
 }
-_PLAIN = {dtype.id for dtype in _STORED_AS_IS.values()}
+_PLAIN = {dtype.arrow.id for dtype in _STORED_AS_IS.values()}
 
 
 class Values(NamedTuple):
     """Values in their storage dtype, in the shape they came in."""
 
     data: np.ndarray
-    type: pa.DataType
+    type: ValueType
     missing: np.ndarray | None = None  # True for null and NaN; None where nothing is missing
     rows: np.ndarray | None = None  # for values pooled from lists, the row that each came from
 
@@ -170,12 +171,12 @@ def _mixed_times(items: Any) -> pa.Array:
         else:
             raise DataError(f"the values are not all of one type: found {item!r} among times")
         by_position[position] = time
-        dtype = types.common_type(dtype, time.type)
+        dtype = dtype.common(time.type)
 
     ticks = np.zeros(len(items), np.int64)
     missing = np.ones(len(items), bool)
     for position, time in by_position.items():
-        [ticks[position]] = types.convert(time.data, time.type, dtype)
+        [ticks[position]] = time.type.convert(time.data, dtype)
         missing[position] = False
     return to_arrow(Values(ticks, dtype, missing))
 
@@ -183,10 +184,10 @@ def _mixed_times(items: Any) -> pa.Array:
 def to_arrow(values: Values) -> pa.Array:
     if values.type == types.NULL:
         return pa.nulls(len(values.data))
-    if types.family(values.type) == "number":
-        return pa.array(types.to_public(values.data, values.type), mask=values.missing)
-    ticks = values.data.astype(f"i{values.type.byte_width}")
-    return pa.array(ticks, mask=values.missing).view(values.type)
+    if values.type.family == "number":
+        return pa.array(values.type.to_public(values.data), mask=values.missing)
+    ticks = values.data.astype(f"i{values.type.arrow.byte_width}")
+    return pa.array(ticks, mask=values.missing).view(values.type.arrow)
 
 
 def is_list(dtype: pa.DataType) -> bool:
@@ -212,7 +213,7 @@ def is_single_type(dtype: pa.DataType) -> bool:
 def as_floats(values: Any, what: str) -> np.ndarray:
     """Numbers as float64, with NaN for null."""
     parsed = as_values(values)
-    if types.family(parsed.type) not in ("number", "null") or parsed.rows is not None:
+    if parsed.type.family not in ("number", "null") or parsed.rows is not None:
         raise UsageError(f"{what} must be plain numbers")
     floats = np.asarray(parsed.data, np.float64)
     return floats if parsed.missing is None else np.where(parsed.missing, np.nan, floats)
@@ -307,13 +308,13 @@ def _from_numpy(array: Any) -> Values:
         raise DataError(f"expected numbers or times, not {contents}")
 
     if kind in "mM":
-        dtype = _arrow_time_type(array.dtype)
-        times = array.astype(types.public_dtype(dtype), copy=False)
+        dtype = _time_type(array.dtype)
+        times = array.astype(dtype.public_dtype, copy=False)
         data = times.view(np.int64)
         is_nan = np.isnat(times)
     else:
-        dtype = types.from_name(array.dtype.name)
-        data = array.astype(types.storage_dtype(dtype), copy=False)
+        dtype = ValueType.named(array.dtype.name)
+        data = array.astype(dtype.storage_dtype, copy=False)
         is_nan = np.isnan(data) if kind == "f" else None
 
     if is_nan is not None:
@@ -321,14 +322,14 @@ def _from_numpy(array: Any) -> Values:
     return Values(data, dtype, missing if missing is not None and missing.any() else None)
 
 
-def _arrow_time_type(dtype: np.dtype) -> pa.DataType:
+def _time_type(dtype: np.dtype) -> ValueType:
     """Arrow has no unit between the second and the day, and none above."""
     unit, _ = np.datetime_data(dtype)
     if dtype.kind == "M" and unit in ("Y", "M", "W", "D"):
-        return pa.date32()
+        return ValueType.named("date32")
     if unit in ("W", "D", "h", "m", "generic"):
         unit = "s"
-    return types.from_name(f"{'timestamp' if dtype.kind == 'M' else 'duration'}[{unit}]")
+    return ValueType.named(f"{'timestamp' if dtype.kind == 'M' else 'duration'}[{unit}]")
 
 
 def _from_arrow(array: pa.Array | pa.ChunkedArray) -> Values:
@@ -347,18 +348,19 @@ def _from_arrow(array: pa.Array | pa.ChunkedArray) -> Values:
     if types.family(dtype) is None:
         example = "".join(f" such as {item!r}" for item in array.drop_null()[:1].to_pylist())
         raise DataError(f"expected numbers or times, not {encodings.describe(dtype)}{example}")
-    if dtype == types.NULL:
-        return Values(np.zeros(len(array)), dtype, np.ones(len(array), bool))
+    value_type = ValueType.of(dtype)
+    if value_type is types.NULL:
+        return Values(np.zeros(len(array)), value_type, np.ones(len(array), bool))
     if pa.types.is_floating(dtype):
         return as_values(array.to_numpy(zero_copy_only=False))
-    if types.family(dtype) != "number":
+    if value_type.family != "number":
         array = array.view(pa.int32() if dtype.byte_width == 4 else pa.int64())
     missing = None
     if array.null_count:
         missing = array.is_null().to_numpy(zero_copy_only=False)
         array = array.fill_null(False if dtype == pa.bool_() else 0)
     data = array.to_numpy(zero_copy_only=False)
-    return Values(data.astype(types.storage_dtype(dtype), copy=False), dtype, missing)
+    return Values(data.astype(value_type.storage_dtype, copy=False), value_type, missing)
 
 
 def _from_decimals(array: pa.Array) -> pa.Array:

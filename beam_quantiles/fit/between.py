@@ -24,16 +24,16 @@ def moved(results: ResultTable) -> ResultTable:
     lowest = results.min.copy()
     highest = results.max.copy()
     is_moved = np.zeros(len(results), bool)
-    for arrow_type, rows in results.by_type():
-        if types.family(arrow_type) != "number":
+    for value_type, rows in results.by_type():
+        if value_type.family != "number":
             continue
-        min_floats = types.from_sort_keys(np.ascontiguousarray(results.min), arrow_type) * 1.0
-        max_floats = types.from_sort_keys(np.ascontiguousarray(results.max), arrow_type) * 1.0
-        if not pa.types.is_floating(arrow_type):
+        min_floats = value_type.from_sort_keys(np.ascontiguousarray(results.min)) * 1.0
+        max_floats = value_type.from_sort_keys(np.ascontiguousarray(results.max)) * 1.0
+        if value_type.public_dtype.kind != "f":
             rows &= np.maximum(-min_floats, max_floats) < 2.0**52
         mask = rows.repeat(results.sizes)
-        lower = types.from_sort_keys(results.previous[mask], arrow_type)
-        upper = types.from_sort_keys(results.values[mask], arrow_type)
+        lower = value_type.from_sort_keys(results.previous[mask])
+        upper = value_type.from_sort_keys(results.values[mask])
         values[mask] = types.to_sort_keys(shortest_between(lower, upper))
         lowest[rows] = types.to_sort_keys(min_floats[rows])
         highest[rows] = types.to_sort_keys(max_floats[rows])
@@ -42,7 +42,7 @@ def moved(results: ResultTable) -> ResultTable:
     float64_code = len(results.dtypes)
     return dataclasses.replace(
         results,
-        dtypes=[*results.dtypes, Dtype(pa.float64())],
+        dtypes=[*results.dtypes, Dtype(types.FLOAT64)],
         dtype_codes=np.where(is_moved, float64_code, results.dtype_codes),
         values=values,
         previous=ResultTable.empty().previous,

@@ -14,6 +14,7 @@ import numpy as np
 from beam_quantiles.apply.bucketizer import Bucketizer
 from beam_quantiles.columns import sparse, special, types
 from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError, about
 from beam_quantiles.fit import evidence
 from beam_quantiles.fit.query import Query
@@ -284,13 +285,13 @@ def _range_of(rows: Feature | None, fitted: Feature, count: int) -> tuple[Any, A
 
     Whole numbers and times are rounded outwards; a range that they cannot hold is None.
     """
-    kind = types.from_name(fitted.type)
+    kind = ValueType.named(fitted.type)
     if rows is None and fitted.absent == "zero" and count:
         return 0, 0  # every row left the entry out
     if rows is None or rows.min is None or kind in (types.NULL, types.CATEGORY):
         return None, None
-    dtype = types.public_dtype(kind)
-    ends = np.array([rows.min, rows.max], types.public_dtype(types.from_name(rows.type)))
+    dtype = kind.public_dtype
+    ends = np.array([rows.min, rows.max], ValueType.named(rows.type).public_dtype)
     with np.errstate(all="ignore"):
         if dtype.kind == "f" or ends.dtype == dtype:
             rounded = ends.astype(dtype)

@@ -7,13 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from beam_quantiles.columns import types
 from beam_quantiles.columns.feature_table import Finder
 from beam_quantiles.errors import DataError, warn
 from beam_quantiles.fit import distances
 from beam_quantiles.fit.query import Query, facts_of
 from beam_quantiles.kernels import segments
 from beam_quantiles.results.table import COUNTS, FACTS, SIDES, DriftTable
-from beam_quantiles.sketch import absences, categories
+from beam_quantiles.sketch import absences, categories, entries
 from beam_quantiles.sketch.merge import in_common_dtypes
 from beam_quantiles.sketch.table import SummaryTable
 
@@ -171,8 +172,31 @@ def _in_common_types(reference: SummaryTable, current: SummaryTable) -> list[Sum
     both = SummaryTable.concat([reference.compacted(), current.compacted()])
     side_by_side = both.take(np.arange(num_rows).reshape(2, -1).T.ravel())
     if not is_categorical:
+        side_by_side = _in_narrower_floats(side_by_side)
         side_by_side = in_common_dtypes(side_by_side, np.arange(0, num_rows + 1, 2))
     return [side_by_side.take(np.arange(side, num_rows, 2)) for side in (0, 1)]
+
+
+def _in_narrower_floats(pairs: SummaryTable) -> SummaryTable:
+    """Where neighbouring rows hold floats of two widths, the wider is rounded to the narrower."""
+    partners = np.arange(len(pairs)) ^ 1
+    values = pairs.values.copy()
+    dtypes = list(pairs.dtypes)
+    dtype_codes = pairs.dtype_codes.copy()
+    for narrow_type, is_narrow in pairs.by_type():
+        for code, wide in enumerate(pairs.dtypes):
+            if wide.type.public_dtype.kind != "f" or not narrow_type.rounds(wide.type):
+                continue
+            rows = (pairs.dtype_codes == code) & (is_narrow & (pairs.sizes > 0))[partners]
+            is_rounded = rows.repeat(pairs.sizes)
+            floats = wide.type.from_sort_keys(values[is_rounded])
+            values[is_rounded] = types.to_sort_keys(narrow_type.nearest(floats))
+            dtype_codes[rows] = len(dtypes)
+            dtypes.append(wide._replace(type=narrow_type))
+    if len(dtypes) == len(pairs.dtypes):
+        return pairs
+    rounded = dataclasses.replace(pairs, values=values, dtypes=dtypes, dtype_codes=dtype_codes)
+    return rounded.with_entries(entries.with_ties_joined(rounded.entries()))
 
 
 def _missing_shares(summaries: SummaryTable) -> np.ndarray:

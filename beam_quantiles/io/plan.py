@@ -95,14 +95,14 @@ class Plan:
         Whole numbers with leading zeros are text, unless they are among `numbers`.
         """
         numbers = set(numbers)
-        dtypes = dict.fromkeys(self.names, types.NULL)
+        dtypes = dict.fromkeys(self.names, pa.null())
         for source in reversed(self.sources):
-            dtypes |= {name: dtype for name, dtype in source.types.items() if dtype != types.NULL}
+            dtypes |= {name: dtype for name, dtype in source.types.items() if dtype != pa.null()}
             for name, cell_type in source.cell_types.items():
                 if cell_type.padded and name not in numbers:
                     dtypes[name] = pa.string()
         for name, column in self.partitions.items():
-            if dtypes[name] == types.NULL:
+            if dtypes[name] == pa.null():
                 dtypes[name] = column.type
         return dtypes
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from beam_quantiles.columns import types
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError, about
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
@@ -31,12 +32,12 @@ def settle(name: str, holders: Holders, as_number: bool) -> pa.DataType:
             cell_type.check_unambiguous(name)
         source.cell_types[name] = cell_type
 
-    common = types.NULL
+    common = pa.null()
     first_path = ""  # of a file with values
     for source, dtype in holders:
         if name in source.cell_types:
             dtype = source.cell_types[name].dtype
-        if common == types.NULL:
+        if common == pa.null():
             first_path = source.file.path
         try:
             common = _common_type(common, dtype)
@@ -96,16 +97,16 @@ def partition_columns(files: Sequence[File], options: ReadOptions) -> dict[str, 
 
 
 def _common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:
-    if first == types.NULL:
+    if first == pa.null():
         return second
-    if second in (first, types.NULL):
+    if second in (first, pa.null()):
         return first
     if pa.types.is_dictionary(first):
         first = first.value_type
     if pa.types.is_dictionary(second):
         second = second.value_type
     if types.family(first) and types.family(second):
-        return types.common_type(first, second)
+        return ValueType.of(first).common(ValueType.of(second)).arrow
     return promoted([first, second])
 
 

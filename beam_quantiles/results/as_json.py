@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import numpy as np
-import pyarrow as pa
 
-from beam_quantiles.columns import keys, literals, types
+from beam_quantiles.columns import keys, types
 from beam_quantiles.columns import special as specials
 from beam_quantiles.columns.features import Place
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError, UsageError, about
 from beam_quantiles.results.feature import (
     DRIFT_FIELDS,
@@ -42,26 +42,26 @@ def document(start: dict[str, Any], list_name: str, entries: Iterable[Entry]) ->
 
 def to_entry(feature: Feature, values_name: str) -> Entry:
     """`values_name` says what its values are: "boundaries" or "quantiles"."""
-    arrow_type = types.from_name(feature.type)
+    value_type = ValueType.named(feature.type)
     entry: Entry = {"name": feature.name}
     if feature.key:
         entry["key"] = feature.key
     entry["type"] = feature.type
-    if arrow_type == types.CATEGORY:
+    if value_type == types.CATEGORY:
         entry["categories"] = feature.values
     else:
-        entry[values_name] = literals.to_json(feature.values, arrow_type)
+        entry[values_name] = value_type.to_json(feature.values)
     if feature.bounds is not None:
-        entry["low"] = literals.to_json(feature.bounds[0], arrow_type)
-        entry["high"] = literals.to_json(feature.bounds[1], arrow_type)
+        entry["low"] = value_type.to_json(feature.bounds[0])
+        entry["high"] = value_type.to_json(feature.bounds[1])
     if feature.special:
         entry["special"] = feature.special
         entry["special_count"] = feature.special_count
 
     entry |= {"count": feature.count, "missing": feature.missing, "min": None, "max": None}
     if feature.min is not None:
-        ends = np.array([feature.min, feature.max], types.public_dtype(arrow_type))
-        entry["min"], entry["max"] = literals.to_json(ends, arrow_type)
+        ends = np.array([feature.min, feature.max], value_type.public_dtype)
+        entry["min"], entry["max"] = value_type.to_json(ends)
     entry["rank_error"] = feature.rank_error
     if feature.invalid_weights:
         entry["invalid_weights"] = feature.invalid_weights
@@ -73,12 +73,12 @@ def to_entry(feature: Feature, values_name: str) -> Entry:
 
 def checksum_of_buckets(feature: Feature) -> str:
     """A checksum that changes with any edit that moves a value to another bucket."""
-    arrow_type = types.from_name(feature.type)
-    if arrow_type == types.CATEGORY:
+    value_type = ValueType.named(feature.type)
+    if value_type == types.CATEGORY:
         edges = [sorted(keys.encode([each]) for each in bucket) for bucket in feature.values]
     else:
-        boundaries = np.asarray(feature.values, types.public_dtype(arrow_type))
-        edges = literals.to_json(boundaries, arrow_type)
+        boundaries = np.asarray(feature.values, value_type.public_dtype)
+        edges = value_type.to_json(boundaries)
     text = json.dumps([edges, feature.special or []])
     return f"{zlib.crc32(text.encode()):08x}"
 
@@ -127,15 +127,15 @@ def checked_categories(buckets: Any, special: list[Any]) -> list[list[Any]]:
 
 def _from_entry(entry: Entry, values_name: str, position: int) -> Feature:
     name = entry["name"]
-    arrow_type = types.from_name(_field(entry, "type", str))
+    value_type = ValueType.named(_field(entry, "type", str))
     special = _checked_special(_field(entry, "special", list, []), name, types.NULL)
     values: Any
-    if arrow_type == types.CATEGORY and values_name == "boundaries":
+    if value_type == types.CATEGORY and values_name == "boundaries":
         values = checked_categories(_field(entry, "categories", list), special)
     else:
-        values = _read_values(entry, values_name, arrow_type)
-        _checked_special(special, name, arrow_type)
-    lowest, highest = _read_range(entry, arrow_type)
+        values = _read_values(entry, values_name, value_type)
+        _checked_special(special, name, value_type)
+    lowest, highest = _read_range(entry, value_type)
     place, absent = _read_place(entry, position)
 
     count = _field(entry, "count", int, 0)
@@ -155,7 +155,7 @@ def _from_entry(entry: Entry, values_name: str, position: int) -> Feature:
     }
     return Feature(
         name,
-        types.name_of(arrow_type),
+        value_type.name,
         values,
         count=count,
         missing=missing,
@@ -168,26 +168,26 @@ def _from_entry(entry: Entry, values_name: str, position: int) -> Feature:
         _place=place,
         special=special or None,
         special_count=special_count,
-        bounds=_read_bounds(entry, values, arrow_type) if has_bounds else None,
+        bounds=_read_bounds(entry, values, value_type) if has_bounds else None,
         **evidence,
     )
 
 
-def _read_values(entry: Entry, values_name: str, arrow_type: pa.DataType) -> np.ndarray:
-    values = literals.from_json(_field(entry, values_name, list), arrow_type)
+def _read_values(entry: Entry, values_name: str, value_type: ValueType) -> np.ndarray:
+    values = value_type.from_json(_field(entry, values_name, list))
     falls = values_name == "boundaries" and (values[1:] < values[:-1]).any()
     has_nan = (values != values).any()
-    has_no_order = arrow_type == types.CATEGORY or (arrow_type == types.NULL and len(values))
+    has_no_order = value_type == types.CATEGORY or (value_type == types.NULL and len(values))
     if falls or has_nan or has_no_order:
         raise DataError(f"its {values_name} are not in rising order")
     return values
 
 
-def _read_range(entry: Entry, arrow_type: pa.DataType) -> tuple[Any, Any]:
+def _read_range(entry: Entry, value_type: ValueType) -> tuple[Any, Any]:
     ends = [entry.get("min"), entry.get("max")]
-    if ends == [None, None] or arrow_type == types.CATEGORY:
+    if ends == [None, None] or value_type == types.CATEGORY:
         return None, None
-    lowest, highest = literals.from_json(ends, arrow_type)
+    lowest, highest = value_type.from_json(ends)
     return types.scalar(lowest), types.scalar(highest)
 
 
@@ -206,10 +206,10 @@ def _read_place(entry: Entry, position: int) -> tuple[Place, str | None]:
 def _read_bounds(
     entry: Entry,
     quantiles: np.ndarray,
-    arrow_type: pa.DataType,
+    value_type: ValueType,
 ) -> tuple[np.ndarray, np.ndarray]:
-    low = literals.from_json(_field(entry, "low", list), arrow_type)
-    high = literals.from_json(_field(entry, "high", list), arrow_type)
+    low = value_type.from_json(_field(entry, "low", list))
+    high = value_type.from_json(_field(entry, "high", list))
     same_length = len(low) == len(high) == len(quantiles)
     if not same_length or (low > quantiles).any() or (quantiles > high).any():
         raise DataError('its quantiles do not lie between its "low" and "high"')
@@ -240,9 +240,9 @@ def _is_float(value: Any) -> bool:
     return isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63)
 
 
-def _checked_special(values: Any, name: str, arrow_type: pa.DataType) -> list[Any]:
+def _checked_special(values: Any, name: str, value_type: ValueType) -> list[Any]:
     try:
-        return specials.of_column(specials.checked({name: values}), name, arrow_type)
+        return specials.of_column(specials.checked({name: values}), name, value_type)
     except UsageError as error:
         raise DataError(str(error).replace(f"special[{name!r}]", '"special"')) from None
 

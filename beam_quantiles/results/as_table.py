@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import keys, types
+from beam_quantiles.columns import keys
 from beam_quantiles.columns.feature_table import is_given
 from beam_quantiles.errors import warn
 from beam_quantiles.kernels import segments
@@ -56,7 +56,7 @@ class _Columns:
         if window is not None:
             for name, micros in zip(WINDOW_COLUMNS, window, strict=True):
                 self.arrays[name] = pa.repeat(pa.scalar(micros, _TIME), len(results))
-        type_names = pa.array([types.name_of(dtype.type) for dtype in results.dtypes], pa.string())
+        type_names = pa.array([dtype.type.name for dtype in results.dtypes], pa.string())
         self.arrays["feature"] = results.row_names
         self.arrays["type"] = type_names.take(results.dtype_codes)
         self.arrays["count"] = _array(results.count)

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from beam_quantiles.columns import keys, types
 from beam_quantiles.columns.feature_table import Dtype, is_given, labels_of
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.kernels import segments
 from beam_quantiles.results.feature import Feature, FeatureDrift, evidence_of
 from beam_quantiles.results.table import SIDES, DriftTable, ResultTable
@@ -98,7 +99,7 @@ def table_of(rows: Sequence[tuple[str, Feature]]) -> ResultTable:
         return ResultTable.empty()
     features = [feature for _, feature in rows]
     labels = labels_of(
-        [(key, feature._place, Dtype(types.from_name(feature.type))) for key, feature in rows]
+        [(key, feature._place, Dtype(ValueType.named(feature.type))) for key, feature in rows]
     )
     category_codes: dict[str, int] = {}
     values = [_values_of(feature, category_codes) for feature in features]
@@ -124,10 +125,10 @@ def table_of(rows: Sequence[tuple[str, Feature]]) -> ResultTable:
     return _with_drift(table, drifts) if drifts else table
 
 
-def _decoded(table: ResultTable, arrow_type: pa.DataType) -> _Decoded:
+def _decoded(table: ResultTable, value_type: ValueType) -> _Decoded:
     @np.errstate(all="ignore")
     def public(sort_keys: np.ndarray) -> np.ndarray:
-        array = types.to_public(types.from_sort_keys(sort_keys, arrow_type), arrow_type).view()
+        array = value_type.to_public(value_type.from_sort_keys(sort_keys)).view()
         array.flags.writeable = False
         return array
 
@@ -137,7 +138,7 @@ def _decoded(table: ResultTable, arrow_type: pa.DataType) -> _Decoded:
 
     values = public(table.values)
     return _Decoded(
-        type_name=types.name_of(arrow_type),
+        type_name=value_type.name,
         values=values,
         low=public(table.low) if is_given(table.low) else values,
         high=public(table.high) if is_given(table.high) else values,
@@ -169,9 +170,9 @@ def _drift_fields(table: DriftTable) -> list[dict[str, Any]]:
 
 
 def _sort_keys(values: Any, type_name: str) -> np.ndarray:
-    arrow_type = types.from_name(type_name)
-    public = np.asarray(values, types.public_dtype(arrow_type))
-    return types.to_sort_keys(public.astype(types.storage_dtype(arrow_type)))
+    value_type = ValueType.named(type_name)
+    public = np.asarray(values, value_type.public_dtype)
+    return types.to_sort_keys(public.astype(value_type.storage_dtype))
 
 
 def _values_of(feature: Feature, category_codes: dict[str, int]) -> np.ndarray:

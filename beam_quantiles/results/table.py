@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from beam_quantiles.columns import types
 from beam_quantiles.columns.feature_table import FeatureTable, is_given, per_row, per_value
 from beam_quantiles.kernels import segments
 from beam_quantiles.sketch import absences
@@ -100,10 +99,10 @@ class ResultTable(FeatureTable):
         """
         floats = np.zeros(len(sort_keys))
         num_rounded = 0
-        for arrow_type, rows in self.by_type():
+        for value_type, rows in self.by_type():
             mask = rows.repeat(sizes)
-            stored = types.from_sort_keys(sort_keys[mask], arrow_type)
-            floats[mask], rounded_here = types.to_floats(stored, arrow_type)
+            stored = value_type.from_sort_keys(sort_keys[mask])
+            floats[mask], rounded_here = value_type.to_floats(stored)
             num_rounded += rounded_here
         return floats, num_rounded
 

@@ -136,7 +136,7 @@ def completed(table: SummaryTable, absent: str) -> SummaryTable:
 
 def sort_keys_of_zero(dtypes: Sequence[Dtype]) -> np.ndarray:
     """For each dtype, the sort key of its 0."""
-    zeros = [np.zeros(1, types.storage_dtype(dtype.type)) for dtype in dtypes]
+    zeros = [np.zeros(1, dtype.type.storage_dtype) for dtype in dtypes]
     return np.array([types.to_sort_keys(zero)[0] for zero in zeros], np.int64)
 
 
@@ -210,7 +210,7 @@ def _zeros(table: SummaryTable, count: np.ndarray, weight: np.ndarray) -> Summar
     """For each row with a `count`, a summary of so many zeros."""
     rows = np.flatnonzero(count)
     # A feature that never had a value has no type yet, so its zeros are whole numbers.
-    whole_number_dtypes = [dtype._replace(type=pa.int64()) for dtype in table.dtypes]
+    whole_number_dtypes = [dtype._replace(type=types.INT64) for dtype in table.dtypes]
     dtypes = [*table.dtypes, *whole_number_dtypes]
     dtype_codes = table.dtype_codes[rows] + len(table.dtypes) * (table.count[rows] == 0)
     return SummaryTable(

@@ -19,6 +19,7 @@ from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.feature_table import Dtype
 from beam_quantiles.columns.features import Place
 from beam_quantiles.columns.grouping import Column, Grouping, LeftOut
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError, about, warn
 from beam_quantiles.kernels import segments, threads
 from beam_quantiles.sketch import absences, categories, coverage, entries
@@ -38,7 +39,7 @@ class _Summarised(NamedTuple):
     """What one thread made of some of a batch's columns."""
 
     table: SummaryTable
-    column_types: list[tuple[str, pa.DataType]]
+    column_types: list[tuple[str, ValueType]]
     may_be_sparse: bool  # a column is, or has only nulls and so may be in other rows
     num_values: int  # also those that went to sketches
 
@@ -63,7 +64,7 @@ class Collector:
         self._buffer = MergeBuffer([] if start is None else [start])
         self._sketches: dict[tuple[str, str], tuple[str, Place, Sketch]] = {}  # by key and name
         self._table = start  # all of those as one, kept until more is added
-        self._types_by_column: dict[str, set[pa.DataType]] = {}
+        self._types_by_column: dict[str, set[ValueType]] = {}
         self._total_weight = 0.0  # of all that is in the buffer
         self._not_yet_noted = start  # looking at it can wait until more is added
 
@@ -144,7 +145,7 @@ class Collector:
         if has_mixed_types or names_may_collide or weight_may_overflow:
             self.table()
 
-    def _queue(self, part: SummaryTable, column_types: list[tuple[str, pa.DataType]]) -> None:
+    def _queue(self, part: SummaryTable, column_types: list[tuple[str, ValueType]]) -> None:
         if self._not_yet_noted is not None:
             self._take_note(self._not_yet_noted, _column_types(self._not_yet_noted))
             self._not_yet_noted = None
@@ -156,16 +157,16 @@ class Collector:
             # it is known.
             self.table()
 
-    def _take_note(self, part: SummaryTable, column_types: list[tuple[str, pa.DataType]]) -> bool:
+    def _take_note(self, part: SummaryTable, column_types: list[tuple[str, ValueType]]) -> bool:
         """Notes a part's weight and types. Says whether a known column has come in a new type."""
         with np.errstate(over="ignore"):
             self._total_weight += float(part.total_weight.sum())
-        text_types = [(name, pa.string()) for name in part.text_columns]
+        text_types = [(name, types.TEXT) for name in part.text_columns]
         has_a_new_type = False
-        for name, arrow_type in column_types + text_types:
-            seen = self._types_by_column.setdefault(name, {arrow_type})
-            has_a_new_type |= arrow_type not in seen
-            seen.add(arrow_type)
+        for name, value_type in column_types + text_types:
+            seen = self._types_by_column.setdefault(name, {value_type})
+            has_a_new_type |= value_type not in seen
+            seen.add(value_type)
         return has_a_new_type
 
     def _find_features(self, batch: Batch) -> tuple[list[Place], dict[str, str]]:
@@ -323,7 +324,7 @@ class Collector:
         columns = [column for _, column in placed_columns]
         num_segments = [len(column.key) for column in columns]
         all_features, feature_codes = _features_of(places, columns)
-        codes_by_type: dict[pa.DataType, int] = {}
+        codes_by_type: dict[ValueType, int] = {}
         type_codes = [codes_by_type.setdefault(each.type, len(codes_by_type)) for each in columns]
         options = self.options
 
@@ -383,7 +384,7 @@ def _features_of(places: list[Place], columns: list[Column]) -> tuple[pa.Array, 
     return pa.concat_arrays(arrays), np.concatenate(codes, dtype=np.int32)
 
 
-def _column_types(table: SummaryTable) -> list[tuple[str, pa.DataType]]:
+def _column_types(table: SummaryTable) -> list[tuple[str, ValueType]]:
     """Each of the user's columns, with each type that its rows have."""
     num_dtypes = max(len(table.dtypes), 1)
     pairs, _ = segments.renumbered(

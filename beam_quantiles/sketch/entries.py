@@ -261,6 +261,16 @@ def prune(
     return Entries(kept.searchsorted(offsets), values[kept], *kept_weights)
 
 
+def with_ties_joined(entries: Entries) -> Entries:
+    """Entries whose values were rounded, with neighbours that have become equal as one."""
+    offsets, values, *weights = entries.filled()
+    starts_a_run = segments.run_starts(values)
+    starts_a_run[offsets[:-1][segments.sizes(offsets) > 0]] = True
+    runs = np.append(np.flatnonzero(starts_a_run), len(values))
+    joined_weights = [segments.sums(column, runs) for column in weights]
+    return Entries(runs.searchsorted(offsets), values[runs[:-1]], *joined_weights)
+
+
 def running_sums(weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """The cumulative weights in each segment."""
     return np.asarray(kernels.choose(0).running_sums(weights, offsets))

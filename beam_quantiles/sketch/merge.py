@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from beam_quantiles.columns import features, types
 from beam_quantiles.columns.feature_table import Dtype, is_given
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError, about
 from beam_quantiles.kernels import segments
 from beam_quantiles.sketch import categories, entries
@@ -103,8 +104,8 @@ def converted(
             rows = np.flatnonzero(is_converted & (table.positions == position))
             span = segments.ranges(table.offsets[rows], table.sizes[rows])
             with about(_column_of(table, rows[0])):
-                old_values = types.from_sort_keys(values[span], source)
-                values[span] = types.to_sort_keys(types.convert(old_values, source, target))
+                old_values = source.from_sort_keys(values[span])
+                values[span] = types.to_sort_keys(source.convert(old_values, target))
     return dataclasses.replace(table, dtypes=dtypes, dtype_codes=dtype_codes, values=values)
 
 
@@ -120,17 +121,17 @@ def in_common_dtypes(table: SummaryTable, group_offsets: np.ndarray) -> SummaryT
     if (table.dtype_codes == table.dtype_codes[first_rows][group_of_row]).all():
         return table
 
-    arrow_types, type_codes = _common_types(table, group_offsets)
+    value_types, type_codes = _common_types(table, group_offsets)
     epsilons = np.maximum.reduceat(table.epsilons, first_rows)
     tails = np.maximum.reduceat(table.tails, first_rows)
     # A complex number is the quickest way to have NumPy find distinct pairs.
     promises, promise_codes = np.unique(epsilons + 1j * tails, return_inverse=True)
 
     codes_by_dtype: dict[Dtype, int] = {}
-    dtype_codes = np.empty((len(arrow_types), len(promises)), np.int32)
-    for type_code, arrow_type in enumerate(arrow_types):
+    dtype_codes = np.empty((len(value_types), len(promises)), np.int32)
+    for type_code, value_type in enumerate(value_types):
         for promise_code, promise in enumerate(promises.tolist()):
-            dtype = Dtype(arrow_type, epsilon=promise.real, tails=promise.imag)
+            dtype = Dtype(value_type, epsilon=promise.real, tails=promise.imag)
             dtype_code = codes_by_dtype.setdefault(dtype, len(codes_by_dtype))
             dtype_codes[type_code, promise_code] = dtype_code
     group_dtype_codes = dtype_codes[type_codes, promise_codes]
@@ -140,7 +141,7 @@ def in_common_dtypes(table: SummaryTable, group_offsets: np.ndarray) -> SummaryT
 def _common_types(
     table: SummaryTable,
     group_offsets: np.ndarray,
-) -> tuple[list[pa.DataType], np.ndarray]:
+) -> tuple[list[ValueType], np.ndarray]:
     """Some types, and which of them each group needs. A row without values follows the others."""
     group_of_row = segments.owners(group_offsets)
     has_values = table.sizes > 0
@@ -149,10 +150,10 @@ def _common_types(
     has_negative = np.zeros(len(table), bool)
     has_negative[has_values] = table.values[table.offsets[:-1][has_values]] < 0
 
-    arrow_types = [types.NULL]
+    value_types = [types.NULL]
     type_codes = np.zeros(len(group_offsets) - 1, np.int64)
-    for arrow_type, has_type in table.by_type():
-        if arrow_type == pa.uint64():
+    for value_type, has_type in table.by_type():
+        if value_type == types.UINT64:
             has_negative[has_type] = False  # the sign of their sort keys is not theirs
         for code_so_far in np.unique(type_codes[group_of_row[has_type & has_a_say]]).tolist():
             rows = np.flatnonzero(has_type & has_a_say & (type_codes[group_of_row] == code_so_far))
@@ -160,14 +161,14 @@ def _common_types(
                 rows = rows[has_values[rows]]
             if len(rows):
                 with about(_column_of(table, rows[0])):
-                    arrow_types.append(types.common_type(arrow_types[code_so_far], arrow_type))
-                type_codes[group_of_row[rows]] = len(arrow_types) - 1
+                    value_types.append(value_types[code_so_far].common(value_type))
+                type_codes[group_of_row[rows]] = len(value_types) - 1
 
-    is_unsigned = np.array([arrow_type == pa.uint64() for arrow_type in arrow_types])
+    is_unsigned = np.array([value_type == types.UINT64 for value_type in value_types])
     needs_a_sign = is_unsigned[type_codes] & (segments.count(has_negative, group_offsets) > 0)
-    arrow_types.append(pa.int64())
-    type_codes[needs_a_sign] = len(arrow_types) - 1
-    return arrow_types, type_codes
+    value_types.append(types.INT64)
+    type_codes[needs_a_sign] = len(value_types) - 1
+    return value_types, type_codes
 
 
 def _merge_groups(table: SummaryTable, group_offsets: np.ndarray) -> SummaryTable:

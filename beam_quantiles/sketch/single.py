@@ -5,10 +5,10 @@ import math
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from beam_quantiles import kernels
 from beam_quantiles.columns import types
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError
 from beam_quantiles.kernels import segments
 from beam_quantiles.sketch import entries
@@ -53,7 +53,7 @@ class Sketch:
         count: int = 0,
         missing: int = 0,
         invalid_weights: int = 0,
-        dtype: pa.DataType = types.NULL,
+        dtype: ValueType = types.NULL,
         kept: Entries = _NOTHING,
         tails: float = entries.NO_TAILS,
         missing_weight: float = 0.0,  # NaN if it is not known
@@ -73,7 +73,7 @@ class Sketch:
         self._waiting = 0  # their number
         self._flushed: Entries | None = kept  # all three as one, kept from one query to the next
 
-    def add(self, values: np.ndarray, dtype: pa.DataType, weights: np.ndarray | None) -> None:
+    def add(self, values: np.ndarray, dtype: ValueType, weights: np.ndarray | None) -> None:
         """Adds values that are all present, with positive weights. On an error nothing is added."""
         total = self._total_with(len(values) if weights is None else _sum(weights))
         values = self._admit(values, dtype)
@@ -123,7 +123,7 @@ class Sketch:
         """The minimum for 0, and the maximum for -1."""
         if not self.count:
             return None
-        [value] = types.to_public(self.flushed().values[[position]], self.type)
+        [value] = self.type.to_public(self.flushed().values[[position]])
         return types.scalar(value)
 
     @property
@@ -137,7 +137,7 @@ class Sketch:
             raise DataError(OVERFLOW)
         return total
 
-    def _admit(self, data: np.ndarray, dtype: pa.DataType) -> np.ndarray:
+    def _admit(self, data: np.ndarray, dtype: ValueType) -> np.ndarray:
         """Brings the summary and new values to one type, or raises and changes nothing."""
         if dtype is self.type or dtype == self.type:
             return data
@@ -146,14 +146,14 @@ class Sketch:
         if not self.count:
             self.type = dtype
             return data
-        common = types.common_type(self.type, dtype)
-        if common == pa.uint64() and min(self.end(0), data.min().item()) < 0:
-            common = pa.int64()
+        common = self.type.common(dtype)
+        if common == types.UINT64 and min(self.end(0), data.min().item()) < 0:
+            common = types.INT64
 
         def converted(values: np.ndarray) -> np.ndarray:
-            return types.convert(values, self.type, common)
+            return self.type.convert(values, common)
 
-        data = types.convert(data, dtype, common)
+        data = dtype.convert(data, common)
         if common != self.type:
             blocks = [(converted(values), weights) for values, weights in self._blocks]
             parts = [part._replace(values=converted(part.values)) for part in self._parts]

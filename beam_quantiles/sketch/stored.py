@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from beam_quantiles import kernels
 from beam_quantiles.columns import types
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError
 from beam_quantiles.kernels import reference
 from beam_quantiles.sketch.entries import NO_TAILS, Entries
@@ -70,7 +71,7 @@ def to_bytes(sketch: Sketch) -> bytes:
     else:
         flags, payload = _compressed(words, sketch.total_weight)
 
-    type_name = types.name_of(sketch.type).encode()
+    type_name = sketch.type.name.encode()
     head = _HEAD.pack(
         sketch.epsilon,
         sketch.total_weight,
@@ -193,8 +194,8 @@ def _decoded(head: _Head, payload: bytes, dtype: np.dtype) -> Entries:
 
 
 @functools.lru_cache(maxsize=256)
-def _type_named(name: bytes) -> tuple[pa.DataType, np.dtype]:
-    dtype = types.from_name(name.decode())
+def _type_named(name: bytes) -> tuple[ValueType, np.dtype]:
+    dtype = ValueType.named(name.decode())
     if dtype == types.CATEGORY:
         raise ValueError("categories have no quantiles")
-    return dtype, types.storage_dtype(dtype)
+    return dtype, dtype.storage_dtype

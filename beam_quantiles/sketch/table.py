@@ -138,7 +138,7 @@ class SummaryTable(FeatureTable):
             for row in range(len(chunk)):
                 dtype = chunk.dtypes[chunk.dtype_codes[row]]
                 span = np.s_[kept.offsets[row] : kept.offsets[row + 1]]
-                values = types.from_sort_keys(kept.values[span], dtype.type)
+                values = dtype.type.from_sort_keys(kept.values[span])
                 weights = kept.weight[span], kept.above[span], kept.below[span]
                 yield Sketch(
                     dtype.epsilon,

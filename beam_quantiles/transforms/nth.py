@@ -19,6 +19,7 @@ from beam_quantiles.columns.batch import (
     is_row,
     names_of,
 )
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import is_feature_type, is_list
 from beam_quantiles.errors import DataError, UsageError
 from beam_quantiles.transforms import rowwise, schemas, sources
@@ -76,7 +77,8 @@ class NthElementFn(rowwise.RowwiseFn):
             return {self._output: Any}
         try:
             item_types = [_item_type(dtypes[name]) for name in self._columns or _comparable(dtypes)]
-            return {self._output: schemas.hint_of(functools.reduce(types.common_type, item_types))}
+            common = functools.reduce(ValueType.common, map(ValueType.of, item_types))
+            return {self._output: schemas.hint_of(common.arrow)}
         except (UsageError, DataError):  # if the rows are as declared, they will give the error
             return {self._output: Any}
 
@@ -121,7 +123,7 @@ def _check(schema: pa.Schema, n: int, columns: Sequence[str] | None, output: str
     check_schema(schema, names)
     check_new_columns([output], schema.names)
     dtypes = [encodings.plain_type(encodings.type_of(schema.field(name))) for name in names]
-    if n >= len(dtypes) and not any(is_list(dtype) or dtype == types.NULL for dtype in dtypes):
+    if n >= len(dtypes) and not any(is_list(dtype) or dtype == pa.null() for dtype in dtypes):
         raise UsageError(
             f"n counts from 0, so must be below the number of columns, {len(dtypes)}, not {n}"
         )

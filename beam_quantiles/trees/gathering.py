@@ -8,7 +8,7 @@ import numpy as np
 
 from beam_quantiles.apply.bucketizer import Bucketizer
 from beam_quantiles.apply.searching import ColumnSearch
-from beam_quantiles.columns import features, sparse, types, wire
+from beam_quantiles.columns import features, sparse, wire
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.errors import DataError, UsageError, about, listing
 from beam_quantiles.kernels import threads
@@ -258,7 +258,7 @@ def _as_matrix(batch: Batch, name: str) -> np.ndarray:
             lengths = np.bincount(values.rows, minlength=batch.num_rows)
             if (lengths != lengths[0]).any():
                 raise DataError("its lists differ in length")
-        if types.family(values.type) not in ("number", "null"):
+        if values.type.family not in ("number", "null"):
             raise DataError("gradients and hessians must be numbers")
     floats = values.data.astype(np.float64)
     if values.missing is not None:

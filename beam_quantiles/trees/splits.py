@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from beam_quantiles.columns import literals, types
+from beam_quantiles.columns import types
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.kernels import segments
 from beam_quantiles.results import as_json, as_table
 from beam_quantiles.trees import gain
@@ -312,8 +313,8 @@ def _threshold_in_json(split: Split) -> Any:
     is_plain_number = type(threshold) in (int, float) and math.isfinite(threshold)
     if threshold is None or is_plain_number:
         return threshold
-    arrow_type = types.from_name(split.type)
-    [literal] = literals.to_json(np.array([threshold], types.public_dtype(arrow_type)), arrow_type)
+    value_type = ValueType.named(split.type)
+    [literal] = value_type.to_json(np.array([threshold], value_type.public_dtype))
     return literal
 
 
@@ -321,9 +322,9 @@ def _threshold_as_float(split: Split) -> float | None:
     """A time is in seconds."""
     if isinstance(split.threshold, float | None):
         return split.threshold
-    arrow_type = types.from_name(split.type)
-    threshold = np.array([split.threshold], types.public_dtype(arrow_type))
-    stored = threshold.astype(types.storage_dtype(arrow_type))
-    floats, rounded = types.to_floats(stored, arrow_type)
+    value_type = ValueType.named(split.type)
+    threshold = np.array([split.threshold], value_type.public_dtype)
+    stored = threshold.astype(value_type.storage_dtype)
+    floats, rounded = value_type.to_floats(stored)
     as_table.warn_of_rounding(rounded)
     return float(floats[0])

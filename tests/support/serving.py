@@ -158,6 +158,10 @@ def _truth(feature, x, kind, encode, missing):
         return None
     special, counted = feature.special or [], feature.type == "category"
     special = [float(np.float32(v)) if kind == pa.float32() else v for v in special]
+    exact_x = x
+    if feature.type == "float32" and x is not None:
+        with np.errstate(over="ignore"):
+            x, *special = (float(np.float32(v)) for v in (x, *special))
     edges = (
         feature.values
         if counted
@@ -186,7 +190,7 @@ def _truth(feature, x, kind, encode, missing):
     # Those are large enough for seconds to be rounded.
     unit = 10**6 if kind == TIMES["zoned"] else 1
     low, width = edges[bucket - 1] / unit, edges[bucket] / unit - edges[bucket - 1] / unit
-    return (bucket - 1 + ((x / unit - low) / width if 0 < width < math.inf else 0)) / (
+    return (bucket - 1 + (max(exact_x / unit - low, 0) / width if 0 < width < math.inf else 0)) / (
         len(edges) - 1
     )
 

@@ -27,7 +27,7 @@ def test_float32_and_float64_land_alike(supervised):
         first, second = (np.array(cuts.apply(table).columns[31:]) for table in (narrow, wide))
         changed.append((first != second).any(axis=0).sum())
         fitted.append(first)
-    assert changed[1] == 0 and (changed[0] > 50 if supervised else changed[0] == 133)
+    assert changed == [0, 0]
     np.testing.assert_array_equal(*fitted)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import encodings, literals, types
+from beam_quantiles.columns import encodings, types
 from beam_quantiles.columns.values import as_values
 from beam_quantiles.io.text.cell_types import matches
 from beam_quantiles.io.text.numerals import is_number
@@ -95,7 +95,7 @@ def _as_text(column: pa.Array) -> pa.Array:
         return pa.array([raw and _bytes_text(raw) for raw in column.to_pylist()], pa.string())
     if pa.types.is_timestamp(dtype) or pa.types.is_duration(dtype):
         values = as_values(column)
-        cells = literals.to_json(types.to_public(values.data, values.type), values.type)
+        cells = values.type.to_json(values.type.to_public(values.data))
         return pa.array(cells, pa.string(), mask=values.missing)
     return column.cast(pa.string())
 

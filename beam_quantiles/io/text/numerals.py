@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import types
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.text.cell_types import TEXT, CellType, matches
 
@@ -144,7 +144,7 @@ def check_no_large_integers(bad_cells: pa.Array, dtype: pa.DataType) -> None:
     for cell in bad_cells.filter(is_long).to_pylist():
         if -(2**63) <= int(cell) < 2**64:
             integer = np.array([int(cell)])
-            types.convert(integer, pa.from_numpy_dtype(integer.dtype), dtype)
+            ValueType.named(integer.dtype.name).convert(integer, ValueType.of(dtype))
 
 
 def _vote_on_point(marked: pa.Array) -> tuple[str | None, str | None]:

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles.columns import types
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.text import dates, spans
 from beam_quantiles.io.text.cell_types import CellType
@@ -58,7 +59,7 @@ def convert(text: pa.Array, cell_type: CellType) -> Converted:
     valid = times.valid & (times.zoned == is_zoned)
     dtype = _dtype_for(times, valid, cell_type.dtype)
 
-    tick = types.tick(dtype)
+    tick = ValueType.of(dtype).tick
     ticks_per_second = _SECOND // tick
     most_seconds = (2**63 - 1) // max(ticks_per_second, 1)
     out_of_range = valid & (np.abs(times.seconds) >= most_seconds)
@@ -94,8 +95,9 @@ def _dtype_for(times: dates.Times, valid: np.ndarray, dtype: pa.DataType) -> pa.
     """A type as fine as the digits, unless nanoseconds are all zero and would overflow."""
     digits = times.digits[valid].max(initial=-1)
     if digits >= 0:
-        dtype = types.common_type(dtype, _in_unit(dtype, _unit_for(digits)))
-    if types.unit(dtype) != "ns":
+        as_written = ValueType.of(_in_unit(dtype, _unit_for(digits)))
+        dtype = ValueType.of(dtype).common(as_written).arrow
+    if ValueType.of(dtype).unit != "ns":
         return dtype
     are_far = (np.abs(times.seconds[valid]) >= _MOST_SECONDS_IN_NANOSECONDS).any()
     need_nanoseconds = (times.nanoseconds % 1000).any()

@@ -1,0 +1,86 @@
+"""What a cell of a text file stands for, as a key or a category.
+
+A text file has no types. A cell that a program would write for a number or a boolean is that
+value. Any other is text, so `02134`, `1.10` and `+7` stay as they are written.
+"""
+
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+INTEGER = r"-?(0|[1-9]\d{0,19})"
+# What a spreadsheet would run. Our CSV files put an apostrophe before such a cell.
+FORMULA = r"[\t\r]|\s*(?:[=@]|[-+].*[^-\s])"
+MIDNIGHT = "T00:00:00"
+_BOOLEANS = {
+    **dict.fromkeys(["true", "True", "TRUE"], True),
+    **dict.fromkeys(["false", "False", "FALSE"], False),
+}
+
+
+def fraction_pattern(point: str = ".") -> str:
+    """The regular expression of a float as programs write it, such as 1.5, 2.0 or 1e-05."""
+    positional = rf"-?(0|[1-9]\d{{0,14}})[{point}](0|\d*[1-9])"
+    scientific = rf"-?[1-9]([{point}](0|\d*[1-9]))?[eE][-+][12]?\d?\d"
+    return f"({positional}|{scientific})"
+
+
+_INTEGER = re.compile(INTEGER, re.ASCII)
+_FRACTION = re.compile(fraction_pattern(), re.ASCII)
+_FORMULA = re.compile(FORMULA)
+
+
+def read(cell: str) -> int | float | bool | str:
+    """The value that a cell stands for."""
+    if _INTEGER.fullmatch(cell):
+        return int(cell)
+    if _FRACTION.fullmatch(cell):
+        number = float(cell)
+        return int(number) if number.is_integer() else number
+    return _BOOLEANS.get(cell, unescaped(cell))
+
+
+def unescaped(cell: str) -> str:
+    """The cell without the apostrophe that keeps a spreadsheet from running it."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
+
+
+def usual_cells(value: Any) -> list[str]:
+    """The commonest cells that `read` as a value."""
+    if isinstance(value, bool):
+        return [cell for cell, boolean in _BOOLEANS.items() if boolean is value]
+    if isinstance(value, int):
+        return [cell for cell in (str(value), f"{value}.0") if read(cell) == value]
+    if isinstance(value, float):
+        return list(dict.fromkeys([repr(value), np.format_float_positional(value)]))
+    return [value, f"'{value}"] if _FORMULA.match(value) else [value]
+
+
+def blurred(keys: pa.Array) -> pa.Array:
+    """The texts of keys, changed so that any two which could meet are equal.
+
+    Some that never meet become equal too, so this only narrows a search.
+    """
+    characters = keys.buffers()[-1].to_pybytes() if len(keys) else b""
+    if b'"' in characters:
+        keys = pc.ascii_lower(pc.replace_substring(keys, '"', ""))
+    for ignored in ("'", MIDNIGHT.lower()):
+        if ignored[-3:].encode() in characters:
+            keys = pc.replace_substring(keys, ignored, "")
+    may_have_floats = any(mark in characters for mark in (b".", b"e-", b"e+", b"E-", b"E+"))
+    return _with_floats_rounded(keys) if may_have_floats else keys
+
+
+def _with_floats_rounded(keys: pa.Array) -> pa.Array:
+    """The keys with each float in them written as its nearest float32 is."""
+    without_brackets = pc.utf8_slice_codeunits(keys, 1, -1)
+    lists = pc.split_pattern(without_brackets, ",")
+    parts = pc.replace_substring_regex(lists.flatten(), r"^(-?\d+)\.0$", r"\1")
+    is_float = pc.match_substring_regex(parts, f"^{fraction_pattern()}$")
+    nearest = parts.filter(is_float).cast(pa.float64()).cast(pa.float32(), safe=False)
+    parts = pc.replace_with_mask(parts, is_float, nearest.cast(pa.string()))
+    joined = pc.binary_join(pa.ListArray.from_arrays(lists.offsets, parts), ",")
+    return pc.binary_join_element_wise("[", joined, "]", "")
