@@ -17,6 +17,10 @@ os.environ["PYTHONPATH"] = os.pathsep.join(str(ROOT / folder) for folder in ("te
 os.environ["NO_GCE_CHECK"] = os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--full-matrix", action="store_true", help="every path of test_matrix.py")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Of a test that is marked `sampled(n)`, all cases but every n-th are `slow`."""

@@ -10,8 +10,8 @@ from beam_quantiles.apply import buckets
 from beam_quantiles.apply.bucketizer import BUCKET_NUMBERS, Bucketizer
 from beam_quantiles.apply.encoding import Encoding
 from beam_quantiles.apply.row import RowServer
+from beam_quantiles.columns import labels, types
 from beam_quantiles.columns import special as specials
-from beam_quantiles.columns import types
 from beam_quantiles.columns.batch import Batch, Names, as_mapping, is_row, names_of
 from beam_quantiles.columns.features import Place
 from beam_quantiles.errors import UsageError, about, extra_needed
@@ -52,7 +52,8 @@ class Boundaries(Results):
             _feature_by_hand(Place(position, name), values, special_values)
             for position, (name, values) in enumerate(boundaries.items())
         ]
-        self._hold_features(features)
+        categorical = [feature.name for feature in features if feature.type == "category"]
+        self._hold_features(features, dict.fromkeys(categorical, types.MIXED.name))
 
     def apply(
         self,
@@ -107,7 +108,13 @@ class Boundaries(Results):
         bucketizer = self._bucketizer_for((encode, missing, names_of(columns, "columns")))
         with extra_needed("sql"):
             from beam_quantiles.apply import sql
-        return sql.select(bucketizer, dialect, table)
+        fitted_columns = self._table.row_columns.unique().to_pylist()
+        return sql.select(bucketizer, dialect, table, fitted_columns)
+
+    def _stated_types(self) -> dict[str, Any]:
+        needed = labels.needed_types(self._table, self.by)
+        names = {column: label_type.name for column, label_type in needed.items()}
+        return {"column_types": names} if names else {}
 
     def _bucketizer(
         self,

@@ -10,6 +10,7 @@ from beam_quantiles.fit import pairing
 from beam_quantiles.results import as_json
 from beam_quantiles.results.feature import Feature
 from beam_quantiles.sketch import rollups
+from beam_quantiles.sketch.meaning import HOW_TO_GIVE
 from beam_quantiles.sketch.table import SummaryTable
 
 
@@ -57,7 +58,9 @@ def compare(reference: FeatureSummaries, current: FeatureSummaries, num_buckets:
         if not isinstance(side, FeatureSummaries):
             raise UsageError(f"compare takes two FeatureSummaries, not a {type(side).__name__}")
     if reference.special != current.special and reference and current:
-        raise UsageError("cannot compare summaries that differ in their special values")
+        does_not_say = any(side._table.meaning.special is None for side in (reference, current))
+        advice = f"; {HOW_TO_GIVE.format('special')}" if does_not_say else ""
+        raise UsageError(f"cannot compare summaries that differ in their special values{advice}")
 
     by = current.by if set(current.by) <= set(reference.by) else reference.by
     before = _comparable(reference, by)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from beam_quantiles.api.quantile_summary import QuantileSummary
 from beam_quantiles.api.results import FeatureQuantiles
 from beam_quantiles.columns import special as specials
 from beam_quantiles.columns.batch import Batch, Names, names_of
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import UsageError, about
 from beam_quantiles.fit import summary_rows
 from beam_quantiles.fit.accuracy import check_probabilities
@@ -26,7 +27,8 @@ from beam_quantiles.sketch import absences, categories, rollups, stored_sets
 from beam_quantiles.sketch.collector import Collector
 from beam_quantiles.sketch.coverage import NO_SHARED_ROWS, Coverage
 from beam_quantiles.sketch.entries import NO_TAILS
-from beam_quantiles.sketch.options import Options
+from beam_quantiles.sketch.meaning import Meaning
+from beam_quantiles.sketch.options import ABSENT_BY_DEFAULT, Options
 from beam_quantiles.sketch.table import SummaryTable
 
 
@@ -61,7 +63,7 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         weight: str | None = None,
         by: Names = None,
         epsilon: float | None = None,
-        absent: str = "missing",
+        absent: str = ABSENT_BY_DEFAULT,
         categorical: Names = None,
         special: Any = None,
         tails: float | None = None,
@@ -115,7 +117,7 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         On an error nothing is added.
         """
         batch = Batch.of(table, self._options.others)
-        lacking = [name for name in self._options.named if name not in batch.names]
+        lacking = [name for name in self._options.named if not batch.has(name)]
         batch.require(name for name in lacking if name not in self)
         self._add_batch(batch)
 
@@ -158,7 +160,7 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         return self._of(options, rollups.by_fewer_keys(self._table, self.by, options.by))
 
     def to_arrow(self) -> pa.Table:
-        """A row for each key and feature, whose `summary` is the bytes of a `QuantileSummary`."""
+        """A row for each key and feature, whose `summary` `QuantileSummary.from_bytes` reads."""
         tabulated = summary_rows.to_arrow(self._table, self.by, self.absent, sort_keys=True)
         as_table.warn_of_rounding(tabulated.num_rounded)
         return tabulated.table
@@ -184,7 +186,8 @@ class FeatureSummaries(Keyed[QuantileSummary]):
             return cls.from_bytes(storage.read(path))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self.to_bytes(), self._table.coverage, self._table.from_table)
+        table = self._table
+        return _unpickled, (self.to_bytes(), table.coverage, tuple(table.meaning), table.from_table)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, FeatureSummaries) and self._contents() == other._contents()
@@ -199,7 +202,7 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         found_categorical: tuple[str, ...] = ()
         if is_categorical.any():
             found_categorical = rollups.source_columns(table.filter(is_categorical))
-        promised = options.replace(
+        promised = options.following(table.meaning).replace(
             epsilon=float(table.epsilons.max(initial=options.epsilon)),
             tails=float(table.tails[is_numeric].max(initial=options.tails)) or NO_TAILS,
             categorical=tuple(dict.fromkeys(options.categorical + found_categorical)),
@@ -249,8 +252,10 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         self._hold(collector)
 
     def _contents(self) -> bytes:
-        """What they hold, whichever windows it came from."""
-        table = dataclasses.replace(self._table, coverage=NO_SHARED_ROWS)
+        """What they hold, whichever windows and kinds of file it came from."""
+        table = dataclasses.replace(
+            self._table, coverage=NO_SHARED_ROWS, key_types=(), category_types={}
+        )
         return stored_sets.to_bytes(self._options, table)
 
     def _options_after_merging(self, other: "FeatureSummaries") -> Options:
@@ -313,6 +318,9 @@ class FeatureSummaries(Keyed[QuantileSummary]):
     def _keys(self) -> Collection[str]:
         return self._rows_by_key
 
+    def _key_types(self) -> Sequence[ValueType]:
+        return self._table.key_types
+
     def _names(self) -> Collection[str]:
         return self._names_under_any_key
 
@@ -327,8 +335,12 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         return self._of(self._options, self._table.take(self._rows_by_key[key]).compacted())
 
 
-def _unpickled(data: bytes, coverage: Coverage, from_table: bool) -> FeatureSummaries:
+def _unpickled(
+    data: bytes, coverage: Coverage, meaning: tuple[Any, ...], from_table: bool
+) -> FeatureSummaries:
     """A pane stays a pane through a shuffle. One that a user has stored stands for its window."""
     options, table = stored_sets.from_bytes(data)
-    table = dataclasses.replace(table, coverage=coverage, from_table=from_table)
+    table = dataclasses.replace(
+        table, coverage=coverage, meaning=Meaning(*meaning), from_table=from_table
+    )
     return FeatureSummaries._holding(options, table)

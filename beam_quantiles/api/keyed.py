@@ -1,9 +1,12 @@
 """What summaries and results have in common: something for each feature, under each key."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
-from beam_quantiles.columns import keys
+import pyarrow as pa
+
+from beam_quantiles.columns import keys, matching
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import UsageError, listing
 
 View = TypeVar("View")
@@ -15,6 +18,9 @@ class Keyed(Mapping[str, View]):
     by: tuple[str, ...]
 
     def _keys(self) -> Collection[str]:
+        raise NotImplementedError
+
+    def _key_types(self) -> Sequence[ValueType]:
         raise NotImplementedError
 
     def _names(self) -> Collection[str]:
@@ -39,9 +45,14 @@ class Keyed(Mapping[str, View]):
         if len(values) != len(self.by):
             raise UsageError(f"a key has one value for each of: {listing(self.by) or 'no columns'}")
         key = keys.encode(values)
-        if key not in self._keys():
+        if key in self._keys():
+            return self._part(key)
+        known = pa.array(list(self._keys()), pa.string())
+        given_types = [keys.type_of(value) for value in values]
+        [position] = matching.find(pa.array([key]), given_types, known, self._key_types())
+        if position < 0:
             raise KeyError(keys.decode(key, self.by))
-        return self._part(key)
+        return self._part(known[position].as_py())
 
     def groups(self) -> list[Self]:
         """One part for each key, in the keys' order."""

@@ -8,7 +8,7 @@ from beam_quantiles.apply import buckets
 from beam_quantiles.columns.values import as_values, usable_weights, weights_for
 from beam_quantiles.errors import DataError, check_epsilon, check_tails
 from beam_quantiles.fit.accuracy import check_probabilities
-from beam_quantiles.sketch import entries, ranks, stored
+from beam_quantiles.sketch import entries, ranks, stored, summary_cells
 from beam_quantiles.sketch.entries import Entries
 from beam_quantiles.sketch.options import DEFAULT_EPSILON
 from beam_quantiles.sketch.single import Sketch
@@ -165,8 +165,8 @@ class QuantileSummary:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "QuantileSummary":
-        """Reads what `to_bytes` wrote. Damaged bytes raise `DataError`."""
-        return cls._of(stored.from_bytes(data))
+        """Reads what `to_bytes` wrote, or a table's `summary`. Damaged bytes raise `DataError`."""
+        return cls._of(stored.from_bytes(summary_cells.summary_in(data)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self.to_bytes(),)

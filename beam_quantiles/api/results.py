@@ -13,7 +13,8 @@ import pyarrow as pa
 
 from beam_quantiles import storage
 from beam_quantiles.api.keyed import Keyed
-from beam_quantiles.columns import keys
+from beam_quantiles.columns import keys, labels
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError, UsageError, about
 from beam_quantiles.kernels import segments
 from beam_quantiles.results import as_json, as_table, conversion, union
@@ -58,15 +59,14 @@ class Results(Keyed[Any]):
 
     def to_json(self) -> str:
         """Strict JSON, with one feature on each line."""
-        entries = (as_json.to_entry(each, self._VALUES_NAME) for each in self._each_feature())
-        return as_json.document(self._header(), "features", entries)
+        return self._document(self._header() | self._stated_types())
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
         """Reads what `to_json` wrote. Anything malformed raises `DataError`."""
         document, features = as_json.parse(text, cls._FORMAT, cls._VALUES_NAME)
         results = cls()
-        results._hold_features(features)
+        results._hold_features(features, document.get("column_types", {}))
         results._read_header(document)
         return results
 
@@ -81,7 +81,10 @@ class Results(Keyed[Any]):
         storage.write(path, self.to_json().encode())
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, type(self)) and self.to_json() == other.to_json()
+        """Whichever kinds of file they were fitted on."""
+        if not isinstance(other, type(self)):
+            return False
+        return self._document(self._header()) == other._document(other._header())
 
     def __getstate__(self) -> dict[str, Any]:
         return {"table": self._table, "by": self.by, "settings": self._settings()}
@@ -147,7 +150,8 @@ class Results(Keyed[Any]):
         results._hold(source, by, rows)
         return results
 
-    def _hold_features(self, features: Sequence[Feature]) -> None:
+    def _hold_features(self, features: Sequence[Feature], type_names: dict[str, str]) -> None:
+        """`type_names` are of the key columns and the categorical ones, where they are known."""
         by = tuple(features[0].key or ()) if features else ()
         rows: dict[tuple[str, str], Feature] = {}
         for feature in features:
@@ -161,7 +165,7 @@ class Results(Keyed[Any]):
                 raise DataError(f"feature {feature.name!r} is listed twice")
             rows[key_text, feature.name] = feature
         table = conversion.table_of([(key_text, each) for (key_text, _), each in rows.items()])
-        self._hold(table.ordered(), by)
+        self._hold(labels.with_stated_types(table, by, type_names).ordered(), by)
 
     def _settings(self) -> dict[str, Any]:
         return {name: vars(self)[name] for name in self._SETTINGS if name in vars(self)}
@@ -199,6 +203,14 @@ class Results(Keyed[Any]):
     def _header(self) -> dict[str, Any]:
         return as_json.header(self._FORMAT)
 
+    def _stated_types(self) -> dict[str, Any]:
+        """What the header says of the types of keys and categories."""
+        return {}
+
+    def _document(self, header: dict[str, Any]) -> str:
+        entries = (as_json.to_entry(each, self._VALUES_NAME) for each in self._each_feature())
+        return as_json.document(header, "features", entries)
+
     def _read_header(self, document: dict[str, Any]) -> None:
         """Takes from a document what `_header` adds to the format and the version."""
 
@@ -206,6 +218,9 @@ class Results(Keyed[Any]):
 
     def _keys(self) -> Collection[str]:
         return self._rows_by_key
+
+    def _key_types(self) -> Sequence[ValueType]:
+        return self._source.key_types
 
     def _names(self) -> Collection[str]:
         return self._features_by_name if len(self._keys()) == 1 else self._names_under_any_key

@@ -13,8 +13,9 @@ from beam_quantiles.apply.encoding import Encoder, Encoding
 from beam_quantiles.apply.searching import ColumnSearch
 from beam_quantiles.columns import shapes, sparse
 from beam_quantiles.columns.batch import Batch
-from beam_quantiles.columns.feature_table import Finder
-from beam_quantiles.errors import UsageError
+from beam_quantiles.columns.finder import Finder
+from beam_quantiles.columns.types import ValueType
+from beam_quantiles.errors import UsageError, about, listing
 from beam_quantiles.kernels import segments
 from beam_quantiles.results import conversion
 from beam_quantiles.results.feature import Feature
@@ -74,14 +75,15 @@ class Bucketizer:
         """For each of the batch's rows, its key's code in `table`, or -1. None without keys."""
         if not self.by:
             return None
-        distinct_keys, codes, _ = batch.keys(self.by)
-        key_codes = self._finder.key_codes(distinct_keys)[codes]
+        distinct_keys, codes, key_types = batch.keys(self.by)
+        with about(f"the key {listing(self.by)}"):
+            key_codes = self._finder.key_codes(distinct_keys, key_types)[codes]
         counts["unseen_key_rows"] += int(np.count_nonzero(key_codes < 0))
         return key_codes
 
-    def features_under(self, key: str) -> list[Feature]:
+    def features_under(self, key: str, key_types: Sequence[ValueType]) -> list[Feature]:
         """The features of the dense columns, under the text of one key."""
-        [key_code] = self._finder.key_codes(pa.array([key]))
+        [key_code] = self._finder.key_codes(pa.array([key]), key_types)
         if key_code < 0:
             return []
         rows = self._finder.rows(key_code, self._dense_codes)
@@ -112,9 +114,10 @@ class Bucketizer:
                 encoded = [encode(group) for group in searched]
                 column = shapes.like_column(batch, name, groups, encoded)
             else:
-                column = encode(search.dense(batch, key_codes))
-                if not search.is_categorical:
-                    column = buckets.like_arrow(batch.array(name), column)
+                found = search.dense(batch, key_codes)
+                column = encode(found)
+                if found.shape is not None:
+                    column = buckets.like_arrow(found.shape, column)
             added[self.encoding.name(name)] = column
         return added
 

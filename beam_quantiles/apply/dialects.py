@@ -44,6 +44,22 @@ _IS_FLOAT32 = {
     "postgres": "CAST(PG_TYPEOF(:x) AS TEXT) = 'real'",
     "spark": "TYPEOF(:x) = 'float'",
 }
+# A float or a decimal as a double, and null for any other type. A float32 goes through its digits.
+_THROUGH_TEXT = "CASE WHEN {} THEN CAST(CAST(:x AS {}) AS {}) END"
+_IF_FRACTION = {
+    # It writes every number with its shortest digits, so comparing text is enough.
+    "bigquery": "CAST(NULL AS FLOAT64)",
+    "duckdb": _THROUGH_TEXT.format(
+        "TYPEOF(:x) IN ('DOUBLE', 'FLOAT') OR TYPEOF(:x) LIKE 'DECIMAL%'", "TEXT", "DOUBLE"
+    ),
+    "postgres": _THROUGH_TEXT.format(
+        "CAST(PG_TYPEOF(:x) AS TEXT) IN ('double precision', 'real', 'numeric')", "TEXT", "FLOAT8"
+    ),
+    "spark": _THROUGH_TEXT.format(
+        "TYPEOF(:x) IN ('double', 'float') OR TYPEOF(:x) LIKE 'decimal%'", "STRING", "DOUBLE"
+    ),
+    "sqlite": "CASE WHEN TYPEOF(:x) = 'real' THEN :x END",
+}
 
 _MOST_COLUMNS = {"bigquery": 10_000, "postgres": 1_664, "sqlite": 2_000}  # in a query's result
 _MOST_CHARACTERS = {"bigquery": 1_024_000}
@@ -67,6 +83,25 @@ class Dialect:
                 f"{limit:,}; "
                 "make several queries with `columns`"
             )
+
+    def check_names_differ(self, used: Sequence[str], others: Sequence[str]) -> None:
+        """Only postgres tells two names apart by their letter case."""
+        if self.name == "postgres":
+            return
+        by_lower_case: dict[str, str] = {}
+        for name in [*others, *used]:
+            by_lower_case.setdefault(name.lower(), name)
+        for name in [*used, *others]:
+            first = by_lower_case[name.lower()]
+            if first != name and (first in used or name in used):
+                raise UsageError(
+                    f"{self.name} takes the columns {first!r} and {name!r} for one; "
+                    "rename one of them, and fit again"
+                )
+
+    def check_has(self, time_type: ValueType) -> None:
+        if time_type.family not in _SECONDS[self.name]:
+            raise UsageError(f"{self.name} has no type for a {time_type.family}")
 
     def check_length(self, length: int) -> None:
         limit = _MOST_CHARACTERS.get(self.name)
@@ -126,9 +161,18 @@ class Dialect:
         is_null = x.is_(exp.null())
         if self.name == "sqlite":  # it has no NaN
             return is_null
+        return exp.or_(is_null, self.is_nan(self.number(x)))
+
+    def is_nan(self, double: Term) -> Term:
+        if self.name == "sqlite":
+            return exp.false()
         if self.name == "bigquery":
-            return exp.or_(is_null, exp.IsNan(this=self.number(x)))
-        return exp.or_(is_null, self.number(x).eq(self._double(math.nan)))
+            return exp.IsNan(this=double)
+        return double.eq(self._double(math.nan))
+
+    def if_fraction(self, x: Term) -> Term:
+        """x as a double where it is a float or a decimal, and otherwise null."""
+        return self._spelled(_IF_FRACTION[self.name], x)
 
     def is_below(self, x: Term, limit: int | float) -> Term:
         if self.name == "sqlite" or not 2**53 <= abs(limit) <= 2**64:
@@ -199,7 +243,7 @@ class Dialect:
             is_placeholder = isinstance(node, exp.Column) and node.name == "_x"
             return x.copy() if is_placeholder else node
 
-        return sqlglot.parse_one(template.replace(":x", "_x"), self.name).transform(substitute)
+        return _parsed(template, self.name).transform(substitute)
 
     def _text(self, text: str) -> Term:
         if "\0" in text:
@@ -246,6 +290,11 @@ def _sqlite_double(value: float) -> Term:
         power = exp.Literal.number(1 << min(remaining, 62))
         term = operation(this=term, expression=power)
     return exp.paren(term) if exponent else term
+
+
+@functools.cache
+def _parsed(template: str, dialect: str) -> Term:
+    return sqlglot.parse_one(template.replace(":x", "_x"), dialect)
 
 
 def _cast(term: Term, name: str) -> Term:

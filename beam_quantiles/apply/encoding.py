@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from beam_quantiles.apply.searching import ColumnSearch, Found
+from beam_quantiles.columns import keys
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import UsageError
 from beam_quantiles.kernels import segments
-from beam_quantiles.results import as_table, conversion
+from beam_quantiles.results import conversion
 from beam_quantiles.results.as_json import checksum_of_buckets
 from beam_quantiles.results.feature import Feature
 
@@ -163,12 +164,12 @@ def labels(feature: Feature) -> list[str]:
     """The labels of a feature's ordinary buckets, its special ones, and the missing one."""
     is_categorical = feature.type == "category"
     ordinary = _category_labels(feature) if is_categorical else _interval_labels(feature)
-    special = [as_table.as_text(value) for value in feature.special or ()]
+    special = [keys.as_text(value) for value in feature.special or ()]
     return [*ordinary, *special, "missing"]
 
 
 def _category_labels(feature: Feature) -> list[str]:
-    groups = [list(map(as_table.as_text, group)) for group in feature.values]
+    groups = [list(map(keys.as_text, group)) for group in feature.values]
     groups[-1].append("other")
     return [", ".join(group) for group in groups]
 

@@ -3,13 +3,13 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles.apply import buckets
-from beam_quantiles.columns import features, sparse, special, types
-from beam_quantiles.columns.batch import Batch
-from beam_quantiles.columns.feature_table import Finder
+from beam_quantiles.columns import features, lists, sparse, special, types
+from beam_quantiles.columns.batch import Batch, Categories
+from beam_quantiles.columns.finder import Finder
+from beam_quantiles.columns.matching import Matcher
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import Values
 from beam_quantiles.errors import DataError, about
@@ -26,12 +26,14 @@ class Found(NamedTuple):
         table_rows: The row of the search's table that has each one's boundaries, below 0 where
             there are none. None if the table has only one.
         buckets: -1 for a missing value, and where there are no boundaries.
+        shape: For a column of lists, an Arrow array of lists like its own.
     """
 
     values: Values
     rows: np.ndarray | None
     table_rows: np.ndarray | None
     buckets: np.ndarray
+    shape: Any = None
 
     @property
     def num_unseen(self) -> int:
@@ -72,27 +74,43 @@ class ColumnSearch:
         self._rows_by_type = list(table.by_type())
         self._boundaries_by_type: dict[ValueType, _Boundaries] = {}
         if self.is_categorical:
-            addresses = segments.owners(table.offsets) * len(table.categories) + table.values
+            self.category_type = table.category_types.get(column, types.NULL)
+            own = table.compacted()
+            self._categories = own.categories
+            self._matcher = Matcher(own.categories, [self.category_type])
+            addresses = segments.owners(own.offsets) * len(own.categories) + own.values
             order = np.argsort(addresses)
             # An address above all others ends every search.
             self._category_addresses = np.append(addresses[order], 2**62)
             self._category_buckets = np.append(table.category_buckets[order], 0)
 
-    def dense(self, batch: Batch, key_codes: np.ndarray | None = None) -> Found:
-        """`key_codes` has the finder's code for the key of each of the batch's rows."""
-        category_names = None
-        if self.is_categorical:
-            category_names, values = batch.categories(self.column)
-        else:
-            values = batch.values(self.column)
+    def dense(
+        self, batch: Batch, key_codes: np.ndarray | None = None, counts_empty_lists: bool = False
+    ) -> Found:
+        """The buckets of a column's values, or of the items of its lists.
+
+        Args:
+            batch: The rows.
+            key_codes: The finder's code for the key of each.
+            counts_empty_lists: Whether a null or empty list gives a missing value.
+        """
+        categories = batch.categories(self.column) if self.is_categorical else None
+        values = categories.values if categories else batch.values(self.column)
+        shape = None
+        if values.rows is not None:
+            shape = categories.shape if categories else batch.array(self.column)
+            self._check_not_whole_lists()
+        if counts_empty_lists:
+            values = lists.with_empty_rows(values, batch.num_rows)
+            categories = categories and categories._replace(values=values)
 
         table_rows = None
         if key_codes is not None:
             key_of_value = key_codes if values.rows is None else key_codes[values.rows]
             distinct_keys, codes = segments.renumbered(key_of_value)
             table_rows = self._rows(distinct_keys, self.table.feature_codes[0])[codes]
-        numbers = self._buckets(values, table_rows, category_names)
-        return Found(values, values.rows, table_rows, numbers)
+        numbers = self._buckets(values, table_rows, categories)
+        return Found(values, values.rows, table_rows, numbers, shape)
 
     def sparse(self, group: sparse.Sparse, key_codes: np.ndarray | None = None) -> Found:
         """The buckets of those entries of a sparse column that have one type."""
@@ -113,12 +131,14 @@ class ColumnSearch:
         self,
         values: Values,
         table_rows: np.ndarray | None,
-        category_names: pa.Array | None = None,
+        categories: Categories | None = None,
     ) -> np.ndarray:
         # Values without boundaries are searched in the first row, and marked afterwards.
         rows = np.zeros(1, np.int64) if table_rows is None else np.maximum(table_rows, 0)
-        if category_names is not None:
-            numbers = self._buckets_of_categories(values, category_names, rows)
+        may_be_special: Any = True
+        if categories is not None:
+            numbers, is_listed = self._buckets_of_categories(categories, rows)
+            may_be_special = ~is_listed
         elif table_rows is None:
             numbers = buckets.search(values, self._boundaries(values.type).values)
         else:
@@ -126,11 +146,12 @@ class ColumnSearch:
             numbers = buckets.search_segments(values, boundaries, offsets[rows], offsets[rows + 1])
 
         for special_values, has_them in self._special_lists:
-            if category_names is None:
+            if categories is None:
                 which = self._special_positions(values, special_values, rows)
             else:
-                which = special.among_categories(category_names, special_values)[values.data]
-            is_special = (which >= 0) & has_them[rows]
+                which = special.among_categories(categories.texts, categories.type, special_values)
+                which = which[values.data]
+            is_special = (which >= 0) & (has_them[rows] & may_be_special)
             special_buckets = self._num_ordinary_buckets[rows] + which
             numbers = np.where(is_special, special_buckets, numbers).astype(np.int32)
         if table_rows is not None:
@@ -148,18 +169,39 @@ class ColumnSearch:
         return which
 
     def _buckets_of_categories(
-        self, values: Values, names: pa.Array, rows: np.ndarray
-    ) -> np.ndarray:
-        known_categories = self.table.categories
-        codes = np.asarray(pc.index_in(names, known_categories).fill_null(-1))[values.data]
-        addresses = np.where(codes < 0, -1, rows * len(known_categories) + codes)
+        self, categories: Categories, rows: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each value's bucket, and whether its row lists it."""
+        values = categories.values
+        equals = np.asarray(pc.index_in(categories.texts, self._categories).fill_null(-1))
+        numbers, is_listed = self._listed_buckets(equals[values.data], rows)
+        with about(f"column {self.column!r}"):
+            layers = self._matcher.alike(equals, categories.texts, [categories.type])
+        for alike in layers:
+            buckets_of_alike, alike_is_listed = self._listed_buckets(alike[values.data], rows)
+            numbers = np.where(is_listed, numbers, buckets_of_alike)
+            is_listed |= alike_is_listed
+        if values.missing is not None:
+            numbers[values.missing] = -1
+        return numbers.astype(np.int32), is_listed
+
+    def _listed_buckets(self, codes: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Likewise, for positions in this column's categories."""
+        addresses = np.where(codes < 0, -1, rows * len(self._categories) + codes)
         nearest = self._category_addresses.searchsorted(addresses)
         is_listed = self._category_addresses[nearest] == addresses
         bucket_of_others = self._num_ordinary_buckets[rows] - 1
-        numbers = np.where(is_listed, self._category_buckets[nearest], bucket_of_others)
-        if values.missing is not None:
-            numbers[values.missing] = -1
-        return numbers.astype(np.int32)
+        return np.where(is_listed, self._category_buckets[nearest], bucket_of_others), is_listed
+
+    def _check_not_whole_lists(self) -> None:
+        if not self.is_categorical:
+            return
+        is_a_list = pc.match_substring_regex(self._categories, r'^\[(\[|"\[\\")')  # or its JSON
+        if pc.any(is_a_list).as_py():
+            raise DataError(
+                f"the categories of {self.column!r} are whole lists, and a list's items are now "
+                "categories each; fit it again"
+            )
 
     def _check_comparable(self, value_type: ValueType, table_rows: np.ndarray) -> None:
         for boundary_type, has_type in self._rows_by_type:

@@ -11,6 +11,7 @@ from beam_quantiles.apply.bucketizer import Bucketizer
 from beam_quantiles.apply.dialects import Dialect, Term
 from beam_quantiles.apply.encoding import Encoding, Slope
 from beam_quantiles.apply.searching import ColumnSearch
+from beam_quantiles.apply.sql_labels import INFINITIES, among
 from beam_quantiles.columns import special, types
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import UsageError, about
@@ -18,7 +19,6 @@ from beam_quantiles.results import conversion
 from beam_quantiles.results.feature import Feature
 
 _ALIAS = "_rows"  # SQLite takes an unknown name for text, unless it has a table's before it
-_INFINITIES = ("Infinity", "-Infinity")
 
 
 class _Conditions(NamedTuple):
@@ -29,9 +29,16 @@ class _Conditions(NamedTuple):
     is_special: list[tuple[Term, int]]  # each with the number of its special value
 
 
-def select(bucketizer: Bucketizer, dialect: str, table: str | Sequence[str]) -> str:
-    """The query for all columns of `table`, and one more for each feature."""
+def select(
+    bucketizer: Bucketizer, dialect: str, table: str | Sequence[str], other_columns: Sequence[str]
+) -> str:
+    """The query for all columns of `table`, and one more for each feature.
+
+    `other_columns` are any more that the table is known to have.
+    """
     sql = Dialect(dialect)
+    new_names = [bucketizer.encoding.name(name) for name in bucketizer.searches]
+    sql.check_names_differ([*bucketizer.needed, *new_names], other_columns)
     source = _source(sql, table)
     num_cases = len(bucketizer.table) + bucketizer.table.offsets[-1]
     if num_cases > limits.SQL_CASES:
@@ -74,20 +81,23 @@ def _of_column(sql: Dialect, search: ColumnSearch, bucketizer: Bucketizer) -> Te
     features = list(conversion.features_of(search.table, bucketizer.by))
     terms = []
     for feature in features:
-        term_of = _of_categories if feature.type == "category" else _of_boundaries
-        terms.append(term_of(sql, feature, bucketizer.encoding))
+        if feature.type == "category":
+            terms.append(_of_categories(sql, feature, search.category_type, bucketizer.encoding))
+        else:
+            terms.append(_of_boundaries(sql, feature, bucketizer.encoding))
     if not bucketizer.by:
         return terms[0]
-    cases = list(zip(_key_conditions(sql, features), terms, strict=True))
+    cases = list(zip(_key_conditions(sql, features, search.table.key_types), terms, strict=True))
     return _case(cases, otherwise=None)
 
 
-def _of_categories(sql: Dialect, feature: Feature, how: Encoding) -> Term:
+def _of_categories(sql: Dialect, feature: Feature, label_type: ValueType, how: Encoding) -> Term:
     column = _column(sql, feature.name)
     *outputs, output_if_missing = map(sql.literal, how.outputs(feature))
     output_if_unlisted = outputs[len(feature.values) - 1]
     special_groups = [[value] for value in feature.special or ()]
-    is_missing, *conditions = _among(sql, column, [[None], *feature.values, *special_groups])
+    is_missing, *conditions = among(sql, column, [[None], *feature.values], label_type)
+    conditions += among(sql, column, special_groups, special.AS_CATEGORIES)
 
     cases = [(is_missing, output_if_missing)]
     for condition, output in zip(conditions, outputs, strict=True):
@@ -135,7 +145,7 @@ def _conditions(
     if value_type.family == "number":
         is_special = []
         for number, value in enumerate(special_values):
-            as_number = float(value) if value in _INFINITIES else value * 1  # True is 1
+            as_number = float(value) if value in INFINITIES else value * 1  # True is 1
             is_special.append((sql.is_special(column, as_number), number))
         for (least, greatest), number in special.ranges(special_values, value_type).items():
             is_special.append((sql.is_between(column, least, greatest), number))
@@ -144,7 +154,7 @@ def _conditions(
 
     if value_type == types.NULL:  # it never had a value, so its column may be of any type
         groups = [[value] for value in (None, *special_values)]
-        is_null, *is_each = _among(sql, column, groups)
+        is_null, *is_each = among(sql, column, groups, types.NULL)
         is_nan = exp.Lower(this=exp.cast(column, "TEXT")).eq("nan")
         is_special = [(condition, number) for number, condition in enumerate(is_each)]
         return _Conditions(exp.or_(is_null, is_nan), [], is_special)
@@ -179,43 +189,18 @@ def _interpolated(
     return steps / sql.literal(num_boundaries - 1.0)
 
 
-def _key_conditions(sql: Dialect, features: list[Feature]) -> list[Term]:
+def _key_conditions(
+    sql: Dialect, features: list[Feature], key_types: Sequence[ValueType]
+) -> list[Term]:
     """For each feature, whether a row has its key."""
     keys = [feature.key or {} for feature in features]
     by_key_column = []
-    for name in keys[0]:
+    for name, key_type in zip(keys[0], key_types, strict=True):
         with about(f"key {name!r}"):
             groups = [[key[name]] for key in keys]
-            by_key_column.append(_among(sql, _column(sql, name), groups))
+            by_key_column.append(among(sql, _column(sql, name), groups, key_type))
     by_feature = zip(*by_key_column, strict=True)
     return [exp.and_(*conditions, copy=False) for conditions in by_feature]
-
-
-def _among(sql: Dialect, column: Term, groups: list[list[Any]]) -> list[Term]:
-    """Whether a column has one of each group's JSON values; None for an empty group.
-
-    A null is in a group alone.
-    """
-    values = [value for group in groups for value in group]
-    value_types = {type(value) for value in values if value not in (None, *_INFINITIES)}
-    are_numbers = bool(value_types) and value_types <= {int, float}
-    if not are_numbers and value_types not in (set(), {str}, {bool}):
-        raise UsageError(
-            "its values are nested or of several types, which no column of SQL can be; "
-            "fit it as text"
-        )
-
-    def condition(group: list[Any]) -> Term:
-        if not group:
-            return None
-        if group == [None]:
-            return sql.is_missing(column) if are_numbers else column.is_(exp.null())
-        if not are_numbers:
-            return column.isin(*map(sql.literal, group))
-        numbers = [float(value) if value in _INFINITIES else value for value in group]
-        return sql.is_among(column, numbers)
-
-    return [condition(group) for group in groups]
 
 
 def _column(sql: Dialect, name: str) -> Term:

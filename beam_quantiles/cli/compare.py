@@ -10,6 +10,7 @@ from beam_quantiles.api.drift import Drift
 from beam_quantiles.cli import mixed, printing, report
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import Drifted
+from beam_quantiles.columns import labels
 from beam_quantiles.errors import listing, warn
 from beam_quantiles.fit import pairing
 from beam_quantiles.fit.accuracy import epsilon_for
@@ -55,8 +56,8 @@ def compare(args: argparse.Namespace, beam_args: list[str]) -> None:
             "do their keys differ in type?"
         )
     if args.report:
-        before = _comparable(reference_shards, options)
         now = _comparable(current_shards, options)
+        before = labels.spelled_like(_comparable(reference_shards, options), now)
         about = f"{listing(args.inputs, 3)} against {listing(args.reference, 3)}"
         page = report.of_drift(ranked, options.by, before, now, args.num_buckets, about)
         report.write(args.report, page)

@@ -14,6 +14,7 @@ import apache_beam as beam
 import pyarrow as pa
 
 from beam_quantiles.columns import shapes
+from beam_quantiles.columns.fields import columns_of
 from beam_quantiles.errors import DataError
 from beam_quantiles.io import markers, settling
 from beam_quantiles.io.options import ReadOptions
@@ -53,7 +54,7 @@ class Copier:
             elif not (needs_types and name in numbers and cell_type != JSON):
                 self._candidates[name] = cell_type
 
-        used = [*numbers, *keys]
+        used = columns_of([*numbers, *keys], set(plan.names))
         self.scan = Scan(
             plan,
             [name for name in plan.names if name in used or name not in self._candidates],

@@ -4,7 +4,7 @@ import argparse
 import csv
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 from beam_quantiles.errors import UsageError
@@ -69,8 +69,15 @@ def result_path(text: str) -> str:
     return text
 
 
-def special_values(given: list[str], column_named: Callable[[str], str]) -> Any:
-    """What each --special says, as the argument `special`. What reads as a number is one."""
+def special_values(
+    given: list[str], column_named: Callable[[str], str], categorical: Container[str]
+) -> Any:
+    """What each --special says, as the argument `special`.
+
+    What reads as a number is one. For a categorical column it is read as a cell of that is.
+    """
+    from beam_quantiles.columns import spelling  # here, so that --help needs no NumPy
+
     for_all: list[Any] | None = None
     by_column: dict[str, list[Any]] = {}
     for text in given:
@@ -78,7 +85,10 @@ def special_values(given: list[str], column_named: Callable[[str], str]) -> Any:
         cells = next(csv.reader([listed]), [])
         values = [json.loads(cell) if re.fullmatch(_NUMBER, cell) else cell for cell in cells]
         if is_named:
-            by_column.setdefault(column_named(name), []).extend(values)
+            column = column_named(name)
+            if column in categorical:
+                values = [spelling.read(cell) for cell in cells]
+            by_column.setdefault(column, []).extend(values)
         else:
             for_all = [*(for_all or []), *values]
     if for_all is not None and by_column:

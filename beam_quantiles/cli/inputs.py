@@ -13,6 +13,7 @@ from beam_quantiles.cli.main import say
 from beam_quantiles.cli.paths import Paths
 from beam_quantiles.columns.batch import check_schema, is_feature_column, is_row_names
 from beam_quantiles.columns.encodings import describe
+from beam_quantiles.columns.fields import Nameable
 from beam_quantiles.errors import UsageError, about, listing, unknown_column, warn
 from beam_quantiles.io.contents import summaries_beside_rows
 from beam_quantiles.io.options import ReadOptions
@@ -21,7 +22,7 @@ from beam_quantiles.io.read import BadRows, ReadScan
 from beam_quantiles.io.scan import Scan
 from beam_quantiles.io.text import cell_types
 from beam_quantiles.results.table import ResultTable
-from beam_quantiles.sketch import rollups
+from beam_quantiles.sketch import user_tables
 
 
 class Inputs:
@@ -63,7 +64,12 @@ class Inputs:
 
     def name(self, given: str) -> str:
         """The column that a flag means: that very name, or the one in another letter case."""
-        if given in self.names:
+        name = self._column_meant_by(given)
+        self._args.unasked.asked.add(name)
+        return name
+
+    def _column_meant_by(self, given: str) -> str:
+        if given in Nameable(self.names):
             return given
         if given.casefold() not in map(str.casefold, self.names):
             self._look_at_all_files()
@@ -85,9 +91,9 @@ class Inputs:
     def require(self, names: Iterable[str]) -> None:
         """Checks that the input has these columns. They come from a file, so case matters."""
         for name in names:
-            if name not in self.names:
+            if name not in Nameable(self.names):
                 self._look_at_all_files()
-            if name not in self.names:
+            if name not in Nameable(self.names):
                 raise self._about_input(unknown_column(name, self.names))
 
     def categorical(self) -> list[str]:
@@ -96,7 +102,8 @@ class Inputs:
 
     def special(self) -> Any:
         """What --special says, under the input's own column names. None if it says nothing."""
-        return flag_values.special_values(getattr(self._args, "special", []), self.name)
+        given = getattr(self._args, "special", [])
+        return flag_values.special_values(given, self.name, self.categorical())
 
     # Reading.
 
@@ -120,7 +127,8 @@ class Inputs:
         """
         assert self.rows
         other_numbers = [name for name in numbers if name]
-        keys = [*keys, *(name for name in categorical if name in self.rows.names)]
+        present = Nameable(self.rows.names)
+        keys = [*keys, *(name for name in categorical if name in present)]
         dtypes = self.rows.types(numbers=set(self.rows.names) - set(keys))
 
         if columns is None:
@@ -129,10 +137,11 @@ class Inputs:
             if not features and not categorical:
                 message = f"no column holds numbers or times; the columns are {listing(dtypes)}"
                 raise self._about_input(UsageError(message))
+            self._args.unasked.taken.update(features)
             chosen = {*features, *categorical}
             in_order = [name for name in dtypes if name in chosen]
         else:
-            features = [name for name in columns if name in dtypes and name not in categorical]
+            features = [name for name in columns if name in present and name not in categorical]
             in_order = features
 
         all_numbers = [*features, *other_numbers]
@@ -144,12 +153,13 @@ class Inputs:
             keys=keys,
             keeps_late_columns=columns is None,
         )
-        self.check_numbers(scan, all_numbers)
+        self.check_numbers(scan, all_numbers, others=names)
         return scan
 
-    def check_numbers(self, scan: Scan, names: Iterable[str]) -> None:
+    def check_numbers(self, scan: Scan, names: Iterable[str], others: Iterable[str] = ()) -> None:
+        """Also checks that the `others` are there."""
         with about(self._args.inputs[0]):
-            check_schema(scan.schema, names)
+            check_schema(scan.schema, names, others)
 
     def read(self, pipeline: beam.Pipeline, scan: Scan, label: str = "Read") -> beam.PCollection:
         """The table. With --bad-rows, the job writes those."""
@@ -191,7 +201,7 @@ class Inputs:
         of_summaries = [source for source in sources if source.is_table_of_summaries]
         of_rows = [source for source in sources if not source.is_table_of_summaries]
         for source in of_summaries:
-            for name in source.cell_types.keys() & set(rollups.COLUMNS):
+            for name in source.cell_types.keys() & set(user_tables.COLUMNS):
                 source.cell_types[name] = cell_types.TEXT  # a feature may be named 7
         together = self.paths.found_together(
             {source.file.path for source in of_summaries},
@@ -216,6 +226,7 @@ class Inputs:
         assert self.rows
         row_names = [name for name in dtypes if is_row_names(name, self.rows.row_names)]
         self._left_out = dict.fromkeys(row_names, "row names")
+        self._left_out |= {name: "text" for name in dtypes if name in self._args.unasked.left_out}
         for name, dtype in dtypes.items():
             if not is_feature_column(dtype):
                 self._left_out.setdefault(name, describe(dtype))

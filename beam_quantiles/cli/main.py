@@ -1,5 +1,6 @@
 """The entry point: runs a command, and turns what goes wrong into one line and an exit status."""
 
+import argparse
 import atexit
 import contextlib
 import functools
@@ -16,6 +17,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from beam_quantiles.cli import arguments
+from beam_quantiles.cli.unasked import Unasked
 from beam_quantiles.errors import DataError, DataWarning, UsageError
 
 # Each command is a function of its name, in this module of `cli`.
@@ -51,8 +53,7 @@ def main(given: list[str] | None = None) -> int:
     try:
         args, beam_args = arguments.parse(argv)
         with _stoppable(stopped_by), _quiet(args.verbose, restore=given is not None):
-            module = importlib.import_module(f"beam_quantiles.cli.{_MODULES[args.command]}")
-            getattr(module, args.command)(args, beam_args)
+            _run(args, beam_args)
         sys.stdout.flush()
     except NotRun:
         say("The job was built, and was not run.")
@@ -73,6 +74,22 @@ def main(given: list[str] | None = None) -> int:
         say(f"error: {message}")
         return status
     return 0
+
+
+def _run(args: argparse.Namespace, beam_args: list[str]) -> None:
+    module = importlib.import_module(f"beam_quantiles.cli.{_MODULES[args.command]}")
+    command = getattr(module, args.command)
+    args.unasked = Unasked()
+    while True:
+        try:
+            command(args, beam_args)
+            return
+        except Exception as error:
+            _, message = _explain(error)
+            warning = args.unasked.leave_out_cause_of(message)
+            if warning is None:
+                raise
+            say(f"warning: {warning}")
 
 
 def say(message: str) -> None:

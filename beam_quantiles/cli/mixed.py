@@ -1,20 +1,24 @@
 """Rows, saved summaries and tables of summaries, as the input of one fit."""
 
 import argparse
-from collections.abc import Sequence
+import functools
+from collections.abc import Container, Sequence
 from typing import Any
 
 import apache_beam as beam
 
-from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.cli import steps
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
+from beam_quantiles.columns import special as specials
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.fields import Nameable
 from beam_quantiles.errors import UsageError, about, unknown_column
 from beam_quantiles.io.plan import Plan
 from beam_quantiles.io.scan import Scan
+from beam_quantiles.io.source import Reading
 from beam_quantiles.results.table import DriftTable, ResultTable
-from beam_quantiles.sketch import overlaps, rollups
+from beam_quantiles.sketch import overlaps, rollups, user_tables
 from beam_quantiles.sketch.coverage import WINDOW_COLUMNS
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
@@ -28,6 +32,7 @@ class MixedInput:
     Attributes:
         inputs: Its files.
         saved: The saved summaries among them.
+        made_with: The options of each of those, and of its tables of summaries.
         names: The columns of all of them, as far as they are known before the job.
     """
 
@@ -36,25 +41,27 @@ class MixedInput:
         self.inputs = Inputs(args, job, takes_summaries=True)
         self.saved = [steps.load_summaries(file) for file in self.inputs.paths.saved]
 
+        self.made_with = [summaries._options for summaries in self.saved]
+
         names = list(self.inputs.names)
         for summaries in self.saved:
             names += summaries._options.named
             names += sorted(rollups.source_columns(summaries._table))
         if self.inputs.summary_tables:
+            self.made_with.append(_options_of(self.inputs.summary_tables))
             names += self.inputs.summary_tables.names
             job.steps_read_different_rows = True
         self.names = list(dict.fromkeys(names))
 
     @property
-    def known_columns(self) -> list[str] | None:
+    def known_columns(self) -> Container[str] | None:
         """The names of the input's columns. None if only the job can tell."""
-        return None if self.inputs.summary_tables else self.names
+        return None if self.inputs.summary_tables else Nameable(self.names)
 
     def read(self, pipeline: beam.Pipeline, options: Options, label: str = "") -> beam.PCollection:
         """Arrow tables of its rows, and `SummaryTable`s of its summaries."""
         inputs = self.inputs
         self._require(inputs.rows, options.others)
-        self._require(inputs.summary_tables, options.by)
 
         pcolls = []
         if inputs.rows:
@@ -77,7 +84,7 @@ class MixedInput:
     def _require(self, plan: Plan | None, names: Sequence[str]) -> None:
         with about(self._first_path):
             for name in names:
-                if plan and name not in plan.names:
+                if plan and name not in Nameable(plan.names):
                     raise unknown_column(name, plan.names)
 
     def _read_summary_tables(
@@ -89,7 +96,9 @@ class MixedInput:
     ) -> beam.PCollection:
         with about(self._first_path):
             overlaps.check_no_panes(plan.names)
-        scan = _scan_of_summaries(plan, options.by)
+            key_columns = user_tables.key_columns(options.by, plan.names)
+        self._require(plan, key_columns)
+        scan = _scan_of_summaries(plan, key_columns)
         table = self.inputs.read(pipeline, scan, f"ReadSummaries{label}")
         decoded = diagnostics.mapped(
             table, f"Decode{label}", steps.decoded_summaries, options, output=SummaryTable
@@ -100,7 +109,7 @@ class MixedInput:
 def arguments(args: argparse.Namespace, sides: Sequence[MixedInput]) -> dict[str, Any]:
     """The transforms' arguments that say how rows are read.
 
-    Saved summaries give what the command line does not.
+    Summaries give what the command line does not.
     """
     inputs = sides[0].inputs
     inputs.names = list(dict.fromkeys(name for side in sides for name in side.names))
@@ -112,21 +121,18 @@ def arguments(args: argparse.Namespace, sides: Sequence[MixedInput]) -> dict[str
                 raise UsageError(f"--{flag} is for rows, and the input is only summaries")
 
     # The others can be rolled up to the fewest keys.
-    model = min(saved, key=lambda summaries: len(summaries.by), default=FeatureSummaries())
+    fewest_keys = min((summaries.by for summaries in saved), key=len, default=())
     columns = inputs.named(args.columns)
-    saved_categorical = [
-        name
-        for summaries in saved
-        for name in summaries.categorical
-        if not columns or name in columns
-    ]
+    model = Options(columns=tuple(columns) if columns else None)
+    for side in sides:
+        model = functools.reduce(Options.completed_by, side.made_with, model)
     return {
         "columns": columns,
         "weight": model.weight if args.weight is None else inputs.name(args.weight),
-        "by": [] if args.no_by else inputs.named(args.by or model.by),
+        "by": [] if args.no_by else inputs.named(args.by or fewest_keys),
         "absent": args.absent or model.absent,
-        "categorical": inputs.categorical() or list(dict.fromkeys(saved_categorical)),
-        "special": inputs.special() or model.special,
+        "categorical": inputs.categorical() or list(model.categorical),
+        "special": inputs.special() or specials.parsed(model.special),
     }
 
 
@@ -141,7 +147,8 @@ def check_columns_were_found(
     rows_seen = results.count + results.missing
     if isinstance(results, DriftTable):
         rows_seen = rows_seen + results.reference_count
-    known = set(rollups.source_columns(results.filter(rows_seen > 0)))
+    found = results.filter(rows_seen > 0)
+    known = {*rollups.source_columns(found), *found.row_names.to_pylist()}
     for side in sides:
         if side.inputs.rows:
             known.update(side.inputs.rows.names)
@@ -150,10 +157,22 @@ def check_columns_were_found(
             raise UsageError(f"the input has no summary of a feature {name!r}")
 
 
+def _options_of(plan: Plan) -> Options:
+    """What the first rows of a table of summaries say. The job checks that the others agree."""
+    scan = Scan(plan, user_tables.COLUMNS)
+    tables = scan.read(0, Reading(tolerant=True)) if plan.parts else ()
+    for table in tables:
+        if table.num_rows:
+            batch = Batch(table)
+            with batch.blamed():
+                return user_tables.options_of(batch)
+    return Options()
+
+
 def _scan_of_summaries(plan: Plan, by: Sequence[str]) -> Scan:
     """Reads what a roll-up needs, and what tells whether its windows overlap."""
     keys = list(by)
-    needed = list(rollups.COLUMNS)
+    needed = list(user_tables.COLUMNS)
     if overlaps.has_windows(plan.names):
         keys += [name for name in overlaps.series_columns(plan.names) if name not in (*by, *needed)]
         needed += WINDOW_COLUMNS

@@ -18,7 +18,7 @@ from beam_quantiles.cli.axis import BARS, Axis
 from beam_quantiles.cli.cards import Card
 from beam_quantiles.cli.main import say
 from beam_quantiles.cli.printing import spell
-from beam_quantiles.columns.feature_table import Finder
+from beam_quantiles.columns.finder import Finder
 from beam_quantiles.errors import listing
 from beam_quantiles.fit import distances, pairing
 from beam_quantiles.fit.evidence import bucket_table

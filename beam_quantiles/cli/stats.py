@@ -13,7 +13,7 @@ from beam_quantiles.cli import printing, report
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
 from beam_quantiles.columns import keys
-from beam_quantiles.results import union
+from beam_quantiles.results import as_table, union
 from beam_quantiles.transforms.measuring import BucketStats
 
 
@@ -53,6 +53,8 @@ def _by_bucket(result: Boundaries) -> pa.Table:
             rows.append({"feature": feature.name, "bucket": number, "label": label} | bucket)
             key_texts.append(key_text)
     table = pa.Table.from_pylist(rows)
-    key_columns = keys.to_columns(pa.array(key_texts, pa.string()), len(result.by), ())
-    key_names = [f"key_{name}" if name in table.column_names else name for name in result.by]
+    key_columns = keys.to_columns(
+        pa.array(key_texts, pa.string()), len(result.by), result._key_types()
+    )
+    key_names = as_table.key_names(result.by, table.column_names)
     return pa.table([*key_columns, *table.columns], [*key_names, *table.column_names])

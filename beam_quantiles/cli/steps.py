@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from beam_quantiles import storage
 from beam_quantiles.api.feature_summaries import FeatureSummaries
+from beam_quantiles.columns import fields
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.errors import about
 from beam_quantiles.io.files import File
-from beam_quantiles.sketch import rollups
+from beam_quantiles.sketch import rollups, user_tables
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.transforms.diagnostics import Diagnostics
@@ -54,7 +55,7 @@ def load_summaries(file: File) -> FeatureSummaries:
 
 
 def select(table: pa.Table, names: list[str]) -> pa.Table:
-    return table.select(list(dict.fromkeys(names)))
+    return table.select(fields.columns_of(names, set(table.column_names)))
 
 
 def loss_of(stats: NodeStats) -> Loss:
@@ -64,12 +65,12 @@ def loss_of(stats: NodeStats) -> Loss:
 def saved_parts(file: File, options: Options) -> Iterator[SummaryTable]:
     """The file's summaries as the input of a fit with these options. A mismatch is refused."""
     saved = load_summaries(file)
-    return rollups.standing_in(saved._options, saved._table, options, for_buckets=True).chunks()
+    return rollups.standing_in(saved._options, saved._table, options).chunks()
 
 
 def decoded_summaries(table: pa.Table, _: Counter[str], options: Options) -> SummaryTable:
     batch = Batch(table)
     with batch.blamed():
-        summaries = rollups.from_user_table(batch, options.by, options.columns)
+        summaries = user_tables.read(batch, options)
     rollups.warn_if_coarser(summaries, options)
     return summaries

@@ -1,17 +1,19 @@
 """`Batch`: one view of the tables that users have, as Arrow, dicts or named rows."""
 
+import functools
 import itertools
+import json
 import operator
 import re
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import encodings, keys, types
+from beam_quantiles.columns import encodings, fields, keys, lists, types
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import (
     Values,
@@ -31,6 +33,7 @@ ARROW_TABLES = (pa.Table, pa.RecordBatch)
 ORIGIN_FILE = "beam_quantiles.file"  # its path
 ORIGIN_PART = "beam_quantiles.part"  # the number of its part, and its own number in that
 ROW_NAMES = "beam_quantiles.row_names"  # the column that only labels its rows
+UNTYPED = "beam_quantiles.untyped"  # the columns whose types were guessed from text, as JSON
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 _NO_KEY = pa.array([keys.NO_KEY])
 
@@ -55,10 +58,14 @@ def names_of(names: Names, what: str) -> tuple[str, ...] | None:
 def check_schema(schema: pa.Schema, features: Iterable[str], others: Iterable[str] = ()) -> None:
     """Checks that `features` can be summarised, and that `others` exist."""
     dtypes = {field.name: encodings.type_of(field) for field in schema}
+    columns = set(dtypes)
     features = list(features)
     for name in [*features, *others]:
-        if name not in dtypes:
-            raise unknown_column(name, dtypes)
+        field = fields.named(name, columns)
+        dtype = fields.type_in(dtypes[field.column], field.path) if field else dtypes.get(name)
+        if dtype is None:
+            raise unknown_column(name, schema.names)
+        dtypes[name] = dtype
     for name in features:
         if not is_feature_column(dtypes[name]):
             contents = encodings.describe(dtypes[name])
@@ -73,13 +80,9 @@ def check_new_columns(added: Iterable[str], taken: Container[str]) -> None:
             )
 
 
-def is_json(dtype: pa.DataType) -> bool:
-    return encodings.extension(dtype) == "arrow.json"
-
-
 def is_nested(dtype: pa.DataType) -> bool:
     dtype = encodings.plain_type(dtype)
-    return pa.types.is_map(dtype) or pa.types.is_struct(dtype) or is_json(dtype)
+    return pa.types.is_map(dtype) or pa.types.is_struct(dtype) or encodings.is_json(dtype)
 
 
 def is_feature_column(dtype: pa.DataType) -> bool:
@@ -92,10 +95,10 @@ def holds_features(dtype: pa.DataType) -> bool:
     dtype = encodings.plain_type(dtype)
     if not is_nested(dtype):
         return is_single_type(dtype)
-    if is_json(dtype):
+    if encodings.is_json(dtype):
         return True
-    fields = [dtype.item_field] if pa.types.is_map(dtype) else dtype
-    return any(holds_features(encodings.type_of(field)) for field in fields)
+    children = [dtype.item_field] if pa.types.is_map(dtype) else dtype
+    return any(holds_features(encodings.type_of(child)) for child in children)
 
 
 def is_row_names(name: str, marked: str | None = None) -> bool:
@@ -103,14 +106,28 @@ def is_row_names(name: str, marked: str | None = None) -> bool:
     return name == marked or _PANDAS_INDEX.fullmatch(name) is not None
 
 
+class Categories(NamedTuple):
+    """A categorical column."""
+
+    texts: pa.Array  # the distinct categories, written as keys
+    type: ValueType  # of those
+    values: Values  # which of them each value is
+    shape: pa.Array | None  # for a column of lists, lists like its own
+
+
 class Batch:
-    """Some rows of a table, by column. A column that the rows lack reads as all missing."""
+    """Some rows of a table, by column. A column that the rows lack reads as all missing.
+
+    Wherever a column is named, a field of a nested one can be.
+    """
 
     def __init__(self, source: Any) -> None:
         """`source` is an Arrow table or record batch, or a sequence of rows."""
         self.source = source
         self.num_rows = len(source)
         self._converted: dict[str, pa.Array] = {}
+        self._fields: dict[str, Any] = {}
+        self._opened: dict[str, Any] = {}
         self._floats: dict[str, np.ndarray] = {}
         self._rows: list[dict[str, Any]] | None = None  # None for Arrow
         if isinstance(source, ARROW_TABLES):
@@ -151,13 +168,35 @@ class Batch:
         path = origin(self.source) if self._rows is None else None
         return about(path) if path else nullcontext()
 
+    def has(self, name: str) -> bool:
+        """Whether it has such a column, or a nested one that may have such a field."""
+        field = fields.named(name, self.names)
+        if field is None or self._rows is not None:
+            return field is not None or name in self.names
+        return fields.type_in(self.raw(field.column).type, field.path) is not None
+
+    def shown_fields(self, names: Iterable[str]) -> Iterator[str]:
+        """Those of the names that are fields, and that a struct declares or some row fills."""
+        for name in names:
+            field = fields.named(name, self.names)
+            if field is None or not self.has(name):
+                continue
+            is_declared = self._rows is None and pa.types.is_struct(self.raw(field.column).type)
+            if is_declared or self._first(name) is not None:
+                yield name
+
     def require(self, names: Iterable[str]) -> None:
         for name in names:
-            if name not in self.names and (self.num_rows or self._rows is None):
+            if not self.has(name) and (self.num_rows or self._rows is None):
                 raise unknown_column(name, self.names)
 
     def raw(self, name: str) -> Any:
         """A column as it is held: an Arrow array, or a list of Python objects."""
+        field = fields.named(name, self.names)
+        if field is not None:
+            if name not in self._fields:
+                self._fields[name] = self._field(field)
+            return self._fields[name]
         if self._rows is not None:
             if name in self._columns:
                 return self._columns[name]
@@ -169,8 +208,15 @@ class Batch:
                 self._converted[name] = pa.nulls(self.num_rows)
         return self._converted[name]
 
+    def opened(self, name: str) -> Any:
+        """A nested column as one Arrow array, or as Python objects. JSON is parsed once."""
+        if name not in self._opened:
+            with about(f"column {name!r}"):
+                self._opened[name] = fields.opened(self.raw(name))
+        return self._opened[name]
+
     def array(self, name: str) -> pa.Array | pa.ChunkedArray:
-        if self._rows is None:
+        if self._is_arrow(name):
             return self.raw(name)
         if name not in self._converted:
             with about(f"column {name!r}"):
@@ -190,7 +236,7 @@ class Batch:
         return self._floats[name]
 
     def is_sparse(self, name: str) -> bool:
-        if self._rows is None:
+        if self._is_arrow(name):
             return is_nested(self.raw(name).type)
         return is_row(self._first(name))
 
@@ -201,7 +247,7 @@ class Batch:
 
     def text_sample(self, name: str) -> str | None:
         """None for a column that can be a feature; otherwise one of its values, for messages."""
-        if self._rows is None:
+        if self._is_arrow(name):
             column = self.raw(name)
             if is_feature_column(column.type):
                 return None
@@ -229,13 +275,21 @@ class Batch:
             return _NO_KEY, None, ()
         if not self.num_rows:
             return _NO_KEY[:0], np.empty(0, np.int64), ()
-        return keys.factorize([self.raw(name) for name in by])
+        texts, codes, key_types = keys.factorize([self.raw(name) for name in by])
+        return texts, codes, list(map(self._label_type, by, key_types))
 
-    def categories(self, name: str) -> tuple[pa.Array, Values]:
-        """A column's distinct values, written as keys, and which of them each row has."""
-        texts, codes, _ = self.keys([name])
+    def categories(self, name: str) -> Categories:
+        """The items of lists are pooled."""
+        with about(f"column {name!r}"):
+            pooled = lists.pooled(self.raw(name))
+        items = self.raw(name) if pooled is None else pooled.items
+        texts, codes, [label_type] = keys.factorize([items if len(items) else [None]])
+        codes = codes[: len(items)]
         is_null = np.asarray(pc.equal(texts, keys.encode([None])))
-        return texts, Values(codes, types.CATEGORY, missing=is_null[codes])
+        rows = None if pooled is None else pooled.rows
+        values = Values(codes, types.CATEGORY, is_null[codes], rows)
+        shape = None if pooled is None else pooled.shape
+        return Categories(texts, self._label_type(name, label_type), values, shape)
 
     def extended(self, added: Mapping[str, Any]) -> Any:
         """The source with more columns: Arrow as the class that it was, rows as a list of dicts."""
@@ -254,8 +308,28 @@ class Batch:
                 row[name] = item
         return rows
 
+    def _is_arrow(self, name: str) -> bool:
+        return self._rows is None and not isinstance(self.raw(name), list)
+
+    def _field(self, field: fields.Field) -> Any:
+        *outer_keys, last_key = field.path
+        holders = self.opened(field.column)
+        with about(f"column {field.column!r}"):
+            for key in outer_keys:
+                holders = fields.opened(fields.inside(holders, key))
+            return fields.inside(holders, last_key)
+
+    def _label_type(self, name: str, value_type: ValueType) -> ValueType:
+        is_untyped = self._rows is None and name in _names_in(untyped_columns(self.source.schema))
+        return value_type.untyped() if is_untyped else value_type
+
     def _first(self, name: str) -> Any:
-        items = (row.get(name) for row in self._rows or ())
+        """The first value that is not missing, if there is one."""
+        if self._is_arrow(name):
+            return next(iter(self.raw(name).drop_null()[:1].to_pylist()), None)
+        items: Iterable[Any] = (row.get(name) for row in self._rows or ())
+        if fields.named(name, self.names):
+            items = self.raw(name)
         return next((item for item in items if not is_missing(item)), None)
 
 
@@ -280,6 +354,16 @@ def origin(table: pa.Table | pa.RecordBatch) -> str | None:
     """The path of the file that it was read from."""
     metadata = table.schema.metadata or {}
     return metadata.get(ORIGIN_FILE.encode(), b"").decode() or None
+
+
+def untyped_columns(schema: pa.Schema) -> bytes:
+    """What its metadata has under `UNTYPED`."""
+    return (schema.metadata or {}).get(UNTYPED.encode(), b"[]")
+
+
+@functools.lru_cache(maxsize=16)
+def _names_in(listed: bytes) -> frozenset[str]:
+    return frozenset(json.loads(listed))
 
 
 def as_mapping(row: Any) -> Mapping[str, Any]:

@@ -18,6 +18,7 @@ EXTENSION = b"ARROW:extension:name"  # in a field's metadata
 # Our name for Parquet's months, days and milliseconds, which Arrow reads as bytes.
 INTERVAL = "parquet.interval"
 _UNVIEWED = {pa.string_view().id: pa.string(), pa.binary_view().id: pa.binary()}
+_AS_WRITTEN = "as written"
 _DAY = 86_400 * 10**9  # in nanoseconds
 _MOST_DAYS = 106_751  # that an int64 of nanoseconds holds
 
@@ -69,6 +70,10 @@ def extension(dtype: pa.DataType) -> str | None:
 
 def is_text(dtype: pa.DataType) -> bool:
     return plain_type(dtype) in (pa.string(), pa.large_string())
+
+
+def is_json(dtype: pa.DataType) -> bool:
+    return extension(dtype) == "arrow.json"
 
 
 def describe(dtype: pa.DataType) -> str:
@@ -125,6 +130,30 @@ def _period_starts(periods: pa.Array) -> pa.Array:
     numbers = periods.storage.fill_null(0).to_numpy()
     starts = (period.length * numbers + period.offset).astype(f"M8[{period.unit}]")
     return pa.array(starts.astype(f"M8[{period.arrow_unit}]"), mask=np.asarray(periods.is_null()))
+
+
+def as_written(codes: np.ndarray, parts: list[pa.Array]) -> pa.Array:
+    """A column of a text file whose cells each have their own type, as 7 and 007 do.
+
+    Each code says which of the parts has the next value. The first part is text.
+    """
+    running_counts = [np.cumsum(codes == code) for code in range(len(parts))]
+    offsets = pa.array(np.choose(codes, running_counts) - 1, pa.int32())
+    names = [_AS_WRITTEN, *(str(part.type) for part in parts[1:])]
+    return pa.UnionArray.from_dense(pa.array(codes), offsets, parts, names)
+
+
+def is_as_written(dtype: pa.DataType) -> bool:
+    return pa.types.is_union(dtype) and dtype.num_fields > 0 and dtype.field(0).name == _AS_WRITTEN
+
+
+def as_one_type(array: pa.Array, dtype: pa.DataType) -> pa.Array:
+    """A column that is `as_written`, with each value cast. It raises Arrow's error if one fails."""
+    array = array.take(np.arange(len(array)))  # a slice would show all of its parent's parts
+    parts = [array.field(code).cast(dtype) for code in range(array.type.num_fields)]
+    starts = segments.offsets_of([len(part) for part in parts])
+    positions = starts[array.type_codes.to_numpy()] + array.offsets.to_numpy()
+    return pa.concat_arrays(parts).take(positions)
 
 
 def unpacked(array: pa.Array) -> pa.Array:

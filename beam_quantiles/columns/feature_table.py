@@ -53,6 +53,7 @@ class Labels(TypedDict):
     positions: np.ndarray
     key_types: Sequence[ValueType]
     categories: pa.Array
+    category_types: dict[str, ValueType]
     text_columns: dict[str, str]
 
 
@@ -95,6 +96,7 @@ class FeatureTable(wire.Packable):
         values: Sort keys; for a categorical row, positions in `categories`.
         key_types: The type of each key column, where they are known.
         categories: The distinct categories, written as keys are.
+        category_types: The type of each categorical column, where it is known.
         text_columns: The columns that were left out as text, each with one of its values.
     """
 
@@ -109,6 +111,7 @@ class FeatureTable(wire.Packable):
     values: np.ndarray = per_value()
     key_types: Sequence[ValueType] = ()
     categories: pa.Array = dataclasses.field(default_factory=lambda: _NO_TEXTS)
+    category_types: dict[str, ValueType] = dataclasses.field(default_factory=dict)
     text_columns: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def __init_subclass__(cls) -> None:
@@ -144,6 +147,7 @@ class FeatureTable(wire.Packable):
             positions=self.positions,
             key_types=self.key_types,
             categories=self.categories,
+            category_types=self.category_types,
             text_columns=self.text_columns,
         )
 
@@ -201,8 +205,10 @@ class FeatureTable(wire.Packable):
         return as_one_key.ordered().row_names.unique().to_pylist()
 
     def is_from(self, columns: Sequence[str]) -> np.ndarray:
-        """For each row, whether its feature comes from one of these columns."""
-        is_wanted = pc.is_in(self.features.field("column"), pa.array(columns, pa.string()))
+        """For each row, whether its feature comes from one of these columns, or is so named."""
+        names = pa.array(columns, pa.string())
+        is_of_column = pc.is_in(self.features.field("column"), names)
+        is_wanted = pc.or_(is_of_column, pc.is_in(self.features.field("name"), names))
         return np.asarray(is_wanted)[self.feature_codes]
 
     def places(self) -> list[Place]:
@@ -326,6 +332,7 @@ class FeatureTable(wire.Packable):
             dtype_codes=dtype_codes,
             offsets=segments.offsets_of(np.concatenate([table.sizes for table in tables])),
             key_types=functools.reduce(keys.common_types, (table.key_types for table in tables)),
+            category_types=_common_category_types(tables),
             text_columns=text_columns,
             **columns,
             **cls._concat_notes(tables),
@@ -349,6 +356,7 @@ class FeatureTable(wire.Packable):
             "type": type(table).__name__,
             "dtypes": [(dtype.type.name, *dtype[1:]) for dtype in table.dtypes],
             "key_types": [key_type.name for key_type in table.key_types],
+            "category_types": {name: each.name for name, each in table.category_types.items()},
             "text_columns": table.text_columns,
             "notes": table._notes_as_json(),
         }
@@ -366,6 +374,10 @@ class FeatureTable(wire.Packable):
             offsets=segments.offsets_of(arrays.pop("sizes")),
             dtypes=[Dtype(ValueType.named(name), *limits) for name, *limits in header["dtypes"]],
             key_types=[ValueType.of_labels_named(name) for name in header["key_types"]],
+            category_types={
+                column: ValueType.of_labels_named(name)
+                for column, name in header["category_types"].items()
+            },
             text_columns=header["text_columns"],
             **arrays,
             **table_type._notes_from_json(header["notes"]),
@@ -439,56 +451,9 @@ def labels_of(rows: Sequence[tuple[str, Place, Dtype]]) -> Labels:
         positions=np.array([place.position for place in places], np.int32),
         key_types=(),
         categories=_NO_TEXTS,
+        category_types={},
         text_columns={},
     )
-
-
-class Finder:
-    """Finds a table's rows by the texts of keys and the names of features.
-
-    Every method gives -1 for what the table does not have.
-    """
-
-    def __init__(self, table: FeatureTable) -> None:
-        self._key_codes = _codes_by_text(table.keys)
-        self._feature_codes = _codes_by_text(table.features.field("name"))
-        order, addresses, _ = segments.grouped(table.addresses)
-        # An address above all others ends every search.
-        self._addresses = np.append(addresses, np.iinfo(np.int64).max)
-        self._rows = np.append(order, -1)
-
-    def key_codes(self, texts: pa.Array) -> np.ndarray:
-        return _looked_up(texts, self._key_codes)
-
-    def feature_codes(self, names: pa.Array) -> np.ndarray:
-        return _looked_up(names, self._feature_codes)
-
-    def rows(self, key_codes: Any, feature_codes: Any) -> np.ndarray:
-        """The rows for codes that the two methods above gave. Either may be one code for all."""
-        addresses = key_codes * len(self._feature_codes) + feature_codes
-        addresses = np.where(feature_codes < 0, -1, addresses)
-        nearest = self._addresses.searchsorted(addresses)
-        return np.where(self._addresses[nearest] == addresses, self._rows[nearest], -1)
-
-    def rows_of(self, other: FeatureTable) -> np.ndarray:
-        """For each row of another table, the row here that has the same key and feature."""
-        key_codes = self.key_codes(other.keys)[other.key_codes]
-        feature_codes = self.feature_codes(other.features.field("name"))[other.feature_codes]
-        return self.rows(key_codes, feature_codes)
-
-
-def _as_list(texts: pa.Array) -> list[str]:
-    """Several times as fast as `to_pylist`."""
-    return texts.to_numpy(zero_copy_only=False).tolist()
-
-
-def _codes_by_text(texts: pa.Array) -> dict[str, int]:
-    return {text: code for code, text in enumerate(_as_list(texts))}
-
-
-def _looked_up(texts: pa.Array, codes: dict[str, int]) -> np.ndarray:
-    looked_up = map(codes.get, _as_list(texts), itertools.repeat(-1))
-    return np.fromiter(looked_up, np.int64, len(texts))
 
 
 def _distinct(arrays: list[pa.Array]) -> tuple[pa.Array, np.ndarray]:
@@ -517,6 +482,14 @@ def _united(arrays: list[pa.Array], codes: list[np.ndarray]) -> tuple[pa.Array, 
         for array, old_codes in zip(arrays, codes, strict=True)
     ]
     return items, np.concatenate(recoded)
+
+
+def _common_category_types(tables: Sequence[FeatureTable]) -> dict[str, ValueType]:
+    common: dict[str, ValueType] = {}
+    for table in tables:
+        for column, label_type in table.category_types.items():
+            common[column] = label_type.common_label(common.get(column, label_type))
+    return common
 
 
 def _united_dtypes(tables: Sequence[FeatureTable]) -> tuple[list[Dtype], np.ndarray]:

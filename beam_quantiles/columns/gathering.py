@@ -6,7 +6,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns.batch import ARROW_TABLES, ORIGIN_FILE, Batch, as_mapping, origin
+from beam_quantiles.columns.batch import (
+    ARROW_TABLES,
+    ORIGIN_FILE,
+    Batch,
+    as_mapping,
+    origin,
+    untyped_columns,
+)
 
 _FEWEST_ROWS = 16  # in a full batch, however wide they are
 _TABLE_OVERHEAD = 16  # in rows
@@ -83,7 +90,7 @@ class Gatherer:
     def _add_table(self, table: pa.Table | pa.RecordBatch) -> list[Batch]:
         full: list[Batch] = []
         schema = table.schema
-        if self._tables and not schema.equals(self._schema):
+        if self._tables and not self._is_like_the_waiting(schema):
             full += self.drain()
         if not self._tables:
             type_classes = set(map(type, schema.types))
@@ -108,6 +115,11 @@ class Gatherer:
         if is_enough or self.nbytes > self._max_bytes or len(self._tables) > _MOST_TABLES:
             full += self.drain()
         return full
+
+    def _is_like_the_waiting(self, schema: pa.Schema) -> bool:
+        if not schema.equals(self._schema):
+            return False
+        return untyped_columns(schema) == untyped_columns(self._schema)
 
     def _concatenated(self, tables: list[Any]) -> pa.Table:
         if set(map(type, tables)) != {pa.RecordBatch}:

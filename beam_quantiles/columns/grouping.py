@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from beam_quantiles.columns import features, keys, sparse, special
-from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns import features, keys, lists, matching, sparse, special
+from beam_quantiles.columns.batch import Batch, Categories
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import Values, usable_weights
 from beam_quantiles.errors import about
@@ -76,6 +76,10 @@ class Grouping:
         self._special = special_values
         self._weights = batch.floats(weight) if weight else None
         self.keys, self._key_codes, self.key_types = batch.keys(by)
+        united = matching.united(self.keys, self.key_types)
+        if united is not None:
+            self.keys, new_codes = united
+            self._key_codes = new_codes[self._key_codes]
         if len(self.keys) > 1:  # so that the keys of a shard lie together
             order, _, _ = segments.grouped(keys.shards(self.keys, 1 << 10))
             self.keys = self.keys.take(order)
@@ -97,39 +101,43 @@ class Grouping:
         with np.errstate(over="ignore"):
             self.weight = segments.sums(weights, offsets)
 
-    def columns(self, name: str) -> tuple[list[Column], dict[str, str]]:
+    def columns(self, name: str, without: Sequence[str]) -> tuple[list[Column], dict[str, str]]:
         """One for each type that a nested column holds.
 
-        Also its other entries, with a sample of each.
+        Also its other entries, with a sample of each. Those in `without` are in neither.
         """
         if not self._batch.is_sparse(name):
             return [self._dense(name)], {}
-        groups, text = sparse.read(self._batch, name)
+        groups, text = sparse.read(self._batch, name, without)
         return [self._sparse(name, group) for group in groups], text
 
-    def categories(self, name: str) -> tuple[Column, pa.Array]:
+    def categories(self, name: str) -> tuple[Column, Categories]:
         """A categorical column as codes, and the categories that they stand for."""
-        categories, values = self._batch.categories(name)
+        categories = self._batch.categories(name)
+        values = categories.values
+        united = matching.united(categories.texts, [categories.type])
+        if united is not None:
+            texts, new_codes = united
+            values = values._replace(data=new_codes[values.data])
+            categories = categories._replace(texts=texts, values=values)
+
+        values = lists.with_empty_rows(values, self._batch.num_rows)
         listed = special.of_column(self._special, name, values.type)
         is_special = None
-        if listed:
-            is_special = (special.among_categories(categories, listed) >= 0)[values.data]
-        return self._one_feature(name, values, self._by_key, is_special), categories
+        if listed and values.missing is not None:
+            positions = special.among_categories(categories.texts, categories.type, listed)
+            is_special = (positions >= 0)[values.data] & ~values.missing
+        return self._one_feature(name, values, is_special), categories
 
     def _dense(self, name: str) -> Column:
-        values = self._batch.values(name)
+        values = lists.with_empty_rows(self._batch.values(name), self._batch.num_rows)
+        return self._one_feature(name, values, self._is_special(name, values))
+
+    def _one_feature(self, name: str, values: Values, is_special: np.ndarray | None) -> Column:
         order = self._by_key
         if values.rows is not None:
             key_codes = None if self._key_codes is None else self._key_codes[values.rows]
             order = self._ordered(key_codes, values.rows)
-            sizes = np.zeros(len(self.keys), np.int64)  # a key's lists may all be empty
-            sizes[order.codes] = segments.sizes(order.offsets)
-            order = order._replace(codes=self._by_key.codes, offsets=segments.offsets_of(sizes))
-        return self._one_feature(name, values, order, self._is_special(name, values))
-
-    def _one_feature(
-        self, name: str, values: Values, order: _Order, is_special: np.ndarray | None
-    ) -> Column:
         kept = self._kept(values, order, is_special)
         return Column(name, values.type, None, order.codes, np.zeros_like(order.codes), *kept)
 

@@ -6,6 +6,7 @@ A key is identified by its JSON text, so it means the same in Arrow, in rows and
 import contextlib
 import datetime
 import decimal
+import functools
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -15,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import encodings, literals, types
+from beam_quantiles.columns import encodings, literals, spelling, types
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import (
     TIMES,
@@ -34,6 +35,13 @@ NO_KEY = "[]"
 _AS_ARROW = {str, int, float, bool, datetime.date}  # Python values that mean the same there
 _UNFIT = (pa.ArrowException, OverflowError, TypeError)
 _LOOKS_LIKE_JSON = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]\d+)?|true|false|[\[{\"].*", re.DOTALL)
+_TYPES_BY_CLASS = {
+    str: types.TEXT,
+    int: types.INT64,
+    float: types.FLOAT64,
+    bool: types.BOOL,
+    datetime.date: ValueType.named("date32"),
+}
 
 
 class Factorized(NamedTuple):
@@ -58,6 +66,23 @@ def encode(parts: Sequence[Any]) -> str:
 
 def decode(key: str, by: Sequence[str]) -> dict[str, Any]:
     return dict(zip(by, json.loads(key), strict=True))
+
+
+def as_text(value: Any) -> str:
+    """A JSON value for a column of text."""
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def type_of(part: Any) -> ValueType:
+    """The type of one Python value, as a key or a category."""
+    if type(part) in _TYPES_BY_CLASS:
+        return _TYPES_BY_CLASS[type(part)]
+    if isinstance(part, str):
+        return types.TEXT
+    is_a_time = isinstance(part, TIMES) or hasattr(part, "to_utc_datetime")
+    if is_a_time or isinstance(part, np.number | np.bool_):
+        return as_values([part]).type
+    return types.MIXED
 
 
 def sort_order(key: str) -> list[tuple[int, Any]]:
@@ -102,7 +127,11 @@ def common_types(ours: Sequence[ValueType], theirs: Sequence[ValueType]) -> Sequ
 
 
 def shards(keys: pa.Array, count: int) -> np.ndarray:
-    """For each key, which of `count` equal ranges its hash is in. Every worker agrees."""
+    """For each key, which of `count` equal ranges its hash is in. Every worker agrees.
+
+    Keys that may meet are in the same range.
+    """
+    keys = spelling.blurred(keys)
     _, offset_buffer, data_buffer = keys.buffers()
     offsets = np.frombuffer(offset_buffer, np.int32)[keys.offset : keys.offset + len(keys) + 1]
     characters = np.frombuffer(data_buffer, np.uint8)[offsets[0] : offsets[-1]]
@@ -120,7 +149,7 @@ def to_columns(keys: pa.Array, width: int, key_types: Sequence[ValueType]) -> li
     """A column for each part: of its type if that is known, or of its values' type, or of text."""
     all_parts = parts(keys)
     key_types = key_types or [types.NULL] * width
-    return [_column(all_parts[i::width], key_types[i].typed()) for i in range(width)]
+    return [_column(all_parts[i::width], key_types[i]) for i in range(width)]
 
 
 def ranks(keys: pa.Array, width: int) -> np.ndarray:
@@ -146,12 +175,13 @@ def parts(keys: pa.Array) -> list[Any]:
 
 
 def _column(values: list[Any], key_type: ValueType) -> pa.Array:
-    if key_type is not types.MIXED:
+    if key_type.typed() is not types.MIXED:
         with contextlib.suppress(*_UNFIT, DataError):
-            column = _in_type(values, key_type)
+            column = _in_type(values, key_type.typed())
             if not pa.types.is_nested(column.type):
                 return column
-    return pa.array(map(_as_cell, values), pa.string())
+    spell = as_text if key_type.is_untyped else _as_cell
+    return pa.array([None if value is None else spell(value) for value in values], pa.string())
 
 
 def _in_type(values: list[Any], key_type: ValueType) -> pa.Array:
@@ -168,9 +198,9 @@ def _in_type(values: list[Any], key_type: ValueType) -> pa.Array:
     return to_arrow(Values(ticks, key_type, is_null))
 
 
-def _as_cell(value: Any) -> str | None:
+def _as_cell(value: Any) -> str:
     """Text that could be taken for a number keeps its quotes, so that 7 and "7" stay apart."""
-    if value is None or (type(value) is str and not _LOOKS_LIKE_JSON.fullmatch(value)):
+    if type(value) is str and not _LOOKS_LIKE_JSON.fullmatch(value):
         return value
     return json.dumps(value)
 
@@ -178,7 +208,7 @@ def _as_cell(value: Any) -> str | None:
 def _factorize(column: Any) -> _Parts:
     column = _as_arrow_if_alike(column)
     if isinstance(column, list):
-        return _Parts(*_distinct(column))
+        return _Parts(*_distinct(column), _type_of_objects(column))
     try:
         distinct, codes = encoded(column)
     except pa.ArrowNotImplementedError:
@@ -196,6 +226,13 @@ def _factorize(column: Any) -> _Parts:
     texts, merged_codes = _distinct(_items(distinct) or [None])
     value_type = ValueType.of(distinct.type) if types.family(distinct.type) else types.MIXED
     return _Parts(texts, merged_codes[codes], value_type)
+
+
+def _type_of_objects(items: list[Any]) -> ValueType:
+    """The type that all of them have as keys."""
+    present = [item for item in items if not is_missing(item)]
+    forms = {(type(item), getattr(item, "tzinfo", None) is None): item for item in present}
+    return functools.reduce(ValueType.common_label, map(type_of, forms.values()), types.NULL)
 
 
 def _as_arrow_if_alike(column: Any) -> pa.Array | list[Any]:

@@ -9,7 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from beam_quantiles.columns import sparse
-from beam_quantiles.columns.batch import ARROW_TABLES, Batch, as_mapping, is_row
+from beam_quantiles.columns.batch import (
+    ARROW_TABLES,
+    UNTYPED,
+    Batch,
+    as_mapping,
+    is_row,
+    untyped_columns,
+)
 from beam_quantiles.columns.sparse import Path, Sparse
 from beam_quantiles.columns.values import arrow_array, is_single_type
 from beam_quantiles.errors import about
@@ -18,7 +25,7 @@ from beam_quantiles.kernels import segments
 
 def like_column(batch: Batch, name: str, groups: list[Sparse], results: list[pa.Array]) -> Any:
     """A column in the shape of `name`, with a result for each entry of each group and no others."""
-    column = sparse.objects_of(batch, name)
+    column = batch.opened(name)
     if not isinstance(column, list):
         if pa.types.is_map(column.type) and is_single_type(column.type.item_type):
             lengths, keys, _ = sparse.map_entries(column)
@@ -52,12 +59,16 @@ def to_arrow(batch: Batch, names: Iterable[str] | None = None) -> pa.Table:
     if isinstance(batch.source, ARROW_TABLES):
         if names is None:
             return pa.table(batch.source)
-        return pa.table({name: batch.raw(name) for name in names})
-    columns = {}
-    for name in batch.names if names is None else names:
-        with about(f"column {name!r}"):
-            columns[name] = from_objects(batch.raw(name))
-    return pa.table(columns)
+        metadata = {UNTYPED: untyped_columns(batch.source.schema)}
+        return pa.table({name: _as_array(batch, name) for name in names}, metadata=metadata)
+    names = batch.names if names is None else names
+    return pa.table({name: _as_array(batch, name) for name in names})
+
+
+def _as_array(batch: Batch, name: str) -> Any:
+    column = batch.raw(name)
+    with about(f"column {name!r}"):
+        return from_objects(column) if isinstance(column, list) else column
 
 
 def from_objects(objects: list[Any]) -> pa.Array:

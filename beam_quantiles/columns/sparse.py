@@ -4,8 +4,7 @@ Each *entry* that holds a number or a time is a feature, at any depth: `m[a]`, `
 """
 
 import itertools
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles import limits
-from beam_quantiles.columns import encodings
-from beam_quantiles.columns.batch import Batch, as_mapping, is_json, is_row
+from beam_quantiles.columns import encodings, features, fields
+from beam_quantiles.columns.batch import Batch, as_mapping, is_row
 from beam_quantiles.columns.values import (
     Values,
     arrow_array,
@@ -70,30 +69,35 @@ def check_absent(absent: str) -> str:
     return absent
 
 
-def read(batch: Batch, name: str) -> Nested:
-    column = objects_of(batch, name)
+def read(batch: Batch, name: str, without: Iterable[str] = ()) -> Nested:
+    """A column's entries, but for those that have a role of their own under a name in `without`."""
+    column = batch.opened(name)
+    taken = [each for each in without if fields.named(each, batch.names)]
     walk = _from_objects if isinstance(column, list) else _from_arrow
     nested = Nested([], {})
     with about(f"column {name!r}"):
         for entries in walk(column, np.arange(batch.num_rows), ()):
             if isinstance(entries, Sparse):
-                nested.groups.append(entries)
+                nested.groups.append(_without(entries, name, taken) if taken else entries)
             else:
                 full_name = name + "".join(f"[{key}]" for key in entries.path)
-                nested.text[full_name] = entries.sample[:60]
+                if full_name not in taken:
+                    nested.text[full_name] = entries.sample[:60]
     return nested
 
 
-def objects_of(batch: Batch, name: str) -> Any:
-    """The column as one Arrow array, or as a list of Python objects."""
-    column = batch.raw(name)
-    if isinstance(column, list):
-        return column
-    if isinstance(column, pa.ChunkedArray):
-        column = column.combine_chunks()
-    array = encodings.plain(column)
-    with about(f"column {name!r}"):
-        return _parsed(array) if is_json(array.type) else array
+def _without(entries: Sparse, column: str, names: list[str]) -> Sparse:
+    own_names = features.of_entries(column, entries.indices).field("name")
+    is_taken = np.asarray(pc.is_in(own_names, pa.array(names)))
+    kept = np.flatnonzero(~is_taken[entries.codes])
+    new_codes = np.cumsum(~is_taken) - 1
+    return Sparse(
+        rows=entries.rows[kept],
+        codes=new_codes[entries.codes[kept]],
+        keys=entries.keys.filter(~is_taken),
+        values=entries.values.take(kept),
+        path=entries.path,
+    )
 
 
 def flat_entries(holders: list[Mapping[Any, Any]]) -> tuple[np.ndarray, pa.Array, list[Any]]:
@@ -163,8 +167,8 @@ def _of_key(
         return
     inner_path = (*path, key)
     yield _NoFeature(inner_path, encodings.describe(items.type))
-    if is_json(items.type):
-        yield from _from_objects(_parsed(items), rows, inner_path)
+    if encodings.is_json(items.type):
+        yield from _from_objects(fields.parsed_objects(items), rows, inner_path)
     elif pa.types.is_struct(items.type) or pa.types.is_map(items.type):
         yield from _from_arrow(items, rows, inner_path)
 
@@ -235,15 +239,6 @@ def _as_holder(item: Any) -> Mapping[Any, Any]:
     if not is_missing(item) and not is_row(item):
         raise DataError(f"expected a dict or a nested row, not {item!r:.60}")
     return {} if is_missing(item) else as_mapping(item)
-
-
-def _parsed(array: pa.Array) -> list[Any]:
-    """The objects among some JSON values."""
-    try:
-        values = [text and json.loads(text) for text in array.storage.to_pylist()]
-    except (ValueError, RecursionError) as error:
-        raise DataError(f"a value is not valid JSON ({error})") from None
-    return [value if type(value) is dict else None for value in values]
 
 
 def _positions_by_code(codes: np.ndarray) -> list[np.ndarray]:

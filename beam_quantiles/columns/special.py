@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from beam_quantiles.columns import keys, types
+from beam_quantiles.columns import keys, matching, types
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import Values
 from beam_quantiles.errors import UsageError
+
+# Their type as categories. They may come from a command line, or be one list for all columns.
+AS_CATEGORIES = types.MIXED.untyped()
 
 
 def checked(given: Any) -> str:
@@ -82,10 +84,10 @@ def positions(values: Values, listed: list[Any]) -> np.ndarray:
     return matched if values.missing is None else np.where(values.missing, -1, matched)
 
 
-def among_categories(texts: pa.Array, listed: list[Any]) -> np.ndarray:
-    """For each category, written as a key, which of the listed special values it is."""
+def among_categories(texts: pa.Array, label_type: ValueType, listed: list[Any]) -> np.ndarray:
+    """For each category, written as a key, which of the listed special values it is, or -1."""
     wanted = pa.array([keys.encode([value]) for value in listed], pa.string())
-    return np.asarray(pc.index_in(texts, wanted).fill_null(-1))
+    return matching.find(texts, [label_type], wanted, [AS_CATEGORIES])
 
 
 def held(listed: list[Any], dtype: ValueType) -> dict[Any, int]:

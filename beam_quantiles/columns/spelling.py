@@ -28,6 +28,8 @@ def fraction_pattern(point: str = ".") -> str:
     return f"({positional}|{scientific})"
 
 
+# In the text of a key: a part that starts as a number, a date, a boolean or a formula does.
+_NOT_A_PLAIN_WORD = r"""(?i)[\[,]"?([-+=@' \d]|\\[tr]|(true|false)\b)"""
 _INTEGER = re.compile(INTEGER, re.ASCII)
 _FRACTION = re.compile(fraction_pattern(), re.ASCII)
 _FORMULA = re.compile(FORMULA)
@@ -57,6 +59,18 @@ def usual_cells(value: Any) -> list[str]:
     if isinstance(value, float):
         return list(dict.fromkeys([repr(value), np.format_float_positional(value)]))
     return [value, f"'{value}"] if _FORMULA.match(value) else [value]
+
+
+def has_one_cell(value: Any) -> bool:
+    """Whether it is text that no other cell meets: not a number, a formula or a date."""
+    if not isinstance(value, str) or read(value) != value:
+        return False
+    return not _FORMULA.match(value) and not re.match(r"\d{4}-\d\d-\d\d", value)
+
+
+def may_have_others(keys: pa.Array) -> bool:
+    """A quick look at the texts of keys. False if each can only be written as it is."""
+    return bool(pc.any(pc.match_substring_regex(keys, _NOT_A_PLAIN_WORD)).as_py())
 
 
 def blurred(keys: pa.Array) -> pa.Array:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from beam_quantiles import limits
 from beam_quantiles.columns import encodings, types
 from beam_quantiles.columns.types import ValueType
-from beam_quantiles.errors import DataError, UsageError, warn
+from beam_quantiles.errors import DataError, UsageError, listing, warn
 from beam_quantiles.kernels import segments
 
 TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
@@ -207,7 +207,9 @@ def is_feature_type(dtype: pa.DataType) -> bool:
 def is_single_type(dtype: pa.DataType) -> bool:
     """Whether a column of this type can be a feature, with one value in each row."""
     dtype = encodings.plain_type(dtype)
-    return pa.types.is_decimal(dtype) or types.family(dtype) is not None
+    if pa.types.is_decimal(dtype) or encodings.is_as_written(dtype):
+        return True
+    return types.family(dtype) is not None
 
 
 def as_floats(values: Any, what: str) -> np.ndarray:
@@ -345,6 +347,8 @@ def _from_arrow(array: pa.Array | pa.ChunkedArray) -> Values:
         return inner._replace(rows=rows if inner.rows is None else rows[inner.rows])
     if pa.types.is_decimal(dtype):
         return _from_arrow(_from_decimals(array))
+    if encodings.is_as_written(dtype):
+        return _from_arrow(_from_written(array))
     if types.family(dtype) is None:
         example = "".join(f" such as {item!r}" for item in array.drop_null()[:1].to_pylist())
         raise DataError(f"expected numbers or times, not {encodings.describe(dtype)}{example}")
@@ -361,6 +365,16 @@ def _from_arrow(array: pa.Array | pa.ChunkedArray) -> Values:
         array = array.fill_null(False if dtype == pa.bool_() else 0)
     data = array.to_numpy(zero_copy_only=False)
     return Values(data.astype(value_type.storage_dtype, copy=False), value_type, missing)
+
+
+def _from_written(array: pa.Array) -> pa.Array:
+    """As amounts, 007 and 1.10 are the numbers that they spell."""
+    for dtype in (pa.int64(), pa.float64()):
+        with contextlib.suppress(pa.ArrowInvalid):
+            return encodings.as_one_type(array, dtype)
+    words = encodings.as_one_type(array, pa.string()).drop_null()
+    example = words.filter(pc.invert(pc.match_substring_regex(words, r"^[-+]?[\d.]+$")))[:1]
+    raise DataError(f"expected numbers or times, not text such as {listing(example.to_pylist())}")
 
 
 def _from_decimals(array: pa.Array) -> pa.Array:

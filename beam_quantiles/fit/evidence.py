@@ -109,7 +109,9 @@ def measured(feature: Feature, sums: np.ndarray, loss: Loss | None) -> Feature:
     if loss is not None:
         total_gain = _gain_over_one_bucket(sums[: num_ordinary_buckets(feature, sums)])
         if loss.name == "logistic":
-            information_value = sum(bucket["information_value"] or 0.0 for bucket in table)
+            shares = [bucket["information_value"] for bucket in table]
+            known = [share for share in shares if share is not None]
+            information_value = sum(known) if known else None  # one class alone has none
     return dataclasses.replace(
         feature,
         buckets=table,

@@ -12,7 +12,8 @@ import numpy as np
 
 from beam_quantiles import kernels
 from beam_quantiles.columns.batch import Batch
-from beam_quantiles.columns.feature_table import Dtype, FeatureTable, Finder, is_given, per_value
+from beam_quantiles.columns.feature_table import Dtype, FeatureTable, is_given, per_value
+from beam_quantiles.columns.finder import Finder
 from beam_quantiles.errors import DataError
 from beam_quantiles.fit import between
 from beam_quantiles.fit.query import Query
@@ -65,8 +66,8 @@ class Pass:
         collector.add(batch)
         seen = collector.table()
 
-        pivot_rows = self._finder.rows_of(seen)
-        key_has_pivots = (self._finder.key_codes(seen.keys) >= 0)[seen.key_codes]
+        pivot_rows = self._finder.rows_of(seen, seen.key_types)
+        key_has_pivots = (self._finder.key_codes(seen.keys, seen.key_types) >= 0)[seen.key_codes]
         is_wanted = (pivot_rows >= 0) | (absences.is_row_totals(seen) & key_has_pivots)
         # Row totals have no values, so any pivots will do for them.
         pivot_rows = np.maximum(pivot_rows[is_wanted], 0)
@@ -205,7 +206,7 @@ def _rounded(seen: SummaryTable, pivots: PivotTable) -> SummaryTable:
 def _aligned(seen: SummaryTable, pivots: PivotTable, absent: str) -> SummaryTable:
     """What a pass saw, with the rows of the pivots."""
     seen = absences.completed(seen, absent)
-    rows = Finder(seen).rows_of(pivots)
+    rows = Finder(seen).rows_of(pivots, pivots.key_types)
     if (rows < 0).any():
         raise DataError("the table changed between two passes over it")
     return seen.take(rows)

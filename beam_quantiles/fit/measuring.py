@@ -5,6 +5,7 @@ what it has `Measured`. Those are merged, and the meter turns them into results.
 """
 
 import dataclasses
+import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -12,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from beam_quantiles.apply.bucketizer import Bucketizer
-from beam_quantiles.columns import sparse, special, types
+from beam_quantiles.columns import labels, sparse, special, types
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.types import ValueType
-from beam_quantiles.errors import DataError, about
+from beam_quantiles.errors import DataError, UsageError, about
 from beam_quantiles.fit import evidence
 from beam_quantiles.fit.query import Query
 from beam_quantiles.kernels import segments
@@ -28,7 +29,7 @@ from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.trees.bins import Bins
 from beam_quantiles.trees.gradients import Rows, Shape
-from beam_quantiles.trees.losses import Loss
+from beam_quantiles.trees.losses import Loss, Target
 
 _FIGURES_OF_ROWS = (*COUNTS, "min", "max")
 _COARSE = 0.25  # the epsilon of summaries of which only the exact ends are used
@@ -75,6 +76,7 @@ class Meter:
         self._loss = loss
         self._target = target
         self._weight = weight
+        self._named = [*bucketizer.needed, *filter(None, [target, weight])]
 
         table = bucketizer.table
         buckets_of_row = table.num_buckets()
@@ -97,11 +99,12 @@ class Meter:
         for column, search in self.bucketizer.searches.items():
             if search.is_sparse:
                 searched = [
-                    search.sparse(group, row_keys) for group in sparse.read(batch, column).groups
+                    search.sparse(group, row_keys)
+                    for group in sparse.read(batch, column, self._named).groups
                 ]
                 counts["unseen_feature_entries"] += sum(group.num_unseen for group in searched)
             else:
-                searched = [search.dense(batch, row_keys)]
+                searched = [search.dense(batch, row_keys, counts_empty_lists=True)]
             for group in searched:
                 table_rows = group.table_rows
                 if table_rows is None:
@@ -135,9 +138,8 @@ class Meter:
         wanted = table.take(table_rows)
         key_texts = wanted.row_keys.to_pylist()
         features = list(conversion.features_of(wanted, self.bucketizer.by))
-        summarised = _summarised_features(
-            measured.summaries, {feature.absent for feature in features}
-        )
+        summaries = labels.spelled_like(measured.summaries, wanted.compacted())
+        summarised = _summarised_features(summaries, {feature.absent for feature in features})
 
         keyed_features = []
         for table_row, key, feature in zip(table_rows.tolist(), key_texts, features, strict=True):
@@ -145,7 +147,9 @@ class Meter:
             rows = summarised.get((key, feature.name, feature.absent))
             with_evidence = self._with_evidence(feature, sums, event)
             keyed_features.append((key, _with_figures_of_rows(with_evidence, sums[:, 2], rows)))
-        return conversion.table_of(keyed_features).ordered() if keyed_features else wanted
+        if not keyed_features:
+            return wanted
+        return labels.with_types_of(conversion.table_of(keyed_features), table).ordered()
 
     def _row_vectors(self, batch: Batch, counts: Counter[str]) -> np.ndarray:
         """Each row's weighted gradient and hessian, and its count."""
@@ -205,7 +209,7 @@ class Measurement:
 
     def by_key(self) -> Iterator[tuple[str, Measured]]:
         """The measured features of each key that has both rows and boundaries."""
-        summaries = self._collector.table()
+        summaries = labels.spelled_like(self._collector.table(), self.meter.bucketizer.table)
         summaries_of_key = {
             summaries.keys[code].as_py(): part
             for code, part in summaries.split(summaries.key_codes)
@@ -216,6 +220,26 @@ class Measurement:
         for key, positions in zip(key_texts, np.split(order, offsets[1:-1]), strict=False):
             key_sums = Bins(_WIDTH, bins[positions], sums[positions])
             yield key, Measured(key_sums, summaries_of_key.get(key, summaries.slice(0, 0)))
+
+
+def loss_to_measure(boundaries: ResultTable, profile: Target, event: Any) -> Loss:
+    """The loss for rows whose target may have only one of the classes that the fit had."""
+    fitted = json.loads(next(filter(None, boundaries.evidence), "{}"))
+    was_binary = "information_value" in fitted
+    classes = [json.loads(key)[0] for key in profile.classes or ()]
+    is_one_word = len(classes) == 1 and profile.is_text
+    if len(classes) == 1 and (event is not None or was_binary or is_one_word):
+        event = fitted.get("event") if event is None else event
+        if event is None and classes[0] in (-1, 0, 1):
+            event = type(classes[0])(1)  # which is the greater, as 1 or as true
+        if event is None:
+            raise UsageError(
+                f"the target {profile.name!r} has only the class {classes[0]!r}, and the "
+                "boundaries do not say which is the event; name it with `event`"
+            )
+        return Loss.of_one_class(classes[0], event)
+    has_fitted_classes = len(classes) == 2 and fitted.get("event") in classes
+    return profile.loss("logistic" if event is not None or has_fitted_classes else None)
 
 
 def _summary_options(bucketizer: Bucketizer, weight: str | None) -> Options:

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import types
-from beam_quantiles.columns.feature_table import Finder
+from beam_quantiles.columns import keys, labels, types
+from beam_quantiles.columns.finder import Finder
 from beam_quantiles.errors import DataError, warn
 from beam_quantiles.fit import distances
 from beam_quantiles.fit.query import Query, facts_of
@@ -16,14 +16,18 @@ from beam_quantiles.kernels import segments
 from beam_quantiles.results.table import COUNTS, FACTS, SIDES, DriftTable
 from beam_quantiles.sketch import absences, categories, entries
 from beam_quantiles.sketch.merge import in_common_dtypes
-from beam_quantiles.sketch.table import SummaryTable
+from beam_quantiles.sketch.table import SummaryTable, agreed_meaning
 
 _CHUNK_ENTRIES = 1 << 19  # that are compared at once
 
 
 def comparable(summaries: SummaryTable, absent: str) -> SummaryTable:
-    """The features that have seen an input row, with their absences counted in."""
-    table = absences.completed(summaries, absent)
+    """The features that have seen an input row, with their absences counted in.
+
+    `absent` is for summaries that do not say what it means.
+    """
+    table = absences.completed(summaries, summaries.meaning.absent or absent)
+    table = dataclasses.replace(table, meaning=table.meaning._replace(absent=None))
     has_seen_a_row = table.count + table.missing + table.special_count > 0
     is_feature = ~absences.is_row_totals(table) & ~absences.is_stand_in(table, table.count)
     return table.filter(has_seen_a_row & is_feature)
@@ -31,6 +35,8 @@ def comparable(summaries: SummaryTable, absent: str) -> SummaryTable:
 
 def drift(reference: SummaryTable, current: SummaryTable, num_buckets: int) -> DriftTable:
     """An `ordered` table. Both sides must be `comparable`."""
+    agreed_meaning([reference, current])
+    reference = labels.spelled_like(reference, current)
     partners = Finder(reference).rows_of(current)
     current_rows = np.flatnonzero(partners >= 0)
     reference_rows = partners[current_rows]
@@ -58,7 +64,10 @@ def drift(reference: SummaryTable, current: SummaryTable, num_buckets: int) -> D
         for start, end in segments.chunks(work, _CHUNK_ENTRIES):
             sides = reference.take(before[start:end]), current.take(now[start:end])
             parts.append(Pairs(*sides, num_buckets).drift())
-    return DriftTable.concat(parts).ordered()
+    key_types = keys.common_types(reference.key_types, current.key_types)
+    if not lacks_a_partner.any():
+        key_types = current.key_types or key_types
+    return dataclasses.replace(DriftTable.concat(parts), key_types=key_types).ordered()
 
 
 class Pairs:
@@ -222,7 +231,7 @@ def _heaviest(summaries: SummaryTable) -> distances.Heaviest:
 
 
 def _warn_of_spelling(before: pa.Array, now: pa.Array, what: str) -> None:
-    """A text file does not say whether 7 is a number, so two sides may differ in that alone."""
+    """Two typed sources may differ only in whether 7 is a number."""
     if before.equals(now):
         return
     only_before = before.filter(pc.invert(pc.is_in(before, now)))
@@ -232,5 +241,5 @@ def _warn_of_spelling(before: pa.Array, now: pa.Array, what: str) -> None:
     if pc.any(pc.is_in(unquoted_before, unquoted_now)).as_py():
         warn(
             f"a {what} is text on one side and a number on the other, so they differ; "
-            "see --types NAME=text"
+            "give the column one type"
         )

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from beam_quantiles.columns import special
-from beam_quantiles.errors import warn
+from beam_quantiles.errors import UsageError, warn
 from beam_quantiles.fit import between, choosing
+from beam_quantiles.fit.accuracy import epsilon_for
 from beam_quantiles.kernels import segments
 from beam_quantiles.results.table import COUNTS, ResultTable
 from beam_quantiles.sketch import absences, categories, ranks
@@ -48,6 +49,7 @@ class Query:
     def results(self, summaries: SummaryTable, absent: str) -> ResultTable:
         """An `ordered` table with a row for each key and feature."""
         results = self.draft(summaries, absent, warns=True)
+        self._check_categories_were_kept(summaries)
         has_too_few = ~results.is_categorical & (results.sizes < self.num_buckets - 1)
         if (has_too_few & (results.rank_error > 0)).any():
             warn(
@@ -96,6 +98,26 @@ class Query:
         )
         positions = np.flatnonzero(is_start)
         return Selection(positions, positions.searchsorted(kept.offsets), is_undecided)
+
+    def _check_categories_were_kept(self, summaries: SummaryTable) -> None:
+        """A summary keeps only the categories that are heavier than its epsilon."""
+        wanted = self.num_buckets - 1
+        has_too_few = (summaries.shed_weight > 0) & (summaries.sizes < wanted)
+        if self.num_category_buckets or not has_too_few.any():
+            return
+        row = has_too_few.argmax()
+        name = summaries.row_names[row].as_py()
+        epsilon = summaries.epsilons[row]
+        needed = epsilon_for(self.num_buckets, None)
+        kept = f"the summary of {name!r} kept {summaries.sizes[row]:,} of its many categories"
+        if epsilon * self.num_buckets > 0.5:
+            raise UsageError(
+                f"{kept}, as its epsilon is {epsilon:g}; for {self.num_buckets:,} buckets, "
+                f"summarise the rows with epsilon={needed:g}"
+            )
+        warn(
+            f"{kept}, as the others are too rare for epsilon {epsilon:g}; a smaller one keeps more"
+        )
 
     def _questions(self, kept: Entries) -> tuple[np.ndarray, np.ndarray]:
         """A summary and a probability for each quantile that is wanted."""

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from beam_quantiles.columns.feature_table import Finder
+from beam_quantiles.columns.finder import Finder
 from beam_quantiles.fit.query import Query
 from beam_quantiles.results import as_table
 from beam_quantiles.results.as_table import Tabulated
-from beam_quantiles.sketch import absences, stored_sets
+from beam_quantiles.sketch import absences, summary_cells
 from beam_quantiles.sketch.coverage import PANE_COLUMN, Interval
 from beam_quantiles.sketch.table import SummaryTable
 
@@ -20,14 +20,16 @@ def to_arrow(
     window: Interval | None = None,
     sort_keys: bool = False,
 ) -> Tabulated:
-    """`sketch.rollups.from_user_table` reads it back."""
+    """`sketch.user_tables.read` reads it back."""
     facts = Query().draft(summaries, absent)
     if sort_keys:
         facts = facts.sorted_by_key(len(by))
     completed = absences.completed(summaries, absent)
     in_order = completed.take(Finder(completed).rows_of(facts))
 
-    columns = {"summary": pa.array(stored_sets.blobs_of(in_order), pa.large_binary())}
+    totals = completed.filter(absences.is_row_totals(completed))
+    cells = summary_cells.write(in_order, totals, by)
+    columns = {"summary": pa.array(cells, pa.large_binary())}
     if summaries.coverage.pane is not None:
         columns[PANE_COLUMN] = pa.repeat(summaries.coverage.pane, len(facts))
     return as_table.of_facts(facts, by, window, columns)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from beam_quantiles.columns import labels
 from beam_quantiles.columns.keys import NO_KEY
 from beam_quantiles.errors import DataError, UsageError, check_integer
 from beam_quantiles.fit import evidence, merging
@@ -79,7 +80,9 @@ class Constraints:
                 raise UsageError(f"monotonic names {name!r}, whose categories have no order")
 
         num_fine_buckets, epsilon = _FINE[self.objective]
-        fine_options = options.replace(epsilon=epsilon, category_epsilon=1 / _FINE_CATEGORIES)
+        fine_options = options.replace(
+            target=target, epsilon=epsilon, category_epsilon=1 / _FINE_CATEGORIES
+        )
         query = Query(
             num_fine_buckets,
             special_values=options.special,
@@ -112,7 +115,7 @@ def supervised_boundaries(stats: NodeStats, constraints: Constraints) -> ResultT
         sums = np.column_stack([histogram.gradients, histogram.hessians, histogram.counts])
         sums, loss_of_event = evidence.oriented(sums, loss, constraints.event)
         results.append((NO_KEY, _merged(feature, sums, loss_of_event, constraints)))
-    return conversion.table_of(results)
+    return labels.with_types_of(conversion.table_of(results), stats._block._table)
 
 
 def _merged(feature: Feature, sums: np.ndarray, loss: Loss, constraints: Constraints) -> Feature:
@@ -155,7 +158,11 @@ def _merged(feature: Feature, sums: np.ndarray, loss: Loss, constraints: Constra
 
     sums_of_groups = [sums[group].sum(axis=0) for group in groups]
     merged_sums = np.vstack([*sums_of_groups, sums[num_ordinary:]])
-    event = None if constraints.event is None else loss.to_dict()["classes"][1]
+    # Later rows may have only one of two words, which does not tell whether it is the event.
+    greater_class = loss.to_dict().get("classes", [None])[-1]
+    event = (
+        greater_class if constraints.event is not None or isinstance(greater_class, str) else None
+    )
     merged_feature = dataclasses.replace(feature, values=values, event=event)
     result = evidence.measured(merged_feature, merged_sums, loss)
     if by_information_value:

@@ -110,9 +110,10 @@ class Step(beam.PTransform):
 
 
 def _replaced(fields: Mapping[str, Any], new_names: dict[str, str]) -> dict[str, Any]:
-    """Each new field under the name of its old one."""
+    """Each new field under the name of its old one. That of a nested field comes last."""
     added = set(new_names.values())
-    return {name: fields[new_names.get(name, name)] for name in fields if name not in added}
+    names = dict.fromkeys([*fields, *new_names])
+    return {name: fields[new_names.get(name, name)] for name in names if name not in added}
 
 
 def _in_place(element: Any, new_names: dict[str, str]) -> Any:

@@ -14,7 +14,7 @@ from beam_quantiles.api import in_memory
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.apply.encoding import Encoding
-from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.batch import ARROW_TABLES, Batch
 from beam_quantiles.columns.values import arrow_array, is_missing
 from beam_quantiles.errors import DataError, UsageError
 from beam_quantiles.fit.accuracy import epsilon_to_cut
@@ -149,9 +149,17 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         bucketizer = self.boundaries_._bucketizer(encoding=Encoding(self.encode, self.missing))
-        batch = Batch(pa.table(self._columns(X, reset=False)))
+        metadata = X.schema.metadata if isinstance(X, ARROW_TABLES) else None  # as `ReadTable` left
+        batch = Batch(pa.table(self._columns(X, reset=False), metadata=metadata))
         batch.require(bucketizer.needed)
-        added = bucketizer.columns(batch, Counter()).values()
+        by_name = bucketizer.columns(batch, Counter())
+        for name, column in by_name.items():
+            if pa.types.is_nested(column.type):
+                raise DataError(
+                    f"{name!r} would hold several values in a row, and a matrix has room for one; "
+                    "apply lists and nested columns with Boundaries.apply"
+                )
+        added = by_name.values()
         dtype = object if self.encode == "label" else np.float64
         return np.array([column.to_numpy(zero_copy_only=False) for column in added], dtype).T
 

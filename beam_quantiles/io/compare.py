@@ -9,6 +9,7 @@ import apache_beam as beam
 
 from beam_quantiles.api.drift import Drift
 from beam_quantiles.api.feature_summaries import FeatureSummaries
+from beam_quantiles.columns import special as specials
 from beam_quantiles.columns.batch import Names
 from beam_quantiles.errors import UsageError
 from beam_quantiles.fit import pairing
@@ -22,7 +23,7 @@ from beam_quantiles.sketch import rollups
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.transforms import comparing, result_rows, result_tables, schemas, sources
-from beam_quantiles.transforms.fitting import Fit, summarised
+from beam_quantiles.transforms.fitting import Fit, Summarised, made_with
 from beam_quantiles.transforms.result_tables import AsTables
 from beam_quantiles.transforms.rollups import AsSummaries
 
@@ -44,8 +45,8 @@ class Compared(NamedTuple):
 class Compare(beam.PTransform):
     """Table elements in; one `Drift` out for each window and key, as `compare` gives it.
 
-    See `Summarize` for the other arguments. Those that are left out are taken from saved summaries,
-    if the reference is those; `by=[]` rolls up all of their keys.
+    See `Summarize` for the other arguments. Those that are left out are taken from the reference,
+    if that is summaries. Only saved ones give `by` too, and `by=[]` rolls up all of their keys.
 
     Args:
         reference: A `FeatureSummaries`; a PCollection of table elements or summaries; or the path
@@ -92,7 +93,7 @@ class Compare(beam.PTransform):
 
         if isinstance(reference, FeatureSummaries):  # so that a mismatch shows now
             as_coarse = options.replace(epsilon=max(options.epsilon, saved.epsilon))
-            table = rollups.standing_in(saved._options, saved._table, as_coarse, for_buckets=False)
+            table = rollups.standing_in(saved._options, saved._table, as_coarse)
             reference = pairing.comparable(table, options.absent)
         self._reference = _Held(reference)
 
@@ -113,7 +114,7 @@ class Compare(beam.PTransform):
         return self._fit.display_data() | {"num_buckets": self._num_buckets}
 
     def expand(self, table: beam.PCollection) -> beam.PCollection:
-        return self._results(table) | sources.to_results(Drift(), self._fit.options.by, None)
+        return self._results(table) | sources.to_results(Drift(), self._fit.options, None)
 
     def _in_bulk(
         self,
@@ -136,22 +137,29 @@ class Compare(beam.PTransform):
         return self._compared(table, self._fit, self._fit).drift
 
     def _compared(self, table: beam.PCollection, reference_fit: Fit, current_fit: Fit) -> Compared:
-        reference = self._reference_summaries(table, reference_fit)
-        current = table | "Current" >> summarised(current_fit)
+        reference, brings_options = self._reference_summaries(table, reference_fit)
+        like = None
+        if brings_options:
+            like = beam.pvalue.AsIter(reference | "ReferenceOptions" >> beam.Map(made_with))
+        current = table | "Current" >> Summarised(current_fit, like)
         sharding = self._fit.sharding(table)
         options = self._fit.options
         drift = comparing.results(reference, current, options, sharding, self._num_buckets)
         return Compared(drift, reference, current)
 
-    def _reference_summaries(self, table: beam.PCollection, fit: Fit) -> beam.PCollection:
+    def _reference_summaries(
+        self, table: beam.PCollection, fit: Fit
+    ) -> tuple[beam.PCollection, bool]:
+        """Also whether only the job can tell which options they were made with."""
         reference = self._reference.given
         if isinstance(reference, SummaryTable):
             chunks = [("", chunk) for chunk in reference.chunks()]
-            return table.pipeline | "Saved" >> beam.Create(chunks, reshuffle=False)
+            return table.pipeline | "Saved" >> beam.Create(chunks, reshuffle=False), False
         if isinstance(reference, str):
             reference = _read(table.pipeline, reference, fit.options)
         comparing.check_windows(reference, table)
-        return reference | "Reference" >> summarised(fit)
+        is_of_summaries = reference.element_type is FeatureSummaries
+        return reference | "Reference" >> Summarised(fit), is_of_summaries
 
 
 def _loaded_if_saved(reference: Any) -> FeatureSummaries | beam.PCollection | str:
@@ -174,7 +182,12 @@ def _read(pipeline: beam.Pipeline, path: str, options: Options) -> beam.PCollect
     table = pipeline | "ReadReference" >> ReadTable(path)
     column_types = {field.name: field.type for field in sources.known_schema(table) or ()}
     if contents_of(File(path, size=0), column_types) is Contents.TABLE_OF_SUMMARIES:
-        return table | AsSummaries(by=options.by, columns=options.columns, weight=options.weight)
+        return table | AsSummaries(
+            by=options.by,
+            columns=options.columns,
+            weight=options.weight,
+            special=specials.parsed(options.special),
+        )
     return table
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from beam_quantiles.errors import UsageError
 from beam_quantiles.io.files import File
-from beam_quantiles.sketch import rollups, stored
+from beam_quantiles.sketch import stored, user_tables
 
 
 class Contents(enum.Enum):
@@ -23,7 +23,7 @@ def contents_of(file: File, column_types: Mapping[str, pa.DataType] | None = Non
     is_sealed = magic.startswith(stored.SET_MAGIC) and magic[4:5] <= b"\x08"
     if is_sealed or file.path.endswith(".bqs"):
         return Contents.SAVED_SUMMARIES
-    if column_types is None or not column_types.keys() >= set(rollups.COLUMNS):
+    if column_types is None or not column_types.keys() >= set(user_tables.COLUMNS):
         return Contents.ROWS
     # In a text file summaries are base64, so there it takes one more column to tell.
     if "binary" in str(column_types["summary"]) or "rank_error" in column_types:

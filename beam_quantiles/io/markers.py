@@ -14,7 +14,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles.columns import encodings, sparse, types
-from beam_quantiles.columns.batch import is_json
 from beam_quantiles.columns.shapes import as_map
 from beam_quantiles.columns.values import is_list
 from beam_quantiles.io.options import ReadOptions
@@ -43,10 +42,11 @@ def blanked(array: pa.Array, marks: Sequence[str]) -> pa.Array:
         return pa.ListArray.from_arrays(offsets, items, mask=array.is_null())
     if pa.types.is_union(dtype) and dtype.mode == "dense":
         children = [blanked(array.field(i), marks) for i in range(dtype.num_fields)]
+        names = [field.name for field in dtype]
         return pa.UnionArray.from_dense(
-            array.type_codes, array.offsets, children, None, dtype.type_codes
+            array.type_codes, array.offsets, children, names, dtype.type_codes
         )
-    if is_json(dtype):
+    if encodings.is_json(dtype):
         return _blanked_json(array, marks)
     return _blanked_values(array, marks)
 

@@ -15,6 +15,7 @@ from beam_quantiles.columns.gathering import Gatherer
 from beam_quantiles.errors import DataError
 from beam_quantiles.io import parquet_writer, writers
 from beam_quantiles.io.scan import lasting_metadata
+from beam_quantiles.results import as_table
 from beam_quantiles.transforms import diagnostics, result_tables
 
 
@@ -91,7 +92,8 @@ class WritePiecesFn(diagnostics.ReportingFn):
         self._last_origin = origin
 
         metadata = lasting_metadata(table.schema)
-        table = encodings.unpacked_table(table).replace_schema_metadata(metadata)
+        table = _with_text_as_written(encodings.unpacked_table(table))
+        table = table.replace_schema_metadata(metadata)
         if self._for_parquet:
             table = parquet_writer.storable(table)
         if not self._pieces or not follows_the_last or self._pieces[-1].schema != table.schema:
@@ -139,6 +141,16 @@ def not_shared(path: str) -> DataError:
     return DataError(
         f"the temporary file {path} is missing; all workers must share the output's folder"
     )
+
+
+def _with_text_as_written(table: pa.Table) -> pa.Table:
+    """A column that has 007 beside 7 becomes text. It is marked as a key, so all pieces follow."""
+    for position, field in enumerate(table.schema):
+        if encodings.is_as_written(field.type):
+            text = encodings.as_one_type(table[position].combine_chunks(), pa.string())
+            as_key = pa.field(field.name, pa.string(), metadata=as_table.KEY_METADATA)
+            table = table.set_column(position, as_key, text)
+    return table
 
 
 def _origin_of(table: pa.Table) -> Origin:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from beam_quantiles.columns import types
+from beam_quantiles.columns import fields, types
 from beam_quantiles.errors import DataError, listing, unknown_column, warn
 from beam_quantiles.io import formats, settling, sharing
 from beam_quantiles.io.contents import summaries_beside_rows
@@ -48,7 +48,7 @@ def look_at(
 
     known = {name for source in sources for name in source.types}
     known |= {key for file in files for key, _ in file.partitions}
-    if known >= {*needed, *options.types}:
+    if known >= {*fields.columns_of(needed, known), *options.types}:
         return Heads(sources, files)
     return look_at(files, options, may_sample=False)
 
@@ -120,7 +120,8 @@ class Plan:
         """Whether its cells are copied as text even if they are used as numbers."""
         for source in self.sources:
             cell_type = source.cell_types.get(name, cell_types.TEXT)
-            if cell_type.padded or (cell_type.quoted and cell_type.kind == "number"):
+            is_quoted_number = cell_type.quoted and cell_type.kind == "number"
+            if cell_type.padded or cell_type.percent or is_quoted_number:
                 return True
         return False
 
@@ -148,7 +149,25 @@ def check_related(source: Source, first: Source) -> None:
     if first.is_table_of_summaries and not source.is_table_of_summaries:
         raise summaries_beside_rows(first.file.path, source.file.path)
     if source.types.keys().isdisjoint(first.types):
+        check_letter_case(first.types, [first, source])
         raise DataError(f"{source.file.path}: it has no column in common with {first.file.path}")
+
+
+def check_letter_case(names: Iterable[str], sources: Sequence[Source]) -> None:
+    """Refuses a column that another file has only in another letter case."""
+    holders: dict[str, dict[str, list[str]]] = {}  # the paths, by lower case and by spelling
+    for source in sources:
+        for name in source.types:
+            holders.setdefault(name.casefold(), {}).setdefault(name, []).append(source.file.path)
+    for name in names:
+        paths_by_spelling = holders.get(name.casefold(), {})
+        own_paths = paths_by_spelling.get(name)
+        for other, paths in paths_by_spelling.items():
+            if own_paths and set(paths).isdisjoint(own_paths):
+                raise DataError(
+                    f"the column {name!r} of {own_paths[0]} is {other!r} in {paths[0]}; "
+                    "give it one name in all files"
+                )
 
 
 def _agreed(in_each_file: list[CellType]) -> CellType | None:

@@ -67,6 +67,9 @@ class _ReadFn(sources.SourceFn):
         bad_rows = BadRows.FAIL if self._bad_rows is BadRows.FAIL else BadRows.DROPPED
         return ReadScan(self._scan, bad_rows, counted=False)
 
+    def keep_as_written(self, names: Iterable[str]) -> None:
+        self._scan = self._scan.with_keys(names)
+
     def process(self, part: int) -> Iterator[Any]:
         # An empty table still says what the columns are.
         if part in (0, _NO_PART) and self._bad_rows is BadRows.AS_TABLES:
@@ -239,5 +242,5 @@ class ReadTable(beam.PTransform):
     def expand(self, begin: Any) -> Any:
         files = finding.find(self._paths)
         heads = look_at(files, self._options, needed=self._columns or ())
-        scan = Scan(Plan(heads, self._options), self._columns)
+        scan = Scan(Plan(heads, self._options), self._columns, keeps_zeros=True)
         return ReadScan(scan, self._bad_rows).expand(begin)

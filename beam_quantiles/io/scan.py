@@ -1,17 +1,20 @@
 """`Scan`: reads some columns of the planned files, as batches that all have one schema."""
 
 import copy
+import dataclasses
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from beam_quantiles.columns import encodings
-from beam_quantiles.columns.batch import ORIGIN_FILE, ORIGIN_PART, ROW_NAMES
+from beam_quantiles.columns.batch import ORIGIN_FILE, ORIGIN_PART, ROW_NAMES, UNTYPED
+from beam_quantiles.columns.fields import columns_of
 from beam_quantiles.errors import DataError, about, unknown_column
 from beam_quantiles.io import formats, markers, settling, sharing
 from beam_quantiles.io.files import File
-from beam_quantiles.io.plan import Plan, check_related
+from beam_quantiles.io.plan import Plan, check_letter_case, check_related
 from beam_quantiles.io.source import RAW, Reading, Source
 from beam_quantiles.io.text import cell_types
 
@@ -36,6 +39,7 @@ class Scan:
         raw: Columns that get a `RAW` copy.
         keeps_late_columns: Whether to read columns that first show further down, or in a file that
             was not looked at.
+        keeps_zeros: Whether a late cell such as 007, among whole numbers, stays text.
         used: If some columns are only copied, those that are not.
 
     Attributes:
@@ -51,6 +55,7 @@ class Scan:
         keys: Iterable[str] = (),
         raw: Iterable[str] = (),
         keeps_late_columns: bool = False,
+        keeps_zeros: bool = False,
         used: Sequence[str] | None = None,
     ) -> None:
         self.plan = copy.copy(plan)
@@ -58,13 +63,17 @@ class Scan:
         self._numbers = set(numbers)
         self._keys = set(keys)
         self._keeps_late_columns = keeps_late_columns or columns is None
-        self._used = used
+        self._keeps_zeros = keeps_zeros
+        self._used = None if used is None else columns_of(used, set(plan.names))
 
         types_by_source = [(source, source.types) for source in self.plan.sources]
         _, first_types = types_by_source[0]
         self._files_are_alike = all(dtypes == first_types for _, dtypes in types_by_source)
+        names = plan.names if columns is None else columns_of(columns, set(plan.names))
+        if not self._files_are_alike:
+            check_letter_case(names, plan.sources)
         fields = []
-        for name in plan.names if columns is None else columns:
+        for name in names:
             holders = [
                 (source, dtypes[name]) for source, dtypes in types_by_source if name in dtypes
             ]
@@ -76,6 +85,19 @@ class Scan:
                 raise unknown_column(name, plan.names)
         copies = [(name + RAW, pa.string()) for name in raw]
         self.schema = pa.schema(fields + copies)
+
+    def with_keys(self, names: Iterable[str]) -> "Scan":
+        """A scan that reads these columns as keys, where that makes a difference."""
+        scan = copy.copy(self)
+        scan.plan = copy.copy(self.plan)
+        scan.plan.sources = [source.copy() for source in self.plan.sources]
+        scan._keys = set(self._keys)
+        for name in set(names) - self._keys - self._numbers - set(self.plan.options.types):
+            sources = [source for source in scan.plan.sources if name in source.cell_types]
+            if sources and all(source.changes_as_key(name) for source in sources):
+                scan._keys.add(name)
+                settling.settle_as_keys(name, [(source, source.types[name]) for source in sources])
+        return scan
 
     def read(self, part_number: int, reading: Reading) -> Iterator[pa.Table]:
         """The batches of one of the plan's parts. Each says in its metadata where it is from."""
@@ -90,6 +112,7 @@ class Scan:
                 ORIGIN_FILE: path,
                 ORIGIN_PART: f"{part_number} {batch_number}",
                 ROW_NAMES: self.plan.row_names or "",
+                UNTYPED: json.dumps(self._untyped_columns(table, source)),
             }
             if self._files_are_alike:
                 metadata |= lasting_metadata(table.schema)
@@ -106,7 +129,16 @@ class Scan:
             dtype = settling.settle_as_keys(name, holders)
             if dtype is not None:
                 return dtype
-        return settling.settle(name, holders, is_number)
+        dtype = settling.settle(name, holders, is_number)
+        if self._keeps_zeros and name not in self.plan.options.types:
+            settling.keep_zeros(name, holders)
+        return dtype
+
+    def _untyped_columns(self, table: pa.Table, source: Source) -> list[str]:
+        """Those whose types are a guess: from the file's text, or from the names of its folders."""
+        in_file = table.schema.names
+        of_folders = self.plan.partitions.keys() - {*in_file, *self.plan.options.types}
+        return [*filter(source.is_untyped, in_file), *sorted(of_folders)]
 
     def _columns_in(self, source: Source) -> list[str]:
         dtypes = source.types
@@ -151,6 +183,8 @@ class Scan:
         """Settles the types of a file that was not in the sample. Returns the columns to read."""
         model = self.plan.sources[0]
         check_related(source, model)
+        if source.types.keys() != model.types.keys():
+            check_letter_case(self.schema.names, [*self.plan.sources, source])
         dtypes = dict(source.types)
         known = set(self.plan.names)
         late_columns = []
@@ -172,6 +206,10 @@ class Scan:
 
     def _settle_beside_sample(self, source: Source, name: str) -> None:
         sample = [sampled.copy() for sampled in self.plan.sources if name in sampled.types]
+        cell_type = source.cell_types.get(name)
+        was_taken_for_numbers = bool(sample) and self.schema.field(name).type != pa.string()
+        if cell_type and self._keeps_zeros and was_taken_for_numbers:
+            source.cell_types[name] = dataclasses.replace(cell_type, padded=False)
         self._settle(name, [(holder, holder.types[name]) for holder in [*sample, source]])
         became_text = source.cell_types.get(name) == cell_types.TEXT
         if became_text and sample and self.schema.field(name).type == pa.int64():

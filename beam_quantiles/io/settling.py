@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from beam_quantiles.columns import types
+from beam_quantiles.columns import encodings, types
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError, about
 from beam_quantiles.io.files import File
@@ -21,12 +21,16 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 def settle(name: str, holders: Holders, as_number: bool) -> pa.DataType:
     """Returns the column's type, and tells the text files how to read it.
 
-    Whole numbers with leading zeros make it text, unless it is wanted `as_number`.
+    Whole numbers with leading zeros make it text, and so does a typed file in which it is text,
+    unless it is wanted `as_number`.
     """
     text_files = [source for source, _ in holders if name in source.cell_types]
     settled = cell_types.share_conventions([source.cell_types[name] for source in text_files])
-    if not as_number and any(cell_type.padded for cell_type in settled):
+    typed = [dtype for source, dtype in holders if name not in source.cell_types]
+    is_text = any(cell_type.padded for cell_type in settled) or any(map(encodings.is_text, typed))
+    if is_text and not as_number:
         settled = [cell_types.TEXT] * len(settled)
+    _check_percentages(name, text_files, settled)
     for source, cell_type in zip(text_files, settled, strict=True):
         with about(source.file.path):
             cell_type.check_unambiguous(name)
@@ -62,10 +66,22 @@ def settle_as_keys(name: str, holders: Holders) -> pa.DataType | None:
     kinds = {source.cell_types[name].kind for source in text_files}
     if not kinds or kinds & {"time", "clock", "bool", "nested"}:
         return None
-    dtype = pa.string() if kinds & {"text", "span"} else pa.int64()
+    dtype = pa.int64()
+    if kinds & {"text", "span"}:
+        dtype = pa.string()
+    elif any(source.cell_types[name].dtype == pa.float64() for source in text_files):
+        dtype = pa.float64()
     for source in text_files:
         source.cell_types[name] = CellType("key", dtype, source.cell_types[name].convention)
     return dtype
+
+
+def keep_zeros(name: str, holders: Holders) -> None:
+    """Tells text files that a late cell such as 007, in a column of whole numbers, stays text."""
+    for source, _ in holders:
+        cell_type = source.cell_types.get(name)
+        if cell_type and (cell_type.kind == "empty" or pa.types.is_integer(cell_type.dtype)):
+            source.cell_types[name] = dataclasses.replace(cell_type, keeps_zeros=True)
 
 
 def widened(column: pa.ChunkedArray, dtype: pa.DataType) -> pa.ChunkedArray:
@@ -94,6 +110,19 @@ def partition_columns(files: Sequence[File], options: ReadOptions) -> dict[str, 
         stays_text = cell_type.ambiguous_cell or bad.any() or joins_folders
         columns[name] = text if stays_text else typed
     return columns
+
+
+def _check_percentages(name: str, text_files: list[Source], settled: list[CellType]) -> None:
+    paths_by_percent = {
+        cell_type.percent: source.file.path
+        for source, cell_type in zip(text_files, settled, strict=True)
+        if cell_type.kind == "number"
+    }
+    if len(paths_by_percent) > 1:
+        raise DataError(
+            f"column {name!r} has percentages in {paths_by_percent[True]} but bare numbers in "
+            f"{paths_by_percent[False]}, which may be shares; write them alike"
+        )
 
 
 def _common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:

@@ -134,6 +134,14 @@ class Source:
         """Whether the column is text in the file, and so has a `RAW` copy."""
         return False
 
+    def changes_as_key(self, name: str) -> bool:
+        """Whether a column of cells must be read otherwise if it holds keys or categories."""
+        return self.cell_types[name].kind in ("number", "empty")
+
+    def is_untyped(self, name: str) -> bool:
+        """Whether the column's type is only a guess from its text."""
+        return self.has_cells(name) and name not in self.options.types
+
     def cell_type_of_copy(self, name: str) -> CellType:
         """How such a column gets its type when it is only copied."""
         return self.cell_types[name]

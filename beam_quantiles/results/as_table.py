@@ -6,7 +6,7 @@ So that the schema is known in advance, values are float64 there, and times are 
 import decimal
 import json
 from collections.abc import Container, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from beam_quantiles.columns import keys
 from beam_quantiles.columns.feature_table import is_given
-from beam_quantiles.errors import warn
+from beam_quantiles.errors import UsageError, warn
 from beam_quantiles.kernels import segments
 from beam_quantiles.results import conversion
 from beam_quantiles.results.table import SIDES, DriftTable, ResultTable
@@ -156,14 +156,13 @@ def of_facts(
     return columns.build(by)
 
 
-def as_text(value: Any) -> str:
-    """A category or a special value."""
-    return value if isinstance(value, str) else json.dumps(value)
-
-
 def key_names(by: Sequence[str], other_columns: Container[str]) -> list[str]:
     """What the key columns are named beside some others."""
-    return [f"key_{name}" if name in other_columns else name for name in by]
+    names = [f"key_{name}" if name in other_columns else name for name in by]
+    for name, new_name in zip(by, names, strict=True):
+        if new_name != name and new_name in by:
+            raise UsageError(f"the keys {name!r} and {new_name!r} would share a column; rename one")
+    return names
 
 
 def quantile_name(probability: float) -> str:
@@ -204,12 +203,12 @@ def _categories(results: ResultTable) -> pa.Array:
     rows = []
     for row, is_categorical in enumerate(results.is_categorical):
         buckets = conversion.categories_by_bucket(results, row) if is_categorical else []
-        rows.append([[as_text(category) for category in bucket] for bucket in buckets])
+        rows.append([[keys.as_text(category) for category in bucket] for bucket in buckets])
     return pa.array(rows, pa.list_(_TEXTS))
 
 
 def _special_values(results: ResultTable) -> pa.Array:
     encoded = pa.array(results.special_values).dictionary_encode()
     lists = [json.loads(text or "[]") for text in encoded.dictionary.to_pylist()]
-    texts = [[as_text(value) for value in values] for values in lists]
+    texts = [[keys.as_text(value) for value in values] for values in lists]
     return pa.array(texts, _TEXTS).take(encoded.indices)

@@ -130,6 +130,7 @@ def completed(table: SummaryTable, absent: str) -> SummaryTable:
             table,
             missing=table.missing + absent_count,
             missing_weight=table.missing_weight + absent_weight,
+            left_out_weight=table.left_out_weight + absent_weight,
         )
     return merge_tables([table, _zeros(table, absent_count, absent_weight)])
 

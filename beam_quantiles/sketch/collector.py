@@ -14,20 +14,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from beam_quantiles.columns import features, types
+from beam_quantiles.columns import features, fields, types
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.feature_table import Dtype
 from beam_quantiles.columns.features import Place
 from beam_quantiles.columns.grouping import Column, Grouping, LeftOut
 from beam_quantiles.columns.types import ValueType
-from beam_quantiles.errors import DataError, about, warn
+from beam_quantiles.errors import DataError, UsageError, about, warn
 from beam_quantiles.kernels import segments, threads
 from beam_quantiles.sketch import absences, categories, coverage, entries
 from beam_quantiles.sketch.entries import Entries
 from beam_quantiles.sketch.merge import MergeBuffer, merge_tables
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.single import LONG, Sketch
-from beam_quantiles.sketch.table import SummaryTable, entry_columns
+from beam_quantiles.sketch.table import SummaryTable, agreed_meaning, entry_columns
 
 _VALUES_IN_A_TASK = 1 << 18  # of several columns, that one thread sorts together
 _LARGE_WEIGHT = 1e307
@@ -95,6 +95,8 @@ class Collector:
         features.check_names_differ([part.features for part in parts])
         table = SummaryTable.concat(parts)
         table = dataclasses.replace(table, text_columns=text_columns | table.text_columns)
+        if batch.num_rows:
+            table = dataclasses.replace(table, meaning=options.meaning(table))
         self._queue(table, column_types + [(name, types.CATEGORY) for name in options.categorical])
         if options.absent == "zero" and all_are_dense:
             warn_of_absent()
@@ -135,6 +137,7 @@ class Collector:
 
         It merges only if that could happen.
         """
+        agreed_meaning(self._buffer.parts)
         coverage.union(part.coverage for part in self._buffer.parts).check_no_overlap()
         has_mixed_types = any(
             len(seen - {types.NULL}) > 1 for seen in self._types_by_column.values()
@@ -171,6 +174,14 @@ class Collector:
 
     def _find_features(self, batch: Batch) -> tuple[list[Place], dict[str, str]]:
         """The columns to summarise, and a sample of each that is left out as text."""
+        options = self.options
+        named_fields = [name for name in options.named_fields if fields.named(name, batch.names)]
+        own_features = [name for name in named_fields if options.is_feature(name)]
+        if own_features and options.absent == "zero":
+            raise UsageError(
+                f"absent='zero' is for the entries of a column, and {own_features[0]!r} is named "
+                "on its own; name its column instead"
+            )
         if self.options.columns is not None:
             return [Place(position, name) for position, name in enumerate(self.options.columns)], {}
         places = []
@@ -187,6 +198,9 @@ class Collector:
                     places.append(Place(position, name))
                 else:
                     text_columns[name] = sample
+        positions = {name: position for position, name in enumerate(batch.names)}
+        for name in own_features:
+            places.append(Place(positions[fields.column_of(name, positions)], name))
         return places, text_columns
 
     def _count_rows(self, batch: Batch, grouping: Grouping) -> Counter[str]:
@@ -214,7 +228,7 @@ class Collector:
         placed_columns: list[tuple[Place, Column]] = []
         text_columns: dict[str, str] = {}
         for place in places:
-            columns, text_entries = grouping.columns(place.column)
+            columns, text_entries = grouping.columns(place.column, self.options.named_fields)
             placed_columns += [(place, column) for column in columns]
             text_columns |= text_entries
         if not placed_columns:
@@ -282,7 +296,7 @@ class Collector:
         return sketch
 
     def _count_categories(self, grouping: Grouping, place: Place) -> SummaryTable:
-        column, names = grouping.categories(place.column)
+        column, found = grouping.categories(place.column)
         count = segments.sizes(column.offsets)
         with np.errstate(over="ignore"):
             total_weight = segments.sums(column.weights, column.offsets)
@@ -290,7 +304,13 @@ class Collector:
         table = self._table_of(grouping, [(place, column)], with_repeats, count, total_weight)
         epsilon = min(self.options.epsilon, self.options.category_epsilon)
         dtypes = [Dtype(types.CATEGORY, epsilon)]
-        return categories.pruned(dataclasses.replace(table, categories=names, dtypes=dtypes))
+        table = dataclasses.replace(
+            table,
+            categories=found.texts,
+            category_types={place.column: found.type},
+            dtypes=dtypes,
+        )
+        return categories.pruned(table)
 
     def _row_totals(self, grouping: Grouping) -> SummaryTable:
         """For each key, all of its rows in the batch. See `absences`."""

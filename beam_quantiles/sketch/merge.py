@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import features, types
+from beam_quantiles.columns import features, labels, types
 from beam_quantiles.columns.feature_table import Dtype, is_given
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError, about
@@ -25,7 +25,7 @@ _WAITING_BYTES = 32 << 20  # that may wait to be merged together
 def merge_tables(parts: Sequence[SummaryTable]) -> SummaryTable:
     """A table with one row for each key and feature that any of the parts has."""
     features.check_names_differ([part.features for part in parts if not part.from_table])
-    table = _without_text(SummaryTable.concat(parts))
+    table = labels.with_keys_united(_without_text(SummaryTable.concat(parts)))
     table.coverage.check_no_overlap()
 
     order, _, group_offsets = segments.grouped(table.addresses)
@@ -194,7 +194,7 @@ def _merge_groups(table: SummaryTable, group_offsets: np.ndarray) -> SummaryTabl
     )
     merged.check_no_overflow()
     if table.is_categorical[0]:
-        return categories.pruned(merged)
+        return categories.pruned(labels.with_categories_united(merged))
     kept = entries.merge(table.entries(), group_offsets)
     return merged.with_entries(entries.prune(kept, merged.epsilons, merged.count, merged.tails))
 

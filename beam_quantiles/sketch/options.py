@@ -1,16 +1,26 @@
 """What is to be summarised."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable
 from typing import Any
 
 from beam_quantiles.columns import sparse
 from beam_quantiles.columns import special as specials
 from beam_quantiles.columns.batch import Names, names_of
+from beam_quantiles.columns.feature_table import FeatureTable
 from beam_quantiles.errors import UsageError, check_epsilon, check_tails
 from beam_quantiles.sketch.entries import NO_TAILS
+from beam_quantiles.sketch.meaning import UNNAMED, UNWEIGHTED, Meaning
 
 DEFAULT_EPSILON = 0.001
+
+
+class _Default(str):
+    """An argument's default, which can be told from the same text given by a user."""
+
+
+ABSENT_BY_DEFAULT: str = _Default("missing")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,10 +31,11 @@ class Options:
     weight: str | None = None
     by: tuple[str, ...] = ()
     epsilon: float = DEFAULT_EPSILON
-    absent: str = "missing"
+    absent: str = ABSENT_BY_DEFAULT
     categorical: tuple[str, ...] = ()
     special: str = ""  # as JSON; see `columns.special`
     tails: float = NO_TAILS
+    target: str | None = None  # of a supervised fit
     category_epsilon: float = 1.0  # where a fit needs more categories than `epsilon` keeps
 
     @classmethod
@@ -68,9 +79,12 @@ class Options:
 
     def _check_are_features(self, argument: str, names: Iterable[str]) -> None:
         for name in names:
-            is_feature = name not in self.others if self.columns is None else name in self.columns
-            if not is_feature:
+            if not self.is_feature(name):
                 raise UsageError(f"{argument} names {name!r}, which is no feature")
+
+    def is_feature(self, name: str) -> bool:
+        """Whether a column of this name is summarised, if it can be."""
+        return name not in self.others if self.columns is None else name in self.columns
 
     @property
     def named(self) -> list[str]:
@@ -79,10 +93,20 @@ class Options:
         names = [*(self.columns or ()), *self.others, *self.categorical, *with_special]
         return list(dict.fromkeys(names))
 
+    @functools.cached_property
+    def named_fields(self) -> list[str]:
+        """Those of the `named` that may be fields of nested columns."""
+        return [name for name in self.named if name.endswith("]")]
+
     @property
     def others(self) -> list[str]:
         """The columns that are no features unless `columns` says so."""
-        return [*self.by, *filter(None, [self.weight])]
+        return [*self.by, *filter(None, [self.weight, self.target])]
+
+    @property
+    def labels(self) -> list[str]:
+        """The columns whose values are names and not amounts: the keys and the categorical ones."""
+        return [*self.by, *self.categorical]
 
     @property
     def numeric(self) -> list[str]:
@@ -102,6 +126,32 @@ class Options:
             "special": specials.parsed(self.special),
             "tails": self.tails if 0 < self.tails < NO_TAILS else None,
         }
+
+    @property
+    def stated(self) -> Meaning:
+        """What the user has asked for. Summaries may bring the rest."""
+        absent = None if isinstance(self.absent, _Default) else self.absent
+        return Meaning(self.weight, self.special or None, absent)
+
+    def meaning(self, table: FeatureTable) -> Meaning:
+        """Of a table that these options have made of rows."""
+        absent = str(self.absent) if table.is_sparse.any() else None
+        return Meaning(self.weight or UNWEIGHTED, self.special, absent)
+
+    def following(self, meaning: Meaning) -> "Options":
+        """These options, with what some summaries have brought."""
+        weight = self.weight if meaning.weight in (None, UNNAMED) else meaning.weight
+        return self.replace(
+            weight=self.weight or weight or None,
+            special=self.special or meaning.special or "",
+            absent=self.stated.absent or meaning.absent or self.absent,
+        )
+
+    def completed_by(self, other: "Options") -> "Options":
+        """These options, with the other's in the place of those that were left out."""
+        wanted = [name for name in other.categorical if not self.columns or name in self.columns]
+        categorical = tuple(dict.fromkeys([*self.categorical, *wanted]))
+        return self.following(other.stated).replace(categorical=categorical)
 
     def promising(self, epsilon: float | None, tails: float | None) -> "Options":
         """These options with the error limits that a result really keeps.

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import keys
+from beam_quantiles.columns import keys, spelling
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.errors import DataError, about
 from beam_quantiles.kernels import segments
@@ -19,6 +19,7 @@ from beam_quantiles.sketch import coverage
 from beam_quantiles.sketch.coverage import PANE_COLUMN, WINDOW_COLUMNS
 
 _FIGURES = ("type", "count", "missing", "min", "max", "rank_error", "summary")
+OWN_COLUMNS = (*WINDOW_COLUMNS, "feature", *_FIGURES, PANE_COLUMN)  # beside the keys
 _SHARDS = 32
 
 
@@ -52,7 +53,9 @@ def windows_of(
     """
     if not batch.num_rows or not has_windows(batch.names):
         return
-    kept_edges = [name for name in WINDOW_COLUMNS if name in by]
+    kept_edges = [
+        name for name in WINDOW_COLUMNS if name in by and f"key_{name}" not in batch.names
+    ]
     distinct_series, series_codes, _ = batch.keys(
         [*sorted(series_columns(batch.names)), *kept_edges]
     )
@@ -60,9 +63,14 @@ def windows_of(
     windows = pa.table({"series": distinct_series.take(series_codes), "start": start, "end": end})
 
     is_checked = pc.and_(start.is_valid(), end.is_valid())
+    is_checked = pc.and_(is_checked, batch.array("summary").is_valid())
     if features is not None:
-        names = batch.array("feature").cast(pa.string())
-        is_checked = pc.and_(is_checked, pc.is_in(names, pa.array(features, pa.string())))
+        distinct_names, name_codes, _ = batch.keys(["feature"])
+        names = [spelling.unescaped(keys.as_text(name)) for name in keys.parts(distinct_names)]
+        is_kept = np.array(
+            [name in features or name.partition("[")[0] in features for name in names]
+        )
+        is_checked = pc.and_(is_checked, is_kept[name_codes])
     shard_of_row = keys.shards(distinct_series, _SHARDS)[series_codes]
     checked_rows = np.flatnonzero(np.asarray(is_checked))
     order, shards, offsets = segments.grouped(shard_of_row[checked_rows])

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from beam_quantiles.columns import keys
+from beam_quantiles.columns import keys, labels
 from beam_quantiles.columns.features import Place
 from beam_quantiles.errors import DataError
 from beam_quantiles.sketch import absences, categories, stored
 from beam_quantiles.sketch.absences import RowTotals
 from beam_quantiles.sketch.coverage import Coverage
+from beam_quantiles.sketch.meaning import UNNAMED
 from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
@@ -47,6 +48,9 @@ def to_bytes(options: Options, table: SummaryTable) -> bytes:
         "rows": {key: _totals_as_stored(totals) for key, totals in totals_by_key.items()},
         "groups": records_by_key,
     }
+    label_types = labels.types_by_column(table, options.by)
+    if label_types:
+        header["column_types"] = {name: each.name for name, each in sorted(label_types.items())}
     if table.coverage.windows:
         header["windows"] = sorted(table.coverage.windows)
     body = b"".join([json.dumps(header).encode(), b"\n", *blobs])
@@ -83,8 +87,15 @@ def from_bytes(data: bytes) -> tuple[Options, SummaryTable]:
             coverage=Coverage(windows),
         )
         table = merge_tables([numeric, *categorical, absences.table_of_totals(totals)])
+        table = labels.with_stated_types(table, options.by, header.get("column_types", {}))
     except _MALFORMED as error:
         raise DataError(f"a saved set of summaries is malformed: {error}") from None
+    has_seen_rows = (table.count + table.missing + table.special_count).any()
+    if has_seen_rows:
+        meaning = options.meaning(table)
+        if not options.weight and table.shows_weights:  # they came from a table that did not say
+            meaning = meaning._replace(weight=UNNAMED)
+        table = dataclasses.replace(table, meaning=meaning)
     if options.columns is None:
         table = absences.with_all_rows_seen(table, is_weighted=bool(options.weight))
     return options, table

@@ -1,6 +1,7 @@
 """`SummaryTable`: many summaries in columns, with a row for each key and feature."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -22,6 +23,7 @@ from beam_quantiles.sketch import coverage as coverages
 from beam_quantiles.sketch import entries
 from beam_quantiles.sketch.coverage import NO_SHARED_ROWS, Coverage
 from beam_quantiles.sketch.entries import Entries
+from beam_quantiles.sketch.meaning import NOT_KNOWN, Meaning
 from beam_quantiles.sketch.single import OVERFLOW, Sketch
 
 # The columns that a merge of two rows adds up.
@@ -60,8 +62,9 @@ class SummaryTable(FeatureTable):
         rows_seen_weight: Their weight, if they have weights.
         shed_weight: For categories, what pruning has taken from each of them.
         coverage: Which input rows these summaries may share with others.
-        from_table: Whether they were read from a user's table of summaries, which has the
-            features' names and not their columns.
+        meaning: The options that they were made with.
+        from_table: Whether they were read from a user's table of summaries, whose features may
+            have been renamed, or have lost their columns.
     """
 
     weight: np.ndarray = per_value(1, np.int8)
@@ -78,6 +81,7 @@ class SummaryTable(FeatureTable):
     rows_seen_weight: np.ndarray = per_row(dtype=np.float64)
     shed_weight: np.ndarray = per_row(dtype=np.float64)
     coverage: Coverage = NO_SHARED_ROWS
+    meaning: Meaning = NOT_KNOWN
     from_table: bool = False
 
     @classmethod
@@ -115,6 +119,11 @@ class SummaryTable(FeatureTable):
     def tails(self) -> np.ndarray:
         """The limit of each row's error as a share of the tail."""
         return np.array([dtype.tails for dtype in self.dtypes])[self.dtype_codes]
+
+    @property
+    def shows_weights(self) -> bool:
+        """Whether some row's values do not all weigh 1."""
+        return bool((self.total_weight != self.count).any())
 
     def entries(self) -> Entries:
         """All the rows' entries, for the functions of `entries` and `ranks`."""
@@ -162,20 +171,28 @@ class SummaryTable(FeatureTable):
     @classmethod
     def _concat_notes(cls, tables: Sequence[Self]) -> dict[str, Any]:
         return {
+            "meaning": agreed_meaning(tables),
             "coverage": coverages.union(table.coverage for table in tables),
             "from_table": any(table.from_table for table in tables),
         }
 
     def _notes_as_json(self) -> Any:
-        return [sorted(self.coverage.windows), self.coverage.pane, self.from_table]
+        return [sorted(self.coverage.windows), self.coverage.pane, self.meaning, self.from_table]
 
     @classmethod
     def _notes_from_json(cls, notes: Any) -> dict[str, Any]:
-        windows, pane, from_table = notes
+        windows, pane, meaning, from_table = notes
         return {
             "coverage": Coverage(frozenset(map(tuple, windows)), pane),
+            "meaning": Meaning(*meaning),
             "from_table": from_table,
         }
+
+
+def agreed_meaning(tables: Sequence[SummaryTable]) -> Meaning:
+    """What those that have rows say together. Raises if they disagree."""
+    meanings = [table.meaning for table in tables if len(table)]
+    return functools.reduce(Meaning.agreed_with, meanings, NOT_KNOWN)
 
 
 def entry_columns(kept: Entries) -> dict[str, Any]:

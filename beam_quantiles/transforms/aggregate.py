@@ -240,7 +240,7 @@ class _AddFn(column_checks.ColumnsFn):
 
     def _add_batches(self, state: _OpenWindow, batches: Iterable[Batch]) -> None:
         for batch in batches:
-            self._seen_columns.see(batch.names)
+            self._seen_columns.see_batch(batch)
             with batch.blamed(), self._counting() as counts:
                 state.accumulator_bytes = self._aggregation.add(state.accumulator, batch, counts)
 

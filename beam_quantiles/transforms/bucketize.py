@@ -13,6 +13,7 @@ from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.apply.encoding import TYPES, Encoding
 from beam_quantiles.apply.row import RowServer
 from beam_quantiles.columns.batch import Batch, Names, check_new_columns, check_schema, names_of
+from beam_quantiles.columns.fields import Nameable
 from beam_quantiles.columns.sparse import check_absent
 from beam_quantiles.errors import listing, unknown_column, warn
 from beam_quantiles.transforms import rowwise, schemas, sources
@@ -95,7 +96,7 @@ class Bucketize(beam.PTransform):
         if fields:
             check_new_columns(map(encoding.name, columns or ()), fields)
             for name in self._request.columns or ():
-                if name not in fields:
+                if name not in Nameable(fields):
                     raise unknown_column(name, fields)
 
         request = dataclasses.replace(self._request, columns=columns)

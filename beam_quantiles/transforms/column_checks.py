@@ -9,6 +9,7 @@ from typing import Any
 
 import apache_beam as beam
 
+from beam_quantiles.columns.batch import Batch
 from beam_quantiles.errors import unknown_column
 from beam_quantiles.transforms import combining, diagnostics
 
@@ -32,6 +33,11 @@ class SeenColumns:
             return
         has_room = len(self._seen) < _MOST_SUGGESTIONS
         self._seen |= {name: None for name in names if has_room or name in self._needed}
+
+    def see_batch(self, batch: Batch) -> None:
+        self.see(batch.names)
+        unseen = [name for name in self._needed if name not in self._seen]
+        self.see(batch.shown_fields(unseen))
 
     def reports(self) -> Iterator[beam.pvalue.TaggedOutput]:
         if self._seen:
@@ -73,6 +79,8 @@ def apply(
     The check is a shuffle, which is saved if the columns were checked as the pipeline was built.
     """
     columns_checked = columns_checked or isinstance(rows.pipeline, diagnostics.CommandPipeline)
+    # Only the rows can tell which fields JSON objects and maps have.
+    columns_checked &= not any(name.endswith("]") for name in fn._needed)
     can_check = combining.is_one_window(rows) and not combining.on_dask(rows.pipeline)
     fn._checks_columns = can_check and not columns_checked
 

@@ -5,13 +5,18 @@ The reference is a side input, in the current side's shards.
 
 import functools
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
+import numpy as np
+import pyarrow as pa
 from apache_beam.transforms.trigger import AccumulationMode
 from apache_beam.utils.windowed_value import PaneInfoTiming
 
+from beam_quantiles.columns import keys, matching, spelling
+from beam_quantiles.columns.finder import Finder
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import UsageError
 from beam_quantiles.fit import pairing
 from beam_quantiles.results.table import DriftTable
@@ -20,6 +25,8 @@ from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.transforms import combining, diagnostics, spilling, windows
 from beam_quantiles.transforms.sharding import Sharded, Sharding
+
+_Shard = tuple[str, tuple[str, ...]]  # its name and, if that is a key, the names of the key's types
 
 
 def check_windows(reference: beam.PCollection, table: beam.PCollection) -> None:
@@ -44,9 +51,10 @@ def results(
     reshard = beam.FlatMap(_resharded, sharding, options.absent).with_output_types(Sharded)
     reference |= "ShardReference" >> reshard
     if options.by and _sees_all_keys(current):
-        current = [current, _unseen_shards(reference, current)] | "AllShards" >> beam.Flatten()
+        unseen = _unseen_shards(reference, current, sharding)
+        current = [current, unseen] | "AllShards" >> beam.Flatten()
     side = beam.pvalue.AsMultiMap(spilling.within_side_input_limit(reference, current))
-    step = functools.partial(_drift, options.absent, num_buckets)
+    step = functools.partial(_drift, sharding, options.absent, num_buckets)
     return diagnostics.mapped(current, "Drift", step, side, output=DriftTable)
 
 
@@ -58,30 +66,68 @@ def _sees_all_keys(current: beam.PCollection) -> bool:
     return has_all_rows_so_far and not windowing.windowfn.is_merging()
 
 
-def _unseen_shards(reference: beam.PCollection, current: beam.PCollection) -> beam.PCollection:
+def _unseen_shards(
+    reference: beam.PCollection, current: beam.PCollection, sharding: Sharding
+) -> beam.PCollection:
     """An empty table for each shard that only the reference has, when the window ends."""
-    names = current | "Shards" >> beam.Keys()
-    seen = names | "SeenShards" >> combining.globally(names, beam.combiners.ToSetCombineFn())
-    known = beam.pvalue.AsIter(reference | "ReferenceShards" >> beam.Keys())
+    shards = current | "Shards" >> beam.Map(_shard_of, sharding)
+    seen = shards | "SeenShards" >> combining.globally(shards, beam.combiners.ToSetCombineFn())
+    known = beam.pvalue.AsIter(reference | "ReferenceShards" >> beam.Map(_shard_of, sharding))
     return seen | "UnseenShards" >> beam.FlatMap(_unseen, known).with_output_types(Sharded)
 
 
+def _shard_of(element: Sharded, sharding: Sharding) -> _Shard:
+    name, summaries = element
+    if sharding.by != "key" or not len(summaries):
+        return name, ()
+    key = summaries.keys[summaries.key_codes[0]].as_py()
+    return key, tuple(key_type.name for key_type in summaries.key_types)
+
+
 def _unseen(
-    seen: set[str], known: Iterable[str], pane: Any = beam.DoFn.PaneInfoParam
+    seen: set[_Shard], known: Iterable[_Shard], pane: Any = beam.DoFn.PaneInfoParam
 ) -> Iterator[Sharded]:
-    if pane.timing != PaneInfoTiming.EARLY and pane.nonspeculative_index <= 0:
-        yield from ((name, SummaryTable.empty()) for name in set(known) - seen)
+    if pane.timing == PaneInfoTiming.EARLY or pane.nonspeculative_index > 0:
+        return
+    known_names, known_types = _names_and_types(set(known))
+    seen_names, seen_types = _names_and_types(seen)
+    matches = matching.find(seen_names, seen_types, known_names, known_types)
+    is_unseen = ~np.isin(np.arange(len(known_names)), matches)
+    yield from ((name, SummaryTable.empty()) for name in known_names.filter(is_unseen).to_pylist())
+
+
+def _names_and_types(shards: set[_Shard]) -> tuple[pa.Array, Sequence[ValueType]]:
+    key_types: Sequence[ValueType] = ()
+    for type_names in {type_names for _, type_names in shards}:
+        key_types = keys.common_types(key_types, list(map(ValueType.of_labels_named, type_names)))
+    return pa.array(sorted({name for name, _ in shards}), pa.string()), key_types
 
 
 def _resharded(element: Sharded, sharding: Sharding, absent: str) -> Iterator[Sharded]:
-    return sharding.split(pairing.comparable(element[1], absent))
+    for shard, summaries in sharding.split(pairing.comparable(element[1], absent)):
+        yield _side_name(shard, sharding), summaries
+
+
+def _side_name(shard: str, sharding: Sharding) -> str:
+    """A shard's name in the side input. There, keys that may meet share one."""
+    if sharding.by != "key":
+        return shard
+    return str(spelling.blurred(pa.array([shard]))[0].as_py())
 
 
 def _drift(
-    absent: str, num_buckets: int, element: Sharded, _: Counter[str], reference: Any
+    sharding: Sharding,
+    absent: str,
+    num_buckets: int,
+    element: Sharded,
+    _: Counter[str],
+    side: Any,
 ) -> DriftTable:
     shard, current = element
-    reference_parts = [spilling.fetched(part) for part in reference[shard]]
-    return pairing.drift(
-        merge_tables(reference_parts), pairing.comparable(current, absent), num_buckets
-    )
+    parts = [spilling.fetched(part) for part in side[_side_name(shard, sharding)]]
+    reference = merge_tables(parts)
+    if sharding.by == "key":
+        reference = reference.compacted()
+        [key_code] = Finder(reference).key_codes(pa.array([shard]), current.key_types)
+        reference = reference.filter(reference.key_codes == key_code)
+    return pairing.drift(reference, pairing.comparable(current, absent), num_buckets)

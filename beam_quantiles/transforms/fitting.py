@@ -1,6 +1,7 @@
 """The steps from table elements to summaries, and from those to results."""
 
 import copy
+import dataclasses
 import functools
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -84,9 +85,12 @@ class Fit:
         fit.optional = set(fit.options.named) - set(fit.options.others)
         return fit
 
-    def summaries(self, rows: beam.PCollection) -> beam.PCollection:
-        """A (shard, `SummaryTable`) for each window and shard."""
-        return self.sharding(rows).whole(self._aggregated(rows))
+    def summaries(self, rows: beam.PCollection, like: Any = None) -> beam.PCollection:
+        """A (shard, `SummaryTable`) for each window and shard.
+
+        `like` is a side input of what `made_with` gives, for the options that were left out.
+        """
+        return self.sharding(rows).whole(self._aggregated(rows, like))
 
     def results(
         self,
@@ -106,8 +110,9 @@ class Fit:
             return self.sharding(rows).map_whole(self._aggregated(rows), "Query", step, ResultTable)
         return diagnostics.mapped(summaries, "Query", step, output=ResultTable)
 
-    def _aggregated(self, rows: beam.PCollection) -> beam.PCollection:
+    def _aggregated(self, rows: beam.PCollection, like: Any = None) -> beam.PCollection:
         windows.check_roll_up(rows)
+        sources.use_as_labels(rows, self.options.labels)
         needed = [name for name in self.options.named if name not in self.optional]
         schema = sources.known_schema(rows)
         if schema is not None:
@@ -115,14 +120,27 @@ class Fit:
         return rows | "Summarize" >> Aggregate(
             Summarising(self, rows, needed),
             fanout=self.fanout,
-            columns_checked=self.columns_checked or schema is not None,
+            side=like,
+            columns_checked=self.columns_checked or (schema is not None and like is None),
         )
 
 
-@beam.ptransform_fn
-def summarised(rows: beam.PCollection, fit: Fit) -> beam.PCollection:
+class Summarised(beam.PTransform):
     """`Fit.summaries` as a step of its own, so that one transform can have several."""
-    return fit.summaries(rows)
+
+    def __init__(self, fit: Fit, like: Any = None) -> None:
+        super().__init__()
+        self._fit = fit
+        self._like = like
+
+    def expand(self, rows: beam.PCollection) -> beam.PCollection:
+        return self._fit.summaries(rows, self._like)
+
+
+def made_with(element: Sharded) -> Options:
+    """The options of some summaries that rows must share to meet them."""
+    _, summaries = element
+    return Options(categorical=tuple(summaries.category_types)).following(summaries.meaning)
 
 
 class Summarising(Aggregation[Collector, Sharded]):
@@ -141,7 +159,14 @@ class Summarising(Aggregation[Collector, Sharded]):
         self._has_shared_windows = windows.has_shared_windows(rows)
 
     def create(self, window: Any, side: Any) -> Collector:
-        return Collector(self._options)
+        options = self._options
+        for other in side or ():
+            options = options.completed_by(other)
+        return Collector(options)
+
+    def also_needed(self, accumulator: Collector) -> Iterable[str]:
+        weight = accumulator.options.weight
+        return [weight] if weight and weight != self._options.weight else []
 
     def add(self, accumulator: Collector, batch: Batch, counts: Counter[str]) -> int:
         if self._exact and len(self._options.columns or batch.names) > _WIDE:
@@ -166,10 +191,7 @@ class Summarising(Aggregation[Collector, Sharded]):
         if self._exact:
             raise UsageError("exact results need the rows themselves, and not saved summaries")
         if isinstance(element, FeatureSummaries):
-            for_buckets = self._query.num_buckets > 0
-            table = rollups.standing_in(
-                element._options, element._table, self._options, for_buckets
-            )
+            table = rollups.standing_in(element._options, element._table, self._options)
         else:
             table = element
         table.coverage.check_not_accumulating()
@@ -187,7 +209,7 @@ class Summarising(Aggregation[Collector, Sharded]):
     def columns_of_summaries(self, element: FeatureSummaries | SummaryTable) -> Iterable[str]:
         if isinstance(element, SummaryTable):
             return self._options.named
-        return [*rollups.source_columns(element._table), *element._options.others]
+        return [*rollups.source_columns(element._table), *element, *element._options.others]
 
     def new_gatherer(self) -> Gatherer:
         return Gatherer.for_keys(self._options.by)
@@ -219,4 +241,7 @@ def _with_named_columns(element: Sharded, options: Options) -> Sharded:
 
 def _results(query: Query, options: Options, element: Sharded, _: Counter[str]) -> ResultTable:
     _shard, summaries = _with_named_columns(element, options)
+    options = options.following(summaries.meaning)
+    if query.num_buckets:
+        query = dataclasses.replace(query, special_values=options.special)
     return query.results(summaries, options.absent)

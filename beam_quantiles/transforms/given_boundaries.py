@@ -13,7 +13,6 @@ from beam_quantiles.api.boundaries import Boundaries, load
 from beam_quantiles.errors import UsageError
 from beam_quantiles.transforms import panes, sources, windows
 from beam_quantiles.transforms.panes import Pane
-from beam_quantiles.trees.losses import Loss
 
 Lookup = Callable[[Any, Any], Iterable[Pane]]  # from a side input and a window to its panes
 Prepared = TypeVar("Prepared")
@@ -42,10 +41,11 @@ class GivenBoundaries:
     def resolve(self, rows: beam.PCollection) -> Resolved:
         """Loads a file, or adds the step that a PCollection needs."""
         cuts = self._cuts
-        if isinstance(cuts, Boundaries):
-            return Resolved(cuts, None)
         if not isinstance(cuts, beam.PCollection):
-            return Resolved(load(os.fspath(cuts)), None)
+            known = cuts if isinstance(cuts, Boundaries) else load(os.fspath(cuts))
+            sources.use_as_labels(rows, [*known.by, *known._table.category_types])
+            return Resolved(known, None)
+        sources.use_as_labels(rows, sources.label_columns(cuts))
         windows.check_side_input(cuts, rows, "boundaries")
         fn = panes.PanesFn((Boundaries,), "the cuts PCollection must hold Boundaries")
         return Resolved(None, cuts | "NumberPanes" >> beam.ParDo(fn).with_output_types(Pane))
@@ -102,8 +102,9 @@ def side_input_with_loss(
 ) -> Any:
     """The boundaries and the loss as one side input of (loss, pane) pairs, for `PerWindow`.
 
-    Either may be None, and so is the side input if both are. With a side input for each, every
-    step that uses them would need a form for each of those cases.
+    The loss may also be the `Target` that it is yet to be chosen from. Either may be None, and so
+    is the side input if both are. With a side input for each, every step that uses them would need
+    a form for each of those cases.
     """
     if boundary_panes is not None:
         loss_side = None if loss is None else beam.pvalue.AsSingleton(loss)
@@ -121,7 +122,7 @@ class PerWindow(Generic[Prepared]):
     def __init__(
         self,
         known: Boundaries | None,
-        prepare: Callable[[Boundaries, Loss | None], Prepared],
+        prepare: Callable[[Boundaries, Any], Prepared],
     ) -> None:
         self._known = known
         self._prepare = prepare

@@ -10,7 +10,7 @@ import apache_beam as beam
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.columns.batch import Batch, check_schema
 from beam_quantiles.errors import UsageError
-from beam_quantiles.fit.measuring import Measured, Measurement, Meter
+from beam_quantiles.fit.measuring import Measured, Measurement, Meter, loss_to_measure
 from beam_quantiles.transforms import combining, sources, targets, timestamps
 from beam_quantiles.transforms.aggregate import Aggregate, Aggregation
 from beam_quantiles.transforms.display import display
@@ -19,7 +19,7 @@ from beam_quantiles.transforms.given_boundaries import (
     PerWindow,
     side_input_with_loss,
 )
-from beam_quantiles.trees.losses import Loss
+from beam_quantiles.trees.losses import Target
 
 _ALL_KEYS = ""
 _Keyed = tuple[str, Measured]  # under the text of one key, or `_ALL_KEYS`
@@ -81,18 +81,19 @@ class BucketStats(beam.PTransform):
                 check_schema(schema, [*bucketizer.numeric, *weight_columns], others)
                 columns_checked = True
 
-        loss = None
+        profile = None
         if self._target:
             if not combining.is_shardable(table):
                 raise UsageError(
                     "with a target, buckets are measured in windows that fire once and do not merge"
                 )
             first, table = targets.two_passes(table, self._target, needed, known is not None)
-            loss_name = None if self._event is None else "logistic"
-            loss = first | "Loss" >> targets.choose_loss(self._target, self._weight, loss_name)
+            profile = targets.profiled(first, self._target, self._weight)
 
-        side = side_input_with_loss(boundary_panes, loss)
-        meters = PerWindow(known, functools.partial(_meter, self._target, self._weight))
+        side = side_input_with_loss(boundary_panes, profile)
+        meters = PerWindow(
+            known, functools.partial(_meter, self._target, self._weight, self._event)
+        )
         keys_apart = not combining.is_shardable(table) or timestamps.pick_of(table) is not None
         measured = table | "Measure" >> Aggregate(
             _Measuring(meters, weight_columns, keys_apart),
@@ -138,7 +139,10 @@ class _Measuring(Aggregation[Measurement, _Keyed]):
         return key or None
 
 
-def _meter(target: str | None, weight: str | None, cuts: Boundaries, loss: Loss | None) -> Meter:
+def _meter(
+    target: str | None, weight: str | None, event: Any, cuts: Boundaries, profile: Target | None
+) -> Meter:
+    loss = None if profile is None else loss_to_measure(cuts._table, profile, event)
     return Meter(cuts._bucketizer(), loss, target, weight)
 
 

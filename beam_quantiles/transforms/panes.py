@@ -13,7 +13,8 @@ from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.api.drift import Drift
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.api.results import FeatureQuantiles, Results, concat_tables
-from beam_quantiles.columns.feature_table import FeatureTable, Finder
+from beam_quantiles.columns.feature_table import FeatureTable
+from beam_quantiles.columns.finder import Finder
 from beam_quantiles.errors import UsageError
 from beam_quantiles.results import union
 from beam_quantiles.results.table import ResultTable

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from apache_beam.utils.timestamp import Timestamp
 
+from beam_quantiles.columns import keys
 from beam_quantiles.errors import UsageError, warn
 from beam_quantiles.results import as_table
 from beam_quantiles.sketch.coverage import PANE_COLUMN, WINDOW_COLUMNS
@@ -124,12 +125,26 @@ def _key_hint(dtype: pa.DataType) -> Any:
 
 
 def _rows(table: pa.Table, key_types: list[pa.DataType], names: list[str]) -> Iterator[Any]:
-    columns = [_values(table[i].cast(dtype)) for i, dtype in enumerate(key_types)]
+    for name, option in (("special", "special"), ("categories", "categorical")):
+        if name in table.column_names[len(key_types) :] and name not in names:
+            raise UsageError(
+                f"the summaries were made with `{option}`, which as_rows() must be told too, as "
+                "its schema is fixed before the job starts"
+            )
+    columns = [_values(_as_key(table[i], dtype)) for i, dtype in enumerate(key_types)]
     for name in names[len(key_types) :]:
         # A table leaves out the lists that none of its rows has anything in.
         columns.append(_values(table[name]) if name in table.column_names else [[]] * len(table))
     rows = zip(*columns, strict=True)
     return (beam.Row(**dict(zip(names, row, strict=True))) for row in rows)
+
+
+def _as_key(column: pa.ChunkedArray, dtype: pa.DataType) -> pa.ChunkedArray:
+    if dtype != pa.string() or not pa.types.is_duration(column.type):
+        return column.cast(dtype)
+    # Arrow would write a bare number of ticks.
+    distinct, codes, _ = keys.factorize([column])
+    return pa.chunked_array([pa.array(keys.parts(distinct), dtype).take(codes)])
 
 
 def _values(column: pa.ChunkedArray) -> list[Any]:

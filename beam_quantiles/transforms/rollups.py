@@ -6,10 +6,9 @@ from typing import Any
 import apache_beam as beam
 
 from beam_quantiles.columns.batch import Batch, Names, check_schema
-from beam_quantiles.errors import UsageError
-from beam_quantiles.sketch import overlaps, rollups
+from beam_quantiles.sketch import overlaps, user_tables
 from beam_quantiles.sketch.collector import Collector
-from beam_quantiles.sketch.options import Options
+from beam_quantiles.sketch.options import ABSENT_BY_DEFAULT, Options
 from beam_quantiles.transforms import schemas, sources, windows
 from beam_quantiles.transforms.aggregate import Aggregate
 from beam_quantiles.transforms.display import display
@@ -23,14 +22,17 @@ class AsSummaries(beam.PTransform, windows.SummarisesWindows):
 
     It reads the `feature` and `summary` columns that `Summarize(...).as_tables()` or `.as_rows()`
     gave, and merges the rows of a window that agree in `by`. Any transform that takes a table takes
-    the result in the place of its rows. Overlapping windows and accumulating panes are refused, as
-    they would count a row twice.
+    the result in the place of its rows, with the options that it was made with. A null `summary`
+    adds nothing. Overlapping windows and accumulating panes are refused, as they would count a row
+    twice.
 
     Args:
         by: The columns to keep as keys. All others are rolled up, `window_start` too.
         columns: The features to keep; by default all.
-        weight: The column that they were weighted by, if they are to meet rows with such a column.
+        weight: The column of weights in the rows that they are to meet, if not the one that they
+            were made with. A table that 0.2.0 wrote does not say which that was.
         fanout: The number of shards that each key is first combined in.
+        special: The special values that a table of 0.2.0 was made with. Later tables say.
 
     Example:
         hourly = pipeline | bq.ReadTable("hourly-summaries.parquet")
@@ -44,12 +46,12 @@ class AsSummaries(beam.PTransform, windows.SummarisesWindows):
         columns: Names = None,
         weight: str | None = None,
         fanout: int | None = None,
+        special: Any = None,
     ) -> None:
         super().__init__()
-        options = Options.checked(columns, weight, by, epsilon=None, absent="missing")
-        for name in options.by:
-            if name in rollups.COLUMNS:
-                raise UsageError(f"{name!r} cannot be a key")
+        options = Options.checked(
+            columns, weight, by, None, ABSENT_BY_DEFAULT, special=special, whole=False
+        )
         self._fit = Fit(options.promising(epsilon=None, tails=None), fanout)
 
     def display_data(self) -> dict[str, Any]:
@@ -58,10 +60,15 @@ class AsSummaries(beam.PTransform, windows.SummarisesWindows):
 
     def expand(self, table: beam.PCollection) -> beam.PCollection:
         options = self._fit.options
-        needed = [*rollups.COLUMNS, *options.by]
+        # Which column a key that is named as one of ours has, only the table's names can tell.
+        plain_keys = [name for name in options.by if name not in overlaps.OWN_COLUMNS]
+        needed = [*user_tables.COLUMNS, *plain_keys]
         schema = sources.known_schema(table)
         if schema is not None:
-            check_schema(schema, (), needed)
+            key_columns = user_tables.key_columns(options.by, schema.names)
+            check_schema(schema, (), [*needed, *key_columns])
+        renamed_keys = [f"key_{name}" for name in options.by]
+        sources.use_as_labels(table, ["feature", *options.by, *renamed_keys])
         overlaps.check_no_panes(schemas.fields_of(table.element_type) or ())
 
         sharding = self._fit.sharding(table)
@@ -78,6 +85,6 @@ class _Decoding(Summarising):
     summary_types = ()
 
     def add(self, accumulator: Collector, batch: Batch, counts: Counter[str]) -> int:
-        batch.require(rollups.COLUMNS)
-        accumulator.merge(rollups.from_user_table(batch, self._options.by, self._options.columns))
+        batch.require(user_tables.COLUMNS)
+        accumulator.merge(user_tables.read(batch, self._options))
         return accumulator.nbytes

@@ -110,7 +110,7 @@ class RowwiseFn(column_checks.ColumnsFn):
         yield from super().finish_bundle()
 
     def _extended(self, batch: Batch, prepared: Any) -> Any:
-        self._seen_columns.see(batch.names)
+        self._seen_columns.see_batch(batch)
         with batch.blamed(), self._counting() as counts:
             return batch.extended(self._added(batch, prepared, counts))
 

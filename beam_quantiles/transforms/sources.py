@@ -1,8 +1,6 @@
-"""What is known of a PCollection that comes straight from one of our steps.
+"""What is known of a PCollection that comes from one of our steps, and what those can be told."""
 
-No value in a result depends on it.
-"""
-
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -24,27 +22,31 @@ class SourceFn(diagnostics.ReportingFn):
         """Gives the same table again."""
         raise NotImplementedError
 
+    def keep_as_written(self, names: Iterable[str]) -> None:
+        """Leaves 1.10 and 1.1 apart in these columns of text files."""
+        raise NotImplementedError
+
 
 class ResultsFn(beam.DoFn):
     """From a `ResultTable` to a result object for each key. `columns` are None if not known."""
 
-    def __init__(
-        self, model: Results, by: tuple[str, ...], columns: tuple[str, ...] | None
-    ) -> None:
+    def __init__(self, model: Results, options: Options, columns: tuple[str, ...] | None) -> None:
+        self.options = options
         self.columns = columns
         self._model = model
-        self._by = by
 
     def process(self, table: ResultTable) -> list[Any]:
-        results = self._model._with_table(table, self._by)
+        results = self._model._with_table(table, self.options.by)
         per_key = results._per_key()
-        return per_key if per_key or self._by else [results]
+        return per_key if per_key or self.options.by else [results]
 
 
 def to_results(
-    model: Results, by: tuple[str, ...], columns: tuple[str, ...] | None
+    model: Results, options: Options, columns: tuple[str, ...] | None
 ) -> beam.PTransform:
-    return "Results" >> beam.ParDo(ResultsFn(model, by, columns)).with_output_types(type(model))
+    return "Results" >> beam.ParDo(ResultsFn(model, options, columns)).with_output_types(
+        type(model)
+    )
 
 
 def columns_to_fit(
@@ -78,12 +80,43 @@ def known_schema(pcoll: beam.PCollection) -> pa.Schema | None:
     return fn.schema if isinstance(fn, SourceFn) else None
 
 
+def use_as_labels(table: beam.PCollection, names: Iterable[str]) -> None:
+    """Tells the readers that a table comes from that these columns are keys or categories.
+
+    A reader cannot know. It would take a column of 1.1 and 1.10 for amounts, and so for one value.
+    """
+    names = list(names)
+    for fn in _steps_before(table) if names else ():
+        if isinstance(fn, SourceFn):
+            fn.keep_as_written(names)
+
+
+def label_columns(results: beam.PCollection) -> list[str]:
+    """The keys and the categorical columns of the fits that some results come from."""
+    fits = [fn for fn in _steps_before(results) if isinstance(fn, ResultsFn)]
+    return [name for fn in fits for name in fn.options.labels]
+
+
 def again(pcoll: beam.PCollection, label: str) -> beam.PCollection:
     """The table for a later pass: read again if it can be, so that it is not held meanwhile."""
     fn = _made_by(pcoll)
     if not isinstance(fn, SourceFn):
         return pcoll
     return pcoll.pipeline | label >> fn.reader()
+
+
+def _steps_before(pcoll: beam.PCollection) -> Iterator[beam.DoFn]:
+    """The DoFns that its elements have come through."""
+    waiting = [pcoll]
+    visited = set()
+    while waiting:
+        step = getattr(waiting.pop(), "producer", None)
+        if step is None or id(step) in visited:
+            continue
+        visited.add(id(step))
+        waiting += step.inputs
+        if isinstance(step.transform, beam.ParDo):
+            yield step.transform.fn
 
 
 def _made_by(pcoll: beam.PCollection) -> beam.DoFn | None:

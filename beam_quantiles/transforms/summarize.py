@@ -19,9 +19,9 @@ from beam_quantiles.results import as_table
 from beam_quantiles.results.as_table import Tabulated
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.coverage import Interval
-from beam_quantiles.sketch.options import DEFAULT_EPSILON, Options
+from beam_quantiles.sketch.options import ABSENT_BY_DEFAULT, DEFAULT_EPSILON, Options
 from beam_quantiles.transforms import result_tables, schemas, sources, windows
-from beam_quantiles.transforms.fitting import Fit, summarised
+from beam_quantiles.transforms.fitting import Fit, Summarised
 from beam_quantiles.transforms.result_rows import AsRows, SummariesAsRows, boundary_fields
 from beam_quantiles.transforms.result_tables import AsTables
 from beam_quantiles.transforms.sharding import Sharded
@@ -65,7 +65,7 @@ class _FindsResults(_OverColumns):
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
         options = self._fit.options
         columns = sources.columns_to_fit(pcoll, options, [])
-        return self._fit.results(pcoll) | sources.to_results(self._model, options.by, columns)
+        return self._fit.results(pcoll) | sources.to_results(self._model, options, columns)
 
     def _in_bulk(self, with_summaries: bool) -> beam.PTransform:
         """The same transform, with `InBulk` outputs."""
@@ -95,7 +95,7 @@ class Summarize(_OverColumns, windows.SummarisesWindows):
         weight: str | None = None,
         by: Names = None,
         epsilon: float | None = None,
-        absent: str = "missing",
+        absent: str = ABSENT_BY_DEFAULT,
         fanout: int | None = None,
         categorical: Names = None,
         special: Any = None,
@@ -146,7 +146,7 @@ class QuantilesAt(_FindsResults):
         by: Names = None,
         epsilon: float | None = None,
         exact: bool = False,
-        absent: str = "missing",
+        absent: str = ABSENT_BY_DEFAULT,
         fanout: int | None = None,
         tails: float | None = None,
         bounds: bool = False,
@@ -201,7 +201,7 @@ class BucketBoundaries(_FindsResults):
         by: Names = None,
         epsilon: float | None = None,
         exact: bool = False,
-        absent: str = "missing",
+        absent: str = ABSENT_BY_DEFAULT,
         fanout: int | None = None,
         categorical: Names = None,
         special: Any = None,
@@ -226,7 +226,7 @@ class BucketBoundaries(_FindsResults):
 def in_bulk(table: beam.PCollection, fit: Fit, model: Results, with_summaries: bool) -> InBulk:
     summaries = None
     if with_summaries:
-        summaries = table | "Keep" >> summarised(fit.only_summaries())
+        summaries = table | "Keep" >> Summarised(fit.only_summaries())
     # An exact fit's own summaries may be coarser than those that are kept.
     tables = fit.results(table, None if fit.exact else summaries)
     to_results = beam.Map(_holding, model, fit.options.by).with_output_types(type(model))
@@ -247,4 +247,6 @@ def _in_parts(element: Sharded, options: Options) -> list[FeatureSummaries]:
 
 
 def _summaries_table(options: Options, element: Sharded, window: Interval | None) -> Tabulated:
-    return summary_rows.to_arrow(element[1], options.by, options.absent, window)
+    _, summaries = element
+    absent = options.following(summaries.meaning).absent
+    return summary_rows.to_arrow(summaries, options.by, absent, window)

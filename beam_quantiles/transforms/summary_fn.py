@@ -7,7 +7,7 @@ import apache_beam as beam
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.columns.batch import Batch, Names
 from beam_quantiles.columns.gathering import Gatherer
-from beam_quantiles.sketch.options import Options
+from beam_quantiles.sketch.options import ABSENT_BY_DEFAULT, Options
 from beam_quantiles.transforms import combining
 from beam_quantiles.transforms.display import display
 
@@ -62,7 +62,7 @@ class FeatureSummariesCombineFn(combining.MergingFn):
         weight: str | None = None,
         by: Names = None,
         epsilon: float | None = None,
-        absent: str = "missing",
+        absent: str = ABSENT_BY_DEFAULT,
         categorical: Names = None,
         special: Any = None,
         tails: float | None = None,

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import apache_beam as beam
-import pyarrow as pa
 
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.columns.batch import Names, check_schema
@@ -12,7 +11,7 @@ from beam_quantiles.fit.supervised import Constraints, supervised_boundaries
 from beam_quantiles.results import union
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.options import Options
-from beam_quantiles.transforms import coders, combining, result_tables, sources, targets
+from beam_quantiles.transforms import combining, result_tables, sources, targets
 from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.fitting import Fit
 from beam_quantiles.transforms.result_rows import MEASURED, AsRows, boundary_fields
@@ -94,7 +93,9 @@ class SupervisedBoundaries(beam.PTransform):
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
         columns = sources.columns_to_fit(pcoll, self._fine_fit.options, [self._target])
-        return self._results(pcoll) | sources.to_results(Boundaries(), (), columns)
+        return self._results(pcoll) | sources.to_results(
+            Boundaries(), self._fine_fit.options, columns
+        )
 
     def _in_bulk(self) -> beam.PTransform:
         """The same transform, with `InBlocks` outputs."""
@@ -121,15 +122,14 @@ def _in_blocks(pcoll: beam.PCollection, transform: SupervisedBoundaries) -> InBl
     constraints = transform._constraints
     fine_fit = transform._fine_fit
     options = fine_fit.options
-    needed = [*options.named, *constraints.named]
+    needed = [name for name in (*options.named, *constraints.named) if name != target]
     schema = sources.known_schema(pcoll)
     if schema is not None:
         check_schema(schema, options.numeric, [target, *needed])
 
+    sources.use_as_labels(pcoll, options.labels)
     first_pass, second_pass = targets.two_passes(pcoll, target, needed, bool(options.columns))
     loss = first_pass | "Loss" >> targets.choose_loss(target, options.weight, constraints.loss)
-    if not options.columns:
-        first_pass |= beam.Map(_without, target).with_output_types(coders.Table)
     fine = first_pass | "Fine" >> in_bulk(fine_fit, Boundaries(), with_summaries=True)
 
     fine_stats = second_pass | TargetStats(
@@ -137,10 +137,6 @@ def _in_blocks(pcoll: beam.PCollection, transform: SupervisedBoundaries) -> InBl
     )
     merge = beam.Map(_merged, constraints).with_output_types(tuple[Loss, ResultTable])
     return InBlocks(fine_stats | "Merge" >> merge, fine.summaries, fine_stats)
-
-
-def _without(table: pa.Table, name: str) -> pa.Table:
-    return table.drop_columns(name)
 
 
 def _merged(stats: NodeStats, constraints: Constraints) -> tuple[Loss, ResultTable]:

@@ -8,7 +8,7 @@ import apache_beam as beam
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import encodings, shapes
+from beam_quantiles.columns import encodings, fields, shapes
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.transforms import aggregate, coders, combining, sources
 from beam_quantiles.transforms.aggregate import Aggregation
@@ -19,7 +19,10 @@ _NO_CLASS = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "nul
 
 def with_target(table: pa.Table, counts: Counter[str], target: str) -> pa.Table:
     """The rows that have a target. The others are counted as `rows_without_target`."""
-    column = encodings.plain(encodings.column_of(table, target).combine_chunks())
+    column = Batch(table).array(target)
+    column = encodings.plain(
+        column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    )
     is_missing = column.is_null(nan_is_null=True)
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
         is_missing = pc.or_(is_missing, pc.is_in(column, _NO_CLASS))
@@ -71,8 +74,17 @@ def choose_loss(
 
     The loss is at its best constant. Without a `loss_name`, the target's values decide which it is.
     """
-    profiles = aggregate.unmerged(rows, "Profile", _Profiling(target, weight), columns_checked=True)
-    return profiles | "Choose" >> combining.globally(profiles, _LossFn(target, loss_name))
+    return profiled(rows, target, weight) | "Choose" >> beam.Map(_loss_of, loss_name)
+
+
+def profiled(rows: beam.PCollection, target: str, weight: str | None) -> beam.PCollection:
+    """Likewise, but gives the `Target` that the loss is chosen from."""
+    parts = aggregate.unmerged(rows, "Profile", _Profiling(target, weight), columns_checked=True)
+    return parts | "WholeProfile" >> combining.globally(parts, _TargetFn(target))
+
+
+def _loss_of(profile: Target, loss_name: str | None) -> Loss:
+    return profile.loss(loss_name)
 
 
 class _WithTarget(Aggregation[list[pa.Table], pa.Table]):
@@ -98,6 +110,9 @@ class _WithTarget(Aggregation[list[pa.Table], pa.Table]):
     def add(self, accumulator: list[pa.Table], batch: Batch, counts: Counter[str]) -> int:
         others = () if self._only_needed else batch.names
         names = list(dict.fromkeys([*others, *self.needed]))
+        # A field is left in its column, if that is kept anyway.
+        columns = batch.names.keys() & names
+        names = [name for name in names if not fields.named(name, columns)]
         table = shapes.to_arrow(batch, None if names == list(batch.names) else names)
         counts = counts if self._counts_rows else Counter()
         accumulator.append(with_target(table, counts, self._target))
@@ -116,7 +131,7 @@ class _Profiling(Aggregation[Target, Target]):
         return Target(self._target, self._weight)
 
     def add(self, accumulator: Target, batch: Batch, counts: Counter[str]) -> int:
-        if self._target in batch.names:
+        if batch.has(self._target):
             names = [self._target, self._weight] if self._weight else [self._target]
             table = with_target(shapes.to_arrow(batch, names), Counter(), self._target)
             accumulator.add(Batch(table))
@@ -126,10 +141,9 @@ class _Profiling(Aggregation[Target, Target]):
         return [accumulator]
 
 
-class _LossFn(combining.MergingFn):
-    def __init__(self, target: str, loss_name: str | None) -> None:
+class _TargetFn(combining.MergingFn):
+    def __init__(self, target: str) -> None:
         self._target = target
-        self._loss_name = loss_name
 
     def create_accumulator(self) -> Target:
         return Target(self._target, None)
@@ -138,5 +152,5 @@ class _LossFn(combining.MergingFn):
         accumulator.merge(profile)
         return accumulator
 
-    def extract_output(self, accumulator: Target) -> Loss:
-        return accumulator.loss(self._loss_name)
+    def extract_output(self, accumulator: Target) -> Target:
+        return accumulator

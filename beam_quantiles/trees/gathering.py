@@ -142,9 +142,10 @@ class Gathered:
         histogram.add_dense(self._dense_buckets(batch), nodes, rows)
 
         num_unseen = 0
+        named = [*self._columns.names, *(search.column for search in self.layout.dense)]
         first_feature = len(self.layout.dense)
         for search in self.layout.sparse:
-            for entries in _entries_in_pieces(batch, search):
+            for entries in _entries_in_pieces(batch, search, named):
                 searched: Any = search.sparse(entries)
                 known = np.flatnonzero(searched.table_rows >= 0)
                 numbers = first_feature + searched.table_rows[known]
@@ -239,8 +240,10 @@ class Gathered:
         return buckets.T
 
 
-def _entries_in_pieces(batch: Batch, search: ColumnSearch) -> Iterator[sparse.Sparse]:
-    for entries in sparse.read(batch, search.column).groups:
+def _entries_in_pieces(
+    batch: Batch, search: ColumnSearch, without: list[str]
+) -> Iterator[sparse.Sparse]:
+    for entries in sparse.read(batch, search.column, without).groups:
         for start in range(0, len(entries.rows), _ENTRIES):
             piece = slice(start, start + _ENTRIES)
             yield entries._replace(

@@ -25,6 +25,14 @@ class Loss:
     prediction: tuple[float, ...]
     classes: tuple[str, ...] = ()  # as keys
 
+    @classmethod
+    def of_one_class(cls, present: Any, event: Any) -> "Loss":
+        """A logistic loss for rows that are all events, or none. Any prediction measures those."""
+        key = keys.encode([present])
+        if key in (keys.encode([event]), f"[{event}]".lower()):
+            return cls("logistic", (0.5,), (keys.encode([None]), key))
+        return cls("logistic", (0.5,), (key, keys.encode([event])))
+
     def gradients(self, batch: Batch, target: str) -> tuple[np.ndarray, np.ndarray]:
         """The gradients and the hessians, each [rows, logits], for rows that all have a target."""
         prediction = np.array(self.prediction)

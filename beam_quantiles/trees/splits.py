@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from beam_quantiles.columns import types
+from beam_quantiles.columns import keys, types
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.kernels import segments
 from beam_quantiles.results import as_json, as_table
@@ -275,7 +275,7 @@ def to_flat(split: Split, lists: bool = False) -> dict[str, Any]:
     """The split as a row of a table. With `lists`, sums and leaves are lists."""
     categories = None
     if split.categories is not None:
-        categories = [as_table.as_text(category) for category in split.categories]
+        categories = [keys.as_text(category) for category in split.categories]
     row = {
         "node": split.node,
         "feature": str(split.feature),

@@ -210,11 +210,11 @@ def test_weight_three_means_three_rows_for_missing_values_too():
         {"x": -9, "m": {"a": 2}, "w": 4},
     ]
     lacking, sides = {"m": {"a": None}, "w": 5}, []
-    for weight in ("w", None):
-        sides.append(bq.FeatureSummaries(weight=weight, special={"x": [-9]}))
+    for is_repeated in (False, True):
+        sides.append(bq.FeatureSummaries(weight="w", special={"x": [-9]}))
         for part in (rows, [lacking]):
             sides[-1].add(
-                part if weight else [{**row, "w": 1} for row in part for _ in range(row["w"])]
+                [{**row, "w": 1} for row in part for _ in range(row["w"])] if is_repeated else part
             )
             sides[-1] = bq.FeatureSummaries.from_bytes(sides[-1].to_bytes())
     drift = bq.compare(*sides)

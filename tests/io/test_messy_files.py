@@ -172,7 +172,7 @@ def test_what_the_head_shows_loses_nothing_further_down(command, small_blocks):
     write("t.csv", "\n".join(["n,late,words,day,stray", *rows]).encode("cp1252"))
     assert (
         "t.csv: line 60002, column 'stray': 'oops' is not a number"
-        in command("boundaries", "t.csv", status=1).err
+        in command("boundaries", "t.csv", "--columns=n,stray", status=1).err
     )
     done = command(
         "boundaries", "t.csv", "--bad-rows", "bad.csv", "--output", "-", "--split-bytes", 400_000

@@ -106,3 +106,15 @@ def test_options_that_cannot_apply_are_refused():
     ]:
         with pytest.raises(bq.UsageError, match=message):
             make()
+
+
+def test_too_many_equal_categories_name_the_epsilon_that_is_needed():
+    rows = [{"c": f"c{i}"} for i in range(3_000)]
+    coarse, fine = (bq.FeatureSummaries(categorical="c", epsilon=each) for each in (None, 2e-05))
+    coarse.add(rows)
+    fine.add(rows)
+    with pytest.raises(bq.UsageError, match=r"'c' kept 0 .* epsilon=2e-05"):
+        coarse.boundaries(5_000)
+    with pytest.warns(bq.DataWarning, match="too rare for epsilon"):
+        coarse.boundaries(10)
+    assert len(fine.boundaries(5_000)["c"]) == 3_001

@@ -236,3 +236,11 @@ def on_sqlite(table):
     rows = zip(*table.to_pydict().values(), strict=True)
     connection.executemany(f"INSERT INTO t VALUES ({', '.join('?' * table.num_columns)})", rows)
     return lambda query: columns_of(connection.execute(query))
+
+
+def assert_on_every_route(cuts, table, name, expected):
+    new_name = f"{name}_bucket"
+    assert cuts.apply(table)[new_name].to_pylist() == expected
+    assert [cuts.apply(row)[new_name] for row in table.to_pylist()] == expected
+    assert on_duckdb(table)(cuts.to_sql("duckdb", "t"))[new_name] == expected
+    assert list(on_sqlite(table)(cuts.to_sql("sqlite", "t"))[new_name]) == expected

@@ -55,7 +55,7 @@ def assert_counts(result, times):
 def test_a_merge_adds_up_every_total():
     own = {field.name for field in dataclasses.fields(SummaryTable)}
     inherited = {field.name for field in dataclasses.fields(FeatureTable)}
-    not_totals = {"weight", "above", "below", "coverage", "from_table"}
+    not_totals = {"weight", "above", "below", "coverage", "meaning", "from_table"}
     assert own - inherited - not_totals == set(SUMS)
 
 

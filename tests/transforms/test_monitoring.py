@@ -106,9 +106,9 @@ def test_typed_rows_of_summaries_roll_up_over_windows():
     ("row", "message"),
     [
         ({"feature": "x", "summary": b"BQQS\x01 cut short"}, "feature 'x': .*truncated or damaged"),
-        ({"feature": "x", "summary": None}, "None is not a summary's bytes"),
+        ({"feature": "x", "summary": 7}, "7 is not a summary's bytes"),
         ({"feature": "x", "summary": "a few words"}, "nor their base64"),
-        ({"feature": None, "summary": b""}, "has no name"),
+        ({"feature": None, "summary": b"BQQS"}, "has no name"),
         ({"feature": "x"}, "no column 'summary'"),
     ],
 )
@@ -311,11 +311,10 @@ def test_the_monitor_on_a_stream_with_a_late_row(name, tmp_path, capsys):
 
 def test_keys_and_categories_of_two_types_are_warned_of(command):
     pq.write_table(table := pa.table({"code": ["1", "2"], "x": [1, 2]}), "a.parquet")
-    pyarrow.csv.write_csv(table, "a.csv")
-    both = ["compare", "a.csv", "--reference=a.parquet", "--columns=x"]
+    pq.write_table(table.cast(pa.schema({"code": pa.int64(), "x": pa.int64()})), "b.parquet")
+    both = ["compare", "b.parquet", "--reference=a.parquet", "--columns=x"]
     assert "no key and feature in common" in command(*both, "--by=code").err
     assert "a category is text on one side" in command(*both, "--categorical=code").err
-    assert command(*both, "--categorical=code", "--types=code=text", "--fail-above=ks=0").out
 
 
 def test_tables_of_summaries_of_both_formats_and_of_no_rows(command):

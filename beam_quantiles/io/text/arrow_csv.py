@@ -69,6 +69,31 @@ def parse(
     return None if may_have_blank_rows else table
 
 
+def columns_with_leading_zeros(data: bytes, dialect: Dialect) -> set[str]:
+    """Those in which some cell starts as 007 does. Arrow would read that as 7."""
+    characters = np.frombuffer(b"\n" + data, np.uint8)
+    before, first, second = characters[:-2], characters[1:-1], characters[2:]
+    delimiter = ord(dialect.delimiter)
+    # Line breaks, spaces and quotes all come before the first of the other signs.
+    starts_a_cell = (before == delimiter) | (before <= ord('"'))
+    zeros = np.flatnonzero(starts_a_cell & (first == ord("0")))
+    zeros = zeros[(second[zeros] >= ord("0")) & (second[zeros] <= ord("9"))] + 1
+    if not len(zeros):
+        return set()
+
+    quotes = np.flatnonzero(characters == ord('"'))
+
+    def outside_quotes(is_wanted: np.ndarray) -> np.ndarray:
+        positions = np.flatnonzero(is_wanted)
+        return positions[quotes.searchsorted(positions) % 2 == 0] if len(quotes) else positions
+
+    delimiters = outside_quotes(characters == delimiter)
+    line_breaks = outside_quotes((characters == ord("\n")) | (characters == ord("\r")))
+    row_starts = line_breaks[line_breaks.searchsorted(zeros) - 1]
+    positions = delimiters.searchsorted(zeros) - delimiters.searchsorted(row_starts)
+    return {dialect.names[i] for i in np.unique(positions).tolist() if i < len(dialect.names)}
+
+
 def _has_odd_quotes(block: Block, delimiter: str) -> bool:
     """Whether one is inside a cell, or is still open at the file's end."""
     quotes = quoting.find_quotes(block.data, delimiter, spaced=False)

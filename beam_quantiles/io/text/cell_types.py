@@ -33,6 +33,8 @@ class CellType:
         padded: Whether they are whole numbers with leading zeros, which are more often codes than
             amounts.
         quoted: Whether they are strings in JSON.
+        percent: Whether they are numbers with a percent sign.
+        keeps_zeros: Whether a whole number with leading zeros, further down, stays text.
     """
 
     kind: str
@@ -41,6 +43,8 @@ class CellType:
     ambiguous_cell: str | None = None
     padded: bool = False
     quoted: bool = False
+    percent: bool = False
+    keeps_zeros: bool = False
 
     def with_convention(self, convention: str) -> "CellType":
         """With a convention from elsewhere, if the column's own cells showed none."""

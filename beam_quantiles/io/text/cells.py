@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from beam_quantiles.columns import encodings, spelling
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.text import dates, numerals, spans, times
 from beam_quantiles.io.text.cell_types import (
@@ -20,6 +21,7 @@ from beam_quantiles.io.text.cell_types import (
 
 _BOOLEANS = pa.array(["false", "true"])
 _DATE_HINT = r"\d[-/.]\d+[-/.]\d|\d.*[A-Za-z]{3}.*\d\d|[A-Za-z]{3}.*\d.*\d\d"
+_PERCENT_SIGN = "[ \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]?%(\\)?)$"  # also in (5%)
 _GLANCE = 200  # cells, among which one must hint at a type before all are tried
 # A stray is a cell that does not fit its column's type. Many are tolerated only if spelt alike.
 _CELLS_PER_RARE_STRAY = 20
@@ -56,6 +58,8 @@ def infer(
         return EMPTY
 
     plain = numerals.are_plain(text)
+    if not plain and _are_mostly_percentages(text):
+        return _as_percentages(text, options, delimiter)
     if plain or _are_mostly_numbers(text):
         return numerals.infer(text, options, delimiter, plain=plain, declared=False)
     if _mostly(text, np.asarray(pc.is_in(pc.utf8_lower(text), _BOOLEANS))):
@@ -78,7 +82,8 @@ def refine(
 ) -> CellType:
     """Settles, from later cells, a type, decimal mark or date order that the head left open."""
     if cell_type.kind == "empty":
-        cell_type = infer(cells, options, None, delimiter)
+        shown = infer(cells, options, None, delimiter)
+        cell_type = dataclasses.replace(shown, keeps_zeros=cell_type.keeps_zeros)
     elif cell_type.kind in ("number", "time") and cell_type.convention is None:
         shown = infer(cells, options, cell_type.kind, delimiter)
         cell_type = dataclasses.replace(
@@ -104,7 +109,7 @@ def convert(
 
     text = cleaned(cells, options)
     if cell_type.kind == "number":
-        return numerals.convert(text, cell_type)
+        return _to_numbers(text, cell_type)
     if cell_type.kind in TIME_KINDS:
         converted = times.convert(text, cell_type)
         return converted.column, converted.bad
@@ -123,6 +128,8 @@ def why_bad(cell: str, cell_type: CellType) -> str:
         )
     if cell_type.kind == "time" and cell_type.dtype != pa.date32():
         return f"is not a date or time {'with' if cell_type.dtype.tz else 'without'} a zone"
+    if cell_type.percent:
+        return "is not a percentage"
     return f"is not {_EXPECTED[cell_type.kind]}"
 
 
@@ -131,16 +138,9 @@ def key_text(cells: pa.Array, cell_type: CellType, options: ReadOptions) -> pa.A
     return _to_text(cells) if cell_type.dtype == pa.string() else cleaned(cells, options)
 
 
-def interleaved(codes: np.ndarray, parts: list[pa.Array]) -> pa.Array:
-    """One column of values of several types. Each code says which part has the next value."""
-    if len(np.unique(codes)) < 2:
-        return parts[codes[0] if len(codes) else 0]
-    running_counts = [np.cumsum(codes == code) for code in range(len(parts))]
-    offsets = np.choose(codes, running_counts) - 1
-    return pa.UnionArray.from_dense(pa.array(codes), pa.array(offsets, pa.int32()), parts)
-
-
 def _as_declared(text: pa.Array, options: ReadOptions, kind: str, delimiter: str) -> CellType:
+    if kind == "number" and _are_mostly_percentages(text):
+        return _as_percentages(text, options, delimiter)
     if kind == "number":
         plain = numerals.are_plain(text)
         return numerals.infer(text, options, delimiter, plain=plain, declared=True)
@@ -177,6 +177,30 @@ def _are_mostly_numbers(text: pa.Array) -> bool:
     return _mostly(text, numerals.is_number(numerals.with_leading_signs(text)))
 
 
+def _are_mostly_percentages(text: pa.Array) -> bool:
+    if not matches(text[:_GLANCE], _PERCENT_SIGN).any():
+        return False
+    numbers = numerals.with_leading_signs(_without_percent_signs(text))
+    return _mostly(text, numerals.is_number(numbers) & ~_lacks_percent_sign(text))
+
+
+def _as_percentages(text: pa.Array, options: ReadOptions, delimiter: str) -> CellType:
+    numbers = _without_percent_signs(text)
+    plain = numerals.are_plain(numbers)
+    cell_type = numerals.infer(numbers, options, delimiter, plain=plain, declared=True)
+    return dataclasses.replace(cell_type, percent=True)
+
+
+def _without_percent_signs(text: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(text, _PERCENT_SIGN, r"\1")
+
+
+def _lacks_percent_sign(text: pa.Array) -> np.ndarray:
+    """Among percentages, a bare 0.5 could be 50% or 0.5%. Only a zero needs no sign."""
+    is_fine = matches(text, _PERCENT_SIGN) | matches(text, r"^0([.,]0*)?$")
+    return ~is_fine & np.asarray(text.is_valid())
+
+
 def _are_mostly_times(text: pa.Array, cell_type: CellType) -> bool:
     converted = times.convert(text, cell_type)
     return _mostly(text, ~converted.bad | converted.out_of_range)
@@ -198,18 +222,49 @@ def _to_text(cells: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(text, ""), None, text)
 
 
-def _to_keys(cells: pa.Array, cell_type: CellType, options: ReadOptions) -> pa.Array:
-    """Each cell as a number if it plainly is one, and else as text.
+def _to_numbers(text: pa.Array, cell_type: CellType) -> tuple[pa.Array, np.ndarray]:
+    if cell_type.percent:
+        lacks_sign = _lacks_percent_sign(text)
+        without_signs = pc.if_else(lacks_sign, None, _without_percent_signs(text))
+        numbers, bad = numerals.convert(without_signs, cell_type)
+        return numbers, bad | lacks_sign
 
-    So 7, 007 and A7 are three keys, wherever they stand.
+    numbers, bad = numerals.convert(text, cell_type)
+    is_watched = cell_type.keeps_zeros and pa.types.is_integer(numbers.type)
+    if not is_watched or not numerals.has_leading_zeros(text):
+        return numbers, bad
+    is_number = ~matches(text, r"^0\d+$")
+    parts = [text.filter(~is_number), numbers.filter(is_number)]
+    return encodings.as_written(is_number.astype(np.int8), parts), bad
+
+
+def _to_keys(cells: pa.Array, cell_type: CellType, options: ReadOptions) -> pa.Array:
+    """Each cell as `spelling.read` has it, if that is a number, and else as text.
+
+    So 7, 007 and A7 are three keys, wherever they stand, and so are 1.1, 1.10 and +1.1.
     """
     text = key_text(cells, cell_type, options)
     point = cell_type.convention or "."
-    is_integer = matches(text, r"^-?(0|[1-9]\d{0,17})$")
-    is_fraction = matches(text, rf"^-?(0|[1-9]\d{{0,14}})[{point}]\d+$")
-    codes = (is_integer + 2 * is_fraction).astype(np.int8)  # 0: word, 1: integer, 2: fraction
+    is_integer = matches(text, f"^{spelling.INTEGER}$")
+    integers = numerals.as_integers(text.filter(is_integer))
+    if integers is None:  # some are too long, and stay text
+        is_integer = is_integer & ~matches(text, r"\d{19}")
+        integers = text.filter(is_integer).cast(pa.int64())
+    is_present = np.asarray(text.is_valid())
+    if not is_present.any():
+        return pa.nulls(len(text), cell_type.dtype)
+    if (is_integer == is_present).all():
+        return text.cast(integers.type)
 
-    words = text.filter(codes == 0)
-    integers = text.filter(is_integer).cast(pa.int64())
-    fractions = pc.replace_substring(text.filter(is_fraction), point, ".").cast(pa.float64())
-    return interleaved(codes, [words, integers, fractions])
+    is_fraction = matches(text, f"^{spelling.fraction_pattern(point)}$")
+    with_points = pc.replace_substring(text, point, ".")
+    are_all_numbers = ((is_integer | is_fraction) == is_present).all()
+    are_short = (pc.max(pc.abs(integers)).as_py() or 0) < 2**53
+    if is_fraction.any() and are_all_numbers and are_short:
+        return with_points.cast(pa.float64())
+
+    codes = (is_integer + 2 * is_fraction).astype(np.int8)  # 0: word, 1: integer, 2: fraction
+    fractions = with_points.filter(is_fraction).cast(pa.float64())
+    if cell_type.dtype == pa.string() and not codes.any():
+        return text
+    return encodings.as_written(codes, [text.filter(codes == 0), integers, fractions])

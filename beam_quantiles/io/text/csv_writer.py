@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import encodings, types
+from beam_quantiles.columns import encodings, spelling, types
 from beam_quantiles.columns.values import as_values
 from beam_quantiles.io.text.cell_types import matches
 from beam_quantiles.io.text.numerals import is_number
 
-_FORMULA = r"^[\t\r]|^\s*(?:[=@]|[-+].*[^-\s])"
+_FORMULA = f"^(?:{spelling.FORMULA})"
 
 
 class CsvWriter:
@@ -67,7 +67,8 @@ class CsvWriter:
         is_formula = matches(text, _FORMULA).copy()
         if not is_formula.any():
             return text
-        is_formula[is_formula] = ~is_number(pc.utf8_trim_whitespace(text.filter(is_formula)))
+        trimmed = pc.utf8_trim_whitespace(text.filter(is_formula))
+        is_formula[is_formula] = ~is_number(pc.replace_substring_regex(trimmed, "%$", ""))
         self.num_escaped += int(is_formula.sum())
         return pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
 
@@ -109,6 +110,6 @@ def _interval_text(months: int, days: int, nanoseconds: int) -> str:
 
 def _bytes_text(raw: bytes) -> str:
     """Summaries must come back byte for byte, so they are base64."""
-    if re.match(rb"BQ[QC]S[\x01-\x08]", raw):
+    if re.match(rb"BQ[QCT]S[\x01-\x08]", raw):
         return base64.b64encode(raw).decode()
     return raw.decode(errors="backslashreplace")

@@ -152,6 +152,9 @@ class Delimited(TextSource):
         typed_by_arrow = {
             name for name in columns if name + RAW not in columns and self._arrow_can_type(name)
         }
+        if any(self.cell_types[name].keeps_zeros for name in typed_by_arrow):
+            padded = arrow_csv.columns_with_leading_zeros(block.data, self.dialect)
+            typed_by_arrow -= {name for name in padded if self.cell_types[name].keeps_zeros}
         table = self._by_arrow(block, names, typed_by_arrow)
         if table is None:
             return None
@@ -230,6 +233,8 @@ class Delimited(TextSource):
 
     def _arrow_can_type(self, name: str) -> bool:
         cell_type = self.cell_types.get(name, cell_types.TEXT)
+        if cell_type.percent:
+            return False
         if cell_type.convention is not None:
             return cell_type.kind == "number" and cell_type.convention == self._decimal_mark
         if cell_type.kind == "number":
@@ -318,7 +323,7 @@ class Delimited(TextSource):
 
         text = block.data[footer.start : footer.first_row_end].decode()
         last = next(quoting.split_rows(text, self.dialect.delimiter), None)
-        if last and (footers.is_labelled_as_total(last, above.data) or self._sums_up(last, above)):
+        if last and self._is_a_total(last, above):
             position = self.position(block, count_lines([above.data]))
             raise DataError(
                 f"{position} looks like a total: {last.text.strip()[:60]!r}; "
@@ -326,24 +331,33 @@ class Delimited(TextSource):
             )
         return block
 
-    def _sums_up(self, last: Row, above: Block) -> bool:
-        """Whether a row without a label holds the sums of the rows above it.
+    def _is_a_total(self, last: Row, above: Block) -> bool:
+        """Sums can only be checked in a file of one block."""
+        is_whole_file = above.offset == self.data_start
+        label = footers.label_of(last, above.data)
+        if label is None:
+            has_first_cell = bool(last.cells and last.cells[0].strip())
+            return is_whole_file and not has_first_cell and self._sums_up(last.cells or [], above)
+        if footers.is_only_a_total(label, self.dialect.names) or not is_whole_file:
+            return True
+        # It may be a name that starts alike, such as "Total Recall".
+        others = ["" if cell.strip() == label else cell for cell in last.cells or ()]
+        return self._sums_up(others, above)
 
-        Only a file of one block is checked.
-        """
+    def _sums_up(self, last_cells: list[str], above: Block) -> bool:
+        """Whether the filled cells hold the sums of the rows above."""
         names = self.dialect.names
-        last_cells = dict(zip(names, last.cells or (), strict=False))
-        filled = [name for name, cell in last_cells.items() if cell.strip()]
-        if above.offset != self.data_start or not filled or names[0] in filled:
-            return False
-        if any(self.cell_types[name].kind != "number" for name in filled):
+        filled = [name for name, cell in zip(names, last_cells, strict=False) if cell.strip()]
+        if not filled or any(self.cell_types[name].kind != "number" for name in filled):
             return False
         rows = self._rows(above, Reading(tolerant=True))
         if len(rows) < footers.FEWEST_SUMMED:
             return False
 
+        last = Row(last_cells, 0, "")
         for name, text in self._text_columns([*rows, last], filled).items():
-            column, _ = cells.convert(text, self.cell_types[name], self.options)
+            as_amounts = dataclasses.replace(self.cell_types[name], keeps_zeros=False)
+            column, _ = cells.convert(text, as_amounts, self.options)
             *numbers, total = column.fill_null(0).to_pylist()
             if not footers.is_sum(total, numbers):
                 return False

@@ -11,7 +11,13 @@ import numpy as np
 from beam_quantiles.io.text import quoting
 from beam_quantiles.io.text.dialect import Dialect
 
-_TOTAL = r"(grand |sub)?(totals?|sum|summe|gesamt|totale?|totaal|average|mean)\b.{0,20}"
+_TOTAL_WORD = r"(grand |sub)?(totals?|sum|summe|gesamt|totale?|totaal|average|mean)\b"
+_TOTAL = _TOTAL_WORD + ".{0,20}"
+_AFTER_A_TOTAL = {
+    *("of", "for", "all", "the", "to", "date", "ytd", "year", "period", "overall"),
+    *("amount", "value", "values", "count", "rows", "records", "items", "result"),
+    *("general", "général", "generale", "complessivo", "geral"),
+}
 FEWEST_SUMMED = 3  # rows; the sum of fewer could be chance
 
 
@@ -46,16 +52,28 @@ def may_end_in_a_total(data: bytes) -> bool:
     return bool(lacks_first_cell or has_such_a_word)
 
 
-def is_labelled_as_total(row: quoting.Row, data_above: bytes) -> bool:
-    """Whether its first filled cell is a word such as "Total", which no row above has."""
+def label_of(row: quoting.Row, data_above: bytes) -> str | None:
+    """Its first filled cell, if that starts with a word such as "Total" and no row above has it."""
     filled_cells = [cell.strip() for cell in row.cells or () if cell.strip()]
-    if not filled_cells:
-        return False
+    if not filled_cells or not re.fullmatch(_TOTAL, filled_cells[0], re.IGNORECASE):
+        return None
     label = filled_cells[0]
-    return bool(re.fullmatch(_TOTAL, label, re.IGNORECASE)) and label.encode() not in data_above
+    return None if label.encode() in data_above else label
+
+
+def is_only_a_total(label: str, column_names: Sequence[str]) -> bool:
+    """Whether what follows its first word is no name, as in "Total:" and "Mean of score"."""
+    rest = re.sub(f"^{_TOTAL_WORD}", "", label, flags=re.IGNORECASE)
+    without_remarks = re.sub(r"\(.*\)", "", rest)
+    header_words = _words(" ".join(column_names))
+    return _words(without_remarks) <= header_words | _AFTER_A_TOTAL or label.endswith(":")
 
 
 def is_sum(total: float, numbers: Sequence[float]) -> bool:
     if np.count_nonzero(numbers) < FEWEST_SUMMED:
         return False
     return math.isclose(sum(numbers), total, rel_tol=1e-6)
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[^\W\d_]+", text.lower()))

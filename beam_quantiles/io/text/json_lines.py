@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles import limits
-from beam_quantiles.columns import sparse
+from beam_quantiles.columns import encodings, sparse
 from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.values import arrow_array
 from beam_quantiles.errors import DataError, about
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
@@ -49,6 +50,14 @@ class JsonLines(TextSource):
 
     def has_cells(self, name: str) -> bool:
         return True
+
+    def changes_as_key(self, name: str) -> bool:
+        """Its text may be that of lists, or of numbers among words."""
+        return self.cell_types[name].kind == "text" or super().changes_as_key(name)
+
+    def is_untyped(self, name: str) -> bool:
+        cell_type = self.cell_types.get(name, cell_types.TEXT)
+        return cell_type.quoted and cell_type.kind != "text" and super().is_untyped(name)
 
     def cell_type_of_copy(self, name: str) -> CellType:
         """A column that is only copied to the output keeps what JSON says, but for its times."""
@@ -112,14 +121,16 @@ class JsonLines(TextSource):
         """Adds to `faults`, where a row has none yet."""
         cell_type = self.cell_types.get(name, cell_types.EMPTY)
         if cell_type.kind == "key":
-            return self._as_keys(values, cell_type)
+            with about(f"column {name!r}"):
+                return self._as_keys(values, cell_type)
         if cell_type.kind == "nested":
             return json_values.as_nested(name, values, cell_type.dtype, faults)
         if cell_type.kind == "empty":
             nested_type = json_values.nested_type(values)
             if nested_type is not None:
                 return json_values.as_nested(name, values, nested_type, faults)
-        if cell_type.kind in ("number", "empty") and bool not in set(map(type, values)):
+        takes_plain_numbers = cell_type.kind in ("number", "empty") and not cell_type.percent
+        if takes_plain_numbers and bool not in set(map(type, values)):
             numbers = sparse.as_numbers(values)
             if numbers is not None:
                 return numbers
@@ -131,10 +142,15 @@ class JsonLines(TextSource):
 
     def _as_keys(self, values: list[Any], cell_type: CellType) -> pa.Array:
         """JSON says what each is, so 1 and "1" are two keys."""
+        if list in map(type, values):
+            return arrow_array(values)
         codes = np.array(list(map(_key_code, values)), np.int8)
         words, *others = (list(itertools.compress(values, codes == code)) for code in range(4))
         text = cells.key_text(json_values.as_cells(words), cell_type, self.options)
-        return cells.interleaved(codes, [text, *map(pa.array, others)])
+        parts = [text, *map(pa.array, others, (pa.int64(), pa.float64(), pa.bool_()))]
+        if len(np.unique(codes)) < 2:
+            return parts[codes[0] if len(codes) else 0]
+        return encodings.as_written(codes, parts)
 
     def _objects_by_line(
         self,

@@ -88,7 +88,7 @@ def infer(
         return cell_type
     if bad.any() and not len(marked) and matches(text.filter(bad), r"^\d{19,}$").all():
         return TEXT  # identifiers too long for any number type
-    if pa.types.is_integer(numbers.type) and _has_leading_zeros(text):
+    if pa.types.is_integer(numbers.type) and has_leading_zeros(text):
         return dataclasses.replace(cell_type, padded=True)
     return cell_type
 
@@ -116,6 +116,12 @@ def convert(text: pa.Array, cell_type: CellType) -> tuple[pa.Array, np.ndarray]:
     others = pc.if_else(too_large, None, text)
     numbers, _ = convert(others, dataclasses.replace(cell_type, convention="."))
     return numbers, bad | too_large
+
+
+def as_integers(text: pa.Array) -> pa.Array | None:
+    """Plain whole numbers as int64 or uint64. None if neither holds them all."""
+    signed = _cast(text, pa.int64())
+    return _cast(text, pa.uint64()) if signed is None else signed
 
 
 def changed_as_floats(text: pa.Array, floats: pa.Array) -> np.ndarray:
@@ -161,7 +167,7 @@ def _vote_on_point(marked: pa.Array) -> tuple[str | None, str | None]:
     return None, ambiguous[0].as_py() if len(ambiguous) else None
 
 
-def _has_leading_zeros(text: pa.Array) -> bool:
+def has_leading_zeros(text: pa.Array) -> bool:
     may_have = pc.any(pc.starts_with(text, "0")).as_py()  # far quicker than the pattern
     return bool(may_have and matches(text, r"^0\d").any())
 

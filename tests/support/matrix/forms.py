@@ -1,0 +1,105 @@
+"""The same logical rows, as users have them."""
+
+import csv
+import datetime
+import functools
+import json
+
+import apache_beam as beam
+import numpy as np
+import polars
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import beam_quantiles as bq
+from support import create
+
+FORMS = ["csv", "jsonl", "parquet", "arrow", "pandas", "polars", "dicts", "rows"]
+FILES = FORMS[:3]
+
+
+def can_hold(form, case):
+    return form != "csv" or case.shape != "lists"
+
+
+class Form:
+    def __init__(self, name, case, folder):
+        self.name = name
+        self.case = case
+        self.has_float32 = name not in ("csv", "jsonl", "dicts")
+        self.path = folder / f"rows.{name}" if name in FILES else None
+        if name == "csv":
+            _write_csv(self.path, case.rows)
+        elif name == "jsonl":
+            lines = [json.dumps(row, default=_as_text) for row in self._nested_rows()]
+            self.path.write_text("\n".join(lines))
+        elif name == "parquet":
+            pq.write_table(self._arrow(), self.path)
+
+    @functools.cached_property
+    def in_memory(self):
+        """What a program holds. A text file has no such form."""
+        if self.name in ("parquet", "arrow"):
+            return pq.read_table(self.path) if self.path else self._arrow()
+        if self.name == "pandas":
+            has_long_integers = self.case.kind == "long integers"
+            return self._arrow().to_pandas(integer_object_nulls=has_long_integers)
+        if self.name == "polars":
+            return polars.from_arrow(self._arrow())
+        if self.name == "dicts":
+            return self._nested_rows()
+        if self.name == "rows":
+            return list(map(_as_beam_row, self._nested_rows()))
+        return None
+
+    def read(self, pipeline, label="Read"):
+        if self.path:
+            return pipeline | label >> bq.ReadTable(self.path)
+        held = self.in_memory
+        if isinstance(held, list):  # as untyped elements, which Beam passes on as they are
+            start = create(pipeline, [0], label)
+            return start | f"{label}Rows" >> beam.FlatMap(lambda _: held)
+        return create(pipeline, [pa.table(held)], label)
+
+    def _nested_rows(self):
+        return list(map(_nested, self.case.rows))
+
+    def _arrow(self):
+        table = pa.Table.from_pylist(self._nested_rows())
+        position = table.column_names.index("narrow")
+        return table.set_column(position, "narrow", table["narrow"].cast(pa.float32()))
+
+
+def _nested(flat_row):
+    row = {}
+    for name, value in flat_row.items():
+        *outer_keys, last_key = name.replace("]", "").split("[")
+        holder = row
+        for key in outer_keys:
+            holder = holder.setdefault(key, {})
+        holder[last_key] = value
+    return row
+
+
+def _as_beam_row(fields):
+    converted = {
+        name: _as_beam_row(value) if isinstance(value, dict) else value
+        for name, value in fields.items()
+    }
+    if converted.get("narrow") is not None:
+        converted["narrow"] = np.float32(converted["narrow"])
+    return beam.Row(**converted)
+
+
+def _as_text(value):
+    if isinstance(value, datetime.timedelta):
+        return f"PT{value.total_seconds():g}S"
+    return value.isoformat() if isinstance(value, datetime.date) else value
+
+
+def _write_csv(path, rows):
+    """Nested fields are columns of their own there."""
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows({name: _as_text(value) for name, value in row.items()} for row in rows)
