@@ -125,7 +125,9 @@ class ColumnSearch:
         return Found(group.values, group.rows, table_rows, self._buckets(group.values, table_rows))
 
     def _rows(self, key_codes: np.ndarray, feature_codes: np.ndarray) -> np.ndarray:
-        return self._finder.rows(key_codes, feature_codes) - self._first_row
+        rows = self._finder.rows(key_codes, feature_codes) - self._first_row
+        # An entry that was named as a field has its boundaries in another search.
+        return np.where(rows < len(self.table), rows, -1)
 
     def _buckets(
         self,
