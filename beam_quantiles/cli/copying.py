@@ -6,6 +6,7 @@ input finds that every cell fits it.
 """
 
 import collections
+import dataclasses
 import json
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
-from beam_quantiles.columns import shapes
+from beam_quantiles.columns import encodings, shapes
 from beam_quantiles.columns.fields import columns_of
 from beam_quantiles.errors import DataError
 from beam_quantiles.io import markers, settling
@@ -53,6 +54,8 @@ class Copier:
                 self._candidates[name] = None
             elif not (needs_types and name in numbers and cell_type != JSON):
                 self._candidates[name] = cell_type
+                if name in keys and cell_type and cell_type.kind == "number":
+                    self._candidates[name] = dataclasses.replace(cell_type, kind="key")
 
         used = columns_of([*numbers, *keys], set(plan.names))
         self.scan = Scan(
@@ -161,6 +164,8 @@ def _typed(
 def _from_cells(text: pa.Array, cell_type: CellType, options: ReadOptions) -> pa.Array | None:
     """The cells in their type. None if one is bad, or would lose a plus sign or leading zeros."""
     typed, bad = cells.convert(text, cell_type, options)
+    if encodings.is_as_written(typed.type):
+        return None  # as keys, 1.10 and 1.1 are two
     if bad.any() or matches(text, r"^\s*(\+|-?0\d+\s*$)").any():
         return None
     return typed

@@ -14,7 +14,7 @@ from beam_quantiles.columns import special as specials
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.fields import Nameable
 from beam_quantiles.errors import UsageError, about, unknown_column
-from beam_quantiles.io.plan import Plan
+from beam_quantiles.io.plan import Plan, check_letter_case
 from beam_quantiles.io.scan import Scan
 from beam_quantiles.io.source import Reading
 from beam_quantiles.results.table import DriftTable, ResultTable
@@ -52,6 +52,7 @@ class MixedInput:
             names += self.inputs.summary_tables.names
             job.steps_read_different_rows = True
         self.names = list(dict.fromkeys(names))
+        self._check_letter_case()
 
     @property
     def known_columns(self) -> Container[str] | None:
@@ -80,6 +81,15 @@ class MixedInput:
                 self._read_summary_tables(pipeline, inputs.summary_tables, options, label)
             )
         return _flattened(f"AllInput{label}", pcolls)
+
+    def _check_letter_case(self) -> None:
+        """Refuses a feature of saved summaries that another input has only in another case."""
+        paths = [file.path for file in self.inputs.paths.saved]
+        columns = [set(rollups.source_columns(summaries._table)) for summaries in self.saved]
+        if self.saved and self.inputs.rows:
+            paths.append(self.inputs.rows.sources[0].file.path)
+            columns.append(set(self.inputs.rows.names))
+        check_letter_case(self.names, list(zip(paths, columns, strict=True)))
 
     def _require(self, plan: Plan | None, names: Sequence[str]) -> None:
         with about(self._first_path):

@@ -42,8 +42,13 @@ class Unasked:
 
 
 def _text_in(column: str, message: str) -> str | None:
-    """The part of an error's message that shows text far down in the column, if there is one."""
+    """The part of a message that shows text far down in the column, or mixed percentages."""
     quoted_name = re.escape(repr(column))
+    of_percentages = re.search(
+        f".*column {quoted_name}(: .* is not a percentage| has percentages in [^;]*)", message
+    )
+    if of_percentages:
+        return of_percentages[0]
     between_blocks = re.search(f".*column {quoted_name} holds both numbers and text[^;]*", message)
     if between_blocks:
         return between_blocks[0]

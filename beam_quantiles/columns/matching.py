@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from beam_quantiles.columns import keys, spelling, types
 from beam_quantiles.columns.types import Meeting, ValueType
-from beam_quantiles.errors import DataError
+from beam_quantiles.errors import DataError, warn
 
 _Meetings = tuple[Meeting, ...]  # one for each part of a key
 
@@ -49,6 +49,8 @@ class Matcher:
         meetings = tuple(map(ValueType.meeting, self._types, label_types))
         if not self._has_other_spellings or not any(map(any, meetings)):
             return []
+        if any(label_type.is_untyped for label_type in label_types):
+            self._warn_of_zeros(texts.filter(codes < 0))
         if self._blurred is None:
             self._blurred = spelling.blurred(self._known).unique()
         some_known_are_alike = len(self._blurred) < len(self._known)
@@ -78,6 +80,20 @@ class Matcher:
                 by_reading.setdefault(reading, []).append(code)
             self._by_reading[meetings] = by_reading
         return self._by_reading[meetings]
+
+    def _warn_of_zeros(self, unmatched: pa.Array) -> None:
+        """1.50 is text, but may be a decimal that the other side has as a number."""
+        with_zeros = r'"(-?(?:0|[1-9]\d*)\.\d+0)"'
+        suspects = unmatched.filter(pc.match_substring_regex(unmatched, with_zeros))
+        if not len(suspects):
+            return
+        as_numbers = pc.replace_substring_regex(suspects, with_zeros, r"\1").to_pylist()
+        texts = pa.array([keys.encode(json.loads(text)) for text in as_numbers])
+        if pc.any(pc.is_in(texts, self._known)).as_py():
+            warn(
+                "a key or category such as 1.50 is text in a text file, and does not meet the "
+                "number 1.5; pass --types NAME=number if it is one"
+            )
 
     def _check_unambiguous(self, matches: list[list[int]], equals: np.ndarray) -> None:
         """A text file's 1 may have been written as 1.0, so it cannot choose between the two."""

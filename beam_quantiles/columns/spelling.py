@@ -30,6 +30,7 @@ def fraction_pattern(point: str = ".") -> str:
 
 # In the text of a key: a part that starts as a number, a date, a boolean or a formula does.
 _NOT_A_PLAIN_WORD = r"""(?i)[\[,]"?([-+=@' \d]|\\[tr]|(true|false)\b)"""
+_SPACE_IN_A_TIME = re.compile(r"^(\d{4}-\d\d-\d\d) (?=\d\d:\d\d:\d\d)")
 _INTEGER = re.compile(INTEGER, re.ASCII)
 _FRACTION = re.compile(fraction_pattern(), re.ASCII)
 _FORMULA = re.compile(FORMULA)
@@ -48,6 +49,11 @@ def read(cell: str) -> int | float | bool | str:
 def unescaped(cell: str) -> str:
     """The cell without the apostrophe that keeps a spreadsheet from running it."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
+
+
+def in_iso_form(text: str) -> str:
+    """A timestamp with a T in the place of its space. Other text stays as it is."""
+    return _SPACE_IN_A_TIME.sub(r"\1T", text)
 
 
 def usual_cells(value: Any) -> list[str]:
@@ -81,6 +87,8 @@ def blurred(keys: pa.Array) -> pa.Array:
     characters = keys.buffers()[-1].to_pybytes() if len(keys) else b""
     if b'"' in characters:
         keys = pc.ascii_lower(pc.replace_substring(keys, '"', ""))
+    if b":" in characters:
+        keys = pc.replace_substring_regex(keys, r"(-\d\d) (\d\d:)", r"\1t\2")
     for ignored in ("'", MIDNIGHT.lower()):
         if ignored[-3:].encode() in characters:
             keys = pc.replace_substring(keys, ignored, "")

@@ -323,7 +323,7 @@ class Meeting(NamedTuple):
         if self.reads_text and type(label) is str:
             label = spelling.read(label)
         if type(label) is str and (self.dates_are_times or self.reads_text):
-            return label.removesuffix(spelling.MIDNIGHT)
+            return spelling.in_iso_form(label).removesuffix(spelling.MIDNIGHT)
         if self.floats and type(label) is float:
             return float(self.floats.nearest(np.array(label)))
         return label

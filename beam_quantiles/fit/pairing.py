@@ -50,6 +50,8 @@ def drift(reference: SummaryTable, current: SummaryTable, num_buckets: int) -> D
 
     lacks_a_partner = np.ones(len(reference), bool)
     lacks_a_partner[reference_rows] = False
+    if lacks_a_partner.any():
+        _warn_of_letter_case(reference.filter(lacks_a_partner), current.filter(partners < 0))
     parts = [
         _only_in_reference(rows, num_buckets)
         for rows in _by_kind(reference.filter(lacks_a_partner))
@@ -228,6 +230,14 @@ def _heaviest(summaries: SummaryTable) -> distances.Heaviest:
     shares = summaries.weight.astype(np.float64) / summaries.total_weight.repeat(summaries.sizes)
     rank_errors = categories.rank_errors(summaries)
     return distances.Heaviest(summaries.values, shares, summaries.offsets, rank_errors)
+
+
+def _warn_of_letter_case(gone: SummaryTable, new: SummaryTable) -> None:
+    new_names = {name.casefold(): name for name in new.row_names.unique().to_pylist()}
+    for name in gone.row_names.unique().to_pylist():
+        new_name = new_names.get(name.casefold(), name)
+        if new_name != name:
+            warn(f"the reference's {name!r} is {new_name!r} now, so the two are not compared")
 
 
 def _warn_of_spelling(before: pa.Array, now: pa.Array, what: str) -> None:

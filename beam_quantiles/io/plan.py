@@ -149,16 +149,23 @@ def check_related(source: Source, first: Source) -> None:
     if first.is_table_of_summaries and not source.is_table_of_summaries:
         raise summaries_beside_rows(first.file.path, source.file.path)
     if source.types.keys().isdisjoint(first.types):
-        check_letter_case(first.types, [first, source])
+        check_letter_case(first.types, columns_by_path([first, source]))
         raise DataError(f"{source.file.path}: it has no column in common with {first.file.path}")
 
 
-def check_letter_case(names: Iterable[str], sources: Sequence[Source]) -> None:
-    """Refuses a column that another file has only in another letter case."""
+def columns_by_path(sources: Iterable[Source]) -> list[tuple[str, Iterable[str]]]:
+    return [(source.file.path, source.types) for source in sources]
+
+
+def check_letter_case(names: Iterable[str], files: Sequence[tuple[str, Iterable[str]]]) -> None:
+    """Refuses a column that another file has only in another letter case.
+
+    Each file is given as its path and its columns.
+    """
     holders: dict[str, dict[str, list[str]]] = {}  # the paths, by lower case and by spelling
-    for source in sources:
-        for name in source.types:
-            holders.setdefault(name.casefold(), {}).setdefault(name, []).append(source.file.path)
+    for path, columns in files:
+        for name in columns:
+            holders.setdefault(name.casefold(), {}).setdefault(name, []).append(path)
     for name in names:
         paths_by_spelling = holders.get(name.casefold(), {})
         own_paths = paths_by_spelling.get(name)

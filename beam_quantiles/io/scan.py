@@ -14,7 +14,7 @@ from beam_quantiles.columns.fields import columns_of
 from beam_quantiles.errors import DataError, about, unknown_column
 from beam_quantiles.io import formats, markers, settling, sharing
 from beam_quantiles.io.files import File
-from beam_quantiles.io.plan import Plan, check_letter_case, check_related
+from beam_quantiles.io.plan import Plan, check_letter_case, check_related, columns_by_path
 from beam_quantiles.io.source import RAW, Reading, Source
 from beam_quantiles.io.text import cell_types
 
@@ -71,7 +71,7 @@ class Scan:
         self._files_are_alike = all(dtypes == first_types for _, dtypes in types_by_source)
         names = plan.names if columns is None else columns_of(columns, set(plan.names))
         if not self._files_are_alike:
-            check_letter_case(names, plan.sources)
+            check_letter_case(names, columns_by_path(plan.sources))
         fields = []
         for name in names:
             holders = [
@@ -184,7 +184,7 @@ class Scan:
         model = self.plan.sources[0]
         check_related(source, model)
         if source.types.keys() != model.types.keys():
-            check_letter_case(self.schema.names, [*self.plan.sources, source])
+            check_letter_case(self.schema.names, columns_by_path([*self.plan.sources, source]))
         dtypes = dict(source.types)
         known = set(self.plan.names)
         late_columns = []
@@ -225,7 +225,7 @@ class Scan:
         for name, dtype in zip(self.schema.names, self.schema.types, strict=True):
             partition = self.plan.partitions.get(name.removesuffix(RAW))
             if name in unplaced:
-                columns[name] = settling.widened(unplaced.pop(name), dtype)
+                columns[name] = self._widened(name, unplaced.pop(name), dtype)
             elif partition is not None:
                 columns[name] = pa.repeat(partition[file].cast(dtype), table.num_rows)
             elif isinstance(dtype, pa.OpaqueType):
@@ -240,6 +240,15 @@ class Scan:
             for name, column in columns.items()
         ]
         return pa.Table.from_arrays(list(columns.values()), schema=pa.schema(fields))
+
+    def _widened(self, name: str, column: pa.ChunkedArray, dtype: pa.DataType) -> pa.ChunkedArray:
+        """Marks and special values are matched in a float32's own width, so that comes first."""
+        if column.type in (pa.float16(), pa.float32()) and column.type != dtype:
+            if name in self._numbers and self._used is None:
+                return column  # its summaries widen by themselves
+            if self.plan.options.na_values and self._used is None:
+                column = markers.blanked(column.combine_chunks(), self.plan.options.na_values)
+        return settling.widened(column, dtype)
 
     def _blanked(self, table: pa.Table, source: Source) -> pa.Table:
         """With null for `na_values`. A column that is also copied keeps them in a `RAW` copy."""

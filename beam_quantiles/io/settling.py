@@ -30,7 +30,7 @@ def settle(name: str, holders: Holders, as_number: bool) -> pa.DataType:
     is_text = any(cell_type.padded for cell_type in settled) or any(map(encodings.is_text, typed))
     if is_text and not as_number:
         settled = [cell_types.TEXT] * len(settled)
-    _check_percentages(name, text_files, settled)
+    _check_percentages(name, holders)
     for source, cell_type in zip(text_files, settled, strict=True):
         with about(source.file.path):
             cell_type.check_unambiguous(name)
@@ -112,11 +112,11 @@ def partition_columns(files: Sequence[File], options: ReadOptions) -> dict[str, 
     return columns
 
 
-def _check_percentages(name: str, text_files: list[Source], settled: list[CellType]) -> None:
+def _check_percentages(name: str, holders: Holders) -> None:
     paths_by_percent = {
-        cell_type.percent: source.file.path
-        for source, cell_type in zip(text_files, settled, strict=True)
-        if cell_type.kind == "number"
+        source.cell_types.get(name, cell_types.TEXT).percent: source.file.path
+        for source, dtype in holders
+        if types.family(dtype) == "number"
     }
     if len(paths_by_percent) > 1:
         raise DataError(

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support.serving import assert_on_every_route
 
@@ -63,3 +64,12 @@ def test_a_special_value_of_a_float32_column():
     cuts = summarised(narrow, special=[-0.1]).boundaries(2)
     for served in (narrow, narrow.astype(float), [-0.1, 1, 2]):
         assert_on_every_route(cuts, pa.table({"x": served}), "x", [2, 0, 1])
+
+
+def test_marks_in_a_float32_file_beside_a_float64_one(command):
+    for name, dtype in (("narrow.parquet", np.float32), ("wide.parquet", np.float64)):
+        pq.write_table(pa.table({"x": np.array([-999.9, 1, 2], dtype)}), name)
+    for flag, count in (("--special=-999.9", "special_count"), ("--na-values=-999.9", "missing")):
+        out = command("boundaries", "narrow.parquet", "wide.parquet", flag, "--output=-").out
+        [feature] = bq.Boundaries.from_json(out).features
+        assert (getattr(feature, count), feature.min) == (2, 1)

@@ -195,3 +195,27 @@ def test_a_float32_key_meets_the_float64_that_rounds_to_it():
     cuts = bq.Boundaries.from_json(summaries.boundaries(2).to_json())
     assert_on_every_route(cuts, wide, "x", [0, 1, 0, 1])
     assert [each["x"].ks for each in apply([wide], bq.Compare(summaries)).elements] == [0, 0]
+
+
+def test_a_copy_keeps_versions_apart(command):
+    Path("t.csv").write_text("k,n,x\n1.1,1,1\n1.10,2,30\n")
+    command("boundaries", "t.csv", "--by=k,n", "--output=cuts.json")
+    command("bucketize", "t.csv", "--boundaries=cuts.json", "--output=o.parquet")
+    copied = pq.read_table("o.parquet").select(["k", "n"]).to_pydict()
+    assert copied == {"k": ["1.1", "1.10"], "n": [1, 2]}
+
+
+def test_a_decimal_that_is_written_as_text_is_warned_of(command):
+    bq.Boundaries({"c": [[1.5], [2], []]}).save("cuts.json")
+    Path("t.csv").write_text("c\n1.50\n2.00\n")
+    flags = ["bucketize", "t.csv", "--boundaries=cuts.json", "--output=o.parquet"]
+    assert "--types NAME=number" in command(*flags).err
+    command(*flags, "--types=c=number")
+    assert pq.read_table("o.parquet")["c_bucket"].to_pylist() == [0, 1]
+
+
+def test_a_time_in_a_text_file_meets_the_same_text(command):
+    Path("a.csv").write_text("t,x\n2020-01-01 10:00:00,1\n")
+    pq.write_table(pa.table({"t": ["2020-01-01 10:00:00"], "x": [1]}), "b.parquet")
+    out = command("compare", "a.csv", "--reference=b.parquet", "--by=t", "--output=-").out
+    assert bq.Drift.from_json(out)["x"].ks == 0

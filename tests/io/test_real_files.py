@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 
 import apache_beam as beam
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support import Run, features
 
@@ -21,7 +23,9 @@ def test_a_name_that_starts_like_a_total(name, command):
     assert values_of(command, "t.csv") == {"score": [6, 7, 8]}
 
 
-@pytest.mark.parametrize("row", ["Total,1", "Mean score,7", "TOTAL (3 films),1", "Total sales,21"])
+@pytest.mark.parametrize(
+    "row", ["Total,1", "Mean score,7", "TOTAL (3 films),1", "Total sales,21.1", "Average price,7"]
+)
 def test_a_total_is_still_refused(row, command):
     Path("t.csv").write_text(f"film,score\nUp,6\nJaws,8\nHeat,7\n{row}\n")
     assert "looks like a total" in command("boundaries", "t.csv", status=1).err
@@ -48,6 +52,12 @@ def test_a_bare_number_among_percentages_is_ambiguous(command):
     assert "percentages in" in command("boundaries", "a.csv", "b.csv", status=1).err
 
 
+def test_percentages_beside_shares_do_not_cost_the_other_columns(command):
+    Path("a.csv").write_text("rate,x\n5%,1\n")
+    pq.write_table(pa.table({"rate": [0.06], "x": [2]}), "b.parquet")
+    assert values_of(command, "a.csv", "b.parquet") == {"x": [1, 2, 2]}
+
+
 @pytest.mark.parametrize("num_rows", [500, 60_000])
 def test_a_column_that_nobody_asked_for_turns_to_text(num_rows, command):
     rows = ["12,200"] * num_rows + ["31,Non HTTP response"]
@@ -66,6 +76,14 @@ def test_a_column_in_another_letter_case(others, command):
     with pytest.raises(bq.DataError, match=message):
         Run(lambda pipeline: pipeline | bq.ReadTable(["a.csv", "b.csv"]) | beam.Map(len))
     assert "'Latency' in" in command("boundaries", "a.csv", "b.csv", status=1).err
+
+
+def test_another_letter_case_in_saved_summaries(command):
+    Path("a.csv").write_text("latency\n1\n")
+    Path("b.csv").write_text("Latency\n2\n")
+    command("boundaries", "a.csv", "--save-summaries=a.bqs")
+    assert "a.bqs" in command("boundaries", "a.bqs", "b.csv", status=1).err
+    assert "'latency' is 'Latency' now" in command("compare", "b.csv", "--reference=a.bqs").err
 
 
 def test_names_that_sql_cannot_tell_apart():

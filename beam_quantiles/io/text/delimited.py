@@ -335,33 +335,28 @@ class Delimited(TextSource):
         """Sums can only be checked in a file of one block."""
         is_whole_file = above.offset == self.data_start
         label = footers.label_of(last, above.data)
-        if label is None:
-            has_first_cell = bool(last.cells and last.cells[0].strip())
-            return is_whole_file and not has_first_cell and self._sums_up(last.cells or [], above)
-        if footers.is_only_a_total(label, self.dialect.names) or not is_whole_file:
+        if label and (footers.is_only_a_total(label, self.dialect.names) or not is_whole_file):
             return True
-        # It may be a name that starts alike, such as "Total Recall".
-        others = ["" if cell.strip() == label else cell for cell in last.cells or ()]
-        return self._sums_up(others, above)
+        last_cells = dict(zip(self.dialect.names, last.cells or (), strict=False))
+        filled = [name for name, cell in last_cells.items() if cell.strip()]
+        of_numbers = [name for name in filled if self.cell_types[name].kind == "number"]
+        if label:  # it may be a name that starts alike, such as "Total Recall"
+            columns = self._numbers_down_to(last, above, of_numbers)
+            return any(footers.is_sum_or_mean(label, total, numbers) for *numbers, total in columns)
 
-    def _sums_up(self, last_cells: list[str], above: Block) -> bool:
-        """Whether the filled cells hold the sums of the rows above."""
-        names = self.dialect.names
-        filled = [name for name, cell in zip(names, last_cells, strict=False) if cell.strip()]
-        if not filled or any(self.cell_types[name].kind != "number" for name in filled):
+        may_be_sums = filled and filled == of_numbers and self.dialect.names[0] not in filled
+        if not is_whole_file or not may_be_sums:
             return False
+        columns = self._numbers_down_to(last, above, filled)
+        return all(footers.is_sum(total, numbers) for *numbers, total in columns)
+
+    def _numbers_down_to(self, last: Row, above: Block, names: list[str]) -> Iterator[list[float]]:
+        """Each column's numbers in the rows above and in the last, with 0 for a gap."""
         rows = self._rows(above, Reading(tolerant=True))
-        if len(rows) < footers.FEWEST_SUMMED:
-            return False
-
-        last = Row(last_cells, 0, "")
-        for name, text in self._text_columns([*rows, last], filled).items():
+        for name, text in self._text_columns([*rows, last], names).items():
             as_amounts = dataclasses.replace(self.cell_types[name], keeps_zeros=False)
             column, _ = cells.convert(text, as_amounts, self.options)
-            *numbers, total = column.fill_null(0).to_pylist()
-            if not footers.is_sum(total, numbers):
-                return False
-        return True
+            yield column.fill_null(0).to_pylist()
 
 
 def _names_in_file(columns: list[str]) -> list[str]:

@@ -18,6 +18,7 @@ _AFTER_A_TOTAL = {
     *("amount", "value", "values", "count", "rows", "records", "items", "result"),
     *("general", "général", "generale", "complessivo", "geral"),
 }
+_ROUNDING = 0.01  # of a labelled total
 FEWEST_SUMMED = 3  # rows; the sum of fewer could be chance
 
 
@@ -73,6 +74,15 @@ def is_sum(total: float, numbers: Sequence[float]) -> bool:
     if np.count_nonzero(numbers) < FEWEST_SUMMED:
         return False
     return math.isclose(sum(numbers), total, rel_tol=1e-6)
+
+
+def is_sum_or_mean(label: str, total: float, numbers: Sequence[float]) -> bool:
+    """Whether a number is what its label's first word says, as far as rounding leaves it so."""
+    is_a_mean = re.match("average|mean", label, re.IGNORECASE)
+    if len(numbers) < (FEWEST_SUMMED if is_a_mean else 2) or not total:
+        return False
+    expected = sum(numbers) / len(numbers) if is_a_mean else sum(numbers)
+    return math.isclose(expected, total, rel_tol=_ROUNDING)
 
 
 def _words(text: str) -> set[str]:
