@@ -30,6 +30,7 @@ setup(
     package_data={"beam_quantiles": ["py.typed", "*.pyi", "cli/report.html"]},
     install_requires=[
         "apache-beam>=2.75",
+        "google-crc32c>=1.5",
         "numpy>=2.0",
         "pyarrow>=20",
         "tabulate>=0.9",

@@ -20,7 +20,7 @@ from beam_quantiles.io.files import File
 from beam_quantiles.io.read import ReadTable
 from beam_quantiles.results import as_table
 from beam_quantiles.sketch import rollups
-from beam_quantiles.sketch.options import Options
+from beam_quantiles.sketch.options import Categorical, Options
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.transforms import comparing, result_rows, result_tables, schemas, sources
 from beam_quantiles.transforms.fitting import Fit, Summarised, made_with
@@ -69,7 +69,7 @@ class Compare(beam.PTransform):
         epsilon: float | None = None,
         absent: str | None = None,
         fanout: int | None = None,
-        categorical: Names = None,
+        categorical: Categorical = None,
         special: Any = None,
     ) -> None:
         super().__init__()

@@ -18,7 +18,7 @@ from beam_quantiles.errors import DataError, about, listing, one_line
 
 _SMALL_BYTES = 1 << 20
 _PACKING_SIGNATURES = {
-    "gzip": rb"\x1f\x8b",
+    "gzip": rb"\x1f\x8b\x08",
     "bz2": rb"BZh\d(1AY|\x17rE)",
     "zstd": rb"\x28\xb5\x2f\xfd",
     "zip": rb"PK\x03\x04",

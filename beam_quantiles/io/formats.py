@@ -4,6 +4,7 @@ import re
 
 from beam_quantiles import limits
 from beam_quantiles.errors import DataError, about
+from beam_quantiles.io.avro.reader import Avro
 from beam_quantiles.io.columnar import Arrow
 from beam_quantiles.io.contents import Contents, contents_of
 from beam_quantiles.io.files import File
@@ -13,14 +14,19 @@ from beam_quantiles.io.source import Source
 from beam_quantiles.io.text import libsvm
 from beam_quantiles.io.text.delimited import Delimited
 from beam_quantiles.io.text.json_lines import JsonLines
+from beam_quantiles.io.tfrecord import framing
+from beam_quantiles.io.tfrecord.reader import TfRecord
 
-_COLUMNAR = {"parquet": Parquet, "arrow": Arrow}
+_BINARY = {"parquet": Parquet, "arrow": Arrow, "avro": Avro, "tfrecord": TfRecord}
 _TEXT = {"csv": Delimited, "jsonl": JsonLines, "libsvm": libsvm.LibSvm}
 _SIGNATURES = {
     # An encrypted one starts with PARE. No header of text has a control character after that.
     "parquet": rb"PAR1|PARE.{0,3}[\0-\x08]",
     "arrow": rb"ARROW1|\xff\xff\xff\xff",
+    "avro": rb"Obj\x01",
 }
+# Such as `train.tfrecords`, and TFX's `data_tfrecord-00000-of-00002.gz`.
+_TFRECORD_NAME = re.compile(r"[._]tfrecords?(-\d+(-of-\d+)?)?(\.gz)?$")
 _START_BYTES = 1 << 16
 
 
@@ -34,14 +40,14 @@ def inspect(file: File, options: ReadOptions) -> Source:
 
     name = options.format or _by_signature(file.magic or b"")
     start = b""
-    if name not in _COLUMNAR:
+    if name not in _BINARY:
         with file.open() as stream:
             start = stream.read(_START_BYTES)
     name = name or _by_name_or_text(file.path, start)
 
     source: Source
-    if name in _COLUMNAR:
-        source = _COLUMNAR[name](file, options)
+    if name in _BINARY:
+        source = _BINARY[name](file, options)
     else:
         source = _TEXT[name](file, options, start)
     num_columns = len(source.types)
@@ -60,6 +66,8 @@ def _by_signature(magic: bytes) -> str | None:
 def _by_name_or_text(path: str, start: bytes) -> str:
     file_name = path.lower().rpartition("/")[2]
     endings = set(file_name.split(".")[1:])
+    if framing.starts_a_record(start) or _TFRECORD_NAME.search(file_name):
+        return "tfrecord"
     starts_an_object = re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"', start)
     if endings & {"jsonl", "ndjson", "json"} or starts_an_object:
         return "jsonl"
@@ -67,4 +75,6 @@ def _by_name_or_text(path: str, start: bytes) -> str:
         return "libsvm"
     if not endings & {"csv", "tsv"} and libsvm.looks_like(start):
         return "libsvm"
+    if "avro" in endings:
+        return "avro"
     return "parquet" if path.endswith(".parquet") else "csv"

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from beam_quantiles.errors import UsageError, check_integer
 
 CHOICES = {
-    "format": ("parquet", "arrow", "csv", "jsonl", "libsvm"),
+    "format": ("parquet", "arrow", "csv", "jsonl", "libsvm", "tfrecord", "avro"),
     "decimal": (".", ","),
     "date_order": ("dmy", "mdy"),
     "blank_rows": ("skip", "keep"),

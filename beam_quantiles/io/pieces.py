@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from beam_quantiles import storage
 from beam_quantiles.columns import encodings, shapes
-from beam_quantiles.columns.batch import ARROW_TABLES, ORIGIN_PART, Batch
+from beam_quantiles.columns.batch import ORIGIN_PART, Batch, is_table
 from beam_quantiles.columns.gathering import Gatherer
 from beam_quantiles.errors import DataError
 from beam_quantiles.io import parquet_writer, writers
@@ -58,8 +58,8 @@ class WritePiecesFn(diagnostics.ReportingFn):
         self._last_origin = _NOT_FROM_A_FILE
 
     def process(self, element: Any) -> None:
-        if isinstance(element, ARROW_TABLES):
-            self._write(pa.table(element))
+        if type(element) is not dict and is_table(element):
+            self._write(shapes.to_arrow(Batch(element)))
         elif type(element) is not dict and isinstance(element, result_tables.RESULTS):
             is_full = self._results.add(element)
             if is_full:

@@ -61,6 +61,7 @@ class _ReadFn(sources.SourceFn):
         self._bad_rows = bad_rows
         self._counted = counted
         self.schema = scan.schema
+        self.row_names = scan.plan.row_names
         self.size = sum(part.size for part in scan.plan.parts)
 
     def reader(self) -> beam.PTransform:

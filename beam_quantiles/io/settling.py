@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from beam_quantiles.columns import encodings, types
 from beam_quantiles.columns.types import ValueType
+from beam_quantiles.columns.values import is_list
 from beam_quantiles.errors import DataError, about
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
@@ -24,6 +25,8 @@ def settle(name: str, holders: Holders, as_number: bool) -> pa.DataType:
     Whole numbers with leading zeros make it text, and so does a typed file in which it is text,
     unless it is wanted `as_number`.
     """
+    if any(is_list(dtype) for _, dtype in holders):
+        holders = [(source, source.read_as_lists(name) or dtype) for source, dtype in holders]
     text_files = [source for source, _ in holders if name in source.cell_types]
     settled = cell_types.share_conventions([source.cell_types[name] for source in text_files])
     typed = [dtype for source, dtype in holders if name not in source.cell_types]

@@ -6,18 +6,19 @@ from collections.abc import Iterable
 
 from beam_quantiles import limits, storage
 from beam_quantiles.errors import check_integer, listing, warn
+from beam_quantiles.io.writers import split_ending
 
 
 def names(path: str, count: int) -> list[str]:
     if check_integer("num_shards", count, 1, limits.SHARDS) == 1:
         return [path]
-    stem, suffix = os.path.splitext(path)
+    stem, suffix = split_ending(path)
     return [f"{stem}-{number:05}-of-{count:05}{suffix}" for number in range(count)]
 
 
 def among(path: str, others: Iterable[str]) -> list[str]:
     """The shards of `path` that have the same last name as one of some other paths."""
-    stem, suffix = os.path.splitext(path)
+    stem, suffix = split_ending(path)
     last_name = re.escape(os.path.basename(stem))
     pattern = re.compile(rf"{last_name}(?P<numbers>-\d{{5}}-of-\d{{5}}){re.escape(suffix)}")
     matches = (pattern.fullmatch(os.path.basename(other)) for other in others)
@@ -26,7 +27,7 @@ def among(path: str, others: Iterable[str]) -> list[str]:
 
 def beside(path: str) -> list[str]:
     """The shards of `path` that are there now."""
-    stem, _ = os.path.splitext(path)
+    stem, _ = split_ending(path)
     existing = {entry.path for entry in storage.listing(f"{stem}-", descend=lambda _: False)}
     return sorted(existing.intersection(among(path, existing)))
 

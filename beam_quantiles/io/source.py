@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Self
@@ -48,6 +49,13 @@ class Extent(NamedTuple):
     start: int
     end: int
     size: int  # its share of the file's bytes
+
+
+def even_extents(file: File, split_bytes: int) -> list[Extent]:
+    """Ranges of bytes that are about so long. A packed file is one."""
+    count = max(file.size // split_bytes, 1) if split_bytes and not file.packing else 1
+    edges = [file.size * i // count for i in range(count + 1)]
+    return [Extent(start, end, end - start) for start, end in itertools.pairwise(edges)]
 
 
 @dataclasses.dataclass
@@ -129,6 +137,10 @@ class Source:
         source = copy.copy(self)
         source.cell_types = dict(self.cell_types)
         return source
+
+    def read_as_lists(self, name: str) -> pa.DataType | None:
+        """Another file has lists in the column. Returns its new type here, if it can follow."""
+        return None
 
     def has_cells(self, name: str) -> bool:
         """Whether the column is text in the file, and so has a `RAW` copy."""

@@ -19,9 +19,10 @@ import apache_beam as beam
 import pyarrow as pa
 
 from beam_quantiles import limits, storage
-from beam_quantiles.columns import shapes
+from beam_quantiles.columns import lists, shapes
 from beam_quantiles.columns.gathering import Gatherer
-from beam_quantiles.errors import DataError, UsageError, about, check_integer, warn
+from beam_quantiles.columns.values import is_list
+from beam_quantiles.errors import DataError, UsageError, about, check_integer, overheard, warn
 from beam_quantiles.io import shards, writers
 from beam_quantiles.io.pieces import Piece, WritePiecesFn, not_shared, read_rows, temporary_path
 from beam_quantiles.results import as_table
@@ -32,14 +33,14 @@ _Rows = tuple[str, int, int]  # a piece's path, and the start and end of some of
 
 
 class WriteTable(beam.PTransform):
-    """Writes a bounded PCollection of table elements as Parquet, CSV or TSV; gives the paths.
+    """Writes a bounded PCollection of table elements to files, and gives the paths.
 
     Arrow batches that came from `ReadTable` keep their order. Results and `FeatureSummaries` are
     written as their `to_arrow`, with the bounds of their window.
 
     Args:
-        path: Ends in `.parquet`, `.csv` or `.tsv`. One shard has this name, several are
-            `NAME-00000-of-00002.csv`.
+        path: Ends in `.parquet`; or in `.csv`, `.tsv`, `.jsonl` or `.tfrecord`, which `.gz` may
+            follow. One shard has this name, several are `NAME-00000-of-00002.csv`.
         num_shards: How many files to write; if None, one for each gigabyte of data.
         raw_cells: Leaves CSV text that a spreadsheet would run as a formula as it is, without a
             leading `'`.
@@ -58,9 +59,7 @@ class WriteTable(beam.PTransform):
         super().__init__()
         self._path = storage.absolute(path)
         if not writers.names_a_table(self._path):
-            raise UsageError(
-                f"the output's name must end in .parquet, .csv or .tsv: {os.fspath(path)}"
-            )
+            raise UsageError(f"the output's name must end in {writers.ENDINGS}: {os.fspath(path)}")
         if os.path.isdir(self._path):
             raise UsageError(f"the output is a folder: {os.fspath(path)}")
         if num_shards is not None:
@@ -82,7 +81,8 @@ class WriteTable(beam.PTransform):
             pcoll |= beam.Map(result_tables.with_window)
             pcoll |= beam.WindowInto(beam.window.GlobalWindows())
 
-        fn = WritePiecesFn(self._scratch, declared, for_parquet=not writers.is_text(self._path))
+        for_parquet = writers.format_of(self._path) == "parquet"
+        fn = WritePiecesFn(self._scratch, declared, for_parquet)
         # Only result objects give it anything to report, and the command writes none.
         [pieces] = diagnostics.apply(pcoll, "WritePieces", fn, reports=False)
 
@@ -114,6 +114,7 @@ class _WrittenShard(NamedTuple):
     modified: float
     num_rows: int
     num_escaped: int
+    warnings: list[str]
 
 
 def _declared_schema(pcoll: beam.PCollection) -> pa.Schema:
@@ -148,15 +149,27 @@ def _plan_shards(
 
 
 def _common_schema(distinct: list[pa.Schema], path: str) -> pa.Schema:
-    if writers.is_text(path):  # which needs only the names
+    if not writers.needs_one_schema(path):  # and so only the names
         return pa.schema({name: pa.null() for schema in distinct for name in schema.names})
     try:
-        common = pa.unify_schemas(as_table.with_agreed_keys(distinct), promote_options="permissive")
+        agreed = _with_agreed_lists(as_table.with_agreed_keys(distinct))
+        common = pa.unify_schemas(agreed, promote_options="permissive")
     except pa.ArrowException as error:
         raise DataError(f"{path}: a column has no one type: {error}") from None
     if len(distinct) == 1:
         return common
     return pa.schema([field.with_nullable(True) for field in common], common.metadata)
+
+
+def _with_agreed_lists(distinct: list[pa.Schema]) -> list[pa.Schema]:
+    """A column that has lists in some tables has them in all, as an Example's feature may."""
+    with_lists = {field.name for schema in distinct for field in schema if is_list(field.type)}
+
+    def agreed(field: pa.Field) -> pa.Field:
+        is_single = field.name in with_lists and not is_list(field.type) and field.type != pa.null()
+        return field.with_type(pa.list_(field.type)) if is_single else field
+
+    return [pa.schema(map(agreed, schema), schema.metadata) for schema in distinct]
 
 
 def _rows_between(pieces: list[Piece], starts: list[int], low: int, high: int) -> list[_Rows]:
@@ -178,24 +191,22 @@ def _rows_between(pieces: list[Piece], starts: list[int], low: int, high: int) -
 def _write_shard(planned: tuple[Any, ...], folder: str, raw_cells: bool) -> tuple[Any, ...]:
     shard = _PlannedShard(*planned)
     temporary = temporary_path(folder)
-    with about(shard.path), storage.create(temporary) as stream:
-        writer = writers.writer_for(shard.path, stream, shard.schema, raw_cells)
-        for table in _row_groups(shard):
-            writer.write_table(table)
-        writer.close()
+    warnings: set[str] = set()
+    with about(shard.path), overheard(warnings), storage.create(temporary) as stream:
+        num_escaped = writers.write(shard.path, stream, shard.schema, _row_groups(shard), raw_cells)
 
     entry = storage.entry(temporary)
     if entry is None:
         raise not_shared(temporary)
     num_rows = sum(end - start for _, start, end in shard.rows)
     written = _WrittenShard(
-        shard.path, temporary, entry.size, entry.modified, num_rows, writer.num_escaped
+        shard.path, temporary, entry.size, entry.modified, num_rows, num_escaped, sorted(warnings)
     )
     return tuple(written)
 
 
 def _row_groups(shard: _PlannedShard) -> Iterator[pa.Table]:
-    keeps_own_types = writers.is_text(shard.path)
+    keeps_own_types = not writers.needs_one_schema(shard.path)
     gatherer = Gatherer(writers.ROW_GROUP)
     for rows in shard.rows:
         for table in read_rows(*rows):
@@ -216,6 +227,8 @@ def _conformed(table: pa.Table, schema: pa.Schema, keeps_own_types: bool) -> pa.
     columns = []
     for field in schema:
         column = own_columns.get(field.name, pa.nulls(table.num_rows, field.type))
+        if is_list(field.type) and not is_list(column.type):
+            column = lists.of_single_values(column.combine_chunks())
         try:
             columns.append(column.cast(field.type))
         except pa.ArrowException as error:
@@ -236,6 +249,8 @@ def _publish(
     moves = []
     for shard in written:
         counts.update(rows_written=shard.num_rows, escaped_cells=shard.num_escaped)
+        for message in shard.warnings:  # again, as only this step reports to the command
+            warn(message)
         if shard.num_escaped:
             warn(
                 f"{shard.path}: {shard.num_escaped:,} cells that a spreadsheet would run as "

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, in_todays_version
+from support import ROOT, as_released
 from support.text_files import FORMS, read, write
 
 import beam_quantiles as bq
@@ -47,9 +47,8 @@ def test_version_1_files_still_open():
     assert abs(summary.quantiles(0.5) - 5_000) <= 10_000 * summary.rank_error <= 500
     summaries = bq.FeatureSummaries.from_bytes((FIXTURES / "v1.summaries").read_bytes())
     cuts = bq.Boundaries.load(FIXTURES / "v1.json")
-    assert summaries.boundaries(2) == cuts and cuts.to_json() == in_todays_version(
-        (FIXTURES / "v1.json").read_text()
-    )
+    assert summaries.boundaries(2) == cuts
+    assert as_released(cuts.to_json()) == as_released((FIXTURES / "v1.json").read_text())
     assert {name: values.tolist() for name, values in cuts.for_key("a").items()} == {
         "x": [np.inf],
         "t": [7],
@@ -71,9 +70,8 @@ def test_version_1_quantiles_and_splits(command):
         with pytest.raises(bq.DataError):
             bq.FeatureQuantiles.from_json(saved.to_json().replace(*damage))
     Path("t.csv").write_text("x,y\n1,2\n2,5\n")
-    assert command("splits", "t.csv", "--target", "y", "--output", "-").out == in_todays_version(
-        (FIXTURES / "v1.splits.json").read_text()
-    )
+    splits = command("splits", "t.csv", "--target", "y", "--output", "-").out
+    assert as_released(splits) == as_released((FIXTURES / "v1.splits.json").read_text())
 
 
 @pytest.mark.parametrize(
@@ -95,8 +93,8 @@ def test_saved_summaries(name, kind):
     for each in loaded:
         again = kind.from_bytes(each.to_bytes())
         assert again == each and np.all(again.quantiles([0, 0.5, 1]) == each.quantiles([0, 0.5, 1]))
-    with pytest.raises(bq.DataError, match="version 3; upgrade"):
-        kind.from_bytes(sealed(data[:4] + b"\3" + data[5:-4]))
+    with pytest.raises(bq.DataError, match="version 4; upgrade"):
+        kind.from_bytes(sealed(data[:4] + b"\4" + data[5:-4]))
 
 
 @pytest.mark.slow

@@ -88,7 +88,6 @@ def test_a_file_that_differs_gets_a_look_of_its_own(content, folder, monkeypatch
         ("id,x,day,name\n" + "1,2,30/01/2026,c\n" * 30 + "1,2,3,4,5\n", "line 32"),
         ("id,x,day,name\n1,2,30/01/2026,c\nTotal,2,,\n", "looks like a total|column 'id'"),
         ("id,x,day,name\n" + "1,2,30/01/2026,c\n" * 3 + ",6,,\n", "looks like a total"),
-        ("x,id,day,name\n1,007,30/01/2026,c\n", "leading zeros"),
     ],
 )
 @pytest.mark.sampled(3)
@@ -97,6 +96,11 @@ def test_a_mismatched_file_is_named(content, message, folder):
     with pytest.raises(bq.DataError, match=message) as raised:
         rows_of(folder)
     assert f"{ODD:03}.csv" in str(raised.value)
+
+
+def test_leading_zeros_in_a_file_outside_the_sample_stay(folder):
+    (folder / f"{ODD:03}.csv").write_text("x,id,day,name\n1,007,30/01/2026,c\n")
+    assert "007" in [row["id"] for row in rows_of(folder)]
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])

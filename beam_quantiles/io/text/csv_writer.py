@@ -1,17 +1,12 @@
 """Arrow tables as CSV, quoted only where needed, and safe to open in a spreadsheet."""
 
-import base64
-import decimal
-import json
-import re
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles.columns import encodings, spelling, types
-from beam_quantiles.columns.values import as_values
+from beam_quantiles.io.text import cell_text
 from beam_quantiles.io.text.cell_types import matches
 from beam_quantiles.io.text.numerals import is_number
 
@@ -46,9 +41,7 @@ class CsvWriter:
         if len(columns) == 1:  # an empty cell would be a blank line
             columns = [pc.if_else(pc.equal(columns[0], ""), '""', columns[0])]
         lines = pc.binary_join_element_wise(*columns, self._delimiter)
-        [text] = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
-        self._stream.write(text.as_buffer().to_pybytes())
-        self._stream.write(b"\n")
+        self._stream.write(cell_text.as_lines(lines))
 
     def close(self) -> None:
         """A CSV file has no footer."""
@@ -56,7 +49,7 @@ class CsvWriter:
     def _cells(self, column: pa.Array) -> pa.Array:
         if not encodings.is_interval(column.type):
             column = encodings.plain(column)
-        text = _as_text(column).fill_null("")
+        text = cell_text.of(column).fill_null("")
         if types.family(column.type) is not None:  # numbers and times need no care
             return text
         if not self._raw_cells:
@@ -78,38 +71,3 @@ class CsvWriter:
             return text
         quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
         return pc.if_else(needs_quotes, quoted, text)
-
-
-def _as_text(column: pa.Array) -> pa.Array:
-    dtype = column.type
-    if encodings.is_interval(dtype):
-        months, days, nanoseconds = encodings.interval_parts(column)
-        cells = list(map(_interval_text, months.tolist(), days.tolist(), nanoseconds.tolist()))
-        return pa.array(cells, pa.string(), mask=np.asarray(column.is_null()))
-    if encodings.extension(dtype):
-        return _as_text(column.storage)
-    if pa.types.is_nested(dtype):
-        items = column.to_pylist(maps_as_pydicts="strict")
-        texts = [None if item is None else json.dumps(item, default=str) for item in items]
-        return pa.array(texts, pa.string())
-    if "binary" in str(dtype):
-        return pa.array([raw and _bytes_text(raw) for raw in column.to_pylist()], pa.string())
-    if pa.types.is_timestamp(dtype) or pa.types.is_duration(dtype):
-        values = as_values(column)
-        cells = values.type.to_json(values.type.to_public(values.data))
-        return pa.array(cells, pa.string(), mask=values.missing)
-    return column.cast(pa.string())
-
-
-def _interval_text(months: int, days: int, nanoseconds: int) -> str:
-    """An interval as ISO 8601 writes it."""
-    seconds = decimal.Decimal(nanoseconds).scaleb(-9).normalize()
-    month_part = f"{months}M" if months else ""
-    return f"P{month_part}{days}DT{seconds:f}S"
-
-
-def _bytes_text(raw: bytes) -> str:
-    """Summaries must come back byte for byte, so they are base64."""
-    if re.match(rb"BQ[QCT]S[\x01-\x08]", raw):
-        return base64.b64encode(raw).decode()
-    return raw.decode(errors="backslashreplace")

@@ -2,7 +2,7 @@
 
 import codecs
 import dataclasses
-import itertools
+import functools
 import json
 import math
 import re
@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles import limits
-from beam_quantiles.columns import encodings, sparse
+from beam_quantiles.columns import sparse
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.values import arrow_array
 from beam_quantiles.errors import DataError, about
@@ -29,7 +29,6 @@ _HEAD_BYTES = (1 << 18, 1 << 25)  # the head grows only if it has too few lines
 _ENOUGH_LINES = 20
 _ADVICE = "write one object on each line (JSON Lines)"
 _MAY_OVERFLOW = r"\d[eE]\+?\d{3}|\d{200}"
-_KEY_CODES = {int: 1, float: 2, bool: 3}  # all else is text, with the code 0
 
 
 class JsonLines(TextSource):
@@ -144,13 +143,8 @@ class JsonLines(TextSource):
         """JSON says what each is, so 1 and "1" are two keys."""
         if list in map(type, values):
             return arrow_array(values)
-        codes = np.array(list(map(_key_code, values)), np.int8)
-        words, *others = (list(itertools.compress(values, codes == code)) for code in range(4))
-        text = cells.key_text(json_values.as_cells(words), cell_type, self.options)
-        parts = [text, *map(pa.array, others, (pa.int64(), pa.float64(), pa.bool_()))]
-        if len(np.unique(codes)) < 2:
-            return parts[codes[0] if len(codes) else 0]
-        return encodings.as_written(codes, parts)
+        as_keys = functools.partial(cells.key_text, cell_type=cell_type, options=self.options)
+        return json_values.each_in_its_type(values, as_keys)
 
     def _objects_by_line(
         self,
@@ -210,9 +204,3 @@ def _with_distinct_fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(fields) < len(pairs):
         raise ValueError("it has a field twice")
     return fields
-
-
-def _key_code(value: Any) -> int:
-    if type(value) is int and abs(value) >= 2**63:
-        return 0
-    return _KEY_CODES.get(type(value), 0)

@@ -2,17 +2,20 @@
 
 import itertools
 import json
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import shapes, sparse
+from beam_quantiles.columns import encodings, shapes, sparse
 from beam_quantiles.columns.values import is_list, is_single_type
 from beam_quantiles.errors import DataError
 from beam_quantiles.io.text.lines import Fault, Faults
 
 _SCALARS = {int, float, bool, type(None)}
+_TYPE_CODES = {int: 1, float: 2, bool: 3}  # all else is text, with the code 0
 _dumps = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -24,6 +27,16 @@ def as_cells(values: list[Any]) -> pa.Array:
         return pc.if_else(pc.equal(text, "null"), None, text)
     cells = [value if isinstance(value, str | None) else _dumps(value) for value in values]
     return pa.array(cells, pa.string())
+
+
+def each_in_its_type(values: list[Any], tidy: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """A column in which 1 and "1" stay two. `tidy` gets the values that are text."""
+    codes = np.array(list(map(_type_code, values)), np.int8)
+    words, *others = (list(itertools.compress(values, codes == code)) for code in range(4))
+    parts = [tidy(as_cells(words)), *map(pa.array, others, (pa.int64(), pa.float64(), pa.bool_()))]
+    if len(np.unique(codes)) < 2:
+        return parts[codes[0] if len(codes) else 0]
+    return encodings.as_written(codes, parts)
 
 
 def nested_type(values: list[Any]) -> pa.DataType | None:
@@ -87,3 +100,9 @@ def _converted(values: list[Any], dtype: pa.DataType) -> pa.Array | None:
     while is_list(item_type):
         item_type = item_type.value_type
     return array if is_single_type(item_type) else None
+
+
+def _type_code(value: Any) -> int:
+    if type(value) is int and abs(value) >= 2**63:
+        return 0
+    return _TYPE_CODES.get(type(value), 0)

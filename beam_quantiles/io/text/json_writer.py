@@ -1,0 +1,101 @@
+"""Arrow tables as JSON Lines. It is strict JSON: NaN is null, and an infinity is text."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_quantiles.columns import encodings, sparse, types
+from beam_quantiles.columns.values import is_list
+from beam_quantiles.io.text import cell_text
+from beam_quantiles.kernels import segments
+
+_ROWS_AT_ONCE = 16_384
+_quoted = json.JSONEncoder(ensure_ascii=False).encode
+
+
+class JsonLinesWriter:
+    """Writes an object for each row."""
+
+    num_escaped = 0  # as `CsvWriter` has
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self._is_empty = True
+
+    def write_table(self, table: pa.Table) -> None:
+        for first in range(0, table.num_rows, _ROWS_AT_ONCE):
+            rows = table.slice(first, _ROWS_AT_ONCE)
+            columns = {
+                name: encodings.column_of(rows, name).combine_chunks() for name in rows.column_names
+            }
+            self._stream.write(cell_text.as_lines(_objects(columns, rows.num_rows)))
+            self._is_empty = False
+
+    def close(self) -> None:
+        if self._is_empty:
+            self._stream.write(b"\n")  # Beam cannot store an empty file on S3
+
+
+def _as_json(column: pa.Array) -> pa.Array:
+    """The JSON text of each value."""
+    if not encodings.is_interval(column.type):
+        column = encodings.plain(column)
+    dtype = column.type
+    if encodings.is_json(dtype):
+        texts = pc.replace_substring_regex(column.storage.cast(pa.string()), r"[\r\n]", " ")
+    elif pa.types.is_union(dtype):
+        texts = pa.array(
+            [json.dumps(item, default=str) for item in column.to_pylist()], pa.string()
+        )
+    elif pa.types.is_struct(dtype):
+        names = [field.name for field in dtype]
+        texts = _objects(dict(zip(names, column.flatten(), strict=True)), len(column))
+    elif pa.types.is_map(dtype):
+        lengths, keys, items = sparse.map_entries(column)
+        members = _joined(_strings(cell_text.of(keys)), ": ", _as_json(items))
+        texts = _joined("{", _listed(members, lengths), "}")
+    elif is_list(dtype):
+        lengths = column.value_lengths().fill_null(0).to_numpy()
+        texts = _joined("[", _listed(_as_json(column.flatten()), lengths), "]")
+    elif pa.types.is_floating(dtype):
+        texts = _floats(column)
+    elif types.family(dtype) == "number" or pa.types.is_decimal(dtype):
+        texts = column.cast(pa.string())
+    else:
+        texts = _strings(cell_text.of(column))
+    return pc.if_else(column.is_null(nan_is_null=True), "null", texts)
+
+
+def _objects(columns: dict[str, pa.Array], num_rows: int) -> pa.Array:
+    pieces: list[Any] = [pa.repeat("{", num_rows)]
+    for position, (name, column) in enumerate(columns.items()):
+        separator = ", " if position else ""
+        pieces += [f"{separator}{_quoted(name)}: ", _as_json(column)]
+    return _joined(*pieces, "}")
+
+
+def _floats(column: pa.Array) -> pa.Array:
+    """A whole one keeps its point, and so stays a float when it is read."""
+    texts = column.cast(pa.string())
+    is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(texts, "-"))
+    texts = pc.if_else(is_whole, _joined(texts, ".0"), texts)
+    texts = pc.if_else(pc.equal(texts, "inf"), '"Infinity"', texts)
+    return pc.if_else(pc.equal(texts, "-inf"), '"-Infinity"', texts)
+
+
+def _strings(texts: pa.Array) -> pa.Array:
+    needs_escapes = pc.match_substring_regex(texts, r'["\\\x00-\x1f]').fill_null(False)
+    escaped = pa.array(map(_quoted, texts.filter(needs_escapes).to_pylist()), pa.string())
+    return pc.replace_with_mask(_joined('"', texts, '"'), needs_escapes, escaped)
+
+
+def _listed(items: pa.Array, lengths: np.ndarray) -> pa.Array:
+    offsets = segments.offsets_of(lengths).astype(np.int32)
+    return pc.binary_join(pa.ListArray.from_arrays(offsets, items), ", ")
+
+
+def _joined(*pieces: Any) -> pa.Array:
+    return pc.binary_join_element_wise(*pieces, "")
