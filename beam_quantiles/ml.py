@@ -1,8 +1,13 @@
-"""The step for Beam's `MLTransform`. It needs the extra `ml`."""
+"""The steps for Beam's `MLTransform`. They need the extra `ml`."""
 
 from beam_quantiles.errors import extra_needed
 
 with extra_needed("ml"):
-    from beam_quantiles.integrations.ml import Bucketize
+    from beam_quantiles.integrations.ml import (
+        Bucketize,
+        ComputeAndApplyVocabulary,
+        ScaleTo01,
+        ScaleToZScore,
+    )
 
-__all__ = ["Bucketize"]
+__all__ = ["Bucketize", "ComputeAndApplyVocabulary", "ScaleTo01", "ScaleToZScore"]

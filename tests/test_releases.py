@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.compute as pc
 import pytest
-from support import FLIGHTS, errors, in_todays_version
+from support import FLIGHTS, as_released, errors
 from support.public_api import surface
 
 import beam_quantiles as bq
@@ -74,16 +74,16 @@ def test_programs_print_what_they_did(path, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("COLUMNS", "120")
     monkeypatch.setattr(sys, "argv", [str(path), FLIGHTS])
     runpy.run_path(str(path), run_name="__main__")
-    assert capsys.readouterr().out == in_todays_version(path.with_suffix(".out").read_text("utf-8"))
+    printed = path.with_suffix(".out").read_text("utf-8")
+    assert as_released(capsys.readouterr().out) == as_released(printed)
 
 
 @each("stored/*.bqs")
 def test_saved_summaries_open_whole(path):
     facts, summaries = maker_of(path)["facts"], bq.FeatureSummaries.load(path)
+    stored_facts = Path(f"{path}.json").read_text()
     for opened in (summaries, bq.FeatureSummaries.from_bytes(summaries.to_bytes())):
-        assert json.loads(json.dumps(facts(opened))) == json.loads(
-            in_todays_version(Path(f"{path}.json").read_text())
-        )
+        assert as_released(json.dumps(facts(opened))) == as_released(stored_facts)
         assert opened.boundaries(4) == bq.Boundaries.load(path.with_suffix(".boundaries.json"))
 
 
@@ -123,7 +123,7 @@ def test_one_saved_summary_is_within_its_bound(path):
 @each("stored/*.boundaries.json")
 def test_boundaries_open_whole_and_apply(path):
     cuts, rows = bq.Boundaries.load(path), maker_of(path)["rows"]()
-    assert cuts.to_json() == in_todays_version(path.read_text())
+    assert as_released(cuts.to_json()) == as_released(path.read_text())
     if "x" in cuts and not cuts.by:
         x = rows["x"].to_numpy()
         expected = np.where(np.isnan(x), -1, cuts["x"].searchsorted(x, "right"))
@@ -132,12 +132,12 @@ def test_boundaries_open_whole_and_apply(path):
 
 @each("stored/*.quantiles.json")
 def test_quantiles_open_whole(path):
-    assert bq.FeatureQuantiles.load(path).to_json() == in_todays_version(path.read_text())
+    assert as_released(bq.FeatureQuantiles.load(path).to_json()) == as_released(path.read_text())
 
 
 @each("stored/*.drift.json")
 def test_drift_opens_whole(path):
-    assert bq.Drift.load(path).to_json() == path.read_text()
+    assert as_released(bq.Drift.load(path).to_json()) == as_released(path.read_text())
 
 
 def test_the_programs_of_the_latest_release_use_all_its_names_and_flags():

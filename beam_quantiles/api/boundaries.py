@@ -8,7 +8,7 @@ from typing import Any
 from beam_quantiles.api.results import Results
 from beam_quantiles.apply import buckets
 from beam_quantiles.apply.bucketizer import BUCKET_NUMBERS, Bucketizer
-from beam_quantiles.apply.encoding import Encoding
+from beam_quantiles.apply.encoding import Encode, Encodings
 from beam_quantiles.apply.row import RowServer
 from beam_quantiles.columns import labels, types
 from beam_quantiles.columns import special as specials
@@ -18,7 +18,8 @@ from beam_quantiles.errors import UsageError, about, extra_needed
 from beam_quantiles.results import as_json
 from beam_quantiles.results.feature import Feature
 
-_Request = tuple[str, str | None, tuple[str, ...] | None]  # `encode`, `missing` and `columns`
+# `encode`, or the items of its dict; `missing`; and `columns`. Plain tuples are quick to look up.
+_Request = tuple[str | tuple[tuple[str, str], ...], str | None, tuple[str, ...] | None]
 
 
 class Boundaries(Results):
@@ -59,17 +60,18 @@ class Boundaries(Results):
         self,
         table: Any,
         *,
-        encode: str = "bucket",
+        encode: Encode = "bucket",
         columns: Names = None,
         missing: str | None = None,
     ) -> Any:
         """The table with a column `NAME_bucket` added for each feature.
 
-        Arrow tables and batches come back as they were, one row as a dict, and a list of rows as a
-        list of dicts. Missing values, and rows whose key has no boundaries, get null. One row takes
-        microseconds, and may come from any thread. See `Bucketize` for the arguments.
+        Arrow tables and data frames come back as the kind that they were, one row as a dict, and a
+        list of rows as a list of dicts. Missing values, and rows whose key has no boundaries, get
+        null. One row takes microseconds, and may come from any thread. See `Bucketize` for the
+        arguments.
         """
-        request = encode, missing, None if columns is None else names_of(columns, "columns")
+        request = _request(encode, missing, columns)
         is_one_row = type(table) is dict or is_row(table)
         if is_one_row:
             server = self._row_servers.get(request)
@@ -91,7 +93,7 @@ class Boundaries(Results):
         dialect: str = "duckdb",
         table: str | Sequence[str] = "events",
         *,
-        encode: str = "bucket",
+        encode: Encode = "bucket",
         columns: Names = None,
         missing: str | None = None,
     ) -> str:
@@ -105,7 +107,7 @@ class Boundaries(Results):
             table: A name, whose parts are between dots or in a list. It is quoted, and never read
                 as SQL.
         """
-        bucketizer = self._bucketizer_for((encode, missing, names_of(columns, "columns")))
+        bucketizer = self._bucketizer_for(_request(encode, missing, columns))
         with extra_needed("sql"):
             from beam_quantiles.apply import sql
         fitted_columns = self._table.row_columns.unique().to_pylist()
@@ -120,18 +122,21 @@ class Boundaries(Results):
         self,
         absent: str | None = None,
         columns: Sequence[str] | None = None,
-        encoding: Encoding = BUCKET_NUMBERS,
+        encodings: Encodings = BUCKET_NUMBERS,
     ) -> Bucketizer:
         """A bucketizer for those of `columns` that have boundaries, or for all."""
         table = self._table
         if columns is not None:
             table = table.filter(table.is_from(columns))
-        return Bucketizer(table, self.by, absent, encoding)
+        return Bucketizer(table, self.by, absent, encodings)
 
     def _bucketizer_for(self, request: _Request) -> Bucketizer:
         if request not in self._bucketizers:
             encode, missing, columns = request
-            bucketizer = self._bucketizer(columns=columns, encoding=Encoding(encode, missing))
+            as_given = dict(encode) if isinstance(encode, tuple) else encode
+            encodings = Encodings.checked(as_given, missing)
+            columns = encodings.columns(columns)
+            bucketizer = self._bucketizer(columns=columns, encodings=encodings)
             bucketizer.require(columns)
             self._bucketizers[request] = bucketizer
         return self._bucketizers[request]
@@ -143,6 +148,13 @@ class Boundaries(Results):
     @functools.cached_property
     def _row_servers(self) -> dict[_Request, RowServer]:
         return {}
+
+
+def _request(encode: Encode, missing: str | None, columns: Names) -> _Request:
+    hashable: Any = encode
+    if type(encode) is not str and isinstance(encode, Mapping):
+        hashable = tuple(encode.items())
+    return hashable, missing, None if columns is None else names_of(columns, "columns")
 
 
 def load(path: str) -> Boundaries:

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from beam_quantiles import limits, storage
+from beam_quantiles import storage
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.api.keyed import Keyed
 from beam_quantiles.api.quantile_summary import QuantileSummary
@@ -17,18 +17,18 @@ from beam_quantiles.api.results import FeatureQuantiles
 from beam_quantiles.columns import special as specials
 from beam_quantiles.columns.batch import Batch, Names, names_of
 from beam_quantiles.columns.types import ValueType
-from beam_quantiles.errors import UsageError, about
+from beam_quantiles.errors import UsageError, about, unknown_column
 from beam_quantiles.fit import summary_rows
 from beam_quantiles.fit.accuracy import check_probabilities
-from beam_quantiles.fit.query import Query
+from beam_quantiles.fit.query import NumBuckets, Query
 from beam_quantiles.kernels import segments
 from beam_quantiles.results import as_table
-from beam_quantiles.sketch import absences, categories, rollups, stored_sets
+from beam_quantiles.sketch import absences, categories, moments, rollups, stored_sets
 from beam_quantiles.sketch.collector import Collector
 from beam_quantiles.sketch.coverage import NO_SHARED_ROWS, Coverage
 from beam_quantiles.sketch.entries import NO_TAILS
 from beam_quantiles.sketch.meaning import Meaning
-from beam_quantiles.sketch.options import ABSENT_BY_DEFAULT, Options
+from beam_quantiles.sketch.options import ABSENT_BY_DEFAULT, Categorical, Options
 from beam_quantiles.sketch.table import SummaryTable
 
 
@@ -44,7 +44,8 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         by: One or more columns; each combination of their values gets summaries of its own.
         epsilon: The limit of every summary's rank error; 0.001 if None.
         absent: What an entry left out of a sparse column means: "missing" or "zero".
-        categorical: Columns of text or whole numbers whose values are counted as categories.
+        categorical: Columns of text or whole numbers whose values are counted as categories. True
+            takes every column of text.
         special: Values that are counted apart and get buckets of their own: one list, or a list for
             each column.
         tails: Also limits the error at p to this share of min(p, 1 - p).
@@ -64,7 +65,7 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         by: Names = None,
         epsilon: float | None = None,
         absent: str = ABSENT_BY_DEFAULT,
-        categorical: Names = None,
+        categorical: Categorical = None,
         special: Any = None,
         tails: float | None = None,
     ) -> None:
@@ -99,7 +100,10 @@ class FeatureSummaries(Keyed[QuantileSummary]):
     @property
     def categorical(self) -> tuple[str, ...]:
         """The columns whose values are counted as categories."""
-        return self._options.categorical
+        options = self._options
+        if options.text_is_categorical:
+            options = options.with_categorical(self._table.category_types)
+        return options.categorical
 
     @property
     def special(self) -> Any:
@@ -112,7 +116,7 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         return self._options.arguments()["tails"]
 
     def add(self, table: Any) -> None:
-        """Adds an Arrow table or record batch, a list of rows, or one row.
+        """Adds an Arrow table or record batch, a data frame, a list of rows, or one row.
 
         On an error nothing is added.
         """
@@ -133,17 +137,22 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         theirs = other._table if options.by == other.by else SummaryTable.empty()
         self._hold_after(collector, lambda: collector.merge(theirs))
 
-    def boundaries(self, num_buckets: int, *, between: bool = False) -> Boundaries:
+    def boundaries(self, num_buckets: NumBuckets, *, between: bool = False) -> Boundaries:
         """Distinct boundaries for at most `num_buckets` buckets, none of them empty.
 
-        See `BucketBoundaries` for `between`.
+        A dict gives a number for each column that it names, and leaves out the others. See
+        `BucketBoundaries` for `between`.
         """
-        query = Query(
-            num_buckets=limits.check_buckets(num_buckets),
-            special_values=self._options.special,
-            between=between,
-        )
-        return Boundaries()._with_table(query.results(self._table, self.absent), self.by)
+        query = Query.for_buckets(num_buckets, self._options.special, between)
+        table = self._table
+        if query.buckets_by_column:
+            known = rollups.source_columns(table)
+            for name in query.buckets_by_column:
+                if name not in known:
+                    raise unknown_column(name, known)
+            is_wanted = table.is_from(list(query.buckets_by_column))
+            table = table.filter(is_wanted | absences.is_row_totals(table))
+        return Boundaries()._with_table(query.results(table, self.absent), self.by)
 
     def quantiles(self, probabilities: Any, *, bounds: bool = False) -> FeatureQuantiles:
         """Each feature's quantiles at these probabilities.
@@ -190,7 +199,13 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         return _unpickled, (self.to_bytes(), table.coverage, tuple(table.meaning), table.from_table)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, FeatureSummaries) and self._contents() == other._contents()
+        if not isinstance(other, FeatureSummaries) or self._contents() != other._contents():
+            return False
+        return moments.all_agree(self._moments(), other._moments())
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        """Lets polars, pandas and DuckDB take them as the table of `to_arrow`."""
+        return self.to_arrow().__arrow_c_stream__(requested_schema)
 
     # For the package's own use.
 
@@ -252,11 +267,18 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         self._hold(collector)
 
     def _contents(self) -> bytes:
-        """What they hold, whichever windows and kinds of file it came from."""
+        """What they hold but for moments, whichever windows and kinds of file it came from."""
+        not_known = np.full(len(self._table), np.nan)
         table = dataclasses.replace(
-            self._table, coverage=NO_SHARED_ROWS, key_types=(), category_types={}
+            self._table.carrying(moments.ManyMoments(not_known, not_known)),
+            coverage=NO_SHARED_ROWS,
+            key_types=(),
+            category_types={},
         )
-        return stored_sets.to_bytes(self._options, table)
+        return stored_sets.to_bytes(self._options.with_categorical(self.categorical), table)
+
+    def _moments(self) -> moments.ManyMoments:
+        return self._table.filter(~self._table.is_categorical).sorted_by_key(len(self.by)).moments()
 
     def _options_after_merging(self, other: "FeatureSummaries") -> Options:
         """Summaries that have seen nothing follow the other side."""
@@ -291,6 +313,7 @@ class FeatureSummaries(Keyed[QuantileSummary]):
             epsilon=max(ours.epsilon, theirs.epsilon),
             tails=max(ours.tails, theirs.tails),
             categorical=tuple(dict.fromkeys(ours.categorical + theirs.categorical)),
+            text_is_categorical=ours.text_is_categorical or theirs.text_is_categorical,
         )
 
     @functools.cached_property

@@ -8,7 +8,7 @@ from beam_quantiles.apply import buckets
 from beam_quantiles.columns.values import as_values, usable_weights, weights_for
 from beam_quantiles.errors import DataError, check_epsilon, check_tails
 from beam_quantiles.fit.accuracy import check_probabilities
-from beam_quantiles.sketch import entries, ranks, stored, summary_cells
+from beam_quantiles.sketch import entries, moments, ranks, stored, summary_cells
 from beam_quantiles.sketch.entries import Entries
 from beam_quantiles.sketch.options import DEFAULT_EPSILON
 from beam_quantiles.sketch.single import Sketch
@@ -159,6 +159,21 @@ class QuantileSummary:
         """The largest value, exactly; None without values."""
         return self._sketch.end(-1)
 
+    @property
+    def mean(self) -> float | None:
+        """The weighted mean, of times in seconds.
+
+        None without values, with an infinite one, or if some were stored before version 0.3.
+        """
+        mean, _ = self._sketch.moments().public()
+        return mean
+
+    @property
+    def std(self) -> float | None:
+        """The weighted standard deviation of the population. It is None where `mean` is."""
+        _, std = self._sketch.moments().public()
+        return std
+
     def to_bytes(self) -> bytes:
         """The summary in its versioned, checksummed format. Pickling uses the same bytes."""
         return stored.to_bytes(self._sketch)
@@ -172,7 +187,11 @@ class QuantileSummary:
         return _unpickled, (self.to_bytes(),)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, QuantileSummary) and self.to_bytes() == other.to_bytes()
+        if not isinstance(other, QuantileSummary):
+            return False
+        ours = stored.to_bytes(self._sketch, with_moments=False)
+        theirs = stored.to_bytes(other._sketch, with_moments=False)
+        return ours == theirs and moments.agree(self._sketch.moments(), other._sketch.moments())
 
     def __repr__(self) -> str:
         return (

@@ -59,7 +59,8 @@ class Results(Keyed[Any]):
 
     def to_json(self) -> str:
         """Strict JSON, with one feature on each line."""
-        return self._document(self._header() | self._stated_types())
+        entries = (as_json.to_entry(each, self._VALUES_NAME) for each in self._each_feature())
+        return as_json.document(self._header() | self._stated_types(), "features", entries)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -81,10 +82,16 @@ class Results(Keyed[Any]):
         storage.write(path, self.to_json().encode())
 
     def __eq__(self, other: object) -> bool:
-        """Whichever kinds of file they were fitted on."""
-        if not isinstance(other, type(self)):
+        """Whichever kinds of file they were fitted on, and in whichever order of the rows."""
+        if not isinstance(other, type(self)) or self._header() != other._header():
             return False
-        return self._document(self._header()) == other._document(other._header())
+        if len(self._table) != len(other._table):
+            return False
+        return all(map(as_json.are_alike, self._each_feature(), other._each_feature()))
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        """Lets polars, pandas and DuckDB take them as the table of `to_arrow`."""
+        return self.to_arrow().__arrow_c_stream__(requested_schema)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"table": self._table, "by": self.by, "settings": self._settings()}
@@ -206,10 +213,6 @@ class Results(Keyed[Any]):
     def _stated_types(self) -> dict[str, Any]:
         """What the header says of the types of keys and categories."""
         return {}
-
-    def _document(self, header: dict[str, Any]) -> str:
-        entries = (as_json.to_entry(each, self._VALUES_NAME) for each in self._each_feature())
-        return as_json.document(header, "features", entries)
 
     def _read_header(self, document: dict[str, Any]) -> None:
         """Takes from a document what `_header` adds to the format and the version."""

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from beam_quantiles.apply import buckets
-from beam_quantiles.apply.encoding import Encoder, Encoding
+from beam_quantiles.apply.encoding import Encoder, Encodings
 from beam_quantiles.apply.searching import ColumnSearch
 from beam_quantiles.columns import shapes, sparse
 from beam_quantiles.columns.batch import Batch
@@ -21,7 +21,7 @@ from beam_quantiles.results import conversion
 from beam_quantiles.results.feature import Feature
 from beam_quantiles.results.table import ResultTable
 
-BUCKET_NUMBERS = Encoding()
+BUCKET_NUMBERS = Encodings()
 
 
 class Bucketizer:
@@ -29,7 +29,7 @@ class Bucketizer:
 
     Attributes:
         by: The key columns.
-        encoding: What the new columns hold.
+        encodings: What the new columns hold.
         searches: For each column that has boundaries, how its buckets are found.
         table: The rows of each of those searches in turn.
         needed: The columns that a batch must have.
@@ -41,7 +41,7 @@ class Bucketizer:
         boundaries: ResultTable,
         by: Sequence[str],
         absent: str | None = None,
-        encoding: Encoding = BUCKET_NUMBERS,
+        encodings: Encodings = BUCKET_NUMBERS,
     ) -> None:
         """`absent`, if given, is what a left-out sparse entry must have meant in the fit."""
         boundaries = boundaries.ordered()
@@ -51,7 +51,7 @@ class Bucketizer:
         order, _, offsets = segments.grouped(columns.indices.to_numpy())
 
         self.by = by
-        self.encoding = encoding
+        self.encodings = encodings
         self.table = boundaries.take(order)
         self._finder = Finder(self.table)
         spans = itertools.pairwise(offsets.tolist())
@@ -61,7 +61,9 @@ class Bucketizer:
         }
         self.needed = [*by, *self.searches]
         self.numeric = [name for name, search in self.searches.items() if not search.is_categorical]
-        self._encoders = {name: Encoder(search, encoding) for name, search in self.searches.items()}
+        self._encoders = {
+            name: Encoder(search, encodings.of(name)) for name, search in self.searches.items()
+        }
         dense = [search for search in self.searches.values() if not search.is_sparse]
         self._dense_codes = np.array([search.table.feature_codes[0] for search in dense], np.int64)
 
@@ -118,7 +120,7 @@ class Bucketizer:
                 column = encode(found)
                 if found.shape is not None:
                     column = buckets.like_arrow(found.shape, column)
-            added[self.encoding.name(name)] = column
+            added[self.encodings.name(name)] = column
         return added
 
 

@@ -1,15 +1,23 @@
-"""What a row gets for its bucket: a number, a label, a figure of the target, or a place."""
+"""What a row gets for its bucket: a number, a label, a figure of the target, or a place.
+
+`scaling.py` has the mathematics of the two encodings that scale the value itself.
+"""
 
 import dataclasses
+import functools
 import itertools
 import json
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from beam_quantiles.apply import scaling
+from beam_quantiles.apply.scaling import SCALINGS
 from beam_quantiles.apply.searching import ColumnSearch, Found
 from beam_quantiles.columns import keys
+from beam_quantiles.columns.batch import chosen_by, names_of
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import UsageError
 from beam_quantiles.kernels import segments
@@ -18,26 +26,23 @@ from beam_quantiles.results.as_json import checksum_of_buckets
 from beam_quantiles.results.feature import Feature
 
 TYPES = {"bucket": int, "label": str, "woe": float, "mean": float, "interpolated": float}
+TYPES |= {"z_score": float, "zero_one": float, "index": int}
+Encode = str | Mapping[str, str]  # for all columns, or for each
+_NOT_LISTED = -1  # the "index" of a category that has no bucket to itself
 _FIGURES = {"woe": "weight_of_evidence", "mean": "mean"}
 
 
 @dataclasses.dataclass(frozen=True)
 class Encoding:
-    """The arguments of `Bucketize` that say what comes out."""
+    """What comes out for one column."""
 
     encode: str = "bucket"
     missing: str | None = None
 
-    def __post_init__(self) -> None:
-        if self.encode not in TYPES:
-            raise UsageError(f"encode must be one of {tuple(TYPES)}, not {self.encode!r}")
-        if self.missing not in (None, "bucket"):
-            raise UsageError(f"missing must be None or 'bucket', not {self.missing!r}")
-        if self.missing and self.encode == "interpolated":
-            raise UsageError(
-                "missing='bucket' does not go with encode='interpolated', where a bucket has no "
-                "place"
-            )
+    @property
+    def follows_the_value(self) -> bool:
+        """Whether the values of one bucket get different results."""
+        return self.encode in ("interpolated", *SCALINGS)
 
     def name(self, column: str) -> str:
         return f"{column}_{self.encode}"
@@ -45,19 +50,73 @@ class Encoding:
     def outputs(self, feature: Feature) -> list[Any]:
         """What each ordinary bucket gives, each special one, and that of the missing values.
 
-        Not for "interpolated".
+        Where the result `follows_the_value`, all are None.
         """
         if self.encode in _FIGURES:
             return _figures(self.encode, feature)
         num_ordinary = feature._num_ordinary_buckets
         num_special = len(feature.special or ())
-        numbers = range(num_ordinary + num_special + 1)
+        numbers = list(range(num_ordinary + num_special + 1))
+        if self.follows_the_value:
+            return [None] * len(numbers)
+        if self.encode == "index":
+            numbers[num_ordinary - 1] = _NOT_LISTED
         *of_values, of_missing = labels(feature) if self.encode == "label" else numbers
         return [*of_values, of_missing if self.missing else None]
 
     @property
     def type(self) -> pa.DataType:
         return {int: pa.int32(), str: pa.string(), float: pa.float64()}[TYPES[self.encode]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Encodings:
+    """The arguments of `Bucketize` that say what comes out. `checked` makes these of them."""
+
+    for_others: str = "bucket"
+    missing: str | None = None
+    by_column: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def checked(cls, encode: Encode, missing: str | None = None) -> "Encodings":
+        if isinstance(encode, Mapping):
+            if not names_of(encode, "the keys of encode"):
+                raise UsageError("encode must name at least one column")
+            encodings = cls(missing=missing, by_column=tuple(encode.items()))
+        else:
+            encodings = cls(encode, missing)
+        for name in encodings.used:
+            if not isinstance(name, str) or name not in TYPES:
+                raise UsageError(f"encode must be one of {tuple(TYPES)}, not {name!r}")
+        if missing not in (None, "bucket"):
+            raise UsageError(f"missing must be None or 'bucket', not {missing!r}")
+        if missing and all(Encoding(name).follows_the_value for name in encodings.used):
+            raise UsageError(
+                f"missing='bucket' does not go with encode={encodings.used[0]!r}, where a bucket "
+                "has no place"
+            )
+        return encodings
+
+    @property
+    def used(self) -> list[str]:
+        """Those that were asked for."""
+        return [encode for _, encode in self.by_column] or [self.for_others]
+
+    def columns(self, columns: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        """Those to encode, given the argument `columns`. None for all that have boundaries."""
+        return chosen_by(self._by_column, "encode", columns)
+
+    def of(self, column: str) -> Encoding:
+        encoding = Encoding(self._by_column.get(column, self.for_others))
+        return encoding if encoding.follows_the_value else Encoding(encoding.encode, self.missing)
+
+    def name(self, column: str) -> str:
+        """Of the new column."""
+        return self.of(column).name(column)
+
+    @functools.cached_property
+    def _by_column(self) -> dict[str, str]:
+        return dict(self.by_column)
 
 
 class Encoder:
@@ -72,7 +131,15 @@ class Encoder:
                 f"the categories of {search.column!r} have no order to interpolate in; "
                 "see `columns`"
             )
-        if self._encode in ("label", *_FIGURES):
+        if self._encode in SCALINGS and search.is_categorical:
+            raise UsageError(f"the categories of {search.column!r} cannot be scaled; see `columns`")
+        if self._encode == "index" and not search.is_categorical:
+            raise UsageError(f"encode='index' is for categories, and {search.column!r} has none")
+        if self._encode in SCALINGS:
+            features = conversion.features_of(search.table, None)
+            scales = [scaling.scale_of(feature, self._encode) for feature in features]
+            self._origins, self._widths = np.array(scales).T
+        if self._encode in ("label", "index", *_FIGURES):
             features = conversion.features_of(search.table, None)
             outputs = [encoding.outputs(feature) for feature in features]
             self._outputs = pa.array(list(itertools.chain.from_iterable(outputs)), encoding.type)
@@ -83,6 +150,8 @@ class Encoder:
         table_rows = 0 if found.table_rows is None else np.maximum(found.table_rows, 0)
         if self._encode == "interpolated":
             return self._interpolated(found, table_rows)
+        if self._encode in SCALINGS:
+            return self._scaled(found, table_rows)
 
         buckets = found.buckets
         if self._missing_has_a_bucket:
@@ -95,6 +164,13 @@ class Encoder:
             return pa.array(buckets, mask=buckets < 0)
         positions = self._first_outputs[table_rows] + buckets
         return self._outputs.take(pa.array(positions, mask=buckets < 0))
+
+    def _scaled(self, found: Found, table_rows: np.ndarray | int) -> pa.Array:
+        amounts = found.values.type.amounts(found.values.data, copy=False)
+        results = scaling.scaled(amounts, self._origins[table_rows], self._widths[table_rows])
+        num_boundaries = self._search.table.sizes[table_rows]
+        is_missing_or_special = (found.buckets < 0) | (found.buckets > num_boundaries)
+        return pa.array(results, mask=is_missing_or_special)
 
     def _interpolated(self, found: Found, table_rows: np.ndarray | int) -> pa.Array:
         """0 at the first boundary, 1 at the last, and linear between. A half if there are none."""

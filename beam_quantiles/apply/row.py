@@ -34,7 +34,7 @@ class RowServer:
         self._bucketizer = bucketizer
         self._by = bucketizer.by
         self._columns = dict.fromkeys(order or bucketizer.searches)
-        new_names = [sys.intern(bucketizer.encoding.name(name)) for name in self._columns]
+        new_names = [sys.intern(bucketizer.encodings.name(name)) for name in self._columns]
         self._all_null = dict.fromkeys(new_names)
         self._sparse = [name for name, search in bucketizer.searches.items() if search.is_sparse]
         self._by_key: dict[str, _KeyServer] = {}
@@ -107,6 +107,7 @@ class _KeyServer:
         self._plain_numbers: list[Any] = []
         self._numbers_with_special: list[Any] = []
         self._interpolated: list[Any] = []
+        self._scaled: list[Any] = []
         self._categories: list[Any] = []
         self._times: list[Any] = []
         for feature in features:
@@ -155,6 +156,14 @@ class _KeyServer:
             else:
                 one_by_one.append((name, new_name, serve))
 
+        for name, new_name, origin, width, special_values, serve in self._scaled:
+            x = row[name]
+            is_plain = (type(x) is float and x == x) or type(x) is int
+            if is_plain and width and not (special_values and x in special_values):
+                result[new_name] = (x - origin) / width
+            else:
+                one_by_one.append((name, new_name, serve))
+
         for name, new_name, by_class_and_value, for_others, serve in self._categories:
             x = row[name]
             if type(x) in by_class_and_value:
@@ -169,7 +178,7 @@ class _KeyServer:
         return [name for name, new_name, _ in one_by_one if result[new_name] is UNUSUAL]
 
     def _add(self, feature: Feature, bucketizer: Bucketizer) -> None:
-        how = bucketizer.encoding
+        how = bucketizer.encodings.of(feature.name)
         names = sys.intern(feature.name), sys.intern(how.name(feature.name))
         if feature.type == "category":
             label_type = bucketizer.searches[feature.name].category_type
@@ -183,7 +192,9 @@ class _KeyServer:
             return
         edges = encoding.thresholds(feature)
         special_values = ordered.special_numbers()
-        if ordered.slopes:
+        if ordered.scale:
+            self._scaled.append((*names, *ordered.scale, special_values, ordered))
+        elif ordered.slopes:
             self._interpolated.append((*names, edges, ordered.slopes, special_values, ordered))
         else:
             group = self._numbers_with_special if special_values else self._plain_numbers

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from beam_quantiles.apply import encoding
+from beam_quantiles.apply import encoding, scaling
 from beam_quantiles.apply.encoding import Encoding
 from beam_quantiles.columns import keys, special, spelling, types
 from beam_quantiles.columns.types import Meeting, ValueType
@@ -66,7 +66,7 @@ class _Search(NamedTuple):
     to_stored: Callable[[Any], Any]
     edges: list[Any]  # the boundaries, comparable with that form
     special_positions: dict[Any, int]
-    to_seconds: Callable[[Any], Any] | None  # for a time that is interpolated
+    to_seconds: Callable[[Any], Any] | None  # for a time that is interpolated or scaled
 
 
 class OrderedServer:
@@ -82,11 +82,10 @@ class OrderedServer:
         self.slopes: list[tuple[float, ...]] | None = None
         if how.encode == "interpolated":
             self.slopes = [tuple(slope) for slope in encoding.slopes(feature)]
-        self.outputs: list[Any]
-        if self.slopes:
-            self.outputs = [None] * (feature._num_ordinary_buckets + len(feature.special or ()) + 1)
-        else:
-            self.outputs = how.outputs(feature)
+        self.scale: scaling.Scale | None = None
+        if how.encode in scaling.SCALINGS:
+            self.scale = scaling.scale_of(feature, how.encode)
+        self.outputs = how.outputs(feature)
 
     def special_numbers(self) -> Container[Any]:
         """Each Python number that is one of the special values. It is false if none is."""
@@ -114,6 +113,8 @@ class OrderedServer:
         for (least, greatest), position in self._special_ranges.items():
             if least <= x <= greatest:
                 return self.outputs[self._num_boundaries + 1 + position]
+        if self.scale:
+            return self.scale.of(to_seconds(x) if to_seconds else x)
         if not self.slopes:
             return self.outputs[bisect_right(edges, x)]
         steps, low, width = self.slopes[bisect_right(edges, x)]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlglot import exp
 
 from beam_quantiles import limits
-from beam_quantiles.apply import encoding
+from beam_quantiles.apply import encoding, scaling
 from beam_quantiles.apply.bucketizer import Bucketizer
 from beam_quantiles.apply.dialects import Dialect, Term
 from beam_quantiles.apply.encoding import Encoding, Slope
@@ -37,7 +37,7 @@ def select(
     `other_columns` are any more that the table is known to have.
     """
     sql = Dialect(dialect)
-    new_names = [bucketizer.encoding.name(name) for name in bucketizer.searches]
+    new_names = [bucketizer.encodings.name(name) for name in bucketizer.searches]
     sql.check_names_differ([*bucketizer.needed, *new_names], other_columns)
     source = _source(sql, table)
     num_cases = len(bucketizer.table) + bucketizer.table.offsets[-1]
@@ -52,7 +52,7 @@ def select(
     for name, search in bucketizer.searches.items():
         with about(f"feature {name!r}"):
             term = _of_column(sql, search, bucketizer)
-            aliased = exp.Alias(this=term, alias=sql.identifier(bucketizer.encoding.name(name)))
+            aliased = exp.Alias(this=term, alias=sql.identifier(bucketizer.encodings.name(name)))
         text = aliased.sql(sql.name, copy=False)
         added_columns.append(text)
         length += len(text)
@@ -79,12 +79,13 @@ def _of_column(sql: Dialect, search: ColumnSearch, bucketizer: Bucketizer) -> Te
     if search.is_sparse:
         raise UsageError("a sparse or nested column has no SQL; see `columns`")
     features = list(conversion.features_of(search.table, bucketizer.by))
+    how = bucketizer.encodings.of(search.column)
     terms = []
     for feature in features:
         if feature.type == "category":
-            terms.append(_of_categories(sql, feature, search.category_type, bucketizer.encoding))
+            terms.append(_of_categories(sql, feature, search.category_type, how))
         else:
-            terms.append(_of_boundaries(sql, feature, bucketizer.encoding))
+            terms.append(_of_boundaries(sql, feature, how))
     if not bucketizer.by:
         return terms[0]
     cases = list(zip(_key_conditions(sql, features, search.table.key_types), terms, strict=True))
@@ -113,8 +114,14 @@ def _of_boundaries(sql: Dialect, feature: Feature, how: Encoding) -> Term:
     column = _column(sql, feature.name)
     if value_type is types.BOOL:
         column = exp.cast(column, "INT")
-    conditions = _conditions(sql, column, value_type, edges, special_values)
+    if how.encode in scaling.SCALINGS:
+        conditions = _conditions(sql, column, value_type, [], special_values)
+        is_special = [condition for condition, _ in conditions.is_special]
+        without_value = [(each, exp.null()) for each in (conditions.is_missing, *is_special)]
+        scale = scaling.scale_of(feature, how.encode)
+        return _case(without_value, _scaled(sql, _amount(sql, column, value_type), scale))
 
+    conditions = _conditions(sql, column, value_type, edges, special_values)
     if how.encode == "interpolated":
         slopes = encoding.slopes(feature)
         outputs = [_interpolated(sql, column, value_type, len(edges), slope) for slope in slopes]
@@ -167,6 +174,27 @@ def _conditions(
     return _Conditions(column.is_(exp.null()), is_below, is_special)
 
 
+def _amount(sql: Dialect, column: Term, value_type: ValueType) -> Term:
+    """As a double; times in seconds."""
+    return sql.seconds(column, value_type) if value_type.unit else exp.cast(column, "DOUBLE")
+
+
+def _scaled(sql: Dialect, amount: Term, scale: scaling.Scale) -> Term:
+    if scale.width:
+        distance = amount - sql.literal(scale.origin)
+        if sql.name == "postgres":  # where a quotient must not underflow
+            is_at_origin = exp.Abs(this=distance.copy()) < sql.literal(scale.width * 1e-300)
+            distance = exp.case().when(is_at_origin, "0").else_(distance)
+        return distance / sql.literal(scale.width)
+    one = sql.literal(1.0)
+    sigmoid = one / (one + exp.Exp(this=-amount))
+    flat_ends = [
+        (amount < sql.literal(-scaling.SIGMOID_IS_FLAT), sql.literal(0.0)),
+        (amount > sql.literal(scaling.SIGMOID_IS_FLAT), one),
+    ]
+    return _case(flat_ends, sigmoid)
+
+
 def _interpolated(
     sql: Dialect,
     column: Term,
@@ -176,11 +204,7 @@ def _interpolated(
 ) -> Term:
     if not slope.width:
         return sql.literal(slope.steps)
-    if value_type.family == "number":
-        value = exp.cast(column, "DOUBLE")
-    else:
-        value = sql.seconds(column, value_type)
-    past_low = value - sql.literal(slope.low)
+    past_low = _amount(sql, column, value_type) - sql.literal(slope.low)
     # A value may only round to the boundary. And in postgres a quotient must not underflow.
     if value_type.is_narrow_float or sql.name == "postgres":
         is_at_low = past_low < sql.literal(slope.width * 1e-300)

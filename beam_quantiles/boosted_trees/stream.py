@@ -15,7 +15,7 @@ from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import as_floats, as_values
 from beam_quantiles.errors import DataError, UsageError, check_epsilon, check_integer
 from beam_quantiles.kernels import segments
-from beam_quantiles.sketch import ranks
+from beam_quantiles.sketch import moments, ranks
 from beam_quantiles.sketch.entries import Entries
 from beam_quantiles.sketch.single import Sketch
 
@@ -235,5 +235,6 @@ def _from_matrix(given: Any, epsilon: float) -> QuantileSummary:
         count=int(min(estimated_count, 2**48)),
         dtype=ValueType.named("float64"),
         kept=kept,
+        carried=moments.IN_THE_ENTRIES if kept.exact else moments.NOT_KNOWN,
     )
     return QuantileSummary._of(sketch)

@@ -90,7 +90,13 @@ def _add_boundaries(commands: Commands) -> None:
         "find each feature's bucket boundaries",
         "flights.csv --num-buckets 4 --output cuts.json",
     )
-    flags.add_num_buckets(sub, 10)
+    sub.add_argument(
+        "--num-buckets",
+        type=flag_values.counts,
+        default=10,
+        metavar="N",
+        help="at most N buckets (default 10); or COLUMN=N,... for those columns",
+    )
     flags.add_summaries(sub)
     flags.add_categories(sub)
     sub.add_argument(
@@ -117,8 +123,8 @@ def _add_boundaries(commands: Commands) -> None:
     )
     add(
         "--monotonic",
-        type=flag_values.trends,
-        choices=flag_values.TrendChoices(["increasing", "decreasing", "peak", "valley", "auto"]),
+        type=flag_values.words,
+        choices=flag_values.Choices(["increasing", "decreasing", "peak", "valley", "auto"]),
         metavar="TREND",
         help=trends,
     )

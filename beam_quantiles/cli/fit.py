@@ -29,14 +29,26 @@ def boundaries(args: argparse.Namespace, beam_args: list[str]) -> None:
     elif args.min_share is not None or args.monotonic or args.objective or args.event is not None:
         raise UsageError("--min-share, --monotonic, --objective and --event go with --target")
     else:
-        transform_for = functools.partial(BucketBoundaries, args.num_buckets, between=args.between)
-        result = _fit(args, beam_args, transform_for)
+        result = _unsupervised(args, beam_args)
     for_terminal = functools.partial(printing.boundaries, result)
     printing.deliver(args.output, result.to_json, result.to_arrow, for_terminal)
 
 
+def _unsupervised(args: argparse.Namespace, beam_args: list[str]) -> Results:
+    if isinstance(args.num_buckets, dict) and not args.columns:
+        args.columns = list(args.num_buckets)
+
+    def transform_for(inputs: Inputs | None, **arguments: Any) -> BucketBoundaries:
+        num_buckets = inputs.for_each_column(args.num_buckets) if inputs else args.num_buckets
+        return BucketBoundaries(num_buckets, between=args.between, **arguments)
+
+    return _fit(args, beam_args, transform_for)
+
+
 def quantiles(args: argparse.Namespace, beam_args: list[str]) -> None:
-    def transform_for(categorical: Any = (), special: Any = None, **arguments: Any) -> QuantilesAt:
+    def transform_for(
+        _: Inputs | None, categorical: Any = (), special: Any = None, **arguments: Any
+    ) -> QuantilesAt:
         transform = QuantilesAt(args.at, tails=args.tails, bounds=args.bounds, **arguments)
         return transform._like_saved(categorical, special)
 
@@ -51,7 +63,7 @@ def _fit(
     transform_for: Callable[..., BucketBoundaries | QuantilesAt],
 ) -> Results:
     precision = {"epsilon": args.epsilon, "exact": args.exact, "fanout": args.fanout}
-    transform_for(**precision)  # so that bad arguments show before any file is read
+    transform_for(None, **precision)  # so that bad arguments show before any file is read
     if 0 < (args.epsilon or 0) < 1e-7:
         warn_of_size(args.epsilon)
 
@@ -60,7 +72,7 @@ def _fit(
     inputs = source.inputs
     if args.exact and (source.saved or inputs.summary_tables):
         raise UsageError("--exact needs the rows themselves, and not saved summaries")
-    transform = transform_for(**mixed.arguments(args, [source]), **precision)
+    transform = transform_for(inputs, **mixed.arguments(args, [source]), **precision)
     options = transform._options
     report_path = getattr(args, "report", None)
     needs_summaries = bool(args.save_summaries or report_path)
@@ -103,6 +115,8 @@ def _most_values(summaries: FeatureSummaries) -> int:
 def _supervised(args: argparse.Namespace, beam_args: list[str]) -> Results:
     if args.by or args.no_by or args.exact or args.save_summaries or args.epsilon is not None:
         raise UsageError("--target does not go with --by, --exact, --epsilon or --save-summaries")
+    if isinstance(args.num_buckets, dict):
+        raise UsageError("with --target, --num-buckets is one number for all columns")
     job = Job(args, beam_args)
     inputs = Inputs(args, job)
     target = inputs.name(args.target)
@@ -111,9 +125,6 @@ def _supervised(args: argparse.Namespace, beam_args: list[str]) -> Results:
     categorical = inputs.categorical()
     special = inputs.special()
     scan = inputs.scan(columns, numbers=[weight], target=target, categorical=categorical)
-    monotonic = args.monotonic
-    if isinstance(monotonic, dict):
-        monotonic = {inputs.name(name): trend for name, trend in monotonic.items()}
 
     transform = SupervisedBoundaries(
         args.num_buckets,
@@ -121,7 +132,7 @@ def _supervised(args: argparse.Namespace, beam_args: list[str]) -> Results:
         columns=columns,
         weight=weight,
         min_share=0.05 if args.min_share is None else args.min_share,
-        monotonic=monotonic,
+        monotonic=inputs.for_each_column(args.monotonic),
         absent=args.absent or "missing",
         fanout=args.fanout,
         categorical=categorical,

@@ -34,16 +34,32 @@ def delimiter(text: str) -> str:
     return "\t" if text in ("tab", "\\t") else text
 
 
-def trends(text: str) -> str | dict[str, str]:
-    """One for all features, or COLUMN=TREND for each."""
+def for_each_column(text: str, value_of: Callable[[str], Any]) -> Any:
+    """One value for all features, or COLUMN=VALUE for each."""
     if "=" not in text:
-        return text
-    pairs = (pair.rpartition("=") for pair in names(text))
-    return {column: trend for column, _, trend in pairs}
+        return value_of(text)
+    by_column = {}
+    for pair in names(text):
+        column, _, value = pair.rpartition("=")
+        if not column or column in by_column:
+            raise argparse.ArgumentTypeError(f"expected COLUMN=VALUE once for each, not {pair!r}")
+        by_column[column] = value_of(value)
+    return by_column
 
 
-class TrendChoices(list[str]):
-    """Lets argparse check each of the `trends`."""
+def words(text: str) -> str | dict[str, str]:
+    return for_each_column(text, str)
+
+
+def counts(text: str) -> int | dict[str, int]:
+    try:
+        return for_each_column(text, int)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected N or COLUMN=N,..., not {text!r}") from None
+
+
+class Choices(list[str]):
+    """Lets argparse check each of the `words`."""
 
     def __contains__(self, given: object) -> bool:
         wanted = given.values() if isinstance(given, dict) else [given]

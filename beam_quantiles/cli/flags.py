@@ -8,12 +8,14 @@ from beam_quantiles.cli import flag_values
 
 def add_encoding(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    encodings = ["bucket", "label", "woe", "mean", "interpolated"]
+    encodings = ["bucket", "label", "woe", "mean", "interpolated", "z_score", "zero_one", "index"]
     add(
         "--encode",
-        choices=encodings,
+        type=flag_values.words,
+        choices=flag_values.Choices(encodings),
         default="bucket",
-        help="what the new columns hold, and end in",
+        metavar="HOW",
+        help=f"what the new columns hold, and end in: {', '.join(encodings)}; or COLUMN=HOW,...",
     )
     add(
         "--columns",
@@ -78,7 +80,7 @@ def add_result(parser: argparse.ArgumentParser) -> None:
         "--output",
         type=flag_values.result_path,
         metavar="FILE",
-        help="as JSON, or as a table if .parquet or .csv; - prints only JSON",
+        help="as JSON, or as a table if .parquet, .csv, .jsonl or .tfrecord; - prints only JSON",
     )
 
 
@@ -91,6 +93,11 @@ def add_categories(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="A,B",
         help="columns of categories",
+    )
+    add(
+        "--text-as-categories",
+        action="store_true",
+        help="every feature that holds text is categorical",
     )
     add(
         "--special",
@@ -193,8 +200,8 @@ def add_table_output(parser: argparse.ArgumentParser) -> None:
     add(
         "--output",
         required=True,
-        metavar="NAME.parquet|NAME.csv",
-        help="all input columns, and the new ones",
+        metavar="FILE",
+        help="the input and the new columns, as .parquet, .csv, .tsv, .jsonl or .tfrecord[.gz]",
     )
     add(
         "--num-shards",
@@ -213,7 +220,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "reading files", "Each of these overrides what is worked out from a file's head."
     ).add_argument
-    add("--format", choices=["parquet", "arrow", "csv", "jsonl", "libsvm"])
+    add("--format", choices=["parquet", "arrow", "csv", "jsonl", "libsvm", "tfrecord", "avro"])
     add(
         "--delimiter",
         type=flag_values.delimiter,

@@ -11,7 +11,12 @@ from beam_quantiles.cli import flag_values
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import say
 from beam_quantiles.cli.paths import Paths
-from beam_quantiles.columns.batch import check_schema, is_feature_column, is_row_names
+from beam_quantiles.columns.batch import (
+    check_schema,
+    is_feature_column,
+    is_row_names,
+    is_text_column,
+)
 from beam_quantiles.columns.encodings import describe
 from beam_quantiles.columns.fields import Nameable
 from beam_quantiles.errors import UsageError, about, listing, unknown_column, warn
@@ -97,8 +102,17 @@ class Inputs:
                 raise self._about_input(unknown_column(name, self.names))
 
     def categorical(self) -> list[str]:
-        """What --categorical says, if the command has that flag."""
-        return self.named(getattr(self._args, "categorical", None)) or []
+        """What --categorical and --text-as-categories say, if the command has those flags."""
+        named = self.named(getattr(self._args, "categorical", None)) or []
+        if not getattr(self._args, "text_as_categories", False) or not self.rows:
+            return named
+        return list(dict.fromkeys([*named, *self._text_features()]))
+
+    def for_each_column(self, given: Any) -> Any:
+        """A flag's value, with the input's own names if it is one for each column."""
+        if not isinstance(given, dict):
+            return given
+        return {self.name(name): value for name, value in given.items()}
 
     def special(self) -> Any:
         """What --special says, under the input's own column names. None if it says nothing."""
@@ -220,6 +234,20 @@ class Inputs:
             heads = look_at(self.paths.tables, self.options, may_sample=False)
             self.rows = Plan(heads, self.options)
             self.names = list(dict.fromkeys([*self.names, *self.rows.names]))
+
+    def _text_features(self) -> list[str]:
+        assert self.rows
+        flags = vars(self._args)
+        with_a_role = [*(flags.get("by") or ()), flags.get("target"), flags.get("node")]
+        others = self.named(filter(None, with_a_role)) or []
+        chosen = self.named(self._args.columns)
+        return [
+            name
+            for name, dtype in self.rows.types().items()
+            if is_text_column(dtype)
+            and name not in others
+            and (name in chosen if chosen else not is_row_names(name, self.rows.row_names))
+        ]
 
     def _usable(self, dtypes: dict[str, Any]) -> list[str]:
         """The columns that can be features. It notes the others."""

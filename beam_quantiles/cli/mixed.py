@@ -126,8 +126,8 @@ def arguments(args: argparse.Namespace, sides: Sequence[MixedInput]) -> dict[str
     inputs.may_have_others = any(side.inputs.summary_tables for side in sides)
     saved = [summaries for side in sides for summaries in side.saved]
     if not saved and not any(side.inputs.rows for side in sides):
-        for flag in ("weight", "absent", "categorical"):
-            if getattr(args, flag, None):
+        for flag in ("weight", "absent", "categorical", "text-as-categories"):
+            if getattr(args, flag.replace("-", "_"), None):
                 raise UsageError(f"--{flag} is for rows, and the input is only summaries")
 
     # The others can be rolled up to the fewest keys.

@@ -7,12 +7,12 @@ from typing import Any
 import apache_beam as beam
 
 from beam_quantiles.api.boundaries import load
-from beam_quantiles.apply.encoding import Encoding
+from beam_quantiles.apply.encoding import Encodings
 from beam_quantiles.cli import copying
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import printable
-from beam_quantiles.columns.batch import check_new_columns
+from beam_quantiles.columns.batch import check_new_columns, names_of
 from beam_quantiles.errors import about
 from beam_quantiles.io import writers
 from beam_quantiles.io.write import WriteTable
@@ -24,15 +24,16 @@ def bucketize(args: argparse.Namespace, beam_args: list[str]) -> None:
     job = Job(args, beam_args)
     cuts = load(args.boundaries)
     inputs = Inputs(args, job)
-    columns = inputs.named(args.columns)
-    encoding = Encoding(args.encode, args.missing)
-    bucketizer = cuts._bucketizer(args.absent, columns, encoding)
+    encode = inputs.for_each_column(args.encode)
+    encodings = Encodings.checked(encode, args.missing)
+    columns = encodings.columns(names_of(inputs.named(args.columns), "columns"))
+    bucketizer = cuts._bucketizer(args.absent, columns, encodings)
     bucketizer.require(columns)
     transform = Bucketize(
-        cuts, encode=args.encode, columns=columns, missing=args.missing, absent=args.absent
+        cuts, encode=encode, columns=columns, missing=args.missing, absent=args.absent
     )
     keys = [name for name in bucketizer.needed if name not in bucketizer.numeric]
-    added = [encoding.name(column) for column in bucketizer.searches]
+    added = [encodings.name(column) for column in bucketizer.searches]
     _extend(args, job, inputs, transform, numbers=bucketizer.numeric, keys=keys, added=added)
 
 

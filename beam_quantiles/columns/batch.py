@@ -1,4 +1,4 @@
-"""`Batch`: one view of the tables that users have, as Arrow, dicts or named rows."""
+"""`Batch`: one view of the tables that users have, as Arrow, data frames, dicts or named rows."""
 
 import functools
 import itertools
@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import encodings, fields, keys, lists, types
+from beam_quantiles.columns import encodings, fields, frames, keys, lists, types
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import (
     Values,
@@ -22,6 +22,7 @@ from beam_quantiles.columns.values import (
     as_values,
     check_depth,
     is_feature_type,
+    is_list,
     is_missing,
     is_single_type,
 )
@@ -42,6 +43,11 @@ def is_row(element: Any) -> bool:
     return isinstance(element, Mapping) or hasattr(element, "_asdict")
 
 
+def is_table(element: Any) -> bool:
+    """Whether it holds many rows, by column."""
+    return isinstance(element, ARROW_TABLES) or frames.is_frame(element)
+
+
 def names_of(names: Names, what: str) -> tuple[str, ...] | None:
     """An argument that is one column name or several."""
     if names is None:
@@ -53,6 +59,19 @@ def names_of(names: Names, what: str) -> tuple[str, ...] | None:
     if len(set(listed)) < len(listed):
         raise UsageError(f"{what} names {_first_repeated(listed)!r} twice")
     return listed
+
+
+def chosen_by(
+    by_column: Iterable[str], argument: str, columns: tuple[str, ...] | None
+) -> tuple[str, ...] | None:
+    """An argument that is a dict also chooses the columns, unless `columns` does."""
+    names = tuple(by_column)
+    if columns is None:
+        return names or None
+    for name in names:
+        if name not in columns:
+            raise UsageError(f"{argument} names {name!r}, which is not among the columns")
+    return columns
 
 
 def check_schema(schema: pa.Schema, features: Iterable[str], others: Iterable[str] = ()) -> None:
@@ -90,6 +109,12 @@ def is_feature_column(dtype: pa.DataType) -> bool:
     return holds_features(dtype) if is_nested(dtype) else is_feature_type(dtype)
 
 
+def is_text_column(dtype: pa.DataType) -> bool:
+    """Whether it is text, or lists of it."""
+    dtype = encodings.plain_type(dtype)
+    return is_text_column(dtype.value_type) if is_list(dtype) else encodings.is_text(dtype)
+
+
 def holds_features(dtype: pa.DataType) -> bool:
     """Whether a nested column, or an entry of it, holds features. Lists are not pooled there."""
     dtype = encodings.plain_type(dtype)
@@ -122,7 +147,11 @@ class Batch:
     """
 
     def __init__(self, source: Any) -> None:
-        """`source` is an Arrow table or record batch, or a sequence of rows."""
+        """`source` is an Arrow table or record batch, a data frame, or a sequence of rows."""
+        self._frame = source if frames.is_frame(source) else None
+        self.objects: dict[str, list[Any]] = {}  # a frame's columns that Arrow cannot hold
+        if self._frame is not None:
+            source, self.objects = frames.converted(source)
         self.source = source
         self.num_rows = len(source)
         self._converted: dict[str, pa.Array] = {}
@@ -154,12 +183,12 @@ class Batch:
                         "for columns, use pa.table(...)"
                     )
             return cls([table])
-        if isinstance(table, (*ARROW_TABLES, list, tuple)):
+        if is_table(table) or isinstance(table, list | tuple):
             return cls(table)
         if hasattr(table, "__arrow_c_stream__"):
             return cls(pa.table(table))
         raise UsageError(
-            "expected an Arrow table or rows (dicts, beam.Row, named tuples), "
+            "expected an Arrow table, a data frame or rows (dicts, beam.Row, named tuples), "
             f"not {_described(table)}"
         )
 
@@ -171,7 +200,7 @@ class Batch:
     def has(self, name: str) -> bool:
         """Whether it has such a column, or a nested one that may have such a field."""
         field = fields.named(name, self.names)
-        if field is None or self._rows is not None:
+        if field is None or not self._is_arrow(field.column):
             return field is not None or name in self.names
         return fields.type_in(self.raw(field.column).type, field.path) is not None
 
@@ -181,7 +210,9 @@ class Batch:
             field = fields.named(name, self.names)
             if field is None or not self.has(name):
                 continue
-            is_declared = self._rows is None and pa.types.is_struct(self.raw(field.column).type)
+            is_declared = self._is_arrow(field.column) and pa.types.is_struct(
+                self.raw(field.column).type
+            )
             if is_declared or self._first(name) is not None:
                 yield name
 
@@ -201,6 +232,8 @@ class Batch:
             if name in self._columns:
                 return self._columns[name]
             return list(map(dict.get, self._rows, itertools.repeat(name)))
+        if name in self.objects:
+            return self.objects[name]
         if name not in self._converted:
             if name in self.names:
                 self._converted[name] = encodings.column_of(self.source, name)
@@ -244,6 +277,15 @@ class Batch:
         metadata = self.source.schema.metadata if self._rows is None else None
         marked = (metadata or {}).get(ROW_NAMES.encode())
         return is_row_names(name, marked.decode() if marked else None)
+
+    def holds_text(self, name: str) -> bool:
+        """Whether the column has text, or lists of it."""
+        if self._is_arrow(name):
+            return is_text_column(self.raw(name).type)
+        with about(f"column {name!r}"):
+            pooled = lists.pooled(self.raw(name))
+        items = self.raw(name) if pooled is None else pooled.items
+        return str in map(type, items)
 
     def text_sample(self, name: str) -> str | None:
         """None for a column that can be a feature; otherwise one of its values, for messages."""
@@ -292,8 +334,10 @@ class Batch:
         return Categories(texts, self._label_type(name, label_type), values, shape)
 
     def extended(self, added: Mapping[str, Any]) -> Any:
-        """The source with more columns: Arrow as the class that it was, rows as a list of dicts."""
+        """The source with more columns: a table as the class that it was, and rows as dicts."""
         check_new_columns(added, self.names)
+        if self._frame is not None:
+            return frames.with_columns(self._frame, added)
         if self._rows is None:
             new_fields = [pa.field(name, column.type) for name, column in added.items()]
             schema = pa.schema([*self.source.schema, *new_fields], self.source.schema.metadata)
@@ -328,7 +372,7 @@ class Batch:
         if self._is_arrow(name):
             return next(iter(self.raw(name).drop_null()[:1].to_pylist()), None)
         items: Iterable[Any] = (row.get(name) for row in self._rows or ())
-        if fields.named(name, self.names):
+        if name in self.objects or fields.named(name, self.names):
             items = self.raw(name)
         return next((item for item in items if not is_missing(item)), None)
 
@@ -369,7 +413,8 @@ def _names_in(listed: bytes) -> frozenset[str]:
 def as_mapping(row: Any) -> Mapping[str, Any]:
     if not is_row(row):
         raise DataError(
-            f"expected a dict, a beam.Row, a named tuple or an Arrow table, not {_described(row)}"
+            f"expected a dict, a beam.Row, a named tuple, an Arrow table or a data frame, "
+            f"not {_described(row)}"
         )
     return row if isinstance(row, Mapping) else row._asdict()
 

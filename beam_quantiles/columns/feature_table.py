@@ -220,6 +220,15 @@ class FeatureTable(wire.Packable):
         for code in np.flatnonzero(np.bincount(self.dtype_codes)).tolist():
             yield self.dtypes[code].type, self.dtype_codes == code
 
+    def amounts(self, sort_keys: np.ndarray, sizes: np.ndarray | int) -> np.ndarray:
+        """Some sort keys of each row as `ValueType.amounts`. `sizes` says how many a row has."""
+        amounts = np.zeros(len(sort_keys))
+        for value_type, rows in self.by_type():
+            has_type = np.s_[:] if rows.all() else rows.repeat(sizes)
+            stored = value_type.from_sort_keys(sort_keys[has_type])
+            amounts[has_type] = value_type.amounts(stored, copy=False)
+        return amounts
+
     def take(self, rows: np.ndarray) -> Self:
         """These rows, in this order."""
         is_a_range = (

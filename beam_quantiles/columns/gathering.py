@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from beam_quantiles.columns import frames
 from beam_quantiles.columns.batch import (
     ARROW_TABLES,
     ORIGIN_FILE,
@@ -66,6 +67,9 @@ class Gatherer:
         """Takes a table element, and returns the batches that are now full."""
         if type(element) is not dict and isinstance(element, ARROW_TABLES):
             return self._add_table(element)
+        if type(element) is not dict and frames.is_frame(element):
+            batch = Batch(element)
+            return [batch] if batch.objects else self._add_table(batch.source)
         if not self._rows:
             cells = as_mapping(element).values()
             width = sum(len(cell) if isinstance(cell, dict | list) else 1 for cell in cells)

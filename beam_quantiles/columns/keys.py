@@ -284,12 +284,20 @@ def _plain(item: Any) -> Any:
     if isinstance(item, float | decimal.Decimal):
         return _plain_number(item)
     if isinstance(item, bytes):
-        return item.decode("latin-1")
+        return _text_of_bytes(item)
     if isinstance(item, Mapping):
         return {str(name): _plain(item[name]) for name in sorted(item, key=str)}
     if isinstance(item, list | tuple):
         return [_plain(part) for part in item]
     return item if isinstance(item, bool | int | str | None) else str(item)
+
+
+def _text_of_bytes(data: bytes) -> str:
+    """TensorFlow holds all text as UTF-8 bytes. Of any others, each is one character."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data.decode("latin-1")
 
 
 def _plain_number(number: float | decimal.Decimal) -> int | float | str | None:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from beam_quantiles.columns import encodings
 from beam_quantiles.columns.values import Values, check_depth, is_list, is_missing
 from beam_quantiles.errors import DataError
+from beam_quantiles.kernels import segments
 
 _LISTS = (list, np.ndarray)
 
@@ -35,6 +36,12 @@ def pooled(column: Any) -> Pooled | None:
         rows = rows.repeat(items.value_lengths().fill_null(0).to_numpy())
         items = encodings.plain(items.flatten())
     return Pooled(items, rows, column)
+
+
+def of_single_values(column: pa.Array) -> pa.Array:
+    """Each value in a list of its own. A null stays null."""
+    offsets = segments.offsets_of(np.asarray(column.is_valid())).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, column.drop_null(), mask=column.is_null())
 
 
 def with_empty_rows(values: Values, num_rows: int) -> Values:

@@ -56,7 +56,7 @@ def like_column(batch: Batch, name: str, groups: list[Sparse], results: list[pa.
 
 def to_arrow(batch: Batch, names: Iterable[str] | None = None) -> pa.Table:
     """The batch, or some of its columns, as an Arrow table."""
-    if isinstance(batch.source, ARROW_TABLES):
+    if isinstance(batch.source, ARROW_TABLES) and not batch.objects:
         if names is None:
             return pa.table(batch.source)
         metadata = {UNTYPED: untyped_columns(batch.source.schema)}

@@ -172,8 +172,16 @@ class ValueType:
     def to_public(self, data: np.ndarray) -> np.ndarray:
         return data.astype(self.public_dtype)
 
+    def amounts(self, stored: np.ndarray, copy: bool = True) -> np.ndarray:
+        """Numbers, and times in seconds, as float64 for arithmetic."""
+        if not self.unit:
+            return stored.astype(np.float64, copy=copy)
+        if self.tick > _NANOSECONDS["s"]:
+            return stored * (self.tick / _NANOSECONDS["s"])
+        return stored / (_NANOSECONDS["s"] / self.tick)
+
     def to_floats(self, stored: np.ndarray) -> tuple[np.ndarray, int]:
-        """Numbers, and times in seconds, as float64; and how many of them that has rounded."""
+        """The nearest float64 to each of the `amounts`, and how many of them that has rounded."""
         if stored.dtype.kind == "f":
             return stored.astype(np.float64), 0
         second = 10**9

@@ -28,6 +28,11 @@ def epsilon_to_cut(num_buckets: int, epsilon: float | None, between: bool = Fals
     return fine_enough / WIDENING if between else fine_enough
 
 
+def epsilon_to_list(num_buckets: int, epsilon: float | None) -> float:
+    """For categories. By default, a hundred times as many are counted as get a bucket."""
+    return 0.01 / num_buckets if epsilon is None else epsilon_to_cut(num_buckets, epsilon)
+
+
 def check_probabilities(probabilities: Any) -> np.ndarray:
     """The checked probabilities, as an array of the same shape."""
     try:

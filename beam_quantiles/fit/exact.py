@@ -84,7 +84,7 @@ def with_open_gaps(pivots: PivotTable, seen: SummaryTable, query: Query, absent:
     kept = _aligned(seen, pivots, absent).entries()
     pivot_below = _pivot_below(kept, pivots)
     is_lump = kept.values != pivots.values[pivot_below]
-    selection = query.select(kept, is_lump)
+    selection = query.select(pivots, kept, is_lump)
 
     # If frequent values leave so little weight that a gap might hide another, all are opened.
     is_near_a_result = selection.is_undecided.repeat(segments.sizes(kept.offsets))
@@ -106,7 +106,7 @@ def finished(
     if not len(pivots):
         return between.moved(draft)
     kept = _aligned(seen, pivots, absent).entries()
-    selection = query.select(kept)
+    selection = query.select(pivots, kept)
     values = kept.values[selection.positions]
     inexact = draft.take(Finder(draft).rows_of(pivots))
     mended = dataclasses.replace(inexact, offsets=selection.offsets, values=values)
@@ -126,7 +126,7 @@ def _pivots_of(summaries: SummaryTable, query: Query) -> PivotTable:
     summaries = summaries.filter(is_inexact)
     kept = summaries.entries().filled()
     row_of_value = segments.owners(kept.offsets)
-    results = query.select(kept).positions
+    results = query.select(summaries, kept).positions
 
     masses = kept.masses()
     stretches = np.union1d(kept.offsets, results)

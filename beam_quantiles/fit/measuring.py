@@ -31,8 +31,8 @@ from beam_quantiles.trees.bins import Bins
 from beam_quantiles.trees.gradients import Rows, Shape
 from beam_quantiles.trees.losses import Loss, Target
 
-_FIGURES_OF_ROWS = (*COUNTS, "min", "max")
-_COARSE = 0.25  # the epsilon of summaries of which only the exact ends are used
+_FIGURES_OF_ROWS = (*COUNTS, "min", "max", "mean", "std")
+_COARSE = 0.25  # the epsilon of summaries of which only the ends and the moments are used
 _WIDTH = Shape().width
 
 
@@ -292,6 +292,9 @@ def _with_figures_of_rows(
     num_ordinary = len(bucket_counts) - 1 - len(feature.special or ())
     count = int(bucket_counts[:num_ordinary].sum())
     lowest, highest = _range_of(rows, feature, count)
+    mean, std = (rows.mean, rows.std) if rows else (None, None)
+    if rows is None and lowest is not None:  # every row left the entry out
+        mean, std = 0.0, 0.0
     return dataclasses.replace(
         feature,
         count=count,
@@ -300,6 +303,8 @@ def _with_figures_of_rows(
         invalid_weights=rows.invalid_weights if rows else 0,
         min=lowest,
         max=highest,
+        mean=mean,
+        std=std,
         fit=fit,
     )
 

@@ -2,12 +2,16 @@
 
 import dataclasses
 import json
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from beam_quantiles import limits
 from beam_quantiles.columns import special
-from beam_quantiles.errors import UsageError, warn
+from beam_quantiles.columns.batch import names_of
+from beam_quantiles.columns.feature_table import FeatureTable
+from beam_quantiles.errors import UsageError, about, warn
 from beam_quantiles.fit import between, choosing
 from beam_quantiles.fit.accuracy import epsilon_for
 from beam_quantiles.kernels import segments
@@ -16,6 +20,9 @@ from beam_quantiles.sketch import absences, categories, ranks
 from beam_quantiles.sketch.collector import warn_of_size
 from beam_quantiles.sketch.entries import Entries
 from beam_quantiles.sketch.table import SummaryTable
+
+NumBuckets = int | Mapping[str, int]  # for all columns, or for each
+DEFAULT_BUCKETS = 10
 
 
 class Selection(NamedTuple):
@@ -32,6 +39,7 @@ class Query:
 
     Attributes:
         num_buckets: For boundaries, the most buckets that they may make.
+        buckets_by_column: For the columns that have a number of their own.
         at: For quantiles, their probabilities.
         special_values: Those of the summaries, as `special.checked` gives them.
         num_category_buckets: The most buckets for categories, if not `num_buckets`.
@@ -45,15 +53,44 @@ class Query:
     num_category_buckets: int = 0
     bounds: bool = False
     between: bool = False
+    buckets_by_column: Mapping[str, int] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def for_buckets(
+        cls, num_buckets: NumBuckets, special_values: str = "", between: bool = False
+    ) -> "Query":
+        """From the argument `num_buckets`, which it checks."""
+        query = cls(DEFAULT_BUCKETS, special_values=special_values, between=bool(between))
+        if not isinstance(num_buckets, Mapping):
+            return dataclasses.replace(query, num_buckets=limits.check_buckets(num_buckets))
+        by_column = {}
+        for name in names_of(num_buckets, "the keys of num_buckets") or ():
+            with about(f"column {name!r}"):
+                by_column[name] = limits.check_buckets(num_buckets[name])
+        if not by_column:
+            raise UsageError("num_buckets must name at least one column")
+        return dataclasses.replace(query, buckets_by_column=by_column)
+
+    def buckets_of_column(self, name: str) -> int:
+        return self.buckets_by_column.get(name, self.num_buckets)
+
+    def buckets_of_rows(self, table: FeatureTable) -> np.ndarray:
+        if not self.buckets_by_column:
+            return np.full(len(table), self.num_buckets)
+        columns = table.features.field("column").dictionary_encode()
+        numbers = np.array(list(map(self.buckets_of_column, columns.dictionary.to_pylist())), int)
+        return numbers[columns.indices.to_numpy()[table.feature_codes]]
 
     def results(self, summaries: SummaryTable, absent: str) -> ResultTable:
         """An `ordered` table with a row for each key and feature."""
         results = self.draft(summaries, absent, warns=True)
         self._check_categories_were_kept(summaries)
-        has_too_few = ~results.is_categorical & (results.sizes < self.num_buckets - 1)
-        if (has_too_few & (results.rank_error > 0)).any():
+        num_buckets = self.buckets_of_rows(results)
+        has_too_few = ~results.is_categorical & (results.sizes < num_buckets - 1)
+        unreached = num_buckets[has_too_few & (results.rank_error > 0)]
+        if len(unreached):
             warn(
-                f"some summaries are too coarse for {self.num_buckets} buckets, and give fewer; "
+                f"some summaries are too coarse for {unreached[0]} buckets, and give fewer; "
                 "a smaller epsilon gives more"
             )
         return between.moved(results)
@@ -84,15 +121,20 @@ class Query:
             return self._of_categories(summaries)
         return self._of_numbers(summaries, warns=False)
 
-    def select(self, kept: Entries, is_lump: np.ndarray | None = None) -> Selection:
-        """The entries that are the results. `is_lump` marks those that stand for several values."""
+    def select(
+        self, table: FeatureTable, kept: Entries, is_lump: np.ndarray | None = None
+    ) -> Selection:
+        """Those entries of a table's rows that are the results.
+
+        `is_lump` marks the entries that stand for several values.
+        """
         sizes = segments.sizes(kept.offsets)
         if not self.num_buckets:
             positions = ranks.select_ranks(kept.masses(), kept.offsets, *self._questions(kept))
             offsets = segments.offsets_of((sizes > 0) * len(self.at))
             return Selection(positions, offsets, np.zeros(len(sizes), bool))
 
-        num_buckets = np.full(len(sizes), self.num_buckets)
+        num_buckets = self.buckets_of_rows(table)
         is_start, is_undecided = choosing.bucket_starts(
             kept.masses(), kept.offsets, num_buckets, is_lump
         )
@@ -101,18 +143,19 @@ class Query:
 
     def _check_categories_were_kept(self, summaries: SummaryTable) -> None:
         """A summary keeps only the categories that are heavier than its epsilon."""
-        wanted = self.num_buckets - 1
-        has_too_few = (summaries.shed_weight > 0) & (summaries.sizes < wanted)
+        wanted = self.buckets_of_rows(summaries)
+        has_too_few = (summaries.shed_weight > 0) & (summaries.sizes < wanted - 1)
         if self.num_category_buckets or not has_too_few.any():
             return
         row = has_too_few.argmax()
         name = summaries.row_names[row].as_py()
         epsilon = summaries.epsilons[row]
-        needed = epsilon_for(self.num_buckets, None)
+        num_buckets = int(wanted[row])
+        needed = epsilon_for(num_buckets, None)
         kept = f"the summary of {name!r} kept {summaries.sizes[row]:,} of its many categories"
-        if epsilon * self.num_buckets > 0.5:
+        if epsilon * num_buckets > 0.5:
             raise UsageError(
-                f"{kept}, as its epsilon is {epsilon:g}; for {self.num_buckets:,} buckets, "
+                f"{kept}, as its epsilon is {epsilon:g}; for {num_buckets:,} buckets, "
                 f"summarise the rows with epsilon={needed:g}"
             )
         warn(
@@ -130,7 +173,7 @@ class Query:
             warn_of_size(summaries.epsilons[is_huge][0])
 
         kept = summaries.entries()
-        selection = self.select(kept)
+        selection = self.select(summaries, kept)
         results = dataclasses.replace(
             facts_of(summaries),
             offsets=selection.offsets,
@@ -154,9 +197,9 @@ class Query:
 
     def _of_categories(self, summaries: SummaryTable) -> ResultTable:
         """The heaviest categories get a bucket each, and the last bucket is for all others."""
-        most_buckets = self.num_category_buckets or self.num_buckets
+        most_buckets = self.num_category_buckets or self.buckets_of_rows(summaries)
         fill_the_buckets = (summaries.sizes == most_buckets) & (summaries.shed_weight == 0)
-        room = np.where(fill_the_buckets, most_buckets, max(most_buckets - 1, 0))
+        room = np.where(fill_the_buckets, most_buckets, np.maximum(most_buckets - 1, 0))
         num_listed = np.minimum(summaries.sizes, room)
         first_of_each_row = segments.ranges(summaries.offsets[:-1], num_listed)
         listed = categories.heaviest_first(summaries)[first_of_each_row]
@@ -165,7 +208,7 @@ class Query:
             offsets=segments.offsets_of(num_listed),
             values=summaries.values[listed],
             category_buckets=segments.ranges(0, num_listed),
-            num_category_buckets=np.minimum(num_listed + 1, max(most_buckets, 1)),
+            num_category_buckets=np.minimum(num_listed + 1, np.maximum(most_buckets, 1)),
         )
 
     def _special_lists(self, results: ResultTable) -> np.ndarray:
@@ -184,7 +227,7 @@ class Query:
 
 
 def facts_of(summaries: SummaryTable) -> ResultTable:
-    """Each row's counts, range and error, without values. All are categorical, or none is."""
+    """All that results say of each row but its values. All are categorical, or none is."""
     counts = {name: getattr(summaries, name) for name in COUNTS}
     facts = ResultTable(
         **summaries.labels,
@@ -201,8 +244,11 @@ def facts_of(summaries: SummaryTable) -> ResultTable:
     lowest[has_range] = summaries.values[summaries.offsets[:-1][has_range]]
     highest[has_range] = summaries.values[summaries.offsets[1:][has_range] - 1]
     rank_error = summaries.entries().rank_errors(summaries.total_weight, summaries.epsilons)
+    mean, std = summaries.moments()
     return dataclasses.replace(
         facts,
+        mean=np.where(has_range, mean, np.nan),
+        std=np.where(has_range, std, np.nan),
         rank_error=rank_error,
         has_range=has_range,
         min=lowest,

@@ -1,4 +1,4 @@
-"""Boundaries as a step of Beam's `MLTransform`."""
+"""Buckets, scaling and vocabularies as steps of Beam's `MLTransform`."""
 
 import re
 from collections.abc import Mapping
@@ -7,13 +7,17 @@ from typing import Any, NoReturn
 import apache_beam as beam
 from apache_beam.ml.transforms.base import ArtifactMode, MLTransform, MLTransformProvider
 
-from beam_quantiles import beam_internals, storage
-from beam_quantiles.apply.encoding import Encoding
-from beam_quantiles.columns.batch import ARROW_TABLES, Names, as_mapping, names_of
-from beam_quantiles.errors import UsageError
+from beam_quantiles import beam_internals, limits, storage
+from beam_quantiles.apply.encoding import Encode, Encodings
+from beam_quantiles.columns import frames, tokens
+from beam_quantiles.columns.batch import ARROW_TABLES, Batch, Names, as_mapping, is_table, names_of
+from beam_quantiles.errors import UsageError, about, check_integer
+from beam_quantiles.fit.query import NumBuckets
 from beam_quantiles.io.save import Save
 from beam_quantiles.transforms import bucketize, schemas
 from beam_quantiles.transforms.summarize import BucketBoundaries
+
+_COARSE = 0.25  # the epsilon of summaries of which only the ends and the moments are used
 
 
 class Bucketize(MLTransformProvider):
@@ -30,39 +34,128 @@ class Bucketize(MLTransformProvider):
     def __init__(
         self,
         columns: Names,
-        num_buckets: int = 10,
+        num_buckets: NumBuckets = 10,
         *,
-        encode: str = "bucket",
+        encode: Encode = "bucket",
         missing: str | None = None,
         **options: Any,
     ) -> None:
-        BucketBoundaries(num_buckets, columns=columns, **options)  # checks them
-        if Encoding(encode, missing).encode in ("woe", "mean"):
-            raise UsageError(f"encode={encode!r} needs a target; fit with SupervisedBoundaries")
-        named = names_of(columns, "columns")
-        if not named:
+        fit = BucketBoundaries(num_buckets, columns=columns, **options)  # checks them
+        encodings = Encodings.checked(encode, missing)
+        for name in {"woe", "mean"}.intersection(encodings.used):
+            raise UsageError(f"encode={name!r} needs a target; fit with SupervisedBoundaries")
+        if not names_of(columns, "columns"):
             raise UsageError("columns must name at least one")
-        categorical = names_of(options.get("categorical"), "categorical") or ()
-        self.columns = list(dict.fromkeys([*named, *categorical]))
+        self.columns = list(fit._options.columns or ())
+        encodings.columns(tuple(self.columns))  # checks its names
         self._fit = {"num_buckets": num_buckets} | options
         self._apply = {"encode": encode, "missing": missing}
+        self._delimiters: str | None = None
+        self._label: str | None = None
 
     def get_ptransform_for_processing(self, **kwargs: Any) -> beam.PTransform:
         path = storage.join(kwargs["artifact_location"], "boundaries.json")
-        return Step(path, kwargs["artifact_mode"], self.columns, self._fit, self._apply)
+        step = Step(path, kwargs["artifact_mode"], self.columns, self._fit, self._apply)
+        step.delimiters = self._delimiters
+        step.label = self._label or f"{type(self).__name__}({', '.join(self.columns)})"
+        return step
+
+
+class ScaleToZScore(Bucketize):
+    """Puts (x - mean) / std in each column's place, as Beam's step of this name does with tft.
+
+    Args:
+        columns: Of numbers, or of lists of them.
+        elementwise: Must be False: the items of a list share one scale.
+        name: The step's label.
+
+    Example:
+        rows | MLTransform(write_artifact_location="art").with_transform(ScaleToZScore(["age"]))
+    """
+
+    def __init__(
+        self, columns: Names, *, elementwise: bool = False, name: str | None = None
+    ) -> None:
+        _refuse_unless("elementwise", elementwise, False)
+        super().__init__(columns, 2, encode="z_score", epsilon=_COARSE)
+        self._label = name
+
+
+class ScaleTo01(Bucketize):
+    """Puts (x - min) / (max - min) in each column's place. The arguments are `ScaleToZScore`'s.
+
+    Example:
+        rows | MLTransform(write_artifact_location="art").with_transform(ScaleTo01(["income"]))
+    """
+
+    def __init__(self, columns: Names, elementwise: bool = False, name: str | None = None) -> None:
+        _refuse_unless("elementwise", elementwise, False)
+        super().__init__(columns, 2, encode="zero_one", epsilon=_COARSE)
+        self._label = name
+
+
+class ComputeAndApplyVocabulary(Bucketize):
+    """Puts each category's index in its place, as Beam's step of this name does with tft.
+
+    The commonest is 0. Every category is counted, so a worker's memory grows with their number.
+
+    Args:
+        columns: Of text or whole numbers, or of lists of them.
+        split_string_by_delimiter: Text is first split into tokens at each of these characters.
+        default_value: Must be -1, which a category outside the vocabulary gets.
+        top_k: The most categories in the vocabulary.
+        frequency_threshold: Must be None.
+        num_oov_buckets: 0, or 1 to give a category outside the vocabulary the next index.
+        vocab_filename: Must be None: the vocabulary is in the artifact's `boundaries.json`.
+        name: The step's label.
+
+    Example:
+        step = ComputeAndApplyVocabulary(["review"], split_string_by_delimiter=" ", top_k=5_000)
+    """
+
+    def __init__(
+        self,
+        columns: Names,
+        split_string_by_delimiter: str | None = None,
+        *,
+        default_value: Any = -1,
+        top_k: int | None = None,
+        frequency_threshold: int | None = None,
+        num_oov_buckets: int = 0,
+        vocab_filename: str | None = None,
+        name: str | None = None,
+    ) -> None:
+        _refuse_unless("default_value", default_value, -1)
+        _refuse_unless("frequency_threshold", frequency_threshold, None)
+        _refuse_unless("num_oov_buckets", num_oov_buckets, 0, 1)
+        _refuse_unless("vocab_filename", vocab_filename, None)
+        num_buckets = limits.BUCKETS if top_k is None else check_integer("top_k", top_k, 1) + 1
+        columns = names_of(columns, "columns")
+        encode = "bucket" if num_oov_buckets else "index"
+        super().__init__(columns, num_buckets, encode=encode, categorical=columns, epsilon=0.0)
+        self._delimiters = split_string_by_delimiter or None
+        self._label = name
+
+
+def _refuse_unless(argument: str, given: Any, *supported: Any) -> None:
+    if given not in supported:
+        choices = " or ".join(map(repr, supported))
+        raise UsageError(f"{argument}={given!r} is not supported; it can only be {choices}")
 
 
 class Step(beam.PTransform):
     """`MLTransform` stores this with jsonpickle, so its name and attributes are a format.
 
-    This is version 1.
+    This is version 2, which added `delimiters`.
     """
+
+    delimiters: str | None = None  # that text is split at first
 
     def __init__(
         self, path: str, mode: str, columns: list[str], fit: dict[str, Any], apply: dict[str, Any]
     ) -> None:
         super().__init__(f"Bucketize({', '.join(columns)})")
-        self.version = 1
+        self.version = 2
         self.path = path
         self.artifact_mode = mode
         self.columns = columns
@@ -72,14 +165,17 @@ class Step(beam.PTransform):
     def with_exception_handling(self, **_: Any) -> NoReturn:
         """Without this method, `MLTransform` would leave the step out."""
         raise UsageError(
-            "Bucketize works on many rows at once, so it does not go with with_exception_handling"
+            "this step works on many rows at once, so it does not go with with_exception_handling"
         )
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
-        if self.version != 1:
+        if self.version not in (1, 2):
             raise UsageError(
                 f"the artifact has format version {self.version}; upgrade beam-quantiles to read it"
             )
+        if self.delimiters:
+            split = beam.Map(_in_tokens, self.columns, self.delimiters)
+            rows |= "Split" >> split.with_output_types(Any)
         cuts: Any
         if self.artifact_mode != ArtifactMode.PRODUCE:
             cuts = self._path_where_it_was_read(rows.pipeline)
@@ -87,8 +183,8 @@ class Step(beam.PTransform):
             cuts = rows | BucketBoundaries(columns=self.columns, **self.fit)
             _ = cuts | Save(self.path)
         added = rows | "Apply" >> bucketize.Bucketize(cuts, columns=self.columns, **self.apply)
-        encoding = Encoding(**self.apply)
-        new_names = {name: encoding.name(name) for name in self.columns}
+        encodings = Encodings.checked(**self.apply)
+        new_names = {name: encodings.name(name) for name in self.columns}
         element_type = added.element_type
         fields = schemas.fields_of(element_type)
         if fields:
@@ -117,8 +213,28 @@ def _replaced(fields: Mapping[str, Any], new_names: dict[str, str]) -> dict[str,
 
 
 def _in_place(element: Any, new_names: dict[str, str]) -> Any:
+    if frames.is_frame(element):
+        return frames.with_columns_replaced(element, new_names)
     if isinstance(element, ARROW_TABLES):
         columns = dict(zip(element.column_names, element.columns, strict=True))
         return type(element).from_pydict(_replaced(columns, new_names))
     fields = _replaced(dict(as_mapping(element)), new_names)
     return fields if isinstance(element, Mapping) else beam.Row(**fields)
+
+
+def _in_tokens(element: Any, columns: list[str], delimiters: str) -> Any:
+    """The element with lists of tokens in the place of some columns' text."""
+    if not is_table(element):
+        fields = dict(as_mapping(element))
+        for name in fields.keys() & columns:
+            with about(f"column {name!r}"):
+                fields[name] = tokens.of_value(fields[name], delimiters)
+        return fields if isinstance(element, Mapping) else beam.Row(**fields)
+
+    batch = Batch(element)
+    new_names = {name: f"{name}\0tokens" for name in columns if name in batch.names}
+    added = {}
+    for name, new_name in new_names.items():
+        with about(f"column {name!r}"):
+            added[new_name] = tokens.of_column(batch.array(name), delimiters)
+    return _in_place(batch.extended(added), new_names)

@@ -13,11 +13,12 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 from beam_quantiles.api import in_memory
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.api.feature_summaries import FeatureSummaries
-from beam_quantiles.apply.encoding import Encoding
-from beam_quantiles.columns.batch import ARROW_TABLES, Batch
+from beam_quantiles.apply.encoding import Encode, Encodings
+from beam_quantiles.columns.batch import ARROW_TABLES, Batch, chosen_by
 from beam_quantiles.columns.values import arrow_array, is_missing
 from beam_quantiles.errors import DataError, UsageError
 from beam_quantiles.fit.accuracy import epsilon_to_cut
+from beam_quantiles.fit.query import NumBuckets, Query
 from beam_quantiles.fit.supervised import Constraints
 
 # The columns that are added to X.
@@ -44,6 +45,7 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     arguments are those of `BucketBoundaries`, `SupervisedBoundaries` and `Bucketize`, and:
 
     Args:
+        num_buckets: A dict here, or as `encode`, does not choose the columns: all of X's are used.
         supervised: Chooses the buckets that best separate `y`. Without it, "woe" and "mean" still
             measure `y`.
         boundaries: Are applied as they are, and `fit` changes nothing. See `from_boundaries`.
@@ -57,13 +59,13 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def __init__(
         self,
-        num_buckets: int = 10,
+        num_buckets: NumBuckets = 10,
         *,
-        encode: str = "bucket",
+        encode: Encode = "bucket",
         missing: str | None = None,
         epsilon: float | None = None,
         between: bool = False,
-        categorical: Sequence[str] | None = None,
+        categorical: Sequence[str] | bool | None = None,
         special: Any = None,
         supervised: bool = False,
         min_share: float = 0.05,
@@ -88,7 +90,7 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     @classmethod
     def from_boundaries(
-        cls, cuts: Boundaries, *, encode: str = "bucket", missing: str | None = None
+        cls, cuts: Boundaries, *, encode: Encode = "bucket", missing: str | None = None
     ) -> Self:
         """One that is fitted already.
 
@@ -104,10 +106,15 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             return self
 
         columns = self._columns(X, reset=True)
+        self._encodings().columns(tuple(columns))  # checks its names
+        query = Query.for_buckets(self.num_buckets)
+        chosen_by(query.buckets_by_column, "num_buckets", tuple(columns))  # likewise
+        self._buckets_by_column = {name: query.buckets_of_column(name) for name in columns}
+        most_buckets = max(self._buckets_by_column.values(), default=query.num_buckets)
         self._summaries = FeatureSummaries(
             columns=list(columns),
             weight=_WEIGHT,
-            epsilon=epsilon_to_cut(self.num_buckets, self.epsilon, self.between),
+            epsilon=epsilon_to_cut(most_buckets, self.epsilon, self.between),
             categorical=self.categorical,
             special=self.special,
         )
@@ -115,13 +122,15 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         batch = self._batch(columns, y, sample_weight)
         batch.require(options.named)
         event = self.event
-        if event is None and self.encode == "woe":
+        if event is None and self._encodes_as("woe"):
             # Naming one says that y has two classes, whatever they are.
             event = max(batch.array(_TARGET).unique().to_pylist())
 
         if self.supervised:
+            if query.buckets_by_column:
+                raise UsageError("with supervised=True, num_buckets is one number for all columns")
             constraints = Constraints(
-                self.num_buckets,
+                query.num_buckets,
                 self.min_share,
                 self.monotonic,
                 self.objective,
@@ -148,7 +157,9 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def transform(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        bucketizer = self.boundaries_._bucketizer(encoding=Encoding(self.encode, self.missing))
+        encodings = self._encodings()
+        bucketizer = self.boundaries_._bucketizer(encodings=encodings)
+        bucketizer.require(encodings.columns(None))
         metadata = X.schema.metadata if isinstance(X, ARROW_TABLES) else None  # as `ReadTable` left
         batch = Batch(pa.table(self._columns(X, reset=False), metadata=metadata))
         batch.require(bucketizer.needed)
@@ -160,7 +171,7 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
                     "apply lists and nested columns with Boundaries.apply"
                 )
         added = by_name.values()
-        dtype = object if self.encode == "label" else np.float64
+        dtype = object if self._encodes_as("label") else np.float64
         return np.array([column.to_numpy(zero_copy_only=False) for column in added], dtype).T
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
@@ -169,7 +180,7 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             names = super().get_feature_names_out(input_features)
         else:
             names = list(self.boundaries_)
-        return np.array([Encoding(self.encode).name(name) for name in names], object)
+        return np.array(list(map(self._encodings().name, names)), object)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "boundaries_")
@@ -178,14 +189,24 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         tags.target_tags.required = self._needs_target()
-        tags.transformer_tags.preserves_dtype = [] if self.encode == "label" else ["float64"]
+        tags.transformer_tags.preserves_dtype = [] if self._encodes_as("label") else ["float64"]
         return tags
 
     def _needs_target(self) -> bool:
-        return self.boundaries is None and (bool(self.supervised) or self.encode in ("woe", "mean"))
+        return self.boundaries is None and (
+            bool(self.supervised) or self._encodes_as("woe", "mean")
+        )
+
+    def _encodes_as(self, *names: str) -> bool:
+        """scikit-learn asks before it fits, so this does not check the argument."""
+        used = self.encode.values() if isinstance(self.encode, Mapping) else [self.encode]
+        return any(name in names for name in used)
+
+    def _encodings(self) -> Encodings:
+        return Encodings.checked(self.encode, self.missing)
 
     def _check_arguments(self) -> None:
-        Encoding(self.encode, self.missing)
+        self._encodings()
         if self.boundaries is not None:
             self._refuse(_ONLY_TO_FIT, "boundaries that are given")
             return
@@ -201,7 +222,7 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _add(self, batch: Batch) -> None:
         self._summaries.add(batch)
-        self.boundaries_ = self._summaries.boundaries(self.num_buckets, between=self.between)
+        self.boundaries_ = self._summaries.boundaries(self._buckets_by_column, between=self.between)
 
     def _columns(self, X: Any, reset: bool) -> dict[str, Any]:
         """X's columns as Arrow arrays. With `reset`, scikit-learn notes their names anew."""

@@ -247,7 +247,8 @@ class Bucketize(beam.PTransform):
     Args:
         columns: The fields to bucketize. With `path` the default is all that it has.
         path: A boundaries file. Without it, the inputs are `rows` and `boundaries`.
-        encode: What the new fields hold, and end in: bucket, label, woe, mean or interpolated.
+        encode: What the new fields hold, and end in: bucket, label, woe, mean, interpolated,
+            z_score, zero_one or index.
         missing: With bucket, missing values get the last bucket in place of null.
     """
 

@@ -22,10 +22,11 @@ from beam_quantiles.results.feature import (
     drift_of,
     evidence_of,
 )
+from beam_quantiles.sketch import moments
 
 Entry = dict[str, Any]  # one feature in a document
 _STRICT = json.JSONEncoder(allow_nan=False)
-_VERSIONS = {"boundaries": 2, "quantiles": 2, "splits": 2, "drift": 1}  # all earlier ones are read
+_VERSIONS = {"boundaries": 3, "quantiles": 3, "splits": 2, "drift": 2}  # all earlier ones are read
 
 
 def header(format_name: str) -> dict[str, Any]:
@@ -63,12 +64,31 @@ def to_entry(feature: Feature, values_name: str) -> Entry:
         ends = np.array([feature.min, feature.max], value_type.public_dtype)
         entry["min"], entry["max"] = value_type.to_json(ends)
     entry["rank_error"] = feature.rank_error
+    if feature.mean is not None:
+        entry |= {"mean": feature.mean, "std": feature.std}
     if feature.invalid_weights:
         entry["invalid_weights"] = feature.invalid_weights
     if feature.absent:
         place = feature._place
         entry["sparse"] = {"column": place.column, "entry": place.entry, "absent": feature.absent}
     return entry | evidence_of(feature) | drift_of(feature)
+
+
+def are_alike(first: Feature, second: Feature) -> bool:
+    """Whether they differ only in those digits of their moments that the order of rows decides."""
+    entries = [to_entry(feature, "values") for feature in (first, second)]
+    pairs = [(entries[0], entries[1])]
+    if first.fit and second.fit:
+        for entry in entries:
+            entry["fit"] = dict(entry["fit"])
+        pairs.append((entries[0]["fit"], entries[1]["fit"]))
+    # A list, since every pair must lose its moments.
+    agreements = [moments.agree(*map(_popped_moments, pair)) for pair in pairs]
+    return all(agreements) and _STRICT.encode(entries[0]) == _STRICT.encode(entries[1])
+
+
+def _popped_moments(entry: Entry) -> moments.Moments:
+    return moments.Moments(entry.pop("mean", np.nan), entry.pop("std", np.nan))
 
 
 def checksum_of_buckets(feature: Feature) -> str:
@@ -135,7 +155,8 @@ def _from_entry(entry: Entry, values_name: str, position: int) -> Feature:
     else:
         values = _read_values(entry, values_name, value_type)
         _checked_special(special, name, value_type)
-    lowest, highest = _read_range(entry, value_type)
+    lowest, highest = read_range(entry, value_type)
+    mean, std = read_moments(entry)
     place, absent = _read_place(entry, position)
 
     count = _field(entry, "count", int, 0)
@@ -161,6 +182,8 @@ def _from_entry(entry: Entry, values_name: str, position: int) -> Feature:
         missing=missing,
         min=lowest,
         max=highest,
+        mean=mean,
+        std=std,
         rank_error=rank_error,
         invalid_weights=invalid_weights,
         key=_field(entry, "key", dict, {}) or None,
@@ -183,12 +206,24 @@ def _read_values(entry: Entry, values_name: str, value_type: ValueType) -> np.nd
     return values
 
 
-def _read_range(entry: Entry, value_type: ValueType) -> tuple[Any, Any]:
+def read_range(entry: Entry, value_type: ValueType) -> tuple[Any, Any]:
     ends = [entry.get("min"), entry.get("max")]
     if ends == [None, None] or value_type == types.CATEGORY:
         return None, None
     lowest, highest = value_type.from_json(ends)
     return types.scalar(lowest), types.scalar(highest)
+
+
+def read_moments(entry: Entry) -> tuple[float | None, float | None]:
+    mean = entry.get("mean")
+    std = entry.get("std")
+    if mean is None and std is None:
+        return None, None
+    if _is_float(mean) and _is_float(std):
+        stored = moments.Moments(float(entry["mean"]), float(entry["std"]))
+        if np.isfinite(stored).all() and stored.std >= 0:
+            return stored
+    raise DataError('its "mean" and "std" must both be numbers, and "std" not negative')
 
 
 def _read_place(entry: Entry, position: int) -> tuple[Place, str | None]:

@@ -104,8 +104,10 @@ class _Columns:
             self.arrays[name] = pa.array([fields.get(name) for fields in evidence], pa.float64())
 
     def build(self, by: Sequence[str]) -> Tabulated:
-        """The table of the key columns and all that were added."""
+        """The table of the key columns, all that were added, and the moments."""
         results = self.results
+        self.arrays["mean"] = _array(results.mean)
+        self.arrays["std"] = _array(results.std)
         distinct_keys = keys.to_columns(results.keys, len(by), results.key_types)
         key_columns = [column.take(results.key_codes) for column in distinct_keys]
         key_fields = [
@@ -147,12 +149,12 @@ def of_facts(
     results: ResultTable,
     by: Sequence[str],
     window: Interval | None,
-    last_columns: dict[str, pa.Array],
+    own_columns: dict[str, pa.Array],
 ) -> Tabulated:
-    """A table of only the counts and the range, and then some columns of the caller's."""
+    """A table with some columns of the caller's in the place of the values."""
     columns = _Columns(results)
     columns.add_facts(window)
-    columns.arrays |= last_columns
+    columns.arrays |= own_columns
     return columns.build(by)
 
 

@@ -45,6 +45,8 @@ def features_of(table: ResultTable, by: Sequence[str] | None) -> Iterator[Featur
     missing = table.missing.tolist()
     invalid_weights = table.invalid_weights.tolist()
     rank_error = table.rank_error.tolist()
+    means = _defined(table.mean)
+    stds = _defined(table.std)
     has_range = table.has_range.tolist()
     has_bounds = table.has_bounds.tolist()
     absent_is_zero = table.absent_is_zero.tolist()
@@ -77,6 +79,8 @@ def features_of(table: ResultTable, by: Sequence[str] | None) -> Iterator[Featur
             missing=missing[row],
             rank_error=rank_error[row],
             invalid_weights=invalid_weights[row],
+            mean=means[row],
+            std=stds[row],
             key=key_of(key_codes[row]),
             _place=place,
             **optional_fields,
@@ -117,6 +121,8 @@ def table_of(rows: Sequence[tuple[str, Feature]]) -> ResultTable:
         has_range=np.array([feature.min is not None for feature in features]),
         min=ranges[:, 0].copy(),
         max=ranges[:, 1].copy(),
+        mean=np.array([feature.mean for feature in features], np.float64),
+        std=np.array([feature.std for feature in features], np.float64),
         absent_is_zero=np.array([feature.absent == "zero" for feature in features]),
     )
     for add_columns in (_with_evidence, _with_special_values, _with_category_buckets, _with_bounds):
@@ -147,24 +153,25 @@ def _decoded(table: ResultTable, value_type: ValueType) -> _Decoded:
     )
 
 
-def _drift_fields(table: DriftTable) -> list[dict[str, Any]]:
-    def defined(column: np.ndarray) -> list[float | None]:
-        return [None if math.isnan(figure) else figure for figure in column.tolist()]
+def _defined(column: np.ndarray) -> list[float | None]:
+    return [None if math.isnan(figure) else figure for figure in column.tolist()]
 
+
+def _drift_fields(table: DriftTable) -> list[dict[str, Any]]:
     def bounds(low: np.ndarray, high: np.ndarray) -> list[tuple[float, float] | None]:
         pairs = zip(low.tolist(), high.tolist(), strict=True)
         return [None if math.isnan(pair[0]) else pair for pair in pairs]
 
     columns: dict[str, list[Any]] = {
         "only_in": [SIDES[side] for side in table.only_in.tolist()],
-        "ks": defined(table.ks),
+        "ks": _defined(table.ks),
         "ks_bounds": bounds(table.ks_low, table.ks_high),
-        "psi": defined(table.psi),
+        "psi": _defined(table.psi),
         "psi_bounds": bounds(table.psi_low, table.psi_high),
-        "missing_share": defined(table.missing_share),
+        "missing_share": _defined(table.missing_share),
         "reference_count": table.reference_count.tolist(),
         "reference_missing": table.reference_missing.tolist(),
-        "reference_missing_share": defined(table.reference_missing_share),
+        "reference_missing_share": _defined(table.reference_missing_share),
     }
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 

@@ -36,6 +36,9 @@ class Feature:
             whether they were edited since.
         fit: After `BucketStats`, `count`, `min` and the like are those of the measured rows. This
             then keeps those of the rows that the boundaries were fitted on.
+        mean: The weighted mean of the values used, of times in seconds. None for categories,
+            without values, with an infinite one, or if they were stored before version 0.3.
+        std: Their standard deviation, as that of a population. It is None where `mean` is.
 
     Example:
         >>> summaries = bq.FeatureSummaries()
@@ -67,6 +70,8 @@ class Feature:
     bounds: tuple[Any, Any] | None = None
     buckets_checksum: str | None = None
     fit: dict[str, Any] | None = None
+    mean: float | None = None
+    std: float | None = None
 
     @property
     def _num_ordinary_buckets(self) -> int:
@@ -79,8 +84,8 @@ class FeatureDrift(Feature):
     """How far one feature has moved under one key.
 
     The fields that it has as a `Feature` are of the current side, if that has the feature. If not,
-    its counts are 0, and `min`, `max` and `rank_error` are the reference's. A figure is None where
-    a side lacks what it needs: `ks` needs values, and `psi` needs rows.
+    its counts are 0, and its range, moments and `rank_error` are the reference's. A figure is None
+    where a side lacks what it needs: `ks` needs values, and `psi` needs rows.
 
     Attributes:
         only_in: "reference" or "current", if the other side has no such key or feature.

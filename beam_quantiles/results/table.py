@@ -15,7 +15,7 @@ SIDES = (None, "reference", "current")  # `DriftTable.only_in` is a position in 
 # The counts that a result takes over from its summary. Both tables and `Feature` have each name.
 COUNTS = ("count", "missing", "invalid_weights", "special_count")
 # All that a result says of the rows that it was made of.
-FACTS = (*COUNTS, "rank_error", "has_range", "min", "max")
+FACTS = (*COUNTS, "rank_error", "has_range", "min", "max", "mean", "std")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -33,6 +33,8 @@ class ResultTable(FeatureTable):
         has_range: Whether `min` and `max` are known.
         min: The smallest value, as a sort key.
         max: The largest.
+        mean: The weighted mean of the values, or NaN if it is not known. Times are in seconds.
+        std: Their standard deviation, likewise.
         absent_is_zero: Whether a sparse entry that a row leaves out means 0, and not missing.
         special_values: The JSON list of the values that have buckets of their own, or "".
         evidence: The JSON of the `Feature` fields that a target or a measurement gives, or "".
@@ -52,6 +54,8 @@ class ResultTable(FeatureTable):
     has_range: np.ndarray = per_row(False, bool)
     min: np.ndarray = per_row()
     max: np.ndarray = per_row()
+    mean: np.ndarray = per_row(np.nan, np.float64)
+    std: np.ndarray = per_row(np.nan, np.float64)
     absent_is_zero: np.ndarray = per_row(False, bool)
     special_values: np.ndarray = per_row("", object)
     evidence: np.ndarray = per_row("", object)

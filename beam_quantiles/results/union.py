@@ -44,7 +44,7 @@ def _check_same(table: ResultTable, other: ResultTable) -> None:
     by = [str(number) for number in range(num_key_columns)]
     pairs = zip(conversion.features_of(table, by), conversion.features_of(other, by), strict=True)
     for feature, rival in pairs:
-        if as_json.to_entry(feature, "values") != as_json.to_entry(rival, "values"):
+        if not as_json.are_alike(feature, rival):
             raise DataError(
                 f"there are two results for {feature.name!r}; merge their summaries instead"
             )

@@ -22,7 +22,7 @@ from beam_quantiles.columns.grouping import Column, Grouping, LeftOut
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError, UsageError, about, warn
 from beam_quantiles.kernels import segments, threads
-from beam_quantiles.sketch import absences, categories, coverage, entries
+from beam_quantiles.sketch import absences, categories, coverage, entries, moments
 from beam_quantiles.sketch.entries import Entries
 from beam_quantiles.sketch.merge import MergeBuffer, merge_tables
 from beam_quantiles.sketch.options import Options
@@ -78,12 +78,10 @@ class Collector:
         options = self.options
         grouping = Grouping(batch, options.by, options.weight, options.special)
         places, text_columns = self._find_features(batch)
-        categorical = [
-            self._count_categories(grouping, place)
-            for place in places
-            if place.column in options.categorical
-        ]
-        numeric_places = [place for place in places if place.column not in options.categorical]
+        with_categories = [place for place in places if self._is_categorical(batch, place.column)]
+        categorical_columns = {*options.categorical, *(place.column for place in with_categories)}
+        categorical = [self._count_categories(grouping, place) for place in with_categories]
+        numeric_places = [place for place in places if place.column not in categorical_columns]
         numeric = self._summarise_in_threads(grouping, numeric_places, batch.num_rows)
 
         column_types = [pair for summarised in numeric for pair in summarised.column_types]
@@ -97,7 +95,7 @@ class Collector:
         table = dataclasses.replace(table, text_columns=text_columns | table.text_columns)
         if batch.num_rows:
             table = dataclasses.replace(table, meaning=options.meaning(table))
-        self._queue(table, column_types + [(name, types.CATEGORY) for name in options.categorical])
+        self._queue(table, column_types + [(name, types.CATEGORY) for name in categorical_columns])
         if options.absent == "zero" and all_are_dense:
             warn_of_absent()
 
@@ -193,7 +191,7 @@ class Collector:
             if name in self.options.categorical:
                 places.append(Place(position, name))
             elif name not in keys_and_weight and not batch.is_row_names(name):
-                sample = batch.text_sample(name)
+                sample = None if self._is_categorical(batch, name) else batch.text_sample(name)
                 if sample is None:
                     places.append(Place(position, name))
                 else:
@@ -202,6 +200,11 @@ class Collector:
         for name in own_features:
             places.append(Place(positions[fields.column_of(name, positions)], name))
         return places, text_columns
+
+    def _is_categorical(self, batch: Batch, name: str) -> bool:
+        if name in self.options.categorical:
+            return True
+        return self.options.text_is_categorical and batch.holds_text(name)
 
     def _count_rows(self, batch: Batch, grouping: Grouping) -> Counter[str]:
         used = int(grouping.rows.sum())
@@ -250,6 +253,9 @@ class Collector:
             kept = entries.from_values(short.values, weights, short.offsets, epsilon, count, tails)
 
         table = self._table_of(grouping, placed_columns, kept, count, total_weight)
+        if not kept.exact:
+            amounts = table.amounts(short.values, count)
+            table = table.carrying(moments.of_segments(amounts, short.weight, short.offsets))
         columns = [column for _, column in placed_columns]
         return _Summarised(
             dataclasses.replace(table, text_columns=text_columns),

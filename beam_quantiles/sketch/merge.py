@@ -14,7 +14,7 @@ from beam_quantiles.columns.feature_table import Dtype, is_given
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError, about
 from beam_quantiles.kernels import segments
-from beam_quantiles.sketch import categories, entries
+from beam_quantiles.sketch import categories, entries, moments
 from beam_quantiles.sketch.table import SUMS, SummaryTable
 
 _CHUNK_ENTRIES = 1 << 18  # that are merged at once
@@ -33,12 +33,11 @@ def merge_tables(parts: Sequence[SummaryTable]) -> SummaryTable:
     if num_groups == len(table):
         return table
 
+    table = _with_one_kind_in_a_group(table, order, group_offsets)
     is_categorical = table.is_categorical
     if is_categorical.any() and not is_categorical.all():
         numeric = merge_tables([table.filter(~is_categorical)])
         categorical = merge_tables([table.filter(is_categorical)])
-        if len(numeric) + len(categorical) > num_groups:
-            raise DataError("a feature is categorical in some summaries, and not in others")
         return SummaryTable.concat([numeric, categorical])
 
     work_before_group = segments.offsets_of(table.sizes[order] + _ROW_OVERHEAD)[group_offsets]
@@ -171,6 +170,27 @@ def _common_types(
     return value_types, type_codes
 
 
+def _with_one_kind_in_a_group(
+    table: SummaryTable, order: np.ndarray, group_offsets: np.ndarray
+) -> SummaryTable:
+    """A row that has seen nothing but nulls is categorical, if others of its group are."""
+    is_categorical = table.is_categorical[order]
+    if not is_categorical.any():
+        return table
+    group_has_categories = segments.count(is_categorical, group_offsets) > 0
+    odd_rows = order[group_has_categories.repeat(segments.sizes(group_offsets)) & ~is_categorical]
+    if not len(odd_rows):
+        return table
+    with_values = odd_rows[table.count[odd_rows] > 0]
+    if len(with_values):
+        with about(_column_of(table, with_values[0])):
+            raise DataError("it is categorical in some summaries, and not in others")
+    dtype_codes = table.dtype_codes.copy()
+    dtype_codes[odd_rows] = len(table.dtypes)
+    dtypes = [*table.dtypes, Dtype(types.CATEGORY)]
+    return dataclasses.replace(table, dtypes=dtypes, dtype_codes=dtype_codes)
+
+
 def _merge_groups(table: SummaryTable, group_offsets: np.ndarray) -> SummaryTable:
     """One row for each group of neighbouring rows. They are all categorical, or none is."""
     table = in_common_dtypes(table, group_offsets)
@@ -190,13 +210,20 @@ def _merge_groups(table: SummaryTable, group_offsets: np.ndarray) -> SummaryTabl
         feature_codes=table.feature_codes[first_rows],
         dtype_codes=table.dtype_codes[first_rows],
         positions=np.minimum.reduceat(table.positions, first_rows),
+        carried_mean=SummaryTable.empty().carried_mean,
+        carried_std=SummaryTable.empty().carried_std,
         **sums,
     )
     merged.check_no_overflow()
     if table.is_categorical[0]:
         return categories.pruned(labels.with_categories_united(merged))
     kept = entries.merge(table.entries(), group_offsets)
-    return merged.with_entries(entries.prune(kept, merged.epsilons, merged.count, merged.tails))
+    kept = entries.prune(kept, merged.epsilons, merged.count, merged.tails)
+    merged = merged.with_entries(kept)
+    if kept.exact and not np.isnan(table.carried_mean).any():
+        return merged
+    mean, std = table.moments()
+    return merged.carrying(moments.of_segments(mean, table.total_weight, group_offsets, std))
 
 
 def _without_text(table: SummaryTable) -> SummaryTable:

@@ -14,6 +14,7 @@ from beam_quantiles.sketch.entries import NO_TAILS
 from beam_quantiles.sketch.meaning import UNNAMED, UNWEIGHTED, Meaning
 
 DEFAULT_EPSILON = 0.001
+Categorical = Names | bool  # some columns, or True for all that hold text
 
 
 class _Default(str):
@@ -37,6 +38,7 @@ class Options:
     tails: float = NO_TAILS
     target: str | None = None  # of a supervised fit
     category_epsilon: float = 1.0  # where a fit needs more categories than `epsilon` keeps
+    text_is_categorical: bool = False  # whether every feature of text is, named or not
 
     @classmethod
     def checked(
@@ -46,7 +48,7 @@ class Options:
         by: Names,
         epsilon: float | None,
         absent: str,
-        categorical: Names = None,
+        categorical: Categorical = None,
         special: Any = None,
         tails: float | None = None,
         whole: bool = True,
@@ -57,6 +59,8 @@ class Options:
         epsilon = DEFAULT_EPSILON if epsilon is None else check_epsilon(epsilon)
         columns = names_of(columns, "columns")
         by = names_of(by, "by") or ()
+        text_is_categorical = categorical is True
+        categorical = None if isinstance(categorical, bool) else categorical
         categorical = names_of(categorical, "categorical") or ()
         if columns is not None:
             columns = tuple(dict.fromkeys([*columns, *categorical]))
@@ -66,6 +70,7 @@ class Options:
             by=by,
             epsilon=epsilon,
             categorical=categorical,
+            text_is_categorical=text_is_categorical,
             special=specials.checked(special),
             tails=check_tails(tails) or NO_TAILS,
             absent=sparse.check_absent(absent),
@@ -109,9 +114,15 @@ class Options:
         return [*self.by, *self.categorical]
 
     @property
+    def has_categories(self) -> bool:
+        """Whether some feature may be categorical."""
+        return bool(self.categorical) or self.text_is_categorical
+
+    @property
     def numeric(self) -> list[str]:
         """The columns that are known to hold numbers or times."""
-        names = [*(self.columns or ()), *filter(None, [self.weight])]
+        features = () if self.text_is_categorical else self.columns or ()
+        names = [*features, *filter(None, [self.weight])]
         return [name for name in names if name not in self.categorical]
 
     def arguments(self) -> dict[str, Any]:
@@ -122,7 +133,7 @@ class Options:
             "by": self.by,
             "epsilon": self.epsilon,
             "absent": self.absent,
-            "categorical": self.categorical,
+            "categorical": self.text_is_categorical or self.categorical,
             "special": specials.parsed(self.special),
             "tails": self.tails if 0 < self.tails < NO_TAILS else None,
         }
@@ -150,8 +161,11 @@ class Options:
     def completed_by(self, other: "Options") -> "Options":
         """These options, with the other's in the place of those that were left out."""
         wanted = [name for name in other.categorical if not self.columns or name in self.columns]
-        categorical = tuple(dict.fromkeys([*self.categorical, *wanted]))
-        return self.following(other.stated).replace(categorical=categorical)
+        return self.following(other.stated).with_categorical(wanted)
+
+    def with_categorical(self, names: Iterable[str]) -> "Options":
+        """These options, with some more categorical columns."""
+        return self.replace(categorical=tuple(dict.fromkeys([*self.categorical, *names])))
 
     def promising(self, epsilon: float | None, tails: float | None) -> "Options":
         """These options with the error limits that a result really keeps.

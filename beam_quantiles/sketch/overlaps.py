@@ -19,7 +19,8 @@ from beam_quantiles.sketch import coverage
 from beam_quantiles.sketch.coverage import PANE_COLUMN, WINDOW_COLUMNS
 
 _FIGURES = ("type", "count", "missing", "min", "max", "rank_error", "summary")
-OWN_COLUMNS = (*WINDOW_COLUMNS, "feature", *_FIGURES, PANE_COLUMN)  # beside the keys
+_MOMENTS = ("mean", "std")
+OWN_COLUMNS = (*WINDOW_COLUMNS, "feature", *_FIGURES, *_MOMENTS, PANE_COLUMN)  # beside the keys
 _SHARDS = 32
 
 
@@ -38,7 +39,11 @@ def check_no_panes(names: Container[str]) -> None:
 
 def series_columns(names: Iterable[str]) -> list[str]:
     """Those of a table's columns that tell one series from another."""
-    return [name for name in names if name not in (*_FIGURES, *WINDOW_COLUMNS)]
+    names = list(names)
+    figures = {*_FIGURES, *WINDOW_COLUMNS}
+    if set(_MOMENTS) <= set(names):  # a table of 0.2.0 lacks them, and may have such a key
+        figures.update(_MOMENTS)
+    return [name for name in names if name not in figures]
 
 
 def windows_of(

@@ -65,7 +65,7 @@ def standing_in(saved: Options, table: SummaryTable, wanted: Options) -> Summary
         )
 
     for name in source_columns(table):
-        if name in wanted.categorical and name not in saved.categorical:
+        if name in wanted.categorical and name not in (*saved.categorical, *table.category_types):
             raise UsageError(f"in the saved summaries {name!r} is not categorical")
 
     if wanted.columns is not None:

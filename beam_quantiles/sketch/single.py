@@ -11,8 +11,9 @@ from beam_quantiles.columns import types
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError
 from beam_quantiles.kernels import segments
-from beam_quantiles.sketch import entries
+from beam_quantiles.sketch import entries, moments
 from beam_quantiles.sketch.entries import Entries
+from beam_quantiles.sketch.moments import Moments, RunningMoments, concat_blocks
 
 LONG = 8_192  # fewer values than this wait for more
 OVERFLOW = "the total weight overflows a float64; scale the weights down"
@@ -34,6 +35,7 @@ class Sketch:
         "_buffered",
         "_entries",
         "_flushed",
+        "_moments",
         "_parts",
         "_waiting",
         "count",
@@ -57,6 +59,7 @@ class Sketch:
         kept: Entries = _NOTHING,
         tails: float = entries.NO_TAILS,
         missing_weight: float = 0.0,  # NaN if it is not known
+        carried: Moments = moments.IN_THE_ENTRIES,
     ) -> None:
         self.epsilon = epsilon
         self.tails = tails
@@ -72,6 +75,9 @@ class Sketch:
         self._parts: list[Entries] = []  # other summaries' entries that are not merged yet
         self._waiting = 0  # their number
         self._flushed: Entries | None = kept  # all three as one, kept from one query to the next
+        self._moments = RunningMoments()
+        if count:
+            self._add_moments(kept, dtype, carried, total_weight)
 
     def add(self, values: np.ndarray, dtype: ValueType, weights: np.ndarray | None) -> None:
         """Adds values that are all present, with positive weights. On an error nothing is added."""
@@ -79,6 +85,7 @@ class Sketch:
         values = self._admit(values, dtype)
         self.total_weight = total
         self._flushed = None
+        self._moments.add(values, self.type, weights)
         # Far into a stream few values need sorting, and larger blocks leave less to do under the
         # GIL.
         step = _BLOCK if self.count < 32 * _BLOCK else 4 * _BLOCK
@@ -89,8 +96,11 @@ class Sketch:
     def merge(self, other: "Sketch") -> None:
         old_type = self.type
         part = other.flushed()
+        carried = other.carried_moments()
         total = self._total_with(other.total_weight)
         values = self._admit(part.values, other.type)
+        if len(values):
+            self._add_moments(part, other.type, carried, other.total_weight)
         if len(values) or self.type != old_type:
             self._flushed = None
         self.total_weight = total
@@ -108,16 +118,32 @@ class Sketch:
         copied = copy.copy(self)
         copied._blocks = list(self._blocks)
         copied._parts = list(self._parts)
+        copied._moments = self._moments.copy()
         return copied
 
     def flushed(self) -> Entries:
         """All that was seen, as one set of entries. Asking changes no later result."""
         if self._flushed is None:
-            fresh = [self._thinned(*_concat(self._blocks))] if self._blocks else []
+            fresh = [self._thinned(*concat_blocks(self._blocks))] if self._blocks else []
             if not len(self._entries.values) and not fresh and len(self._parts) == 1:
                 return self._parts[0]  # merging into an empty summary changes nothing
             self._flushed = self._pruned([*self._parts, *fresh])
         return self._flushed
+
+    def moments(self) -> Moments:
+        """Not known without values."""
+        kept = self.flushed()
+        if not self.count or not self._moments.is_known:
+            return moments.NOT_KNOWN
+        if kept.exact:
+            return moments.of_values(self.type.amounts(kept.values), kept.weight)
+        return self._moments.result()
+
+    def carried_moments(self) -> Moments:
+        """What is stored, or put in a table."""
+        if self._moments.is_known and self.flushed().exact:
+            return moments.IN_THE_ENTRIES
+        return self._moments.result()
 
     def end(self, position: int) -> Any:
         """The minimum for 0, and the maximum for -1."""
@@ -130,6 +156,17 @@ class Sketch:
     def nbytes(self) -> int:
         """Roughly the memory held."""
         return 1000 + 32 * (len(self._entries.values) + self._waiting) + 16 * self._buffered
+
+    def _add_moments(
+        self, kept: Entries, dtype: ValueType, carried: Moments, weight: float
+    ) -> None:
+        """Those of another summary."""
+        if math.isnan(carried.mean):
+            self._moments.is_known = False
+        elif kept.exact:
+            self._moments.add(kept.values, dtype, kept.weight)
+        else:
+            self._moments.merge(carried, weight)
 
     def _total_with(self, weight: float) -> float:
         total = self.total_weight + weight
@@ -197,7 +234,7 @@ class Sketch:
 
     def _with_buffered(self, values: np.ndarray, weights: np.ndarray | None) -> _Block:
         """The values and weights together with the buffered ones. It empties the buffer."""
-        block = _concat([*self._blocks, (values, weights)])
+        block = concat_blocks([*self._blocks, (values, weights)])
         self._blocks = []
         self._buffered = 0
         return block
@@ -252,13 +289,3 @@ class Sketch:
 @np.errstate(over="ignore")
 def _sum(weights: np.ndarray) -> float:
     return float(np.add.reduce(weights))
-
-
-def _concat(blocks: list[_Block]) -> _Block:
-    if len(blocks) == 1:
-        return blocks[0]
-    values = np.concatenate([values for values, _ in blocks])
-    if all(weights is None for _, weights in blocks):
-        return values, None
-    all_weights = [np.ones(len(part)) if weights is None else weights for part, weights in blocks]
-    return values, np.concatenate(all_weights)

@@ -14,14 +14,17 @@ from beam_quantiles.columns import types
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError
 from beam_quantiles.kernels import reference
+from beam_quantiles.sketch import moments
 from beam_quantiles.sketch.entries import NO_TAILS, Entries
+from beam_quantiles.sketch.moments import Moments
 from beam_quantiles.sketch.single import Sketch
 
 SET_MAGIC = b"BQFS"  # of `FeatureSummaries`
 _MAGIC = b"BQQS"
 _HEAD = struct.Struct("<ddQQQQBBB")
 _SINCE_VERSION_2 = struct.Struct("<dd")  # the tails, and the weight of the missing values
-_VERSION = 2
+_SINCE_VERSION_3 = struct.Struct("<dd")  # the moments that it carries
+_VERSION = 3
 # Flags.
 _COMPRESSED = 1
 _WHOLE_WEIGHTS = 2
@@ -62,7 +65,7 @@ def unseal(magic: bytes, newest_version: int, data: bytes, what: str) -> tuple[i
     return version, sealed[len(magic) + 1 :]
 
 
-def to_bytes(sketch: Sketch) -> bytes:
+def to_bytes(sketch: Sketch, with_moments: bool = True) -> bytes:
     words = _as_words(sketch.flushed())
     num_arrays, num_entries = words.shape
     if words.size < _FEWEST_WORDS_TO_COMPRESS:
@@ -83,13 +86,21 @@ def to_bytes(sketch: Sketch) -> bytes:
         flags,
         len(type_name),
     )
-    start = _SINCE_VERSION_2.pack(sketch.tails, sketch.missing_weight)
+    carried = sketch.carried_moments() if with_moments else moments.NOT_KNOWN
+    start = _SINCE_VERSION_3.pack(*carried)
+    start += _SINCE_VERSION_2.pack(sketch.tails, sketch.missing_weight)
     return seal(_MAGIC, _VERSION, start + head + type_name + payload)
 
 
 def from_bytes(data: bytes) -> Sketch:
     version, body = unseal(_MAGIC, _VERSION, data, "a saved quantile summary")
     try:
+        carried = moments.NOT_KNOWN
+        if version >= 3:
+            carried = Moments._make(_SINCE_VERSION_3.unpack_from(body))
+            body = body[_SINCE_VERSION_3.size :]
+        if carried.std < 0:
+            raise ValueError("its standard deviation is negative")
         if version == 1:
             head = _Head._make(_HEAD.unpack_from(body))
             tails = NO_TAILS
@@ -117,6 +128,7 @@ def from_bytes(data: bytes) -> Sketch:
         entries,
         tails,
         missing_weight,
+        carried,
     )
 
 

@@ -18,7 +18,7 @@ from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
 
-_VERSION = 2
+_VERSION = 3
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
 
 
@@ -90,6 +90,7 @@ def from_bytes(data: bytes) -> tuple[Options, SummaryTable]:
         table = labels.with_stated_types(table, options.by, header.get("column_types", {}))
     except _MALFORMED as error:
         raise DataError(f"a saved set of summaries is malformed: {error}") from None
+    options = options.with_categorical(table.category_types)
     has_seen_rows = (table.count + table.missing + table.special_count).any()
     if has_seen_rows:
         meaning = options.meaning(table)

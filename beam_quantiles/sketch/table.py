@@ -20,10 +20,11 @@ from beam_quantiles.columns.features import Place
 from beam_quantiles.errors import DataError
 from beam_quantiles.kernels import segments
 from beam_quantiles.sketch import coverage as coverages
-from beam_quantiles.sketch import entries
+from beam_quantiles.sketch import entries, moments
 from beam_quantiles.sketch.coverage import NO_SHARED_ROWS, Coverage
 from beam_quantiles.sketch.entries import Entries
 from beam_quantiles.sketch.meaning import NOT_KNOWN, Meaning
+from beam_quantiles.sketch.moments import ManyMoments, Moments
 from beam_quantiles.sketch.single import OVERFLOW, Sketch
 
 # The columns that a merge of two rows adds up.
@@ -61,6 +62,8 @@ class SummaryTable(FeatureTable):
             where columns are found and not named; see `absences`.
         rows_seen_weight: Their weight, if they have weights.
         shed_weight: For categories, what pruning has taken from each of them.
+        carried_mean: With `carried_std`, the moments of a row that is not exact. NaN in any row
+            means that they are not known. `moments` has those of every row.
         coverage: Which input rows these summaries may share with others.
         meaning: The options that they were made with.
         from_table: Whether they were read from a user's table of summaries, whose features may
@@ -80,6 +83,8 @@ class SummaryTable(FeatureTable):
     rows_seen: np.ndarray = per_row()
     rows_seen_weight: np.ndarray = per_row(dtype=np.float64)
     shed_weight: np.ndarray = per_row(dtype=np.float64)
+    carried_mean: np.ndarray = per_row(dtype=np.float64)
+    carried_std: np.ndarray = per_row(dtype=np.float64)
     coverage: Coverage = NO_SHARED_ROWS
     meaning: Meaning = NOT_KNOWN
     from_table: bool = False
@@ -100,8 +105,11 @@ class SummaryTable(FeatureTable):
                 for key, place, sketch in rows
             ]
         )
+        carried = [sketch.carried_moments() for sketch in sketches]
         return cls(
             **labels,
+            carried_mean=np.array([each.mean for each in carried]),
+            carried_std=np.array([each.std for each in carried]),
             **entry_columns(kept),
             count=np.array([sketch.count for sketch in sketches]),
             total_weight=np.array([sketch.total_weight for sketch in sketches]),
@@ -136,6 +144,25 @@ class SummaryTable(FeatureTable):
         below = self.below.astype(np.float64, copy=False)
         return Entries(self.offsets, self.values, weight, above, below)
 
+    def moments(self) -> ManyMoments:
+        """Of each row's values, which are not categories. 0 for a row without any."""
+        kept = self.entries()
+        is_exact = np.ones(len(self), bool)
+        if kept.above is not None:
+            is_exact = segments.sums(kept.above, kept.offsets) == 0
+        is_in_entries = is_exact & ~np.isnan(self.carried_mean)
+        mean = self.carried_mean.copy()
+        std = self.carried_std.copy()
+        if is_in_entries.any():
+            exact = self.filter(is_in_entries)
+            amounts = exact.amounts(exact.values, exact.sizes)
+            found = moments.of_segments(amounts, exact.entries().weight, exact.offsets)
+            mean[is_in_entries], std[is_in_entries] = found
+        return ManyMoments(mean, std)
+
+    def carrying(self, carried: ManyMoments) -> Self:
+        return dataclasses.replace(self, carried_mean=carried.mean, carried_std=carried.std)
+
     def with_entries(self, kept: Entries) -> Self:
         """The same rows and totals, with other entries."""
         return dataclasses.replace(self, **entry_columns(kept))
@@ -159,6 +186,7 @@ class SummaryTable(FeatureTable):
                     kept=Entries(segments.whole(values), values, *weights),
                     tails=dtype.tails,
                     missing_weight=float(chunk.missing_weight[row]),
+                    carried=Moments(float(chunk.carried_mean[row]), float(chunk.carried_std[row])),
                 )
 
     def check_no_overflow(self) -> None:

@@ -10,7 +10,7 @@ import apache_beam as beam
 import pyarrow as pa
 
 from beam_quantiles.api.boundaries import Boundaries
-from beam_quantiles.apply.encoding import TYPES, Encoding
+from beam_quantiles.apply.encoding import TYPES, Encode, Encodings
 from beam_quantiles.apply.row import RowServer
 from beam_quantiles.columns.batch import Batch, Names, check_new_columns, check_schema, names_of
 from beam_quantiles.columns.fields import Nameable
@@ -36,8 +36,10 @@ class Bucketize(beam.PTransform):
         cuts: A PCollection of `Boundaries` (in global, fixed or sliding windows; the latest pane is
             used), one `Boundaries`, or the path of a saved one.
         encode: What the new column holds, and ends in: the "bucket" number, its "label", its weight
-            of evidence "woe", the target's "mean" in it, or the value "interpolated" from 0 at the
-            first boundary to 1 at the last.
+            of evidence "woe", the target's "mean" in it, the value "interpolated" from 0 at the
+            first boundary to 1 at the last, its "z_score", the value scaled from "zero_one" by the
+            fit's range, or a category's "index", which is -1 for those of the last bucket. A dict
+            gives one for each column, and chooses the columns unless `columns` does.
         columns: The columns to bucketize; by default all that `cuts` have. Typed rows need them
             named to keep their schema, if `cuts` are a PCollection whose columns cannot be told
             from the step that makes it.
@@ -55,15 +57,17 @@ class Bucketize(beam.PTransform):
         self,
         cuts: Any,
         *,
-        encode: str = "bucket",
+        encode: Encode = "bucket",
         columns: Names = None,
         missing: str | None = None,
         absent: str | None = None,
     ) -> None:
         super().__init__()
+        encodings = Encodings.checked(encode, missing)
+        self._encode = encode
         self._request = _Request(
-            columns=names_of(columns, "columns"),
-            encoding=Encoding(encode, missing),
+            columns=encodings.columns(names_of(columns, "columns")),
+            encodings=encodings,
             absent=absent and check_absent(absent),
         )
         self._cuts = GivenBoundaries(cuts)
@@ -73,28 +77,28 @@ class Bucketize(beam.PTransform):
     def display_data(self) -> dict[str, Any]:
         request = self._request
         shown = {"cuts": self._source, "columns": request.columns, "absent": request.absent}
-        return display(shown | vars(request.encoding))
+        return display(shown | {"encode": self._encode, "missing": request.encodings.missing})
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
         known, boundary_panes = self._cuts.resolve(pcoll)
         fields = schemas.fields_of(pcoll.element_type)
-        encoding = self._request.encoding
+        encodings = self._request.encodings
         columns = self._request.columns
         columns_checked = False
         if known is not None:
-            bucketizer = known._bucketizer(self._request.absent, columns, encoding)
+            bucketizer = known._bucketizer(self._request.absent, columns, encodings)
             bucketizer.require(columns)
             columns = columns or tuple(bucketizer.searches)
             schema = sources.known_schema(pcoll)
             if schema is not None:
                 check_schema(schema, bucketizer.numeric, bucketizer.needed)
-                check_new_columns(map(encoding.name, columns), set(schema.names))
+                check_new_columns(map(encodings.name, columns), set(schema.names))
                 columns_checked = True
         elif columns is None and fields:
             columns = self._cuts.fitted_columns()
 
         if fields:
-            check_new_columns(map(encoding.name, columns or ()), fields)
+            check_new_columns(map(encodings.name, columns or ()), fields)
             for name in self._request.columns or ():
                 if name not in Nameable(fields):
                     raise unknown_column(name, fields)
@@ -112,7 +116,7 @@ class Bucketize(beam.PTransform):
 @dataclasses.dataclass(frozen=True)
 class _Request:
     columns: tuple[str, ...] | None
-    encoding: Encoding
+    encodings: Encodings
     absent: str | None
 
 
@@ -120,7 +124,7 @@ class _Prepared:
     """One window's boundaries, ready to be applied."""
 
     def __init__(self, cuts: Boundaries, request: _Request) -> None:
-        self.bucketizer = cuts._bucketizer(request.absent, request.columns, request.encoding)
+        self.bucketizer = cuts._bucketizer(request.absent, request.columns, request.encodings)
         self._columns = request.columns
 
     @functools.cached_property
@@ -189,17 +193,19 @@ class _BucketizeFn(rowwise.RowwiseFn):
         elif lacking:
             warn(f"there are no boundaries for {listing(lacking)}, whose buckets are null")
 
-        encoding = self._request.encoding
+        encodings = self._request.encodings
         added = prepared.bucketizer.columns(batch, counts)
-        nulls = pa.nulls(batch.num_rows, encoding.type)
-        return {name: added.get(name, nulls) for name in map(encoding.name, columns)}
+        for name in lacking:
+            added[encodings.name(name)] = pa.nulls(batch.num_rows, encodings.of(name).type)
+        return {name: added[name] for name in map(encodings.name, columns)}
 
     def _added_types(self, fields: schemas.Fields) -> schemas.Fields | None:
         if self._request.columns is None:
             return None
-        encoding = self._request.encoding
+        encodings = self._request.encodings
         added = {}
         for name in self._request.columns:
             column_type = schemas.arrow_type(fields.get(name))
-            added[encoding.name(name)] = schemas.hint_of(column_type, TYPES[encoding.encode])
+            item_type = TYPES[encodings.of(name).encode]
+            added[encodings.name(name)] = schemas.hint_of(column_type, item_type)
         return added

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
@@ -39,6 +39,8 @@ class Fit:
         exact: Whether two more passes remove the error.
         optional: Columns that the options name, but that the table may lack.
         columns_checked: Whether an earlier step has checked that the others are there.
+        with_accuracy: Gives options the accuracy that the query needs. A column that turns out to
+            be text then no longer makes the summaries of numbers finer.
     """
 
     def __init__(
@@ -54,12 +56,13 @@ class Fit:
         self.exact = bool(exact)
         self.optional: Container[str] = ()
         self.columns_checked = False
+        self.with_accuracy: Callable[[Options], Options] | None = None
 
     def display_data(self) -> dict[str, Any]:
         shown = self.options.arguments()
         shown["fanout"] = self.fanout
         shown["exact"] = self.exact or None
-        shown["num_buckets"] = self.query.num_buckets or None
+        shown["num_buckets"] = self.query.buckets_by_column or self.query.num_buckets or None
         shown["probabilities"] = self.query.at
         return display(shown)
 
@@ -107,18 +110,23 @@ class Fit:
 
         step = functools.partial(_results, self.query, self.options)
         if summaries is None:
-            return self.sharding(rows).map_whole(self._aggregated(rows), "Query", step, ResultTable)
+            fit = copy.copy(self)
+            if self.with_accuracy:
+                fit.options = self.with_accuracy(sources.with_text_columns(rows, self.options))
+            return self.sharding(rows).map_whole(fit._aggregated(rows), "Query", step, ResultTable)
         return diagnostics.mapped(summaries, "Query", step, output=ResultTable)
 
     def _aggregated(self, rows: beam.PCollection, like: Any = None) -> beam.PCollection:
         windows.check_roll_up(rows)
-        sources.use_as_labels(rows, self.options.labels)
+        fit = copy.copy(self)
+        fit.options = sources.with_text_columns(rows, self.options)
+        sources.use_as_labels(rows, fit.options.labels)
         needed = [name for name in self.options.named if name not in self.optional]
         schema = sources.known_schema(rows)
         if schema is not None:
-            check_schema(schema, self.options.numeric, needed)
+            check_schema(schema, fit.options.numeric, needed)
         return rows | "Summarize" >> Aggregate(
-            Summarising(self, rows, needed),
+            Summarising(fit, rows, needed),
             fanout=self.fanout,
             side=like,
             columns_checked=self.columns_checked or (schema is not None and like is None),
@@ -172,7 +180,8 @@ class Summarising(Aggregation[Collector, Sharded]):
         if self._exact and len(self._options.columns or batch.names) > _WIDE:
             # The passes remove the error anyway, and thousands of fine summaries would be most of
             # the job's memory.
-            epsilon = max(self._options.epsilon, 0.1 / max(self._query.num_buckets, 10))
+            most_buckets = max(self._query.num_buckets, 10, *self._query.buckets_by_column.values())
+            epsilon = max(self._options.epsilon, 0.1 / most_buckets)
             accumulator.options = accumulator.options.replace(epsilon=epsilon)
         bytes_before = accumulator.nbytes
         counts.update(accumulator.add(batch))

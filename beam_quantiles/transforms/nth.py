@@ -17,6 +17,7 @@ from beam_quantiles.columns.batch import (
     check_new_columns,
     check_schema,
     is_row,
+    is_table,
     names_of,
 )
 from beam_quantiles.columns.types import ValueType
@@ -58,7 +59,7 @@ class NthElementFn(rowwise.RowwiseFn):
     ) -> Iterable[Any]:
         if isinstance(element, ARROW_TABLES):
             _check(element.schema, self._n, self._columns, self._output)
-        elif not is_row(element):
+        elif not is_row(element) and not is_table(element):
             return [nth.nth_element(element, self._n, self._reverse)]
         return super().process(element, whole, window)
 

@@ -28,11 +28,12 @@ _TEXTS = typing.Sequence[str]
 MEASURED: Fields = dict.fromkeys(["gain", "information_value"], optional(float))
 _FACTS: Fields = {"feature": str, "type": str, "count": int, "missing": int}
 _FACTS |= {"min": optional(float), "max": optional(float), "rank_error": float}
+_MOMENTS: Fields = dict.fromkeys(["mean", "std"], optional(float))
 
 
 def boundary_fields(options: Options) -> Fields:
     fields: Fields = {"boundaries": _NUMBERS}
-    if options.categorical:
+    if options.has_categories:
         fields["categories"] = typing.Sequence[_TEXTS]
     if options.special:
         fields["special"] = _TEXTS
@@ -70,7 +71,7 @@ class AsRows(_Typed):
                 )
 
     def expand(self, table: beam.PCollection) -> beam.PCollection:
-        result_fields = _window_fields(table) | _FACTS | self._last_fields(table)
+        result_fields = _window_fields(table) | _FACTS | self._own_fields(table) | _MOMENTS
         input_fields = schemas.fields_of(table.element_type) or {}
         key_types = [_key_type(schemas.arrow_type(input_fields.get(name))) for name in self._by]
         key_names = as_table.key_names(self._by, result_fields)
@@ -78,14 +79,14 @@ class AsRows(_Typed):
         to_rows = beam.FlatMap(_rows, key_types, list(fields))
         return table | self._tables | "Rows" >> to_rows.with_output_types(schemas.row_type(fields))
 
-    def _last_fields(self, table: beam.PCollection) -> Fields:
+    def _own_fields(self, table: beam.PCollection) -> Fields:
         return self._value_fields
 
 
 class SummariesAsRows(AsRows):
     """The rows of summaries, which also tell their pane where panes accumulate."""
 
-    def _last_fields(self, table: beam.PCollection) -> Fields:
+    def _own_fields(self, table: beam.PCollection) -> Fields:
         if windows.panes_accumulate(table):
             return self._value_fields | {PANE_COLUMN: int}
         return self._value_fields

@@ -12,7 +12,7 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.utils.windowed_value import WindowedValue
 
-from beam_quantiles.columns.batch import ARROW_TABLES, Batch
+from beam_quantiles.columns.batch import Batch, is_table
 from beam_quantiles.transforms import coders, column_checks, schemas, timestamps
 
 _ROWS = 4_096  # that may wait
@@ -96,7 +96,7 @@ class RowwiseFn(column_checks.ColumnsFn):
                 if len(self._open_windows) > _OPEN_WINDOWS:
                     return [served, *self._flush()]
                 return [served]
-        elif isinstance(element, ARROW_TABLES):
+        elif is_table(element):
             return [self._extended(Batch(element), prepared)]
 
         waiting.append(whole)

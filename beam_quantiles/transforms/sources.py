@@ -7,7 +7,7 @@ import apache_beam as beam
 import pyarrow as pa
 
 from beam_quantiles.api.results import Results
-from beam_quantiles.columns.batch import is_feature_column
+from beam_quantiles.columns.batch import is_feature_column, is_row_names, is_text_column
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.transforms import diagnostics, schemas
@@ -17,6 +17,7 @@ class SourceFn(diagnostics.ReportingFn):
     """Reads files, whose `schema` is known before the job starts."""
 
     schema: pa.Schema
+    row_names: str | None  # the column that only labels the rows
 
     def reader(self) -> beam.PTransform:
         """Gives the same table again."""
@@ -62,10 +63,28 @@ def columns_to_fit(
     if dtypes is None:
         return None
     not_features = options.others + others
+    options = with_text_columns(table, options)
     return tuple(
         name
         for name, dtype in dtypes.items()
         if name not in not_features and (is_feature_column(dtype) or name in options.categorical)
+    )
+
+
+def with_text_columns(table: beam.PCollection, options: Options) -> Options:
+    """For `categorical=True`: the options with those columns of text that are known already."""
+    if not options.text_is_categorical:
+        return options
+    fn = _made_by(table)
+    if isinstance(fn, SourceFn):
+        dtypes = dict(zip(fn.schema.names, fn.schema.types, strict=True))
+    else:
+        dtypes = schemas.arrow_types(schemas.fields_of(table.element_type)) or {}
+    row_names = fn.row_names if isinstance(fn, SourceFn) else None
+    return options.with_categorical(
+        name
+        for name, dtype in dtypes.items()
+        if is_text_column(dtype) and options.is_feature(name) and not is_row_names(name, row_names)
     )
 
 

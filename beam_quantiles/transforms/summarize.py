@@ -10,16 +10,16 @@ from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.api.results import FeatureQuantiles, Results
 from beam_quantiles.columns import special as special_values
-from beam_quantiles.columns.batch import Names
+from beam_quantiles.columns.batch import Names, chosen_by, names_of
 from beam_quantiles.errors import UsageError
 from beam_quantiles.fit import summary_rows
-from beam_quantiles.fit.accuracy import check_probabilities, epsilon_to_cut
-from beam_quantiles.fit.query import Query
+from beam_quantiles.fit.accuracy import check_probabilities, epsilon_to_cut, epsilon_to_list
+from beam_quantiles.fit.query import NumBuckets, Query
 from beam_quantiles.results import as_table
 from beam_quantiles.results.as_table import Tabulated
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.coverage import Interval
-from beam_quantiles.sketch.options import ABSENT_BY_DEFAULT, DEFAULT_EPSILON, Options
+from beam_quantiles.sketch.options import ABSENT_BY_DEFAULT, DEFAULT_EPSILON, Categorical, Options
 from beam_quantiles.transforms import result_tables, schemas, sources, windows
 from beam_quantiles.transforms.fitting import Fit, Summarised
 from beam_quantiles.transforms.result_rows import AsRows, SummariesAsRows, boundary_fields
@@ -79,10 +79,10 @@ class _FindsResults(_OverColumns):
 class Summarize(_OverColumns, windows.SummarisesWindows):
     """Table elements in; a `FeatureSummaries` out for each window, key and block of columns.
 
-    Table elements are dicts, `beam.Row`s, named tuples, Arrow tables or record batches;
-    `FeatureSummaries` among them are merged in, and rolled up if their keys are finer. The
-    arguments are those of `FeatureSummaries`, and `fanout`: the number of shards that each key is
-    first combined in.
+    Table elements are dicts, `beam.Row`s, named tuples, Arrow tables or record batches, or pandas'
+    or polars' frames; `FeatureSummaries` among them are merged in, and rolled up if their keys are
+    finer. The arguments are those of `FeatureSummaries`, and `fanout`: the number of shards that
+    each key is first combined in.
 
     Example:
         table | bq.Summarize(by="region") | bq.Save("monday.bqs")
@@ -97,7 +97,7 @@ class Summarize(_OverColumns, windows.SummarisesWindows):
         epsilon: float | None = None,
         absent: str = ABSENT_BY_DEFAULT,
         fanout: int | None = None,
-        categorical: Names = None,
+        categorical: Categorical = None,
         special: Any = None,
         tails: float | None = None,
     ) -> None:
@@ -181,7 +181,8 @@ class QuantilesAt(_FindsResults):
 class BucketBoundaries(_FindsResults):
     """Table elements in; one `Boundaries` out for each window and key.
 
-    See `Summarize` for the arguments.
+    `num_buckets` is one number, or a dict with one for each column. A dict also chooses the
+    columns, unless `columns` does; any other then gets 10. See `Summarize` for the other arguments.
 
     The boundaries are distinct and leave no bucket empty. The default epsilon is min(0.001, 0.1 /
     num_buckets). With `exact`, two more passes over the table remove the error. With `between`,
@@ -194,7 +195,7 @@ class BucketBoundaries(_FindsResults):
 
     def __init__(
         self,
-        num_buckets: int,
+        num_buckets: NumBuckets,
         *,
         columns: Names = None,
         weight: str | None = None,
@@ -203,23 +204,37 @@ class BucketBoundaries(_FindsResults):
         exact: bool = False,
         absent: str = ABSENT_BY_DEFAULT,
         fanout: int | None = None,
-        categorical: Names = None,
+        categorical: Categorical = None,
         special: Any = None,
         between: bool = False,
     ) -> None:
         super().__init__()
-        epsilon = epsilon_to_cut(num_buckets, epsilon, between and not exact)
+        query = Query.for_buckets(num_buckets, special_values.checked(special), between)
+        columns = chosen_by(query.buckets_by_column, "num_buckets", names_of(columns, "columns"))
         options = Options.checked(columns, weight, by, epsilon, absent, categorical, special)
-        if exact and options.categorical:
+        if exact and options.has_categories:
             raise UsageError(
                 "exact does not go with categorical; categories are exact up to 1 / epsilon of them"
             )
-        query = Query(int(num_buckets), special_values=options.special, between=bool(between))
-        self._fit = Fit(options, fanout, query, exact)
+        with_accuracy = functools.partial(_fine_enough, query=query, epsilon=epsilon, exact=exact)
+        self._fit = Fit(with_accuracy(options), fanout, query, exact)
+        self._fit.with_accuracy = with_accuracy
         self._model = Boundaries()
 
     def _value_fields(self) -> schemas.Fields:
         return boundary_fields(self._fit.options)
+
+
+def _fine_enough(options: Options, query: Query, epsilon: float | None, exact: bool) -> Options:
+    """The options with the accuracy that the largest numbers of buckets need."""
+    by_column = {name: query.buckets_of_column(name) for name in options.columns or ()}
+    of_numbers = [count for name, count in by_column.items() if name not in options.categorical]
+    most_for_numbers = max(of_numbers, default=query.num_buckets)
+    most = max(by_column.values(), default=query.num_buckets)
+    return options.replace(
+        epsilon=epsilon_to_cut(most_for_numbers, epsilon, query.between and not exact),
+        category_epsilon=epsilon_to_list(most, epsilon),
+    )
 
 
 @beam.ptransform_fn

@@ -10,7 +10,7 @@ from beam_quantiles.columns.batch import Names, check_schema
 from beam_quantiles.fit.supervised import Constraints, supervised_boundaries
 from beam_quantiles.results import union
 from beam_quantiles.results.table import ResultTable
-from beam_quantiles.sketch.options import Options
+from beam_quantiles.sketch.options import Categorical, Options
 from beam_quantiles.transforms import combining, result_tables, sources, targets
 from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.fitting import Fit
@@ -57,7 +57,7 @@ class SupervisedBoundaries(beam.PTransform):
         monotonic: str | Mapping[str, str | None] | None = None,
         absent: str = "missing",
         fanout: int | None = None,
-        categorical: Names = None,
+        categorical: Categorical = None,
         special: Any = None,
         objective: str = "gain",
         event: Any = None,
@@ -127,7 +127,7 @@ def _in_blocks(pcoll: beam.PCollection, transform: SupervisedBoundaries) -> InBl
     if schema is not None:
         check_schema(schema, options.numeric, [target, *needed])
 
-    sources.use_as_labels(pcoll, options.labels)
+    sources.use_as_labels(pcoll, sources.with_text_columns(pcoll, options).labels)
     first_pass, second_pass = targets.two_passes(pcoll, target, needed, bool(options.columns))
     loss = first_pass | "Loss" >> targets.choose_loss(target, options.weight, constraints.loss)
     fine = first_pass | "Fine" >> in_bulk(fine_fit, Boundaries(), with_summaries=True)

@@ -7,7 +7,7 @@ import apache_beam as beam
 from apache_beam.transforms.window import TimestampCombiner
 
 from beam_quantiles.columns import keys
-from beam_quantiles.columns.batch import ARROW_TABLES, Batch, as_mapping
+from beam_quantiles.columns.batch import Batch, as_mapping, is_table
 
 Pick = Callable[[Any, Any], Any]  # of two timestamps, the one that a result gets
 
@@ -24,7 +24,7 @@ def keys_of(element: Any, by: Sequence[str]) -> Iterable[str]:
     """The text of each key that a table element has."""
     if not by:
         return [keys.NO_KEY]
-    if isinstance(element, ARROW_TABLES):
+    if is_table(element):
         distinct_keys, _, _ = Batch(element).keys(by)
         return distinct_keys.to_pylist()
     row = as_mapping(element)

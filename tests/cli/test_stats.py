@@ -79,7 +79,9 @@ def test_the_figures_are_the_new_rows_and_the_fit_keeps_its_own(command):
     for name in ("once.json", "twice.json"):
         entry = features(Path(name).read_text())["x"]
         assert (entry["count"], entry["missing"], entry["min"], entry["max"]) == (2, 1, 2, 9)
-        assert entry["fit"] == {"count": 4, "missing": 0, "min": 1, "max": 4}
+        assert (entry["mean"], entry["std"]) == (5.5, 3.5)
+        moments = {"mean": 2.5, "std": pytest.approx(1.25**0.5, rel=1e-15)}
+        assert entry["fit"] == {"count": 4, "missing": 0, "min": 1, "max": 4} | moments
     page = Path("page.html").read_text()
     assert re.search(r'"range":\["2","9"\]', page) and "fitted on 4 values, from 1 to 4" in page
 

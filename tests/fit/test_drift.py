@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import scipy.stats
-from support import ROOT
+from support import ROOT, as_released
 from support.summaries import SHAPES, WEIGHTS
 
 import beam_quantiles as bq
@@ -271,7 +271,8 @@ def test_a_roll_up_counts_what_a_key_lacked():
 def test_stored_form():
     path = ROOT / "tests" / "fixtures" / "v1.drift.json"
     drift = bq.Drift.load(path)
-    assert drift.to_json() == path.read_text() and pickle.loads(pickle.dumps(drift)) == drift
+    assert as_released(drift.to_json()) == as_released(path.read_text())
+    assert pickle.loads(pickle.dumps(drift)) == drift
     assert drift.for_key("a")["x"].ks == 0.5 and drift.for_key("b")["c"].only_in == "reference"
     assert drift.to_arrow()["ks_high"].to_pylist()[0] == 0.5 and "only_in" in drift._repr_html_()
     for name, value in [

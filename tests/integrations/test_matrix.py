@@ -7,6 +7,7 @@ The ordinary tests take a seeded sample of the paths. This takes them all:
 
 import functools
 import itertools
+import json
 import random
 import re
 from typing import NamedTuple
@@ -86,11 +87,13 @@ def test_every_path_gives_the_oracles_buckets_and_no_drift(
         servings = rng.sample(servings, 5)
         targets = rng.sample(targets, 1)
 
+    rounded = json.loads(cuts.to_json(), parse_float=lambda text: round(float(text), 12))
+    outcome = repr(rounded)  # without the digits that the order of rows decides
     for target, route in servings:
-        if is_new("serving", case, fitted_on.has_float32, cuts.to_json(), target, route):
+        if is_new("serving", case, fitted_on.has_float32, outcome, target, route):
             check_serving(cuts, fitted_on, target, route, tmp_path)
     for target in targets if summaries else ():
-        if is_new("drift", case, summaries._table.key_types[0], cuts.to_json(), target):
+        if is_new("drift", case, summaries._table.key_types[0], outcome, target):
             check_drift(summaries, target)
 
 
@@ -113,7 +116,9 @@ def check_drift(summaries, target):
     compare = bq.Compare(summaries, NUM_BUCKETS, columns=target.case.features)
     in_a_job = paths.merged(Run(lambda pipeline: target.read(pipeline) | compare).elements)
     for drift in (in_a_job, bq.compare(summaries, paths.summarised(target), NUM_BUCKETS)):
-        assert len(drift.features) == 3 * len(summaries.groups()), target.name
+        assert len(drift.features) == len(target.case.features) * len(summaries.groups()), (
+            target.name
+        )
         for feature in drift.features:
             where = target.name, feature.key, feature.name
             assert (feature.only_in, feature.count) == (None, feature.reference_count), where

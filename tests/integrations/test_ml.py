@@ -2,13 +2,14 @@ import shutil
 import sys
 
 import apache_beam as beam
+import pandas as pd
 import pyarrow as pa
 import pytest
 from apache_beam.ml.transforms.base import MLTransform
 from support import ROOT, Run, apply, create
 
 import beam_quantiles as bq
-from beam_quantiles.ml import Bucketize
+from beam_quantiles.ml import Bucketize, ComputeAndApplyVocabulary, ScaleTo01, ScaleToZScore
 
 ROWS = [{"id": i, "x": i * 10, "c": "aab"[i % 3]} for i in range(8)]
 
@@ -78,3 +79,57 @@ def test_a_moved_artifact_of_an_earlier_release_opens():
     moved = ROOT / "tests" / "releases" / "0.2.0" / "stored" / "artifact"
     row = apply([{"small": 0, "code": -999}], MLTransform(read_artifact_location=str(moved))).only
     assert row == {"small": 0, "code": "-999"}
+
+
+def test_scaling_and_vocabularies_fit_and_later_apply(tmp_path):
+    rows = [
+        {"age": 20, "income": [0.0, 50.0], "city": "b", "review": "good, good film"},
+        {"age": 40, "income": [200.0], "city": "a", "review": " good film,bad"},
+        {"age": None, "income": [], "city": "b", "review": None},
+    ]
+    steps = [
+        ScaleToZScore(["age"]),
+        ScaleTo01(["income"]),
+        ComputeAndApplyVocabulary(["city"], top_k=1, num_oov_buckets=1),
+        ComputeAndApplyVocabulary(["review"], split_string_by_delimiter=", "),
+    ]
+    fit = MLTransform(write_artifact_location=str(tmp_path), transforms=steps)
+    assert sorted(apply(rows, fit).elements, key=str) == [
+        {"age": -1, "income": [0, 0.25], "city": 0, "review": [0, 0, 1]},
+        {"age": 1, "income": [1], "city": 1, "review": [0, 1, 2]},
+        {"age": None, "income": [], "city": 0, "review": None},
+    ]
+
+    later = {"age": [50], "income": [400.0], "city": ["new"], "review": ["bad news"]}
+    expected = {"age": [2], "income": [2], "city": [1], "review": [[2, -1]]}
+    for table in (pa.table(later), pd.DataFrame(later)):
+        result = apply([table], MLTransform(read_artifact_location=str(tmp_path))).only
+        assert type(result) is type(table) and pa.table(result).to_pydict() == expected
+
+
+def test_a_vocabulary_of_top_k_leaves_out_the_next_category(tmp_path):
+    step = ComputeAndApplyVocabulary(["c"], top_k=1)
+    fit = MLTransform(write_artifact_location=str(tmp_path), transforms=[step])
+    assert sorted(row["c"] for row in apply(ROWS[:3], fit).elements) == [-1, 0, 0]
+
+
+def test_a_stored_artifact_of_version_2_opens():
+    stored = MLTransform(read_artifact_location=str(ROOT / "tests" / "fixtures" / "v2.artifact"))
+    assert apply([{"text": "a b c"}], stored).only == {"text": [1, 0, -1]}
+
+
+@pytest.mark.parametrize(
+    ("step", "argument"),
+    [
+        (ScaleToZScore, {"elementwise": True}),
+        (ScaleTo01, {"elementwise": True}),
+        (ComputeAndApplyVocabulary, {"default_value": 0}),
+        (ComputeAndApplyVocabulary, {"frequency_threshold": 2}),
+        (ComputeAndApplyVocabulary, {"num_oov_buckets": 2}),
+        (ComputeAndApplyVocabulary, {"vocab_filename": "words"}),
+    ],
+)
+def test_an_argument_of_beams_steps_that_we_lack_is_refused_by_name(step, argument):
+    [name] = argument
+    with pytest.raises(bq.UsageError, match=f"{name}=.* is not supported"):
+        step(["x"], **argument)

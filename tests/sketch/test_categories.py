@@ -68,8 +68,8 @@ def test_exact_summaries_obey_the_merge_laws():
 
 def test_only_the_newest_version_is_written():
     for summaries in (summarised(ROWS), summarised(ROWS, **OPTIONS)):
-        assert summaries.to_bytes()[4] == 2
-        assert json.loads(summaries.boundaries(3).to_json())["version"] == 2
+        assert summaries.to_bytes()[4] == 3
+        assert json.loads(summaries.boundaries(3).to_json())["version"] == 3
 
 
 @pytest.mark.parametrize(

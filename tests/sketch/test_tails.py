@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 import pytest
-from support import ROOT
+from support import ROOT, as_released
 from support.summaries import SHAPES, WEIGHTS, combine, reloaded
 from support.tails_cases import AT, check, check_bounds, summary_of
 
@@ -111,7 +111,7 @@ def test_version_2_opens():
     assert (summary.tails, summary.count, summary.missing) == (0.1, 5000, 1)
     check(summary, np.arange(5000.0), np.full(5000, 2.0))
     found = bq.FeatureQuantiles.load(FIXTURES / "v2.quantiles.json")
-    assert found.to_json() == (FIXTURES / "v2.quantiles.json").read_text()
+    assert as_released(found.to_json()) == as_released((FIXTURES / "v2.quantiles.json").read_text())
     assert found.bounds("x")[0] <= 2500 <= found.bounds("x")[1]
 
 

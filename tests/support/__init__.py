@@ -107,9 +107,10 @@ def features(text):
     return {feature["name"]: feature for feature in json.loads(text)["features"]}
 
 
-def in_todays_version(text):
-    """JSON that a release wrote, as it is written today: only the number of its version differs."""
-    return re.sub(r'(\.(boundaries|quantiles|splits)", "version": )1', r"\g<1>2", text)
+def as_released(text):
+    """JSON and printed rows without what has changed since: the versions, and new figures."""
+    text = re.sub(r'(beam_quantiles\.\w+", "version": )\d', r"\g<1>0", text)
+    return re.sub(r""", (["'])mean\1: [^,]+, \1std\1: [^,}]+""", "", text)
 
 
 def brute_force(

@@ -5,8 +5,10 @@ import json
 from collections import Counter
 from pathlib import Path
 
+import apache_beam as beam
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support import FLIGHTS, Run, apply, create, features
 from support.categories_cases import FIXTURES, OPTIONS, ROWS, summarised
@@ -174,3 +176,32 @@ def test_the_command(command, flights):
             assert list(split) == list(
                 json.loads((FIXTURES / "v2.splits.json").read_text())["splits"][0]
             )
+
+
+def test_a_large_vocabulary_does_not_make_the_summaries_of_numbers_finer(tmp_path):
+    words = [f"w{i % 3_000}" for i in range(20_000)]
+    table = pa.table({"x": np.arange(20_000), "word": words})
+    pq.write_table(table, tmp_path / "a.parquet")
+    fit = bq.BucketBoundaries({"x": 2, "word": 100_000}, categorical=True)
+    with beam.Pipeline("FnApiRunner") as p:
+        p | bq.ReadTable(tmp_path / "a.parquet") | fit | bq.Save(tmp_path / "cuts.json")
+    x, word = bq.Boundaries.load(tmp_path / "cuts.json").features
+    assert 0 < x.rank_error <= 0.001 and word.rank_error == 0 and len(word.values) == 3_001
+
+
+def test_text_is_found_in_rows_that_have_no_schema():
+    rows = [{"x": 1, "word": None}, {"x": 2, "word": "b"}, {"x": 3, "word": "a"}, {"word": "b"}]
+    cuts = apply(rows, bq.BucketBoundaries(3, categorical=True)).only
+    assert cuts["word"] == [["b"], ["a"], []] and cuts["x"].tolist() == [2, 3]
+
+
+def test_the_command_takes_a_size_and_an_encoding_for_each_column(command, tmp_path):
+    (tmp_path / "a.csv").write_text("Age,city,other\n10,b,1\n30,a,2\n10,b,3\n30,c,4\n")
+    flags = ["--num-buckets", "age=2,city=2", "--text-as-categories", "--output", "cuts.json"]
+    command("boundaries", "a.csv", *flags)
+    assert list(bq.Boundaries.load("cuts.json")) == ["Age", "city"]
+    flags = ["--encode", "age=z_score,city=index", "--output", "out.jsonl"]
+    command("bucketize", "a.csv", "--boundaries", "cuts.json", *flags)
+    rows = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
+    found = [(row["Age_z_score"], row["city_index"]) for row in rows]
+    assert found == [(-1, 0), (1, -1), (-1, 0), (1, -1)]

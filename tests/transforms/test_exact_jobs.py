@@ -1,11 +1,10 @@
 """What `fit/test_exact.py` leaves to pipelines and to the command."""
 
-import json
 
 import apache_beam as beam
 import numpy as np
 import pytest
-from support import FLIGHTS, Run, apply, features, stamped
+from support import FLIGHTS, Run, apply, as_released, features, stamped
 from support.exact_cases import everything
 
 import beam_quantiles as bq
@@ -14,9 +13,10 @@ from beam_quantiles.fit.query import Query
 
 @pytest.mark.slow
 def test_the_same_bytes_for_any_sharding(command, flights):
+    """But for the last digits of the moments."""
     flags = ["--exact", "--epsilon", 0.02, "--output", "-", "--split-bytes"]
     outputs = {
-        command("quantiles", FLIGHTS, "--at", "0.1,0.5", *flags, size).out
+        as_released(command("quantiles", FLIGHTS, "--at", "0.1,0.5", *flags, size).out)
         for size in (0, 90_000, 500_000)
     }
     [found] = map(features, outputs)
@@ -26,9 +26,8 @@ def test_the_same_bytes_for_any_sharding(command, flights):
     out = command(
         "boundaries", FLIGHTS, "--by", "origin", "--weight", "distance", *flags, 400_000
     ).out
-    assert json.loads(out) == json.loads(
-        everything(flights, Query(10), by="origin", weight="distance").to_json()
-    )
+    expected = everything(flights, Query(10), by="origin", weight="distance")
+    assert bq.Boundaries.from_json(out) == expected
 
 
 def test_sparse_rows_in_windows():

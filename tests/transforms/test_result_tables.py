@@ -14,6 +14,7 @@ import beam_quantiles as bq
 
 ROWS = [{"k": i % 3, "x": i, "y": None if i % 2 else i / 2} for i in range(30)]
 FACTS = ["feature", "type", "count", "missing", "min", "max", "rank_error"]
+MOMENTS = ["mean", "std"]
 
 
 def rows_of(tables):
@@ -30,7 +31,7 @@ def test_quantiles_of_many_keys_equal_a_sort(exact):
     ]
     tables = apply(batches, bq.QuantilesAt([0.5, 0.999], by="k", exact=exact).as_tables()).elements
     found = pa.concat_tables(tables).sort_by("k")
-    assert len(tables) < 100 and found.column_names == ["k", *FACTS, "p50", "p99_9"]
+    assert len(tables) < 100 and found.column_names == ["k", *FACTS, "p50", "p99_9", *MOMENTS]
     own = np.split(x[np.lexsort((x, key))], np.cumsum(np.bincount(key))[:-1])
     assert found["p50"].to_pylist() == [values[len(values) // 2] for values in own]
     assert found["p99_9"].to_pylist() == found["max"].to_pylist() == [values[-1] for values in own]
@@ -51,7 +52,7 @@ def test_quantiles_of_many_keys_equal_a_sort(exact):
 @pytest.mark.sampled(3)
 def test_every_route_gives_the_same_table(transform, columns, tmp_path):
     tables = apply(ROWS, transform.as_tables()).elements
-    assert tables[0].column_names == columns and len(rows_of(tables)) == (
+    assert tables[0].column_names == columns + MOMENTS and len(rows_of(tables)) == (
         6 if "k" in columns else 2
     )
     assert rows_of(result.to_arrow() for result in apply(ROWS, transform).elements) == rows_of(

@@ -3,12 +3,13 @@
 import dataclasses
 import datetime
 import functools
+import math
 import random
 import struct
 import zoneinfo
 
 NUM_BUCKETS = 12  # more than any feature has values, so each value has a bucket to itself
-SPECIAL = {"x": [-999], "narrow": [-0.1]}
+SCALED = {"z": "z_score", "u": "zero_one"}  # copies of the first feature
 _OSLO = zoneinfo.ZoneInfo("Europe/Oslo")
 _NARROW = [-0.1, 0.1, 0.2, 0.3, 0.7, 1.1, None]
 LABELS = {
@@ -42,11 +43,15 @@ class Case:
 
     @property
     def features(self):
-        return ["data[value]" if self.shape == "nested" else "x", "narrow", "c"]
+        return ["data[value]" if self.shape == "nested" else "x", "narrow", "c", *SCALED]
+
+    @property
+    def encode(self):
+        return dict.fromkeys(self.features, "bucket") | SCALED
 
     @property
     def options(self):
-        special = dict(zip(self.features, SPECIAL.values(), strict=False))
+        special = {name: [-999] for name in (self.features[0], *SCALED)} | {"narrow": [-0.1]}
         return {
             "columns": self.features,
             "categorical": "c",
@@ -71,17 +76,17 @@ class Case:
                     number_name: numbers[i % len(numbers)],
                     "narrow": _NARROW[(i + shift) % len(_NARROW)],
                     "c": category,
-                    "w": 1 + rng.random(),
+                    "w": _as_float32(1 + rng.random()),
                     "part": i % 2,
                 }
                 if self.shape == "lists":
                     row["x"] = [None, [], [row["x"]], [row["x"], numbers[-1]]][i % 4]
                     row["c"] = [None, [], [category], [category, category]][i % 4]
-                rows.append({"id": len(rows)} | row)
+                rows.append({"id": len(rows)} | row | dict.fromkeys(SCALED, row[number_name]))
         return rows
 
     def buckets(self, fitted_on_float32, served_as_float32, width_is_known=True):
-        """For each feature, the bucket of each row.
+        """For each feature, the bucket of each row, or its scaled value.
 
         Args:
             fitted_on_float32: Whether `narrow` was a float32 in the fit.
@@ -98,6 +103,8 @@ class Case:
             for name, buckets in by_feature.items():
                 if name == "c":
                     bucket_of = self._ranks_of_categories(alike).get
+                elif name in SCALED:
+                    bucket_of = self._scaler(alike, name)
                 elif name == "narrow":
                     values = {
                         fitted(each[name]) for each in alike if each[name] not in (None, -0.1)
@@ -112,6 +119,18 @@ class Case:
                 )
         return by_feature
 
+    def _scaler(self, rows, name):
+        pairs = [(x, row.get(self.weight, 1)) for row in rows for x in _items(row[name])]
+        pairs = [(x, weight) for x, weight in pairs if x not in (None, -999)]
+        if SCALED[name] == "zero_one":
+            origin, _ = min(pairs)
+            width = max(pairs)[0] - origin
+        else:
+            total = math.fsum(weight for _, weight in pairs)
+            origin = math.fsum(x * weight for x, weight in pairs) / total
+            width = math.sqrt(math.fsum((x - origin) ** 2 * weight for x, weight in pairs) / total)
+        return lambda x: None if x in (None, -999) else _Near((x - origin) / width)
+
     def _ranks_of_categories(self, rows):
         weights = {}
         for row in rows:
@@ -121,6 +140,13 @@ class Case:
         assert len(set(weights.values())) == len(weights), "a tie would leave the order open"
         heaviest_first = sorted(weights, key=weights.get, reverse=True)
         return {category: rank for rank, category in enumerate(heaviest_first)}
+
+
+class _Near(float):
+    """A number whose last digits depend on the order of the rows."""
+
+    def __eq__(self, other):
+        return other is not None and abs(self - other) < 1e-13
 
 
 def _items(cell):

@@ -6,6 +6,7 @@ import functools
 import json
 
 import apache_beam as beam
+import fastavro
 import numpy as np
 import polars
 import pyarrow as pa
@@ -13,12 +14,28 @@ import pyarrow.parquet as pq
 
 import beam_quantiles as bq
 from support import create
+from support.examples import write_examples
+from support.matrix.cases import LABELS
 
-FORMS = ["csv", "jsonl", "parquet", "arrow", "pandas", "polars", "dicts", "rows"]
-FILES = FORMS[:3]
+FILES = ["csv", "jsonl", "parquet", "tfrecord", "avro"]
+FORMS = [*FILES, "arrow", "pandas", "polars", "dicts", "rows"]
+_AVRO_TYPES = {
+    pa.bool_(): "boolean",
+    pa.int64(): "long",
+    pa.float32(): "float",
+    pa.float64(): "double",
+    pa.string(): "string",
+    pa.date32(): {"type": "int", "logicalType": "date"},
+    pa.timestamp("us", "Europe/Oslo"): {"type": "long", "logicalType": "timestamp-micros"},
+}
 
 
 def can_hold(form, case):
+    if form == "tfrecord":  # it has no float64, time or boolean, and no null within a list
+        classes = set(map(type, LABELS[case.kind]))
+        return case.shape != "lists" and classes <= {int, str, type(None)}
+    if form == "avro":
+        return case.kind != "durations"
     return form != "csv" or case.shape != "lists"
 
 
@@ -35,10 +52,16 @@ class Form:
             self.path.write_text("\n".join(lines))
         elif name == "parquet":
             pq.write_table(self._arrow(), self.path)
+        elif name == "tfrecord":
+            write_examples(self.path, case.rows)
+        elif name == "avro":
+            with self.path.open("wb") as file:
+                schema = _avro_type(pa.struct(self._arrow().schema), "row")
+                fastavro.writer(file, schema, self._nested_rows())
 
     @functools.cached_property
     def in_memory(self):
-        """What a program holds. A text file has no such form."""
+        """What a program holds. Of files, only Parquet has such a form."""
         if self.name in ("parquet", "arrow"):
             return pq.read_table(self.path) if self.path else self._arrow()
         if self.name == "pandas":
@@ -59,7 +82,7 @@ class Form:
         if isinstance(held, list):  # as untyped elements, which Beam passes on as they are
             start = create(pipeline, [0], label)
             return start | f"{label}Rows" >> beam.FlatMap(lambda _: held)
-        return create(pipeline, [pa.table(held)], label)
+        return create(pipeline, [held], label)
 
     def _nested_rows(self):
         return list(map(_nested, self.case.rows))
@@ -79,6 +102,17 @@ def _nested(flat_row):
             holder = holder.setdefault(key, {})
         holder[last_key] = value
     return row
+
+
+def _avro_type(dtype, name):
+    if pa.types.is_list(dtype):
+        return {"type": "array", "items": ["null", _avro_type(dtype.value_type, name)]}
+    if not pa.types.is_struct(dtype):
+        return _AVRO_TYPES[dtype]
+    fields = [
+        {"name": each.name, "type": ["null", _avro_type(each.type, each.name)]} for each in dtype
+    ]
+    return {"type": "record", "name": name, "fields": fields}
 
 
 def _as_beam_row(fields):

@@ -16,6 +16,7 @@ from beam_quantiles.cli.main import main
 from beam_quantiles.sklearn import Bucketizer
 from support import Run
 from support.matrix.cases import NUM_BUCKETS
+from support.matrix.forms import FILES
 
 CARRIERS = [
     *("nothing", "json", "command", "bytes", "shuffle", "roll-up"),
@@ -33,7 +34,7 @@ class Carried(NamedTuple):
 
 
 def can_carry(carrier, form_name):
-    return carrier != "command" or form_name in ("csv", "jsonl", "parquet")
+    return carrier != "command" or form_name in FILES
 
 
 def can_serve(route, form):
@@ -44,6 +45,8 @@ def can_serve(route, form):
         return False  # it has none
     if route in ("apply", "one row", "sqlite"):
         return form.in_memory is not None
+    if route == "duckdb":
+        return form.name not in ("tfrecord", "avro")
     if route == "scikit-learn":
         return form.name in ("parquet", "arrow", "pandas", "polars")
     return True
@@ -102,30 +105,39 @@ def served(cuts, form, route, folder):
     """For each feature, the buckets of the rows in their order."""
     features = form.case.features
     if route == "scikit-learn":
-        step = Bucketizer.from_boundaries(cuts)
+        step = Bucketizer.from_boundaries(cuts, encode=form.case.encode)
         columns = dict(zip(cuts, step.transform(form.in_memory).T.tolist(), strict=True))
         return {name: [None if x != x else x for x in columns[name]] for name in features}
 
-    suffix = "" if route == "MLTransform" else "_bucket"
+    new_names = features if route == "MLTransform" else _new_names(form.case)
     rows = sorted(_served_rows(cuts, form, route, folder), key=lambda row: row["id"])
-    return {name: [row[name + suffix] for row in rows] for name in features}
+    columns = [[row[new_name] for row in rows] for new_name in new_names]
+    return dict(zip(features, columns, strict=True))
+
+
+def _new_names(case):
+    return [f"{name}_{encode}" for name, encode in case.encode.items()]
 
 
 def _served_rows(cuts, form, route, folder):
     held = form.in_memory
+    encode = form.case.encode
     if route == "apply":
-        return _as_dicts([cuts.apply(held)] if not isinstance(held, list) else cuts.apply(held))
+        applied = cuts.apply(held, encode=encode)
+        return _as_dicts(applied if isinstance(held, list) else [applied])
     if route == "one row":
         rows = held if isinstance(held, list) else pa.table(held).to_pylist()
-        return [cuts.apply(row) for row in rows]
+        return [cuts.apply(row, encode=encode) for row in rows]
     if route == "Bucketize":
-        return _as_dicts(Run(lambda pipeline: form.read(pipeline) | bq.Bucketize(cuts)).elements)
+        step = bq.Bucketize(cuts, encode=encode)
+        return _as_dicts(Run(lambda pipeline: form.read(pipeline) | step).elements)
     if route == "MLTransform":
         return _by_mltransform(cuts, form, folder)
     if route == "command":
         cuts.save(folder / "cuts.json")
         output = folder / "buckets.parquet"
         flags = [f"--boundaries={folder / 'cuts.json'}", f"--output={output}"]
+        flags.append("--encode=" + ",".join(map("=".join, encode.items())))
         assert main(["bucketize", str(form.path), *flags]) == 0
         return pa.parquet.read_table(output).to_pylist()
     return _by_duckdb(cuts, form) if route == "duckdb" else _by_sqlite(cuts, form)
@@ -138,8 +150,8 @@ def _boxed(element):
 def _as_dicts(elements):
     rows = []
     for element in elements:
-        if isinstance(element, pa.Table):
-            rows += element.to_pylist()
+        if hasattr(element, "__arrow_c_stream__"):
+            rows += pa.table(element).to_pylist()
         else:
             rows.append(element if isinstance(element, dict) else element._asdict())
     return rows
@@ -160,7 +172,9 @@ def _by_mltransform(cuts, form, folder):
     case = form.case
     location = folder / "artifact"
     if not location.exists():
-        step = beam_quantiles.ml.Bucketize(case.features, by=case.key, categorical="c")
+        step = beam_quantiles.ml.Bucketize(
+            case.features, encode=case.encode, by=case.key, categorical="c"
+        )
         fit = MLTransform(write_artifact_location=str(location)).with_transform(step)
         Run(lambda pipeline: form.read(pipeline) | fit)
     [saved] = location.rglob("boundaries.json")
@@ -201,13 +215,13 @@ def _by_duckdb(cuts, form):
         spans = [f"to_seconds({name}[3:-2]::DOUBLE) AS {name}" for name in (case.key, "c")]
         relation = relation.select(f"* REPLACE ({', '.join(spans)})")
     relation.create("t")
-    columns = ", ".join(["id", *(f'"{name}_bucket"' for name in case.features)])
-    query = f"SELECT {columns} FROM ({cuts.to_sql('duckdb', 't')})"
+    columns = ", ".join(["id", *map(json.dumps, _new_names(case))])
+    query = f"SELECT {columns} FROM ({cuts.to_sql('duckdb', 't', encode=case.encode)})"
     return pa.table(connection.sql(query)).to_pylist()
 
 
 def _by_sqlite(cuts, form):
-    query = cuts.to_sql("sqlite", "t")
+    query = cuts.to_sql("sqlite", "t", encode=form.case.encode)
     table = _flat_table(form)
     connection = sqlite3.connect(":memory:")
     connection.row_factory = sqlite3.Row

@@ -1,0 +1,71 @@
+"""The encodings that need no buckets: `tft.scale_to_z_score` and `tft.scale_to_0_1`."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from beam_quantiles.columns.types import ValueType
+from beam_quantiles.errors import UsageError, about
+from beam_quantiles.results import as_json
+from beam_quantiles.results.feature import Feature
+
+SCALINGS = ("z_score", "zero_one")
+SIGMOID_IS_FLAT = 700.0  # beyond this, and `exp` would soon overflow
+
+
+class Scale(NamedTuple):
+    """x becomes (x - origin) / width. Where the width is 0, it becomes the sigmoid of x."""
+
+    origin: float
+    width: float
+
+    def of(self, x: float) -> float:
+        if self.width:
+            return (x - self.origin) / self.width
+        return 0.0 if x < -SIGMOID_IS_FLAT else 1 / (1 + math.exp(-x))
+
+
+@np.errstate(all="ignore")
+def scaled(amounts: np.ndarray, origins: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """`Scale.of` for many values, each with its own scale or all with one."""
+    linear = (amounts - origins) / widths
+    if np.all(widths):
+        return linear
+    return np.where(widths, linear, 1 / (1 + np.exp(-amounts)))
+
+
+def scale_of(feature: Feature, encode: str) -> Scale:
+    """From the rows that a feature was fitted on, even if it has been measured on others since.
+
+    As in tft, a constant column is only centred for "z_score", and goes through a sigmoid for
+    "zero_one". One that had no values counts as one of zeros.
+    """
+    fitted = feature.fit or as_json.to_entry(feature, "boundaries")
+    value_type = ValueType.named(feature.type)
+    has_no_values = not fitted.get("count") and not len(feature.values)
+    with about(f"feature {feature.name!r}"):
+        mean, std = as_json.read_moments(fitted)
+        lowest, highest = as_json.read_range(fitted, value_type)
+        if has_no_values:
+            return Scale(0.0, 1.0 if encode == "z_score" else 0.0)
+        if lowest is None:
+            raise UsageError(f"it was not fitted on rows, so it has no scale for {encode!r}")
+
+        ends = np.array([lowest, highest], value_type.public_dtype)
+        low, high = value_type.amounts(ends.astype(value_type.storage_dtype)).tolist()
+        if math.isinf(low) or math.isinf(high):
+            raise UsageError(
+                f"it has infinite values, and so no scale for {encode!r}; "
+                "fit it with those as `special` values"
+            )
+        if encode == "zero_one":
+            if math.isinf(high - low):
+                raise UsageError("its range is wider than a float64; scale it down first")
+            return Scale(low, high - low)
+        if mean is None or std is None:
+            raise UsageError(
+                "it has no mean and std, which were not stored before version 0.3; "
+                "fit it again from the rows"
+            )
+    return Scale(mean, std or 1.0)
