@@ -1,13 +1,16 @@
+import collections
 import json
 
 import best_splits
 import buckets
 import numpy as np
+import preprocess
 import pyarrow.parquet as pq
 import pytest
 import row_statistics
 import scorecard
-from support import FLIGHTS
+from support import FLIGHTS, ROOT
+from support.examples import read_examples
 from support.scorecards_cases import evidence
 
 OPTIONS = ["--input", FLIGHTS, "--runner", "FnApiRunner"]
@@ -59,3 +62,26 @@ def test_scorecard(tmp_path):
     distinct, buckets = np.unique(woe, return_inverse=True)
     assert distinct == pytest.approx(evidence(buckets, late * 1)[0]) and len(distinct) > 3
     assert "carrier" in (tmp_path / "card.html").read_text()
+
+
+def test_preprocess_gives_what_tft_gave(tmp_path):
+    train, test = (
+        ROOT / "sample_data" / f"{split}_tfrecord-00000-of-00001.gz" for split in ("train", "test")
+    )
+    flags = [f"--train={train}", f"--test={test}", f"--output={tmp_path}", "--runner=FnApiRunner"]
+    preprocess.main(flags)
+    outputs = read_examples(tmp_path / "test.tfrecord.gz")
+    recorded = json.loads((ROOT / "tests" / "reference" / "preprocess.json").read_text())["test"]
+    train_rows = read_examples(train)
+    assert len(read_examples(tmp_path / "train.tfrecord.gz")) == len(train_rows)
+
+    for name, theirs in recorded.items():
+        ours = [row.get(name, [None])[0] for row in outputs]
+        if preprocess.ENCODE[name] != "index":
+            ours, theirs = np.array([ours, theirs], float)
+            assert ours == pytest.approx(theirs, rel=3e-7, abs=1.2e-7, nan_ok=True)
+            continue
+        # Two indices may differ only if their categories are as common as each other.
+        counts = collections.Counter(row[name][0] for row in train_rows)
+        by_index = [*sorted(counts.values(), reverse=True), "unseen"]
+        assert [by_index[index] for index in ours] == [by_index[index] for index in theirs]
