@@ -108,6 +108,8 @@ def unknown_column(name: str, known: Iterable[str]) -> UsageError:
     similar = difflib.get_close_matches(name, names, n=1)
     if similar:
         return UsageError(f"there is no column {name!r}; did you mean {similar[0]!r}?")
+    if not names:
+        return UsageError(f"there is no column {name!r}, nor any other")
     return UsageError(f"there is no column {name!r}; the columns are {listing(names)}")
 
 

@@ -38,6 +38,7 @@ class Encoding:
 
     encode: str = "bucket"
     missing: str | None = None
+    suffix: str = ""
 
     @property
     def follows_the_value(self) -> bool:
@@ -45,7 +46,7 @@ class Encoding:
         return self.encode in ("interpolated", *SCALINGS)
 
     def name(self, column: str) -> str:
-        return f"{column}_{self.encode}"
+        return f"{column}_{self.encode}{self.suffix}"
 
     def outputs(self, feature: Feature) -> list[Any]:
         """What each ordinary bucket gives, each special one, and that of the missing values.
@@ -76,6 +77,7 @@ class Encodings:
     for_others: str = "bucket"
     missing: str | None = None
     by_column: tuple[tuple[str, str], ...] = ()
+    suffix: str = ""  # for new columns that users never see, so that none of theirs is in the way
 
     @classmethod
     def checked(cls, encode: Encode, missing: str | None = None) -> "Encodings":
@@ -107,8 +109,9 @@ class Encodings:
         return chosen_by(self._by_column, "encode", columns)
 
     def of(self, column: str) -> Encoding:
-        encoding = Encoding(self._by_column.get(column, self.for_others))
-        return encoding if encoding.follows_the_value else Encoding(encoding.encode, self.missing)
+        encode = self._by_column.get(column, self.for_others)
+        missing = None if Encoding(encode).follows_the_value else self.missing
+        return Encoding(encode, missing, self.suffix)
 
     def name(self, column: str) -> str:
         """Of the new column."""

@@ -12,6 +12,7 @@ from beam_quantiles.results.feature import Feature
 
 SCALINGS = ("z_score", "zero_one")
 SIGMOID_IS_FLAT = 700.0  # beyond this, and `exp` would soon overflow
+_COARSEST_STEP = 2.0**-24  # of a column's range, as in a float32
 
 
 class Scale(NamedTuple):
@@ -53,7 +54,9 @@ def scale_of(feature: Feature, encode: str) -> Scale:
             raise UsageError(f"it was not fitted on rows, so it has no scale for {encode!r}")
 
         ends = np.array([lowest, highest], value_type.public_dtype)
-        low, high = value_type.amounts(ends.astype(value_type.storage_dtype)).tolist()
+        stored_ends = ends.astype(value_type.storage_dtype)
+        _check_resolution(*stored_ends.tolist())
+        low, high = value_type.amounts(stored_ends).tolist()
         if math.isinf(low) or math.isinf(high):
             raise UsageError(
                 f"it has infinite values, and so no scale for {encode!r}; "
@@ -69,3 +72,14 @@ def scale_of(feature: Feature, encode: str) -> Scale:
                 "fit it again from the rows"
             )
     return Scale(mean, std or 1.0)
+
+
+def _check_resolution(low: float, high: float) -> None:
+    """Integers and the ticks of times are rounded to float64, which must not blur their range."""
+    magnitude = max(abs(low), abs(high))
+    are_rounded = isinstance(low, int) and magnitude > 2**53
+    if are_rounded and 0 < (high - low) * _COARSEST_STEP < math.ulp(magnitude):
+        raise UsageError(
+            "its values differ too little, for their size, to be scaled in float64; "
+            "subtract an offset from them first"
+        )

@@ -77,7 +77,7 @@ class Inputs:
         if given in Nameable(self.names):
             return given
         if given.casefold() not in map(str.casefold, self.names):
-            self._look_at_all_files()
+            self._look_further([given])
         alike = [name for name in self.names if name.casefold() == given.casefold()]
         if len(alike) > 1:
             raise UsageError(f"{given!r} could be any of the columns {listing(alike)}")
@@ -95,9 +95,10 @@ class Inputs:
 
     def require(self, names: Iterable[str]) -> None:
         """Checks that the input has these columns. They come from a file, so case matters."""
-        for name in names:
-            if name not in Nameable(self.names):
-                self._look_at_all_files()
+        lacking = [name for name in names if name not in Nameable(self.names)]
+        if lacking:
+            self._look_further(lacking)
+        for name in lacking:
             if name not in Nameable(self.names):
                 raise self._about_input(unknown_column(name, self.names))
 
@@ -228,10 +229,11 @@ class Inputs:
             self.rows = Plan(Heads(of_rows, heads.sampled_from), self.options)
         self.summary_tables = Plan(Heads(of_summaries, heads.sampled_from), self.options)
 
-    def _look_at_all_files(self) -> None:
-        """Looks beyond the sample of files, for a column that the sample lacks."""
-        if self.rows and self.rows.is_sampled:
-            heads = look_at(self.paths.tables, self.options, may_sample=False)
+    def _look_further(self, lacking: list[str]) -> None:
+        """Looks beyond the sample of files and their heads, for columns that those lack."""
+        if self.rows and (self.rows.is_sampled or self.rows.sources[0].is_sparse):
+            needed = [*self.names, *lacking]
+            heads = look_at(self.paths.tables, self.options, needed, may_sample=False)
             self.rows = Plan(heads, self.options)
             self.names = list(dict.fromkeys([*self.names, *self.rows.names]))
 

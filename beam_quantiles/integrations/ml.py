@@ -1,5 +1,6 @@
 """Buckets, scaling and vocabularies as steps of Beam's `MLTransform`."""
 
+import dataclasses
 import re
 from collections.abc import Mapping
 from typing import Any, NoReturn
@@ -25,7 +26,8 @@ class Bucketize(MLTransformProvider):
 
     With `write_artifact_location` it fits boundaries, saves them there and applies them. With
     `read_artifact_location` it applies those. `encode` and `missing` are those of
-    `beam_quantiles.Bucketize`, and `options` those of `BucketBoundaries`.
+    `beam_quantiles.Bucketize`, and `options` those of `BucketBoundaries`. `name` is the step's
+    label, and `elementwise` must be False.
 
     Example:
         rows | MLTransform(write_artifact_location="art").with_transform(Bucketize(["age"], 10))
@@ -38,12 +40,15 @@ class Bucketize(MLTransformProvider):
         *,
         encode: Encode = "bucket",
         missing: str | None = None,
+        elementwise: bool = False,
+        name: str | None = None,
         **options: Any,
     ) -> None:
+        _refuse_unless("elementwise", elementwise, False)
         fit = BucketBoundaries(num_buckets, columns=columns, **options)  # checks them
         encodings = Encodings.checked(encode, missing)
-        for name in {"woe", "mean"}.intersection(encodings.used):
-            raise UsageError(f"encode={name!r} needs a target; fit with SupervisedBoundaries")
+        for how in {"woe", "mean"}.intersection(encodings.used):
+            raise UsageError(f"encode={how!r} needs a target; fit with SupervisedBoundaries")
         if not names_of(columns, "columns"):
             raise UsageError("columns must name at least one")
         self.columns = list(fit._options.columns or ())
@@ -51,7 +56,7 @@ class Bucketize(MLTransformProvider):
         self._fit = {"num_buckets": num_buckets} | options
         self._apply = {"encode": encode, "missing": missing}
         self._delimiters: str | None = None
-        self._label: str | None = None
+        self._label = name
 
     def get_ptransform_for_processing(self, **kwargs: Any) -> beam.PTransform:
         path = storage.join(kwargs["artifact_location"], "boundaries.json")
@@ -76,9 +81,9 @@ class ScaleToZScore(Bucketize):
     def __init__(
         self, columns: Names, *, elementwise: bool = False, name: str | None = None
     ) -> None:
-        _refuse_unless("elementwise", elementwise, False)
-        super().__init__(columns, 2, encode="z_score", epsilon=_COARSE)
-        self._label = name
+        super().__init__(
+            columns, 2, encode="z_score", elementwise=elementwise, name=name, epsilon=_COARSE
+        )
 
 
 class ScaleTo01(Bucketize):
@@ -89,9 +94,9 @@ class ScaleTo01(Bucketize):
     """
 
     def __init__(self, columns: Names, elementwise: bool = False, name: str | None = None) -> None:
-        _refuse_unless("elementwise", elementwise, False)
-        super().__init__(columns, 2, encode="zero_one", epsilon=_COARSE)
-        self._label = name
+        super().__init__(
+            columns, 2, encode="zero_one", elementwise=elementwise, name=name, epsilon=_COARSE
+        )
 
 
 class ComputeAndApplyVocabulary(Bucketize):
@@ -132,9 +137,10 @@ class ComputeAndApplyVocabulary(Bucketize):
         num_buckets = limits.BUCKETS if top_k is None else check_integer("top_k", top_k, 1) + 1
         columns = names_of(columns, "columns")
         encode = "bucket" if num_oov_buckets else "index"
-        super().__init__(columns, num_buckets, encode=encode, categorical=columns, epsilon=0.0)
+        super().__init__(
+            columns, num_buckets, encode=encode, name=name, categorical=columns, epsilon=0.0
+        )
         self._delimiters = split_string_by_delimiter or None
-        self._label = name
 
 
 def _refuse_unless(argument: str, given: Any, *supported: Any) -> None:
@@ -182,8 +188,10 @@ class Step(beam.PTransform):
         else:
             cuts = rows | BucketBoundaries(columns=self.columns, **self.fit)
             _ = cuts | Save(self.path)
-        added = rows | "Apply" >> bucketize.Bucketize(cuts, columns=self.columns, **self.apply)
-        encodings = Encodings.checked(**self.apply)
+        apply = bucketize.Bucketize(cuts, columns=self.columns, **self.apply)
+        encodings = dataclasses.replace(apply._request.encodings, suffix="_to_take_its_place")
+        apply._request = dataclasses.replace(apply._request, encodings=encodings)
+        added = rows | "Apply" >> apply
         new_names = {name: encodings.name(name) for name in self.columns}
         element_type = added.element_type
         fields = schemas.fields_of(element_type)

@@ -42,12 +42,12 @@ class Piece(NamedTuple):
 class WritePiecesFn(diagnostics.ReportingFn):
     """Table elements and results in; a `Piece` out for each file, as a plain tuple."""
 
-    def __init__(self, folder: str, declared: pa.Schema, for_parquet: bool) -> None:
+    def __init__(self, folder: str, declared: pa.Schema, format_name: str | None) -> None:
         """`declared` has the types of the rows' fields, as far as Beam knows them."""
         super().__init__()
         self._folder = folder
         self._declared = declared
-        self._for_parquet = for_parquet
+        self._format = format_name
 
     def start_bundle(self) -> None:
         super().start_bundle()
@@ -92,9 +92,11 @@ class WritePiecesFn(diagnostics.ReportingFn):
         self._last_origin = origin
 
         metadata = lasting_metadata(table.schema)
-        table = _with_text_as_written(encodings.unpacked_table(table))
+        table = encodings.unpacked_table(table)
+        if self._format != "jsonl":  # where each value has a type of its own
+            table = _with_text_as_written(table)
         table = table.replace_schema_metadata(metadata)
-        if self._for_parquet:
+        if self._format == "parquet":
             table = parquet_writer.storable(table)
         if not self._pieces or not follows_the_last or self._pieces[-1].schema != table.schema:
             self._start_piece(origin, table.schema)

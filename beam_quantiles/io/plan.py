@@ -3,7 +3,7 @@
 Of many files only a sample is looked at. Workers check each of the others against that sample.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -19,6 +19,8 @@ from beam_quantiles.io.source import Source
 from beam_quantiles.io.text import cell_types
 from beam_quantiles.io.text.cell_types import CellType
 
+_SEARCHED_BYTES = 256 << 20  # beyond the heads of all files, for a column that is named
+
 
 class Heads(NamedTuple):
     sources: list[Source]  # the files that were looked at
@@ -28,7 +30,7 @@ class Heads(NamedTuple):
 def look_at(
     files: Sequence[File],
     options: ReadOptions,
-    needed: Iterable[str] = (),
+    needed: Collection[str] = (),
     may_sample: bool = True,
 ) -> Heads:
     """A sample is enough if it has the `needed` columns."""
@@ -43,14 +45,17 @@ def look_at(
     chosen = sharing.sample(files) if may_sample else files
     with ThreadPoolExecutor(8) as pool:
         sources = list(pool.map(lambda file: formats.inspect(file, options), chosen))
-    if len(sources) == len(files):
-        return Heads(sources, ())
-
     known = {name for source in sources for name in source.types}
     known |= {key for file in files for key, _ in file.partitions}
-    if known >= {*fields.columns_of(needed, known), *options.types}:
-        return Heads(sources, files)
-    return look_at(files, options, may_sample=False)
+    lacking = {*fields.columns_of(needed, known), *options.types} - known
+    if len(sources) < len(files):
+        return look_at(files, options, needed, False) if lacking else Heads(sources, files)
+
+    for source in sources:
+        if lacking:
+            source.look_for(lacking, _SEARCHED_BYTES // len(sources))
+            lacking -= source.types.keys()
+    return Heads(sources, ())
 
 
 class Plan:
@@ -148,7 +153,7 @@ def check_related(source: Source, first: Source) -> None:
         raise summaries_beside_rows(source.file.path, first.file.path)
     if first.is_table_of_summaries and not source.is_table_of_summaries:
         raise summaries_beside_rows(first.file.path, source.file.path)
-    if source.types.keys().isdisjoint(first.types):
+    if source.types.keys().isdisjoint(first.types) and not (source.is_sparse and first.is_sparse):
         check_letter_case(first.types, columns_by_path([first, source]))
         raise DataError(f"{source.file.path}: it has no column in common with {first.file.path}")
 

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from typing import NamedTuple, Self
 
 import pyarrow as pa
@@ -91,6 +91,7 @@ class Source:
 
     Attributes:
         options_used: The `ReadOptions` that mean something for the format.
+        is_sparse: Whether its rows leave out what they lack, so that two files may share no column.
         cell_types: For a text format, how each column's cells are read. Other files may settle them
             further.
         row_names: The column that only labels its rows, if there is one.
@@ -99,6 +100,7 @@ class Source:
     """
 
     options_used: tuple[str, ...] = ("format", "na_values", "split_bytes")
+    is_sparse = False
 
     def __init__(self, file: File, options: ReadOptions) -> None:
         self.file = file
@@ -137,6 +139,9 @@ class Source:
         source = copy.copy(self)
         source.cell_types = dict(self.cell_types)
         return source
+
+    def look_for(self, names: Set[str], most_bytes: int) -> None:
+        """Learns those of some columns that show soon after the head, if the format has such."""
 
     def read_as_lists(self, name: str) -> pa.DataType | None:
         """Another file has lists in the column. Returns its new type here, if it can follow."""

@@ -81,8 +81,7 @@ class WriteTable(beam.PTransform):
             pcoll |= beam.Map(result_tables.with_window)
             pcoll |= beam.WindowInto(beam.window.GlobalWindows())
 
-        for_parquet = writers.format_of(self._path) == "parquet"
-        fn = WritePiecesFn(self._scratch, declared, for_parquet)
+        fn = WritePiecesFn(self._scratch, declared, writers.format_of(self._path))
         # Only result objects give it anything to report, and the command writes none.
         [pieces] = diagnostics.apply(pcoll, "WritePieces", fn, reports=False)
 
@@ -149,8 +148,10 @@ def _plan_shards(
 
 
 def _common_schema(distinct: list[pa.Schema], path: str) -> pa.Schema:
-    if not writers.needs_one_schema(path):  # and so only the names
-        return pa.schema({name: pa.null() for schema in distinct for name in schema.names})
+    if not writers.needs_one_schema(path):  # and so only the names, and which have lists
+        fields = [field for schema in distinct for field in schema]
+        with_lists = {field.name: pa.list_(pa.null()) for field in fields if is_list(field.type)}
+        return pa.schema({field.name: with_lists.get(field.name, pa.null()) for field in fields})
     try:
         agreed = _with_agreed_lists(as_table.with_agreed_keys(distinct))
         common = pa.unify_schemas(agreed, promote_options="permissive")
@@ -220,7 +221,8 @@ def _conformed(table: pa.Table, schema: pa.Schema, keeps_own_types: bool) -> pa.
     if table.schema == schema:
         return table
     if keeps_own_types:
-        own_fields = {field.name: field for field in table.schema}
+        with_lists, _ = _with_agreed_lists([table.schema, schema])
+        own_fields = {field.name: field for field in with_lists}
         schema = pa.schema([own_fields.get(field.name, field) for field in schema])
 
     own_columns = dict(zip(table.column_names, table.columns, strict=True))

@@ -94,3 +94,11 @@ def test_what_cannot_be_encoded_is_refused(how, message):
 def test_boundaries_that_were_given_have_no_scale():
     with pytest.raises(bq.UsageError, match="not fitted on rows"):
         bq.Boundaries({"x": [1.0]}).apply({"x": 1}, encode="z_score")
+
+
+@pytest.mark.parametrize("encode", ["z_score", "zero_one"])
+def test_integers_that_float64_cannot_tell_apart_are_refused(encode):
+    with pytest.raises(bq.UsageError, match="subtract an offset"):
+        fitted([{"x": 2**60}, {"x": 2**60 + 2}]).apply({"x": 2**60}, encode=encode)
+    cuts = fitted([{"x": 2**60}, {"x": 2**61}])
+    assert cuts.apply({"x": 2**61}, encode=encode)[f"x_{encode}"] == 1

@@ -50,7 +50,7 @@ def test_a_stored_artifact_opens(tmp_path, monkeypatch):
 def test_what_cannot_apply_is_refused(tmp_path):
     with pytest.raises(bq.UsageError, match="needs a target"):
         Bucketize("x", encode="woe")
-    with pytest.raises(TypeError, match="elementwise"):
+    with pytest.raises(bq.UsageError, match="elementwise"):
         Bucketize("x", elementwise=True)
     step = MLTransform(
         write_artifact_location=str(tmp_path), transforms=[Bucketize("x")]
@@ -133,3 +133,10 @@ def test_an_argument_of_beams_steps_that_we_lack_is_refused_by_name(step, argume
     [name] = argument
     with pytest.raises(bq.UsageError, match=f"{name}=.* is not supported"):
         step(["x"], **argument)
+
+
+def test_no_column_is_in_the_way_of_one_that_is_replaced(tmp_path):
+    steps = [ComputeAndApplyVocabulary(["page"]), Bucketize(["x"], 2, name="Cut")]
+    fit = MLTransform(write_artifact_location=str(tmp_path), transforms=steps)
+    row = {"page": "a", "page_index": 7, "x": 5, "x_bucket": "kept"}
+    assert apply([row], fit).only == row | {"page": 0, "x": 0}

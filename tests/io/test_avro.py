@@ -150,3 +150,12 @@ def test_damage_gives_our_error_or_what_fastavro_reads(seed, tmp_path):
         except bq.DataError:
             continue
         assert pa.table(table).to_pylist() == list(fastavro.reader(io.BytesIO(damaged)))
+
+
+def test_the_values_of_a_union_keep_their_types_in_json_lines(command, tmp_path):
+    rows = [{"x": 1, "u": 1}, {"x": 2, "u": "1"}, {"x": 3, "u": True}, {"x": 4, "u": None}]
+    types = {"x": "int", "u": ["null", "boolean", "long", "string"]}
+    write(tmp_path / "a.avro", avro_bytes(types, rows))
+    command("nth", "a.avro", "--n=0", "--columns=x", "--output=out.jsonl")
+    written = [json.loads(line)["u"] for line in (tmp_path / "out.jsonl").read_text().splitlines()]
+    assert repr(written) == repr([1, "1", True, None])

@@ -1,6 +1,7 @@
 """TFRecord files of Examples. protobuf and Beam's framing are the truth."""
 
 import gzip
+import json
 import random
 import struct
 from pathlib import Path
@@ -246,3 +247,36 @@ def test_what_an_example_cannot_hold_is_refused(column, message, tmp_path):
     with pytest.raises(bq.DataError, match=f"column 'c'.*{message}"):
         writers.write_whole(str(tmp_path / "a.tfrecord"), pa.table({"c": column}))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_feature_that_shows_late_can_be_named_and_keeps_one_shape(command, tmp_path):
+    size = 40_000
+    columns = {
+        "id": range(size + 1),
+        "late": [None] * size + [1],
+        "t": [["a"]] * size + [["a", "b"]],
+    }
+    writers.write_whole(str(tmp_path / "a.tfrecord"), pa.table(columns))
+    tables = Run(lambda pipeline: pipeline | bq.ReadTable("a.tfrecord", ["late"])).elements
+    assert [value for table in tables for value in table["late"].drop_null().to_pylist()] == [1]
+    command("boundaries", "a.tfrecord", "--columns=late", "--categorical=t", "--output=cuts.json")
+    flags = ["--boundaries=cuts.json", "--split-bytes=400000", "--output=out.jsonl"]
+    command("bucketize", "a.tfrecord", *flags)
+    first, *_, last = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
+    assert (first["t"], first["t_bucket"], first["late_bucket"]) == (["a"], [0], None)
+    assert (last["t"], last["t_bucket"], last["late_bucket"]) == (["a", "b"], [0, 1], 0)
+    assert "did you mean" in command("boundaries", "a.tfrecord", "--columns=idd", status=2).err
+
+
+def test_shards_need_no_feature_in_common(command, tmp_path):
+    for name in "ab":
+        writers.write_whole(str(tmp_path / f"{name}.tfrecord"), pa.table({name: [1]}))
+    found = features(command("boundaries", "*.tfrecord", "--output=-").out)
+    assert [(each["count"], each["missing"]) for each in found.values()] == [(1, 1), (1, 1)]
+
+
+def test_only_an_encoding_beside_its_column_is_rounded_without_a_warning(tmp_path):
+    path = str(tmp_path / "a.tfrecord")
+    with pytest.warns(bq.DataWarning) as warned:
+        writers.write_whole(path, pa.table({"x": [1], "x_z_score": [0.1], "price_mean": [0.1]}))
+    assert ["'price_mean'" in str(each.message) for each in warned] == [True]

@@ -1,6 +1,5 @@
 """What `fit/test_exact.py` leaves to pipelines and to the command."""
 
-
 import apache_beam as beam
 import numpy as np
 import pytest

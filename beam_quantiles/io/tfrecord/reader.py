@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -52,6 +52,8 @@ class _Fault(NamedTuple):
 class TfRecord(Source):
     """A feature of one value is a scalar, of several a list, and of none missing."""
 
+    is_sparse = True
+
     def __init__(self, file: File, options: ReadOptions) -> None:
         super().__init__(file, options)
         self._layouts: dict[str, _Layout] = {}
@@ -64,11 +66,19 @@ class TfRecord(Source):
             limits.check_columns(len(decoded.features))
             if len(faults) == len(head.records):
                 raise DataError(f"record 1 {faults[0].reason}")
-        for name, entries in decoded.features.items():
-            kind = _commonest(entries)
-            column = _column(decoded, entries, _Layout(kind), len(head.records))
-            item_type = column.type.value_type if pa.types.is_list(column.type) else column.type
-            self._layouts[name] = _Layout(kind, item_type != column.type, item_type == pa.binary())
+        self._learn(decoded, decoded.features, len(head.records))
+
+    def look_for(self, names: Set[str], most_bytes: int) -> None:
+        with self.file.open() as stream:
+            for block in self._blocks(stream, 0, most_bytes):
+                data = b"".join(block.records)
+                likely = [name for name in names - self._layouts.keys() if name.encode() in data]
+                if likely:
+                    decoded, _ = _decoded(block)
+                    found = [name for name in decoded.features if name in likely]
+                    self._learn(decoded, found, len(block.records))
+                if names <= self._layouts.keys():
+                    return
 
     @property
     def types(self) -> Mapping[str, pa.DataType]:
@@ -119,6 +129,14 @@ class TfRecord(Source):
                     f"it is not clear where the first record after byte {end} starts, as one is "
                     "damaged or holds records itself; pass --split-bytes 0"
                 )
+
+    def _learn(self, decoded: Decoded, names: Iterable[str], num_records: int) -> None:
+        for name in names:
+            entries = decoded.features[name]
+            kind = _commonest(entries)
+            column = _column(decoded, entries, _Layout(kind), num_records)
+            item_type = column.type.value_type if pa.types.is_list(column.type) else column.type
+            self._layouts[name] = _Layout(kind, item_type != column.type, item_type == pa.binary())
 
     def _seek_record(self, stream: Any, offset: int) -> int:
         start = framing.next_start(stream, offset, self.file.size)

@@ -19,8 +19,6 @@ from beam_quantiles.kernels import segments
 
 _ROWS_AT_ONCE = 8_192
 _NOTHING = pa.scalar(b"")
-# Our own encodings are inputs of a model, whose float32 is no surprise.
-_MEANT_FOR_FLOAT32 = tuple(f"_{encode}" for encode in TYPES)
 
 
 class TfRecordWriter:
@@ -42,16 +40,19 @@ class TfRecordWriter:
 
 def _examples(table: pa.Table) -> pa.Array:
     pieces = [pa.repeat(_NOTHING, table.num_rows)]
+    # Our own encodings are inputs of a model, whose float32 is no surprise.
+    encoded = {f"{name}_{encode}" for name in table.column_names for encode in TYPES}
     for name in table.column_names:
+        column = encodings.column_of(table, name).combine_chunks()
         with about(f"column {name!r}"):
-            kind, values = _values_of_rows(name, encodings.column_of(table, name).combine_chunks())
+            kind, values = _values_of_rows(None if name in encoded else name, column)
         headers = _headers(values, functools.partial(_entry_header, name.encode(), kind))
         pieces += [headers.fill_null(_NOTHING), values.fill_null(_NOTHING)]
     return _as_first_fields(pc.binary_join_element_wise(*pieces, _NOTHING))
 
 
-def _values_of_rows(name: str, column: pa.Array) -> tuple[Kind, pa.Array]:
-    """Each row's values, as the bytes within its list."""
+def _values_of_rows(name: str | None, column: pa.Array) -> tuple[Kind, pa.Array]:
+    """Each row's values, as the bytes within its list. Without a `name`, nothing is warned of."""
     column = encodings.plain(column)
     if is_list(column.type):
         items = encodings.plain(column.flatten())
@@ -67,7 +68,7 @@ def _values_of_rows(name: str, column: pa.Array) -> tuple[Kind, pa.Array]:
     return kind, pa.Array.from_buffers(pa.binary(), len(column), buffers)
 
 
-def _encoded(name: str, items: pa.Array) -> tuple[Kind, np.ndarray, Any]:
+def _encoded(name: str | None, items: pa.Array) -> tuple[Kind, np.ndarray, Any]:
     """The kind of some values, the offsets of their bytes, and those bytes."""
     if pa.types.is_nested(items.type):
         raise DataError(
@@ -91,13 +92,13 @@ def _encoded(name: str, items: pa.Array) -> tuple[Kind, np.ndarray, Any]:
 
 
 @np.errstate(over="ignore")
-def _as_float32(name: str, numbers: np.ndarray) -> np.ndarray:
+def _as_float32(name: str | None, numbers: np.ndarray) -> np.ndarray:
     narrow = numbers.astype("<f4")
     is_changed = (narrow != numbers) & ~np.isnan(numbers)
     if np.isinf(narrow[is_changed]).any():
         largest = np.abs(numbers[is_changed]).max()
         raise DataError(f"{largest:g} is too large for an Example's float32")
-    if is_changed.any() and not name.endswith(_MEANT_FOR_FLOAT32):
+    if is_changed.any() and name is not None:
         warn(f"column {name!r} is rounded to float32, as an Example has no wider float")
     return narrow
 
