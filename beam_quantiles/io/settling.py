@@ -69,6 +69,8 @@ def settle_as_keys(name: str, holders: Holders) -> pa.DataType | None:
     kinds = {source.cell_types[name].kind for source in text_files}
     if not kinds or kinds & {"time", "clock", "bool", "nested"}:
         return None
+    if kinds == {"span"} and all(source.cell_types[name].quoted for source in text_files):
+        return None  # JSON has durations only as text, and as keys they would then be text
     dtype = pa.int64()
     if kinds & {"text", "span"}:
         dtype = pa.string()

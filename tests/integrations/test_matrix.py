@@ -31,7 +31,6 @@ class Refusal(NamedTuple):
     step: str  # a carrier or a route
     applies_to: object  # a function of the case
     message: str
-    needs_a_key_of_text: bool = False  # in the fit
 
 
 # Every other path must give the oracle's buckets. Each of these must be refused.
@@ -40,8 +39,6 @@ REFUSALS = [
     Refusal("sqlite", lambda case: case.kind == "durations", "sqlite has no type for a duration"),
     Refusal("scikit-learn", lambda case: case.shape == "lists", "several values in a row"),
     Refusal("duckdb", lambda case: case.shape == "lists", "[] -> DOUBLE"),  # DuckDB's own error
-    # The command keeps a key of JSON Lines as the text that it is, and DuckDB's is an interval.
-    Refusal("duckdb", lambda case: case.kind == "durations", "to INTERVAL", True),
     Refusal("rows of a table", lambda case: case.shape == "nested", "a Beam schema cannot have"),
 ]
 
@@ -68,7 +65,7 @@ def refusal_of(step, case):
     return next((each for each in REFUSALS if each.step == step and each.applies_to(case)), None)
 
 
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(6)
 def test_every_path_gives_the_oracles_buckets_and_no_drift(
     case, source, carrier, form_of, tmp_path, request
 ):
@@ -103,8 +100,7 @@ def test_every_path_gives_the_oracles_buckets_and_no_drift(
 def check_serving(cuts, fitted_on, target, route, folder):
     case = target.case
     refusal = refusal_of(route, case)
-    has_a_key_of_text = cuts._table.key_types[0].name == "text"
-    if refusal and (has_a_key_of_text or not refusal.needs_a_key_of_text):
+    if refusal:
         with pytest.raises(
             (bq.UsageError, bq.DataError, duckdb.Error), match=re.escape(refusal.message)
         ):

@@ -20,7 +20,7 @@ from beam_quantiles.sklearn import Bucketizer
 
 
 @pytest.mark.parametrize(("seed", "by"), list(enumerate([None, None, "k", ["n", "k"]])))
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(4)
 def test_arrow_rows_sql_and_scikit_learn_agree(seed, by):
     cuts, table = serving.case(seed, NUMBERS | TIMES | SPANS, by)
     for encode, missing in ENCODINGS:

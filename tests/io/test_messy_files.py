@@ -290,6 +290,7 @@ def test_unreadable_files(name, content, message, command):
     assert name in error and message in error
 
 
+@pytest.mark.slow
 def test_cases_that_peers_get_wrong(command):
     found = summary(command, write("a.csv", "x\n8\nNaN\n2\nNaN\n5\n"))["x"]
     assert (found["quantiles"], found["missing"]) == ([5], 2)

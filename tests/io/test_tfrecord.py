@@ -249,6 +249,7 @@ def test_what_an_example_cannot_hold_is_refused(column, message, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_feature_that_shows_late_can_be_named_and_keeps_one_shape(command, tmp_path):
     size = 40_000
     columns = {

@@ -53,6 +53,7 @@ def test_row_statistics(tmp_path):
         ]
 
 
+@pytest.mark.slow
 def test_scorecard(tmp_path):
     target = ["--target", "arr_delay", "--above", "15"]
     columns = ["--columns", "dep_delay", "--categorical", "carrier"]

@@ -128,6 +128,7 @@ def test_special_values_go_with_the_missing_in_a_split():
     )
 
 
+@pytest.mark.slow
 def test_the_command(command, flights):
     flags = (
         "--columns",

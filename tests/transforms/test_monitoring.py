@@ -38,6 +38,7 @@ def halves(flights):
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])
 @pytest.mark.sampled(3)
+@pytest.mark.slow
 def test_a_table_of_summaries_rolls_up_over_keys(suffix, flights, command):
     options = {"columns": COLUMNS, "categorical": "carrier"}
     fine = bq.Summarize(by=["origin", "month"], tails=0.01, **options).as_tables()
@@ -264,6 +265,7 @@ def events(seed, days=2):
     )
 
 
+@pytest.mark.slow
 def test_the_monitor_in_batch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     flags = ["--time=time", "--by=service", "--columns=ms", "--runner=FnApiRunner"]

@@ -154,6 +154,7 @@ def test_the_first_split_is_xgboosts(blanked, flights, command):
     assert best["gain"] == pytest.approx(tree["loss_changes"][0], rel=1e-5)
 
 
+@pytest.mark.slow
 def test_losses_are_inferred_stated_and_overridable(command):
     late = ROOT / "sample_data" / "late.libsvm"
     result = json.loads(

@@ -10,6 +10,7 @@ from support.tails_cases import check, summary_of
 import beam_quantiles as bq
 
 
+@pytest.mark.slow
 def test_a_far_quantile_is_kept_by_default_and_a_coarse_summary_says_so():
     values = np.random.default_rng(0).lognormal(3, 1.2, 200_000)
     found = apply([pa.table({"x": values})], bq.QuantilesAt([0.9999], bounds=True)).only
