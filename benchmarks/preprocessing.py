@@ -3,20 +3,23 @@
 import functools
 import sys
 import tempfile
+import time
 from pathlib import Path
+from unittest import mock
 
 import apache_beam as beam
 import fastavro
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from measure import against, command, one_core, race, show, show_lines
+from measure import against, command, one_core, show, show_lines
 
 import beam_quantiles as bq
 from beam_quantiles.io import writers
 from beam_quantiles.sketch.moments import RunningMoments
 
 ROWS = 1_000_000
+RUNS = 9
 FLOATS = [f"x{i}" for i in range(7)]
 INTEGERS = [f"n{i}" for i in range(3)]
 VOCABULARIES = {"t0": 5, "t1": 50, "t2": 200, "t3": 1_000, "t4": 5_000}
@@ -151,23 +154,28 @@ def avro_lines(path, table):
 
 
 def cost_of_moments(path):
-    """The same job, with their additions taken out."""
+    """The CPU time within their additions, beside that of the rest of the same job."""
     rng = np.random.default_rng(0)
     pq.write_table(pa.table({f"x{i}": rng.normal(size=5 * ROWS) for i in range(10)}), path)
     job = reads(lambda: bq.ReadTable(path) | bq.QuantilesAt([0.5, 0.99]))
 
-    def job_without():
-        add = RunningMoments.add
-        RunningMoments.add = lambda *_: None
-        try:
-            job()
-        finally:
-            RunningMoments.add = add
+    add = RunningMoments.add
+    seconds_of_calls = []
 
-    seconds = race({"with": job, "without": job_without}, 9)
-    share = seconds["with"] / seconds["without"] - 1
-    cells = [f"{seconds['with']:.2f}", f"{seconds['without']:.2f}", f"{share:.1%}"]
-    show("Mean and std, in quantiles of 5M rows of 10", ["seconds", "without", "cost"], [cells])
+    def timed_add(*arguments):
+        start = time.thread_time()
+        add(*arguments)
+        seconds_of_calls.append(time.thread_time() - start)
+
+    job()  # so that numba is loaded
+    with mock.patch.object(RunningMoments, "add", timed_add):
+        start = time.process_time()
+        for _ in range(RUNS):
+            job()
+        whole = time.process_time() - start
+    own = sum(seconds_of_calls)
+    cells = [f"{own / RUNS:.2f}", f"{(whole - own) / RUNS:.2f}", f"{own / (whole - own):.1%}"]
+    show("Mean and std, in quantiles of 5M rows of 10", ["seconds", "the rest", "cost"], [cells])
 
 
 if __name__ == "__main__":

@@ -15,8 +15,10 @@ import numpy as np
 
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.kernels import segments
+from beam_quantiles.sketch.entries import Entries
 
 _BLOCK = 32_768  # values whose distances stay in the cache
+_PIECE = 4_096
 _WAITING = 8_192  # fewer values than this wait for more
 # The square of a deviation between these is a float64 with all its digits.
 _LEAST_SAFE = 1e-140
@@ -127,6 +129,14 @@ class RunningMoments:
             if self._num_waiting >= _WAITING:
                 self._add_waiting()
 
+    def add_summary(self, kept: Entries, dtype: ValueType, carried: Moments, weight: float) -> None:
+        if math.isnan(carried.mean):
+            self.is_known = False
+        elif kept.exact:
+            self.add(kept.values, dtype, kept.weight)
+        else:
+            self.merge(carried, weight)
+
     def merge(self, other: Moments, weight: float) -> None:
         """Adds the moments of values that weigh so much together."""
         total = self._weight + weight
@@ -169,7 +179,6 @@ class RunningMoments:
     @np.errstate(all="ignore")
     def _add_block(self, amounts: np.ndarray, weights: np.ndarray | None) -> None:
         """What `of_segments` does, in as few passes as a long column needs."""
-        # `einsum` adds up products without holding them, and without a BLAS's threads.
         if weights is None:
             total = float(len(amounts))
             rough_mean = float(np.add.reduce(amounts)) / total
@@ -177,11 +186,11 @@ class RunningMoments:
             weighted_distances = distances
         else:
             total = float(np.add.reduce(weights))
-            rough_mean = float(np.einsum("i,i", amounts, weights)) / total
+            rough_mean = _dot(amounts, weights) / total
             distances = amounts - rough_mean
             weighted_distances = distances * weights
         correction = float(np.add.reduce(weighted_distances)) / total
-        mean_square = float(np.einsum("i,i", weighted_distances, distances)) / total
+        mean_square = _dot(weighted_distances, distances) / total
 
         std = math.sqrt(max(mean_square - correction * correction, 0.0))
         if _LEAST_SAFE < std < _MOST_SAFE and std * math.sqrt(total) > _LEAST_SAFE:
@@ -203,6 +212,14 @@ def concat_blocks(
         return values, None
     all_weights = [np.ones(len(part)) if weights is None else weights for part, weights in blocks]
     return values, np.concatenate(all_weights)
+
+
+def _dot(first: np.ndarray, second: np.ndarray) -> float:
+    """In pieces that are too short for a BLAS to start threads."""
+    num_whole = len(first) - len(first) % _PIECE
+    pieces = (array[:num_whole].reshape(-1, _PIECE) for array in (first, second))
+    of_pieces = sum(np.vecdot(*pieces).tolist()) if num_whole else 0.0
+    return float(of_pieces + np.dot(first[num_whole:], second[num_whole:]))
 
 
 def _of_shares(

@@ -33,6 +33,7 @@ class Sketch:
     __slots__ = (
         "_blocks",
         "_buffered",
+        "_carried",
         "_entries",
         "_flushed",
         "_moments",
@@ -75,17 +76,18 @@ class Sketch:
         self._parts: list[Entries] = []  # other summaries' entries that are not merged yet
         self._waiting = 0  # their number
         self._flushed: Entries | None = kept  # all three as one, kept from one query to the next
-        self._moments = RunningMoments()
-        if count:
-            self._add_moments(kept, dtype, carried, total_weight)
+        # Many summaries are only read or written. They never need more than what they carry.
+        self._carried = carried if count else moments.IN_THE_ENTRIES
+        self._moments: RunningMoments | None = None
 
     def add(self, values: np.ndarray, dtype: ValueType, weights: np.ndarray | None) -> None:
         """Adds values that are all present, with positive weights. On an error nothing is added."""
         total = self._total_with(len(values) if weights is None else _sum(weights))
+        running_moments = self._running_moments()
         values = self._admit(values, dtype)
         self.total_weight = total
         self._flushed = None
-        self._moments.add(values, self.type, weights)
+        running_moments.add(values, self.type, weights)
         # Far into a stream few values need sorting, and larger blocks leave less to do under the
         # GIL.
         step = _BLOCK if self.count < 32 * _BLOCK else 4 * _BLOCK
@@ -98,9 +100,10 @@ class Sketch:
         part = other.flushed()
         carried = other.carried_moments()
         total = self._total_with(other.total_weight)
+        running_moments = self._running_moments()
         values = self._admit(part.values, other.type)
         if len(values):
-            self._add_moments(part, other.type, carried, other.total_weight)
+            running_moments.add_summary(part, other.type, carried, other.total_weight)
         if len(values) or self.type != old_type:
             self._flushed = None
         self.total_weight = total
@@ -118,7 +121,7 @@ class Sketch:
         copied = copy.copy(self)
         copied._blocks = list(self._blocks)
         copied._parts = list(self._parts)
-        copied._moments = self._moments.copy()
+        copied._moments = self._moments and self._moments.copy()
         return copied
 
     def flushed(self) -> Entries:
@@ -133,17 +136,21 @@ class Sketch:
     def moments(self) -> Moments:
         """Not known without values."""
         kept = self.flushed()
-        if not self.count or not self._moments.is_known:
+        carried = self.carried_moments()
+        if not self.count or math.isnan(carried.mean):
             return moments.NOT_KNOWN
         if kept.exact:
             return moments.of_values(self.type.amounts(kept.values), kept.weight)
-        return self._moments.result()
+        return carried
 
     def carried_moments(self) -> Moments:
         """What is stored, or put in a table."""
-        if self._moments.is_known and self.flushed().exact:
+        is_known = self._moments.is_known if self._moments else not math.isnan(self._carried.mean)
+        if not is_known:
+            return moments.NOT_KNOWN
+        if self.flushed().exact:
             return moments.IN_THE_ENTRIES
-        return self._moments.result()
+        return self._moments.result() if self._moments else self._carried
 
     def end(self, position: int) -> Any:
         """The minimum for 0, and the maximum for -1."""
@@ -157,16 +164,14 @@ class Sketch:
         """Roughly the memory held."""
         return 1000 + 32 * (len(self._entries.values) + self._waiting) + 16 * self._buffered
 
-    def _add_moments(
-        self, kept: Entries, dtype: ValueType, carried: Moments, weight: float
-    ) -> None:
-        """Those of another summary."""
-        if math.isnan(carried.mean):
-            self._moments.is_known = False
-        elif kept.exact:
-            self._moments.add(kept.values, dtype, kept.weight)
-        else:
-            self._moments.merge(carried, weight)
+    def _running_moments(self) -> RunningMoments:
+        """It must be called before anything is added."""
+        if self._moments is None:
+            self._moments = RunningMoments()
+            if self.count:
+                kept = self._entries
+                self._moments.add_summary(kept, self.type, self._carried, self.total_weight)
+        return self._moments
 
     def _total_with(self, weight: float) -> float:
         total = self.total_weight + weight
