@@ -26,7 +26,7 @@ BENCHMARKS = [
     "exact",
 ]
 BENCHMARKS += ["supervised", "training", "guards", "files", "last_release"]
-BENCHMARKS += ["preprocessing", "tft_outputs"]
+BENCHMARKS += ["preprocessing", "tft_outputs", "alarms"]
 PARTS_OF_SPEED = ["summaries", "kernels"]
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "TF_NUM_INTRAOP_THREADS": "1"}
 ONE_THREAD |= {"POLARS_MAX_THREADS": "1"}

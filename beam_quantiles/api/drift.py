@@ -1,5 +1,7 @@
 """`compare`, and the `Drift` that it gives."""
 
+import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 from beam_quantiles import limits
@@ -7,6 +9,7 @@ from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.api.results import Results
 from beam_quantiles.errors import UsageError
 from beam_quantiles.fit import pairing
+from beam_quantiles.fit.alarms import DEFAULT_FALSE_ALARMS, Rules
 from beam_quantiles.results import as_json
 from beam_quantiles.results.feature import Feature
 from beam_quantiles.sketch import rollups
@@ -26,7 +29,7 @@ class Drift(Results):
 
     _FORMAT = "drift"
     _VALUES_NAME = "boundaries"
-    _SHOWN = ("only_in", "ks", "ks_bounds", "psi", "psi_bounds")
+    _SHOWN = ("alarm", "p_value", "only_in", "ks", "ks_bounds", "psi", "psi_bounds")
 
     def _view(self, key: str, name: str) -> Feature:
         return self._features_by_name[name]
@@ -35,17 +38,28 @@ class Drift(Results):
         return as_json.header(self._FORMAT)
 
 
-def compare(reference: FeatureSummaries, current: FeatureSummaries, num_buckets: int = 10) -> Drift:
+def compare(
+    reference: FeatureSummaries,
+    current: FeatureSummaries,
+    num_buckets: int = 10,
+    *,
+    alarm_above: Mapping[str, float] | None = None,
+    false_alarms: float = DEFAULT_FALSE_ALARMS,
+) -> Drift:
     """How far each feature has moved under each key.
 
     A side with finer keys is first rolled up to the other's. The bounds of `ks` and `psi` hold what
-    the rows themselves would give.
+    the rows themselves would give. Times are compared only if a side's `columns` names them.
 
     Args:
         reference: Summaries of how the data was.
         current: Summaries of how it is now.
-        num_buckets: How many of the reference's buckets `psi` is summed over, beside that of the
-            missing values.
+        num_buckets: How many of the reference's buckets `psi` is summed over, beside those of the
+            special and the missing values.
+        alarm_above: Thresholds for "psi", "ks", "missing", and the relative change of a quantile
+            such as "p99". By default {"psi": 0.2}.
+        false_alarms: The most that the chance of any alarm may be if nothing has changed, over all
+            keys and features together. With 1, the thresholds alone decide.
 
     Example:
         >>> last_week, today = bq.FeatureSummaries(), bq.FeatureSummaries()
@@ -54,6 +68,7 @@ def compare(reference: FeatureSummaries, current: FeatureSummaries, num_buckets:
         >>> round(bq.compare(last_week, today)["ms"].ks, 2)
         0.25
     """
+    rules = Rules.checked(limits.check_buckets(num_buckets), alarm_above, false_alarms)
     for side in (reference, current):
         if not isinstance(side, FeatureSummaries):
             raise UsageError(f"compare takes two FeatureSummaries, not a {type(side).__name__}")
@@ -65,7 +80,9 @@ def compare(reference: FeatureSummaries, current: FeatureSummaries, num_buckets:
     by = current.by if set(current.by) <= set(reference.by) else reference.by
     before = _comparable(reference, by)
     now = _comparable(current, by)
-    return Drift()._with_table(pairing.drift(before, now, limits.check_buckets(num_buckets)), by)
+    named_columns = (*(reference.columns or ()), *(current.columns or ()))
+    rules = dataclasses.replace(rules, named_columns=named_columns)
+    return Drift()._with_table(pairing.drift(before, now, rules), by)
 
 
 def _comparable(side: FeatureSummaries, by: tuple[str, ...]) -> SummaryTable:

@@ -267,10 +267,16 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         self._hold(collector)
 
     def _contents(self) -> bytes:
-        """What they hold but for moments, whichever windows and kinds of file it came from."""
+        """What they hold, whichever windows and kinds of file it came from.
+
+        It leaves out the figures that depend on the order of the rows, or that old files lack.
+        """
+        unset = SummaryTable.empty()
         not_known = np.full(len(self._table), np.nan)
         table = dataclasses.replace(
             self._table.carrying(moments.ManyMoments(not_known, not_known)),
+            special_weights=unset.special_weights,
+            weight_in_norm=unset.weight_in_norm,
             coverage=NO_SHARED_ROWS,
             key_types=(),
             category_types={},

@@ -285,7 +285,23 @@ def _figures(encode: str, feature: Feature) -> list[float | None]:
             f"feature {feature.name!r} has figures for other buckets than its own, "
             "as it was edited since; run `stats`, or `BucketStats`, to measure it again"
         )
-    return [None if bucket[field] is None else float(bucket[field]) for bucket in buckets]
+    neutral = _neutral_figure(buckets, field)
+    return [neutral if bucket[field] is None else float(bucket[field]) for bucket in buckets]
+
+
+def _neutral_figure(buckets: list[dict[str, Any]], field: str) -> float | None:
+    """For a bucket that had no rows: no evidence, and the mean of all rows."""
+    known = [bucket for bucket in buckets if bucket[field] is not None]
+    if not known:
+        return None
+    if field != "mean":
+        return 0.0
+    weights = [bucket.get("weight") for bucket in known]
+    if not all(isinstance(weight, int | float) and weight >= 0 for weight in weights) or not any(
+        weights
+    ):
+        return None  # the file has been edited
+    return float(np.average([bucket[field] for bucket in known], weights=np.array(weights, float)))
 
 
 def _has_figure(bucket: Any, field: str) -> bool:

@@ -176,7 +176,7 @@ def _add_compare(commands: Commands) -> None:
         metavar="INPUT",
         help="rows or summaries; repeatable",
     )
-    fail = "exit with 3 if some drift is surely above this, such as psi=0.2 or ks=0.1"
+    fail = "exit with 3 on an alarm, with thresholds such as psi=0.2,ks=0.1,missing=0.05,p99=0.25"
     add(
         "--fail-above",
         type=flag_values.limits,
@@ -184,6 +184,13 @@ def _add_compare(commands: Commands) -> None:
         default=[],
         metavar="NAME=X",
         help=fail,
+    )
+    add(
+        "--false-alarms",
+        type=float,
+        default=0.01,
+        metavar="P",
+        help="the most that the chance of any alarm may be, if nothing has changed",
     )
     flags.add_num_buckets(sub, 10)
     flags.add_features(sub)

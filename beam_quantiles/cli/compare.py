@@ -1,6 +1,7 @@
 """The command `compare`."""
 
 import argparse
+import dataclasses
 import functools
 from collections.abc import Sequence
 
@@ -14,9 +15,10 @@ from beam_quantiles.columns import labels
 from beam_quantiles.errors import listing, warn
 from beam_quantiles.fit import pairing
 from beam_quantiles.fit.accuracy import epsilon_for
+from beam_quantiles.fit.alarms import Rules
 from beam_quantiles.io.compare import Compare
 from beam_quantiles.results import union
-from beam_quantiles.results.table import DriftTable
+from beam_quantiles.results.table import DriftTable, ResultTable
 from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
@@ -25,6 +27,8 @@ from beam_quantiles.transforms.sharding import Sharded
 
 def compare(args: argparse.Namespace, beam_args: list[str]) -> None:
     epsilon = epsilon_for(args.num_buckets, args.epsilon)
+    alarm_above = _thresholds(args.fail_above)
+    rules = Rules.checked(args.num_buckets, alarm_above, args.false_alarms)
     job = Job(args, beam_args)
     job.steps_read_different_rows = True
     reference_args = argparse.Namespace(**vars(args) | {"inputs": args.reference})
@@ -32,12 +36,13 @@ def compare(args: argparse.Namespace, beam_args: list[str]) -> None:
     reference = mixed.MixedInput(reference_args, job)
     arguments = mixed.arguments(args, [current, reference])
     options = Options.checked(**arguments, epsilon=epsilon)
+    arguments |= {"alarm_above": alarm_above, "false_alarms": args.false_alarms}
 
     with job.pipeline() as pipeline:
         current_table = current.read(pipeline, options, "Current")
         reference_table = reference.read(pipeline, options, "Reference")
         transform = Compare(
-            reference_table, args.num_buckets, epsilon=epsilon, fanout=args.fanout, **arguments
+            reference_table, args.num_buckets, epsilon=args.epsilon, fanout=args.fanout, **arguments
         )
         compared = current_table | transform._in_bulk(
             reference.known_columns, current.known_columns
@@ -46,7 +51,8 @@ def compare(args: argparse.Namespace, beam_args: list[str]) -> None:
         reference_shards = job.collect(compared.reference) if args.report else []
         current_shards = job.collect(compared.current) if args.report else []
 
-    result = Drift()._with_table(union.union(drift_shards), options.by)
+    drift = _with_changes_of_type(union.union(drift_shards), list(current.inputs.left_out))
+    result = Drift()._with_table(drift, options.by)
     ranked = _worst_first(DriftTable.of(result._table), len(options.by))
     mixed.check_columns_were_found(options.columns, ranked, [current, reference])
     current.inputs.report(ranked)
@@ -59,11 +65,27 @@ def compare(args: argparse.Namespace, beam_args: list[str]) -> None:
         now = _comparable(current_shards, options)
         before = labels.spelled_like(_comparable(reference_shards, options), now)
         about = f"{listing(args.inputs, 3)} against {listing(args.reference, 3)}"
-        page = report.of_drift(ranked, options.by, before, now, args.num_buckets, about)
+        page = report.of_drift(ranked, options.by, before, now, rules, about)
         report.write(args.report, page)
     for_terminal = functools.partial(printing.drift, ranked, options.by)
     printing.deliver(args.output, result.to_json, result.to_arrow, for_terminal)
-    _check_limits(ranked, args.fail_above)
+    if args.fail_above:
+        _fail_on_alarms(ranked)
+
+
+def _thresholds(given: Sequence[tuple[str, float]]) -> dict[str, float] | None:
+    """Of two for one figure, the lower counts."""
+    thresholds: dict[str, float] = {}
+    for name, threshold in given:
+        thresholds[name] = min(threshold, thresholds.get(name, threshold))
+    return thresholds or None
+
+
+def _with_changes_of_type(table: ResultTable, unread_columns: list[str]) -> DriftTable:
+    """To the job, a column that was not read seems to be gone."""
+    drift = DriftTable.of(table)
+    has_changed = drift.is_from(unread_columns) & (drift.reference_count > 0)
+    return dataclasses.replace(drift, alarm=np.where(has_changed, "type", drift.alarm))
 
 
 def _comparable(shards: Sequence[Sharded], options: Options) -> SummaryTable:
@@ -72,18 +94,15 @@ def _comparable(shards: Sequence[Sharded], options: Options) -> SummaryTable:
 
 
 def _worst_first(drift: DriftTable, num_key_columns: int) -> DriftTable:
-    """Orders the rows by `psi`, and then by `ks`. What only one side has comes last."""
+    """Alarms first. Then by `psi`, and then by `ks`; what only one side has comes last."""
     drift = drift.sorted_by_key(num_key_columns)
-    return drift.take(np.lexsort((-drift.ks, -drift.psi)))
+    return drift.take(np.lexsort((-drift.ks, -drift.psi, drift.alarm == "")))
 
 
-def _check_limits(drift: DriftTable, limits: Sequence[tuple[str, float]]) -> None:
-    lower_bounds = {"ks": drift.ks_low, "psi": drift.psi_low}
-    for figure, limit in limits:
-        above = np.flatnonzero(lower_bounds[figure] > limit)
-        if len(above):
-            names = drift.row_names.take(above).unique().to_pylist()
-            raise Drifted(
-                f"{figure} is surely above {limit:g} in {len(above):,} of {len(drift):,}: "
-                f"{listing(names, 5)}"
-            )
+def _fail_on_alarms(drift: DriftTable) -> None:
+    alarmed = drift.filter(drift.alarm != "")
+    if len(alarmed):
+        names = alarmed.row_names.to_pylist()
+        reasons = [f"{name} ({alarm})" for name, alarm in zip(names, alarmed.alarm, strict=True)]
+        distinct = list(dict.fromkeys(reasons))
+        raise Drifted(f"alarms in {len(alarmed):,} of {len(drift):,}: {listing(distinct, 5)}")

@@ -70,9 +70,13 @@ def limits(text: str) -> list[tuple[str, float]]:
     """Such as psi=0.2,ks=0.1."""
     pairs = []
     for part in text.split(","):
-        match = re.fullmatch(rf"(?P<name>ks|psi)=(?!-)(?P<limit>{_NUMBER}|\.\d+)", part.strip())
+        match = re.fullmatch(
+            rf"(?P<name>ks|psi|missing|p[\d._]+)=(?!-)(?P<limit>{_NUMBER}|\.\d+)", part.strip()
+        )
         if not match:
-            raise argparse.ArgumentTypeError(f"expected psi=X or ks=X, not {text!r}")
+            raise argparse.ArgumentTypeError(
+                f"expected psi=X, ks=X, missing=X or such as p99=X, not {text!r}"
+            )
         pairs.append((match["name"], float(match["limit"])))
     return pairs
 

@@ -39,13 +39,14 @@ class Inputs:
         rows: The plan of the files of rows, if there are any.
         summary_tables: Likewise for tables of summaries.
         names: The columns that flags may name.
+        left_out: The columns that are not read, as they cannot be features, each with what it is.
         may_have_others: Whether there may be more, which only the job will find.
     """
 
     def __init__(self, args: argparse.Namespace, job: Job, takes_summaries: bool = False) -> None:
         self._args = args
         self._job = job
-        self._left_out: dict[str, str] = {}  # what each column is that cannot be a feature
+        self.left_out: dict[str, str] = {}
         self.paths = Paths(args, job.runner)
         saved = self.paths.saved
         tables = self.paths.tables
@@ -192,7 +193,7 @@ class Inputs:
     def report(self, results: ResultTable | None = None) -> None:
         """Says how the rows and columns were used."""
         self._job.report()
-        left_out = dict(self._left_out)
+        left_out = dict(self.left_out)
         if results is not None:
             # Nested entries, and columns that were empty at the head of their file, are known only
             # now. One that holds other entries is not listed itself.
@@ -255,12 +256,12 @@ class Inputs:
         """The columns that can be features. It notes the others."""
         assert self.rows
         row_names = [name for name in dtypes if is_row_names(name, self.rows.row_names)]
-        self._left_out = dict.fromkeys(row_names, "row names")
-        self._left_out |= {name: "text" for name in dtypes if name in self._args.unasked.left_out}
+        self.left_out = dict.fromkeys(row_names, "row names")
+        self.left_out |= {name: "text" for name in dtypes if name in self._args.unasked.left_out}
         for name, dtype in dtypes.items():
             if not is_feature_column(dtype):
-                self._left_out.setdefault(name, describe(dtype))
-        return [name for name in dtypes if name not in self._left_out]
+                self.left_out.setdefault(name, describe(dtype))
+        return [name for name in dtypes if name not in self.left_out]
 
     def _about_input(self, error: UsageError) -> UsageError:
         return UsageError(f"{self._args.inputs[0]}: {error}")

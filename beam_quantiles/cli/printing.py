@@ -26,7 +26,7 @@ from beam_quantiles.trees.splits import Split
 _BRIEF_ROWS = 60
 _BRIEF_VALUES = 24
 _MANY_ROWS = 1_000  # of a longer result, only the top is of use on a screen
-_SCORES = ("gain", "information_value")  # which buckets for a target have
+_SCORES = ("gain", "information_value", "gini")  # which buckets for a target have
 
 
 def deliver(
@@ -56,7 +56,10 @@ def boundaries(result: Results, brief: bool) -> str:
     scores = [name for name in _SCORES if any(getattr(f, name) is not None for f in scored)]
     headers = [*_common_headers(result), *(name.replace("_", " ") for name in scores), "boundaries"]
     rows = []
-    for feature in _first_features(result, brief):
+    features = _first_features(result, brief)
+    if scores:
+        features = by_strength(scored)[: len(features)]
+    for feature in features:
         score_cells = [_number(getattr(feature, name)) for name in scores]
         rows.append([*_common_cells(feature), *score_cells, _boundaries_cell(feature, brief)])
     _wrap_last_column(headers, rows)
@@ -75,6 +78,8 @@ def quantiles(result: Results, at: Sequence[float], brief: bool) -> str:
 
 def drift(ranked: DriftTable, by: Sequence[str], brief: bool) -> str:
     headers = [*by, "feature", "psi", "ks", "count before", "now", "missing before", "now"]
+    has_alarms = (ranked.alarm != "").any()
+    headers += ["alarm"] * int(has_alarms)
     rows = []
     for feature in conversion.features_of(ranked.slice(0, _num_shown(len(ranked), brief)), by):
         assert isinstance(feature, FeatureDrift)
@@ -89,9 +94,11 @@ def drift(ranked: DriftTable, by: Sequence[str], brief: bool) -> str:
                 f"{feature.count:,}",
                 _percentage(feature.reference_missing_share),
                 _percentage(feature.missing_share),
+                *([", ".join(feature.alarm)] if has_alarms else []),
             ]
         )
-    return _table(headers, rows, range(len(by) + 3), total=len(ranked))
+    left_aligned = [*range(len(by) + 3), len(by) + 7]
+    return _table(headers, rows, left_aligned, total=len(ranked))
 
 
 def splits(ranked: list[Split], brief: bool) -> str:
@@ -117,7 +124,50 @@ def splits(ranked: list[Split], brief: bool) -> str:
     return _table(headers, [list(row.values()) for row in rows], left, total=len(ranked))
 
 
-def buckets(by_bucket: pa.Table, brief: bool) -> str:
+def measured(result: Results, by_bucket: pa.Table, brief: bool) -> str:
+    """Each feature's figures beside those of the fit, and then its buckets."""
+    features = by_strength(result.features)
+    headers = [*result.by, "feature"]
+    rows = [[*_key_cells(feature), printable(feature.name)] for feature in features]
+    for name in ("psi", *_SCORES[1:]):
+        now = [getattr(feature, name) for feature in features]
+        at_fit = [(feature.fit or {}).get(name) for feature in features]
+        for header, figures in ((name.replace("_", " "), now), ("at the fit", at_fit)):
+            if any(figure is not None for figure in figures):
+                headers.append(header)
+                for row, figure in zip(rows, figures, strict=True):
+                    row.append(_any_cell(figure))
+
+    num_names = len(result.by) + 1
+    if len(headers) == num_names:
+        return _buckets(by_bucket, brief)
+    shown = rows[: _num_shown(len(rows), brief)]
+    overview = _table(headers, shown, range(num_names), total=len(rows))
+    return f"{overview}\n\n{_buckets(by_bucket, brief)}"
+
+
+def by_strength(features: Sequence[Feature]) -> list[Feature]:
+    """The highest information value first, or where there is none the highest gain."""
+    return sorted(features, key=lambda each: (-(each.information_value or 0), -(each.gain or 0)))
+
+
+def event_of(features: Sequence[Feature]) -> str | None:
+    """Which of the target's two classes is the event, in words. None if it has not two."""
+    for feature in features:
+        if feature.event is not None:
+            return f"the event is {feature.event!r}"
+        if feature.information_value is not None:
+            return "the event is the greater class, such as 1 or true"
+    return None
+
+
+def say_event(features: Sequence[Feature], target: str | None) -> None:
+    event = event_of(features)
+    if target and event:
+        say(f"Target {target!r}: {event}")
+
+
+def _buckets(by_bucket: pa.Table, brief: bool) -> str:
     headers = [name.replace("_", " ") for name in by_bucket.column_names]
     shown = by_bucket[: _num_shown(len(by_bucket), brief)]
     rows = [list(map(_any_cell, row.values())) for row in shown.to_pylist()]

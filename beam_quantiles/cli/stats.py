@@ -14,6 +14,7 @@ from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
 from beam_quantiles.columns import keys
 from beam_quantiles.results import as_table, union
+from beam_quantiles.results.feature import Feature
 from beam_quantiles.transforms.measuring import BucketStats
 
 
@@ -36,17 +37,18 @@ def stats(args: argparse.Namespace, beam_args: list[str]) -> None:
     inputs.report()
     if args.report:
         report.write(args.report, report.of_boundaries(result, None, [], report.about(args)))
-    to_arrow = functools.cache(lambda: _by_bucket(result))
-    printing.deliver(
-        args.output, result.to_json, to_arrow, lambda brief: printing.buckets(to_arrow(), brief)
-    )
+    printing.say_event(result.features, target)
+    to_arrow = functools.partial(_by_bucket, result, result.features)
+    strongest_first = _by_bucket(result, printing.by_strength(result.features))
+    for_terminal = functools.partial(printing.measured, result, strongest_first)
+    printing.deliver(args.output, result.to_json, to_arrow, for_terminal)
 
 
-def _by_bucket(result: Boundaries) -> pa.Table:
-    """A row for each key, feature and bucket."""
+def _by_bucket(result: Boundaries, features: list[Feature]) -> pa.Table:
+    """A row for each bucket of some of the result's features."""
     rows: list[dict[str, Any]] = []
     key_texts = []
-    for feature in result.features:
+    for feature in features:
         key_text = keys.encode(list((feature.key or {}).values()))
         labelled = zip(encoding.labels(feature), feature.buckets or (), strict=True)
         for number, (label, bucket) in enumerate(labelled):

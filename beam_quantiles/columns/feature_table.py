@@ -58,7 +58,7 @@ class Labels(TypedDict):
 
 
 def per_row(default: Any = 0, dtype: Any = np.int64) -> Any:
-    """Declares a column that has one entry for each row."""
+    """Declares a column that has one entry for each row, or as a matrix several."""
     return _column("row", default, dtype)
 
 
@@ -70,6 +70,24 @@ def per_value(default: Any = 0, dtype: Any = np.int64) -> Any:
 def is_given(column: np.ndarray) -> bool:
     """False for a column that was left to its default."""
     return id(column.base) not in _DEFAULT_VALUES
+
+
+def as_matrix(column: np.ndarray, width: int) -> np.ndarray:
+    """A column that is a matrix, or was left to its default, with zeros up to a width."""
+    matrix = np.zeros((len(column), width))
+    if column.ndim == 2:
+        matrix[:, : column.shape[1]] = column
+    return matrix
+
+
+def width_of(*columns: np.ndarray) -> int:
+    """That of the widest matrix among them, or 0."""
+    return max((column.shape[1] for column in columns if column.ndim == 2), default=0)
+
+
+def concat_columns(parts: Sequence[np.ndarray]) -> np.ndarray:
+    width = width_of(*parts)
+    return np.concatenate([as_matrix(part, width) for part in parts] if width else parts)
 
 
 def _column(per: str, default: Any, dtype: Any) -> Any:
@@ -317,7 +335,7 @@ class FeatureTable(wire.Packable):
         for name in (*cls._defaults("row"), *cls._defaults("value")):
             parts = [getattr(table, name) for table in tables]
             if any(map(is_given, parts)) and not name.endswith("_codes"):
-                columns[name] = np.concatenate(parts)
+                columns[name] = concat_columns(parts)
 
         all_keys, key_codes = _united(
             [table.keys for table in tables],

@@ -13,9 +13,13 @@ from beam_quantiles.columns.values import Values, usable_weights
 from beam_quantiles.errors import about
 from beam_quantiles.kernels import segments
 
+# Weights whose sum lies between these can be squared in a float64.
+_LEAST_TO_SQUARE = 1e-130
+_MOST_TO_SQUARE = 1e150
+
 
 class LeftOut(NamedTuple):
-    """For each segment of a column, what is not among its values. None where there is nothing.
+    """For each segment of a column, what its values do not tell. None where there is nothing.
 
     `SummaryTable` describes the fields.
     """
@@ -25,6 +29,10 @@ class LeftOut(NamedTuple):
     special_count: np.ndarray | None = None
     invalid_weights: np.ndarray | None = None
     left_out_weight: np.ndarray | None = None
+    special_weights: np.ndarray | None = None
+    weight_norm: np.ndarray | None = None
+    weight_in_norm: np.ndarray | None = None
+    largest_weight: np.ndarray | None = None
 
 
 class Column(NamedTuple):
@@ -48,6 +56,7 @@ class _Order(NamedTuple):
     codes: np.ndarray  # what each segment's values have in common
     offsets: np.ndarray
     weights: np.ndarray | None  # in the new order
+    spread: dict[str, np.ndarray]  # the fields of `LeftOut` that tell how uneven those are
 
 
 class _Kept(NamedTuple):
@@ -92,14 +101,11 @@ class Grouping:
             self._all_usable = is_usable is None
 
         self._by_key = self._ordered(self._key_codes, rows=None)
-        offsets = self._by_key.offsets
-        weights = self._by_key.weights
+        _, _, offsets, weights, spread = self._by_key
         self.rows = segments.sizes(offsets)
         if weights is not None and not self._all_usable:
             self.rows = segments.count(weights > 0, offsets)
-            weights = np.where(weights > 0, weights, 0.0)
-        with np.errstate(over="ignore"):
-            self.weight = segments.sums(weights, offsets)
+        self.weight = spread["weight_in_norm"] if spread else self.rows.astype(np.float64)
 
     def columns(self, name: str, without: Sequence[str]) -> tuple[list[Column], dict[str, str]]:
         """One for each type that a nested column holds.
@@ -123,22 +129,22 @@ class Grouping:
 
         values = lists.with_empty_rows(values, self._batch.num_rows)
         listed = special.of_column(self._special, name, values.type)
-        is_special = None
+        specials = None
         if listed and values.missing is not None:
             positions = special.among_categories(categories.texts, categories.type, listed)
-            is_special = (positions >= 0)[values.data] & ~values.missing
-        return self._one_feature(name, values, is_special), categories
+            specials = np.where(values.missing, -1, positions[values.data])
+        return self._one_feature(name, values, specials), categories
 
     def _dense(self, name: str) -> Column:
         values = lists.with_empty_rows(self._batch.values(name), self._batch.num_rows)
-        return self._one_feature(name, values, self._is_special(name, values))
+        return self._one_feature(name, values, self._specials(name, values))
 
-    def _one_feature(self, name: str, values: Values, is_special: np.ndarray | None) -> Column:
+    def _one_feature(self, name: str, values: Values, specials: np.ndarray | None) -> Column:
         order = self._by_key
         if values.rows is not None:
             key_codes = None if self._key_codes is None else self._key_codes[values.rows]
             order = self._ordered(key_codes, values.rows)
-        kept = self._kept(values, order, is_special)
+        kept = self._kept(values, order, specials)
         return Column(name, values.type, None, order.codes, np.zeros_like(order.codes), *kept)
 
     def _sparse(self, name: str, group: sparse.Sparse) -> Column:
@@ -149,12 +155,13 @@ class Grouping:
         order = self._ordered(codes, group.rows)
         key, entry = np.divmod(order.codes, max(num_entries, 1))
         entries = features.of_entries(name, group.indices)
-        kept = self._kept(group.values, order, self._is_special(name, group.values))
+        kept = self._kept(group.values, order, self._specials(name, group.values))
         return Column(name, group.values.type, entries, key, entry, *kept)
 
-    def _is_special(self, name: str, values: Values) -> np.ndarray | None:
+    def _specials(self, name: str, values: Values) -> np.ndarray | None:
+        """For each value, which special one it is, or -1."""
         listed = self._special and special.of_column(self._special, name, values.type)
-        return special.positions(values, listed) >= 0 if listed else None
+        return special.positions(values, listed) if listed else None
 
     def _ordered(self, codes: np.ndarray | None, rows: np.ndarray | None) -> _Order:
         """Without `codes` there is one segment. Without `rows`, each row has one value."""
@@ -163,18 +170,37 @@ class Grouping:
             weights = weights[rows]
         if codes is None:
             size = self._batch.num_rows if rows is None else len(rows)
-            return _Order(None, np.zeros(1, np.int64), np.array([0, size]), weights)
+            offsets = np.array([0, size])
+            spread = self._spread(weights, offsets)
+            return _Order(None, np.zeros(1, np.int64), offsets, weights, spread)
         order, distinct_codes, offsets = segments.grouped(codes)
         places = _inverse(order)
-        return _Order(places, distinct_codes, offsets, _moved(weights, places))
+        weights = _moved(weights, places)
+        return _Order(places, distinct_codes, offsets, weights, self._spread(weights, offsets))
 
-    def _kept(self, values: Values, order: _Order, is_special: np.ndarray | None) -> _Kept:
+    @np.errstate(over="ignore", under="ignore")
+    def _spread(self, weights: np.ndarray | None, offsets: np.ndarray) -> dict[str, np.ndarray]:
+        if weights is None:
+            return {}
+        if not self._all_usable:
+            weights = np.where(weights > 0, weights, 0.0)
+        sums = segments.sums(weights, offsets)
+        can_be_squared = (sums == 0) | ((sums > _LEAST_TO_SQUARE) & (sums < _MOST_TO_SQUARE))
+        if can_be_squared.all():
+            norms = np.sqrt(segments.sums(weights * weights, offsets))
+        else:
+            norms = segments.reduce(np.hypot, weights, offsets)
+        largest = segments.reduce(np.maximum, weights, offsets)
+        return {"weight_norm": norms, "weight_in_norm": sums, "largest_weight": largest}
+
+    def _kept(self, values: Values, order: _Order, specials: np.ndarray | None) -> _Kept:
         """The values in their new order, without those that are missing, special or weightless."""
-        places, _, offsets, weights = order
+        places, _, offsets, weights, spread = order
         data = _moved(values.data, places)
         is_blank = _moved(values.missing, places)  # missing, or special
-        if is_special is not None:
-            is_special = _moved(is_special, places)
+        if specials is not None:
+            specials = _moved(specials, places)
+            is_special = specials >= 0
             is_blank = is_special if is_blank is None else is_blank | is_special
 
         is_dropped = is_blank
@@ -187,18 +213,19 @@ class Grouping:
 
         left_out = LeftOut()
         if is_blank is not None:
-            left_out = _count_blanks(is_blank, is_special, weights, offsets)
+            left_out = _count_blanks(is_blank, specials, weights, offsets)
         if is_dropped is not None:
             offsets = offsets - np.flatnonzero(is_dropped).searchsorted(offsets)
             is_kept = ~is_dropped
             data = data[is_kept]
             weights = None if weights is None else weights[is_kept]
-        return _Kept(offsets, data, weights, left_out._replace(invalid_weights=invalid_weights))
+        left_out = left_out._replace(invalid_weights=invalid_weights, **spread)
+        return _Kept(offsets, data, weights, left_out)
 
 
 def _count_blanks(
     is_blank: np.ndarray,
-    is_special: np.ndarray | None,
+    specials: np.ndarray | None,
     weights: np.ndarray | None,
     offsets: np.ndarray,
 ) -> LeftOut:
@@ -207,15 +234,20 @@ def _count_blanks(
     blank_weights = None if weights is None else weights[blanks]
     count = segments.sizes(blank_offsets)
     weight = segments.sums(blank_weights, blank_offsets)
-    if is_special is None:
+    if specials is None:
         return LeftOut(missing=count, missing_weight=weight, left_out_weight=weight)
 
-    special_count = segments.count(is_special[blanks], blank_offsets)
-    missing_weights = ~is_special[blanks] * (1.0 if blank_weights is None else blank_weights)
+    kinds = specials[blanks] + 1  # 0 for a missing value
+    num_kinds = int(kinds.max(initial=1)) + 1
+    cells = segments.owners(blank_offsets) * num_kinds + kinds
+    by_kind = np.bincount(cells, blank_weights, len(count) * num_kinds).astype(np.float64)
+    by_kind = by_kind.reshape(-1, num_kinds)
+    special_count = segments.count(kinds > 0, blank_offsets)
     return LeftOut(
         missing=count - special_count,
-        missing_weight=segments.sums(missing_weights, blank_offsets),
+        missing_weight=by_kind[:, 0],
         special_count=special_count,
+        special_weights=by_kind[:, 1:],
         left_out_weight=weight,
     )
 

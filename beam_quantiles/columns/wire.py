@@ -30,12 +30,12 @@ class Packable:
 
 def pack(arrays: Mapping[str, Any], facts: Any, compression: str | None = None) -> bytes:
     """`arrays` are NumPy's or Arrow's, of any lengths, and `facts` is JSON."""
-    numpy_dtypes = {}
+    numpy_dtypes = {}  # each with the shape of one row
     columns = []  # of one row, whose cells are the arrays
     for name, array in arrays.items():
         if isinstance(array, np.ndarray):
-            numpy_dtypes[name] = array.dtype.str
-            array = pa.array(narrowed(array))
+            numpy_dtypes[name] = array.dtype.str, array.shape[1:]
+            array = pa.array(narrowed(array.reshape(-1)))
         columns.append(pa.LargeListArray.from_arrays(np.array([0, len(array)]), array))
     metadata = {"": json.dumps([numpy_dtypes, facts])}
     batch = pa.RecordBatch.from_arrays(columns, list(arrays), metadata=metadata)
@@ -54,8 +54,9 @@ def unpack(data: bytes) -> tuple[dict[str, Any], Any]:
     arrays = {
         name: column.values for name, column in zip(batch.schema.names, batch.columns, strict=True)
     }
-    for name, dtype in dtypes.items():
-        arrays[name] = arrays[name].to_numpy(zero_copy_only=False).astype(dtype, copy=False)
+    for name, (dtype, row_shape) in dtypes.items():
+        flat = arrays[name].to_numpy(zero_copy_only=False).astype(dtype, copy=False)
+        arrays[name] = flat.reshape(-1, *row_shape)
     return arrays, facts
 
 

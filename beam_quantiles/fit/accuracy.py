@@ -1,5 +1,6 @@
 """Checks what a fit is asked for, and chooses how fine its summaries must be."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from beam_quantiles.columns.values import as_floats
 from beam_quantiles.errors import DataError, UsageError, check_epsilon
 from beam_quantiles.fit.between import WIDENING
 from beam_quantiles.sketch.options import DEFAULT_EPSILON
+
+_DEFAULT_TAILS = 0.05
 
 
 def epsilon_for(num_buckets: int, epsilon: float | None) -> float:
@@ -31,6 +34,12 @@ def epsilon_to_cut(num_buckets: int, epsilon: float | None, between: bool = Fals
 def epsilon_to_list(num_buckets: int, epsilon: float | None) -> float:
     """For categories. By default, a hundred times as many are counted as get a bucket."""
     return 0.01 / num_buckets if epsilon is None else epsilon_to_cut(num_buckets, epsilon)
+
+
+def tails_for(probabilities: Iterable[float]) -> float | None:
+    """The `tails` for quantiles so far out that the default epsilon would blur them."""
+    errors = [_DEFAULT_TAILS * min(p, 1 - p) for p in probabilities]
+    return _DEFAULT_TAILS if any(0 < error < DEFAULT_EPSILON for error in errors) else None
 
 
 def check_probabilities(probabilities: Any) -> np.ndarray:

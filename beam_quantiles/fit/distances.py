@@ -4,6 +4,9 @@ A *range* has three rows: the lowest that the truth can be, the best estimate, a
 Where all are exact, one row stands for the three.
 """
 
+import functools
+from collections.abc import Sequence
+
 import numpy as np
 
 from beam_quantiles import kernels
@@ -51,6 +54,14 @@ class Curves:
         shares = np.array([least, (least + most) / 2, most])
         return _widened(shares, self.slack.repeat(segments.sizes(offsets)))
 
+    def bucket_shares(self, values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """The ranges for a bucket of each of a summary's `values`, and for one of all others."""
+        up_to = self.shares_below(values + 1, offsets)
+        of_values = np.maximum(up_to - self.shares_below(values, offsets)[::-1], 0)
+        of_all_values = np.array([segments.sums(row, offsets) for row in of_values[::-1]])
+        has_any = segments.sizes(self.offsets) > 0
+        return appended(of_values, offsets, np.maximum(has_any - of_all_values, 0))
+
 
 class Heaviest:
     """Summaries of categories, which list the heaviest.
@@ -96,19 +107,26 @@ class Heaviest:
         beyond_unlisted = segments.sums(np.maximum(excess, 0), offsets) - self.unlisted
         return np.asarray(np.maximum(beyond_errors, beyond_unlisted))
 
-    def bucket_shares(self, codes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        """The ranges for a bucket of each of a summary's `codes`, and for one of all the others."""
+    def categories_with(self, other: "Heaviest") -> tuple[np.ndarray, np.ndarray]:
+        """Those that either of a pair lists, and their offsets."""
+        differences = _differences(self.listed, other.listed)
+        return differences.values, differences.offsets
+
+    def shares_of(self, codes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """The range of the share of each of a summary's `codes`."""
         has_any, last = _search(self.listed.values, self.listed.offsets, codes, offsets)
         # Something is appended for the position -1 of an empty summary.
         is_listed = has_any & (np.append(self.listed.values, -1)[last] == codes)
         least = np.append(self.listed.weight, 0.0)[last] * is_listed
+        errors = self.errors.repeat(segments.sizes(offsets))
+        return _widened(np.array([least, least, least + errors]), (errors > 0) * ROUNDING)
 
+    def bucket_shares(self, codes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """The ranges for a bucket of each of a summary's `codes`, and for one of all the others."""
+        of_codes = self.shares_of(codes, offsets)
         sizes = segments.sizes(offsets)
         slack = (self.errors > 0) * ROUNDING
-        most = least + self.errors.repeat(sizes)
-        of_codes = _widened(np.array([least, least, most]), slack.repeat(sizes))
-
-        most_of_others = 1 - segments.sums(least, offsets)
+        most_of_others = 1 - segments.sums(estimate(of_codes), offsets)
         least_of_others = most_of_others - self.errors * sizes
         of_others = _widened(np.array([least_of_others, most_of_others, most_of_others]), slack)
         return appended(of_codes, offsets, of_others)
@@ -138,14 +156,30 @@ def between(below: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return np.asarray(np.maximum(below_upper_edge - below_lower_edge, 0))
 
 
-def with_missing(shares: np.ndarray, offsets: np.ndarray, missing: np.ndarray) -> np.ndarray:
+def with_left_out(
+    shares: np.ndarray, offsets: np.ndarray, left_out: Sequence[np.ndarray]
+) -> np.ndarray:
     """From the ranges of buckets' shares of the values, to their shares of all rows.
 
-    The missing values get a last bucket.
+    Each of the ranges in `left_out`, such as that of the missing values, gets one more bucket.
     """
-    present = 1 - missing[::-1]
-    shares_of_rows = shares * present.repeat(segments.sizes(offsets), axis=1)
-    return appended(shares_of_rows, offsets, missing)
+    present = np.maximum(1 - functools.reduce(np.add, left_out)[::-1], 0)
+    shares = shares * present.repeat(segments.sizes(offsets), axis=1)
+    for ranges in left_out:
+        shares = appended(shares, offsets, ranges)
+        offsets = with_one_more(offsets)
+    return shares
+
+
+def with_one_more(offsets: np.ndarray) -> np.ndarray:
+    """The offsets of segments that are each one longer."""
+    return offsets + np.arange(len(offsets))
+
+
+def nearest(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The points of two ranges that are closest to each other."""
+    our_nearest = theirs[0].clip(ours[0], ours[-1])
+    return our_nearest, our_nearest.clip(theirs[0], theirs[-1])
 
 
 def psi(ours: np.ndarray, theirs: np.ndarray, offsets: np.ndarray) -> np.ndarray:
@@ -157,9 +191,7 @@ def psi(ours: np.ndarray, theirs: np.ndarray, offsets: np.ndarray) -> np.ndarray
         return np.asarray(segments.sums(likely, offsets)[None])
 
     # A bucket's term grows as its two shares move apart.
-    our_nearest = theirs[0].clip(ours[0], ours[-1])
-    their_nearest = our_nearest.clip(theirs[0], theirs[-1])
-    least = _psi_terms(our_nearest, their_nearest)
+    least = _psi_terms(*nearest(ours, theirs))
     most = np.maximum(_psi_terms(ours[0], theirs[-1]), _psi_terms(ours[-1], theirs[0]))
     totals = [segments.sums(terms, offsets) for terms in (least, likely, most)]
     return np.sort(totals, axis=0)

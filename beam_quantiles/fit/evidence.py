@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from beam_quantiles.fit import distances
+from beam_quantiles.kernels import segments
 from beam_quantiles.results.as_json import checksum_of_buckets
 from beam_quantiles.results.feature import Feature
 from beam_quantiles.trees import gain
@@ -106,19 +108,46 @@ def measured(feature: Feature, sums: np.ndarray, loss: Loss | None) -> Feature:
     table = bucket_table(sums, loss)
     total_gain = None
     information_value = None
+    gini = None
     if loss is not None:
         total_gain = _gain_over_one_bucket(sums[: num_ordinary_buckets(feature, sums)])
         if loss.name == "logistic":
             shares = [bucket["information_value"] for bucket in table]
             known = [share for share in shares if share is not None]
             information_value = sum(known) if known else None  # one class alone has none
+            gini = _gini(sums[sums[:, COUNT] > 0], loss) if known else None
     return dataclasses.replace(
         feature,
         buckets=table,
         gain=total_gain,
         information_value=information_value,
+        gini=gini,
         buckets_checksum=checksum_of_buckets(feature),
     )
+
+
+def stability_index(before: list[dict[str, Any]], now: list[dict[str, Any]]) -> float | None:
+    """Between two tables of the same buckets. None if one has no rows."""
+    weights = np.array([[bucket["weight"] for bucket in table] for table in (before, now)], float)
+    totals = weights.sum(axis=1, keepdims=True)
+    if not totals.all():
+        return None
+    shares = weights / totals
+    [[psi]] = distances.psi(shares[:1], shares[1:], segments.whole(shares[0]))
+    return float(psi)
+
+
+def _gini(sums: np.ndarray, loss: Loss) -> float:
+    """How often an event is in a riskier bucket than a non-event, less how often in a safer one."""
+    weights, event_rates = weights_and_means(sums, loss)
+    rising = np.argsort(event_rates)
+    events = (weights * event_rates)[rising]
+    others = (weights * (1 - event_rates))[rising]
+    events /= events.sum()
+    others /= others.sum()
+    others_below = np.cumsum(others) - others
+    others_above = 1 - np.cumsum(others)
+    return max(float(np.sum(events * (others_below - others_above))), 0.0)
 
 
 def _gain_over_one_bucket(sums: np.ndarray) -> float:

@@ -32,6 +32,7 @@ from beam_quantiles.trees.gradients import Rows, Shape
 from beam_quantiles.trees.losses import Loss, Target
 
 _FIGURES_OF_ROWS = (*COUNTS, "min", "max", "mean", "std")
+_EVIDENCE = ("gain", "information_value", "gini", "buckets")
 _COARSE = 0.25  # the epsilon of summaries of which only the ends and the moments are used
 _WIDTH = Shape().width
 
@@ -145,8 +146,14 @@ class Meter:
         for table_row, key, feature in zip(table_rows.tolist(), key_texts, features, strict=True):
             sums = self._sums_of_row(measured.sums, table_row, feature)
             rows = summarised.get((key, feature.name, feature.absent))
+            fit = _figures_of_fit(feature)
             with_evidence = self._with_evidence(feature, sums, event)
-            keyed_features.append((key, _with_figures_of_rows(with_evidence, sums[:, 2], rows)))
+            with_figures = _with_figures_of_rows(with_evidence, sums[:, 2], rows)
+            saved_buckets = fit.get("buckets") or _sound_buckets(feature)
+            psi = None
+            if saved_buckets and with_figures.buckets:
+                psi = evidence.stability_index(saved_buckets, with_figures.buckets)
+            keyed_features.append((key, dataclasses.replace(with_figures, fit=fit, psi=psi)))
         if not keyed_features:
             return wanted
         return labels.with_types_of(conversion.table_of(keyed_features), table).ordered()
@@ -280,15 +287,33 @@ def _dense(sums: Bins, first_bin: int, end_bin: int) -> np.ndarray:
     return dense
 
 
+def _figures_of_fit(feature: Feature) -> dict[str, Any]:
+    """What `fit` is to hold. The fit's evidence is lost once a bucket has been edited."""
+    figures = feature.fit or as_json.to_entry(feature, "boundaries")
+    holds_evidence = _sound_buckets(feature) and _are_buckets_of(feature, figures.get("buckets"))
+    names = (*_FIGURES_OF_ROWS, *_EVIDENCE) if holds_evidence else _FIGURES_OF_ROWS
+    return {name: figures[name] for name in names if name in figures}
+
+
+def _sound_buckets(feature: Feature) -> list[dict[str, Any]] | None:
+    """Its `buckets`, unless they were measured with other boundaries."""
+    was_edited = feature.buckets_checksum not in (None, as_json.checksum_of_buckets(feature))
+    return None if was_edited or not _are_buckets_of(feature, feature.buckets) else feature.buckets
+
+
+def _are_buckets_of(feature: Feature, buckets: Any) -> bool:
+    """They come from a file, which may have been edited."""
+    num_buckets = feature._num_ordinary_buckets + len(feature.special or ()) + 1
+    if not isinstance(buckets, list) or len(buckets) != num_buckets:
+        return False
+    weights = [bucket.get("weight") if isinstance(bucket, dict) else None for bucket in buckets]
+    return all(isinstance(weight, int | float) and 0 <= weight < 1e308 for weight in weights)
+
+
 def _with_figures_of_rows(
     feature: Feature, bucket_counts: np.ndarray, rows: Feature | None
 ) -> Feature:
-    """The feature with the counts and range of the measured `rows`. The fit's move to `fit`."""
-    fit = feature.fit
-    if fit is None:
-        entry = as_json.to_entry(feature, "boundaries")
-        fit = {name: entry[name] for name in _FIGURES_OF_ROWS if name in entry}
-
+    """The feature with the counts and range of the measured `rows`."""
     num_ordinary = len(bucket_counts) - 1 - len(feature.special or ())
     count = int(bucket_counts[:num_ordinary].sum())
     lowest, highest = _range_of(rows, feature, count)
@@ -305,7 +330,6 @@ def _with_figures_of_rows(
         max=highest,
         mean=mean,
         std=std,
-        fit=fit,
     )
 
 

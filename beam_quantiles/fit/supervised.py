@@ -122,7 +122,11 @@ def _merged(feature: Feature, sums: np.ndarray, loss: Loss, constraints: Constra
     """The feature with its fine buckets merged, and measured."""
     num_ordinary = evidence.num_ordinary_buckets(feature, sums)
     filled = np.flatnonzero(sums[:num_ordinary, COUNT])
+    unlisted = filled[:0]  # the fine bucket of all other categories, if it has rows
     if feature.type == "category":
+        is_unlisted = (filled == num_ordinary - 1) & (not feature.values[-1])
+        unlisted = filled[is_unlisted]
+        filled = filled[~is_unlisted]
         _, means = evidence.weights_and_means(sums[filled], loss)
         filled = filled[np.argsort(means, kind="stable")]
 
@@ -150,8 +154,7 @@ def _merged(feature: Feature, sums: np.ndarray, loss: Loss, constraints: Constra
 
     groups = np.split(filled, best.starts)
     if feature.type == "category":
-        bucket_of_unlisted = num_ordinary - 1
-        groups.sort(key=lambda group: bucket_of_unlisted in group)
+        groups = [*(group for group in groups if len(group)), unlisted]
         values = [_categories_in(feature, group) for group in groups]
     else:
         values = feature.values[filled[best.starts] - 1]
@@ -165,7 +168,7 @@ def _merged(feature: Feature, sums: np.ndarray, loss: Loss, constraints: Constra
     )
     merged_feature = dataclasses.replace(feature, values=values, event=event)
     result = evidence.measured(merged_feature, merged_sums, loss)
-    if by_information_value:
+    if by_information_value or len(unlisted):
         return result
     return dataclasses.replace(result, gain=best.gain)
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.errors import UsageError
+from beam_quantiles.fit.alarms import DEFAULT_FALSE_ALARMS
 from beam_quantiles.integrations import staging
 from beam_quantiles.io import compare
 from beam_quantiles.results import as_table
@@ -116,7 +117,7 @@ class SupervisedBoundaries(beam.PTransform):
         fields = result_rows.boundary_fields(self._fit._fine_fit.options)
         fields |= result_rows.MEASURED | {"json": str}
         as_tables = AsTables(self._fit, self._fit._results, _with_json)
-        return rows | result_rows.AsRows(self._fit, as_tables, (), fields)
+        return rows | result_rows.AsRows(self._fit, as_tables, (), fields, result_rows.GINI)
 
 
 def _with_json(results: ResultTable, window: Interval | None) -> Tabulated:
@@ -174,7 +175,7 @@ class QuantilesAt(beam.PTransform):
 class Compare(beam.PTransform):
     """Measures drift.
 
-    Gives a row for each window, key and feature, with `ks`, `psi` and their bounds.
+    Gives a row for each window, key and feature, with `ks`, `psi`, their bounds, and any `alarm`.
 
     Args:
         path: Saved summaries, a table of them, or rows. Without it, the inputs are `rows` and
@@ -185,6 +186,8 @@ class Compare(beam.PTransform):
         by: Fields whose values are each compared on their own.
         epsilon: The largest error in rank.
         categorical: Fields whose values are categories.
+        alarm_above: Thresholds for `psi`, `ks`, `missing`, and quantiles such as `p99`.
+        false_alarms: The most that the chance of any alarm may be, if nothing has changed.
     """
 
     def __init__(
@@ -196,11 +199,15 @@ class Compare(beam.PTransform):
         by: Optional[list[str]] = None,
         epsilon: Optional[float] = None,
         categorical: Optional[list[str]] = None,
+        alarm_above: Optional[dict[str, float]] = None,
+        false_alarms: float = DEFAULT_FALSE_ALARMS,
     ) -> None:
         super().__init__()
         self._path = path
         self._num_buckets = num_buckets
         self._options: Any = {
+            "alarm_above": alarm_above,
+            "false_alarms": false_alarms,
             "columns": columns,
             "weight": weight,
             "by": by,

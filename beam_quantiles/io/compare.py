@@ -1,19 +1,22 @@
 """`Compare`, whose reference may be a file."""
 
 import copy
+import dataclasses
 import os
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
 import apache_beam as beam
 
+from beam_quantiles import limits
 from beam_quantiles.api.drift import Drift
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.columns import special as specials
 from beam_quantiles.columns.batch import Names
 from beam_quantiles.errors import UsageError
 from beam_quantiles.fit import pairing
-from beam_quantiles.fit.accuracy import epsilon_for
+from beam_quantiles.fit.accuracy import epsilon_for, tails_for
+from beam_quantiles.fit.alarms import DEFAULT_FALSE_ALARMS, Rules
 from beam_quantiles.io import finding
 from beam_quantiles.io.contents import Contents, contents_of
 from beam_quantiles.io.files import File
@@ -32,6 +35,8 @@ _FIELDS: schemas.Fields = {
     **dict.fromkeys(as_table.DRIFT_FIGURES, schemas.optional(float)),
     **dict.fromkeys(as_table.DRIFT_COUNTS, int),
 }
+_ALARM_FIELDS = {"p_value": schemas.optional(float), "alarm": schemas.optional(str)}
+_CATEGORY_EPSILON = 1e-4  # a change shows only among the categories that are kept
 
 
 class Compared(NamedTuple):
@@ -53,6 +58,8 @@ class Compare(beam.PTransform):
             of saved summaries, of a table of them, or of rows. One in the global window serves
             every window.
         num_buckets: How many of the reference's buckets `psi` is summed over.
+        alarm_above: As for `compare`.
+        false_alarms: Likewise. It holds for each window, and for each pane.
 
     Example:
         drift = today | bq.Compare("last-week.bqs", by="region")
@@ -71,8 +78,11 @@ class Compare(beam.PTransform):
         fanout: int | None = None,
         categorical: Categorical = None,
         special: Any = None,
+        alarm_above: Mapping[str, float] | None = None,
+        false_alarms: float = DEFAULT_FALSE_ALARMS,
     ) -> None:
         super().__init__()
+        rules = Rules.checked(limits.check_buckets(num_buckets), alarm_above, false_alarms)
         reference = _loaded_if_saved(reference)
         saved = reference if isinstance(reference, FeatureSummaries) else FeatureSummaries()
         saved_categorical = []
@@ -86,10 +96,14 @@ class Compare(beam.PTransform):
             absent=absent or saved.absent,
             categorical=categorical or saved_categorical,
             special=saved.special if special is None else special,
+            tails=tails_for(rules.quantiles.values()),
         )
+        options = options.replace(category_epsilon=_CATEGORY_EPSILON if epsilon is None else 1.0)
         self._fit = Fit(options, fanout)
         self._fit.optional = saved_categorical
-        self._num_buckets = int(num_buckets)
+        self._rules = dataclasses.replace(
+            rules, named_columns=options.columns or saved.columns or ()
+        )
 
         if isinstance(reference, FeatureSummaries):  # so that a mismatch shows now
             as_coarse = options.replace(epsilon=max(options.epsilon, saved.epsilon))
@@ -108,10 +122,12 @@ class Compare(beam.PTransform):
         """
         options = self._fit.options
         fields = _FIELDS | result_rows.boundary_fields(options)
-        return result_rows.AsRows(self, self.as_tables(), options.by, fields)
+        return result_rows.AsRows(self, self.as_tables(), options.by, fields, _ALARM_FIELDS)
 
     def display_data(self) -> dict[str, Any]:
-        return self._fit.display_data() | {"num_buckets": self._num_buckets}
+        rules = self._rules
+        shown = {"num_buckets": rules.num_buckets, "false_alarms": rules.false_alarms}
+        return self._fit.display_data() | shown | {"alarm_above": str(rules.thresholds)}
 
     def expand(self, table: beam.PCollection) -> beam.PCollection:
         return self._results(table) | sources.to_results(Drift(), self._fit.options, None)
@@ -144,7 +160,7 @@ class Compare(beam.PTransform):
         current = table | "Current" >> Summarised(current_fit, like)
         sharding = self._fit.sharding(table)
         options = self._fit.options
-        drift = comparing.results(reference, current, options, sharding, self._num_buckets)
+        drift = comparing.results(reference, current, options, sharding, self._rules)
         return Compared(drift, reference, current)
 
     def _reference_summaries(

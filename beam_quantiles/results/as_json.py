@@ -172,7 +172,7 @@ def _from_entry(entry: Entry, values_name: str, position: int) -> Feature:
     evidence = {
         field: _field(entry, field, json_type)
         for field, json_type in EVIDENCE_FIELDS.items()
-        if field in entry
+        if entry.get(field) is not None  # drift's `psi` may be null
     }
     return Feature(
         name,
@@ -253,6 +253,7 @@ def _read_bounds(
 
 def _with_drift(feature: Feature, entry: Entry) -> FeatureDrift:
     fields = {field.name: getattr(feature, field.name) for field in dataclasses.fields(Feature)}
+    entry = {"p_value": None, "alarm": []} | entry  # which version 1 lacks
     for name in DRIFT_FIELDS:
         if name not in entry or not _is_figure_of_drift(name, entry[name]):
             raise DataError("its figures of drift are missing or malformed")
@@ -263,6 +264,11 @@ def _with_drift(feature: Feature, entry: Entry) -> FeatureDrift:
 def _is_figure_of_drift(name: str, value: Any) -> bool:
     if name == "only_in":
         return value in (None, "reference", "current")
+    if name == "alarm":
+        is_a_list = isinstance(value, list)
+        return is_a_list and all(
+            isinstance(each, str) and each and "," not in each for each in value
+        )
     if name in ("reference_count", "reference_missing"):
         return isinstance(value, int) and 0 <= value < 2**63
     if name.endswith("_bounds"):

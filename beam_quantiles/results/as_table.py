@@ -49,6 +49,7 @@ class _Columns:
         self.results = results
         self.arrays: dict[str, pa.Array] = {}
         self.num_rounded = 0
+        self._last_arrays = {"mean": _array(results.mean), "std": _array(results.std)}
 
     def add_facts(self, window: Interval | None) -> None:
         """The columns that every kind of result has."""
@@ -71,6 +72,8 @@ class _Columns:
         self.arrays["only_in"] = pa.array(SIDES).take(_array(drift.only_in))
         for name in (*DRIFT_FIGURES, *DRIFT_COUNTS):
             self.arrays[name] = _array(getattr(drift, name))
+        self._last_arrays["p_value"] = _array(drift.p_value)
+        self._last_arrays["alarm"] = pa.array(drift.alarm.copy(), pa.string(), drift.alarm == "")
 
     def add_boundaries(self) -> None:
         results = self.results
@@ -100,14 +103,19 @@ class _Columns:
 
     def add_evidence(self) -> None:
         evidence = [json.loads(text or "{}") for text in self.results.evidence]
-        for name in ("gain", "information_value"):
-            self.arrays[name] = pa.array([fields.get(name) for fields in evidence], pa.float64())
+
+        def column(name: str) -> pa.Array:
+            return pa.array([fields.get(name) for fields in evidence], pa.float64())
+
+        self.arrays |= {name: column(name) for name in ("gain", "information_value")}
+        self._last_arrays["gini"] = column("gini")
+        if any("fit" in fields for fields in evidence):
+            self._last_arrays["psi"] = column("psi")
 
     def build(self, by: Sequence[str]) -> Tabulated:
-        """The table of the key columns, all that were added, and the moments."""
+        """The table of the key columns, and all that were added."""
         results = self.results
-        self.arrays["mean"] = _array(results.mean)
-        self.arrays["std"] = _array(results.std)
+        self.arrays |= self._last_arrays  # so that the older columns keep their positions
         distinct_keys = keys.to_columns(results.keys, len(by), results.key_types)
         key_columns = [column.take(results.key_codes) for column in distinct_keys]
         key_fields = [

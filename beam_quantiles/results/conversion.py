@@ -172,6 +172,8 @@ def _drift_fields(table: DriftTable) -> list[dict[str, Any]]:
         "reference_count": table.reference_count.tolist(),
         "reference_missing": table.reference_missing.tolist(),
         "reference_missing_share": _defined(table.reference_missing_share),
+        "p_value": _defined(table.p_value),
+        "alarm": [tuple(text.split(",")) if text else () for text in table.alarm.tolist()],
     }
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
@@ -265,4 +267,6 @@ def _with_drift(table: ResultTable, drifts: list[FeatureDrift]) -> DriftTable:
         reference_missing_share=floats([drift.reference_missing_share for drift in drifts]),
         reference_count=np.array([drift.reference_count for drift in drifts], np.int64),
         reference_missing=np.array([drift.reference_missing for drift in drifts], np.int64),
+        p_value=floats([drift.p_value for drift in drifts]),
+        alarm=np.array([",".join(drift.alarm) for drift in drifts], object),
     )

@@ -1,6 +1,7 @@
 """`Feature` and `FeatureDrift`: one row of a result, as users see it."""
 
 import dataclasses
+import inspect
 from typing import Any
 
 from beam_quantiles.columns.features import Place
@@ -35,10 +36,14 @@ class Feature:
         buckets_checksum: A checksum of the boundaries that `buckets` were measured with. It shows
             whether they were edited since.
         fit: After `BucketStats`, `count`, `min` and the like are those of the measured rows. This
-            then keeps those of the rows that the boundaries were fitted on.
+            then keeps those of the rows that the boundaries were fitted on, with any evidence.
         mean: The weighted mean of the values used, of times in seconds. None for categories,
             without values, with an infinite one, or if they were stored before version 0.3.
         std: Their standard deviation, as that of a population. It is None where `mean` is.
+        gini: With a target of two classes, twice the area under the ROC curve less 1, if each row
+            is scored with its bucket's `mean`.
+        psi: After `BucketStats`, the population stability index between the shares that the buckets
+            were saved with and those of the measured rows.
 
     Example:
         >>> summaries = bq.FeatureSummaries()
@@ -72,6 +77,8 @@ class Feature:
     fit: dict[str, Any] | None = None
     mean: float | None = None
     std: float | None = None
+    gini: float | None = None
+    psi: float | None = None
 
     @property
     def _num_ordinary_buckets(self) -> int:
@@ -92,12 +99,15 @@ class FeatureDrift(Feature):
         ks: The largest distance between the two distributions; for categories, their total
             variation.
         ks_bounds: The lowest and the highest that the rows themselves could give.
-        psi: The population stability index, over the reference's buckets and the missing values.
+        psi: The population stability index, over the reference's buckets, each special value and
+            the missing values.
         psi_bounds: The lowest and the highest that the rows themselves could give.
         missing_share: The missing values' share of the current side's weight.
         reference_count: The reference's `count`.
         reference_missing: Its `missing`.
         reference_missing_share: Its `missing_share`.
+        p_value: At least the chance of so large a change, if nothing has changed.
+        alarm: The reasons for an alarm, such as ("psi", "p99"), or ().
 
     Example:
         >>> before, now = bq.FeatureSummaries(), bq.FeatureSummaries()
@@ -116,6 +126,8 @@ class FeatureDrift(Feature):
     reference_count: int = 0
     reference_missing: int = 0
     reference_missing_share: float | None = None
+    p_value: float | None = None
+    alarm: tuple[str, ...] = ()
 
     @property
     def boundaries(self) -> Any:
@@ -131,15 +143,16 @@ EVIDENCE_FIELDS: dict[str, Any] = {
     "event": int | float | str,
     "buckets_checksum": str,
     "fit": dict,
+    "gini": int | float,
+    "psi": int | float,
 }
-_FEATURE_FIELDS = {field.name for field in dataclasses.fields(Feature)}
-DRIFT_FIELDS = [
-    field.name for field in dataclasses.fields(FeatureDrift) if field.name not in _FEATURE_FIELDS
-]
+DRIFT_FIELDS = list(inspect.get_annotations(FeatureDrift))
 
 
 def evidence_of(feature: Feature) -> dict[str, Any]:
     """Those of the `EVIDENCE_FIELDS` that a feature has."""
+    if isinstance(feature, FeatureDrift):  # whose `psi` is among its `DRIFT_FIELDS`
+        return {}
     fields = {name: getattr(feature, name) for name in EVIDENCE_FIELDS}
     return {name: value for name, value in fields.items() if value is not None}
 

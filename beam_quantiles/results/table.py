@@ -116,7 +116,7 @@ class DriftTable(ResultTable):
     """Each row compares a feature's two sides. `FeatureDrift` describes the figures.
 
     The `values` are the reference's boundaries, and the other columns of a `ResultTable` are of
-    the current side. A figure that is not defined is NaN.
+    the current side. A figure that is not defined is NaN. `alarm` has its reasons between commas.
     """
 
     only_in: np.ndarray = per_row()
@@ -130,6 +130,8 @@ class DriftTable(ResultTable):
     reference_missing_share: np.ndarray = per_row(np.nan, np.float64)
     reference_count: np.ndarray = per_row()
     reference_missing: np.ndarray = per_row()
+    p_value: np.ndarray = per_row(np.nan, np.float64)
+    alarm: np.ndarray = per_row("", object)
 
     @classmethod
     def of(cls, results: ResultTable) -> "DriftTable":

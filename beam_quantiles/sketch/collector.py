@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from beam_quantiles.columns import features, fields, types
 from beam_quantiles.columns.batch import Batch
-from beam_quantiles.columns.feature_table import Dtype
+from beam_quantiles.columns.feature_table import Dtype, concat_columns
 from beam_quantiles.columns.features import Place
 from beam_quantiles.columns.grouping import Column, Grouping, LeftOut
 from beam_quantiles.columns.types import ValueType
@@ -391,7 +391,7 @@ class Collector:
                 counts[name] if name in counts else np.zeros(len(column.key), np.int64)
                 for counts, column in zip(counts_by_column, columns, strict=True)
             ]
-            concatenated[name] = np.concatenate(parts)
+            concatenated[name] = concat_columns(parts)
         return concatenated
 
 

@@ -201,6 +201,10 @@ def _merge_groups(table: SummaryTable, group_offsets: np.ndarray) -> SummaryTabl
         if is_given(column):
             with np.errstate(over="ignore"):
                 sums[name] = np.add.reduceat(column, first_rows)
+    if is_given(table.weight_norm):
+        with np.errstate(over="ignore"):
+            sums["weight_norm"] = np.hypot.reduceat(table.weight_norm, first_rows)
+        sums["largest_weight"] = np.maximum.reduceat(table.largest_weight, first_rows)
 
     # So far each row has its group's entries end to end, and not merged.
     merged = dataclasses.replace(

@@ -10,7 +10,7 @@ import numpy as np
 from beam_quantiles.columns import keys, labels
 from beam_quantiles.columns.features import Place
 from beam_quantiles.errors import DataError
-from beam_quantiles.sketch import absences, categories, stored
+from beam_quantiles.sketch import absences, categories, stored, stored_weights
 from beam_quantiles.sketch.absences import RowTotals
 from beam_quantiles.sketch.coverage import Coverage
 from beam_quantiles.sketch.meaning import UNNAMED
@@ -29,6 +29,7 @@ def to_bytes(options: Options, table: SummaryTable) -> bytes:
 
     records_by_key: dict[str, list[Any]] = {}
     totals_by_key: dict[str, list[RowTotals]] = {}
+    weight_records = stored_weights.records_of(table)
     blobs = []
     for row, (place, blob) in enumerate(zip(table.places(), blobs_of(table), strict=True)):
         key = row_keys[row]
@@ -39,7 +40,8 @@ def to_bytes(options: Options, table: SummaryTable) -> bytes:
             totals_by_key.setdefault(key, []).append(totals)
             continue
         left_out_weight = float(table.left_out_weight[row])
-        records.append([*place, left_out_weight, len(blob), int(table.special_count[row])])
+        special_count = int(table.special_count[row])
+        records.append([*place, left_out_weight, len(blob), special_count, weight_records[row]])
         blobs.append(blob)
 
     header: dict[str, Any] = {
@@ -111,11 +113,12 @@ def _read_features(
     sketches = []
     left_out_weights = []
     special_counts = []
+    weight_records = []
     categorical = []
     start = 0
     for key, records in records_by_key.items():
         keys.decode(key, options.by)  # checks it
-        for position, column, entry, left_out_weight, size, *since_version_2 in records:
+        for position, column, entry, left_out_weight, size, *later_fields in records:
             if (
                 position < 0
                 or not isinstance(column, str)
@@ -123,23 +126,26 @@ def _read_features(
             ):
                 raise ValueError(f"{column!r} has no such place")
             place = Place(int(position), column, entry)
-            special_count = since_version_2[0] if since_version_2 else 0
+            special_count = later_fields[0] if later_fields else 0  # since version 2
+            weights = stored_weights.checked(later_fields[1] if later_fields[1:] else {})  # and 3
             blob = blobs[start : start + size]
             start += size
             if blob.startswith(categories.MAGIC):
                 row = categories.row_from_bytes(key, place, blob)
                 special = np.array([special_count], np.int64)
-                categorical.append(dataclasses.replace(row, special_count=special))
+                row = dataclasses.replace(row, special_count=special)
+                categorical.append(stored_weights.with_records(row, [weights]))
             else:
                 sketches.append((key, place, stored.from_bytes(blob)))
                 left_out_weights.append(float(left_out_weight))
                 special_counts.append(special_count)
+                weight_records.append(weights)
     numeric = dataclasses.replace(
         SummaryTable.from_sketches(sketches),
         left_out_weight=np.array(left_out_weights),
         special_count=np.array(special_counts, np.int64),
     )
-    return [numeric, *categorical]
+    return [stored_weights.with_records(numeric, weight_records), *categorical]
 
 
 # In a file, the row totals of a slot replace those for all slots. In a table they are added to

@@ -16,7 +16,7 @@ from beam_quantiles.columns import types
 from beam_quantiles.columns.features import Place
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError
-from beam_quantiles.sketch import absences, stored, stored_sets
+from beam_quantiles.sketch import absences, stored, stored_sets, stored_weights
 from beam_quantiles.sketch.meaning import NOT_KNOWN, Meaning
 from beam_quantiles.sketch.table import SummaryTable
 
@@ -40,6 +40,7 @@ class Cell:
         categorical: The categorical columns that were summarised with it.
         category_type: Of its own categories.
         counts: Those of its `COUNTS` that are not 0.
+        weights: Its record of `stored_weights`.
         totals: The key's row totals, each as its slot and its `TOTALS`. One cell of a key has them.
     """
 
@@ -50,6 +51,7 @@ class Cell:
     categorical: Sequence[str] = ()
     category_type: ValueType = types.UNKNOWN
     counts: dict[str, float] = dataclasses.field(default_factory=dict)
+    weights: stored_weights.Record = dataclasses.field(default_factory=dict)
     totals: Sequence[tuple[int | None, list[float]]] = ()
 
 
@@ -68,6 +70,7 @@ def write(features: SummaryTable, totals: SummaryTable, by: Sequence[str]) -> It
         shared["by"] = {name: each.name for name, each in zip(by, key_types, strict=True)}
 
     counts = {name: getattr(features, name).tolist() for name in COUNTS}
+    weight_records = stored_weights.records_of(features)
     rows = zip(
         features.row_keys.to_pylist(),
         features.places(),
@@ -77,6 +80,8 @@ def write(features: SummaryTable, totals: SummaryTable, by: Sequence[str]) -> It
     for row, (key, place, summary) in enumerate(rows):
         header = shared | {"key": key, "place": place}
         header |= {name: column[row] for name, column in counts.items() if column[row]}
+        if weight_records[row]:
+            header["weights"] = weight_records[row]
         if place.column in features.category_types:
             header["category_type"] = features.category_types[place.column].name
         if key in totals_by_key:
@@ -107,6 +112,7 @@ def read(cell: Any) -> Cell:
                 header.get("category_type", types.UNKNOWN.name)
             ),
             counts={name: header[name] for name in COUNTS if name in header},
+            weights=stored_weights.checked(header.get("weights", {})),
             totals=header.get("rows", ()),
         )
     except (ValueError, TypeError, LookupError, AttributeError) as error:

@@ -35,6 +35,8 @@ SUMS = (
     "missing_weight",
     "invalid_weights",
     "special_count",
+    "special_weights",
+    "weight_in_norm",
     "left_out_weight",
     "rows_seen",
     "rows_seen_weight",
@@ -56,6 +58,13 @@ class SummaryTable(FeatureTable):
         missing_weight: Their weight, or NaN if it is not known.
         invalid_weights: The number of values left out for a negative or missing weight.
         special_count: The number of special values.
+        special_weights: A matrix with the weight of each, as far as the last that has come. NaN in
+            a row means that they are not known.
+        weight_norm: The root of the sum of the squares of the weights, those of missing and special
+            values too. It tells how many rows of equal weight would be as good a sample.
+        weight_in_norm: The sum of those same weights. It leaves out rows that lacked the feature,
+            and those of summaries that were stored without a norm. 0 if rows have no weights.
+        largest_weight: The largest of those weights.
         left_out_weight: The weight of the nulls and special values that were stored. With it,
             `absences` can tell what the rows without a sparse entry weigh.
         rows_seen: The number of input rows that had the feature's column. It is given only
@@ -79,6 +88,10 @@ class SummaryTable(FeatureTable):
     missing_weight: np.ndarray = per_row(dtype=np.float64)
     invalid_weights: np.ndarray = per_row()
     special_count: np.ndarray = per_row()
+    special_weights: np.ndarray = per_row(dtype=np.float64)
+    weight_norm: np.ndarray = per_row(dtype=np.float64)
+    weight_in_norm: np.ndarray = per_row(dtype=np.float64)
+    largest_weight: np.ndarray = per_row(dtype=np.float64)
     left_out_weight: np.ndarray = per_row(dtype=np.float64)
     rows_seen: np.ndarray = per_row()
     rows_seen_weight: np.ndarray = per_row(dtype=np.float64)

@@ -16,7 +16,14 @@ from beam_quantiles.columns.features import Place
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import is_missing
 from beam_quantiles.errors import DataError, UsageError, about, listing, warn
-from beam_quantiles.sketch import absences, categories, overlaps, stored, summary_cells
+from beam_quantiles.sketch import (
+    absences,
+    categories,
+    overlaps,
+    stored,
+    stored_weights,
+    summary_cells,
+)
 from beam_quantiles.sketch.absences import RowTotals
 from beam_quantiles.sketch.meaning import UNNAMED, Meaning
 from beam_quantiles.sketch.merge import merge_tables
@@ -189,7 +196,8 @@ def _with_counts(table: SummaryTable, rows: list[_Row]) -> SummaryTable:
     columns = {
         name: [row.cell.counts.get(name, 0) for row in rows] for name in summary_cells.COUNTS
     }
-    return _with_columns(table, columns)
+    weight_records = [row.cell.weights for row in rows]
+    return stored_weights.with_records(_with_columns(table, columns), weight_records)
 
 
 def _table_of_totals(totals: list[tuple[str, int | None, list[float]]]) -> SummaryTable:
@@ -212,6 +220,8 @@ def _with_meaning(table: SummaryTable, own: Meaning, stated: Meaning) -> Summary
     """What the user has stated fills in what the cells do not say, and must agree with the rest."""
     if own.weight is None and table.shows_weights:
         own = own._replace(weight=UNNAMED)
+    if own.special is None and stated.special:  # and nor do they say how many those were
+        table = dataclasses.replace(table, special_weights=np.full((len(table), 1), np.nan))
     meaning = own.agreed_with(stated)
     # The user's name for the weight is that of the rows which these summaries are to meet.
     return dataclasses.replace(table, meaning=meaning._replace(weight=stated.weight or own.weight))

@@ -1,6 +1,7 @@
 """The steps from two tables to their drift.
 
-The reference is a side input, in the current side's shards.
+The reference is a side input, in the current side's shards. Whether a change is an alarm also
+depends on all the other keys, so each shard is told the size of both whole sides.
 """
 
 import functools
@@ -19,6 +20,7 @@ from beam_quantiles.columns.finder import Finder
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import UsageError
 from beam_quantiles.fit import pairing
+from beam_quantiles.fit.alarms import Census, Rules
 from beam_quantiles.results.table import DriftTable
 from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.options import Options
@@ -27,6 +29,9 @@ from beam_quantiles.transforms import combining, diagnostics, spilling, windows
 from beam_quantiles.transforms.sharding import Sharded, Sharding
 
 _Shard = tuple[str, tuple[str, ...]]  # its name and, if that is a key, the names of the key's types
+_Census = tuple[int, int]  # as `Census`, for Beam's coders
+_Seen = tuple[set[_Shard], _Census]
+_Counted = tuple[str, SummaryTable, _Census]  # a shard, and its whole side's census or zeros
 
 
 def check_windows(reference: beam.PCollection, table: beam.PCollection) -> None:
@@ -40,7 +45,7 @@ def results(
     current: beam.PCollection,
     options: Options,
     sharding: Sharding,
-    num_buckets: int,
+    rules: Rules,
 ) -> beam.PCollection:
     """From both sides' summaries to a `DriftTable` for each window and shard.
 
@@ -48,14 +53,17 @@ def results(
     """
     if not options.by:
         sharding = Sharding("nothing", None)
+    of_reference = reference | "ReferenceCensus" >> beam.Map(_census, options.absent)
     reshard = beam.FlatMap(_resharded, sharding, options.absent).with_output_types(Sharded)
     reference |= "ShardReference" >> reshard
     if options.by and _sees_all_keys(current):
-        unseen = _unseen_shards(reference, current, sharding)
-        current = [current, unseen] | "AllShards" >> beam.Flatten()
+        shards = _with_unseen_shards(reference, current, sharding, options.absent)
+    else:
+        shards = current | "Alone" >> _with_census([])
     side = beam.pvalue.AsMultiMap(spilling.within_side_input_limit(reference, current))
-    step = functools.partial(_drift, sharding, options.absent, num_buckets)
-    return diagnostics.mapped(current, "Drift", step, side, output=DriftTable)
+    step = functools.partial(_drift, sharding, options.absent, rules)
+    sides = side, beam.pvalue.AsIter(of_reference)
+    return diagnostics.mapped(shards, "Drift", step, *sides, output=DriftTable)
 
 
 def _sees_all_keys(current: beam.PCollection) -> bool:
@@ -66,14 +74,60 @@ def _sees_all_keys(current: beam.PCollection) -> bool:
     return has_all_rows_so_far and not windowing.windowfn.is_merging()
 
 
-def _unseen_shards(
-    reference: beam.PCollection, current: beam.PCollection, sharding: Sharding
+def _with_unseen_shards(
+    reference: beam.PCollection, current: beam.PCollection, sharding: Sharding, absent: str
 ) -> beam.PCollection:
-    """An empty table for each shard that only the reference has, when the window ends."""
-    shards = current | "Shards" >> beam.Map(_shard_of, sharding)
-    seen = shards | "SeenShards" >> combining.globally(shards, beam.combiners.ToSetCombineFn())
+    """The current shards, and at the window's end an empty one for each that they lack.
+
+    Each in which a key may be gone comes with the census of the current side.
+    """
+    shards = current | "Shards" >> beam.Map(_shard_and_census, sharding, absent)
+    seen = shards | "SeenShards" >> combining.globally(shards, _SeenFn())
     known = beam.pvalue.AsIter(reference | "ReferenceShards" >> beam.Map(_shard_of, sharding))
-    return seen | "UnseenShards" >> beam.FlatMap(_unseen, known).with_output_types(Sharded)
+    unseen = seen | "UnseenShards" >> beam.FlatMap(_unseen, known).with_output_types(_Counted)
+    wholes = beam.pvalue.AsIter(seen) if sharding.by == "hash" else []
+    return [current | "Counted" >> _with_census(wholes), unseen] | "AllShards" >> beam.Flatten()
+
+
+class _SeenFn(beam.CombineFn):
+    """From shards with their censuses, to the set of the shards and the census of all."""
+
+    def create_accumulator(self) -> _Seen:
+        return set(), (0, 0)
+
+    def add_input(self, accumulator: _Seen, element: tuple[_Shard, _Census]) -> _Seen:
+        shards, census = accumulator
+        shards.add(element[0])
+        return shards, _total([census, element[1]])
+
+    def merge_accumulators(self, accumulators: Iterable[_Seen]) -> _Seen:
+        shard_sets, censuses = zip(*accumulators, strict=True)
+        return set().union(*shard_sets), _total(censuses)
+
+    def extract_output(self, accumulator: _Seen) -> _Seen:
+        return accumulator
+
+
+def _census(element: Sharded, absent: str) -> _Census:
+    num_rows, num_pairs = Census.of(pairing.comparable(element[1], absent))
+    return num_rows, num_pairs
+
+
+def _total(censuses: Iterable[_Census]) -> _Census:
+    num_rows, num_pairs = np.sum([(0, 0), *censuses], axis=0).tolist()
+    return num_rows, num_pairs
+
+
+def _with_census(wholes: Any) -> beam.PTransform:
+    return beam.Map(_counted, wholes).with_output_types(_Counted)
+
+
+def _counted(element: Sharded, wholes: Any) -> _Counted:
+    return *element, _total(census for _, census in wholes)
+
+
+def _shard_and_census(element: Sharded, sharding: Sharding, absent: str) -> tuple[_Shard, _Census]:
+    return _shard_of(element, sharding), _census(element, absent)
 
 
 def _shard_of(element: Sharded, sharding: Sharding) -> _Shard:
@@ -85,15 +139,17 @@ def _shard_of(element: Sharded, sharding: Sharding) -> _Shard:
 
 
 def _unseen(
-    seen: set[_Shard], known: Iterable[_Shard], pane: Any = beam.DoFn.PaneInfoParam
-) -> Iterator[Sharded]:
+    seen: _Seen, known: Iterable[_Shard], pane: Any = beam.DoFn.PaneInfoParam
+) -> Iterator[_Counted]:
     if pane.timing == PaneInfoTiming.EARLY or pane.nonspeculative_index > 0:
         return
+    seen_shards, census = seen
     known_names, known_types = _names_and_types(set(known))
-    seen_names, seen_types = _names_and_types(seen)
+    seen_names, seen_types = _names_and_types(seen_shards)
     matches = matching.find(seen_names, seen_types, known_names, known_types)
     is_unseen = ~np.isin(np.arange(len(known_names)), matches)
-    yield from ((name, SummaryTable.empty()) for name in known_names.filter(is_unseen).to_pylist())
+    for name in known_names.filter(is_unseen).to_pylist():
+        yield name, SummaryTable.empty(), census
 
 
 def _names_and_types(shards: set[_Shard]) -> tuple[pa.Array, Sequence[ValueType]]:
@@ -118,16 +174,20 @@ def _side_name(shard: str, sharding: Sharding) -> str:
 def _drift(
     sharding: Sharding,
     absent: str,
-    num_buckets: int,
-    element: Sharded,
+    rules: Rules,
+    element: _Counted,
     _: Counter[str],
     side: Any,
+    reference_censuses: Iterable[_Census],
 ) -> DriftTable:
-    shard, current = element
+    shard, current, current_census = element
     parts = [spilling.fetched(part) for part in side[_side_name(shard, sharding)]]
     reference = merge_tables(parts)
     if sharding.by == "key":
         reference = reference.compacted()
         [key_code] = Finder(reference).key_codes(pa.array([shard]), current.key_types)
         reference = reference.filter(reference.key_codes == key_code)
-    return pairing.drift(reference, pairing.comparable(current, absent), num_buckets)
+    current = pairing.comparable(current, absent)
+    whole_reference = Census(*_total(reference_censuses))
+    whole_current = Census(*current_census) if any(current_census) else Census.of(current)
+    return pairing.drift(reference, current, rules, (whole_reference, whole_current))

@@ -26,6 +26,7 @@ _NUMBERS = typing.Sequence[float]
 _FLOAT_LISTS = pa.list_(pa.float64())
 _TEXTS = typing.Sequence[str]
 MEASURED: Fields = dict.fromkeys(["gain", "information_value"], optional(float))
+GINI: Fields = {"gini": optional(float)}
 _FACTS: Fields = {"feature": str, "type": str, "count": int, "missing": int}
 _FACTS |= {"min": optional(float), "max": optional(float), "rank_error": float}
 _MOMENTS: Fields = dict.fromkeys(["mean", "std"], optional(float))
@@ -58,8 +59,10 @@ class AsRows(_Typed):
         tables: beam.PTransform,
         by: Sequence[str],
         value_fields: Fields,
+        last_fields: Fields | None = None,
     ) -> None:
         super().__init__(owner)
+        self._last_fields = _MOMENTS | (last_fields or {})
         self._tables = tables
         self._by = by
         self._value_fields = value_fields
@@ -71,7 +74,8 @@ class AsRows(_Typed):
                 )
 
     def expand(self, table: beam.PCollection) -> beam.PCollection:
-        result_fields = _window_fields(table) | _FACTS | self._own_fields(table) | _MOMENTS
+        result_fields = _window_fields(table) | _FACTS | self._own_fields(table)
+        result_fields |= self._last_fields
         input_fields = schemas.fields_of(table.element_type) or {}
         key_types = [_key_type(schemas.arrow_type(input_fields.get(name))) for name in self._by]
         key_names = as_table.key_names(self._by, result_fields)

@@ -13,20 +13,23 @@ from beam_quantiles.columns import special as special_values
 from beam_quantiles.columns.batch import Names, chosen_by, names_of
 from beam_quantiles.errors import UsageError
 from beam_quantiles.fit import summary_rows
-from beam_quantiles.fit.accuracy import check_probabilities, epsilon_to_cut, epsilon_to_list
+from beam_quantiles.fit.accuracy import (
+    check_probabilities,
+    epsilon_to_cut,
+    epsilon_to_list,
+    tails_for,
+)
 from beam_quantiles.fit.query import NumBuckets, Query
 from beam_quantiles.results import as_table
 from beam_quantiles.results.as_table import Tabulated
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.coverage import Interval
-from beam_quantiles.sketch.options import ABSENT_BY_DEFAULT, DEFAULT_EPSILON, Categorical, Options
+from beam_quantiles.sketch.options import ABSENT_BY_DEFAULT, Categorical, Options
 from beam_quantiles.transforms import result_tables, schemas, sources, windows
 from beam_quantiles.transforms.fitting import Fit, Summarised
 from beam_quantiles.transforms.result_rows import AsRows, SummariesAsRows, boundary_fields
 from beam_quantiles.transforms.result_tables import AsTables
 from beam_quantiles.transforms.sharding import Sharded
-
-_DEFAULT_TAILS = 0.05  # for quantiles so far out that the default epsilon would blur them
 
 
 class InBulk(NamedTuple):
@@ -156,9 +159,7 @@ class QuantilesAt(_FindsResults):
         if exact and tails is not None:
             raise UsageError("tails does not go with exact, which has no error anywhere")
         if epsilon is None and tails is None and not exact:
-            tail_errors = [_DEFAULT_TAILS * min(p, 1 - p) for p in at]
-            if any(0 < error < DEFAULT_EPSILON for error in tail_errors):
-                tails = _DEFAULT_TAILS
+            tails = tails_for(at)
         options = Options.checked(columns, weight, by, epsilon, absent, tails=tails)
         self._fit = Fit(options, fanout, Query(at=at, bounds=bool(bounds)), exact)
         self._model = FeatureQuantiles(at)

@@ -14,7 +14,7 @@ from beam_quantiles.sketch.options import Categorical, Options
 from beam_quantiles.transforms import combining, result_tables, sources, targets
 from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.fitting import Fit
-from beam_quantiles.transforms.result_rows import MEASURED, AsRows, boundary_fields
+from beam_quantiles.transforms.result_rows import GINI, MEASURED, AsRows, boundary_fields
 from beam_quantiles.transforms.result_tables import AsTables
 from beam_quantiles.transforms.splits import TargetStats
 from beam_quantiles.transforms.summarize import in_bulk
@@ -80,7 +80,7 @@ class SupervisedBoundaries(beam.PTransform):
     def as_rows(self) -> beam.PTransform:
         """The rows of `as_tables`, with a Beam schema."""
         fields = boundary_fields(self._fine_fit.options) | MEASURED
-        return AsRows(self, self.as_tables(), (), fields)
+        return AsRows(self, self.as_tables(), (), fields, GINI)
 
     def display_data(self) -> dict[str, Any]:
         event = self._constraints.event

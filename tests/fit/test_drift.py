@@ -188,19 +188,15 @@ def test_a_side_without_values_has_psi_alone():
 
 def test_types_meet_exactly():
     seconds = np.arange(10).astype("M8[s]")
-    drift = bq.compare(
-        summarised({"t": seconds}), summarised({"t": seconds.astype("M8[ns]") + 1}), 2
-    )["t"]
+    sides = (summarised({"t": t}, columns="t") for t in (seconds, seconds.astype("M8[ns]") + 1))
+    drift = bq.compare(*sides, 2)["t"]
     assert drift.ks == pytest.approx(0.1) and drift.psi == 0 and drift.boundaries[0] == seconds[5]
     assert (
         bq.compare(summarised({"x": [2**62, 2**62 + 1]}), summarised({"x": [2**62 + 1]}))["x"].ks
         == 0.5
     )
     assert bq.compare(summarised({"x": [1, 2]}), summarised({"x": [1.0, 2.0]}))["x"].ks == 0
-    with pytest.raises(bq.DataError, match=r"column 't'.*cannot be mixed"):
-        bq.compare(summarised({"t": seconds}), summarised({"t": [1]}))
-    with pytest.raises(bq.DataError, match="categorical on one side"):
-        bq.compare(summarised({"x": [1]}), summarised({"x": [1]}, categorical="x"))
+    assert bq.compare(summarised({"t": seconds}), summarised({"t": [1]}))["t"].alarm == ("type",)
 
 
 def test_weight_three_means_three_rows_for_missing_values_too():
@@ -218,7 +214,7 @@ def test_weight_three_means_three_rows_for_missing_values_too():
             )
             sides[-1] = bq.FeatureSummaries.from_bytes(sides[-1].to_bytes())
     drift = bq.compare(*sides)
-    assert drift["x"].reference_missing_share == drift["x"].missing_share == 0.8
+    assert drift["x"].reference_missing_share == drift["x"].missing_share == 8 / 14
     assert (
         drift["m[a]"].reference_missing_share == pytest.approx(8 / 14) and drift["m[a]"].psi < 1e-15
     )

@@ -56,7 +56,7 @@ def test_a_merge_adds_up_every_total():
     own = {field.name for field in dataclasses.fields(SummaryTable)}
     inherited = {field.name for field in dataclasses.fields(FeatureTable)}
     not_totals = {"weight", "above", "below", "coverage", "meaning", "from_table"}
-    not_totals |= {"carried_mean", "carried_std"}
+    not_totals |= {"carried_mean", "carried_std", "weight_norm", "largest_weight"}
     assert own - inherited - not_totals == set(SUMS)
 
 

@@ -108,7 +108,7 @@ def card():
 def test_categories_special_values_and_the_event(card):
     grade, age = card.features
     assert (
-        grade.values == [["a", "c"], ["d", "b"]]
+        grade.values == [["a", "c"], ["d", "b"], []]
         and age.values.tolist() == [5]
         and age.event == "bad"
     )
@@ -146,8 +146,8 @@ def test_encodings(card):
     assert encoded("label") == ["(-inf, 5)", "[5, inf)", "-999", None]
     assert encoded("label", "grade", missing="bucket") == [
         "a, c",
-        "d, b, other",
-        "d, b, other",
+        "other",
+        "d, b",
         "missing",
     ]
     assert encoded("mean") == [0.45, 0.55, 0.6, 0.5] and encoded("interpolated") == [
