@@ -64,7 +64,7 @@ class Axis:
         return np.asarray(places.clip(-1, 2).round(4))
 
     def drawing(self) -> dict[str, Any]:
-        """The fields of a card that `report.html` draws a chart from."""
+        """The fields of a card that `report.js` draws a chart from."""
         shown, *behind = self._distributions
         drawing: dict[str, Any] = {"bars": self._bars(shown)}
         if behind:

@@ -1,9 +1,9 @@
-"""The parts of a *card*: what the report shows of one feature, as JSON for `report.html`."""
+"""The parts of a *card*: what the report shows of one feature, as JSON for `report.js`."""
 
 import itertools
 import json
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -22,10 +22,14 @@ Buckets = Sequence[dict[str, Any]]  # as `Feature.buckets`: ordinary, then speci
 _LONGEST_LABEL = 500  # characters
 
 
-class BucketRow(NamedTuple):
+class BucketRow(TypedDict, total=False):
+    """Shares are of all the feature's weight, that of special and missing values too."""
+
     label: str
+    is_ordinary: bool
     num_rows: int | None
-    share: float | None  # of the ordinary values' weight
+    share: float | None
+    share_before: float | None  # at the fit, or in the reference
     mean: float | None
     weight_of_evidence: float | None
 
@@ -41,6 +45,7 @@ def facts(feature: Feature) -> Card:
         "name": feature.name,
         "type": feature.type,
         "count": feature.count,
+        "special": feature.special_count,
         "missing": feature.missing,
         "key": ", ".join(key_parts),
         "range": spell(extremes, feature.type) if extremes else [],
@@ -59,38 +64,56 @@ def distribution(summary: QuantileSummary, axis: Axis, marks: np.ndarray) -> Car
 def bucket_chart(feature: Feature, table: Buckets) -> Card:
     """A bar for each bucket, where values have no axis or no summary."""
     rows = bucket_rows(feature, table)
-    drawn = [row for row in rows if row.share is not None][:BARS]
-    *with_values, missing = table
-    return {
-        "count": sum(bucket["count"] or 0 for bucket in with_values),
-        "missing": missing["count"],
-        "bars": [row.share for row in drawn],
-        "ticks": even_ticks([row.label for row in drawn]),
+    drawn = [row for row in rows if row["is_ordinary"] or row["share"] or row["share_before"]]
+    counts = [bucket["count"] or 0 for bucket in table]
+    num_ordinary = feature._num_ordinary_buckets
+    return bars_of(drawn) | {
+        "count": sum(counts[:num_ordinary]),
+        "special": sum(counts[num_ordinary:-1]),
+        "missing": counts[-1],
         "marks": [],
         "beyond": [0, 0],  # no value lies off the chart, to the left or the right
         "buckets": rows,
     }
 
 
+def bars_of(rows: Sequence[BucketRow]) -> Card:
+    drawn = rows[:BARS]
+    bars: Card = {"bars": [row["share"] or 0 for row in drawn]}
+    bars["ticks"] = even_ticks([row["label"] for row in drawn])
+    if any(row["share_before"] is not None for row in drawn):
+        bars["before"] = [row["share_before"] for row in drawn]
+    return bars
+
+
 def bucket_rows(feature: Feature, table: Buckets) -> list[BucketRow]:
-    num_ordinary = len(table) - len(feature.special or ()) - 1
-    total_weight = sum(bucket["weight"] for bucket in table[:num_ordinary])
-    rows = []
-    for number, (label, bucket) in enumerate(zip(labels(feature), table, strict=True)):
-        has_share = total_weight and number < num_ordinary
-        row = BucketRow(
+    shares = _shares(table)
+    shares_before = _shares((feature.fit or {}).get("buckets") or [{}] * len(table))
+    return [
+        BucketRow(
             label=label,
+            is_ordinary=number < feature._num_ordinary_buckets,
             num_rows=bucket["count"],
-            share=rounded(bucket["weight"] / total_weight) if has_share else None,
+            share=shares[number],
+            share_before=shares_before[number],
             mean=rounded(bucket.get("mean")),
             weight_of_evidence=rounded(bucket.get("weight_of_evidence")),
         )
-        rows.append(row)
-    return rows
+        for number, (label, bucket) in enumerate(zip(labels(feature), table, strict=True))
+    ]
 
 
-def estimated_buckets(feature: Feature, summary: Any) -> Buckets:
-    """A feature's buckets, estimated from its summary of values or of categories."""
+def _shares(table: Buckets) -> list[float | None]:
+    weights = np.array([bucket.get("weight") for bucket in table], float)
+    total = np.nansum(weights)
+    return [rounded(weight / total) if total and weight >= 0 else None for weight in weights]
+
+
+def estimated_buckets(feature: Feature, summary: Any, left_out_weights: list[float]) -> Buckets:
+    """A feature's buckets, estimated from its summary of values or of categories.
+
+    `left_out_weights` are those of each special value and of the missing ones, or NaN.
+    """
     if feature.type == "category":  # the heaviest, one in each bucket but the last
         weights = [weight for _, weight in summary.weights[: len(feature.values) - 1]]
         weights.append(max(summary.total_weight - sum(weights), 0.0))
@@ -101,11 +124,14 @@ def estimated_buckets(feature: Feature, summary: Any) -> Buckets:
         weights = np.bincount(numbers, entries.masses(), len(feature.values) + 1).tolist()
 
     is_unweighted = summary.total_weight == summary.count
-    ordinary = [{"count": round(w) if is_unweighted else None, "weight": w} for w in weights]
-    num_special = len(feature.special or ())
-    # A summary counts the special values all together.
-    special = [{"count": feature.special_count if num_special == 1 else None}] * num_special
-    return [*ordinary, *special, {"count": feature.missing}]
+    table = [
+        {"count": round(weight) if is_unweighted and weight >= 0 else None, "weight": weight}
+        for weight in (*weights, *left_out_weights)
+    ]
+    table[-1]["count"] = feature.missing
+    if len(feature.special or ()) == 1:
+        table[-2]["count"] = feature.special_count
+    return table
 
 
 def gain_curve(
@@ -125,14 +151,17 @@ def gain_curve(
 def labels(feature: Feature) -> list[str]:
     """The labels of all a feature's buckets, in words and with few digits."""
     exact = [label[:_LONGEST_LABEL] for label in encoding.labels(feature)]
+    num_ordinary = feature._num_ordinary_buckets
+    *special, missing = exact[num_ordinary:]
+    left_out = [*(f"special: {label}" for label in special), missing]
     if feature.type == "category":
-        return exact
+        return exact[:num_ordinary] + left_out
     edges = spell(feature.values, feature.type)
     ordinary = ["all values"]
     if edges:
         inner = [f"{low} to < {high}" for low, high in itertools.pairwise(edges)]
         ordinary = [f"< {edges[0]}", *inner, f"\N{GREATER-THAN OR EQUAL TO} {edges[-1]}"]
-    return ordinary + exact[len(ordinary) :]
+    return ordinary + left_out
 
 
 def even_ticks(texts: list[str]) -> list[tuple[float, str]]:

@@ -20,7 +20,6 @@ from beam_quantiles.sketch import absences
 from beam_quantiles.sketch.collector import warn_of_size
 from beam_quantiles.transforms.summarize import BucketBoundaries, QuantilesAt
 from beam_quantiles.transforms.supervised import SupervisedBoundaries
-from beam_quantiles.trees.losses import Loss
 
 
 def boundaries(args: argparse.Namespace, beam_args: list[str]) -> None:
@@ -149,20 +148,11 @@ def _supervised(args: argparse.Namespace, beam_args: list[str]) -> Results:
 
     result = Boundaries()._with_table(union.union([table for _, table in blocks]), by=())
     inputs.report()
+    event = report.event_in(blocks[0][0], args.event) if blocks else None
     if blocks:
-        loss, _ = blocks[0]
-        say(f"Target {target!r}: {_description(loss, args.event)}")
+        say(f"Target {target!r}: " + (f"two classes; {event}" if event else "numbers"))
     if args.report:
         summaries = merged_summaries(summary_shards, transform._fine_fit.options)
-        page = report.of_boundaries(result, summaries, fine_stats, report.about(args))
+        page = report.of_boundaries(result, summaries, fine_stats, report.about(args), event)
         report.write(args.report, page)
     return result
-
-
-def _description(loss: Loss, event: str | None) -> str:
-    classes = loss.to_dict().get("classes")
-    if not classes:
-        return "numbers"
-    lesser, greater = classes
-    is_the_greater = event is None or loss.is_event(event)
-    return f"two classes; the event is {greater if is_the_greater else lesser!r}"

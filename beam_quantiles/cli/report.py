@@ -1,30 +1,32 @@
-"""The HTML report: one page that needs no network. This gathers its cards; `report.html` draws."""
+"""The HTML report: one page that needs no network. This gathers its cards; `report.js` draws."""
 
 import argparse
-import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from importlib import resources
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from beam_quantiles import storage
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.api.quantile_summary import QuantileSummary
 from beam_quantiles.api.results import Results
-from beam_quantiles.cli import cards
-from beam_quantiles.cli.axis import BARS, Axis
+from beam_quantiles.cli import cards, drift_cards
+from beam_quantiles.cli.axis import Axis
 from beam_quantiles.cli.cards import Card
 from beam_quantiles.cli.main import say
-from beam_quantiles.cli.printing import spell
+from beam_quantiles.cli.printing import by_strength, event_of, spell
+from beam_quantiles.columns.feature_table import as_matrix, width_of
 from beam_quantiles.columns.finder import Finder
 from beam_quantiles.errors import listing
-from beam_quantiles.fit import distances, pairing
+from beam_quantiles.fit.alarms import Rules
 from beam_quantiles.fit.evidence import bucket_table
 from beam_quantiles.results import conversion
-from beam_quantiles.results.feature import Feature, drift_of
+from beam_quantiles.results.feature import Feature, FeatureDrift
 from beam_quantiles.results.table import DriftTable
+from beam_quantiles.sketch import absences
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.trees.gain import Regularisers
 from beam_quantiles.trees.losses import Loss
@@ -54,24 +56,35 @@ def of_boundaries(
     summaries: FeatureSummaries | None,
     fine_stats: Sequence[NodeStats],
     about: str,
+    event: str | None = None,
 ) -> bytes:
-    """A report on boundaries, measured if there are no `summaries`. `fine_stats` need a target."""
+    """A report on boundaries, measured if there are no `summaries`.
+
+    `fine_stats` need a target. `event` says in words which class that is, if the caller knows.
+    """
     stats_by_name = {name: stats for stats in fine_stats for name in stats}
-    features = sorted(cuts.features, key=lambda feature: -(feature.gain or 0))
+    features = by_strength(cuts.features)
     shown = []
     for feature in features[:_MOST_CARDS]:
-        card = {"gain": feature.gain, "iv": feature.information_value} | cards.facts(feature)
+        card = {"gain": feature.gain, "iv": feature.information_value, "gini": feature.gini}
+        card |= cards.facts(feature)
         if summaries is None:
             shown.append(card | _measured_card(feature))
         else:
             shown.append(card | _fitted_card(feature, summaries, stats_by_name))
-    return _page("Bucket boundaries", about, shown, len(features))
+    title = "Measured buckets" if summaries is None else "Bucket boundaries"
+    return _page(title, about, shown, len(features), event or event_of(features))
 
 
 def _measured_card(feature: Feature) -> Card:
     """Rows that were counted have no error. What the fit saw is said in words."""
     card = cards.bucket_chart(feature, feature.buckets or []) | {"error": 0}
     fit = feature.fit or {}
+    card |= {
+        "psi": feature.psi,
+        "fit_iv": fit.get("information_value"),
+        "fit_gini": fit.get("gini"),
+    }
     if fit.get("count"):
         note = f"These are the measured rows. The buckets were fitted on {fit['count']:,} values"
         if fit.get("min") is not None:
@@ -88,9 +101,11 @@ def _fitted_card(
     if feature.key:
         summaries = summaries.for_key(*feature.key.values())
     summary = summaries[feature.name]
-    table = feature.buckets or cards.estimated_buckets(feature, summary)
+    table = feature.buckets or cards.estimated_buckets(
+        feature, summary, _left_out_weights(feature, summaries)
+    )
     if feature.type == "category":
-        card = cards.bucket_chart(feature, table) | {"count": feature.count}
+        card = cards.bucket_chart(feature, table) | cards.facts(feature)
     else:
         axis = Axis(feature.values, summary._sketch)
         card = cards.distribution(summary, axis, feature.values)
@@ -100,6 +115,22 @@ def _fitted_card(
             card["curve"] = cards.gain_curve(stats, feature.name, Regularisers(l2=0), axis)
     card["estimated"] = not feature.buckets and summary.rank_error > 0
     return card
+
+
+def _left_out_weights(feature: Feature, summaries: FeatureSummaries) -> list[float]:
+    """Of each special value, and of the missing ones. The summaries are of one key."""
+    num_special = len(feature.special or ())
+    if not num_special and not summaries.weight:
+        return [feature.missing]
+    table = summaries._table
+    of_feature = np.asarray(pc.equal(table.row_names, feature.name)) | absences.is_row_totals(table)
+    completed = absences.completed(table.filter(of_feature), summaries.absent)
+    row = completed.filter(~absences.is_row_totals(completed))
+    width = max(num_special, width_of(row.special_weights))
+    [special_weights] = as_matrix(row.special_weights, width)
+    if np.isnan(special_weights).any():
+        special_weights[:] = np.nan
+    return [*special_weights[:num_special].tolist(), float(row.missing_weight[0])]
 
 
 class _Candidate(NamedTuple):
@@ -136,7 +167,15 @@ def of_splits(
         if has_nodes:
             card["key"] = f"node {candidate.stats.node}"
         shown.append(card)
-    return _page("Best splits", about, shown, len(candidates))
+    return _page("Best splits", about, shown, len(candidates), event_in(loss))
+
+
+def event_in(loss: Loss | None, given: Any = None) -> str | None:
+    """Which of two classes is the event, in words. It is the greater, unless one is `given`."""
+    if loss is None or loss.name != "logistic":
+        return None
+    lesser, greater = loss.to_dict()["classes"]
+    return f"the event is {greater if given is None or loss.is_event(given) else lesser!r}"
 
 
 def _split_card(
@@ -154,23 +193,30 @@ def _split_card(
     card = cards.facts(feature) | cards.bucket_chart(feature, table)
     card["gain"] = split.gain if split else None
 
+    first_right = None  # of the buckets
     if feature.type == "category":
         categories = split.categories if split else None
-        goes_left = f"one of {listing(categories)}" if categories else "no category"
+        rule = f"one of {listing(categories)}" if categories else "no category"
     else:
         threshold = feature.values[:0]
         if split and split.threshold is not None:
-            threshold = feature.values[feature.values == split.threshold]
+            is_threshold = feature.values == split.threshold
+            threshold = feature.values[is_threshold]
+            first_right = int(is_threshold.argmax()) + 1
         summary = summaries.get(feature.name, QuantileSummary())
         axis = Axis(threshold, summary._sketch)
         card |= cards.distribution(summary, axis, threshold)
         card["curve"] = cards.gain_curve(stats, feature.name, rules, axis)
         spelled = spell(threshold, feature.type)
-        goes_left = f"a value below {spelled[0]}" if spelled else "any value"
+        rule = f"a value below {spelled[0]}" if spelled else "any value"
     if split:
-        card["note"] = (
-            f"Best split: rows with {goes_left} go left, and missing ones go {split.missing}."
-        )
+        card["split"] = {
+            "rule": rule,
+            "missing": split.missing,
+            "num_left": split.left.count,
+            "num_right": split.right.count,
+            "first_right": first_right,
+        }
     return card
 
 
@@ -179,48 +225,45 @@ def of_drift(
     by: Sequence[str],
     before: SummaryTable,
     now: SummaryTable,
-    num_buckets: int,
+    rules: Rules,
     about: str,
 ) -> bytes:
     worst = ranked.slice(0, min(len(ranked), _MOST_CARDS))
     rows_before = Finder(before).rows_of(worst)
     rows_now = Finder(now).rows_of(worst)
+    is_beyond_chance = rules.is_beyond_chance(worst.p_value, len(before)).tolist()
     shown = []
     for i, feature in enumerate(conversion.features_of(worst, by)):
+        assert isinstance(feature, FeatureDrift)
         rows = [(before, rows_before[i]), (now, rows_now[i])]
         sides = [side.slice(row, row + 1) for side, row in rows if row >= 0]
-        shown.append(_drift_card(feature, sides, num_buckets))
-    return _page("Drift", about, shown, len(ranked))
+        card = drift_cards.card_of(feature, sides, rules.num_buckets)
+        shown.append(card | {"is_beyond_chance": is_beyond_chance[i]})
+
+    num_alarms = np.count_nonzero(ranked.alarm != "")
+    verdict = (
+        f"Alarms in {num_alarms:,} of {len(ranked):,} features." if num_alarms else "No alarm."
+    )
+    thresholds = ", ".join(f"{name} {limit:g}" for name, limit in rules.thresholds.items())
+    about += f"; thresholds: {thresholds}; chance of a false alarm: at most {rules.false_alarms:g}"
+    return _page("Drift", about, shown, len(ranked), verdict=verdict)
 
 
-def _drift_card(feature: Feature, sides: Sequence[SummaryTable], num_buckets: int) -> Card:
-    """`sides` are the feature's summary before and now, or the only one that it has."""
-    card = cards.facts(feature)
-    card |= {"drift": drift_of(feature), "marks": [], "beyond": [0, 0], "buckets": []}
-    if len(sides) == 2:
-        pair = pairing.Pairs(sides[0], sides[1], num_buckets)
-        sides = pair.sides
-        labels = cards.labels(dataclasses.replace(feature, special=None))
-        shares_before, shares_now = (
-            list(map(cards.rounded, np.nan_to_num(distances.estimate(shares))))
-            for shares in pair.shares
-        )
-        card["buckets"] = list(zip(labels, shares_before, shares_now, strict=True))
-        card["before"] = shares_before[:BARS]
-        card["bars"] = shares_now[:BARS]
-        card["ticks"] = cards.even_ticks(labels[:BARS])
-    if feature.type != "category" and any(side.count[0] for side in sides):
-        newest_first = [next(side.sketches()) for side in reversed(sides)]
-        axis = Axis(feature.values, *newest_first)
-        card |= axis.drawing()
-        card["marks"] = axis.place(feature.values).tolist()
-    return card
-
-
-def _page(title: str, about: str, shown: list[Card], total: int) -> bytes:
-    contents = {"title": title, "about": about, "total": total, "features": shown}
-    data = json.dumps(contents, allow_nan=False, separators=(",", ":"))
-    template = resources.files("beam_quantiles.cli").joinpath("report.html")
+def _page(
+    title: str,
+    about: str,
+    shown: list[Card],
+    total: int,
+    event: str | None = None,
+    verdict: str = "",
+) -> bytes:
+    contents = {"title": title, "about": about, "event": event, "verdict": verdict}
+    data = json.dumps(
+        contents | {"total": total, "features": shown}, allow_nan=False, separators=(",", ":")
+    )
+    folder = resources.files("beam_quantiles.cli")
+    page = folder.joinpath("report.html").read_text("utf-8")
+    page = page.replace("STYLE_GOES_HERE", folder.joinpath("report.css").read_text("utf-8"))
+    page = page.replace("SCRIPT_GOES_HERE", folder.joinpath("report.js").read_text("utf-8"))
     # Without a `<`, nothing in the data can end the element that holds it.
-    safe_data = data.replace("<", "\\u003c")
-    return template.read_text(encoding="utf-8").replace("DATA_GOES_HERE", safe_data).encode()
+    return page.replace("DATA_GOES_HERE", data.replace("<", "\\u003c")).encode()

@@ -1,5 +1,6 @@
 """The report, in headless Chromium."""
 
+import io
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pypdf
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from support import FLIGHTS
@@ -35,6 +37,15 @@ def visit():
         )
         yield lambda path: page.goto(Path(path).resolve().as_uri()) and page
         assert not faults
+
+
+def table_in(holder):
+    """Its rows, each by heading."""
+    headings = holder.locator("th").all_text_contents()
+    cells = iter(holder.locator("td").all_text_contents())
+    return [
+        dict(zip(headings, row, strict=True)) for row in zip(*[cells] * len(headings), strict=True)
+    ]
 
 
 def names(page):
@@ -137,10 +148,16 @@ def test_drift_draws_both_sides_worst_first(command, visit):
         "--report=r.html",
     )
     page = visit("r.html")
-    assert names(page)[:4] == [HOSTILE, "job", "same", "empty"] and set(names(page)[4:]) == {
-        "gone",
-        "new",
-    }
+    assert names(page) == [HOSTILE, "gone", "job", "same", "empty", "new"]
+    expect(page.locator("#verdict")).to_have_text("Alarms in 2 of 6 features.")
+    for shown in ("Alarm: PSI is above", "The median rose from", "Chance does not explain this"):
+        expect(page.locator("section").first).to_contain_text(shown)
+    headings = page.locator("#overview th").all_text_contents()
+    assert (
+        set(page.locator("dt").all_text_contents())
+        == {"PSI", "KS", "Total variation"}
+        < {*headings}
+    )
     for name, shown in [
         ("onerror", "line: reference"),
         ("job", HOSTILE),
@@ -148,6 +165,113 @@ def test_drift_draws_both_sides_worst_first(command, visit):
     ]:
         page.get_by_label("Filter features").fill(name)
         expect(page.locator("section").first).to_contain_text(shown)
-        assert page.locator("section polyline").count() == (name != "gone")
+        assert page.locator("section polyline.before").count() == (name != "gone")
         assert "NaN" not in page.locator("main").inner_html()
     assert page.locator("img").count() == 0 and page.title() == "Drift"
+
+
+PHONE = {"width": 390, "height": 800}
+
+
+@pytest.fixture
+def drift_page(command, visit):
+    """Of 6 features by 3 keys."""
+    columns = "--columns=hour,air_time,distance,dep_delay,arr_delay,dep_time"
+    command("compare", FLIGHTS, "--reference", FLIGHTS, columns, "--by=origin", "--report=r.html")
+    return visit("r.html")
+
+
+@pytest.mark.parametrize("size", [PHONE, {"width": 1280, "height": 720}], ids=["phone", "desktop"])
+def test_each_link_lands_on_its_heading_and_there_is_a_way_back(size, drift_page):
+    page = drift_page
+    page.set_viewport_size(size)
+    for position, name in enumerate(names(page)):
+        page.goto("about:blank")
+        page.goto(Path("r.html").resolve().as_uri())
+        link = page.locator("#overview a").nth(position)
+        link.click()
+        page.wait_for_timeout(50)  # for any section to grow
+        section = page.locator(f"#f{position}")
+        expect(section.locator("h2")).to_have_text(name)
+        expect(section.locator("h2")).to_be_in_viewport()
+        section.get_by_text("Back to the overview").click()
+        expect(link).to_be_focused()
+        expect(link).to_be_in_viewport()
+
+
+def test_printing_without_scrolling_gives_every_feature(drift_page):
+    pages = pypdf.PdfReader(io.BytesIO(drift_page.pdf())).pages
+    texts = [page.extract_text() for page in pages]
+    assert "".join(texts).count("Distribution") == 18 and all(map(str.strip, texts))
+
+
+def test_the_filter_takes_words(drift_page):
+    for typed, count in (("hour ", 3), ("air_time LGA", 1)):
+        drift_page.get_by_label("Filter features").fill(typed)
+        assert len(names(drift_page)) == count
+
+
+def test_the_keyboard_never_loses_sight_of_its_link(drift_page):
+    drift_page.set_viewport_size({"width": 1280, "height": 300})
+    drift_page.locator("#overview a").last.focus()
+    is_on_top = """() => {
+        const box = document.activeElement.getClientRects()[0];
+        const onTop = document.elementFromPoint(box.x + 2, box.y + box.height / 2);
+        return onTop === document.activeElement;
+    }"""
+    for _ in range(17):
+        drift_page.keyboard.press("Shift+Tab")
+        assert drift_page.evaluate(is_on_top)
+
+
+def test_a_card_and_its_stats_show_the_rows_own_figures(command, visit):
+    for name, sizes in (("fit", [20_000, 20_000, 10_000]), ("later", [10_812, 32_436, 0])):
+        x = np.repeat([1, 2, -999], sizes)
+        is_bad = np.arange(len(x)) % 4 < np.where(x == 2, 3, 1)
+        pq.write_table(pa.table({"x": x, "y": np.where(is_bad, "bad", "good")}), f"{name}.parquet")
+    flags = ["--target=y", "--event=bad"]
+    command(
+        "boundaries", "fit.parquet", *flags, "--special=-999", "--output=c.json", "--report=f.html"
+    )
+    for rows in ("fit", "later"):
+        command(
+            "stats", f"{rows}.parquet", *flags, "--boundaries=c.json", f"--report=s-{rows}.html"
+        )
+
+    for path in ("f.html", "s-fit.html"):
+        page = visit(path)
+        [overview] = table_in(page.locator("#overview"))
+        assert (overview["Count"], overview["Special"]) == ("40,000", "10,000")
+        expect(page.locator("section")).to_contain_text("special: -999")
+        expect(page.locator("#about")).to_contain_text("the event is 'bad'")
+        special = table_in(page.locator("section"))[2]
+        assert "20%" in special.values() and special["Event rate"] == "25%"
+
+    page.set_viewport_size(PHONE)
+    page = visit("s-later.html")
+    page.locator("#overview a").click()
+    low, high, *_ = table_in(page.locator("section"))
+    assert (low["Rows"], low["Share at the fit"], low["Share now"]) == ("10,812", "40%", "25%")
+    assert high["Event rate"] == "75%" and float(table_in(page.locator("#overview"))[0]["PSI"]) > 1
+    right_edges = "cells => cells.map(cell => cell.getBoundingClientRect().right)"
+    assert max(page.locator("td").evaluate_all(right_edges)) <= PHONE["width"]
+    assert min(label.bounding_box()["height"] for label in page.locator("svg text").all()[:2]) >= 12
+    assert page.locator("svg .axis-title").all_text_contents() == ["x", "Share", "x", "Event rate"]
+
+
+def test_the_best_split_is_marked_in_a_long_table(command, visit):
+    x = np.arange(10_000)
+    pq.write_table(pa.table({"x": x, "y": (x >= 7_500) * 1.5}), "t.parquet")
+    command(
+        "splits", "t.parquet", "--target=y", "--num-buckets=100", "--epsilon=0", "--report=r.html"
+    )
+    page = visit("r.html")
+    section = page.locator("section")
+    expect(section).to_contain_text("below 7500 goes left, with 7,500 rows; 2,500 go right")
+    expect(section).to_contain_text("dashed: the best split")
+    expect(section.locator("tr.marked")).to_contain_text("7500 to < 7600")
+    expect(section.locator("tr.marked")).to_be_visible()
+    [overview] = table_in(page.locator("#overview"))
+    assert overview["Goes left"] == "a value below 7500" and "," in overview["Gain"]
+    section.get_by_role("button", name="Show all 101 rows").click()
+    expect(section.locator("tbody tr").first).to_be_visible()
