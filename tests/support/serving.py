@@ -153,6 +153,17 @@ def expected(cuts, table, encode, missing):
     return found
 
 
+def _figure(buckets, bucket, field):
+    """A bucket that had no rows gives no evidence, and the mean of all rows."""
+    known = [each for each in buckets if each[field] is not None]
+    if buckets[bucket]["count"] or not known:
+        return buckets[bucket][field]
+    if field != "mean":
+        return 0
+    total = sum(each["weight"] * each["mean"] for each in known)
+    return pytest.approx(total / sum(each["weight"] for each in known), rel=1e-14)
+
+
 def _truth(feature, x, kind, encode, missing):
     if feature is None:
         return None
@@ -184,7 +195,7 @@ def _truth(feature, x, kind, encode, missing):
         return bucket
     if encode != "interpolated":
         field = {"woe": "weight_of_evidence", "mean": "mean"}.get(encode)
-        return feature.buckets[bucket][field] if field else labels(feature)[bucket]
+        return _figure(feature.buckets, bucket, field) if field else labels(feature)[bucket]
     if not 0 < bucket < len(edges):
         return None if bucket > len(edges) else float(bucket > 0) if edges else 0.5
     # Those are large enough for seconds to be rounded.
