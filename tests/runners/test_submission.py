@@ -45,6 +45,7 @@ STREAM = (
     "--columns x"
 )
 DELAYS = f"--input {FLIGHTS} --columns dep_delay,distance"
+EXAMPLES = ROOT / "sample_data" / "test_tfrecord-00000-of-00001.gz"
 # The arguments of each program, and the file that its job must write.
 PROGRAMS = {
     "best_splits.py": (f"{DELAYS} --target arr_delay --output out", "out"),
@@ -57,6 +58,7 @@ PROGRAMS = {
     "row_statistics.py": (f"{DELAYS} --output out.parquet", "out.parquet"),
     "scorecard.py": (f"{DELAYS} --target arr_delay --above 15 --output out", "out.html"),
     "stream.py": (STREAM, None),
+    "preprocess.py": (f"--train {EXAMPLES} --test {EXAMPLES} --output out", "out/test.tfrecord.gz"),
 }
 
 
@@ -115,6 +117,8 @@ def test_every_program_is_here():
 def test_a_program_on_dataflow(program, flights, worker, tmp_path):
     pq.write_table(flights[:200], tmp_path / "hours.parquet")
     arguments, output = PROGRAMS[program]
+    if program == "preprocess.py":
+        install(worker, "google-crc32c")  # as `apache-beam[gcp]` does
     with mock_of_dataflow(tmp_path, worker if output else None) as (flags, jobs):
         submit(tmp_path, PIPELINES / program, *shlex.split(arguments), *flags)
     assert jobs and all(map(has_the_package, jobs))

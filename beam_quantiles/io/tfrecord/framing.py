@@ -9,7 +9,6 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import google_crc32c
 import numpy as np
 
 from beam_quantiles import limits
@@ -19,6 +18,7 @@ HEADER = 12  # bytes before a record's data
 _FOOTER = 4  # and after it
 _LENGTH = struct.Struct("<Q")
 _CHECKSUM = struct.Struct("<I")
+_IMPOSSIBLE_LENGTH = 1 << 32  # which the first bytes of any text give
 _SEARCHED_AT_ONCE = 1 << 16
 
 
@@ -44,7 +44,7 @@ def starts_a_record(data: bytes) -> bool:
     if len(data) < HEADER:
         return False
     [length] = _LENGTH.unpack_from(data)
-    return data[:HEADER] == _header_of(length)
+    return length < _IMPOSSIBLE_LENGTH and data[:HEADER] == _header_of(length)
 
 
 def blocks(stream: Any, start: int, end: float, block_bytes: int) -> Iterator[Block]:
@@ -130,10 +130,12 @@ def _check_header(data: bytes) -> None:
 @functools.lru_cache(maxsize=1 << 14)
 def _header_of(length: int) -> bytes:
     length_bytes = _LENGTH.pack(length)
-    return length_bytes + _CHECKSUM.pack(_masked(google_crc32c.value(length_bytes)))
+    return length_bytes + _CHECKSUM.pack(int(_masked(_checksums([length_bytes]))[0]))
 
 
 def _checksums(records: Sequence[bytes]) -> np.ndarray:
+    import google_crc32c  # only now, so that workers need it for no other format
+
     return np.fromiter(map(google_crc32c.value, records), "<u4", len(records))
 
 
