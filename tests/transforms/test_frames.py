@@ -60,4 +60,5 @@ def test_results_are_taken_as_they_are():
         assert polars.from_dataframe(results)["mean"].to_list() == [4.5, 3]
         assert duckdb.sql("SELECT k, std FROM results").fetchall() == [("a", 4.5), ("b", 0)]
     assert polars.from_dataframe(quantiles)["p50"].to_list() == [9, 3]
-    assert pd.api.interchange.from_dataframe(quantiles)["p50"].tolist() == [9, 3]
+    if hasattr(pd.DataFrame, "from_arrow"):  # since pandas 3
+        assert pd.DataFrame.from_arrow(quantiles)["p50"].tolist() == [9, 3]

@@ -211,6 +211,9 @@ def _by_duckdb(cuts, form):
         paths = [name.replace("[", ".").replace("]", "") for name in fields]
         flat = "".join(f', {path} AS "{name}"' for path, name in zip(paths, fields, strict=True))
         relation = connection.read_json(str(form.path)).select("*" + flat)
+    if form.name == "jsonl" and case.kind == "zoned times":  # DuckDB 1.4 leaves them as text
+        times = [f"{name}::TIMESTAMPTZ AS {name}" for name in (case.key, "c")]
+        relation = relation.select(f"* REPLACE ({', '.join(times)})")
     if form.in_memory is None and case.kind == "durations":  # DuckDB does not read ISO 8601's
         spans = [f"to_seconds({name}[3:-2]::DOUBLE) AS {name}" for name in (case.key, "c")]
         relation = relation.select(f"* REPLACE ({', '.join(spans)})")
