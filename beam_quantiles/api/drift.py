@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from beam_quantiles import limits
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.api.results import Results
 from beam_quantiles.errors import UsageError
@@ -68,7 +67,7 @@ def compare(
         >>> round(bq.compare(last_week, today)["ms"].ks, 2)
         0.25
     """
-    rules = Rules.checked(limits.check_buckets(num_buckets), alarm_above, false_alarms)
+    rules = Rules.checked(num_buckets, alarm_above, false_alarms)
     for side in (reference, current):
         if not isinstance(side, FeatureSummaries):
             raise UsageError(f"compare takes two FeatureSummaries, not a {type(side).__name__}")

@@ -4,7 +4,6 @@
 """
 
 import dataclasses
-import functools
 import itertools
 import json
 from collections.abc import Mapping
@@ -22,7 +21,7 @@ from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import UsageError
 from beam_quantiles.kernels import segments
 from beam_quantiles.results import conversion
-from beam_quantiles.results.as_json import checksum_of_buckets
+from beam_quantiles.results.as_json import was_edited
 from beam_quantiles.results.feature import Feature
 
 TYPES = {"bucket": int, "label": str, "woe": float, "mean": float, "interpolated": float}
@@ -76,7 +75,7 @@ class Encodings:
 
     for_others: str = "bucket"
     missing: str | None = None
-    by_column: tuple[tuple[str, str], ...] = ()
+    by_column: Mapping[str, str] = dataclasses.field(default_factory=dict)
     suffix: str = ""  # for new columns that users never see, so that none of theirs is in the way
 
     @classmethod
@@ -84,7 +83,7 @@ class Encodings:
         if isinstance(encode, Mapping):
             if not names_of(encode, "the keys of encode"):
                 raise UsageError("encode must name at least one column")
-            encodings = cls(missing=missing, by_column=tuple(encode.items()))
+            encodings = cls(missing=missing, by_column=dict(encode))
         else:
             encodings = cls(encode, missing)
         for name in encodings.used:
@@ -102,24 +101,20 @@ class Encodings:
     @property
     def used(self) -> list[str]:
         """Those that were asked for."""
-        return [encode for _, encode in self.by_column] or [self.for_others]
+        return list(self.by_column.values()) or [self.for_others]
 
     def columns(self, columns: tuple[str, ...] | None) -> tuple[str, ...] | None:
         """Those to encode, given the argument `columns`. None for all that have boundaries."""
-        return chosen_by(self._by_column, "encode", columns)
+        return chosen_by(self.by_column, "encode", columns)
 
     def of(self, column: str) -> Encoding:
-        encode = self._by_column.get(column, self.for_others)
+        encode = self.by_column.get(column, self.for_others)
         missing = None if Encoding(encode).follows_the_value else self.missing
         return Encoding(encode, missing, self.suffix)
 
     def name(self, column: str) -> str:
         """Of the new column."""
         return self.of(column).name(column)
-
-    @functools.cached_property
-    def _by_column(self) -> dict[str, str]:
-        return dict(self.by_column)
 
 
 class Encoder:
@@ -279,8 +274,7 @@ def _figures(encode: str, feature: Feature) -> list[float | None]:
             f"feature {feature.name!r} has no {field}; "
             f"fit it, or measure it with `stats`, against {needs}"
         )
-    was_edited = feature.buckets_checksum not in (None, checksum_of_buckets(feature))
-    if was_edited or len(buckets) != len(labels(feature)):
+    if was_edited(feature) or len(buckets) != len(labels(feature)):
         raise UsageError(
             f"feature {feature.name!r} has figures for other buckets than its own, "
             "as it was edited since; run `stats`, or `BucketStats`, to measure it again"

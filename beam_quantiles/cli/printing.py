@@ -124,10 +124,9 @@ def splits(ranked: list[Split], brief: bool) -> str:
     return _table(headers, [list(row.values()) for row in rows], left, total=len(ranked))
 
 
-def measured(result: Results, by_bucket: pa.Table, brief: bool) -> str:
+def measured(features: list[Feature], by: Sequence[str], by_bucket: pa.Table, brief: bool) -> str:
     """Each feature's figures beside those of the fit, and then its buckets."""
-    features = by_strength(result.features)
-    headers = [*result.by, "feature"]
+    headers = [*by, "feature"]
     rows = [[*_key_cells(feature), printable(feature.name)] for feature in features]
     for name in ("psi", *_SCORES[1:]):
         now = [getattr(feature, name) for feature in features]
@@ -138,7 +137,7 @@ def measured(result: Results, by_bucket: pa.Table, brief: bool) -> str:
                 for row, figure in zip(rows, figures, strict=True):
                     row.append(_any_cell(figure))
 
-    num_names = len(result.by) + 1
+    num_names = len(by) + 1
     if len(headers) == num_names:
         return _buckets(by_bucket, brief)
     shown = rows[: _num_shown(len(rows), brief)]

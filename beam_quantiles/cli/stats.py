@@ -37,10 +37,12 @@ def stats(args: argparse.Namespace, beam_args: list[str]) -> None:
     inputs.report()
     if args.report:
         report.write(args.report, report.of_boundaries(result, None, [], report.about(args)))
-    printing.say_event(result.features, target)
-    to_arrow = functools.partial(_by_bucket, result, result.features)
-    strongest_first = _by_bucket(result, printing.by_strength(result.features))
-    for_terminal = functools.partial(printing.measured, result, strongest_first)
+    features = result.features
+    printing.say_event(features, target)
+    to_arrow = functools.partial(_by_bucket, result, features)
+    strongest_first = printing.by_strength(features)
+    by_bucket = _by_bucket(result, strongest_first)
+    for_terminal = functools.partial(printing.measured, strongest_first, result.by, by_bucket)
     printing.deliver(args.output, result.to_json, to_arrow, for_terminal)
 
 

@@ -11,6 +11,7 @@ from beam_quantiles.errors import DataError, UsageError, check_epsilon
 from beam_quantiles.fit.between import WIDENING
 from beam_quantiles.sketch.options import DEFAULT_EPSILON
 
+COARSE_EPSILON = 0.25  # for summaries of which only the ends and the moments are used
 _DEFAULT_TAILS = 0.05
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from beam_quantiles import limits
 from beam_quantiles.errors import UsageError
 from beam_quantiles.fit import chance
 from beam_quantiles.results.table import DriftTable
@@ -60,7 +61,7 @@ class Rules:
         if not _is_number(false_alarms) or not 0 < false_alarms <= 1:
             raise UsageError(f"false_alarms must be above 0 and at most 1, not {false_alarms!r}")
         as_floats = {name: float(threshold) for name, threshold in thresholds.items()}
-        return cls(num_buckets, as_floats, float(false_alarms))
+        return cls(limits.check_buckets(num_buckets), as_floats, float(false_alarms))
 
     @property
     def quantiles(self) -> dict[str, float]:
@@ -99,9 +100,8 @@ def probability_of(name: Any) -> float | None:
 
 def rows_by_key(side: SummaryTable) -> np.ndarray:
     """For each of its `keys`. Every feature has counted every row, and one of lists even more."""
-    counted = side.count + side.missing + side.special_count
     fewest = np.full(len(side.keys), np.iinfo(np.int64).max)
-    np.minimum.at(fewest, side.key_codes, counted)
+    np.minimum.at(fewest, side.key_codes, side.num_counted)
     return np.where(np.bincount(side.key_codes, minlength=len(fewest)) > 0, fewest, 0)
 
 

@@ -18,6 +18,7 @@ from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError, UsageError, about
 from beam_quantiles.fit import evidence
+from beam_quantiles.fit.accuracy import COARSE_EPSILON
 from beam_quantiles.fit.query import Query
 from beam_quantiles.kernels import segments
 from beam_quantiles.results import as_json, conversion
@@ -33,7 +34,6 @@ from beam_quantiles.trees.losses import Loss, Target
 
 _FIGURES_OF_ROWS = (*COUNTS, "min", "max", "mean", "std")
 _EVIDENCE = ("gain", "information_value", "gini", "buckets")
-_COARSE = 0.25  # the epsilon of summaries of which only the ends and the moments are used
 _WIDTH = Shape().width
 
 
@@ -260,7 +260,7 @@ def _summary_options(bucketizer: Bucketizer, weight: str | None) -> Options:
         columns=tuple(bucketizer.searches),
         weight=weight,
         by=tuple(bucketizer.by),
-        epsilon=_COARSE,
+        epsilon=COARSE_EPSILON,
         categorical=tuple(categorical),
         special=special.checked(special_values),
     )
@@ -297,8 +297,8 @@ def _figures_of_fit(feature: Feature) -> dict[str, Any]:
 
 def _sound_buckets(feature: Feature) -> list[dict[str, Any]] | None:
     """Its `buckets`, unless they were measured with other boundaries."""
-    was_edited = feature.buckets_checksum not in (None, as_json.checksum_of_buckets(feature))
-    return None if was_edited or not _are_buckets_of(feature, feature.buckets) else feature.buckets
+    are_sound = not as_json.was_edited(feature) and _are_buckets_of(feature, feature.buckets)
+    return feature.buckets if are_sound else None
 
 
 def _are_buckets_of(feature: Feature, buckets: Any) -> bool:

@@ -31,7 +31,7 @@ def comparable(summaries: SummaryTable, absent: str) -> SummaryTable:
     """
     table = absences.completed(summaries, summaries.meaning.absent or absent)
     table = dataclasses.replace(table, meaning=table.meaning._replace(absent=None))
-    has_seen_a_row = table.count + table.missing + table.special_count > 0
+    has_seen_a_row = table.num_counted > 0
     is_feature = ~absences.is_row_totals(table) & ~absences.is_stand_in(table, table.count)
     return table.filter(has_seen_a_row & is_feature)
 

@@ -167,7 +167,7 @@ class Pairs:
         def sizes_of(before: np.ndarray, now: np.ndarray) -> chance.Sizes:
             return chance.Sizes(before / design_effect, now / design_effect, before + now, evenness)
 
-        rows = sizes_of(_num_rows(reference), _num_rows(current))
+        rows = sizes_of(reference.num_counted, current.num_counted)
         of_left_out = chance.of_events(self._left_out[0].shares, self._left_out[1].shares, rows)
         values = sizes_of(reference.count, current.count)
         before, now = self._distributions
@@ -254,10 +254,6 @@ def _left_out(side: SummaryTable, special_weights: np.ndarray) -> LeftOut:
     return LeftOut(special, ranges, np.where(is_unknown, np.nan, all_weight))
 
 
-def _num_rows(side: SummaryTable) -> np.ndarray:
-    return np.asarray(side.count + side.missing + side.special_count)
-
-
 @np.errstate(all="ignore")
 def _unevenness(side: SummaryTable, left_out: LeftOut) -> np.ndarray:
     """Two figures for each row: 1 without weights, and NaN if they are not known.
@@ -265,7 +261,7 @@ def _unevenness(side: SummaryTable, left_out: LeftOut) -> np.ndarray:
     The first is Kish's design effect: how many rows tell as much as one would without weights. The
     second is the largest weight over the mean one.
     """
-    num_rows = _num_rows(side)
+    num_rows = side.num_counted
     mean_weight = left_out.all_weight / num_rows
     # The mean of the weights, if each counts by its own weight.
     typical_weight = side.weight_norm * (side.weight_norm / side.weight_in_norm)

@@ -13,12 +13,11 @@ from beam_quantiles.apply.encoding import Encode, Encodings
 from beam_quantiles.columns import frames, tokens
 from beam_quantiles.columns.batch import ARROW_TABLES, Batch, Names, as_mapping, is_table, names_of
 from beam_quantiles.errors import UsageError, about, check_integer
+from beam_quantiles.fit.accuracy import COARSE_EPSILON
 from beam_quantiles.fit.query import NumBuckets
 from beam_quantiles.io.save import Save
 from beam_quantiles.transforms import bucketize, schemas
 from beam_quantiles.transforms.summarize import BucketBoundaries
-
-_COARSE = 0.25  # the epsilon of summaries of which only the ends and the moments are used
 
 
 class Bucketize(MLTransformProvider):
@@ -82,7 +81,7 @@ class ScaleToZScore(Bucketize):
         self, columns: Names, *, elementwise: bool = False, name: str | None = None
     ) -> None:
         super().__init__(
-            columns, 2, encode="z_score", elementwise=elementwise, name=name, epsilon=_COARSE
+            columns, 2, encode="z_score", elementwise=elementwise, name=name, epsilon=COARSE_EPSILON
         )
 
 
@@ -95,7 +94,12 @@ class ScaleTo01(Bucketize):
 
     def __init__(self, columns: Names, elementwise: bool = False, name: str | None = None) -> None:
         super().__init__(
-            columns, 2, encode="zero_one", elementwise=elementwise, name=name, epsilon=_COARSE
+            columns,
+            2,
+            encode="zero_one",
+            elementwise=elementwise,
+            name=name,
+            epsilon=COARSE_EPSILON,
         )
 
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 
-from beam_quantiles import limits
 from beam_quantiles.api.drift import Drift
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.columns import special as specials
@@ -82,7 +81,7 @@ class Compare(beam.PTransform):
         false_alarms: float = DEFAULT_FALSE_ALARMS,
     ) -> None:
         super().__init__()
-        rules = Rules.checked(limits.check_buckets(num_buckets), alarm_above, false_alarms)
+        rules = Rules.checked(num_buckets, alarm_above, false_alarms)
         reference = _loaded_if_saved(reference)
         saved = reference if isinstance(reference, FeatureSummaries) else FeatureSummaries()
         saved_categorical = []

@@ -103,6 +103,11 @@ def checksum_of_buckets(feature: Feature) -> str:
     return f"{zlib.crc32(text.encode()):08x}"
 
 
+def was_edited(feature: Feature) -> bool:
+    """Whether its `buckets` were measured with other boundaries. False without a checksum."""
+    return feature.buckets_checksum not in (None, checksum_of_buckets(feature))
+
+
 def parse(
     text: str | bytes,
     format_name: str,

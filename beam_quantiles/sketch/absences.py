@@ -116,8 +116,7 @@ def completed(table: SummaryTable, absent: str) -> SummaryTable:
         return table
 
     all_rows = _totals_of_slot(table, table.count).astype(np.int64)
-    stored = table.count + table.missing + table.special_count
-    absent_count = np.maximum(all_rows - stored, 0) * is_sparse
+    absent_count = np.maximum(all_rows - table.num_counted, 0) * is_sparse
 
     all_weight = _totals_of_slot(table, table.total_weight)
     absent_weight = all_weight - table.total_weight - table.left_out_weight

@@ -93,7 +93,7 @@ def from_bytes(data: bytes) -> tuple[Options, SummaryTable]:
     except _MALFORMED as error:
         raise DataError(f"a saved set of summaries is malformed: {error}") from None
     options = options.with_categorical(table.category_types)
-    has_seen_rows = (table.count + table.missing + table.special_count).any()
+    has_seen_rows = table.num_counted.any()
     if has_seen_rows:
         meaning = options.meaning(table)
         if not options.weight and table.shows_weights:  # they came from a table that did not say

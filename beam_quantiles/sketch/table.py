@@ -142,6 +142,11 @@ class SummaryTable(FeatureTable):
         return np.array([dtype.tails for dtype in self.dtypes])[self.dtype_codes]
 
     @property
+    def num_counted(self) -> np.ndarray:
+        """Each row's number of values, with the missing and the special ones."""
+        return np.asarray(self.count + self.missing + self.special_count)
+
+    @property
     def shows_weights(self) -> bool:
         """Whether some row's values do not all weigh 1."""
         return bool((self.total_weight != self.count).any())

@@ -17,7 +17,6 @@ from beam_quantiles.errors import DataError
 HEADER = 12  # bytes before a record's data
 _FOOTER = 4  # and after it
 _LENGTH = struct.Struct("<Q")
-_CHECKSUM = struct.Struct("<I")
 _IMPOSSIBLE_LENGTH = 1 << 32  # which the first bytes of any text give
 _SEARCHED_AT_ONCE = 1 << 16
 
@@ -81,7 +80,7 @@ def next_start(stream: Any, offset: int, size: int) -> int:
 
 def framed(records: Sequence[bytes]) -> bytes:
     """The bytes of a file with these records."""
-    footers = _masked(_checksums(records)).view("V4").tolist()
+    footers = _checksums(records).view("V4").tolist()
     pieces: list[bytes] = [b""] * (3 * len(records))
     pieces[0::3] = map(_header_of, map(len, records))
     pieces[1::3] = records
@@ -110,7 +109,7 @@ def _whole_records(data: bytes, start: int, end: float) -> Block:
 
     words = np.ndarray(max(len(data) - _FOOTER + 1, 0), "<u4", data, strides=(1,))
     footer_places = np.array([*places, place][1:], np.int64) - _FOOTER
-    is_damaged = words[footer_places] != _masked(_checksums(records))
+    is_damaged = words[footer_places] != _checksums(records)
     offsets = (np.array(places, np.int64) + start).tolist()
     return Block(records, offsets, is_damaged, False, start + place)
 
@@ -130,16 +129,13 @@ def _check_header(data: bytes) -> None:
 @functools.lru_cache(maxsize=1 << 14)
 def _header_of(length: int) -> bytes:
     length_bytes = _LENGTH.pack(length)
-    return length_bytes + _CHECKSUM.pack(int(_masked(_checksums([length_bytes]))[0]))
+    return length_bytes + _checksums([length_bytes]).tobytes()
 
 
 def _checksums(records: Sequence[bytes]) -> np.ndarray:
+    """Each one's CRC-32C, masked as the format stores it."""
     import google_crc32c  # only now, so that workers need it for no other format
 
-    return np.fromiter(map(google_crc32c.value, records), "<u4", len(records))
-
-
-def _masked(checksum: Any) -> Any:
-    """As the format stores one CRC-32C, or an array of them."""
-    rotated = (checksum >> 15) | (checksum << 17)
-    return (rotated + 0xA282EAD8) & 0xFFFFFFFF
+    plain = np.fromiter(map(google_crc32c.value, records), np.uint32, len(records))
+    rotated = (plain >> 15) | (plain << 17)
+    return np.asarray(rotated + 0xA282EAD8, "<u4")
