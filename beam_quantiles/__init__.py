@@ -26,7 +26,7 @@ _MODULES = {
     "io.compare": ["Compare"],
     "io.read": ["ReadTable"],
     "io.save": ["Save"],
-    "io.source": ["BadRow"],
+    "columns.bad_rows": ["BadRow"],
     "io.write": ["WriteTable"],
     "transforms.bucketize": ["Bucketize"],
     "transforms.summary_fn": ["FeatureSummariesCombineFn"],
@@ -42,6 +42,7 @@ _MODULES = {
     ],
     "transforms.supervised": ["SupervisedBoundaries"],
     "transforms.summarize": ["BucketBoundaries", "QuantilesAt", "Summarize"],
+    "transforms.window_by": ["WindowBy"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)

@@ -12,6 +12,7 @@ from beam_quantiles.api.nth import nth_element as nth_element
 from beam_quantiles.api.quantile_summary import QuantileSummary as QuantileSummary
 from beam_quantiles.api.results import FeatureQuantiles as FeatureQuantiles
 from beam_quantiles.apply.buckets import bucketize as bucketize
+from beam_quantiles.columns.bad_rows import BadRow as BadRow
 from beam_quantiles.errors import DataError as DataError
 from beam_quantiles.errors import DataWarning as DataWarning
 from beam_quantiles.errors import UsageError as UsageError
@@ -19,7 +20,6 @@ from beam_quantiles.integrations.staging import stage_package as stage_package
 from beam_quantiles.io.compare import Compare as Compare
 from beam_quantiles.io.read import ReadTable as ReadTable
 from beam_quantiles.io.save import Save as Save
-from beam_quantiles.io.source import BadRow as BadRow
 from beam_quantiles.io.write import WriteTable as WriteTable
 from beam_quantiles.results.feature import Feature as Feature
 from beam_quantiles.results.feature import FeatureDrift as FeatureDrift
@@ -41,6 +41,7 @@ from beam_quantiles.transforms.summary_fn import (
     FeatureSummariesCombineFn as FeatureSummariesCombineFn,
 )
 from beam_quantiles.transforms.supervised import SupervisedBoundaries as SupervisedBoundaries
+from beam_quantiles.transforms.window_by import WindowBy as WindowBy
 from beam_quantiles.trees.node_stats import NodeStats as NodeStats
 from beam_quantiles.trees.splits import Split as Split
 

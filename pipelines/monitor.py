@@ -1,182 +1,348 @@
-"""p50, p99 and p99.9 for each key by hour and by day, and each day's drift from a reference.
+"""Watches distributions over time: percentiles by hour and by day, drift, and alarms.
 
-From files, into OUTPUT-hourly.parquet, -daily, -drift and -summaries. The last can be the next
-reference:
+On files, into OUTPUT-hourly.parquet, -daily, -summaries, -drift, -alarms and -bad-rows:
 
 python pipelines/monitor.py --input 'logs/*.parquet' --time at --by service --columns latency \\
     --reference last-week-summaries.parquet --output this-week
 
-From a stream of JSON rows, into a topic:
+On a stream of JSON rows, from Pub/Sub, or with --watch from JSON Lines files as they appear:
 
-python pipelines/monitor.py --subscription projects/P/subscriptions/S \\
-    --topic projects/P/topics/T --by service --columns latency \\
-    --reference last-week-summaries.parquet --runner DataflowRunner ...
+python pipelines/monitor.py --subscription projects/P/subscriptions/S --time at --by service \\
+    --columns latency --reference gs://bucket/reference.bqs --compare-every hour \\
+    --output gs://bucket/monitor --alarm-topic projects/P/topics/alarms --runner DataflowRunner ...
 
-To try that, `--replay` takes a JSON Lines file whose rows have a field `time`, in seconds.
+A stream keeps each hour's summaries in the folder OUTPUT-summaries. Every other kind of row goes to
+its topic if it has one, or else to JSON Lines files in a folder such as OUTPUT-alarms. Without
+--output it is printed. To try that, --replay takes a JSON Lines file.
+
+Last week's summaries become the next reference with:
+
+python pipelines/monitor.py --roll-up 'gs://bucket/monitor-summaries/2026010[1-7]T*' \\
+    --by service --columns latency --output gs://bucket/reference.bqs
 """
 
 import argparse
+import hashlib
 import json
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import apache_beam as beam
-import numpy as np
-import pyarrow as pa
+from apache_beam.io import fileio
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.testing.test_stream import TestStream
 from apache_beam.transforms import trigger, window
+from apache_beam.transforms.periodicsequence import PeriodicImpulse
+from apache_beam.utils.timestamp import Timestamp
 
 import beam_quantiles as bq
+from beam_quantiles import storage
 
 HOUR = 3_600
 DAY = 86_400
+POLL = 10  # seconds between two looks for new files, and between two heartbeats
 LEVELS = [0.5, 0.99, 0.999]
 TAILS = 0.01  # the error allowed, as a share of the tail beyond a level
+HEARTBEAT = b""  # a message that only says that time has passed
+ARRIVED = "_arrived"  # a field that is added to a stream's rows
+ACCUMULATING = trigger.AccumulationMode.ACCUMULATING
+DISCARDING = trigger.AccumulationMode.DISCARDING
+
+Outputs = dict[str, beam.PCollection]  # by their kind
 
 
-def by_hour(table: pa.Table, time_column: str) -> Iterator[window.TimestampedValue]:
-    """An Arrow table belongs to one window, so it is cut at each hour.
-
-    Times are timestamps, or seconds.
-    """
-    if table[time_column].null_count:
-        raise bq.DataError(f"column {time_column!r}: a row has no time")
-    times = table[time_column].to_numpy()
-    if np.issubdtype(times.dtype, np.datetime64):
-        hours = times.astype("datetime64[h]").astype(np.int64)
-    else:
-        hours = (times // HOUR).astype(np.int64)
-
-    order = np.argsort(hours)
-    distinct_hours, starts = np.unique(hours[order], return_index=True)
-    rows_of_hours = np.split(order, starts[1:])
-    for hour, rows in zip(distinct_hours.tolist(), rows_of_hours, strict=False):
-        yield window.TimestampedValue(table.take(rows), hour * HOUR)
+# What is computed, for files and streams alike.
 
 
-def replay(path: str) -> TestStream:
-    """A JSON Lines file as a stream, with each row at its `time`.
-
-    The watermark follows the latest time, so a row out of order may be late.
-    """
-    stream = TestStream(coder=beam.coders.BytesCoder()).with_output_types(bytes)
-    watermark = float("-inf")
-    for line in Path(path).read_bytes().splitlines():
-        time = json.loads(line)["time"]
-        if time > watermark:
-            watermark = time
-            stream.advance_watermark_to(watermark)
-        stream.add_elements([window.TimestampedValue(line, time)])
-    return stream.advance_watermark_to_infinity()
-
-
-def windows(
-    size: int,
-    lateness: int,
-    mode: int = trigger.AccumulationMode.ACCUMULATING,
-) -> beam.PTransform:
-    """Fixed windows, which fire again for each row that is at most `lateness` seconds late."""
+def firing(lateness: int, mode: int = ACCUMULATING) -> dict[str, Any]:
+    """The arguments for windows that fire again for each row that is at most so late."""
     if not lateness:
-        return beam.WindowInto(window.FixedWindows(size))
-    return beam.WindowInto(
-        window.FixedWindows(size),
-        trigger=trigger.AfterWatermark(late=trigger.AfterCount(1)),
-        accumulation_mode=mode,
-        allowed_lateness=lateness,
-    )
-
-
-def monitor(
-    rows: beam.PCollection,
-    args: argparse.Namespace,
-    lateness: int,
-) -> dict[str, beam.PCollection]:
-    """Typed rows of each kind. The input is summarised once, and all else is rolled up."""
-    summarize = bq.Summarize(columns=args.columns, by=args.by, tails=TAILS)
-    quantiles = bq.QuantilesAt(LEVELS, columns=args.columns, by=args.by, tails=TAILS, bounds=True)
-
-    # A late pane must hold only its own rows, or the roll-ups would count the earlier ones twice.
-    panes = rows | "Panes" >> windows(HOUR, lateness, trigger.AccumulationMode.DISCARDING)
-    summaries = panes | summarize
-    hours = summaries | "Hours" >> windows(HOUR, lateness)
-    days = summaries | "Days" >> windows(DAY, lateness)
-
-    outputs = {
-        "hourly": hours | "Hourly" >> quantiles.as_rows(),
-        "daily": days | "Daily" >> quantiles.as_rows(),
+        return {}
+    return {
+        "trigger": trigger.AfterWatermark(late=trigger.AfterCount(1)),
+        "accumulation_mode": mode,
+        "allowed_lateness": lateness,
     }
-    if args.reference:
-        compare = bq.Compare(args.reference, columns=args.columns, by=args.by)
-        outputs["drift"] = days | compare.as_rows()
-    if args.input:
-        outputs["summaries"] = days | "Keep" >> summarize.as_rows()
-    return outputs
+
+
+def windows(size: int, args: argparse.Namespace) -> beam.PTransform:
+    return beam.WindowInto(window.FixedWindows(size), **firing(args.lateness))
+
+
+def summarize(args: argparse.Namespace) -> bq.Summarize:
+    return bq.Summarize(columns=args.columns, by=args.by, tails=TAILS)
+
+
+def percentiles(summaries: beam.PCollection, args: argparse.Namespace) -> Outputs:
+    """The input is summarised once, by hour. All else is rolled up from that."""
+    quantiles = bq.QuantilesAt(LEVELS, columns=args.columns, by=args.by, tails=TAILS, bounds=True)
+    return {
+        "hourly": summaries | "Hours" >> windows(HOUR, args) | "Hourly" >> quantiles.as_rows(),
+        "daily": summaries | "Days" >> windows(DAY, args) | "Daily" >> quantiles.as_rows(),
+    }
+
+
+def drift(
+    summaries: beam.PCollection, heartbeats: beam.PCollection | None, args: argparse.Namespace
+) -> Outputs:
+    """A key that sent nothing is "gone". With heartbeats, so are all keys of a silent window."""
+    if not args.reference:
+        return {}
+    size = HOUR if args.compare_every == "hour" else DAY
+    current = summaries | "Compared" >> windows(size, args)
+    if heartbeats is not None:
+        no_rows = beam.Map(lambda _: bq.FeatureSummaries(columns=args.columns, by=args.by))
+        nothing = heartbeats | "NoRows" >> no_rows.with_output_types(bq.FeatureSummaries)
+        current = [
+            current,
+            nothing | "Beats" >> windows(size, args),
+        ] | "WithBeats" >> beam.Flatten()
+
+    rows = (
+        current
+        | bq.Compare(
+            args.reference,
+            columns=args.columns,
+            by=args.by,
+            alarm_above=args.alarm_above,
+            false_alarms=args.false_alarms,
+        ).as_rows()
+    )
+    return {"drift": rows, "alarms": rows | "Alarms" >> beam.Filter(lambda row: row.alarm)}
+
+
+def all_of(bad_rows: list[beam.PCollection]) -> beam.PCollection:
+    """From several steps, and so in different windows."""
+    unwindowed = [
+        rows | f"Unwindow{number}" >> beam.WindowInto(window.GlobalWindows())
+        for number, rows in enumerate(bad_rows)
+    ]
+    return unwindowed | "BadRows" >> beam.Flatten()
+
+
+# Files.
 
 
 def monitor_files(pipeline: beam.Pipeline, args: argparse.Namespace) -> None:
     needed_columns = list(dict.fromkeys([args.time, *args.by, *args.columns]))
-    tables = pipeline | bq.ReadTable(args.input, needed_columns)
-    hourly_tables = tables | beam.FlatMap(by_hour, args.time)
+    tables, unreadable = pipeline | bq.ReadTable(args.input, needed_columns).with_bad_rows()
+    hours, timeless = tables | bq.WindowBy(args.time, window.FixedWindows(HOUR)).with_bad_rows()
+    summaries = hours | summarize(args)
 
-    for kind, rows in monitor(hourly_tables, args, lateness=0).items():
+    outputs = percentiles(summaries, args) | drift(summaries, None, args)
+    days = summaries | "KeptDays" >> windows(DAY, args)
+    outputs["summaries"] = days | "Keep" >> summarize(args).as_rows()
+    outputs["bad-rows"] = all_of([unreadable, timeless])
+    for kind, rows in outputs.items():
         _ = rows | f"Write {kind}" >> bq.WriteTable(f"{args.output}-{kind}.parquet")
 
 
-def as_json(row: Any, kind: str) -> str:
+def roll_up(pipeline: beam.Pipeline, args: argparse.Namespace) -> None:
+    """Makes one reference of the summaries that a stream has kept."""
+    files = pipeline | fileio.MatchFiles(args.roll_up, fileio.EmptyMatchTreatment.DISALLOW)
+    hours = files | beam.Reshuffle() | beam.Map(lambda file: bq.FeatureSummaries.load(file.path))
+    _ = hours | summarize(args) | bq.Save(args.output)
+
+
+# Streams.
+
+
+def replay(path: str, time_field: str) -> TestStream:
+    """A JSON Lines file as a stream, whose clock follows the latest time in seconds so far.
+
+    So a row that is out of order may be late.
+    """
+    stream = TestStream(coder=beam.coders.BytesCoder()).with_output_types(bytes)
+    now = None
+    for line in Path(path).read_bytes().splitlines():
+        time = seconds_in(line, time_field)
+        if time is not None and (now is None or time > now):
+            for beat in range(int(time if now is None else now) + HOUR, int(time), HOUR):
+                stream.add_elements([window.TimestampedValue(HEARTBEAT, beat)])
+            now = time
+            stream.advance_watermark_to(now)
+        stream.add_elements([window.TimestampedValue(line, now or 0)])
+    return stream.advance_watermark_to_infinity()
+
+
+def seconds_in(line: bytes, time_field: str) -> float | None:
+    try:
+        seconds = float(json.loads(line)[time_field])
+    except (ValueError, KeyError, TypeError):
+        return None
+    return seconds if math.isfinite(seconds) else None
+
+
+def messages(pipeline: beam.Pipeline, args: argparse.Namespace) -> beam.PCollection:
+    """Rows as JSON, stamped with when they arrived, and heartbeats among them."""
+    if args.replay:
+        return pipeline | replay(args.replay, args.time)
+    if args.watch:
+        files = pipeline | fileio.MatchContinuously(args.watch, POLL) | fileio.ReadMatches()
+        rows = files | beam.FlatMap(lambda file: file.read().splitlines()).with_output_types(bytes)
+    else:
+        rows = pipeline | beam.io.ReadFromPubSub(subscription=args.subscription)
+    beats = pipeline | "Clock" >> PeriodicImpulse(fire_interval=POLL)
+    beats |= "Beat" >> beam.Map(lambda _: HEARTBEAT).with_output_types(bytes)
+    return [rows, beats] | "Messages" >> beam.Flatten()
+
+
+def parsed(message: bytes, arrived: Timestamp = beam.DoFn.TimestampParam) -> Iterator[Any]:
+    if message == HEARTBEAT:
+        yield beam.pvalue.TaggedOutput("heartbeats", message)
+        return
+    try:
+        yield {**json.loads(message), ARRIVED: arrived.micros / 1e6}
+    except (ValueError, TypeError, RecursionError):
+        text = message.decode(errors="replace")
+        yield beam.pvalue.TaggedOutput("bad", bq.BadRow("", "", "", "", "is no JSON object", text))
+
+
+def unless_too_late(
+    row: dict[str, Any], lateness: int, hour: Any = beam.DoFn.WindowParam
+) -> Iterator[Any]:
+    """Beam would drop a row whose window has closed, and only count it."""
+    if row[ARRIVED] < hour.end + lateness:
+        yield row
+    else:
+        bad_row = bq.BadRow("", "", "", "", "came after its window had closed", json.dumps(row))
+        yield beam.pvalue.TaggedOutput("bad", bad_row)
+
+
+class WriteLines(beam.DoFn):
+    """Writes each bundle to a file that is named by its contents, so a retry adds no second one."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    def start_bundle(self) -> None:
+        self._lines: list[bytes] = []
+
+    def process(self, line: bytes) -> None:
+        self._lines.append(line + b"\n")
+
+    def finish_bundle(self) -> None:
+        if self._lines:
+            data = b"".join(self._lines)
+            name = hashlib.sha256(data).hexdigest()[:32]
+            storage.write(f"{self._folder}/{name}.jsonl", data)
+
+
+def as_json(row: Any, kind: str) -> bytes:
     fields = {"kind": kind} | row._asdict()
-    return json.dumps(fields, default=lambda time: time.to_rfc3339())
+    return json.dumps(fields, default=lambda time: time.to_rfc3339()).encode()
+
+
+def sink(kind: str, args: argparse.Namespace) -> beam.PTransform:
+    topic = {"alarms": args.alarm_topic, "bad-rows": args.bad_row_topic}.get(kind, args.topic)
+    if topic:
+        return beam.io.WriteToPubSub(topic)
+    if args.output:
+        return beam.ParDo(WriteLines(f"{args.output}-{kind}"))
+    return beam.Map(lambda line: print(line.decode()))
 
 
 def monitor_stream(pipeline: beam.Pipeline, args: argparse.Namespace) -> None:
-    if args.replay:
-        messages = pipeline | replay(args.replay)
-    else:
-        messages = pipeline | beam.io.ReadFromPubSub(subscription=args.subscription)
-    events = messages | beam.Map(json.loads)
+    parse = beam.FlatMap(parsed).with_outputs("heartbeats", "bad", main="rows")
+    events, heartbeats, unreadable = messages(pipeline, args) | parse
 
-    for kind, rows in monitor(events, args, args.lateness).items():
+    # A late pane must hold only its own rows, or the roll-ups would count the earlier ones twice.
+    by_hour = bq.WindowBy(
+        args.time or ARRIVED, window.FixedWindows(HOUR), **firing(args.lateness, DISCARDING)
+    )
+    hours, timeless = events | by_hour.with_bad_rows()
+    check_lateness = beam.FlatMap(unless_too_late, args.lateness).with_outputs("bad", main="rows")
+    hours, too_late = hours | check_lateness
+    summaries, unusable = hours | summarize(args).with_bad_rows()
+
+    if args.output:
+        whole_hours = summaries | "KeptHours" >> windows(HOUR, args) | "Keep" >> summarize(args)
+        _ = whole_hours | bq.Save(f"{args.output}-summaries/{{window}}.bqs")
+
+    outputs = percentiles(summaries, args) | drift(summaries, heartbeats, args)
+    for bad_rows in (unreadable, too_late):
+        bad_rows.element_type = bq.BadRow
+    outputs["bad-rows"] = all_of([unreadable, timeless, too_late, unusable])
+    for kind, rows in outputs.items():
         lines = rows | f"Format {kind}" >> beam.Map(as_json, kind)
-        if args.topic:
-            encoded = lines | f"Encode {kind}" >> beam.Map(lambda line: line.encode())
-            _ = encoded | f"Publish {kind}" >> beam.io.WriteToPubSub(args.topic)
-        else:
-            _ = lines | f"Print {kind}" >> beam.Map(lambda line: print(line))
+        _ = lines | f"Write {kind}" >> sink(kind, args)
 
 
-def parse(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--input")
-    source.add_argument("--subscription")
-    source.add_argument("--replay")
-    parser.add_argument("--time", help="with --input: the column of times")
-    parser.add_argument("--output", help="with --input: what the names of the files start with")
-    parser.add_argument("--topic", help="for a stream: where the rows go, or they are printed")
-    parser.add_argument("--lateness", type=int, default=600, help="seconds to wait for late rows")
-    parser.add_argument("--columns", required=True, type=lambda text: text.split(","))
-    parser.add_argument("--by", default=[], type=lambda text: text.split(","))
-    parser.add_argument("--reference", help="saved summaries, a table of them, or rows")
+# The command line.
+
+
+def names(text: str) -> list[str]:
+    return text.split(",")
+
+
+def thresholds(text: str) -> dict[str, float]:
+    pairs = (pair.split("=") for pair in names(text))
+    return {name: float(threshold) for name, threshold in pairs}
+
+
+def parse_arguments(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter, allow_abbrev=False
+    )
+    add_source = parser.add_mutually_exclusive_group(required=True).add_argument
+    add_source("--input", help="files of rows")
+    add_source("--subscription", help="of Pub/Sub")
+    add_source("--watch", help="a pattern of JSON Lines files, each of which must appear whole")
+    add_source("--replay", help="a JSON Lines file whose times are seconds")
+    add_source("--roll-up", help="a pattern of the summaries that a stream has kept")
+    add = parser.add_argument
+    add("--columns", required=True, type=names)
+    add("--by", default=[], type=names)
+    add("--time", help="the column of times; a live stream's default is when each row arrives")
+    add("--output", help="what the names of the files start with")
+    add("--reference", help="saved summaries, a table of them, or rows")
+    add("--compare-every", choices=["hour", "day"], help="default: day")
+    add("--alarm-above", type=thresholds, help="such as psi=0.2,p99=0.25")
+    add("--false-alarms", type=float, help="the chance of one in each window (default 0.001)")
+    add("--lateness", type=int, help="seconds that a stream waits for late rows (default 600)")
+    add("--topic", help="for a stream's percentiles and drift")
+    add("--alarm-topic")
+    add("--bad-row-topic")
     args, beam_args = parser.parse_known_args(argv)
 
-    if args.input:
-        flags_agree = args.time and args.output and not args.topic
-    else:
-        flags_agree = not args.time and not args.output
-    if not flags_agree:
-        parser.error("--input goes with --time and --output, and a stream with --topic")
+    def refuse(*flags: str, why: str) -> None:
+        for flag in flags:
+            if getattr(args, flag.replace("-", "_")) is not None:
+                parser.error(f"--{flag} {why}")
+
+    args.is_stream = not (args.input or args.roll_up)
+    if not args.is_stream:
+        refuse("topic", "alarm-topic", "bad-row-topic", "lateness", why="is for a stream")
+        if not args.output or (args.input and not args.time):
+            parser.error("--input needs --time and --output, and --roll-up needs --output")
+    if args.roll_up:
+        refuse("time", "reference", why="does not go with --roll-up")
+    if not args.reference:
+        refuse(
+            "compare-every", "alarm-above", "false-alarms", "alarm-topic", why="needs --reference"
+        )
+
+    if args.lateness is None:
+        args.lateness = 600 if args.is_stream else 0
+    if args.false_alarms is None:
+        args.false_alarms = 0.001
+    if args.replay and not args.time:
+        args.time = "time"
     return args, beam_args
 
 
 def main(argv: list[str] | None = None) -> None:
-    args, beam_args = parse(argv)
-    options = PipelineOptions(beam_args, streaming=not args.input)
+    args, beam_args = parse_arguments(argv)
+    options = PipelineOptions(beam_args, streaming=args.is_stream)
     bq.stage_package(options)
 
     with beam.Pipeline(options=options) as pipeline:
         if args.input:
             monitor_files(pipeline, args)
+        elif args.roll_up:
+            roll_up(pipeline, args)
         else:
             monitor_stream(pipeline, args)
 

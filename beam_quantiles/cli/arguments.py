@@ -159,6 +159,7 @@ def _add_quantiles(commands: Commands) -> None:
         "--bounds", action="store_true", help="add two values that each true quantile lies between"
     )
     flags.add_summaries(sub)
+    flags.add_window(sub)
 
 
 def _add_compare(commands: Commands) -> None:
@@ -195,6 +196,7 @@ def _add_compare(commands: Commands) -> None:
     flags.add_num_buckets(sub, 10)
     flags.add_features(sub)
     flags.add_keys(sub)
+    flags.add_window(sub)
     flags.add_categories(sub)
     flags.add_report(sub)
 

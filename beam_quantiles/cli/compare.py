@@ -11,18 +11,18 @@ from beam_quantiles.api.drift import Drift
 from beam_quantiles.cli import mixed, printing, report
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import Drifted
+from beam_quantiles.cli.windowing import Windowing
 from beam_quantiles.columns import labels
-from beam_quantiles.errors import listing, warn
-from beam_quantiles.fit import pairing
+from beam_quantiles.errors import DataError, listing, warn
+from beam_quantiles.fit import alarms, pairing
 from beam_quantiles.fit.accuracy import epsilon_for
 from beam_quantiles.fit.alarms import Rules
 from beam_quantiles.io.compare import Compare
 from beam_quantiles.results import union
-from beam_quantiles.results.table import DriftTable, ResultTable
+from beam_quantiles.results.table import DriftTable
 from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
-from beam_quantiles.transforms.sharding import Sharded
 
 
 def compare(args: argparse.Namespace, beam_args: list[str]) -> None:
@@ -37,9 +37,11 @@ def compare(args: argparse.Namespace, beam_args: list[str]) -> None:
     arguments = mixed.arguments(args, [current, reference])
     options = Options.checked(**arguments, epsilon=epsilon)
     arguments |= {"alarm_above": alarm_above, "false_alarms": args.false_alarms}
+    windowing = Windowing(args, current.inputs, options)
 
     with job.pipeline() as pipeline:
-        current_table = current.read(pipeline, options, "Current")
+        current_table = current.read(pipeline, options, "Current", windowing.column)
+        current_table = windowing.applied_to(current_table)
         reference_table = reference.read(pipeline, options, "Reference")
         transform = Compare(
             reference_table, args.num_buckets, epsilon=args.epsilon, fanout=args.fanout, **arguments
@@ -47,27 +49,35 @@ def compare(args: argparse.Namespace, beam_args: list[str]) -> None:
         compared = current_table | transform._in_bulk(
             reference.known_columns, current.known_columns
         )
-        drift_shards = job.collect(compared.drift)
+        drift_shards = job.collect_by_window(compared.drift)
         reference_shards = job.collect(compared.reference) if args.report else []
-        current_shards = job.collect(compared.current) if args.report else []
+        current_shards = job.collect_by_window(compared.current) if args.report else []
 
-    drift = _with_changes_of_type(union.union(drift_shards), list(current.inputs.left_out))
-    result = Drift()._with_table(drift, options.by)
-    ranked = _worst_first(DriftTable.of(result._table), len(options.by))
+    drift = DriftTable.of(union.union([windowing.keyed(*shard) for shard in drift_shards]))
+    if windowing.column:
+        if not drift_shards:
+            raise DataError(f"no row has a time in {windowing.column!r}, so there is no window")
+        drift = alarms.as_one_comparison(drift, rules)
+    drift = _with_changes_of_type(drift, list(current.inputs.left_out))
+    result = Drift()._with_table(drift, windowing.by)
+    ranked = _worst_first(DriftTable.of(result._table), len(windowing.by))
     mixed.check_columns_were_found(options.columns, ranked, [current, reference])
     current.inputs.report(ranked)
+    windowing.warn_of_gaps(window for window, _ in drift_shards)
     if len(ranked) and ranked.only_in.all():
         warn(
             "the two sides have no key and feature in common, so nothing was compared; "
             "do their keys differ in type?"
         )
     if args.report:
-        now = _comparable(current_shards, options)
-        before = labels.spelled_like(_comparable(reference_shards, options), now)
+        parts_now = [windowing.keyed(window, part) for window, (_, part) in current_shards]
+        now = _comparable(parts_now, options)
+        before = _comparable([part for _, part in reference_shards], options)
+        before = labels.spelled_like(before, windowing.without_windows(now))
         about = f"{listing(args.inputs, 3)} against {listing(args.reference, 3)}"
-        page = report.of_drift(ranked, options.by, before, now, rules, about)
+        page = report.of_drift(ranked, windowing, before, now, rules, about)
         report.write(args.report, page)
-    for_terminal = functools.partial(printing.drift, ranked, options.by)
+    for_terminal = functools.partial(printing.drift, ranked, windowing.by)
     printing.deliver(args.output, result.to_json, result.to_arrow, for_terminal)
     if args.fail_above:
         _fail_on_alarms(ranked)
@@ -81,16 +91,14 @@ def _thresholds(given: Sequence[tuple[str, float]]) -> dict[str, float] | None:
     return thresholds or None
 
 
-def _with_changes_of_type(table: ResultTable, unread_columns: list[str]) -> DriftTable:
+def _with_changes_of_type(drift: DriftTable, unread_columns: list[str]) -> DriftTable:
     """To the job, a column that was not read seems to be gone."""
-    drift = DriftTable.of(table)
     has_changed = drift.is_from(unread_columns) & (drift.reference_count > 0)
     return dataclasses.replace(drift, alarm=np.where(has_changed, "type", drift.alarm))
 
 
-def _comparable(shards: Sequence[Sharded], options: Options) -> SummaryTable:
-    merged = merge_tables([summaries for _, summaries in shards])
-    return pairing.comparable(merged, options.absent)
+def _comparable(parts: Sequence[SummaryTable], options: Options) -> SummaryTable:
+    return pairing.comparable(merge_tables(parts), options.absent)
 
 
 def _worst_first(drift: DriftTable, num_key_columns: int) -> DriftTable:

@@ -14,6 +14,7 @@ from beam_quantiles.cli import mixed, printing, report
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job, merged_summaries
 from beam_quantiles.cli.main import say
+from beam_quantiles.cli.windowing import Windowing
 from beam_quantiles.errors import DataError, UsageError
 from beam_quantiles.results import union
 from beam_quantiles.sketch import absences
@@ -76,17 +77,23 @@ def _fit(
     report_path = getattr(args, "report", None)
     needs_summaries = bool(args.save_summaries or report_path)
 
-    with job.pipeline() as pipeline:
-        fitted = source.read(pipeline, options) | transform._in_bulk(needs_summaries)
-        summary_shards = job.collect(fitted.summaries) if needs_summaries else []
-        result_shards = job.collect(fitted.results)
+    windowing = Windowing(args, inputs, options)
 
-    summaries = merged_summaries(summary_shards, options)
+    with job.pipeline() as pipeline:
+        rows = windowing.applied_to(source.read(pipeline, options, time=windowing.column))
+        fitted = rows | transform._in_bulk(needs_summaries)
+        summary_shards = job.collect_by_window(fitted.summaries) if needs_summaries else []
+        result_shards = job.collect_by_window(fitted.results)
+
+    keyed_shards = [
+        (name, windowing.keyed(window, part)) for window, (name, part) in summary_shards
+    ]
+    summaries = merged_summaries(keyed_shards, options.replace(by=windowing.by))
     if args.save_summaries:
         _check_nothing_is_lost(inputs.paths.replaced, summaries)
         summaries.save(args.save_summaries)
-    table = union.union([shard._table for shard in result_shards])
-    result = transform._model._with_table(table, options.by)
+    table = union.union([windowing.keyed(window, shard._table) for window, shard in result_shards])
+    result = transform._model._with_table(table, windowing.by)
     mixed.check_columns_were_found(options.columns, table, [source])
     inputs.report(table)
     if report_path:

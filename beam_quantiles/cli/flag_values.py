@@ -10,6 +10,8 @@ from typing import Any
 from beam_quantiles.errors import UsageError
 
 _NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?"  # as JSON has it
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400, "w": 7 * 86_400}
+_LONGEST_WINDOW = 36_525 * _SECONDS["d"]
 
 
 def names(text: str) -> list[str]:
@@ -79,6 +81,19 @@ def limits(text: str) -> list[tuple[str, float]]:
             )
         pairs.append((match["name"], float(match["limit"])))
     return pairs
+
+
+def window(text: str) -> tuple[str, int]:
+    """A column and a length in seconds, from such as at=15m."""
+    match = re.fullmatch(r"(?P<column>.+)=(?P<count>[1-9]\d{0,5})(?P<unit>s|m|min|h|d|w)", text)
+    if not match:
+        raise argparse.ArgumentTypeError(
+            f"expected COLUMN=LENGTH, with a length such as 30s, 15m, 1h, 1d or 1w, not {text!r}"
+        )
+    seconds = int(match["count"]) * _SECONDS[match["unit"]]
+    if seconds > _LONGEST_WINDOW:
+        raise argparse.ArgumentTypeError(f"a window is at most 100 years long, not {text!r}")
+    return match["column"], seconds
 
 
 def result_path(text: str) -> str:

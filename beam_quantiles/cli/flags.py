@@ -136,6 +136,15 @@ def add_keys(parser: argparse.ArgumentParser) -> None:
     add("--no-by", action="store_true", help="roll saved summaries up over all their keys")
 
 
+def add_window(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--window",
+        type=flag_values.window,
+        metavar="COLUMN=LENGTH",
+        help="a separate result for each 15m, 1h, 1d, 1w, ... of that column's times, in UTC",
+    )
+
+
 def add_splitting(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(

@@ -131,6 +131,7 @@ class Inputs:
         keys: Sequence[str] = (),
         target: str | None = None,
         categorical: Sequence[str] = (),
+        time: str | None = None,
     ) -> Scan:
         """A scan of the features, and of the other columns that a command needs.
 
@@ -140,6 +141,7 @@ class Inputs:
             keys: Columns whose cells each keep their own type.
             target: Which may hold numbers or classes.
             categorical: Features that are read as keys are.
+            time: Which puts the rows in windows.
         """
         assert self.rows
         other_numbers = [name for name in numbers if name]
@@ -148,7 +150,7 @@ class Inputs:
         dtypes = self.rows.types(numbers=set(self.rows.names) - set(keys))
 
         if columns is None:
-            taken = {*other_numbers, *keys, target}
+            taken = {*other_numbers, *keys, target, time}
             features = self._usable({n: dtype for n, dtype in dtypes.items() if n not in taken})
             if not features and not categorical:
                 message = f"no column holds numbers or times; the columns are {listing(dtypes)}"
@@ -161,7 +163,7 @@ class Inputs:
             in_order = features
 
         all_numbers = [*features, *other_numbers]
-        names = [*in_order, *other_numbers, *keys, *([target] if target else [])]
+        names = [*in_order, *other_numbers, *keys, *filter(None, [target, time])]
         scan = Scan(
             self.rows,
             list(dict.fromkeys(names)),

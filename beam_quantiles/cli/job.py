@@ -18,6 +18,7 @@ from beam_quantiles.cli.runners import Runner
 from beam_quantiles.errors import DataError, UsageError, one_line, warn
 from beam_quantiles.io import read, shards
 from beam_quantiles.io.write import WriteTable
+from beam_quantiles.sketch.coverage import Interval
 from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.transforms import diagnostics
@@ -27,6 +28,7 @@ _NOTES = {
     "invalid_weight_rows": "warning: rows left out for a negative, null or NaN weight: {:,}",
     "zero_weight_rows": "Rows left out for a weight of zero: {:,}",
     "rows_without_target": "warning: rows left out for having no target: {:,}",
+    "rows_without_time": "warning: rows left out for having no time: {:,}",
     "short_rows": "warning: rows with too few values, whose result is null: {:,}",
     "blank_rows": "Blank rows skipped: {:,} (--blank-rows keep reads them as missing values)",
     "footer_rows": "Footer rows skipped: {:,}",
@@ -98,6 +100,11 @@ class Job:
         self._wanted.append(wanted)
         return wanted.elements
 
+    def collect_by_window(self, pcoll: beam.PCollection) -> list[tuple[Interval | None, Any]]:
+        """Likewise, each beside its window's start and end. The global window has none."""
+        label = f"Window{len(self._wanted)}"
+        return self.collect(pcoll | label >> beam.Map(steps.beside_window).with_output_types(Any))
+
     def write(self, table: beam.PCollection, label: str, transform: WriteTable) -> list[str]:
         """A list that holds the paths once they are written.
 
@@ -148,10 +155,12 @@ class Job:
         # output.
         numbered = [(number, wanted.pcoll) for number, wanted in enumerate(self._wanted)]
         numbered += [(steps.NOTES, pcoll) for pcoll in pipeline.diagnostics]
-        packed = [
-            pcoll | f"Pack{i}" >> beam.Map(steps.pack, number)
-            for i, (number, pcoll) in enumerate(numbered)
-        ]
+        packed = []
+        for i, (number, pcoll) in enumerate(numbered):
+            pcoll |= f"Pack{i}" >> beam.Map(steps.pack, number)
+            if not pcoll.windowing.is_default():
+                pcoll |= f"Unwindow{i}" >> beam.WindowInto(beam.window.GlobalWindows())
+            packed.append(pcoll)
         everything = beam.pvalue.AsIter(packed | "Results" >> beam.Flatten())
         store = beam.Map(steps.store, everything, self._result_path)
         _ = pipeline | beam.Impulse() | "Store" >> store

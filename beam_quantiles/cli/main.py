@@ -139,8 +139,10 @@ def _quiet(verbose: bool, restore: bool) -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", DataWarning)
-        # These two are reported with their totals once the job is done.
-        warnings.filterwarnings("ignore", "rows with a negative|.*as formulas", DataWarning)
+        # These are reported with their totals once the job is done.
+        warnings.filterwarnings(
+            "ignore", "rows with a negative|rows without a time|.*as formulas", DataWarning
+        )
         warnings.showwarning = functools.partial(_show_warning, set())
         logging.disable(logging.CRITICAL)
         # When a runner hangs up on workers in this process, their threads end with tracebacks.

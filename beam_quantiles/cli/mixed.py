@@ -59,8 +59,10 @@ class MixedInput:
         """The names of the input's columns. None if only the job can tell."""
         return None if self.inputs.summary_tables else Nameable(self.names)
 
-    def read(self, pipeline: beam.Pipeline, options: Options, label: str = "") -> beam.PCollection:
-        """Arrow tables of its rows, and `SummaryTable`s of its summaries."""
+    def read(
+        self, pipeline: beam.Pipeline, options: Options, label: str = "", time: str | None = None
+    ) -> beam.PCollection:
+        """Arrow tables of its rows, with any `time`, and `SummaryTable`s of its summaries."""
         inputs = self.inputs
         self._require(inputs.rows, options.others)
 
@@ -71,6 +73,7 @@ class MixedInput:
                 numbers=[options.weight],
                 keys=options.by,
                 categorical=options.categorical,
+                time=time,
             )
             pcolls.append(inputs.read(pipeline, scan, f"Read{label}"))
         if inputs.paths.saved:

@@ -150,22 +150,6 @@ def by_strength(features: Sequence[Feature]) -> list[Feature]:
     return sorted(features, key=lambda each: (-(each.information_value or 0), -(each.gain or 0)))
 
 
-def event_of(features: Sequence[Feature]) -> str | None:
-    """Which of the target's two classes is the event, in words. None if it has not two."""
-    for feature in features:
-        if feature.event is not None:
-            return f"the event is {feature.event!r}"
-        if feature.information_value is not None:
-            return "the event is the greater class, such as 1 or true"
-    return None
-
-
-def say_event(features: Sequence[Feature], target: str | None) -> None:
-    event = event_of(features)
-    if target and event:
-        say(f"Target {target!r}: {event}")
-
-
 def _buckets(by_bucket: pa.Table, brief: bool) -> str:
     headers = [name.replace("_", " ") for name in by_bucket.column_names]
     shown = by_bucket[: _num_shown(len(by_bucket), brief)]

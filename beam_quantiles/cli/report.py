@@ -17,10 +17,12 @@ from beam_quantiles.cli import cards, drift_cards
 from beam_quantiles.cli.axis import Axis
 from beam_quantiles.cli.cards import Card
 from beam_quantiles.cli.main import say
-from beam_quantiles.cli.printing import by_strength, event_of, spell
+from beam_quantiles.cli.printing import by_strength, spell
+from beam_quantiles.cli.windowing import Windowing
 from beam_quantiles.columns.feature_table import as_matrix, width_of
 from beam_quantiles.columns.finder import Finder
 from beam_quantiles.errors import listing
+from beam_quantiles.fit import alarms
 from beam_quantiles.fit.alarms import Rules
 from beam_quantiles.fit.evidence import bucket_table
 from beam_quantiles.results import conversion
@@ -60,7 +62,7 @@ def of_boundaries(
 ) -> bytes:
     """A report on boundaries, measured if there are no `summaries`.
 
-    `fine_stats` need a target. `event` says in words which class that is, if the caller knows.
+    `fine_stats` need a target. `event` says in words which class that is.
     """
     stats_by_name = {name: stats for stats in fine_stats for name in stats}
     features = by_strength(cuts.features)
@@ -73,7 +75,7 @@ def of_boundaries(
         else:
             shown.append(card | _fitted_card(feature, summaries, stats_by_name))
     title = "Measured buckets" if summaries is None else "Bucket boundaries"
-    return _page(title, about, shown, len(features), event or event_of(features))
+    return _page(title, about, shown, len(features), event)
 
 
 def _measured_card(feature: Feature) -> Card:
@@ -222,18 +224,19 @@ def _split_card(
 
 def of_drift(
     ranked: DriftTable,
-    by: Sequence[str],
+    windowing: Windowing,
     before: SummaryTable,
     now: SummaryTable,
     rules: Rules,
     about: str,
 ) -> bytes:
     worst = ranked.slice(0, min(len(ranked), _MOST_CARDS))
-    rows_before = Finder(before).rows_of(worst)
+    rows_before = Finder(before).rows_of(windowing.without_windows(worst))
     rows_now = Finder(now).rows_of(worst)
-    is_beyond_chance = rules.is_beyond_chance(worst.p_value, len(before)).tolist()
+    num_pairs = max(len(before), alarms.num_tested(ranked))
+    is_beyond_chance = rules.is_beyond_chance(worst.p_value, num_pairs).tolist()
     shown = []
-    for i, feature in enumerate(conversion.features_of(worst, by)):
+    for i, feature in enumerate(conversion.features_of(worst, windowing.by)):
         assert isinstance(feature, FeatureDrift)
         rows = [(before, rows_before[i]), (now, rows_now[i])]
         sides = [side.slice(row, row + 1) for side, row in rows if row >= 0]

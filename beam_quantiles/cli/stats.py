@@ -12,7 +12,10 @@ from beam_quantiles.apply import encoding
 from beam_quantiles.cli import printing, report
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
+from beam_quantiles.cli.main import say
 from beam_quantiles.columns import keys
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.io.scan import Scan
 from beam_quantiles.results import as_table, union
 from beam_quantiles.results.feature import Feature
 from beam_quantiles.transforms.measuring import BucketStats
@@ -35,15 +38,28 @@ def stats(args: argparse.Namespace, beam_args: list[str]) -> None:
 
     result = Boundaries()._with_table(union.union([concat_tables(per_key)]), cuts.by)
     inputs.report()
-    if args.report:
-        report.write(args.report, report.of_boundaries(result, None, [], report.about(args)))
     features = result.features
-    printing.say_event(features, target)
+    event = _event_in_words(features, scan, target) if target else None
+    if event:
+        say(f"Target {target!r}: {event}")
+    if args.report:
+        report.write(args.report, report.of_boundaries(result, None, [], report.about(args), event))
     to_arrow = functools.partial(_by_bucket, result, features)
     strongest_first = printing.by_strength(features)
     by_bucket = _by_bucket(result, strongest_first)
     for_terminal = functools.partial(printing.measured, strongest_first, result.by, by_bucket)
     printing.deliver(args.output, result.to_json, to_arrow, for_terminal)
+
+
+def _event_in_words(features: list[Feature], scan: Scan, target: str) -> str | None:
+    """Which of the target's two classes is the event. None if it has not two."""
+    for feature in features:
+        if feature.event is not None:
+            return f"the event is {feature.event!r}"
+        if feature.information_value is not None:  # and so the classes need no event to be named
+            is_boolean = Batch(scan.schema.empty_table()).array(target).type == pa.bool_()
+            return f"the event is {True if is_boolean else 1}"
+    return None
 
 
 def _by_bucket(result: Boundaries, features: list[Feature]) -> pa.Table:

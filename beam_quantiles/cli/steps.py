@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import apache_beam as beam
 import pyarrow as pa
 
 from beam_quantiles import storage
@@ -16,6 +17,7 @@ from beam_quantiles.io.files import File
 from beam_quantiles.sketch import rollups, user_tables
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
+from beam_quantiles.transforms import windows
 from beam_quantiles.transforms.diagnostics import Diagnostics
 from beam_quantiles.trees.losses import Loss
 from beam_quantiles.trees.node_stats import NodeStats
@@ -25,6 +27,10 @@ NOTES = -1  # in the place of a result's number
 
 def unchanged(element: Any) -> Any:
     return element
+
+
+def beside_window(element: Any, window: Any = beam.DoFn.WindowParam) -> Any:
+    return windows.interval_of(window), element
 
 
 def pack(element: Any, number: int) -> bytes:

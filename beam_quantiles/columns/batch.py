@@ -192,10 +192,19 @@ class Batch:
             f"not {_described(table)}"
         )
 
+    @property
+    def file(self) -> str | None:
+        """The path that the rows were read from, if that is known."""
+        return origin(self.source) if self._rows is None else None
+
+    @property
+    def is_arrow(self) -> bool:
+        """Whether all of its columns have an Arrow type."""
+        return self._rows is None and not self.objects
+
     def blamed(self) -> AbstractContextManager[None]:
         """A context in which errors name the file that these rows came from, if that is known."""
-        path = origin(self.source) if self._rows is None else None
-        return about(path) if path else nullcontext()
+        return about(self.file) if self.file else nullcontext()
 
     def has(self, name: str) -> bool:
         """Whether it has such a column, or a nested one that may have such a field."""
@@ -332,6 +341,35 @@ class Batch:
         values = Values(codes, types.CATEGORY, is_null[codes], rows)
         shape = None if pooled is None else pooled.shape
         return Categories(texts, self._label_type(name, label_type), values, shape)
+
+    def cells(self, name: str) -> list[Any]:
+        """A column as Python's values."""
+        column = self.raw(name)
+        return column if isinstance(column, list) else column.to_pylist()
+
+    def as_dicts(self) -> list[dict[str, Any]]:
+        if self._rows is not None:
+            return self._rows
+        rows = zip(*map(self.cells, self.names), strict=True)
+        return [dict(zip(self.names, row, strict=True)) for row in rows]
+
+    def rows_at(self, rows: np.ndarray) -> Any:
+        """Some rows of the source, as the kind that it was. They share no memory with it."""
+        if self._frame is not None:
+            return frames.rows_at(self._frame, rows)
+        if self._rows is not None:
+            return [self.source[row] for row in rows.tolist()]
+        return self._in_one_piece.take(rows)
+
+    def pieces(self, rows: np.ndarray, offsets: np.ndarray) -> list[Any]:
+        """`rows_at` each segment of the rows."""
+        return [self.rows_at(piece) for piece in np.split(rows, offsets[1:-1])]
+
+    @functools.cached_property
+    def _in_one_piece(self) -> pa.Table | pa.RecordBatch:
+        """Arrow would join the chunks again for each `take`."""
+        table = encodings.unpacked_table(pa.table(self.source)).combine_chunks()
+        return table if isinstance(self.source, pa.Table) else table.to_batches()[0]
 
     def extended(self, added: Mapping[str, Any]) -> Any:
         """The source with more columns: a table as the class that it was, and rows as dicts."""

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from beam_quantiles.errors import DataError
@@ -46,6 +47,10 @@ def converted(frame: Any) -> Converted:
             objects[name] = frame[name].tolist()
     without_objects = frame.assign(**dict.fromkeys(objects))
     return Converted(pa.Table.from_pandas(without_objects, nthreads=1), objects)
+
+
+def rows_at(frame: Any, rows: np.ndarray) -> Any:
+    return frame[rows] if _library_of(frame.__class__) == "polars" else frame.take(rows)
 
 
 def with_columns(frame: Any, columns: Mapping[str, Any]) -> Any:

@@ -119,6 +119,14 @@ def projected(keys: pa.Array, width: int, kept: Sequence[int]) -> tuple[pa.Array
     return factorized.keys, factorized.codes
 
 
+def extended(keys: pa.Array, more_parts: Sequence[Any]) -> pa.Array:
+    """Each key with the same parts after its own."""
+    suffix = encode(more_parts).removeprefix("[")
+    beginnings = pc.utf8_slice_codeunits(keys, 0, -1)
+    separators = pc.if_else(pc.equal(keys, NO_KEY), "", ",")
+    return pc.binary_join_element_wise(beginnings, separators, suffix, "")
+
+
 def common_types(ours: Sequence[ValueType], theirs: Sequence[ValueType]) -> Sequence[ValueType]:
     """The types of `by` columns that have come in both forms."""
     if not ours or not theirs:

@@ -13,7 +13,7 @@ import numpy as np
 from beam_quantiles import limits
 from beam_quantiles.errors import UsageError
 from beam_quantiles.fit import chance
-from beam_quantiles.results.table import DriftTable
+from beam_quantiles.results.table import SIDES, DriftTable
 from beam_quantiles.sketch.table import SummaryTable
 
 DEFAULT_FALSE_ALARMS = 0.01
@@ -111,6 +111,17 @@ def with_reasons(drift: DriftTable, reasons: Mapping[str, np.ndarray]) -> DriftT
     for reason, rows in reasons.items():
         texts[rows] += np.where(texts[rows] == "", reason, f",{reason}").astype(object)
     return dataclasses.replace(drift, alarm=texts)
+
+
+def num_tested(drift: DriftTable) -> int:
+    """Its rows that the reference has."""
+    return int(np.count_nonzero(drift.only_in != SIDES.index("current")))
+
+
+def as_one_comparison(drift: DriftTable, rules: Rules) -> DriftTable:
+    """The drift of several windows, with `false_alarms` for them all and not for each."""
+    stays = rules.is_beyond_chance(drift.p_value, num_tested(drift)) | (drift.alarm == "type")
+    return dataclasses.replace(drift, alarm=np.where(stays, drift.alarm, ""))
 
 
 def p_values_of_gone(

@@ -18,13 +18,15 @@ from beam_quantiles.fit.accuracy import epsilon_for, tails_for
 from beam_quantiles.fit.alarms import DEFAULT_FALSE_ALARMS, Rules
 from beam_quantiles.io import finding
 from beam_quantiles.io.contents import Contents, contents_of
-from beam_quantiles.io.files import File
+from beam_quantiles.io.options import ReadOptions
+from beam_quantiles.io.plan import look_at
 from beam_quantiles.io.read import ReadTable
 from beam_quantiles.results import as_table
 from beam_quantiles.sketch import rollups
 from beam_quantiles.sketch.options import Categorical, Options
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.transforms import comparing, result_rows, result_tables, schemas, sources
+from beam_quantiles.transforms.bad_rows import Screen, TakesRows
 from beam_quantiles.transforms.fitting import Fit, Summarised, made_with
 from beam_quantiles.transforms.result_tables import AsTables
 from beam_quantiles.transforms.rollups import AsSummaries
@@ -46,7 +48,7 @@ class Compared(NamedTuple):
     current: beam.PCollection  # likewise
 
 
-class Compare(beam.PTransform):
+class Compare(TakesRows):
     """Table elements in; one `Drift` out for each window and key, as `compare` gives it.
 
     See `Summarize` for the other arguments. Those that are left out are taken from the reference,
@@ -110,11 +112,11 @@ class Compare(beam.PTransform):
             reference = pairing.comparable(table, options.absent)
         self._reference = _Held(reference)
 
-    def as_tables(self) -> beam.PTransform:
+    def as_tables(self) -> TakesRows:
         """The same results as Arrow tables, with a row for each window, key and feature."""
         return AsTables(self, self._results, result_tables.of_results(self._fit.options.by))
 
-    def as_rows(self) -> beam.PTransform:
+    def as_rows(self) -> TakesRows:
         """The rows of `as_tables`, with a Beam schema.
 
         Keys are text unless the input has a schema.
@@ -148,6 +150,17 @@ class Compare(beam.PTransform):
 
         return self.label >> beam.ptransform_fn(compared)()
 
+    def _screen(self, rows: beam.PCollection) -> Screen:
+        reference = self._reference.given
+        if isinstance(reference, str) and _is_table_of_summaries(reference):
+            reference = _read(rows.pipeline, reference, self._fit.options)
+        if getattr(reference, "element_type", None) is not FeatureSummaries:
+            return self._fit.screen(rows)
+        options = reference | "ReferenceOptions" >> beam.Map(
+            lambda part: made_with(("", part._table))
+        )
+        return self._fit.screen(rows, beam.pvalue.AsIter(options))
+
     def _results(self, table: beam.PCollection) -> beam.PCollection:
         return self._compared(table, self._fit, self._fit).drift
 
@@ -156,6 +169,8 @@ class Compare(beam.PTransform):
         like = None
         if brings_options:
             like = beam.pvalue.AsIter(reference | "ReferenceOptions" >> beam.Map(made_with))
+        current_fit = copy.copy(current_fit)
+        current_fit.marks_empty_windows = comparing.sees_all_keys(table)
         current = table | "Current" >> Summarised(current_fit, like)
         sharding = self._fit.sharding(table)
         options = self._fit.options
@@ -192,11 +207,15 @@ def _loaded_if_saved(reference: Any) -> FeatureSummaries | beam.PCollection | st
     return path
 
 
+def _is_table_of_summaries(path: str) -> bool:
+    heads = look_at(finding.find([path]), ReadOptions())
+    return any(source.is_table_of_summaries for source in heads.sources)
+
+
 def _read(pipeline: beam.Pipeline, path: str, options: Options) -> beam.PCollection:
     """Its rows, or the summaries if it is a table of those."""
     table = pipeline | "ReadReference" >> ReadTable(path)
-    column_types = {field.name: field.type for field in sources.known_schema(table) or ()}
-    if contents_of(File(path, size=0), column_types) is Contents.TABLE_OF_SUMMARIES:
+    if _is_table_of_summaries(path):
         return table | AsSummaries(
             by=options.by,
             columns=options.columns,

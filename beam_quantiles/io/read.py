@@ -11,14 +11,16 @@ from typing import Any, NamedTuple, Self
 import apache_beam as beam
 import pyarrow as pa
 
+from beam_quantiles.columns.bad_rows import BadRow
 from beam_quantiles.columns.batch import ORIGIN_PART, names_of
 from beam_quantiles.io import finding
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.plan import Plan, look_at
 from beam_quantiles.io.scan import Scan
-from beam_quantiles.io.source import BadRow, Reading
+from beam_quantiles.io.source import Reading
 from beam_quantiles.kernels import threads
 from beam_quantiles.transforms import coders, combining, diagnostics, sources
+from beam_quantiles.transforms.bad_rows import Outputs
 
 Path = str | os.PathLike[str]
 _BAD = "bad"  # the tag of the second output
@@ -36,11 +38,6 @@ class BadRows(enum.Enum):
     DROPPED = enum.auto()  # in a second pass, as the first has reported them
     AS_ROWS = enum.auto()  # a second output, of `BadRow`s
     AS_TABLES = enum.auto()  # a second output, of tables that `WriteTable` keeps in order
-
-
-class Outputs(NamedTuple):
-    good: beam.PCollection
-    bad: beam.PCollection
 
 
 class _Progress(NamedTuple):

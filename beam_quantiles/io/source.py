@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 import pyarrow as pa
 
+from beam_quantiles.columns.bad_rows import BadRow
 from beam_quantiles.errors import DataError
 from beam_quantiles.io.contents import Contents, contents_of
 from beam_quantiles.io.files import File
@@ -17,30 +18,6 @@ from beam_quantiles.io.text.cell_types import CellType
 
 # Added to a column's name for a copy of it that holds the cells as they stand in a text file.
 RAW = "\0raw"
-
-
-class BadRow(NamedTuple):
-    """A row that could not be used.
-
-    Attributes:
-        file: The path of its file.
-        position: "line 17", or "byte 123456" far into a large file.
-        column: The column of the bad cell; empty if the fault is not in one cell.
-        value: That cell.
-        reason: What is wrong with it, such as "is not a number".
-        text: The whole row.
-
-    Example:
-        good, bad = pipeline | bq.ReadTable("events.csv").with_bad_rows()
-        bad | beam.Map(lambda row: print(row.position, row.reason))
-    """
-
-    file: str
-    position: str
-    column: str
-    value: str
-    reason: str
-    text: str
 
 
 class Extent(NamedTuple):

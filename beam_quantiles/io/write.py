@@ -20,6 +20,7 @@ import pyarrow as pa
 
 from beam_quantiles import limits, storage
 from beam_quantiles.columns import lists, shapes
+from beam_quantiles.columns.bad_rows import Demands
 from beam_quantiles.columns.gathering import Gatherer
 from beam_quantiles.columns.values import is_list
 from beam_quantiles.errors import DataError, UsageError, about, check_integer, overheard, warn
@@ -27,12 +28,13 @@ from beam_quantiles.io import shards, writers
 from beam_quantiles.io.pieces import Piece, WritePiecesFn, not_shared, read_rows, temporary_path
 from beam_quantiles.results import as_table
 from beam_quantiles.transforms import combining, diagnostics, result_tables, schemas
+from beam_quantiles.transforms.bad_rows import Screen, TakesRows
 
 _SHARD_BYTES = 1 << 30  # in memory, of a shard whose number the user left open
 _Rows = tuple[str, int, int]  # a piece's path, and the start and end of some of its rows
 
 
-class WriteTable(beam.PTransform):
+class WriteTable(TakesRows):
     """Writes a bounded PCollection of table elements to files, and gives the paths.
 
     Arrow batches that came from `ReadTable` keep their order. Results and `FeatureSummaries` are
@@ -98,6 +100,12 @@ class WriteTable(beam.PTransform):
             start, "Publish", _publish, all_written, self._scratch, self._path
         )
         return paths | "Paths" >> beam.FlatMap(list).with_output_types(str)
+
+    def _screen(self, rows: beam.PCollection) -> Screen:
+        demands = Demands(shapes.to_arrow, others=None)
+        return Screen.of(
+            demands, merges=True, has_named_columns=False, other_types=result_tables.RESULTS
+        )
 
 
 class _PlannedShard(NamedTuple):

@@ -12,21 +12,26 @@ import pyarrow as pa
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.apply.encoding import TYPES, Encode, Encodings
 from beam_quantiles.apply.row import RowServer
+from beam_quantiles.columns.bad_rows import Demands
 from beam_quantiles.columns.batch import Batch, Names, check_new_columns, check_schema, names_of
 from beam_quantiles.columns.fields import Nameable
 from beam_quantiles.columns.sparse import check_absent
 from beam_quantiles.errors import listing, unknown_column, warn
 from beam_quantiles.transforms import rowwise, schemas, sources
+from beam_quantiles.transforms.bad_rows import Screen, TakesRows
 from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.given_boundaries import (
     GivenBoundaries,
     Lookup,
+    PerWindow,
+    demands_of_boundaries,
     latest,
     side_input_for_rows,
+    side_input_with_loss,
 )
 
 
-class Bucketize(beam.PTransform):
+class Bucketize(TakesRows):
     """Table elements in; the same out, with a column `NAME_bucket` for each feature of `cuts`.
 
     Named tuples come back as `beam.Row`, and typed rows keep their schema. Missing values get null.
@@ -112,12 +117,26 @@ class Bucketize(beam.PTransform):
             fn = _BucketizeFn(lookup, request)
         return rowwise.apply(pcoll, "Bucketize", fn, side, columns_checked=columns_checked)
 
+    def _screen(self, rows: beam.PCollection) -> Screen:
+        known, boundary_panes = self._cuts.resolve(rows, "ScreenPanes")
+        demands = PerWindow(known, functools.partial(_demands, self._request))
+        return Screen(demands.get, side_input_with_loss(boundary_panes, None, "ScreenPair"))
+
 
 @dataclasses.dataclass(frozen=True)
 class _Request:
     columns: tuple[str, ...] | None
     encodings: Encodings
     absent: str | None
+
+
+def _demands(request: _Request, cuts: Boundaries, _: None) -> Demands:
+    bucketizer = _Prepared(cuts, request).bucketizer
+
+    def trial(batch: Batch) -> None:
+        check_new_columns(bucketizer.columns(batch, Counter()), batch.names)
+
+    return demands_of_boundaries(bucketizer, trial)
 
 
 class _Prepared:

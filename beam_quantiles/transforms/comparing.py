@@ -26,7 +26,7 @@ from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.transforms import combining, diagnostics, spilling, windows
-from beam_quantiles.transforms.sharding import Sharded, Sharding
+from beam_quantiles.transforms.sharding import EMPTY, Sharded, Sharding
 
 _Shard = tuple[str, tuple[str, ...]]  # its name and, if that is a key, the names of the key's types
 _Census = tuple[int, int]  # as `Census`, for Beam's coders
@@ -53,20 +53,23 @@ def results(
     """
     if not options.by:
         sharding = Sharding("nothing", None)
-    of_reference = reference | "ReferenceCensus" >> beam.Map(_census, options.absent)
-    reshard = beam.FlatMap(_resharded, sharding, options.absent).with_output_types(Sharded)
+    comparable = beam.Map(_comparable, options.absent).with_output_types(Sharded)
+    reference |= "ComparableReference" >> comparable
+    current |= "Comparable" >> comparable
+    of_reference = reference | "ReferenceCensus" >> beam.Map(_census)
+    reshard = beam.FlatMap(_resharded, sharding).with_output_types(Sharded)
     reference |= "ShardReference" >> reshard
-    if options.by and _sees_all_keys(current):
-        shards = _with_unseen_shards(reference, current, sharding, options.absent)
+    if options.by and sees_all_keys(current):
+        shards = _with_unseen_shards(reference, current, sharding)
     else:
-        shards = current | "Alone" >> _with_census([])
+        shards = current | "Due" >> beam.Filter(_is_due) | "Alone" >> _with_census([])
     side = beam.pvalue.AsMultiMap(spilling.within_side_input_limit(reference, current))
-    step = functools.partial(_drift, sharding, options.absent, rules)
+    step = functools.partial(_drift, sharding, rules)
     sides = side, beam.pvalue.AsIter(of_reference)
     return diagnostics.mapped(shards, "Drift", step, *sides, output=DriftTable)
 
 
-def _sees_all_keys(current: beam.PCollection) -> bool:
+def sees_all_keys(current: beam.PCollection) -> bool:
     """Whether a pane can tell that its window had no row for a key."""
     windowing = current.windowing
     accumulates = windowing.accumulation_mode == AccumulationMode.ACCUMULATING
@@ -75,17 +78,18 @@ def _sees_all_keys(current: beam.PCollection) -> bool:
 
 
 def _with_unseen_shards(
-    reference: beam.PCollection, current: beam.PCollection, sharding: Sharding, absent: str
+    reference: beam.PCollection, current: beam.PCollection, sharding: Sharding
 ) -> beam.PCollection:
     """The current shards, and at the window's end an empty one for each that they lack.
 
     Each in which a key may be gone comes with the census of the current side.
     """
-    shards = current | "Shards" >> beam.Map(_shard_and_census, sharding, absent)
+    shards = current | "Shards" >> beam.Map(_shard_and_census, sharding)
     seen = shards | "SeenShards" >> combining.globally(shards, _SeenFn())
     known = beam.pvalue.AsIter(reference | "ReferenceShards" >> beam.Map(_shard_of, sharding))
     unseen = seen | "UnseenShards" >> beam.FlatMap(_unseen, known).with_output_types(_Counted)
     wholes = beam.pvalue.AsIter(seen) if sharding.by == "hash" else []
+    current |= "WithKeys" >> beam.Filter(lambda element: element[0] != EMPTY)
     return [current | "Counted" >> _with_census(wholes), unseen] | "AllShards" >> beam.Flatten()
 
 
@@ -101,15 +105,27 @@ class _SeenFn(beam.CombineFn):
         return shards, _total([census, element[1]])
 
     def merge_accumulators(self, accumulators: Iterable[_Seen]) -> _Seen:
-        shard_sets, censuses = zip(*accumulators, strict=True)
+        # The pane that closes a window may have none.
+        shard_sets, censuses = zip(self.create_accumulator(), *accumulators, strict=True)
         return set().union(*shard_sets), _total(censuses)
 
     def extract_output(self, accumulator: _Seen) -> _Seen:
         return accumulator
 
 
-def _census(element: Sharded, absent: str) -> _Census:
-    num_rows, num_pairs = Census.of(pairing.comparable(element[1], absent))
+def _comparable(element: Sharded, absent: str) -> Sharded:
+    shard, summaries = element
+    return shard, pairing.comparable(summaries, absent)
+
+
+def _is_due(element: Sharded, pane: Any = beam.DoFn.PaneInfoParam) -> bool:
+    """Until a window ends, its rows may be yet to come."""
+    _, summaries = element
+    return len(summaries) > 0 or pane.timing != PaneInfoTiming.EARLY
+
+
+def _census(element: Sharded) -> _Census:
+    num_rows, num_pairs = Census.of(element[1])
     return num_rows, num_pairs
 
 
@@ -126,8 +142,8 @@ def _counted(element: Sharded, wholes: Any) -> _Counted:
     return *element, _total(census for _, census in wholes)
 
 
-def _shard_and_census(element: Sharded, sharding: Sharding, absent: str) -> tuple[_Shard, _Census]:
-    return _shard_of(element, sharding), _census(element, absent)
+def _shard_and_census(element: Sharded, sharding: Sharding) -> tuple[_Shard, _Census]:
+    return _shard_of(element, sharding), _census(element)
 
 
 def _shard_of(element: Sharded, sharding: Sharding) -> _Shard:
@@ -145,7 +161,7 @@ def _unseen(
         return
     seen_shards, census = seen
     known_names, known_types = _names_and_types(set(known))
-    seen_names, seen_types = _names_and_types(seen_shards)
+    seen_names, seen_types = _names_and_types(seen_shards - {(EMPTY, ())})
     matches = matching.find(seen_names, seen_types, known_names, known_types)
     is_unseen = ~np.isin(np.arange(len(known_names)), matches)
     for name in known_names.filter(is_unseen).to_pylist():
@@ -159,8 +175,8 @@ def _names_and_types(shards: set[_Shard]) -> tuple[pa.Array, Sequence[ValueType]
     return pa.array(sorted({name for name, _ in shards}), pa.string()), key_types
 
 
-def _resharded(element: Sharded, sharding: Sharding, absent: str) -> Iterator[Sharded]:
-    for shard, summaries in sharding.split(pairing.comparable(element[1], absent)):
+def _resharded(element: Sharded, sharding: Sharding) -> Iterator[Sharded]:
+    for shard, summaries in sharding.split(element[1]):
         yield _side_name(shard, sharding), summaries
 
 
@@ -173,7 +189,6 @@ def _side_name(shard: str, sharding: Sharding) -> str:
 
 def _drift(
     sharding: Sharding,
-    absent: str,
     rules: Rules,
     element: _Counted,
     _: Counter[str],
@@ -187,7 +202,6 @@ def _drift(
         reference = reference.compacted()
         [key_code] = Finder(reference).key_codes(pa.array([shard]), current.key_types)
         reference = reference.filter(reference.key_codes == key_code)
-    current = pairing.comparable(current, absent)
     whole_reference = Census(*_total(reference_censuses))
     whole_current = Census(*current_census) if any(current_census) else Census.of(current)
     return pairing.drift(reference, current, rules, (whole_reference, whole_current))

@@ -13,6 +13,8 @@ from typing import Any
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
+from apache_beam.utils.timestamp import Timestamp
+from apache_beam.utils.windowed_value import WindowedValue
 
 from beam_quantiles import errors
 
@@ -60,13 +62,14 @@ class ReportingFn(beam.DoFn):
     def __init__(self) -> None:
         super().__init__()
         self._step_number: int | None = None  # among the steps that report, if this one does
+        self._report_window = beam.window.GlobalWindow()  # any that its outputs can be in
 
     def start_bundle(self) -> None:
         self._diagnostics = Diagnostics()
 
     def finish_bundle(self) -> Iterator[Any]:
         if self._step_number is not None and self._diagnostics != Diagnostics():
-            windowed = beam.window.GlobalWindows.windowed_value(self._diagnostics)
+            windowed = WindowedValue(self._diagnostics, 0, [self._report_window])
             yield beam.pvalue.TaggedOutput(_TAG, windowed)
 
     @contextlib.contextmanager
@@ -110,6 +113,8 @@ def apply(
     reports = reports and isinstance(pipeline, CommandPipeline)
     if reports:
         fn._step_number = len(pipeline.diagnostics)
+        any_time = beam.window.WindowFn.AssignContext(Timestamp(0))
+        fn._report_window, *_ = pcoll.windowing.windowfn.assign(any_time)
         output_types[_TAG] = Diagnostics
 
     side_inputs = {} if side is None else {"side": side}

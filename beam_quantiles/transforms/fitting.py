@@ -11,6 +11,7 @@ import apache_beam as beam
 import pyarrow as pa
 
 from beam_quantiles.api.feature_summaries import FeatureSummaries
+from beam_quantiles.columns.bad_rows import Demands
 from beam_quantiles.columns.batch import Batch, check_schema
 from beam_quantiles.columns.gathering import Gatherer
 from beam_quantiles.errors import UsageError
@@ -22,8 +23,9 @@ from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.transforms import aggregate, combining, diagnostics, exact, sources, windows
 from beam_quantiles.transforms.aggregate import Aggregate, Aggregation
+from beam_quantiles.transforms.bad_rows import Screen, trial_of
 from beam_quantiles.transforms.display import display
-from beam_quantiles.transforms.sharding import Sharded, Sharding, merge_parts
+from beam_quantiles.transforms.sharding import EMPTY, Sharded, Sharding, merge_parts
 
 _WIDE = 256  # columns
 _LARGE_GROWTH = 64 << 20  # bytes, from one batch
@@ -39,6 +41,7 @@ class Fit:
         exact: Whether two more passes remove the error.
         optional: Columns that the options name, but that the table may lack.
         columns_checked: Whether an earlier step has checked that the others are there.
+        marks_empty_windows: Whether a window whose elements hold no rows gets an `EMPTY` shard.
         with_accuracy: Gives options the accuracy that the query needs. A column that turns out to
             be text then no longer makes the summaries of numbers finer.
     """
@@ -56,6 +59,7 @@ class Fit:
         self.exact = bool(exact)
         self.optional: Container[str] = ()
         self.columns_checked = False
+        self.marks_empty_windows = False
         self.with_accuracy: Callable[[Options], Options] | None = None
 
     def display_data(self) -> dict[str, Any]:
@@ -116,6 +120,23 @@ class Fit:
             return self.sharding(rows).map_whole(fit._aggregated(rows), "Query", step, ResultTable)
         return diagnostics.mapped(summaries, "Query", step, output=ResultTable)
 
+    def screen(self, rows: beam.PCollection, like: Any = None) -> Screen:
+        """Sets aside the rows that cannot be summarised. See `summaries` for `like`."""
+        summarising = Summarising(self, rows, needed=())
+
+        def demands_in(window: Any, side: Any) -> Demands:
+            options = summarising.create(window, side).options
+            return demands_of(options, trial_of(summarising, window, side))
+
+        return Screen(
+            demands_in,
+            like,
+            merges=True,
+            has_named_columns=self.options.columns is not None
+            and not self.options.text_is_categorical,
+            other_types=Summarising.summary_types,
+        )
+
     def _aggregated(self, rows: beam.PCollection, like: Any = None) -> beam.PCollection:
         windows.check_roll_up(rows)
         fit = copy.copy(self)
@@ -145,6 +166,13 @@ class Summarised(beam.PTransform):
         return self._fit.summaries(rows, self._like)
 
 
+def demands_of(options: Options, trial: Callable[[Batch], object]) -> Demands:
+    others = None
+    if options.columns is not None:
+        others = [*options.columns, *filter(None, [options.target])]
+    return Demands(trial, options.numeric, options.categorical, others, keys=options.by)
+
+
 def made_with(element: Sharded) -> Options:
     """The options of some summaries that rows must share to meet them."""
     _, summaries = element
@@ -163,6 +191,7 @@ class Summarising(Aggregation[Collector, Sharded]):
         self._options = fit.options
         self._query = fit.query
         self._exact = fit.exact
+        self._marks_empty_windows = fit.marks_empty_windows
         self._sharding = fit.sharding(rows)
         self._has_shared_windows = windows.has_shared_windows(rows)
 
@@ -213,7 +242,10 @@ class Summarising(Aggregation[Collector, Sharded]):
         return accumulator.nbytes
 
     def outputs(self, accumulator: Collector) -> Iterator[Sharded]:
-        return self._sharding.split(accumulator.table())
+        summaries = accumulator.table()
+        if self._marks_empty_windows and not len(summaries):
+            return iter([(EMPTY, summaries)])
+        return self._sharding.split(summaries)
 
     def columns_of_summaries(self, element: FeatureSummaries | SummaryTable) -> Iterable[str]:
         if isinstance(element, SummaryTable):

@@ -10,6 +10,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import apache_beam as beam
 
 from beam_quantiles.api.boundaries import Boundaries, load
+from beam_quantiles.apply.bucketizer import Bucketizer
+from beam_quantiles.columns.bad_rows import Demands
+from beam_quantiles.columns.batch import Batch
 from beam_quantiles.errors import UsageError
 from beam_quantiles.transforms import panes, sources, windows
 from beam_quantiles.transforms.panes import Pane
@@ -38,7 +41,7 @@ class GivenBoundaries:
             raise UsageError("boundaries cannot be applied from merging windows such as sessions")
         self._cuts = cuts
 
-    def resolve(self, rows: beam.PCollection) -> Resolved:
+    def resolve(self, rows: beam.PCollection, label: str = "NumberPanes") -> Resolved:
         """Loads a file, or adds the step that a PCollection needs."""
         cuts = self._cuts
         if not isinstance(cuts, beam.PCollection):
@@ -48,7 +51,7 @@ class GivenBoundaries:
         sources.use_as_labels(rows, sources.label_columns(cuts))
         windows.check_side_input(cuts, rows, "boundaries")
         fn = panes.PanesFn((Boundaries,), "the cuts PCollection must hold Boundaries")
-        return Resolved(None, cuts | "NumberPanes" >> beam.ParDo(fn).with_output_types(Pane))
+        return Resolved(None, cuts | label >> beam.ParDo(fn).with_output_types(Pane))
 
     def fitted_columns(self) -> tuple[str, ...] | None:
         """The columns of boundaries that are still to be found, if they are known already."""
@@ -67,6 +70,22 @@ def latest(boundary_panes: Iterable[Pane]) -> Boundaries:
     """Empty if there are no panes."""
     boundaries = panes.latest(boundary_panes)
     return Boundaries() if boundaries is None else boundaries
+
+
+def demands_of_boundaries(
+    bucketizer: Bucketizer,
+    trial: Callable[[Batch], object],
+    numbers: Iterable[str | None] = (),
+    others: Iterable[str | None] = (),
+) -> Demands:
+    """What a step asks of its rows that applies boundaries, and reads some more columns."""
+    return Demands(
+        trial,
+        numeric=[*bucketizer.numeric, *filter(None, numbers)],
+        categorical=[name for name in bucketizer.searches if name not in bucketizer.numeric],
+        others=list(filter(None, others)),
+        knows_types=True,
+    )
 
 
 def side_input_for_rows(
@@ -99,6 +118,7 @@ def side_input_for_rows(
 def side_input_with_loss(
     boundary_panes: beam.PCollection | None,
     loss: beam.PCollection | None,
+    label: str = "Pair",
 ) -> Any:
     """The boundaries and the loss as one side input of (loss, pane) pairs, for `PerWindow`.
 
@@ -109,10 +129,10 @@ def side_input_with_loss(
     if boundary_panes is not None:
         loss_side = None if loss is None else beam.pvalue.AsSingleton(loss)
         pair = beam.Map(lambda pane, loss: (loss, pane), loss_side)
-        pairs = boundary_panes | "Pair" >> pair.with_output_types(tuple[Any, Pane])
+        pairs = boundary_panes | label >> pair.with_output_types(tuple[Any, Pane])
         return beam.pvalue.AsIter(pairs)
     if loss is not None:
-        return beam.pvalue.AsIter(loss | "Pair" >> beam.Map(lambda loss: (loss, None)))
+        return beam.pvalue.AsIter(loss | label >> beam.Map(lambda loss: (loss, None)))
     return None
 
 

@@ -8,15 +8,18 @@ from typing import Any
 import apache_beam as beam
 
 from beam_quantiles.api.boundaries import Boundaries
+from beam_quantiles.columns.bad_rows import Demands
 from beam_quantiles.columns.batch import Batch, check_schema
 from beam_quantiles.errors import UsageError
 from beam_quantiles.fit.measuring import Measured, Measurement, Meter, loss_to_measure
 from beam_quantiles.transforms import combining, sources, targets, timestamps
 from beam_quantiles.transforms.aggregate import Aggregate, Aggregation
+from beam_quantiles.transforms.bad_rows import Screen, TakesRows
 from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.given_boundaries import (
     GivenBoundaries,
     PerWindow,
+    demands_of_boundaries,
     side_input_with_loss,
 )
 from beam_quantiles.trees.losses import Target
@@ -25,7 +28,7 @@ _ALL_KEYS = ""
 _Keyed = tuple[str, Measured]  # under the text of one key, or `_ALL_KEYS`
 
 
-class BucketStats(beam.PTransform):
+class BucketStats(TakesRows):
     """Table elements in; for each window and key the same `Boundaries` out, measured on them.
 
     Each feature's `buckets`, counts and range are then this table's. Those of the fit are in `fit`.
@@ -104,6 +107,12 @@ class BucketStats(beam.PTransform):
         to_results = beam.FlatMap(_results, meters, self._event, side)
         return measured | "Results" >> to_results.with_output_types(Boundaries)
 
+    def _screen(self, rows: beam.PCollection) -> Screen:
+        known, boundary_panes = self._cuts.resolve(rows, "ScreenPanes")
+        demands = PerWindow(known, functools.partial(_demands, self._target, self._weight))
+        side = side_input_with_loss(boundary_panes, None, "ScreenPair")
+        return Screen(demands.get, side, merges=True, has_named_columns=not self._target)
+
 
 class _Measuring(Aggregation[Measurement, _Keyed]):
     output_type = _Keyed
@@ -144,6 +153,17 @@ def _meter(
 ) -> Meter:
     loss = None if profile is None else loss_to_measure(cuts._table, profile, event)
     return Meter(cuts._bucketizer(), loss, target, weight)
+
+
+def _demands(target: str | None, weight: str | None, cuts: Boundaries, _: None) -> Demands:
+    meter = _meter(None, weight, None, cuts, None)
+
+    def trial(batch: Batch) -> None:
+        Measurement(meter).add(batch, Counter())
+        if target:
+            targets.try_target(batch, target, weight)
+
+    return demands_of_boundaries(meter.bucketizer, trial, [weight], [target])
 
 
 def _results(

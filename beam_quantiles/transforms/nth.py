@@ -6,10 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import apache_beam as beam
+import numpy as np
 import pyarrow as pa
 
 from beam_quantiles.api import nth
 from beam_quantiles.columns import encodings, types
+from beam_quantiles.columns.bad_rows import Demands
 from beam_quantiles.columns.batch import (
     ARROW_TABLES,
     Batch,
@@ -24,6 +26,7 @@ from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import is_feature_type, is_list
 from beam_quantiles.errors import DataError, UsageError
 from beam_quantiles.transforms import rowwise, schemas, sources
+from beam_quantiles.transforms.bad_rows import Screen, TakesRows
 from beam_quantiles.transforms.display import display
 
 
@@ -94,7 +97,7 @@ class NthElementFn(rowwise.RowwiseFn):
         )
 
 
-class NthElement(beam.PTransform):
+class NthElement(TakesRows):
     """Applies `NthElementFn`, whose arguments it takes.
 
     Example:
@@ -116,6 +119,15 @@ class NthElement(beam.PTransform):
             _check(schema, self._n, self._columns, self._output)
         columns_checked = schema is not None or not self._columns
         return rowwise.apply(pcoll, "Select", self._fn, columns_checked=columns_checked)
+
+    def _screen(self, rows: beam.PCollection) -> Screen:
+        fn = self._fn
+
+        def trial(batch: Batch) -> None:
+            check_new_columns(fn._added(batch, None, Counter()), batch.names)
+
+        demands = Demands(trial, numeric=self._columns or (), others=self._columns)
+        return Screen.of(demands, other_types=(np.ndarray, list, pa.Array, pa.ChunkedArray))
 
 
 def _check(schema: pa.Schema, n: int, columns: Sequence[str] | None, output: str) -> None:

@@ -17,6 +17,7 @@ from beam_quantiles.results import as_table
 from beam_quantiles.sketch.coverage import PANE_COLUMN, WINDOW_COLUMNS
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.transforms import schemas, windows
+from beam_quantiles.transforms.bad_rows import Screen, TakesRows
 from beam_quantiles.transforms.result_tables import bounds_of
 from beam_quantiles.transforms.schemas import Fields, optional
 from beam_quantiles.trees import splits
@@ -50,13 +51,13 @@ class _Typed(beam.PTransform):
         return dict(self._shown)
 
 
-class AsRows(_Typed):
+class AsRows(_Typed, TakesRows):
     """The rows of the `tables` that a transform gives. `value_fields` follow the common ones."""
 
     def __init__(
         self,
         owner: beam.PTransform,
-        tables: beam.PTransform,
+        tables: TakesRows,
         by: Sequence[str],
         value_fields: Fields,
         last_fields: Fields | None = None,
@@ -85,6 +86,9 @@ class AsRows(_Typed):
 
     def _own_fields(self, table: beam.PCollection) -> Fields:
         return self._value_fields
+
+    def _screen(self, rows: beam.PCollection) -> Screen:
+        return self._tables._screen(rows)
 
 
 class SummariesAsRows(AsRows):

@@ -16,6 +16,7 @@ from beam_quantiles.results.as_table import Tabulated
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.coverage import Interval
 from beam_quantiles.transforms import coders, diagnostics
+from beam_quantiles.transforms.bad_rows import Screen, TakesRows
 
 Tabulate = Callable[[Any, Interval | None], Tabulated]
 _ROWS = 1 << 18
@@ -81,19 +82,22 @@ def _table_of_results(
     return as_table.of_results(results, by, at, window)
 
 
-class AsTables(beam.PTransform):
+class AsTables(TakesRows):
     """Table elements in; Arrow tables out, with a row for each window, key and feature."""
 
     def __init__(
-        self, owner: beam.PTransform, find: Callable[[beam.PCollection], Any], tabulate: Tabulate
+        self, owner: TakesRows, find: Callable[[beam.PCollection], Any], tabulate: Tabulate
     ) -> None:
         super().__init__(f"{owner.label}.as_tables")
-        self._shown = owner.display_data()
+        self._owner = owner
         self._find = find
         self._tabulate = tabulate
 
     def display_data(self) -> dict[str, Any]:
-        return dict(self._shown)
+        return dict(self._owner.display_data())
+
+    def _screen(self, rows: beam.PCollection) -> Screen:
+        return self._owner._screen(rows)
 
     def expand(self, table: beam.PCollection) -> beam.PCollection:
         fn = _TablesFn(self._tabulate)

@@ -5,19 +5,21 @@ from typing import Any
 
 import apache_beam as beam
 
+from beam_quantiles.columns.bad_rows import Demands
 from beam_quantiles.columns.batch import Batch, Names, check_schema
 from beam_quantiles.sketch import overlaps, user_tables
 from beam_quantiles.sketch.collector import Collector
 from beam_quantiles.sketch.options import ABSENT_BY_DEFAULT, Options
 from beam_quantiles.transforms import schemas, sources, windows
 from beam_quantiles.transforms.aggregate import Aggregate
+from beam_quantiles.transforms.bad_rows import Screen, TakesRows, trial_of
 from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.fitting import Fit, Summarising
 from beam_quantiles.transforms.overlaps import UnlessOverlapping
 from beam_quantiles.transforms.summarize import as_objects
 
 
-class AsSummaries(beam.PTransform, windows.SummarisesWindows):
+class AsSummaries(TakesRows, windows.SummarisesWindows):
     """A table of summaries in; a `FeatureSummaries` out for each window, key and block of features.
 
     It reads the `feature` and `summary` columns that `Summarize(...).as_tables()` or `.as_rows()`
@@ -79,6 +81,9 @@ class AsSummaries(beam.PTransform, windows.SummarisesWindows):
         )
         merged |= UnlessOverlapping(table, options.by, options.columns)
         return windows.with_coverage(sharding.whole(merged)) | as_objects(options)
+
+    def _screen(self, rows: beam.PCollection) -> Screen:
+        return Screen.of(Demands(trial_of(_Decoding(self._fit, rows, needed=()), None, None)))
 
 
 class _Decoding(Summarising):

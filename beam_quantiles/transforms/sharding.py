@@ -18,6 +18,9 @@ Step = Callable[[Sharded, Counter[str]], Any]
 _SHARDS = 32  # of the keys, or as many as the fanout
 _ELEMENT_BYTES = 64 << 20
 _ONLY_SHARD = ""  # of a table without keys
+EMPTY = (
+    _ONLY_SHARD  # the name of a shard without summaries, which only shows that its window exists
+)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -28,6 +28,14 @@ class SourceFn(diagnostics.ReportingFn):
         raise NotImplementedError
 
 
+class KeepsColumns:
+    """Marks a PTransform whose first output is rows of its input, with the same columns."""
+
+    def _again(self) -> beam.PTransform | None:
+        """The same step for a later pass, if that costs less than holding its output."""
+        return None
+
+
 class ResultsFn(beam.DoFn):
     """From a `ResultTable` to a result object for each key. `columns` are None if not known."""
 
@@ -75,12 +83,12 @@ def with_text_columns(table: beam.PCollection, options: Options) -> Options:
     """For `categorical=True`: the options with those columns of text that are known already."""
     if not options.text_is_categorical:
         return options
-    fn = _made_by(table)
-    if isinstance(fn, SourceFn):
+    fn = _source_of(table)
+    if fn is not None:
         dtypes = dict(zip(fn.schema.names, fn.schema.types, strict=True))
     else:
         dtypes = schemas.arrow_types(schemas.fields_of(table.element_type)) or {}
-    row_names = fn.row_names if isinstance(fn, SourceFn) else None
+    row_names = fn.row_names if fn else None
     return options.with_categorical(
         name
         for name, dtype in dtypes.items()
@@ -95,8 +103,8 @@ def fitted_columns(pcoll: beam.PCollection) -> tuple[str, ...] | None:
 
 def known_schema(pcoll: beam.PCollection) -> pa.Schema | None:
     """Lets a transform check its columns before the job starts."""
-    fn = _made_by(pcoll)
-    return fn.schema if isinstance(fn, SourceFn) else None
+    fn = _source_of(pcoll)
+    return fn.schema if fn else None
 
 
 def use_as_labels(table: beam.PCollection, names: Iterable[str]) -> None:
@@ -119,9 +127,40 @@ def label_columns(results: beam.PCollection) -> list[str]:
 def again(pcoll: beam.PCollection, label: str) -> beam.PCollection:
     """The table for a later pass: read again if it can be, so that it is not held meanwhile."""
     fn = _made_by(pcoll)
-    if not isinstance(fn, SourceFn):
+    if isinstance(fn, SourceFn):
+        return pcoll.pipeline | label >> fn.reader()
+    step = _keeping_columns(pcoll)
+    repeated = step and step.transform._again()
+    if not repeated:
         return pcoll
-    return pcoll.pipeline | label >> fn.reader()
+    [table] = step.inputs
+    table_again = again(table, label)
+    return (
+        pcoll
+        if table_again is table
+        else table_again | f"{label}{step.transform.label}" >> repeated
+    )
+
+
+def _source_of(pcoll: beam.PCollection) -> SourceFn | None:
+    """The reader whose columns it has."""
+    fn = _made_by(pcoll)
+    if isinstance(fn, SourceFn):
+        return fn
+    step = _keeping_columns(pcoll)
+    return _source_of(step.inputs[0]) if step else None
+
+
+def _keeping_columns(pcoll: beam.PCollection) -> Any:
+    """The applied `KeepsColumns` whose first output it is, or None."""
+    step: Any = pcoll.producer
+    while step is not None and step.transform is not None:
+        if next(iter(step.outputs.values()), None) is not pcoll:
+            return None
+        if isinstance(step.transform, KeepsColumns):
+            return step
+        step = step.parent
+    return None
 
 
 def _steps_before(pcoll: beam.PCollection) -> Iterator[beam.DoFn]:

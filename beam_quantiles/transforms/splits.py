@@ -12,15 +12,18 @@ import numpy as np
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.api.gradient_stats import GradientStats, SparseStats
 from beam_quantiles.columns import keys
+from beam_quantiles.columns.bad_rows import Demands
 from beam_quantiles.columns.batch import Batch, Names, check_schema, names_of
 from beam_quantiles.columns.sparse import check_absent
 from beam_quantiles.errors import UsageError
 from beam_quantiles.transforms import combining, sources
 from beam_quantiles.transforms.aggregate import Aggregate, Aggregation
+from beam_quantiles.transforms.bad_rows import Screen, TakesRows
 from beam_quantiles.transforms.display import display
 from beam_quantiles.transforms.given_boundaries import (
     GivenBoundaries,
     PerWindow,
+    demands_of_boundaries,
     side_input_with_loss,
 )
 from beam_quantiles.transforms.result_rows import SplitsAsRows
@@ -162,6 +165,23 @@ def _layout(
     return Layout(cuts._bucketizer(), loss, features, other_columns, absent)
 
 
+def _demands(
+    features: tuple[str, ...] | None,
+    columns: Columns,
+    absent: str | None,
+    cuts: Boundaries,
+    _: None,
+) -> Demands:
+    layout = _layout(features, columns.names, absent, cuts, None)
+
+    def trial(batch: Batch) -> None:
+        batch.require([*columns.gradient, *columns.hessian])
+        Gathered(layout, columns).add(batch)
+
+    used = tuple(search.column for search in layout.dense + layout.sparse)
+    return demands_of_boundaries(cuts._bucketizer(columns=used), trial, columns.names)
+
+
 def _labelled(
     element: _Addressed,
     layouts: PerWindow,  # of a `Layout`; Beam's type check fails on the subscript
@@ -172,7 +192,7 @@ def _labelled(
     return NodeStats(node, Block(block, partial, layouts.get(window, side)))
 
 
-class SplitStats(beam.PTransform):
+class SplitStats(TakesRows):
     """Table elements in; a `NodeStats` out for each window, node and block of features.
 
     Args:
@@ -247,6 +267,12 @@ class SplitStats(beam.PTransform):
             columns_checked=columns_checked,
         )
         return sums | "Label" >> beam.Map(_labelled, layouts, side).with_output_types(NodeStats)
+
+    def _screen(self, rows: beam.PCollection) -> Screen:
+        known, boundary_panes = self._cuts.resolve(rows, "ScreenPanes")
+        demands_of = functools.partial(_demands, self._features, self._columns, self._absent)
+        side = side_input_with_loss(boundary_panes, None, "ScreenPair")
+        return Screen(PerWindow(known, demands_of).get, side)
 
 
 class TargetStats(SplitStats):

@@ -26,6 +26,7 @@ from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.coverage import Interval
 from beam_quantiles.sketch.options import ABSENT_BY_DEFAULT, Categorical, Options
 from beam_quantiles.transforms import result_tables, schemas, sources, windows
+from beam_quantiles.transforms.bad_rows import Screen, TakesRows
 from beam_quantiles.transforms.fitting import Fit, Summarised
 from beam_quantiles.transforms.result_rows import AsRows, SummariesAsRows, boundary_fields
 from beam_quantiles.transforms.result_tables import AsTables
@@ -39,7 +40,7 @@ class InBulk(NamedTuple):
     summaries: beam.PCollection | None  # `Sharded`, if they were asked for
 
 
-class _OverColumns(beam.PTransform):
+class _OverColumns(TakesRows):
     _fit: Fit
 
     def display_data(self) -> dict[str, Any]:
@@ -49,16 +50,19 @@ class _OverColumns(beam.PTransform):
     def _options(self) -> Options:
         return self._fit.options
 
+    def _screen(self, rows: beam.PCollection) -> Screen:
+        return self._fit.screen(rows)
+
 
 class _FindsResults(_OverColumns):
     _model: Results  # without features; each result is a copy of it that has some
 
-    def as_tables(self) -> beam.PTransform:
+    def as_tables(self) -> TakesRows:
         """The same results as Arrow tables, with a row for each window, key and feature."""
         tabulate = result_tables.of_results(self._fit.options.by, self._model._probabilities)
         return AsTables(self, self._fit.results, tabulate)
 
-    def as_rows(self) -> beam.PTransform:
+    def as_rows(self) -> TakesRows:
         """The rows of `as_tables`, with a Beam schema.
 
         Keys are text unless the input has a schema.
@@ -109,12 +113,12 @@ class Summarize(_OverColumns, windows.SummarisesWindows):
         self._fit = Fit(options, fanout)
         self._result_options = options.promising(epsilon, tails)
 
-    def as_tables(self) -> beam.PTransform:
+    def as_tables(self) -> TakesRows:
         """The same as Arrow tables: a row for each window, key and feature, with its `summary`."""
         tabulate = functools.partial(_summaries_table, self._fit.options)
         return AsTables(self, self._summaries, tabulate)
 
-    def as_rows(self) -> beam.PTransform:
+    def as_rows(self) -> TakesRows:
         """The rows of `as_tables`, with a Beam schema.
 
         Keys are text unless the input has a schema.

@@ -6,14 +6,17 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 
 from beam_quantiles.api.boundaries import Boundaries
-from beam_quantiles.columns.batch import Names, check_schema
+from beam_quantiles.columns import shapes
+from beam_quantiles.columns.batch import Batch, Names, check_schema
 from beam_quantiles.fit.supervised import Constraints, supervised_boundaries
 from beam_quantiles.results import union
 from beam_quantiles.results.table import ResultTable
+from beam_quantiles.sketch.collector import Collector
 from beam_quantiles.sketch.options import Categorical, Options
 from beam_quantiles.transforms import combining, result_tables, sources, targets
+from beam_quantiles.transforms.bad_rows import Screen, TakesRows
 from beam_quantiles.transforms.display import display
-from beam_quantiles.transforms.fitting import Fit
+from beam_quantiles.transforms.fitting import Fit, demands_of
 from beam_quantiles.transforms.result_rows import GINI, MEASURED, AsRows, boundary_fields
 from beam_quantiles.transforms.result_tables import AsTables
 from beam_quantiles.transforms.splits import TargetStats
@@ -22,7 +25,7 @@ from beam_quantiles.trees.losses import Loss
 from beam_quantiles.trees.node_stats import NodeStats
 
 
-class SupervisedBoundaries(beam.PTransform):
+class SupervisedBoundaries(TakesRows):
     """Table elements in; for each window, the `Boundaries` that best separate a target out.
 
     Of each feature's fine buckets, neighbours are merged into at most `num_buckets` with the
@@ -73,11 +76,11 @@ class SupervisedBoundaries(beam.PTransform):
         self._fine_fit = Fit(fine_options, fanout, fine_query)
         self._fine_fit.columns_checked = True  # by the pass that chooses the loss
 
-    def as_tables(self) -> beam.PTransform:
+    def as_tables(self) -> TakesRows:
         """The same results as Arrow tables, with a row for each window and feature."""
         return AsTables(self, self._results, result_tables.of_results())
 
-    def as_rows(self) -> beam.PTransform:
+    def as_rows(self) -> TakesRows:
         """The rows of `as_tables`, with a Beam schema."""
         fields = boundary_fields(self._fine_fit.options) | MEASURED
         return AsRows(self, self.as_tables(), (), fields, GINI)
@@ -96,6 +99,17 @@ class SupervisedBoundaries(beam.PTransform):
         return self._results(pcoll) | sources.to_results(
             Boundaries(), self._fine_fit.options, columns
         )
+
+    def _screen(self, rows: beam.PCollection) -> Screen:
+        options = self._fine_fit.options
+        target = self._target
+
+        def trial(batch: Batch) -> None:
+            shapes.to_arrow(batch, options.columns and options.named)
+            Collector(options).add(batch)
+            targets.try_target(batch, target, options.weight)
+
+        return Screen.of(demands_of(options, trial), merges=True, has_named_columns=False)
 
     def _in_bulk(self) -> beam.PTransform:
         """The same transform, with `InBlocks` outputs."""

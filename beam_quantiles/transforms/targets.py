@@ -83,6 +83,12 @@ def profiled(rows: beam.PCollection, target: str, weight: str | None) -> beam.PC
     return parts | "WholeProfile" >> combining.globally(parts, _TargetFn(target))
 
 
+def try_target(batch: Batch, target: str, weight: str | None) -> None:
+    """Raises what the passes above would raise for these rows alone."""
+    profiling = _Profiling(target, weight)
+    profiling.add(profiling.create(None, None), batch, Counter())
+
+
 def _loss_of(profile: Target, loss_name: str | None) -> Loss:
     return profile.loss(loss_name)
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import apache_beam as beam
+import numpy as np
 from apache_beam.transforms.trigger import AccumulationMode
 from apache_beam.transforms.window import (
     FixedWindows,
@@ -32,19 +33,26 @@ class SummarisesWindows:
     """Marks a PTransform whose outputs each summarise a window of its input."""
 
 
-class _Grid(NamedTuple):
+class Grid(NamedTuple):
     """Windows of one size that start at regular times. All are in microseconds."""
 
     size: int
     period: int
     offset: int
 
+    def stretches(self, micros: np.ndarray) -> np.ndarray:
+        """For each time, a number that rises wherever a window starts or ends."""
+        starts_passed = (micros - self.offset) // self.period
+        if self.size % self.period == 0:
+            return starts_passed
+        return starts_passed + (micros - self.offset - self.size) // self.period
+
 
 def can_overlap(window_fn: WindowFn) -> bool:
     """Whether one row can lie in several windows. A user's own windows might."""
     if isinstance(window_fn, GlobalWindows) or window_fn.is_merging():
         return False
-    grid = _grid_of(window_fn)
+    grid = grid_of(window_fn)
     return grid is None or grid.period < grid.size
 
 
@@ -110,13 +118,13 @@ def check_side_input(side: beam.PCollection, rows: beam.PCollection, name: str) 
     rows_fn = rows.windowing.windowfn
     if side_fn == GlobalWindows() or side_fn == rows_fn:
         return
-    side_grid = _grid_of(side_fn)
-    rows_grid = _grid_of(rows_fn)
+    side_grid = grid_of(side_fn)
+    rows_grid = grid_of(rows_fn)
     if side_grid and rows_grid and _spans_each(side_grid, rows_grid):
         return
     raise UsageError(
         "the windows differ: "
-        f"{name} in {_describe(side_fn)} cannot serve rows in {_describe(rows_fn)}; "
+        f"{name} in {describe(side_fn)} cannot serve rows in {describe(rows_fn)}; "
         f"window both alike, or put {name} in the global window"
     )
 
@@ -138,22 +146,22 @@ def check_roll_up(pcoll: beam.PCollection) -> None:
 
 
 def _check_rewindowing(source_fn: WindowFn, target_fn: WindowFn) -> None:
-    source_grid = _grid_of(source_fn)
+    source_grid = grid_of(source_fn)
     if source_grid is None:
         return
     if can_overlap(source_fn):
         raise UsageError(
-            f"summaries of overlapping windows, here {_describe(source_fn)}, cannot be rolled up, "
+            f"summaries of overlapping windows, here {describe(source_fn)}, cannot be rolled up, "
             f"as a row would count once for each; {coverage.OVERLAP_ADVICE}"
         )
-    target_grid = _grid_of(target_fn)
+    target_grid = grid_of(target_fn)
     if (
         target_grid
         and source_grid.size == source_grid.period
         and not _is_tiled(target_grid, source_grid)
     ):
         raise UsageError(
-            f"summaries of {_describe(source_fn)} cannot be rolled up into {_describe(target_fn)}, "
+            f"summaries of {describe(source_fn)} cannot be rolled up into {describe(target_fn)}, "
             "whose edges would cut through them; summarise in windows that divide those"
         )
 
@@ -183,15 +191,15 @@ def _holds_fresh_summaries(pcoll: beam.PCollection) -> bool:
     return False
 
 
-def _grid_of(window_fn: WindowFn) -> _Grid | None:
+def grid_of(window_fn: WindowFn) -> Grid | None:
     if type(window_fn) is FixedWindows:
-        return _Grid(window_fn.size.micros, window_fn.size.micros, window_fn.offset.micros)
+        return Grid(window_fn.size.micros, window_fn.size.micros, window_fn.offset.micros)
     if type(window_fn) is SlidingWindows:
-        return _Grid(window_fn.size.micros, window_fn.period.micros, window_fn.offset.micros)
+        return Grid(window_fn.size.micros, window_fn.period.micros, window_fn.offset.micros)
     return None
 
 
-def _spans_each(outer: _Grid, inner: _Grid) -> bool:
+def _spans_each(outer: Grid, inner: Grid) -> bool:
     """Whether each inner window lies within the first outer window that ends no earlier."""
     step = math.gcd(outer.period, inner.period)
     least_overhang = (outer.offset + outer.size - inner.offset - inner.size) % step
@@ -199,18 +207,18 @@ def _spans_each(outer: _Grid, inner: _Grid) -> bool:
     return most_overhang + inner.size <= outer.size
 
 
-def _is_tiled(outer: _Grid, tiles: _Grid) -> bool:
+def _is_tiled(outer: Grid, tiles: Grid) -> bool:
     """Whether each outer window starts and ends between two tiles."""
     distances = (outer.size, outer.period, outer.offset - tiles.offset)
     return all(distance % tiles.size == 0 for distance in distances)
 
 
-def _describe(window_fn: WindowFn) -> str:
+def describe(window_fn: WindowFn) -> str:
     if isinstance(window_fn, GlobalWindows):
         return "the global window"
     if isinstance(window_fn, Sessions):
         return "sessions"
-    grid = _grid_of(window_fn)
+    grid = grid_of(window_fn)
     if grid is None:
         return type(window_fn).__name__
     words = f"windows of {_seconds(grid.size)}"

@@ -9,13 +9,14 @@ import re
 import shlex
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import apache_beam as beam
 import pytest
 from apache_beam.testing import test_stream
 from apache_beam.transforms import trigger, window
-from support import FLIGHTS, ROOT, Run, create, suite
+from support import FLIGHTS, ROOT, Run, create, monitored, suite
 from support.workers import kill_once
 
 import beam_quantiles as bq
@@ -40,6 +41,7 @@ def python(*arguments, cwd=None):
         "boundaries --epsilon 0 --by origin --output o.json --report r.html --save-summaries s.bqs",
         "boundaries --target arr_delay --columns dep_delay,hour --output o.csv",
         "quantiles --at 0.1,0.5 --exact --output o.json",
+        "quantiles --at 0.5 --window time_hour=13w --by origin --epsilon 0 --output o.json",
         "compare --reference ../in.csv --by origin --columns day --categorical dest --output "
         "o.json",
         "stats --boundaries ../cuts.json --target arr_delay --output o.csv",
@@ -105,6 +107,48 @@ def test_the_stream_program_with_late_rows(tmp_path):
     rows = list(map(json.loads, re.findall("{.*?}", out)))
     assert sorted(row["time"] for row in rows) == sorted(times)
     assert all(row["x_bucket"] == (row["x"] >= 30) for row in rows if row["time"] < 120)
+
+
+def test_the_monitor_on_a_troubled_stream(tmp_path):
+    flags, good_rows = monitored.prepare(tmp_path)
+    python(ROOT / "pipelines" / "monitor.py", *flags, *FLAGS)
+    monitored.check(tmp_path, good_rows)
+
+
+# The monitor with hours of 20 seconds.
+HURRIED = f"""
+import sys
+sys.path.append({str(ROOT / "pipelines")!r})
+import monitor
+from apache_beam.internal.cloudpickle import cloudpickle
+cloudpickle.register_pickle_by_value(monitor)
+monitor.HOUR, monitor.DAY, monitor.POLL = 20, 60, 2
+monitor.main()
+"""
+
+
+def test_the_monitor_on_live_files_notices_when_they_stop(tmp_path):
+    """Its job never ends, so cancel it on your cluster afterwards."""
+    monitored.prepare(tmp_path)
+    (tmp_path / "in").mkdir()
+    rows = [*monitored.rows_of(0, "a", 80), {"service": "a", "ms": "oops"}]
+    (tmp_path / "in" / "0.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    flags = [f"--watch={tmp_path}/in/*", f"--reference={tmp_path}/reference.bqs", "--lateness=5"]
+    flags += [f"--output={tmp_path}/out", *monitored.FLAGS, *FLAGS]
+
+    def gone():
+        return {row["service"] for row in monitored.written(tmp_path, "alarms")}
+
+    with subprocess.Popen([sys.executable, "-c", HURRIED, *flags]) as job:
+        deadline = time.monotonic() + 150
+        while job.poll() is None and time.monotonic() < deadline:
+            if gone() == {"a", "b"} and monitored.written(tmp_path, "hourly"):
+                break
+            time.sleep(1)
+        job.terminate()
+    assert gone() == {"a", "b"}
+    assert [row["count"] for row in monitored.written(tmp_path, "hourly")] == [80]
+    assert [row["value"] for row in monitored.written(tmp_path, "bad-rows")] == ["oops"]
 
 
 @pytest.mark.parametrize("mode", ["ACCUMULATING", "DISCARDING"])

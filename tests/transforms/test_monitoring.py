@@ -1,9 +1,8 @@
-"""Tables of summaries, `Compare`, their commands, and `pipelines/monitor.py`."""
+"""Tables of summaries, `Compare`, and their commands."""
 
 import json
 
 import apache_beam as beam
-import monitor
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -255,60 +254,6 @@ def test_bad_rows_of_both_sides_are_set_aside(command):
         "a.csv",
         "b.csv",
     ]
-
-
-def events(seed, days=2):
-    rng = np.random.default_rng(seed)
-    times = np.sort(rng.choice([0, 3_600, 86_400][: days + 1], 6000) + rng.integers(0, 3_600, 6000))
-    return pa.table(
-        {"time": times, "service": rng.choice(["a", "b"], 6000), "ms": rng.lognormal(seed, 1, 6000)}
-    )
-
-
-@pytest.mark.slow
-def test_the_monitor_in_batch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    flags = ["--time=time", "--by=service", "--columns=ms", "--runner=FnApiRunner"]
-    pq.write_table(events(0), "0.parquet")
-    pq.write_table(
-        (rows := events(1)).set_column(0, "time", rows["time"].cast(pa.timestamp("s"))), "1.parquet"
-    )
-    monitor.main(["--input=0.parquet", "--output=old", *flags])
-    monitor.main(["--input=1.parquet", "--output=new", "--reference=old-summaries.parquet", *flags])
-    time, service, ms = (column.to_numpy() for column in rows.columns)
-    for kind, count in [("hourly", 6), ("daily", 4)]:
-        found = pq.read_table(f"new-{kind}.parquet").to_pylist()
-        assert len(found) == count
-        for row in found:
-            inside = (row["window_start"].timestamp() <= time) & (
-                time < row["window_end"].timestamp()
-            )
-            own = np.sort(ms[inside & (service == row["service"])])
-            assert row["count"] == len(own) and row["p99_9"] == own[int(0.999 * len(own))]
-            assert row["p50_low"] <= own[len(own) // 2] <= row["p50_high"]
-    drift = pq.read_table("new-drift.parquet")
-    # Of normals one deviation apart.
-    assert len(drift) == 4 and np.abs(drift["ks"].to_numpy() - 0.383).max() < 0.05
-
-
-@pytest.mark.parametrize("name", ["reference.bqs", "reference.parquet"])
-@pytest.mark.sampled(3)
-def test_the_monitor_on_a_stream_with_a_late_row(name, tmp_path, capsys):
-    reference = summarised([{"service": service, "ms": 1} for service in "ab"], by="service")
-    reference.save(tmp_path / "reference.bqs")
-    pq.write_table(reference.to_arrow(), tmp_path / "reference.parquet")
-    rows = [(10, 1), (20, 2), (3_700, 3), (30, 4), (90_000, 5)]
-    (tmp_path / "events").write_text(
-        "\n".join(json.dumps({"time": t, "service": "a", "ms": ms}) for t, ms in rows)
-    )
-    flags = ["--by=service", "--columns=ms", "--runner=BundleBasedDirectRunner"]
-    monitor.main([f"--replay={tmp_path / 'events'}", f"--reference={tmp_path / name}", *flags])
-    printed = list(map(json.loads, capsys.readouterr().out.splitlines()))
-    first = [row for row in printed if row["window_start"].startswith("1970-01-01T00")]
-    assert [row["count"] for row in first if row["kind"] == "hourly"] == [2, 3]
-    assert [row["count"] for row in first if row["kind"] == "daily"] == [4]
-    drift = {row["service"]: (row["only_in"], row["ks"]) for row in first if row["kind"] == "drift"}
-    assert drift == {"a": (None, 0.75), "b": ("reference", None)}
 
 
 def test_keys_and_categories_of_two_types_are_warned_of(command):

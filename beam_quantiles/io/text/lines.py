@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from beam_quantiles import limits
+from beam_quantiles.columns.bad_rows import BadRow
 from beam_quantiles.errors import DataError, about, warn
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
-from beam_quantiles.io.source import RAW, BadRow, Extent, Reading, Source
+from beam_quantiles.io.source import RAW, Extent, Reading, Source
 from beam_quantiles.io.text import cell_types, cells, numerals
 from beam_quantiles.io.text.decoding import Decoder
 from beam_quantiles.io.text.line_breaks import count_lines, last_line_end, line_ends

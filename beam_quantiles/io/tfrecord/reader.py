@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from beam_quantiles import limits
+from beam_quantiles.columns.bad_rows import BadRow
 from beam_quantiles.errors import DataError, about, one_line
 from beam_quantiles.io.columnar import bounded
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
-from beam_quantiles.io.source import BadRow, Extent, Reading, Source, even_extents
+from beam_quantiles.io.source import Extent, Reading, Source, even_extents
 from beam_quantiles.io.tfrecord import decoding, framing
 from beam_quantiles.io.tfrecord.decoding import Decoded, Entries, Kind
 from beam_quantiles.kernels import segments

@@ -1,0 +1,97 @@
+"""`--window`. The job runs in Beam's windows, which then become two more keys of its results."""
+
+import argparse
+import dataclasses
+from collections.abc import Iterable
+from typing import TypeVar
+
+import apache_beam as beam
+import numpy as np
+
+from beam_quantiles.cli.inputs import Inputs
+from beam_quantiles.columns import keys, types
+from beam_quantiles.columns.feature_table import FeatureTable
+from beam_quantiles.columns.types import ValueType
+from beam_quantiles.errors import UsageError, warn
+from beam_quantiles.sketch.coverage import WINDOW_COLUMNS, Interval
+from beam_quantiles.sketch.options import Options
+from beam_quantiles.transforms.window_by import WindowBy
+
+Table = TypeVar("Table", bound=FeatureTable)
+_TIME = ValueType.named("timestamp[us, tz=UTC]")
+_WEEK = 7 * 86_400
+_FIRST_MONDAY = 4 * 86_400  # of 1970
+
+
+class Windowing:
+    """What the flag asks for. Without it, the methods change nothing.
+
+    Attributes:
+        column: That of the times, or None.
+        by: The keys of the results.
+    """
+
+    def __init__(self, args: argparse.Namespace, inputs: Inputs, options: Options) -> None:
+        self.column: str | None = None
+        self.by = options.by
+        self._num_own_keys = len(options.by)
+        if getattr(args, "window", None) is None:
+            return
+        if inputs.paths.saved or inputs.summary_tables:
+            raise UsageError(
+                "--window needs rows, and not summaries; those that were made in windows keep "
+                "them with --by window_start,window_end"
+            )
+        for name in WINDOW_COLUMNS:
+            if name in options.by:
+                raise UsageError(f"--window adds the key {name!r}, which --by names too")
+        given_name, self._seconds = args.window
+        self.column = inputs.name(given_name)
+        self.by += WINDOW_COLUMNS
+        self._is_a_feature = self.column in (options.columns or ())
+
+    def applied_to(self, table: beam.PCollection) -> beam.PCollection:
+        if self.column is None:
+            return table
+        offset = _FIRST_MONDAY if self._seconds % _WEEK == 0 else 0
+        return table | WindowBy(self.column, beam.window.FixedWindows(self._seconds, offset))
+
+    def keyed(self, window: Interval | None, table: Table) -> Table:
+        """A window's table with its start and end as the last keys, and without the times."""
+        if window is None or self.column is None:
+            return table
+        if not self._is_a_feature:
+            table = table.filter(~table.is_from([self.column]))
+        own_types = table.key_types or [types.NULL] * self._num_own_keys
+        return dataclasses.replace(
+            table,
+            keys=keys.extended(table.keys, _as_times(window)),
+            key_types=[*own_types, _TIME, _TIME],
+        )
+
+    def without_windows(self, table: Table) -> Table:
+        """The same rows under the user's keys alone, of which several may then be alike."""
+        if self.column is None:
+            return table
+        own_parts = range(self._num_own_keys)
+        own_keys, new_codes = keys.projected(table.keys, len(self.by), own_parts)
+        return dataclasses.replace(
+            table,
+            keys=own_keys,
+            key_codes=new_codes[table.key_codes],
+            key_types=table.key_types[: self._num_own_keys],
+        )
+
+    def warn_of_gaps(self, windows: Iterable[Interval | None]) -> None:
+        """Windows without a row have no result, which is easy to overlook."""
+        present = np.array(sorted(set(filter(None, windows)))).reshape(-1, 2)
+        gaps = present[1:, 0] - present[:-1, 1]
+        if gaps.any():
+            num_empty = int(gaps.sum()) // (self._seconds * 10**6)
+            first = np.datetime64(int(present[(gaps > 0).argmax(), 1]) // 10**6, "s")
+            warn(f"windows without any row, and so without a result: {num_empty:,}, from {first}Z")
+
+
+def _as_times(window: Interval) -> list[str]:
+    """As keys write them."""
+    return [f"{np.datetime64(micros // 10**6, 's')}Z" for micros in window]

@@ -1,0 +1,141 @@
+"""`WindowBy`: windows from a column of times."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any, Self
+
+import apache_beam as beam
+import numpy as np
+from apache_beam.transforms.window import WindowFn
+from apache_beam.utils.timestamp import Timestamp
+from apache_beam.utils.windowed_value import WindowedValue
+
+from beam_quantiles.columns import times
+from beam_quantiles.columns.bad_rows import Demands
+from beam_quantiles.columns.batch import Batch, check_schema
+from beam_quantiles.errors import DataError, UsageError, warn
+from beam_quantiles.kernels import segments
+from beam_quantiles.transforms import batching, column_checks, sources, windows
+from beam_quantiles.transforms.bad_rows import Screen, TakesRows
+from beam_quantiles.transforms.display import display
+
+
+class WindowBy(TakesRows, sources.KeepsColumns):
+    """Table elements in; the same out, with each row in the windows of its own time.
+
+    An Arrow table or a frame is cut where windows start and end, and each piece is stamped with
+    its earliest time. A row without a time is left out, counted in the metric `rows_without_time`,
+    and warned of.
+
+    Args:
+        column: Timestamps, dates, ISO 8601 text, or seconds since 1970. Times without a zone count
+            as UTC.
+        windows: Any of Beam's, such as `FixedWindows(3600)`.
+        trigger: As for `beam.WindowInto`.
+        accumulation_mode: Likewise.
+        allowed_lateness: Likewise.
+
+    Example:
+        hours = table | bq.WindowBy("at", beam.window.FixedWindows(3600))
+        hours | bq.QuantilesAt([0.99], columns="latency").as_tables()
+    """
+
+    def __init__(
+        self,
+        column: str,
+        windows: WindowFn,
+        *,
+        trigger: Any = None,
+        accumulation_mode: Any = None,
+        allowed_lateness: Any = 0,
+    ) -> None:
+        super().__init__()
+        if not isinstance(column, str):
+            raise UsageError(f"column must be the name of one, not {column!r:.40}")
+        if not isinstance(windows, WindowFn):
+            raise UsageError(
+                f"windows must be Beam's, such as FixedWindows(3600), not {windows!r:.40}"
+            )
+        self._column = column
+        self._window_into = beam.WindowInto(
+            windows, trigger, accumulation_mode, allowed_lateness=allowed_lateness
+        )
+        self._is_counted = True
+
+    def display_data(self) -> dict[str, Any]:
+        window_fn = self._window_into.windowing.windowfn
+        return display({"column": self._column, "windows": windows.describe(window_fn)})
+
+    def expand(self, table: beam.PCollection) -> beam.PCollection:
+        schema = sources.known_schema(table)
+        if schema is not None:
+            check_schema(schema, (), [self._column])
+            times.of_column(Batch(schema.empty_table()), self._column)
+        grid = windows.grid_of(self._window_into.windowing.windowfn)
+        stamped = column_checks.apply(
+            table,
+            "Stamp",
+            _StampFn(self._column, grid, self._is_counted),
+            side=None,
+            output=batching.same_type(table.element_type),
+            columns_checked=schema is not None or not self._is_counted,
+            reports=self._is_counted,
+        )
+        return stamped | "Window" >> self._window_into
+
+    def _again(self) -> Self:
+        transform = copy.copy(self)
+        transform._is_counted = False
+        return transform
+
+    def _screen(self, rows: beam.PCollection) -> Screen:
+        column = self._column
+
+        def trial(batch: Batch) -> None:
+            if len(times.of_column(batch, column).rows) < batch.num_rows:
+                raise DataError(f"column {column!r}: has no time")
+
+        return Screen.of(Demands(trial, others=[column]))
+
+
+class _StampFn(batching.BatchingFn):
+    def __init__(self, column: str, grid: windows.Grid | None, is_counted: bool) -> None:
+        super().__init__([column])
+        self._rows_may_wait = True
+        self._column = column
+        self._grid = grid
+        self._is_counted = is_counted
+
+    def _of_rows(self, rows: list[WindowedValue], prepared: Any) -> Iterator[WindowedValue]:
+        timed_rows, all_micros = self._times(Batch([row.value for row in rows]))
+        for number, micros in zip(timed_rows.tolist(), all_micros.tolist(), strict=True):
+            yield _stamped(rows[number].value, micros, like=rows[number])
+
+    def _of_table(self, table: WindowedValue, prepared: Any) -> Iterator[WindowedValue]:
+        batch = Batch(table.value)
+        timed_rows, micros = self._times(batch)
+        if not len(micros):
+            return
+        # Without a grid, only rows of the very same time are sure to share their windows.
+        stretches = micros if self._grid is None else self._grid.stretches(micros)
+        order, _, offsets = segments.grouped(stretches - stretches.min())
+        earliest = segments.reduce(np.minimum, micros[order], offsets).tolist()
+        if len(earliest) == 1 and len(timed_rows) == batch.num_rows:
+            pieces = [table.value]
+        else:
+            pieces = batch.pieces(timed_rows[order], offsets)
+        for piece, piece_micros in zip(pieces, earliest, strict=True):
+            yield _stamped(piece, piece_micros, like=table)
+
+    def _times(self, batch: Batch) -> times.Times:
+        self._seen_columns.see_batch(batch)
+        with batch.blamed(), self._counting(in_metrics=self._is_counted) as counts:
+            found = times.of_column(batch, self._column)
+            counts["rows_without_time"] += batch.num_rows - len(found.rows)
+            if counts["rows_without_time"]:
+                warn(f"rows without a time in {self._column!r} are left out")
+        return found
+
+
+def _stamped(value: Any, micros: int, like: WindowedValue) -> WindowedValue:
+    return WindowedValue(value, Timestamp(micros=micros), like.windows, like.pane_info)

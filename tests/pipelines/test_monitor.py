@@ -1,0 +1,100 @@
+import json
+
+import monitor
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from support import monitored
+
+import beam_quantiles as bq
+
+
+def events(seed):
+    rng = np.random.default_rng(seed)
+    times = np.sort(rng.choice([0, 3_600, 86_400], 6000) + rng.integers(0, 3_600, 6000))
+    return pa.table(
+        {"time": times, "service": rng.choice(["a", "b"], 6000), "ms": rng.lognormal(seed, 1, 6000)}
+    )
+
+
+@pytest.mark.slow
+def test_on_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    flags = ["--time=time", "--by=service", "--columns=ms", "--runner=FnApiRunner"]
+    pq.write_table(events(0), "0.parquet")
+    rows = events(1)
+    timeless = pa.table({"time": [None], "service": ["a"], "ms": [7.0]}, rows.schema)
+    both = pa.concat_tables([rows, timeless])
+    pq.write_table(both.set_column(0, "time", both["time"].cast(pa.timestamp("s"))), "1.parquet")
+    monitor.main(["--input=0.parquet", "--output=old", *flags])
+    monitor.main(["--input=1.parquet", "--output=new", "--reference=old-summaries.parquet", *flags])
+
+    time, service, ms = (column.to_numpy() for column in rows.columns)
+    for kind, count in [("hourly", 6), ("daily", 4)]:
+        found = pq.read_table(f"new-{kind}.parquet").to_pylist()
+        assert len(found) == count
+        for row in found:
+            start, end = row["window_start"].timestamp(), row["window_end"].timestamp()
+            own = np.sort(ms[(start <= time) & (time < end) & (service == row["service"])])
+            assert row["count"] == len(own) and row["p99_9"] == own[int(0.999 * len(own))]
+            assert row["p50_low"] <= own[len(own) // 2] <= row["p50_high"]
+    drift = pq.read_table("new-drift.parquet")
+    # Of normals one deviation apart.
+    assert len(drift) == 4 and np.abs(drift["ks"].to_numpy() - 0.383).max() < 0.05
+    assert pq.read_table("new-alarms.parquet")["alarm"].to_pylist() == ["psi"] * 4
+    assert pq.read_table("new-bad-rows.parquet")["reason"].to_pylist() == ["has no time"]
+    assert pq.read_table("old-bad-rows.parquet").num_rows == 0
+
+
+@pytest.mark.parametrize("name", ["reference.bqs", "reference.parquet"])
+@pytest.mark.sampled(3)
+def test_on_a_stream_with_a_late_row(name, tmp_path, capsys):
+    reference = bq.FeatureSummaries(by="service")
+    reference.add([{"service": service, "ms": 1} for service in "ab"])
+    reference.save(tmp_path / "reference.bqs")
+    pq.write_table(reference.to_arrow(), tmp_path / "reference.parquet")
+    rows = [(10, 1), (20, 2), (3_700, 3), (30, 4), (90_000, 5)]
+    (tmp_path / "events").write_text(
+        "\n".join(json.dumps({"time": t, "service": "a", "ms": ms}) for t, ms in rows)
+    )
+    flags = ["--by=service", "--columns=ms", "--runner=BundleBasedDirectRunner"]
+    monitor.main([f"--replay={tmp_path / 'events'}", f"--reference={tmp_path / name}", *flags])
+    printed = list(map(json.loads, capsys.readouterr().out.splitlines()))
+    first = [row for row in printed if row["window_start"].startswith("1970-01-01T00")]
+    assert [row["count"] for row in first if row["kind"] == "hourly"] == [2, 3]
+    assert [row["count"] for row in first if row["kind"] == "daily"] == [4]
+    drift = {row["service"]: (row["only_in"], row["ks"]) for row in first if row["kind"] == "drift"}
+    assert drift == {"a": (None, 0.75), "b": ("reference", None)}
+
+
+@pytest.mark.slow
+def test_on_a_troubled_stream_whose_summaries_become_the_next_reference(tmp_path):
+    flags, good_rows = monitored.prepare(tmp_path)
+    monitor.main([*flags, "--runner=BundleBasedDirectRunner"])
+    monitored.check(tmp_path, good_rows)
+
+    roll_up = [f"--roll-up={tmp_path}/out-summaries/*", f"--output={tmp_path / 'next.bqs'}"]
+    monitor.main([*roll_up, "--by=service", "--columns=ms", "--runner=FnApiRunner"])
+    reference = bq.FeatureSummaries.load(tmp_path / "next.bqs")
+    for service in "ab":
+        values = sorted(row["ms"] for row in good_rows if row["service"] == service)
+        summary = reference.for_key(service)["ms"]
+        assert (summary.count, summary.quantiles([0.5])[0]) == (
+            len(values),
+            values[len(values) // 2],
+        )
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--input=a.csv --output=o",
+        "--input=a.csv --time=t --output=o --lateness=5",
+        "--replay=a --alarm-above=psi=1",
+        "--roll-up=a --output=o --reference=r",
+    ],
+)
+def test_a_flag_that_cannot_apply_is_refused(flags):
+    with pytest.raises(SystemExit, match="2"):
+        monitor.main([*flags.split(), "--columns=x"])

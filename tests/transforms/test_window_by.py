@@ -1,0 +1,231 @@
+"""`WindowBy` and `--window`, against windows that are worked out row by row."""
+
+import collections
+import datetime
+import json
+import pickle
+
+import apache_beam as beam
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+from apache_beam.transforms.window import FixedWindows, Sessions, SlidingWindows
+from support import FLIGHTS, Run, create
+
+import beam_quantiles as bq
+
+UTC = datetime.UTC
+SECONDS = np.random.default_rng(0).integers(-50, 50, 5_000)
+TABLE = pa.table({"at": SECONDS, "id": np.arange(len(SECONDS))})
+FORMS = {
+    "dicts": TABLE.to_pylist,
+    "table": lambda: [pa.concat_tables([TABLE[:7], TABLE[7:]])],
+    "rows": lambda: [beam.Row(**row) for row in TABLE.to_pylist()],
+    "batches": lambda: TABLE.to_batches(999),
+    "pandas": lambda: [TABLE.to_pandas()],
+    "polars": lambda: [pl.from_arrow(TABLE)],
+}
+
+
+def ids_by_window(element, window=beam.DoFn.WindowParam):
+    is_row = isinstance(element, dict) or hasattr(element, "_asdict")
+    ids = [element["id"] if isinstance(element, dict) else element.id] if is_row else element["id"]
+    return [(int(window.start), np.asarray(ids).tolist())]
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    ("size", "period", "offset"), [(10, 10, 3), (30, 10, 0), (25, 10, 4), (4, 10, 0)]
+)
+@pytest.mark.sampled(5)
+def test_each_row_is_once_in_each_of_its_windows(form, size, period, offset):
+    fn = FixedWindows(size, offset) if size == period else SlidingWindows(size, period, offset)
+
+    def build(pipeline):
+        pairs = (
+            create(pipeline, FORMS[form]()) | bq.WindowBy("at", fn) | beam.FlatMap(ids_by_window)
+        )
+        return pairs | beam.WindowInto(beam.window.GlobalWindows()) | beam.combiners.ToList()
+
+    found = collections.Counter((start, id_) for start, ids in Run(build).only for id_ in ids)
+    starts = range(offset - 100, 100, period)
+    truth = [
+        (start, i) for start in starts for i, at in enumerate(SECONDS) if 0 <= at - start < size
+    ]
+    assert found == collections.Counter(truth)
+
+
+def test_pieces_are_of_their_own_kind_and_size_and_at_their_earliest_time():
+    run = Run(lambda p: create(p, [TABLE, TABLE.to_pandas()]) | bq.WindowBy("at", FixedWindows(10)))
+    assert collections.Counter(map(type, run.elements)) == {pa.Table: 10, pd.DataFrame: 10}
+    for piece, start, time, _ in run.details:
+        assert time == np.min(np.asarray(piece["at"])) == start
+        assert len(pickle.dumps(piece)) < TABLE.nbytes / 4
+
+
+def test_sessions_are_those_of_each_key():
+    table = pa.table({"at": [0, 5, 12, 30, 0, 20], "k": list("aaaabb"), "x": range(6)})
+    step = bq.WindowBy("at", Sessions(10)) | bq.QuantilesAt(1, columns="x", by="k").as_rows()
+    rows = Run(lambda p: create(p, [table]) | step).elements
+    found = sorted((row.k, int(row.window_start), int(row.window_end), row.count) for row in rows)
+    assert found == [("a", 0, 22, 3), ("a", 30, 40, 1), ("b", 0, 10, 1), ("b", 20, 30, 1)]
+
+
+NOON = datetime.datetime(2026, 3, 1, 12, 30, tzinfo=UTC)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([NOON, None], pa.timestamp("ns", "Asia/Tokyo")),
+        pa.array(["2026-03-01T14:30:00.123456789+02:00", ""]),
+        pa.array([NOON.replace(tzinfo=None), None], pa.timestamp("s")),
+        pa.array([NOON.date(), None]),
+        pa.array([NOON.timestamp(), np.nan]),
+        pa.array([int(NOON.timestamp()), None], pa.uint32()),
+        pa.array(["2026-03-01 12:30", None]).dictionary_encode(),
+        pa.array(["2026-03-01", None], pa.string_view()),
+    ],
+    ids=lambda column: str(column.type),
+)
+@pytest.mark.sampled(4)
+def test_every_form_of_a_time_and_rows_without_one(column):
+    table = pa.table({"at": column})
+    with pytest.warns(bq.DataWarning, match="without a time in 'at'"):
+        run = Run(
+            lambda p: (
+                create(p, [table, *table.to_pylist()]) | bq.WindowBy("at", FixedWindows(86_400))
+            )
+        )
+    assert [start for _, start, *_ in run.details] == [NOON.timestamp() // 86_400 * 86_400] * 2
+    assert run.counter("rows_without_time") == 2
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"at": 1_700_000_000_000}, "a number counts seconds since 1970"),
+        ({"at": float("inf")}, "not in the years"),
+        ({"at": "yesterday"}, "ISO 8601.*yesterday"),
+        ({"at": True}, "not bool"),
+        ({"at": [1]}, "not lists"),
+        ({"at": datetime.timedelta(1)}, "not duration"),
+        ({"ats": 1}, "no column 'at'; did you mean 'ats'"),
+    ],
+)
+@pytest.mark.sampled(3)
+@pytest.mark.filterwarnings("ignore::beam_quantiles.DataWarning")
+def test_what_is_no_time_is_refused(row, message):
+    with pytest.raises(Exception, match=message):
+        Run(lambda p: create(p, [row]) | bq.WindowBy("at", FixedWindows(10)))
+
+
+def test_a_file_is_checked_before_the_job_through_the_windows():
+    table = beam.Pipeline("FnApiRunner") | bq.ReadTable(FLIGHTS)
+    with pytest.raises(bq.UsageError, match="no column 'time'"):
+        table | "Misspelt" >> bq.WindowBy("time", FixedWindows(10))
+    with pytest.raises(bq.UsageError, match="no column 'delay'"):
+        table | bq.WindowBy("time_hour", FixedWindows(10)) | bq.QuantilesAt(0.5, columns="delay")
+    with pytest.raises(bq.UsageError, match="must be Beam's"):
+        bq.WindowBy("at", 3_600)
+
+
+@pytest.mark.parametrize("by", [(), "k"])
+def test_a_window_of_only_an_empty_table_has_lost_all_rows(by):
+    reference = bq.FeatureSummaries(by=by)
+    reference.add(pa.table({"k": ["a"] * 50, "x": range(50)}))
+
+    def build(pipeline):
+        empty = create(pipeline, [bq.FeatureSummaries(by=by)])
+        stamped = empty | beam.Map(lambda each: beam.window.TimestampedValue(each, 15))
+        return stamped | beam.WindowInto(FixedWindows(10)) | bq.Compare(reference).as_rows()
+
+    row = Run(build).only
+    assert (int(row.window_start), row.feature, row.alarm) == (10, "x", "gone")
+
+
+# The command.
+
+
+def days(count, rows_a_day, seed=0):
+    rng = np.random.default_rng(seed)
+    size = count * rows_a_day
+    at = np.repeat(np.arange(count), rows_a_day) * 86_400 + rng.integers(0, 86_400, size)
+    return pa.table({"at": at, "k": rng.choice(["a", "b"], size), "x": rng.normal(size=size)})
+
+
+@pytest.mark.parametrize("more", [[], ["--exact", "--split-bytes=20000"]])
+@pytest.mark.sampled(2)
+def test_quantiles_by_window_in_every_output(command, more):
+    table = days(3, 500)
+    timeless = pa.table({"at": [None], "k": ["a"], "x": [9.0]}, table.schema)
+    pyarrow.csv.write_csv(pa.concat_tables([table, timeless]), "in.csv")
+    arguments = ["quantiles", "in.csv", "--at=0.5", "--by=k", "--window=AT=1d", *more]
+    done = command(*arguments, "--output=o.parquet", "--save-summaries=s.bqs")
+    assert "rows left out for having no time: 1\n" in done.err
+    assert "b    1970-01-03T00:00:00Z  1970-01-04T00:00:00Z  x" in done.out
+
+    at, k, x = (column.to_numpy() for column in table.columns)
+    rows = pq.read_table("o.parquet").to_pylist()
+    result = bq.FeatureQuantiles.from_json(command(*arguments, "--output=-").out)
+    assert len(rows) == len(result.features) == 6  # and so the times are no feature
+    for row in rows:
+        start, end = row["window_start"], row["window_end"]
+        own = np.sort(x[(start.timestamp() <= at) & (at < end.timestamp()) & (k == row["k"])])
+        assert row["p50"] == result.for_key(row["k"], start, end)["x"][0] == own[len(own) // 2]
+
+    [whole] = json.loads(command("quantiles", "s.bqs", "--at=1", "--no-by", "--output=-").out)[
+        "features"
+    ]
+    assert (whole["count"], whole["quantiles"]) == (1_500, [x.max()])
+    assert "needs rows" in command("quantiles", "s.bqs", "--at=1", "--window=at=1d", status=2).err
+
+
+def test_weeks_start_on_monday(command):
+    pq.write_table(pa.table({"at": [datetime.date(2026, 1, 1)], "x": [1]}), "in.parquet")
+    out = command("quantiles", "in.parquet", "--at=1", "--window=at=1w").out
+    assert "2025-12-29T00:00:00Z  2026-01-05T00:00:00Z" in out
+    for window in ("at", "at=0h", "at=1y", "at=999999w"):
+        assert (
+            "--window"
+            in command("quantiles", "in.parquet", "--at=1", f"--window={window}", status=2).err
+        )
+
+
+def test_drift_by_day_names_the_day_and_the_key(command):
+    pq.write_table(days(4, 2_000), "reference.parquet")
+    at, k, x = (column.to_numpy() for column in days(5, 600, seed=1).columns)
+    day = at // 86_400
+    current = pa.table({"at": at, "k": k, "x": x + 2 * ((day == 1) & (k == "a"))})
+    pq.write_table(current.filter((day != 2) & ((day != 3) | (k == "a"))), "current.parquet")
+    flags = ["--reference=reference.parquet", "--by=k", "--window=at=1d", "--fail-above=psi=0.2"]
+    done = command(
+        "compare", "current.parquet", *flags, "--output=o.csv", "--report=r.html", status=3
+    )
+    rows = pyarrow.csv.read_csv("o.csv").to_pylist()
+    alarms = {(row["window_start"].day, row["k"], row["alarm"]) for row in rows if row["alarm"]}
+    assert len(rows) == 8 and alarms == {(2, "a", "psi"), (4, "b", "gone")}
+    assert "without a result: 1, from 1970-01-03T00:00:00Z" in done.err
+    with open("r.html") as page:
+        assert "1970-01-02T00:00:00Z" in page.read()
+
+
+def test_the_rate_of_false_alarms_is_for_all_windows_of_a_command(command):
+    """One window's p-value is small enough for it alone, and not for one of forty."""
+    values = np.arange(100.0)
+    pq.write_table(pa.table({"x": np.tile(values, 10)}), "reference.parquet")
+    odd = pa.table({"at": np.zeros(100), "x": values + 25})
+    usual = pa.table({"at": np.repeat(np.arange(1.0, 40), 100), "x": np.tile(values, 39)})
+    pq.write_table(odd, "one.parquet")
+    pq.write_table(pa.concat_tables([odd, usual]), "forty.parquet")
+    flags = ["--reference=reference.parquet", "--window=at=1s", "--fail-above=ks=0.1"]
+    [feature] = json.loads(command("compare", "one.parquet", *flags[:2], "--output=-").out)[
+        "features"
+    ]
+    rate = f"--false-alarms={10 * feature['p_value']}"
+    command("compare", "one.parquet", *flags, rate, status=3)
+    command("compare", "forty.parquet", *flags, rate)
