@@ -13,8 +13,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 from measure import all_flights, command, kernels, one_core, show
-from optbinning import BinningProcess, OptimalBinning
+from optbinning import BinningProcess, OptimalBinning, Scorecard
+from optbinning.scorecard import ScorecardMonitoring
 from sklearn.datasets import load_breast_cancer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 
 import beam_quantiles as bq
 
@@ -88,6 +91,41 @@ def qualities(path):
     yield from quality("breast cancer", pa.table(columns | {"y": cancer.target == 0}), path)
 
 
+def in_use(path):
+    """A card of the first half year, measured on the second, and the peers on the same buckets."""
+    flights = pyarrow.csv.read_csv(all_flights()).drop_null()
+    names = ["dep_delay", "dep_time", "distance", "air_time"]
+    table = flights.select(names).append_column("y", pc.greater(flights["arr_delay"], 15))
+    is_early = pc.less_equal(flights["month"], 6)
+    early, late = table.filter(is_early), table.filter(pc.invert(is_early))
+    pq.write_table(early, path)
+    card = fit(path)
+    pq.write_table(late, path)
+    flags = ["--boundaries", path.with_suffix(".json"), "--target", "y", "--output", "-"]
+    measured = bq.Boundaries.from_json(command("stats", path, *flags)[2])
+
+    def same_buckets(name):
+        splits = card[name].tolist()
+        fixed = [True] * len(splits)
+        return {"user_splits": splits, "user_splits_fixed": fixed, "monotonic_trend": None}
+
+    x_early, x_late = early.select(names).to_pandas(), late.select(names).to_pandas()
+    y_early, y_late = (half["y"].to_numpy().astype(int) for half in (early, late))
+    process = BinningProcess(names, binning_fit_params={name: same_buckets(name) for name in names})
+    scorecard = Scorecard(process, LogisticRegression()).fit(x_early, y_early)
+    monitoring = ScorecardMonitoring(scorecard).fit(x_late, y_late, x_early, y_early)
+    their_psi = monitoring.psi_variable_table().set_index("Variable")["PSI"]
+
+    for feature in measured.features:
+        name = feature.name
+        peer = OptimalBinning(**same_buckets(name)).fit(x_late[name], y_late)
+        assert peer.splits.tolist() == card[name].tolist()
+        peer.binning_table.build()
+        gini_by_area = 2 * roc_auc_score(y_late, peer.transform(x_late[name], "event_rate")) - 1
+        figures = feature.psi, their_psi[name], feature.gini, peer.binning_table.gini, gini_by_area
+        yield name, *(f"{figure:.10f}" for figure in figures)
+
+
 @kernels("numba")
 def speed(path, rows=10_000_000):
     names, x = [f"x{i}" for i in range(20)], rng.normal(size=(20, rows))
@@ -121,5 +159,7 @@ if __name__ == "__main__":
         file = Path(folder, "t.parquet")
         headers = ["data", "trend", "at 99.9% or more", "lowest", "median"]
         show("Our information value over OptBinning's", headers, qualities(file))
+        headers = ["feature", "psi", "OptBinning's", "gini", "OptBinning's", "scikit-learn's"]
+        show("A card in use", headers, in_use(file))
         show("Categories", ["rows", "distinct", "seconds", "peak MB"], memory(file))
         show("10M rows of 20", ["seconds", "BinningProcess", "times"], speed(file))

@@ -86,6 +86,9 @@ def _with_unseen_shards(
     """
     shards = current | "Shards" >> beam.Map(_shard_and_census, sharding)
     seen = shards | "SeenShards" >> combining.globally(shards, _SeenFn())
+    if not current.windowing.is_default():
+        # Flink may close a window with an empty pane that says that it is the first.
+        seen |= "WithoutEmptyPanes" >> beam.Filter(lambda pane: pane[0])
     known = beam.pvalue.AsIter(reference | "ReferenceShards" >> beam.Map(_shard_of, sharding))
     unseen = seen | "UnseenShards" >> beam.FlatMap(_unseen, known).with_output_types(_Counted)
     wholes = beam.pvalue.AsIter(seen) if sharding.by == "hash" else []

@@ -69,6 +69,14 @@ def test_what_the_fit_never_saw_is_no_evidence(card):
             assert served[f"x_{encode}"] == expected == served[f"grade_{encode}"]
 
 
+@pytest.mark.parametrize(("classes", "event"), [([0, 1], "1"), ([False, True], "True")])
+def test_the_terminal_names_an_event_that_is_no_word(classes, event, command):
+    bq.Boundaries({"x": [1]}).save("card.json")
+    pq.write_table(pa.table({"x": [0, 1, 1, 0], "y": classes * 2}), "rows.parquet")
+    done = command("stats", "rows.parquet", "--boundaries=card.json", "--target=y")
+    assert f"the event is {event}\n" in done.err
+
+
 def test_the_terminal_names_the_event_and_lists_the_strongest_first(card, command):
     card.save("card.json")
     pq.write_table(loans(1, 100, 300), "later.parquet")
