@@ -11,7 +11,6 @@ import io
 import os
 import pickle
 import runpy
-import subprocess
 import sys
 import tempfile
 import time
@@ -22,7 +21,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
-from measure import CACHE, CORES, LAST_RELEASE, kernels, show, source_of
+from measure import CACHE, LAST_RELEASE, Server, kernels, serve, show, source_of
 
 ROWS = 1_000_000
 FEATURES = [f"x{i}" for i in range(5)]
@@ -216,47 +215,39 @@ def work_of_programs(folder, source):
     }
 
 
-def serve(source, folder):
-    """Prints the names of the work. Then it times each one that it is told, on standard input."""
-    sys.path.insert(0, str(source))
-    os.sched_setaffinity(0, CORES[:1])
-    pa.set_cpu_count(1)
+def timer(source, folder):
+    """For a server: from a name to the seconds of that work, and from "names" to those."""
     warnings.simplefilter("ignore")
     import beam_quantiles as bq
 
-    assert Path(bq.__file__).is_relative_to(source)
     work = work_on_arrays(bq) | work_on_tables(bq, folder) | work_of_programs(folder, source)
-    print(*work, sep="\t", flush=True)
-    for line in sys.stdin:
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            start = time.perf_counter()
-            work[line.strip()]()
-            seconds = time.perf_counter() - start
-        print(seconds, flush=True)
 
+    def answer(name):
+        if name == "names":
+            return list(work)
+        with contextlib.redirect_stderr(io.StringIO()):
+            start = time.process_time()
+            work[name]()
+            return time.process_time() - start
 
-def timed(server, name):
-    print(name, file=server.stdin, flush=True)
-    return float(server.stdout.readline())
+    return answer
 
 
 def lines(folder, words):
     with contextlib.ExitStack() as stack:
         servers = []
         for source in (CACHE.parent, source_of(LAST_RELEASE)):
-            program = [sys.executable, __file__, "--serve", source, folder]
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-            servers.append(stack.enter_context(subprocess.Popen(program, **pipes)))
-            names = servers[-1].stdout.readline().strip().split("\t")
+            servers.append(stack.enter_context(Server(__file__, source, folder)))
+            names = servers[-1].ask("names")
 
         for name in names:
             if words and not any(word in name for word in words):
                 continue
             # The fastest turn is the least disturbed, and never the one that warms up.
-            turns = [[timed(server, name) for server in servers] for _ in range(TURNS)]
+            turns = [[server.ask(name) for server in servers] for _ in range(TURNS)]
             now, before = np.min(turns, axis=0)
             if now > before * (1 + TARGET) / 2:
-                turns += [[timed(server, name) for server in servers] for _ in range(MORE_TURNS)]
+                turns += [[server.ask(name) for server in servers] for _ in range(MORE_TURNS)]
                 now, before = np.min(turns, axis=0)
             ratio = now / before
             shown = f"**{ratio:.2f}, missed**" if ratio > TARGET else f"{ratio:.2f}"
@@ -265,7 +256,7 @@ def lines(folder, words):
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--serve"]:
-        serve(Path(sys.argv[2]), Path(sys.argv[3]))
+        serve(sys.argv[2], lambda: timer(*map(Path, sys.argv[2:])))
     else:
         with tempfile.TemporaryDirectory() as name:
             write_inputs(Path(name))

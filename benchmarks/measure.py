@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import os
 import random
 import statistics
@@ -165,6 +166,36 @@ def command(*arguments, cores=1, on=None, status=0, release=None, main="beam_qua
         if returned != status:
             raise RuntimeError(err.read())
         return seconds, int(err.read().split()[-1]) / 1024, out.read()
+
+
+class Server(subprocess.Popen):
+    """A process that stays up with one version of the package. Its `program` calls `serve`."""
+
+    def __init__(self, program, source, *arguments):
+        line = [sys.executable, program, "--serve", source, *arguments]
+        super().__init__(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def ask(self, request):
+        print(request, file=self.stdin, flush=True)
+        return json.loads(self.stdout.readline())
+
+
+def serve(source, make_answer):
+    """Answers each line of standard input, on one core and with the package that is in `source`."""
+    sys.path.insert(0, str(source))
+    os.sched_setaffinity(0, CORES[:1])
+    os.environ.update(OMP_NUM_THREADS="1", POLARS_MAX_THREADS="1")
+    import pyarrow as pa
+
+    import beam_quantiles as bq
+
+    pa.set_cpu_count(1)
+    assert Path(bq.__file__).is_relative_to(source)
+    answer = make_answer()
+    for line in sys.stdin:
+        with contextlib.redirect_stdout(io.StringIO()):
+            result = answer(line.strip())
+        print(json.dumps(result), flush=True)
 
 
 def source_of(commit):

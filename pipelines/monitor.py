@@ -24,7 +24,6 @@ python pipelines/monitor.py --roll-up 'gs://bucket/monitor-summaries/2026010[1-7
 import argparse
 import hashlib
 import json
-import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -42,10 +41,11 @@ from beam_quantiles import storage
 
 HOUR = 3_600
 DAY = 86_400
+LONGEST_SILENCE = 31 * DAY  # in a replay; a row that is further ahead is bad
 POLL = 10  # seconds between two looks for new files, and between two heartbeats
 LEVELS = [0.5, 0.99, 0.999]
 TAILS = 0.01  # the error allowed, as a share of the tail beyond a level
-HEARTBEAT = b""  # a message that only says that time has passed
+HEARTBEAT = b"heartbeat"  # a message that only says that time has passed
 ARRIVED = "_arrived"  # a field that is added to a stream's rows
 ACCUMULATING = trigger.AccumulationMode.ACCUMULATING
 DISCARDING = trigger.AccumulationMode.DISCARDING
@@ -150,29 +150,33 @@ def roll_up(pipeline: beam.Pipeline, args: argparse.Namespace) -> None:
 
 
 def replay(path: str, time_field: str) -> TestStream:
-    """A JSON Lines file as a stream, whose clock follows the latest time in seconds so far.
+    """A JSON Lines file as a stream, whose clock is the latest minute that a row has had so far.
 
     So a row that is out of order may be late.
     """
-    stream = TestStream(coder=beam.coders.BytesCoder()).with_output_types(bytes)
+    lines_by_minute: dict[int, list[bytes]] = {}
     now = None
     for line in Path(path).read_bytes().splitlines():
-        time = seconds_in(line, time_field)
-        if time is not None and (now is None or time > now):
-            for beat in range(int(time if now is None else now) + HOUR, int(time), HOUR):
-                stream.add_elements([window.TimestampedValue(HEARTBEAT, beat)])
-            now = time
-            stream.advance_watermark_to(now)
-        stream.add_elements([window.TimestampedValue(line, now or 0)])
+        minute = minute_of(line, time_field)
+        if minute is not None and (now is None or now < minute < now + LONGEST_SILENCE):
+            for beat in range((minute if now is None else now) + HOUR, minute, HOUR):
+                lines_by_minute[beat] = [HEARTBEAT]
+            now = minute
+        lines_by_minute.setdefault(now or 0, []).append(line)
+
+    stream = TestStream(coder=beam.coders.BytesCoder()).with_output_types(bytes)
+    for minute, lines in lines_by_minute.items():
+        stream.advance_watermark_to(minute)
+        stream.add_elements([window.TimestampedValue(line, minute) for line in lines])
     return stream.advance_watermark_to_infinity()
 
 
-def seconds_in(line: bytes, time_field: str) -> float | None:
+def minute_of(line: bytes, time_field: str) -> int | None:
+    """Its start, in seconds."""
     try:
-        seconds = float(json.loads(line)[time_field])
-    except (ValueError, KeyError, TypeError):
+        return int(json.loads(line)[time_field]) // 60 * 60
+    except (ValueError, KeyError, TypeError, OverflowError):
         return None
-    return seconds if math.isfinite(seconds) else None
 
 
 def messages(pipeline: beam.Pipeline, args: argparse.Namespace) -> beam.PCollection:
@@ -200,15 +204,18 @@ def parsed(message: bytes, arrived: Timestamp = beam.DoFn.TimestampParam) -> Ite
         yield beam.pvalue.TaggedOutput("bad", bq.BadRow("", "", "", "", "is no JSON object", text))
 
 
-def unless_too_late(
+def unless_untimely(
     row: dict[str, Any], lateness: int, hour: Any = beam.DoFn.WindowParam
 ) -> Iterator[Any]:
-    """Beam would drop a row whose window has closed, and only count it."""
-    if row[ARRIVED] < hour.end + lateness:
-        yield row
+    """Beam would drop a row whose window has closed, and hold one from the future until then."""
+    if row[ARRIVED] >= hour.end + lateness:
+        reason = "came after its window had closed"
+    elif row[ARRIVED] < hour.start - DAY:
+        reason = "is from the future"
     else:
-        bad_row = bq.BadRow("", "", "", "", "came after its window had closed", json.dumps(row))
-        yield beam.pvalue.TaggedOutput("bad", bad_row)
+        yield row
+        return
+    yield beam.pvalue.TaggedOutput("bad", bq.BadRow("", "", "", "", reason, json.dumps(row)))
 
 
 class WriteLines(beam.DoFn):
@@ -253,8 +260,8 @@ def monitor_stream(pipeline: beam.Pipeline, args: argparse.Namespace) -> None:
         args.time or ARRIVED, window.FixedWindows(HOUR), **firing(args.lateness, DISCARDING)
     )
     hours, timeless = events | by_hour.with_bad_rows()
-    check_lateness = beam.FlatMap(unless_too_late, args.lateness).with_outputs("bad", main="rows")
-    hours, too_late = hours | check_lateness
+    check_times = beam.FlatMap(unless_untimely, args.lateness).with_outputs("bad", main="rows")
+    hours, untimely = hours | check_times
     summaries, unusable = hours | summarize(args).with_bad_rows()
 
     if args.output:
@@ -262,9 +269,9 @@ def monitor_stream(pipeline: beam.Pipeline, args: argparse.Namespace) -> None:
         _ = whole_hours | bq.Save(f"{args.output}-summaries/{{window}}.bqs")
 
     outputs = percentiles(summaries, args) | drift(summaries, heartbeats, args)
-    for bad_rows in (unreadable, too_late):
+    for bad_rows in (unreadable, untimely):
         bad_rows.element_type = bq.BadRow
-    outputs["bad-rows"] = all_of([unreadable, timeless, too_late, unusable])
+    outputs["bad-rows"] = all_of([unreadable, timeless, untimely, unusable])
     for kind, rows in outputs.items():
         lines = rows | f"Format {kind}" >> beam.Map(as_json, kind)
         _ = lines | f"Write {kind}" >> sink(kind, args)
@@ -323,6 +330,9 @@ def parse_arguments(argv: list[str] | None) -> tuple[argparse.Namespace, list[st
         refuse(
             "compare-every", "alarm-above", "false-alarms", "alarm-topic", why="needs --reference"
         )
+
+    if "kind" in args.by and args.is_stream:
+        parser.error("--by cannot name a column `kind`, as each line of the output has its own")
 
     if args.lateness is None:
         args.lateness = 600 if args.is_stream else 0

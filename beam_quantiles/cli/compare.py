@@ -37,7 +37,7 @@ def compare(args: argparse.Namespace, beam_args: list[str]) -> None:
     arguments = mixed.arguments(args, [current, reference])
     options = Options.checked(**arguments, epsilon=epsilon)
     arguments |= {"alarm_above": alarm_above, "false_alarms": args.false_alarms}
-    windowing = Windowing(args, current.inputs, options)
+    windowing = Windowing(args, job, current.inputs, options)
 
     with job.pipeline() as pipeline:
         current_table = current.read(pipeline, options, "Current", windowing.column)

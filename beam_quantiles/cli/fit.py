@@ -77,7 +77,7 @@ def _fit(
     report_path = getattr(args, "report", None)
     needs_summaries = bool(args.save_summaries or report_path)
 
-    windowing = Windowing(args, inputs, options)
+    windowing = Windowing(args, job, inputs, options)
 
     with job.pipeline() as pipeline:
         rows = windowing.applied_to(source.read(pipeline, options, time=windowing.column))

@@ -133,10 +133,10 @@ class Job:
                 say(note.format(count))
 
     def _count(self, name: str) -> int:
-        """Several passes may count the same rows. Each cell is written only once."""
+        """Several passes may count the same rows. Each cell and bad row is written only once."""
         by_step = self._diagnostics.by_step(name)
         by_step += self._diagnostics.by_step(f"split_{name}")  # as `transforms/splits.py` counts
-        if self.steps_read_different_rows or name == "escaped_cells":
+        if self.steps_read_different_rows or name in ("escaped_cells", "bad_rows"):
             return sum(by_step)
         return max(by_step, default=0)
 

@@ -60,6 +60,11 @@ def load_summaries(file: File) -> FeatureSummaries:
         return FeatureSummaries.from_bytes(data)
 
 
+def counted_bad_rows(rows: list[Any], counts: Counter[str]) -> pa.Table:
+    counts["bad_rows"] += len(rows)
+    return pa.Table.from_pylist([row._asdict() for row in rows])
+
+
 def select(table: pa.Table, names: list[str]) -> pa.Table:
     return table.select(fields.columns_of(names, set(table.column_names)))
 

@@ -8,17 +8,21 @@ from typing import TypeVar
 import apache_beam as beam
 import numpy as np
 
+from beam_quantiles.cli import steps
 from beam_quantiles.cli.inputs import Inputs
+from beam_quantiles.cli.job import Job
 from beam_quantiles.columns import keys, types
 from beam_quantiles.columns.feature_table import FeatureTable
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import UsageError, warn
 from beam_quantiles.sketch.coverage import WINDOW_COLUMNS, Interval
 from beam_quantiles.sketch.options import Options
+from beam_quantiles.transforms import coders, diagnostics
 from beam_quantiles.transforms.window_by import WindowBy
 
 Table = TypeVar("Table", bound=FeatureTable)
 _TIME = ValueType.named("timestamp[us, tz=UTC]")
+_BAD_ROWS = 10_000  # in a table
 _WEEK = 7 * 86_400
 _FIRST_MONDAY = 4 * 86_400  # of 1970
 
@@ -31,8 +35,14 @@ class Windowing:
         by: The keys of the results.
     """
 
-    def __init__(self, args: argparse.Namespace, inputs: Inputs, options: Options) -> None:
+    def __init__(
+        self, args: argparse.Namespace, job: Job, inputs: Inputs, options: Options
+    ) -> None:
         self.column: str | None = None
+        self._seconds = 0
+        self._is_a_feature = False
+        self._job = job
+        self._sets_rows_aside = args.bad_rows is not None
         self.by = options.by
         self._num_own_keys = len(options.by)
         if getattr(args, "window", None) is None:
@@ -44,7 +54,9 @@ class Windowing:
             )
         for name in WINDOW_COLUMNS:
             if name in options.by:
-                raise UsageError(f"--window adds the key {name!r}, which --by names too")
+                raise UsageError(
+                    f"--window adds the key {name!r}, which is one already; see --by and --no-by"
+                )
         given_name, self._seconds = args.window
         self.column = inputs.name(given_name)
         self.by += WINDOW_COLUMNS
@@ -54,7 +66,15 @@ class Windowing:
         if self.column is None:
             return table
         offset = _FIRST_MONDAY if self._seconds % _WEEK == 0 else 0
-        return table | WindowBy(self.column, beam.window.FixedWindows(self._seconds, offset))
+        window_by = WindowBy(self.column, beam.window.FixedWindows(self._seconds, offset))
+        if not self._sets_rows_aside:
+            return table | window_by
+        windowed, bad_rows = table | window_by.with_bad_rows()
+        batches = bad_rows | "BatchBadTimes" >> beam.BatchElements(_BAD_ROWS, _BAD_ROWS)
+        self._job.bad_rows.append(
+            diagnostics.mapped(batches, "BadTimes", steps.counted_bad_rows, output=coders.Table)
+        )
+        return windowed
 
     def keyed(self, window: Interval | None, table: Table) -> Table:
         """A window's table with its start and end as the last keys, and without the times."""
@@ -62,6 +82,8 @@ class Windowing:
             return table
         if not self._is_a_feature:
             table = table.filter(~table.is_from([self.column]))
+            text_columns = {n: text for n, text in table.text_columns.items() if n != self.column}
+            table = dataclasses.replace(table, text_columns=text_columns)
         own_types = table.key_types or [types.NULL] * self._num_own_keys
         return dataclasses.replace(
             table,

@@ -10,7 +10,7 @@ import json
 import re
 import reprlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,81 +64,100 @@ class Demands:
         trial: Does the step's work on a batch, and keeps nothing.
         numeric: The columns that must hold numbers or times.
         categorical: Those that may hold anything, but not both lists and single values.
-        others: Further columns that must each be of one type. None for all but the `keys`.
+        uniform: Further columns that must each be of one type.
+        takes_all_columns: Whether that also goes for all others but the `keys`.
         keys: The columns that may hold anything.
+        required: Those that no row may leave empty.
         knows_types: Whether the trial can tell numbers from times, as it can with boundaries.
     """
 
     trial: Callable[[Batch], object]
     numeric: Sequence[str] = ()
     categorical: Sequence[str] = ()
-    others: Sequence[str] | None = ()
+    uniform: Sequence[str] = ()
+    takes_all_columns: bool = False
     keys: Sequence[str] = ()
+    required: Sequence[str] = ()
     knows_types: bool = False
 
     def columns_in(self, batch: Batch) -> list[str]:
         """Those that are looked at."""
-        others = self.others
-        if others is None:
-            others = [name for name in batch.names if name not in self.keys]
-        return list(dict.fromkeys([*self.numeric, *self.categorical, *others]))
+        names = [*self.numeric, *self.categorical, *self.uniform]
+        if self.takes_all_columns:
+            names += [name for name in batch.names if name not in self.keys]
+        return list(dict.fromkeys(names))
 
 
-class Sieve:
-    """Finds bad rows, batch after batch."""
+class Ruling(NamedTuple):
+    """What can be said of each row of a batch without a look at any other."""
 
-    def __init__(self, only_numbers: bool) -> None:
-        """With `only_numbers`, Python's values must be ones that any other number can meet.
+    faults: dict[int, Fault]  # by row
+    claims: list[Claim]  # of the other rows
 
-        No row then contradicts one that another worker has let through.
-        """
-        self._only_numbers = only_numbers
-        self._votes_so_far: Votes = Counter()
 
-    def faults(self, batch: Batch, demands: Demands, all_votes: Votes | None) -> dict[int, Fault]:
-        """By row. Without the `contested` votes of all the input, those seen so far decide."""
-        faults: dict[int, Fault] = {}
-        allowed = []
-        for claim in claims.of_batch(batch, demands.columns_in(batch)):
-            if claim.column in demands.categorical and not _is_about_lists(claim):
-                continue
-            reason = self._why_refused(claim, demands)
-            if reason:
-                _blame(claim, reason, faults)
-            elif len(claim.rows):
-                allowed.append(claim)
+def ruling_on(batch: Batch, demands: Demands, only_numbers: bool = False) -> Ruling:
+    """With `only_numbers`, Python's values must be ones that any other number can meet.
 
-        votes = self._counted(allowed) if all_votes is None else all_votes
-        winners = _winners(votes, demands)
-        for claim in allowed:
-            winner = winners.get(claim.question, claim.answer)
-            if winner != claim.answer:
-                _blame(claim, f"is {claim.answer}, where most rows have {winner}", faults)
+    No row then contradicts one that another worker has let through.
+    """
+    faults: dict[int, Fault] = {}
+    for column in demands.required:
+        empty_rows = np.flatnonzero(batch.is_missing(column)).tolist()
+        faults |= dict.fromkeys(empty_rows, Fault(column, "is missing"))
 
+    relevant = []
+    for claim in claims.of_batch(batch, demands.columns_in(batch)):
+        if claim.column in demands.categorical and not _is_about_lists(claim):
+            continue
+        relevant.append(claim)
+        reason = _why_refused(claim, demands, only_numbers)
+        if reason:
+            _blame(claim, reason, faults)
+
+    is_refused = np.zeros(batch.num_rows, bool)
+    is_refused[list(faults)] = True
+    remaining = [claim._replace(rows=claim.rows[~is_refused[claim.rows]]) for claim in relevant]
+    return Ruling(faults, [claim for claim in remaining if len(claim.rows)])
+
+
+def faults_in(
+    batch: Batch, demands: Demands, ruling: Ruling, winners: Mapping[Question, str]
+) -> dict[int, Fault]:
+    """By row: those of the ruling, of rows that lost a vote, and of rows that fail the trial."""
+    faults = dict(ruling.faults)
+    for claim in ruling.claims:
+        winner = winners.get(claim.question, claim.answer)
+        if winner != claim.answer:
+            _blame(claim, f"is {claim.answer}, where most rows have {winner}", faults)
+
+    # First each row must pass alone. Some may then still fail beside others.
+    for is_cumulative in (False, True):
         suspects = np.delete(np.arange(batch.num_rows), list(faults))
-        return faults | dict(_failing(batch, suspects, demands.trial))
+        if not len(suspects) or _error_of(batch, suspects, demands.trial) is None:
+            break
+        faults |= dict(_failing(batch, suspects, demands.trial, is_cumulative))
+    return faults
 
-    def _why_refused(self, claim: Claim, demands: Demands) -> str | None:
-        """Whatever the other rows hold."""
-        if claim.column not in demands.numeric:
-            return None
-        if claim.answer == claims.TEXT and claim.question.name == claim.column:
-            return "is not a number"
-        if claim.is_typed or not self._only_numbers:
-            return None
-        is_no_number = claim.question.topic == claims.FAMILY and claim.answer not in (
-            claims.NUMBER,
-            claims.BOOLEAN,
-        )
-        if claim.answer == claims.LONG or (is_no_number and not demands.knows_types):
-            return f"is {claim.answer}, which a stream can take only with a schema"
-        return None
 
-    def _counted(self, new_claims: list[Claim]) -> Votes:
-        if len(self._votes_so_far) > _MOST_VOTES:
-            self._votes_so_far.clear()
-        self._votes_so_far.update(claims.votes_of(new_claims))
-        return claims.contested(self._votes_so_far)
+class RunningVotes:
+    """Decides by the rows that one worker has seen so far."""
+
+    def __init__(self) -> None:
+        self._votes: Votes = Counter()
+        self._winners: dict[Question, str] = {}
+
+    def start_bundle(self) -> None:
+        """Within a bundle a winner stays, as the next step may put any of its rows together."""
+        self._winners = {}
+        if len(self._votes) > _MOST_VOTES:
+            self._votes.clear()
+
+    def winners(self, new_claims: list[Claim]) -> Mapping[Question, str]:
+        self._votes.update(claims.votes_of(new_claims))
+        asked = {claim.question for claim in new_claims} - self._winners.keys()
+        votes = Counter({vote: count for vote, count in self._votes.items() if vote[0] in asked})
+        self._winners |= claims.winners(votes)
+        return self._winners
 
 
 def of_batch(batch: Batch, faults: dict[int, Fault]) -> Iterator[tuple[int, BadRow]]:
@@ -157,51 +176,61 @@ def of_other_element(element: Any) -> BadRow:
     return BadRow("", "", "", "", "is neither a row nor a table", _as_text(element))
 
 
+def _why_refused(claim: Claim, demands: Demands, only_numbers: bool) -> str | None:
+    if claim.column not in demands.numeric:
+        return None
+    if claim.answer == claims.TEXT and _cell_of(claim) == claim.column:
+        return "is not a number"
+    if claim.is_typed or not only_numbers:
+        return None
+    is_of_a_number = claim.answer in (*claims.USUAL, claims.BOOLEAN)
+    if claim.answer == claims.LONG or not (is_of_a_number or demands.knows_types):
+        return f"is {claim.answer}, which a stream can take only with a schema"
+    return None
+
+
 def _is_about_lists(claim: Claim) -> bool:
     return claim.question == (claim.column, claims.SHAPE) and claim.answer != claims.NESTED
 
 
+def _cell_of(claim: Claim) -> str:
+    """The name of the column or field that holds what it is about."""
+    name = claim.question.name
+    while name != claim.column and name.endswith(claims.ITEMS):
+        name = name.removesuffix(claims.ITEMS)
+    return name
+
+
 def _blame(claim: Claim, reason: str, faults: dict[int, Fault]) -> None:
-    column = claim.question.name
-    while column != claim.column and column.endswith("[]"):
-        column = column.removesuffix("[]")
+    fault = Fault(_cell_of(claim), reason)
     for row in claim.rows.tolist():
-        faults.setdefault(row, Fault(column, reason))
-
-
-def _winners(votes: Votes, demands: Demands) -> dict[Question, str]:
-    """The commonest answer to each question."""
-
-    def strength(vote: tuple[Question, str]) -> tuple[int, bool, str]:
-        _, answer = vote
-        return votes[vote], answer in claims.USUAL, answer
-
-    eligible = [
-        (question, answer)
-        for question, answer in votes
-        if answer != claims.TEXT or question.name not in demands.numeric
-    ]
-    return dict(sorted(eligible, key=strength))
+        faults.setdefault(row, fault)
 
 
 def _failing(
-    batch: Batch, suspects: np.ndarray, trial: Callable[[Batch], object]
+    batch: Batch, suspects: np.ndarray, trial: Callable[[Batch], object], is_cumulative: bool
 ) -> Iterator[tuple[int, Fault]]:
-    """Halves the suspects until single ones fail. The others have then passed a trial together."""
+    """Halves the suspects until single ones fail: alone, or beside all that have passed."""
     passed = suspects[:0]
-    waiting = [suspects] if len(suspects) else []
+    waiting = [suspects]
     while waiting:
         rows = waiting.pop()
-        # An Arrow table's rows share their types, so none can fail only beside another.
-        tried = rows if batch.is_arrow else np.append(passed, rows)
-        try:
-            trial(batch if len(tried) == batch.num_rows else Batch(batch.rows_at(tried)))
+        tried = np.append(passed, rows) if is_cumulative else rows
+        error = _error_of(batch, tried, trial)
+        if error is None:
             passed = tried
-        except _DATA_ERRORS as error:
-            if len(rows) == 1:
-                yield int(rows[0]), _fault_of(error)
-            else:
-                waiting += reversed(np.array_split(rows, 2))
+        elif len(rows) == 1:
+            yield int(rows[0]), _fault_of(error)
+        else:
+            waiting += reversed(np.array_split(rows, 2))
+
+
+def _error_of(batch: Batch, rows: np.ndarray, trial: Callable[[Batch], object]) -> Exception | None:
+    try:
+        trial(batch if len(rows) == batch.num_rows else Batch(batch.rows_at(rows)))
+    except _DATA_ERRORS as error:
+        return error
+    return None
 
 
 def _fault_of(error: Exception) -> Fault:

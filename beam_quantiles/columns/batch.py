@@ -197,11 +197,6 @@ class Batch:
         """The path that the rows were read from, if that is known."""
         return origin(self.source) if self._rows is None else None
 
-    @property
-    def is_arrow(self) -> bool:
-        """Whether all of its columns have an Arrow type."""
-        return self._rows is None and not self.objects
-
     def blamed(self) -> AbstractContextManager[None]:
         """A context in which errors name the file that these rows came from, if that is known."""
         return about(self.file) if self.file else nullcontext()
@@ -346,6 +341,13 @@ class Batch:
         """A column as Python's values."""
         column = self.raw(name)
         return column if isinstance(column, list) else column.to_pylist()
+
+    def is_missing(self, name: str) -> np.ndarray:
+        """For each row, whether the column is null or NaN."""
+        column = self.raw(name)
+        if isinstance(column, list):
+            return np.fromiter(map(is_missing, column), bool, len(column))
+        return np.asarray(column.is_null(nan_is_null=True))
 
     def as_dicts(self) -> list[dict[str, Any]]:
         if self._rows is not None:

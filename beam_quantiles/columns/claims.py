@@ -20,6 +20,7 @@ from beam_quantiles.columns import encodings, fields, lists, types
 from beam_quantiles.columns.batch import Batch, as_mapping, is_row
 from beam_quantiles.columns.values import check_depth, is_missing
 from beam_quantiles.errors import DataError
+from beam_quantiles.kernels import segments
 
 # The questions, each with its answers as a message words them.
 SHAPE = "shape"
@@ -40,6 +41,7 @@ SIGN = "sign"
 NEGATIVE = "a negative number"
 UNSIGNED = "a whole number of 64 bits"
 
+ITEMS = "[]"  # after a name, for the items of its lists
 USUAL = (SINGLE, NUMBER, FRACTION, NEGATIVE)  # these win a tie
 _LONGEST_IN_A_FLOAT = 2**53
 
@@ -80,7 +82,9 @@ def of_batch(batch: Batch, columns: Iterable[str]) -> Iterator[Claim]:
 def votes_of(claims: Iterable[Claim]) -> Votes:
     votes: Votes = Counter()
     for claim in claims:
-        votes[claim.question, claim.answer] += len(claim.rows)
+        # The items of one list have one vote together.
+        num_rows = np.count_nonzero(segments.run_starts(claim.rows))
+        votes[claim.question, claim.answer] += int(num_rows)
     return +votes
 
 
@@ -88,6 +92,16 @@ def contested(votes: Votes) -> Votes:
     """Those for the questions that got more than one answer."""
     num_answers = Counter(question for question, _ in votes)
     return Counter({vote: count for vote, count in votes.items() if num_answers[vote[0]] > 1})
+
+
+def winners(votes: Votes) -> dict[Question, str]:
+    """The commonest answer to each question."""
+
+    def strength(vote: tuple[Question, str]) -> tuple[int, bool, str]:
+        _, answer = vote
+        return votes[vote], answer in USUAL, answer
+
+    return dict(sorted(votes, key=strength))
 
 
 def _is_too_deep(cells: list[Any]) -> bool:
@@ -101,7 +115,7 @@ def _is_too_deep(cells: list[Any]) -> bool:
 def _of_cells(name: str, cells: Any, rows: np.ndarray) -> Iterator[_Answer]:
     cells = fields.opened(cells)
     if isinstance(cells, list):
-        return _of_objects(name, cells, rows, depth=0)
+        return _of_objects(name, cells, rows)
     return _of_array(name, cells, rows)
 
 
@@ -126,14 +140,13 @@ def _of_array(name: str, array: pa.Array, rows: np.ndarray) -> Iterator[_Answer]
         yield from _of_whole_numbers(name, array.drop_null().to_numpy(), rows)
 
 
-def _of_objects(name: str, items: list[Any], rows: np.ndarray, depth: int) -> Iterator[_Answer]:
-    """`depth` is the number of lists around the items."""
+def _of_objects(name: str, items: list[Any], rows: np.ndarray) -> Iterator[_Answer]:
     objects = np.fromiter(items, object, len(items))
     classes = list(map(type, items))
     codes_by_class = {each: code for code, each in enumerate(dict.fromkeys(classes))}
     codes = np.fromiter(map(codes_by_class.__getitem__, classes), np.int64, len(items))
 
-    shape = Question(name + "[]" * depth, SHAPE)
+    shape = Question(name, SHAPE)
     for item_class, code in codes_by_class.items():
         is_alike = codes == code
         if issubclass(item_class, float):
@@ -147,7 +160,7 @@ def _of_objects(name: str, items: list[Any], rows: np.ndarray, depth: int) -> It
             yield from _of_holders(name, alike, alike_rows)
         elif issubclass(item_class, list | tuple | np.ndarray):
             yield shape, LIST, alike_rows
-            yield from _of_lists(name, alike, alike_rows, depth)
+            yield from _of_lists(name, alike, alike_rows)
         else:
             yield shape, SINGLE, alike_rows
             yield from _of_single_values(name, alike, alike_rows)
@@ -161,13 +174,13 @@ def _of_holders(name: str, holders: Iterable[Any], rows: np.ndarray) -> Iterator
             items_by_key[str(key)].append(item)
             rows_by_key[str(key)].append(row)
     for key, items in items_by_key.items():
-        yield from _of_objects(f"{name}[{key}]", items, np.array(rows_by_key[key]), depth=0)
+        yield from _of_objects(f"{name}[{key}]", items, np.array(rows_by_key[key]))
 
 
-def _of_lists(name: str, cells: Iterable[Any], rows: np.ndarray, depth: int) -> Iterator[_Answer]:
+def _of_lists(name: str, cells: Iterable[Any], rows: np.ndarray) -> Iterator[_Answer]:
     as_lists = [np.atleast_1d(cell) if isinstance(cell, np.ndarray) else cell for cell in cells]
     items = [item for cell in as_lists for item in cell]
-    return _of_objects(name, items, rows.repeat(list(map(len, as_lists))), depth + 1)
+    return _of_objects(name + ITEMS, items, rows.repeat(list(map(len, as_lists))))
 
 
 def _of_single_values(name: str, values: np.ndarray, rows: np.ndarray) -> Iterator[_Answer]:

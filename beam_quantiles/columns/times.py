@@ -8,12 +8,13 @@ import pyarrow.compute as pc
 
 from beam_quantiles.columns import encodings, types
 from beam_quantiles.columns.batch import Batch
-from beam_quantiles.columns.values import Values, as_values
+from beam_quantiles.columns.values import Values, arrow_array, as_values
 from beam_quantiles.errors import DataError, about, one_line
 
 _MICROS = 10**6  # in a second
-_FIRST_SECOND = -62_135_596_800  # of the year 1
-_END_SECOND = 253_402_300_800  # of the year 9999
+# The years 1 and 9999 stand for "never", and the windows around them cannot be written as times.
+_FIRST_SECOND = -30_610_224_000  # of the year 1000
+_END_SECOND = 221_845_392_000  # of the year 8999
 _HAS_ZONE = r"[T ].*(Z|[+-]\d\d(:?\d\d)?)$"
 _BEYOND_MICROS = r"(\.\d{6})\d+"
 _UTC = pa.timestamp("us", "UTC")
@@ -28,15 +29,33 @@ class Times(NamedTuple):
 
 def of_column(batch: Batch, name: str) -> Times:
     """It may hold timestamps, dates, ISO 8601 text, or seconds. A time without a zone is in UTC."""
-    column = batch.array(name)
+    column = batch.raw(name)
     with about(f"column {name!r}"):
-        values = as_values(_parsed(column) if encodings.is_text(column.type) else column)
-        _check_type(values)
-        rows = np.arange(batch.num_rows)
-        if values.missing is not None:
-            rows = rows[~values.missing]
-            values = values.take(rows)
-        _check_range(values)
+        if not isinstance(column, list):
+            return _of_array(column)
+        # Each row says for itself what its time is, so they may come in several forms.
+        objects = np.fromiter(column, object, len(column))
+        classes = np.fromiter(map(id, map(type, column)), np.int64, len(column))
+        all_rows = []
+        all_micros = []
+        for each_class in np.unique(classes):
+            rows = np.flatnonzero(classes == each_class)
+            found = _of_array(arrow_array(objects[rows].tolist()))
+            all_rows.append(rows[found.rows])
+            all_micros.append(found.micros)
+    rows = np.concatenate(all_rows)
+    order = np.argsort(rows)
+    return Times(rows[order], np.concatenate(all_micros)[order])
+
+
+def _of_array(array: pa.Array | pa.ChunkedArray) -> Times:
+    values = as_values(_parsed(array) if encodings.is_text(array.type) else array)
+    _check_type(values)
+    rows = np.arange(len(array))
+    if values.missing is not None:
+        rows = rows[~values.missing]
+        values = values.take(rows)
+    _check_range(values)
     return Times(rows, _as_micros(values))
 
 
@@ -44,13 +63,16 @@ def _parsed(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
     texts = pc.replace_substring_regex(encodings.plain(column), _BEYOND_MICROS, r"\1")
+    texts = pc.replace_substring(texts, " UTC", "Z")  # as BigQuery writes it
     texts = pc.if_else(pc.equal(texts, ""), None, texts)
     has_zone = pc.match_substring_regex(texts, _HAS_ZONE)
     try:
         zoned = pc.if_else(has_zone, texts, None).cast(_UTC)
         local = pc.if_else(has_zone, None, texts).cast(pa.timestamp("us"))
     except pa.ArrowInvalid as error:
-        raise DataError(f"a time must be in ISO 8601: {one_line(error)[:160]}") from None
+        raise DataError(
+            f"expected a time such as 2026-01-31T12:00:00Z: {one_line(error)[:160]}"
+        ) from None
     return pc.coalesce(zoned, local.cast(_UTC))
 
 
@@ -71,7 +93,7 @@ def _check_range(values: Values) -> None:
     if is_outside.any():
         [time, *_] = values.type.to_public(ends[is_outside])
         advice = "" if values.type.unit else "; a number counts seconds since 1970"
-        raise DataError(f"the time {time} is not in the years 1 to 9999{advice}")
+        raise DataError(f"the time {time} is not in the years 1000 to 8999{advice}")
 
 
 def _as_micros(values: Values) -> np.ndarray:

@@ -102,7 +102,7 @@ class WriteTable(TakesRows):
         return paths | "Paths" >> beam.FlatMap(list).with_output_types(str)
 
     def _screen(self, rows: beam.PCollection) -> Screen:
-        demands = Demands(shapes.to_arrow, others=None)
+        demands = Demands(shapes.to_arrow, takes_all_columns=True)
         return Screen.of(
             demands, merges=True, has_named_columns=False, other_types=result_tables.RESULTS
         )

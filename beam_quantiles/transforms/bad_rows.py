@@ -4,7 +4,7 @@ The transform itself then runs as ever, so one that makes several passes sees th
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 import apache_beam as beam
@@ -12,14 +12,15 @@ import numpy as np
 from apache_beam.utils.windowed_value import WindowedValue
 
 from beam_quantiles.columns import bad_rows, claims
-from beam_quantiles.columns.bad_rows import BadRow, Demands, Sieve
+from beam_quantiles.columns.bad_rows import BadRow, Demands, RunningVotes
 from beam_quantiles.columns.batch import Batch, is_row, is_table
-from beam_quantiles.columns.claims import Votes
+from beam_quantiles.columns.claims import Question, Votes
 from beam_quantiles.errors import UsageError
 from beam_quantiles.transforms import aggregate, batching, combining, schemas, sources
 from beam_quantiles.transforms.aggregate import Aggregation
 
 _BAD = "bad"  # the tag of the second output
+_VOTE_BYTES = 300
 DemandsIn = Callable[[Any, Any], Demands]  # from a window and its side input
 
 
@@ -60,7 +61,7 @@ class WithBadRows(beam.PTransform):
     def display_data(self) -> dict[str, Any]:
         return dict(self._transform.display_data())
 
-    def expand(self, rows: beam.PCollection) -> Outputs:
+    def expand(self, rows: beam.PCollection) -> Any:
         good, bad = rows | "Screen" >> self._transform._screen(rows)
         return Outputs(good | self._transform, bad)
 
@@ -97,7 +98,7 @@ class Screen(beam.PTransform, sources.KeepsColumns):
         """For demands that are the same in all windows."""
         return cls(lambda _window, _side: demands, **options)
 
-    def expand(self, rows: beam.PCollection) -> Outputs:
+    def expand(self, rows: beam.PCollection) -> Any:
         is_typed = sources.known_schema(rows) is not None
         is_typed |= schemas.arrow_types(schemas.fields_of(rows.element_type)) is not None
         may_disagree = self._merges and not is_typed
@@ -105,7 +106,8 @@ class Screen(beam.PTransform, sources.KeepsColumns):
         only_numbers = may_disagree and self._has_named_columns and not rows.is_bounded
         side_inputs = {} if self._side is None else {"side": self._side}
         if may_disagree and not only_numbers:
-            side_inputs["votes"] = beam.pvalue.AsIter(_contested_votes(rows))
+            winners = _winners(rows, _Voting(self._demands_in), self._side)
+            side_inputs["winners"] = beam.pvalue.AsIter(winners)
 
         fn = _ScreenFn(self._demands_in, only_numbers, self._other_types)
         step = beam.ParDo(fn, **side_inputs)
@@ -122,20 +124,20 @@ def trial_of(aggregation: Aggregation[Any, Any], window: Any, side: Any) -> Call
     return lambda batch: aggregation.add(aggregation.create(window, side), batch, Counter())
 
 
-def _contested_votes(rows: beam.PCollection) -> beam.PCollection:
-    """Of all rows of a batch job, or of each window of a stream."""
+def _winners(rows: beam.PCollection, voting: "_Voting", side: Any) -> beam.PCollection:
+    """The answers to contested questions, in a whole batch job or in each window of a stream."""
     if not rows.is_bounded and not combining.is_shardable(rows):
         raise UsageError(
             "where a stream's windows merge or fire more than once, with_bad_rows() must know "
             "which columns hold numbers: name them in `columns` and any others in `categorical`, "
             "or give the rows a schema"
         )
-    if rows.is_bounded:
-        rows |= "AllRows" >> beam.WindowInto(beam.window.GlobalWindows())
     rows |= "OnlyRows" >> beam.Filter(lambda element: is_row(element) or is_table(element))
-    votes = aggregate.unmerged(rows, "Vote", _Voting(), columns_checked=True, reports=False)
+    votes = aggregate.unmerged(rows, "Vote", voting, side=side, columns_checked=True, reports=False)
+    if rows.is_bounded:
+        votes |= "AllRows" >> beam.WindowInto(beam.window.GlobalWindows())
     totals = votes | "CountVotes" >> beam.CombineGlobally(_total).without_defaults()
-    return totals | "Contested" >> beam.Map(claims.contested).with_output_types(Any)
+    return totals | "Decide" >> beam.Map(lambda total: claims.winners(claims.contested(total)))
 
 
 def _total(all_votes: Iterable[Any]) -> Any:
@@ -145,21 +147,26 @@ def _total(all_votes: Iterable[Any]) -> Any:
     return total
 
 
-class _Voting(Aggregation[Votes, Votes]):
-    def create(self, window: Any, side: Any) -> Votes:
-        return Counter()
+class _Voting(Aggregation[tuple[Demands, Votes], Votes]):
+    def __init__(self, demands_in: DemandsIn) -> None:
+        self._demands_in = demands_in
 
-    def add(self, accumulator: Votes, batch: Batch, counts: Counter[str]) -> int:
-        accumulator.update(claims.votes_of(claims.of_batch(batch, batch.names)))
-        return 300 * len(accumulator)
+    def create(self, window: Any, side: Any) -> tuple[Demands, Votes]:
+        return self._demands_in(window, side), Counter()
 
-    def outputs(self, accumulator: Votes) -> list[Votes]:
-        return [accumulator]
+    def add(self, accumulator: tuple[Demands, Votes], batch: Batch, counts: Counter[str]) -> int:
+        demands, votes = accumulator
+        votes.update(claims.votes_of(bad_rows.ruling_on(batch, demands).claims))
+        return _VOTE_BYTES * len(votes)
+
+    def outputs(self, accumulator: tuple[Demands, Votes]) -> list[Votes]:
+        _, votes = accumulator
+        return [votes]
 
 
 class _Prepared(NamedTuple):
     demands: Demands
-    all_votes: Votes | None
+    winners: Mapping[Question, str] | None  # None if no vote was taken beforehand
 
 
 class _ScreenFn(batching.BatchingFn):
@@ -169,8 +176,13 @@ class _ScreenFn(batching.BatchingFn):
         super().__init__()
         self._rows_may_wait = True
         self._demands_in = demands_in
-        self._sieve = Sieve(only_numbers)
+        self._only_numbers = only_numbers
         self._other_types = other_types
+        self._running_votes = RunningVotes()
+
+    def start_bundle(self) -> None:
+        super().start_bundle()
+        self._running_votes.start_bundle()
 
     def process(
         self,
@@ -178,22 +190,22 @@ class _ScreenFn(batching.BatchingFn):
         whole: Any = beam.DoFn.WindowedValueParam,
         window: Any = beam.DoFn.WindowParam,
         side: Any = None,
-        votes: Any = None,
+        winners: Any = None,
     ) -> Iterable[Any]:
         if type(element) is dict or is_table(element):
-            return super().process(element, whole, window, (side, votes))
+            return super().process(element, whole, window, (side, winners))
         if isinstance(element, self._other_types):
             return [element]
         if is_row(element):
-            return super().process(element, whole, window, (side, votes))
+            return super().process(element, whole, window, (side, winners))
         with self._counting() as counts:
             counts["bad_rows"] += 1
         return [beam.pvalue.TaggedOutput(_BAD, bad_rows.of_other_element(element))]
 
     def _prepare(self, window: Any, side: Any) -> _Prepared:
-        own_side, votes = side
-        all_votes = None if votes is None else _total(votes)
-        return _Prepared(self._demands_in(window, own_side), all_votes)
+        own_side, decided = side
+        winners: Any = None if decided is None else next(iter(decided), {})
+        return _Prepared(self._demands_in(window, own_side), winners)
 
     def _of_table(self, table: WindowedValue, prepared: _Prepared) -> Iterator[Any]:
         batch = Batch(table.value)
@@ -213,7 +225,11 @@ class _ScreenFn(batching.BatchingFn):
                 yield row
 
     def _bad_rows_of(self, batch: Batch, prepared: _Prepared) -> dict[int, BadRow]:
-        faults = self._sieve.faults(batch, *prepared)
+        demands, winners = prepared
+        ruling = bad_rows.ruling_on(batch, demands, self._only_numbers)
+        if winners is None:
+            winners = self._running_votes.winners(ruling.claims)
+        faults = bad_rows.faults_in(batch, demands, ruling, winners)
         if not faults:
             return {}
         with self._counting() as counts:

@@ -167,10 +167,14 @@ class Summarised(beam.PTransform):
 
 
 def demands_of(options: Options, trial: Callable[[Batch], object]) -> Demands:
-    others = None
-    if options.columns is not None:
-        others = [*options.columns, *filter(None, [options.target])]
-    return Demands(trial, options.numeric, options.categorical, others, keys=options.by)
+    return Demands(
+        trial,
+        numeric=options.numeric,
+        categorical=options.categorical,
+        uniform=[*(options.columns or ()), *filter(None, [options.target])],
+        takes_all_columns=options.columns is None,
+        keys=options.by,
+    )
 
 
 def made_with(element: Sharded) -> Options:

@@ -83,7 +83,7 @@ def demands_of_boundaries(
         trial,
         numeric=[*bucketizer.numeric, *filter(None, numbers)],
         categorical=[name for name in bucketizer.searches if name not in bucketizer.numeric],
-        others=list(filter(None, others)),
+        uniform=list(filter(None, others)),
         knows_types=True,
     )
 

@@ -126,8 +126,10 @@ class NthElement(TakesRows):
         def trial(batch: Batch) -> None:
             check_new_columns(fn._added(batch, None, Counter()), batch.names)
 
-        demands = Demands(trial, numeric=self._columns or (), others=self._columns)
-        return Screen.of(demands, other_types=(np.ndarray, list, pa.Array, pa.ChunkedArray))
+        if self._columns:
+            return Screen.of(Demands(trial, numeric=self._columns))
+        arrays = np.ndarray, list, pa.Array, pa.ChunkedArray
+        return Screen.of(Demands(trial, takes_all_columns=True), other_types=arrays)
 
 
 def _check(schema: pa.Schema, n: int, columns: Sequence[str] | None, output: str) -> None:

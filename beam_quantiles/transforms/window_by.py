@@ -93,9 +93,9 @@ class WindowBy(TakesRows, sources.KeepsColumns):
 
         def trial(batch: Batch) -> None:
             if len(times.of_column(batch, column).rows) < batch.num_rows:
-                raise DataError(f"column {column!r}: has no time")
+                raise DataError(f"column {column!r}: is missing")
 
-        return Screen.of(Demands(trial, others=[column]))
+        return Screen.of(Demands(trial, required=[column]))
 
 
 class _StampFn(batching.BatchingFn):

@@ -43,7 +43,7 @@ def test_on_files(tmp_path, monkeypatch):
     # Of normals one deviation apart.
     assert len(drift) == 4 and np.abs(drift["ks"].to_numpy() - 0.383).max() < 0.05
     assert pq.read_table("new-alarms.parquet")["alarm"].to_pylist() == ["psi"] * 4
-    assert pq.read_table("new-bad-rows.parquet")["reason"].to_pylist() == ["has no time"]
+    assert pq.read_table("new-bad-rows.parquet")["reason"].to_pylist() == ["is missing"]
     assert pq.read_table("old-bad-rows.parquet").num_rows == 0
 
 

@@ -17,6 +17,9 @@ BAD_LINES = [
     '{"time": 7300, "service": "a", "ms": "oops"}',
     '{"time": 7300, "service": "a", "ms": 9223372036854775807}',
     '{"time": 5, "service": "a", "ms": 1.5}',  # far too late
+    '{"time": 7300000, "service": "a", "ms": 1.5}',
+    '{"time": "9999-12-31T23:59:59Z", "service": "a", "ms": 1.5}',
+    '{"time": 7300, "service": "a", "ms": [900, 900]}',
 ]
 
 

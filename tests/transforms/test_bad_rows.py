@@ -23,7 +23,7 @@ BAD_VALUES = [
     "oops",
     [1, 2],
     {"a": 1},
-    datetime.date(2026, 1, 1),
+    datetime.timedelta(1),
     2**63 - 1,
     10**30,
     object,
@@ -124,6 +124,24 @@ def test_text_never_outvotes_the_numbers_of_a_named_column():
     assert (result["x"].tolist(), len(bad)) == ([3], 2)
 
 
+@pytest.mark.parametrize("odd", [[[True] * 9], [[2**60] * 9], [["x"]] * 9], ids=str)
+def test_neither_a_long_list_nor_rows_that_are_bad_anyway_outvote_the_good(odd):
+    rows = [{"x": x} for x in [*odd, 1.5, 2.5]]
+    [result], bad, _ = in_batch(rows, bq.QuantilesAt(1, columns="x"))
+    assert (result["x"].tolist(), len(bad)) == ([2.5], len(odd))
+
+
+def test_a_majority_that_changes_within_a_bundle_fails_no_step():
+    rows = [{"x": [1]}] * 4_095 + [{"x": "oops"}] + [{"x": 1}] * 8_192
+    step = bq.NthElement(0, columns="x").with_bad_rows()
+
+    def build(pipeline):
+        good, bad = create(pipeline, [0]) | beam.FlatMap(lambda _: rows) | step
+        return [good, bad] | beam.Flatten() | beam.combiners.Count.Globally()
+
+    assert Run(build).only == len(rows)
+
+
 def test_lists_times_and_long_numbers_are_good_where_they_are_the_rule():
     rows = [{"l": [i, None], "t": datetime.timedelta(i), "n": 2**62 + i, "c": i} for i in range(5)]
     rows[0] = rows[0] | {"c": "word", "l": None, "t": float("nan")}
@@ -157,6 +175,11 @@ def test_one_bad_event_alone_in_its_bundle_does_not_stall_a_stream(columns, valu
     [result], [row], _ = in_stream(rows, bq.QuantilesAt([0.99], columns=columns, by="k"))
     assert [feature.count for feature in result.features] == [3]
     assert (row.column, row.value.strip('"')) == ("x", str(value))
+
+
+def test_in_a_stream_a_list_is_no_number_whatever_its_bundle():
+    [result], [row], _ = in_stream([{"x": [9, 9]}, {"x": 1}], bq.QuantilesAt(1, columns="x"))
+    assert (result["x"].tolist(), row.value) == ([1], "[9, 9]")
 
 
 def test_a_stream_that_fires_again_needs_its_columns_named():

@@ -110,7 +110,7 @@ def test_every_form_of_a_time_and_rows_without_one(column):
     [
         ({"at": 1_700_000_000_000}, "a number counts seconds since 1970"),
         ({"at": float("inf")}, "not in the years"),
-        ({"at": "yesterday"}, "ISO 8601.*yesterday"),
+        ({"at": "yesterday"}, "such as 2026.*yesterday"),
         ({"at": True}, "not bool"),
         ({"at": [1]}, "not lists"),
         ({"at": datetime.timedelta(1)}, "not duration"),
@@ -183,6 +183,22 @@ def test_quantiles_by_window_in_every_output(command, more):
     ]
     assert (whole["count"], whole["quantiles"]) == (1_500, [x.max()])
     assert "needs rows" in command("quantiles", "s.bqs", "--at=1", "--window=at=1d", status=2).err
+
+
+def test_times_that_cannot_be_used_go_to_the_bad_rows(command):
+    with open("in.csv", "w") as file:
+        file.write("at,ms\n1767225600,1\n1767225601000,9\n,9\n1767225602,2\n1767225603,x\n")
+    done = command("quantiles", "in.csv", "--at=1", "--window=at=1h", "--bad-rows=bad.csv")
+    assert done.out.split()[-1] == "2" and "set aside in bad.csv: 3\n" in done.err
+    assert pyarrow.csv.read_csv("bad.csv")["column"].to_pylist().count("at") == 2
+
+
+def test_rows_may_give_their_times_in_several_forms():
+    forms = [NOON, NOON.isoformat(), "2026-03-01 12:30:00 UTC", NOON.timestamp()]
+    rows = [{"at": at} for at in [*forms, int(NOON.timestamp()), *["n/a"] * 9]]
+    step = bq.WindowBy("at", FixedWindows(60)).with_bad_rows()
+    run = Run(lambda p: (create(p, rows) | step).good)
+    assert [time for _, _, time, _ in run.details] == [NOON.timestamp()] * 5
 
 
 def test_weeks_start_on_monday(command):

@@ -23,7 +23,7 @@ from support import Run, create, stamped
 import beam_quantiles as bq
 from beam_quantiles.columns import feature_table, gathering
 from beam_quantiles.sketch import merge
-from beam_quantiles.transforms import aggregate, panes, quantiles, result_tables, rowwise
+from beam_quantiles.transforms import aggregate, batching, panes, quantiles, result_tables
 
 SIZE, PERIOD, GAP = 30, 10, 7
 WINDOWS = {
@@ -159,8 +159,8 @@ def fill_batches(monkeypatch):
     monkeypatch.setattr(
         gathering.Gatherer, "__init__", lambda self, *_, **__: start(self, 16, 16, 1)
     )
-    monkeypatch.setattr(rowwise, "_ROWS", 7)
-    monkeypatch.setattr(rowwise, "_OPEN_WINDOWS", 8)
+    monkeypatch.setattr(batching, "_ROWS", 7)
+    monkeypatch.setattr(batching, "_OPEN_WINDOWS", 8)
     monkeypatch.setattr(aggregate, "_OPEN_WINDOWS", 8)
     monkeypatch.setattr(aggregate, "_MEMORY", 20_000)
     monkeypatch.setattr(panes, "_TOGETHER", 2)
