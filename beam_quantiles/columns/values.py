@@ -17,6 +17,7 @@ from beam_quantiles.errors import DataError, UsageError, listing, warn
 from beam_quantiles.kernels import segments
 
 TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
+_NOT_A_TIME = np.iinfo(np.int64).min  # as NumPy stores NaT
 _NESTED = (list, tuple, set, dict, np.ndarray)
 _STORED_AS_IS = {
     np.dtype(name): ValueType.named(name)
@@ -313,7 +314,7 @@ def _from_numpy(array: Any) -> Values:
         dtype = _time_type(array.dtype)
         times = array.astype(dtype.public_dtype, copy=False)
         data = times.view(np.int64)
-        is_nan = np.isnat(times)
+        is_nan = data == _NOT_A_TIME
     else:
         dtype = ValueType.named(array.dtype.name)
         data = array.astype(dtype.storage_dtype, copy=False)

@@ -6,6 +6,7 @@
 import numpy as np
 
 from beam_quantiles.kernels import segments, sorting
+from beam_quantiles.kernels.cells import deal as deal
 
 # Values, their arrays of weights, whether the values rise, and the sum of each of those arrays.
 Decoded = tuple[np.ndarray, np.ndarray, bool, list[float]]
@@ -15,6 +16,7 @@ Curves = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 UNSIGNED: dict[int, np.dtype] = {4: np.dtype(np.uint32), 8: np.dtype(np.uint64)}  # by their size
 LONGEST_NETWORK = 24  # the row length up to which `select` beats a sort
 CHUNK_BYTES = 1 << 18  # of a working copy that stays in the cache
+LANES = 512  # of partial sums, which a processor can add side by side
 _ROWS = 32_768  # whose statistics stay in the cache while all features are added
 
 
@@ -58,21 +60,22 @@ def running_sums(weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return sums
 
 
-def sift(
-    values: np.ndarray, weights: np.ndarray | None, pivots: np.ndarray, room: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """Sums the weight in the zones that the pivots make (see `sorting.zone_edges`).
+def distance_sums(values: np.ndarray, weights: np.ndarray | None, origin: float) -> np.ndarray:
+    """The weighted sums of the distances from a point, and of their squares, as [2, LANES].
 
-    A zone whose sum is above its `room` takes nothing. Returns the sums, and the values and
-    weights that were turned away, in any order. There is at least one pivot, and no value is NaN.
+    Value i goes to the lane i modulo `LANES`, so both kinds of kernel round alike.
     """
-    values, weights = sorting.sort(values, weights)
-    edges = sorting.zone_edges(values, pivots)
-    zone_sums = segments.sums(weights, edges)
-    is_full = zone_sums > room
-    zone_sums[is_full] = 0.0
-    refused = np.repeat(is_full, segments.sizes(edges)) if is_full.any() else slice(0)
-    return zone_sums, values[refused], None if weights is None else weights[refused]
+    num_rows = -(-len(values) // LANES)
+    distances = np.empty(num_rows * LANES)
+    np.subtract(values, origin, out=distances[: len(values)], dtype=np.float64)
+    distances[len(values) :] = 0.0
+    weighted = distances
+    if weights is not None:
+        weighted = distances.copy()
+        weighted[: len(values)] *= weights
+    sums = np.add.reduce(weighted.reshape(-1, LANES))
+    weighted *= distances
+    return np.array([sums, np.add.reduce(weighted.reshape(-1, LANES))])
 
 
 def histogram(

@@ -1,4 +1,4 @@
-"""Sorting of values that carry weights, and counting in sorted values."""
+"""Sorting of values that carry weights."""
 
 import numpy as np
 
@@ -14,13 +14,20 @@ def sort(
 
     Input that is in order may be returned as it is.
     """
-    if len(values) > _FEW and _in_order(values[:64]) and _in_order(values):
-        return values, weights
     offsets = segments.whole(values) if offsets is None else offsets
+    if is_rising(values):
+        return values, weights
+    if len(offsets) == 2 and is_rising(values[::-1]):
+        return values[::-1].copy(), None if weights is None else weights[::-1].copy()
     if weights is None:
         return segments.along(lambda rows: [np.sort(rows)], offsets, values)[0], None
     values, weights = segments.along(sort_rows, offsets, values, weights)
     return values, weights
+
+
+def is_rising(values: np.ndarray) -> bool:
+    """Whether there are many, and they are in order. Most that are not show it at once."""
+    return len(values) > _FEW and _in_order(values[:: len(values) // 64]) and _in_order(values)
 
 
 def sort_rows(rows: np.ndarray, *carried: np.ndarray) -> list[np.ndarray]:
@@ -34,23 +41,6 @@ def sort_rows(rows: np.ndarray, *carried: np.ndarray) -> list[np.ndarray]:
         rows = rows.take(mended)
         order = order.take(mended)
     return [rows, *(matrix.take(order) for matrix in carried)]
-
-
-def zone_edges(values: np.ndarray, pivots: np.ndarray) -> np.ndarray:
-    """The offsets, in sorted values, of the 2k + 1 zones that k pivots make.
-
-    Zone 2i holds the values just below pivot i, zone 2i + 1 those equal to it.
-    """
-    tie_starts = values.searchsorted(pivots, "left")
-    edges = np.empty(2 * len(pivots) + 2, np.int64)
-    edges[0] = 0
-    edges[1:-1:2] = tie_starts
-    edges[2:-1:2] = tie_starts
-    edges[-1] = len(values)
-    if len(values):
-        is_present = values.take(tie_starts, mode="clip") == pivots
-        edges[2:-1:2][is_present] = values.searchsorted(pivots[is_present], "right")
-    return edges
 
 
 def _in_order(values: np.ndarray) -> bool:

@@ -13,12 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beam_quantiles.columns.types import ValueType
+from beam_quantiles import kernels
+from beam_quantiles.columns.types import FLOAT64, ValueType
 from beam_quantiles.kernels import segments
 from beam_quantiles.sketch.entries import Entries
 
-_BLOCK = 32_768  # values whose distances stay in the cache
-_PIECE = 4_096
+_BLOCK = 65_536  # values whose distances stay in the cache
+_MOST_CANCELLING = 32  # how much larger than the variance a mean square may be, at a loss of 5 bits
 _WAITING = 8_192  # fewer values than this wait for more
 # The square of a deviation between these is a float64 with all its digits.
 _LEAST_SAFE = 1e-140
@@ -57,8 +58,9 @@ def agree(first: Moments, second: Moments) -> bool:
 
 
 def all_agree(first: ManyMoments, second: ManyMoments) -> bool:
-    pairs = zip(map(Moments, *first), map(Moments, *second), strict=True)
-    return all(agree(*pair) for pair in pairs)
+    size = np.abs(first.mean) + first.std
+    distance = np.abs(first.mean - second.mean) + np.abs(first.std - second.std)
+    return not (distance > _ORDER_MATTERS_BY * size).any()
 
 
 @np.errstate(all="ignore")
@@ -121,7 +123,7 @@ class RunningMoments:
             for start in range(0, len(values), _BLOCK):
                 block = slice(start, start + _BLOCK)
                 block_weights = None if weights is None else weights[block]
-                self._add_block(dtype.amounts(values[block], copy=False), block_weights)
+                self._add_block(values[block], block_weights, dtype)
         elif len(values):
             own_weights = None if weights is None else weights.copy()
             self._waiting.append((dtype.amounts(values), own_weights))
@@ -177,28 +179,28 @@ class RunningMoments:
             self._num_waiting = 0
 
     @np.errstate(all="ignore")
-    def _add_block(self, amounts: np.ndarray, weights: np.ndarray | None) -> None:
-        """What `of_segments` does, in as few passes as a long column needs."""
-        if weights is None:
-            total = float(len(amounts))
-            rough_mean = float(np.add.reduce(amounts)) / total
-            distances = amounts - rough_mean
-            weighted_distances = distances
-        else:
-            total = float(np.add.reduce(weights))
-            rough_mean = _dot(amounts, weights) / total
-            distances = amounts - rough_mean
-            weighted_distances = distances * weights
-        correction = float(np.add.reduce(weighted_distances)) / total
-        mean_square = _dot(weighted_distances, distances) / total
+    def _add_block(
+        self, stored: np.ndarray, weights: np.ndarray | None, dtype: ValueType = FLOAT64
+    ) -> None:
+        """What `of_segments` does, in one pass if the first value is not far from the mean."""
+        total = float(len(stored) if weights is None else np.add.reduce(weights))
+        mean = float(stored[0])
+        for _ in range(2):
+            lanes = kernels.choose(0).distance_sums(stored, weights, mean)
+            correction, mean_square = (np.add.reduce(lanes, axis=1) / total).tolist()
+            mean += correction
+            variance = mean_square - correction * correction
+            if variance * _MOST_CANCELLING >= mean_square:
+                break
 
-        std = math.sqrt(max(mean_square - correction * correction, 0.0))
+        std = math.sqrt(max(variance, 0.0))
         if _LEAST_SAFE < std < _MOST_SAFE and std * math.sqrt(total) > _LEAST_SAFE:
-            self.merge(Moments(rough_mean + correction, std), total)
-        elif amounts.min() == amounts.max():
-            self.merge(Moments(float(amounts[0]), 0.0), total)
+            found = Moments(mean, std)
+        elif stored.min() == stored.max():
+            found = Moments(float(stored[0]), 0.0)
         else:
-            self.merge(of_values(amounts, weights), total)
+            found = of_values(stored.astype(np.float64), weights)
+        self.merge(Moments(*dtype.amounts(np.array(found)).tolist()), total)
 
 
 def concat_blocks(
@@ -212,14 +214,6 @@ def concat_blocks(
         return values, None
     all_weights = [np.ones(len(part)) if weights is None else weights for part, weights in blocks]
     return values, np.concatenate(all_weights)
-
-
-def _dot(first: np.ndarray, second: np.ndarray) -> float:
-    """In pieces that are too short for a BLAS to start threads."""
-    num_whole = len(first) - len(first) % _PIECE
-    pieces = (array[:num_whole].reshape(-1, _PIECE) for array in (first, second))
-    of_pieces = sum(np.vecdot(*pieces).tolist()) if num_whole else 0.0
-    return float(of_pieces + np.dot(first[num_whole:], second[num_whole:]))
 
 
 def _of_shares(

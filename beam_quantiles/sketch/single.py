@@ -1,43 +1,87 @@
-"""One summary that values keep arriving at: what waits, what is sorted, and what needs no sort."""
+"""One summary that values keep arriving at: what waits, what is sorted, and what needs no sort.
+
+Values go through up to four places. Few *arrive* and wait for more. Enough of them are dealt to the
+*grid*. What that refuses, or all while there is none, waits *unsorted*. Enough of those are sorted
+and thinned to a *part*, and parts are merged into the entries.
+"""
 
 import copy
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from beam_quantiles import kernels
 from beam_quantiles.columns import types
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError
 from beam_quantiles.kernels import segments
 from beam_quantiles.sketch import entries, moments
 from beam_quantiles.sketch.entries import Entries
+from beam_quantiles.sketch.grid import Grid, limits_of
 from beam_quantiles.sketch.moments import Moments, RunningMoments, concat_blocks
 
 LONG = 8_192  # fewer values than this wait for more
 OVERFLOW = "the total weight overflows a float64; scale the weights down"
-_BLOCK = 65_536  # values summarised at once: they sort within the cache
+_BLOCK = 262_144  # values that are added at once
+_FEWEST_SORTED = 32_768  # at once; a summary of fewer would keep most of them
 _WAITING = 8_192  # merged entries that may wait, to be pruned together
 _THINNING = 0.3  # of the budget, what a sorted block may spend before it meets the other entries
-# Of the budget, what pruning spends while values arrive; the rest lets them in unsorted.
-_HEADROOM = 0.8
+_FEWEST_FOR_A_GRID = (
+    65_536  # values; laying one, and making entries of it, costs as much as sorting
+)
+_FINEST_GRID = 2e-5  # the epsilon below which it would have more cells than a block has values
+_MOST_REFUSED = 0.6  # of its first block, by a grid that is worth keeping
+_WORSENING = 0.15  # of a later block, how much more it may refuse before it is replaced
 _NOTHING = Entries(np.zeros(2, np.int64), np.empty(0)).filled()
 
 _Block = tuple[np.ndarray, np.ndarray | None]
+
+
+class _Buffer(NamedTuple):
+    """Values that wait, in copies of the caller's arrays."""
+
+    blocks: tuple[_Block, ...] = ()
+    size: int = 0
+
+    def adding(self, block: _Block, enough: int) -> tuple["_Buffer", _Block | None]:
+        """The buffer with the block, and None; or once that is enough, an empty one and all."""
+        values, weights = block
+        if self.size + len(values) >= enough:
+            return _Buffer(), concat_blocks([*self.blocks, block])
+        if not len(values):
+            return self, None
+        own_block = values.copy(), None if weights is None else weights.copy()
+        # An array's own overhead counts too.
+        return _Buffer((*self.blocks, own_block), self.size + len(values) + 8), None
+
+    def converted(self, convert: Callable[[np.ndarray], np.ndarray]) -> "_Buffer":
+        blocks = tuple((convert(values), weights) for values, weights in self.blocks)
+        return _Buffer(blocks, self.size)
+
+
+_NO_VALUES = _Buffer()
+
+
+class _GridInUse(NamedTuple):
+    grid: Grid
+    first_count: int  # of the summary, when the grid had taken its first block
+    first_refused: float  # the share of that block
 
 
 class Sketch:
     """Its entries always have all their weights, and values in the storage dtype of `type`."""
 
     __slots__ = (
-        "_blocks",
-        "_buffered",
+        "_arriving",
         "_carried",
         "_entries",
         "_flushed",
+        "_grid",
         "_moments",
+        "_next_grid_at",
         "_parts",
+        "_unsorted",
         "_waiting",
         "count",
         "epsilon",
@@ -71,11 +115,13 @@ class Sketch:
         self.missing = missing
         self.invalid_weights = invalid_weights
         self._entries = kept
-        self._blocks: list[_Block] = []  # values that are not summarised yet
-        self._buffered = 0  # their number
+        self._arriving = _NO_VALUES
+        self._grid: _GridInUse | None = None
+        self._next_grid_at = _FEWEST_FOR_A_GRID  # a count of values
+        self._unsorted = _NO_VALUES
         self._parts: list[Entries] = []  # other summaries' entries that are not merged yet
         self._waiting = 0  # their number
-        self._flushed: Entries | None = kept  # all three as one, kept from one query to the next
+        self._flushed: Entries | None = kept  # all of those as one, kept from one query to the next
         # Many summaries are only read or written. They never need more than what they carry.
         self._carried = carried if count else moments.IN_THE_ENTRIES
         self._moments: RunningMoments | None = None
@@ -88,11 +134,8 @@ class Sketch:
         self.total_weight = total
         self._flushed = None
         running_moments.add(values, self.type, weights)
-        # Far into a stream few values need sorting, and larger blocks leave less to do under the
-        # GIL.
-        step = _BLOCK if self.count < 32 * _BLOCK else 4 * _BLOCK
-        for start in range(0, len(values), step):
-            block = slice(start, start + step)
+        for start in range(0, len(values), _BLOCK):
+            block = slice(start, start + _BLOCK)
             self._add_block(values[block], None if weights is None else weights[block])
 
     def merge(self, other: "Sketch") -> None:
@@ -119,7 +162,6 @@ class Sketch:
     def copy(self) -> "Sketch":
         """A copy that shares the arrays, which are never changed."""
         copied = copy.copy(self)
-        copied._blocks = list(self._blocks)
         copied._parts = list(self._parts)
         copied._moments = self._moments and self._moments.copy()
         return copied
@@ -127,7 +169,10 @@ class Sketch:
     def flushed(self) -> Entries:
         """All that was seen, as one set of entries. Asking changes no later result."""
         if self._flushed is None:
-            fresh = [self._thinned(*concat_blocks(self._blocks))] if self._blocks else []
+            blocks = [*self._unsorted.blocks, *self._arriving.blocks]
+            fresh = [self._thinned(*concat_blocks(blocks))] if blocks else []
+            if self._grid:
+                fresh.append(self._grid.grid.entries())
             if not len(self._entries.values) and not fresh and len(self._parts) == 1:
                 return self._parts[0]  # merging into an empty summary changes nothing
             self._flushed = self._pruned([*self._parts, *fresh])
@@ -162,7 +207,14 @@ class Sketch:
     @property
     def nbytes(self) -> int:
         """Roughly the memory held."""
-        return 1000 + 32 * (len(self._entries.values) + self._waiting) + 16 * self._buffered
+        num_entries = len(self._entries.values) + self._waiting
+        num_values = self._arriving.size + self._unsorted.size
+        return (
+            1000
+            + 32 * num_entries
+            + 16 * num_values
+            + (self._grid.grid.nbytes if self._grid else 0)
+        )
 
     def _running_moments(self) -> RunningMoments:
         """It must be called before anything is added."""
@@ -197,34 +249,72 @@ class Sketch:
 
         data = dtype.convert(data, common)
         if common != self.type:
-            blocks = [(converted(values), weights) for values, weights in self._blocks]
-            parts = [part._replace(values=converted(part.values)) for part in self._parts]
+            arriving = self._arriving.converted(converted)
+            unsorted = self._unsorted.converted(converted)
+            parts = [*self._parts, self._grid.grid.entries()] if self._grid else self._parts
+            parts = [part._replace(values=converted(part.values)) for part in parts]
             self._entries = self._entries._replace(values=converted(self._entries.values))
-            self._blocks = blocks
+            self._arriving = arriving
+            self._unsorted = unsorted
+            self._grid = None
             self._parts = parts
             self.type = common
         return data
 
     def _add_block(self, values: np.ndarray, weights: np.ndarray | None) -> None:
         self.count += len(values)
-        if len(values) >= LONG:
-            values, weights = self._sift(values, weights)
-        elif self._buffered + len(values) >= LONG:
-            values, weights = self._sift(*self._with_buffered(values, weights))
-        else:
-            self._buffer(values, weights)
+        self._arriving, block = self._arriving.adding((values, weights), LONG)
+        if block is None:
             return
-        if self._buffered + len(values) < LONG // 2:
-            self._buffer(values, weights)
-            return
-        part = self._thinned(*self._with_buffered(values, weights))
-        # With a tiny epsilon, merging at every block would be quadratic.
-        if len(self._entries.values) > _BLOCK:
-            self._queue(part)
-        else:
-            self._entries = self._pruned([part], _HEADROOM)
+        if self.count >= self._next_grid_at and self.epsilon >= _FINEST_GRID:
+            block = self._dealt(*block)
+        self._unsorted, block = self._unsorted.adding(block, _FEWEST_SORTED)
+        if block is not None:
+            self._queue(self._thinned(*block, self._spend_on(*block)))
+
+    def _spend_on(self, values: np.ndarray, weights: np.ndarray | None) -> float:
+        """The share of their own budget that some values may use.
+
+        Where no other entry lies, as in sorted input, they may use that of the entries too.
+        """
+        kept = self._entries
+        if weights is not None or self.tails < entries.NO_TAILS or kept.exact:
+            return _THINNING
+        parts = [kept, *self._parts]
+        is_above = values[0] > kept.values[-1] and values.min() > max(
+            part.values[-1] for part in parts
+        )
+        is_below = values[0] < kept.values[0] and values.max() < min(
+            part.values[0] for part in parts
+        )
+        if not is_above and not is_below:
+            return _THINNING
+        [light_weight] = kept.budgets(1.0)
+        return _THINNING * (1 + light_weight / len(values))
+
+    def _dealt(self, values: np.ndarray, weights: np.ndarray | None) -> _Block:
+        """Deals values to the grid, and returns those that it refuses."""
+        limits = limits_of(self.epsilon, self.tails, self.count)
+        grid = self._grid.grid if self._grid else Grid.laid_for(values, weights, limits)
+        grid, refused, refused_weights = grid.with_values(values, weights, limits)
+        refused_share = len(refused) / len(values)
+
+        in_use = self._grid or _GridInUse(grid, self.count, refused_share)
+        self._grid = in_use._replace(grid=grid)
+        if (
+            in_use.first_refused > _MOST_REFUSED
+            or refused_share > in_use.first_refused + _WORSENING
+        ):
+            self._grid = None
+            self._queue(grid.entries())
+            # Values that drift need a new grid. Where that did not last, none is tried for long.
+            has_lasted = self.count - len(values) > in_use.first_count
+            self._next_grid_at = 0 if has_lasted else 4 * self.count
+        return refused, refused_weights
 
     def _queue(self, part: Entries) -> None:
+        if not len(part.values):
+            return
         self._parts.append(part)
         self._waiting += len(part.values) + 32
         if self._waiting > max(_WAITING, len(self._entries.values)):
@@ -232,63 +322,21 @@ class Sketch:
             self._parts = []
             self._waiting = 0
 
-    def _buffer(self, values: np.ndarray, weights: np.ndarray | None) -> None:
-        if len(values):
-            self._blocks.append((values.copy(), None if weights is None else weights.copy()))
-            self._buffered += len(values) + 8  # an array's own overhead counts too
-
-    def _with_buffered(self, values: np.ndarray, weights: np.ndarray | None) -> _Block:
-        """The values and weights together with the buffered ones. It empties the buffer."""
-        block = concat_blocks([*self._blocks, (values, weights)])
-        self._blocks = []
-        self._buffered = 0
-        return block
-
-    def _sift(self, values: np.ndarray, weights: np.ndarray | None) -> _Block:
-        """Takes in the values that fall on a kept value or in a gap with room. Returns the rest.
-
-        In a long stream that is nearly all of them, and they need neither a sort nor a merge.
-        """
-        kept = self._entries
-        pivots = kept.values
-        if self.count < 3 * len(values) or not 0 < len(pivots) <= _BLOCK or not self.epsilon:
-            return values, weights
-        if not pivots[0] <= values[len(values) // 2] <= pivots[-1]:
-            return values, weights  # the input drifts, so little would be taken
-
-        # Even zones lie between pivots, and odd ones on them.
-        room = np.zeros(2 * len(pivots) + 1)
-        room[1::2] = np.inf
-        if not kept.exact or len(pivots) > entries.exact_up_to(self.epsilon):
-            widest = kept.budgets(entries.share(self.epsilon, self.count))
-            if self.tails < entries.NO_TAILS:
-                tail_share = entries.tail_share(self.tails, self.epsilon, self.count)
-                widest = widest * kept.allowances(widest, tail_share)[:-1]
-            np.maximum(widest - kept.gaps()[:-1], 0.0, out=room[2:-1:2])
-
-        taken, values, weights = kernels.choose(len(values)).sift(values, weights, pivots, room)
-        self._entries = Entries(
-            kept.offsets,
-            pivots,
-            weight=kept.weight + taken[1::2],
-            above=kept.above + taken[2::2],
-            below=kept.below + taken[:-1:2],
-        )
-        return values, weights
-
-    def _thinned(self, values: np.ndarray, weights: np.ndarray | None) -> Entries:
+    def _thinned(
+        self, values: np.ndarray, weights: np.ndarray | None, spend: float = _THINNING
+    ) -> Entries:
         part = entries.from_values(
-            values, weights, segments.whole(values), self.epsilon, self.count, self.tails, _THINNING
+            values, weights, segments.whole(values), self.epsilon, self.count, self.tails, spend
         ).filled()
         # Adding 0 turns -0.0 into 0.0, and with the copy nothing is left of the caller's arrays.
         return part._replace(values=part.values + 0, weight=part.weight.copy())
 
-    def _pruned(self, parts: list[Entries], spend: float = 1.0) -> Entries:
+    def _pruned(self, parts: list[Entries]) -> Entries:
         parts = [part for part in [self._entries, *parts] if len(part.values)] or [self._entries]
         merged = parts[0]
         if len(parts) > 1:
             merged = entries.merge(entries.concat(parts), np.array([0, len(parts)]))
-        return entries.prune(merged, self.epsilon, self.count, self.tails, spend)
+        return entries.prune(merged, self.epsilon, self.count, self.tails)
 
 
 @np.errstate(over="ignore")

@@ -5,8 +5,9 @@ Callers get plain functions only: Beam would pickle a numba function by value an
 Indices are cast to `uint64` throughout, which spares each access numba's test for a negative one.
 """
 
+from beam_quantiles.kernels.compiled.adding import deal, distance_sums
 from beam_quantiles.kernels.compiled.networks import LONGEST_NETWORK, select
-from beam_quantiles.kernels.compiled.searching import search, sift
+from beam_quantiles.kernels.compiled.searching import search
 from beam_quantiles.kernels.compiled.segmented import (
     distances,
     gather,
@@ -18,7 +19,9 @@ from beam_quantiles.kernels.compiled.sums import histogram, scatter, sum_runs
 
 __all__ = [
     "LONGEST_NETWORK",
+    "deal",
     "decode",
+    "distance_sums",
     "distances",
     "gather",
     "histogram",
@@ -29,6 +32,5 @@ __all__ = [
     "search",
     "search_segments",
     "select",
-    "sift",
     "sum_runs",
 ]

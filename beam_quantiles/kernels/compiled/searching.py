@@ -1,4 +1,4 @@
-"""Searching among boundaries, and summing the weight that falls between them.
+"""Searching among boundaries.
 
 A grid over the boundaries says where each search starts. That leaves a binary search among the
 boundaries of one slot of the grid, which has no branch and takes each step for many values at once.
@@ -24,18 +24,6 @@ def search(values: np.ndarray, boundaries: np.ndarray) -> np.ndarray:
     starts = np.empty(min(4 * len(boundaries), len(values)) + 2, np.int32)
     _search(readonly(values), readonly(boundaries), padded, starts, buckets)
     return buckets
-
-
-def sift(
-    values: np.ndarray, weights: np.ndarray | None, pivots: np.ndarray, room: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    scratch = search(values, pivots)
-    zone_sums = np.empty(len(room))
-    if weights is not None:
-        weights = readonly(weights)
-    num_refused = _sum_zones(readonly(values), weights, readonly(pivots), room, scratch, zone_sums)
-    refused = scratch[:num_refused]
-    return zone_sums, values[refused], None if weights is None else weights[refused]
 
 
 @kernel
@@ -173,43 +161,3 @@ def _finish_nearby(
             passes_first = uint64(padded[first] <= value)
             passes_second = uint64(padded[first + uint64(1)] <= value)
             positions[i] = first + passes_first + passes_second
-
-
-@kernel
-def _sum_zones(
-    values: np.ndarray,
-    weights: np.ndarray | None,
-    pivots: np.ndarray,
-    room: np.ndarray,
-    scratch: np.ndarray,
-    zone_sums: np.ndarray,
-) -> int:
-    """Returns the number of values that are refused.
-
-    `scratch` holds each value's bucket, then its zone, and at last the refused ones' positions.
-    """
-    for zone in range(len(zone_sums)):
-        zone_sums[zone] = 0.0
-    for i in range(len(values)):
-        bucket = scratch[i]
-        is_a_pivot = pivots[uint64(max(bucket - 1, 0))] == values[i]
-        its_zone = uint64(2 * bucket - is_a_pivot)
-        scratch[i] = its_zone
-        zone_sums[its_zone] += 1.0 if weights is None else weights[i]
-
-    num_full = 0
-    for zone in range(len(zone_sums)):
-        if zone_sums[zone] > room[zone]:
-            zone_sums[zone] = -1.0  # marks it
-            num_full += 1
-    if not num_full:
-        return 0
-
-    num_refused = 0
-    for i in range(len(values)):
-        if zone_sums[uint64(scratch[i])] < 0.0:
-            scratch[uint64(num_refused)] = i
-            num_refused += 1
-    for zone in range(len(zone_sums)):
-        zone_sums[zone] = max(zone_sums[zone], 0.0)
-    return num_refused
