@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import AzureOptions, PipelineOptions
+from apache_beam.options.pipeline_options import AzureOptions, DirectOptions, PipelineOptions
 
 _AZURE_VARIABLE = "AZURE_STORAGE_CONNECTION_STRING"
 
@@ -41,6 +41,17 @@ def runner_of_processes(options: dict[str, Any]) -> Any:
             pipeline_options=JobServiceHandle.encode_pipeline_options(options)
         )
         return FnApiRunner(provision_info=ExtendedProvisionInfo(info))
+
+
+def runs_once_in_this_process(pipeline: beam.Pipeline) -> bool:
+    """Whether each bundle will run here, and just once. False if that cannot be told."""
+    runner = pipeline.runner
+    environment = type(getattr(runner, "_default_environment", None)).__name__
+    if type(runner).__name__ != "FnApiRunner" or environment != "EmbeddedPythonEnvironment":
+        return False
+    options = pipeline.options.view_as(DirectOptions)
+    repeats = getattr(runner, "_bundle_repeat", True) or options.direct_runner_bundle_repeat
+    return not repeats and options.direct_running_mode == "in_memory"
 
 
 def with_options(system: Any) -> Any:

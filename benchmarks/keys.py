@@ -1,4 +1,4 @@
-"""Many keys and many columns, beside DuckDB and Polars. All start from the same Parquet file."""
+"""Many keys, beside DuckDB and Polars. All start from the same Parquet file."""
 
 import functools
 import sys
@@ -86,19 +86,6 @@ def by_keys(path):
             )
 
 
-def wide(path):
-    names = write(path, 10_000, 1_000)
-    runs = {
-        kind: kernels(kind)(functools.partial(ours, path, bq.QuantilesAt(AT)))
-        for kind in ("numba", "numpy")
-    }
-    s = race(runs | {"duckdb": functools.partial(with_duckdb, path, names, False)}, 5)
-    yield [
-        f"{x:.2f}"
-        for x in (s["numba"], s["duckdb"], s["numba"] / s["duckdb"], s["numpy"] / s["duckdb"])
-    ]
-
-
 def main():
     """One run of `million`, in a process whose memory is its own."""
     warm, path = sys.argv[1:]
@@ -112,8 +99,8 @@ def million(path):
     write(warm := path.with_name("warm"), 200_000, 2, 100)
     for rows in (2_000_000, 20_000_000):
         write(path, rows, 2, rows // 20)
-        runs = [kernels("numba")(command)(warm, path, main="keys") for _ in range(3)]
-        seconds, megabytes = np.median([(float(out), peak) for _, peak, out in runs], axis=0)
+        _, megabytes, out = kernels("numba")(command)(warm, path, main="keys")
+        seconds = float(out)
         yield f"{rows:,}", f"{rows // 20:,}", f"{seconds:.2f}", f"{megabytes:,.0f}"
 
 
@@ -125,10 +112,5 @@ if __name__ == "__main__":
             "2M rows of 5",
             ["keys", "seconds", *against, "boundaries", "weights", "both"],
             by_keys(file),
-        )
-        show(
-            "10,000 rows of 1,000",
-            ["seconds", "DuckDB's", "ours over theirs", "without numba"],
-            wide(file),
         )
         show("Rows of 2", ["rows", "keys", "seconds", "peak MB"], million(file))

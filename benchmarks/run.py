@@ -14,6 +14,7 @@ HERE = Path(__file__).resolve().parent
 ENVIRONMENT = HERE.parent / ".venv-benchmarks"
 PYTHON = ENVIRONMENT / "bin" / "python"
 BENCHMARKS = [
+    "targets",
     "whole",
     "commands",
     "speed",

@@ -158,7 +158,7 @@ def dict_rows():
 
 def quantiles_of_dicts():
     dict_rows()
-    rows = beam.FlatMap(lambda _: sys.benchmark_rows)
+    rows = beam.FlatMap(lambda _: sys.benchmark_rows).with_output_types(dict)
     return job(lambda p: p | beam.Create([0]) | rows | bq.QuantilesAt(AT))
 
 
@@ -180,7 +180,7 @@ def cut_by_hand(table):
 
 
 def in_windows(count):
-    """A window has 40,000 rows where there are 50, and 4,000 where there are more."""
+    """A window has 40,000 rows where there are 50, and 1,000 where there are more."""
     path = windowed_file(count)
     windows = beam.window.FixedWindows(1)
     if hasattr(bq, "WindowBy"):
@@ -192,7 +192,7 @@ def in_windows(count):
 
 
 def windowed_file(count):
-    return parquet_file(2_000_000 if count == 50 else 4_000 * count, 5, key=20, at=count)
+    return parquet_file(2_000_000 if count == 50 else 1_000 * count, 5, key=20, at=count)
 
 
 # Results that were saved.

@@ -15,7 +15,6 @@ from pathlib import Path
 import apache_beam as beam
 import duckdb
 import numpy as np
-import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.dataset
@@ -94,21 +93,11 @@ def spark():
 
 def parquet(folder):
     pq.write_table(table(10_000_000, 10), path := str(folder / "t.parquet"))
-    exact = [pl.col(name).quantile(p).alias(f"{name} {p}") for name in NAMES[:10] for p in AT]
-    at_once = [pl.col(name).quantile(AT) for name in NAMES[:10]]
     query = (
         f"SELECT {', '.join(f'approx_quantile({name}, {AT})' for name in NAMES[:10])} FROM "
         "read_parquet(?)"
     )
     work, ours = "10M rows of 10, Parquet", quantiles(lambda: bq.ReadTable(path), 10_000_000)
-    peers = {
-        "Polars, exact": (lambda: pl.scan_parquet(path).select(exact).collect(), 0.75),
-        "Polars, exact, the three in one call": (
-            lambda: pl.scan_parquet(path).select(at_once).collect(),
-            None,
-        ),
-    }
-    yield from lines(work, ours, peers)
     peers = {
         "DuckDB": (
             lambda: duckdb.connect(config={"threads": 1}).sql(query, params=[path]).fetchall(),
@@ -121,12 +110,6 @@ def parquet(folder):
     )
     yield from lines(work, ours, peers, 1)
     spark().stop()
-
-
-def csv(folder):
-    pyarrow.csv.write_csv(table(10_000_000, 5), path := folder / "t.csv")
-    peers = {"Arrow only reading it": (lambda: pyarrow.csv.read_csv(path), 1.1)}
-    return lines("10M rows of 5, CSV", quantiles(lambda: bq.ReadTable(path), 10_000_000), peers)
 
 
 def read_all(folder, kind):
@@ -160,12 +143,6 @@ def held(pipeline, kind):
 
 
 def dicts(_):
-    def convert(pipeline):
-        batches = pipeline | held("dicts") | beam.BatchElements(10_000, 10_000)
-        return batches | beam.Map(lambda rows: pa.Table.from_pylist(rows).num_rows)
-
-    peers = {"a pipeline that only converts them to Arrow": (lambda: run(convert), 1.3)}
-    yield from lines("600,000 dicts of 20", quantiles(lambda: held("dicts"), 600_000), peers)
     cuts = bq.Boundaries({name: np.sort(rng.normal(size=9)) for name in NAMES})
     edges = [(name, f"{name}_bucket", cuts[name].tolist()) for name in NAMES]
     by_hand = beam.Map(
@@ -175,7 +152,7 @@ def dicts(_):
         "a `Map` with a `bisect` loop": (lambda: run(lambda p: p | held("dicts") | by_hand), 1)
     }
     yield from lines(
-        "`Bucketize` on those dicts",
+        "`Bucketize` on 600,000 dicts of 20",
         lambda: run(lambda p: p | held("dicts") | bq.Bucketize(cuts)),
         peers,
         3,
@@ -253,6 +230,6 @@ HEADERS = ["work", "seconds", "against", "its seconds", "target", "ours over its
 if __name__ == "__main__":
     pa.set_cpu_count(1), pa.set_io_thread_count(1)
     with tempfile.TemporaryDirectory() as name, one_core():
-        parts = [parquet, csv, small_files, dicts, small_batches, windows, trainer]
+        parts = [parquet, small_files, dicts, small_batches, windows, trainer]
         chosen = [part for part in parts if part.__name__ in sys.argv[1:] or not sys.argv[1:]]
         show("Whole jobs", HEADERS, [each for part in chosen for each in part(Path(name))])

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -28,8 +28,16 @@ from beam_quantiles.sketch.collector import Collector
 from beam_quantiles.sketch.coverage import NO_SHARED_ROWS, Coverage
 from beam_quantiles.sketch.entries import NO_TAILS
 from beam_quantiles.sketch.meaning import Meaning
+from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.options import ABSENT_BY_DEFAULT, Categorical, Options
 from beam_quantiles.sketch.table import SummaryTable
+
+
+class _Origin(NamedTuple):
+    """The summaries of many keys."""
+
+    options: Options
+    table: SummaryTable
 
 
 class FeatureSummaries(Keyed[QuantileSummary]):
@@ -194,6 +202,13 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         with about(os.fspath(path)):
             return cls.from_bytes(storage.read(path))
 
+    def __getitem__(self, name: str) -> Any:
+        if self.by or "_table" in vars(self):
+            return super().__getitem__(name)
+        # Between two calls of `add`, it would cost too much to finish all the other summaries.
+        of_one_feature = self._holding(self._options, self._collector.table_of(name))
+        return Keyed.__getitem__(of_one_feature, name)
+
     def __reduce__(self) -> tuple[Any, ...]:
         table = self._table
         return _unpickled, (self.to_bytes(), table.coverage, tuple(table.meaning), table.from_table)
@@ -227,6 +242,11 @@ class FeatureSummaries(Keyed[QuantileSummary]):
     @classmethod
     def _in_parts(cls, options: Options, table: SummaryTable) -> list[Self]:
         """One for each key and block of features."""
+        if absences.has_one_part_for_each_key(table):
+            origin = _Origin(options, absences.with_missing(table))
+            order, _, offsets = segments.grouped(table.key_codes)
+            return [cls._cut_from(origin, rows) for rows in np.split(order, offsets[1:-1])]
+
         parts = []
         for _, of_one_key in table.split(table.key_codes):
             for part in absences.in_parts(of_one_key.compacted()):
@@ -237,6 +257,32 @@ class FeatureSummaries(Keyed[QuantileSummary]):
                 is_whole = len(part) == len(of_one_key)
                 parts.append(cls._of(options if is_whole else options.of_part(columns), part))
         return parts
+
+    # A job may give a million summaries of one key each, only for its next step to join them. So
+    # such a part is some `_origin_rows` of its `_origin`, and gets a table when it is first used.
+
+    _origin: "_Origin | None" = None
+    _origin_rows: np.ndarray
+
+    @classmethod
+    def _cut_from(cls, origin: "_Origin", rows: np.ndarray) -> Self:
+        summaries = object.__new__(cls)
+        summaries._origin = origin
+        summaries._origin_rows = rows
+        return summaries
+
+    @classmethod
+    def _joined(cls, parts: Sequence[Self]) -> Self:
+        """Parts that have the same `_origin`."""
+        assert parts[0]._origin
+        options, table = parts[0]._origin
+        rows = np.concatenate([part._origin_rows for part in parts])
+        return cls._of(options, merge_tables([table.take(rows).compacted()]))
+
+    @functools.cached_property
+    def _collector(self) -> Collector:
+        """Only a part lacks one at first."""
+        return self._joined([self])._collector
 
     @classmethod
     def _holding(cls, options: Options, table: SummaryTable) -> Self:

@@ -107,7 +107,8 @@ class QuantileSummary:
         asked = as_values(values)
         entries_below = buckets.count_below(asked, kept.values, self._sketch.type)
         least, most = ranks.weight_below(kept, entries_below)
-        slack = np.where(least < most, entries.ROUNDING, 0.0)
+        is_inside = (entries_below > 0) & (entries_below < len(kept.values))
+        slack = np.where(is_inside & (not kept.exact), entries.ROUNDING, 0.0)
         blank = 0.0 if asked.missing is None else np.where(asked.missing, np.nan, 0.0)
         return (
             np.clip(least / self.total_weight - slack, 0, 1) + blank,

@@ -242,7 +242,9 @@ class FeatureTable(wire.Packable):
         """Some sort keys of each row as `ValueType.amounts`. `sizes` says how many a row has."""
         amounts = np.zeros(len(sort_keys))
         for value_type, rows in self.by_type():
-            has_type = np.s_[:] if rows.all() else rows.repeat(sizes)
+            if rows.all():
+                return value_type.amounts(value_type.from_sort_keys(sort_keys), copy=False)
+            has_type = rows.repeat(sizes)
             stored = value_type.from_sort_keys(sort_keys[has_type])
             amounts[has_type] = value_type.amounts(stored, copy=False)
         return amounts

@@ -1,5 +1,6 @@
 """Brings a batch's values together by key and feature."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -106,6 +107,11 @@ class Grouping:
         if weights is not None and not self._all_usable:
             self.rows = segments.count(weights > 0, offsets)
         self.weight = spread["weight_in_norm"] if spread else self.rows.astype(np.float64)
+
+    @functools.cached_property
+    def key_texts(self) -> np.ndarray:
+        """The `keys` as Python's strings."""
+        return self.keys.to_numpy(zero_copy_only=False)
 
     def columns(self, name: str, without: Sequence[str]) -> tuple[list[Column], dict[str, str]]:
         """One for each type that a nested column holds.

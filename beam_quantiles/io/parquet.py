@@ -105,8 +105,7 @@ class Parquet(Columnar):
                 raise
 
     def read_alike(self, file: File, columns: list[str]) -> pa.Table | None:
-        may_have_int96 = pa.timestamp("us") in self.schema.types
-        if may_have_int96 or self._interval_columns or not self._have_fixed_width(columns):
+        if self._int96_columns or self._interval_columns or not self._have_fixed_width(columns):
             return None
         if not file.content or not file.content.startswith(b"PAR1"):
             return None
@@ -115,6 +114,8 @@ class Parquet(Columnar):
             parquet = _open(stream)
             num_bytes = 8 * parquet.metadata.num_rows * len(columns)
             if parquet.schema_arrow != self.schema or num_bytes > BATCH_BYTES:
+                return None
+            if pa.timestamp("us") in self.schema.types and _has_int96(parquet):
                 return None
             return parquet.read(columns, use_threads=False)
 
@@ -184,6 +185,11 @@ def _interval_columns(parquet: pq.ParquetFile) -> set[str]:
     return {
         leaf.name for leaf in leaves if leaf.converted_type == "INTERVAL" and leaf.path == leaf.name
     }
+
+
+def _has_int96(parquet: pq.ParquetFile) -> bool:
+    leaves = map(parquet.schema.column, range(len(parquet.schema)))
+    return any(leaf.physical_type == "INT96" for leaf in leaves)
 
 
 def _with_nanoseconds(batch: pa.RecordBatch, exact_times: pa.RecordBatch) -> pa.RecordBatch:

@@ -118,7 +118,7 @@ def deal(
 
 def _has_many_ties(values: np.ndarray) -> bool:
     glance = np.sort(values[:_GLANCE])
-    return 4 * np.count_nonzero(segments.run_starts(glance)) < 3 * len(glance)
+    return 4 * int(np.count_nonzero(segments.run_starts(glance))) < 3 * len(glance)
 
 
 @np.errstate(over="ignore", under="ignore")

@@ -60,6 +60,22 @@ def running_sums(weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return sums
 
 
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")
+def allowances(
+    weights: np.ndarray, offsets: np.ndarray, budgets: np.ndarray, shares: np.ndarray
+) -> np.ndarray:
+    """Its segment's share of the tail after each position, in units of its segment's budget.
+
+    The tail is the lesser of the weight up to there and the weight beyond. The result is at most
+    1, also where it is not defined.
+    """
+    sizes = segments.sizes(offsets)
+    up_to = running_sums(weights, offsets)
+    beyond = running_sums(weights[::-1], len(weights) - offsets[::-1])[::-1] - weights
+    tails = np.minimum(up_to, beyond)
+    return np.fmin(tails / budgets.repeat(sizes) * shares.repeat(sizes), 1.0)
+
+
 def distance_sums(values: np.ndarray, weights: np.ndarray | None, origin: float) -> np.ndarray:
     """The weighted sums of the distances from a point, and of their squares, as [2, LANES].
 

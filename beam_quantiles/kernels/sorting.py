@@ -1,5 +1,7 @@
 """Sorting of values that carry weights."""
 
+import functools
+
 import numpy as np
 
 from beam_quantiles.kernels import segments
@@ -20,7 +22,7 @@ def sort(
     if len(offsets) == 2 and is_rising(values[::-1]):
         return values[::-1].copy(), None if weights is None else weights[::-1].copy()
     if weights is None:
-        return segments.along(lambda rows: [np.sort(rows)], offsets, values)[0], None
+        return segments.along(functools.partial(_sorted, values), offsets, values)[0], None
     values, weights = segments.along(sort_rows, offsets, values, weights)
     return values, weights
 
@@ -41,6 +43,14 @@ def sort_rows(rows: np.ndarray, *carried: np.ndarray) -> list[np.ndarray]:
         rows = rows.take(mended)
         order = order.take(mended)
     return [rows, *(matrix.take(order) for matrix in carried)]
+
+
+def _sorted(original: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
+    """In place, if the rows are a copy already."""
+    if np.may_share_memory(original, rows):
+        return [np.sort(rows)]
+    rows.sort()
+    return [rows]
 
 
 def _in_order(values: np.ndarray) -> bool:

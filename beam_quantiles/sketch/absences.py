@@ -168,6 +168,13 @@ def blocks(table: SummaryTable) -> np.ndarray:
     return np.where(is_sparse, SLOTS - 1 - _slots(table), dense_blocks)
 
 
+def has_one_part_for_each_key(table: SummaryTable) -> bool:
+    """Whether `in_parts` would leave each key whole, and each has a feature."""
+    num_rows = np.bincount(table.key_codes)
+    num_features = np.bincount(table.key_codes, ~is_row_totals(table))[num_rows > 0]
+    return len(table) > 0 and num_features.min() > 0 and num_features.max() <= _COLUMNS_IN_A_PART
+
+
 def in_parts(table: SummaryTable) -> Iterator[SummaryTable]:
     """One key's summaries in parts of bounded width, which merge back into the whole."""
     table = with_missing(table)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from beam_quantiles.columns import features, fields, types
 from beam_quantiles.columns.batch import Batch
@@ -112,12 +113,18 @@ class Collector:
     def table(self) -> SummaryTable:
         """All that was added."""
         if self._table is None:
-            table = self._buffer.merged()
-            if self._sketches:
-                of_sketches = SummaryTable.from_sketches(list(self._sketches.values()))
-                table = merge_tables([table, of_sketches])
-            self._table = table
+            self._table = _with_sketches(self._buffer.merged(), list(self._sketches.values()))
         return self._table
+
+    def table_of(self, name: str) -> SummaryTable:
+        """The rows of `table` for one feature, and the row totals."""
+        table = self._table or self._buffer.merged()
+        is_named = np.asarray(pc.equal(table.row_names, name))
+        table = table.filter(is_named | absences.is_row_totals(table))
+        if self._table:
+            return table
+        rows = [row for (_, own_name), row in self._sketches.items() if own_name == name]
+        return _with_sketches(table, rows)
 
     def copy(self) -> "Collector":
         """One that can be added to while this stays as it is. No values are copied."""
@@ -145,6 +152,11 @@ class Collector:
         weight_may_overflow = self._total_weight + sketches_weight > _LARGE_WEIGHT
         if has_mixed_types or names_may_collide or weight_may_overflow:
             self.table()
+
+    @property
+    def _shortest_long_segment(self) -> float:
+        is_first_batch = not self._types_by_column
+        return self._long_segment * (_FIRST_BATCH_FACTOR if is_first_batch else 1)
 
     def _queue(self, part: SummaryTable, column_types: list[tuple[str, ValueType]]) -> None:
         if self._not_yet_noted is not None:
@@ -224,6 +236,9 @@ class Collector:
         num_rows: int,
     ) -> list[_Summarised]:
         step = max(_VALUES_IN_A_TASK // max(num_rows, 1), 1)
+        if len(grouping.keys) == 1 and num_rows >= self._shortest_long_segment:
+            # The values go to sketches, and a task keeps nothing of them.
+            step = max(step, len(places) // pa.cpu_count())
         tasks = [places[first : first + step] for first in range(0, len(places), step)]
         return threads.each(functools.partial(self._summarise, grouping), tasks, num_rows)
 
@@ -269,9 +284,7 @@ class Collector:
     def _without_long_segments(self, grouping: Grouping, place: Place, column: Column) -> Entries:
         """Gives the long segments to sketches. Returns the others as sort keys, still unsorted."""
         sizes = segments.sizes(column.offsets)
-        is_first_batch = not self._types_by_column
-        threshold = self._long_segment * (_FIRST_BATCH_FACTOR if is_first_batch else 1)
-        long_segments = np.flatnonzero(sizes >= threshold)
+        long_segments = np.flatnonzero(sizes >= self._shortest_long_segment)
         if not len(long_segments):
             return Entries(column.offsets, types.to_sort_keys(column.values), column.weights)
 
@@ -279,7 +292,7 @@ class Collector:
         if column.entries is not None:
             sparse_features = column.entries.take(column.entry[long_segments])
             places = features.places(sparse_features, np.full(len(long_segments), place.position))
-        keys = grouping.keys.take(column.key[long_segments]).to_pylist()
+        keys = grouping.key_texts[column.key[long_segments]].tolist()
         for segment, key, feature_place in zip(long_segments, keys, places, strict=True):
             span = np.s_[column.offsets[segment] : column.offsets[segment + 1]]
             weights = None if column.weights is None else column.weights[span]
@@ -393,6 +406,10 @@ class Collector:
             ]
             concatenated[name] = concat_columns(parts)
         return concatenated
+
+
+def _with_sketches(table: SummaryTable, rows: list[tuple[str, Place, Sketch]]) -> SummaryTable:
+    return merge_tables([table, SummaryTable.from_sketches(rows)]) if rows else table
 
 
 def _features_of(places: list[Place], columns: list[Column]) -> tuple[pa.Array, np.ndarray]:

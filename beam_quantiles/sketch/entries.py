@@ -96,15 +96,11 @@ class Entries(NamedTuple):
 
     def allowances(self, budgets: np.ndarray, tail_shares: Any) -> np.ndarray:
         """The share of its budget that the gap after each value may take: less, far in a tail."""
-        sizes = segments.sizes(self.offsets)
-        sure_weight = self.filled().weight + (0 if self.below is None else self.below)
-        up_to = running_sums(sure_weight, self.offsets)
-        reversed_offsets = len(sure_weight) - self.offsets[::-1]
-        beyond = running_sums(sure_weight[::-1], reversed_offsets)[::-1] - sure_weight
-        tail_shares = np.broadcast_to(tail_shares, len(sizes)).repeat(sizes)
-        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            allowances = np.minimum(up_to, beyond) / budgets.repeat(sizes) * tail_shares
-        return np.asarray(np.fmin(allowances, 1.0))
+        sure_weight = np.ones(len(self.values)) if self.weight is None else self.weight
+        if self.below is not None:
+            sure_weight = sure_weight + self.below
+        tail_shares = np.broadcast_to(tail_shares, len(budgets))
+        return kernels.choose(0).allowances(sure_weight, self.offsets, budgets, tail_shares)
 
     def rank_errors(self, total_weight: Any, epsilon: Any) -> np.ndarray:
         """Half of each summary's widest gap, as a share of its weight."""
@@ -303,18 +299,15 @@ def _strided(
 ) -> Entries:
     """Of sorted values that weigh 1, keeps every so many, each segment's last, and its tails."""
     sizes = segments.sizes(offsets)
-    num_picks = np.where(sizes > 0, (sizes + strides - 2) // strides + 1, 0)
-    steps = segments.ranges(0, num_picks) * strides.repeat(num_picks)
-    picks = offsets[:-1].repeat(num_picks) + steps
-    starts = np.minimum(picks, (offsets[1:] - 1).repeat(num_picks))
-
-    tail_sizes = np.minimum(tail_sizes, sizes)
-    if tail_sizes.any():
-        is_kept = np.zeros(len(values), bool)
-        is_kept[starts] = True
-        is_kept[segments.ranges(offsets[:-1], tail_sizes)] = True
-        is_kept[segments.ranges(offsets[1:] - tail_sizes, tail_sizes)] = True
-        starts = np.flatnonzero(is_kept)
+    # Each segment is three runs of picks: its lower tail, its middle, and its upper tail.
+    lower_sizes = np.minimum(tail_sizes, sizes)
+    upper_sizes = np.minimum(np.maximum(tail_sizes, 1), sizes - lower_sizes)
+    middle_sizes = sizes - lower_sizes - upper_sizes
+    ones = np.ones(len(sizes), np.int64)
+    firsts = np.column_stack([offsets[:-1], offsets[:-1] + lower_sizes, offsets[1:] - upper_sizes])
+    counts = np.column_stack([lower_sizes, -(-middle_sizes // strides), upper_sizes]).ravel()
+    steps = np.column_stack([ones, strides, ones]).ravel()
+    starts = firsts.ravel().repeat(counts) + segments.ranges(0, counts) * steps.repeat(counts)
 
     # A kept value stands for all that are equal to it.
     ends = starts + 1

@@ -123,8 +123,9 @@ class Grid:
 @np.errstate(all="ignore")
 def _cells_needed(sample: Entries, limits: Limits) -> np.ndarray:
     """For each distinct value of a sample, how many cells its surroundings should have."""
-    [budget] = sample.budgets(min(limits.share, _COARSEST_SHARE))
-    allowed = np.full(len(sample.values), budget)
+    share = min(limits.share, _COARSEST_SHARE)
+    is_light = sample.weight <= max(share * sample.weight.sum(), np.median(sample.weight))
+    allowed = np.full(len(sample.values), share * sample.weight[is_light].sum())
     if limits.tail_share < np.inf:
         up_to = np.cumsum(sample.weight)
         tails = np.maximum(np.minimum(up_to, up_to[-1] - up_to), _FARTHEST_TAIL * up_to[-1])

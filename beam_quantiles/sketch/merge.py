@@ -221,9 +221,11 @@ def _merge_groups(table: SummaryTable, group_offsets: np.ndarray) -> SummaryTabl
     merged.check_no_overflow()
     if table.is_categorical[0]:
         return categories.pruned(labels.with_categories_united(merged))
-    kept = entries.merge(table.entries(), group_offsets)
-    kept = entries.prune(kept, merged.epsilons, merged.count, merged.tails)
-    merged = merged.with_entries(kept)
+    kept = merged.entries()
+    if segments.count(table.sizes > 0, group_offsets).max() > 1:
+        kept = entries.merge(table.entries(), group_offsets)
+        kept = entries.prune(kept, merged.epsilons, merged.count, merged.tails)
+        merged = merged.with_entries(kept)
     if kept.exact and not np.isnan(table.carried_mean).any():
         return merged
     mean, std = table.moments()

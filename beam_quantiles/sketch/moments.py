@@ -76,9 +76,8 @@ def of_segments(
     """
     sizes = segments.sizes(offsets)
     totals = segments.sums(weights, offsets)
-    if weights is None:
-        shares = (1 / totals).repeat(sizes)
-    else:
+    shares = None
+    if weights is not None:
         shares = weights / np.where(totals > 0, totals, 1).repeat(sizes)
     mean, std = _of_shares(values, shares, offsets, stds)
 
@@ -218,17 +217,27 @@ def concat_blocks(
 
 def _of_shares(
     values: np.ndarray,
-    shares: np.ndarray,
+    shares: np.ndarray | None,
     offsets: np.ndarray,
     stds: np.ndarray | None,
 ) -> ManyMoments:
-    """The second pass also mends what rounding has done to the mean of the first."""
-    rough_mean = segments.sums(values * shares, offsets)
-    distances = values - rough_mean.repeat(segments.sizes(offsets))
-    weighted_distances = distances * shares
-    correction = segments.sums(weighted_distances, offsets)
-    squares = weighted_distances * distances
+    """The second pass also mends what rounding has done to the mean of the first.
+
+    Without `shares` of their segment's weight, all values count alike.
+    """
+    sizes = segments.sizes(offsets)
+
+    def averages(terms: np.ndarray) -> np.ndarray:
+        if shares is None:
+            return segments.sums(terms, offsets) / np.maximum(sizes, 1)
+        return segments.sums(terms * shares, offsets)
+
+    rough_mean = averages(values)
+    distances = rough_mean.repeat(sizes)
+    np.subtract(values, distances, out=distances)
+    correction = averages(distances)
+    squares = np.square(distances, out=distances)
     if stds is not None:
-        squares += shares * stds * stds
-    variance = segments.sums(squares, offsets) - correction * correction
+        squares += stds * stds
+    variance = averages(squares) - correction * correction
     return ManyMoments(rough_mean + correction, np.sqrt(np.maximum(variance, 0.0)))

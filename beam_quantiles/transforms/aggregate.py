@@ -17,6 +17,7 @@ import apache_beam as beam
 from apache_beam.utils.timestamp import MIN_TIMESTAMP
 from apache_beam.utils.windowed_value import WindowedValue
 
+from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.gathering import Gatherer
 from beam_quantiles.transforms import column_checks, combining, timestamps
@@ -24,7 +25,7 @@ from beam_quantiles.transforms import column_checks, combining, timestamps
 Accumulator = TypeVar("Accumulator")
 Output = TypeVar("Output")
 _MEMORY = 256 << 20  # of one bundle's accumulators; beyond it they are passed on early
-_OPEN_WINDOWS = 1_000  # likewise
+_OPEN_WINDOWS = 10_000  # likewise
 PASS_ON = _MEMORY + 1  # what `Aggregation.add` returns to have its accumulator passed on at once
 # Beam is quicker with None than with an empty list, but warns of a `return None` that it can see.
 _NOTHING = None
@@ -162,7 +163,12 @@ class _OpenWindow:
     accumulator: Any
     timestamp: Any
     accumulator_bytes: int = 0
+    summaries: list[Any] = dataclasses.field(default_factory=list)  # that wait to be added together
     timestamps_by_key: dict[str | None, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def nbytes(self) -> int:
+        return self.accumulator_bytes + self.gatherer.nbytes
 
 
 class _AddFn(column_checks.ColumnsFn):
@@ -174,6 +180,7 @@ class _AddFn(column_checks.ColumnsFn):
     def start_bundle(self) -> None:
         super().start_bundle()
         self._open_windows: dict[Any, _OpenWindow] = {}
+        self._nbytes = 0  # of all those
         self._last_window = None  # which `_last_state` is of
 
     def process(
@@ -199,16 +206,14 @@ class _AddFn(column_checks.ColumnsFn):
         if self._pick_timestamp:
             self._note_timestamp(state, element, timestamp, self._pick_timestamp)
 
+        bytes_before = state.nbytes
         if type(element) in self._aggregation.summary_types:
-            self._add_summaries(state, element, window)
-            has_grown = True
+            self._gather_summaries(state, element, window)
         else:
-            full_batches = state.gatherer.add(element)
-            if full_batches:
-                self._add_batches(state, full_batches)
-            has_grown = bool(full_batches or state.gatherer.nbytes)
+            self._add_batches(state, state.gatherer.add(element))
+        self._nbytes += state.nbytes - bytes_before
 
-        if len(self._open_windows) > _OPEN_WINDOWS or (has_grown and self._nbytes() > _MEMORY):
+        if len(self._open_windows) > _OPEN_WINDOWS or self._nbytes > _MEMORY:
             return self._flush()
         return _NOTHING
 
@@ -232,6 +237,21 @@ class _AddFn(column_checks.ColumnsFn):
             so_far = state.timestamps_by_key.get(key, timestamp)
             state.timestamps_by_key[key] = pick(so_far, timestamp)
 
+    def _gather_summaries(self, state: _OpenWindow, element: Any, window: Any) -> None:
+        """One key's summaries wait for the others that were cut from the same table."""
+        origin = element._origin if isinstance(element, FeatureSummaries) else None
+        if state.summaries and origin is not state.summaries[0]._origin:
+            self._add_waiting_summaries(state, window)
+        if origin is None:
+            self._add_summaries(state, element, window)
+        else:
+            state.summaries.append(element)
+
+    def _add_waiting_summaries(self, state: _OpenWindow, window: Any) -> None:
+        if state.summaries:
+            self._add_summaries(state, FeatureSummaries._joined(state.summaries), window)
+            state.summaries = []
+
     def _add_summaries(self, state: _OpenWindow, element: Any, window: Any) -> None:
         self._seen_columns.see(self._aggregation.columns_of_summaries(element))
         with self._counting() as counts:
@@ -244,14 +264,12 @@ class _AddFn(column_checks.ColumnsFn):
             with batch.blamed(), self._counting() as counts:
                 state.accumulator_bytes = self._aggregation.add(state.accumulator, batch, counts)
 
-    def _nbytes(self) -> int:
-        states = self._open_windows.values()
-        return sum(state.accumulator_bytes + state.gatherer.nbytes for state in states)
-
     def _flush(self) -> Iterator[WindowedValue]:
         self._last_window = None
+        self._nbytes = 0
         while self._open_windows:
             window, state = self._open_windows.popitem()
+            self._add_waiting_summaries(state, window)
             self._add_batches(state, state.gatherer.drain())
             with self._counting():
                 outputs = self._aggregation.outputs(state.accumulator)

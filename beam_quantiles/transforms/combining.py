@@ -1,6 +1,7 @@
 """How partial results meet: the shape that our CombineFns share, merging by shard, and fanout."""
 
 import copy
+import functools
 import itertools
 import random
 from collections.abc import Callable, Iterable, Iterator
@@ -9,8 +10,11 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.transforms import trigger
 
+from beam_quantiles import beam_internals
 from beam_quantiles.errors import check_integer
+from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.transforms import coders  # noqa: F401, registers them
+from beam_quantiles.transforms.shelf import Shelf
 
 Merge = Callable[[Iterable[Any]], Any]  # from some parts to one
 _MOST_WAITING_PARTS = 32
@@ -34,6 +38,11 @@ def is_shardable(pcoll: beam.PCollection) -> bool:
 def is_one_window(pcoll: beam.PCollection) -> bool:
     """Whether it is a batch job's global window."""
     return bool(pcoll.is_bounded and pcoll.windowing.is_default())
+
+
+def is_in_one_process(pcoll: beam.PCollection) -> bool:
+    """Whether it is of a batch job that runs where it is built."""
+    return bool(pcoll.is_bounded) and beam_internals.runs_once_in_this_process(pcoll.pipeline)
 
 
 def on_dask(pipeline: beam.Pipeline) -> bool:
@@ -108,25 +117,43 @@ class Merged(beam.PTransform):
 
     def expand(self, parts: beam.PCollection) -> beam.PCollection:
         pair_type = parts.element_type
+        merge_parts = self._merge
         if self._fanout > 1 and is_shardable(parts):
             spread = beam.ParDo(_SpreadFn(self._fanout)).with_output_types(_numbered(pair_type))
             parts |= "Shard" >> spread
             parts |= "Shards" >> Merged(self._merge, fanout=None)
             parts |= beam.Map(_without_number).with_output_types(pair_type)
 
+        sent_type = pair_type
+        key_type, part_type = pair_type.tuple_types
+        if part_type is SummaryTable and is_in_one_process(parts) and fires_once(parts):
+            self._shelf = shelf = Shelf()
+            sent_type = beam.typehints.KV[key_type, Any]
+            parts |= "Shelve" >> beam.Map(_shelved, shelf).with_output_types(sent_type)
+            merge_parts = functools.partial(_merged_from_shelf, shelf, self._merge)
+
         if parts.is_bounded and is_shardable(parts) and not parts.windowing.is_default():
             # All windows of one key would meet on one worker, and the local runner takes their
             # number squared.
-            parts |= "ByWindow" >> beam.Map(_with_window).with_output_types(_numbered(pair_type))
-            merge = beam.FlatMap(_merge_numbered_group, self._merge)
+            parts |= "ByWindow" >> beam.Map(_with_window).with_output_types(_numbered(sent_type))
+            merge = beam.FlatMap(_merge_numbered_group, merge_parts)
             return parts | beam.GroupByKey() | "Merge" >> merge.with_output_types(pair_type)
 
         if fires_once(parts) and (parts.is_bounded or self._few_parts):
             groups = parts | beam.GroupByKey()
         else:
             groups = parts | beam.CombinePerKey(PartsFn(self._merge))
-        merge = beam.FlatMap(_merge_group, self._merge)
+        merge = beam.FlatMap(_merge_group, merge_parts)
         return groups | "Merge" >> merge.with_output_types(pair_type)
+
+
+def _shelved(element: tuple[Any, SummaryTable], shelf: Shelf) -> tuple[Any, Any]:
+    key, part = element
+    return key, shelf.put(part)
+
+
+def _merged_from_shelf(shelf: Shelf, merge: Merge, sent: Iterable[Any]) -> Any:
+    return merge(shelf.take_all(sent))
 
 
 def merged_copy(parts: Iterable[Any]) -> Any:

@@ -33,17 +33,22 @@ class Sharding:
             features are first merged apart, so that a wide table's work is spread too, and
             otherwise "nothing".
         fanout: The number of groups that each shard's parts are first merged in.
+        num_shards: Of those that go by hash.
     """
 
     by: Literal["hash", "key", "block", "nothing"]
     fanout: int | None
+    num_shards: int = _SHARDS
 
     @classmethod
     def of(cls, rows: beam.PCollection, has_keys: bool, fanout: int | None) -> "Sharding":
         is_shardable = combining.is_shardable(rows)
         if has_keys:
             keys_may_share = is_shardable and timestamps.pick_of(rows) is None
-            return cls("hash" if keys_may_share else "key", fanout)
+            # In one process, shards only bound the memory, which windows do too.
+            needs_shards = rows.windowing.is_default() or not combining.is_in_one_process(rows)
+            num_shards = max(_SHARDS if needs_shards else 1, fanout or 1)
+            return cls("hash" if keys_may_share else "key", fanout, num_shards)
         # In a batch job with windows, those spread the work.
         needs_spreading = rows.windowing.is_default() or not rows.is_bounded
         return cls("block" if is_shardable and needs_spreading else "nothing", fanout)
@@ -53,8 +58,7 @@ class Sharding:
         if not len(summaries):
             return
         if self.by == "hash":
-            num_shards = max(_SHARDS, self.fanout or 1)
-            codes = keys.shards(summaries.keys, num_shards)[summaries.key_codes]
+            codes = keys.shards(summaries.keys, self.num_shards)[summaries.key_codes]
         elif self.by == "block":
             codes = absences.blocks(summaries)
         else:

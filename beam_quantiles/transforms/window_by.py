@@ -1,11 +1,12 @@
 """`WindowBy`: windows from a column of times."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import apache_beam as beam
 import numpy as np
+import pyarrow as pa
 from apache_beam.transforms.window import WindowFn
 from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
@@ -13,9 +14,10 @@ from apache_beam.utils.windowed_value import WindowedValue
 from beam_quantiles.columns import times
 from beam_quantiles.columns.bad_rows import Demands
 from beam_quantiles.columns.batch import Batch, check_schema
+from beam_quantiles.columns.gathering import Gatherer
 from beam_quantiles.errors import DataError, UsageError, warn
 from beam_quantiles.kernels import segments
-from beam_quantiles.transforms import batching, column_checks, sources, windows
+from beam_quantiles.transforms import batching, column_checks, combining, sources, windows
 from beam_quantiles.transforms.bad_rows import Screen, TakesRows
 from beam_quantiles.transforms.display import display
 
@@ -75,7 +77,7 @@ class WindowBy(TakesRows, sources.KeepsColumns):
         stamped = column_checks.apply(
             table,
             "Stamp",
-            _StampFn(self._column, grid, self._is_counted),
+            _StampFn(self._column, grid, self._is_counted, combining.is_one_window(table)),
             side=None,
             output=batching.same_type(table.element_type),
             columns_checked=schema is not None or not self._is_counted,
@@ -99,12 +101,26 @@ class WindowBy(TakesRows, sources.KeepsColumns):
 
 
 class _StampFn(batching.BatchingFn):
-    def __init__(self, column: str, grid: windows.Grid | None, is_counted: bool) -> None:
+    def __init__(
+        self, column: str, grid: windows.Grid | None, is_counted: bool, gathers: bool
+    ) -> None:
+        """It `gathers` tables only where all are in one window."""
         super().__init__([column])
         self._rows_may_wait = True
         self._column = column
         self._grid = grid
         self._is_counted = is_counted
+        self._gathers = gathers
+
+    def start_bundle(self) -> None:
+        super().start_bundle()
+        # Rows that are in no order would otherwise make a tiny piece of each table for each window.
+        self._gatherer = Gatherer.for_keys([self._column]) if self._gathers else None
+
+    def finish_bundle(self) -> Iterator[Any]:
+        if self._gatherer:
+            yield from self._pieces_of_all(self._gatherer.drain())
+        yield from super().finish_bundle()
 
     def _of_rows(self, rows: list[WindowedValue], prepared: Any) -> Iterator[WindowedValue]:
         timed_rows, all_micros = self._times(Batch([row.value for row in rows]))
@@ -112,6 +128,16 @@ class _StampFn(batching.BatchingFn):
             yield _stamped(rows[number].value, micros, like=rows[number])
 
     def _of_table(self, table: WindowedValue, prepared: Any) -> Iterator[WindowedValue]:
+        if self._gatherer is None or not isinstance(table.value, pa.Table):
+            return self._pieces(table)
+        self._last_table = table
+        return self._pieces_of_all(self._gatherer.add(table.value))
+
+    def _pieces_of_all(self, batches: Iterable[Batch]) -> Iterator[WindowedValue]:
+        for batch in batches:
+            yield from self._pieces(self._last_table.with_value(batch.source))
+
+    def _pieces(self, table: WindowedValue) -> Iterator[WindowedValue]:
         batch = Batch(table.value)
         timed_rows, micros = self._times(batch)
         if not len(micros):

@@ -124,3 +124,18 @@ def test_search_under_long_tails(dtype):
             assert (
                 compiled.search(values, boundaries) == reference.search(values, boundaries)
             ).all()
+
+
+def test_allowances():
+    offsets = segments.offsets_of(rng.choice([0, 1, 2, 7, 500], 50))
+    budgets, shares = rng.choice([0, 0.5, 8], 50), rng.choice([0.01, 0.3, np.inf], 50)
+    arguments = 1 + books(offsets[-1])[0], offsets, budgets, shares
+    assert (compiled.allowances(*arguments) == reference.allowances(*arguments)).all()
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8"])
+def test_distance_sums_round_alike(dtype):
+    for size in (1, 511, 512, 70_001):
+        values = (1e6 * rng.normal(size=size)).astype(dtype)
+        for weights in (None, rng.random(size)):
+            assert_same("distance_sums", values, weights, 0.1)

@@ -171,3 +171,17 @@ def test_a_shard_that_was_never_encoded_gives_only_its_own_keys():
     whole = summarised(pa.table({"key": [1, 2], "x": [1, 2]})).boundaries(2)
     [part] = whole._with_table(whole._table.slice(0, 1), ("key",)).groups()
     assert list(part) == ["x"]
+
+
+def test_one_summary_read_between_adds_is_that_of_the_whole():
+    rng = np.random.default_rng(0)
+    asked, quiet = bq.FeatureSummaries(), bq.FeatureSummaries()
+    for size, names in [(50, "xy"), (90_000, "xy"), (70, "y"), (20_000, "xy")]:
+        table = pa.table({name: rng.integers(0, 500, size) for name in names})
+        asked.add(table)
+        quiet.add(table)
+        alone = asked["x"].to_bytes()
+        assert list(asked) == ["x", "y"] and asked["x"].to_bytes() == alone
+    assert asked == quiet and asked["x"].missing == 70
+    with pytest.raises(KeyError):
+        quiet["z"]

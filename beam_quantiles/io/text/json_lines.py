@@ -20,7 +20,7 @@ from beam_quantiles.errors import DataError, about
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import RAW, Reading
-from beam_quantiles.io.text import cell_types, cells, json_values
+from beam_quantiles.io.text import arrow_json, cell_types, cells, json_values
 from beam_quantiles.io.text.cell_types import CellType
 from beam_quantiles.io.text.line_breaks import split_lines
 from beam_quantiles.io.text.lines import Block, Fault, Faults, TextSource, table_of
@@ -66,6 +66,54 @@ class JsonLines(TextSource):
         return cell_types.TEXT if cell_type.quoted else cell_types.JSON
 
     def parse(self, block: Block, columns: list[str], reading: Reading) -> pa.Table:
+        table = self._quickly(block, columns)
+        return self._carefully(block, columns, reading) if table is None else table
+
+    def _quickly(self, block: Block, columns: list[str]) -> pa.Table | None:
+        """The block's table, or None if some row may be bad or is unusual."""
+        is_nested = any(each.kind == "nested" for each in self.cell_types.values())
+        if is_nested or any(name.endswith(RAW) for name in columns):
+            return None
+        of_strings = [name for name, each in self.cell_types.items() if each.quoted]
+        parsed = arrow_json.parse(block.data, self.cell_types, of_strings)
+        if parsed is None:
+            return None
+
+        arrays = {}
+        faults: Faults = {}
+        for name in columns:
+            has_values = name in parsed.column_names and parsed[name].null_count < len(parsed)
+            if has_values:
+                arrays[name] = self._column_of_array(name, parsed[name].combine_chunks(), faults)
+            else:
+                arrays[name] = self._column(name, [None] * len(parsed), faults)
+        if faults or any(array is None for array in arrays.values()):
+            return None
+        return table_of(arrays, len(parsed))
+
+    def _column_of_array(self, name: str, array: pa.Array, faults: Faults) -> pa.Array | None:
+        """What `_column` would give, or None if Arrow may have lost what that needs."""
+        cell_type = self.cell_types[name]
+        if array.type == pa.string():
+            if cell_type.kind == "key":
+                return cells.key_text(array, cell_type, self.options)
+            arrays, new_faults = self.typed({name: array}, [name])
+            faults |= new_faults
+            return arrays[name]
+
+        if array.type == pa.bool_():
+            is_as_it_should_be = cell_type.kind == "bool" and not self.options.na_values
+        elif cell_type.kind == "key":
+            is_as_it_should_be = array.type == pa.int64() and not array.null_count
+        else:
+            is_as_it_should_be = _takes_plain_numbers(cell_type)
+        if is_as_it_should_be:
+            return array
+        # Among floats, it does not tell 1 from 1.0.
+        return None if array.type == pa.float64() else self._column(name, array.to_pylist(), faults)
+
+    def _carefully(self, block: Block, columns: list[str], reading: Reading) -> pa.Table:
+        """The table of the block's good rows. The others are rejected."""
         lines = split_lines(block.data.decode())
         objects = self._objects_by_line(block, lines, reading)
         batch = Batch(list(objects.values()))
@@ -128,8 +176,7 @@ class JsonLines(TextSource):
             nested_type = json_values.nested_type(values)
             if nested_type is not None:
                 return json_values.as_nested(name, values, nested_type, faults)
-        takes_plain_numbers = cell_type.kind in ("number", "empty") and not cell_type.percent
-        if takes_plain_numbers and bool not in set(map(type, values)):
+        if _takes_plain_numbers(cell_type) and bool not in set(map(type, values)):
             numbers = sparse.as_numbers(values)
             if numbers is not None:
                 return numbers
@@ -171,6 +218,10 @@ class JsonLines(TextSource):
                 fault = Fault(f"is not a JSON object ({getattr(error, 'msg', error)})")
                 reading.reject(self.bad_row(block, line, lines[line].as_py(), fault))
         return objects
+
+
+def _takes_plain_numbers(cell_type: CellType) -> bool:
+    return cell_type.kind in ("number", "empty") and not cell_type.percent
 
 
 def _decoded_object(decoder: json.JSONDecoder, text: str) -> dict[str, Any]:

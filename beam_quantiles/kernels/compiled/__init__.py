@@ -9,6 +9,7 @@ from beam_quantiles.kernels.compiled.adding import deal, distance_sums
 from beam_quantiles.kernels.compiled.networks import LONGEST_NETWORK, select
 from beam_quantiles.kernels.compiled.searching import search
 from beam_quantiles.kernels.compiled.segmented import (
+    allowances,
     distances,
     gather,
     running_sums,
@@ -19,6 +20,7 @@ from beam_quantiles.kernels.compiled.sums import histogram, scatter, sum_runs
 
 __all__ = [
     "LONGEST_NETWORK",
+    "allowances",
     "deal",
     "decode",
     "distance_sums",

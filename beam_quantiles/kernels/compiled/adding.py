@@ -23,7 +23,8 @@ def deal(
 ) -> Dealt:
     if weights is not None:
         weights = readonly(weights)
-    filled = cells.view(np.uint8).copy().view(cells.dtype)  # NumPy would go field by field
+    filled = np.empty_like(cells)
+    _without_weights(cells, filled)  # small weights are summed before they meet a large one
     numbers = np.empty(len(values), np.int32)
     _tally(readonly(values), weights, -layout.centre + 0.0, layout.slots, filled, numbers)
 
@@ -40,6 +41,14 @@ def distance_sums(values: np.ndarray, weights: np.ndarray | None, origin: float)
         weights = readonly(weights)
     _distance_sums(readonly(values), weights, origin, sums[0], sums[1])
     return sums
+
+
+@kernel
+def _without_weights(cells: np.ndarray, emptied: np.ndarray) -> None:
+    for i in range(len(cells)):
+        emptied[i].weight = 0.0
+        emptied[i].low = cells[i].low
+        emptied[i].high = cells[i].high
 
 
 @kernel
@@ -87,27 +96,23 @@ def _refuse(
     exact_up_to: float,
     numbers: np.ndarray,
 ) -> int:
-    """Puts back the cells that refuse, and returns the number of their values.
+    """Gives the `filled` cells their old weight too, and puts back those that refuse.
 
-    The positions of those take the place of the cells' `numbers`.
+    Returns the number of refused values. Their positions take the place of the cells' `numbers`.
     """
     weight = np.empty(len(cells))
     is_at_risk = np.empty(len(cells), np.bool_)
     is_range = np.empty(len(cells), np.bool_)
     for i in range(len(cells)):
-        weight[i] = filled[i].weight
+        added = filled[i].weight
+        weight[i] = filled[i].weight = cells[i].weight + added
         is_range[i] = filled[i].low < filled[i].high
-        has_changed = (
-            (filled[i].weight != cells[i].weight)
-            | (filled[i].low != cells[i].low)
-            | (filled[i].high != cells[i].high)
-        )
-        is_at_risk[i] = is_range[i] & has_changed
+        is_at_risk[i] = is_range[i] & (added > 0)
+        if tail_share < np.inf:
+            offered[i] += added
 
     is_refusing = np.zeros(len(cells), np.bool_)
     if tail_share < np.inf:
-        for i in range(len(cells)):
-            offered[i] += weight[i] - cells[i].weight
         _mark_in_tail(weight, offered, tail_share, is_at_risk, is_refusing)
         _mark_in_tail(weight[::-1], offered[::-1], tail_share, is_at_risk[::-1], is_refusing[::-1])
 

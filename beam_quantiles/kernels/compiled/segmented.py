@@ -22,6 +22,14 @@ def running_sums(weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return sums
 
 
+def allowances(
+    weights: np.ndarray, offsets: np.ndarray, budgets: np.ndarray, shares: np.ndarray
+) -> np.ndarray:
+    allowed = np.ones(len(weights))
+    _allowances(*map(readonly, (weights, offsets, budgets, shares)), allowed)
+    return allowed
+
+
 def search_segments(
     values: np.ndarray, pivots: np.ndarray, starts: np.ndarray, ends: np.ndarray
 ) -> np.ndarray:
@@ -57,6 +65,32 @@ def _running_sums(weights: np.ndarray, offsets: np.ndarray, sums: np.ndarray) ->
             added = total - before
             lost += (before - (total - added)) + (weights[i] - added)
             sums[i] = total + lost
+
+
+@kernel
+def _allowances(
+    weights: np.ndarray,
+    offsets: np.ndarray,
+    budgets: np.ndarray,
+    shares: np.ndarray,
+    allowed: np.ndarray,
+) -> None:
+    """Goes in from each end of a segment, only as far as less than 1 is allowed."""
+    for segment in range(len(budgets)):
+        up_to = 0.0
+        for i in range(offsets[segment], offsets[segment + 1]):
+            up_to += weights[i]
+            allowance = up_to / budgets[segment] * shares[segment]
+            if not allowance < 1.0:
+                break
+            allowed[i] = allowance
+        beyond = 0.0
+        for i in range(offsets[segment + 1] - 1, offsets[segment] - 1, -1):
+            allowance = beyond / budgets[segment] * shares[segment]
+            if not allowance < 1.0:
+                break
+            allowed[i] = min(allowed[i], allowance)
+            beyond += weights[i]
 
 
 @kernel
