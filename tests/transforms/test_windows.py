@@ -455,7 +455,8 @@ def test_every_public_transform_is_here():
     }
     public = {name for name, each in classes.items() if issubclass(each, kinds)}
     tested = {name.partition(".")[0] for name in [*AGGREGATIONS, *ROW_WISE, "Save", "WriteTable"]}
-    assert public - tested == {"ReadTable"}  # which has no input
+    # The first has no input, and the second replaces the windows: see `test_window_by.py`.
+    assert public - tested == {"ReadTable", "WindowBy"}
 
 
 @pytest.mark.parametrize(
