@@ -24,6 +24,7 @@ class Target(NamedTuple):
     against: str  # in words
     other_work: str | None  # None for the same work in the last release
     most: float  # of our time over that
+    runs_in_last_release: bool = True  # not where that takes it minutes
 
 
 ADDED = [
@@ -43,7 +44,9 @@ TARGETS += [
     Target("2M rows of 7, JSON Lines", "json", "Arrow only reading", "json read", 1.5),
     Target("600,000 dicts of 20", "dicts", "`Table.from_pylist` alone", "dicts converted", 1.3),
     Target("50 windows of 20 keys", "50 windows", "the window as a key", "50 windows as keys", 1.5),
-    Target("2,000 windows of 20 keys", "2,000 windows", "200 such windows", "200 windows", 10),
+    Target(
+        "2,000 windows of 20 keys", "2,000 windows", "200 such windows", "200 windows", 10, False
+    ),
     Target(
         "`Compare` on tables of summaries", "compare summaries", "on the rows", "compare rows", 1
     ),
@@ -80,24 +83,35 @@ def timer():
     return seconds_of
 
 
+def fastest(runs):
+    """The fastest turn is the least disturbed, and never the one that warms up."""
+    turns = [[server.ask(f"{kind} {name}") for server, kind, name in runs] for _ in range(TURNS)]
+    return np.min(turns, axis=0)
+
+
+def judged(ratio, most):
+    return f"**{ratio:.2f}, missed**" if round(ratio, 2) > round(most, 2) else f"{ratio:.2f}"
+
+
+def cells_of(target, ours, theirs):
+    cells = [target.title, f"{ours:.3f}", target.against, f"{theirs:.3f}", f"{target.most:.3g}"]
+    return [*cells, judged(ours / theirs, target.most)]
+
+
 def line(target, now, before):
+    if not target.runs_in_last_release:
+        ours, theirs = fastest([(now, "numba", target.work), (now, "numba", target.other_work)])
+        return [*cells_of(target, ours, theirs), "", "", ""]
+
     runs = [(now, "numba", target.work), (before, "numba", target.work)]
     runs += [(now, "numpy", target.work), (before, "numpy", target.work)]
     if target.other_work:
         runs += [(now, "numba", target.other_work), (before, "numba", target.other_work)]
-    # The fastest turn is the least disturbed, and never the one that warms up.
-    turns = [[server.ask(f"{kind} {name}") for server, kind, name in runs] for _ in range(TURNS)]
-    ours, old, ours_in_numpy, old_in_numpy, *others = np.min(turns, axis=0)
+    ours, old, ours_in_numpy, old_in_numpy, *others = fastest(runs)
     theirs, old_theirs = others or (old, old)
-
-    def judged(ratio, most):
-        return f"**{ratio:.2f}, missed**" if round(ratio, 2) > round(most, 2) else f"{ratio:.2f}"
-
-    cells = [target.title, f"{ours:.3f}", target.against, f"{theirs:.3f}", f"{target.most:.3g}"]
-    cells += [judged(ours / theirs, target.most), f"{old / old_theirs:.2f}", f"{ours / old:.2f}"]
-    cells.append(judged(ours_in_numpy / old_in_numpy, 1))
-    print(*cells, sep=" | ", file=sys.stderr)
-    return cells
+    beside_the_last_release = [f"{old / old_theirs:.2f}", f"{ours / old:.2f}"]
+    beside_the_last_release.append(judged(ours_in_numpy / old_in_numpy, 1))
+    return cells_of(target, ours, theirs) + beside_the_last_release
 
 
 def main(words):
@@ -107,7 +121,11 @@ def main(words):
         chosen = [each for each in TARGETS if any(word in each.work for word in words or [""])]
         headers = ["work", "seconds", "against", "its seconds", "target", "ours over its"]
         headers += ["the same in 0.2.0", "ours over 0.2.0", "that without numba"]
-        show("Targets", headers, [line(target, now, before) for target in chosen])
+        lines = []
+        for target in chosen:
+            lines.append(line(target, now, before))
+            print(*lines[-1], sep=" | ", file=sys.stderr)  # as all take half an hour
+        show("Targets", headers, lines)
 
 
 if __name__ == "__main__":

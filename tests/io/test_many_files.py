@@ -103,6 +103,24 @@ def test_leading_zeros_in_a_file_outside_the_sample_stay(folder):
     assert "007" in [row["id"] for row in rows_of(folder)]
 
 
+def test_nanoseconds_in_a_file_outside_the_sample_are_not_cut_short(tmp_path):
+    """Arrow's schema shows INT96 as microseconds, like the times of the other files."""
+    for i in range(COUNT):
+        times = (
+            pa.array([1_001], pa.timestamp("ns")) if i == ODD else pa.array([i], "timestamp[us]")
+        )
+        pq.write_table(
+            pa.table({"at": times}),
+            tmp_path / f"{i:03}.parquet",
+            use_deprecated_int96_timestamps=i == ODD,
+            store_schema=False,
+        )
+    tables = Run(lambda pipeline: pipeline | bq.ReadTable(tmp_path)).elements
+    columns = [table["at"].cast("timestamp[ns]").cast("int64") for table in tables]
+    found = [time for column in columns for time in column.to_pylist()]
+    assert sorted(found) == sorted(1_001 if i == ODD else 1_000 * i for i in range(COUNT))
+
+
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
 @pytest.mark.slow
 def test_a_column_of_one_file_is_found_and_copied_in_order(kind, command):
