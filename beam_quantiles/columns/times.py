@@ -87,9 +87,8 @@ def _check_range(values: Values) -> None:
     if not len(values.data):
         return
     ends = np.array([values.data.min(), values.data.max()])
-    is_outside = ~np.logical_and(
-        values.type.amounts(ends) >= _FIRST_SECOND, values.type.amounts(ends) < _END_SECOND
-    )
+    seconds = values.type.amounts(ends)
+    is_outside = ~np.logical_and(seconds >= _FIRST_SECOND, seconds < _END_SECOND)
     if is_outside.any():
         [time, *_] = values.type.to_public(ends[is_outside])
         advice = "" if values.type.unit else "; a number counts seconds since 1970"
