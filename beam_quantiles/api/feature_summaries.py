@@ -404,7 +404,7 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         summary = self._completed.slice(row, row + 1)
         if summary.is_categorical[0]:
             return categories.summary_of(summary)
-        return QuantileSummary._of(next(summary.sketches()))
+        return QuantileSummary._of(next(summary.snapshots()))
 
     def _part(self, key: str) -> Self:
         return self._of(self._options, self._table.take(self._rows_by_key[key]).compacted())

@@ -1,5 +1,6 @@
 """`QuantileSummary`: one summary, that takes values in any form that users have them in."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from beam_quantiles.sketch import entries, moments, ranks, stored, summary_cells
 from beam_quantiles.sketch.entries import Entries
 from beam_quantiles.sketch.options import DEFAULT_EPSILON
 from beam_quantiles.sketch.single import Sketch
+from beam_quantiles.sketch.snapshot import Snapshot
 
 
 class QuantileSummary:
@@ -177,7 +179,7 @@ class QuantileSummary:
 
     def to_bytes(self) -> bytes:
         """The summary in its versioned, checksummed format. Pickling uses the same bytes."""
-        return stored.to_bytes(self._sketch)
+        return stored.to_bytes(self._sketch.snapshot())
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "QuantileSummary":
@@ -190,9 +192,9 @@ class QuantileSummary:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, QuantileSummary):
             return False
-        ours = stored.to_bytes(self._sketch, with_moments=False)
-        theirs = stored.to_bytes(other._sketch, with_moments=False)
-        return ours == theirs and moments.agree(self._sketch.moments(), other._sketch.moments())
+        if self._without_moments() != other._without_moments():
+            return False
+        return moments.agree(self._sketch.moments(), other._sketch.moments())
 
     def __repr__(self) -> str:
         return (
@@ -202,10 +204,14 @@ class QuantileSummary:
         )
 
     @classmethod
-    def _of(cls, sketch: Sketch) -> "QuantileSummary":
+    def _of(cls, snapshot: Snapshot) -> "QuantileSummary":
         summary = object.__new__(cls)
-        summary._sketch = sketch
+        summary._sketch = Sketch.restored(snapshot)
         return summary
+
+    def _without_moments(self) -> bytes:
+        snapshot = dataclasses.replace(self._sketch.snapshot(), carried=moments.NOT_KNOWN)
+        return stored.to_bytes(snapshot)
 
     def _filled(self) -> Entries:
         if not self.count:

@@ -17,7 +17,7 @@ from beam_quantiles.errors import DataError, UsageError, check_epsilon, check_in
 from beam_quantiles.kernels import segments
 from beam_quantiles.sketch import moments, ranks
 from beam_quantiles.sketch.entries import Entries
-from beam_quantiles.sketch.single import Sketch
+from beam_quantiles.sketch.snapshot import Snapshot
 
 
 def make_quantile_summaries(
@@ -219,7 +219,8 @@ def _from_matrix(given: Any, epsilon: float) -> QuantileSummary:
     below = np.append(lowest_ranks[0], np.diff(lowest_ranks) - weight[:-1])
     # What the ranks' own rounding leaves over is no uncertainty.
     rounding = 4 * np.finfo(narrowed(matrix).dtype).eps * highest_ranks
-    above[np.abs(above) <= rounding] = 0.0
+    rounding_of_next = np.append(rounding[1:], 0)
+    above[np.abs(above) <= rounding_of_next] = 0.0
     below[np.abs(below) <= rounding] = 0.0
 
     values_rise = (values[1:] > values[:-1]).all() and not np.isnan(values[0])
@@ -229,12 +230,12 @@ def _from_matrix(given: Any, epsilon: float) -> QuantileSummary:
 
     kept = Entries(segments.whole(values), values + 0.0, weight.copy(), above, below)
     estimated_count = max(len(values), total / np.median(weight))  # it only paces the pruning
-    sketch = Sketch(
+    snapshot = Snapshot(
         epsilon=max(epsilon, float(kept.gaps().max()) / total / 2),
         total_weight=float(weight.sum() + above.sum()),
         count=int(min(estimated_count, 2**48)),
-        dtype=ValueType.named("float64"),
+        type=ValueType.named("float64"),
         kept=kept,
         carried=moments.IN_THE_ENTRIES if kept.exact else moments.NOT_KNOWN,
     )
-    return QuantileSummary._of(sketch)
+    return QuantileSummary._of(snapshot)

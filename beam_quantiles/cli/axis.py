@@ -7,7 +7,7 @@ import numpy as np
 from beam_quantiles.cli.printing import spell
 from beam_quantiles.kernels import segments
 from beam_quantiles.sketch import ranks
-from beam_quantiles.sketch.single import Sketch
+from beam_quantiles.sketch.snapshot import Snapshot
 
 BARS = 48
 _TICKS = 5
@@ -22,10 +22,10 @@ class _Distribution(NamedTuple):
 class Axis:
     """Places values from 0 to 1. It covers the central 99%, and the boundaries that are marked."""
 
-    def __init__(self, marks: np.ndarray, *sketches: Sketch) -> None:
-        """The first sketch is the one that is shown. A second is drawn behind it."""
-        self._dtype = sketches[0].type
-        self._distributions = [_distribution(sketch) for sketch in sketches]
+    def __init__(self, marks: np.ndarray, *summaries: Snapshot) -> None:
+        """The first summary is the one that is shown. A second is drawn behind it."""
+        self._dtype = summaries[0].type
+        self._distributions = [_distribution(summary) for summary in summaries]
         values = np.concatenate([each.values for each in self._distributions])
         shares = np.concatenate([each.shares for each in self._distributions])
         order = values.argsort()
@@ -111,8 +111,8 @@ def floats(values: np.ndarray) -> np.ndarray:
     return values.astype(np.float64)
 
 
-def _distribution(sketch: Sketch) -> _Distribution:
-    entries = sketch.flushed()
+def _distribution(summary: Snapshot) -> _Distribution:
+    entries = summary.kept.filled()
     masses = entries.masses()
     return _Distribution(entries.values.astype(np.float64), masses / (masses.sum() or 1))
 

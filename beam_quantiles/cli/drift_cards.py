@@ -33,7 +33,7 @@ def card_of(feature: FeatureDrift, sides: Sequence[SummaryTable], num_buckets: i
         if feature.type != "category" and feature.ks is not None:
             card["quantiles"] = _moves_of_quantiles(feature, sides)
     if feature.type != "category" and any(side.count[0] for side in sides):
-        newest_first = [next(side.sketches()) for side in reversed(sides)]
+        newest_first = [next(side.snapshots()) for side in reversed(sides)]
         axis = Axis(feature.values, *newest_first)
         card |= axis.drawing()
         card["marks"] = axis.place(feature.values).tolist()
@@ -72,8 +72,8 @@ def _labels(feature: Feature, pair: Pairs) -> list[str | None]:
         if feature.type == "category":
             ordinary[-1] = ordinary[-1].removesuffix(", other")
         else:
-            [summary] = reference.sketches()
-            ordinary = spell(summary.type.to_public(summary.flushed().values), feature.type)
+            [summary] = reference.snapshots()
+            ordinary = spell(summary.type.to_public(summary.kept.values), feature.type)
         ordinary.append("new values")
     special_values = reference.meaning.special or ""
     listed = special.of_column(special_values, feature._place.column, ValueType.named(feature.type))

@@ -109,7 +109,7 @@ def _fitted_card(
     if feature.type == "category":
         card = cards.bucket_chart(feature, table) | cards.facts(feature)
     else:
-        axis = Axis(feature.values, summary._sketch)
+        axis = Axis(feature.values, summary._sketch.snapshot())
         card = cards.distribution(summary, axis, feature.values)
         card["buckets"] = cards.bucket_rows(feature, table)
         if feature.name in stats_by_name:
@@ -206,7 +206,7 @@ def _split_card(
             threshold = feature.values[is_threshold]
             first_right = int(is_threshold.argmax()) + 1
         summary = summaries.get(feature.name, QuantileSummary())
-        axis = Axis(threshold, summary._sketch)
+        axis = Axis(threshold, summary._sketch.snapshot())
         card |= cards.distribution(summary, axis, threshold)
         card["curve"] = cards.gain_curve(stats, feature.name, rules, axis)
         spelled = spell(threshold, feature.type)

@@ -77,6 +77,7 @@ class ValueType:
         return value_type
 
     @staticmethod
+    @functools.lru_cache(maxsize=256)
     def of_labels_named(name: str) -> "ValueType":
         """Likewise for *labels*, which are keys and categories. They may be text, or untyped."""
         bare_name = name.removeprefix(_UNTYPED)

@@ -61,11 +61,17 @@ def as_values(values: Any) -> Values:
 
 def arrow_array(items: Any) -> pa.Array:
     """Python values as one Arrow array, with NaN as null so that it leaves integers integers."""
+    if type(items) is list and items and type(items[0]) is float and items[0] == items[0]:
+        # Any number after a float becomes one, so no class needs looking at unless this fails.
+        with contextlib.suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
+            floats = pa.array(items, pa.float64()).to_numpy(zero_copy_only=False)
+            return pa.array(floats, from_pandas=True)
+
     classes = check_depth(items)
     if any(map(_may_hold_rows, classes)) and _has_rows(items):
         items = list(map(_as_dicts, items))
     try:
-        array = pa.array(items, pa.float64() if classes == {float} else None, from_pandas=True)
+        array = pa.array(items, from_pandas=True)
     except OverflowError:
         return _as_unsigned(items)
     except (pa.ArrowException, TypeError, ValueError) as error:

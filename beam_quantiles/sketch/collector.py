@@ -409,7 +409,10 @@ class Collector:
 
 
 def _with_sketches(table: SummaryTable, rows: list[tuple[str, Place, Sketch]]) -> SummaryTable:
-    return merge_tables([table, SummaryTable.from_sketches(rows)]) if rows else table
+    if not rows:
+        return table
+    snapshots = ((key, place, sketch.snapshot()) for key, place, sketch in rows)
+    return merge_tables([table, SummaryTable.from_snapshots(snapshots)])
 
 
 def _features_of(places: list[Place], columns: list[Column]) -> tuple[pa.Array, np.ndarray]:

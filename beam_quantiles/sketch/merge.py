@@ -221,12 +221,12 @@ def _merge_groups(table: SummaryTable, group_offsets: np.ndarray) -> SummaryTabl
     merged.check_no_overflow()
     if table.is_categorical[0]:
         return categories.pruned(labels.with_categories_united(merged))
-    kept = merged.entries()
     if segments.count(table.sizes > 0, group_offsets).max() > 1:
         kept = entries.merge(table.entries(), group_offsets)
         kept = entries.prune(kept, merged.epsilons, merged.count, merged.tails)
         merged = merged.with_entries(kept)
-    if kept.exact and not np.isnan(table.carried_mean).any():
+    is_exact = not is_given(merged.above) or not merged.above.any()
+    if is_exact and not np.isnan(table.carried_mean).any():
         return merged
     mean, std = table.moments()
     return merged.carrying(moments.of_segments(mean, table.total_weight, group_offsets, std))

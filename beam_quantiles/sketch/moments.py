@@ -50,6 +50,15 @@ class ManyMoments(NamedTuple):
     std: np.ndarray
 
 
+def to_carry(kept: Entries, found: Moments) -> Moments:
+    """What a summary with these entries stores of its moments."""
+    if not len(kept.values):
+        return IN_THE_ENTRIES
+    if math.isnan(found.mean):
+        return NOT_KNOWN
+    return IN_THE_ENTRIES if kept.exact else found
+
+
 def agree(first: Moments, second: Moments) -> bool:
     """Whether they may be those of the same values, added up in another order."""
     size = abs(first.mean) + first.std

@@ -62,8 +62,8 @@ def shares_up_to(entries: Entries, lower: float) -> np.ndarray:
 
 def weight_below(entries: Entries, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """In one summary, the least and most weight below a value that so many entries are below."""
-    least = np.append(0.0, np.cumsum(entries.weight + entries.below))
-    most = np.append(0.0, np.cumsum(entries.weight + entries.above))
+    least = np.append(0.0, running_sums(entries.weight + entries.below, entries.offsets))
+    most = np.append(0.0, running_sums(entries.weight + entries.above, entries.offsets))
     return np.minimum(least, most)[positions], most[positions]
 
 

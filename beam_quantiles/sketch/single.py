@@ -20,6 +20,7 @@ from beam_quantiles.sketch import entries, moments
 from beam_quantiles.sketch.entries import Entries
 from beam_quantiles.sketch.grid import Grid, limits_of
 from beam_quantiles.sketch.moments import Moments, RunningMoments, concat_blocks
+from beam_quantiles.sketch.snapshot import Snapshot
 
 LONG = 8_192  # fewer values than this wait for more
 OVERFLOW = "the total weight overflows a float64; scale the weights down"
@@ -27,9 +28,7 @@ _BLOCK = 262_144  # values that are added at once
 _FEWEST_SORTED = 32_768  # at once; a summary of fewer would keep most of them
 _WAITING = 8_192  # merged entries that may wait, to be pruned together
 _THINNING = 0.3  # of the budget, what a sorted block may spend before it meets the other entries
-_FEWEST_FOR_A_GRID = (
-    65_536  # values; laying one, and making entries of it, costs as much as sorting
-)
+_FEWEST_FOR_A_GRID = 65_536  # values; laying and reading one costs as much as sorting those
 _FINEST_GRID = 2e-5  # the epsilon below which it would have more cells than a block has values
 _MOST_REFUSED = 0.6  # of its first block, by a grid that is worth keeping
 _WORSENING = 0.15  # of a later block, how much more it may refuse before it is replaced
@@ -43,6 +42,11 @@ class _Buffer(NamedTuple):
 
     blocks: tuple[_Block, ...] = ()
     size: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        has_weights = bool(self.blocks) and self.blocks[-1][1] is not None
+        return self.size * (16 if has_weights else 8)
 
     def adding(self, block: _Block, enough: int) -> tuple["_Buffer", _Block | None]:
         """The buffer with the block, and None; or once that is enough, an empty one and all."""
@@ -93,38 +97,54 @@ class Sketch:
         "type",
     )  # fmt: skip
 
-    def __init__(
-        self,
-        epsilon: float,
-        total_weight: float = 0.0,
-        count: int = 0,
-        missing: int = 0,
-        invalid_weights: int = 0,
-        dtype: ValueType = types.NULL,
-        kept: Entries = _NOTHING,
-        tails: float = entries.NO_TAILS,
-        missing_weight: float = 0.0,  # NaN if it is not known
-        carried: Moments = moments.IN_THE_ENTRIES,
-    ) -> None:
+    def __init__(self, epsilon: float, tails: float = entries.NO_TAILS) -> None:
         self.epsilon = epsilon
         self.tails = tails
-        self.type = dtype
-        self.total_weight = total_weight
-        self.missing_weight = missing_weight
-        self.count = count
-        self.missing = missing
-        self.invalid_weights = invalid_weights
-        self._entries = kept
+        self.type = types.NULL
+        self.total_weight = 0.0
+        self.missing_weight = 0.0  # NaN if it is not known
+        self.count = 0
+        self.missing = 0
+        self.invalid_weights = 0
+        self._entries = _NOTHING
         self._arriving = _NO_VALUES
         self._grid: _GridInUse | None = None
         self._next_grid_at = _FEWEST_FOR_A_GRID  # a count of values
         self._unsorted = _NO_VALUES
         self._parts: list[Entries] = []  # other summaries' entries that are not merged yet
         self._waiting = 0  # their number
-        self._flushed: Entries | None = kept  # all of those as one, kept from one query to the next
+        self._flushed: Entries | None = _NOTHING  # all of those as one, kept between queries
         # Many summaries are only read or written. They never need more than what they carry.
-        self._carried = carried if count else moments.IN_THE_ENTRIES
+        self._carried = moments.IN_THE_ENTRIES
         self._moments: RunningMoments | None = None
+
+    @classmethod
+    def restored(cls, snapshot: Snapshot) -> "Sketch":
+        sketch = cls(snapshot.epsilon, snapshot.tails)
+        sketch.type = snapshot.type
+        sketch.total_weight = snapshot.total_weight
+        sketch.missing_weight = snapshot.missing_weight
+        sketch.count = snapshot.count
+        sketch.missing = snapshot.missing
+        sketch.invalid_weights = snapshot.invalid_weights
+        sketch._entries = sketch._flushed = snapshot.kept.filled()
+        if snapshot.count:
+            sketch._carried = snapshot.carried
+        return sketch
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(
+            type=self.type,
+            kept=self.flushed(),
+            carried=self._carried_moments(),
+            count=self.count,
+            total_weight=self.total_weight,
+            epsilon=self.epsilon,
+            tails=self.tails,
+            missing=self.missing,
+            missing_weight=self.missing_weight,
+            invalid_weights=self.invalid_weights,
+        )
 
     def add(self, values: np.ndarray, dtype: ValueType, weights: np.ndarray | None) -> None:
         """Adds values that are all present, with positive weights. On an error nothing is added."""
@@ -141,7 +161,7 @@ class Sketch:
     def merge(self, other: "Sketch") -> None:
         old_type = self.type
         part = other.flushed()
-        carried = other.carried_moments()
+        carried = other._carried_moments()
         total = self._total_with(other.total_weight)
         running_moments = self._running_moments()
         values = self._admit(part.values, other.type)
@@ -169,26 +189,20 @@ class Sketch:
     def flushed(self) -> Entries:
         """All that was seen, as one set of entries. Asking changes no later result."""
         if self._flushed is None:
-            blocks = [*self._unsorted.blocks, *self._arriving.blocks]
-            fresh = [self._thinned(*concat_blocks(blocks))] if blocks else []
-            if self._grid:
-                fresh.append(self._grid.grid.entries())
-            if not len(self._entries.values) and not fresh and len(self._parts) == 1:
-                return self._parts[0]  # merging into an empty summary changes nothing
-            self._flushed = self._pruned([*self._parts, *fresh])
+            self._flushed = self._all_as_one()
         return self._flushed
 
     def moments(self) -> Moments:
         """Not known without values."""
         kept = self.flushed()
-        carried = self.carried_moments()
+        carried = self._carried_moments()
         if not self.count or math.isnan(carried.mean):
             return moments.NOT_KNOWN
         if kept.exact:
             return moments.of_values(self.type.amounts(kept.values), kept.weight)
         return carried
 
-    def carried_moments(self) -> Moments:
+    def _carried_moments(self) -> Moments:
         """What is stored, or put in a table."""
         is_known = self._moments.is_known if self._moments else not math.isnan(self._carried.mean)
         if not is_known:
@@ -208,13 +222,24 @@ class Sketch:
     def nbytes(self) -> int:
         """Roughly the memory held."""
         num_entries = len(self._entries.values) + self._waiting
-        num_values = self._arriving.size + self._unsorted.size
-        return (
-            1000
-            + 32 * num_entries
-            + 16 * num_values
-            + (self._grid.grid.nbytes if self._grid else 0)
-        )
+        of_values = self._arriving.nbytes + self._unsorted.nbytes
+        of_grid = self._grid.grid.nbytes if self._grid else 0
+        return 1000 + 32 * num_entries + of_values + of_grid
+
+    def _all_as_one(self) -> Entries:
+        blocks = [*self._unsorted.blocks, *self._arriving.blocks]
+        has_entries = len(self._entries.values) or self._grid
+        if not has_entries and not blocks and len(self._parts) == 1:
+            return self._parts[0]  # merging into an empty summary changes nothing
+        if not has_entries and blocks and not self._parts:
+            return self._thinned(*concat_blocks(blocks), spend=1.0)
+
+        parts = list(self._parts)
+        if blocks:
+            parts.append(self._thinned(*concat_blocks(blocks)))
+        if self._grid:
+            parts.append(self._grid.grid.entries())
+        return self._pruned(parts)
 
     def _running_moments(self) -> RunningMoments:
         """It must be called before anything is added."""

@@ -17,7 +17,7 @@ from beam_quantiles.kernels import reference
 from beam_quantiles.sketch import moments
 from beam_quantiles.sketch.entries import NO_TAILS, Entries
 from beam_quantiles.sketch.moments import Moments
-from beam_quantiles.sketch.single import Sketch
+from beam_quantiles.sketch.snapshot import Snapshot
 
 SET_MAGIC = b"BQFS"  # of `FeatureSummaries`
 _MAGIC = b"BQQS"
@@ -65,34 +65,33 @@ def unseal(magic: bytes, newest_version: int, data: bytes, what: str) -> tuple[i
     return version, sealed[len(magic) + 1 :]
 
 
-def to_bytes(sketch: Sketch, with_moments: bool = True) -> bytes:
-    words = _as_words(sketch.flushed())
+def to_bytes(summary: Snapshot) -> bytes:
+    words = _as_words(summary.kept)
     num_arrays, num_entries = words.shape
     if words.size < _FEWEST_WORDS_TO_COMPRESS:
         flags = 0
         payload = words.tobytes()
     else:
-        flags, payload = _compressed(words, sketch.total_weight)
+        flags, payload = _compressed(words, summary.total_weight)
 
-    type_name = sketch.type.name.encode()
+    type_name = summary.type.name.encode()
     head = _HEAD.pack(
-        sketch.epsilon,
-        sketch.total_weight,
-        sketch.count,
-        sketch.missing,
-        sketch.invalid_weights,
+        summary.epsilon,
+        summary.total_weight,
+        summary.count,
+        summary.missing,
+        summary.invalid_weights,
         num_entries,
         num_arrays,
         flags,
         len(type_name),
     )
-    carried = sketch.carried_moments() if with_moments else moments.NOT_KNOWN
-    start = _SINCE_VERSION_3.pack(*carried)
-    start += _SINCE_VERSION_2.pack(sketch.tails, sketch.missing_weight)
+    start = _SINCE_VERSION_3.pack(*summary.carried)
+    start += _SINCE_VERSION_2.pack(summary.tails, summary.missing_weight)
     return seal(_MAGIC, _VERSION, start + head + type_name + payload)
 
 
-def from_bytes(data: bytes) -> Sketch:
+def from_bytes(data: bytes) -> Snapshot:
     version, body = unseal(_MAGIC, _VERSION, data, "a saved quantile summary")
     try:
         carried = moments.NOT_KNOWN
@@ -118,17 +117,17 @@ def from_bytes(data: bytes) -> Sketch:
         entries = _decoded(head, payload, storage_dtype)
     except (struct.error, ValueError, OSError, MemoryError) as error:
         raise DataError(f"a saved quantile summary is malformed: {error}") from None
-    return Sketch(
-        head.epsilon,
-        head.total_weight,
-        head.num_values,
-        head.missing,
-        head.invalid_weights,
-        dtype,
-        entries,
-        tails,
-        missing_weight,
-        carried,
+    return Snapshot(
+        type=dtype,
+        kept=entries,
+        carried=moments.to_carry(entries, carried),
+        count=head.num_values,
+        total_weight=head.total_weight,
+        epsilon=head.epsilon,
+        tails=tails,
+        missing=head.missing,
+        missing_weight=missing_weight,
+        invalid_weights=head.invalid_weights,
     )
 
 
@@ -142,7 +141,7 @@ def _as_words(entries: Entries) -> np.ndarray:
     """A row of 64-bit words for the values, and one for each array of weights that is needed."""
     if not entries.exact:
         weights = [entries.weight, entries.above, entries.below]
-    elif np.count_nonzero(entries.weight != 1):
+    elif entries.weight is not None and np.count_nonzero(entries.weight != 1):
         weights = [entries.weight]
     else:
         weights = []
@@ -202,7 +201,7 @@ def _decoded(head: _Head, payload: bytes, dtype: np.dtype) -> Entries:
     adds_up = discrepancy <= 1e-6 * head.total_weight  # and is not NaN
     if not adds_up or (size and not head.total_weight):
         raise ValueError("its weights do not add up")
-    return Entries(np.array([0, size]), values, *weights).filled()
+    return Entries(np.array([0, size]), values, *weights)
 
 
 @functools.lru_cache(maxsize=256)

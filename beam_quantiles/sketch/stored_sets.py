@@ -62,12 +62,12 @@ def to_bytes(options: Options, table: SummaryTable) -> bytes:
 def blobs_of(table: SummaryTable) -> Iterator[bytes]:
     """The bytes of each row's own summary."""
     is_categorical = table.is_categorical
-    sketches = table.filter(~is_categorical).sketches()
+    snapshots = table.filter(~is_categorical).snapshots()
     for row, has_categories in enumerate(is_categorical.tolist()):
         if has_categories:
             yield categories.summary_of(table.slice(row, row + 1)).to_bytes()
         else:
-            yield stored.to_bytes(next(sketches))
+            yield stored.to_bytes(next(snapshots))
 
 
 def from_bytes(data: bytes) -> tuple[Options, SummaryTable]:
@@ -110,7 +110,7 @@ def _read_features(
     options: Options,
 ) -> list[SummaryTable]:
     """A table of all the numeric features, and then one for each categorical one."""
-    sketches = []
+    snapshots = []
     left_out_weights = []
     special_counts = []
     weight_records = []
@@ -136,12 +136,12 @@ def _read_features(
                 row = dataclasses.replace(row, special_count=special)
                 categorical.append(stored_weights.with_records(row, [weights]))
             else:
-                sketches.append((key, place, stored.from_bytes(blob)))
+                snapshots.append((key, place, stored.from_bytes(blob)))
                 left_out_weights.append(float(left_out_weight))
                 special_counts.append(special_count)
                 weight_records.append(weights)
     numeric = dataclasses.replace(
-        SummaryTable.from_sketches(sketches),
+        SummaryTable.from_snapshots(snapshots),
         left_out_weight=np.array(left_out_weights),
         special_count=np.array(special_counts, np.int64),
     )

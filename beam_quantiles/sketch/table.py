@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -25,8 +26,10 @@ from beam_quantiles.sketch.coverage import NO_SHARED_ROWS, Coverage
 from beam_quantiles.sketch.entries import Entries
 from beam_quantiles.sketch.meaning import NOT_KNOWN, Meaning
 from beam_quantiles.sketch.moments import ManyMoments, Moments
-from beam_quantiles.sketch.single import OVERFLOW, Sketch
+from beam_quantiles.sketch.single import OVERFLOW
+from beam_quantiles.sketch.snapshot import Snapshot
 
+_SNAPSHOTS_AT_ONCE = 128  # whose entries stay in the cache while they are converted
 # The columns that a merge of two rows adds up.
 SUMS = (
     "count",
@@ -103,32 +106,35 @@ class SummaryTable(FeatureTable):
     from_table: bool = False
 
     @classmethod
-    def from_sketches(cls, rows: Sequence[tuple[str, Place, Sketch]]) -> Self:
+    def from_snapshots(cls, rows: Iterable[tuple[str, Place, Snapshot]]) -> Self:
         """A table from the key, the place and the summary of each row."""
-        if not rows:
-            return cls.empty()
-        sketches = [sketch for _, _, sketch in rows]
-        parts = [sketch.flushed() for sketch in sketches]
-        kept = entries.concat(
-            [part._replace(values=types.to_sort_keys(part.values)) for part in parts]
-        )
+        remaining = iter(rows)
+        tables = []
+        while chunk := list(itertools.islice(remaining, _SNAPSHOTS_AT_ONCE)):
+            tables.append(cls._from_few_snapshots(chunk))
+        return cls.concat(tables)
+
+    @classmethod
+    def _from_few_snapshots(cls, rows: list[tuple[str, Place, Snapshot]]) -> Self:
+        summaries = [summary for _, _, summary in rows]
         labels = labels_of(
-            [
-                (key, place, Dtype(sketch.type, sketch.epsilon, sketch.tails))
-                for key, place, sketch in rows
-            ]
+            [(key, place, Dtype(each.type, each.epsilon, each.tails)) for key, place, each in rows]
         )
-        carried = [sketch.carried_moments() for sketch in sketches]
+        runs = []
+        parts = (each.kept for each in summaries)
+        for _, of_one_dtype in itertools.groupby(parts, lambda part: part.values.dtype):
+            run = entries.concat(list(of_one_dtype))
+            runs.append(run._replace(values=types.to_sort_keys(run.values)))
         return cls(
             **labels,
-            carried_mean=np.array([each.mean for each in carried]),
-            carried_std=np.array([each.std for each in carried]),
-            **entry_columns(kept),
-            count=np.array([sketch.count for sketch in sketches]),
-            total_weight=np.array([sketch.total_weight for sketch in sketches]),
-            missing=np.array([sketch.missing for sketch in sketches]),
-            missing_weight=np.array([sketch.missing_weight for sketch in sketches]),
-            invalid_weights=np.array([sketch.invalid_weights for sketch in sketches]),
+            **entry_columns(entries.concat(runs)),
+            carried_mean=np.array([each.carried.mean for each in summaries]),
+            carried_std=np.array([each.carried.std for each in summaries]),
+            count=np.array([each.count for each in summaries]),
+            total_weight=np.array([each.total_weight for each in summaries]),
+            missing=np.array([each.missing for each in summaries]),
+            missing_weight=np.array([each.missing_weight for each in summaries]),
+            invalid_weights=np.array([each.invalid_weights for each in summaries]),
         )
 
     @property
@@ -164,10 +170,9 @@ class SummaryTable(FeatureTable):
 
     def moments(self) -> ManyMoments:
         """Of each row's values, which are not categories. 0 for a row without any."""
-        kept = self.entries()
         is_exact = np.ones(len(self), bool)
-        if kept.above is not None:
-            is_exact = segments.sums(kept.above, kept.offsets) == 0
+        if is_given(self.above):
+            is_exact = segments.reduce(np.maximum, self.above, self.offsets) == 0
         is_in_entries = is_exact & ~np.isnan(self.carried_mean)
         mean = self.carried_mean.copy()
         std = self.carried_std.copy()
@@ -185,26 +190,27 @@ class SummaryTable(FeatureTable):
         """The same rows and totals, with other entries."""
         return dataclasses.replace(self, **entry_columns(kept))
 
-    def sketches(self) -> Iterator[Sketch]:
+    def snapshots(self) -> Iterator[Snapshot]:
         """Each row as a summary of its own."""
         for chunk in self.chunks():
-            kept = chunk.entries().filled()
-            for row in range(len(chunk)):
+            offsets, sort_keys, *all_weights = chunk.entries()
+            for row, (start, end) in enumerate(itertools.pairwise(offsets.tolist())):
                 dtype = chunk.dtypes[chunk.dtype_codes[row]]
-                span = np.s_[kept.offsets[row] : kept.offsets[row + 1]]
-                values = dtype.type.from_sort_keys(kept.values[span])
-                weights = kept.weight[span], kept.above[span], kept.below[span]
-                yield Sketch(
-                    dtype.epsilon,
-                    total_weight=float(chunk.total_weight[row]),
+                values = dtype.type.from_sort_keys(sort_keys[start:end])
+                weights = [array[start:end] for array in all_weights if array is not None]
+                kept = Entries(segments.whole(values), values, *weights)
+                carried = Moments(float(chunk.carried_mean[row]), float(chunk.carried_std[row]))
+                yield Snapshot(
+                    type=dtype.type,
+                    kept=kept,
+                    carried=moments.to_carry(kept, carried),
                     count=int(chunk.count[row]),
-                    missing=int(chunk.missing[row]),
-                    invalid_weights=int(chunk.invalid_weights[row]),
-                    dtype=dtype.type,
-                    kept=Entries(segments.whole(values), values, *weights),
+                    total_weight=float(chunk.total_weight[row]),
+                    epsilon=dtype.epsilon,
                     tails=dtype.tails,
+                    missing=int(chunk.missing[row]),
                     missing_weight=float(chunk.missing_weight[row]),
-                    carried=Moments(float(chunk.carried_mean[row]), float(chunk.carried_std[row])),
+                    invalid_weights=int(chunk.invalid_weights[row]),
                 )
 
     def check_no_overflow(self) -> None:

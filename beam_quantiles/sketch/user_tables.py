@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import datetime
+import itertools
 import json
 import re
 from collections.abc import Container, Iterator, Sequence
@@ -32,6 +33,7 @@ from beam_quantiles.sketch.summary_cells import Cell
 from beam_quantiles.sketch.table import SummaryTable
 
 COLUMNS = ("feature", "summary")  # that it must have
+_ROWS_AT_ONCE = 512  # with more, Python would spend long on collecting their many small objects
 _NOTHING = ("", "na", "n/a", "nan", "null", "none")  # text that a reader may take for missing
 
 
@@ -60,29 +62,24 @@ def read(batch: Batch, options: Options) -> SummaryTable:
     """
     overlaps.check_no_panes(batch.names)
     key_reader = _KeyReader(batch, options.by)
-    rows = []
-    totals = []
     wanted = None if options.columns is None else set(options.columns)
-    positions: dict[str, int] = {}
-    for number, name, cell in _cells(batch):
-        key = key_reader.key_of(number, cell)
-        totals += [(key, slot, figures) for slot, figures in cell.totals]
-        place = cell.place
-        if place is None or not _still_shows(name, place.name):
-            name = spelling.unescaped(keys.as_text(name))
-            place = Place(positions.setdefault(name, len(positions)), name)
-        if wanted is None or place.column in wanted or place.name in wanted:
-            rows.append(_Row(key, place, cell))
-    _warn_of_sparse_features(rows)
+    parts = []
+    totals = []
+    without_places = set()  # the names of features
+    remaining = _rows(batch, key_reader)
+    while chunk := list(itertools.islice(remaining, _ROWS_AT_ONCE)):
+        rows_by_meaning: dict[Meaning, list[_Row]] = {}
+        for row in chunk:
+            key, place, cell = row
+            totals += [(key, slot, figures) for slot, figures in cell.totals]
+            if wanted is None or place.column in wanted or place.name in wanted:
+                rows_by_meaning.setdefault(cell.meaning, []).append(row)
+                if cell.place is None:
+                    without_places.add(place.name)
+        for meaning, alike in rows_by_meaning.items():
+            parts += [_with_meaning(part, meaning, options.stated) for part in _tables_of(alike)]
+    _warn_of_sparse_features(without_places)
 
-    rows_by_meaning: dict[Meaning, list[_Row]] = {}
-    for row in rows:
-        rows_by_meaning.setdefault(row.cell.meaning, []).append(row)
-    parts = [
-        _with_meaning(part, meaning, options.stated)
-        for meaning, alike in rows_by_meaning.items()
-        for part in _tables_of(alike)
-    ]
     parts.append(_table_of_totals(totals))
     key_types = key_reader.key_types
     return merge_tables(
@@ -136,6 +133,16 @@ class _KeyReader:
         return keys.encode(parts)
 
 
+def _rows(batch: Batch, key_reader: _KeyReader) -> Iterator[_Row]:
+    positions: dict[str, int] = {}
+    for number, name, cell in _cells(batch):
+        place = cell.place
+        if place is None or not _still_shows(name, place.name):
+            name = spelling.unescaped(keys.as_text(name))
+            place = Place(positions.setdefault(name, len(positions)), name)
+        yield _Row(key_reader.key_of(number, cell), place, cell)
+
+
 def _cells(batch: Batch) -> Iterator[tuple[int, Any, Cell]]:
     """The number, the feature's name and the summary of each row that has a summary."""
     names, summaries = (_as_list(batch.raw(column)) for column in COLUMNS)
@@ -178,7 +185,7 @@ def _worn(value: Any) -> str:
 def _tables_of(rows: list[_Row]) -> Iterator[SummaryTable]:
     """One table of all the numeric summaries, and one for each categorical one."""
     numeric = []
-    sketches = []
+    snapshots = []
     for row in rows:
         key, place, cell = row
         with about(f"column 'summary', feature {place.name!r}"):
@@ -187,9 +194,9 @@ def _tables_of(rows: list[_Row]) -> Iterator[SummaryTable]:
                 category_types = {place.column: cell.category_type}
                 yield _with_counts(dataclasses.replace(table, category_types=category_types), [row])
             else:
-                sketches.append((key, place, stored.from_bytes(cell.summary)))
+                snapshots.append((key, place, stored.from_bytes(cell.summary)))
                 numeric.append(row)
-    yield _with_counts(SummaryTable.from_sketches(sketches), numeric)
+    yield _with_counts(SummaryTable.from_snapshots(snapshots), numeric)
 
 
 def _with_counts(table: SummaryTable, rows: list[_Row]) -> SummaryTable:
@@ -227,8 +234,7 @@ def _with_meaning(table: SummaryTable, own: Meaning, stated: Meaning) -> Summary
     return dataclasses.replace(table, meaning=meaning._replace(weight=stated.weight or own.weight))
 
 
-def _warn_of_sparse_features(rows: list[_Row]) -> None:
-    names = {row.place.name for row in rows if row.cell.place is None}
+def _warn_of_sparse_features(names: set[str]) -> None:
     columns = sorted({name.partition("[")[0] for name in names if re.search(r".\[.+\]$", name)})
     if columns:
         warn(

@@ -102,6 +102,14 @@ def test_merged_streams_stay_within_epsilon_and_small(generate_quantiles):
     )
 
 
+def test_a_light_minimum_before_a_heavy_value_is_no_error():
+    stream = bt.QuantileStream(0.01)
+    for light in np.random.default_rng(3).random(50) / 1000:
+        stream.add_summaries(bt.make_quantile_summaries([[1, 2]], [light, 0.99999], 0.01))
+    stream.flush(2)
+    assert stream.get_bucket_boundaries()[0].tolist() == [1, 2]
+
+
 def test_summary_ranks_bracket_the_truth():
     values = np.random.default_rng(2).permutation(100_000)
     [summary] = bt.make_quantile_summaries([values], [1], 0.01)
