@@ -80,10 +80,8 @@ def _tally(
             value = chunk[i]
             cell = cells[uint32(chunk_numbers[i])]
             cell.weight += 1.0 if weights is None else weights[uint64(first + i)]
-            if value < cell.low:
-                cell.low = value
-            if value > cell.high:
-                cell.high = value
+            cell.low = value if value < cell.low else cell.low
+            cell.high = value if value > cell.high else cell.high
 
 
 @kernel
