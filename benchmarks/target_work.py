@@ -4,6 +4,7 @@ Each function in `WORK` prepares its input, and returns the function that is tim
 """
 
 import functools
+import pickle
 import sys
 
 import apache_beam as beam
@@ -228,6 +229,56 @@ def applying(is_loaded):
     return lambda: [cuts.apply(batch) for batch in batches]
 
 
+# The parts that those jobs cannot avoid.
+
+
+def decoding(path):
+    def run():
+        for _ in pq.ParquetFile(path, pre_buffer=False).iter_batches(4 * BATCH):
+            pass
+
+    return run
+
+
+def grouping_and_sorting():
+    table = pq.read_table(parquet_file(SIZE, 5, key=300)).combine_chunks()
+
+    def run():
+        order = table["key"].to_numpy().astype(np.int16).argsort(kind="stable")
+        for name in FIVE:
+            by_key = table[name].to_numpy()[order]
+            by_key[: SIZE // 300 * 300].reshape(300, -1).sort()
+
+    return run
+
+
+def handing_over_dicts():
+    dict_rows()
+    rows = beam.FlatMap(lambda _: sys.benchmark_rows).with_output_types(dict)
+    return job(lambda p: p | beam.Create([0]) | rows | beam.FlatMap(lambda _: None))
+
+
+def reading_one_summary():
+    """As often as `adding_to_features` does."""
+    summary = bq.QuantileSummary()
+    summary.add(np.random.default_rng(0).normal(size=1_000_000))
+
+    def run():
+        for _ in range(200):
+            summary.add(0.0)
+            summary.quantiles(0.5)
+
+    return run
+
+
+def pickling():
+    return functools.partial(pickle.dumps, keyed_summaries())
+
+
+def unpickling():
+    return functools.partial(pickle.loads, pickle.dumps(keyed_summaries()))
+
+
 WORK = {f"add {name}": functools.partial(adding, name) for name in DISTRIBUTIONS}
 WORK |= {
     "add weighted": lambda: adding("normal", weighted=True),
@@ -258,5 +309,12 @@ WORK |= {
     "small files": lambda: small_files(has_times=False),
     "add and read": lambda: adding_to_features(is_read=True),
     "add only": lambda: adding_to_features(is_read=False),
-    "million keys": lambda: quantiles_of(parquet_file(2 * SIZE, 2, key=1_000_000), by="key"),
+    "ten rows": lambda: quantiles_of(parquet_file(10, 10)),
+    "parquet decoded": lambda: decoding(parquet_file(SIZE, 10)),
+    "300 keys decoded": lambda: decoding(parquet_file(SIZE, 5, key=300)),
+    "300 keys sorted": grouping_and_sorting,
+    "dicts handed over": handing_over_dicts,
+    "one summary read": reading_one_summary,
+    "summaries pickled": pickling,
+    "summaries unpickled": unpickling,
 }

@@ -62,6 +62,17 @@ TARGETS += [
     ),
     Target("`add`, with a summary read in between", "add and read", "without", "add only", 1.1),
 ]
+# What the jobs above cannot avoid, by the name of its work.
+PARTS = {
+    "ten rows": "A whole job on ten rows",
+    "parquet decoded": "Arrow decoding the 10M rows of 10",
+    "300 keys decoded": "Arrow decoding the 10M rows of 5 and a key",
+    "300 keys sorted": "NumPy grouping those by 300 keys, and sorting each group",
+    "dicts handed over": "Beam handing 600,000 dicts to a step that does nothing",
+    "one summary read": "Bringing one summary up to date, 200 times",
+    "summaries pickled": "Pickling 15,000 summaries of 3,000 keys",
+    "summaries unpickled": "Unpickling them",
+}
 
 
 def timer():
@@ -124,8 +135,15 @@ def main(words):
         lines = []
         for target in chosen:
             lines.append(line(target, now, before))
-            print(*lines[-1], sep=" | ", file=sys.stderr)  # as all take half an hour
+            print(*lines[-1], sep=" | ", file=sys.stderr)  # as all take long
         show("Targets", headers, lines)
+
+        parts = []
+        for work, title in PARTS.items():
+            if any(word in work for word in words or [""]):
+                seconds = fastest([(now, "numba", work), (before, "numba", work)])
+                parts.append([title, *(f"{each:.3f}" for each in seconds)])
+        show("Parts", ["work", "seconds", "in 0.2.0"], parts)
 
 
 if __name__ == "__main__":

@@ -9,31 +9,40 @@ import copy
 import dataclasses
 import functools
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import features, fields, types
+from beam_quantiles.columns import features, types
 from beam_quantiles.columns.batch import Batch
-from beam_quantiles.columns.feature_table import Dtype, concat_columns
 from beam_quantiles.columns.features import Place
-from beam_quantiles.columns.grouping import Column, Grouping, LeftOut
+from beam_quantiles.columns.grouping import Column, Grouping
 from beam_quantiles.columns.types import ValueType
-from beam_quantiles.errors import DataError, UsageError, about, warn
+from beam_quantiles.errors import about, warn
 from beam_quantiles.kernels import segments, threads
-from beam_quantiles.sketch import absences, categories, coverage, entries, moments
+from beam_quantiles.sketch import (
+    absences,
+    batch_tables,
+    coverage,
+    entries,
+    feature_columns,
+    moments,
+)
 from beam_quantiles.sketch.entries import Entries
 from beam_quantiles.sketch.merge import MergeBuffer, merge_tables
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.single import LONG, Sketch
-from beam_quantiles.sketch.table import SummaryTable, agreed_meaning, entry_columns
+from beam_quantiles.sketch.table import SummaryTable, agreed_meaning
 
 _VALUES_IN_A_TASK = 1 << 18  # of several columns, that one thread sorts together
 _LARGE_WEIGHT = 1e307
 # A sketch pays off only as it goes on, so at first it takes more to be long.
 _FIRST_BATCH_FACTOR = 8
+
+
+_SketchRow = tuple[str, Place, Sketch]  # a key, a feature, and the summary of its long segments
 
 
 class _Summarised(NamedTuple):
@@ -63,7 +72,7 @@ class Collector:
         self.options = options
         self._long_segment = long_segment
         self._buffer = MergeBuffer([] if start is None else [start])
-        self._sketches: dict[tuple[str, str], tuple[str, Place, Sketch]] = {}  # by key and name
+        self._sketches: dict[tuple[str, str], _SketchRow] = {}  # by key and name
         self._table = start  # all of those as one, kept until more is added
         self._types_by_column: dict[str, set[ValueType]] = {}
         self._total_weight = 0.0  # of all that is in the buffer
@@ -78,10 +87,16 @@ class Collector:
         """Adds a batch. Returns what became of its rows and values, for the metrics."""
         options = self.options
         grouping = Grouping(batch, options.by, options.weight, options.special)
-        places, text_columns = self._find_features(batch)
-        with_categories = [place for place in places if self._is_categorical(batch, place.column)]
+        places, text_columns = feature_columns.find(options, batch)
+        with_categories = [
+            place
+            for place in places
+            if feature_columns.is_categorical(options, batch, place.column)
+        ]
         categorical_columns = {*options.categorical, *(place.column for place in with_categories)}
-        categorical = [self._count_categories(grouping, place) for place in with_categories]
+        categorical = [
+            batch_tables.of_categories(options, grouping, place) for place in with_categories
+        ]
         numeric_places = [place for place in places if place.column not in categorical_columns]
         numeric = self._summarise_in_threads(grouping, numeric_places, batch.num_rows)
 
@@ -89,7 +104,7 @@ class Collector:
         all_are_dense = bool(column_types) and not any(each.may_be_sparse for each in numeric)
         parts = [summarised.table for summarised in numeric]
         if options.columns is None or not all_are_dense:
-            parts.append(self._row_totals(grouping))
+            parts.append(batch_tables.of_row_totals(options, grouping))
         parts += categorical
         features.check_names_differ([part.features for part in parts])
         table = SummaryTable.concat(parts)
@@ -182,42 +197,6 @@ class Collector:
             seen.add(value_type)
         return has_a_new_type
 
-    def _find_features(self, batch: Batch) -> tuple[list[Place], dict[str, str]]:
-        """The columns to summarise, and a sample of each that is left out as text."""
-        options = self.options
-        named_fields = [name for name in options.named_fields if fields.named(name, batch.names)]
-        own_features = [name for name in named_fields if options.is_feature(name)]
-        if own_features and options.absent == "zero":
-            raise UsageError(
-                f"absent='zero' is for the entries of a column, and {own_features[0]!r} is named "
-                "on its own; name its column instead"
-            )
-        if self.options.columns is not None:
-            return [Place(position, name) for position, name in enumerate(self.options.columns)], {}
-        places = []
-        text_columns = {}
-        keys_and_weight = set(self.options.others)
-        for position, name in enumerate(batch.names):
-            if not isinstance(name, str):
-                raise DataError(f"column names must be text, not {name!r}")
-            if name in self.options.categorical:
-                places.append(Place(position, name))
-            elif name not in keys_and_weight and not batch.is_row_names(name):
-                sample = None if self._is_categorical(batch, name) else batch.text_sample(name)
-                if sample is None:
-                    places.append(Place(position, name))
-                else:
-                    text_columns[name] = sample
-        positions = {name: position for position, name in enumerate(batch.names)}
-        for name in own_features:
-            places.append(Place(positions[fields.column_of(name, positions)], name))
-        return places, text_columns
-
-    def _is_categorical(self, batch: Batch, name: str) -> bool:
-        if name in self.options.categorical:
-            return True
-        return self.options.text_is_categorical and batch.holds_text(name)
-
     def _count_rows(self, batch: Batch, grouping: Grouping) -> Counter[str]:
         used = int(grouping.rows.sum())
         weightless = 0
@@ -267,7 +246,9 @@ class Collector:
             tails = self.options.tails
             kept = entries.from_values(short.values, weights, short.offsets, epsilon, count, tails)
 
-        table = self._table_of(grouping, placed_columns, kept, count, total_weight)
+        table = batch_tables.of_segments(
+            self.options, grouping, placed_columns, kept, count, total_weight
+        )
         if not kept.exact:
             amounts = table.amounts(short.values, count)
             table = table.carrying(moments.of_segments(amounts, short.weight, short.offsets))
@@ -314,120 +295,12 @@ class Collector:
         *_, sketch = self._sketches[key, place.name]
         return sketch
 
-    def _count_categories(self, grouping: Grouping, place: Place) -> SummaryTable:
-        column, found = grouping.categories(place.column)
-        count = segments.sizes(column.offsets)
-        with np.errstate(over="ignore"):
-            total_weight = segments.sums(column.weights, column.offsets)
-        with_repeats = Entries(column.offsets, column.values, column.weights)
-        table = self._table_of(grouping, [(place, column)], with_repeats, count, total_weight)
-        epsilon = min(self.options.epsilon, self.options.category_epsilon)
-        dtypes = [Dtype(types.CATEGORY, epsilon)]
-        table = dataclasses.replace(
-            table,
-            categories=found.texts,
-            category_types={place.column: found.type},
-            dtypes=dtypes,
-        )
-        return categories.pruned(table)
 
-    def _row_totals(self, grouping: Grouping) -> SummaryTable:
-        """For each key, all of its rows in the batch. See `absences`."""
-        num_keys = len(grouping.keys)
-        zeros = np.zeros(num_keys, np.int64)
-        no_values = Entries(np.zeros(num_keys + 1, np.int64), np.empty(0, np.int64))
-        column = Column(
-            name="",
-            type=types.NULL,
-            entries=None,
-            key=np.arange(num_keys),
-            entry=zeros,
-            offsets=no_values.offsets,
-            values=no_values.values,
-            weights=None,
-            left_out=LeftOut(),
-        )
-        placed = absences.place_of_totals(), column
-        return self._table_of(grouping, [placed], no_values, grouping.rows, grouping.weight)
-
-    def _table_of(
-        self,
-        grouping: Grouping,
-        placed_columns: list[tuple[Place, Column]],
-        kept: Entries,
-        count: np.ndarray,
-        total_weight: np.ndarray,
-    ) -> SummaryTable:
-        """A row for each segment of the columns, with the entries and totals that are given."""
-        places = [place for place, _ in placed_columns]
-        columns = [column for _, column in placed_columns]
-        num_segments = [len(column.key) for column in columns]
-        all_features, feature_codes = _features_of(places, columns)
-        codes_by_type: dict[ValueType, int] = {}
-        type_codes = [codes_by_type.setdefault(each.type, len(codes_by_type)) for each in columns]
-        options = self.options
-
-        table = SummaryTable(
-            keys=grouping.keys,
-            key_types=grouping.key_types,
-            key_codes=np.concatenate([column.key for column in columns], dtype=np.int32),
-            features=all_features,
-            feature_codes=feature_codes,
-            positions=np.array([place.position for place in places], np.int32).repeat(num_segments),
-            dtypes=[Dtype(each, options.epsilon, options.tails) for each in codes_by_type],
-            dtype_codes=np.array(type_codes, np.int32).repeat(num_segments),
-            count=count,
-            total_weight=total_weight,
-            **entry_columns(kept),
-            **self._counts_of_absent(grouping, columns),
-        )
-        table.check_no_overflow()
-        return table
-
-    def _counts_of_absent(self, grouping: Grouping, columns: list[Column]) -> dict[str, Any]:
-        """The table's columns that count what is not in its entries, as far as they are needed."""
-        counts_by_column = []
-        for column in columns:
-            counts = column.left_out._asdict()
-            if column.entries is None:
-                counts["left_out_weight"] = None  # only the absence of a sparse entry needs it
-                if self.options.columns is None:
-                    counts["rows_seen"] = grouping.rows
-                    counts["rows_seen_weight"] = grouping.weight if self.options.weight else None
-            counts_by_column.append(
-                {name: each for name, each in counts.items() if each is not None}
-            )
-
-        concatenated = {}
-        for name in {name for counts in counts_by_column for name in counts}:
-            parts = [
-                counts[name] if name in counts else np.zeros(len(column.key), np.int64)
-                for counts, column in zip(counts_by_column, columns, strict=True)
-            ]
-            concatenated[name] = concat_columns(parts)
-        return concatenated
-
-
-def _with_sketches(table: SummaryTable, rows: list[tuple[str, Place, Sketch]]) -> SummaryTable:
+def _with_sketches(table: SummaryTable, rows: list[_SketchRow]) -> SummaryTable:
     if not rows:
         return table
     snapshots = ((key, place, sketch.snapshot()) for key, place, sketch in rows)
     return merge_tables([table, SummaryTable.from_snapshots(snapshots)])
-
-
-def _features_of(places: list[Place], columns: list[Column]) -> tuple[pa.Array, np.ndarray]:
-    """The features of some columns, the dense ones first, and which of them each segment is of."""
-    arrays = [features.of_places(places)]
-    num_features = len(places)
-    codes = []
-    for number, column in enumerate(columns):
-        if column.entries is None:
-            codes.append(column.entry + number)
-        else:
-            codes.append(column.entry + num_features)
-            arrays.append(column.entries)
-            num_features += len(column.entries)
-    return pa.concat_arrays(arrays), np.concatenate(codes, dtype=np.int32)
 
 
 def _column_types(table: SummaryTable) -> list[tuple[str, ValueType]]:
