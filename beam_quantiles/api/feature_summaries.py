@@ -40,6 +40,13 @@ class _Origin(NamedTuple):
     table: SummaryTable
 
 
+class Cut(NamedTuple):
+    """One key's rows of those."""
+
+    origin: _Origin
+    rows: np.ndarray
+
+
 class FeatureSummaries(Keyed[QuantileSummary]):
     """A `QuantileSummary` for each feature of a table: `summaries["dep_delay"]` is a copy of one.
 
@@ -245,7 +252,7 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         if absences.has_one_part_for_each_key(table):
             origin = _Origin(options, absences.with_missing(table))
             order, _, offsets = segments.grouped(table.key_codes)
-            return [cls._cut_from(origin, rows) for rows in np.split(order, offsets[1:-1])]
+            return [cls._lazy(Cut(origin, rows)) for rows in np.split(order, offsets[1:-1])]
 
         parts = []
         for _, of_one_key in table.split(table.key_codes):
@@ -259,30 +266,29 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         return parts
 
     # A job may give a million summaries of one key each, only for its next step to join them. So
-    # such a part is some `_origin_rows` of its `_origin`, and gets a table when it is first used.
+    # such a part is only a `_cut` at first. It gets a `_collector` when it is first used, and is
+    # no cut any more once it is changed.
 
-    _origin: "_Origin | None" = None
-    _origin_rows: np.ndarray
+    _cut: Cut | None = None
 
     @classmethod
-    def _cut_from(cls, origin: "_Origin", rows: np.ndarray) -> Self:
+    def _lazy(cls, cut: Cut) -> Self:
         summaries = object.__new__(cls)
-        summaries._origin = origin
-        summaries._origin_rows = rows
+        summaries._cut = cut
         return summaries
 
     @classmethod
-    def _joined(cls, parts: Sequence[Self]) -> Self:
-        """Parts that have the same `_origin`."""
-        assert parts[0]._origin
-        options, table = parts[0]._origin
-        rows = np.concatenate([part._origin_rows for part in parts])
+    def _joined(cls, cuts: Sequence[Cut]) -> Self:
+        """Of cuts that have the same origin."""
+        options, table = cuts[0].origin
+        rows = np.concatenate([cut.rows for cut in cuts])
         return cls._of(options, merge_tables([table.take(rows).compacted()]))
 
     @functools.cached_property
     def _collector(self) -> Collector:
-        """Only a part lacks one at first."""
-        return self._joined([self])._collector
+        """`_hold` sets it for all but a cut."""
+        assert self._cut
+        return self._joined([self._cut])._collector
 
     @classmethod
     def _holding(cls, options: Options, table: SummaryTable) -> Self:
@@ -304,7 +310,7 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         self._hold_after(collector, lambda: collector.add(batch))
 
     def _hold(self, collector: Collector) -> None:
-        vars(self).clear()  # of all that was cached
+        vars(self).clear()  # of all that was cached, and of any `_cut`
         self._collector = collector
 
     def _hold_after(self, collector: Collector, change: Callable[[], object]) -> None:

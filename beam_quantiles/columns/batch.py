@@ -6,7 +6,7 @@ import json
 import operator
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ from beam_quantiles.columns.values import (
     is_single_type,
 )
 from beam_quantiles.errors import DataError, UsageError, about, unknown_column
+from beam_quantiles.kernels import segments
 
 Names = str | Iterable[str] | None  # of one column, or of several
 ARROW_TABLES = (pa.Table, pa.RecordBatch)
@@ -356,22 +357,35 @@ class Batch:
         return [dict(zip(self.names, row, strict=True)) for row in rows]
 
     def rows_at(self, rows: np.ndarray) -> Any:
-        """Some rows of the source, as the kind that it was. They share no memory with it."""
+        """A copy of some rows, whose numbers rise, as the kind that the source was."""
         if self._frame is not None:
             return frames.rows_at(self._frame, rows)
         if self._rows is not None:
             return [self.source[row] for row in rows.tolist()]
-        return self._in_one_piece.take(rows)
+        runs = self._runs
+        if len(runs) == 1:
+            taken = [runs[0].take(rows)]
+        else:
+            starts = segments.offsets_of([len(run) for run in runs])[:-1]
+            rows_by_run = np.split(rows, rows.searchsorted(starts[1:]))
+            triples = zip(runs, starts, rows_by_run, strict=True)
+            taken = [run.take(own - start) for run, start, own in triples if len(own)]
+        if isinstance(self.source, pa.RecordBatch):
+            return taken[0]
+        return pa.Table.from_batches(taken, runs[0].schema)
 
     def pieces(self, rows: np.ndarray, offsets: np.ndarray) -> list[Any]:
         """`rows_at` each segment of the rows."""
         return [self.rows_at(piece) for piece in np.split(rows, offsets[1:-1])]
 
     @functools.cached_property
-    def _in_one_piece(self) -> pa.Table | pa.RecordBatch:
-        """Arrow would join the chunks again for each `take`."""
-        table = encodings.unpacked_table(pa.table(self.source)).combine_chunks()
-        return table if isinstance(self.source, pa.Table) else table.to_batches()[0]
+    def _runs(self) -> list[pa.RecordBatch]:
+        """The source in one piece if it can be. Arrow would join the chunks for each `take`."""
+        table = encodings.unpacked_table(pa.table(self.source))
+        # Dictionaries that differ cannot always be joined.
+        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            table = table.combine_chunks()
+        return table.to_batches()
 
     def extended(self, added: Mapping[str, Any]) -> Any:
         """The source with more columns: a table as the class that it was, and rows as dicts."""

@@ -25,6 +25,7 @@ _CELLS_PER_VALUE = 4  # for a distinct one of the sample, at most, in the same u
 _COARSEST_SHARE = 1 / 400  # so that there are more cells than a summary keeps values exactly
 _FARTHEST_TAIL = 0.002  # that gets cells as fine as `tails` asks for
 _NEIGHBOURS = 32  # of the sample, that tell how dense a part of a slot is
+_MARGIN = 0.05  # of what a slot's sampled values span, at least, beyond each end
 _MOST_UNEVEN = 6  # how many times more cells a slot gets for its densest part
 _COMMON = 0.05  # the share of the weight from which a value is put at the centre
 _MOSTLY = 0.75  # and from which it is counted apart
@@ -144,11 +145,13 @@ def _layout_of(sample: Entries, cells_needed: np.ndarray) -> Layout:
 
     lowest = distances[offsets[:-1]]
     highest = distances[offsets[1:] - 1]
-    margins = (highest - lowest) * (0.05 + 1 / segments.sizes(offsets))
+    # Later values reach further than a sample does, by about one step between its values.
+    margins = (highest - lowest) * (_MARGIN + 1 / segments.sizes(offsets))
     spans = highest - lowest + 2 * margins
     if_even = segments.sums(cells_needed, offsets)
     densest = segments.reduce(np.maximum, _densities(distances, slots, cells_needed), offsets)
-    counts = np.ceil(np.fmax(if_even, np.fmin(densest * spans, _MOST_UNEVEN * if_even))) + 1
+    if_all_as_dense = np.fmin(densest * spans, _MOST_UNEVEN * if_even)
+    counts = np.ceil(np.fmax(if_even, if_all_as_dense)) + 1  # one more for the margins
     scales = counts / spans
     starts = (lowest - margins) * scales
     can_be_cut = np.isfinite(starts) & np.isfinite(scales) & (scales > 0)

@@ -17,7 +17,7 @@ import apache_beam as beam
 from apache_beam.utils.timestamp import MIN_TIMESTAMP
 from apache_beam.utils.windowed_value import WindowedValue
 
-from beam_quantiles.api.feature_summaries import FeatureSummaries
+from beam_quantiles.api.feature_summaries import Cut, FeatureSummaries
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.gathering import Gatherer
 from beam_quantiles.transforms import column_checks, combining, timestamps
@@ -163,7 +163,7 @@ class _OpenWindow:
     accumulator: Any
     timestamp: Any
     accumulator_bytes: int = 0
-    summaries: list[Any] = dataclasses.field(default_factory=list)  # that wait to be added together
+    cuts: list[Cut] = dataclasses.field(default_factory=list)  # that wait to be added together
     timestamps_by_key: dict[str | None, Any] = dataclasses.field(default_factory=dict)
 
     @property
@@ -239,18 +239,18 @@ class _AddFn(column_checks.ColumnsFn):
 
     def _gather_summaries(self, state: _OpenWindow, element: Any, window: Any) -> None:
         """One key's summaries wait for the others that were cut from the same table."""
-        origin = element._origin if isinstance(element, FeatureSummaries) else None
-        if state.summaries and origin is not state.summaries[0]._origin:
+        cut = element._cut if isinstance(element, FeatureSummaries) else None
+        if state.cuts and (cut is None or cut.origin is not state.cuts[0].origin):
             self._add_waiting_summaries(state, window)
-        if origin is None:
+        if cut is None:
             self._add_summaries(state, element, window)
         else:
-            state.summaries.append(element)
+            state.cuts.append(cut)
 
     def _add_waiting_summaries(self, state: _OpenWindow, window: Any) -> None:
-        if state.summaries:
-            self._add_summaries(state, FeatureSummaries._joined(state.summaries), window)
-            state.summaries = []
+        if state.cuts:
+            self._add_summaries(state, FeatureSummaries._joined(state.cuts), window)
+            state.cuts = []
 
     def _add_summaries(self, state: _OpenWindow, element: Any, window: Any) -> None:
         self._seen_columns.see(self._aggregation.columns_of_summaries(element))

@@ -127,7 +127,8 @@ class Merged(beam.PTransform):
         sent_type = pair_type
         key_type, part_type = pair_type.tuple_types
         if part_type is SummaryTable and is_in_one_process(parts) and fires_once(parts):
-            self._shelf = shelf = Shelf()
+            shelf = Shelf()
+            self._shelf = shelf  # so that it lives as long as the pipeline
             sent_type = beam.typehints.KV[key_type, Any]
             parts |= "Shelve" >> beam.Map(_shelved, shelf).with_output_types(sent_type)
             merge_parts = functools.partial(_merged_from_shelf, shelf, self._merge)

@@ -1,8 +1,9 @@
 """`WindowBy`: windows from a column of times."""
 
+import collections
 import copy
 from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import apache_beam as beam
 import numpy as np
@@ -100,6 +101,14 @@ class WindowBy(TakesRows, sources.KeepsColumns):
         return Screen.of(Demands(trial, required=[column]))
 
 
+class _Gathered(NamedTuple):
+    """What is kept of a table that waits. Its times are read while its file is still known."""
+
+    num_rows: int
+    found: times.Times
+    without_value: WindowedValue
+
+
 class _StampFn(batching.BatchingFn):
     def __init__(
         self, column: str, grid: windows.Grid | None, is_counted: bool, gathers: bool
@@ -116,6 +125,7 @@ class _StampFn(batching.BatchingFn):
         super().start_bundle()
         # Rows that are in no order would otherwise make a tiny piece of each table for each window.
         self._gatherer = Gatherer.for_keys([self._column]) if self._gathers else None
+        self._gathered: collections.deque[_Gathered] = collections.deque()
 
     def finish_bundle(self) -> Iterator[Any]:
         if self._gatherer:
@@ -128,18 +138,34 @@ class _StampFn(batching.BatchingFn):
             yield _stamped(rows[number].value, micros, like=rows[number])
 
     def _of_table(self, table: WindowedValue, prepared: Any) -> Iterator[WindowedValue]:
+        batch = Batch(table.value)
+        found = self._times(batch)
         if self._gatherer is None or not isinstance(table.value, pa.Table):
-            return self._pieces(table)
-        self._last_table = table
+            return self._pieces(table, batch, found)
+        if not batch.num_rows:
+            return iter(())
+        self._gathered.append(_Gathered(batch.num_rows, found, table.with_value(None)))
         return self._pieces_of_all(self._gatherer.add(table.value))
 
     def _pieces_of_all(self, batches: Iterable[Batch]) -> Iterator[WindowedValue]:
+        """Each batch is the next few of the gathered tables."""
         for batch in batches:
-            yield from self._pieces(self._last_table.with_value(batch.source))
+            rows = []
+            micros = []
+            first_row = 0
+            while first_row < batch.num_rows:
+                gathered = self._gathered.popleft()
+                rows.append(first_row + gathered.found.rows)
+                micros.append(gathered.found.micros)
+                first_row += gathered.num_rows
+            table = gathered.without_value.with_value(batch.source)
+            found = times.Times(np.concatenate(rows), np.concatenate(micros))
+            yield from self._pieces(table, batch, found)
 
-    def _pieces(self, table: WindowedValue) -> Iterator[WindowedValue]:
-        batch = Batch(table.value)
-        timed_rows, micros = self._times(batch)
+    def _pieces(
+        self, table: WindowedValue, batch: Batch, found: times.Times
+    ) -> Iterator[WindowedValue]:
+        timed_rows, micros = found
         if not len(micros):
             return
         # Without a grid, only rows of the very same time are sure to share their windows.

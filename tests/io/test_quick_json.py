@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from beam_quantiles.io import finding
@@ -43,11 +44,7 @@ def read(path, model, keys):
         tables = list(source.read(0, file.size, list(ROW), reading))
     except ValueError as error:
         return str(error)
-    # As text, in which NaN equals itself. Zero has no sign here, as everywhere.
-    rows = [
-        repr(table.to_pylist()).replace("-0.0,", "0.0,").replace("-0.0}", "0.0}")
-        for table in tables
-    ]
+    rows = [repr(table.to_pylist()) for table in tables]  # as text, in which NaN equals itself
     return [table.schema for table in tables], rows, reading.bad_rows
 
 
@@ -80,3 +77,10 @@ def test_floats_are_the_nearest():
     )
     data = "\n".join(f'{{"x": {value:.20e}}}' for value in values).encode()
     assert arrow_json.parse(data, ["x"], [])["x"].to_pylist() == values.tolist()
+
+
+@pytest.mark.parametrize("between", ["", "\n"])
+def test_the_least_int64_is_a_number_as_a_key(between, command, tmp_path):
+    (tmp_path / "k.jsonl").write_text(f'{{"k": {-(2**63)}, "x": 1}}\n{between}{{"k": 1, "x": 1}}\n')
+    command("quantiles", "k.jsonl", "--at", "0.5", "--by", "k", "--output", "q.parquet")
+    assert pq.read_table(tmp_path / "q.parquet")["k"].to_pylist() == [-(2**63), 1]

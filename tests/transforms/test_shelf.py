@@ -53,3 +53,15 @@ def test_parts_of_one_table_may_be_dropped_repeated_or_changed():
     sizes = np.bincount(TABLE["k"][:9_000])
     truth = {key: size * (key % 3) or (size + 1) * (key % 2) for key, size in enumerate(sizes)}
     assert {row["k"]: row["count"] for row in found} == {k: n for k, n in truth.items() if n}
+
+
+def test_a_part_that_another_step_changes_later_counts_as_it_came():
+    def build(pipeline):
+        parts = create(pipeline, [TABLE[:900]]) | bq.Summarize(by="k")
+        counted = parts | bq.QuantilesAt(1, columns="x")
+        _ = parts | beam.Map(lambda part: part.add({"k": part.key["k"], "x": 0.0}))
+        return counted
+
+    [feature] = Run(build).only.features
+    num_keys = len(set(TABLE["k"][:900].to_pylist()))
+    assert feature.count in (900, 900 + num_keys)  # Beam does not say which step gets it first

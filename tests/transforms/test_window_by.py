@@ -245,3 +245,31 @@ def test_the_rate_of_false_alarms_is_for_all_windows_of_a_command(command):
     rate = f"--false-alarms={10 * feature['p_value']}"
     command("compare", "one.parquet", *flags, rate, status=3)
     command("compare", "forty.parquet", *flags, rate)
+
+
+@pytest.mark.parametrize("with_null", [False, True])
+def test_tables_whose_dictionaries_cannot_be_joined(with_null):
+    def table(number):
+        words = [f"{number}-{i}" for i in range(99)] + [None if with_null else "last"]
+        column = pa.DictionaryArray.from_arrays(np.arange(100, dtype=np.int8), words)
+        return pa.table({"at": np.arange(100), "word": column})
+
+    def words(table, window=beam.DoFn.WindowParam):
+        return [(int(window.start), word) for word in table["word"].to_pylist()]
+
+    def build(pipeline):
+        tables = pipeline | beam.Impulse() | beam.FlatMap(lambda _: [table(0), table(1)])
+        return tables | bq.WindowBy("at", FixedWindows(50)) | beam.FlatMap(words)
+
+    rows = table(0).to_pylist() + table(1).to_pylist()
+    truth = collections.Counter((row["at"] // 50 * 50, row["word"]) for row in rows)
+    assert collections.Counter(Run(build).elements) == truth
+
+
+def test_an_impossible_time_among_several_files_names_its_own(tmp_path):
+    # They are too large to be read as one table.
+    for name, last in (("a", 1.0), ("b", 1e300), ("c", 2.0)):
+        seconds = np.append(np.random.default_rng(0).random(300_000), last)
+        pq.write_table(pa.table({"at": seconds}), tmp_path / f"{name}.parquet")
+    with pytest.raises(Exception, match=r"b\.parquet: column 'at'"):
+        Run(lambda p: p | bq.ReadTable(tmp_path) | bq.WindowBy("at", FixedWindows(50)))

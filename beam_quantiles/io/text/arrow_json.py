@@ -4,6 +4,7 @@ Arrow takes more than JSON Lines allows, and rounds long whole numbers. So its t
 Python's parser is sure to give the same values.
 """
 
+import re
 from collections.abc import Collection
 
 import numpy as np
@@ -40,7 +41,7 @@ def parse(data: bytes, names: Collection[str], of_strings: Collection[str]) -> p
     are_flat = all(dtype in _FLAT for dtype in table.schema.types)
     if table.num_rows != num_lines or not has_known_names or not are_flat:
         return None
-    return None if any(map(_may_have_changed, table.columns)) else table
+    return None if any(_may_have_changed(column, data) for column in table.columns) else table
 
 
 def _count_plain_lines(data: bytes) -> int:
@@ -65,8 +66,11 @@ def _count_plain_lines(data: bytes) -> int:
     return len(ends)
 
 
-def _may_have_changed(column: pa.ChunkedArray) -> bool:
-    """Whether a float may have been a long whole number, or a word such as `Inf`."""
+def _may_have_changed(column: pa.ChunkedArray, data: bytes) -> bool:
+    """Whether a float may have been a long whole number, a word such as `Inf`, or a whole -0."""
     if column.type != pa.float64():
         return False
-    return not pc.all(pc.less(pc.abs(column), 2.0**53), min_count=0).as_py()
+    if not pc.all(pc.less(pc.abs(column), 2.0**53), min_count=0).as_py():
+        return True
+    zeros = column.filter(pc.equal(column, 0)).to_numpy()
+    return bool(np.signbit(zeros).any()) and re.search(rb"-0[\s,}]", data) is not None

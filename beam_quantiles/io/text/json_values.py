@@ -103,6 +103,6 @@ def _converted(values: list[Any], dtype: pa.DataType) -> pa.Array | None:
 
 
 def _type_code(value: Any) -> int:
-    if type(value) is int and abs(value) >= 2**63:
+    if type(value) is int and not -(2**63) <= value < 2**63:
         return 0
     return _TYPE_CODES.get(type(value), 0)

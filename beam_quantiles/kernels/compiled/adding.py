@@ -114,10 +114,12 @@ def _refuse(
         _mark_in_tail(weight, offered, tail_share, is_at_risk, is_refusing)
         _mark_in_tail(weight[::-1], offered[::-1], tail_share, is_at_risk[::-1], is_refusing[::-1])
 
-    if np.count_nonzero(weight) <= exact_up_to or not _mark_heavy(
-        cells, weight, share, is_range, is_at_risk, is_refusing
-    ):
+    if np.count_nonzero(weight) <= exact_up_to:
         is_refusing = is_at_risk
+    else:
+        has_settled = _mark_heavy(cells, weight, share, is_range, is_at_risk, is_refusing)
+        if not has_settled:
+            is_refusing = is_at_risk
     if not is_refusing.any():
         return 0
 
