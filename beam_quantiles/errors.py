@@ -73,13 +73,14 @@ def about(subject: str) -> Iterator[None]:
 
 
 @contextmanager
-def extra_needed(extra: str) -> Iterator[None]:
-    """Around an import."""
+def extra_needed(extra: str, package: str) -> Iterator[None]:
+    """Around an import. `package` is what the extra installs."""
     try:
         yield
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            f"{error}; pip install 'beam-quantiles[{extra}]'", name=error.name
+            f"{error}; it comes with the extra `{extra}`, or with: pip install {package}",
+            name=error.name,
         ) from None
 
 

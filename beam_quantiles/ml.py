@@ -2,7 +2,7 @@
 
 from beam_quantiles.errors import extra_needed
 
-with extra_needed("ml"):
+with extra_needed("ml", "jsonpickle"):
     from beam_quantiles.integrations.ml import (
         Bucketize,
         ComputeAndApplyVocabulary,

@@ -2,7 +2,7 @@
 
 from beam_quantiles.errors import extra_needed
 
-with extra_needed("sklearn"):
+with extra_needed("sklearn", "scikit-learn"):
     from beam_quantiles.integrations.sklearn import Bucketizer
 
 __all__ = ["Bucketizer"]

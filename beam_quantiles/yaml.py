@@ -1,4 +1,6 @@
-"""The transforms for Beam YAML. `pipelines/yaml/` has the listing."""
+"""The transforms for Beam YAML. A pipeline includes their listing, whose path is `PROVIDERS`."""
+
+from pathlib import Path
 
 from beam_quantiles.integrations.yaml import (
     BucketBoundaries,
@@ -9,7 +11,10 @@ from beam_quantiles.integrations.yaml import (
     SupervisedBoundaries,
 )
 
+PROVIDERS = str(Path(__file__).with_name("providers.yaml"))
+
 __all__ = [
+    "PROVIDERS",
     "BucketBoundaries",
     "Bucketize",
     "Compare",

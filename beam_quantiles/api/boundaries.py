@@ -108,7 +108,7 @@ class Boundaries(Results):
                 as SQL.
         """
         bucketizer = self._bucketizer_for(_request(encode, missing, columns))
-        with extra_needed("sql"):
+        with extra_needed("sql", "sqlglot"):
             from beam_quantiles.apply import sql
         fitted_columns = self._table.row_columns.unique().to_pylist()
         return sql.select(bucketizer, dialect, table, fitted_columns)

@@ -11,6 +11,7 @@ from beam_quantiles.errors import UsageError
 
 Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
 _TAKE_NEGATIVE_NUMBERS = ("--na-values", "--special")
+_USUAL_PERCENTILES = (0.25, 0.5, 0.75, 0.9, 0.95, 0.99)
 _EPILOG = """\
 Beam's own options (--runner, --project, --temp_location, ...) may follow. Without --runner the job
 runs in this process. Exit status: 0 done, 1 bad data or a failed job, 2 bad usage, 3 too much
@@ -39,7 +40,17 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
             joined[-1] += f"={argument}"
         else:
             joined.append(argument)
-    return build().parse_known_args(joined)
+    args, beam_args = build().parse_known_args(joined)
+    _check_exclude(args)
+    return args, beam_args
+
+
+def _check_exclude(args: argparse.Namespace) -> None:
+    excluded = getattr(args, "exclude", [])
+    for flag in ("--num-buckets", "--encode"):
+        value = getattr(args, flag[2:].replace("-", "_"), None)
+        if excluded and isinstance(value, dict):
+            raise UsageError(f"--exclude does not go with a {flag} that chooses the columns itself")
 
 
 def build() -> Parser:
@@ -78,7 +89,10 @@ def _job_command(
         epilog=_EPILOG,
     )
     sub.add_argument(
-        "inputs", nargs="+", metavar="INPUT", help="a file, folder or glob, on any Beam file system"
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help="a file, folder or glob, on any Beam file system; - for standard input",
     )
     return sub
 
@@ -119,7 +133,8 @@ def _add_boundaries(commands: Commands) -> None:
         help="the least share of the values in a bucket (default 0.05)",
     )
     trends = (
-        "of the target's mean: increasing, decreasing, peak, valley or auto; or COLUMN=TREND,..."
+        "the trend of the target's mean: increasing, decreasing, peak, valley or auto; "
+        "or COLUMN=TREND,..."
     )
     add(
         "--monotonic",
@@ -146,9 +161,9 @@ def _add_quantiles(commands: Commands) -> None:
     sub.add_argument(
         "--at",
         type=flag_values.numbers,
-        required=True,
+        default=list(_USUAL_PERCENTILES),
         metavar="P,...",
-        help="probabilities from 0 to 1",
+        help=f"probabilities from 0 to 1 (default {','.join(map(str, _USUAL_PERCENTILES))})",
     )
     tails = (
         "also limit the error at p to this share of min(p, 1 - p) (default: "
@@ -175,7 +190,7 @@ def _add_compare(commands: Commands) -> None:
         action="append",
         required=True,
         metavar="INPUT",
-        help="rows or summaries; repeatable",
+        help="what to compare with: rows or summaries; repeatable",
     )
     fail = "exit with 3 on an alarm, with thresholds such as psi=0.2,ks=0.1,missing=0.05,p99=0.25"
     add(
@@ -191,7 +206,7 @@ def _add_compare(commands: Commands) -> None:
         type=float,
         default=0.01,
         metavar="P",
-        help="the most that the chance of any alarm may be, if nothing has changed",
+        help="the chance of any alarm if nothing has changed, at most (default 0.01)",
     )
     flags.add_num_buckets(sub, 10)
     flags.add_features(sub)
@@ -269,7 +284,7 @@ def _add_nth(commands: Commands) -> None:
         action="extend",
         required=True,
         metavar="A,B",
-        help="numbers or lists",
+        help="the columns of numbers, or of lists, to choose among",
     )
     sub.add_argument(
         "--output-column", default="nth", metavar="NAME", help="the new column (default nth)"
@@ -288,9 +303,13 @@ def _add_sql(commands: Commands) -> None:
         "--dialect",
         required=True,
         choices=["bigquery", "duckdb", "postgres", "postgresql", "spark", "sqlite"],
+        help="the engine that is to run the query",
     )
     sub.add_argument(
-        "--table", required=True, metavar="NAME", help="such as events, or project.dataset.events"
+        "--table",
+        required=True,
+        metavar="NAME",
+        help="the table to select from, such as events or project.dataset.events",
     )
     flags.add_encoding(sub)
     sub.add_argument("--verbose", action="store_true", help="show a traceback on failure")

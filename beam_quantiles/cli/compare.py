@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from beam_quantiles.api.drift import Drift
-from beam_quantiles.cli import mixed, printing, report
+from beam_quantiles.cli import mixed, pipes, printing, report
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import Drifted
 from beam_quantiles.cli.windowing import Windowing
@@ -74,7 +74,8 @@ def compare(args: argparse.Namespace, beam_args: list[str]) -> None:
         now = _comparable(parts_now, options)
         before = _comparable([part for _, part in reference_shards], options)
         before = labels.spelled_like(before, windowing.without_windows(now))
-        about = f"{listing(args.inputs, 3)} against {listing(args.reference, 3)}"
+        sides = (map(pipes.with_their_names, paths) for paths in (args.inputs, args.reference))
+        about = " against ".join(listing(names, 3) for names in sides)
         page = report.of_drift(ranked, windowing, before, now, rules, about)
         report.write(args.report, page)
     for_terminal = functools.partial(printing.drift, ranked, windowing.by)

@@ -6,6 +6,25 @@ from collections.abc import Callable
 from beam_quantiles.cli import flag_values
 
 
+def add_columns(parser: argparse.ArgumentParser, default: str) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    add(
+        "--columns",
+        type=flag_values.names,
+        action="extend",
+        metavar="A,B",
+        help=f"the columns to use (default: {default})",
+    )
+    add(
+        "--exclude",
+        type=flag_values.names,
+        action="extend",
+        default=[],
+        metavar="A,B",
+        help="columns to leave out of that default",
+    )
+
+
 def add_encoding(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     encodings = ["bucket", "label", "woe", "mean", "interpolated", "z_score", "zero_one", "index"]
@@ -17,13 +36,7 @@ def add_encoding(parser: argparse.ArgumentParser) -> None:
         metavar="HOW",
         help=f"what the new columns hold, and end in: {', '.join(encodings)}; or COLUMN=HOW,...",
     )
-    add(
-        "--columns",
-        type=flag_values.names,
-        action="extend",
-        metavar="A,B",
-        help="default: all that have boundaries",
-    )
+    add_columns(parser, "all that have boundaries")
     add(
         "--missing",
         choices=["bucket"],
@@ -49,13 +62,7 @@ def add_num_buckets(parser: argparse.ArgumentParser, default: int) -> None:
 
 def add_features(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "--columns",
-        type=flag_values.names,
-        action="extend",
-        metavar="A,B",
-        help="default: all with numbers, booleans or times",
-    )
+    add_columns(parser, "all with numbers, booleans or times")
     add(
         "--absent",
         choices=["missing", "zero"],
@@ -72,15 +79,19 @@ def add_features(parser: argparse.ArgumentParser) -> None:
 
 def add_result(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--weight", metavar="COLUMN", help="the rows' weights")
+    add("--weight", metavar="COLUMN", help="the column of row weights")
     add(
-        "--fanout", type=int, metavar="N", help="combine in N shards first; for hundreds of workers"
+        "--fanout",
+        type=int,
+        metavar="N",
+        help="merge partial results in N groups first; for hundreds of workers",
     )
     add(
         "--output",
         type=flag_values.result_path,
         metavar="FILE",
-        help="as JSON, or as a table if .parquet, .csv, .jsonl or .tfrecord; - prints only JSON",
+        help="save the result as JSON, or as a table if FILE ends in .parquet, .csv, .jsonl or "
+        ".tfrecord; - prints only the JSON",
     )
 
 
@@ -92,7 +103,7 @@ def add_categories(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="A,B",
-        help="columns of categories",
+        help="columns whose values are categories: text, or whole numbers such as ids",
     )
     add(
         "--text-as-categories",
@@ -131,9 +142,9 @@ def add_keys(parser: argparse.ArgumentParser) -> None:
         type=flag_values.names,
         action="extend",
         metavar="A,B",
-        help="a separate result for each key",
+        help="a separate result for each combination of these columns' values",
     )
-    add("--no-by", action="store_true", help="roll saved summaries up over all their keys")
+    add("--no-by", action="store_true", help="merge saved summaries over all their keys")
 
 
 def add_window(parser: argparse.ArgumentParser) -> None:
@@ -155,7 +166,7 @@ def add_splitting(parser: argparse.ArgumentParser) -> None:
     add(
         "--loss",
         choices=["squared", "logistic", "softmax"],
-        help="default: inferred from the target's values",
+        help="the loss to take gradients of (default: inferred from the target's values)",
     )
     add(
         "--gradient",
@@ -163,7 +174,12 @@ def add_splitting(parser: argparse.ArgumentParser) -> None:
         metavar="COLUMN",
         help="instead of --target; several columns for several logits",
     )
-    add("--hessian", type=flag_values.names, metavar="COLUMN", help="goes with --gradient")
+    add(
+        "--hessian",
+        type=flag_values.names,
+        metavar="COLUMN",
+        help="the hessians that go with --gradient",
+    )
     add(
         "--node",
         metavar="COLUMN",
@@ -179,8 +195,20 @@ def add_splitting(parser: argparse.ArgumentParser) -> None:
     add_features(parser)
     add_categories(parser)
     add = parser.add_argument_group("regularisation").add_argument
-    add("--l1", type=float, default=0.0, metavar="X", help="on leaf values (default 0)")
-    add("--l2", type=float, default=1.0, metavar="X", help="on leaf values (default 1)")
+    add(
+        "--l1",
+        type=float,
+        default=0.0,
+        metavar="X",
+        help="the L1 penalty on leaf values (default 0)",
+    )
+    add(
+        "--l2",
+        type=float,
+        default=1.0,
+        metavar="X",
+        help="the L2 penalty on leaf values (default 1)",
+    )
     add(
         "--tree-complexity",
         type=float,
@@ -229,16 +257,20 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "reading files", "Each of these overrides what is worked out from a file's head."
     ).add_argument
-    add("--format", choices=["parquet", "arrow", "csv", "jsonl", "libsvm", "tfrecord", "avro"])
+    add(
+        "--format",
+        choices=["parquet", "arrow", "csv", "jsonl", "libsvm", "tfrecord", "avro"],
+        help="the files' format",
+    )
     add(
         "--delimiter",
         type=flag_values.delimiter,
         metavar="CHAR",
-        help="or the word tab",
+        help="the character between cells, or the word tab",
     )
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, . or ,")
     add("--date-order", choices=["dmy", "mdy"], help="how to read 03/04/2024")
-    add("--encoding", metavar="NAME", help="such as utf-16 or cp1250")
+    add("--encoding", metavar="NAME", help="the text's encoding, such as utf-16 or cp1250")
     add("--skip-rows", type=int, metavar="N", help="lines above the header")
     add(
         "--skip-after-header",
@@ -273,14 +305,14 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="A=TYPE,...",
-        help="number, time, span, bool or text",
+        help="the type of some columns: number, time, span, bool or text",
     )
     add(
         "--split-bytes",
         type=int,
         default=32 << 20,
         metavar="N",
-        help="the size of a worker's share; 0 for whole files",
+        help="the bytes in a worker's share (default 32 MiB); 0 for whole files",
     )
     add(
         "--bad-rows",

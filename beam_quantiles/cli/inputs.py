@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -94,6 +95,18 @@ class Inputs:
     def named(self, given: Iterable[str] | None) -> list[str] | None:
         return None if given is None else [self.name(name) for name in given]
 
+    @functools.cached_property
+    def excluded(self) -> list[str]:
+        """The columns that --exclude names, if the command has that flag."""
+        names = self.named(getattr(self._args, "exclude", [])) or []
+        categorical = self.named(getattr(self._args, "categorical", [])) or []
+        for name in names:
+            if name in categorical:
+                raise UsageError(f"{name!r} is named by both --exclude and --categorical")
+            if name not in self.names and name in Nameable(self.names):
+                raise UsageError(f"--exclude takes whole columns, and {name!r} is a field of one")
+        return names
+
     def require(self, names: Iterable[str]) -> None:
         """Checks that the input has these columns. They come from a file, so case matters."""
         lacking = [name for name in names if name not in Nameable(self.names)]
@@ -150,10 +163,13 @@ class Inputs:
         dtypes = self.rows.types(numbers=set(self.rows.names) - set(keys))
 
         if columns is None:
-            taken = {*other_numbers, *keys, target, time}
+            taken = {*other_numbers, *keys, target, time, *self.excluded}
             features = self._usable({n: dtype for n, dtype in dtypes.items() if n not in taken})
             if not features and not categorical:
-                message = f"no column holds numbers or times; the columns are {listing(dtypes)}"
+                which = "that is not excluded " if self.excluded else ""
+                message = (
+                    f"no column {which}holds numbers or times; the columns are {listing(dtypes)}"
+                )
                 raise self._about_input(UsageError(message))
             self._args.unasked.taken.update(features)
             chosen = {*features, *categorical}
@@ -244,7 +260,7 @@ class Inputs:
         assert self.rows
         flags = vars(self._args)
         with_a_role = [*(flags.get("by") or ()), flags.get("target"), flags.get("node")]
-        others = self.named(filter(None, with_a_role)) or []
+        others = [*(self.named(filter(None, with_a_role)) or []), *self.excluded]
         chosen = self.named(self._args.columns)
         return [
             name

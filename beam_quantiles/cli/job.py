@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import pickle
-import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from apache_beam.io.filesystems import FileSystems
 
 from beam_quantiles import storage
 from beam_quantiles.api.feature_summaries import FeatureSummaries
-from beam_quantiles.cli import steps
+from beam_quantiles.cli import progress, steps
 from beam_quantiles.cli.main import NotRun, say
 from beam_quantiles.cli.runners import Runner
 from beam_quantiles.errors import DataError, UsageError, one_line, warn
@@ -80,6 +79,7 @@ class Job:
     @contextlib.contextmanager
     def pipeline(self) -> Iterator[beam.Pipeline]:
         """A pipeline that is run on leaving the context."""
+        progress.phase("Preparing the job")
         try:
             pipeline = diagnostics.CommandPipeline(self.runner.prepare(), self.runner.options)
         except DataError:
@@ -170,10 +170,11 @@ class Job:
             pipeline.run()
             raise NotRun
         try:
-            with self._progress_bar(pipeline):
+            with self._showing_progress(pipeline):
                 state = pipeline.run().wait_until_finish()
             if state != "DONE":
                 raise DataError(f"the job ended in the state {state}")
+            progress.phase("Gathering the results")
             self._fetch_results()
         except KeyboardInterrupt:
             if not self.runner.in_process:
@@ -208,20 +209,18 @@ class Job:
             shards.warn_of_stale(output.path, output.shard_paths)
 
     @contextlib.contextmanager
-    def _progress_bar(self, pipeline: beam.Pipeline) -> Iterator[None]:
-        can_show = self.runner.in_process and sys.stderr.isatty()
-        total = read.bytes_to_read(pipeline) if can_show else 0
-        if not total:
+    def _showing_progress(self, pipeline: beam.Pipeline) -> Iterator[None]:
+        if self.runner.is_dataflow:
+            progress.end()  # Beam logs the job's own
+        elif self.runner.reads_in_this_process:
+            progress.reading(read.bytes_to_read(pipeline))
+        else:
+            progress.phase("Waiting for the job")
+        read.progress_listeners.append(progress.have_read)
+        try:
             yield
-            return
-        from tqdm import tqdm
-
-        with tqdm(total=total, desc="Reading", unit="B", unit_scale=True, leave=False) as bar:
-            read.progress_listeners.append(lambda size: bar.update(int(size)))
-            try:
-                yield
-            finally:
-                read.progress_listeners.pop()
+        finally:
+            read.progress_listeners.pop()
 
 
 def merged_summaries(collected: Sequence[Sharded], options: Options) -> FeatureSummaries:

@@ -16,7 +16,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from beam_quantiles.cli import arguments
+from beam_quantiles.cli import arguments, pipes, progress
 from beam_quantiles.cli.unasked import Unasked
 from beam_quantiles.errors import DataError, DataWarning, UsageError
 
@@ -53,7 +53,7 @@ def main(given: list[str] | None = None) -> int:
     try:
         args, beam_args = arguments.parse(argv)
         with _stoppable(stopped_by), _quiet(args.verbose, restore=given is not None):
-            _run(args, beam_args)
+            _run_with_progress(args, beam_args)
         sys.stdout.flush()
     except NotRun:
         say("The job was built, and was not run.")
@@ -76,12 +76,19 @@ def main(given: list[str] | None = None) -> int:
     return 0
 
 
+def _run_with_progress(args: argparse.Namespace, beam_args: list[str]) -> None:
+    runs_a_job = hasattr(args, "inputs")
+    with progress.shown(runs_a_job and not args.verbose), pipes.as_files(args):
+        _run(args, beam_args)
+
+
 def _run(args: argparse.Namespace, beam_args: list[str]) -> None:
     module = importlib.import_module(f"beam_quantiles.cli.{_MODULES[args.command]}")
     command = getattr(module, args.command)
     args.unasked = Unasked()
     while True:
         try:
+            progress.phase("Looking at the input")
             command(args, beam_args)
             return
         except Exception as error:
@@ -94,7 +101,8 @@ def _run(args: argparse.Namespace, beam_args: list[str]) -> None:
 
 def say(message: str) -> None:
     """A line on standard error."""
-    print(printable(message), file=sys.stderr)
+    with progress.out_of_the_way():
+        print(printable(pipes.with_their_names(message)), file=sys.stderr)
 
 
 def printable(text: str) -> str:

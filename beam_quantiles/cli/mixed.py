@@ -13,7 +13,7 @@ from beam_quantiles.cli.job import Job
 from beam_quantiles.columns import special as specials
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.fields import Nameable
-from beam_quantiles.errors import UsageError, about, unknown_column
+from beam_quantiles.errors import UsageError, about, unknown_column, warn
 from beam_quantiles.io.plan import Plan, check_letter_case
 from beam_quantiles.io.scan import Scan
 from beam_quantiles.io.source import Reading
@@ -33,6 +33,7 @@ class MixedInput:
         inputs: Its files.
         saved: The saved summaries among them.
         made_with: The options of each of those, and of its tables of summaries.
+        first_features: The columns that the first rows of its tables of summaries are of.
         names: The columns of all of them, as far as they are known before the job.
     """
 
@@ -43,12 +44,15 @@ class MixedInput:
 
         self.made_with = [summaries._options for summaries in self.saved]
 
+        self.first_features: set[str] = set()
+
         names = list(self.inputs.names)
         for summaries in self.saved:
             names += summaries._options.named
             names += sorted(rollups.source_columns(summaries._table))
         if self.inputs.summary_tables:
-            self.made_with.append(_options_of(self.inputs.summary_tables))
+            options, self.first_features = _first_summaries(self.inputs.summary_tables)
+            self.made_with.append(options)
             names += self.inputs.summary_tables.names
             job.steps_read_different_rows = True
         self.names = list(dict.fromkeys(names))
@@ -78,7 +82,8 @@ class MixedInput:
             pcolls.append(inputs.read(pipeline, scan, f"Read{label}"))
         if inputs.paths.saved:
             files = pipeline | f"Saved{label}" >> beam.Create(inputs.paths.saved)
-            pcolls.append(files | f"LoadSaved{label}" >> beam.FlatMap(steps.saved_parts, options))
+            load = beam.FlatMap(steps.saved_parts, options, inputs.excluded)
+            pcolls.append(files | f"LoadSaved{label}" >> load)
         if inputs.summary_tables:
             pcolls.append(
                 self._read_summary_tables(pipeline, inputs.summary_tables, options, label)
@@ -114,7 +119,12 @@ class MixedInput:
         scan = _scan_of_summaries(plan, key_columns)
         table = self.inputs.read(pipeline, scan, f"ReadSummaries{label}")
         decoded = diagnostics.mapped(
-            table, f"Decode{label}", steps.decoded_summaries, options, output=SummaryTable
+            table,
+            f"Decode{label}",
+            steps.decoded_summaries,
+            options,
+            self.inputs.excluded,
+            output=SummaryTable,
         )
         return decoded | f"Overlaps{label}" >> UnlessOverlapping(table, options.by, options.columns)
 
@@ -127,6 +137,9 @@ def arguments(args: argparse.Namespace, sides: Sequence[MixedInput]) -> dict[str
     inputs = sides[0].inputs
     inputs.names = list(dict.fromkeys(name for side in sides for name in side.names))
     inputs.may_have_others = any(side.inputs.summary_tables for side in sides)
+    for side in sides[1:]:
+        side.inputs.excluded = inputs.excluded
+    _warn_of_needless_exclusions(inputs.excluded, sides)
     saved = [summaries for side in sides for summaries in side.saved]
     if not saved and not any(side.inputs.rows for side in sides):
         for flag in ("weight", "absent", "categorical", "text-as-categories"):
@@ -139,12 +152,13 @@ def arguments(args: argparse.Namespace, sides: Sequence[MixedInput]) -> dict[str
     model = Options(columns=tuple(columns) if columns else None)
     for side in sides:
         model = functools.reduce(Options.completed_by, side.made_with, model)
+    saved_categorical = [name for name in model.categorical if name not in inputs.excluded]
     return {
         "columns": columns,
         "weight": model.weight if args.weight is None else inputs.name(args.weight),
         "by": [] if args.no_by else inputs.named(args.by or fewest_keys),
         "absent": args.absent or model.absent,
-        "categorical": inputs.categorical() or list(model.categorical),
+        "categorical": inputs.categorical() or saved_categorical,
         "special": inputs.special() or specials.parsed(model.special),
     }
 
@@ -170,16 +184,26 @@ def check_columns_were_found(
             raise UsageError(f"the input has no summary of a feature {name!r}")
 
 
-def _options_of(plan: Plan) -> Options:
-    """What the first rows of a table of summaries say. The job checks that the others agree."""
+def _warn_of_needless_exclusions(excluded: Sequence[str], sides: Sequence[MixedInput]) -> None:
+    """Beside a table of summaries, a misspelt name is no error, as a later row may have it."""
+    known = {name for side in sides for name in [*side.names, *side.first_features]}
+    for name in excluded:
+        if name not in known:
+            warn(f"--exclude names {name!r}, but the first summaries have no such column")
+
+
+def _first_summaries(plan: Plan) -> tuple[Options, set[str]]:
+    """The options and the columns in a table's first rows. The job checks the other rows'."""
     scan = Scan(plan, user_tables.COLUMNS)
     tables = scan.read(0, Reading(tolerant=True)) if plan.parts else ()
     for table in tables:
         if table.num_rows:
             batch = Batch(table)
+            features = set(map(str, batch.cells("feature")))
+            columns = features | {name.partition("[")[0] for name in features}
             with batch.blamed():
-                return user_tables.options_of(batch)
-    return Options()
+                return user_tables.options_of(batch), columns
+    return Options(), set()
 
 
 def _scan_of_summaries(plan: Plan, by: Sequence[str]) -> Scan:

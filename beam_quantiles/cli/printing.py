@@ -13,6 +13,7 @@ from tabulate import tabulate
 from beam_quantiles import storage
 from beam_quantiles.api.results import Results
 from beam_quantiles.apply import encoding
+from beam_quantiles.cli import progress
 from beam_quantiles.cli.main import printable, say
 from beam_quantiles.columns.feature_table import is_given
 from beam_quantiles.columns.types import ValueType
@@ -36,8 +37,11 @@ def deliver(
     for_terminal: Callable[[bool], str],
 ) -> None:
     """Writes a result to --output, and prints it. `for_terminal` is told whether to be brief."""
+    progress.phase("Writing the result")
     if output == "-":
-        sys.stdout.write(to_json())
+        as_json = to_json()
+        progress.end()
+        sys.stdout.write(as_json)
         return
     if output and writers.names_a_table(output):
         num_escaped = writers.write_whole(output, to_arrow())
@@ -46,7 +50,9 @@ def deliver(
     elif output:
         storage.write(output, to_json().encode())
     codec = sys.stdout.encoding or "utf-8"
-    print(for_terminal(bool(output)).encode(codec, "backslashreplace").decode(codec))
+    text = for_terminal(bool(output))
+    progress.end()
+    print(text.encode(codec, "backslashreplace").decode(codec))
     if output:
         say(f"Wrote {output}")
 

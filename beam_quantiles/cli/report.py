@@ -13,7 +13,7 @@ from beam_quantiles import storage
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.api.quantile_summary import QuantileSummary
 from beam_quantiles.api.results import Results
-from beam_quantiles.cli import cards, drift_cards
+from beam_quantiles.cli import cards, drift_cards, pipes
 from beam_quantiles.cli.axis import Axis
 from beam_quantiles.cli.cards import Card
 from beam_quantiles.cli.main import say
@@ -40,7 +40,7 @@ _MOST_CARDS = 5_000  # on a page; it says so if there are more
 
 def about(args: argparse.Namespace) -> str:
     """What the report is of."""
-    parts = [listing(args.inputs, 3)]
+    parts = [listing(map(pipes.with_their_names, args.inputs), 3)]
     if args.target:
         parts.append(f"target {args.target!r}")
     if args.weight:

@@ -8,7 +8,7 @@ import apache_beam as beam
 
 from beam_quantiles.api.boundaries import load
 from beam_quantiles.apply.encoding import Encodings
-from beam_quantiles.cli import copying
+from beam_quantiles.cli import copying, excluding, progress
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import printable
@@ -27,6 +27,8 @@ def bucketize(args: argparse.Namespace, beam_args: list[str]) -> None:
     encode = inputs.for_each_column(args.encode)
     encodings = Encodings.checked(encode, args.missing)
     columns = encodings.columns(names_of(inputs.named(args.columns), "columns"))
+    if args.exclude:
+        columns = tuple(excluding.columns_but(cuts, inputs.excluded))
     bucketizer = cuts._bucketizer(args.absent, columns, encodings)
     bucketizer.require(columns)
     transform = Bucketize(
@@ -75,5 +77,6 @@ def _extend(
         paths = job.write(extended | copier.restore(findings), "Write", write)
 
     inputs.report()
+    progress.end()
     for path in sorted(paths):
         print(f"Wrote {printable(args.output if len(paths) == 1 else path)}")

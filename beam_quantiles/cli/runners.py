@@ -9,6 +9,7 @@ from typing import Any
 
 import grpc
 from apache_beam.options.pipeline_options import (
+    DirectOptions,
     FlinkRunnerOptions,
     GoogleCloudOptions,
     PipelineOptions,
@@ -72,6 +73,11 @@ class Runner:
         return self.is_dataflow and bool(is_dry_run or is_template)
 
     @property
+    def reads_in_this_process(self) -> bool:
+        mode = self.options.view_as(DirectOptions).direct_running_mode
+        return self.in_process and mode != "multi_processing"
+
+    @property
     def temp_location(self) -> str:
         given = self.options.view_as(GoogleCloudOptions).temp_location
         return storage.absolute(given or tempfile.gettempdir())
@@ -105,14 +111,14 @@ class Runner:
         """Completes the options, and returns the `runner` argument of `beam.Pipeline`."""
         given = self.options.get_all_options(drop_default=True)
         if self.in_process:
-            if given.get("direct_running_mode") != "multi_processing":
+            if self.reads_in_this_process:
                 return "FnApiRunner"  # Beam's DirectRunner would download Prism
             level = {"default_sdk_harness_log_level": "INFO" if self._args.verbose else "CRITICAL"}
             return beam_internals.runner_of_processes(level | given)
         portable = self.options.view_as(PortableOptions)
         if not self.is_dataflow and "job_server_timeout" not in given:
             _check_endpoint(portable.job_endpoint)
-            # Beam's five minutes are a deadline for the whole job.
+            # Up to Beam 2.78, its five minutes can be a deadline for the whole job.
             portable.job_server_timeout = _WEEK
         uses_s3 = "s3://" in f"{vars(self._args)} {self.temp_location}".lower()
         staging.stage_package(self.options, fast=self._args.fast_workers, s3=uses_s3)

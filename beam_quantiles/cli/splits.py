@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 
 from beam_quantiles.api.boundaries import Boundaries, load
-from beam_quantiles.cli import printing, report, steps
+from beam_quantiles.cli import excluding, printing, report, steps
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job, merged_summaries
 from beam_quantiles.cli.main import say
@@ -157,7 +157,10 @@ def _features(
         )
     searches = saved_cuts._bucketizer().searches
     if columns is None:
-        columns = [inputs.name(name) for name in searches if not roles.has(name)]
+        candidates = (
+            excluding.columns_but(saved_cuts, inputs.excluded) if args.exclude else searches
+        )
+        columns = [inputs.name(name) for name in candidates if not roles.has(name)]
     categorical = [name for name in searches if searches[name].is_categorical and name in columns]
     return list(dict.fromkeys(columns)), categorical
 

@@ -73,15 +73,21 @@ def loss_of(stats: NodeStats) -> Loss:
     return stats._block.loss
 
 
-def saved_parts(file: File, options: Options) -> Iterator[SummaryTable]:
+def saved_parts(file: File, options: Options, excluded: list[str]) -> Iterator[SummaryTable]:
     """The file's summaries as the input of a fit with these options. A mismatch is refused."""
     saved = load_summaries(file)
-    return rollups.standing_in(saved._options, saved._table, options).chunks()
+    return rollups.standing_in(saved._options, _without(excluded, saved._table), options).chunks()
 
 
-def decoded_summaries(table: pa.Table, _: Counter[str], options: Options) -> SummaryTable:
+def decoded_summaries(
+    table: pa.Table, _: Counter[str], options: Options, excluded: list[str]
+) -> SummaryTable:
     batch = Batch(table)
     with batch.blamed():
-        summaries = user_tables.read(batch, options)
+        summaries = _without(excluded, user_tables.read(batch, options))
     rollups.warn_if_coarser(summaries, options)
     return summaries
+
+
+def _without(columns: list[str], summaries: SummaryTable) -> SummaryTable:
+    return summaries.filter(~summaries.is_from(columns))

@@ -15,6 +15,8 @@ _MICROS = 10**6  # in a second
 # The years 1 and 9999 stand for "never", and the windows around them cannot be written as times.
 _FIRST_SECOND = -30_610_224_000  # of the year 1000
 _END_SECOND = 221_845_392_000  # of the year 8999
+_FIRST_DATE_IN_DIGITS = 1900_01_01
+_LAST_DATE_IN_DIGITS = 2099_12_31
 _HAS_ZONE = r"[T ].*(Z|[+-]\d\d(:?\d\d)?)$"
 _BEYOND_MICROS = r"(\.\d{6})\d+"
 _UTC = pa.timestamp("us", "UTC")
@@ -56,6 +58,7 @@ def _of_array(array: pa.Array | pa.ChunkedArray) -> Times:
         rows = rows[~values.missing]
         values = values.take(rows)
     _check_range(values)
+    _check_not_dates(values)
     return Times(rows, _as_micros(values))
 
 
@@ -93,6 +96,22 @@ def _check_range(values: Values) -> None:
         [time, *_] = values.type.to_public(ends[is_outside])
         advice = "" if values.type.unit else "; a number counts seconds since 1970"
         raise DataError(f"the time {time} is not in the years 1000 to 8999{advice}")
+
+
+def _check_not_dates(values: Values) -> None:
+    """As seconds, 20260131 and all such dates would fall into a few days of 1970."""
+    numbers = values.data
+    if values.type.unit or not len(numbers):
+        return
+    if numbers.min() < _FIRST_DATE_IN_DIGITS or numbers.max() > _LAST_DATE_IN_DIGITS:
+        return
+    months, days = np.divmod(numbers % 10_000, 100)
+    if np.isin(months, range(1, 13)).all() and np.isin(days, range(1, 32)).all():
+        example = f"{int(numbers[0])}"
+        raise DataError(
+            f"{example} looks like a date, but a number counts seconds since 1970; "
+            f"give it as a date, or as text such as {example[:4]}-{example[4:6]}-{example[6:]}"
+        )
 
 
 def _as_micros(values: Values) -> np.ndarray:

@@ -23,6 +23,7 @@ from apache_beam.options.pipeline_options import (
 
 import beam_quantiles
 from beam_quantiles.errors import warn
+from beam_quantiles.integrations import brought
 
 # What Beam's stock image lacks, and what follows if it stays so.
 _FAST = ("numba", "llvmlite"), "they will use the slower NumPy kernels"
@@ -40,7 +41,7 @@ def stage_package(options: PipelineOptions, *, fast: bool = True, s3: bool = Tru
     Does nothing if the workers run in this machine's environment, or if the options have a
     `--setup_file`, an image, or this package as an `--extra_package`. The wheel also carries the
     packages below if they are installed here, unless there is a `--requirements_file`. The workers
-    need no network for them.
+    need no network for them, and use their own if they have them.
 
     The runner may also be given to `beam.Pipeline` alone. Then it counts as remote if the options
     say where it is.
@@ -107,7 +108,7 @@ def _download_if_installed(names: tuple[str, ...], otherwise: str, folder: str) 
     """The workers' builds of the versions that are here. pip saves all of them or none."""
     if not importlib.util.find_spec(names[0]):
         return
-    command = [sys.executable, "-m", "pip", "download", f"--dest={folder}"]
+    command = [sys.executable, "-m", "pip", "download", f"--dest={Path(folder, names[0])}"]
     command += ["--no-input", "--no-deps", "--only-binary=:all:", "--retries=1"]
     command += [f"--platform={platform}" for platform in _PLATFORMS]
     command += [f"{name}=={importlib.metadata.version(name)}" for name in names]
@@ -150,15 +151,16 @@ def _package_files() -> dict[str, bytes]:
 
 
 def _brought_files(folder: Path) -> dict[str, bytes]:
-    """The wheels in the folder, unpacked into one that ends the workers' path, so theirs win."""
+    """The wheels in the folder's own folders, unpacked for `brought` to find."""
     contents = {}
-    for path in sorted(folder.glob("*.whl")):
+    for path in sorted(folder.glob("*/*.whl")):
         with zipfile.ZipFile(path) as wheel:
             for name in wheel.namelist():
                 if not name.endswith("/"):
-                    contents[f"{_BROUGHT}/{name}"] = wheel.read(name)
+                    contents[f"{_BROUGHT}/{path.parent.name}/{name}"] = wheel.read(name)
     if contents:
-        contents[f"{_BROUGHT}.pth"] = f"{_BROUGHT}\n".encode()
+        contents[f"{_BROUGHT}/__init__.py"] = Path(brought.__file__).read_bytes()
+        contents[f"{_BROUGHT}.pth"] = f"import {_BROUGHT}; {_BROUGHT}.install()\n".encode()
     return contents
 
 

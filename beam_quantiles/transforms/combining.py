@@ -11,7 +11,7 @@ import apache_beam as beam
 from apache_beam.transforms import trigger
 
 from beam_quantiles import beam_internals
-from beam_quantiles.errors import check_integer
+from beam_quantiles.errors import check_integer, warn
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.transforms import coders  # noqa: F401, registers them
 from beam_quantiles.transforms.shelf import Shelf
@@ -118,7 +118,7 @@ class Merged(beam.PTransform):
     def expand(self, parts: beam.PCollection) -> beam.PCollection:
         pair_type = parts.element_type
         merge_parts = self._merge
-        if self._fanout > 1 and is_shardable(parts):
+        if _fans_out(parts, self._fanout):
             spread = beam.ParDo(_SpreadFn(self._fanout)).with_output_types(_numbered(pair_type))
             parts |= "Shard" >> spread
             parts |= "Shards" >> Merged(self._merge, fanout=None)
@@ -166,6 +166,15 @@ def merged_copy(parts: Iterable[Any]) -> Any:
     return merged
 
 
+def _fans_out(pcoll: beam.PCollection, fanout: int | None) -> bool:
+    if fanout is None or fanout == 1:
+        return False
+    if not is_shardable(pcoll):
+        warn("fanout has no effect where windows merge or can fire more than once")
+        return False
+    return True
+
+
 def fan_out(
     pairs: beam.PCollection,
     fn: beam.CombineFn,
@@ -176,7 +185,7 @@ def fan_out(
     Beam's own fanout refuses sliding windows. Where a window can fire twice there is none: a second
     stage would count accumulated panes again, and change what a count trigger counts.
     """
-    if fanout is None or fanout == 1 or not is_shardable(pairs):
+    if not _fans_out(pairs, fanout):
         return pairs, fn
     accumulators = (
         pairs

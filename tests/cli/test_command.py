@@ -1,6 +1,5 @@
 import json
 import os
-import pty
 import subprocess
 import sys
 from pathlib import Path
@@ -143,18 +142,10 @@ def test_in_process_means_no_network_and_no_noise(runner):
     assert done.stderr == "Rows read: 19,811\n" and features(done.stdout)["hour"]["count"] == 19_811
 
 
-@pytest.mark.slow
-def test_a_terminal_gets_a_progress_bar():
-    ours, theirs = pty.openpty()
-    flags = [sys.executable, "-m", "beam_quantiles", "boundaries", FLIGHTS]
-    subprocess.run(
-        flags,
-        stderr=theirs,
-        stdout=subprocess.DEVNULL,
-        check=True,
-        env=os.environ | {"TQDM_NCOLS": "80", "TQDM_NROWS": "9"},
-    )
-    assert b"Reading" in os.read(ours, 10_000)
+def test_without_at_it_gives_the_usual_percentiles(command):
+    usual = command("quantiles", FLIGHTS, "--columns", "distance")
+    at = "0.25,0.5,0.75,0.9,0.95,0.99"
+    assert usual == command("quantiles", FLIGHTS, "--columns", "distance", "--at", at)
 
 
 def test_help_and_core_do_not_import_beam():

@@ -273,3 +273,9 @@ def test_an_impossible_time_among_several_files_names_its_own(tmp_path):
         pq.write_table(pa.table({"at": seconds}), tmp_path / f"{name}.parquet")
     with pytest.raises(Exception, match=r"b\.parquet: column 'at'"):
         Run(lambda p: p | bq.ReadTable(tmp_path) | bq.WindowBy("at", FixedWindows(50)))
+
+
+def test_dates_written_as_digits_are_not_taken_for_seconds(command, tmp_path):
+    (tmp_path / "t.csv").write_text("day,x\n20260130,1\n20260131,2\n20260201,3\n")
+    done = command("quantiles", "t.csv", "--window", "day=1d", status=1)
+    assert "20260130 looks like a date" in done.err
