@@ -23,7 +23,7 @@ def _needed_for(purpose: str) -> Iterator[None]:
         raise OSError(
             f"{purpose} needs a part of Apache Beam that version {beam.__version__} has changed "
             f"({error}); "
-            "upgrade beam-quantiles, or use Beam 2.78"
+            "upgrade beam-quantiles, or use Beam 2.79"
         ) from error
 
 

@@ -1,4 +1,4 @@
-"""The sizes past which input is refused. `docs/files.md` lists them."""
+"""The sizes past which input is refused. `docs/reference/limits.md` lists them."""
 
 from beam_quantiles.errors import DataError, UsageError, check_integer
 

@@ -53,7 +53,7 @@ def main(argv: list[str] | None = None) -> None:
         if stopped_at or len(losses) == num_trees:
             break
         training.grow(min(trees_per_job, num_trees - len(losses)))
-    print(f"Wrote {num_kept} trees to {settings.output}")
+    print(f"Wrote {num_kept} trees to {args.output}")
 
 
 def early_stop(losses: list[dict[str, float]], patience: int) -> int | None:

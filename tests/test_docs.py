@@ -1,43 +1,32 @@
-"""Runs the examples of the README and the manual, page by page."""
+"""The manual's examples print what it shows, and its generated pages are those of today's code."""
 
-import itertools
-import re
 import runpy
-import shlex
-import sys
-from pathlib import Path
 
 import pytest
-from support import ROOT
+from support import ROOT, manual
 
 pytestmark = pytest.mark.filterwarnings("ignore::beam_quantiles.DataWarning")
-PAGES = [
-    page
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    if re.search("```(python|sh)", page.read_text("utf-8"))
-]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples(page, command, tmp_path, monkeypatch, capsys):
-    (tmp_path / "sample_data").symlink_to(ROOT / "sample_data")
-    for language, code in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
-        if language == "python":
-            exec(code, {})
-        elif language == "console":
-            typed, _, shown = code.partition("\n")
-            capsys.readouterr()
-            done = command(*shlex.split(typed)[2:])
-            assert done.err + done.out == shown
-        for program, *arguments in map(shlex.split, code.splitlines() if language == "sh" else []):
-            if program == "python":
-                monkeypatch.setattr(sys, "argv", arguments)
-                runpy.run_path(str(ROOT / arguments[0]))["main"]()
-                assert capsys.readouterr().out
-            else:
-                assert command(*arguments).out
-            for flag, path in itertools.pairwise(arguments):
-                assert (
-                    flag not in ("--output", "--report", "--save-summaries")
-                    or Path(path).stat().st_size
-                )
+@pytest.mark.parametrize("page", manual.pages(ROOT), ids=lambda page: str(page.relative_to(ROOT)))
+def test_examples(page, tmp_path, monkeypatch):
+    for folder in ("sample_data", "pipelines"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "120")
+    text = page.read_text("utf-8")
+    assert manual.with_real_output(text) == text
+
+
+def test_the_reference_is_up_to_date():
+    pages = runpy.run_path(str(ROOT / "docs" / "generate.py"))["pages"]()
+    for path, text in pages.items():
+        assert path.read_text("utf-8") == text, "run `python docs/generate.py`"
+
+
+def test_every_flag_is_explained():
+    command = (ROOT / "docs" / "reference" / "command.md").read_text("utf-8")
+    lines = (ROOT / "tests" / "public_api.txt").read_text().splitlines()
+    flags = {word for line in lines for word in line.split() if word.startswith("--")}
+    assert {flag for flag in flags if flag not in command} == set()
+    assert "| None" not in command

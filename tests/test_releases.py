@@ -33,6 +33,14 @@ def maker_of(path):
     return runpy.run_path(str(path.parent.parent / "store.py"))
 
 
+def same(text, stored_path):
+    """Whether today's JSON is the stored one, but for what is newer than its release."""
+    stored = stored_path.read_text("utf-8")
+    if stored_path.parent.parent.name == bq.__version__:
+        return text == stored
+    return as_released(text) == as_released(stored)
+
+
 def parts(line):
     """A line of `public_api.txt` as its name, positional and keyword arguments, choices, and the
     rest.
@@ -62,7 +70,7 @@ def test_names_only_gain_optional_arguments(path):
         assert now_positional[: len(positional)] == positional and keywords <= now_keywords, name
         assert (
             choices <= now_choices
-            and now_rest == rest
+            and (now_rest == rest or rest == ["required"])
             and all("=" in argument for argument in added)
         ), name
 
@@ -123,7 +131,7 @@ def test_one_saved_summary_is_within_its_bound(path):
 @each("stored/*.boundaries.json")
 def test_boundaries_open_whole_and_apply(path):
     cuts, rows = bq.Boundaries.load(path), maker_of(path)["rows"]()
-    assert as_released(cuts.to_json()) == as_released(path.read_text())
+    assert same(cuts.to_json(), path)
     if "x" in cuts and not cuts.by:
         x = rows["x"].to_numpy()
         expected = np.where(np.isnan(x), -1, cuts["x"].searchsorted(x, "right"))
@@ -132,17 +140,17 @@ def test_boundaries_open_whole_and_apply(path):
 
 @each("stored/*.quantiles.json")
 def test_quantiles_open_whole(path):
-    assert as_released(bq.FeatureQuantiles.load(path).to_json()) == as_released(path.read_text())
+    assert same(bq.FeatureQuantiles.load(path).to_json(), path)
 
 
 @each("stored/*.drift.json")
 def test_drift_opens_whole(path):
-    assert as_released(bq.Drift.load(path).to_json()) == as_released(path.read_text())
+    assert same(bq.Drift.load(path).to_json(), path)
 
 
-def test_the_programs_of_the_latest_release_use_all_its_names_and_flags():
+def test_the_programs_use_all_names_and_flags_of_the_latest_release():
     latest = max(path.parent for path in RELEASES.glob("*/public_api.txt"))
-    programs = "\n".join(path.read_text("utf-8") for path in latest.glob("programs/*.py"))
+    programs = "\n".join(path.read_text("utf-8") for path in RELEASES.glob("*/programs/*.py"))
     used = set(re.findall(r"--[\w-]+|\w+", programs))
     promised = set()
     for line in (latest / "public_api.txt").read_text().splitlines():

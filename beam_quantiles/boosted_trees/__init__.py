@@ -1,7 +1,7 @@
 """TensorFlow's boosted-trees operations and split handlers, in NumPy and across Beam workers.
 
-They keep TensorFlow's argument names, shapes, bucket edge and tie order. `docs/from-tensorflow.md`
-lists them.
+They keep TensorFlow's argument names, shapes, bucket edge and tie order.
+`docs/reference/tensorflow.md` lists them.
 """
 
 from typing import TYPE_CHECKING, Any

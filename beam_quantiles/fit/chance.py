@@ -1,4 +1,4 @@
-"""How likely a change is if nothing has changed. `docs/guarantee.md` has the argument.
+"""How likely a change is if nothing has changed. `docs/reference/guarantee.md` has the argument.
 
 An *event* is something that a row may have: a missing value, a value below 7, one of three
 categories. Its *evidence* is half the G statistic of its shares on the two sides. Each function of

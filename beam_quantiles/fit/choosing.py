@@ -1,6 +1,6 @@
 """The rule that picks distinct boundaries which leave no bucket empty.
 
-`docs/buckets.md` defines it.
+`docs/reference/boundaries.md` defines it.
 
 It works on many features at once: each is a segment of masses, one for each distinct value.
 """

@@ -1,7 +1,8 @@
-"""Distances between many pairs of summaries. `docs/guarantee.md` has the argument for their bounds.
+"""Distances between many pairs of summaries.
 
 A *range* has three rows: the lowest that the truth can be, the best estimate, and the highest.
-Where all are exact, one row stands for the three.
+Where all are exact, one row stands for the three. `docs/reference/guarantee.md` has the argument
+for their bounds.
 """
 
 import functools

@@ -49,7 +49,7 @@ class Compared(NamedTuple):
 
 
 class Compare(TakesRows):
-    """Table elements in; one `Drift` out for each window and key, as `compare` gives it.
+    """Rows or tables in; one `Drift` out for each window and key, as `compare` gives it.
 
     See `Summarize` for the other arguments. Those that are left out are taken from the reference,
     if that is summaries. Only saved ones give `by` too, and `by=[]` rolls up all of their keys.

@@ -174,7 +174,7 @@ class ReadTable(beam.PTransform):
 
     The heads of the files, or of a sample if there are many, are read while the pipeline is built,
     to settle their format, dialect and types. The keyword arguments override those guesses;
-    `docs/files.md` describes them.
+    `docs/reference/files.md` describes them.
 
     Args:
         paths: One or more files, folders or globs, on any of Beam's file systems.

@@ -1,4 +1,4 @@
-"""The JSON documents that list features. `docs/formats.md` describes them."""
+"""The JSON documents that list features. `docs/reference/formats.md` describes them."""
 
 import dataclasses
 import json

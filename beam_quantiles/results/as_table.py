@@ -1,6 +1,7 @@
-"""Results as Arrow tables, with a row for each key and feature. `docs/rules.md` lists the columns.
+"""Results as Arrow tables, with a row for each key and feature.
 
 So that the schema is known in advance, values are float64 there, and times are in seconds.
+`docs/reference/rules.md` lists the columns.
 """
 
 import decimal

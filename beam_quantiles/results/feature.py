@@ -11,7 +11,7 @@ from beam_quantiles.columns.features import Place
 class Feature:
     """One feature's boundaries or quantiles under one key, and what is known of its values.
 
-    It is a view of a result, and cannot be changed. `docs/formats.md` describes its JSON.
+    It is a view of a result, and cannot be changed. `docs/reference/formats.md` describes its JSON.
 
     Attributes:
         name: The column's name, or `column[entry]` for an entry of a sparse column.

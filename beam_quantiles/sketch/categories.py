@@ -2,7 +2,8 @@
 
 They are rows of a `SummaryTable` like any other, whose values are positions in its `categories`.
 Merging adds the weights of equal ones. Pruning takes the same amount from each, which adds to the
-row's `shed_weight`, and drops those that it empties. `docs/guarantee.md` has the argument.
+row's `shed_weight`, and drops those that it empties. `docs/reference/guarantee.md` has the
+argument.
 """
 
 import dataclasses

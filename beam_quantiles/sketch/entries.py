@@ -1,4 +1,4 @@
-"""The algebra of quantile summaries: build, merge and prune. `docs/guarantee.md` has the argument.
+"""The algebra of quantile summaries: build, merge and prune.
 
 A summary keeps some input values. Each unit of input weight is either known to lie exactly at a
 kept value, or is known only to lie between two of them. The second kind is counted twice: as
@@ -10,6 +10,7 @@ A *gap* is the most weight that can lie between two neighbours, and the *budget*
 that a summary may open.
 
 Every function works on any number of summaries at once, each a segment of the same arrays.
+`docs/reference/guarantee.md` has the argument.
 """
 
 from collections.abc import Sequence

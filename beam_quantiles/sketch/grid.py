@@ -5,7 +5,7 @@ cell's weight lies from one to the other. So cells are `Entries`, whose gaps are
 cell with only one distinct value is exact, however heavy.
 
 Nothing rests on the sample. A cell whose weight would go over the budget refuses its new values,
-and those are sorted. `docs/guarantee.md` has the argument.
+and those are sorted. `docs/reference/guarantee.md` has the argument.
 """
 
 import dataclasses

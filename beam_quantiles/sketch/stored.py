@@ -1,4 +1,4 @@
-"""The bytes of a saved summary. `docs/formats.md` draws the layout."""
+"""The bytes of a saved summary. `docs/reference/formats.md` draws the layout."""
 
 import functools
 import math

@@ -1,4 +1,4 @@
-"""The bytes of saved `FeatureSummaries`. `docs/formats.md` draws the layout."""
+"""The bytes of saved `FeatureSummaries`. `docs/reference/formats.md` draws the layout."""
 
 import dataclasses
 import json

@@ -1,7 +1,7 @@
-"""The bytes in the `summary` column of a table of summaries. `docs/formats.md` has the layout.
+"""The bytes in the `summary` column of a table of summaries.
 
 Each cell says all that is known of its summary, since a table's other columns may be renamed,
-retyped or dropped, and its metadata lost.
+retyped or dropped, and its metadata lost. `docs/reference/formats.md` has the layout.
 """
 
 import base64

@@ -11,7 +11,7 @@ LOSSES = ("squared", "logistic")
 
 @dataclasses.dataclass
 class Settings:
-    """What is trained. `docs/boosted-trees.md` has XGBoost's name for each.
+    """What is trained. `docs/guides/boosted-trees.md` has XGBoost's name for each.
 
     Attributes:
         input: A file, folder or glob.

@@ -95,7 +95,7 @@ class Aggregation(Generic[Accumulator, Output]):
 
 
 class Aggregate(beam.PTransform):
-    """Table elements in; a (shard, merged part) out for each window, pane and shard.
+    """Rows or tables in; a (shard, merged part) out for each window, pane and shard.
 
     Args:
         aggregation: What is computed.

@@ -44,7 +44,7 @@ class TakesRows(beam.PTransform):
 
 
 class WithBadRows(beam.PTransform):
-    """Table elements in; `Outputs` out."""
+    """Rows or tables in; `Outputs` out."""
 
     def __init__(self, transform: TakesRows) -> None:
         super().__init__(f"{transform.label}.with_bad_rows")
@@ -67,7 +67,7 @@ class WithBadRows(beam.PTransform):
 
 
 class Screen(beam.PTransform, sources.KeepsColumns):
-    """Table elements in; the good rows as they were, and the bad ones, out.
+    """Rows or tables in; the good rows as they were, and the bad ones, out.
 
     Args:
         demands_in: Gives what the transform asks of a window's rows.

@@ -32,7 +32,7 @@ from beam_quantiles.transforms.given_boundaries import (
 
 
 class Bucketize(TakesRows):
-    """Table elements in; the same out, with a column `NAME_bucket` for each feature of `cuts`.
+    """Rows or tables in; the same out, with a column `NAME_bucket` for each feature of `cuts`.
 
     Named tuples come back as `beam.Row`, and typed rows keep their schema. Missing values get null.
     So do rows whose key has no boundaries, and they are counted in the metric `unseen_key_rows`.

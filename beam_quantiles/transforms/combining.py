@@ -166,8 +166,8 @@ def merged_copy(parts: Iterable[Any]) -> Any:
     return merged
 
 
-def _fans_out(pcoll: beam.PCollection, fanout: int | None) -> bool:
-    if fanout is None or fanout == 1:
+def _fans_out(pcoll: beam.PCollection, fanout: int) -> bool:
+    if fanout == 1:
         return False
     if not is_shardable(pcoll):
         warn("fanout has no effect where windows merge or can fire more than once")
@@ -185,7 +185,7 @@ def fan_out(
     Beam's own fanout refuses sliding windows. Where a window can fire twice there is none: a second
     stage would count accumulated panes again, and change what a count trigger counts.
     """
-    if not _fans_out(pairs, fanout):
+    if fanout is None or not _fans_out(pairs, fanout):
         return pairs, fn
     accumulators = (
         pairs

@@ -29,7 +29,7 @@ _Keyed = tuple[str, Measured]  # under the text of one key, or `_ALL_KEYS`
 
 
 class BucketStats(TakesRows):
-    """Table elements in; for each window and key the same `Boundaries` out, measured on them.
+    """Rows or tables in; for each window and key the same `Boundaries` out, measured on them.
 
     Each feature's `buckets`, counts and range are then this table's. Those of the fit are in `fit`.
 

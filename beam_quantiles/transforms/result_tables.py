@@ -83,7 +83,7 @@ def _table_of_results(
 
 
 class AsTables(TakesRows):
-    """Table elements in; Arrow tables out, with a row for each window, key and feature."""
+    """Rows or tables in; Arrow tables out, with a row for each window, key and feature."""
 
     def __init__(
         self, owner: TakesRows, find: Callable[[beam.PCollection], Any], tabulate: Tabulate

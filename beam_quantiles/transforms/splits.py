@@ -193,7 +193,7 @@ def _labelled(
 
 
 class SplitStats(TakesRows):
-    """Table elements in; a `NodeStats` out for each window, node and block of features.
+    """Rows or tables in; a `NodeStats` out for each window, node and block of features.
 
     Args:
         cuts: The features' boundaries, as for `Bucketize`, but without keys.
@@ -297,7 +297,7 @@ class BestSplits(beam.PTransform):
     """`NodeStats`, `GradientStats` or `SparseStats` in; each node's and feature's best `Split` out.
 
     A split needs a positive gain, and on each side `min_child_count` rows and a hessian of
-    `min_child_weight`. `docs/splits.md` gives the gain.
+    `min_child_weight`. `docs/reference/splits.md` gives the gain.
 
     Example:
         splits = table | bq.SplitStats(cuts) | bq.BestSplits(l2=1.0, min_child_count=20)

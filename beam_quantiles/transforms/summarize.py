@@ -84,9 +84,9 @@ class _FindsResults(_OverColumns):
 
 
 class Summarize(_OverColumns, windows.SummarisesWindows):
-    """Table elements in; a `FeatureSummaries` out for each window, key and block of columns.
+    """Rows or tables in; a `FeatureSummaries` out for each window, key and block of columns.
 
-    Table elements are dicts, `beam.Row`s, named tuples, Arrow tables or record batches, or pandas'
+    Its input may be dicts, `beam.Row`s, named tuples, Arrow tables or record batches, or pandas'
     or polars' frames; `FeatureSummaries` among them are merged in, and rolled up if their keys are
     finer. The arguments are those of `FeatureSummaries`, and `fanout`: the number of shards that
     each key is first combined in.
@@ -133,7 +133,7 @@ class Summarize(_OverColumns, windows.SummarisesWindows):
 
 
 class QuantilesAt(_FindsResults):
-    """Table elements in; one `FeatureQuantiles` out for each window and key.
+    """Rows or tables in; one `FeatureQuantiles` out for each window and key.
 
     See `Summarize` for the arguments.
 
@@ -184,7 +184,7 @@ class QuantilesAt(_FindsResults):
 
 
 class BucketBoundaries(_FindsResults):
-    """Table elements in; one `Boundaries` out for each window and key.
+    """Rows or tables in; one `Boundaries` out for each window and key.
 
     `num_buckets` is one number, or a dict with one for each column. A dict also chooses the
     columns, unless `columns` does; any other then gets 10. See `Summarize` for the other arguments.

@@ -26,7 +26,7 @@ from beam_quantiles.trees.node_stats import NodeStats
 
 
 class SupervisedBoundaries(TakesRows):
-    """Table elements in; for each window, the `Boundaries` that best separate a target out.
+    """Rows or tables in; for each window, the `Boundaries` that best separate a target out.
 
     Of each feature's fine buckets, neighbours are merged into at most `num_buckets` with the
     highest total score. Each feature also gets `buckets`, `gain` and, for two classes,

@@ -24,7 +24,7 @@ from beam_quantiles.transforms.display import display
 
 
 class WindowBy(TakesRows, sources.KeepsColumns):
-    """Table elements in; the same out, with each row in the windows of its own time.
+    """Rows or tables in; the same out, with each row in the windows of its own time.
 
     An Arrow table or a frame is cut where windows start and end, and each piece is stamped with
     its earliest time. A row without a time is left out, counted in the metric `rows_without_time`,

@@ -197,6 +197,7 @@ def staged(monkeypatch):
             folder = next(each for each in arguments if each.startswith("--dest=")).removeprefix(
                 "--dest="
             )
+            Path(folder).mkdir()
             for name in (each.partition("==")[0] for each in arguments if "==" in each and pip):
                 with zipfile.ZipFile(Path(folder, f"{name}.whl"), "w") as wheel:
                     wheel.writestr(f"{name}/__init__.py", "")

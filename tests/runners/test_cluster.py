@@ -1,6 +1,6 @@
 """Tests for a cluster of your own, such as Flink.
 
-They need `BEAM_QUANTILES_RUNNER_FLAGS`; see `docs/running.md`.
+They need `BEAM_QUANTILES_RUNNER_FLAGS`; see `docs/reference/runners.md`.
 """
 
 import json

@@ -4,14 +4,15 @@ The Dataflow service is a mock.
 """
 
 import json
-import re
 import shutil
 import sys
+import zipfile
+from urllib.request import url2pathname
 
 import boto3
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
-from support import FLIGHTS, ROOT, features
+from support import FLIGHTS, ROOT, features, manual
 from support.installs import DATAFLOW, OUTSIDE, RUN_STAGED, call, dataflow_service, install
 
 import beam_quantiles as bq
@@ -70,34 +71,48 @@ def test_the_main_job_outside_the_checkout(source, extra, sources, tmp_path, mon
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_every_job_of_the_manual_outside_the_checkout(source, sources, tmp_path):
-    scripts = install(
-        tmp_path / "env", f"beam-quantiles[sql,sklearn,ml] @ {sources[source]}", "duckdb", "pandas"
-    )
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        (folder := tmp_path / page.stem).mkdir()
+def test_the_manual_outside_the_checkout(source, sources, tmp_path):
+    """The tutorial gets only what it tells its reader to install."""
+
+    def check(page):
+        folder = tmp_path / "pages" / page.relative_to(ROOT)
         for name in ("sample_data", "pipelines"):
             shutil.copytree(ROOT / name, folder / name)
-        blocks = re.findall(r"```(python|sh)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
-        if blocks:
-            assert "site-packages" in call(
-                scripts / "python", "-c", RUN_BLOCKS, json.dumps(blocks), cwd=folder
-            )
+        real = call(scripts / "python", "-P", manual.__file__, page, cwd=folder)
+        assert real == page.read_text("utf-8")
+
+    tutorial = ROOT / "docs" / "tutorial.md"
+    scripts = install(tmp_path / "env", f"beam-quantiles[fast,sql] @ {sources[source]}")
+    check(tutorial)
+    if source == "wheel":
+        install(tmp_path / "env", f"beam-quantiles[test] @ {sources[source]}")
+        for page in set(manual.pages(ROOT)) - {tutorial}:
+            check(page)
 
 
-RUN_BLOCKS = """
-import json, shlex, subprocess, sys
-from beam_quantiles.cli import main
-for language, code in json.loads(sys.argv[1]):
-    if language == "python":
-        exec(code, {})
-    for program, *arguments in map(shlex.split, code.splitlines() if language == "sh" else []):
-        if program == "python":
-            subprocess.check_call([sys.executable, *arguments])
-        else:
-            assert not main.main(arguments)
-print(main.__file__)
-"""
+def test_the_wheel_has_every_file_of_the_package(sources):
+    paths = (ROOT / "beam_quantiles").rglob("*")
+    files = [path for path in paths if path.is_file() and "__pycache__" not in path.parts]
+    with zipfile.ZipFile(url2pathname(sources["wheel"].removeprefix("file://"))) as wheel:
+        assert {path.relative_to(ROOT).as_posix() for path in files} <= set(wheel.namelist())
+
+
+def test_beam_yaml_outside_the_checkout(sources, tmp_path):
+    scripts = install(tmp_path / "env", "apache-beam[yaml]", f"beam-quantiles @ {sources['wheel']}")
+    code = "import beam_quantiles.yaml as y; print(y.PROVIDERS)"
+    providers = call(scripts / "python", "-c", code, cwd=tmp_path).strip()
+    example = (ROOT / "pipelines" / "yaml" / "buckets.yaml").read_text()
+    (tmp_path / "job.yaml").write_text(example.replace("providers.yaml", providers))
+    variables = json.dumps({"input": FLIGHTS, "output": "out.json"})
+    flags = [
+        "--yaml_pipeline_file=job.yaml",
+        "--runner=FnApiRunner",
+        "--jinja_variables",
+        variables,
+    ]
+    call(scripts / "python", "-m", "apache_beam.yaml.main", *flags, cwd=tmp_path)
+    rows = [line for path in tmp_path.glob("out.json*") for line in path.read_text().splitlines()]
+    assert len(rows) == 19_811 and "distance_bucket" in rows[0]
 
 
 @pytest.mark.parametrize("client", ["checkout", "wheel"])

@@ -279,3 +279,12 @@ def test_dates_written_as_digits_are_not_taken_for_seconds(command, tmp_path):
     (tmp_path / "t.csv").write_text("day,x\n20260130,1\n20260131,2\n20260201,3\n")
     done = command("quantiles", "t.csv", "--window", "day=1d", status=1)
     assert "20260130 looks like a date" in done.err
+
+
+def test_a_fanout_that_sessions_cannot_use_is_warned_of():
+    def build(pipeline):
+        sessions = create(pipeline, [TABLE]) | bq.WindowBy("at", Sessions(5))
+        return sessions | bq.QuantilesAt(0.5, columns="id", fanout=4)
+
+    with pytest.warns(bq.DataWarning, match="fanout has no effect"):
+        assert Run(build).only.features[0].count == len(TABLE)
