@@ -152,6 +152,11 @@ def json_file():
     return cached("t.jsonl", write)
 
 
+def only_reading(open_file, path):
+    """In batches, as a whole table's time would depend on how fast the machine gives memory."""
+    return lambda: sum(len(batch) for batch in open_file(path))
+
+
 def dict_rows():
     sys.benchmark_rows = normal_table(600_000, 20).to_pylist()  # so that they are not pickled
     return sys.benchmark_rows
@@ -292,9 +297,9 @@ WORK |= {
     "wide": lambda: quantiles_of(parquet_file(10_000, 1_000)),
     "wide by DuckDB": lambda: with_duckdb(parquet_file(10_000, 1_000)),
     "csv": lambda: quantiles_of(csv_file()),
-    "csv read": lambda: functools.partial(pyarrow.csv.read_csv, csv_file()),
+    "csv read": lambda: only_reading(pyarrow.csv.open_csv, csv_file()),
     "json": lambda: quantiles_of(json_file()),
-    "json read": lambda: functools.partial(pyarrow.json.read_json, json_file()),
+    "json read": lambda: only_reading(pyarrow.json.open_json, json_file()),
     "dicts": quantiles_of_dicts,
     "dicts converted": converting_dicts,
     "50 windows": lambda: in_windows(50),
