@@ -28,6 +28,7 @@ _BLOCK = 262_144  # values that are added at once
 _FEWEST_SORTED = 32_768  # at once; a summary of fewer would keep most of them
 _WAITING = 8_192  # merged entries that may wait, to be pruned together
 _THINNING = 0.3  # of the budget, what a sorted block may spend before it meets the other entries
+_THINNING_ALONE = 0.9  # and if there are none; with all of it spent, merges could prune less
 _FEWEST_FOR_A_GRID = 65_536  # values; laying and reading one costs as much as sorting those
 _FINEST_GRID = 2e-5  # the epsilon below which it would have more cells than a block has values
 _MOST_REFUSED = 0.6  # of its first block, by a grid that is worth keeping
@@ -232,7 +233,7 @@ class Sketch:
         if not has_entries and not blocks and len(self._parts) == 1:
             return self._parts[0]  # merging into an empty summary changes nothing
         if not has_entries and blocks and not self._parts:
-            return self._thinned(*concat_blocks(blocks), spend=1.0)
+            return self._thinned(*concat_blocks(blocks), _THINNING_ALONE)
 
         parts = list(self._parts)
         if blocks:

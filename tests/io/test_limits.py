@@ -178,7 +178,7 @@ def test_repeated_text_is_read_in_bounded_elements(form, tmp_path):
 
 
 def test_the_manual_states_each_limit():
-    manual = (ROOT / "docs" / "files.md").read_text()
+    manual = (ROOT / "docs" / "reference" / "limits.md").read_text()
     figures = [
         f"{getattr(limits, name):,}"
         for name in ("NESTING", "COLUMNS", "BUCKETS", "SHARDS", "NUMBERS")
