@@ -107,6 +107,9 @@ def check_tails(tails: object) -> float | None:
 def unknown_column(name: str, known: Iterable[str]) -> UsageError:
     names = list(known)
     similar = difflib.get_close_matches(name, names, n=1)
+    column, *fields = name.split(".")
+    if fields and column in names:
+        similar = [column + "".join(f"[{field}]" for field in fields)]
     if similar:
         return UsageError(f"there is no column {name!r}; did you mean {similar[0]!r}?")
     if not names:

@@ -22,6 +22,8 @@ from beam_quantiles.training import Settings, Training
 def main(argv: list[str] | None = None) -> None:
     parser = build_parser()
     args, beam_args = parser.parse_known_args(argv)
+    if unknown := unknown_flags(beam_args):
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     arguments = vars(args)
     num_trees = arguments.pop("trees")
     trees_per_job = arguments.pop("trees_per_job")
@@ -66,6 +68,16 @@ def early_stop(losses: list[dict[str, float]], patience: int) -> int | None:
         if number - best >= patience:
             return best + 1
     return None
+
+
+def unknown_flags(beam_args: list[str]) -> list[str]:
+    """Those that Beam does not know either. A job server may have more of its own."""
+    options = PipelineOptions(beam_args).get_all_options(retain_unknown_options=True)
+    runner = (options["runner"] or "").lower()
+    if any(name in runner for name in ("portable", "flink", "spark")):
+        return []
+    known = PipelineOptions([]).get_all_options()
+    return [f"--{name}" for name in options if name not in known]
 
 
 def with_package(beam_args: list[str]) -> list[str]:

@@ -22,6 +22,7 @@ python pipelines/monitor.py --roll-up 'gs://bucket/monitor-summaries/2026010[1-7
 """
 
 import argparse
+import datetime
 import hashlib
 import json
 from collections.abc import Iterator
@@ -174,7 +175,11 @@ def replay(path: str, time_field: str) -> TestStream:
 def minute_of(line: bytes, time_field: str) -> int | None:
     """Its start, in seconds."""
     try:
-        return int(json.loads(line)[time_field]) // 60 * 60
+        time = json.loads(line)[time_field]
+        if isinstance(time, str):
+            written = datetime.datetime.fromisoformat(time)
+            time = written.replace(tzinfo=written.tzinfo or datetime.UTC).timestamp()
+        return int(time) // 60 * 60
     except (ValueError, KeyError, TypeError, OverflowError):
         return None
 
@@ -297,7 +302,7 @@ def parse_arguments(argv: list[str] | None) -> tuple[argparse.Namespace, list[st
     add_source("--input", help="files of rows")
     add_source("--subscription", help="of Pub/Sub")
     add_source("--watch", help="a pattern of JSON Lines files, each of which must appear whole")
-    add_source("--replay", help="a JSON Lines file whose times are seconds")
+    add_source("--replay", help="a JSON Lines file whose times are seconds, or ISO 8601")
     add_source("--roll-up", help="a pattern of the summaries that a stream has kept")
     add = parser.add_argument
     add("--columns", required=True, type=names)

@@ -36,6 +36,8 @@ def compare(args: argparse.Namespace, beam_args: list[str]) -> None:
     reference = mixed.MixedInput(reference_args, job)
     arguments = mixed.arguments(args, [current, reference])
     options = Options.checked(**arguments, epsilon=epsilon)
+    if not options.by and not args.no_by:
+        _warn_of_merged_keys([*reference.first_summaries.keys, *current.first_summaries.keys])
     arguments |= {"alarm_above": alarm_above, "false_alarms": args.false_alarms}
     windowing = Windowing(args, job, current.inputs, options)
 
@@ -82,6 +84,15 @@ def compare(args: argparse.Namespace, beam_args: list[str]) -> None:
     printing.deliver(args.output, result.to_json, result.to_arrow, for_terminal)
     if args.fail_above:
         _fail_on_alarms(ranked)
+
+
+def _warn_of_merged_keys(keys: list[str]) -> None:
+    """A change in one key may vanish among the others."""
+    if keys:
+        warn(
+            f"a table of summaries is merged over its keys {listing(dict.fromkeys(keys))}; "
+            "--by compares each on its own, and --no-by says that all are meant together"
+        )
 
 
 def _thresholds(given: Sequence[tuple[str, float]]) -> dict[str, float] | None:

@@ -119,6 +119,8 @@ def special_values(
         name, is_named, listed = text.rpartition("=")
         cells = next(csv.reader([listed]), [])
         values = [json.loads(cell) if re.fullmatch(_NUMBER, cell) else cell for cell in cells]
+        if re.search("=.*,", name):
+            raise UsageError(f"--special takes one column, so give it again for each: {text!r}")
         if is_named:
             column = column_named(name)
             if column in categorical:

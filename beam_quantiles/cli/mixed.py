@@ -2,8 +2,8 @@
 
 import argparse
 import functools
-from collections.abc import Container, Sequence
-from typing import Any
+from collections.abc import Collection, Container, Sequence
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 
@@ -26,6 +26,12 @@ from beam_quantiles.transforms import diagnostics
 from beam_quantiles.transforms.overlaps import UnlessOverlapping
 
 
+class _FirstSummaries(NamedTuple):
+    options: Options = Options()
+    columns: Collection[str] = ()
+    keys: Sequence[str] = ()
+
+
 class MixedInput:
     """The input of `boundaries` or `quantiles`, or one side of `compare`.
 
@@ -33,7 +39,7 @@ class MixedInput:
         inputs: Its files.
         saved: The saved summaries among them.
         made_with: The options of each of those, and of its tables of summaries.
-        first_features: The columns that the first rows of its tables of summaries are of.
+        first_summaries: What the first rows of its tables of summaries say.
         names: The columns of all of them, as far as they are known before the job.
     """
 
@@ -44,15 +50,15 @@ class MixedInput:
 
         self.made_with = [summaries._options for summaries in self.saved]
 
-        self.first_features: set[str] = set()
+        self.first_summaries = _FirstSummaries()
 
         names = list(self.inputs.names)
         for summaries in self.saved:
             names += summaries._options.named
             names += sorted(rollups.source_columns(summaries._table))
         if self.inputs.summary_tables:
-            options, self.first_features = _first_summaries(self.inputs.summary_tables)
-            self.made_with.append(options)
+            self.first_summaries = _first_summaries(self.inputs.summary_tables)
+            self.made_with.append(self.first_summaries.options)
             names += self.inputs.summary_tables.names
             job.steps_read_different_rows = True
         self.names = list(dict.fromkeys(names))
@@ -186,14 +192,14 @@ def check_columns_were_found(
 
 def _warn_of_needless_exclusions(excluded: Sequence[str], sides: Sequence[MixedInput]) -> None:
     """Beside a table of summaries, a misspelt name is no error, as a later row may have it."""
-    known = {name for side in sides for name in [*side.names, *side.first_features]}
+    known = {name for side in sides for name in [*side.names, *side.first_summaries.columns]}
     for name in excluded:
         if name not in known:
             warn(f"--exclude names {name!r}, but the first summaries have no such column")
 
 
-def _first_summaries(plan: Plan) -> tuple[Options, set[str]]:
-    """The options and the columns in a table's first rows. The job checks the other rows'."""
+def _first_summaries(plan: Plan) -> _FirstSummaries:
+    """The job checks that the other rows agree."""
     scan = Scan(plan, user_tables.COLUMNS)
     tables = scan.read(0, Reading(tolerant=True)) if plan.parts else ()
     for table in tables:
@@ -202,8 +208,9 @@ def _first_summaries(plan: Plan) -> tuple[Options, set[str]]:
             features = set(map(str, batch.cells("feature")))
             columns = features | {name.partition("[")[0] for name in features}
             with batch.blamed():
-                return user_tables.options_of(batch), columns
-    return Options(), set()
+                options = user_tables.options_of(batch)
+                return _FirstSummaries(options, columns, user_tables.keys_of(batch))
+    return _FirstSummaries()
 
 
 def _scan_of_summaries(plan: Plan, by: Sequence[str]) -> Scan:

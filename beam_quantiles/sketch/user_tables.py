@@ -94,6 +94,13 @@ def options_of(batch: Batch) -> Options:
     return Options()
 
 
+def keys_of(batch: Batch) -> list[str]:
+    """The key columns that the first summary in some rows was made with, if it says."""
+    for _, _, cell in _cells(batch):
+        return list(cell.key)
+    return []
+
+
 class _KeyReader:
     """Gives each row the key that its summary was made with, unless the table now shows another.
 

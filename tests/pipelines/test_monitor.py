@@ -98,3 +98,8 @@ def test_on_a_troubled_stream_whose_summaries_become_the_next_reference(tmp_path
 def test_a_flag_that_cannot_apply_is_refused(flags):
     with pytest.raises(SystemExit, match="2"):
         monitor.main([*flags.split(), "--columns=x"])
+
+
+@pytest.mark.parametrize("time", [3_690, "1970-01-01T01:01:30", "1970-01-01T03:01:30+02:00"])
+def test_a_replay_takes_seconds_and_text(time):
+    assert monitor.minute_of(json.dumps({"at": time}).encode(), "at") == 3_660

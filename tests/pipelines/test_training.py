@@ -296,3 +296,9 @@ def test_what_xgboost_could_not_use_is_refused_before_training(column, flags, ca
     with pytest.raises(Exception, match=cause):
         train(tmp_path, pa.table(column | {"y": [0, 1]}), *flags)
     assert not (tmp_path / "m.json").exists()
+
+
+def test_a_flag_that_nobody_knows_is_refused(flags, capsys):
+    with pytest.raises(SystemExit):
+        boosted_trees.main([*flags, "--target=late", "--output=m.json", "--exclude", "arr_delay"])
+    assert "unrecognized arguments: --exclude" in capsys.readouterr().err
