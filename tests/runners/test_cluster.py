@@ -75,6 +75,8 @@ def test_every_command_does_what_it_does_in_process(arguments, tmp_path):
         files = {path.name: path.read_bytes() for path in folder.iterdir()}
         if "--bad-rows" not in flags:
             files["o.csv"] = files["o.csv"].count(b"\n")  # sums of floats depend on their order
+        if "--exact" in flags:  # and so do the last digits of the moments
+            files["o.json"] = re.sub(rb'("(?:mean|std)": [-\d.]{12})\d+', rb"\1", files["o.json"])
         found.append((done.stdout, done.stderr, files))
     assert found[0] == found[1]
 
