@@ -73,7 +73,7 @@ def windows(size: int, args: argparse.Namespace) -> beam.PTransform:
 
 
 def summarize(args: argparse.Namespace) -> bq.Summarize:
-    return bq.Summarize(columns=args.columns, by=args.by, tails=TAILS)
+    return bq.Summarize(columns=args.columns, by=args.by, special=args.special, tails=TAILS)
 
 
 def percentiles(summaries: beam.PCollection, args: argparse.Namespace) -> Outputs:
@@ -94,7 +94,8 @@ def drift(
     size = HOUR if args.compare_every == "hour" else DAY
     current = summaries | "Compared" >> windows(size, args)
     if heartbeats is not None:
-        no_rows = beam.Map(lambda _: bq.FeatureSummaries(columns=args.columns, by=args.by))
+        options = {"columns": args.columns, "by": args.by, "special": args.special}
+        no_rows = beam.Map(lambda _: bq.FeatureSummaries(**options))
         nothing = heartbeats | "NoRows" >> no_rows.with_output_types(bq.FeatureSummaries)
         current = [
             current,
@@ -107,6 +108,7 @@ def drift(
             args.reference,
             columns=args.columns,
             by=args.by,
+            special=args.special,
             alarm_above=args.alarm_above,
             false_alarms=args.false_alarms,
         ).as_rows()
@@ -289,6 +291,10 @@ def names(text: str) -> list[str]:
     return text.split(",")
 
 
+def numbers(text: str) -> list[float]:
+    return [json.loads(number) for number in names(text)]
+
+
 def thresholds(text: str) -> dict[str, float]:
     pairs = (pair.split("=") for pair in names(text))
     return {name: float(threshold) for name, threshold in pairs}
@@ -307,6 +313,7 @@ def parse_arguments(argv: list[str] | None) -> tuple[argparse.Namespace, list[st
     add = parser.add_argument
     add("--columns", required=True, type=names)
     add("--by", default=[], type=names)
+    add("--special", type=numbers, help="codes to set apart (default: those of a .bqs reference)")
     add("--time", help="the column of times; a live stream's default is when each row arrives")
     add("--output", help="what the names of the files start with")
     add("--reference", help="saved summaries, a table of them, or rows")
@@ -354,6 +361,8 @@ def main(argv: list[str] | None = None) -> None:
     bq.stage_package(options)
 
     with beam.Pipeline(options=options) as pipeline:
+        if args.special is None and args.reference and args.reference.endswith(".bqs"):
+            args.special = bq.FeatureSummaries.load(args.reference).special
         if args.input:
             monitor_files(pipeline, args)
         elif args.roll_up:

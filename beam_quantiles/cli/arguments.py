@@ -174,6 +174,7 @@ def _add_quantiles(commands: Commands) -> None:
         "--bounds", action="store_true", help="add two values that each true quantile lies between"
     )
     flags.add_summaries(sub)
+    flags.add_special(sub)
     flags.add_window(sub)
 
 

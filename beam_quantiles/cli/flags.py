@@ -110,12 +110,16 @@ def add_categories(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="every feature that holds text is categorical",
     )
-    add(
+    add_special(parser)
+
+
+def add_special(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
         "--special",
         action="append",
         default=[],
         metavar="[A=]X,Y",
-        help="values with buckets of their own; repeatable",
+        help="codes such as -999 to set apart, in all columns or in A; repeatable",
     )
 
 

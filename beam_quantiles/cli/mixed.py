@@ -154,6 +154,9 @@ def arguments(args: argparse.Namespace, sides: Sequence[MixedInput]) -> dict[str
 
     # The others can be rolled up to the fewest keys.
     fewest_keys = min((summaries.by for summaries in saved), key=len, default=())
+    if len(sides) > 1 and inputs.rows:  # rows have no columns for the windows of a reference
+        lacking = set(WINDOW_COLUMNS) - set(inputs.rows.names)
+        fewest_keys = tuple(name for name in fewest_keys if name not in lacking)
     columns = inputs.named(args.columns)
     model = Options(columns=tuple(columns) if columns else None)
     for side in sides:

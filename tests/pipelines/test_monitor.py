@@ -103,3 +103,23 @@ def test_a_flag_that_cannot_apply_is_refused(flags):
 @pytest.mark.parametrize("time", [3_690, "1970-01-01T01:01:30", "1970-01-01T03:01:30+02:00"])
 def test_a_replay_takes_seconds_and_text(time):
     assert monitor.minute_of(json.dumps({"at": time}).encode(), "at") == 3_660
+
+
+@pytest.mark.parametrize("given", [[], ["--special=-999"]], ids=["from the reference", "as a flag"])
+@pytest.mark.parametrize("source", ["input", "replay"])
+def test_special_values_are_set_apart(source, given, tmp_path):
+    rows = [{"at": 100 * i, "ms": -999 if i % 4 == 0 else i % 10} for i in range(80)]
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    reference = bq.FeatureSummaries(columns="ms", special=[-999])
+    reference.add(rows)
+    reference.save(tmp_path / "reference.bqs")
+
+    runner = "FnApiRunner" if source == "input" else "BundleBasedDirectRunner"
+    flags = [f"--{source}={tmp_path}/rows.jsonl", f"--reference={tmp_path}/reference.bqs", *given]
+    flags += ["--time=at", "--columns=ms", f"--output={tmp_path}/out", f"--runner={runner}"]
+    monitor.main(flags)
+    if source == "input":
+        [drift] = pq.read_table(tmp_path / "out-drift.parquet").to_pylist()
+    else:
+        [drift] = [json.loads(path.read_text()) for path in (tmp_path / "out-drift").iterdir()]
+    assert (drift["count"], drift["min"], drift["psi"]) == (60, 0, 0)
