@@ -17,7 +17,7 @@ from beam_quantiles.cli.main import say
 from beam_quantiles.cli.windowing import Windowing
 from beam_quantiles.errors import DataError, UsageError
 from beam_quantiles.results import union
-from beam_quantiles.sketch import absences
+from beam_quantiles.sketch import absences, rollups
 from beam_quantiles.sketch.collector import warn_of_size
 from beam_quantiles.transforms.summarize import BucketBoundaries, QuantilesAt
 from beam_quantiles.transforms.supervised import SupervisedBoundaries
@@ -91,7 +91,8 @@ def _fit(
     summaries = merged_summaries(keyed_shards, options.replace(by=windowing.by))
     if args.save_summaries:
         _check_nothing_is_lost(inputs.paths.replaced, summaries)
-        summaries.save(args.save_summaries)
+        to_save = _of_named_columns(summaries) if args.exclude else summaries
+        to_save.save(args.save_summaries)
     table = union.union([windowing.keyed(window, shard._table) for window, shard in result_shards])
     result = transform._model._with_table(table, windowing.by)
     mixed.check_columns_were_found(options.columns, table, [source])
@@ -99,6 +100,13 @@ def _fit(
     if report_path:
         report.write(report_path, report.of_boundaries(result, summaries, [], report.about(args)))
     return result
+
+
+def _of_named_columns(summaries: FeatureSummaries) -> FeatureSummaries:
+    """Summaries of all columns would count their rows as missing in one that later rows bring."""
+    table = summaries._table
+    options = summaries._options.replace(columns=rollups.source_columns(table))
+    return FeatureSummaries._of(options, table)
 
 
 def _check_nothing_is_lost(replaced_path: str | None, summaries: FeatureSummaries) -> None:

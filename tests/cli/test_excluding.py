@@ -98,3 +98,10 @@ def test_a_field_is_refused(command, tmp_path):
     (tmp_path / "t.jsonl").write_text('{"user": {"id": 1, "age": 30}}\n')
     done = command("boundaries", "t.jsonl", "--exclude", "user[id]", status=2)
     assert "whole columns" in done.err
+
+
+def test_saved_summaries_say_nothing_of_an_excluded_column(rows, command):
+    command("quantiles", rows, "--exclude", "id", "--save-summaries", "s.bqs")
+    command("quantiles", "s.bqs", rows, "--output", "q.json")
+    counts = {f.name: (f.count, f.missing) for f in bq.FeatureQuantiles.load("q.json").features}
+    assert counts == {"id": (200, 0)} | dict.fromkeys("kaby", (400, 0))
