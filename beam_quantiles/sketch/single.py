@@ -129,8 +129,7 @@ class Sketch:
         sketch.missing = snapshot.missing
         sketch.invalid_weights = snapshot.invalid_weights
         sketch._entries = sketch._flushed = snapshot.kept.filled()
-        if snapshot.count:
-            sketch._carried = snapshot.carried
+        sketch._carried = snapshot.carried
         return sketch
 
     def snapshot(self) -> Snapshot:
