@@ -9,6 +9,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pyarrow.compute as pc
 import pytest
@@ -146,6 +147,27 @@ def test_quantiles_open_whole(path):
 @each("stored/*.drift.json")
 def test_drift_opens_whole(path):
     assert same(bq.Drift.load(path).to_json(), path)
+
+
+@each("stored/*.joblib")
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_stored_bucketizer_transforms_as_its_boundaries_do(path):
+    model, cuts = joblib.load(path), bq.Boundaries.load(f"{path}.json")
+    rows = maker_of(path)["rows"]().select(list(cuts))
+    expected = cuts.apply(rows, encode=model.encode).drop_columns(rows.column_names)
+    assert model.boundaries_ == cuts
+    assert list(model.get_feature_names_out()) == expected.column_names
+    matrix = np.array([column.to_numpy() for column in expected.columns]).T
+    np.testing.assert_array_equal(model.transform(rows), matrix)
+
+
+@each("stored/plain.joblib")
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_stored_bucketizer_takes_new_rows(path):
+    model = joblib.load(path)
+    before = [feature.count for feature in model.boundaries_.features]
+    model.partial_fit(maker_of(path)["rows"]().select(list(model.boundaries_)))
+    assert [feature.count for feature in model.boundaries_.features] == [2 * n for n in before]
 
 
 def test_the_programs_use_all_names_and_flags_of_the_latest_release():
