@@ -183,7 +183,8 @@ class CategoryServer:
         self.by_class_and_value: dict[type, dict[Any, Any]] = {}
         self.by_class_and_value[int] = {x: self(x) for x in read if type(x) is int}
         may_be_read = labels if label_type.is_untyped else list(feature.special or ())
-        if all(map(spelling.has_one_cell, may_be_read)):
+        has_times = label_type.family in ("local time", "zoned time")
+        if not has_times and all(map(spelling.has_one_cell, may_be_read)):
             self.by_class_and_value[str] = {x: self(x) for x in labels if type(x) is str}
 
     def __call__(self, x: Any) -> Any:

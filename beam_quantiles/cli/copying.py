@@ -2,7 +2,8 @@
 
 They travel as `RAW` text, beside the typed values of those columns that the transform needs.
 Parquet needs types: there a column gets the one that its head shows, if a *survey* of the whole
-input finds that every cell fits it.
+input finds that every cell fits it. A value of JSON Lines keeps its own type, and in JSON Lines its
+very spelling.
 """
 
 import collections
@@ -17,12 +18,12 @@ import pyarrow as pa
 from beam_quantiles.columns import encodings, shapes
 from beam_quantiles.columns.fields import columns_of
 from beam_quantiles.errors import DataError
-from beam_quantiles.io import markers, settling
+from beam_quantiles.io import markers, settling, writers
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.plan import Plan
 from beam_quantiles.io.scan import Scan
 from beam_quantiles.io.source import RAW
-from beam_quantiles.io.text import cells
+from beam_quantiles.io.text import cells, json_values
 from beam_quantiles.io.text.cell_types import JSON, CellType, matches
 from beam_quantiles.transforms import coders
 
@@ -35,6 +36,17 @@ _DOES_NOT_FIT = "does not fit"
 _HAS_LARGE_INTEGERS = "has large integers"
 
 
+@dataclasses.dataclass(frozen=True)
+class _Copies:
+    """What a worker needs to know of them."""
+
+    output_names: dict[str, str]
+    candidates: _Candidates
+    options: ReadOptions
+    own_fields: set[str]  # which were read as columns, and are none in the output
+    keeps_json: bool  # whether the output takes a value of JSON as it was written
+
+
 class Copier:
     """The scans and steps of one such job.
 
@@ -44,13 +56,18 @@ class Copier:
     """
 
     def __init__(
-        self, plan: Plan, numbers: Sequence[str], keys: Sequence[str], needs_types: bool
+        self, plan: Plan, numbers: Sequence[str], keys: Sequence[str], output: str
     ) -> None:
+        needs_types = not writers.is_text(output)
         self._options = plan.options
+        self._keeps_json = writers.format_of(output) == "jsonl"
+        self._own_fields = plan.own_fields
         text_columns = plan.cell_types_of_copies()
         self._candidates: _Candidates = {}
         for name, cell_type in text_columns.items():
-            if plan.stays_text(name):
+            if name in plan.own_fields:  # the copy of its column has it
+                continue
+            if plan.stays_text(name) or (cell_type == JSON and self._keeps_json):
                 self._candidates[name] = None
             elif not (needs_types and name in numbers and cell_type != JSON):
                 self._candidates[name] = cell_type
@@ -72,7 +89,7 @@ class Copier:
         if needs_types and (to_survey or (plan.is_sampled and text_columns)):
             self.survey_scan = Scan(plan, [], raw=to_survey, keeps_late_columns=True, used=[])
 
-        self._output_names = {name: name for name in plan.names}
+        self._output_names = {name: name for name in plan.names if name not in plan.own_fields}
         if plan.row_names and not needs_types:
             self._output_names[plan.row_names] = ""  # as it was in the input
 
@@ -83,8 +100,10 @@ class Copier:
 
     def restore(self, findings: Any) -> beam.PTransform:
         """Puts the copies in the place of their typed columns. `findings` may be a side input."""
-        step = beam.Map(_restore, self._output_names, self._candidates, self._options, findings)
-        return step.with_output_types(coders.Table)
+        copies = _Copies(
+            self._output_names, self._candidates, self._options, self._own_fields, self._keeps_json
+        )
+        return beam.Map(_restore, copies, findings).with_output_types(coders.Table)
 
 
 def _survey(table: pa.Table, candidates: _Candidates, options: ReadOptions) -> Iterator[_Finding]:
@@ -92,7 +111,7 @@ def _survey(table: pa.Table, candidates: _Candidates, options: ReadOptions) -> I
         cell_type = candidates.get(name, JSON)
         if cell_type is None:
             continue
-        text = table.column(name + RAW).combine_chunks()
+        text = _as_written(table.column(name + RAW))
         typed = _from_json(text) if cell_type == JSON else _from_cells(text, cell_type, options)
         if typed is None:
             yield name, _DOES_NOT_FIT
@@ -102,25 +121,23 @@ def _survey(table: pa.Table, candidates: _Candidates, options: ReadOptions) -> I
             yield name, _HAS_LARGE_INTEGERS
 
 
-def _restore(
-    table: pa.Table,
-    output_names: dict[str, str],
-    candidates: _Candidates,
-    options: ReadOptions,
-    findings: Collection[_Finding],
-) -> pa.Table:
+def _restore(table: pa.Table, copies: _Copies, findings: Collection[_Finding]) -> pa.Table:
     findings_by_column = collections.defaultdict(set)
     for name, finding in findings:
         findings_by_column[name].add(finding)
-    fields = {field.name: field for field in table.schema}
-    columns = dict(zip(table.column_names, table.columns, strict=True))
 
+    output_names = copies.output_names
+    fields = {field.name: field for field in table.schema}
+    columns = {name: table[name] for name in fields if name not in copies.own_fields}
     for name in _copied_names(table):
         column = columns.pop(name + RAW)
-        cell_type = candidates.get(name, JSON)
+        cell_type = copies.candidates.get(name, JSON)
         dtype = _agreed_type(findings_by_column[name])
-        if cell_type and dtype is not None:
-            column = _typed(column.combine_chunks(), cell_type, dtype, options)
+        is_json = encodings.is_json(column.type)
+        if cell_type and dtype is not None and not (is_json and copies.keeps_json):
+            column = _typed(_as_written(column), cell_type, dtype, copies.options)
+        elif is_json and not copies.keeps_json:
+            column = json_values.unquoted(column.combine_chunks())
         columns[name] = column
         fields[name] = fields[name + RAW].with_type(column.type)
 
@@ -128,6 +145,11 @@ def _restore(
     renamed = [fields[name].with_name(output_names.get(name, name)) for name in order]
     schema = pa.schema(renamed, table.schema.metadata)
     return pa.Table.from_arrays([columns[name] for name in order], schema=schema)
+
+
+def _as_written(copy: pa.ChunkedArray) -> pa.Array:
+    texts = copy.combine_chunks()
+    return texts.storage if encodings.is_json(texts.type) else texts
 
 
 def _copied_names(table: pa.Table) -> list[str]:

@@ -12,6 +12,7 @@ from beam_quantiles.cli import flag_values
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import say
 from beam_quantiles.cli.paths import Paths
+from beam_quantiles.columns import fields
 from beam_quantiles.columns.batch import (
     check_schema,
     is_feature_column,
@@ -60,6 +61,7 @@ class Inputs:
             tables = []
 
         self.options = _read_options(args)
+        self._needed: list[str] = []  # columns that a first look at the files may not show
         self.rows: Plan | None = None
         self.summary_tables: Plan | None = None
         if tables:
@@ -158,6 +160,8 @@ class Inputs:
         """
         assert self.rows
         other_numbers = [name for name in numbers if name]
+        numeric = [name for name in columns or () if name not in categorical]
+        self.read_as_columns([*numeric, *other_numbers, *filter(None, [target])])
         present = Nameable(self.rows.names)
         keys = [*keys, *(name for name in categorical if name in present)]
         dtypes = self.rows.types(numbers=set(self.rows.names) - set(keys))
@@ -189,6 +193,15 @@ class Inputs:
         )
         self.check_numbers(scan, all_numbers, others=names)
         return scan
+
+    def read_as_columns(self, names: Iterable[str]) -> None:
+        """Has the nested fields among these names read as columns are, their strings too."""
+        assert self.rows
+        named = [name for name in names if fields.named(name, self.rows.names)]
+        if not named:
+            return
+        self.options = dataclasses.replace(self.options, fields=[*self.options.fields, *named])
+        self._make_plans(takes_summaries=self.summary_tables is not None)
 
     def check_numbers(self, scan: Scan, names: Iterable[str], others: Iterable[str] = ()) -> None:
         """Also checks that the `others` are there."""
@@ -223,7 +236,7 @@ class Inputs:
             say(f"Columns left out as {reason}: {listing(names, 50)}")
 
     def _make_plans(self, takes_summaries: bool) -> None:
-        heads = look_at(self.paths.tables, self.options)
+        heads = look_at(self.paths.tables, self.options, self._needed)
         are_summaries = [source.is_table_of_summaries for source in heads.sources]
         if not takes_summaries or not any(are_summaries):
             self.rows = Plan(heads, self.options)
@@ -251,8 +264,8 @@ class Inputs:
     def _look_further(self, lacking: list[str]) -> None:
         """Looks beyond the sample of files and their heads, for columns that those lack."""
         if self.rows and (self.rows.is_sampled or self.rows.sources[0].is_sparse):
-            needed = [*self.names, *lacking]
-            heads = look_at(self.paths.tables, self.options, needed, may_sample=False)
+            self._needed = [*self.names, *lacking]
+            heads = look_at(self.paths.tables, self.options, self._needed, may_sample=False)
             self.rows = Plan(heads, self.options)
             self.names = list(dict.fromkeys([*self.names, *self.rows.names]))
 
@@ -289,6 +302,8 @@ def _read_options(args: argparse.Namespace) -> ReadOptions:
     for pair in args.types:
         if "=" not in pair:
             raise UsageError(f"--types takes NAME=TYPE, not {pair!r}")
-    given = {field.name: getattr(args, field.name) for field in dataclasses.fields(ReadOptions)}
+    flags = [field.name for field in dataclasses.fields(ReadOptions) if field.name != "fields"]
+    given = {flag: getattr(args, flag) for flag in flags}
+    given["fields"] = sorted(args.unasked.left_out)
     given["types"] = dict(pair.rsplit("=", 1) for pair in args.types)
     return ReadOptions(**given)

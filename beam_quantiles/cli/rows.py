@@ -14,7 +14,6 @@ from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import printable
 from beam_quantiles.columns.batch import check_new_columns, names_of
 from beam_quantiles.errors import about
-from beam_quantiles.io import writers
 from beam_quantiles.io.write import WriteTable
 from beam_quantiles.transforms.bucketize import Bucketize
 from beam_quantiles.transforms.nth import NthElement
@@ -59,13 +58,12 @@ def _extend(
 ) -> None:
     """Applies a transform that needs some columns as `numbers` and some as `keys`."""
     inputs.require([*numbers, *keys])
+    inputs.read_as_columns(numbers)
     assert inputs.rows
     write = WriteTable(args.output, args.num_shards, raw_cells=args.raw_cells)
     with about(args.inputs[0]):
         check_new_columns(added, set(inputs.names))
-    copier = copying.Copier(
-        inputs.rows, numbers, keys, needs_types=not writers.is_text(args.output)
-    )
+    copier = copying.Copier(inputs.rows, numbers, keys, args.output)
     inputs.check_numbers(copier.scan, numbers)
 
     with job.pipeline() as pipeline:

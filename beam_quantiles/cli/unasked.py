@@ -8,6 +8,10 @@ import dataclasses
 import re
 
 _NEAR_THE_TOP = 100  # lines; a word among them is more likely a fault that the user wants to mend
+_MIXED_FIELD = (
+    r".*column (?:'(?P<name>[^']*\])'|'(?P<column>[^']*)': its field (?P<path>\[.*\])) "
+    r"holds both numbers and text[^;]*"
+)
 _A_WORD = r"[^\W\d_]{2}"
 
 
@@ -27,18 +31,27 @@ class Unasked:
 
     def leave_out_cause_of(self, message: str) -> str | None:
         """If an error was only for such a column, leaves that out and returns a warning."""
+        field = re.search(_MIXED_FIELD, message)
+        if field:
+            name = field["name"] or field["column"] + field["path"]
+            is_new = name not in self.left_out and name not in self.asked
+            if is_new and name.partition("[")[0] in self.taken:
+                return self._leave_out(name, field[0])
         if len(self.taken) < 2:
             return None
         for name in self.taken - self.asked:
             evidence = _text_in(name, message)
             if evidence:
-                self.left_out.add(name)
-                self.taken.clear()
-                return (
-                    f"{evidence}, so the job is run again without that column; "
-                    "--na-values or --bad-rows would keep it"
-                )
+                return self._leave_out(name, evidence)
         return None
+
+    def _leave_out(self, name: str, evidence: str) -> str:
+        self.left_out.add(name)
+        self.taken.clear()
+        return (
+            f"{evidence}, so the job is run again without that column; "
+            "--na-values or --bad-rows would keep it"
+        )
 
 
 def _text_in(column: str, message: str) -> str | None:

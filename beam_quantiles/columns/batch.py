@@ -113,7 +113,9 @@ def is_feature_column(dtype: pa.DataType) -> bool:
 def is_text_column(dtype: pa.DataType) -> bool:
     """Whether it is text, or lists of it."""
     dtype = encodings.plain_type(dtype)
-    return is_text_column(dtype.value_type) if is_list(dtype) else encodings.is_text(dtype)
+    if is_list(dtype):
+        return is_text_column(dtype.value_type)
+    return encodings.is_text(dtype) or encodings.is_mixed(dtype)
 
 
 def holds_features(dtype: pa.DataType) -> bool:
@@ -299,7 +301,7 @@ class Batch:
             if is_feature_column(column.type):
                 return None
             if not encodings.is_text(column.type):
-                return str(column.type)
+                return encodings.describe(column.type)
             return "".join(map(repr, column[:1].to_pylist()))[:60]
 
         first = self._first(name)

@@ -5,6 +5,7 @@ This brings them to the few that we work on.
 
 import json
 import uuid
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,9 @@ EXTENSION = b"ARROW:extension:name"  # in a field's metadata
 # Our name for Parquet's months, days and milliseconds, which Arrow reads as bytes.
 INTERVAL = "parquet.interval"
 _UNVIEWED = {pa.string_view().id: pa.string(), pa.binary_view().id: pa.binary()}
+# What the first part of each of our two kinds of union is called.
 _AS_WRITTEN = "as written"
+_MIXED = "mixed"
 _DAY = 86_400 * 10**9  # in nanoseconds
 _MOST_DAYS = 106_751  # that an int64 of nanoseconds holds
 
@@ -77,7 +80,7 @@ def is_json(dtype: pa.DataType) -> bool:
 
 
 def describe(dtype: pa.DataType) -> str:
-    return "text" if is_text(dtype) else extension(dtype) or str(dtype)
+    return "text" if is_text(dtype) or is_mixed(dtype) else extension(dtype) or str(dtype)
 
 
 def plain_type(dtype: pa.DataType) -> pa.DataType:
@@ -135,25 +138,48 @@ def _period_starts(periods: pa.Array) -> pa.Array:
 def as_written(codes: np.ndarray, parts: list[pa.Array]) -> pa.Array:
     """A column of a text file whose cells each have their own type, as 7 and 007 do.
 
-    Each code says which of the parts has the next value. The first part is text.
+    Each code says which of the parts has the next value. The first part is text. As a feature, all
+    of them are the numbers that they spell.
     """
-    running_counts = [np.cumsum(codes == code) for code in range(len(parts))]
-    offsets = pa.array(np.choose(codes, running_counts) - 1, pa.int32())
-    names = [_AS_WRITTEN, *(str(part.type) for part in parts[1:])]
-    return pa.UnionArray.from_dense(pa.array(codes), offsets, parts, names)
+    return _union(_AS_WRITTEN, codes, parts)
+
+
+def mixed(codes: np.ndarray, parts: list[pa.Array]) -> pa.Array:
+    """Likewise for a typed source's values, such as 1 beside "a". Like text, it is no feature."""
+    return _union(_MIXED, codes, parts)
 
 
 def is_as_written(dtype: pa.DataType) -> bool:
-    return pa.types.is_union(dtype) and dtype.num_fields > 0 and dtype.field(0).name == _AS_WRITTEN
+    return _is_union_of(_AS_WRITTEN, dtype)
+
+
+def is_mixed(dtype: pa.DataType) -> bool:
+    return _is_union_of(_MIXED, dtype)
 
 
 def as_one_type(array: pa.Array, dtype: pa.DataType) -> pa.Array:
-    """A column that is `as_written`, with each value cast. It raises Arrow's error if one fails."""
-    array = array.take(np.arange(len(array)))  # a slice would show all of its parent's parts
-    parts = [array.field(code).cast(dtype) for code in range(array.type.num_fields)]
+    """One of those two unions with each value cast. It raises Arrow's error if one fails."""
+    return with_parts_converted(array, lambda part: part.cast(dtype))
+
+
+def with_parts_converted(union: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """The values of one of those two unions, once `convert` has given all parts one type."""
+    union = union.take(np.arange(len(union)))  # a slice would show all of its parent's parts
+    parts = [convert(union.field(code)) for code in range(union.type.num_fields)]
     starts = segments.offsets_of([len(part) for part in parts])
-    positions = starts[array.type_codes.to_numpy()] + array.offsets.to_numpy()
+    positions = starts[union.type_codes.to_numpy()] + union.offsets.to_numpy()
     return pa.concat_arrays(parts).take(positions)
+
+
+def _union(kind: str, codes: np.ndarray, parts: list[pa.Array]) -> pa.Array:
+    running_counts = [np.cumsum(codes == code) for code in range(len(parts))]
+    offsets = pa.array(np.choose(codes, running_counts) - 1, pa.int32())
+    names = [kind, *(str(part.type) for part in parts[1:])]
+    return pa.UnionArray.from_dense(pa.array(codes), offsets, parts, names)
+
+
+def _is_union_of(kind: str, dtype: pa.DataType) -> bool:
+    return pa.types.is_union(dtype) and dtype.num_fields > 0 and dtype.field(0).name == kind
 
 
 def unpacked(array: pa.Array) -> pa.Array:

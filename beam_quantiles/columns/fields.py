@@ -83,6 +83,15 @@ def inside(holders: Any, key: str) -> Any:
     return pa.nulls(len(holders))
 
 
+def taken_out(row: dict[str, Any], field: Field) -> Any:
+    """Removes a field from a row of parsed JSON, and returns its value."""
+    *outer_keys, last_key = field.path
+    holder = row.get(field.column)
+    for key in outer_keys:
+        holder = holder.get(key) if type(holder) is dict else None
+    return holder.pop(last_key, None) if type(holder) is dict else None
+
+
 def opened(column: Any) -> Any:
     """A column as one plain Arrow array, or as a list if it holds JSON or Python's objects."""
     if isinstance(column, list):

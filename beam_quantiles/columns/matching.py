@@ -63,7 +63,8 @@ class Matcher:
         by_reading = self._known_by_reading(meetings)
         readings = _readings(texts.take(positions), meetings)
         matches = [by_reading.get(reading, []) for reading in readings]
-        if any(label_type.is_untyped for label_type in label_types):
+        reads_times = any(meeting.reads_times for meeting in meetings)
+        if reads_times or any(label_type.is_untyped for label_type in label_types):
             self._check_unambiguous(matches, codes[positions])
 
         layers = []
@@ -96,15 +97,15 @@ class Matcher:
             )
 
     def _check_unambiguous(self, matches: list[list[int]], equals: np.ndarray) -> None:
-        """A text file's 1 may have been written as 1.0, so it cannot choose between the two."""
+        """A text file's 1 cannot choose between "1" and "1.0", nor a time between its spellings."""
         if any(label_type.is_untyped for label_type in self._types):
             return
         for codes, equal in zip(matches, equals, strict=True):
             if equal < 0 and len(codes) > 1:
                 first, second = self._known.take(codes[:2]).to_pylist()
                 raise DataError(
-                    f"{first[1:-1]} and {second[1:-1]} are one value in a text file, and two in "
-                    "the other source; read that column with --types NAME=text"
+                    f"{first[1:-1]} and {second[1:-1]} are one value in one source, and two in "
+                    "the other; give that column one type in both, as with --types NAME=text"
                 )
 
 

@@ -192,18 +192,27 @@ def _from_objects(
         group_items = list(map(items.__getitem__, positions.tolist()))
         used_codes, group_codes = segments.renumbered(codes[positions])
         key = distinct[used_codes[0]].as_py()
-        first = next((item for item in group_items if not is_missing(item)), None)
-        if not is_row(first) and _is_single(first):
+        present = [item for item in group_items if not is_missing(item)]
+        words = [item for item in present if isinstance(item, str)]
+        if 2 * len(words) > len(present):
+            yield _NoFeature((*path, key), repr(words[0]))
+            continue
+
+        first = present[0] if present else None
+        if not is_row(first) and _is_single(first) and not words:
             with about(f"entry {key!r}" if len(used_codes) == 1 else "its entries"):
                 values = as_values(arrow_array(group_items))
             yield Sparse(rows[positions], group_codes, distinct.take(used_codes), values, path)
             continue
 
-        yield _NoFeature((*path, key), repr(first))
-        for item in group_items:
-            if type(item) in (int, float) and not is_missing(item):
+        other = words[0] if words else first
+        yield _NoFeature((*path, key), repr(other))
+        for item in {type(item): item for item in present}.values():
+            if not is_row(item) and _is_single(item):
+                name = "".join(f"[{each}]" for each in (*path, key))
                 raise DataError(
-                    f"entry {key!r} holds both numbers and text such as {first!r:.60}, and {item!r}"
+                    f"its field {name} holds both numbers and text such as {other!r:.60}, "
+                    f"and {item!r}"
                 )
         if is_row(first):
             yield from _from_objects(group_items, rows[positions], (*path, key))

@@ -4,6 +4,7 @@ A text file has no types. A cell that a program would write for a number or a bo
 value. Any other is text, so `02134`, `1.10` and `+7` stay as they are written.
 """
 
+import datetime
 import re
 from typing import Any
 
@@ -31,6 +32,11 @@ def fraction_pattern(point: str = ".") -> str:
 # In the text of a key: a part that starts as a number, a date, a boolean or a formula does.
 _NOT_A_PLAIN_WORD = r"""(?i)[\[,]"?([-+=@' \d]|\\[tr]|(true|false)\b)"""
 _SPACE_IN_A_TIME = re.compile(r"^(\d{4}-\d\d-\d\d) (?=\d\d:\d\d:\d\d)")
+_ISO_TIME = re.compile(
+    r"(?P<day>\d{4}-\d\d-\d\d)[T ](?P<clock>\d\d:\d\d:\d\d)(?P<fraction>\.\d+)?"
+    r"(?: ?(?P<offset>Z|UTC|[-+]\d\d(?::?\d\d)?))?"
+)
+_TIME_IN_ANOTHER_FORM = r"\d:\d\d:\d\d(\.\d*0\D|[.\d]*( Z| ?UTC| ?[-+]\d))"
 _INTEGER = re.compile(INTEGER, re.ASCII)
 _FRACTION = re.compile(fraction_pattern(), re.ASCII)
 _FORMULA = re.compile(FORMULA)
@@ -54,6 +60,12 @@ def unescaped(cell: str) -> str:
 def in_iso_form(text: str) -> str:
     """A timestamp with a T in the place of its space. Other text stays as it is."""
     return _SPACE_IN_A_TIME.sub(r"\1T", text)
+
+
+def as_time(text: str) -> str:
+    """A timestamp of ISO 8601 as a typed time's key has it. Other text stays as it is."""
+    match = _ISO_TIME.fullmatch(text)
+    return _as_a_key(match) if match else text
 
 
 def usual_cells(value: Any) -> list[str]:
@@ -85,6 +97,8 @@ def blurred(keys: pa.Array) -> pa.Array:
     Some that never meet become equal too, so this only narrows a search.
     """
     characters = keys.buffers()[-1].to_pybytes() if len(keys) else b""
+    if b":" in characters:
+        keys = _with_times_as_keys(keys)
     if b'"' in characters:
         keys = pc.ascii_lower(pc.replace_substring(keys, '"', ""))
     if b":" in characters:
@@ -94,6 +108,27 @@ def blurred(keys: pa.Array) -> pa.Array:
             keys = pc.replace_substring(keys, ignored, "")
     may_have_floats = any(mark in characters for mark in (b".", b"e-", b"e+", b"E-", b"E+"))
     return _with_floats_rounded(keys) if may_have_floats else keys
+
+
+def _with_times_as_keys(keys: pa.Array) -> pa.Array:
+    """The keys with each timestamp in them written `as_time`."""
+    has_one = pc.match_substring_regex(keys, _TIME_IN_ANOTHER_FORM)
+    respelled = [_ISO_TIME.sub(_as_a_key, key) for key in keys.filter(has_one).to_pylist()]
+    return pc.replace_with_mask(keys, has_one, pa.array(respelled, keys.type))
+
+
+def _as_a_key(time: re.Match[str]) -> str:
+    """In UTC if it has a zone, and without zeros at the end of its fraction."""
+    whole_seconds = f"{time['day']}T{time['clock']}"
+    fraction = (time["fraction"] or "").rstrip("0").rstrip(".")
+    if not time["offset"]:
+        return whole_seconds + fraction
+    try:
+        zoned = datetime.datetime.fromisoformat(whole_seconds + time["offset"].replace("UTC", "Z"))
+        in_utc = zoned.astimezone(datetime.UTC).replace(tzinfo=None)
+    except (ValueError, OverflowError):
+        return time[0]
+    return f"{in_utc.isoformat()}{fraction}Z"
 
 
 def _with_floats_rounded(keys: pa.Array) -> pa.Array:

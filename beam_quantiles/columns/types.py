@@ -294,10 +294,13 @@ class ValueType:
         ours = self.typed()
         theirs = other.typed()
         narrow = [each for each in (ours, theirs) if each.is_narrow_float and ours is not theirs]
+        has_text = self.is_untyped or other.is_untyped or bool({ours, theirs} & {TEXT, MIXED})
+        has_times = bool({ours.family, theirs.family} & {"local time", "zoned time"})
         return Meeting(
             reads_text=self.is_untyped or other.is_untyped,
             floats=min(narrow, key=lambda each: each.public_dtype.itemsize, default=None),
             dates_are_times=ours.family == theirs.family == "local time",
+            reads_times=has_text and has_times,
         )
 
     # Spelling.
@@ -321,16 +324,20 @@ class Meeting(NamedTuple):
         reads_text: Whether text stands for what it would as a cell of a text file.
         floats: The narrow type that fractions are rounded to, if there is one.
         dates_are_times: Whether a date stands for its midnight.
+        reads_times: Whether text stands for the time that it spells, as the other side has times.
     """
 
     reads_text: bool
     floats: ValueType | None
     dates_are_times: bool
+    reads_times: bool
 
     def __call__(self, label: Any) -> Any:
         """From a JSON value to another."""
         if self.reads_text and type(label) is str:
             label = spelling.read(label)
+        if self.reads_times and type(label) is str:
+            return spelling.as_time(label).removesuffix(spelling.MIDNIGHT)
         if type(label) is str and (self.dates_are_times or self.reads_text):
             return spelling.in_iso_form(label).removesuffix(spelling.MIDNIGHT)
         if self.floats and type(label) is float:

@@ -33,6 +33,8 @@ class ReadOptions:
     na_values: Sequence[str] = ()
     types: Mapping[str, str] = dataclasses.field(default_factory=dict)
     split_bytes: int = 32 << 20
+    # Nested fields that a command needs as numbers or times. JSON Lines reads each as a column.
+    fields: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():

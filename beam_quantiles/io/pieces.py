@@ -148,7 +148,7 @@ def not_shared(path: str) -> DataError:
 def _with_text_as_written(table: pa.Table) -> pa.Table:
     """A column that has 007 beside 7 becomes text. It is marked as a key, so all pieces follow."""
     for position, field in enumerate(table.schema):
-        if encodings.is_as_written(field.type):
+        if encodings.is_as_written(field.type) or encodings.is_mixed(field.type):
             text = encodings.as_one_type(table[position].combine_chunks(), pa.string())
             as_key = pa.field(field.name, pa.string(), metadata=as_table.KEY_METADATA)
             table = table.set_column(position, as_key, text)

@@ -70,6 +70,7 @@ class Plan:
         names: Of all columns.
         partitions: The columns that key=value folders give, with a value for each file.
         row_names: The column that only labels the rows, if there is one.
+        own_fields: Those of the names that are fields, taken out of their nested columns.
     """
 
     def __init__(self, heads: Heads, options: ReadOptions) -> None:
@@ -92,6 +93,7 @@ class Plan:
         in_files = [name for source in self.sources for name in source.types]
         self.names = list(dict.fromkeys([*in_files, *self.partitions]))
         self.row_names = next(filter(None, (source.row_names for source in self.sources)), None)
+        self.own_fields = {name for source in self.sources for name in source.own_fields}
         self._check_options()
 
     def types(self, numbers: Iterable[str] = ()) -> dict[str, pa.DataType]:
@@ -125,8 +127,7 @@ class Plan:
         """Whether its cells are copied as text even if they are used as numbers."""
         for source in self.sources:
             cell_type = source.cell_types.get(name, cell_types.TEXT)
-            is_quoted_number = cell_type.quoted and cell_type.kind == "number"
-            if cell_type.padded or cell_type.percent or is_quoted_number:
+            if cell_type.padded or cell_type.percent:
                 return True
         return False
 
@@ -134,7 +135,7 @@ class Plan:
         for name in self.options.types:
             if name not in self.names:
                 raise unknown_column(name, self.names)
-        used = {name for source in self.sources for name in source.options_used}
+        used = {"fields", *(name for source in self.sources for name in source.options_used)}
         if self.partitions:
             used.add("types")
         idle = [name for name in self.options.given() if name not in used]

@@ -224,7 +224,9 @@ class Scan:
         columns = {}
         for name, dtype in zip(self.schema.names, self.schema.types, strict=True):
             partition = self.plan.partitions.get(name.removesuffix(RAW))
-            if name in unplaced:
+            if name in unplaced and name.endswith(RAW):
+                columns[name] = unplaced.pop(name)
+            elif name in unplaced:
                 columns[name] = self._widened(name, unplaced.pop(name), dtype)
             elif partition is not None:
                 columns[name] = pa.repeat(partition[file].cast(dtype), table.num_rows)

@@ -64,16 +64,18 @@ def settle(name: str, holders: Holders, as_number: bool) -> pa.DataType:
 
 
 def settle_as_keys(name: str, holders: Holders) -> pa.DataType | None:
-    """Tells text files to read the column as keys. None if it holds times or booleans."""
+    """Tells text files to read the column as keys. None if they read it as they did."""
     text_files = [source for source, _ in holders if source.has_cells(name)]
     kinds = {source.cell_types[name].kind for source in text_files}
-    if not kinds or kinds & {"time", "clock", "bool", "nested"}:
+    guessed = {source.cell_types[name].kind for source in text_files if source.is_untyped(name)}
+    if not kinds or "nested" in kinds or guessed & {"time", "clock", "bool"}:
         return None
-    if kinds == {"span"} and all(source.cell_types[name].quoted for source in text_files):
-        return None  # JSON has durations only as text, and as keys they would then be text
+
     dtype = pa.int64()
-    if kinds & {"text", "span"}:
+    if kinds & {"text", *cell_types.TIME_KINDS}:
         dtype = pa.string()
+    elif "bool" in kinds:
+        dtype = pa.bool_()
     elif any(source.cell_types[name].dtype == pa.float64() for source in text_files):
         dtype = pa.float64()
     for source in text_files:

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 import pyarrow as pa
 
 from beam_quantiles.columns.bad_rows import BadRow
+from beam_quantiles.columns.fields import Field
 from beam_quantiles.errors import DataError
 from beam_quantiles.io.contents import Contents, contents_of
 from beam_quantiles.io.files import File
@@ -17,6 +18,7 @@ from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.text.cell_types import CellType
 
 # Added to a column's name for a copy of it that holds the cells as they stand in a text file.
+# That of JSON Lines has Arrow's JSON type.
 RAW = "\0raw"
 
 
@@ -72,6 +74,7 @@ class Source:
         cell_types: For a text format, how each column's cells are read. Other files may settle them
             further.
         row_names: The column that only labels its rows, if there is one.
+        own_fields: By name, the fields of nested columns that it gives as columns of their own.
         keeps_late_columns: Whether to read columns that its head did not show.
         copies_late_columns: Whether those are wanted as `RAW` text.
     """
@@ -84,6 +87,7 @@ class Source:
         self.options = options
         self.cell_types: dict[str, CellType] = {}
         self.row_names: str | None = None
+        self.own_fields: dict[str, Field] = {}
         self.keeps_late_columns = False
         self.copies_late_columns = False
 

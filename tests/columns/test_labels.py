@@ -130,7 +130,7 @@ def test_a_text_file_cannot_choose_between_two_spellings(command):
     bq.Boundaries({"c": [["1"], ["1.0"], []]}).save("cuts.json")
     Path("t.csv").write_text("c\n1.0\n1\n")
     flags = ["bucketize", "t.csv", "--boundaries=cuts.json", "--output=o.csv"]
-    assert '"1" and "1.0" are one value in a text file' in command(*flags, status=1).err
+    assert '"1" and "1.0" are one value in one source' in command(*flags, status=1).err
     command(*flags, "--types=c=text")
     assert [row["c_bucket"] for row in csv.DictReader(Path("o.csv").read_text().splitlines())] == [
         "1",

@@ -158,8 +158,8 @@ def _irregular(values: list[Any], dtype: pa.DataType) -> pa.Array:
     """Objects as JSON. Of other values each keeps its own type, or else becomes text."""
     as_json = json.loads(json.dumps(values, default=_as_text))
     if dtype == pa.json_():
-        return dtype.wrap_array(json_values.as_cells(as_json))
-    return json_values.each_in_its_type(as_json, lambda text: text)
+        return json_values.as_json(as_json)
+    return json_values.as_strings(as_json)
 
 
 def _as_text(value: Any) -> str:

@@ -32,7 +32,6 @@ class CellType:
         ambiguous_cell: One that reads two ways, while the convention is open.
         padded: Whether they are whole numbers with leading zeros, which are more often codes than
             amounts.
-        quoted: Whether they are strings in JSON.
         percent: Whether they are numbers with a percent sign.
         keeps_zeros: Whether a whole number with leading zeros, further down, stays text.
     """
@@ -42,7 +41,6 @@ class CellType:
     convention: str | None = None
     ambiguous_cell: str | None = None
     padded: bool = False
-    quoted: bool = False
     percent: bool = False
     keeps_zeros: bool = False
 

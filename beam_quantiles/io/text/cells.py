@@ -133,7 +133,7 @@ def why_bad(cell: str, cell_type: CellType) -> str:
     return f"is not {_EXPECTED[cell_type.kind]}"
 
 
-def key_text(cells: pa.Array, cell_type: CellType, options: ReadOptions) -> pa.Array:
+def _key_text(cells: pa.Array, cell_type: CellType, options: ReadOptions) -> pa.Array:
     """Among numbers NA is a missing key, but among words it is a word."""
     return _to_text(cells) if cell_type.dtype == pa.string() else cleaned(cells, options)
 
@@ -243,7 +243,7 @@ def _to_keys(cells: pa.Array, cell_type: CellType, options: ReadOptions) -> pa.A
 
     So 7, 007 and A7 are three keys, wherever they stand, and so are 1.1, 1.10 and +1.1.
     """
-    text = key_text(cells, cell_type, options)
+    text = _key_text(cells, cell_type, options)
     point = cell_type.convention or "."
     is_integer = matches(text, f"^{spelling.INTEGER}$")
     integers = numerals.as_integers(text.filter(is_integer))

@@ -1,8 +1,9 @@
-"""Values that JSON has parsed, as Arrow columns: as cells of text, or as lists and objects."""
+"""Values that JSON has parsed, as Arrow columns. Each keeps the type that JSON gave it."""
 
+import decimal
 import itertools
 import json
-from collections.abc import Callable
+import math
 from typing import Any
 
 import numpy as np
@@ -15,32 +16,55 @@ from beam_quantiles.errors import DataError
 from beam_quantiles.io.text.lines import Fault, Faults
 
 _SCALARS = {int, float, bool, type(None)}
-_TYPE_CODES = {int: 1, float: 2, bool: 3}  # all else is text, with the code 0
+# The parts of a mixed column. The last takes lists, objects, and whole numbers beyond 64 bits.
+_PART_TYPES = (pa.string(), pa.int64(), pa.float64(), pa.bool_(), pa.uint64(), pa.json_())
+_PART_OF_CLASS = {str: 0, type(None): 0, int: 1, float: 2, bool: 3}
+_UNSIGNED_PART = 4
+_JSON_PART = 5
+
 _dumps = json.JSONEncoder(ensure_ascii=False).encode
 
 
-def as_cells(values: list[Any]) -> pa.Array:
+def as_text(values: list[Any]) -> pa.Array:
     """Strings as they are, and other values as JSON."""
-    if values and set(map(type, values)) <= _SCALARS:
-        listed = json.dumps(values)[1:-1]  # in one call, as none has a comma in it
-        text = pc.split_pattern(pa.array([listed]), ", ").flatten()
-        return pc.if_else(pc.equal(text, "null"), None, text)
-    cells = [value if isinstance(value, str | None) else _dumps(value) for value in values]
-    return pa.array(cells, pa.string())
+    texts = [value if isinstance(value, str | None) else _dumps(value) for value in values]
+    return pa.array(texts, pa.string())
 
 
-def each_in_its_type(values: list[Any], tidy: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    """A column in which 1 and "1" stay two. `tidy` gets the values that are text."""
-    codes = np.array(list(map(_type_code, values)), np.int8)
-    words, *others = (list(itertools.compress(values, codes == code)) for code in range(4))
-    parts = [tidy(as_cells(words)), *map(pa.array, others, (pa.int64(), pa.float64(), pa.bool_()))]
-    if len(np.unique(codes)) < 2:
-        return parts[codes[0] if len(codes) else 0]
-    return encodings.as_written(codes, parts)
+def unquoted(column: pa.Array) -> pa.Array:
+    """The same, from a column of Arrow's JSON type."""
+    texts = column.storage
+    is_string = pc.starts_with(texts, '"').fill_null(False)
+    strings = json.loads(f"[{','.join(texts.filter(is_string).to_pylist())}]")
+    return pc.replace_with_mask(texts, is_string, pa.array(strings, pa.string()))
+
+
+def as_cells(values: list[Any]) -> pa.Array:
+    """For a column that is needed as numbers or times, and whose strings are read as cells are.
+
+    A number is spelled without a decimal mark, 1.234 as 1234e-3, so it reads only one way.
+    """
+    return as_text([_without_mark(value) if type(value) is float else value for value in values])
+
+
+def as_strings(values: list[Any]) -> pa.Array:
+    """A column of text. If it has other values too, it is `mixed`."""
+    if set(map(type, values)) <= {str, type(None)}:
+        return pa.array(values, pa.string())
+    return encodings.mixed(*_in_parts(values))
+
+
+def each_in_its_type(values: list[Any]) -> pa.Array:
+    """A column in which 1 and "1" stay two. It is `mixed` only if it has several types."""
+    present = [value for value in values if value is not None]
+    parts_in_use = set(map(_part_of, present))
+    if len(parts_in_use) == 1 and _JSON_PART not in parts_in_use:
+        return pa.array(values, _PART_TYPES[parts_in_use.pop()])
+    return as_strings(values)
 
 
 def nested_type(values: list[Any]) -> pa.DataType | None:
-    """The type of a column of objects, or of lists of numbers. Any other nesting is text."""
+    """The type of a column of objects, or of lists of numbers. None for any other."""
     num_present = sum(value is not None for value in values)
     nested = [value for value in values if isinstance(value, list | dict)]
     if not nested or 2 * len(nested) < num_present:
@@ -88,7 +112,7 @@ def _converted(values: list[Any], dtype: pa.DataType) -> pa.Array | None:
     if not all(isinstance(value, container | None) for value in values):
         return None
     if dtype == pa.json_():
-        return dtype.wrap_array(as_cells(values))
+        return as_json(values)
     try:
         array = shapes.from_objects(values)
     except DataError:
@@ -102,7 +126,28 @@ def _converted(values: list[Any], dtype: pa.DataType) -> pa.Array | None:
     return array if is_single_type(item_type) else None
 
 
-def _type_code(value: Any) -> int:
+def as_json(values: list[Any]) -> pa.Array:
+    """A column of Arrow's JSON type."""
+    texts = [None if value is None else _dumps(value) for value in values]
+    return pa.json_().wrap_array(pa.array(texts, pa.string()))
+
+
+def _in_parts(values: list[Any]) -> tuple[np.ndarray, list[pa.Array]]:
+    codes = np.array(list(map(_part_of, values)), np.int8)
+    *single, other = (
+        list(itertools.compress(values, codes == code)) for code in range(len(_PART_TYPES))
+    )
+    return codes, [*map(pa.array, single, _PART_TYPES), as_json(other)]
+
+
+def _part_of(value: Any) -> int:
     if type(value) is int and not -(2**63) <= value < 2**63:
-        return 0
-    return _TYPE_CODES.get(type(value), 0)
+        return _UNSIGNED_PART if 0 < value < 2**64 else _JSON_PART
+    return _PART_OF_CLASS.get(type(value), _JSON_PART)
+
+
+def _without_mark(number: float) -> str:
+    if not math.isfinite(number):
+        return _dumps(number)
+    is_negative, digits, exponent = decimal.Decimal(repr(number)).as_tuple()
+    return f"{'-' * is_negative}{''.join(map(str, digits))}e{exponent}"

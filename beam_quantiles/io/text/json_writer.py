@@ -1,6 +1,7 @@
 """Arrow tables as JSON Lines. It is strict JSON: NaN is null, and an infinity is text."""
 
 import json
+import re
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,12 @@ import pyarrow.compute as pc
 
 from beam_quantiles.columns import encodings, sparse, types
 from beam_quantiles.columns.values import is_list
-from beam_quantiles.io.text import cell_text
+from beam_quantiles.io.text import cell_text, json_objects
 from beam_quantiles.kernels import segments
 
 _ROWS_AT_ONCE = 16_384
+_STRING_OR_WORD = re.compile(f"{json_objects.STRING}|NaN|-?Infinity")
+_STRICT_WORDS = {"NaN": "null", "Infinity": '"Infinity"', "-Infinity": '"-Infinity"'}
 _quoted = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -45,7 +48,9 @@ def _as_json(column: pa.Array) -> pa.Array:
         column = encodings.plain(column)
     dtype = column.type
     if encodings.is_json(dtype):
-        texts = pc.replace_substring_regex(column.storage.cast(pa.string()), r"[\r\n]", " ")
+        texts = _strict(column.storage.cast(pa.string()))
+    elif encodings.is_mixed(dtype):
+        return encodings.with_parts_converted(column, _as_json)
     elif pa.types.is_union(dtype):
         texts = pa.array(
             [json.dumps(item, default=str) for item in column.to_pylist()], pa.string()
@@ -75,6 +80,20 @@ def _objects(columns: dict[str, pa.Array], num_rows: int) -> pa.Array:
         separator = ", " if position else ""
         pieces += [f"{separator}{_quoted(name)}: ", _as_json(column)]
     return _joined(*pieces, "}")
+
+
+def _strict(texts: pa.Array) -> pa.Array:
+    """JSON texts on one line each, without the NaN and Infinity that Python writes."""
+    texts = pc.replace_substring_regex(texts, r"[\r\n]", " ")
+    may_be_lax = pc.match_substring_regex(texts, "NaN|Infinity").fill_null(False)
+    mended = [
+        _STRING_OR_WORD.sub(_as_strict, text) for text in texts.filter(may_be_lax).to_pylist()
+    ]
+    return pc.replace_with_mask(texts, may_be_lax, pa.array(mended, pa.string()))
+
+
+def _as_strict(match: re.Match[str]) -> str:
+    return _STRICT_WORDS.get(match[0], match[0])
 
 
 def _floats(column: pa.Array) -> pa.Array:
