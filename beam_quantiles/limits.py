@@ -8,6 +8,8 @@ COLUMNS = 100_000
 BUCKETS = 10_000_000
 NUMBERS = 1 << 31  # in one dense array whose shape the arguments give
 SHARDS = 99_999
+AVRO_BLOCK_BYTES = 256 << 20  # unpacked
+AVRO_EMPTY_RECORDS = 1_000_000  # that take no byte, so that the file's size does not limit them
 SQL_CASES = 100_000  # in one query
 
 TOO_DEEP = f"is nested deeper than the limit of {NESTING} levels"

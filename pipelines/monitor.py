@@ -11,9 +11,10 @@ python pipelines/monitor.py --subscription projects/P/subscriptions/S --time at 
     --columns latency --reference gs://bucket/reference.bqs --compare-every hour \\
     --output gs://bucket/monitor --alarm-topic projects/P/topics/alarms --runner DataflowRunner ...
 
-A stream keeps each hour's summaries in the folder OUTPUT-summaries. Every other kind of row goes to
-its topic if it has one, or else to JSON Lines files in a folder such as OUTPUT-alarms. Without
---output it is printed. To try that, --replay takes a JSON Lines file.
+A stream keeps each hour's summaries in the folder OUTPUT-summaries, in a file for each run that saw
+the hour. Every other kind of row goes to its topic if it has one, or else to JSON Lines files in a
+folder such as OUTPUT-alarms. Without --output it is printed.
+To try that, --replay takes a JSON Lines file.
 
 Last week's summaries become the next reference with:
 
@@ -25,6 +26,8 @@ import argparse
 import datetime
 import hashlib
 import json
+import time
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -34,6 +37,7 @@ from apache_beam.io import fileio
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.testing.test_stream import TestStream
 from apache_beam.transforms import trigger, window
+from apache_beam.transforms.combiners import TupleCombineFn
 from apache_beam.transforms.periodicsequence import PeriodicImpulse
 from apache_beam.utils.timestamp import Timestamp
 
@@ -177,11 +181,11 @@ def replay(path: str, time_field: str) -> TestStream:
 def minute_of(line: bytes, time_field: str) -> int | None:
     """Its start, in seconds."""
     try:
-        time = json.loads(line)[time_field]
-        if isinstance(time, str):
-            written = datetime.datetime.fromisoformat(time)
-            time = written.replace(tzinfo=written.tzinfo or datetime.UTC).timestamp()
-        return int(time) // 60 * 60
+        seconds = json.loads(line)[time_field]
+        if isinstance(seconds, str):
+            written = datetime.datetime.fromisoformat(seconds)
+            seconds = written.replace(tzinfo=written.tzinfo or datetime.UTC).timestamp()
+        return int(seconds) // 60 * 60
     except (ValueError, KeyError, TypeError, OverflowError):
         return None
 
@@ -205,48 +209,84 @@ def parsed(message: bytes, arrived: Timestamp = beam.DoFn.TimestampParam) -> Ite
         yield beam.pvalue.TaggedOutput("heartbeats", message)
         return
     try:
-        yield {**json.loads(message), ARRIVED: arrived.micros / 1e6}
+        row = {**json.loads(message), ARRIVED: arrived.micros / 1e6}
+        json.dumps(row, ensure_ascii=False).encode()  # Beam cannot encode half a surrogate pair
     except (ValueError, TypeError, RecursionError):
         text = message.decode(errors="replace")
         yield beam.pvalue.TaggedOutput("bad", bq.BadRow("", "", "", "", "is no JSON object", text))
-
-
-def unless_untimely(
-    row: dict[str, Any], lateness: int, hour: Any = beam.DoFn.WindowParam
-) -> Iterator[Any]:
-    """Beam would drop a row whose window has closed, and hold one from the future until then."""
-    if row[ARRIVED] >= hour.end + lateness:
-        reason = "came after its window had closed"
-    elif row[ARRIVED] < hour.start - DAY:
-        reason = "is from the future"
     else:
         yield row
-        return
-    yield beam.pvalue.TaggedOutput("bad", bq.BadRow("", "", "", "", reason, json.dumps(row)))
+
+
+def unless_early(row: dict[str, Any], hour: Any = beam.DoFn.WindowParam) -> Any:
+    """Beam would hold a row from the future until then."""
+    if row[ARRIVED] >= hour.start - DAY:
+        return row
+    bad_row = bq.BadRow("", "", "", "", "is from the future", json.dumps(row))
+    return beam.pvalue.TaggedOutput("bad", bad_row)
+
+
+def keep_hours(summaries: beam.PCollection, args: argparse.Namespace) -> None:
+    """An hour's file is named after the first run that its summaries hold rows of.
+
+    So a job that is restored or updated replaces its files, and one that starts anew adds to them.
+    """
+    run = f"{time.time_ns():020}"
+    merge = bq.FeatureSummariesCombineFn(
+        columns=args.columns, by=args.by, special=args.special, tails=TAILS
+    )
+    _ = (
+        summaries
+        | "KeptHours" >> windows(HOUR, args)
+        | "WithRun" >> beam.Map(lambda part: (run, part))
+        | "Keep" >> beam.CombineGlobally(TupleCombineFn(min, merge)).without_defaults()
+        | "Save" >> beam.Map(save_hour, f"{args.output}-summaries")
+    )
+
+
+def save_hour(
+    kept: tuple[str, bq.FeatureSummaries], folder: str, hour: Any = beam.DoFn.WindowParam
+) -> None:
+    run, summaries = kept
+    start = hour.start.to_utc_datetime()
+    summaries.save(f"{folder}/{start:%Y%m%dT%H%M%SZ}-{run}.bqs")
 
 
 class WriteLines(beam.DoFn):
-    """Writes each bundle to a file that is named by its contents, so a retry adds no second one."""
+    """Writes each bundle to a file that is named by its lines' ids, so a retry adds no other."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
 
     def start_bundle(self) -> None:
-        self._lines: list[bytes] = []
+        self._lines: dict[bytes, bytes] = {}
 
-    def process(self, line: bytes) -> None:
-        self._lines.append(line + b"\n")
+    def process(self, element: tuple[bytes, bytes]) -> None:
+        line_id, line = element
+        self._lines[line_id] = line + b"\n"
 
     def finish_bundle(self) -> None:
         if self._lines:
-            data = b"".join(self._lines)
-            name = hashlib.sha256(data).hexdigest()[:32]
-            storage.write(f"{self._folder}/{name}.jsonl", data)
+            name = hashlib.sha256(b"".join(sorted(self._lines))).hexdigest()[:32]
+            storage.write(f"{self._folder}/{name}.jsonl", b"".join(self._lines.values()))
+
+
+@beam.ptransform_fn
+def write_lines(lines: beam.PCollection, folder: str) -> beam.PCollection:
+    """Equal lines get different ids, which the shuffle keeps the same in a retry."""
+    every_line = trigger.Repeatedly(trigger.AfterCount(1))
+    return (
+        lines
+        | beam.WindowInto(window.GlobalWindows(), every_line, DISCARDING)
+        | beam.Map(lambda line: (uuid.uuid4().bytes, line))
+        | beam.Reshuffle(num_buckets=1)
+        | beam.ParDo(WriteLines(folder))
+    )
 
 
 def as_json(row: Any, kind: str) -> bytes:
     fields = {"kind": kind} | row._asdict()
-    return json.dumps(fields, default=lambda time: time.to_rfc3339()).encode()
+    return json.dumps(fields, default=Timestamp.to_rfc3339).encode()
 
 
 def sink(kind: str, args: argparse.Namespace) -> beam.PTransform:
@@ -254,7 +294,7 @@ def sink(kind: str, args: argparse.Namespace) -> beam.PTransform:
     if topic:
         return beam.io.WriteToPubSub(topic)
     if args.output:
-        return beam.ParDo(WriteLines(f"{args.output}-{kind}"))
+        return write_lines(f"{args.output}-{kind}")
     return beam.Map(lambda line: print(line.decode()))
 
 
@@ -266,19 +306,17 @@ def monitor_stream(pipeline: beam.Pipeline, args: argparse.Namespace) -> None:
     by_hour = bq.WindowBy(
         args.time or ARRIVED, window.FixedWindows(HOUR), **firing(args.lateness, DISCARDING)
     )
-    hours, timeless = events | by_hour.with_bad_rows()
-    check_times = beam.FlatMap(unless_untimely, args.lateness).with_outputs("bad", main="rows")
-    hours, untimely = hours | check_times
+    hours, untimely = events | by_hour.with_bad_rows()
+    hours, early = hours | beam.Map(unless_early).with_outputs("bad", main="rows")
     summaries, unusable = hours | summarize(args).with_bad_rows()
 
     if args.output:
-        whole_hours = summaries | "KeptHours" >> windows(HOUR, args) | "Keep" >> summarize(args)
-        _ = whole_hours | bq.Save(f"{args.output}-summaries/{{window}}.bqs")
+        keep_hours(summaries, args)
 
     outputs = percentiles(summaries, args) | drift(summaries, heartbeats, args)
-    for bad_rows in (unreadable, untimely):
+    for bad_rows in (unreadable, early):
         bad_rows.element_type = bq.BadRow
-    outputs["bad-rows"] = all_of([unreadable, timeless, untimely, unusable])
+    outputs["bad-rows"] = all_of([unreadable, untimely, early, unusable])
     for kind, rows in outputs.items():
         lines = rows | f"Format {kind}" >> beam.Map(as_json, kind)
         _ = lines | f"Write {kind}" >> sink(kind, args)

@@ -7,11 +7,15 @@ To try it, replay a JSON Lines file whose rows have a field `time`, in seconds; 
 printed:
 
 python pipelines/stream.py --replay events.jsonl --columns latency --runner BundleBasedDirectRunner
+
+A message that cannot be used goes to --bad-row-topic, or else to the workers' log.
 """
 
 import argparse
 import json
+import logging
 from pathlib import Path
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
@@ -27,14 +31,44 @@ def replay(path: str) -> TestStream:
     The watermark follows the latest time, so a row out of order may be late.
     """
     stream = TestStream(coder=beam.coders.BytesCoder()).with_output_types(bytes)
-    watermark = float("-inf")
+    watermark = 0.0
     for line in Path(path).read_bytes().splitlines():
-        time = json.loads(line)["time"]
+        try:
+            time = float(json.loads(line)["time"])
+        except (ValueError, KeyError, TypeError, RecursionError):
+            time = watermark
         if time > watermark:
             watermark = time
             stream.advance_watermark_to(watermark)
         stream.add_elements([window.TimestampedValue(line, time)])
     return stream.advance_watermark_to_infinity()
+
+
+def parsed(message: bytes, columns: list[str]) -> Any:
+    text = message.decode(errors="replace")
+    try:
+        row = {**json.loads(message)}
+        json.dumps(row, ensure_ascii=False).encode()  # Beam cannot encode half a surrogate pair
+    except (ValueError, TypeError, RecursionError):
+        return beam.pvalue.TaggedOutput("bad", bq.BadRow("", "", "", "", "is no JSON object", text))
+
+    for name in columns:
+        value = row.get(name)
+        is_a_number = type(value) is float or (type(value) is int and abs(value) <= 2**53)
+        if value is not None and not is_a_number:
+            reason = "is not a number that a float holds"
+            bad_row = bq.BadRow("", "", name, json.dumps(value), reason, text)
+            return beam.pvalue.TaggedOutput("bad", bad_row)
+    return row
+
+
+def report(bad_rows: beam.PCollection, topic: str | None) -> None:
+    lines = bad_rows | "Describe" >> beam.Map(lambda row: json.dumps(row._asdict()))
+    if topic:
+        messages = lines | "Encode" >> beam.Map(lambda line: line.encode())
+        _ = messages | "Publish" >> beam.io.WriteToPubSub(topic)
+    else:
+        _ = lines | "Log" >> beam.Map(lambda line: logging.warning("bad row: %s", line))
 
 
 def windows(args: argparse.Namespace) -> beam.PTransform:
@@ -57,6 +91,7 @@ def parse(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
     source.add_argument("--subscription")
     source.add_argument("--replay")
     parser.add_argument("--topic", help="where the rows go; they are printed without it")
+    parser.add_argument("--bad-row-topic")
     parser.add_argument("--columns", required=True, type=lambda text: text.split(","))
     parser.add_argument("--num-buckets", type=int, default=10)
     parser.add_argument("--window", type=int, default=60, help="seconds")
@@ -75,11 +110,14 @@ def main(argv: list[str] | None = None) -> None:
             messages = pipeline | replay(args.replay)
         else:
             messages = pipeline | beam.io.ReadFromPubSub(subscription=args.subscription)
-        rows = messages | beam.Map(json.loads) | windows(args)
+        rows, bad_rows = messages | beam.Map(parsed, args.columns).with_outputs("bad", main="rows")
+        report(bad_rows, args.bad_row_topic)
+        if args.replay:  # the direct runner fails if a step with a side input gets an empty bundle
+            rows |= beam.Reshuffle()
 
+        rows |= windows(args)
         boundaries = rows | bq.BucketBoundaries(args.num_buckets, columns=args.columns)
         lines = rows | bq.Bucketize(boundaries) | beam.Map(json.dumps)
-
         if args.topic:
             _ = lines | beam.Map(lambda line: line.encode()) | beam.io.WriteToPubSub(args.topic)
         else:

@@ -34,6 +34,12 @@ def maker_of(path):
     return runpy.run_path(str(path.parent.parent / "store.py"))
 
 
+def with_null_for_negative_weights(rows):
+    """Both counted as invalid when the fixtures were made. A negative one is an error now."""
+    weights = pc.if_else(pc.less(rows["w"], 0), None, rows["w"])
+    return rows.set_column(rows.column_names.index("w"), "w", weights)
+
+
 def same(text, stored_path):
     """Whether today's JSON is the stored one, but for what is newer than its release."""
     stored = stored_path.read_text("utf-8")
@@ -99,6 +105,7 @@ def test_saved_summaries_open_whole(path):
 @each("stored/*.bqs")
 def test_saved_summaries_take_new_rows(path):
     summaries, rows = bq.FeatureSummaries.load(path), maker_of(path)["rows"]()
+    rows = with_null_for_negative_weights(rows)
     before = summaries.quantiles([0, 1]).features
     summaries.add(rows)
     for old, new in zip(before, summaries.quantiles([0, 1]).features, strict=True):

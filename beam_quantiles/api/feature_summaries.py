@@ -326,7 +326,9 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         unset = SummaryTable.empty()
         not_known = np.full(len(self._table), np.nan)
         table = dataclasses.replace(
-            self._table.carrying(moments.ManyMoments(not_known, not_known)),
+            self._table.carrying(
+                moments.ManyMoments(not_known, not_known, np.zeros_like(not_known))
+            ),
             special_weights=unset.special_weights,
             weight_in_norm=unset.weight_in_norm,
             coverage=NO_SHARED_ROWS,

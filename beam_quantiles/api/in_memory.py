@@ -11,7 +11,7 @@ from beam_quantiles.results import union
 from beam_quantiles.sketch.collector import Collector
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.trees.gathering import Columns, Gathered, Layout
-from beam_quantiles.trees.losses import Loss, Target
+from beam_quantiles.trees.losses import TWO_CLASSES, Loss, Target
 from beam_quantiles.trees.node_stats import Block, NodeStats
 
 
@@ -37,7 +37,7 @@ def measured(
     cuts: Boundaries, batch: Batch, target: str, options: Options, event: Any
 ) -> Boundaries:
     """What `BucketStats` gives for one batch."""
-    loss = _loss(batch, target, options, None if event is None else "logistic")
+    loss = _loss(batch, target, options, None if event is None else TWO_CLASSES)
     meter = Meter(cuts._bucketizer(), loss, target, options.weight)
     measurement = Measurement(meter)
     measurement.add(batch, Counter())

@@ -186,6 +186,11 @@ class QuantileSummary:
         """Reads what `to_bytes` wrote, or a table's `summary`. Damaged bytes raise `DataError`."""
         return cls._of(stored.from_bytes(summary_cells.summary_in(data)))
 
+    def __copy__(self) -> "QuantileSummary":
+        copied = object.__new__(type(self))
+        copied._sketch = self._sketch.copy()
+        return copied
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self.to_bytes(),)
 

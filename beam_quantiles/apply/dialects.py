@@ -47,8 +47,8 @@ _IS_FLOAT32 = {
 # A float or a decimal as a double, and null for any other type. A float32 goes through its digits.
 _THROUGH_TEXT = "CASE WHEN {} THEN CAST(CAST(:x AS {}) AS {}) END"
 _IF_FRACTION = {
-    # It writes every number with its shortest digits, so comparing text is enough.
-    "bigquery": "CAST(NULL AS FLOAT64)",
+    # As JSON, text has quotes, and so has a decimal or a whole number that no double holds.
+    "bigquery": "SAFE_CAST(TO_JSON_STRING(:x) AS FLOAT64)",
     "duckdb": _THROUGH_TEXT.format(
         "TYPEOF(:x) IN ('DOUBLE', 'FLOAT') OR TYPEOF(:x) LIKE 'DECIMAL%'", "TEXT", "DOUBLE"
     ),

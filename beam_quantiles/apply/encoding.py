@@ -238,14 +238,25 @@ def labels(feature: Feature) -> list[str]:
     """The labels of a feature's ordinary buckets, its special ones, and the missing one."""
     is_categorical = feature.type == "category"
     ordinary = _category_labels(feature) if is_categorical else _interval_labels(feature)
-    special = [keys.as_text(value) for value in feature.special or ()]
+    special = [_category_text(value) for value in feature.special or ()]
     return [*ordinary, *special, "missing"]
 
 
+def category_texts(feature: Feature) -> list[list[str]]:
+    """The categories of each ordinary bucket, as labels have them."""
+    return [list(map(_category_text, group)) for group in feature.values]
+
+
 def _category_labels(feature: Feature) -> list[str]:
-    groups = [list(map(keys.as_text, group)) for group in feature.values]
+    groups = category_texts(feature)
     groups[-1].append("other")
     return [", ".join(group) for group in groups]
+
+
+def _category_text(category: Any) -> str:
+    """In quotes if it is a word that labels use themselves."""
+    text = keys.as_text(category)
+    return f'"{text}"' if text in ("other", "missing") else text
 
 
 def _interval_labels(feature: Feature) -> list[str]:

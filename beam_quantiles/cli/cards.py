@@ -10,7 +10,7 @@ import numpy as np
 from beam_quantiles.api.quantile_summary import QuantileSummary
 from beam_quantiles.apply import buckets, encoding
 from beam_quantiles.cli.axis import BARS, Axis, floats
-from beam_quantiles.cli.printing import spell
+from beam_quantiles.cli.printing import spell, spell_exactly
 from beam_quantiles.results.feature import Feature
 from beam_quantiles.trees import splits
 from beam_quantiles.trees.gain import Regularisers
@@ -20,6 +20,7 @@ Card = dict[str, Any]
 Buckets = Sequence[dict[str, Any]]  # as `Feature.buckets`: ordinary, then special, then missing
 
 _LONGEST_LABEL = 500  # characters
+_DECIMALS = 12
 
 
 class BucketRow(TypedDict, total=False):
@@ -31,6 +32,7 @@ class BucketRow(TypedDict, total=False):
     share: float | None
     share_before: float | None  # at the fit, or in the reference
     mean: float | None
+    mean_before: float | None
     weight_of_evidence: float | None
 
 
@@ -78,7 +80,9 @@ def bucket_chart(feature: Feature, table: Buckets) -> Card:
 
 
 def bars_of(rows: Sequence[BucketRow]) -> Card:
-    drawn = rows[:BARS]
+    drawn = list(rows)
+    if len(rows) > BARS:
+        drawn[BARS - 1 :] = [_as_one(rows[BARS - 1 :])]
     bars: Card = {"bars": [row["share"] or 0 for row in drawn]}
     bars["ticks"] = even_ticks([row["label"] for row in drawn])
     if any(row["share_before"] is not None for row in drawn):
@@ -86,9 +90,20 @@ def bars_of(rows: Sequence[BucketRow]) -> Card:
     return bars
 
 
+def _as_one(rows: Sequence[BucketRow]) -> BucketRow:
+    before = [row["share_before"] for row in rows if row["share_before"] is not None]
+    return BucketRow(
+        label=f"{len(rows):,} more",
+        share=rounded(sum(row["share"] or 0 for row in rows)),
+        share_before=rounded(sum(before)) if before else None,
+    )
+
+
 def bucket_rows(feature: Feature, table: Buckets) -> list[BucketRow]:
     shares = _shares(table)
-    shares_before = _shares((feature.fit or {}).get("buckets") or [{}] * len(table))
+    fit = feature.fit or {}
+    at_the_fit = fit.get("buckets") or [{}] * len(table)
+    shares_before = fit.get("shares") or _shares(at_the_fit)
     return [
         BucketRow(
             label=label,
@@ -97,7 +112,8 @@ def bucket_rows(feature: Feature, table: Buckets) -> list[BucketRow]:
             share=shares[number],
             share_before=shares_before[number],
             mean=rounded(bucket.get("mean")),
-            weight_of_evidence=rounded(bucket.get("weight_of_evidence")),
+            mean_before=rounded(at_the_fit[number].get("mean")),
+            weight_of_evidence=rounded(_without_noise(bucket.get("weight_of_evidence"))),
         )
         for number, (label, bucket) in enumerate(zip(labels(feature), table, strict=True))
     ]
@@ -106,7 +122,7 @@ def bucket_rows(feature: Feature, table: Buckets) -> list[BucketRow]:
 def _shares(table: Buckets) -> list[float | None]:
     weights = np.array([bucket.get("weight") for bucket in table], float)
     total = np.nansum(weights)
-    return [rounded(weight / total) if total and weight >= 0 else None for weight in weights]
+    return [share(weight / total) if total and weight >= 0 else None for weight in weights]
 
 
 def estimated_buckets(feature: Feature, summary: Any, left_out_weights: list[float]) -> Buckets:
@@ -128,6 +144,8 @@ def estimated_buckets(feature: Feature, summary: Any, left_out_weights: list[flo
         {"count": round(weight) if is_unweighted and weight >= 0 else None, "weight": weight}
         for weight in (*weights, *left_out_weights)
     ]
+    if not is_unweighted:  # the summary tells only weights
+        return table
     table[-1]["count"] = feature.missing
     if len(feature.special or ()) == 1:
         table[-2]["count"] = feature.special_count
@@ -149,25 +167,47 @@ def gain_curve(
 
 
 def labels(feature: Feature) -> list[str]:
-    """The labels of all a feature's buckets, in words and with few digits."""
-    exact = [label[:_LONGEST_LABEL] for label in encoding.labels(feature)]
-    num_ordinary = feature._num_ordinary_buckets
-    *special, missing = exact[num_ordinary:]
-    left_out = [*(f"special: {label}" for label in special), missing]
+    """The labels of all a feature's buckets, in words."""
+    *special, missing = encoding.labels(feature)[feature._num_ordinary_buckets :]
+    left_out = [*(f"special: {listed([label])}" for label in special), missing]
     if feature.type == "category":
-        return exact[:num_ordinary] + left_out
-    edges = spell(feature.values, feature.type)
+        *groups, last = encoding.category_texts(feature)
+        others = f"{listed(last)}, other" if last else "other"
+        return [*map(listed, groups), others, *left_out]
+
+    edges = spell_exactly(feature.values, feature.type)
     ordinary = ["all values"]
-    if edges:
+    if feature.type == "bool" and feature.values.tolist() == [True]:
+        ordinary = ["false", "true"]
+    elif edges:
         inner = [f"{low} to < {high}" for low, high in itertools.pairwise(edges)]
         ordinary = [f"< {edges[0]}", *inner, f"\N{GREATER-THAN OR EQUAL TO} {edges[-1]}"]
     return ordinary + left_out
+
+
+def listed(texts: Sequence[str]) -> str:
+    """As many as fit into a label, and how many more there are."""
+    ends = np.cumsum([len(text) + 2 for text in texts])
+    num_shown = max(int(np.count_nonzero(ends <= _LONGEST_LABEL)), 1)
+    shown = ", ".join(texts[:num_shown])
+    if len(shown) > _LONGEST_LABEL:
+        shown = shown[:_LONGEST_LABEL] + "\N{HORIZONTAL ELLIPSIS}"
+    return shown if num_shown >= len(texts) else f"{shown} and {len(texts) - num_shown:,} more"
 
 
 def even_ticks(texts: list[str]) -> list[tuple[float, str]]:
     if len(texts) == 1:
         return [(0.5, texts[0])]
     return [(i / (len(texts) - 1), text) for i, text in enumerate(texts)]
+
+
+def share(number: float) -> float | None:
+    return rounded(_without_noise(number))
+
+
+def _without_noise(number: float | None) -> float | None:
+    """Shares and evidence are differences of figures near 1, so their last digits are rounding."""
+    return None if number is None else round(number, _DECIMALS) + 0.0
 
 
 def rounded(number: float | None) -> float | None:

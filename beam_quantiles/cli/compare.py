@@ -58,7 +58,7 @@ def compare(args: argparse.Namespace, beam_args: list[str]) -> None:
     drift = DriftTable.of(union.union([windowing.keyed(*shard) for shard in drift_shards]))
     if windowing.column:
         if not drift_shards:
-            raise DataError(f"no row has a time in {windowing.column!r}, so there is no window")
+            raise DataError("there are no rows, and so there is no window")
         drift = alarms.as_one_comparison(drift, rules)
     drift = _with_changes_of_type(drift, list(current.inputs.left_out))
     result = Drift()._with_table(drift, windowing.by)

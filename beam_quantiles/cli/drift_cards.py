@@ -30,6 +30,8 @@ def card_of(feature: FeatureDrift, sides: Sequence[SummaryTable], num_buckets: i
         sides = pair.sides
         rows = _bucket_rows(feature, pair)
         card |= cards.bars_of(rows) | {"buckets": rows}
+        if feature.type == "category":
+            card["new"] = _new_categories(*sides)
         if feature.type != "category" and feature.ks is not None:
             card["quantiles"] = _moves_of_quantiles(feature, sides)
     if feature.type != "category" and any(side.count[0] for side in sides):
@@ -43,10 +45,25 @@ def card_of(feature: FeatureDrift, sides: Sequence[SummaryTable], num_buckets: i
 def _bucket_rows(feature: Feature, pair: Pairs) -> list[BucketRow]:
     before, now = (np.nan_to_num(distances.estimate(shares)).tolist() for shares in pair.shares)
     return [
-        BucketRow(label=label, share_before=cards.rounded(share_before), share=cards.rounded(share))
+        BucketRow(label=label, share_before=cards.share(share_before), share=cards.share(share))
         for label, share_before, share in zip(_labels(feature, pair), before, now, strict=True)
         if label is not None
     ]
+
+
+def _new_categories(before: SummaryTable, now: SummaryTable) -> Card | None:
+    """Those that only the current side's summary has, heaviest first, with their share."""
+    is_new = ~np.isin(now.values, before.values)
+    if not is_new.any():
+        return None
+    weights = now.weight[is_new].astype(np.float64)
+    heaviest_first = now.values[is_new][np.argsort(-weights, kind="stable")]
+    names = keys.parts(now.categories.take(heaviest_first))
+    return {
+        "names": cards.listed([f"\u201c{keys.as_text(name)}\u201d" for name in names]),
+        "share": cards.share(weights.sum() / now.total_weight[0]),
+        "may_have_been_rare": bool(before.shed_weight[0]),
+    }
 
 
 def _moves_of_quantiles(feature: FeatureDrift, sides: Sequence[SummaryTable]) -> list[Card]:

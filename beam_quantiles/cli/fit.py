@@ -134,7 +134,7 @@ def _supervised(args: argparse.Namespace, beam_args: list[str]) -> Results:
     job = Job(args, beam_args)
     inputs = Inputs(args, job)
     target = inputs.name(args.target)
-    weight = inputs.optional_name(args.weight)
+    weight = inputs.weight()
     columns = inputs.named(args.columns)
     categorical = inputs.categorical()
     special = inputs.special()
@@ -156,7 +156,7 @@ def _supervised(args: argparse.Namespace, beam_args: list[str]) -> Results:
         between=args.between,
     )
     with job.pipeline() as pipeline:
-        fitted = inputs.read(pipeline, scan) | transform._in_bulk()
+        fitted = inputs.read(pipeline, scan, weight=weight) | transform._in_bulk()
         blocks = job.collect(fitted.blocks)
         summary_shards = job.collect(fitted.summaries) if args.report else []
         fine_stats = job.collect(fitted.fine_stats) if args.report else []

@@ -158,6 +158,12 @@ def add_window(parser: argparse.ArgumentParser) -> None:
         metavar="COLUMN=LENGTH",
         help="a separate result for each 15m, 1h, 1d, 1w, ... of that column's times, in UTC",
     )
+    parser.add_argument(
+        "--time-format",
+        metavar="FORMAT",
+        help="of --window's column: s, ms, us or ns since 1970, or a strptime pattern such as "
+        "%%Y%%m%%d (default: ISO 8601, or seconds)",
+    )
 
 
 def add_splitting(parser: argparse.ArgumentParser) -> None:

@@ -13,6 +13,7 @@ from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import say
 from beam_quantiles.cli.paths import Paths
 from beam_quantiles.columns import fields
+from beam_quantiles.columns.bad_rows import Demands
 from beam_quantiles.columns.batch import (
     check_schema,
     is_feature_column,
@@ -30,6 +31,7 @@ from beam_quantiles.io.scan import Scan
 from beam_quantiles.io.text import cell_types
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch import user_tables
+from beam_quantiles.transforms.bad_rows import Screen
 
 
 class Inputs:
@@ -40,6 +42,7 @@ class Inputs:
         options: How the files are read.
         rows: The plan of the files of rows, if there are any.
         summary_tables: Likewise for tables of summaries.
+        compared_with: The `rows` of the other side, whose columns of text are categories here too.
         names: The columns that flags may name.
         left_out: The columns that are not read, as they cannot be features, each with what it is.
         may_have_others: Whether there may be more, which only the job will find.
@@ -64,6 +67,7 @@ class Inputs:
         self._needed: list[str] = []  # columns that a first look at the files may not show
         self.rows: Plan | None = None
         self.summary_tables: Plan | None = None
+        self.compared_with: list[Plan | None] = []
         if tables:
             self._make_plans(takes_summaries)
         self.names: list[str] = list(self.rows.names) if self.rows else []
@@ -118,12 +122,25 @@ class Inputs:
             if name not in Nameable(self.names):
                 raise self._about_input(unknown_column(name, self.names))
 
+    def weight(self) -> str | None:
+        """What --weight says, or else the column of the weights that the files' format has."""
+        if self._args.weight is not None or not self.rows:
+            return self.optional_name(self._args.weight)
+        own_weights = {source.weight_column: source.file.path for source in self.rows.sources}
+        if len(own_weights) > 1:
+            raise UsageError(f"{own_weights[None]} has no weights, and other files have")
+        [name] = own_weights
+        if name:
+            say(f"Rows are weighted as the input says, by its column {name!r}")
+        return name
+
     def categorical(self) -> list[str]:
         """What --categorical and --text-as-categories say, if the command has those flags."""
         named = self.named(getattr(self._args, "categorical", None)) or []
-        if not getattr(self._args, "text_as_categories", False) or not self.rows:
-            return named
-        return list(dict.fromkeys([*named, *self._text_features()]))
+        if getattr(self._args, "text_as_categories", False):
+            for plan in filter(None, [self.rows, *self.compared_with]):
+                named += self._text_features(plan)
+        return list(dict.fromkeys(named))
 
     def for_each_column(self, given: Any) -> Any:
         """A flag's value, with the input's own names if it is one for each column."""
@@ -203,17 +220,32 @@ class Inputs:
         self.options = dataclasses.replace(self.options, fields=[*self.options.fields, *named])
         self._make_plans(takes_summaries=self.summary_tables is not None)
 
+    def read_as_text(self, name: str) -> None:
+        """Has a column of text files left as it is written, for a later step to read."""
+        assert self.rows
+        if any(source.has_cells(name) for source in self.rows.sources):
+            self.options = dataclasses.replace(
+                self.options, types={name: "text", **self.options.types}
+            )
+            self._make_plans(takes_summaries=self.summary_tables is not None)
+
     def check_numbers(self, scan: Scan, names: Iterable[str], others: Iterable[str] = ()) -> None:
         """Also checks that the `others` are there."""
         with about(self._args.inputs[0]):
             check_schema(scan.schema, names, others)
 
-    def read(self, pipeline: beam.Pipeline, scan: Scan, label: str = "Read") -> beam.PCollection:
-        """The table. With --bad-rows, the job writes those."""
+    def read(
+        self, pipeline: beam.Pipeline, scan: Scan, label: str = "Read", weight: str | None = None
+    ) -> beam.PCollection:
+        """The table. With --bad-rows, the job writes those, and the rows of a negative weight."""
         if self._args.bad_rows is None:
             return pipeline | label >> ReadScan(scan)
         table, bad_rows = pipeline | label >> ReadScan(scan, BadRows.AS_TABLES)
         self._job.bad_rows.append(bad_rows)
+        if weight:
+            screen = Screen.of(Demands(lambda batch: batch.weights(weight), weight=weight))
+            table, negative_rows = table | f"{label}Weights" >> screen
+            self._job.set_aside(negative_rows, f"{label}BadWeights")
         return table
 
     def read_quietly(self, pipeline: beam.Pipeline, scan: Scan, label: str) -> beam.PCollection:
@@ -269,18 +301,17 @@ class Inputs:
             self.rows = Plan(heads, self.options)
             self.names = list(dict.fromkeys([*self.names, *self.rows.names]))
 
-    def _text_features(self) -> list[str]:
-        assert self.rows
+    def _text_features(self, plan: Plan) -> list[str]:
         flags = vars(self._args)
         with_a_role = [*(flags.get("by") or ()), flags.get("target"), flags.get("node")]
         others = [*(self.named(filter(None, with_a_role)) or []), *self.excluded]
         chosen = self.named(self._args.columns)
         return [
             name
-            for name, dtype in self.rows.types().items()
+            for name, dtype in plan.types().items()
             if is_text_column(dtype)
             and name not in others
-            and (name in chosen if chosen else not is_row_names(name, self.rows.row_names))
+            and (name in chosen if chosen else not is_row_names(name, plan.row_names))
         ]
 
     def _usable(self, dtypes: dict[str, Any]) -> list[str]:

@@ -20,14 +20,14 @@ from beam_quantiles.io.write import WriteTable
 from beam_quantiles.sketch.coverage import Interval
 from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.options import Options
-from beam_quantiles.transforms import diagnostics
+from beam_quantiles.transforms import coders, diagnostics
 from beam_quantiles.transforms.sharding import Sharded
 
+_BAD_ROWS = 10_000  # in a table
 _NOTES = {
-    "invalid_weight_rows": "warning: rows left out for a negative, null or NaN weight: {:,}",
+    "invalid_weight_rows": "warning: rows left out for a null or NaN weight: {:,}",
     "zero_weight_rows": "Rows left out for a weight of zero: {:,}",
     "rows_without_target": "warning: rows left out for having no target: {:,}",
-    "rows_without_time": "warning: rows left out for having no time: {:,}",
     "short_rows": "warning: rows with too few values, whose result is null: {:,}",
     "blank_rows": "Blank rows skipped: {:,} (--blank-rows keep reads them as missing values)",
     "footer_rows": "Footer rows skipped: {:,}",
@@ -119,6 +119,15 @@ class Job:
         self._outputs.append(_Output(path, shard_paths, entries_before))
         return shard_paths
 
+    def set_aside(self, bad_rows: beam.PCollection, label: str) -> None:
+        """Adds a transform's `BadRow`s to those that --bad-rows gets."""
+        if not bad_rows.windowing.is_default():
+            bad_rows |= f"Unwindow{label}" >> beam.WindowInto(beam.window.GlobalWindows())
+        batches = bad_rows | f"Batch{label}" >> beam.BatchElements(_BAD_ROWS, _BAD_ROWS)
+        self.bad_rows.append(
+            diagnostics.mapped(batches, label, steps.counted_bad_rows, output=coders.Table)
+        )
+
     def report(self) -> None:
         """Says what was read, left out or changed."""
         rows_read = self._count("rows_read")
@@ -206,7 +215,6 @@ class Job:
                         f"the workers wrote {path}, but not where this machine sees it; "
                         "give a shared path"
                     )
-            shards.warn_of_stale(output.path, output.shard_paths)
 
     @contextlib.contextmanager
     def _showing_progress(self, pipeline: beam.Pipeline) -> Iterator[None]:

@@ -148,9 +148,7 @@ def _quiet(verbose: bool, restore: bool) -> Iterator[None]:
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", DataWarning)
         # These are reported with their totals once the job is done.
-        warnings.filterwarnings(
-            "ignore", "rows with a negative|rows without a time|.*as formulas", DataWarning
-        )
+        warnings.filterwarnings("ignore", "rows with a negative|.*as formulas", DataWarning)
         warnings.showwarning = functools.partial(_show_warning, set())
         logging.disable(logging.CRITICAL)
         # When a runner hangs up on workers in this process, their threads end with tracebacks.

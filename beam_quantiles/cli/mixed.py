@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 
+from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.cli import steps
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
@@ -85,7 +86,7 @@ class MixedInput:
                 categorical=options.categorical,
                 time=time,
             )
-            pcolls.append(inputs.read(pipeline, scan, f"Read{label}"))
+            pcolls.append(inputs.read(pipeline, scan, f"Read{label}", options.weight))
         if inputs.paths.saved:
             files = pipeline | f"Saved{label}" >> beam.Create(inputs.paths.saved)
             load = beam.FlatMap(steps.saved_parts, options, inputs.excluded)
@@ -145,10 +146,11 @@ def arguments(args: argparse.Namespace, sides: Sequence[MixedInput]) -> dict[str
     inputs.may_have_others = any(side.inputs.summary_tables for side in sides)
     for side in sides[1:]:
         side.inputs.excluded = inputs.excluded
+        inputs.compared_with.append(side.inputs.rows)
     _warn_of_needless_exclusions(inputs.excluded, sides)
     saved = [summaries for side in sides for summaries in side.saved]
     if not saved and not any(side.inputs.rows for side in sides):
-        for flag in ("weight", "absent", "categorical", "text-as-categories"):
+        for flag in ("categorical", "text-as-categories"):
             if getattr(args, flag.replace("-", "_"), None):
                 raise UsageError(f"--{flag} is for rows, and the input is only summaries")
 
@@ -158,16 +160,18 @@ def arguments(args: argparse.Namespace, sides: Sequence[MixedInput]) -> dict[str
         lacking = set(WINDOW_COLUMNS) - set(inputs.rows.names)
         fewest_keys = tuple(name for name in fewest_keys if name not in lacking)
     columns = inputs.named(args.columns)
+    if columns is None and len(sides) == 1 and inputs.rows and not inputs.summary_tables:
+        columns = _named_when_saved(saved, inputs.excluded)
     model = Options(columns=tuple(columns) if columns else None)
     for side in sides:
         model = functools.reduce(Options.completed_by, side.made_with, model)
     saved_categorical = [name for name in model.categorical if name not in inputs.excluded]
     return {
         "columns": columns,
-        "weight": model.weight if args.weight is None else inputs.name(args.weight),
+        "weight": inputs.weight() or model.weight,
         "by": [] if args.no_by else inputs.named(args.by or fewest_keys),
         "absent": args.absent or model.absent,
-        "categorical": inputs.categorical() or saved_categorical,
+        "categorical": list(dict.fromkeys([*inputs.categorical(), *saved_categorical])),
         "special": inputs.special() or specials.parsed(model.special),
     }
 
@@ -191,6 +195,16 @@ def check_columns_were_found(
     for name in columns:
         if name not in known:
             raise UsageError(f"the input has no summary of a feature {name!r}")
+
+
+def _named_when_saved(
+    saved: Sequence[FeatureSummaries], excluded: Sequence[str]
+) -> list[str] | None:
+    """The features of summaries that were made of only some columns. No other has all the rows."""
+    if not any(summaries.columns is not None for summaries in saved):
+        return None
+    names = [name for each in saved for name in each.columns or rollups.source_columns(each._table)]
+    return [name for name in dict.fromkeys(names) if name not in excluded]
 
 
 def _warn_of_needless_exclusions(excluded: Sequence[str], sides: Sequence[MixedInput]) -> None:

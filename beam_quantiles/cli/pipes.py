@@ -27,7 +27,7 @@ def as_files(args: argparse.Namespace) -> Iterator[None]:
         for inputs in lists_of_inputs:
             for position, given in enumerate(inputs):
                 if given == _STANDARD_INPUT or _is_pipe(given):
-                    folder = stack.enter_context(tempfile.TemporaryDirectory())
+                    folder = stack.enter_context(_private_folder())
                     inputs[position] = _copied(given, folder)
         yield
 
@@ -37,6 +37,21 @@ def with_their_names(text: str) -> str:
     for path, name in _names_of_copies.items():
         text = text.replace(path, name)
     return text
+
+
+@contextlib.contextmanager
+def _private_folder() -> Iterator[str]:
+    """Its name tells its process, so that the next run can remove what a killed one left."""
+    from beam_quantiles import storage  # only now, as it loads Arrow and --help should be quick
+
+    stem = os.path.join(tempfile.gettempdir(), "piped")
+    storage.remove_abandoned(stem)
+    folder = storage.scratch_beside(stem)
+    os.mkdir(folder, 0o700)
+    try:
+        yield folder
+    finally:
+        storage.remove(folder)
 
 
 def _is_pipe(path: str) -> bool:

@@ -164,6 +164,14 @@ def _buckets(by_bucket: pa.Table, brief: bool) -> str:
     return _table(headers, rows, left, total=len(by_bucket))
 
 
+def spell_exactly(values: Any, type_name: str) -> list[str]:
+    """Thresholds, with all the digits that decide which rows lie below them."""
+    values = np.asarray(values, ValueType.named(type_name).public_dtype)
+    if values.dtype.kind != "f":
+        return spell(values, type_name)
+    return [str(value).removesuffix(".0") for value in values]
+
+
 def spell(values: Any, type_name: str) -> list[str]:
     """Values with as few digits as tell them apart, six at least."""
     dtype = ValueType.named(type_name)

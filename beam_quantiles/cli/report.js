@@ -202,6 +202,7 @@ function means(card) {
 // A feature's own section.
 
 const MOST_BUCKETS = 24;
+const hasMoved = (card) => card.psi > 0.2;
 
 function bucketTable(card) {
   const roughly = (show) => (n, bucket) => (card.estimated && bucket.is_ordinary ? "≈ " : "") + show(n);
@@ -211,6 +212,7 @@ function bucketTable(card) {
     column("Rows", (bucket) => bucket.num_rows, roughly(whole)),
     column(isDrift ? "Reference" : "Share at the fit", (bucket) => bucket.share_before, percent),
     column(isDrift ? "Current" : hasBefore ? "Share now" : "Share", (bucket) => bucket.share, roughly(percent)),
+    column(`${nameOfMean()} at the fit`, (bucket) => bucket.mean_before, showMean),
     column(nameOfMean(), (bucket) => bucket.mean, showMean),
     column("Weight of evidence", (bucket) => bucket.weight_of_evidence),
   ], card.buckets);
@@ -228,8 +230,12 @@ function aboutFit(card) {
   const counts = `${card.type}, ${whole(card.count)} values,${special} ${whole(card.missing)} missing.`;
   const split = card.split && (
     `Best split: ${card.split.rule} goes left, with ${whole(card.split.num_left)} rows; ` +
-    `${whole(card.split.num_right)} go right. Missing values go ${card.split.missing}.`);
-  return paragraph(counts, split, card.note, !card.count && "This feature has no values.");
+    `${whole(card.split.num_right)} go right. ` +
+    `${card.special ? "Special and missing" : "Missing"} values go ${card.split.missing}, and are among those.`);
+  return [
+    hasMoved(card) && html("p", { class: "alarm" }, `Its shares have moved: PSI is ${number(card.psi)}.`),
+    paragraph(counts, split, card.note, !card.count && "This feature has no values."),
+  ];
 }
 
 const REASONS = {
@@ -245,12 +251,18 @@ function directionOf(card) {
   const moves = card.quantiles
     .filter(({ direction }) => direction)
     .map(({ name, direction, before, now }) => `${name} ${direction} from ${before} to ${now}.`);
-  const change = (bucket) => Math.abs(bucket.share - bucket.share_before);
+  if (card.new) {
+    const kind = card.new.may_have_been_rare ? "are new or were rare" : "are new";
+    moves.push(`Categories that ${kind} hold ${percent(card.new.share)} of the values: ${card.new.names}.`);
+  }
+  // A bucket's term of the PSI. An empty bucket counts as one of a small share, as it does there.
+  const logOf = (share) => Math.log(Math.max(share, 1e-4));
+  const change = ({ share, share_before }) => (share - share_before) * (logOf(share) - logOf(share_before));
   const [most] = [...card.buckets].sort((a, b) => change(b) - change(a));
   if (most && change(most)) {
     const direction = most.share > most.share_before ? "rose" : "fell";
     const shares = `from ${percent(most.share_before)} to ${percent(most.share)}`;
-    moves.push(`The bucket that changed most is “${most.label}”, which ${direction} ${shares}.`);
+    moves.push(`The bucket that adds most to the PSI is “${most.label}”, which ${direction} ${shares}.`);
   }
   return moves;
 }
@@ -263,8 +275,10 @@ function aboutDrift(card) {
     `PSI ${withBounds(drift.psi, drift.psi_bounds)}; ` +
     `${distance} ${withBounds(drift.ks, drift.ks_bounds) || "not defined"}.`);
   const chance = drift.p_value != null && (
-    `${card.is_beyond_chance ? "Chance does not explain this" : "Chance may explain this"} ` +
-    `(p ≤ ${number(drift.p_value)}).`);
+    card.is_beyond_chance
+      ? `Chance does not explain this (p ≤ ${number(drift.p_value)}).`
+      : `The test for alarms does not confirm a change (p ≤ ${number(drift.p_value)}). ` +
+        "It is cautious, so this does not show that there is none.");
   const side = (name, count, share) => `${name}: ${whole(count)} values, ${percent(share ?? 0)} missing.`;
   return [
     reasons.length > 0 && html("p", { class: "alarm" }, `Alarm: ${reasons.join("; ")}.`),
@@ -281,11 +295,11 @@ function draw(card) {
   const back = html("a", { href: "#overview" }, "Back to the overview");
   back.onclick = (event) => {
     event.preventDefault();
-    if (!card.link.offsetParent) find("#overview button.more").click();
-    card.link.focus();
+    history.pushState(null, "", addressOf(null));
+    backFrom(card);
   };
   const header = html("header", {}, html("h2", { tabindex: -1 }, titleOf(card)), back);
-  const hasRows = card.buckets.length > 0 && (isDrift || card.count > 0 || card.special > 0);
+  const hasRows = card.buckets.length > 0 && (isDrift || card.count > 0 || card.special > 0 || card.psi != null);
   const charts = html("div", {}, distribution(card), gains(card), means(card));
   const body = hasRows || (isDrift && card.bars)
     ? html("div", { class: "columns" }, charts, hasRows && bucketTable(card))
@@ -303,8 +317,19 @@ const TERMS = {
   "Total variation": "The share of the rows that would have to change their category for the two sides to agree.",
   "Information value": "How well the buckets tell events from other rows. Below 0.02 is commonly taken as useless, and above 0.3 as strong.",
   "Gini": "Twice the area under the ROC curve, less 1: 0 is chance, and 1 is perfect.",
+  "Rank error": "How far a boundary may be from its place, as a share of all the values.",
   "Gain": "How much the loss falls if the buckets, or the two sides of the split, get a prediction each.",
 };
+
+// Terms that are no column of the overview, each with whether a card uses it.
+const OTHER_TERMS = [
+  ["Weight of evidence", (card) => card.buckets.some((bucket) => bucket.weight_of_evidence != null),
+    "The logarithm of a bucket's share of the other rows over its share of the events. Above 0, events are rarer there than overall."],
+  ["Brackets", (card) => [card.drift?.psi_bounds, card.drift?.ks_bounds].some((ends) => ends && ends[0] < ends[1]),
+    "The figure comes from summaries. The one that all the rows would give is sure to lie in this range."],
+  ["p90, p99", (card) => card.drift && /\bp\d/.test(data.about),
+    "Percentiles: p90 is the value that 90% of the values lie below. Its threshold is for its change, as a share of what it was."],
+];
 
 function overviewColumns() {
   const name = column("Feature", titleOf, (_, card) => card.link);
@@ -373,7 +398,7 @@ function showOverview() {
   const options = {
     most: MOST_FEATURES,
     headings: columns.map(sortingHeading),
-    isMarked: (card) => card.drift?.alarm.length > 0,
+    isMarked: (card) => card.drift?.alarm.length > 0 || hasMoved(card),
   };
   find("#overview").replaceChildren(table(columns, shownCards, options));
   find("main").replaceChildren(...shownCards.map((card) => card.section));
@@ -397,6 +422,32 @@ function goTo(card) {
   card.section.querySelector("h2").focus({ preventScroll: true });
 }
 
+function backFrom(card) {
+  if (!card || !shownCards.includes(card)) return scrollTo(0, 0);
+  if (!card.link.offsetParent) find("#overview button.more").click();
+  card.link.scrollIntoView({ block: "center" });
+  card.link.focus({ preventScroll: true });
+}
+
+// The address holds the view, so that Back and a reload restore it: #f3, or #overview?filter=age.
+
+let openCard = null;
+
+function addressOf(card) {
+  const filter = find("input").value;
+  return `#${card?.section.id ?? "overview"}${filter && `?${new URLSearchParams({ filter })}`}`;
+}
+
+function showAddress() {
+  const [id, query] = location.hash.slice(1).split("?");
+  find("input").value = new URLSearchParams(query).get("filter") ?? "";
+  showOverview();
+  const card = cardWithId(id);
+  if (card) goTo(card);
+  else backFrom(openCard);
+  openCard = card;
+}
+
 const cardWithId = (id) => (/^f\d+$/.test(id) ? data.features[id.slice(1)] : null);
 const watcher = new IntersectionObserver((changes) => {
   for (const { isIntersecting, target } of changes) if (isIntersecting) draw(cardWithId(target.id));
@@ -405,16 +456,29 @@ const watcher = new IntersectionObserver((changes) => {
 data.features.forEach((card, position) => {
   card.section = html("section", { id: `f${position}`, class: "panel" });
   card.link = html("a", { href: `#f${position}` }, titleOf(card));
-  card.link.onclick = () => goTo(card);
+  card.link.onclick = (event) => {
+    event.preventDefault();
+    history.pushState(null, "", addressOf(card));
+    openCard = card;
+    goTo(card);
+  };
   watcher.observe(card.section);
 });
 
 document.title = find("h1").textContent = data.title;
 find("#about").textContent = [data.about, data.event].filter(Boolean).join("; ");
 find("#verdict").textContent = data.verdict;
-filled(find("#terms"), {}, columns.map(({ heading }) =>
-  heading in TERMS && [html("dt", {}, heading), html("dd", {}, TERMS[heading])]));
-find("input").oninput = showOverview;
+const terms = [
+  ...columns.filter(({ heading }) => heading in TERMS).map(({ heading }) => [heading, TERMS[heading]]),
+  ...OTHER_TERMS.filter(([, isUsedBy]) => data.features.some(isUsedBy)).map(([term, , text]) => [term, text]),
+];
+filled(find("#terms"), {}, terms.map(([term, text]) => [html("dt", {}, term), html("dd", {}, text)]));
+
+find("input").oninput = () => {
+  history.replaceState(null, "", addressOf(null));
+  showOverview();
+};
+history.scrollRestoration = "manual";
+addEventListener("popstate", showAddress);
 addEventListener("beforeprint", () => shownCards.forEach(draw));
-showOverview();
-goTo(cardWithId(location.hash.slice(1)));
+showAddress();

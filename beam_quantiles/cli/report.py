@@ -17,7 +17,7 @@ from beam_quantiles.cli import cards, drift_cards, pipes
 from beam_quantiles.cli.axis import Axis
 from beam_quantiles.cli.cards import Card
 from beam_quantiles.cli.main import say
-from beam_quantiles.cli.printing import by_strength, spell
+from beam_quantiles.cli.printing import by_strength, spell_exactly
 from beam_quantiles.cli.windowing import Windowing
 from beam_quantiles.columns.feature_table import as_matrix, width_of
 from beam_quantiles.columns.finder import Finder
@@ -66,6 +66,8 @@ def of_boundaries(
     """
     stats_by_name = {name: stats for stats in fine_stats for name in stats}
     features = by_strength(cuts.features)
+    if summaries is None:  # what has moved comes first
+        features.sort(key=lambda feature: -(feature.psi or 0))
     shown = []
     for feature in features[:_MOST_CARDS]:
         card = {"gain": feature.gain, "iv": feature.information_value, "gini": feature.gini}
@@ -174,7 +176,7 @@ def of_splits(
 
 def event_in(loss: Loss | None, given: Any = None) -> str | None:
     """Which of two classes is the event, in words. It is the greater, unless one is `given`."""
-    if loss is None or loss.name != "logistic":
+    if loss is None or loss.name != "logistic" or not loss.classes:
         return None
     lesser, greater = loss.to_dict()["classes"]
     return f"the event is {greater if given is None or loss.is_event(given) else lesser!r}"
@@ -209,8 +211,10 @@ def _split_card(
         axis = Axis(threshold, summary._sketch.snapshot())
         card |= cards.distribution(summary, axis, threshold)
         card["curve"] = cards.gain_curve(stats, feature.name, rules, axis)
-        spelled = spell(threshold, feature.type)
+        spelled = spell_exactly(threshold, feature.type)
         rule = f"a value below {spelled[0]}" if spelled else "any value"
+        if spelled and feature.type == "bool":
+            rule = "false"
     if split:
         card["split"] = {
             "rule": rule,

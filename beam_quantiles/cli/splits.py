@@ -55,7 +55,7 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
         gradient=inputs.named(args.gradient) or [],
         hessian=inputs.named(args.hessian) or [],
         node=inputs.optional_name(args.node),
-        weight=inputs.optional_name(args.weight),
+        weight=inputs.weight(),
     )
     saved_cuts = load(args.boundaries) if args.boundaries else None
     columns, categorical = _features(args, inputs, roles, saved_cuts)
@@ -76,7 +76,7 @@ def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
 
     with job.pipeline() as pipeline:
         # The input is read once for each pass, so that it is never held whole.
-        first_pass = last_pass = inputs.read(pipeline, scan)
+        first_pass = last_pass = inputs.read(pipeline, scan, weight=roles.weight)
         if needs_summaries or roles.target:
             last_pass = sources.again(first_pass, "ReadAgain")
         if roles.target:

@@ -28,13 +28,13 @@ def stats(args: argparse.Namespace, beam_args: list[str]) -> None:
     bucketizer = cuts._bucketizer()
     inputs.require(bucketizer.needed)
     target = inputs.optional_name(args.target)
-    weight = inputs.optional_name(args.weight)
+    weight = inputs.weight()
     as_keys = [name for name in bucketizer.needed if name not in bucketizer.numeric]
     scan = inputs.scan(bucketizer.numeric, numbers=[weight], keys=as_keys, target=target)
     transform = BucketStats(cuts, target, weight, event=args.event, fanout=args.fanout)
 
     with job.pipeline() as pipeline:
-        per_key = job.collect(inputs.read(pipeline, scan) | transform)
+        per_key = job.collect(inputs.read(pipeline, scan, weight=weight) | transform)
 
     result = Boundaries()._with_table(union.union([concat_tables(per_key)]), cuts.by)
     inputs.report()

@@ -8,21 +8,18 @@ from typing import TypeVar
 import apache_beam as beam
 import numpy as np
 
-from beam_quantiles.cli import steps
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
-from beam_quantiles.columns import keys, types
+from beam_quantiles.columns import keys, times, types
 from beam_quantiles.columns.feature_table import FeatureTable
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import UsageError, warn
 from beam_quantiles.sketch.coverage import WINDOW_COLUMNS, Interval
 from beam_quantiles.sketch.options import Options
-from beam_quantiles.transforms import coders, diagnostics
 from beam_quantiles.transforms.window_by import WindowBy
 
 Table = TypeVar("Table", bound=FeatureTable)
 _TIME = ValueType.named("timestamp[us, tz=UTC]")
-_BAD_ROWS = 10_000  # in a table
 _WEEK = 7 * 86_400
 _FIRST_MONDAY = 4 * 86_400  # of 1970
 
@@ -45,7 +42,10 @@ class Windowing:
         self._sets_rows_aside = args.bad_rows is not None
         self.by = options.by
         self._num_own_keys = len(options.by)
+        self._time_format = times.check_format(getattr(args, "time_format", None))
         if getattr(args, "window", None) is None:
+            if self._time_format:
+                raise UsageError("--time-format needs --window")
             return
         if inputs.paths.saved or inputs.summary_tables:
             raise UsageError(
@@ -59,6 +59,8 @@ class Windowing:
                 )
         given_name, self._seconds = args.window
         self.column = inputs.name(given_name)
+        if self._time_format and self._time_format not in times.UNITS:
+            inputs.read_as_text(self.column)
         self.by += WINDOW_COLUMNS
         self._is_a_feature = self.column in (options.columns or ())
 
@@ -66,14 +68,12 @@ class Windowing:
         if self.column is None:
             return table
         offset = _FIRST_MONDAY if self._seconds % _WEEK == 0 else 0
-        window_by = WindowBy(self.column, beam.window.FixedWindows(self._seconds, offset))
+        window_fn = beam.window.FixedWindows(self._seconds, offset)
+        window_by = WindowBy(self.column, window_fn, time_format=self._time_format)
         if not self._sets_rows_aside:
             return table | window_by
         windowed, bad_rows = table | window_by.with_bad_rows()
-        batches = bad_rows | "BatchBadTimes" >> beam.BatchElements(_BAD_ROWS, _BAD_ROWS)
-        self._job.bad_rows.append(
-            diagnostics.mapped(batches, "BadTimes", steps.counted_bad_rows, output=coders.Table)
-        )
+        self._job.set_aside(bad_rows, "BadTimes")
         return windowed
 
     def keyed(self, window: Interval | None, table: Table) -> Table:

@@ -68,6 +68,9 @@ class Demands:
         takes_all_columns: Whether that also goes for all others but the `keys`.
         keys: The columns that may hold anything.
         required: Those that no row may leave empty.
+        weight: The column of weights, which may not be negative.
+        target: A column that may have only two classes, if it holds text.
+        has_two_classes: Whether that also goes for a target of numbers.
         knows_types: Whether the trial can tell numbers from times, as it can with boundaries.
     """
 
@@ -78,6 +81,9 @@ class Demands:
     takes_all_columns: bool = False
     keys: Sequence[str] = ()
     required: Sequence[str] = ()
+    weight: str | None = None
+    target: str | None = None
+    has_two_classes: bool = False
     knows_types: bool = False
 
     def columns_in(self, batch: Batch) -> list[str]:
@@ -105,7 +111,14 @@ def ruling_on(batch: Batch, demands: Demands, only_numbers: bool = False) -> Rul
         empty_rows = np.flatnonzero(batch.is_missing(column)).tolist()
         faults |= dict.fromkeys(empty_rows, Fault(column, "is missing"))
 
+    if demands.weight:
+        with contextlib.suppress(*_DATA_ERRORS):  # the trial then finds the rows one by one
+            negative_rows = np.flatnonzero(batch.floats(demands.weight) < 0).tolist()
+            faults |= dict.fromkeys(negative_rows, Fault(demands.weight, "is a negative weight"))
+
     relevant = []
+    if demands.target:
+        relevant += claims.of_classes(batch, demands.target, demands.has_two_classes)
     for claim in claims.of_batch(batch, demands.columns_in(batch)):
         if claim.column in demands.categorical and not _is_about_lists(claim):
             continue
@@ -126,8 +139,8 @@ def faults_in(
     """By row: those of the ruling, of rows that lost a vote, and of rows that fail the trial."""
     faults = dict(ruling.faults)
     for claim in ruling.claims:
-        winner = winners.get(claim.question, claim.answer)
-        if winner != claim.answer:
+        winner = claims.winner_over(claim, winners)
+        if winner:
             _blame(claim, f"is {claim.answer}, where most rows have {winner}", faults)
 
     # First each row must pass alone. Some may then still fail beside others.
@@ -181,7 +194,7 @@ def _why_refused(claim: Claim, demands: Demands, only_numbers: bool) -> str | No
         return None
     if claim.answer == claims.TEXT and _cell_of(claim) == claim.column:
         return "is not a number"
-    if claim.is_typed or not only_numbers:
+    if claim.is_typed or not only_numbers or claim.question.topic == claims.REACH:
         return None
     is_of_a_number = claim.answer in (*claims.USUAL, claims.BOOLEAN)
     if claim.answer == claims.LONG or not (is_of_a_number or demands.knows_types):

@@ -268,6 +268,14 @@ class Batch:
         with about(f"column {name!r}"):
             return as_values(array)
 
+    def weights(self, name: str) -> np.ndarray:
+        """A column of weights, with NaN for a null. A negative one is an error."""
+        weights = self.floats(name)
+        is_negative = weights < 0
+        if is_negative.any():
+            raise DataError(f"column {name!r}: is a negative weight, {weights[is_negative][0]:g}")
+        return weights
+
     def floats(self, name: str) -> np.ndarray:
         if name not in self._floats:
             values = self.values(name)

@@ -5,8 +5,10 @@ Text is no fault, and nor is a number, but one column cannot hold both. So each 
 rows, the claims are *votes*.
 """
 
+import contextlib
 import datetime
 import decimal
+import json
 import numbers
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,7 +20,7 @@ import pyarrow.compute as pc
 
 from beam_quantiles.columns import encodings, fields, lists, types
 from beam_quantiles.columns.batch import Batch, as_mapping, is_row
-from beam_quantiles.columns.values import check_depth, is_missing
+from beam_quantiles.columns.values import TIMES, Values, as_values, check_depth, is_missing
 from beam_quantiles.errors import DataError
 from beam_quantiles.kernels import segments
 
@@ -41,9 +43,19 @@ SIGN = "sign"
 NEGATIVE = "a negative number"
 UNSIGNED = "a whole number of 64 bits"
 
+REACH = "reach"
+NANOSECONDS = "a time in nanoseconds"
+FAR = "a time that nanoseconds do not reach"
+
+# The answers to this one are a target's classes. The commonest two win.
+CLASS = "class"
+_SECOND_CLASS = "second class"
+NO_CLASS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")  # in a target of text
+
 ITEMS = "[]"  # after a name, for the items of its lists
-USUAL = (SINGLE, NUMBER, FRACTION, NEGATIVE)  # these win a tie
+USUAL = (SINGLE, NUMBER, FRACTION, NEGATIVE, NANOSECONDS)  # these win a tie
 _LONGEST_IN_A_FLOAT = 2**53
+_MOST_CLASSES = 200  # in a batch; with more, none is a stray one
 
 
 class Question(NamedTuple):
@@ -79,6 +91,24 @@ def of_batch(batch: Batch, columns: Iterable[str]) -> Iterator[Claim]:
             yield Claim(column, *answer, is_typed=not isinstance(cells, list))
 
 
+def of_classes(batch: Batch, target: str, numbers_too: bool) -> list[Claim]:
+    """Which class each row has, of those whose target is text."""
+    try:
+        distinct, codes, _ = batch.keys([target])
+    except DataError:
+        return []
+    if len(distinct) > _MOST_CLASSES:
+        return []
+
+    found = []
+    for code, key in enumerate(distinct.to_pylist()):
+        [label] = json.loads(key)
+        if label is not None and label not in NO_CLASS and (numbers_too or isinstance(label, str)):
+            rows = np.flatnonzero(codes == code)
+            found.append(Claim(target, Question(target, CLASS), key[1:-1], rows, is_typed=True))
+    return found
+
+
 def votes_of(claims: Iterable[Claim]) -> Votes:
     votes: Votes = Counter()
     for claim in claims:
@@ -101,7 +131,27 @@ def winners(votes: Votes) -> dict[Question, str]:
         _, answer = vote
         return votes[vote], answer in USUAL, answer
 
-    return dict(sorted(votes, key=strength))
+    decided: dict[Question, str] = {}
+    for question, answer in sorted(votes, key=strength, reverse=True):
+        if question in decided and question.topic == CLASS:
+            question = Question(question.name, _SECOND_CLASS)
+        decided.setdefault(question, answer)
+    return decided
+
+
+def winner_over(claim: Claim, decided: Mapping[Question, str]) -> str | None:
+    """What most rows have, if the claim cannot stand beside that."""
+    name, topic = claim.question
+    winner = decided.get(claim.question, claim.answer)
+    if winner == claim.answer:
+        return None
+    if topic == CLASS:
+        second = decided.get(Question(name, _SECOND_CLASS), claim.answer)
+        return None if second == claim.answer else f"{winner} or {second}"
+    # Every number of 64 bits is long. If those lose to floats, none is left to contradict a sign.
+    if topic == SIGN and decided.get(Question(name, DIGITS)) == FRACTION:
+        return None
+    return winner
 
 
 def _is_too_deep(cells: list[Any]) -> bool:
@@ -138,6 +188,8 @@ def _of_array(name: str, array: pa.Array, rows: np.ndarray) -> Iterator[_Answer]
         yield Question(name, DIGITS), FRACTION, rows
     elif pa.types.is_integer(array.type):
         yield from _of_whole_numbers(name, array.drop_null().to_numpy(), rows)
+    elif pa.types.is_temporal(array.type):
+        yield _of_times(name, as_values(array.drop_null()), rows)
 
 
 def _of_objects(name: str, items: list[Any], rows: np.ndarray) -> Iterator[_Answer]:
@@ -186,6 +238,9 @@ def _of_lists(name: str, cells: Iterable[Any], rows: np.ndarray) -> Iterator[_An
 def _of_single_values(name: str, values: np.ndarray, rows: np.ndarray) -> Iterator[_Answer]:
     """They are all of one class."""
     question = Question(name, FAMILY)
+    if isinstance(values[0], TIMES):
+        with contextlib.suppress(DataError):  # zoned ones beside local ones are voted on below
+            yield _of_times(name, as_values(values.tolist()), rows)
     if isinstance(values[0], datetime.datetime):
         has_zone = np.array([time.tzinfo is not None for time in values])
         yield question, "a zoned time", rows[has_zone]
@@ -204,6 +259,13 @@ def _of_whole_numbers(name: str, values: np.ndarray, rows: np.ndarray) -> Iterat
     yield Question(name, DIGITS), LONG, rows[is_long]
     yield Question(name, SIGN), NEGATIVE, rows[values < 0]
     yield Question(name, SIGN), UNSIGNED, rows[values >= 2**63]
+
+
+def _of_times(name: str, times: Values, rows: np.ndarray) -> _Answer:
+    if times.type.tick == 1:
+        return Question(name, REACH), NANOSECONDS, rows
+    is_far = np.abs(times.data) > np.iinfo(np.int64).max // times.type.tick
+    return Question(name, REACH), FAR, rows[is_far]
 
 
 def _family_of_type(dtype: pa.DataType) -> str | None:

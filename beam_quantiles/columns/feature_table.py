@@ -238,6 +238,19 @@ class FeatureTable(wire.Packable):
         for code in np.flatnonzero(np.bincount(self.dtype_codes)).tolist():
             yield self.dtypes[code].type, self.dtype_codes == code
 
+    def rests(self, sort_keys: np.ndarray, sizes: np.ndarray) -> np.ndarray | None:
+        """What rounding takes from the `amounts`, as `ValueType.rests`."""
+        rests = None
+        for value_type, rows in self.by_type():
+            if value_type.storage_dtype.kind == "f":
+                continue
+            has_type = rows.repeat(sizes)
+            of_type = value_type.rests(value_type.from_sort_keys(sort_keys[has_type]))
+            if of_type is not None:
+                rests = np.zeros(len(sort_keys)) if rests is None else rests
+                rests[has_type] = of_type
+        return rests
+
     def amounts(self, sort_keys: np.ndarray, sizes: np.ndarray | int) -> np.ndarray:
         """Some sort keys of each row as `ValueType.amounts`. `sizes` says how many a row has."""
         amounts = np.zeros(len(sort_keys))

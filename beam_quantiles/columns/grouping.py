@@ -11,7 +11,7 @@ from beam_quantiles.columns import features, keys, lists, matching, sparse, spec
 from beam_quantiles.columns.batch import Batch, Categories
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import Values, usable_weights
-from beam_quantiles.errors import about
+from beam_quantiles.errors import DataError, about
 from beam_quantiles.kernels import segments
 
 # Weights whose sum lies between these can be squared in a float64.
@@ -34,6 +34,7 @@ class LeftOut(NamedTuple):
     weight_norm: np.ndarray | None = None
     weight_in_norm: np.ndarray | None = None
     largest_weight: np.ndarray | None = None
+    further_items: np.ndarray | None = None
 
 
 class Column(NamedTuple):
@@ -83,8 +84,9 @@ class Grouping:
         self, batch: Batch, by: Sequence[str], weight: str | None, special_values: str
     ) -> None:
         self._batch = batch
+        self._by = by
         self._special = special_values
-        self._weights = batch.floats(weight) if weight else None
+        self._weights = batch.weights(weight) if weight else None
         self.keys, self._key_codes, self.key_types = batch.keys(by)
         united = matching.united(self.keys, self.key_types)
         if united is not None:
@@ -149,9 +151,29 @@ class Grouping:
         order = self._by_key
         if values.rows is not None:
             key_codes = None if self._key_codes is None else self._key_codes[values.rows]
-            order = self._ordered(key_codes, values.rows)
+            order = self._as_lists(name, self._ordered(key_codes, values.rows), values.rows)
         kept = self._kept(values, order, specials)
         return Column(name, values.type, None, order.codes, np.zeros_like(order.codes), *kept)
+
+    def _as_lists(self, name: str, order: _Order, rows: np.ndarray) -> _Order:
+        """A list's items may move together, so as a sample they are one row of all their weight."""
+        lengths = np.bincount(rows, minlength=self._batch.num_rows)
+        if lengths.max(initial=0) <= 1:
+            return order
+        for key in self._by:
+            if lists.holds_lists(self._batch.raw(key)):
+                raise DataError(
+                    f"column {name!r}: its lists cannot be grouped by {key!r}, which holds lists "
+                    "too; give each pair of items a row of its own"
+                )
+
+        places, _, offsets, weights, _ = self._by_key
+        lengths = _moved(lengths, places)
+        weights = np.ones(len(lengths)) if weights is None else weights
+        with np.errstate(over="ignore"):
+            spread = self._spread(lengths * weights, offsets)
+        further_items = segments.sums((lengths - 1.0) * (weights > 0), offsets).astype(np.int64)
+        return order._replace(spread=spread | {"further_items": further_items})
 
     def _sparse(self, name: str, group: sparse.Sparse) -> Column:
         num_entries = len(group.keys)

@@ -121,7 +121,8 @@ def _is_a_plain_word(label: Any) -> bool:
     """Whether no text file would take it for anything else."""
     if not isinstance(label, str):
         return label is None
-    return spelling.read(label) == label and not time_type_spelled_by(label)
+    is_a_time = time_type_spelled_by(label) or spelling.as_time(label) != label
+    return spelling.read(label) == label and not is_a_time
 
 
 def _values_by_column(table: FeatureTable) -> Iterator[tuple[str, np.ndarray]]:

@@ -22,12 +22,19 @@ class Pooled(NamedTuple):
     shape: pa.Array  # lists like the column's
 
 
-def pooled(column: Any) -> Pooled | None:
-    """None unless the column, an Arrow array or a list of Python's objects, holds lists."""
+def holds_lists(column: Any) -> bool:
+    """The column is an Arrow array, or a list of Python's objects."""
     if isinstance(column, list):
-        return _of_objects(column) if check_depth(column) & set(_LISTS) else None
-    if not is_list(encodings.plain_type(column.type)):
+        return bool(check_depth(column) & set(_LISTS))
+    return is_list(encodings.plain_type(column.type))
+
+
+def pooled(column: Any) -> Pooled | None:
+    """None unless the column `holds_lists`."""
+    if not holds_lists(column):
         return None
+    if isinstance(column, list):
+        return _of_objects(column)
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
     items = encodings.plain(column)

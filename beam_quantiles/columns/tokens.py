@@ -42,3 +42,8 @@ def of_column(column: pa.Array | pa.ChunkedArray, delimiters: str) -> pa.Array:
     offsets = rows[is_a_token].searchsorted(np.arange(len(column) + 1)).astype(np.int32)
     items = pieces.flatten().filter(is_a_token)
     return pa.ListArray.from_arrays(offsets, items, mask=column.is_null())
+
+
+def fits_a_vocabulary(token: Any) -> bool:
+    """TensorFlow's is a file with a token on each line, so no text may be empty or break one."""
+    return not isinstance(token, str) or (token != "" and "\n" not in token and "\r" not in token)

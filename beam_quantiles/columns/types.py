@@ -181,6 +181,26 @@ class ValueType:
             return stored * (self.tick / _NANOSECONDS["s"])
         return stored / (_NANOSECONDS["s"] / self.tick)
 
+    def rests(self, stored: np.ndarray) -> np.ndarray | None:
+        """What rounding has taken from each of the `amounts`. None where it takes nothing."""
+        if not self.has_rests(stored):
+            return None
+        if self.unit:
+            whole_seconds, ticks_left = np.divmod(stored, _NANOSECONDS["s"] // self.tick)
+            coarse = whole_seconds.astype(np.float64)
+        else:
+            ticks_left = stored & 0xFFFF
+            coarse = (stored - ticks_left).astype(np.float64)
+        return (coarse - self.amounts(stored)) + self.amounts(ticks_left)
+
+    def has_rests(self, stored: np.ndarray) -> bool:
+        """Whether a float64 may not hold some of these values' `amounts`."""
+        if stored.dtype.kind == "f" or stored.itemsize < 8 or not len(stored):
+            return False
+        if self.unit:
+            return self.tick < _NANOSECONDS["s"]
+        return bool(stored.max() > 2**53 or int(stored.min()) < -(2**53))
+
     def to_floats(self, stored: np.ndarray) -> tuple[np.ndarray, int]:
         """The nearest float64 to each of the `amounts`, and how many of them that has rounded."""
         if stored.dtype.kind == "f":

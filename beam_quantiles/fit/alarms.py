@@ -99,9 +99,9 @@ def probability_of(name: Any) -> float | None:
 
 
 def rows_by_key(side: SummaryTable) -> np.ndarray:
-    """For each of its `keys`. Every feature has counted every row, and one of lists even more."""
+    """For each of its `keys`. Every feature has counted every row."""
     fewest = np.full(len(side.keys), np.iinfo(np.int64).max)
-    np.minimum.at(fewest, side.key_codes, side.num_counted)
+    np.minimum.at(fewest, side.key_codes, side.num_counted - side.further_items)
     return np.where(np.bincount(side.key_codes, minlength=len(fewest)) > 0, fewest, 0)
 
 

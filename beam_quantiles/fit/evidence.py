@@ -110,7 +110,7 @@ def measured(feature: Feature, sums: np.ndarray, loss: Loss | None) -> Feature:
     information_value = None
     gini = None
     if loss is not None:
-        total_gain = _gain_over_one_bucket(sums[: num_ordinary_buckets(feature, sums)])
+        total_gain = _gain_over_one_bucket(sums)
         if loss.name == "logistic":
             shares = [bucket["information_value"] for bucket in table]
             known = [share for share in shares if share is not None]
@@ -126,9 +126,11 @@ def measured(feature: Feature, sums: np.ndarray, loss: Loss | None) -> Feature:
     )
 
 
-def stability_index(before: list[dict[str, Any]], now: list[dict[str, Any]]) -> float | None:
-    """Between two tables of the same buckets. None if one has no rows."""
-    weights = np.array([[bucket["weight"] for bucket in table] for table in (before, now)], float)
+def stability_index(before: list[float], now: np.ndarray) -> float | None:
+    """Between two sets of weights of the same buckets. None if one has none."""
+    if not before:
+        return None
+    weights = np.array([before, now], float)
     totals = weights.sum(axis=1, keepdims=True)
     if not totals.all():
         return None

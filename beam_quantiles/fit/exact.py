@@ -15,7 +15,7 @@ from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.feature_table import Dtype, FeatureTable, is_given, per_value
 from beam_quantiles.columns.finder import Finder
 from beam_quantiles.errors import DataError
-from beam_quantiles.fit import between
+from beam_quantiles.fit import between, shares
 from beam_quantiles.fit.query import Query
 from beam_quantiles.kernels import segments
 from beam_quantiles.results.table import ResultTable
@@ -105,11 +105,14 @@ def finished(
     """After the second pass: the results of `draft`, all exact."""
     if not len(pivots):
         return between.moved(draft)
-    kept = _aligned(seen, pivots, absent).entries()
+    seen = _aligned(seen, pivots, absent)
+    kept = seen.entries()
     selection = query.select(pivots, kept)
     values = kept.values[selection.positions]
     inexact = draft.take(Finder(draft).rows_of(pivots))
     mended = dataclasses.replace(inexact, offsets=selection.offsets, values=values)
+    if query.gives_shares:
+        mended = shares.of_numbers(mended, seen, selection.positions)
     if is_given(draft.previous):
         mended = dataclasses.replace(mended, previous=kept.values[selection.positions - 1])
     if is_given(draft.has_bounds):

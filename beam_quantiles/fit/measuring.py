@@ -30,7 +30,7 @@ from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.trees.bins import Bins
 from beam_quantiles.trees.gradients import Rows, Shape
-from beam_quantiles.trees.losses import Loss, Target
+from beam_quantiles.trees.losses import TWO_CLASSES, Loss, Target
 
 _FIGURES_OF_ROWS = (*COUNTS, "min", "max", "mean", "std")
 _EVIDENCE = ("gain", "information_value", "gini", "buckets")
@@ -149,11 +149,10 @@ class Meter:
             fit = _figures_of_fit(feature)
             with_evidence = self._with_evidence(feature, sums, event)
             with_figures = _with_figures_of_rows(with_evidence, sums[:, 2], rows)
-            saved_buckets = fit.get("buckets") or _sound_buckets(feature)
-            psi = None
-            if saved_buckets and with_figures.buckets:
-                psi = evidence.stability_index(saved_buckets, with_figures.buckets)
-            keyed_features.append((key, dataclasses.replace(with_figures, fit=fit, psi=psi)))
+            psi = evidence.stability_index(_weights_at_fit(feature, fit), sums[:, evidence.HESSIAN])
+            keyed_features.append(
+                (key, dataclasses.replace(with_figures, fit=fit, psi=psi, shares=None))
+            )
         if not keyed_features:
             return wanted
         return labels.with_types_of(conversion.table_of(keyed_features), table).ordered()
@@ -166,8 +165,8 @@ class Meter:
         else:
             gradients = np.zeros(size)
             hessians = np.ones(size)
+        weights = batch.weights(self._weight) if self._weight else None
         with about(f"column {self._weight!r}"):
-            weights = batch.floats(self._weight) if self._weight else None
             rows = Rows(Shape(), size, gradients, np.ascontiguousarray(hessians), weights)
         used = size if rows.usable is None else int(rows.usable.sum())
         counts.update(rows_used=used, invalid_weight_rows=rows.invalid_weights)
@@ -246,7 +245,7 @@ def loss_to_measure(boundaries: ResultTable, profile: Target, event: Any) -> Los
             )
         return Loss.of_one_class(classes[0], event)
     has_fitted_classes = len(classes) == 2 and fitted.get("event") in classes
-    return profile.loss("logistic" if event is not None or has_fitted_classes else None)
+    return profile.loss(TWO_CLASSES if event is not None or has_fitted_classes else None)
 
 
 def _summary_options(bucketizer: Bucketizer, weight: str | None) -> Options:
@@ -291,8 +290,18 @@ def _figures_of_fit(feature: Feature) -> dict[str, Any]:
     """What `fit` is to hold. The fit's evidence is lost once a bucket has been edited."""
     figures = feature.fit or as_json.to_entry(feature, "boundaries")
     holds_evidence = _sound_buckets(feature) and _are_buckets_of(feature, figures.get("buckets"))
-    names = (*_FIGURES_OF_ROWS, *_EVIDENCE) if holds_evidence else _FIGURES_OF_ROWS
+    names: tuple[str, ...] = (*_FIGURES_OF_ROWS, *_EVIDENCE) if holds_evidence else _FIGURES_OF_ROWS
+    if not as_json.was_edited(feature) and as_json.are_shares_of(feature, figures.get("shares")):
+        names += ("shares",)
     return {name: figures[name] for name in names if name in figures}
+
+
+def _weights_at_fit(feature: Feature, fit: dict[str, Any]) -> list[float]:
+    """In proportion to each bucket's. Failing that, those of the last rows that were measured."""
+    if "shares" in fit:
+        return list(fit["shares"])
+    buckets = fit.get("buckets") or _sound_buckets(feature) or []
+    return [bucket["weight"] for bucket in buckets]
 
 
 def _sound_buckets(feature: Feature) -> list[dict[str, Any]] | None:

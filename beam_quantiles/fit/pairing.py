@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import keys, labels
+from beam_quantiles.columns import keys, labels, types
+from beam_quantiles.columns.feature_table import Dtype
 from beam_quantiles.columns.finder import Finder
 from beam_quantiles.errors import warn
 from beam_quantiles.fit import alarms, distances
@@ -88,6 +89,8 @@ def _of_partners(
     whole: Census,
 ) -> Iterator[DriftTable]:
     """The drift of the rows that both sides have."""
+    reference = _of_the_kind_of(current, current_rows, reference, reference_rows)
+    current = _of_the_kind_of(reference, reference_rows, current, current_rows)
     is_categorical = reference.is_categorical[reference_rows]
     have_values = (reference.sizes[reference_rows] > 0) & (current.sizes[current_rows] > 0)
     differ_in_type = have_values & (
@@ -114,6 +117,20 @@ def _of_partners(
             yield Pairs(*sides, rules.num_buckets).drift(rules, whole.num_pairs)
 
 
+def _of_the_kind_of(
+    other: SummaryTable, other_rows: np.ndarray, table: SummaryTable, rows: np.ndarray
+) -> SummaryTable:
+    """A row without values is categorical if its partner in the other table is, and else not."""
+    wants_categories = other.is_categorical[other_rows]
+    is_odd = (table.count[rows] == 0) & (table.is_categorical[rows] != wants_categories)
+    if not is_odd.any():
+        return table
+    dtypes = [*table.dtypes, Dtype(types.NULL), Dtype(types.CATEGORY)]
+    dtype_codes = table.dtype_codes.copy()
+    dtype_codes[rows[is_odd]] = len(table.dtypes) + wants_categories[is_odd]
+    return dataclasses.replace(table, dtypes=dtypes, dtype_codes=dtype_codes)
+
+
 def _gone(
     reference: SummaryTable,
     is_gone: np.ndarray,
@@ -133,7 +150,9 @@ def _gone(
     key_rows_now = np.append(alarms.rows_by_key(current), 0)[keys_now]
     key_pairs_now = np.bincount(current.key_codes, minlength=len(current.keys) + 1)[keys_now]
 
-    rows_with_feature = np.minimum(gone.count + gone.special_count, key_rows_before)
+    rows_with_feature = np.clip(
+        gone.count + gone.special_count - gone.further_items, 0, key_rows_before
+    )
     of_feature = alarms.p_values_of_gone(
         rows_with_feature, key_rows_before, key_rows_now, key_pairs_now
     )

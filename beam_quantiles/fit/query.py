@@ -12,7 +12,7 @@ from beam_quantiles.columns import special
 from beam_quantiles.columns.batch import names_of
 from beam_quantiles.columns.feature_table import FeatureTable
 from beam_quantiles.errors import UsageError, about, warn
-from beam_quantiles.fit import between, choosing
+from beam_quantiles.fit import between, choosing, shares
 from beam_quantiles.fit.accuracy import epsilon_for
 from beam_quantiles.kernels import segments
 from beam_quantiles.results.table import COUNTS, ResultTable
@@ -45,6 +45,7 @@ class Query:
         num_category_buckets: The most buckets for categories, if not `num_buckets`.
         bounds: Whether each quantile comes with two values that the true one lies between.
         between: Whether boundaries are moved off the values.
+        gives_shares: Whether boundaries come with each bucket's share.
     """
 
     num_buckets: int = 0
@@ -54,13 +55,16 @@ class Query:
     bounds: bool = False
     between: bool = False
     buckets_by_column: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    gives_shares: bool = False
 
     @classmethod
     def for_buckets(
         cls, num_buckets: NumBuckets, special_values: str = "", between: bool = False
     ) -> "Query":
         """From the argument `num_buckets`, which it checks."""
-        query = cls(DEFAULT_BUCKETS, special_values=special_values, between=bool(between))
+        query = cls(
+            DEFAULT_BUCKETS, special_values=special_values, between=bool(between), gives_shares=True
+        )
         if not isinstance(num_buckets, Mapping):
             return dataclasses.replace(query, num_buckets=limits.check_buckets(num_buckets))
         by_column = {}
@@ -179,6 +183,8 @@ class Query:
             offsets=selection.offsets,
             values=kept.values[selection.positions],
         )
+        if self.gives_shares and self.num_buckets:
+            results = shares.of_numbers(results, summaries, selection.positions)
         if self.between:
             results = dataclasses.replace(results, previous=kept.values[selection.positions - 1])
         if self.at and warns:
@@ -203,13 +209,14 @@ class Query:
         num_listed = np.minimum(summaries.sizes, room)
         first_of_each_row = segments.ranges(summaries.offsets[:-1], num_listed)
         listed = categories.heaviest_first(summaries)[first_of_each_row]
-        return dataclasses.replace(
+        results = dataclasses.replace(
             facts_of(summaries),
             offsets=segments.offsets_of(num_listed),
             values=summaries.values[listed],
             category_buckets=segments.ranges(0, num_listed),
             num_category_buckets=np.minimum(num_listed + 1, np.maximum(most_buckets, 1)),
         )
+        return shares.of_categories(results, summaries, listed) if self.gives_shares else results
 
     def _special_lists(self, results: ResultTable) -> np.ndarray:
         """For each row, the JSON of those special values that are for its column and its type."""
@@ -244,7 +251,7 @@ def facts_of(summaries: SummaryTable) -> ResultTable:
     lowest[has_range] = summaries.values[summaries.offsets[:-1][has_range]]
     highest[has_range] = summaries.values[summaries.offsets[1:][has_range] - 1]
     rank_error = summaries.entries().rank_errors(summaries.total_weight, summaries.epsilons)
-    mean, std = summaries.moments()
+    mean, std, _ = summaries.moments()
     return dataclasses.replace(
         facts,
         mean=np.where(has_range, mean, np.nan),

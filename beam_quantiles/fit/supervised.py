@@ -19,7 +19,7 @@ from beam_quantiles.results.feature import Feature
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.trees import gain
-from beam_quantiles.trees.losses import Loss
+from beam_quantiles.trees.losses import TWO_CLASSES, Loss
 from beam_quantiles.trees.node_stats import NodeStats
 
 TRENDS = (*merging.TRENDS, "auto")
@@ -61,7 +61,7 @@ class Constraints:
     def loss(self) -> str | None:
         """The loss that these call for. None leaves the choice to the target's values."""
         needs_two_classes = self.objective == "iv" or self.event is not None
-        return "logistic" if needs_two_classes else None
+        return TWO_CLASSES if needs_two_classes else None
 
     @property
     def named(self) -> list[str]:
@@ -167,10 +167,7 @@ def _merged(feature: Feature, sums: np.ndarray, loss: Loss, constraints: Constra
         greater_class if constraints.event is not None or isinstance(greater_class, str) else None
     )
     merged_feature = dataclasses.replace(feature, values=values, event=event)
-    result = evidence.measured(merged_feature, merged_sums, loss)
-    if by_information_value or len(unlisted):
-        return result
-    return dataclasses.replace(result, gain=best.gain)
+    return evidence.measured(merged_feature, merged_sums, loss)
 
 
 def _categories_in(feature: Feature, fine_buckets: np.ndarray) -> list[Any]:

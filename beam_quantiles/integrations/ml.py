@@ -1,6 +1,7 @@
 """Buckets, scaling and vocabularies as steps of Beam's `MLTransform`."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Mapping
 from typing import Any, NoReturn
@@ -9,13 +10,15 @@ import apache_beam as beam
 from apache_beam.ml.transforms.base import ArtifactMode, MLTransform, MLTransformProvider
 
 from beam_quantiles import beam_internals, limits, storage
+from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.apply.encoding import Encode, Encodings
-from beam_quantiles.columns import frames, tokens
+from beam_quantiles.columns import frames, keys, labels, tokens
 from beam_quantiles.columns.batch import ARROW_TABLES, Batch, Names, as_mapping, is_table, names_of
 from beam_quantiles.errors import UsageError, about, check_integer
 from beam_quantiles.fit.accuracy import COARSE_EPSILON
 from beam_quantiles.fit.query import NumBuckets
 from beam_quantiles.io.save import Save
+from beam_quantiles.results import conversion
 from beam_quantiles.transforms import bucketize, schemas
 from beam_quantiles.transforms.summarize import BucketBoundaries
 
@@ -55,12 +58,14 @@ class Bucketize(MLTransformProvider):
         self._fit = {"num_buckets": num_buckets} | options
         self._apply = {"encode": encode, "missing": missing}
         self._delimiters: str | None = None
+        self._vocabulary_size: int | None = None
         self._label = name
 
     def get_ptransform_for_processing(self, **kwargs: Any) -> beam.PTransform:
         path = storage.join(kwargs["artifact_location"], "boundaries.json")
         step = Step(path, kwargs["artifact_mode"], self.columns, self._fit, self._apply)
         step.delimiters = self._delimiters
+        step.vocabulary_size = self._vocabulary_size
         step.label = self._label or f"{type(self).__name__}({', '.join(self.columns)})"
         return step
 
@@ -107,6 +112,7 @@ class ComputeAndApplyVocabulary(Bucketize):
     """Puts each category's index in its place, as Beam's step of this name does with tft.
 
     The commonest is 0. Every category is counted, so a worker's memory grows with their number.
+    As in tft, text that is empty or has a line break is outside the vocabulary.
 
     Args:
         columns: Of text or whole numbers, or of lists of them.
@@ -138,13 +144,14 @@ class ComputeAndApplyVocabulary(Bucketize):
         _refuse_unless("frequency_threshold", frequency_threshold, None)
         _refuse_unless("num_oov_buckets", num_oov_buckets, 0, 1)
         _refuse_unless("vocab_filename", vocab_filename, None)
-        num_buckets = limits.BUCKETS if top_k is None else check_integer("top_k", top_k, 1) + 1
+        size = limits.BUCKETS if top_k is None else check_integer("top_k", top_k, 1, limits.BUCKETS)
         columns = names_of(columns, "columns")
         encode = "bucket" if num_oov_buckets else "index"
         super().__init__(
-            columns, num_buckets, encode=encode, name=name, categorical=columns, epsilon=0.0
+            columns, limits.BUCKETS, encode=encode, name=name, categorical=columns, epsilon=0.0
         )
         self._delimiters = split_string_by_delimiter or None
+        self._vocabulary_size = size
 
 
 def _refuse_unless(argument: str, given: Any, *supported: Any) -> None:
@@ -160,6 +167,7 @@ class Step(beam.PTransform):
     """
 
     delimiters: str | None = None  # that text is split at first
+    vocabulary_size: int | None = None  # only the fit needs it
 
     def __init__(
         self, path: str, mode: str, columns: list[str], fit: dict[str, Any], apply: dict[str, Any]
@@ -190,7 +198,7 @@ class Step(beam.PTransform):
         if self.artifact_mode != ArtifactMode.PRODUCE:
             cuts = self._path_where_it_was_read(rows.pipeline)
         else:
-            cuts = rows | BucketBoundaries(columns=self.columns, **self.fit)
+            cuts = self._fitted(rows)
             _ = cuts | Save(self.path)
         apply = bucketize.Bucketize(cuts, columns=self.columns, **self.apply)
         encodings = dataclasses.replace(apply._request.encodings, suffix="_to_take_its_place")
@@ -202,6 +210,13 @@ class Step(beam.PTransform):
         if fields:
             element_type = schemas.row_type(_replaced(fields, new_names), like=element_type)
         return added | "Replace" >> beam.Map(_in_place, new_names).with_output_types(element_type)
+
+    def _fitted(self, rows: beam.PCollection) -> beam.PCollection:
+        cuts = rows | BucketBoundaries(columns=self.columns, **self.fit)
+        if self.vocabulary_size is None:
+            return cuts
+        shorten = beam.Map(_as_vocabularies, self.vocabulary_size).with_output_types(Boundaries)
+        return cuts | "Vocabulary" >> shorten
 
     def _path_where_it_was_read(self, pipeline: beam.Pipeline) -> str:
         """`path` is where the artifacts were written, and they may have been moved or copied since.
@@ -215,6 +230,17 @@ class Step(beam.PTransform):
                 folder = storage.join(beam_internals.artifact_location(transform), own_folder)
                 return storage.join(folder, name)
         return self.path
+
+
+def _as_vocabularies(cuts: Boundaries, size: int) -> Boundaries:
+    """Of each feature's categories, the first so many that a vocabulary can hold."""
+    rows = []
+    for feature in cuts.features:
+        categories = itertools.chain.from_iterable(feature.values)
+        kept = itertools.islice(filter(tokens.fits_a_vocabulary, categories), size)
+        buckets = [*([category] for category in kept), []]
+        rows.append((keys.NO_KEY, dataclasses.replace(feature, values=buckets, shares=None)))
+    return cuts._with_table(labels.with_types_of(conversion.table_of(rows), cuts._table), by=())
 
 
 def _replaced(fields: Mapping[str, Any], new_names: dict[str, str]) -> dict[str, Any]:

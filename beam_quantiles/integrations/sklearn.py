@@ -1,4 +1,4 @@
-"""Boundaries as a scikit-learn transformer."""
+"""Boundaries as a scikit-learn transformer. Its pickles name this module, so it must stay here."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -20,6 +20,8 @@ from beam_quantiles.errors import DataError, UsageError
 from beam_quantiles.fit.accuracy import epsilon_to_cut
 from beam_quantiles.fit.query import NumBuckets, Query
 from beam_quantiles.fit.supervised import Constraints
+
+_VERSION = 2  # of its pickle; version 1 held the objects themselves
 
 # The columns that are added to X.
 _WEIGHT = "<sample_weight>"
@@ -181,6 +183,31 @@ class Bucketizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         else:
             names = list(self.boundaries_)
         return np.array(list(map(self._encodings().name, names)), object)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Boundaries and summaries go in their stored formats, which later releases read."""
+        state = dict(super().__getstate__())
+        stored: dict[str, str | bytes] = {}
+        for name in ("boundaries", "boundaries_"):
+            if isinstance(state.get(name), Boundaries):
+                stored[name] = state.pop(name).to_json()
+        if "_summaries" in state:
+            stored["_summaries"] = state.pop("_summaries").to_bytes()
+        return state | {"_version": _VERSION, "_stored": stored}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        version = state.pop("_version", 1)
+        if version > _VERSION:
+            raise DataError(
+                f"the Bucketizer has format version {version}; upgrade beam-quantiles to read it"
+            )
+        for name, data in state.pop("_stored", {}).items():
+            read: Any = (
+                FeatureSummaries.from_bytes if name == "_summaries" else Boundaries.from_json
+            )
+            state[name] = read(data)
+        super().__setstate__(state)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "boundaries_")

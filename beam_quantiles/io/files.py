@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from beam_quantiles import storage
 from beam_quantiles.errors import DataError, about, listing, one_line
+from beam_quantiles.io.tfrecord import framing
 
 _SMALL_BYTES = 1 << 20
 _PACKING_SIGNATURES = {
@@ -59,10 +60,11 @@ class File:
         if self.magic is not None or not self.size:
             return self
         with self.open() as stream:
-            magic = stream.read(8)
+            magic = stream.read(framing.HEADER)
         if self.packing is None:
             for packing, signature in _PACKING_SIGNATURES.items():
-                if re.match(signature, magic):
+                # A record's length may spell a signature, but only a record has its checksum.
+                if re.match(signature, magic) and not framing.starts_a_record(magic):
                     return dataclasses.replace(self, packing=packing).identified()
         return dataclasses.replace(self, magic=magic)
 

@@ -9,6 +9,7 @@ from apache_beam.io.filesystem import FileSystem
 
 from beam_quantiles import storage
 from beam_quantiles.errors import UsageError, listing, one_line, warn
+from beam_quantiles.io import table_formats
 from beam_quantiles.io.files import File
 
 _EVERYTHING = "**"
@@ -46,7 +47,7 @@ class Pattern:
             folder = "/".join(names[:depth]) or "/"
             name = "/".join(names[depth:])
             is_in_root = storage.identity(folder) == root
-            if is_in_root and _is_visible(name) and _matches(self._glob, name):
+            if is_in_root and _is_visible(name) and _is_found_by(self._glob, name):
                 return True
         return False
 
@@ -71,7 +72,7 @@ class Pattern:
         return self._matching(glob + _EVERYTHING if glob.endswith("/") else glob)
 
     def _matching(self, glob: str) -> list[File]:
-        """The files under the root that a glob matches, or else those in folders that it does."""
+        """The files under the root that a glob matches, and those in folders that it does."""
         root = storage.join(self._root, "")
         glob_parts = glob.split("/")
 
@@ -82,25 +83,20 @@ class Pattern:
             names = name_of(folder).split("/")
             is_any_depth = _EVERYTHING in "/".join(glob_parts[: len(names)])
             fits = is_any_depth or all(map(_matches, glob_parts, names))
-            return fits and _is_visible(f"{names[-1]}/")
+            is_a_log = names[-1] in table_formats.LOG_FOLDERS
+            return is_a_log or (fits and _is_visible(f"{names[-1]}/"))
 
         literal_start = re.split(r"[*?\[/]", glob)[0]
         entries = storage.listing(root + literal_start, may_hold_matches)
         sizes = {name_of(entry.path): entry.size for entry in entries}
-        visible = list(filter(_is_visible, sizes))
-        folder_glob = f"{glob}/{_EVERYTHING}"
-        matched = [name for name in visible if _matches(glob, name)]
-        in_folders = [name for name in visible if _matches(folder_glob, name)]
+        found = [name for name in sizes if _is_visible(name) and _is_found_by(glob, name)]
 
-        left_out = sorted(set(in_folders) - set(matched))
-        if matched and left_out:
-            examples = listing(left_out, 3)
-            warn(f"{self.given} also matches folders, whose files are left out: {examples}")
-        self._glob = glob if matched else folder_glob
-        return [
-            File(storage.join(root, name), sizes[name], _partitions(name))
-            for name in matched or in_folders
-        ]
+        table_formats.refuse_below(root, sizes, found)
+        if found:
+            table_formats.refuse_around(self._root)
+
+        self._glob = glob
+        return [File(storage.join(root, name), sizes[name], _partitions(name)) for name in found]
 
 
 def find(patterns: Iterable[str]) -> list[File]:
@@ -132,6 +128,10 @@ def distinct(patterns: list[Pattern]) -> list[File]:
         max(by_path.values(), key=lambda file: len(file.partitions))
         for by_path in by_identity.values()
     ]
+
+
+def _is_found_by(glob: str, name: str) -> bool:
+    return _matches(glob, name) or _matches(f"{glob}/{_EVERYTHING}", name)
 
 
 def _matches(glob: str, name: str) -> bool:

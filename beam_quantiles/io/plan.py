@@ -19,6 +19,8 @@ from beam_quantiles.io.source import Source
 from beam_quantiles.io.text import cell_types
 from beam_quantiles.io.text.cell_types import CellType
 
+_PACKED = (".gz", ".bz2", ".zst")
+_EMPTY_PACKED_BYTES = 128  # at most, with the name that gzip stores
 _SEARCHED_BYTES = 256 << 20  # beyond the heads of all files, for a column that is named
 
 
@@ -193,4 +195,7 @@ def _agreed(in_each_file: list[CellType]) -> CellType | None:
 def _is_empty(file: File, num_files: int) -> bool:
     if file.size == 1 and num_files > 1:
         return file.identified().magic == b"\n"  # what `WriteTable` writes where no row came
+    may_unpack_to_nothing = file.size <= _EMPTY_PACKED_BYTES and file.path.endswith(_PACKED)
+    if may_unpack_to_nothing and num_files > 1:
+        return not file.identified().magic
     return file.size == 0

@@ -58,7 +58,10 @@ class _ReadFn(sources.SourceFn):
         self._bad_rows = bad_rows
         self._counted = counted
         self.schema = scan.schema
+        first, *others = scan.plan.sources
+        self.files_agree = all(source.types == first.types for source in others)
         self.row_names = scan.plan.row_names
+        self.paths = scan.plan.paths or [source.file.path for source in scan.plan.sources]
         self.size = sum(part.size for part in scan.plan.parts)
 
     def reader(self) -> beam.PTransform:
@@ -157,16 +160,25 @@ class ReadScan(beam.PTransform):
 
 def bytes_to_read(pipeline: beam.Pipeline) -> int:
     """How many bytes a pipeline reads, in all its passes."""
-    sizes = []
+    return sum(fn.size for fn in _readers(pipeline))
+
+
+def paths_to_read(pipeline: beam.Pipeline) -> list[str]:
+    """The files that a pipeline reads, as far as it has been built."""
+    return [path for fn in _readers(pipeline) for path in fn.paths]
+
+
+def _readers(pipeline: beam.Pipeline) -> list[_ReadFn]:
+    readers = []
 
     class Visitor(beam.pipeline.PipelineVisitor):
         def visit_transform(self, step: Any) -> None:
             fn = getattr(step.transform, "fn", None)
             if isinstance(fn, _ReadFn):
-                sizes.append(fn.size)
+                readers.append(fn)
 
     pipeline.visit(Visitor())
-    return sum(sizes)
+    return readers
 
 
 class ReadTable(beam.PTransform):

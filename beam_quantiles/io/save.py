@@ -11,7 +11,7 @@ from apache_beam.utils.timestamp import Timestamp
 from beam_quantiles import storage
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.api.results import Results
-from beam_quantiles.errors import UsageError, warn
+from beam_quantiles.errors import DataError, UsageError
 from beam_quantiles.io import writers
 from beam_quantiles.transforms import combining, panes, windows
 
@@ -99,7 +99,6 @@ def _save_window(
 def _save_all(_: bytes, path: str, all_panes: Iterable[Any]) -> list[str]:
     whole = panes.latest(all_panes)
     if whole is None:
-        warn(f"there are no results, so {path} is not written")
-        return []
+        raise DataError(f"there are no results to save at {path}, as the input has no rows")
     whole.save(path)
     return [path]

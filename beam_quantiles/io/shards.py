@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from beam_quantiles import limits, storage
-from beam_quantiles.errors import check_integer, listing, warn
+from beam_quantiles.errors import UsageError, check_integer
 from beam_quantiles.io.writers import split_ending
 
 
@@ -32,10 +32,24 @@ def beside(path: str) -> list[str]:
     return sorted(existing.intersection(among(path, existing)))
 
 
-def warn_of_stale(path: str, written: Iterable[str]) -> None:
+def remove_stale(path: str, written: Iterable[str]) -> None:
+    """Removes what an earlier run wrote to `path` in another number of shards."""
     existing = set(beside(path))
     if storage.exists(path):
         existing.add(path)
-    stale = sorted(existing.difference(written))
-    if stale:
-        warn(f"files of an earlier run lie beside the output: {listing(stale, 3)}")
+    for stale in sorted(existing.difference(written)):
+        storage.remove(stale)
+
+
+def check_spares(inputs: Iterable[str], path: str, count: int | None) -> None:
+    """Raises if writing `path` in so many shards could remove one of a job's inputs."""
+    last_name = os.path.basename(path)
+    written = set(names(path, count or 1))
+    for given in inputs:
+        namesakes = [path] if os.path.basename(given) == last_name else among(path, [given])
+        for name in set(namesakes) - written:
+            if storage.identity(name) == storage.identity(given):
+                raise UsageError(
+                    f"the output {path} replaces all its earlier shards, "
+                    f"and so would remove the input {given}; give it another name"
+                )

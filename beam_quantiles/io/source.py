@@ -74,6 +74,7 @@ class Source:
         cell_types: For a text format, how each column's cells are read. Other files may settle them
             further.
         row_names: The column that only labels its rows, if there is one.
+        weight_column: That of the rows' weights, if its format has any.
         own_fields: By name, the fields of nested columns that it gives as columns of their own.
         keeps_late_columns: Whether to read columns that its head did not show.
         copies_late_columns: Whether those are wanted as `RAW` text.
@@ -87,6 +88,7 @@ class Source:
         self.options = options
         self.cell_types: dict[str, CellType] = {}
         self.row_names: str | None = None
+        self.weight_column: str | None = None
         self.own_fields: dict[str, Field] = {}
         self.keeps_late_columns = False
         self.copies_late_columns = False

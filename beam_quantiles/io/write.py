@@ -21,11 +21,13 @@ import pyarrow as pa
 from beam_quantiles import limits, storage
 from beam_quantiles.columns import lists, shapes
 from beam_quantiles.columns.bad_rows import Demands
+from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.gathering import Gatherer
 from beam_quantiles.columns.values import is_list
 from beam_quantiles.errors import DataError, UsageError, about, check_integer, overheard, warn
-from beam_quantiles.io import shards, writers
+from beam_quantiles.io import read, shards, writers
 from beam_quantiles.io.pieces import Piece, WritePiecesFn, not_shared, read_rows, temporary_path
+from beam_quantiles.io.tfrecord.writer import examples_of
 from beam_quantiles.results import as_table
 from beam_quantiles.transforms import combining, diagnostics, result_tables, schemas
 from beam_quantiles.transforms.bad_rows import Screen, TakesRows
@@ -42,7 +44,8 @@ class WriteTable(TakesRows):
 
     Args:
         path: Ends in `.parquet`; or in `.csv`, `.tsv`, `.jsonl` or `.tfrecord`, which `.gz` may
-            follow. One shard has this name, several are `NAME-00000-of-00002.csv`.
+            follow. One shard has this name, several are `NAME-00000-of-00002.csv`. The shards of
+            an earlier run are replaced, whatever their number.
         num_shards: How many files to write; if None, one for each gigabyte of data.
         raw_cells: Leaves CSV text that a spreadsheet would run as a formula as it is, without a
             leading `'`.
@@ -78,6 +81,8 @@ class WriteTable(TakesRows):
             raise UsageError(
                 "WriteTable needs bounded input; write a stream with Beam's fileio.WriteToFiles"
             )
+        shards.check_spares(read.paths_to_read(pcoll.pipeline), self._path, self._num_shards)
+
         declared = _declared_schema(pcoll)
         if not pcoll.windowing.is_default():
             pcoll |= beam.Map(result_tables.with_window)
@@ -102,7 +107,9 @@ class WriteTable(TakesRows):
         return paths | "Paths" >> beam.FlatMap(list).with_output_types(str)
 
     def _screen(self, rows: beam.PCollection) -> Screen:
-        demands = Demands(shapes.to_arrow, takes_all_columns=True)
+        is_tfrecord = writers.format_of(self._path) == "tfrecord"
+        trial = _as_examples if is_tfrecord else shapes.to_arrow
+        demands = Demands(trial, takes_all_columns=True)
         return Screen.of(
             demands, merges=True, has_named_columns=False, other_types=result_tables.RESULTS
         )
@@ -122,6 +129,10 @@ class _WrittenShard(NamedTuple):
     num_rows: int
     num_escaped: int
     warnings: list[str]
+
+
+def _as_examples(batch: Batch) -> pa.Array:
+    return examples_of(shapes.to_arrow(batch))
 
 
 def _declared_schema(pcoll: beam.PCollection) -> pa.Schema:
@@ -275,7 +286,7 @@ def _publish(
     storage.remove(folder)
     storage.remove_abandoned(path)
     paths = [shard.path for shard in written]
-    shards.warn_of_stale(path, paths)
+    shards.remove_stale(path, paths)
     return paths
 
 

@@ -26,7 +26,7 @@ from beam_quantiles.sketch import moments
 
 Entry = dict[str, Any]  # one feature in a document
 _STRICT = json.JSONEncoder(allow_nan=False)
-_VERSIONS = {"boundaries": 3, "quantiles": 3, "splits": 2, "drift": 2}  # all earlier ones are read
+_VERSIONS = {"boundaries": 4, "quantiles": 3, "splits": 2, "drift": 2}  # all earlier ones are read
 
 
 def header(format_name: str) -> dict[str, Any]:
@@ -68,6 +68,8 @@ def to_entry(feature: Feature, values_name: str) -> Entry:
         entry |= {"mean": feature.mean, "std": feature.std}
     if feature.invalid_weights:
         entry["invalid_weights"] = feature.invalid_weights
+    if feature.shares:
+        entry |= {"shares": feature.shares, "shares_checksum": checksum_of_buckets(feature)}
     if feature.absent:
         place = feature._place
         entry["sparse"] = {"column": place.column, "entry": place.entry, "absent": feature.absent}
@@ -75,8 +77,12 @@ def to_entry(feature: Feature, values_name: str) -> Entry:
 
 
 def are_alike(first: Feature, second: Feature) -> bool:
-    """Whether they differ only in those digits of their moments that the order of rows decides."""
-    entries = [to_entry(feature, "values") for feature in (first, second)]
+    """Whether they differ only in those digits of their moments that the order of rows decides.
+
+    Their `shares` are not compared: those follow from the same rows, where they are known.
+    """
+    without_shares = [dataclasses.replace(feature, shares=None) for feature in (first, second)]
+    entries = [to_entry(feature, "values") for feature in without_shares]
     pairs = [(entries[0], entries[1])]
     if first.fit and second.fit:
         for entry in entries:
@@ -129,7 +135,7 @@ def parse(
     for position, entry in enumerate(_field(parsed, "features", list)):
         name = _field(entry, "name", str)
         with about(f"feature {name!r}"):
-            feature = _from_entry(entry, values_name, position)
+            feature = _with_shares(_from_entry(entry, values_name, position), entry)
             features.append(_with_drift(feature, entry) if format_name == "drift" else feature)
     return parsed, features
 
@@ -201,6 +207,22 @@ def _from_entry(entry: Entry, values_name: str, position: int) -> Feature:
     )
 
 
+def _with_shares(feature: Feature, entry: Entry) -> Feature:
+    """The entry's shares are dropped if its boundaries have been edited."""
+    if "shares" not in entry or entry.get("shares_checksum") != checksum_of_buckets(feature):
+        return feature
+    if not are_shares_of(feature, entry["shares"]):
+        raise DataError('its "shares" must have one from 0 to 1 for each bucket')
+    return dataclasses.replace(feature, shares=entry["shares"])
+
+
+def are_shares_of(feature: Feature, shares: Any) -> bool:
+    num_buckets = feature._num_ordinary_buckets + len(feature.special or ()) + 1
+    if not isinstance(shares, list) or len(shares) != num_buckets:
+        return False
+    return all(_is_float(share) and 0 <= share <= 1 for share in shares)
+
+
 def _read_values(entry: Entry, values_name: str, value_type: ValueType) -> np.ndarray:
     values = value_type.from_json(_field(entry, values_name, list))
     falls = values_name == "boundaries" and (values[1:] < values[:-1]).any()
@@ -225,8 +247,8 @@ def read_moments(entry: Entry) -> tuple[float | None, float | None]:
     if mean is None and std is None:
         return None, None
     if _is_float(mean) and _is_float(std):
-        stored = moments.Moments(float(entry["mean"]), float(entry["std"]))
-        if np.isfinite(stored).all() and stored.std >= 0:
+        stored = float(entry["mean"]), float(entry["std"])
+        if np.isfinite(stored).all() and stored[1] >= 0:
             return stored
     raise DataError('its "mean" and "std" must both be numbers, and "std" not negative')
 

@@ -53,6 +53,7 @@ def features_of(table: ResultTable, by: Sequence[str] | None) -> Iterator[Featur
     special_values = table.special_values.tolist()
     evidence = table.evidence.tolist()
     is_categorical = table.is_categorical.tolist()
+    has_shares = is_given(table.other_shares)
     drift_fields = _drift_fields(table) if isinstance(table, DriftTable) else None
     feature_type = Feature if drift_fields is None else FeatureDrift
 
@@ -69,6 +70,9 @@ def features_of(table: ResultTable, by: Sequence[str] | None) -> Iterator[Featur
         if special_values[row]:
             optional_fields["special"] = json.loads(special_values[row])
             optional_fields["special_count"] = int(table.special_count[row])
+        if has_shares:
+            num_special = len(optional_fields.get("special", ()))
+            optional_fields["shares"] = _shares_of(table, row, is_categorical[row], num_special)
         if drift_fields is not None:
             optional_fields |= drift_fields[row]
         yield feature_type(
@@ -125,7 +129,13 @@ def table_of(rows: Sequence[tuple[str, Feature]]) -> ResultTable:
         std=np.array([feature.std for feature in features], np.float64),
         absent_is_zero=np.array([feature.absent == "zero" for feature in features]),
     )
-    for add_columns in (_with_evidence, _with_special_values, _with_category_buckets, _with_bounds):
+    for add_columns in (
+        _with_evidence,
+        _with_special_values,
+        _with_category_buckets,
+        _with_bounds,
+        _with_shares,
+    ):
         table = add_columns(table, features)
     drifts = [feature for feature in features if isinstance(feature, FeatureDrift)]
     return _with_drift(table, drifts) if drifts else table
@@ -151,6 +161,19 @@ def _decoded(table: ResultTable, value_type: ValueType) -> _Decoded:
         min=scalars(table.min),
         max=scalars(table.max),
     )
+
+
+def _shares_of(
+    table: ResultTable, row: int, is_categorical: bool, num_special: int
+) -> list[float] | None:
+    """In the order of the row's buckets."""
+    ordinary = table.share[table.offsets[row] : table.offsets[row + 1]].tolist()
+    last, missing, *special = table.other_shares[row].tolist()
+    if not is_categorical or table.num_category_buckets[row] > len(ordinary):
+        ordinary.append(last)
+    special += [0.0] * num_special
+    shares = [*ordinary, *special[:num_special], missing]
+    return shares if any(shares) else None
 
 
 def _defined(column: np.ndarray) -> list[float | None]:
@@ -231,6 +254,23 @@ def _with_category_buckets(table: ResultTable, features: list[Feature]) -> Resul
         num_buckets[row] = len(sizes)
         buckets[table.offsets[row] : table.offsets[row + 1]] = np.arange(len(sizes)).repeat(sizes)
     return dataclasses.replace(table, num_category_buckets=num_buckets, category_buckets=buckets)
+
+
+def _with_shares(table: ResultTable, features: list[Feature]) -> ResultTable:
+    if not any(feature.shares for feature in features):
+        return table
+    share = np.zeros(len(table.values))
+    most_special = max(len(feature.special or ()) for feature in features)
+    other_shares = np.zeros((len(features), 2 + most_special))
+    for row, feature in enumerate(features):
+        if not feature.shares:
+            continue
+        start, end = table.offsets[row : row + 2]
+        ordinary = feature.shares[: feature._num_ordinary_buckets]
+        *special, missing = feature.shares[len(ordinary) :]
+        share[start:end] = ordinary[: end - start]
+        other_shares[row, : 2 + len(special)] = [sum(ordinary[end - start :]), missing, *special]
+    return dataclasses.replace(table, share=share, other_shares=other_shares)
 
 
 def _with_bounds(table: ResultTable, features: list[Feature]) -> ResultTable:

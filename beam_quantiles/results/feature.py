@@ -44,6 +44,8 @@ class Feature:
             is scored with its bucket's `mean`.
         psi: After `BucketStats`, the population stability index between the shares that the buckets
             were saved with and those of the measured rows.
+        shares: For boundaries fitted without a target: each bucket's share of all the weight, and
+            last that of the missing values. Each is within twice the `rank_error`.
 
     Example:
         >>> summaries = bq.FeatureSummaries()
@@ -79,6 +81,7 @@ class Feature:
     std: float | None = None
     gini: float | None = None
     psi: float | None = None
+    shares: list[float] | None = None
 
     @property
     def _num_ordinary_buckets(self) -> int:

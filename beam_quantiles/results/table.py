@@ -38,6 +38,10 @@ class ResultTable(FeatureTable):
         absent_is_zero: Whether a sparse entry that a row leaves out means 0, and not missing.
         special_values: The JSON list of the values that have buckets of their own, or "".
         evidence: The JSON of the `Feature` fields that a target or a measurement gives, or "".
+        share: For each boundary, the share of the fitted weight in the bucket below it; for each
+            listed category, in its own. All of a row's shares are 0 if they are not known.
+        other_shares: A matrix with those of the last ordinary bucket, the missing values, and each
+            special value.
         num_category_buckets: For a categorical row, the number of its ordinary buckets.
         category_buckets: For each listed category, its bucket.
         has_bounds: Whether `low` and `high` are known.
@@ -59,6 +63,8 @@ class ResultTable(FeatureTable):
     absent_is_zero: np.ndarray = per_row(False, bool)
     special_values: np.ndarray = per_row("", object)
     evidence: np.ndarray = per_row("", object)
+    share: np.ndarray = per_value(0, np.float64)
+    other_shares: np.ndarray = per_row(dtype=np.float64)
     num_category_buckets: np.ndarray = per_row()
     category_buckets: np.ndarray = per_value()
     has_bounds: np.ndarray = per_row(False, bool)

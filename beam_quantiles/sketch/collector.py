@@ -28,7 +28,6 @@ from beam_quantiles.sketch import (
     coverage,
     entries,
     feature_columns,
-    moments,
 )
 from beam_quantiles.sketch.entries import Entries
 from beam_quantiles.sketch.merge import MergeBuffer, merge_tables
@@ -250,8 +249,7 @@ class Collector:
             self.options, grouping, placed_columns, kept, count, total_weight
         )
         if not kept.exact:
-            amounts = table.amounts(short.values, count)
-            table = table.carrying(moments.of_segments(amounts, short.weight, short.offsets))
+            table = table.carrying(table.moments_of(short))
         columns = [column for _, column in placed_columns]
         return _Summarised(
             dataclasses.replace(table, text_columns=text_columns),

@@ -216,6 +216,7 @@ def _merge_groups(table: SummaryTable, group_offsets: np.ndarray) -> SummaryTabl
         positions=np.minimum.reduceat(table.positions, first_rows),
         carried_mean=SummaryTable.empty().carried_mean,
         carried_std=SummaryTable.empty().carried_std,
+        carried_rest=SummaryTable.empty().carried_rest,
         **sums,
     )
     merged.check_no_overflow()
@@ -228,8 +229,8 @@ def _merge_groups(table: SummaryTable, group_offsets: np.ndarray) -> SummaryTabl
     is_exact = not is_given(merged.above) or not merged.above.any()
     if is_exact and not np.isnan(table.carried_mean).any():
         return merged
-    mean, std = table.moments()
-    return merged.carrying(moments.of_segments(mean, table.total_weight, group_offsets, std))
+    mean, std, rest = table.moments()
+    return merged.carrying(moments.of_segments(mean, table.total_weight, group_offsets, std, rest))
 
 
 def _without_text(table: SummaryTable) -> SummaryTable:

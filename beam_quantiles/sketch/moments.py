@@ -1,7 +1,8 @@
 """The weighted mean and the population standard deviation of a summary's values.
 
 Squares are only ever taken of distances from a mean, and parts are combined after Chan, Golub and
-LeVeque. So 1e9 plus small noise keeps its digits.
+LeVeque. So 1e9 plus small noise keeps its digits. Long whole numbers and fine times have more
+digits than a float64, so they and their means come with a *rest*: what rounding has taken.
 
 An exact summary still has all its values, and its moments are worked out from those when they are
 asked for. Only a summary that has dropped values needs to carry them.
@@ -9,7 +10,7 @@ asked for. Only a summary that has dropped values needs to carry them.
 
 import copy
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +33,7 @@ class Moments(NamedTuple):
 
     mean: float
     std: float
+    rest: float = 0.0  # of the mean
 
     def public(self) -> tuple[float | None, float | None]:
         if math.isfinite(self.mean) and math.isfinite(self.std):
@@ -48,6 +50,7 @@ class ManyMoments(NamedTuple):
 
     mean: np.ndarray
     std: np.ndarray
+    rest: np.ndarray
 
 
 def to_carry(kept: Entries, found: Moments) -> Moments:
@@ -78,11 +81,35 @@ def of_segments(
     weights: np.ndarray | None,
     offsets: np.ndarray,
     stds: np.ndarray | None = None,
+    rests: np.ndarray | None = None,
 ) -> ManyMoments:
     """The moments of each segment of some float64. Those of an empty one are 0.
 
     With `stds`, each value is the mean of a part, and the parts of a segment are combined.
     """
+    mean, std = _of_floats(values, weights, offsets, stds)
+    no_rests = np.zeros(len(mean))
+    if rests is None or not rests.any():
+        return ManyMoments(mean, std, no_rests)
+
+    distances = (values - mean.repeat(segments.sizes(offsets))) + rests
+    correction, fine_std = _of_floats(distances, weights, offsets, stds)
+    fine_mean, rest = _sum_and_rest(mean, correction)
+    has_rests = segments.count(rests != 0, offsets) > 0
+    return ManyMoments(*np.where(has_rests, [fine_mean, fine_std, rest], [mean, std, no_rests]))
+
+
+def _sum_and_rest(first: Any, second: Any) -> tuple[Any, Any]:
+    """Their sum, and what rounding has taken from it. This is Knuth's TwoSum."""
+    total = first + second
+    second_as_added = total - first
+    first_as_added = total - second_as_added
+    return total, (first - first_as_added) + (second - second_as_added)
+
+
+def _of_floats(
+    values: np.ndarray, weights: np.ndarray | None, offsets: np.ndarray, stds: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
     sizes = segments.sizes(offsets)
     totals = segments.sums(weights, offsets)
     shares = None
@@ -104,34 +131,38 @@ def of_segments(
         std = np.ldexp(std, exponents)
 
     is_finite = np.isfinite(mean) & np.isfinite(std)
-    return ManyMoments(np.where(is_finite, mean + 0.0, np.nan), np.where(is_finite, std, np.nan))
+    return np.where(is_finite, mean + 0.0, np.nan), np.where(is_finite, std, np.nan)
 
 
-def of_values(values: np.ndarray, weights: np.ndarray | None) -> Moments:
-    """The same for one segment."""
-    [mean], [std] = of_segments(values, weights, segments.whole(values))
-    return Moments(float(mean), float(std))
+def of_values(stored: np.ndarray, dtype: ValueType, weights: np.ndarray | None) -> Moments:
+    """The same for one segment, of stored values."""
+    amounts = dtype.amounts(stored, copy=False)
+    found = of_segments(amounts, weights, segments.whole(stored), rests=dtype.rests(stored))
+    return Moments(*(float(figure) for [figure] in found))
 
 
 class RunningMoments:
     """The moments of values, and of other summaries, that keep arriving."""
 
-    __slots__ = ("_moments", "_num_waiting", "_waiting", "_weight", "is_known")
+    __slots__ = ("_keeps_rest", "_moments", "_num_waiting", "_waiting", "_weight", "is_known")
 
     def __init__(self) -> None:
         self.is_known = True  # until a summary comes that was stored without them
         self._moments = Moments(0.0, 0.0)
+        self._keeps_rest = False  # until values come that have one
         self._weight = 0.0
         self._waiting: list[tuple[np.ndarray, np.ndarray | None]] = []
         self._num_waiting = 0
 
     def add(self, values: np.ndarray, dtype: ValueType, weights: np.ndarray | None) -> None:
         """Adds stored values that are all present, with positive weights."""
-        if len(values) >= _WAITING:
+        if dtype.has_rests(values):
+            self._add_long(values, dtype, weights)
+        elif len(values) >= _WAITING:
             for start in range(0, len(values), _BLOCK):
                 block = slice(start, start + _BLOCK)
                 block_weights = None if weights is None else weights[block]
-                self._add_block(values[block], block_weights, dtype)
+                self.merge(*_of_block(values[block], block_weights, dtype))
         elif len(values):
             own_weights = None if weights is None else weights.copy()
             self._waiting.append((dtype.amounts(values), own_weights))
@@ -153,25 +184,32 @@ class RunningMoments:
         ours = self._moments
         our_share = self._weight / total
         their_share = weight / total
-        distance = other.mean - ours.mean
-        # Going from the heavier side loses fewer digits.
-        if our_share >= their_share:
-            mean = ours.mean + distance * their_share
+        self._keeps_rest |= bool(other.rest)
+        evenness = math.sqrt(our_share) * math.sqrt(their_share)
+        distance = (other.mean - ours.mean) + (other.rest - ours.rest)
+        if not math.isfinite(distance):  # the means may still be
+            mean = ours.mean * our_share + other.mean * their_share
+            rest = 0.0
+            between = other.mean * evenness - ours.mean * evenness
         else:
-            mean = other.mean - distance * our_share
+            # Going from the heavier side loses fewer digits.
+            if our_share >= their_share:
+                mean, rest = _sum_and_rest(ours.mean, ours.rest + distance * their_share)
+            else:
+                mean, rest = _sum_and_rest(other.mean, other.rest - distance * our_share)
+            between = distance * evenness
+
         std = math.hypot(
-            ours.std * math.sqrt(our_share),
-            other.std * math.sqrt(their_share),
-            distance * math.sqrt(our_share) * math.sqrt(their_share),
+            ours.std * math.sqrt(our_share), other.std * math.sqrt(their_share), between
         )
-        self._moments = Moments(mean, std)
+        self._moments = Moments(mean, std, rest if self._keeps_rest else 0.0)
         self._weight = total
 
     def result(self) -> Moments:
         """Asking changes no later result."""
         whole = self.copy() if self._waiting else self
         whole._add_waiting()
-        mean, std = whole._moments
+        mean, std, _ = whole._moments
         is_finite = math.isfinite(mean) and math.isfinite(std)
         return whole._moments if self.is_known and is_finite else NOT_KNOWN
 
@@ -182,33 +220,50 @@ class RunningMoments:
 
     def _add_waiting(self) -> None:
         if self._waiting:
-            self._add_block(*concat_blocks(self._waiting))
+            self.merge(*_of_block(*concat_blocks(self._waiting), FLOAT64))
             self._waiting = []
             self._num_waiting = 0
 
-    @np.errstate(all="ignore")
-    def _add_block(
-        self, stored: np.ndarray, weights: np.ndarray | None, dtype: ValueType = FLOAT64
-    ) -> None:
-        """What `of_segments` does, in one pass if the first value is not far from the mean."""
-        total = float(len(stored) if weights is None else np.add.reduce(weights))
-        mean = float(stored[0])
-        for _ in range(2):
-            lanes = kernels.choose(0).distance_sums(stored, weights, mean)
-            correction, mean_square = (np.add.reduce(lanes, axis=1) / total).tolist()
-            mean += correction
-            variance = mean_square - correction * correction
-            if variance * _MOST_CANCELLING >= mean_square:
-                break
+    def _add_long(self, stored: np.ndarray, dtype: ValueType, weights: np.ndarray | None) -> None:
+        """The distances from the least value are taken before any of them is rounded."""
+        self._keeps_rest = True
+        for start in range(0, len(stored), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            least = stored[block].min(keepdims=True)
+            distances = (stored[block] - least).view(np.uint64)
+            block_weights = None if weights is None else weights[block]
+            found, total = _of_block(distances, block_weights, dtype)
 
-        std = math.sqrt(max(variance, 0.0))
-        if _LEAST_SAFE < std < _MOST_SAFE and std * math.sqrt(total) > _LEAST_SAFE:
-            found = Moments(mean, std)
-        elif stored.min() == stored.max():
-            found = Moments(float(stored[0]), 0.0)
-        else:
-            found = of_values(stored.astype(np.float64), weights)
-        self.merge(Moments(*dtype.amounts(np.array(found)).tolist()), total)
+            [origin] = dtype.amounts(least).tolist()
+            rests = dtype.rests(least)
+            origin_rest = 0.0 if rests is None else float(rests[0])
+            mean, rest = _sum_and_rest(origin, origin_rest + found.mean)
+            self.merge(Moments(mean, found.std, rest), total)
+
+
+@np.errstate(all="ignore")
+def _of_block(
+    stored: np.ndarray, weights: np.ndarray | None, dtype: ValueType
+) -> tuple[Moments, float]:
+    """The moments and the weight, in one pass if the first value is not far from the mean."""
+    total = float(len(stored) if weights is None else np.add.reduce(weights))
+    mean = float(stored[0])
+    for _ in range(2):
+        lanes = kernels.choose(0).distance_sums(stored, weights, mean)
+        correction, mean_square = (np.add.reduce(lanes, axis=1) / total).tolist()
+        mean += correction
+        variance = mean_square - correction * correction
+        if variance * _MOST_CANCELLING >= mean_square:
+            break
+
+    std = math.sqrt(max(variance, 0.0))
+    if _LEAST_SAFE < std < _MOST_SAFE and std * math.sqrt(total) > _LEAST_SAFE:
+        found = Moments(mean, std)
+    elif stored.min() == stored.max():
+        found = Moments(float(stored[0]), 0.0)
+    else:
+        found = of_values(stored.astype(np.float64), FLOAT64, weights)
+    return Moments(*dtype.amounts(np.array(found)).tolist()), total
 
 
 def concat_blocks(
@@ -229,7 +284,7 @@ def _of_shares(
     shares: np.ndarray | None,
     offsets: np.ndarray,
     stds: np.ndarray | None,
-) -> ManyMoments:
+) -> tuple[np.ndarray, np.ndarray]:
     """The second pass also mends what rounding has done to the mean of the first.
 
     Without `shares` of their segment's weight, all values count alike.
@@ -249,4 +304,4 @@ def _of_shares(
     if stds is not None:
         squares += stds * stds
     variance = averages(squares) - correction * correction
-    return ManyMoments(rough_mean + correction, np.sqrt(np.maximum(variance, 0.0)))
+    return rough_mean + correction, np.sqrt(np.maximum(variance, 0.0))

@@ -199,7 +199,7 @@ class Sketch:
         if not self.count or math.isnan(carried.mean):
             return moments.NOT_KNOWN
         if kept.exact:
-            return moments.of_values(self.type.amounts(kept.values), kept.weight)
+            return moments.of_values(kept.values, self.type, kept.weight)
         return carried
 
     def _carried_moments(self) -> Moments:

@@ -24,10 +24,12 @@ _MAGIC = b"BQQS"
 _HEAD = struct.Struct("<ddQQQQBBB")
 _SINCE_VERSION_2 = struct.Struct("<dd")  # the tails, and the weight of the missing values
 _SINCE_VERSION_3 = struct.Struct("<dd")  # the moments that it carries
-_VERSION = 3
+_REST = struct.Struct("<d")  # of the mean, since version 4
+_VERSION = 4
 # Flags.
 _COMPRESSED = 1
 _WHOLE_WEIGHTS = 2
+_HAS_REST = 4
 _FEWEST_WORDS_TO_COMPRESS = 256
 _ZSTD = pa.Codec("zstd", compression_level=1)
 
@@ -74,6 +76,10 @@ def to_bytes(summary: Snapshot) -> bytes:
     else:
         flags, payload = _compressed(words, summary.total_weight)
 
+    if summary.carried.rest:
+        flags |= _HAS_REST
+        payload = _REST.pack(summary.carried.rest) + payload
+
     type_name = summary.type.name.encode()
     head = _HEAD.pack(
         summary.epsilon,
@@ -86,7 +92,7 @@ def to_bytes(summary: Snapshot) -> bytes:
         flags,
         len(type_name),
     )
-    start = _SINCE_VERSION_3.pack(*summary.carried)
+    start = _SINCE_VERSION_3.pack(summary.carried.mean, summary.carried.std)
     start += _SINCE_VERSION_2.pack(summary.tails, summary.missing_weight)
     return seal(_MAGIC, _VERSION, start + head + type_name + payload)
 
@@ -96,7 +102,7 @@ def from_bytes(data: bytes) -> Snapshot:
     try:
         carried = moments.NOT_KNOWN
         if version >= 3:
-            carried = Moments._make(_SINCE_VERSION_3.unpack_from(body))
+            carried = Moments(*_SINCE_VERSION_3.unpack_from(body))
             body = body[_SINCE_VERSION_3.size :]
         if carried.std < 0:
             raise ValueError("its standard deviation is negative")
@@ -113,6 +119,10 @@ def from_bytes(data: bytes) -> Snapshot:
         name_end = _HEAD.size + head.name_length
         dtype, storage_dtype = _type_named(body[_HEAD.size : name_end])
         payload = body[name_end:]
+        if head.flags & _HAS_REST:
+            [rest] = _REST.unpack_from(payload)
+            carried = carried._replace(rest=rest)
+            payload = payload[_REST.size :]
         _check_head(head, tails, missing_weight, len(payload))
         entries = _decoded(head, payload, storage_dtype)
     except (struct.error, ValueError, OSError, MemoryError) as error:

@@ -1,4 +1,4 @@
-"""The JSON of what only drift needs of a summary: its special values' weights, and its norm."""
+"""The JSON of what only drift needs of a summary: its special values' weights, norm and lists."""
 
 import dataclasses
 import math
@@ -20,7 +20,8 @@ def records_of(table: SummaryTable) -> list[Record]:
     special_weights = as_matrix(table.special_weights, width_of(table.special_weights)).tolist()
     norms = np.column_stack([getattr(table, name) for name in _NORM]).tolist()
     records = []
-    for of_special, norm in zip(special_weights, norms, strict=True):
+    further_items = table.further_items.tolist()
+    for of_special, norm, num_further in zip(special_weights, norms, further_items, strict=True):
         record: Record = {}
         while of_special and not of_special[-1]:
             of_special.pop()
@@ -28,6 +29,8 @@ def records_of(table: SummaryTable) -> list[Record]:
             record["special"] = of_special if math.isfinite(sum(of_special)) else []
         if all(0 < figure < math.inf for figure in norm):
             record["norm"] = norm
+        if num_further:
+            record["further_items"] = [float(num_further)]
         records.append(record)
     return records
 
@@ -46,6 +49,9 @@ def with_records(table: SummaryTable, records: Sequence[Record]) -> SummaryTable
     if any("norm" in record for record in records):
         norms = np.array([record.get("norm", _NO_NORM) for record in records], np.float64)
         columns |= dict(zip(_NORM, norms.T.copy(), strict=True))
+    if any("further_items" in record for record in records):
+        counts = [sum(record.get("further_items", ())) for record in records]
+        columns["further_items"] = np.minimum(counts, table.num_counted).astype(np.int64)
     return dataclasses.replace(table, **columns)
 
 

@@ -40,6 +40,7 @@ SUMS = (
     "special_count",
     "special_weights",
     "weight_in_norm",
+    "further_items",
     "left_out_weight",
     "rows_seen",
     "rows_seen_weight",
@@ -64,10 +65,12 @@ class SummaryTable(FeatureTable):
         special_weights: A matrix with the weight of each, as far as the last that has come. NaN in
             a row means that they are not known.
         weight_norm: The root of the sum of the squares of the weights, those of missing and special
-            values too. It tells how many rows of equal weight would be as good a sample.
+            values too. It tells how many rows of equal weight would be as good a sample. The
+            items of a list count as one row here, with the weight of them all.
         weight_in_norm: The sum of those same weights. It leaves out rows that lacked the feature,
-            and those of summaries that were stored without a norm. 0 if rows have no weights.
+            and those of summaries that were stored without a norm. 0 without weights and lists.
         largest_weight: The largest of those weights.
+        further_items: How many of the values came after the first of their row's list.
         left_out_weight: The weight of the nulls and special values that were stored. With it,
             `absences` can tell what the rows without a sparse entry weigh.
         rows_seen: The number of input rows that had the feature's column. It is given only
@@ -76,6 +79,7 @@ class SummaryTable(FeatureTable):
         shed_weight: For categories, what pruning has taken from each of them.
         carried_mean: With `carried_std`, the moments of a row that is not exact. NaN in any row
             means that they are not known. `moments` has those of every row.
+        carried_rest: What rounding has taken from that mean.
         coverage: Which input rows these summaries may share with others.
         meaning: The options that they were made with.
         from_table: Whether they were read from a user's table of summaries, whose features may
@@ -95,12 +99,14 @@ class SummaryTable(FeatureTable):
     weight_norm: np.ndarray = per_row(dtype=np.float64)
     weight_in_norm: np.ndarray = per_row(dtype=np.float64)
     largest_weight: np.ndarray = per_row(dtype=np.float64)
+    further_items: np.ndarray = per_row()
     left_out_weight: np.ndarray = per_row(dtype=np.float64)
     rows_seen: np.ndarray = per_row()
     rows_seen_weight: np.ndarray = per_row(dtype=np.float64)
     shed_weight: np.ndarray = per_row(dtype=np.float64)
     carried_mean: np.ndarray = per_row(dtype=np.float64)
     carried_std: np.ndarray = per_row(dtype=np.float64)
+    carried_rest: np.ndarray = per_row(dtype=np.float64)
     coverage: Coverage = NO_SHARED_ROWS
     meaning: Meaning = NOT_KNOWN
     from_table: bool = False
@@ -130,6 +136,7 @@ class SummaryTable(FeatureTable):
             **entry_columns(entries.concat(runs)),
             carried_mean=np.array([each.carried.mean for each in summaries]),
             carried_std=np.array([each.carried.std for each in summaries]),
+            carried_rest=np.array([each.carried.rest for each in summaries]),
             count=np.array([each.count for each in summaries]),
             total_weight=np.array([each.total_weight for each in summaries]),
             missing=np.array([each.missing for each in summaries]),
@@ -174,17 +181,24 @@ class SummaryTable(FeatureTable):
         if is_given(self.above):
             is_exact = segments.reduce(np.maximum, self.above, self.offsets) == 0
         is_in_entries = is_exact & ~np.isnan(self.carried_mean)
-        mean = self.carried_mean.copy()
-        std = self.carried_std.copy()
+        figures = np.array([self.carried_mean, self.carried_std, self.carried_rest], np.float64)
         if is_in_entries.any():
             exact = self.filter(is_in_entries)
-            amounts = exact.amounts(exact.values, exact.sizes)
-            found = moments.of_segments(amounts, exact.entries().weight, exact.offsets)
-            mean[is_in_entries], std[is_in_entries] = found
-        return ManyMoments(mean, std)
+            figures[:, is_in_entries] = exact.moments_of(exact.entries())
+        return ManyMoments(*figures)
+
+    def moments_of(self, values: Entries) -> ManyMoments:
+        """Of some sort keys for each row, with their weights."""
+        sizes = segments.sizes(values.offsets)
+        amounts = self.amounts(values.values, sizes)
+        rests = self.rests(values.values, sizes)
+        return moments.of_segments(amounts, values.weight, values.offsets, rests=rests)
 
     def carrying(self, carried: ManyMoments) -> Self:
-        return dataclasses.replace(self, carried_mean=carried.mean, carried_std=carried.std)
+        rest = carried.rest if carried.rest.any() else self.empty().carried_rest
+        return dataclasses.replace(
+            self, carried_mean=carried.mean, carried_std=carried.std, carried_rest=rest
+        )
 
     def with_entries(self, kept: Entries) -> Self:
         """The same rows and totals, with other entries."""
@@ -199,7 +213,11 @@ class SummaryTable(FeatureTable):
                 values = dtype.type.from_sort_keys(sort_keys[start:end])
                 weights = [array[start:end] for array in all_weights if array is not None]
                 kept = Entries(segments.whole(values), values, *weights)
-                carried = Moments(float(chunk.carried_mean[row]), float(chunk.carried_std[row]))
+                carried = Moments(
+                    float(chunk.carried_mean[row]),
+                    float(chunk.carried_std[row]),
+                    float(chunk.carried_rest[row]),
+                )
                 yield Snapshot(
                     type=dtype.type,
                     kept=kept,

@@ -9,10 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles.columns import encodings
-from beam_quantiles.columns.batch import is_row_names
-from beam_quantiles.errors import DataError
+from beam_quantiles.columns.batch import Batch, check_schema, is_row_names
+from beam_quantiles.columns.claims import NO_CLASS
+from beam_quantiles.errors import DataError, about
 from beam_quantiles.io.read import ReadTable
 from beam_quantiles.training.settings import Settings
+from beam_quantiles.transforms import sources, targets
+from beam_quantiles.trees.losses import TWO_CLASSES, Loss
 
 # The columns that are added to the features.
 TARGET = "=target"
@@ -27,17 +30,30 @@ def read(pipeline: beam.Pipeline, label: str, path: str, settings: Settings) -> 
         weight = [settings.weight] if settings.weight else []
         names = [*settings.columns, *settings.categorical, settings.target, *weight]
         needed = list(dict.fromkeys(names))
-    convert = beam.FlatMap(_convert, settings).with_outputs("notes", main="rows")
-    return pipeline | label >> ReadTable(path, needed) | f"{label}Float32" >> convert
+    tables = pipeline | label >> ReadTable(path, needed)
+    schema = sources.known_schema(tables)
+    assert schema is not None
+    numeric = [name for name in settings.columns or () if name not in settings.categorical]
+    with about(path):
+        check_schema(schema, [*numeric, *filter(None, [settings.weight])], [settings.target])
+
+    classes = None
+    if encodings.is_text(encodings.plain_type(schema.field(settings.target).type)):
+        labels = pipeline | f"{label}Target" >> ReadTable(settings.input, [settings.target])
+        loss = labels | f"{label}Classes" >> targets.choose_loss(settings.target, None, TWO_CLASSES)
+        classes = beam.pvalue.AsSingleton(loss)
+    convert = beam.FlatMap(_convert, settings, classes).with_outputs("notes", main="rows")
+    return tables | f"{label}Float32" >> convert
 
 
 def as_float32(table: pa.Table, settings: Settings) -> tuple[pa.Table, list[str]]:
     """The usable rows, with `TARGET`, `WEIGHT` and the features; and notes for the user."""
     notes = []
-    target = table[settings.target].cast(pa.float64()).to_numpy()
+    batch = Batch(table)
+    target = batch.floats(settings.target)
     weights = np.ones(len(table))
     if settings.weight:
-        weights = table[settings.weight].cast(pa.float64()).to_numpy()
+        weights = batch.weights(settings.weight)
     is_usable = ~np.isnan(target) & (weights > 0)
     if not is_usable.all():
         notes.append("rows without a target or a positive weight are left out")
@@ -60,7 +76,7 @@ def as_float32(table: pa.Table, settings: Settings) -> tuple[pa.Table, list[str]
                 "rename it, or see --columns"
             )
         if name in settings.categorical:
-            columns[name] = table[name]
+            columns[name] = _as_categories(table[name])
             continue
         columns[name] = _narrowed(name, table[name])
         # Rounding 0.1 does no harm; making distinct values equal does.
@@ -81,11 +97,39 @@ def integer_types(table: pa.Table, settings: Settings) -> Iterator[tuple[str, st
             )
 
 
-def _convert(table: pa.Table, settings: Settings) -> Iterator[Any]:
+def _convert(table: pa.Table, settings: Settings, classes: Loss | None) -> Iterator[Any]:
+    if classes:
+        table = _with_target_as_numbers(table, settings.target, classes)
+        other, event = classes.to_dict()["classes"]
+        yield beam.pvalue.TaggedOutput("notes", f"the target {event!r} is 1, and {other!r} is 0")
+
     converted, notes = as_float32(table, settings)
     for note in notes:
         yield beam.pvalue.TaggedOutput("notes", note)
     yield converted
+
+
+def _with_target_as_numbers(table: pa.Table, target: str, classes: Loss) -> pa.Table:
+    """1 for the greater of two words, 0 for the other, and null for none."""
+    words = table[target].cast(pa.string())
+    numbers = pc.index_in(words, pa.array(classes.to_dict()["classes"]))
+    strays = pc.drop_null(words.filter(numbers.is_null()))
+    strays = strays.filter(pc.invert(pc.is_in(strays, pa.array(NO_CLASS))))
+    if len(strays):
+        raise DataError(
+            f"column {target!r}: {strays[0].as_py()!r} is no class of the training rows"
+        )
+    return table.set_column(table.column_names.index(target), target, numbers)
+
+
+def _as_categories(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """pandas holds whole numbers as floats once one of them is missing."""
+    if not pa.types.is_floating(column.type):
+        return column
+    try:
+        return pc.if_else(pc.is_nan(column), None, column).cast(pa.int64())
+    except pa.ArrowInvalid:  # fractions, which `integer_types` refuses
+        return column
 
 
 def _check_target(target: np.ndarray, settings: Settings) -> None:
@@ -106,7 +150,12 @@ def _numeric_columns(table: pa.Table) -> list[str]:
 
 
 def _narrowed(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
-    floats = column.cast(pa.float32(), safe=False)
+    try:
+        floats = column.cast(pa.float32(), safe=False)
+    except pa.ArrowException:
+        raise DataError(
+            f"column {name!r}: the trainer takes one number in each row, and not {column.type}"
+        ) from None
     if pc.any(pc.is_inf(floats)).as_py():
         raise DataError(
             f"column {name!r}: a value is infinite as a float32, which XGBoost does not take"

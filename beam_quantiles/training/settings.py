@@ -15,7 +15,7 @@ class Settings:
 
     Attributes:
         input: A file, folder or glob.
-        target: The column to predict.
+        target: The column to predict. Of two words, such as no and yes, the greater counts as 1.
         output: The model's path. The work folder is beside it, as `OUTPUT.work`.
         columns: The features; by default all numeric columns.
         categorical: Features of categories.

@@ -74,6 +74,7 @@ class Screen(beam.PTransform, sources.KeepsColumns):
         side: The side input of that.
         merges: Whether what different workers make of their rows must fit together.
         has_named_columns: Whether each column that is used is numeric, categorical or a key.
+        counts_classes: Whether a target's classes are voted on, which no type can settle.
         other_types: Those of the elements that are not rows, and pass.
     """
 
@@ -84,6 +85,7 @@ class Screen(beam.PTransform, sources.KeepsColumns):
         *,
         merges: bool = False,
         has_named_columns: bool = True,
+        counts_classes: bool = False,
         other_types: tuple[type, ...] = (),
     ) -> None:
         super().__init__()
@@ -91,6 +93,7 @@ class Screen(beam.PTransform, sources.KeepsColumns):
         self._side = side
         self._merges = merges
         self._has_named_columns = has_named_columns
+        self._counts_classes = counts_classes
         self._other_types = other_types
 
     @classmethod
@@ -99,9 +102,9 @@ class Screen(beam.PTransform, sources.KeepsColumns):
         return cls(lambda _window, _side: demands, **options)
 
     def expand(self, rows: beam.PCollection) -> Any:
-        is_typed = sources.known_schema(rows) is not None
+        is_typed = sources.has_one_schema(rows)
         is_typed |= schemas.arrow_types(schemas.fields_of(rows.element_type)) is not None
-        may_disagree = self._merges and not is_typed
+        may_disagree = self._counts_classes or (self._merges and not is_typed)
         # A stream's rows would have to wait for the votes, so there a rule decides if it can.
         only_numbers = may_disagree and self._has_named_columns and not rows.is_bounded
         side_inputs = {} if self._side is None else {"side": self._side}

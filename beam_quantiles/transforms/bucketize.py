@@ -17,6 +17,8 @@ from beam_quantiles.columns.batch import Batch, Names, check_new_columns, check_
 from beam_quantiles.columns.fields import Nameable
 from beam_quantiles.columns.sparse import check_absent
 from beam_quantiles.errors import listing, unknown_column, warn
+from beam_quantiles.sketch import feature_columns
+from beam_quantiles.sketch.options import Options
 from beam_quantiles.transforms import rowwise, schemas, sources
 from beam_quantiles.transforms.bad_rows import Screen, TakesRows
 from beam_quantiles.transforms.display import display
@@ -99,7 +101,7 @@ class Bucketize(TakesRows):
                 check_schema(schema, bucketizer.numeric, bucketizer.needed)
                 check_new_columns(map(encodings.name, columns), set(schema.names))
                 columns_checked = True
-        elif columns is None and fields:
+        elif columns is None:
             columns = self._cuts.fitted_columns()
 
         if fields:
@@ -113,6 +115,7 @@ class Bucketize(TakesRows):
             side = None
             fn = _BucketizeFn(known, request)
         else:
+            request = dataclasses.replace(request, fit_options=self._cuts.fit_options())
             side, lookup = side_input_for_rows(pcoll, boundary_panes)
             fn = _BucketizeFn(lookup, request)
         return rowwise.apply(pcoll, "Bucketize", fn, side, columns_checked=columns_checked)
@@ -128,6 +131,7 @@ class _Request:
     columns: tuple[str, ...] | None
     encodings: Encodings
     absent: str | None
+    fit_options: Options = dataclasses.field(default_factory=Options)  # as far as they are known
 
 
 def _demands(request: _Request, cuts: Boundaries, _: None) -> Demands:
@@ -201,7 +205,7 @@ class _BucketizeFn(rowwise.RowwiseFn):
     def _added(self, batch: Batch, prepared: _Prepared, counts: Counter[str]) -> Mapping[str, Any]:
         counts["rows_bucketized"] += batch.num_rows
         searches = prepared.bucketizer.searches
-        columns = self._request.columns or tuple(searches)
+        columns = self._request.columns or tuple(searches) or self._possible_features(batch)
         lacking = [name for name in columns if name not in searches]
         if not searches:
             counts["unseen_key_rows"] += batch.num_rows
@@ -217,6 +221,11 @@ class _BucketizeFn(rowwise.RowwiseFn):
         for name in lacking:
             added[encodings.name(name)] = pa.nulls(batch.num_rows, encodings.of(name).type)
         return {name: added[name] for name in map(encodings.name, columns)}
+
+    def _possible_features(self, batch: Batch) -> tuple[str, ...]:
+        """The columns that a fit of these rows would have given boundaries."""
+        places, _ = feature_columns.find(self._request.fit_options, batch)
+        return tuple(place.column for place in places)
 
     def _added_types(self, fields: schemas.Fields) -> schemas.Fields | None:
         if self._request.columns is None:

@@ -97,23 +97,31 @@ def _with_unseen_shards(
 
 
 class _SeenFn(beam.CombineFn):
-    """From shards with their censuses, to the set of the shards and the census of all."""
+    """From shards with their censuses, to the set of the shards and the census of all.
 
-    def create_accumulator(self) -> _Seen:
-        return set(), (0, 0)
+    A shard may come once for each pane. Panes accumulate here, so its largest census is its last.
+    """
 
-    def add_input(self, accumulator: _Seen, element: tuple[_Shard, _Census]) -> _Seen:
-        shards, census = accumulator
-        shards.add(element[0])
-        return shards, _total([census, element[1]])
+    def create_accumulator(self) -> dict[_Shard, _Census]:
+        return {}
 
-    def merge_accumulators(self, accumulators: Iterable[_Seen]) -> _Seen:
-        # The pane that closes a window may have none.
-        shard_sets, censuses = zip(self.create_accumulator(), *accumulators, strict=True)
-        return set().union(*shard_sets), _total(censuses)
-
-    def extract_output(self, accumulator: _Seen) -> _Seen:
+    def add_input(
+        self, accumulator: dict[_Shard, _Census], element: tuple[_Shard, _Census]
+    ) -> dict[_Shard, _Census]:
+        shard, census = element
+        accumulator[shard] = max(census, accumulator.get(shard, census))
         return accumulator
+
+    def merge_accumulators(
+        self, accumulators: Iterable[dict[_Shard, _Census]]
+    ) -> dict[_Shard, _Census]:
+        merged = self.create_accumulator()
+        for accumulator in accumulators:
+            self.add_inputs(merged, accumulator.items())
+        return merged
+
+    def extract_output(self, accumulator: dict[_Shard, _Census]) -> _Seen:
+        return set(accumulator), _total(accumulator.values())
 
 
 def _comparable(element: Sharded, absent: str) -> Sharded:

@@ -174,6 +174,7 @@ def demands_of(options: Options, trial: Callable[[Batch], object]) -> Demands:
         uniform=[*(options.columns or ()), *filter(None, [options.target])],
         takes_all_columns=options.columns is None,
         keys=options.by,
+        weight=options.weight,
     )
 
 

@@ -14,6 +14,7 @@ from beam_quantiles.apply.bucketizer import Bucketizer
 from beam_quantiles.columns.bad_rows import Demands
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.errors import UsageError
+from beam_quantiles.sketch.options import Options
 from beam_quantiles.transforms import panes, sources, windows
 from beam_quantiles.transforms.panes import Pane
 
@@ -52,6 +53,11 @@ class GivenBoundaries:
         windows.check_side_input(cuts, rows, "boundaries")
         fn = panes.PanesFn((Boundaries,), "the cuts PCollection must hold Boundaries")
         return Resolved(None, cuts | label >> beam.ParDo(fn).with_output_types(Pane))
+
+    def fit_options(self) -> Options:
+        """Those of the step that finds the boundaries, or else the defaults."""
+        is_being_fitted = isinstance(self._cuts, beam.PCollection)
+        return (is_being_fitted and sources.fit_options(self._cuts)) or Options()
 
     def fitted_columns(self) -> tuple[str, ...] | None:
         """The columns of boundaries that are still to be found, if they are known already."""

@@ -1,5 +1,6 @@
 """`BucketStats`: boundaries measured on a table."""
 
+import dataclasses
 import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -111,7 +112,13 @@ class BucketStats(TakesRows):
         known, boundary_panes = self._cuts.resolve(rows, "ScreenPanes")
         demands = PerWindow(known, functools.partial(_demands, self._target, self._weight))
         side = side_input_with_loss(boundary_panes, None, "ScreenPair")
-        return Screen(demands.get, side, merges=True, has_named_columns=not self._target)
+        return Screen(
+            demands.get,
+            side,
+            merges=True,
+            has_named_columns=not self._target,
+            counts_classes=bool(self._target and targets.may_hold_text(rows, self._target)),
+        )
 
 
 class _Measuring(Aggregation[Measurement, _Keyed]):
@@ -163,7 +170,8 @@ def _demands(target: str | None, weight: str | None, cuts: Boundaries, _: None) 
         if target:
             targets.try_target(batch, target, weight)
 
-    return demands_of_boundaries(meter.bucketizer, trial, [weight], [target])
+    demands = demands_of_boundaries(meter.bucketizer, trial, [weight], [target])
+    return dataclasses.replace(demands, weight=weight, target=target)
 
 
 def _results(

@@ -36,7 +36,7 @@ class NthElementFn(rowwise.RowwiseFn):
     An array or list becomes what `bq.nth_element` gives for it. A table element gets the column
     `output`, from the values of `columns` (if None, all numeric ones, or else all times) and of the
     lists in them. There nulls and NaN are skipped, and a row with too few values gets null and is
-    counted in the metric `short_rows`.
+    counted in the metric `short_rows`. Lists beside single values need `columns`.
 
     `NthElement` applies this to many rows at once, which is far faster than a `ParDo` of your own.
 
@@ -158,9 +158,18 @@ def _comparable(dtypes: dict[str, pa.DataType]) -> tuple[str, ...]:
     }
     if not families:
         raise UsageError("no column holds numbers or times")
-    if "number" not in families.values():
-        return tuple(families)
-    return tuple(name for name, family in families.items() if family in ("number", "null"))
+    names = tuple(families)
+    if "number" in families.values():
+        names = tuple(name for name in names if families[name] in ("number", "null"))
+
+    with_lists = [name for name in names if is_list(encodings.plain_type(dtypes[name]))]
+    single = [name for name in names if name not in with_lists and dtypes[name] != pa.null()]
+    if with_lists and single:
+        raise UsageError(
+            f"{with_lists[0]!r} holds lists and {single[0]!r} single values; "
+            "say in `columns` which the element is to come from"
+        )
+    return names
 
 
 def _item_type(dtype: pa.DataType) -> pa.DataType:

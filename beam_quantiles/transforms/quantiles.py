@@ -9,7 +9,7 @@ import numpy as np
 
 from beam_quantiles.api.arrays import ArraySummaries, Weighted
 from beam_quantiles.api.quantile_summary import QuantileSummary
-from beam_quantiles.errors import check_tails
+from beam_quantiles.errors import UsageError, check_tails
 from beam_quantiles.fit.accuracy import epsilon_for
 from beam_quantiles.transforms import coders, combining
 from beam_quantiles.transforms.display import display
@@ -39,6 +39,11 @@ class _Accumulator:
                 self.summary()
         elif isinstance(element, QuantileSummary):
             self._summary.merge(element)
+        elif isinstance(element, tuple) and len(element) == 2 and type(element) is not Weighted:
+            raise UsageError(
+                f"{element!r:.60} may be a value and its weight, or two values; "
+                "pass Weighted(value, weight) for the first, and a list for the second"
+            )
         else:
             self._summary.add(values, weights if isinstance(element, Weighted) else None)
         return self
@@ -82,9 +87,6 @@ class _SummaryFn(combining.MergingFn):
         accumulator.summary()
         return accumulator
 
-    def extract_output(self, accumulator: _Accumulator) -> Any:
-        return accumulator.summary()
-
     def display_data(self) -> dict[str, Any]:
         return display({"epsilon": self._epsilon, "tails": self._tails})
 
@@ -120,6 +122,10 @@ class QuantileSummaryCombineFn(_SummaryFn):
         for accumulator in remaining:
             merged = self.add_input(merged, accumulator.summary())
         return merged
+
+    def extract_output(self, accumulator: _Accumulator) -> QuantileSummary:
+        """A copy, as under accumulating panes more may be added."""
+        return copy.copy(accumulator.summary())
 
 
 def _is_empty(summary: QuantileSummary) -> bool:

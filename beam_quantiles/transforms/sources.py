@@ -17,6 +17,7 @@ class SourceFn(diagnostics.ReportingFn):
     """Reads files, whose `schema` is known before the job starts."""
 
     schema: pa.Schema
+    files_agree: bool  # on their types; if not, a value that would change stays in its file's
     row_names: str | None  # the column that only labels the rows
 
     def reader(self) -> beam.PTransform:
@@ -101,10 +102,21 @@ def fitted_columns(pcoll: beam.PCollection) -> tuple[str, ...] | None:
     return fn.columns if isinstance(fn, ResultsFn) else None
 
 
+def fit_options(pcoll: beam.PCollection) -> Options | None:
+    fn = _made_by(pcoll)
+    return fn.options if isinstance(fn, ResultsFn) else None
+
+
 def known_schema(pcoll: beam.PCollection) -> pa.Schema | None:
     """Lets a transform check its columns before the job starts."""
     fn = _source_of(pcoll)
     return fn.schema if fn else None
+
+
+def has_one_schema(pcoll: beam.PCollection) -> bool:
+    """Whether it comes from files that all have the same types."""
+    fn = _source_of(pcoll)
+    return fn is not None and fn.files_agree
 
 
 def use_as_labels(table: beam.PCollection, names: Iterable[str]) -> None:

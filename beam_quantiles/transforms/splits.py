@@ -1,5 +1,6 @@
 """Gradient statistics, and the best splits that they give."""
 
+import copy
 import dataclasses
 import functools
 from collections import Counter
@@ -59,7 +60,8 @@ class _StatsFn(combining.MergingFn):
         return accumulator
 
     def extract_output(self, accumulator: Any) -> Any:
-        return accumulator
+        """A copy, as under accumulating panes more may be added."""
+        return copy.deepcopy(accumulator)
 
     def display_data(self) -> dict[str, Any]:
         arguments = self._arguments.items()

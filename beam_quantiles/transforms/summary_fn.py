@@ -86,9 +86,10 @@ class FeatureSummariesCombineFn(combining.MergingFn):
 
     def extract_output(self, accumulator: _Accumulator) -> Any:
         summaries = accumulator.summaries()
+        options = summaries._options
         if summaries:
-            options = summaries._options.promising(self._given_epsilon, self._given_tails)
-            summaries = FeatureSummaries._of(options, summaries._table)
+            options = options.promising(self._given_epsilon, self._given_tails)
+        summaries = FeatureSummaries._of(options, summaries._table)  # which later rows leave alone
         summaries._add_batch(Batch([]))  # lists the named columns even if no row came
         return summaries
 

@@ -1,5 +1,6 @@
 """Buckets chosen by a target."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ from beam_quantiles.transforms.result_rows import GINI, MEASURED, AsRows, bounda
 from beam_quantiles.transforms.result_tables import AsTables
 from beam_quantiles.transforms.splits import TargetStats
 from beam_quantiles.transforms.summarize import in_bulk
-from beam_quantiles.trees.losses import Loss
+from beam_quantiles.trees.losses import TWO_CLASSES, Loss
 from beam_quantiles.trees.node_stats import NodeStats
 
 
@@ -109,7 +110,14 @@ class SupervisedBoundaries(TakesRows):
             Collector(options).add(batch)
             targets.try_target(batch, target, options.weight)
 
-        return Screen.of(demands_of(options, trial), merges=True, has_named_columns=False)
+        has_two_classes = self._constraints.loss == TWO_CLASSES
+        demands = dataclasses.replace(
+            demands_of(options, trial), target=target, has_two_classes=has_two_classes
+        )
+        counts_classes = has_two_classes or targets.may_hold_text(rows, target)
+        return Screen.of(
+            demands, merges=True, has_named_columns=False, counts_classes=counts_classes
+        )
 
     def _in_bulk(self) -> beam.PTransform:
         """The same transform, with `InBlocks` outputs."""

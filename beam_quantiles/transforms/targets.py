@@ -8,13 +8,13 @@ import apache_beam as beam
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import encodings, fields, shapes
-from beam_quantiles.columns.batch import Batch
-from beam_quantiles.transforms import aggregate, coders, combining, sources
+from beam_quantiles.columns import claims, encodings, fields, shapes
+from beam_quantiles.columns.batch import Batch, is_text_column
+from beam_quantiles.transforms import aggregate, coders, combining, schemas, sources
 from beam_quantiles.transforms.aggregate import Aggregation
 from beam_quantiles.trees.losses import Loss, Target
 
-_NO_CLASS = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"])
+_NO_CLASS = pa.array(claims.NO_CLASS)
 
 
 def with_target(table: pa.Table, counts: Counter[str], target: str) -> pa.Table:
@@ -81,6 +81,16 @@ def profiled(rows: beam.PCollection, target: str, weight: str | None) -> beam.PC
     """Likewise, but gives the `Target` that the loss is chosen from."""
     parts = aggregate.unmerged(rows, "Profile", _Profiling(target, weight), columns_checked=True)
     return parts | "WholeProfile" >> combining.globally(parts, _TargetFn(target))
+
+
+def may_hold_text(rows: beam.PCollection, target: str) -> bool:
+    """False if the rows' types are known, and that of the target is another."""
+    schema = sources.known_schema(rows)
+    if schema is not None:
+        dtypes = dict(zip(schema.names, schema.types, strict=True))
+    else:
+        dtypes = schemas.arrow_types(schemas.fields_of(rows.element_type)) or {}
+    return target not in dtypes or is_text_column(dtypes[target])
 
 
 def try_target(batch: Batch, target: str, weight: str | None) -> None:

@@ -8,32 +8,39 @@ from typing import Any, NamedTuple, Self
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
+from apache_beam.transforms.core import Windowing
 from apache_beam.transforms.window import WindowFn
 from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
-from beam_quantiles.columns import times
-from beam_quantiles.columns.bad_rows import Demands
-from beam_quantiles.columns.batch import Batch, check_schema
+from beam_quantiles.columns import bad_rows, times
+from beam_quantiles.columns.bad_rows import BadRow, Demands, Fault
+from beam_quantiles.columns.batch import Batch, check_schema, is_table
 from beam_quantiles.columns.gathering import Gatherer
-from beam_quantiles.errors import DataError, UsageError, warn
+from beam_quantiles.errors import DataError, UsageError, unknown_column
 from beam_quantiles.kernels import segments
-from beam_quantiles.transforms import batching, column_checks, combining, sources, windows
-from beam_quantiles.transforms.bad_rows import Screen, TakesRows
+from beam_quantiles.transforms import batching, combining, diagnostics, sources, windows
+from beam_quantiles.transforms.bad_rows import Outputs, Screen, TakesRows, WithBadRows
 from beam_quantiles.transforms.display import display
+
+_LATE = "late"  # the tag of an output
+_CAME_LATE = "came after its window had closed"
 
 
 class WindowBy(TakesRows, sources.KeepsColumns):
     """Rows or tables in; the same out, with each row in the windows of its own time.
 
     An Arrow table or a frame is cut where windows start and end, and each piece is stamped with
-    its earliest time. A row without a time is left out, counted in the metric `rows_without_time`,
-    and warned of.
+    its earliest time. A row without a time is a bad row. In a stream, so is one whose element is
+    stamped after one of its windows has closed. Once `allowed_lateness` says when that is, such a
+    row does not fail the job: it is counted in the metric `late_rows`, and Beam drops it.
 
     Args:
         column: Timestamps, dates, ISO 8601 text, or seconds since 1970. Times without a zone count
             as UTC.
         windows: Any of Beam's, such as `FixedWindows(3600)`.
+        time_format: For other times. What numbers count since 1970: "s", "ms", "us" or "ns". Or a
+            `strptime` pattern, such as "%d/%b/%Y:%H:%M:%S %z".
         trigger: As for `beam.WindowInto`.
         accumulation_mode: Likewise.
         allowed_lateness: Likewise.
@@ -48,6 +55,7 @@ class WindowBy(TakesRows, sources.KeepsColumns):
         column: str,
         windows: WindowFn,
         *,
+        time_format: str | None = None,
         trigger: Any = None,
         accumulation_mode: Any = None,
         allowed_lateness: Any = 0,
@@ -59,72 +67,122 @@ class WindowBy(TakesRows, sources.KeepsColumns):
             raise UsageError(
                 f"windows must be Beam's, such as FixedWindows(3600), not {windows!r:.40}"
             )
-        self._column = column
+        self._clock = _Clock(column, times.check_format(time_format))
         self._window_into = beam.WindowInto(
             windows, trigger, accumulation_mode, allowed_lateness=allowed_lateness
         )
-        self._is_counted = True
+
+    def with_bad_rows(self) -> WithBadRows:
+        """Sets aside the rows without a usable time, and those of a stream that come too late.
+
+        The result is then `(good, bad)`, and the second is of `BadRow`s.
+        """
+        return _WithLateRows(self)
 
     def display_data(self) -> dict[str, Any]:
         window_fn = self._window_into.windowing.windowfn
-        return display({"column": self._column, "windows": windows.describe(window_fn)})
+        return display(self._clock._asdict() | {"windows": windows.describe(window_fn)})
 
     def expand(self, table: beam.PCollection) -> beam.PCollection:
+        [stamped] = self._stamped(table, sets_late_aside=False)
+        return self._windowed(stamped)
+
+    def _windowed(self, stamped: beam.PCollection) -> beam.PCollection:
+        """Beam notes the type of its input on a `WindowInto`, so each use gets its own."""
+        return stamped | "Window" >> copy.copy(self._window_into)
+
+    def _stamped(self, table: beam.PCollection, sets_late_aside: bool) -> list[beam.PCollection]:
+        """The rows at their own times, and then any late ones that are set aside."""
         schema = sources.known_schema(table)
         if schema is not None:
-            check_schema(schema, (), [self._column])
-            times.of_column(Batch(schema.empty_table()), self._column)
-        grid = windows.grid_of(self._window_into.windowing.windowfn)
-        stamped = column_checks.apply(
+            check_schema(schema, (), [self._clock.column])
+            self._clock.micros(Batch(schema.empty_table()))
+
+        windowing = self._window_into.windowing
+        deadline = None if table.is_bounded else _Deadline(windowing, sets_late_aside)
+        grid = windows.grid_of(windowing.windowfn)
+        gathers = table.is_bounded and combining.is_one_window(table)
+        return diagnostics.apply(
             table,
             "Stamp",
-            _StampFn(self._column, grid, self._is_counted, combining.is_one_window(table)),
-            side=None,
+            _StampFn(self._clock, grid, deadline, gathers),
             output=batching.same_type(table.element_type),
-            columns_checked=schema is not None or not self._is_counted,
-            reports=self._is_counted,
+            tagged={_LATE: BadRow} if sets_late_aside else None,
+            reports=False,
         )
-        return stamped | "Window" >> self._window_into
 
     def _again(self) -> Self:
-        transform = copy.copy(self)
-        transform._is_counted = False
-        return transform
+        return copy.copy(self)
 
     def _screen(self, rows: beam.PCollection) -> Screen:
-        column = self._column
+        return Screen.of(Demands(self._clock.micros, required=[self._clock.column]))
 
-        def trial(batch: Batch) -> None:
-            if len(times.of_column(batch, column).rows) < batch.num_rows:
-                raise DataError(f"column {column!r}: is missing")
 
-        return Screen.of(Demands(trial, required=[column]))
+class _WithLateRows(WithBadRows):
+    def expand(self, rows: beam.PCollection) -> Any:
+        if rows.is_bounded:
+            return super().expand(rows)
+        window_by: WindowBy = self._transform
+        timed, timeless = rows | "Screen" >> window_by._screen(rows)
+        stamped, late = window_by._stamped(timed, sets_late_aside=True)
+        bad = [timeless, late] | "BadRows" >> beam.Flatten()
+        return Outputs(window_by._windowed(stamped), bad)
+
+
+class _Clock(NamedTuple):
+    """Where the rows' times are."""
+
+    column: str
+    time_format: str | None
+
+    def micros(self, batch: Batch) -> np.ndarray:
+        with batch.blamed():
+            if batch.num_rows and not batch.has(self.column):
+                raise unknown_column(self.column, batch.names)
+            return times.of_column(batch, self.column, self.time_format)
+
+
+class _Deadline(NamedTuple):
+    """When a stream's windows close.
+
+    The watermark follows the timestamps that elements came with, such as when they were published.
+    So those tell whether Beam would drop a row.
+    """
+
+    windowing: Windowing
+    sets_late_aside: bool
+
+    def was_missed(self, time: Timestamp, arrival: Timestamp) -> bool:
+        lateness = self.windowing.allowed_lateness
+        if arrival <= time + lateness:
+            return False
+        own_windows = self.windowing.windowfn.assign(WindowFn.AssignContext(time))
+        return any(arrival >= window.end + lateness for window in own_windows)
 
 
 class _Gathered(NamedTuple):
     """What is kept of a table that waits. Its times are read while its file is still known."""
 
-    num_rows: int
-    found: times.Times
+    micros: np.ndarray
     without_value: WindowedValue
 
 
 class _StampFn(batching.BatchingFn):
     def __init__(
-        self, column: str, grid: windows.Grid | None, is_counted: bool, gathers: bool
+        self, clock: _Clock, grid: windows.Grid | None, deadline: _Deadline | None, gathers: bool
     ) -> None:
         """It `gathers` tables only where all are in one window."""
-        super().__init__([column])
+        super().__init__()
         self._rows_may_wait = True
-        self._column = column
+        self._clock = clock
         self._grid = grid
-        self._is_counted = is_counted
+        self._deadline = deadline
         self._gathers = gathers
 
     def start_bundle(self) -> None:
         super().start_bundle()
         # Rows that are in no order would otherwise make a tiny piece of each table for each window.
-        self._gatherer = Gatherer.for_keys([self._column]) if self._gathers else None
+        self._gatherer = Gatherer.for_keys([self._clock.column]) if self._gathers else None
         self._gathered: collections.deque[_Gathered] = collections.deque()
 
     def finish_bundle(self) -> Iterator[Any]:
@@ -132,62 +190,67 @@ class _StampFn(batching.BatchingFn):
             yield from self._pieces_of_all(self._gatherer.drain())
         yield from super().finish_bundle()
 
-    def _of_rows(self, rows: list[WindowedValue], prepared: Any) -> Iterator[WindowedValue]:
-        timed_rows, all_micros = self._times(Batch([row.value for row in rows]))
-        for number, micros in zip(timed_rows.tolist(), all_micros.tolist(), strict=True):
-            yield _stamped(rows[number].value, micros, like=rows[number])
+    def _of_rows(self, rows: list[WindowedValue], prepared: Any) -> Iterator[Any]:
+        all_micros = self._clock.micros(Batch([row.value for row in rows]))
+        for row, micros in zip(rows, all_micros.tolist(), strict=True):
+            yield from self._stamped(row.value, micros, like=row)
 
-    def _of_table(self, table: WindowedValue, prepared: Any) -> Iterator[WindowedValue]:
+    def _of_table(self, table: WindowedValue, prepared: Any) -> Iterator[Any]:
         batch = Batch(table.value)
-        found = self._times(batch)
-        if self._gatherer is None or not isinstance(table.value, pa.Table):
-            return self._pieces(table, batch, found)
         if not batch.num_rows:
             return iter(())
-        self._gathered.append(_Gathered(batch.num_rows, found, table.with_value(None)))
+        micros = self._clock.micros(batch)
+        if self._gatherer is None or not isinstance(table.value, pa.Table):
+            return self._pieces(table, batch, micros)
+
+        self._gathered.append(_Gathered(micros, table.with_value(None)))
         return self._pieces_of_all(self._gatherer.add(table.value))
 
-    def _pieces_of_all(self, batches: Iterable[Batch]) -> Iterator[WindowedValue]:
+    def _pieces_of_all(self, batches: Iterable[Batch]) -> Iterator[Any]:
         """Each batch is the next few of the gathered tables."""
         for batch in batches:
-            rows = []
             micros = []
-            first_row = 0
-            while first_row < batch.num_rows:
+            num_rows = 0
+            while num_rows < batch.num_rows:
                 gathered = self._gathered.popleft()
-                rows.append(first_row + gathered.found.rows)
-                micros.append(gathered.found.micros)
-                first_row += gathered.num_rows
+                micros.append(gathered.micros)
+                num_rows += len(gathered.micros)
             table = gathered.without_value.with_value(batch.source)
-            found = times.Times(np.concatenate(rows), np.concatenate(micros))
-            yield from self._pieces(table, batch, found)
+            yield from self._pieces(table, batch, np.concatenate(micros))
 
-    def _pieces(
-        self, table: WindowedValue, batch: Batch, found: times.Times
-    ) -> Iterator[WindowedValue]:
-        timed_rows, micros = found
-        if not len(micros):
-            return
+    def _pieces(self, table: WindowedValue, batch: Batch, micros: np.ndarray) -> Iterator[Any]:
         # Without a grid, only rows of the very same time are sure to share their windows.
         stretches = micros if self._grid is None else self._grid.stretches(micros)
         order, _, offsets = segments.grouped(stretches - stretches.min())
         earliest = segments.reduce(np.minimum, micros[order], offsets).tolist()
-        if len(earliest) == 1 and len(timed_rows) == batch.num_rows:
-            pieces = [table.value]
-        else:
-            pieces = batch.pieces(timed_rows[order], offsets)
+
+        pieces = [table.value] if len(earliest) == 1 else batch.pieces(order, offsets)
         for piece, piece_micros in zip(pieces, earliest, strict=True):
-            yield _stamped(piece, piece_micros, like=table)
+            yield from self._stamped(piece, piece_micros, like=table)
 
-    def _times(self, batch: Batch) -> times.Times:
-        self._seen_columns.see_batch(batch)
-        with batch.blamed(), self._counting(in_metrics=self._is_counted) as counts:
-            found = times.of_column(batch, self._column)
-            counts["rows_without_time"] += batch.num_rows - len(found.rows)
-            if counts["rows_without_time"]:
-                warn(f"rows without a time in {self._column!r} are left out")
-        return found
+    def _stamped(self, value: Any, micros: int, like: WindowedValue) -> list[Any]:
+        time = Timestamp(micros=micros)
+        stamped = WindowedValue(value, time, like.windows, like.pane_info)
+        if self._deadline is None or not self._deadline.was_missed(time, like.timestamp):
+            return [stamped]
 
+        batch = Batch(value if is_table(value) else [value])
+        if self._deadline.sets_late_aside:
+            return self._as_bad_rows(batch, like)
+        if not self._deadline.windowing.allowed_lateness.micros:
+            raise DataError(
+                f"column {self._clock.column!r}: a row of {time.to_rfc3339()} {_CAME_LATE}; "
+                "say with allowed_lateness how late rows may be, or use with_bad_rows()"
+            )
+        with self._counting() as counts:
+            counts["late_rows"] += batch.num_rows
+        return [stamped]
 
-def _stamped(value: Any, micros: int, like: WindowedValue) -> WindowedValue:
-    return WindowedValue(value, Timestamp(micros=micros), like.windows, like.pane_info)
+    def _as_bad_rows(self, batch: Batch, like: WindowedValue) -> list[Any]:
+        with self._counting() as counts:
+            counts["bad_rows"] += batch.num_rows
+        faults = dict.fromkeys(range(batch.num_rows), Fault(self._clock.column, _CAME_LATE))
+        return [
+            beam.pvalue.TaggedOutput(_LATE, like.with_value(row))
+            for _, row in bad_rows.of_batch(batch, faults)
+        ]

@@ -199,7 +199,7 @@ class Gathered:
         else:
             gradients = np.hstack([_as_matrix(batch, name) for name in columns.gradient])
             hessians = np.hstack([_as_matrix(batch, name) for name in columns.hessian])
-        weights = batch.floats(columns.weight) if columns.weight else None
+        weights = batch.weights(columns.weight) if columns.weight else None
 
         names = ", ".join(repr(name) for name in columns.names if name != columns.node)
         with about(f"columns {names}"):

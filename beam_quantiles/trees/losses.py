@@ -12,6 +12,8 @@ from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.values import usable_weights
 from beam_quantiles.errors import DataError, UsageError, about
 
+TWO_CLASSES = "two classes"
+
 _MOST_CLASSES = 200
 _BINARY = [{"[0]", "[1]"}, {"[-1]", "[1]"}, {"[false]", "[true]"}]  # as keys
 
@@ -23,7 +25,7 @@ class Loss:
     name: str  # "squared", "logistic" or "softmax"
     # The mean, or the share of each class; for "logistic", of the second alone.
     prediction: tuple[float, ...]
-    classes: tuple[str, ...] = ()  # as keys
+    classes: tuple[str, ...] = ()  # as keys; none for amounts, and for probabilities
 
     @classmethod
     def of_one_class(cls, present: Any, event: Any) -> "Loss":
@@ -42,7 +44,7 @@ class Loss:
 
     def observed(self, batch: Batch, target: str) -> np.ndarray:
         """The target as [rows, logits] of numbers."""
-        if self.name == "squared":
+        if not self.classes:
             return batch.floats(target)[:, None]
         distinct, codes, _ = batch.keys([target])
         distinct_keys = np.array(distinct.to_pylist(), str)
@@ -83,6 +85,7 @@ class Target:
         classes: The weight of each value, by its key. None once there are too many.
         total: The weight of all rows.
         sum: The weighted sum of the target, if it is of numbers.
+        is_from_0_to_1: Whether all those numbers are.
     """
 
     def __init__(self, name: str, weight: str | None) -> None:
@@ -92,6 +95,7 @@ class Target:
         self.is_text = False
         self.total = 0.0
         self.sum = 0.0
+        self.is_from_0_to_1 = True
 
     def add(self, batch: Batch) -> None:
         """Adds rows that all have a target."""
@@ -111,21 +115,32 @@ class Target:
         self.is_text |= other.is_text
         self.total += other.total
         self.sum += other.sum
+        self.is_from_0_to_1 &= other.is_from_0_to_1
         self._add_classes(other.classes)
 
     def loss(self, name: str | None = None) -> Loss:
-        """The loss of that name, or else the one that suits the values."""
+        """The loss of that name, or else the one that suits the values.
+
+        For "logistic", numbers from 0 to 1 are probabilities. `TWO_CLASSES` is the same loss for
+        any two values.
+        """
         with about(f"the target {self.name!r}"):
             if not self.total:
                 raise DataError("no row has a value")
             if self.total < 1e-280:
                 raise DataError("the weights are too small to multiply gradients by; scale them up")
             name = name or self._suitable_loss()
+            if name == "logistic" and self._holds_probabilities():
+                return Loss(name, (self.sum / self.total,))
             if name != "squared":
-                return self._loss_of_classes(name)
+                return self._loss_of_classes("logistic" if name == TWO_CLASSES else name)
             if self.is_text:
                 raise DataError("squared loss needs numbers, and it holds text")
             return Loss(name, (self.sum / self.total,))
+
+    def _holds_probabilities(self) -> bool:
+        are_whole = self.classes is not None and set(self.classes) <= set().union(*_BINARY)
+        return self.is_from_0_to_1 and not self.is_text and not are_whole
 
     def _suitable_loss(self) -> str:
         classes = set(self.classes or ())
@@ -148,7 +163,7 @@ class Target:
         """The rows' weights, with 0 for those that cannot be used."""
         if not self._weight:
             return np.ones(batch.num_rows)
-        weights = batch.floats(self._weight)
+        weights = batch.weights(self._weight)
         with about(f"column {self._weight!r}"):
             is_usable, _ = usable_weights(weights)
         return weights if is_usable is None else np.where(is_usable, weights, 0.0)
@@ -157,6 +172,7 @@ class Target:
         if not np.isfinite(values).all():
             raise DataError(f"column {self.name!r}: a target is infinite")
         self.sum += float(values @ weights)
+        self.is_from_0_to_1 &= bool(((values >= 0) & (values <= 1)).all())
         # A look at the first values spares a continuous target the counting of its classes.
         if len(np.unique(values[:10_000])) > _MOST_CLASSES:
             self.classes = None

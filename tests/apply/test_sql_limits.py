@@ -1,6 +1,8 @@
 """A query fits its engine, or is refused."""
 
+import re
 import sqlite3
+from pathlib import Path
 
 import duckdb
 import numpy as np
@@ -84,3 +86,14 @@ def test_sqlite_takes_as_many_columns_as_we_allow():
 def test_bigquery_names_are_escaped_as_its_strings_are(name, quoted):
     """Older versions of sqlglot let such a name end its own quotes."""
     assert f"_rows.{quoted} IS NULL" in bq.Boundaries({name: [1]}).to_sql("bigquery", "t")
+
+
+def test_bigquery_compares_a_float_key_of_a_text_file_by_value(command):
+    Path("t.csv").write_text("k,x\n0.7999999999999999,1\n0.7999999999999999,2\n")
+    command("boundaries", "t.csv", "--by=k", "--num-buckets=2", "--output=cuts.json")
+
+    query = " ".join(bq.Boundaries.load("cuts.json").to_sql("bigquery").split())
+
+    assert re.search(
+        r"SAFE_CAST\(TO_JSON_STRING\(\S+\) AS FLOAT64\) IN \(CAST\('0.7999999999999999'", query
+    )

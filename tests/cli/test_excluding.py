@@ -104,4 +104,4 @@ def test_saved_summaries_say_nothing_of_an_excluded_column(rows, command):
     command("quantiles", rows, "--exclude", "id", "--save-summaries", "s.bqs")
     command("quantiles", "s.bqs", rows, "--output", "q.json")
     counts = {f.name: (f.count, f.missing) for f in bq.FeatureQuantiles.load("q.json").features}
-    assert counts == {"id": (200, 0)} | dict.fromkeys("kaby", (400, 0))
+    assert counts == dict.fromkeys("kaby", (400, 0))

@@ -81,7 +81,10 @@ def test_the_figures_are_the_new_rows_and_the_fit_keeps_its_own(command):
         assert (entry["count"], entry["missing"], entry["min"], entry["max"]) == (2, 1, 2, 9)
         assert (entry["mean"], entry["std"]) == (5.5, 3.5)
         moments = {"mean": 2.5, "std": pytest.approx(1.25**0.5, rel=1e-15)}
-        assert entry["fit"] == {"count": 4, "missing": 0, "min": 1, "max": 4} | moments
+        assert (
+            entry["fit"]
+            == {"count": 4, "missing": 0, "min": 1, "max": 4, "shares": [0.5, 0.5, 0]} | moments
+        )
     page = Path("page.html").read_text()
     assert re.search(r'"range":\["2","9"\]', page) and "fitted on 4 values, from 1 to 4" in page
 
@@ -96,7 +99,7 @@ def measured(fit_rows, new_rows, weight=None, **options):
 def test_the_range_leaves_out_what_the_count_does():
     new_rows = [
         {"k": k, "x": x, "w": w}
-        for k, x, w in [(0, -999, 1), (0, 5, 2), (0, 7, 1), (0, 50, 0), (0, 60, -1), (2, 0, 1)]
+        for k, x, w in [(0, -999, 1), (0, 5, 2), (0, 7, 1), (0, 50, 0), (0, 60, None), (2, 0, 1)]
     ]
     found = measured(
         [{"k": 0, "x": 1}, {"k": 1, "x": 1}], new_rows, weight="w", by="k", special=[-999]

@@ -219,3 +219,12 @@ def test_a_time_in_a_text_file_meets_the_same_text(command):
     pq.write_table(pa.table({"t": ["2020-01-01 10:00:00"], "x": [1]}), "b.parquet")
     out = command("compare", "a.csv", "--reference=b.parquet", "--by=t", "--output=-").out
     assert bq.Drift.from_json(out)["x"].ks == 0
+
+
+def test_a_category_is_not_labelled_as_the_others_or_the_missing_are():
+    cuts = bq.Boundaries({"c": [["other"], ["missing"], []]})
+    rows = [{"c": c} for c in ("other", "missing", "new", None)]
+
+    labels = [row["c_label"] for row in cuts.apply(rows, encode="label", missing="bucket")]
+
+    assert labels == ['"other"', '"missing"', "other", "missing"]

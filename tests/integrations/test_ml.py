@@ -9,6 +9,7 @@ from apache_beam.ml.transforms.base import MLTransform
 from support import ROOT, Run, apply, create
 
 import beam_quantiles as bq
+import beam_quantiles.ml
 from beam_quantiles.ml import Bucketize, ComputeAndApplyVocabulary, ScaleTo01, ScaleToZScore
 
 ROWS = [{"id": i, "x": i * 10, "c": "aab"[i % 3]} for i in range(8)]
@@ -140,3 +141,14 @@ def test_no_column_is_in_the_way_of_one_that_is_replaced(tmp_path):
     fit = MLTransform(write_artifact_location=str(tmp_path), transforms=steps)
     row = {"page": "a", "page_index": 7, "x": 5, "x_bucket": "kept"}
     assert apply([row], fit).only == row | {"page": 0, "x": 0}
+
+
+@pytest.mark.parametrize(("top_k", "b"), [(None, 1), (1, -1)])
+def test_a_vocabulary_has_no_empty_token_and_none_with_a_line_break(top_k, b, tmp_path):
+    words = [""] * 3 + ["x\ny"] * 4 + ["a", "a", "b"]
+    step = beam_quantiles.ml.ComputeAndApplyVocabulary(["id"], top_k=top_k)
+    transform = MLTransform(write_artifact_location=str(tmp_path)).with_transform(step)
+
+    rows = apply([{"word": word, "id": word} for word in words], transform).elements
+
+    assert {row["word"]: row["id"] for row in rows} == {"": -1, "x\ny": -1, "a": 0, "b": b}

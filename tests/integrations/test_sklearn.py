@@ -1,4 +1,5 @@
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -125,3 +126,20 @@ def test_missing_objects_and_any_two_classes():
         for y in (Y, Y + 1)
     ]
     np.testing.assert_array_equal(*found)
+
+
+def test_a_pickle_names_no_module_but_its_own_and_goes_on_fitting():
+    rows = np.arange(20.0).reshape(-1, 1)
+    fitted = Bucketizer(2).fit(rows)
+
+    for model in (fitted, Bucketizer.from_boundaries(fitted.boundaries_)):
+        data = pickle.dumps(model)
+        assert set(re.findall(rb"beam_quantiles[.a-z_]*", data)) == {
+            b"beam_quantiles.integrations.sklearn",
+            b"beam_quantiles.boundaries",  # the format of the JSON
+        }
+        assert (pickle.loads(data).transform(rows) == model.transform(rows)).all()
+
+    assert pickle.loads(pickle.dumps(fitted)).partial_fit(rows + 20).boundaries_["x0"] == [20]
+    with pytest.raises(bq.DataError, match="format version 3"):
+        Bucketizer().__setstate__(fitted.__getstate__() | {"_version": 3})

@@ -125,7 +125,9 @@ def test_unions_maps_and_records_that_hold_themselves(command):
 
 def test_an_integer_is_not_rounded_to_join_floats(tmp_path):
     rows = [{"n": 2**62 + 1}, {"n": 0.5}]
-    with pytest.raises(bq.DataError, match=r"a.avro.*column 'n' has values of two types"):
+    with pytest.raises(
+        bq.DataError, match=r"a.avro.*column 'n' has a value that double cannot hold"
+    ):
         read(write(tmp_path / "a.avro", avro_bytes({"n": ["long", "double"]}, rows)))
 
 

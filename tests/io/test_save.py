@@ -94,7 +94,7 @@ def test_what_would_lose_results_is_refused(tmp_path):
         )
     with pytest.raises(bq.UsageError, match="not dict"):
         apply(ROWS, bq.Save(tmp_path / "cuts.json"))
-    with pytest.warns(bq.DataWarning, match="no results"):
+    with pytest.raises(bq.DataError, match="no results"):
         apply([], bq.BucketBoundaries(2, by="k") | bq.Save(tmp_path / "cuts.json"))
     assert not list(tmp_path.iterdir())
 

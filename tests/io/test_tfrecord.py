@@ -6,6 +6,7 @@ import random
 import struct
 from pathlib import Path
 
+import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -281,3 +282,50 @@ def test_only_an_encoding_beside_its_column_is_rounded_without_a_warning(tmp_pat
     with pytest.warns(bq.DataWarning) as warned:
         writers.write_whole(path, pa.table({"x": [1], "x_z_score": [0.1], "price_mean": [0.1]}))
     assert ["'price_mean'" in str(each.message) for each in warned] == [True]
+
+
+def test_an_example_may_have_fields_beyond_its_features(tmp_path):
+    path = write(tmp_path / "a.tfrecord", framed([record_of({"x": 1}) + b"\x18\x01"]))
+
+    assert read(path) == {"x": [1]}
+
+
+def test_a_first_length_that_looks_like_gzip(tmp_path):
+    sizes = range(559_850, 559_903)
+    records = (record_of({"x": "a" * size}) for size in sizes)
+    data = framed([next(record for record in records if len(record) == 559_903)])
+    assert data.startswith(b"\x1f\x8b\x08")
+
+    assert len(read(write(tmp_path / "a", data))["x"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        (1700000050.0, "1700000050.0 would become 1700000000"),
+        (16777217.0, "16777217.0 would become 16777216"),
+        (-16777217.5, "would become -16777218"),
+        ("a" * (33 << 20), "longer than the limit of 32 MiB"),
+    ],
+    ids=lambda each: str(each)[:12],
+)
+def test_what_would_not_be_read_back_is_not_written(value, message, tmp_path):
+    with pytest.raises(bq.DataError, match=message):
+        writers.write_whole(str(tmp_path / "a.tfrecord"), pa.table({"x": [value]}))
+
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("good", "bad"), [([1, 2], [None, 1]), (1, 2**64 - 1), (2.0**40, 16777217.0)]
+)
+def test_a_row_that_no_example_can_hold_is_set_aside(good, bad, tmp_path):
+    path = tmp_path / "a.tfrecord"
+    rows = [{"x": good}, {"x": bad}, {"x": good}]
+
+    read_rows = beam.Create([json.dumps(rows)]) | beam.FlatMap(lambda text: json.loads(text))
+
+    run = Run(lambda p: (p | read_rows | bq.WriteTable(path).with_bad_rows()).bad)
+
+    assert (run.only.column, json.loads(run.only.text)) == ("x", {"x": bad})
+    assert read(path) == {"x": [good, good]}

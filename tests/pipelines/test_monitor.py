@@ -5,6 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import stream
 from support import monitored
 
 import beam_quantiles as bq
@@ -123,3 +124,42 @@ def test_special_values_are_set_apart(source, given, tmp_path):
     else:
         [drift] = [json.loads(path.read_text()) for path in (tmp_path / "out-drift").iterdir()]
     assert (drift["count"], drift["min"], drift["psi"]) == (60, 0, 0)
+
+
+def replayed(folder, lines):
+    (folder / "events").write_text("\n".join(lines))
+    paths = [f"--replay={folder / 'events'}", f"--output={folder / 'out'}"]
+    monitor.main([*paths, "--columns=ms", "--runner=BundleBasedDirectRunner"])
+
+
+@pytest.mark.slow
+def test_a_second_run_adds_to_an_hours_summaries(tmp_path):
+    for count in (50, 1):
+        replayed(tmp_path, ['{"time": 10, "ms": 1}'] * count)
+
+    paths = [f"--roll-up={tmp_path / 'out-summaries'}/*", f"--output={tmp_path / 'all.bqs'}"]
+    monitor.main([*paths, "--columns=ms", "--runner=FnApiRunner"])
+
+    assert bq.FeatureSummaries.load(tmp_path / "all.bqs")["ms"].count == 51
+
+
+def test_equal_bad_rows_in_two_bundles_and_half_a_surrogate_pair_are_all_kept(tmp_path):
+    half_a_pair = r'{"ms": 1, "time": 70, "note": "\ud83d"}'
+    rows = [json.dumps({"time": time, "ms": 1}) for time in (10, 130, 190)]
+
+    replayed(tmp_path, [rows[0], "oops", half_a_pair, rows[1], "oops", rows[2]])
+
+    texts = sorted(row["text"] for row in monitored.written(tmp_path, "bad-rows"))
+    assert texts == ["oops", "oops", half_a_pair]
+
+
+def test_the_stream_of_buckets_goes_on_after_what_it_cannot_use(tmp_path, capsys, caplog):
+    lines = ['{"time": 1, "ms": 1}', "oops", '{"time": 2, "ms": "slow"}', '{"time": 3, "ms": 2}']
+    (tmp_path / "events").write_text("\n".join(lines))
+    flags = ["--columns=ms", "--num-buckets=2", "--runner=BundleBasedDirectRunner"]
+
+    stream.main([f"--replay={tmp_path / 'events'}", *flags])
+
+    rows = map(json.loads, capsys.readouterr().out.splitlines())
+    assert {row["ms"]: row["ms_bucket"] for row in rows} == {1: 0, 2: 1}
+    assert caplog.text.count("bad row:") == 2

@@ -302,3 +302,41 @@ def test_a_flag_that_nobody_knows_is_refused(flags, capsys):
     with pytest.raises(SystemExit):
         boosted_trees.main([*flags, "--target=late", "--output=m.json", "--exclude", "arr_delay"])
     assert "unrecognized arguments: --exclude" in capsys.readouterr().err
+
+
+def trained(frame, folder, *flags):
+    frame.to_parquet(folder / "t.parquet")
+    paths = [f"--input={folder / 't.parquet'}", f"--output={folder / 'model.json'}"]
+    settings = ["--target=y", "--trees=1", "--depth=1", "--min-child-weight=0"]
+    boosted_trees.main([*paths, *settings, "--runner=FnApiRunner", *flags])
+    [tree] = json.loads((folder / "model.json").read_text())["learner"]["gradient_booster"][
+        "model"
+    ]["trees"]
+    return tree
+
+
+def test_whole_categories_with_a_gap_and_a_target_of_two_words(tmp_path):
+    categories = [1, 1, 2, 2, np.nan]
+    as_words = pandas.DataFrame({"c": categories, "y": ["no", "no", "yes", "yes", "no"]})
+    as_numbers = pandas.DataFrame({"c": pandas.array(categories, "Int64"), "y": [0, 0, 1, 1, 0]})
+    flags = ["--categorical=c", "--loss=logistic"]
+    (tmp_path / "numbers").mkdir()
+
+    tree = trained(as_words, tmp_path, *flags)
+
+    assert tree["split_type"] == [1, 0, 0]
+    assert tree == trained(as_numbers, tmp_path / "numbers", *flags)
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--columns=f", "column 'f': the trainer takes one number"),
+        ("--weight=w", "negative weight"),
+    ],
+)
+def test_what_the_trainer_cannot_use_is_refused_by_name(flag, message, tmp_path):
+    frame = pandas.DataFrame({"f": [{"a": 1.0}, {"b": 2.0}], "y": [0, 1], "w": [1, -1]})
+
+    with pytest.raises((bq.DataError, SystemExit), match=message):
+        trained(frame, tmp_path, flag)

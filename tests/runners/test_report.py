@@ -154,7 +154,7 @@ def test_drift_draws_both_sides_worst_first(command, visit):
         expect(page.locator("section").first).to_contain_text(shown)
     headings = page.locator("#overview th").all_text_contents()
     assert (
-        set(page.locator("dt").all_text_contents())
+        set(page.locator("dt").all_text_contents()) - {"Brackets"}
         == {"PSI", "KS", "Total variation"}
         < {*headings}
     )
@@ -275,3 +275,112 @@ def test_the_best_split_is_marked_in_a_long_table(command, visit):
     assert overview["Goes left"] == "a value below 7500" and "," in overview["Gain"]
     section.get_by_role("button", name="Show all 101 rows").click()
     expect(section.locator("tbody tr").first).to_be_visible()
+
+
+def test_back_and_reload_restore_the_view(drift_page):
+    page = drift_page
+    box = page.get_by_label("Filter features")
+    box.fill("delay")
+    link = page.locator("#overview a").last
+    name = link.text_content()
+
+    link.click()
+    page.reload()
+    expect(page.locator("section h2", has_text=name)).to_be_in_viewport()
+    assert (box.input_value(), len(names(page))) == ("delay", 6)
+
+    page.go_back()
+    expect(page.locator("#overview a").last).to_be_in_viewport()
+    assert (box.input_value(), len(names(page))) == ("delay", 6)
+    page.go_forward()
+    expect(page.locator("section h2", has_text=name)).to_be_in_viewport()
+
+
+def compared(command, visit, before, now, *flags):
+    pq.write_table(pa.table({"c": before}), "before.parquet")
+    pq.write_table(pa.table({"c": now}), "now.parquet")
+    command("compare", "now.parquet", "--reference=before.parquet", "--report=r.html", *flags)
+    return visit("r.html")
+
+
+def test_a_change_that_is_not_confirmed_is_not_put_down_to_chance(command, visit):
+    page = compared(command, visit, np.arange(20), np.arange(20) + 5)
+
+    expect(page.locator("section")).to_contain_text("does not confirm a change")
+    expect(page.locator("section")).not_to_contain_text("may explain")
+
+
+def test_new_categories_are_named_and_a_real_other_has_its_own_label(command, visit):
+    before = ["a"] * 900 + ["other"] * 100
+    now = ["a"] * 700 + ["other"] * 100 + ["x"] * 120 + ["y"] * 80
+
+    section = compared(command, visit, before, now, "--categorical=c").locator("section")
+
+    expect(section).to_contain_text("are new hold 20% of the values: “x”, “y”")
+    expect(section).to_contain_text("adds most to the PSI is “other”, which rose from 0% to 20%")
+    assert [row["Bucket"] for row in table_in(section)] == ["a", '"other"', "other", "missing"]
+
+
+def test_what_does_not_fit_is_counted_and_drawn_as_one_bar(command, visit):
+    categories = np.arange(100_000) % 400
+    rows = {"c": [f"name{each:03}" for each in categories], "y": categories < 170}
+    pq.write_table(pa.table(rows), "t.parquet")
+
+    command("boundaries", "t.parquet", "--categorical=c", "--target=y", "--report=r.html")
+    labels = [row["Bucket"] for row in table_in(visit("r.html").locator("section"))]
+    assert labels[1].endswith("name054 and 115 more")
+
+    flags = ["--columns=c", "--categorical=c", "--num-buckets=60", "--report=r.html"]
+    command("boundaries", "t.parquet", *flags)
+    bars = visit("r.html").locator("section rect title").all_text_contents()
+    assert len(bars) == 48 and bars[-1] == "88.3%"
+
+
+def test_a_split_reads_as_it_is_meant(command, visit):
+    x = [1234560.5, 1234560.55, 1234560.9, -999] * 50
+    rows = {"x": x, "flag": [False, True, True, True] * 50, "y": [0, 1, 1, 1] * 50}
+    pq.write_table(pa.table(rows), "t.parquet")
+    command("splits", "t.parquet", "--target=y", "--special=x=-999", "--report=r.html")
+    page = visit("r.html")
+
+    rules = {row["Feature"]: row["Goes left"] for row in table_in(page.locator("#overview"))}
+    assert rules == {"x": "a value below 1234560.55", "flag": "false"}
+    expect(page.locator("#f0")).to_contain_text("150 go right. Special and missing values go right")
+    assert [row["Bucket"] for row in table_in(page.locator("#f1"))] == ["false", "true", "missing"]
+
+
+def test_weights_leave_no_empty_column_and_no_noise(command, visit):
+    weights = np.random.default_rng(0).random(300)
+    pq.write_table(pa.table({"c": ["a", "b", "c"] * 100, "w": weights}), "t.parquet")
+    command("boundaries", "t.parquet", "--categorical=c", "--weight=w", "--report=r.html")
+
+    *_, others, missing = table_in(visit("r.html").locator("section"))
+
+    assert (others, missing) == (
+        {"Bucket": "other", "Share": "0%"},
+        {"Bucket": "missing", "Share": "0%"},
+    )
+
+
+def test_later_rows_show_first_what_has_moved(command, visit):
+    y = np.arange(1_000) % 2
+    fit = {"strong": y, "weak": np.arange(1_000) // 2 % 2}
+    pq.write_table(pa.table(fit | {"y": y}), "fit.parquet")
+    pq.write_table(pa.table(fit | {"y": y, "weak": pa.nulls(1_000, pa.int64())}), "later.parquet")
+    command("boundaries", "fit.parquet", "--target=y", "--output=c.json")
+    command("stats", "later.parquet", "--target=y", "--boundaries=c.json", "--report=r.html")
+    page = visit("r.html")
+
+    assert names(page) == ["weak", "strong"]
+    assert page.locator("#overview tr.marked a").all_text_contents() == ["weak"]
+    assert table_in(page.locator("#f0"))[-1]["Share now"] == "100%"
+    assert table_in(page.locator("#f1"))[1]["Event rate at the fit"] == "100%"
+    assert {"Weight of evidence", "Rank error"} <= set(page.locator("dt").all_text_contents())
+
+
+def test_percentiles_and_brackets_are_explained(command, visit):
+    values = np.random.default_rng(0).normal(size=20_000)
+
+    page = compared(command, visit, values, values * 1.01, "--fail-above=p90=0.5")
+
+    assert {"p90, p99", "Brackets"} <= set(page.locator("dt").all_text_contents())

@@ -69,7 +69,7 @@ def test_exact_summaries_obey_the_merge_laws():
 def test_only_the_newest_version_is_written():
     for summaries in (summarised(ROWS), summarised(ROWS, **OPTIONS)):
         assert summaries.to_bytes()[4] == 3
-        assert json.loads(summaries.boundaries(3).to_json())["version"] == 3
+        assert json.loads(summaries.boundaries(3).to_json())["version"] == 4
 
 
 @pytest.mark.parametrize(

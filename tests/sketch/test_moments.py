@@ -124,3 +124,57 @@ def test_version_3_opens():
         assert holder.count == 5_000
         assert_moments(holder, np.arange(5_000))
     assert summaries["c"].weights == [("a", 3_000), ("b", 2_000)]
+
+
+@pytest.mark.parametrize(
+    ("first", "dtype", "ticks_in_an_amount"),
+    [
+        (2**62, "int64", 1),
+        (-(2**63), "int64", 1),
+        (2**64 - 10**6, "uint64", 1),
+        (1_772_323_200 * 10**9, "M8[ns]", 10**9),
+        (1_772_323_200 * 10**6, "M8[us]", 10**6),
+    ],
+)
+@pytest.mark.parametrize("size", [3, 100, 30_000])
+def test_values_with_more_digits_than_a_float_keep_their_spread(
+    first, dtype, ticks_in_an_amount, size
+):
+    steps = 2 * np.arange(size) + 1
+    values = np.array([first + step for step in steps.tolist()], dtype)
+    whole = bq.QuantileSummary()
+    whole.add(values)
+    merged = bq.QuantileSummary()
+    merged_tables = bq.FeatureSummaries()
+    for part in np.array_split(values, 7 if size > 7 else 1):
+        summary = bq.QuantileSummary()
+        summary.add(part)
+        merged.merge(bq.QuantileSummary.from_bytes(summary.to_bytes()))
+        table = bq.FeatureSummaries()
+        table.add(pa.table({"x": part}))
+        merged_tables.merge(bq.FeatureSummaries.from_bytes(table.to_bytes()))
+
+    for result in (whole, merged, *merged_tables.quantiles([0.5]).features):
+        assert result.std == pytest.approx(steps.std() / ticks_in_an_amount, rel=1e-9, abs=0)
+
+
+def test_the_largest_floats_of_both_signs_merge():
+    values = np.linspace(1.6e308, 1.7e308, 20_000)
+    merged = bq.QuantileSummary()
+    for sign in (1, -1):
+        part = bq.QuantileSummary()
+        part.add(sign * values)
+        merged.merge(part)
+
+    assert merged.std == pytest.approx(np.sqrt(np.mean((values / 1e308) ** 2)) * 1e308, rel=1e-9)
+    assert abs(merged.mean) <= 1e-9 * merged.std
+
+
+def test_the_files_of_version_4_open():
+    summary = bq.QuantileSummary.from_bytes((FIXTURES / "v4.summary").read_bytes())
+    [feature] = bq.Boundaries.load(FIXTURES / "v4.json").features
+
+    assert (summary.count, summary.min) == (5_000, 2**62)
+    summary.add(2**62 + np.arange(5_000, 10_000))
+    assert summary.std == pytest.approx(np.arange(10_000).std(), rel=1e-9)
+    assert (feature.values.tolist(), feature.shares) == ([3], [0.4, 0.4, 0.2])

@@ -94,10 +94,16 @@ def test_a_name_is_taken_as_it_is_before_it_is_a_glob(store):
         found("c/")
 
 
-def test_a_glob_that_passes_over_folders_says_so(store):
+def test_a_glob_takes_files_and_folders_alike(store):
     store.put("data/a.csv", numbers(0)), store.put("data/more/b.csv", numbers(0))
-    with pytest.warns(bq.DataWarning, match="more/b.csv"):
-        assert len(finding.find([store / "data/*"])) == 1
+    assert len(finding.find([store / "data/*"])) == 2
+
+
+def test_a_table_with_a_log_is_refused(store):
+    store.put("t/day=1/a.csv", numbers(0)), store.put("t/_delta_log/0.json", b"{}")
+    for given in ("t", "t/day=1", "t/day=*/*.csv"):
+        with pytest.raises(bq.UsageError, match="a Delta table"):
+            finding.find([store / given])
 
 
 @pytest.mark.parametrize("slash", ["", "/"])

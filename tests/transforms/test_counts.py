@@ -22,7 +22,7 @@ OPTIONS = {"columns": ["x"], "weight": "w", "special": [-1]}
 ROWS_OF = {
     "count": (5.0, 1.0, 7),
     "missing": (np.nan, 1.0, 5),
-    "invalid_weights": (5.0, -1.0, 3),
+    "invalid_weights": (5.0, np.nan, 3),
     "special_count": (-1.0, 1.0, 2),
 }
 # Few values of a key and feature are summarised with others, and many by a sketch of their own.
@@ -56,7 +56,7 @@ def test_a_merge_adds_up_every_total():
     own = {field.name for field in dataclasses.fields(SummaryTable)}
     inherited = {field.name for field in dataclasses.fields(FeatureTable)}
     not_totals = {"weight", "above", "below", "coverage", "meaning", "from_table"}
-    not_totals |= {"carried_mean", "carried_std", "weight_norm", "largest_weight"}
+    not_totals |= {"carried_mean", "carried_std", "carried_rest", "weight_norm", "largest_weight"}
     assert own - inherited - not_totals == set(SUMS)
 
 

@@ -32,7 +32,7 @@ def test_columns_and_ragged_lists(reverse):
         for row in rows
     ]
     expected = [values[2] if len(values) > 2 else None for values in pooled]
-    run = apply([pa.Table.from_pylist(rows)], bq.NthElement(2, reverse=reverse))
+    run = apply([pa.Table.from_pylist(rows)], bq.NthElement(2, reverse=reverse, columns=["a", "l"]))
     assert run.only["nth"].to_pylist() == expected and run.counter("short_rows") == expected.count(
         None
     )

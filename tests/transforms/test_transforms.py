@@ -120,7 +120,7 @@ def test_fit_and_apply_on_every_kind_of_table(kind):
 
 
 def test_keys_weights_and_metrics():
-    rows = [row | {"w": {0: -1, 1: 0}.get(row["x"], 1 + (row["x"] > 79) * 3)} for row in ROWS]
+    rows = [row | {"w": {0: None, 1: 0}.get(row["x"], 1 + (row["x"] > 79) * 3)} for row in ROWS]
     with pytest.warns(bq.DataWarning):
         run = apply(rows, bq.QuantilesAt([0.5], by="name", weight="w", fanout=2))
     assert {result.key["name"]: result["x"].tolist() for result in run.elements} == {

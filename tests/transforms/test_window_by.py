@@ -4,6 +4,7 @@ import collections
 import datetime
 import json
 import pickle
+from pathlib import Path
 
 import apache_beam as beam
 import numpy as np
@@ -13,8 +14,9 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
+from apache_beam.testing.test_stream import TestStream
 from apache_beam.transforms.window import FixedWindows, Sessions, SlidingWindows
-from support import FLIGHTS, Run, create
+from support import FLIGHTS, Run, apply, create
 
 import beam_quantiles as bq
 
@@ -95,20 +97,23 @@ NOON = datetime.datetime(2026, 3, 1, 12, 30, tzinfo=UTC)
 @pytest.mark.sampled(4)
 def test_every_form_of_a_time_and_rows_without_one(column):
     table = pa.table({"at": column})
-    with pytest.warns(bq.DataWarning, match="without a time in 'at'"):
-        run = Run(
-            lambda p: (
-                create(p, [table, *table.to_pylist()]) | bq.WindowBy("at", FixedWindows(86_400))
-            )
-        )
-    assert [start for _, start, *_ in run.details] == [NOON.timestamp() // 86_400 * 86_400] * 2
-    assert run.counter("rows_without_time") == 2
+    by_day = bq.WindowBy("at", FixedWindows(86_400))
+    elements = [table, *table.to_pylist()]
+
+    good = Run(lambda p: (create(p, elements) | by_day.with_bad_rows()).good)
+    bad = Run(lambda p: (create(p, elements) | by_day.with_bad_rows()).bad)
+
+    assert [start for _, start, *_ in good.details] == [NOON.timestamp() // 86_400 * 86_400] * 2
+    assert [row.column for row in bad.elements] == ["at", "at"]
+    for element in (table, table.to_pylist()[1]):
+        with pytest.raises(bq.DataError, match="column 'at': is missing, so the row has no window"):
+            apply([element], by_day)
 
 
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ({"at": 1_700_000_000_000}, "a number counts seconds since 1970"),
+        ({"at": 1_700_000_000_000}, "--time-format.* says what a number counts"),
         ({"at": float("inf")}, "not in the years"),
         ({"at": "yesterday"}, "such as 2026.*yesterday"),
         ({"at": True}, "not bool"),
@@ -165,8 +170,10 @@ def test_quantiles_by_window_in_every_output(command, more):
     timeless = pa.table({"at": [None], "k": ["a"], "x": [9.0]}, table.schema)
     pyarrow.csv.write_csv(pa.concat_tables([table, timeless]), "in.csv")
     arguments = ["quantiles", "in.csv", "--at=0.5", "--by=k", "--window=AT=1d", *more]
+    assert "in.csv: column 'at': is missing" in command(*arguments, status=1).err
+    arguments.append("--bad-rows=bad.csv")
     done = command(*arguments, "--output=o.parquet", "--save-summaries=s.bqs")
-    assert "rows left out for having no time: 1\n" in done.err
+    assert "bad rows set aside in bad.csv: 1\n" in done.err
     assert "b    1970-01-03T00:00:00Z  1970-01-04T00:00:00Z  x" in done.out
 
     at, k, x = (column.to_numpy() for column in table.columns)
@@ -288,3 +295,84 @@ def test_a_fanout_that_sessions_cannot_use_is_warned_of():
 
     with pytest.warns(bq.DataWarning, match="fanout has no effect"):
         assert Run(build).only.features[0].count == len(TABLE)
+
+
+@pytest.mark.parametrize(
+    ("time_format", "cell"),
+    [
+        ("s", "1772323200"),
+        ("ms", "1772323200000"),
+        ("ms", "1772323200000.5"),
+        ("us", "1772323200000000"),
+        ("ns", "1772323200000000001"),
+        ("%d/%b/%Y:%H:%M:%S %z", "01/Mar/2026:01:00:01 +0100"),
+        ("%d%m%Y", "01032026"),
+        ("%Y-%d-%m", "2026-01-03"),
+    ],
+)
+@pytest.mark.sampled(2)
+def test_a_time_format_says_what_the_times_are(time_format, cell, command):
+    Path("in.csv").write_text(f"at,x\n{cell},7\n")
+    flags = ["--window=at=1h", f"--time-format={time_format}", "--output=-"]
+    [entry] = json.loads(command("quantiles", "in.csv", *flags).out)["features"]
+    assert entry["key"]["window_start"] == "2026-03-01T00:00:00Z"
+
+    rows = [{"at": cell}, *([{"at": int(cell)}] if cell.isdigit() else [])]
+    run = apply(rows, bq.WindowBy("at", FixedWindows(3_600), time_format=time_format))
+    assert [start for _, start, *_ in run.details] == [1772323200] * len(rows)
+
+
+@pytest.mark.parametrize("cells", ["20240131 20240201 99991231", "99991231", "5 20240131"])
+def test_digits_that_may_be_a_date_need_a_time_format(cells, command):
+    Path("in.csv").write_text("t,x\n" + "".join(f"{cell},1\n" for cell in cells.split()))
+
+    assert "--time-format" in command("quantiles", "in.csv", "--window=t=1d", status=1).err
+    assert "197" in command("quantiles", "in.csv", "--window=t=1d", "--time-format=s").out
+
+
+def test_a_time_format_that_cannot_apply_is_refused(command):
+    for time_format in ("millis", "%d/%m", "%Y %Z", "%Y%Y", 3):
+        with pytest.raises(bq.UsageError, match="time_format"):
+            bq.WindowBy("at", FixedWindows(1), time_format=time_format)
+    for at, time_format, message in [
+        (NOON, "ms", "holds times already"),
+        ("31.02.2026", "%d.%m.%Y", "'31.02.2026' is no time"),
+        ("noon", "ms", "expected a number"),
+    ]:
+        with pytest.raises(bq.DataError, match=message):
+            apply([{"at": at}], bq.WindowBy("at", FixedWindows(1), time_format=time_format))
+
+    Path("in.csv").write_text("x\n1\n")
+    assert "needs --window" in command("quantiles", "in.csv", "--time-format=s", status=2).err
+
+
+def test_a_naive_time_beside_a_zoned_one_is_in_utc():
+    run = apply(
+        [{"at": NOON}, {"at": NOON.replace(tzinfo=None)}], bq.WindowBy("at", FixedWindows(60))
+    )
+
+    assert [time for _, _, time, _ in run.details] == [NOON.timestamp()] * 2
+
+
+def published_late(pipeline, transform):
+    """The second row is of the first hour, and is published three seconds after that."""
+    stream = TestStream().add_elements([beam.window.TimestampedValue({"at": 3_590}, 3_591)])
+    stream.advance_watermark_to(3_603).add_elements([pa.table({"at": [3_598]}), {"at": 3_602}])
+    return pipeline | stream.advance_watermark_to_infinity() | transform
+
+
+def test_a_row_that_comes_after_its_window_is_bad_unless_lateness_is_given():
+    def run(build):
+        return Run(build, "BundleBasedDirectRunner", ["--streaming"])
+
+    hourly = bq.WindowBy("at", FixedWindows(3_600))
+    good = run(lambda p: published_late(p, hourly.with_bad_rows()).good)
+    bad = run(lambda p: published_late(p, hourly.with_bad_rows()).bad)
+    assert sorted(row["at"] for row in good.elements) == [3_590, 3_602]
+    assert (bad.only.value, bad.only.reason) == ("3598", "came after its window had closed")
+    with pytest.raises(Exception, match="say with allowed_lateness how late"):
+        run(lambda p: published_late(p, hourly))
+
+    for lateness, num_late in ((2, 1), (4, 0)):
+        patient = bq.WindowBy("at", FixedWindows(3_600), allowed_lateness=lateness)
+        assert run(lambda p, step=patient: published_late(p, step)).counter("late_rows") == num_late

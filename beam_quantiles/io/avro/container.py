@@ -5,6 +5,7 @@ which Arrow has.
 """
 
 import bz2
+import io
 import json
 import lzma
 import zlib
@@ -14,11 +15,13 @@ from typing import Any, NamedTuple
 import fastavro
 import pyarrow as pa
 
+from beam_quantiles import limits
 from beam_quantiles.errors import DataError
 
 MAGIC = b"Obj\x01"
 _MARKER_BYTES = 16
 _SEARCHED_AT_ONCE = 1 << 16
+_TOO_LARGE = f"a block is larger than the limit of {limits.AVRO_BLOCK_BYTES >> 20} MiB, unpacked"
 _HEADER = {
     "type": "record",
     "name": "Header",
@@ -50,8 +53,10 @@ class Counted:
         self._stream = stream
 
     def read(self, size: int) -> bytes:
-        if not 0 <= size < 2**31:
+        if size < 0:
             raise ValueError("it states an impossible size")
+        if size > limits.AVRO_BLOCK_BYTES:
+            raise DataError(_TOO_LARGE)
         data = bytes(self._stream.read(size))
         self.offset += len(data)
         return data
@@ -96,7 +101,10 @@ def blocks(stream: Counted, header: Header, end: float) -> Iterator[Block]:
             raise EOFError
         if marker != header.marker:
             raise ValueError("a block does not end in the file's marker")
-        yield Block(num_records, _CODECS[header.codec](packed), stream.offset)
+        data = _CODECS[header.codec](packed)
+        if len(data) > limits.AVRO_BLOCK_BYTES:
+            raise DataError(_TOO_LARGE)
+        yield Block(num_records, data, stream.offset)
 
 
 def _read_long(stream: Any) -> Any:
@@ -110,17 +118,35 @@ def _from_snappy(packed: bytes) -> bytes:
         size |= (byte & 0x7F) << (7 * position)
         if byte < 0x80:
             break
+    if size > limits.AVRO_BLOCK_BYTES:
+        raise DataError(_TOO_LARGE)
     data: bytes = pa.decompress(packed[:-4], size, "snappy", asbytes=True)
     if zlib.crc32(data) != int.from_bytes(packed[-4:], "big"):
         raise ValueError("a block does not match its checksum")
     return data
 
 
+def _from_zstandard(packed: bytes) -> bytes:
+    stream = pa.CompressedInputStream(pa.BufferReader(packed), "zstd")
+    data = io.BytesIO()
+    while data.tell() <= limits.AVRO_BLOCK_BYTES and (more := stream.read(1 << 20)):
+        data.write(more)
+    return data.getvalue()
+
+
+def _unpacked_by(decompressor: Any, packed: bytes) -> bytes:
+    data: bytes = decompressor.decompress(packed, limits.AVRO_BLOCK_BYTES + 1)
+    if len(data) <= limits.AVRO_BLOCK_BYTES and not decompressor.eof:
+        raise ValueError("its packed bytes end too soon")
+    return data
+
+
+# None of them goes on far beyond the limit for a block.
 _CODECS: dict[str, Callable[[bytes], bytes]] = {
     "null": bytes,
-    "deflate": lambda packed: zlib.decompress(packed, -zlib.MAX_WBITS),
+    "deflate": lambda packed: _unpacked_by(zlib.decompressobj(-zlib.MAX_WBITS), packed),
     "snappy": _from_snappy,
-    "zstandard": lambda packed: pa.CompressedInputStream(pa.BufferReader(packed), "zstd").read(),
-    "bzip2": bz2.decompress,
-    "xz": lzma.decompress,
+    "zstandard": _from_zstandard,
+    "bzip2": lambda packed: _unpacked_by(bz2.BZ2Decompressor(), packed),
+    "xz": lambda packed: _unpacked_by(lzma.LZMADecompressor(), packed),
 }

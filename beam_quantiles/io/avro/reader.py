@@ -1,7 +1,7 @@
 """An Avro file as a table: a row for each record, and a column for each of its fields."""
 
 import contextlib
-import io
+import decimal
 import json
 import lzma
 import math
@@ -14,13 +14,14 @@ import pyarrow as pa
 
 from beam_quantiles.errors import DataError, one_line
 from beam_quantiles.io.avro import container, schema
+from beam_quantiles.io.avro.records import Decoder
 from beam_quantiles.io.columnar import Columnar, bounded
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import Extent, Reading, even_extents
 from beam_quantiles.io.text import json_values
 
-_ROWS_AT_ONCE = 256  # so few of Python's objects stay in the cache
+_LARGE_BLOCK = 1 << 20  # in bytes; its records may be large too, so they wait for no others
 _ONLY_COLUMN = "value"  # of a file whose values are not records
 _MALFORMED = (
     *(ValueError, LookupError, TypeError, ArithmeticError, RecursionError, MemoryError, OSError),
@@ -35,10 +36,11 @@ class Avro(Columnar):
         super().__init__(file, options)
         with file.open() as stream, _blaming("its header"):
             self._header = container.read_header(container.Counted(stream))
-            self._record = _as_record(self._header.schema)
+            self._record = _as_record(schema.without_what_is_invalid(self._header.schema))
             named: dict[str, Any] = {}
             columns = schema.Columns(fastavro.parse_schema(self._record, named), named)
 
+        self._columns = columns
         self._irregular = {name for name, dtype in columns.fields.items() if dtype is None}
         fields = []
         for name, dtype in columns.fields.items():
@@ -67,8 +69,7 @@ class Avro(Columnar):
             first = len(stream.read(self._header.size))
         counted = container.Counted(stream, first)
         blocks = container.blocks(counted, self._header, math.inf if end == self.file.size else end)
-        block_schema = _block_schema(self._record)
-
+        decoder = Decoder(self._record, self._columns)
         waiting: list[Any] = []
         num_records = 0
         while True:
@@ -77,13 +78,14 @@ class Avro(Columnar):
                 block = next(blocks, None)
                 if block is None:
                     break
-                waiting += _decoded(block, block_schema)
+                for records in decoder.records(block):
+                    waiting += records
+                    if len(waiting) >= decoder.rows_at_once or len(block.data) > _LARGE_BLOCK:
+                        yield waiting
+                        waiting = []
             num_records += block.num_records
             if not self.file.packing:
                 reading.done = (block.end - start) / (end - start)
-            if len(waiting) >= _ROWS_AT_ONCE:
-                yield waiting
-                waiting = []
         if waiting:
             yield waiting
 
@@ -91,9 +93,10 @@ class Avro(Columnar):
         regular = [self.schema.field(name) for name in columns if name not in self._irregular]
         try:
             batch = pa.RecordBatch.from_struct_array(pa.array(records, pa.struct(regular)))
-        except (pa.ArrowException, OverflowError) as error:
-            name = next(field.name for field in regular if not _fits(records, field))
-            raise DataError(f"column {name!r} has values of two types: {one_line(error)}") from None
+        except (pa.ArrowException, OverflowError):
+            arrays = [_column(records, field) for field in regular]
+            batch = pa.RecordBatch.from_arrays(arrays, schema=pa.schema(regular))
+
         for name in self._irregular.intersection(columns):
             values = [record[name] for record in records]
             batch = batch.append_column(name, _irregular(values, self.schema.field(name).type))
@@ -120,38 +123,26 @@ def _as_record(file_schema: Any) -> Any:
     return {"type": "record", "name": "beam_quantiles.Row", "fields": [field]}
 
 
-def _block_schema(record: Any) -> Any:
-    """A block's records are laid out as the items of an array are, so one call reads them all.
-
-    The array is in a record, as fastavro would parse any other schema again for each block.
-    """
-    array = {"type": "array", "items": schema.with_plain_times(record)}
-    fields = [{"name": "records", "type": array}]
-    return fastavro.parse_schema(
-        {"type": "record", "name": "_BeamQuantilesBlock", "fields": fields}
-    )
-
-
-def _decoded(block: container.Block, block_schema: Any) -> Any:
-    if not block.num_records:
-        return []
-    array = io.BytesIO()
-    fastavro.schemaless_writer(array, "long", block.num_records)
-    array.write(block.data + b"\0")
-    array.seek(0)
-    fields: Any = fastavro.schemaless_reader(array, block_schema, None)
-    records = fields["records"]
-    if len(records) != block.num_records or array.read(1):
-        raise ValueError("its records do not fill it")
-    return records
-
-
-def _fits(records: list[Any], field: pa.Field) -> bool:
+def _column(records: list[Any], field: pa.Field) -> pa.Array:
+    values = [record[field.name] for record in records]
     try:
-        pa.array(records, pa.struct([field]))
-    except (pa.ArrowException, OverflowError):
-        return False
-    return True
+        if pa.types.is_decimal256(field.type):
+            return _wide_decimals(values, field.type)
+        return pa.array(values, field.type)
+    except (pa.ArrowException, OverflowError) as error:
+        raise DataError(
+            f"column {field.name!r} has a value that {field.type} cannot hold: {one_line(error)}"
+        ) from None
+
+
+def _wide_decimals(values: list[Any], dtype: pa.DataType) -> pa.Array:
+    """BigQuery's BIGNUMERIC may have a 77th digit, which Arrow stores but will not convert."""
+    with decimal.localcontext(prec=decimal.MAX_PREC):
+        unscaled = [None if value is None else int(value.scaleb(dtype.scale)) for value in values]
+    words = [
+        None if each is None else each.to_bytes(32, "little", signed=True) for each in unscaled
+    ]
+    return pa.array(words, pa.binary(32)).view(dtype)
 
 
 def _irregular(values: list[Any], dtype: pa.DataType) -> pa.Array:

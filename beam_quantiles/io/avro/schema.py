@@ -1,5 +1,6 @@
 """From an Avro schema to Arrow's types."""
 
+import math
 from typing import Any
 
 import pyarrow as pa
@@ -44,6 +45,7 @@ class Columns:
             of unlike types, or in a record that holds itself.
         metadata: Of those that have an extension type.
         holds_objects: Those whose values are all records or maps.
+        num_fields: With those of nested records, wherever such a record is used.
     """
 
     def __init__(self, record: Any, named: dict[str, Any]) -> None:
@@ -52,6 +54,8 @@ class Columns:
         self.fields: dict[str, pa.DataType | None] = {}
         self.metadata: dict[str, dict[bytes, str]] = {}
         self.holds_objects: set[str] = set()
+        self.num_fields = 0
+        self._count(record)
         for field in record["fields"]:
             name = field["name"]
             self.fields[name] = self._type_of(field["type"], depth=0)
@@ -63,6 +67,14 @@ class Columns:
                 extension = _EXTENSIONS.get((only.get("logicalType"), only.get("size")))
                 if extension:
                     self.metadata[name] = {encodings.EXTENSION: extension}
+
+    def _count(self, record: Any) -> None:
+        """A few records that each use the last one twice would make billions."""
+        self.num_fields += len(record["fields"]) + 1
+        if self.num_fields > 2 * limits.COLUMNS:
+            raise DataError(
+                f"its schema unfolds to more than the limit of {2 * limits.COLUMNS:,} fields"
+            )
 
     def _resolved(self, schema: Any) -> Any:
         """As a dict, and not a name."""
@@ -95,11 +107,29 @@ class Columns:
     def _of_record(self, schema: Any, depth: int) -> pa.DataType | None:
         if schema["name"] in self._open_records:
             return None
+        self._count(schema)
         self._open_records.append(schema["name"])
         fields = {each["name"]: self._type_of(each["type"], depth + 1) for each in schema["fields"]}
         self._open_records.pop()
         has_all_types = all(dtype is not None for dtype in fields.values())
         return pa.struct(fields) if fields and has_all_types else None
+
+
+def without_what_is_invalid(schema: Any) -> Any:
+    """The schema without what a reader does not need, and fastavro would refuse.
+
+    Defaults are only for fields that a file lacks. A decimal that is not valid is its bytes.
+    """
+    if isinstance(schema, list):
+        return list(map(without_what_is_invalid, schema))
+    if not isinstance(schema, dict):
+        return schema
+    valid = {part: each for part, each in schema.items() if part != "default"}
+    for part in valid.keys() & {"type", "items", "values", "fields"}:
+        valid[part] = without_what_is_invalid(valid[part])
+    if valid.get("logicalType") == "decimal" and not _is_valid_decimal(valid):
+        del valid["logicalType"]
+    return valid
 
 
 def with_plain_times(schema: Any) -> Any:
@@ -120,6 +150,15 @@ def with_plain_times(schema: Any) -> Any:
     if plain.get("logicalType") != "decimal":
         plain.pop("logicalType", None)
     return plain
+
+
+def _is_valid_decimal(schema: Any) -> bool:
+    precision = schema.get("precision")
+    scale = schema.get("scale", 0)
+    if type(precision) is not int or type(scale) is not int:
+        return False
+    most_digits = math.log10(2) * (8 * schema["size"] - 1) if "size" in schema else math.inf
+    return 0 <= scale <= precision and 0 < precision <= most_digits
 
 
 def _branches(schema: Any) -> list[Any]:

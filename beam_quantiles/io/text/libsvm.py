@@ -1,6 +1,6 @@
 """LibSVM files: `label qid:3 1:0.5 7:2 # comment`.
 
-The columns are `label`, `features`, and `qid` if it is used.
+The columns are `label`, `features`, `qid` if it is used, and `weight` if labels are `label:weight`.
 """
 
 import codecs
@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.errors import warn
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import Reading, Source
@@ -23,7 +22,9 @@ from beam_quantiles.kernels import segments
 
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf|infinity))"
 _ENTRY = rf"\d{{1,18}}:{_NUMBER}"
-_LABEL = rf"(?:{_NUMBER}(?:[,:]{_NUMBER})*)"  # one, several, or one with its weight
+_LABELS = rf"{_NUMBER}(?:,{_NUMBER})*"
+_WEIGHT = rf"(?::{_NUMBER})?"
+_LABEL = rf"(?:{_LABELS}{_WEIGHT})"
 _AFTER_LABEL = rf"(?:[ \t]+qid:\d{{1,18}})?(?:[ \t]+{_ENTRY})*$"
 _NO_LABEL = "\0"  # stands in for an absent label
 _HEAD_BYTES = 1 << 18
@@ -49,12 +50,15 @@ class LibSvm(TextSource):
         whole_lines = head[: self.last_row_end(head)] or head
         labels = _labels(_without_comments(split_lines(whole_lines.decode())))
         labels = labels.filter(matches(labels, f"^{_LABEL}$"))
-        are_mostly_weighted = 2 * matches(labels, ":").sum() > len(labels)
-        self._labels_are_numbers = not matches(labels, ",").any() and not are_mostly_weighted
+        self._labels_are_numbers = not matches(labels, ",").any()
+        if 2 * matches(labels, ":").sum() > len(labels):
+            self.weight_column = "weight"
 
     @property
     def types(self) -> Mapping[str, pa.DataType]:
         dtypes = {"label": pa.float64() if self._labels_are_numbers else pa.string()}
+        if self.weight_column:
+            dtypes["weight"] = pa.float64()
         if self._has_qid:
             dtypes["qid"] = pa.int64()
         dtypes["features"] = pa.map_(pa.int64(), pa.float64())
@@ -64,7 +68,8 @@ class LibSvm(TextSource):
         as_written = split_lines(block.data.decode())
         lines = _without_comments(as_written)
         needs_numbers = self._labels_are_numbers and "label" in columns
-        label_pattern = f"(?:{_NUMBER if needs_numbers else _LABEL}|{_NO_LABEL})"
+        weight_pattern = _WEIGHT if self.weight_column else ""
+        label_pattern = f"(?:{_NUMBER if needs_numbers else _LABELS}{weight_pattern}|{_NO_LABEL})"
         is_well_formed = matches(lines, f"^{label_pattern}{_AFTER_LABEL}")
         line_numbers = np.flatnonzero(is_well_formed)
 
@@ -76,17 +81,22 @@ class LibSvm(TextSource):
 
         for line, fault in sorted(faults_by_line.items()):
             advice = "pass --columns features to leave it out" if fault.column == "label" else ""
+            if fault.column == "label" and ":" in fault.value:
+                advice = "a line without a label starts with a space"
             reading.reject(self.bad_row(block, line, as_written[line].as_py(), fault), advice)
         return table_of({name: arrays[name] for name in columns}, len(line_numbers), faults)
 
     def _columns(self, lines: pa.Array, needs_numbers: bool) -> tuple[dict[str, pa.Array], Faults]:
         """The columns of well-formed lines, and the faults that their form does not show."""
         labels = _labels(lines)
-        if pc.any(pc.match_substring(labels, ":")).as_py():
-            warn(
-                f"{self.file.path}: a line's first pair is read as LABEL:WEIGHT; "
-                "a feature needs a space before it"
-            )
+        faults: Faults = {}
+        weights = None
+        if self.weight_column:
+            # A label without a weight gets 1.
+            parts = pc.split_pattern(pc.binary_join_element_wise(labels, "1", ":"), ":")
+            labels = pc.list_element(parts, 0)
+            weight_cells = pc.list_element(parts, 1).fill_null("1")
+            weights = _floats("weight", weight_cells, np.arange(len(lines)), faults)
             # The labels are read already. `_pairs` needs one token in their place.
             lines = pc.replace_substring_regex(lines, r"^\S+", "0")
         rows, names, cells = _pairs(lines)
@@ -99,7 +109,6 @@ class LibSvm(TextSource):
             names = names.filter(~is_qid)
             cells = cells.filter(~is_qid)
 
-        faults: Faults = {}
         indices = np.asarray(names.cast(pa.int64()))
         values = _floats("features", cells, rows, faults)
         if needs_numbers:
@@ -112,6 +121,7 @@ class LibSvm(TextSource):
         offsets = rows.searchsorted(np.arange(len(lines) + 1)).astype(np.int32)
         arrays = {
             "label": labels,
+            "weight": weights,
             "qid": pa.array(qids, mask=qids < 0),
             "features": pa.MapArray.from_arrays(offsets, indices, values),
         }

@@ -54,8 +54,11 @@ def in_usual_spelling(record: bytes) -> bytes:
         raise DataError("is not a tf.train.Example") from None
     if example.feature_lists:
         raise DataError("is a SequenceExample, whose feature lists cannot be read")
+    # A newer Example may have more than its features, but another message has none.
+    known_size = example.features.ByteSize() if example.HasField("features") else None
     whole_size = example.ByteSize()
     example.DiscardUnknownFields()
-    if example.ByteSize() < whole_size:
+    is_another_message = known_size is None and whole_size > 0
+    if is_another_message or example.features.ByteSize() < (known_size or 0):
         raise DataError("has fields that a tf.train.Example does not have")
     return bytes(example.SerializeToString())

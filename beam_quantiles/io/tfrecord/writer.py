@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from beam_quantiles import limits
 from beam_quantiles.apply.encoding import TYPES
 from beam_quantiles.columns import encodings, types
 from beam_quantiles.columns.values import as_values, is_list
@@ -18,6 +19,7 @@ from beam_quantiles.io.tfrecord.decoding import FIRST_FIELD, SECOND_FIELD, Kind
 from beam_quantiles.kernels import segments
 
 _ROWS_AT_ONCE = 8_192
+_WHOLE_IN_A_FLOAT32 = 2**24  # it holds every whole number up to this
 _NOTHING = pa.scalar(b"")
 
 
@@ -31,14 +33,15 @@ class TfRecordWriter:
 
     def write_table(self, table: pa.Table) -> None:
         for first in range(0, table.num_rows, _ROWS_AT_ONCE):
-            examples = _examples(table.slice(first, _ROWS_AT_ONCE))
+            examples = examples_of(table.slice(first, _ROWS_AT_ONCE))
             self._stream.write(framing.framed(examples.to_numpy(zero_copy_only=False).tolist()))
 
     def close(self) -> None:
         """A TFRecord file has no footer."""
 
 
-def _examples(table: pa.Table) -> pa.Array:
+def examples_of(table: pa.Table) -> pa.Array:
+    """Each row as the bytes of an Example."""
     pieces = [pa.repeat(_NOTHING, table.num_rows)]
     # Our own encodings are inputs of a model, whose float32 is no surprise.
     encoded = {f"{name}_{encode}" for name in table.column_names for encode in TYPES}
@@ -48,11 +51,14 @@ def _examples(table: pa.Table) -> pa.Array:
             kind, values = _values_of_rows(None if name in encoded else name, column)
         headers = _headers(values, functools.partial(_entry_header, name.encode(), kind))
         pieces += [headers.fill_null(_NOTHING), values.fill_null(_NOTHING)]
-    return _as_first_fields(pc.binary_join_element_wise(*pieces, _NOTHING))
+    examples = _as_first_fields(pc.binary_join_element_wise(*pieces, _NOTHING))
+    if (pc.max(pc.binary_length(examples)).as_py() or 0) > limits.ROW_BYTES:
+        raise DataError(f"an Example {limits.TOO_LONG}")
+    return examples
 
 
 def _values_of_rows(name: str | None, column: pa.Array) -> tuple[Kind, pa.Array]:
-    """Each row's values, as the bytes within its list. Without a `name`, nothing is warned of."""
+    """Each row's values, as the bytes within its list. Without a `name`, any may be rounded."""
     column = encodings.plain(column)
     if is_list(column.type):
         items = encodings.plain(column.flatten())
@@ -98,8 +104,16 @@ def _as_float32(name: str | None, numbers: np.ndarray) -> np.ndarray:
     if np.isinf(narrow[is_changed]).any():
         largest = np.abs(numbers[is_changed]).max()
         raise DataError(f"{largest:g} is too large for an Example's float32")
-    if is_changed.any() and name is not None:
-        warn(f"column {name!r} is rounded to float32, as an Example has no wider float")
+    if name is None or not is_changed.any():
+        return narrow
+
+    loses_digits = (np.abs(numbers) > _WHOLE_IN_A_FLOAT32) & (narrow != np.trunc(numbers))
+    if loses_digits.any():
+        raise DataError(
+            f"{float(numbers[loses_digits][0])} would become {float(narrow[loses_digits][0]):.0f} "
+            "in an Example's float32; make the column whole numbers or text, or leave it out"
+        )
+    warn(f"column {name!r} is rounded to float32, as an Example has no wider float")
     return narrow
 
 
