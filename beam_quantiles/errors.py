@@ -7,6 +7,10 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+# Stands for bytes that a file's encoding does not have. Unicode reserves it for such uses.
+UNDECODED = "\uffff"
+NAME_THE_ENCODING = "name the file's encoding, as with --encoding cp1252"
+
 _REAL = (float, numbers.Real)  # the first is far quicker to test for
 _listener: contextvars.ContextVar[set[str] | None] = contextvars.ContextVar(
     "listener", default=None
@@ -110,6 +114,9 @@ def unknown_column(name: str, known: Iterable[str]) -> UsageError:
     column, *fields = name.split(".")
     if fields and column in names:
         similar = [column + "".join(f"[{field}]" for field in fields)]
+    if any(UNDECODED in each for each in names):
+        cause = "and the header has bytes that cannot be read"
+        return UsageError(f"there is no column {name!r}, {cause}; {NAME_THE_ENCODING}")
     if similar:
         return UsageError(f"there is no column {name!r}; did you mean {similar[0]!r}?")
     if not names:

@@ -105,7 +105,8 @@ def test_saved_summaries_open_whole(path):
 @each("stored/*.bqs")
 def test_saved_summaries_take_new_rows(path):
     summaries, rows = bq.FeatureSummaries.load(path), maker_of(path)["rows"]()
-    rows = with_null_for_negative_weights(rows)
+    if summaries.weight:
+        rows = with_null_for_negative_weights(rows)
     before = summaries.quantiles([0, 1]).features
     summaries.add(rows)
     for old, new in zip(before, summaries.quantiles([0, 1]).features, strict=True):

@@ -50,7 +50,7 @@ class Matcher:
         if not self._has_other_spellings or not any(map(any, meetings)):
             return []
         if any(label_type.is_untyped for label_type in label_types):
-            self._warn_of_zeros(texts.filter(codes < 0))
+            self._check_zeros(texts.filter(codes < 0))
         if self._blurred is None:
             self._blurred = spelling.blurred(self._known).unique()
         some_known_are_alike = len(self._blurred) < len(self._known)
@@ -82,7 +82,7 @@ class Matcher:
             self._by_reading[meetings] = by_reading
         return self._by_reading[meetings]
 
-    def _warn_of_zeros(self, unmatched: pa.Array) -> None:
+    def _check_zeros(self, unmatched: pa.Array) -> None:
         """1.50 is text, but may be a decimal that the other side has as a number."""
         with_zeros = r'"(-?(?:0|[1-9]\d*)\.\d+0)"'
         suspects = unmatched.filter(pc.match_substring_regex(unmatched, with_zeros))
@@ -90,11 +90,15 @@ class Matcher:
             return
         as_numbers = pc.replace_substring_regex(suspects, with_zeros, r"\1").to_pylist()
         texts = pa.array([keys.encode(json.loads(text)) for text in as_numbers])
-        if pc.any(pc.is_in(texts, self._known)).as_py():
-            warn(
-                "a key or category such as 1.50 is text in a text file, and does not meet the "
-                "number 1.5; pass --types NAME=number if it is one"
-            )
+        if not pc.any(pc.is_in(texts, self._known)).as_py():
+            return
+        message = (
+            "a key or category such as 1.50 is text in a text file, and does not meet the "
+            "number 1.5; pass --types NAME=number if it is one, or --types NAME=text if not"
+        )
+        if not any(label_type.is_untyped for label_type in self._types):
+            raise DataError(message)
+        warn(message)  # between two text files it may well be a new version beside an old one
 
     def _check_unambiguous(self, matches: list[list[int]], equals: np.ndarray) -> None:
         """A text file's 1 cannot choose between "1" and "1.0", nor a time between its spellings."""

@@ -18,6 +18,7 @@ from beam_quantiles.trees.gradients import Shape
 from beam_quantiles.trees.losses import Loss
 
 GRADIENT, HESSIAN, COUNT = range(3)
+_NOISE_IN_PSI = 1e-12  # which the rounding of saved shares gives
 _DIGITS = 13  # that survive the way from gradients back to weights and means
 
 
@@ -136,7 +137,7 @@ def stability_index(before: list[float], now: np.ndarray) -> float | None:
         return None
     shares = weights / totals
     [[psi]] = distances.psi(shares[:1], shares[1:], segments.whole(shares[0]))
-    return float(psi)
+    return float(psi) if psi > _NOISE_IN_PSI else 0.0
 
 
 def _gini(sums: np.ndarray, loss: Loss) -> float:

@@ -145,11 +145,7 @@ def test_any_dialect_gives_the_table_that_was_written(tmp_path):
             ]
         )
         assert (
-            read(
-                write(
-                    tmp_path / "t", out.getvalue().encode(rng.choice(["utf-8", "utf-16", "cp1252"]))
-                )
-            )
+            read(write(tmp_path / "t", out.getvalue().encode(rng.choice(["utf-8", "utf-16"]))))
             == table
         ), out.getvalue()
 

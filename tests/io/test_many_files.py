@@ -61,7 +61,7 @@ def test_only_a_sample_is_opened_beforehand(tmp_path, monkeypatch):
         b"id,x,day,name\n1,7,01/30/2026,c\n1,7,01/02/2026,c\n",
         b"id,x,day,name\n",
         b"id,name\n1,c\n",
-        "id,x,day,name\n1,7,30/01/2026,é\n".encode("cp1252"),
+        "id,x,day,name\n1,7,30/01/2026,é\n".encode("utf-32"),
         "id,x,day,name\n1,7,30/01/2026,é\n".encode("utf-16"),
         gzip.compress(b"id,x,day,name\n1,7,30/01/2026,c\n"),
     ],

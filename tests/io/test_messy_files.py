@@ -169,7 +169,7 @@ def test_what_the_head_shows_loses_nothing_further_down(command, small_blocks):
         "0.5,7,café,25/01/2024,oops",
         "1.5,8,x,25/01/2024,2",
     ]
-    write("t.csv", "\n".join(["n,late,words,day,stray", *rows]).encode("cp1252"))
+    write("t.csv", "\n".join(["n,late,words,day,stray", *rows]).encode())
     assert (
         "t.csv: line 60002, column 'stray': 'oops' is not a number"
         in command("boundaries", "t.csv", "--columns=n,stray", status=1).err
@@ -280,7 +280,7 @@ def test_a_failed_job_leaves_nothing_behind(command):
         ("t.csv", b"", "empty"),
         ("t.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cannot be read"),
         ("t.parquet", b"PAR1 and no more", "cannot be read"),
-        ("t.png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not"),
+        ("t.png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "--format"),
         ("t.json", b'[{"a": 1}]', "JSON array"),
         ("t.csv", b"a,a\n1,2\n", "two columns are named 'a'"),
     ],

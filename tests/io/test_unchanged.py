@@ -12,7 +12,7 @@ import pytest
 from support import ROOT, Run, features
 
 import beam_quantiles as bq
-from beam_quantiles.io.text.decoding import Decoder
+from beam_quantiles.io.text import decoding
 
 INT96 = ROOT / "tests" / "fixtures" / "int96.parquet"
 LARGE = 2**53 + 1
@@ -54,31 +54,53 @@ def test_far_dates_in_text(command):
 
 
 @pytest.mark.parametrize("split_bytes", [0, 100_000, 333_333])
-def test_one_stray_byte_changes_no_other_cell(split_bytes, command):
+def test_a_stray_byte_is_an_error_only_where_it_is_used(split_bytes, command):
     rows = b"k,x\n" + b"Bern,1\n" * 60_000 + "Zürich,2\n".encode() * 20_000
     Path("t.csv").write_bytes(rows + "Zürich,2\n".encode("cp1252") + "Zürich,2\n".encode() * 20_000)
-    done = command(
-        "boundaries", "t.csv", "--by", "k", "--split-bytes", split_bytes, "--output", "-"
+    flags = ["--split-bytes", split_bytes, "--output", "-"]
+
+    error = command("boundaries", "t.csv", "--by", "k", *flags, status=1).err
+    assert (
+        "t.csv: column 'k': 'Z\ufffdrich' is not valid utf-8" in error
+        and "--encoding cp1252" in error
     )
-    counts = {feature["key"]["k"]: feature["count"] for feature in json.loads(done.out)["features"]}
-    assert counts == {"Bern": 60_000, "Zürich": 40_001} and done.err.count("Windows-1252") == 1
+    assert features(command("boundaries", "t.csv", *flags).out)["x"]["count"] == 100_001
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize(
+    ("name", "text", "flags"),
+    [
+        ("t.csv", "długość\n1\n", []),
+        ("t.csv", "długość\n1\n", ["--columns=długość"]),
+        ("t.csv", "k,x\nŁódź,1\n", ["--by=k"]),
+        ("t.jsonl", '{"n": {"k": "Łódź"}, "x": 1}\n', ["--by=n[k]"]),
+    ],
+)
+def test_text_that_is_not_utf_8_is_never_guessed(name, text, flags, command):
+    Path(name).write_text(text)
+    expected = command("quantiles", name, *flags).out
+    Path(name).write_bytes(text.encode("cp1250"))
+
+    status = 2 if "--columns=długość" in flags else 1
+    assert "--encoding cp1252" in command("quantiles", name, *flags, status=status).err
+    assert command("quantiles", name, *flags, "--encoding=cp1250").out == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32", "cp1252"])
 def test_where_blocks_end_makes_no_difference_to_text(encoding):
-    data = (text := "k,x\nZürich €,1\n“Ærø”,2\né").encode(encoding)
+    text = "k,x\nZürich €,1\n“Ærø”,2\n\ufffdé".replace(
+        "\ufffd", "" if encoding == "cp1252" else "\ufffd"
+    )
+    data = text.encode(encoding)
     for size in range(1, 8):
-        chunks = list(
-            Decoder(None, data).chunks(data[i : i + size] for i in range(0, len(data), size))
-        )
-        assert b"".join(chunk for chunk, _ in chunks).decode() == text and chunks[-1][1] == (
-            encoding == "cp1252"
-        )
+        chunks = (data[i : i + size] for i in range(0, len(data), size))
+        assert b"".join(decoding.as_utf8(chunks, encoding)).decode() == text
 
 
-def test_an_encoding_that_is_named_is_held_to(command):
-    Path("t.csv").write_bytes("k,x\nZürich,1\n".encode("cp1252"))
-    assert "not valid utf-8" in command("boundaries", "t.csv", "--encoding", "utf-8", status=1).err
+def test_utf_16_without_its_mark_must_be_named(command):
+    Path("t.csv").write_bytes("k,x\nZürich,1\n".encode("utf-16-le"))
+    assert "--encoding utf-16-le" in command("boundaries", "t.csv", status=1).err
+    command("boundaries", "t.csv", "--encoding=utf-16-le")
 
 
 FORMS = {"csv": ("y,x\n", "1,{}\n"), "jsonl": ("", '{{"y": 1, "x": {}}}\n')}

@@ -15,7 +15,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 from apache_beam.testing.test_stream import TestStream
-from apache_beam.transforms.window import FixedWindows, Sessions, SlidingWindows
+from apache_beam.transforms.window import FixedWindows, Sessions, SlidingWindows, TimestampedValue
 from support import FLIGHTS, Run, apply, create
 
 import beam_quantiles as bq
@@ -357,7 +357,7 @@ def test_a_naive_time_beside_a_zoned_one_is_in_utc():
 def published_late(pipeline, transform):
     """The second row is of the first hour, and is published three seconds after that."""
     stream = TestStream().add_elements([beam.window.TimestampedValue({"at": 3_590}, 3_591)])
-    stream.advance_watermark_to(3_603).add_elements([pa.table({"at": [3_598]}), {"at": 3_602}])
+    stream.advance_watermark_to(3_603).add_elements([{"at": 3_598}, {"at": 3_602}])
     return pipeline | stream.advance_watermark_to_infinity() | transform
 
 
@@ -373,6 +373,12 @@ def test_a_row_that_comes_after_its_window_is_bad_unless_lateness_is_given():
     with pytest.raises(Exception, match="say with allowed_lateness how late"):
         run(lambda p: published_late(p, hourly))
 
+    # FnApiRunner serves metrics, and treats what is declared unbounded as a stream's rows.
+    def as_a_stream(pipeline):
+        rows = create(pipeline, [0]) | beam.Map(lambda _: TimestampedValue({"at": 3_598}, 3_603))
+        rows.is_bounded = False
+        return rows
+
     for lateness, num_late in ((2, 1), (4, 0)):
         patient = bq.WindowBy("at", FixedWindows(3_600), allowed_lateness=lateness)
-        assert run(lambda p, step=patient: published_late(p, step)).counter("late_rows") == num_late
+        assert Run(lambda p, step=patient: as_a_stream(p) | step).counter("late_rows") == num_late

@@ -99,12 +99,6 @@ class Delimited(TextSource):
         if not is_all:
             head = head[: last_line_end(head)]
         text = head.decode().removeprefix("\ufeff")
-        if "\0" in text[:4096]:
-            line = text.count("\n", 0, text.index("\0")) + 1
-            advice = (
-                "" if self.options.format else "; if this is no CSV, name its format with --format"
-            )
-            raise DataError(f"line {line} has a NUL character, which no text has{advice}")
         self.dialect = dialect.sniff(text, self.options)
         limits.check_columns(self.dialect.width)
         self.row_names = self.dialect.names[0] if self.dialect.has_row_names else None

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import json
 import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -11,15 +12,15 @@ import pyarrow as pa
 
 from beam_quantiles import limits
 from beam_quantiles.columns.bad_rows import BadRow
-from beam_quantiles.errors import DataError, about, warn
+from beam_quantiles.errors import NAME_THE_ENCODING, UNDECODED, DataError, about
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import RAW, Extent, Reading, Source
-from beam_quantiles.io.text import cell_types, cells, numerals
-from beam_quantiles.io.text.decoding import Decoder
+from beam_quantiles.io.text import cell_types, cells, decoding, numerals
 from beam_quantiles.io.text.line_breaks import count_lines, last_line_end, line_ends
 
 BLOCK_BYTES = 8 << 20
+_CHECKED_FOR_NUL = 4_096  # the first bytes of a file
 # In a range that starts further on, positions are given in bytes and not in lines.
 _COUNT_LINES_UP_TO = 1 << 28
 
@@ -61,7 +62,7 @@ class TextSource(Source):
         """`start` is the file's first bytes."""
         super().__init__(file, options)
         self.data_start = 0
-        self._decoder = Decoder(options.encoding, start)
+        self._encoding = decoding.encoding_of(options.encoding, start)
         # Of the range that is being read. The last two are found when a row is first reported.
         self._range_start = 0
         self._range_end = 0
@@ -85,9 +86,10 @@ class TextSource(Source):
         with self.file.open() as stream:
             raw = stream.read(size)
             is_all = len(raw) < size or not stream.read(1)
-            # A character that is cut in two would be an error in the decoder's last chunk.
-            chunks = itertools.islice(self._decoder.chunks([raw]), None if is_all else 1)
-            data = b"".join(chunk for chunk, _ in chunks)
+            # A character that is cut in two would be marked in the decoder's last chunk.
+            chunks = decoding.as_utf8([raw], self._encoding)
+            data = b"".join(itertools.islice(chunks, None if is_all else 1))
+            self._check_is_text(data[:_CHECKED_FOR_NUL])
             if not is_all and size >= limits.ROW_BYTES and not last_line_end(data):
                 raise DataError(f"line 1 {limits.TOO_LONG}")
         return data, is_all
@@ -116,12 +118,14 @@ class TextSource(Source):
             self._range_start = start
             self._range_end = end
 
-            chunks = self._decoded(_chunks(stream, size))
+            chunks = decoding.as_utf8(_chunks(stream, size), self._encoding)
             for block in self._blocks(chunks, start, reaches_end=end >= self.file.size):
                 if self._is_seekable:
                     bytes_read = block.offset + len(block.data) - start
                     reading.done = bytes_read / max(end - start, 1)
-                yield self.parse(block, columns, reading)
+                table = self.parse(block, columns, reading)
+                self._check_decoded(table, block)
+                yield table
 
     def position(self, block: Block, line: int) -> str:
         """Where a line of a block is in its file, for a message. `line` counts from 0."""
@@ -168,6 +172,8 @@ class TextSource(Source):
         return arrays, faults
 
     def bad_row(self, block: Block, line: int, text: str, fault: Fault) -> BadRow:
+        if UNDECODED in fault.value:
+            raise self._not_decoded(f"column {fault.column!r}", fault.value)
         return BadRow(
             file=self.file.path,
             position=self.position(block, line),
@@ -179,16 +185,38 @@ class TextSource(Source):
 
     @property
     def _is_seekable(self) -> bool:
-        return not self.file.packing and self._decoder.encoding == "utf-8"
+        return not self.file.packing and self._encoding == "utf-8"
 
-    def _decoded(self, raw: Iterator[bytes]) -> Iterator[bytes]:
-        for data, has_windows_1252 in self._decoder.chunks(raw):
-            if has_windows_1252:
-                warn(
-                    f"{self.file.path}: what is not UTF-8 in it is read as Windows-1252; "
-                    "--encoding names another"
-                )
-            yield data
+    def _check_is_text(self, start: bytes) -> None:
+        if b"\0" not in start:
+            return
+        line = count_lines([start[: start.index(b"\0")]]) + 1
+        advice = "for UTF-16 pass --encoding utf-16-le"
+        if not self.options.format:
+            advice += ", and if this is not text name its format with --format"
+        raise DataError(f"line {line} has a NUL character; {advice}")
+
+    def _check_decoded(self, table: pa.Table, block: Block) -> None:
+        """The names and cells that are used must all be valid in the file's encoding."""
+        for name in table.column_names:
+            if UNDECODED in name:
+                raise self._not_decoded("the header", name.removesuffix(RAW))
+        if UNDECODED.encode() not in block.data:
+            return
+
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            if pa.types.is_primitive(column.type):
+                continue
+            for cell in column.to_pylist():
+                text = json.dumps(cell, ensure_ascii=False, default=str)
+                if UNDECODED in text:
+                    raise self._not_decoded(f"column {name.removesuffix(RAW)!r}", text.strip('"'))
+
+    def _not_decoded(self, where: str, text: str) -> DataError:
+        shown = text.replace(UNDECODED, "\N{REPLACEMENT CHARACTER}")
+        return DataError(
+            f"{where}: {shown!r:.80} is not valid {self._encoding}; {NAME_THE_ENCODING}"
+        )
 
     def _first_row_after(self, stream: Any, offset: int) -> int:
         if not 0 < offset < self.file.size:

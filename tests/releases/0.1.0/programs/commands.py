@@ -7,8 +7,8 @@ from pathlib import Path
 from beam_quantiles.cli.main import main
 
 Path("flights.csv").write_bytes(b"".join(Path(sys.argv[1]).read_bytes().splitlines(True)[:300]))
-Path("old.csv").write_bytes("Städte\nort;wert\nZürich;1,5\nKöln;2,5\n".encode("cp1252"))
-Path("wide.csv").write_bytes("ort,wert\nZürich,3\n".encode("utf-16-le"))
+Path("old.csv").write_bytes("Städte\nort;wert\nZürich;1,5\nKöln;2,5\n".encode())
+Path("wide.csv").write_bytes("ort,wert\nZürich,3\n".encode("utf-16"))
 Path("s.libsvm").write_text("1 1:2 3:1\n0 1:5\n1 3:2\n0 1:7\n")
 LINES = """
 boundaries flights.csv --num-buckets 3 --columns dep_delay,time_hour --by origin --output cuts.json
