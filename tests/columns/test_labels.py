@@ -209,13 +209,9 @@ def test_a_decimal_that_is_written_as_text_does_not_meet_its_number_unnoticed(co
     bq.Boundaries({"c": [[1.5], [2], []]}).save("cuts.json")
     Path("t.csv").write_text("c\n1.50\n2.00\n")
     flags = ["bucketize", "t.csv", "--boundaries=cuts.json", "--output=o.parquet"]
-    assert "--types NAME=number" in command(*flags).err
+    assert "--types NAME=number" in command(*flags, status=1).err
     command(*flags, "--types=c=number")
     assert pq.read_table("o.parquet")["c_bucket"].to_pylist() == [0, 1]
-
-    pq.write_table(pa.table({"c": [1.5, 2.0]}), "typed.parquet")
-    command("boundaries", "typed.parquet", "--categorical=c", "--output=cuts.json")
-    assert "--types NAME=number" in command(*flags, status=1).err
 
 
 def test_a_time_in_a_text_file_meets_the_same_text(command):

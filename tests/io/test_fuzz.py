@@ -93,8 +93,8 @@ def test_saved_summaries(name, kind):
     for each in loaded:
         again = kind.from_bytes(each.to_bytes())
         assert again == each and np.all(again.quantiles([0, 0.5, 1]) == each.quantiles([0, 0.5, 1]))
-    with pytest.raises(bq.DataError, match="version 4; upgrade"):
-        kind.from_bytes(sealed(data[:4] + b"\4" + data[5:-4]))
+    with pytest.raises(bq.DataError, match="version 9; upgrade"):
+        kind.from_bytes(sealed(data[:4] + b"\x09" + data[5:-4]))
 
 
 @pytest.mark.slow

@@ -62,7 +62,8 @@ def test_the_guides_function_suits_both_of_beams_ways_to_write_json(transform):
 
     for row in map(names["for_bigquery"], run.elements):
         file = File()
-        JsonRowWriter(file).write(row)
+        writer = JsonRowWriter(file)
+        writer.write(row)
         assert json.loads(file.getvalue()) == json.loads(RowAsDictJsonCoder().encode(row)) == row
         lists = [value for value in row.values() if isinstance(value, list)]
         assert not any(isinstance(item, list) for items in lists for item in items)
