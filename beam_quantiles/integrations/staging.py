@@ -11,6 +11,7 @@ import sys
 import tempfile
 import zipfile
 from pathlib import Path
+from typing import NamedTuple
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import (
@@ -23,25 +24,33 @@ from apache_beam.options.pipeline_options import (
 
 import beam_quantiles
 from beam_quantiles.errors import warn
-from beam_quantiles.integrations import brought
 
-# What Beam's stock image lacks, and what follows if it stays so.
-_FAST = ("numba", "llvmlite"), "they will use the slower NumPy kernels"
-_S3 = (
-    ("boto3", "botocore", "jmespath", "s3transfer"),
+_PLATFORMS = ("manylinux_2_28_x86_64", "manylinux2014_x86_64")
+
+
+class _Library(NamedTuple):
+    """One that Beam's stock image lacks."""
+
+    name: str
+    needs: tuple[str, ...]  # which the image lacks too; each after those that it needs itself
+    otherwise: str  # what follows for the workers if they go without it
+
+
+_NUMBA = _Library("numba", ("llvmlite",), "they will use the slower NumPy kernels")
+_BOTO3 = _Library(
+    "boto3",
+    ("jmespath", "botocore", "s3transfer"),
     "they can read s3:// only if their image has it",
 )
-_PLATFORMS = ("manylinux_2_28_x86_64", "manylinux2014_x86_64")
-_BROUGHT = "beam_quantiles_brought"
 
 
 def stage_package(options: PipelineOptions, *, fast: bool = True, s3: bool = True) -> None:
     """Adds a wheel of the running code to the options, for Dataflow's workers and others in Docker.
 
     Does nothing if the workers run in this machine's environment, or if the options have a
-    `--setup_file`, an image, or this package as an `--extra_package`. The wheel also carries the
-    packages below if they are installed here, unless there is a `--requirements_file`. The workers
-    need no network for them, and use their own if they have them.
+    `--setup_file`, an image, or this package as an `--extra_package`. It also adds the wheels of
+    the packages below if they are installed here, unless there is a `--requirements_file`. The
+    workers need no network for them.
 
     The runner may also be given to `beam.Pipeline` alone. Then it counts as remote if the options
     say where it is.
@@ -59,14 +68,21 @@ def stage_package(options: PipelineOptions, *, fast: bool = True, s3: bool = Tru
     setup = options.view_as(SetupOptions)
     if not _is_needed(options):
         return
-    folder = tempfile.mkdtemp()
+    folder = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    if not setup.requirements_file:
-        if fast:
-            _download_if_installed(*_FAST, folder)
-        if s3:
-            _download_if_installed(*_S3, folder)
-    setup.extra_packages = [_build_wheel(Path(folder)), *(setup.extra_packages or ())]
+
+    libraries = []
+    if fast and not setup.requirements_file:
+        libraries.append(_NUMBA)
+    if s3 and not setup.requirements_file:
+        libraries.append(_BOTO3)
+
+    # Workers install these in their order, and would ask the network for what comes too late.
+    wheels = [_build_wheel(folder)]
+    for library in libraries:
+        if importlib.util.find_spec(library.name) and not _is_staged(library.name, setup):
+            wheels += _downloaded(library, folder)
+    setup.extra_packages = [*wheels, *(setup.extra_packages or ())]
 
 
 def stage_for(pipeline: beam.Pipeline) -> None:
@@ -79,8 +95,7 @@ def _is_needed(options: PipelineOptions) -> bool:
     setup = options.view_as(SetupOptions)
     portable = options.view_as(PortableOptions)
     image = options.view_as(WorkerOptions).sdk_container_image or portable.environment_config
-    is_staged = any(_is_this_package(path) for path in setup.extra_packages or ())
-    if image or setup.setup_file or is_staged:
+    if image or setup.setup_file or _is_staged("beam_quantiles", setup):
         return False
     if portable.environment_type:
         return bool(portable.environment_type.upper() == "DOCKER")
@@ -100,31 +115,36 @@ def _names_a_cluster(options: PipelineOptions) -> bool:
     )
 
 
-def _is_this_package(path: str) -> bool:
-    return Path(path).name.replace("-", "_").lower().startswith("beam_quantiles")
+def _is_staged(package: str, setup: SetupOptions) -> bool:
+    file_names = [Path(path).name for path in setup.extra_packages or ()]
+    return any(name.replace("-", "_").lower().startswith(package) for name in file_names)
 
 
-def _download_if_installed(names: tuple[str, ...], otherwise: str, folder: str) -> None:
-    """The workers' builds of the versions that are here. pip saves all of them or none."""
-    if not importlib.util.find_spec(names[0]):
-        return
-    command = [sys.executable, "-m", "pip", "download", f"--dest={Path(folder, names[0])}"]
+def _downloaded(library: _Library, folder: Path) -> list[str]:
+    """The paths of the workers' builds of the versions that are here: all of them, or none."""
+    names = [*library.needs, library.name]
+    command = [sys.executable, "-m", "pip", "download", f"--dest={folder}"]
     command += ["--no-input", "--no-deps", "--only-binary=:all:", "--retries=1"]
     command += [f"--platform={platform}" for platform in _PLATFORMS]
     command += [f"{name}=={importlib.metadata.version(name)}" for name in names]
     done = subprocess.run(command, capture_output=True, text=True)
+
     if done.returncode:
         lines = [line for line in done.stderr.splitlines() if line]
         errors = [line for line in lines if not line.startswith("[notice]")]
         reason = errors[-1] if errors else ""
-        warn(f"{names[0]} could not be fetched for the workers, so {otherwise}: {reason}")
+        warn(
+            f"{library.name} could not be fetched for the workers, so {library.otherwise}: {reason}"
+        )
+        return []
+    return [str(wheel) for name in names for wheel in folder.glob(f"{name}-*.whl")]
 
 
 def _build_wheel(folder: Path) -> str:
     """Builds a wheel with no build tools. It needs no other package, so it always installs."""
     version = beam_quantiles.__version__
     stem = f"beam_quantiles-{version}"
-    contents = _package_files() | _brought_files(folder)
+    contents = _package_files()
 
     info = f"{stem}.dist-info"
     metadata = f"Metadata-Version: 2.1\nName: beam-quantiles\nVersion: {version}\n"
@@ -148,20 +168,6 @@ def _package_files() -> dict[str, bytes]:
         for path in sorted(package.rglob("*"))
         if path.is_file() and "__pycache__" not in path.parts
     }
-
-
-def _brought_files(folder: Path) -> dict[str, bytes]:
-    """The wheels in the folder's own folders, unpacked for `brought` to find."""
-    contents = {}
-    for path in sorted(folder.glob("*/*.whl")):
-        with zipfile.ZipFile(path) as wheel:
-            for name in wheel.namelist():
-                if not name.endswith("/"):
-                    contents[f"{_BROUGHT}/{path.parent.name}/{name}"] = wheel.read(name)
-    if contents:
-        contents[f"{_BROUGHT}/__init__.py"] = Path(brought.__file__).read_bytes()
-        contents[f"{_BROUGHT}.pth"] = f"import {_BROUGHT}; {_BROUGHT}.install()\n".encode()
-    return contents
 
 
 def _digest(data: bytes) -> str:

@@ -1,5 +1,6 @@
 """Looks over a Parquet file's footer before Arrow does, whose stack a deep schema would overflow.
 
+pyarrow 26 has a limit of its own, but 23, in the stock image of Beam 2.75, crashes the process.
 The footer is in Thrift's compact protocol. Only as much of that is read here as a schema needs.
 """
 

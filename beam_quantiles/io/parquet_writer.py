@@ -30,7 +30,11 @@ def storable(table: pa.Table) -> pa.Table:
 
 
 class ParquetWriter:
-    """Arrow writes Parquet's own intervals as bytes, so this puts their type into the footer."""
+    """Arrow's writer, which also keeps the type of Parquet's own intervals.
+
+    Arrow has no way to write that type, up to version 26 at least. A column of intervals that was
+    only copied would reach DuckDB or Spark as 12 bytes, so the type is put into the footer.
+    """
 
     num_escaped = 0  # as `CsvWriter` has
 

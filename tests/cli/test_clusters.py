@@ -9,7 +9,6 @@ import itertools
 import subprocess
 import sys
 import threading
-import zipfile
 from pathlib import Path
 
 import apache_beam as beam
@@ -188,46 +187,34 @@ def test_the_default_path_needs_none_of_beams_internals(command, monkeypatch):
 
 @pytest.fixture
 def staged(monkeypatch):
-    """The top folders of the wheel for some flags. pip is a stand-in,
-    that fails if `pip` is false.
-    """
+    """The packages that are staged for some flags, in order. pip is a stand-in."""
 
     def stage(*flags, pip=True, **options):
         def download(arguments, **_):
-            folder = next(each for each in arguments if each.startswith("--dest=")).removeprefix(
-                "--dest="
-            )
-            Path(folder).mkdir()
-            for name in (each.partition("==")[0] for each in arguments if "==" in each and pip):
-                with zipfile.ZipFile(Path(folder, f"{name}.whl"), "w") as wheel:
-                    wheel.writestr(f"{name}/__init__.py", "")
+            [folder] = [each.partition("=")[2] for each in arguments if each.startswith("--dest=")]
+            for pinned in (each for each in arguments if "==" in each and pip):
+                Path(folder, pinned.replace("==", "-") + "-py3-none-any.whl").touch()
             return subprocess.CompletedProcess(arguments, not pip, "", "ERROR: no network")
 
         monkeypatch.setattr(staging.subprocess, "run", download)
         bq.stage_package(given := PipelineOptions(list(flags)), **options | {"s3": False})
-        wheels = [
-            zipfile.ZipFile(path)
-            for path in given.view_as(SetupOptions).extra_packages or []
-            if path != "own"
-        ]
-        return {Path(name).parent.name for wheel in wheels for name in wheel.namelist()} & {
-            "sketch",
-            "numba",
-            "llvmlite",
-        }
+        paths = given.view_as(SetupOptions).extra_packages or []
+        return [Path(path).name.partition("-")[0] for path in paths]
 
     return stage
 
 
 def test_what_is_staged(staged):
     remote = "--runner=DataflowRunner"
-    assert staged(remote) == {"sketch", "numba", "llvmlite"}
-    assert staged(remote, fast=False) == staged(remote, "--requirements_file=r.txt") == {"sketch"}
+    alone = ["beam_quantiles"]
+    assert staged(remote) == [*alone, "llvmlite", "numba"]
+    assert staged(remote, fast=False) == staged(remote, "--requirements_file=r.txt") == alone
     for flag in ("--sdk_container_image=own", "--setup_file=own", "--environment_type=LOOPBACK"):
         assert not staged(remote, flag)
-    assert staged(remote, "--extra_package=own", fast=False) == {"sketch"}
+    assert staged(remote, "--extra_package=own", fast=False) == [*alone, "own"]
+    assert staged(remote, "--extra_package=numba-1-py3-none-any.whl") == [*alone, "numba"]
     # For Pipeline(runner="DataflowRunner").
-    assert staged("--project=p", "--region=r", fast=False) == {"sketch"}
+    assert staged("--project=p", "--region=r", fast=False) == alone
     bq.stage_package(twice := PipelineOptions([remote]), fast=False, s3=False)
     bq.stage_package(twice)
     assert len(twice.view_as(SetupOptions).extra_packages) == 1
@@ -235,7 +222,7 @@ def test_what_is_staged(staged):
     with pytest.warns(
         bq.DataWarning, match="numba could not be fetched.*NumPy kernels: ERROR: no network"
     ):
-        assert staged(remote, pip=False) == {"sketch"}
+        assert staged(remote, pip=False) == alone
 
 
 def test_a_worker_that_cannot_load_numba_says_so(tmp_path):

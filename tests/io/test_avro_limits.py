@@ -7,6 +7,7 @@ import json
 import lzma
 import subprocess
 import sys
+import tracemalloc
 import zlib
 
 import fastavro
@@ -156,6 +157,12 @@ def test_a_block_of_many_rows_comes_in_batches(tmp_path):
     data = zlib.compress(bytes(5_000_000), wbits=-15)
     path = write(tmp_path / "a.avro", container([field("int")], 5_000_000, data, "deflate"))
 
-    first = next(scan_of(path).read(0, Reading(tolerant=False)))
+    tracemalloc.start()
+    try:
+        first = next(scan_of(path).read(0, Reading(tolerant=False)))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
 
     assert 0 < first.num_rows < 1_000_000
+    assert peak < 100e6  # all rows as dicts would take ten times that

@@ -128,8 +128,6 @@ def test_the_quantiles_agree(name, command):
 @pytest.mark.parametrize("name", WRITERS)
 @pytest.mark.slow
 def test_what_bucketize_writes_reads_back_equal(name, command):
-    if name == "duckdb.parquet" and pa.__version__.startswith("20."):
-        pytest.skip("pyarrow 20 marks every time of day in Parquet as UTC")
     (table, write), (tool, suffix) = WRITERS[name], name.split(".")
     write(table, name)
     command("boundaries", name, "--num-buckets", 2, "--output", "cuts.json")
@@ -218,8 +216,6 @@ TYPES = {
 @pytest.mark.parametrize("name", TYPES)
 @pytest.mark.slow
 def test_every_arrow_type_is_a_feature_or_named_and_is_a_key_and_is_copied(name, command):
-    if name == "decimal32" and pa.__version__.startswith("20."):
-        pytest.skip("pyarrow 20 cannot write decimal32 to Parquet")
     column, largest = TYPES[name]
     pyarrow.feather.write_feather(pa.table({"x": [1, 2], "c": column}), "t.arrow")
     done = command("quantiles", "t.arrow", "--at", 1, "--output", "-")
@@ -251,8 +247,7 @@ def test_parquets_own_types_come_back_to_duckdb(command):
     assert "'age': a span counts months" in command("boundaries", "t.parquet", status=1).err
     for output in ("o.parquet", "o.csv"):
         command("nth", "t.parquet", "--n", 0, "--columns", "x", "--output", output)
-    # Before, Arrow drops those.
-    names = ["age", "choice", *["id", "doc"] * (int(pa.__version__.split(".")[0]) > 20)]
+    names = ["age", "choice", "id", "doc"]
     assert (
         duck_rows("o.parquet", names) == duck_rows("t.parquet", names)
         and "P14M0DT0S" in Path("o.csv").read_text()

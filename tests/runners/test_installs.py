@@ -142,9 +142,11 @@ def test_submission_to_a_mock_of_dataflow(client, sources, tmp_path):
     assert compiled == [str(client == "checkout")]  # the other client has no numba
 
 
-def test_what_s3_needs_comes_with_the_wheel(tmp_path):
+def test_what_s3_needs_is_staged_and_installs_in_its_order_without_a_network(tmp_path):
     bq.stage_package(options := PipelineOptions(DATAFLOW), fast=False)
-    worker = install(tmp_path / "worker", *options.view_as(SetupOptions).extra_packages)
+    worker = install(tmp_path / "worker")
+    for wheel in options.view_as(SetupOptions).extra_packages:
+        install(tmp_path / "worker", "--no-index", wheel)
     code = (
         "from apache_beam.io.aws import s3io; import boto3; "
         "print(boto3.__version__, s3io.BOTO3_INSTALLED)"

@@ -21,7 +21,7 @@ PIPELINES = ROOT / "pipelines"
 WITHOUT_DOWNLOADS = """
 import runpy, sys
 from beam_quantiles.integrations import staging
-staging._download = lambda *_: None
+staging._downloaded = lambda *_: []
 sys.argv = sys.argv[1:]
 if sys.argv[0].endswith(".py"):
     runpy.run_path(sys.argv[0], run_name="__main__")

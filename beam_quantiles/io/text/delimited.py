@@ -235,8 +235,7 @@ class Delimited(TextSource):
             return cell_type.kind == "number" and cell_type.convention == self._decimal_mark
         if cell_type.kind == "number":
             return bool(pa.types.is_integer(cell_type.dtype))
-        # pyarrow 20 wraps a time that nanoseconds cannot hold around, without an error.
-        return cell_type.kind == "time" and getattr(cell_type.dtype, "unit", None) != "ns"
+        return cell_type.kind == "time"
 
     def _by_arrow(
         self, block: Block, names: list[str], typed: Container[str] = ()
