@@ -2,22 +2,75 @@
 
 import contextvars
 import difflib
+import json
 import numbers
+import traceback
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Self
 
 # Stands for bytes that a file's encoding does not have. Unicode reserves it for such uses.
 UNDECODED = "\uffff"
 NAME_THE_ENCODING = "name the file's encoding, as with --encoding cp1252"
 
+# The kind of an error about a column that holds numbers in some rows and words in others.
+MIXED_COLUMN = "mixed column"
+
+_FIELDS_NOTE = "beam_quantiles.errors.fields="
 _REAL = (float, numbers.Real)  # the first is far quicker to test for
 _listener: contextvars.ContextVar[set[str] | None] = contextvars.ContextVar(
     "listener", default=None
 )
 
 
-class UsageError(ValueError):
+class _Error(ValueError):
+    """What our errors share: a message for people, and fields for programs.
+
+    Attributes:
+        finding: The message without its advice.
+        file: The path that it is about, if that is known.
+        column: Likewise for the column.
+        reason: The finding without the file and the column in front.
+        kind: `MIXED_COLUMN` or None.
+    """
+
+    def __init__(
+        self,
+        finding: str = "",
+        *,
+        advice: str = "",
+        column: str | None = None,
+        kind: str | None = None,
+    ) -> None:
+        super().__init__(f"{finding}; {advice}" if advice else finding)
+        self.finding = finding
+        self.file: str | None = None
+        self.column = column
+        self.reason = finding
+        self.kind = kind
+
+    @classmethod
+    def in_column(cls, name: str, reason: str) -> Self:
+        error = cls(reason, column=name)
+        error.put_in_front(f"column {name!r}")
+        return error
+
+    def put_in_front(self, subject: str) -> None:
+        self.args = (f"{subject}: {self}",)
+        self.finding = f"{subject}: {self.finding}"
+
+    @property
+    def __notes__(self) -> list[str]:  # type: ignore[override]
+        """A traceback's text is all that leaves a worker, so fields that matter stand in it."""
+        notes: list[str] = vars(self).setdefault("_added_notes", [])
+        if self.kind is None:
+            return notes
+        fields = {name: getattr(self, name) for name in ("finding", "file", "column", "kind")}
+        return [*notes, _FIELDS_NOTE + json.dumps(fields)]
+
+
+class UsageError(_Error):
     """An argument is wrong, whatever the data holds.
 
     Example:
@@ -29,8 +82,8 @@ class UsageError(ValueError):
     """
 
 
-class DataError(ValueError):
-    """The data cannot be used as it is.
+class DataError(_Error):
+    """The data cannot be used as it is. Its `file` and `column` say where, or are None.
 
     Example:
         >>> try:
@@ -69,11 +122,47 @@ def overheard(heard: set[str]) -> Iterator[None]:
 
 @contextmanager
 def about(subject: str) -> Iterator[None]:
-    """Puts `subject` (a file, a column) in front of any of our errors raised inside."""
+    """Puts `subject` in front of any of our errors that is raised inside."""
     try:
         yield
-    except (UsageError, DataError) as error:
-        raise type(error)(f"{subject}: {error}") from None
+    except _Error as error:
+        error.put_in_front(subject)
+        error.reason = f"{subject}: {error.reason}"
+        raise
+
+
+@contextmanager
+def about_file(path: str) -> Iterator[None]:
+    """Likewise for a path, which also becomes the error's `file`."""
+    try:
+        yield
+    except _Error as error:
+        error.put_in_front(path)
+        error.file = error.file or path
+        raise
+
+
+@contextmanager
+def about_column(name: str) -> Iterator[None]:
+    """Likewise for a `column`."""
+    try:
+        yield
+    except _Error as error:
+        error.put_in_front(f"column {name!r}")
+        error.column = error.column or name
+        raise
+
+
+def of_known_kind(failure: BaseException) -> DataError | None:
+    """The error with a `kind` that a job failed with, whichever process raised it."""
+    text = "".join(traceback.format_exception(failure))
+    _, found, rest = text.rpartition("\n" + _FIELDS_NOTE)
+    if not found:
+        return None
+    fields, _ = json.JSONDecoder().raw_decode(rest)
+    error = DataError(fields["finding"], column=fields["column"], kind=fields["kind"])
+    error.file = fields["file"]
+    return error
 
 
 @contextmanager

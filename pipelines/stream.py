@@ -53,6 +53,9 @@ def parsed(message: bytes, columns: list[str]) -> Any:
         return beam.pvalue.TaggedOutput("bad", bq.BadRow("", "", "", "", "is no JSON object", text))
 
     for name in columns:
+        if f"{name}_bucket" in row:
+            bad_row = bq.BadRow("", "", f"{name}_bucket", "", "is the name of a new field", text)
+            return beam.pvalue.TaggedOutput("bad", bad_row)
         value = row.get(name)
         is_a_number = type(value) is float or (type(value) is int and abs(value) <= 2**53)
         if value is not None and not is_a_number:

@@ -17,7 +17,7 @@ from beam_quantiles.api.results import FeatureQuantiles
 from beam_quantiles.columns import special as specials
 from beam_quantiles.columns.batch import Batch, Names, names_of
 from beam_quantiles.columns.types import ValueType
-from beam_quantiles.errors import UsageError, about, unknown_column
+from beam_quantiles.errors import UsageError, about_file, unknown_column
 from beam_quantiles.fit import summary_rows
 from beam_quantiles.fit.accuracy import check_probabilities
 from beam_quantiles.fit.query import NumBuckets, Query
@@ -206,7 +206,7 @@ class FeatureSummaries(Keyed[QuantileSummary]):
     @classmethod
     def load(cls, path: storage.PathLike) -> "FeatureSummaries":
         """Reads what `save` or the command's --save-summaries wrote."""
-        with about(os.fspath(path)):
+        with about_file(os.fspath(path)):
             return cls.from_bytes(storage.read(path))
 
     def __getitem__(self, name: str) -> Any:

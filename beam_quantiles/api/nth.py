@@ -12,7 +12,7 @@ from beam_quantiles.columns import types
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import Values, as_values, to_arrow
-from beam_quantiles.errors import DataError, UsageError, about, check_integer
+from beam_quantiles.errors import DataError, UsageError, about, about_column, check_integer
 from beam_quantiles.kernels import reference, segments
 
 # Row lengths. Beyond both, a partition is the fastest.
@@ -85,7 +85,7 @@ def _in_one_type(batch: Batch, columns: Sequence[str]) -> tuple[ValueType, list[
     parts = [batch.values(name) for name in columns]
     dtype = types.NULL
     for name, part in zip(columns, parts, strict=True):
-        with about(f"column {name!r}"):
+        with about_column(name):
             dtype = dtype.common(part.type)
     if dtype == types.UINT64 and any(part.data.min(initial=0) < 0 for part in parts):
         dtype = types.INT64

@@ -15,7 +15,7 @@ from beam_quantiles import storage
 from beam_quantiles.api.keyed import Keyed
 from beam_quantiles.columns import keys, labels
 from beam_quantiles.columns.types import ValueType
-from beam_quantiles.errors import DataError, UsageError, about
+from beam_quantiles.errors import DataError, UsageError, about_file
 from beam_quantiles.kernels import segments
 from beam_quantiles.results import as_json, as_table, conversion, union
 from beam_quantiles.results.feature import Feature
@@ -74,7 +74,7 @@ class Results(Keyed[Any]):
     @classmethod
     def load(cls, path: storage.PathLike) -> Self:
         """Reads what `save` or the command wrote."""
-        with about(os.fspath(path)):
+        with about_file(os.fspath(path)):
             return cls.from_json(storage.read(path))
 
     def save(self, path: storage.PathLike) -> None:

@@ -12,7 +12,7 @@ from beam_quantiles.columns.finder import Finder
 from beam_quantiles.columns.matching import Matcher
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import Values
-from beam_quantiles.errors import DataError, about
+from beam_quantiles.errors import DataError, about_column
 from beam_quantiles.kernels import segments
 from beam_quantiles.results.table import ResultTable
 
@@ -177,7 +177,7 @@ class ColumnSearch:
         values = categories.values
         equals = np.asarray(pc.index_in(categories.texts, self._categories).fill_null(-1))
         numbers, is_listed = self._listed_buckets(equals[values.data], rows)
-        with about(f"column {self.column!r}"):
+        with about_column(self.column):
             layers = self._matcher.alike(equals, categories.texts, [categories.type])
         for alike in layers:
             buckets_of_alike, alike_is_listed = self._listed_buckets(alike[values.data], rows)
@@ -209,9 +209,9 @@ class ColumnSearch:
         for boundary_type, has_type in self._rows_by_type:
             is_comparable = boundary_type.family in ("null", value_type.family)
             if not is_comparable and has_type[table_rows[table_rows >= 0]].any():
-                raise DataError(
-                    f"column {self.column!r}: {value_type.name} values cannot be "
-                    f"compared with {boundary_type.name} ones"
+                raise DataError.in_column(
+                    self.column,
+                    f"{value_type.name} values cannot be compared with {boundary_type.name} ones",
                 )
 
     def _boundaries(self, value_type: ValueType) -> _Boundaries:
@@ -234,7 +234,7 @@ class ColumnSearch:
                 continue
             distinct, codes = np.unique(table.values[has_type], return_inverse=True)
             boundaries = boundary_type.from_sort_keys(distinct)
-            with about(f"column {self.column!r}"):
+            with about_column(self.column):
                 reachable = boundary_type.thresholds(boundaries, value_type)
             is_reachable = codes < len(reachable)
             is_kept[has_type] = is_reachable

@@ -42,6 +42,8 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
             joined.append(argument)
     args, beam_args = build().parse_known_args(joined)
     _check_exclude(args)
+    if isinstance(getattr(args, "num_buckets", None), dict) and not args.columns:
+        args.columns = list(args.num_buckets)
     return args, beam_args
 
 

@@ -25,11 +25,10 @@ from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
 
 
-def compare(args: argparse.Namespace, beam_args: list[str]) -> None:
+def compare(args: argparse.Namespace, job: Job) -> None:
     epsilon = epsilon_for(args.num_buckets, args.epsilon)
     alarm_above = _thresholds(args.fail_above)
     rules = Rules.checked(args.num_buckets, alarm_above, args.false_alarms)
-    job = Job(args, beam_args)
     job.steps_read_different_rows = True
     reference_args = argparse.Namespace(**vars(args) | {"inputs": args.reference})
     current = mixed.MixedInput(args, job)

@@ -23,43 +23,41 @@ from beam_quantiles.transforms.summarize import BucketBoundaries, QuantilesAt
 from beam_quantiles.transforms.supervised import SupervisedBoundaries
 
 
-def boundaries(args: argparse.Namespace, beam_args: list[str]) -> None:
+def boundaries(args: argparse.Namespace, job: Job) -> None:
     if args.target:
-        result = _supervised(args, beam_args)
+        result = _supervised(args, job)
     elif args.min_share is not None or args.monotonic or args.objective or args.event is not None:
         raise UsageError("--min-share, --monotonic, --objective and --event go with --target")
     else:
-        result = _unsupervised(args, beam_args)
+        result = _unsupervised(args, job)
     for_terminal = functools.partial(printing.boundaries, result)
     printing.deliver(args.output, result.to_json, result.to_arrow, for_terminal)
 
 
-def _unsupervised(args: argparse.Namespace, beam_args: list[str]) -> Results:
-    if isinstance(args.num_buckets, dict) and not args.columns:
-        args.columns = list(args.num_buckets)
+def _unsupervised(args: argparse.Namespace, job: Job) -> Results:
 
     def transform_for(inputs: Inputs | None, **arguments: Any) -> BucketBoundaries:
         num_buckets = inputs.for_each_column(args.num_buckets) if inputs else args.num_buckets
         return BucketBoundaries(num_buckets, between=args.between, **arguments)
 
-    return _fit(args, beam_args, transform_for)
+    return _fit(args, job, transform_for)
 
 
-def quantiles(args: argparse.Namespace, beam_args: list[str]) -> None:
+def quantiles(args: argparse.Namespace, job: Job) -> None:
     def transform_for(
         _: Inputs | None, categorical: Any = (), special: Any = None, **arguments: Any
     ) -> QuantilesAt:
         transform = QuantilesAt(args.at, tails=args.tails, bounds=args.bounds, **arguments)
         return transform._like_saved(categorical, special)
 
-    result = _fit(args, beam_args, transform_for)
+    result = _fit(args, job, transform_for)
     for_terminal = functools.partial(printing.quantiles, result, args.at)
     printing.deliver(args.output, result.to_json, result.to_arrow, for_terminal)
 
 
 def _fit(
     args: argparse.Namespace,
-    beam_args: list[str],
+    job: Job,
     transform_for: Callable[..., BucketBoundaries | QuantilesAt],
 ) -> Results:
     precision = {"epsilon": args.epsilon, "exact": args.exact, "fanout": args.fanout}
@@ -67,7 +65,6 @@ def _fit(
     if 0 < (args.epsilon or 0) < 1e-7:
         warn_of_size(args.epsilon)
 
-    job = Job(args, beam_args)
     source = mixed.MixedInput(args, job)
     inputs = source.inputs
     if args.exact and (source.saved or inputs.summary_tables):
@@ -126,12 +123,11 @@ def _most_values(summaries: FeatureSummaries) -> int:
     return int(np.bincount(table.feature_codes, num_values).max(initial=0))
 
 
-def _supervised(args: argparse.Namespace, beam_args: list[str]) -> Results:
+def _supervised(args: argparse.Namespace, job: Job) -> Results:
     if args.by or args.no_by or args.exact or args.save_summaries or args.epsilon is not None:
         raise UsageError("--target does not go with --by, --exact, --epsilon or --save-summaries")
     if isinstance(args.num_buckets, dict):
         raise UsageError("with --target, --num-buckets is one number for all columns")
-    job = Job(args, beam_args)
     inputs = Inputs(args, job)
     target = inputs.name(args.target)
     weight = inputs.weight()
@@ -156,7 +152,8 @@ def _supervised(args: argparse.Namespace, beam_args: list[str]) -> Results:
         between=args.between,
     )
     with job.pipeline() as pipeline:
-        fitted = inputs.read(pipeline, scan, weight=weight) | transform._in_bulk()
+        rows = inputs.read(pipeline, scan, weight=weight)
+        fitted = job.good_rows(rows, transform) | transform._in_bulk()
         blocks = job.collect(fitted.blocks)
         summary_shards = job.collect(fitted.summaries) if args.report else []
         fine_stats = job.collect(fitted.fine_stats) if args.report else []

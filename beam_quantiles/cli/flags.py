@@ -315,7 +315,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="A=TYPE,...",
-        help="the type of some columns: number, time, span, bool or text",
+        help="the type of some columns: number, time, span, bool, text or key",
     )
     add(
         "--split-bytes",

@@ -22,7 +22,7 @@ from beam_quantiles.columns.batch import (
 )
 from beam_quantiles.columns.encodings import describe
 from beam_quantiles.columns.fields import Nameable
-from beam_quantiles.errors import UsageError, about, listing, unknown_column, warn
+from beam_quantiles.errors import UsageError, about_file, listing, unknown_column, warn
 from beam_quantiles.io.contents import summaries_beside_rows
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.plan import Heads, Plan, look_at
@@ -63,7 +63,7 @@ class Inputs:
             warn(f"empty files are passed over: {listing((file.path for file in tables), 3)}")
             tables = []
 
-        self.options = _read_options(args)
+        self.options = _read_options(args, sorted(job.unasked.left_out))
         self._needed: list[str] = []  # columns that a first look at the files may not show
         self.rows: Plan | None = None
         self.summary_tables: Plan | None = None
@@ -78,7 +78,7 @@ class Inputs:
     def name(self, given: str) -> str:
         """The column that a flag means: that very name, or the one in another letter case."""
         name = self._column_meant_by(given)
-        self._args.unasked.asked.add(name)
+        self._job.unasked.asked.add(name)
         return name
 
     def _column_meant_by(self, given: str) -> str:
@@ -126,7 +126,9 @@ class Inputs:
         """What --weight says, or else the column of the weights that the files' format has."""
         if self._args.weight is not None or not self.rows:
             return self.optional_name(self._args.weight)
-        own_weights = {source.weight_column: source.file.path for source in self.rows.sources}
+        plans = filter(None, [self.rows, *self.compared_with])
+        sources = [source for plan in plans for source in plan.sources]
+        own_weights = {source.weight_column: source.file.path for source in sources}
         if len(own_weights) > 1:
             raise UsageError(f"{own_weights[None]} has no weights, and other files have")
         [name] = own_weights
@@ -192,7 +194,7 @@ class Inputs:
                     f"no column {which}holds numbers or times; the columns are {listing(dtypes)}"
                 )
                 raise self._about_input(UsageError(message))
-            self._args.unasked.taken.update(features)
+            self._job.unasked.taken.update(features)
             chosen = {*features, *categorical}
             in_order = [name for name in dtypes if name in chosen]
         else:
@@ -231,7 +233,7 @@ class Inputs:
 
     def check_numbers(self, scan: Scan, names: Iterable[str], others: Iterable[str] = ()) -> None:
         """Also checks that the `others` are there."""
-        with about(self._args.inputs[0]):
+        with about_file(self._args.inputs[0]):
             check_schema(scan.schema, names, others)
 
     def read(
@@ -319,7 +321,7 @@ class Inputs:
         assert self.rows
         row_names = [name for name in dtypes if is_row_names(name, self.rows.row_names)]
         self.left_out = dict.fromkeys(row_names, "row names")
-        self.left_out |= {name: "text" for name in dtypes if name in self._args.unasked.left_out}
+        self.left_out |= {name: "text" for name in dtypes if name in self._job.unasked.left_out}
         for name, dtype in dtypes.items():
             if not is_feature_column(dtype):
                 self.left_out.setdefault(name, describe(dtype))
@@ -329,12 +331,12 @@ class Inputs:
         return UsageError(f"{self._args.inputs[0]}: {error}")
 
 
-def _read_options(args: argparse.Namespace) -> ReadOptions:
+def _read_options(args: argparse.Namespace, own_fields: list[str]) -> ReadOptions:
     for pair in args.types:
         if "=" not in pair:
             raise UsageError(f"--types takes NAME=TYPE, not {pair!r}")
-    flags = [field.name for field in dataclasses.fields(ReadOptions) if field.name != "fields"]
+    flags = [field.name for field in dataclasses.fields(ReadOptions) if field.name in args]
     given = {flag: getattr(args, flag) for flag in flags}
-    given["fields"] = sorted(args.unasked.left_out)
+    given["fields"] = own_fields
     given["types"] = dict(pair.rsplit("=", 1) for pair in args.types)
     return ReadOptions(**given)

@@ -14,6 +14,7 @@ from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.cli import progress, steps
 from beam_quantiles.cli.main import NotRun, say
 from beam_quantiles.cli.runners import Runner
+from beam_quantiles.cli.unasked import Unasked
 from beam_quantiles.errors import DataError, UsageError, one_line, warn
 from beam_quantiles.io import read, shards
 from beam_quantiles.io.write import WriteTable
@@ -21,6 +22,7 @@ from beam_quantiles.sketch.coverage import Interval
 from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.transforms import coders, diagnostics
+from beam_quantiles.transforms.bad_rows import TakesRows
 from beam_quantiles.transforms.sharding import Sharded
 
 _BAD_ROWS = 10_000  # in a table
@@ -58,11 +60,13 @@ class Job:
 
     Attributes:
         runner: Where it runs.
+        unasked: What earlier tries have learnt of the columns.
         bad_rows: PCollections of the rows that could not be read, for --bad-rows.
         steps_read_different_rows: If not, several passes count the same rows.
     """
 
-    def __init__(self, args: argparse.Namespace, beam_args: list[str]) -> None:
+    def __init__(self, args: argparse.Namespace, beam_args: list[str], unasked: Unasked) -> None:
+        self.unasked = unasked
         self.runner = Runner(args, beam_args)
         FileSystems.set_options(self.runner.options)
         self.bad_rows: list[beam.PCollection] = []
@@ -127,6 +131,14 @@ class Job:
         self.bad_rows.append(
             diagnostics.mapped(batches, label, steps.counted_bad_rows, output=coders.Table)
         )
+
+    def good_rows(self, rows: beam.PCollection, transform: TakesRows) -> beam.PCollection:
+        """With --bad-rows, those that the transform can use. The others are set aside."""
+        if self._args.bad_rows is None:
+            return rows
+        good, bad = rows | f"Screen{transform.label}" >> transform._screen(rows)
+        self.set_aside(bad, f"BadFor{transform.label}")
+        return good
 
     def report(self) -> None:
         """Says what was read, left out or changed."""

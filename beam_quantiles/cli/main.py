@@ -13,12 +13,12 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from beam_quantiles.cli import arguments, pipes, progress
 from beam_quantiles.cli.unasked import Unasked
-from beam_quantiles.errors import DataError, DataWarning, UsageError
+from beam_quantiles.errors import DataError, DataWarning, UsageError, of_known_kind
 
 # Each command is a function of its name, in this module of `cli`.
 _MODULES = {
@@ -53,7 +53,7 @@ def main(given: list[str] | None = None) -> int:
     try:
         args, beam_args = arguments.parse(argv)
         with _stoppable(stopped_by), _quiet(args.verbose, restore=given is not None):
-            _run_with_progress(args, beam_args)
+            _run(args, beam_args)
         sys.stdout.flush()
     except NotRun:
         say("The job was built, and was not run.")
@@ -76,27 +76,31 @@ def main(given: list[str] | None = None) -> int:
     return 0
 
 
-def _run_with_progress(args: argparse.Namespace, beam_args: list[str]) -> None:
-    runs_a_job = hasattr(args, "inputs")
-    with progress.shown(runs_a_job and not args.verbose), pipes.as_files(args):
-        _run(args, beam_args)
-
-
 def _run(args: argparse.Namespace, beam_args: list[str]) -> None:
     module = importlib.import_module(f"beam_quantiles.cli.{_MODULES[args.command]}")
     command = getattr(module, args.command)
-    args.unasked = Unasked()
+    if args.command == "sql":  # which runs no job
+        command(args, beam_args)
+        return
+    with progress.shown(not args.verbose), pipes.as_files(args):
+        _run_jobs(command, args, beam_args)
+
+
+def _run_jobs(command: Callable[..., None], args: argparse.Namespace, beam_args: list[str]) -> None:
+    """One job, and another for each column that nobody asked for and that turns to text."""
+    from beam_quantiles.cli.job import Job  # only now, as it loads Beam and --help should be quick
+
+    unasked = Unasked()
     while True:
         try:
             progress.phase("Looking at the input")
-            command(args, beam_args)
+            command(args, Job(args, beam_args, unasked))
             return
-        except Exception as error:
-            _, message = _explain(error)
-            warning = args.unasked.leave_out_cause_of(message)
-            if warning is None:
+        except Exception as failure:
+            error = of_known_kind(failure)
+            if error is None or not unasked.can_do_without_cause_of(error):
                 raise
-            say(f"warning: {warning}")
+            say(f"warning: {unasked.leave_out_cause_of(error)}")
 
 
 def say(message: str) -> None:

@@ -14,7 +14,7 @@ from beam_quantiles.cli.job import Job
 from beam_quantiles.columns import special as specials
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.fields import Nameable
-from beam_quantiles.errors import UsageError, about, unknown_column, warn
+from beam_quantiles.errors import UsageError, about_file, unknown_column, warn
 from beam_quantiles.io.plan import Plan, check_letter_case
 from beam_quantiles.io.scan import Scan
 from beam_quantiles.io.source import Reading
@@ -107,7 +107,7 @@ class MixedInput:
         check_letter_case(self.names, list(zip(paths, columns, strict=True)))
 
     def _require(self, plan: Plan | None, names: Sequence[str]) -> None:
-        with about(self._first_path):
+        with about_file(self._first_path):
             for name in names:
                 if plan and name not in Nameable(plan.names):
                     raise unknown_column(name, plan.names)
@@ -119,7 +119,7 @@ class MixedInput:
         options: Options,
         label: str,
     ) -> beam.PCollection:
-        with about(self._first_path):
+        with about_file(self._first_path):
             overlaps.check_no_panes(plan.names)
             key_columns = user_tables.key_columns(options.by, plan.names)
         self._require(plan, key_columns)
@@ -160,8 +160,9 @@ def arguments(args: argparse.Namespace, sides: Sequence[MixedInput]) -> dict[str
         lacking = set(WINDOW_COLUMNS) - set(inputs.rows.names)
         fewest_keys = tuple(name for name in fewest_keys if name not in lacking)
     columns = inputs.named(args.columns)
-    if columns is None and len(sides) == 1 and inputs.rows and not inputs.summary_tables:
-        columns = _named_when_saved(saved, inputs.excluded)
+    if columns is None and not inputs.may_have_others:
+        beside_rows = [summaries for side in sides if side.inputs.rows for summaries in side.saved]
+        columns = _named_when_saved(beside_rows, inputs.excluded)
     model = Options(columns=tuple(columns) if columns else None)
     for side in sides:
         model = functools.reduce(Options.completed_by, side.made_with, model)

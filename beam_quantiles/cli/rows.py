@@ -13,14 +13,14 @@ from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import printable
 from beam_quantiles.columns.batch import check_new_columns, names_of
-from beam_quantiles.errors import about
+from beam_quantiles.errors import about_file
+from beam_quantiles.io import writers
 from beam_quantiles.io.write import WriteTable
 from beam_quantiles.transforms.bucketize import Bucketize
 from beam_quantiles.transforms.nth import NthElement
 
 
-def bucketize(args: argparse.Namespace, beam_args: list[str]) -> None:
-    job = Job(args, beam_args)
+def bucketize(args: argparse.Namespace, job: Job) -> None:
     cuts = load(args.boundaries)
     inputs = Inputs(args, job)
     encode = inputs.for_each_column(args.encode)
@@ -38,8 +38,7 @@ def bucketize(args: argparse.Namespace, beam_args: list[str]) -> None:
     _extend(args, job, inputs, transform, numbers=bucketizer.numeric, keys=keys, added=added)
 
 
-def nth(args: argparse.Namespace, beam_args: list[str]) -> None:
-    job = Job(args, beam_args)
+def nth(args: argparse.Namespace, job: Job) -> None:
     inputs = Inputs(args, job)
     columns = inputs.named(args.columns) or []
     transform = NthElement(args.n, reverse=args.reverse, columns=columns, output=args.output_column)
@@ -61,7 +60,7 @@ def _extend(
     inputs.read_as_columns(numbers)
     assert inputs.rows
     write = WriteTable(args.output, args.num_shards, raw_cells=args.raw_cells)
-    with about(args.inputs[0]):
+    with about_file(args.inputs[0]):
         check_new_columns(added, set(inputs.names))
     copier = copying.Copier(inputs.rows, numbers, keys, args.output)
     inputs.check_numbers(copier.scan, numbers)
@@ -72,7 +71,10 @@ def _extend(
             cells = inputs.read_quietly(pipeline, copier.survey_scan, "Survey")
             findings = beam.pvalue.AsSingleton(copier.survey(cells))
         extended = inputs.read(pipeline, copier.scan) | transform
-        paths = job.write(extended | copier.restore(findings), "Write", write)
+        restored = extended | copier.restore(findings)
+        if writers.format_of(args.output) == "tfrecord":  # which cannot hold every value
+            restored = job.good_rows(restored, write)
+        paths = job.write(restored, "Write", write)
 
     inputs.report()
     progress.end()

@@ -41,14 +41,13 @@ class _Roles(NamedTuple):
         return column == self.target or column in self.numbers
 
 
-def splits(args: argparse.Namespace, beam_args: list[str]) -> None:
+def splits(args: argparse.Namespace, job: Job) -> None:
     _check_flags(args)
     rule_names = [field.name for field in dataclasses.fields(Regularisers)]
     rules = {name: getattr(args, name) for name in rule_names}
     best_splits = BestSplits(**rules)
     BucketBoundaries(args.num_buckets, epsilon=args.epsilon, fanout=args.fanout)  # checks them
 
-    job = Job(args, beam_args)
     inputs = Inputs(args, job)
     roles = _Roles(
         target=inputs.optional_name(args.target),

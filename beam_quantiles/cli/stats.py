@@ -21,8 +21,7 @@ from beam_quantiles.results.feature import Feature
 from beam_quantiles.transforms.measuring import BucketStats
 
 
-def stats(args: argparse.Namespace, beam_args: list[str]) -> None:
-    job = Job(args, beam_args)
+def stats(args: argparse.Namespace, job: Job) -> None:
     cuts = load(args.boundaries)
     inputs = Inputs(args, job)
     bucketizer = cuts._bucketizer()
@@ -34,7 +33,10 @@ def stats(args: argparse.Namespace, beam_args: list[str]) -> None:
     transform = BucketStats(cuts, target, weight, event=args.event, fanout=args.fanout)
 
     with job.pipeline() as pipeline:
-        per_key = job.collect(inputs.read(pipeline, scan, weight=weight) | transform)
+        rows = inputs.read(pipeline, scan, weight=weight)
+        if target:
+            rows = job.good_rows(rows, transform)
+        per_key = job.collect(rows | transform)
 
     result = Boundaries()._with_table(union.union([concat_tables(per_key)]), cuts.by)
     inputs.report()

@@ -12,7 +12,7 @@ from beam_quantiles import storage
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.columns import fields
 from beam_quantiles.columns.batch import Batch
-from beam_quantiles.errors import about
+from beam_quantiles.errors import about_file
 from beam_quantiles.io.files import File
 from beam_quantiles.sketch import rollups, user_tables
 from beam_quantiles.sketch.options import Options
@@ -56,7 +56,7 @@ def store(_impulse: bytes, packed: Iterable[bytes], path: str) -> None:
 def load_summaries(file: File) -> FeatureSummaries:
     with file.open() as stream:
         data = b"".join(iter(lambda: stream.read(16 << 20), b""))
-    with about(file.path):
+    with about_file(file.path):
         return FeatureSummaries.from_bytes(data)
 
 

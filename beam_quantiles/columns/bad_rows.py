@@ -7,7 +7,6 @@ a trial.
 import contextlib
 import dataclasses
 import json
-import re
 import reprlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,11 +18,10 @@ import pyarrow as pa
 from beam_quantiles.columns import claims
 from beam_quantiles.columns.batch import Batch, as_mapping, is_row
 from beam_quantiles.columns.claims import Claim, Question, Votes
-from beam_quantiles.errors import one_line
+from beam_quantiles.errors import DataError, UsageError, one_line
 
 # What data can cause. Our own errors are among the first.
 _DATA_ERRORS = (ValueError, TypeError, ArithmeticError, RecursionError, pa.ArrowException)
-_ABOUT_A_COLUMN = re.compile(r"column '(?P<column>[^']*)': (?P<reason>.*)")
 _MOST_VOTES = 100_000  # that are remembered from batch to batch
 
 
@@ -71,6 +69,7 @@ class Demands:
         weight: The column of weights, which may not be negative.
         target: A column that may have only two classes, if it holds text.
         has_two_classes: Whether that also goes for a target of numbers.
+        event: One of those classes, if it is known.
         knows_types: Whether the trial can tell numbers from times, as it can with boundaries.
     """
 
@@ -84,6 +83,7 @@ class Demands:
     weight: str | None = None
     target: str | None = None
     has_two_classes: bool = False
+    event: object = None
     knows_types: bool = False
 
     def columns_in(self, batch: Batch) -> list[str]:
@@ -118,7 +118,7 @@ def ruling_on(batch: Batch, demands: Demands, only_numbers: bool = False) -> Rul
 
     relevant = []
     if demands.target:
-        relevant += claims.of_classes(batch, demands.target, demands.has_two_classes)
+        relevant += claims.of_classes(batch, demands.target, demands.has_two_classes, demands.event)
     for claim in claims.of_batch(batch, demands.columns_in(batch)):
         if claim.column in demands.categorical and not _is_about_lists(claim):
             continue
@@ -148,7 +148,11 @@ def faults_in(
         suspects = np.delete(np.arange(batch.num_rows), list(faults))
         if not len(suspects) or _error_of(batch, suspects, demands.trial) is None:
             break
-        faults |= dict(_failing(batch, suspects, demands.trial, is_cumulative))
+        failing = dict(_failing(batch, suspects, demands.trial, is_cumulative))
+        if is_cumulative and len(failing) > 1:  # the first row may be the odd one
+            from_the_end = dict(_failing(batch, suspects[::-1], demands.trial, is_cumulative))
+            failing = min(failing, from_the_end, key=len)
+        faults |= failing
     return faults
 
 
@@ -228,7 +232,7 @@ def _failing(
     waiting = [suspects]
     while waiting:
         rows = waiting.pop()
-        tried = np.append(passed, rows) if is_cumulative else rows
+        tried = np.union1d(passed, rows) if is_cumulative else rows
         error = _error_of(batch, tried, trial)
         if error is None:
             passed = tried
@@ -247,9 +251,9 @@ def _error_of(batch: Batch, rows: np.ndarray, trial: Callable[[Batch], object]) 
 
 
 def _fault_of(error: Exception) -> Fault:
-    message = one_line(error)
-    match = _ABOUT_A_COLUMN.search(message)
-    return Fault(match["column"], match["reason"]) if match else Fault("", message)
+    if isinstance(error, DataError | UsageError) and error.column is not None:
+        return Fault(error.column, error.reason)
+    return Fault("", one_line(error))
 
 
 def _as_text(value: Any) -> str:

@@ -26,7 +26,13 @@ from beam_quantiles.columns.values import (
     is_missing,
     is_single_type,
 )
-from beam_quantiles.errors import DataError, UsageError, about, unknown_column
+from beam_quantiles.errors import (
+    DataError,
+    UsageError,
+    about_column,
+    about_file,
+    unknown_column,
+)
 from beam_quantiles.kernels import segments
 
 Names = str | Iterable[str] | None  # of one column, or of several
@@ -36,6 +42,8 @@ ORIGIN_FILE = "beam_quantiles.file"  # its path
 ORIGIN_PART = "beam_quantiles.part"  # the number of its part, and its own number in that
 ROW_NAMES = "beam_quantiles.row_names"  # the column that only labels its rows
 UNTYPED = "beam_quantiles.untyped"  # the columns whose types were guessed from text, as JSON
+# Likewise those in which cells that differ, such as 1.1 and 1.10, may have become one value.
+RESPELLED = "beam_quantiles.respelled"
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 _NO_KEY = pa.array([keys.NO_KEY])
 
@@ -202,7 +210,7 @@ class Batch:
 
     def blamed(self) -> AbstractContextManager[None]:
         """A context in which errors name the file that these rows came from, if that is known."""
-        return about(self.file) if self.file else nullcontext()
+        return about_file(self.file) if self.file else nullcontext()
 
     def has(self, name: str) -> bool:
         """Whether it has such a column, or a nested one that may have such a field."""
@@ -251,7 +259,7 @@ class Batch:
     def opened(self, name: str) -> Any:
         """A nested column as one Arrow array, or as Python objects. JSON is parsed once."""
         if name not in self._opened:
-            with about(f"column {name!r}"):
+            with about_column(name):
                 self._opened[name] = fields.opened(self.raw(name))
         return self._opened[name]
 
@@ -259,13 +267,13 @@ class Batch:
         if self._is_arrow(name):
             return self.raw(name)
         if name not in self._converted:
-            with about(f"column {name!r}"):
+            with about_column(name):
                 self._converted[name] = arrow_array(self.raw(name))
         return self._converted[name]
 
     def values(self, name: str) -> Values:
         array = self.array(name)
-        with about(f"column {name!r}"):
+        with about_column(name):
             return as_values(array)
 
     def weights(self, name: str) -> np.ndarray:
@@ -273,13 +281,13 @@ class Batch:
         weights = self.floats(name)
         is_negative = weights < 0
         if is_negative.any():
-            raise DataError(f"column {name!r}: is a negative weight, {weights[is_negative][0]:g}")
+            raise DataError.in_column(name, f"is a negative weight, {weights[is_negative][0]:g}")
         return weights
 
     def floats(self, name: str) -> np.ndarray:
         if name not in self._floats:
             values = self.values(name)
-            with about(f"column {name!r}"):
+            with about_column(name):
                 self._floats[name] = as_floats(values, "its values")
         return self._floats[name]
 
@@ -297,7 +305,7 @@ class Batch:
         """Whether the column has text, or lists of it."""
         if self._is_arrow(name):
             return is_text_column(self.raw(name).type)
-        with about(f"column {name!r}"):
+        with about_column(name):
             pooled = lists.pooled(self.raw(name))
         items = self.raw(name) if pooled is None else pooled.items
         return str in map(type, items)
@@ -313,7 +321,7 @@ class Batch:
             return "".join(map(repr, column[:1].to_pylist()))[:60]
 
         first = self._first(name)
-        with about(f"column {name!r}"):
+        with about_column(name):
             check_depth([first])
         return None if self._can_be_feature(name, first) else repr(first)[:60]
 
@@ -335,9 +343,16 @@ class Batch:
         texts, codes, key_types = keys.factorize([self.raw(name) for name in by])
         return texts, codes, list(map(self._label_type, by, key_types))
 
+    def distinct(self, name: str) -> tuple[pa.Array, np.ndarray]:
+        """A column's distinct values, written as keys are, and which of them each row has."""
+        if not self.num_rows:
+            return _NO_KEY[:0], np.empty(0, np.int64)
+        texts, codes, _ = keys.factorize([self.raw(name)])
+        return texts, codes
+
     def categories(self, name: str) -> Categories:
         """The items of lists are pooled."""
-        with about(f"column {name!r}"):
+        with about_column(name):
             pooled = lists.pooled(self.raw(name))
         items = self.raw(name) if pooled is None else pooled.items
         texts, codes, [label_type] = keys.factorize([items if len(items) else [None]])
@@ -422,14 +437,18 @@ class Batch:
     def _field(self, field: fields.Field) -> Any:
         *outer_keys, last_key = field.path
         holders = self.opened(field.column)
-        with about(f"column {field.column!r}"):
+        with about_column(field.column):
             for key in outer_keys:
                 holders = fields.opened(fields.inside(holders, key))
             return fields.inside(holders, last_key)
 
     def _label_type(self, name: str, value_type: ValueType) -> ValueType:
-        is_untyped = self._rows is None and name in _names_in(untyped_columns(self.source.schema))
-        return value_type.untyped() if is_untyped else value_type
+        if self._rows is not None:
+            return value_type
+        notes = spelling_notes(self.source.schema)
+        if name in _names_in(notes[RESPELLED]):
+            raise unfit_for_labels(name)
+        return value_type.untyped() if name in _names_in(notes[UNTYPED]) else value_type
 
     def _first(self, name: str) -> Any:
         """The first value that is not missing, if there is one."""
@@ -464,9 +483,18 @@ def origin(table: pa.Table | pa.RecordBatch) -> str | None:
     return metadata.get(ORIGIN_FILE.encode(), b"").decode() or None
 
 
-def untyped_columns(schema: pa.Schema) -> bytes:
-    """What its metadata has under `UNTYPED`."""
-    return (schema.metadata or {}).get(UNTYPED.encode(), b"[]")
+def spelling_notes(schema: pa.Schema) -> dict[str, bytes]:
+    """What its metadata has under `UNTYPED` and `RESPELLED`."""
+    metadata = schema.metadata or {}
+    return {note: metadata.get(note.encode(), b"[]") for note in (UNTYPED, RESPELLED)}
+
+
+def unfit_for_labels(name: str) -> UsageError:
+    return UsageError(
+        f"column {name!r} is a key or a category, but its text was read as numbers or times, so "
+        f"that cells such as 1.1 and 1.10 would be one; give ReadTable types={{{name!r}: 'key'}} "
+        "to keep them as they are written, or 'number' or 'time' to group by value"
+    )
 
 
 @functools.lru_cache(maxsize=16)

@@ -47,7 +47,7 @@ REACH = "reach"
 NANOSECONDS = "a time in nanoseconds"
 FAR = "a time that nanoseconds do not reach"
 
-# The answers to this one are a target's classes. The commonest two win.
+# The answers to this one are a target's classes. The commonest two win, if the others are rare.
 CLASS = "class"
 _SECOND_CLASS = "second class"
 NO_CLASS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")  # in a target of text
@@ -55,6 +55,8 @@ NO_CLASS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")  # in 
 ITEMS = "[]"  # after a name, for the items of its lists
 USUAL = (SINGLE, NUMBER, FRACTION, NEGATIVE, NANOSECONDS)  # these win a tie
 _LONGEST_IN_A_FLOAT = 2**53
+_ROWS_PER_STRAY = 4  # at least, in the smaller of the two classes that win
+_VOTES_OF_THE_EVENT = 2**40  # more than any other class has, so that it always wins
 _MOST_CLASSES = 200  # in a batch; with more, none is a stray one
 
 
@@ -71,6 +73,7 @@ class Claim(NamedTuple):
     answer: str
     rows: np.ndarray
     is_typed: bool  # whether an Arrow type gives it
+    is_the_event: bool = False  # whether it is the class that a user or a fit has named
 
 
 Votes = Counter[tuple[Question, str]]
@@ -91,10 +94,10 @@ def of_batch(batch: Batch, columns: Iterable[str]) -> Iterator[Claim]:
             yield Claim(column, *answer, is_typed=not isinstance(cells, list))
 
 
-def of_classes(batch: Batch, target: str, numbers_too: bool) -> list[Claim]:
+def of_classes(batch: Batch, target: str, numbers_too: bool, event: object) -> list[Claim]:
     """Which class each row has, of those whose target is text."""
     try:
-        distinct, codes, _ = batch.keys([target])
+        distinct, codes = batch.distinct(target)
     except DataError:
         return []
     if len(distinct) > _MOST_CLASSES:
@@ -105,7 +108,10 @@ def of_classes(batch: Batch, target: str, numbers_too: bool) -> list[Claim]:
         [label] = json.loads(key)
         if label is not None and label not in NO_CLASS and (numbers_too or isinstance(label, str)):
             rows = np.flatnonzero(codes == code)
-            found.append(Claim(target, Question(target, CLASS), key[1:-1], rows, is_typed=True))
+            is_the_event = event is not None and str(label) == str(event)
+            found.append(
+                Claim(target, Question(target, CLASS), key[1:-1], rows, True, is_the_event)
+            )
     return found
 
 
@@ -114,7 +120,9 @@ def votes_of(claims: Iterable[Claim]) -> Votes:
     for claim in claims:
         # The items of one list have one vote together.
         num_rows = np.count_nonzero(segments.run_starts(claim.rows))
-        votes[claim.question, claim.answer] += int(num_rows)
+        votes[claim.question, claim.answer] += (
+            _VOTES_OF_THE_EVENT if claim.is_the_event else int(num_rows)
+        )
     return +votes
 
 
@@ -133,9 +141,15 @@ def winners(votes: Votes) -> dict[Question, str]:
 
     decided: dict[Question, str] = {}
     for question, answer in sorted(votes, key=strength, reverse=True):
-        if question in decided and question.topic == CLASS:
-            question = Question(question.name, _SECOND_CLASS)
         decided.setdefault(question, answer)
+
+    for question in [each for each in decided if each.topic == CLASS]:
+        others = Counter({answer: n for (asked, answer), n in votes.items() if asked == question})
+        del others[decided[question]]
+        for second, num_rows in others.most_common(1):
+            num_strays = others.total() - num_rows
+            if _ROWS_PER_STRAY * num_strays <= num_rows:
+                decided[Question(question.name, _SECOND_CLASS)] = second
     return decided
 
 

@@ -13,7 +13,7 @@ from beam_quantiles.columns.batch import (
     Batch,
     as_mapping,
     origin,
-    untyped_columns,
+    spelling_notes,
 )
 
 _FEWEST_ROWS = 16  # in a full batch, however wide they are
@@ -123,7 +123,7 @@ class Gatherer:
     def _is_like_the_waiting(self, schema: pa.Schema) -> bool:
         if not schema.equals(self._schema):
             return False
-        return untyped_columns(schema) == untyped_columns(self._schema)
+        return spelling_notes(schema) == spelling_notes(self._schema)
 
     def _concatenated(self, tables: list[Any]) -> pa.Table:
         if set(map(type, tables)) != {pa.RecordBatch}:

@@ -11,7 +11,7 @@ from beam_quantiles.columns import features, keys, lists, matching, sparse, spec
 from beam_quantiles.columns.batch import Batch, Categories
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import Values, usable_weights
-from beam_quantiles.errors import DataError, about
+from beam_quantiles.errors import DataError, about_column
 from beam_quantiles.kernels import segments
 
 # Weights whose sum lies between these can be squared in a float64.
@@ -99,7 +99,7 @@ class Grouping:
 
         self._all_usable = True
         if self._weights is not None:
-            with about(f"column {weight!r}"):
+            with about_column(str(weight)):
                 is_usable, _ = usable_weights(self._weights)
             self._all_usable = is_usable is None
 
@@ -162,9 +162,10 @@ class Grouping:
             return order
         for key in self._by:
             if lists.holds_lists(self._batch.raw(key)):
-                raise DataError(
-                    f"column {name!r}: its lists cannot be grouped by {key!r}, which holds lists "
-                    "too; give each pair of items a row of its own"
+                raise DataError.in_column(
+                    name,
+                    f"its lists cannot be grouped by {key!r}, which holds lists "
+                    "too; give each pair of items a row of its own",
                 )
 
         places, _, offsets, weights, _ = self._by_key

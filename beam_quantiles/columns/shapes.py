@@ -11,15 +11,14 @@ import pyarrow as pa
 from beam_quantiles.columns import sparse
 from beam_quantiles.columns.batch import (
     ARROW_TABLES,
-    UNTYPED,
     Batch,
     as_mapping,
     is_row,
-    untyped_columns,
+    spelling_notes,
 )
 from beam_quantiles.columns.sparse import Path, Sparse
 from beam_quantiles.columns.values import arrow_array, is_single_type
-from beam_quantiles.errors import about
+from beam_quantiles.errors import about_column
 from beam_quantiles.kernels import segments
 
 
@@ -59,7 +58,7 @@ def to_arrow(batch: Batch, names: Iterable[str] | None = None) -> pa.Table:
     if isinstance(batch.source, ARROW_TABLES) and not batch.objects:
         if names is None:
             return pa.table(batch.source)
-        metadata = {UNTYPED: untyped_columns(batch.source.schema)}
+        metadata = spelling_notes(batch.source.schema)
         return pa.table({name: _as_array(batch, name) for name in names}, metadata=metadata)
     names = batch.names if names is None else names
     return pa.table({name: _as_array(batch, name) for name in names})
@@ -67,7 +66,7 @@ def to_arrow(batch: Batch, names: Iterable[str] | None = None) -> pa.Table:
 
 def _as_array(batch: Batch, name: str) -> Any:
     column = batch.raw(name)
-    with about(f"column {name!r}"):
+    with about_column(name):
         return from_objects(column) if isinstance(column, list) else column
 
 

@@ -22,7 +22,7 @@ from beam_quantiles.columns.values import (
     is_missing,
     is_single_type,
 )
-from beam_quantiles.errors import DataError, UsageError, about
+from beam_quantiles.errors import MIXED_COLUMN, DataError, UsageError, about, about_column
 from beam_quantiles.kernels import segments, sorting
 
 Path = tuple[Any, ...]  # the keys that lead to some entries
@@ -61,6 +61,7 @@ class _NoFeature(NamedTuple):
 
     path: Path
     sample: str
+    number: str | None = None  # one that other rows have in its place
 
 
 def check_absent(absent: str) -> str:
@@ -75,14 +76,21 @@ def read(batch: Batch, name: str, without: Iterable[str] = ()) -> Nested:
     taken = [each for each in without if fields.named(each, batch.names)]
     walk = _from_objects if isinstance(column, list) else _from_arrow
     nested = Nested([], {})
-    with about(f"column {name!r}"):
+    with about_column(name):
         for entries in walk(column, np.arange(batch.num_rows), ()):
             if isinstance(entries, Sparse):
                 nested.groups.append(_without(entries, name, taken) if taken else entries)
-            else:
-                full_name = name + "".join(f"[{key}]" for key in entries.path)
-                if full_name not in taken:
-                    nested.text[full_name] = entries.sample[:60]
+                continue
+            field = "".join(f"[{key}]" for key in entries.path)
+            if entries.number is not None:
+                raise DataError(
+                    f"its field {field} holds both numbers and text such as {entries.sample:.60}, "
+                    f"and {entries.number}",
+                    column=name + field,
+                    kind=MIXED_COLUMN,
+                )
+            if name + field not in taken:
+                nested.text[name + field] = entries.sample[:60]
     return nested
 
 
@@ -206,14 +214,11 @@ def _from_objects(
             continue
 
         other = words[0] if words else first
-        yield _NoFeature((*path, key), repr(other))
-        for item in {type(item): item for item in present}.values():
-            if not is_row(item) and _is_single(item):
-                name = "".join(f"[{each}]" for each in (*path, key))
-                raise DataError(
-                    f"its field {name} holds both numbers and text such as {other!r:.60}, "
-                    f"and {item!r}"
-                )
+        one_of_each_type = {type(item): item for item in present}.values()
+        numbers_shown = (
+            repr(item) for item in one_of_each_type if not is_row(item) and _is_single(item)
+        )
+        yield _NoFeature((*path, key), repr(other), next(numbers_shown, None))
         if is_row(first):
             yield from _from_objects(group_items, rows[positions], (*path, key))
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from beam_quantiles.columns import encodings, types
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.values import Values, arrow_array, as_values
-from beam_quantiles.errors import DataError, UsageError, about, one_line
+from beam_quantiles.errors import DataError, UsageError, about_column, one_line
 
 UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}  # in nanoseconds
 
@@ -42,7 +42,7 @@ def of_column(batch: Batch, name: str, time_format: str | None = None) -> np.nda
     A time without a zone is in UTC. A row without a time is an error.
     """
     column = batch.raw(name)
-    with about(f"column {name!r}"):
+    with about_column(name):
         if not isinstance(column, list):
             return _of_array(column, time_format)
 
@@ -172,14 +172,34 @@ def _check_range(values: Values, nanoseconds: int) -> None:
 
 def _check_not_dates(numbers: np.ndarray) -> None:
     """20260131 may be a date, or a second of 1970. Only the user knows."""
-    eight_digits = numbers[(numbers >= 10**7) & (numbers < 10**8)]
-    months, days = np.divmod(eight_digits % 10_000, 100)
-    dates = eight_digits[np.isin(months, range(1, 13)) & np.isin(days, range(1, 32))]
-    if len(dates):
-        raise DataError(
-            f"{int(dates[0])} looks like a date; give the {_OPTION} %Y%m%d if it is one, "
-            "or s if it counts seconds since 1970"
-        )
+    digits = numbers.astype(np.int64)
+    fits_by_pattern = {
+        "%Y%m%d": _is_date(digits, years=(1000, 9999)),
+        "%Y%m%d%H": _is_date(digits // 100, years=(2000, 2099)),
+        "%Y%m%d%H%M": _is_date(digits // 10_000, years=(1900, 2099)),
+        "%Y%m": _is_date(100 * digits + 1, years=(1900, 2099)),
+    }
+    day_and_month, year = np.divmod(digits, 10_000)
+    first, second = np.divmod(day_and_month, 100)
+    for pattern, month, day in (("%d%m%Y", second, first), ("%m%d%Y", first, second)):
+        fits = _is_date(10_000 * year + 100 * month + day, years=(1900, 2099))
+        fits_by_pattern[pattern] = fits & (first < 100)
+
+    for pattern, fits in fits_by_pattern.items():
+        if fits.any():
+            raise DataError(
+                f"{digits[fits][0]} looks like a date; give the {_OPTION} {pattern} if it is one, "
+                "or s if it counts seconds since 1970"
+            )
+
+
+def _is_date(digits: np.ndarray, years: tuple[int, int]) -> np.ndarray:
+    """Which numbers are a year in the range, and then two digits each of a month and a day."""
+    year, month_and_day = np.divmod(digits, 10_000)
+    month, day = np.divmod(month_and_day, 100)
+    first_year, last_year = years
+    is_a_year = (first_year <= year) & (year <= last_year)
+    return is_a_year & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
 
 
 def _as_micros(ticks: np.ndarray, nanoseconds: int) -> np.ndarray:

@@ -16,7 +16,7 @@ from beam_quantiles.apply.bucketizer import Bucketizer
 from beam_quantiles.columns import labels, sparse, special, types
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.types import ValueType
-from beam_quantiles.errors import DataError, UsageError, about
+from beam_quantiles.errors import DataError, UsageError, about_column
 from beam_quantiles.fit import evidence
 from beam_quantiles.fit.accuracy import COARSE_EPSILON
 from beam_quantiles.fit.query import Query
@@ -166,7 +166,7 @@ class Meter:
             gradients = np.zeros(size)
             hessians = np.ones(size)
         weights = batch.weights(self._weight) if self._weight else None
-        with about(f"column {self._weight!r}"):
+        with about_column(str(self._weight)):
             rows = Rows(Shape(), size, gradients, np.ascontiguousarray(hessians), weights)
         used = size if rows.usable is None else int(rows.usable.sum())
         counts.update(rows_used=used, invalid_weight_rows=rows.invalid_weights)
@@ -228,9 +228,14 @@ class Measurement:
             yield key, Measured(key_sums, summaries_of_key.get(key, summaries.slice(0, 0)))
 
 
+def fitted_evidence(boundaries: ResultTable) -> dict[str, Any]:
+    """That of the first feature that has any."""
+    return dict(json.loads(next(filter(None, boundaries.evidence), "{}")))
+
+
 def loss_to_measure(boundaries: ResultTable, profile: Target, event: Any) -> Loss:
     """The loss for rows whose target may have only one of the classes that the fit had."""
-    fitted = json.loads(next(filter(None, boundaries.evidence), "{}"))
+    fitted = fitted_evidence(boundaries)
     was_binary = "information_value" in fitted
     classes = [json.loads(key)[0] for key in profile.classes or ()]
     is_one_word = len(classes) == 1 and profile.is_text

@@ -11,7 +11,7 @@ from beam_quantiles import limits
 from beam_quantiles.columns import special
 from beam_quantiles.columns.batch import names_of
 from beam_quantiles.columns.feature_table import FeatureTable
-from beam_quantiles.errors import UsageError, about, warn
+from beam_quantiles.errors import UsageError, about_column, warn
 from beam_quantiles.fit import between, choosing, shares
 from beam_quantiles.fit.accuracy import epsilon_for
 from beam_quantiles.kernels import segments
@@ -69,7 +69,7 @@ class Query:
             return dataclasses.replace(query, num_buckets=limits.check_buckets(num_buckets))
         by_column = {}
         for name in names_of(num_buckets, "the keys of num_buckets") or ():
-            with about(f"column {name!r}"):
+            with about_column(name):
                 by_column[name] = limits.check_buckets(num_buckets[name])
         if not by_column:
             raise UsageError("num_buckets must name at least one column")

@@ -14,7 +14,7 @@ from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.apply.encoding import Encode, Encodings
 from beam_quantiles.columns import frames, keys, labels, tokens
 from beam_quantiles.columns.batch import ARROW_TABLES, Batch, Names, as_mapping, is_table, names_of
-from beam_quantiles.errors import UsageError, about, check_integer
+from beam_quantiles.errors import UsageError, about_column, check_integer
 from beam_quantiles.fit.accuracy import COARSE_EPSILON
 from beam_quantiles.fit.query import NumBuckets
 from beam_quantiles.io.save import Save
@@ -265,7 +265,7 @@ def _in_tokens(element: Any, columns: list[str], delimiters: str) -> Any:
     if not is_table(element):
         fields = dict(as_mapping(element))
         for name in fields.keys() & columns:
-            with about(f"column {name!r}"):
+            with about_column(name):
                 fields[name] = tokens.of_value(fields[name], delimiters)
         return fields if isinstance(element, Mapping) else beam.Row(**fields)
 
@@ -273,6 +273,6 @@ def _in_tokens(element: Any, columns: list[str], delimiters: str) -> Any:
     new_names = {name: f"{name}\0tokens" for name in columns if name in batch.names}
     added = {}
     for name, new_name in new_names.items():
-        with about(f"column {name!r}"):
+        with about_column(name):
             added[new_name] = tokens.of_column(batch.array(name), delimiters)
     return _in_place(batch.extended(added), new_names)

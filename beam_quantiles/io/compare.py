@@ -20,9 +20,9 @@ from beam_quantiles.io import finding
 from beam_quantiles.io.contents import Contents, contents_of
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.plan import look_at
-from beam_quantiles.io.read import ReadTable
+from beam_quantiles.io.read import ReadScan, scan_of
 from beam_quantiles.results import as_table
-from beam_quantiles.sketch import rollups
+from beam_quantiles.sketch import rollups, user_tables
 from beam_quantiles.sketch.options import Categorical, Options
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.transforms import comparing, result_rows, result_tables, schemas, sources
@@ -214,7 +214,8 @@ def _is_table_of_summaries(path: str) -> bool:
 
 def _read(pipeline: beam.Pipeline, path: str, options: Options) -> beam.PCollection:
     """Its rows, or the summaries if it is a table of those."""
-    table = pipeline | "ReadReference" >> ReadTable(path)
+    labels = [*options.labels, *user_tables.label_columns(options.by)]
+    table = pipeline | "ReadReference" >> ReadScan(scan_of([path], None, ReadOptions(), labels))
     if _is_table_of_summaries(path):
         return table | AsSummaries(
             by=options.by,

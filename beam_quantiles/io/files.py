@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 from beam_quantiles import storage
-from beam_quantiles.errors import DataError, about, listing, one_line
+from beam_quantiles.errors import DataError, about_file, listing, one_line
 from beam_quantiles.io.tfrecord import framing
 
 _SMALL_BYTES = 1 << 20
@@ -78,7 +78,7 @@ class File:
     @contextlib.contextmanager
     def open(self, seekable: bool = False) -> Iterator[Any]:
         """A stream of the unpacked bytes. Any error while they are read names the file."""
-        with about(self.path), contextlib.ExitStack() as stack:
+        with about_file(self.path), contextlib.ExitStack() as stack:
             try:
                 yield self._stream(stack, seekable)
             except _UNREADABLE as error:

@@ -3,7 +3,7 @@
 import re
 
 from beam_quantiles import limits
-from beam_quantiles.errors import DataError, about
+from beam_quantiles.errors import DataError, about_file
 from beam_quantiles.io.avro.reader import Avro
 from beam_quantiles.io.columnar import Arrow
 from beam_quantiles.io.contents import Contents, contents_of
@@ -51,7 +51,7 @@ def inspect(file: File, options: ReadOptions) -> Source:
     else:
         source = _TEXT[name](file, options, start)
     num_columns = len(source.types)
-    with about(file.path):
+    with about_file(file.path):
         limits.check_columns(num_columns)
     return source
 

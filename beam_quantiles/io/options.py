@@ -15,7 +15,7 @@ CHOICES = {
     "date_order": ("dmy", "mdy"),
     "blank_rows": ("skip", "keep"),
 }
-COLUMN_TYPES = ("number", "time", "span", "bool", "text")
+COLUMN_TYPES = ("number", "time", "span", "bool", "text", "key")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +35,9 @@ class ReadOptions:
     split_bytes: int = 32 << 20
     # Nested fields that a command needs as numbers or times. JSON Lines reads each as a column.
     fields: Sequence[str] = ()
+    # The columns that were given the type "key". Their cells each keep their own type, so they
+    # are not among `types`.
+    keys: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -48,6 +51,11 @@ class ReadOptions:
                 raise UsageError(
                     f"the type of column {column!r} must be one of {COLUMN_TYPES}, not {kind!r}"
                 )
+        keys = [column for column, kind in self.types.items() if kind == "key"]
+        others = {column: kind for column, kind in self.types.items() if kind != "key"}
+        object.__setattr__(self, "keys", (*self.keys, *keys))
+        object.__setattr__(self, "types", others)
+
         if self.delimiter is not None and not _can_delimit(self.delimiter):
             raise UsageError(f"delimiter must be one ASCII character, not {self.delimiter!r}")
         if isinstance(self.na_values, str):

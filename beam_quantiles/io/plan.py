@@ -49,7 +49,7 @@ def look_at(
         sources = list(pool.map(lambda file: formats.inspect(file, options), chosen))
     known = {name for source in sources for name in source.types}
     known |= {key for file in files for key, _ in file.partitions}
-    lacking = {*fields.columns_of(needed, known), *options.types} - known
+    lacking = {*fields.columns_of(needed, known), *options.types, *options.keys} - known
     if len(sources) < len(files):
         return look_at(files, options, needed, False) if lacking else Heads(sources, files)
 
@@ -134,10 +134,14 @@ class Plan:
         return False
 
     def _check_options(self) -> None:
-        for name in self.options.types:
+        for name in (*self.options.types, *self.options.keys):
             if name not in self.names:
                 raise unknown_column(name, self.names)
-        used = {"fields", *(name for source in self.sources for name in source.options_used)}
+        used = {
+            "fields",
+            "keys",
+            *(name for source in self.sources for name in source.options_used),
+        }
         if self.partitions:
             used.add("types")
         idle = [name for name in self.options.given() if name not in used]

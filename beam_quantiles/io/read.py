@@ -60,6 +60,7 @@ class _ReadFn(sources.SourceFn):
         self.schema = scan.schema
         first, *others = scan.plan.sources
         self.files_agree = all(source.types == first.types for source in others)
+        self.respelled = scan.respelled
         self.row_names = scan.plan.row_names
         self.paths = scan.plan.paths or [source.file.path for source in scan.plan.sources]
         self.size = sum(part.size for part in scan.plan.parts)
@@ -67,9 +68,6 @@ class _ReadFn(sources.SourceFn):
     def reader(self) -> beam.PTransform:
         bad_rows = BadRows.FAIL if self._bad_rows is BadRows.FAIL else BadRows.DROPPED
         return ReadScan(self._scan, bad_rows, counted=False)
-
-    def keep_as_written(self, names: Iterable[str]) -> None:
-        self._scan = self._scan.with_keys(names)
 
     def process(self, part: int) -> Iterator[Any]:
         # An empty table still says what the columns are.
@@ -250,7 +248,16 @@ class ReadTable(beam.PTransform):
         }
 
     def expand(self, begin: Any) -> Any:
-        files = finding.find(self._paths)
-        heads = look_at(files, self._options, needed=self._columns or ())
-        scan = Scan(Plan(heads, self._options), self._columns, keeps_zeros=True)
+        scan = scan_of(self._paths, self._columns, self._options)
         return ReadScan(scan, self._bad_rows).expand(begin)
+
+
+def scan_of(
+    paths: Sequence[str],
+    columns: Sequence[str] | None,
+    options: ReadOptions,
+    keys: Iterable[str] = (),
+) -> Scan:
+    """Finds the files, and looks at their heads. They need not have all of the `keys`."""
+    heads = look_at(finding.find(paths), options, needed=columns or ())
+    return Scan(Plan(heads, options), columns, keys=keys, keeps_zeros=True)

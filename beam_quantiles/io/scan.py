@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from beam_quantiles.columns import encodings
-from beam_quantiles.columns.batch import ORIGIN_FILE, ORIGIN_PART, ROW_NAMES, UNTYPED
+from beam_quantiles.columns.batch import ORIGIN_FILE, ORIGIN_PART, RESPELLED, ROW_NAMES, UNTYPED
 from beam_quantiles.columns.fields import columns_of
-from beam_quantiles.errors import DataError, about, unknown_column
+from beam_quantiles.errors import DataError, about_file, unknown_column
 from beam_quantiles.io import formats, markers, settling, sharing
 from beam_quantiles.io.files import File
 from beam_quantiles.io.plan import Plan, check_letter_case, check_related, columns_by_path
@@ -25,7 +25,7 @@ class _Read(NamedTuple):
     table: pa.Table
     file: int
     path: str
-    source: Source  # which it was read as
+    source: Source  # which has read it
 
 
 class Scan:
@@ -61,7 +61,7 @@ class Scan:
         self.plan = copy.copy(plan)
         self.plan.sources = [source.copy() for source in plan.sources]
         self._numbers = set(numbers)
-        self._keys = set(keys)
+        self._keys = {*keys, *plan.options.keys}
         self._keeps_late_columns = keeps_late_columns or columns is None
         self._keeps_zeros = keeps_zeros
         self._used = None if used is None else columns_of(used, set(plan.names))
@@ -86,18 +86,15 @@ class Scan:
         copies = [(name + RAW, pa.string()) for name in raw]
         self.schema = pa.schema(fields + copies)
 
-    def with_keys(self, names: Iterable[str]) -> "Scan":
-        """A scan that reads these columns as keys, where that makes a difference."""
-        scan = copy.copy(self)
-        scan.plan = copy.copy(self.plan)
-        scan.plan.sources = [source.copy() for source in self.plan.sources]
-        scan._keys = set(self._keys)
-        for name in set(names) - self._keys - self._numbers - set(self.plan.options.types):
-            sources = [source for source in scan.plan.sources if name in source.cell_types]
-            if sources and all(source.changes_as_key(name) for source in sources):
-                scan._keys.add(name)
-                settling.settle_as_keys(name, [(source, source.types[name]) for source in sources])
-        return scan
+    @property
+    def respelled(self) -> set[str]:
+        """The columns that the heads of the files show to be unfit for keys. See `RESPELLED`."""
+        return {
+            name
+            for source in self.plan.sources
+            for name in self.schema.names
+            if source.is_respelled(name)
+        }
 
     def read(self, part_number: int, reading: Reading) -> Iterator[pa.Table]:
         """The batches of one of the plan's parts. Each says in its metadata where it is from."""
@@ -113,11 +110,12 @@ class Scan:
                 ORIGIN_PART: f"{part_number} {batch_number}",
                 ROW_NAMES: self.plan.row_names or "",
                 UNTYPED: json.dumps(self._untyped_columns(table, source)),
+                RESPELLED: json.dumps(list(filter(source.is_respelled, table.schema.names))),
             }
             if self._files_are_alike:
                 metadata |= lasting_metadata(table.schema)
             if not table.schema.equals(self.schema):
-                with about(path):
+                with about_file(path):
                     table = self._conformed(table, file)
             if self.plan.options.na_values:
                 table = self._blanked(table, source)
@@ -145,23 +143,18 @@ class Scan:
         return [name for name in self.schema.names if name.removesuffix(RAW) in dtypes]
 
     def _read_extent(
-        self,
-        source: Source,
-        start: int,
-        end: int,
-        columns: list[str],
-        reading: Reading,
-    ) -> Iterator[pa.Table]:
-        reader = copy.copy(source)  # it keeps notes on the extent that it reads
+        self, source: Source, file: int, start: int, end: int, columns: list[str], reading: Reading
+    ) -> Iterator[_Read]:
+        reader = source.copy()  # it keeps notes on the extent that it reads
         reader.keeps_late_columns = self._keeps_late_columns
         reader.copies_late_columns = self._used is not None
-        return reader.read(start, end, columns, reading)
+        for table in reader.read(start, end, columns, reading):
+            yield _Read(table, file, source.file.path, reader)
 
     def _read_file_part(self, part: sharing.FilePart, reading: Reading) -> Iterator[_Read]:
         source = self.plan.sources[part.file]
         columns = self._columns_in(source)
-        for table in self._read_extent(source, part.start, part.end, columns, reading):
-            yield _Read(table, part.file, source.file.path, source)
+        return self._read_extent(source, part.file, part.start, part.end, columns, reading)
 
     def _read_share(self, share: sharing.Share, reading: Reading) -> Iterator[_Read]:
         model = self.plan.sources[0]
@@ -176,8 +169,7 @@ class Scan:
             source = formats.inspect(file, self.plan.options)
             columns = self._admit(source)
             for start, end, _ in source.parts()[share.number :: share.num_shares]:
-                for table in self._read_extent(source, start, end, columns, reading):
-                    yield _Read(table, number, file.path, source)
+                yield from self._read_extent(source, number, start, end, columns, reading)
 
     def _admit(self, source: Source) -> list[str]:
         """Settles the types of a file that was not in the sample. Returns the columns to read."""

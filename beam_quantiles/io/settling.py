@@ -8,7 +8,7 @@ import pyarrow as pa
 from beam_quantiles.columns import encodings, types
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import is_list
-from beam_quantiles.errors import DataError, about
+from beam_quantiles.errors import MIXED_COLUMN, DataError, about_file
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import Source
@@ -35,7 +35,7 @@ def settle(name: str, holders: Holders, as_number: bool) -> pa.DataType:
         settled = [cell_types.TEXT] * len(settled)
     _check_percentages(name, holders)
     for source, cell_type in zip(text_files, settled, strict=True):
-        with about(source.file.path):
+        with about_file(source.file.path):
             cell_type.check_unambiguous(name)
         source.cell_types[name] = cell_type
 
@@ -128,7 +128,10 @@ def _check_percentages(name: str, holders: Holders) -> None:
     if len(paths_by_percent) > 1:
         raise DataError(
             f"column {name!r} has percentages in {paths_by_percent[True]} but bare numbers in "
-            f"{paths_by_percent[False]}, which may be shares; write them alike"
+            f"{paths_by_percent[False]}, which may be shares",
+            advice="write them alike",
+            column=name,
+            kind=MIXED_COLUMN,
         )
 
 

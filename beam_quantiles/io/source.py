@@ -53,7 +53,8 @@ class Reading:
     counts: Counter[str] = dataclasses.field(default_factory=Counter)
     done: float = 0.0
 
-    def reject(self, row: BadRow, advice: str = "") -> None:
+    def reject(self, row: BadRow, advice: str = "", kind: str | None = None) -> None:
+        """Sets a row aside, or raises an error of that `kind`."""
         if self.tolerant:
             self.bad_rows.append(row)
             return
@@ -62,7 +63,12 @@ class Reading:
         else:
             subject = f"{row.position}: {row.text[:80]!r}"
         remedies = filter(None, [advice, "pass --bad-rows FILE to set such rows aside"])
-        raise DataError(f"{subject} {row.reason}; {', or '.join(remedies)}")
+        raise DataError(
+            f"{subject} {row.reason}",
+            advice=", or ".join(remedies),
+            column=row.column or None,
+            kind=kind,
+        )
 
 
 class Source:
@@ -134,9 +140,9 @@ class Source:
         """Whether the column is text in the file, and so has a `RAW` copy."""
         return False
 
-    def changes_as_key(self, name: str) -> bool:
-        """Whether a column of cells must be read otherwise if it holds keys or categories."""
-        return self.cell_types[name].kind in ("number", "empty")
+    def is_respelled(self, name: str) -> bool:
+        """Whether, in what it has read so far, cells that differ may have become one value."""
+        return False
 
     def is_untyped(self, name: str) -> bool:
         """Whether the column's type is only a guess from its text."""
@@ -145,10 +151,3 @@ class Source:
     def cell_type_of_copy(self, name: str) -> CellType:
         """How such a column gets its type when it is only copied."""
         return self.cell_types[name]
-
-    def advice(self, name: str) -> str:
-        """For a cell that does not fit its column."""
-        return (
-            f"pass --na-values if it means missing, --types {name}=text if it is text, "
-            f"--columns to leave {name} out"
-        )

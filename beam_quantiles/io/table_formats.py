@@ -34,7 +34,7 @@ def refuse_below(root: str, listed: Iterable[str], chosen: Collection[str]) -> N
 
 
 def refuse_around(root: str) -> None:
-    """Raises if the folder is a table's own, one of its partitions, or Iceberg's `data`."""
+    """Raises if the folder is a table's own, a partition, Iceberg's `data` or Delta's prefix."""
     for folder in _possible_tables(root):
         for log_folder in LOG_FOLDERS:
             with contextlib.suppress(OSError):  # a user may be allowed to list only a partition
@@ -46,7 +46,7 @@ def refuse_around(root: str) -> None:
 
 def _possible_tables(folder: str) -> Iterator[str]:
     yield folder
-    while inner := re.fullmatch(r"(.*[^/\\])[/\\](?:data|[^/\\]*=[^/\\]*)[/\\]?", folder):
+    while inner := re.fullmatch(r"(.*[^/\\])[/\\](?:data|\w\w|[^/\\]*=[^/\\]*)[/\\]?", folder):
         folder = inner[1]
         yield folder
 

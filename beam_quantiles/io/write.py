@@ -24,7 +24,14 @@ from beam_quantiles.columns.bad_rows import Demands
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.gathering import Gatherer
 from beam_quantiles.columns.values import is_list
-from beam_quantiles.errors import DataError, UsageError, about, check_integer, overheard, warn
+from beam_quantiles.errors import (
+    DataError,
+    UsageError,
+    about_file,
+    check_integer,
+    overheard,
+    warn,
+)
 from beam_quantiles.io import read, shards, writers
 from beam_quantiles.io.pieces import Piece, WritePiecesFn, not_shared, read_rows, temporary_path
 from beam_quantiles.io.tfrecord.writer import examples_of
@@ -212,7 +219,7 @@ def _write_shard(planned: tuple[Any, ...], folder: str, raw_cells: bool) -> tupl
     shard = _PlannedShard(*planned)
     temporary = temporary_path(folder)
     warnings: set[str] = set()
-    with about(shard.path), overheard(warnings), storage.create(temporary) as stream:
+    with about_file(shard.path), overheard(warnings), storage.create(temporary) as stream:
         num_escaped = writers.write(shard.path, stream, shard.schema, _row_groups(shard), raw_cells)
 
     entry = storage.entry(temporary)

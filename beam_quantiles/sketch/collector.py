@@ -20,7 +20,7 @@ from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.features import Place
 from beam_quantiles.columns.grouping import Column, Grouping
 from beam_quantiles.columns.types import ValueType
-from beam_quantiles.errors import about, warn
+from beam_quantiles.errors import about_column, warn
 from beam_quantiles.kernels import segments, threads
 from beam_quantiles.sketch import (
     absences,
@@ -276,7 +276,7 @@ class Collector:
             span = np.s_[column.offsets[segment] : column.offsets[segment + 1]]
             weights = None if column.weights is None else column.weights[span]
             sketch = self._sketch_of(key, feature_place)
-            with about(f"column {place.column!r}"):
+            with about_column(place.column):
                 sketch.add(column.values[span], column.type, weights)
             if sketch.epsilon < 1e-5 and sketch.nbytes > 32 << 20:
                 warn_of_size(sketch.epsilon)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from beam_quantiles.columns import features, labels, types
 from beam_quantiles.columns.feature_table import Dtype, is_given
 from beam_quantiles.columns.types import ValueType
-from beam_quantiles.errors import DataError, about
+from beam_quantiles.errors import MIXED_COLUMN, DataError, about_column
 from beam_quantiles.kernels import segments
 from beam_quantiles.sketch import categories, entries, moments
 from beam_quantiles.sketch.table import SUMS, SummaryTable
@@ -102,7 +102,7 @@ def converted(
         for position in np.unique(table.positions[is_converted]):
             rows = np.flatnonzero(is_converted & (table.positions == position))
             span = segments.ranges(table.offsets[rows], table.sizes[rows])
-            with about(_column_of(table, rows[0])):
+            with about_column(_column_of(table, rows[0])):
                 old_values = source.from_sort_keys(values[span])
                 values[span] = types.to_sort_keys(source.convert(old_values, target))
     return dataclasses.replace(table, dtypes=dtypes, dtype_codes=dtype_codes, values=values)
@@ -159,7 +159,7 @@ def _common_types(
             if code_so_far:
                 rows = rows[has_values[rows]]
             if len(rows):
-                with about(_column_of(table, rows[0])):
+                with about_column(_column_of(table, rows[0])):
                     value_types.append(value_types[code_so_far].common(value_type))
                 type_codes[group_of_row[rows]] = len(value_types) - 1
 
@@ -183,7 +183,7 @@ def _with_one_kind_in_a_group(
         return table
     with_values = odd_rows[table.count[odd_rows] > 0]
     if len(with_values):
-        with about(_column_of(table, with_values[0])):
+        with about_column(_column_of(table, with_values[0])):
             raise DataError("it is categorical in some summaries, and not in others")
     dtype_codes = table.dtype_codes.copy()
     dtype_codes[odd_rows] = len(table.dtypes)
@@ -242,13 +242,14 @@ def _without_text(table: SummaryTable) -> SummaryTable:
     if len(mixed_rows):
         name = table.row_names[mixed_rows[0]].as_py()
         raise DataError(
-            f"column {name!r} holds both numbers and text such as {table.text_columns[name]}; "
-            "see --columns"
+            f"column {name!r} holds both numbers and text such as {table.text_columns[name]}",
+            advice="see --columns",
+            column=name,
+            kind=MIXED_COLUMN,
         )
     return table.filter(~is_text)
 
 
 def _column_of(table: SummaryTable, row: int) -> str:
-    """The column that a row is of, for a message."""
-    column = table.features.field("column")[table.feature_codes[row]].as_py()
-    return f"column {column!r}"
+    """The column that a row is of."""
+    return str(table.features.field("column")[table.feature_codes[row]].as_py())

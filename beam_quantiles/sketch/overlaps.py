@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from beam_quantiles.columns import keys, spelling
 from beam_quantiles.columns.batch import Batch
-from beam_quantiles.errors import DataError, about
+from beam_quantiles.errors import DataError, about_column
 from beam_quantiles.kernels import segments
 from beam_quantiles.sketch import coverage
 from beam_quantiles.sketch.coverage import PANE_COLUMN, WINDOW_COLUMNS
@@ -108,7 +108,7 @@ def checked_union(parts: Iterable[pa.Table]) -> pa.Table:
 def _microseconds(batch: Batch, name: str) -> pa.Array | pa.ChunkedArray:
     """A window's edge is a time, or its text or its seconds if it came through JSON."""
     column = batch.array(name)
-    with about(f"column {name!r}"):
+    with about_column(name):
         try:
             if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
                 seconds = column.cast(pa.float64())

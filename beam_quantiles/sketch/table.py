@@ -236,7 +236,7 @@ class SummaryTable(FeatureTable):
         is_finite = np.isfinite(self.total_weight)
         if not is_finite.all():
             column = self.row_columns[is_finite.argmin()].as_py()
-            raise DataError(f"column {column!r}: {OVERFLOW}")
+            raise DataError.in_column(column, OVERFLOW)
 
     @classmethod
     def _concat_notes(cls, tables: Sequence[Self]) -> dict[str, Any]:

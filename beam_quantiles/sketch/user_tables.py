@@ -43,6 +43,11 @@ class _Row(NamedTuple):
     cell: Cell
 
 
+def label_columns(by: Sequence[str]) -> list[str]:
+    """Those that a table of summaries may have for the features' names, and for these keys."""
+    return ["feature", *by, *(f"key_{name}" for name in by)]
+
+
 def key_columns(by: Sequence[str], names: Container[str]) -> list[str]:
     """The table's column for each key. One that is named as a column of ours has `key_` before."""
     columns = []

@@ -149,6 +149,6 @@ def _known_categories(name: str, cuts: Boundaries, all_categories: Boundaries) -
     """The categories that the trees tell apart, by their numbers, and then the rarer ones."""
     known = [category for group in (*cuts[name], *all_categories[name]) for category in group]
     if len(set(map(type, known))) > 1:
-        raise DataError(f"column {name!r}: XGBoost's categories are all text or all whole numbers")
+        raise DataError.in_column(name, "XGBoost's categories are all text or all whole numbers")
     numbered = numbered_categories(cuts[name])
     return [*numbered, *sorted(set(known) - set(numbered))]

@@ -141,7 +141,7 @@ class Fit:
         windows.check_roll_up(rows)
         fit = copy.copy(self)
         fit.options = sources.with_text_columns(rows, self.options)
-        sources.use_as_labels(rows, fit.options.labels)
+        sources.check_labels(rows, fit.options.labels)
         needed = [name for name in self.options.named if name not in self.optional]
         schema = sources.known_schema(rows)
         if schema is not None:

@@ -47,9 +47,9 @@ class GivenBoundaries:
         cuts = self._cuts
         if not isinstance(cuts, beam.PCollection):
             known = cuts if isinstance(cuts, Boundaries) else load(os.fspath(cuts))
-            sources.use_as_labels(rows, [*known.by, *known._table.category_types])
+            sources.check_labels(rows, [*known.by, *known._table.category_types])
             return Resolved(known, None)
-        sources.use_as_labels(rows, sources.label_columns(cuts))
+        sources.check_labels(rows, sources.label_columns(cuts))
         windows.check_side_input(cuts, rows, "boundaries")
         fn = panes.PanesFn((Boundaries,), "the cuts PCollection must hold Boundaries")
         return Resolved(None, cuts | label >> beam.ParDo(fn).with_output_types(Pane))

@@ -12,7 +12,13 @@ from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.columns.bad_rows import Demands
 from beam_quantiles.columns.batch import Batch, check_schema
 from beam_quantiles.errors import UsageError
-from beam_quantiles.fit.measuring import Measured, Measurement, Meter, loss_to_measure
+from beam_quantiles.fit.measuring import (
+    Measured,
+    Measurement,
+    Meter,
+    fitted_evidence,
+    loss_to_measure,
+)
 from beam_quantiles.transforms import combining, sources, targets, timestamps
 from beam_quantiles.transforms.aggregate import Aggregate, Aggregation
 from beam_quantiles.transforms.bad_rows import Screen, TakesRows
@@ -110,7 +116,9 @@ class BucketStats(TakesRows):
 
     def _screen(self, rows: beam.PCollection) -> Screen:
         known, boundary_panes = self._cuts.resolve(rows, "ScreenPanes")
-        demands = PerWindow(known, functools.partial(_demands, self._target, self._weight))
+        demands = PerWindow(
+            known, functools.partial(_demands, self._target, self._weight, self._event)
+        )
         side = side_input_with_loss(boundary_panes, None, "ScreenPair")
         return Screen(
             demands.get,
@@ -162,7 +170,9 @@ def _meter(
     return Meter(cuts._bucketizer(), loss, target, weight)
 
 
-def _demands(target: str | None, weight: str | None, cuts: Boundaries, _: None) -> Demands:
+def _demands(
+    target: str | None, weight: str | None, event: Any, cuts: Boundaries, _: None
+) -> Demands:
     meter = _meter(None, weight, None, cuts, None)
 
     def trial(batch: Batch) -> None:
@@ -171,7 +181,9 @@ def _demands(target: str | None, weight: str | None, cuts: Boundaries, _: None) 
             targets.try_target(batch, target, weight)
 
     demands = demands_of_boundaries(meter.bucketizer, trial, [weight], [target])
-    return dataclasses.replace(demands, weight=weight, target=target)
+    if event is None:
+        event = fitted_evidence(cuts._table).get("event")
+    return dataclasses.replace(demands, weight=weight, target=target, event=event)
 
 
 def _results(

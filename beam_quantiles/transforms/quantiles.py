@@ -18,6 +18,17 @@ _SINGLES = 4_096
 _SCALARS = (int, float, np.number, type(None))
 
 
+def _check_no_pairs(element: Any, summary: QuantileSummary | ArraySummaries) -> None:
+    """A list may be a batch of such elements, unless each position of a row has its own summary."""
+    is_pooled = isinstance(summary, QuantileSummary) or summary.pooled
+    first = element[0] if is_pooled and isinstance(element, list) and element else element
+    if isinstance(first, tuple) and len(first) == 2 and type(element) is not Weighted:
+        raise UsageError(
+            f"{first!r:.60} may be a value and its weight, or two values; "
+            "pass Weighted(values, weights) for the first, and a list for the second"
+        )
+
+
 class _Accumulator:
     """A summary, and single values that wait until there are enough for one vectorised call."""
 
@@ -39,12 +50,8 @@ class _Accumulator:
                 self.summary()
         elif isinstance(element, QuantileSummary):
             self._summary.merge(element)
-        elif isinstance(element, tuple) and len(element) == 2 and type(element) is not Weighted:
-            raise UsageError(
-                f"{element!r:.60} may be a value and its weight, or two values; "
-                "pass Weighted(value, weight) for the first, and a list for the second"
-            )
         else:
+            _check_no_pairs(element, self._summary)
             self._summary.add(values, weights if isinstance(element, Weighted) else None)
         return self
 

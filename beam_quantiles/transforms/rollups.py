@@ -69,8 +69,7 @@ class AsSummaries(TakesRows, windows.SummarisesWindows):
         if schema is not None:
             key_columns = user_tables.key_columns(options.by, schema.names)
             check_schema(schema, (), [*needed, *key_columns])
-        renamed_keys = [f"key_{name}" for name in options.by]
-        sources.use_as_labels(table, ["feature", *options.by, *renamed_keys])
+        sources.check_labels(table, user_tables.label_columns(options.by))
         overlaps.check_no_panes(schemas.fields_of(table.element_type) or ())
 
         sharding = self._fit.sharding(table)

@@ -1,13 +1,18 @@
-"""What is known of a PCollection that comes from one of our steps, and what those can be told."""
+"""What is known of a PCollection that comes from one of our steps."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
 
 from beam_quantiles.api.results import Results
-from beam_quantiles.columns.batch import is_feature_column, is_row_names, is_text_column
+from beam_quantiles.columns.batch import (
+    is_feature_column,
+    is_row_names,
+    is_text_column,
+    unfit_for_labels,
+)
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.transforms import diagnostics, schemas
@@ -18,14 +23,11 @@ class SourceFn(diagnostics.ReportingFn):
 
     schema: pa.Schema
     files_agree: bool  # on their types; if not, a value that would change stays in its file's
+    respelled: set[str]  # the columns that are unfit for keys; see `batch.RESPELLED`
     row_names: str | None  # the column that only labels the rows
 
     def reader(self) -> beam.PTransform:
         """Gives the same table again."""
-        raise NotImplementedError
-
-    def keep_as_written(self, names: Iterable[str]) -> None:
-        """Leaves 1.10 and 1.1 apart in these columns of text files."""
         raise NotImplementedError
 
 
@@ -119,15 +121,15 @@ def has_one_schema(pcoll: beam.PCollection) -> bool:
     return fn is not None and fn.files_agree
 
 
-def use_as_labels(table: beam.PCollection, names: Iterable[str]) -> None:
-    """Tells the readers that a table comes from that these columns are keys or categories.
+def check_labels(table: beam.PCollection, names: Sequence[str]) -> None:
+    """Refuses keys and categories that a reader before the table has taken for amounts.
 
-    A reader cannot know. It would take a column of 1.1 and 1.10 for amounts, and so for one value.
+    A batch says that of itself, but no longer once a user has made rows of it.
     """
-    names = list(names)
-    for fn in _steps_before(table) if names else ():
-        if isinstance(fn, SourceFn):
-            fn.keep_as_written(names)
+    readers = [fn for fn in _steps_before(table) if isinstance(fn, SourceFn)]
+    for name in names:
+        if any(name in reader.respelled for reader in readers):
+            raise unfit_for_labels(name)
 
 
 def label_columns(results: beam.PCollection) -> list[str]:

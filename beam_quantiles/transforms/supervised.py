@@ -112,7 +112,10 @@ class SupervisedBoundaries(TakesRows):
 
         has_two_classes = self._constraints.loss == TWO_CLASSES
         demands = dataclasses.replace(
-            demands_of(options, trial), target=target, has_two_classes=has_two_classes
+            demands_of(options, trial),
+            target=target,
+            has_two_classes=has_two_classes,
+            event=self._constraints.event,
         )
         counts_classes = has_two_classes or targets.may_hold_text(rows, target)
         return Screen.of(
@@ -149,7 +152,7 @@ def _in_blocks(pcoll: beam.PCollection, transform: SupervisedBoundaries) -> InBl
     if schema is not None:
         check_schema(schema, options.numeric, [target, *needed])
 
-    sources.use_as_labels(pcoll, sources.with_text_columns(pcoll, options).labels)
+    sources.check_labels(pcoll, sources.with_text_columns(pcoll, options).labels)
     first_pass, second_pass = targets.two_passes(pcoll, target, needed, bool(options.columns))
     loss = first_pass | "Loss" >> targets.choose_loss(target, options.weight, constraints.loss)
     fine = first_pass | "Fine" >> in_bulk(fine_fit, Boundaries(), with_summaries=True)

@@ -238,9 +238,10 @@ class _StampFn(batching.BatchingFn):
         if self._deadline.sets_late_aside:
             return self._as_bad_rows(batch, like)
         if not self._deadline.windowing.allowed_lateness.micros:
-            raise DataError(
-                f"column {self._clock.column!r}: a row of {time.to_rfc3339()} {_CAME_LATE}; "
-                "say with allowed_lateness how late rows may be, or use with_bad_rows()"
+            raise DataError.in_column(
+                self._clock.column,
+                f"a row of {time.to_rfc3339()} {_CAME_LATE}; "
+                "say with allowed_lateness how late rows may be, or use with_bad_rows()",
             )
         with self._counting() as counts:
             counts["late_rows"] += batch.num_rows

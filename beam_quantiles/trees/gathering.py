@@ -10,7 +10,7 @@ from beam_quantiles.apply.bucketizer import Bucketizer
 from beam_quantiles.apply.searching import ColumnSearch
 from beam_quantiles.columns import features, sparse, wire
 from beam_quantiles.columns.batch import Batch
-from beam_quantiles.errors import DataError, UsageError, about, listing
+from beam_quantiles.errors import DataError, UsageError, about, about_column, listing
 from beam_quantiles.kernels import threads
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.collector import warn_of_absent
@@ -216,7 +216,7 @@ class Gathered:
         if not name:
             return np.zeros(batch.num_rows, np.int64)
         nodes = batch.values(name)
-        with about(f"column {name!r}"):
+        with about_column(name):
             if nodes.missing is not None:
                 raise DataError("a row has no node")
             return as_ids(nodes, "nodes", 1, _NODES).astype(np.int64)
@@ -256,7 +256,7 @@ def _entries_in_pieces(
 def _as_matrix(batch: Batch, name: str) -> np.ndarray:
     """A column of numbers, or of equally long lists of them."""
     values = batch.values(name)
-    with about(f"column {name!r}"):
+    with about_column(name):
         if values.rows is not None:
             lengths = np.bincount(values.rows, minlength=batch.num_rows)
             if (lengths != lengths[0]).any():

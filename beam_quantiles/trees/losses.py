@@ -10,7 +10,7 @@ import numpy as np
 from beam_quantiles.columns import keys
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.values import usable_weights
-from beam_quantiles.errors import DataError, UsageError, about
+from beam_quantiles.errors import DataError, UsageError, about, about_column
 
 TWO_CLASSES = "two classes"
 
@@ -46,7 +46,7 @@ class Loss:
         """The target as [rows, logits] of numbers."""
         if not self.classes:
             return batch.floats(target)[:, None]
-        distinct, codes, _ = batch.keys([target])
+        distinct, codes = batch.distinct(target)
         distinct_keys = np.array(distinct.to_pylist(), str)
         is_of_class = distinct_keys[:, None] == self.classes
         one_hot = is_of_class.astype(float)[codes]
@@ -107,7 +107,7 @@ class Target:
             has_weight = weights > 0
             self._add_numbers(batch.floats(self.name)[has_weight], weights[has_weight])
         if self.classes is not None:
-            distinct, codes, _ = batch.keys([self.name])
+            distinct, codes = batch.distinct(self.name)
             class_weights = np.bincount(codes, weights, len(distinct)).tolist()
             self._add_classes(dict(zip(distinct.to_pylist(), class_weights, strict=True)))
 
@@ -164,13 +164,13 @@ class Target:
         if not self._weight:
             return np.ones(batch.num_rows)
         weights = batch.weights(self._weight)
-        with about(f"column {self._weight!r}"):
+        with about_column(self._weight):
             is_usable, _ = usable_weights(weights)
         return weights if is_usable is None else np.where(is_usable, weights, 0.0)
 
     def _add_numbers(self, values: np.ndarray, weights: np.ndarray) -> None:
         if not np.isfinite(values).all():
-            raise DataError(f"column {self.name!r}: a target is infinite")
+            raise DataError.in_column(self.name, "a target is infinite")
         self.sum += float(values @ weights)
         self.is_from_0_to_1 &= bool(((values >= 0) & (values <= 1)).all())
         # A look at the first values spares a continuous target the counting of its classes.

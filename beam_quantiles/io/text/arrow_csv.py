@@ -69,6 +69,11 @@ def parse(
     return None if may_have_blank_rows else table
 
 
+def may_have_hexadecimals(data: bytes) -> bool:
+    """Arrow would read 0x1F as 31. A search for one byte is far quicker, so that comes first."""
+    return any(letter in data and b"0" + letter in data for letter in (b"x", b"X"))
+
+
 def columns_with_leading_zeros(data: bytes, dialect: Dialect) -> set[str]:
     """Those in which some cell starts as 007 does. Arrow would read that as 7."""
     characters = np.frombuffer(b"\n" + data, np.uint8)

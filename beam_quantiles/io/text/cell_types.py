@@ -61,7 +61,7 @@ class CellType:
             flags = "--decimal . or --decimal ,"
         else:
             flags = "--date-order dmy or mdy"
-        raise DataError(f"column {column!r}: {self.ambiguous_cell!r} reads two ways; pass {flags}")
+        raise DataError.in_column(column, f"{self.ambiguous_cell!r} reads two ways; pass {flags}")
 
 
 TEXT = CellType("text", pa.string())

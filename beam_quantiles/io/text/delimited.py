@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles import limits
-from beam_quantiles.errors import DataError, about
+from beam_quantiles.errors import DataError, about_file
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import RAW, Reading
@@ -38,7 +38,7 @@ class Delimited(TextSource):
             has_enough_lines = head.count(b"\n") + head.count(b"\r") > _ENOUGH_LINES
             if not (is_all or has_enough_lines or size == _HEAD_BYTES[-1]):
                 continue
-            with about(file.path):
+            with about_file(file.path):
                 sample = self._learn_layout(head, is_all)
                 self._learn_types(sample)
             if is_all or not any(each.ambiguous_cell for each in self.cell_types.values()):
@@ -148,6 +148,12 @@ class Delimited(TextSource):
         typed_by_arrow = {
             name for name in columns if name + RAW not in columns and self._arrow_can_type(name)
         }
+        if arrow_csv.may_have_hexadecimals(block.data):
+            typed_by_arrow = {
+                name
+                for name in typed_by_arrow
+                if not pa.types.is_integer(self.cell_types[name].dtype)
+            }
         if any(self.cell_types[name].keeps_zeros for name in typed_by_arrow):
             padded = arrow_csv.columns_with_leading_zeros(block.data, self.dialect)
             typed_by_arrow -= {name for name in padded if self.cell_types[name].keeps_zeros}
@@ -302,7 +308,7 @@ class Delimited(TextSource):
             advice = "pass --skip-footer N if the last N rows are notes"
         else:
             advice = self.advice(fault.column) if fault.column else ""
-        reading.reject(self.bad_row(block, row.line, row.text, fault), advice)
+        self.reject(reading, block, row.line, row.text, fault, advice)
 
     # The end of the file.
 

@@ -14,7 +14,7 @@ from beam_quantiles import limits
 from beam_quantiles.columns import fields, sparse
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.values import arrow_array
-from beam_quantiles.errors import DataError, about
+from beam_quantiles.errors import DataError, about_column, about_file
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import RAW, Reading
@@ -38,11 +38,14 @@ class JsonLines(TextSource):
                 break
         if head.startswith(codecs.BOM_UTF8):
             self.data_start = len(codecs.BOM_UTF8)
-        with about(file.path):
+        with about_file(file.path):
             objects = self._objects_in_head(head, is_all)
             names = Batch(objects).names
             limits.check_columns(len(names))
-        named = {name: fields.named(name, names) for name in (*options.types, *options.fields)}
+        named = {
+            name: fields.named(name, names)
+            for name in (*options.types, *options.keys, *options.fields)
+        }
         self.own_fields = {name: field for name, field in named.items() if field}
 
         sample = self._batch_of(objects)
@@ -54,8 +57,11 @@ class JsonLines(TextSource):
     def has_cells(self, name: str) -> bool:
         return True
 
-    def changes_as_key(self, name: str) -> bool:
-        return self.cell_types[name].kind != "nested"
+    def _head_is_respelled(self, name: str, cell_type: CellType) -> bool:
+        return name in self._of_strings and cell_type.kind not in ("text", "nested", "empty")
+
+    def _loses_spelling(self, text: pa.Array, column: pa.Array) -> bool:
+        return False  # numbers and booleans come that way too, so strings are noted before it
 
     def is_untyped(self, name: str) -> bool:
         return False
@@ -95,6 +101,7 @@ class JsonLines(TextSource):
             if cell_type.kind in _AS_THEY_ARE:
                 return array
             if cell_type.kind != "empty":
+                self._respelled |= {name}
                 return self._from_cells(name, array, faults)
         elif array.type == pa.bool_():
             if cell_type.kind in ("bool", "key"):
@@ -133,8 +140,7 @@ class JsonLines(TextSource):
 
         for row, fault in sorted(faults.items()):
             line = line_numbers[row]
-            bad_row = self.bad_row(block, line, lines[line].as_py(), fault)
-            reading.reject(bad_row, self.advice(fault.column))
+            self.reject(reading, block, line, lines[line].as_py(), fault, self.advice(fault.column))
         return table_of(arrays, batch.num_rows, faults)
 
     def _objects_in_head(self, head: bytes, is_all: bool) -> list[dict[str, Any]]:
@@ -178,7 +184,7 @@ class JsonLines(TextSource):
             cell_type = cell_types.TEXT if is_text else shown
 
         if cell_type.kind == "key" and list in map(type, values):
-            with about(f"column {name!r}"):
+            with about_column(name):
                 return arrow_array(values)
         if cell_type.kind == "key":
             return json_values.each_in_its_type(values)
@@ -189,6 +195,8 @@ class JsonLines(TextSource):
         if cell_type.kind == "nested":
             return json_values.as_nested(name, values, cell_type.dtype, faults)
 
+        if str in map(type, values):
+            self._respelled |= {name}
         own_faults: Faults = {}
         column = self._from_cells(name, json_values.as_cells(values), own_faults)
         for row, fault in own_faults.items():
@@ -216,13 +224,13 @@ class JsonLines(TextSource):
             if not text:
                 continue
             if len(text) > limits.NESTING and json_objects.is_too_deep(text):
-                reading.reject(self.bad_row(block, line, text, Fault(limits.TOO_DEEP)))
+                self.reject(reading, block, line, text, Fault(limits.TOO_DEEP))
                 continue
             try:
                 objects[line] = json_objects.decoded(decoder, text)
             except ValueError as error:
                 fault = Fault(f"is not a JSON object ({getattr(error, 'msg', error)})")
-                reading.reject(self.bad_row(block, line, lines[line].as_py(), fault))
+                self.reject(reading, block, line, lines[line].as_py(), fault)
         return objects
 
 

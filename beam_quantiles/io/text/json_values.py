@@ -4,6 +4,7 @@ import decimal
 import itertools
 import json
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -84,6 +85,12 @@ def nested_type(values: list[Any]) -> pa.DataType | None:
     return pa.list_(item_type) if 2 * num_scalars >= len(items) else None
 
 
+def _words_in(column: str, entries: dict[str, Any]) -> Iterator[Fault]:
+    for key, item in entries.items():
+        if isinstance(item, str):
+            yield Fault("is not a number", f"{column}[{key}]", item)
+
+
 def as_nested(column: str, values: list[Any], dtype: pa.DataType, faults: Faults) -> pa.Array:
     """Adds to `faults` the rows whose values are not of a `nested_type`. Those become null."""
     array = _converted(values, dtype)
@@ -98,7 +105,10 @@ def as_nested(column: str, values: list[Any], dtype: pa.DataType, faults: Faults
         expected = "an object of numbers"
     for row, value in enumerate(values):
         if _converted([value], dtype) is None:
-            faults.setdefault(row, Fault(f"is not {expected}", column, _dumps(value)))
+            fault = Fault(f"is not {expected}", column, _dumps(value))
+            if pa.types.is_map(dtype) and isinstance(value, dict):
+                fault = next(_words_in(column, value), fault)
+            faults.setdefault(row, fault)
 
     good_values = [None if row in faults else value for row, value in enumerate(values)]
     array = _converted(good_values, dtype)

@@ -82,8 +82,11 @@ class LibSvm(TextSource):
         for line, fault in sorted(faults_by_line.items()):
             advice = "pass --columns features to leave it out" if fault.column == "label" else ""
             if fault.column == "label" and ":" in fault.value:
-                advice = "a line without a label starts with a space"
-            reading.reject(self.bad_row(block, line, as_written[line].as_py(), fault), advice)
+                advice = (
+                    "start the line with a space if it has no label, "
+                    "give most lines a weight if this is label:weight"
+                )
+            self.reject(reading, block, line, as_written[line].as_py(), fault, advice)
         return table_of({name: arrays[name] for name in columns}, len(line_numbers), faults)
 
     def _columns(self, lines: pa.Array, needs_numbers: bool) -> tuple[dict[str, pa.Array], Faults]:

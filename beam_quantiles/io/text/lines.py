@@ -11,18 +11,28 @@ import numpy as np
 import pyarrow as pa
 
 from beam_quantiles import limits
+from beam_quantiles.columns import spelling
 from beam_quantiles.columns.bad_rows import BadRow
-from beam_quantiles.errors import NAME_THE_ENCODING, UNDECODED, DataError, about
+from beam_quantiles.errors import (
+    MIXED_COLUMN,
+    NAME_THE_ENCODING,
+    UNDECODED,
+    DataError,
+    about_column,
+)
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import RAW, Extent, Reading, Source
 from beam_quantiles.io.text import cell_types, cells, decoding, numerals
+from beam_quantiles.io.text.cell_types import CellType
 from beam_quantiles.io.text.line_breaks import count_lines, last_line_end, line_ends
 
 BLOCK_BYTES = 8 << 20
 _CHECKED_FOR_NUL = 4_096  # the first bytes of a file
 # In a range that starts further on, positions are given in bytes and not in lines.
 _COUNT_LINES_UP_TO = 1 << 28
+_NEAR_THE_TOP = 100  # lines
+_A_WORD = re.compile(r"[^\W\d_]{2}")
 
 
 class Block(NamedTuple):
@@ -68,6 +78,7 @@ class TextSource(Source):
         self._range_end = 0
         self._lines_before_range: int | None = None
         self._line_offsets: np.ndarray | None = None
+        self._respelled: frozenset[str] = frozenset()
 
     def parse(self, block: Block, columns: list[str], reading: Reading) -> pa.Table:
         """The table of the block's good rows. The others are rejected."""
@@ -160,27 +171,63 @@ class TextSource(Source):
             at_head = self.cell_types.get(name, cell_types.EMPTY)
             cell_type = cells.refine(text[name], at_head, name, self.options, delimiter)
             arrays[name], bad = cells.convert(text[name], cell_type, self.options)
+            if self._loses_spelling(text[name], arrays[name]):
+                self._respelled |= {name}
             if not bad.any():
                 continue
 
             cell_type = dataclasses.replace(cell_type, dtype=arrays[name].type)
             bad_cells = text[name].filter(bad)
-            with about(f"column {name!r}"):
+            with about_column(name):
                 numerals.check_no_large_integers(bad_cells, cell_type.dtype)
             for row, cell in zip(np.flatnonzero(bad).tolist(), bad_cells.to_pylist(), strict=True):
                 faults.setdefault(row, Fault(cells.why_bad(cell, cell_type), name, cell))
         return arrays, faults
 
-    def bad_row(self, block: Block, line: int, text: str, fault: Fault) -> BadRow:
+    def reject(
+        self, reading: Reading, block: Block, line: int, text: str, fault: Fault, advice: str = ""
+    ) -> None:
+        """Rejects the row whose `text` starts at a line of a block."""
         if UNDECODED in fault.value:
             raise self._not_decoded(f"column {fault.column!r}", fault.value)
-        return BadRow(
+        row = BadRow(
             file=self.file.path,
             position=self.position(block, line),
             column=fault.column,
             value=fault.value,
             reason=fault.reason,
             text=text.rstrip("\r\n"),
+        )
+        reading.reject(row, advice, self._kind_of(fault, block, line))
+
+    def is_respelled(self, name: str) -> bool:
+        cell_type = self.cell_types.get(name, cell_types.EMPTY)
+        if cell_type.kind == "key" or name in self.options.types:
+            return False
+        return name in self._respelled or self._head_is_respelled(name, cell_type)
+
+    def _head_is_respelled(self, name: str, cell_type: CellType) -> bool:
+        """Arrow's parser does not tell 1.1 from 1.10, so that goes for all fractions."""
+        return bool(pa.types.is_floating(cell_type.dtype))
+
+    def _loses_spelling(self, text: pa.Array, column: pa.Array) -> bool:
+        if not pa.types.is_integer(column.type):
+            return bool(pa.types.is_floating(column.type))
+        numbers = text.filter(column.is_valid())
+        return not cell_types.matches(numbers, rf"^\s*{spelling.INTEGER}\s*$").all()
+
+    def _kind_of(self, fault: Fault, block: Block, line: int) -> str | None:
+        """A word near the top of a file is more likely a fault that the user wants to mend."""
+        is_far_down = self._range_start > 0 or block.line + line >= _NEAR_THE_TOP
+        is_a_word = _A_WORD.search(fault.value) is not None
+        is_among_percentages = self.cell_types.get(fault.column, cell_types.TEXT).percent
+        return MIXED_COLUMN if (is_far_down and is_a_word) or is_among_percentages else None
+
+    def advice(self, name: str) -> str:
+        """For a cell that does not fit its column."""
+        return (
+            f"pass --na-values if it means missing, --types {name}=text if it is text, "
+            f"--columns to leave {name} out"
         )
 
     @property

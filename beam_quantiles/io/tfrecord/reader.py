@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from beam_quantiles import limits
 from beam_quantiles.columns.bad_rows import BadRow
-from beam_quantiles.errors import DataError, about, one_line
+from beam_quantiles.errors import DataError, about_file, one_line
 from beam_quantiles.io.columnar import bounded
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
@@ -63,7 +63,7 @@ class TfRecord(Source):
         if head is None:
             return
         decoded, faults = _decoded(head)
-        with about(file.path):
+        with about_file(file.path):
             limits.check_columns(len(decoded.features))
             if len(faults) == len(head.records):
                 raise DataError(f"record 1 {faults[0].reason}")

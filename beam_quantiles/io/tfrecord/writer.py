@@ -12,7 +12,7 @@ from beam_quantiles import limits
 from beam_quantiles.apply.encoding import TYPES
 from beam_quantiles.columns import encodings, types
 from beam_quantiles.columns.values import as_values, is_list
-from beam_quantiles.errors import DataError, about, warn
+from beam_quantiles.errors import DataError, about_column, warn
 from beam_quantiles.io.text import cell_text
 from beam_quantiles.io.tfrecord import framing
 from beam_quantiles.io.tfrecord.decoding import FIRST_FIELD, SECOND_FIELD, Kind
@@ -47,7 +47,7 @@ def examples_of(table: pa.Table) -> pa.Array:
     encoded = {f"{name}_{encode}" for name in table.column_names for encode in TYPES}
     for name in table.column_names:
         column = encodings.column_of(table, name).combine_chunks()
-        with about(f"column {name!r}"):
+        with about_column(name):
             kind, values = _values_of_rows(None if name in encoded else name, column)
         headers = _headers(values, functools.partial(_entry_header, name.encode(), kind))
         pieces += [headers.fill_null(_NOTHING), values.fill_null(_NOTHING)]
