@@ -8,7 +8,7 @@ import traceback
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Self
+from typing import NamedTuple
 
 # Stands for bytes that a file's encoding does not have. Unicode reserves it for such uses.
 UNDECODED = "\uffff"
@@ -17,57 +17,39 @@ NAME_THE_ENCODING = "name the file's encoding, as with --encoding cp1252"
 # The kind of an error about a column that holds numbers in some rows and words in others.
 MIXED_COLUMN = "mixed column"
 
-_FIELDS_NOTE = "beam_quantiles.errors.fields="
+_KIND_NOTE = "beam_quantiles.errors.Cause="
 _REAL = (float, numbers.Real)  # the first is far quicker to test for
 _listener: contextvars.ContextVar[set[str] | None] = contextvars.ContextVar(
     "listener", default=None
 )
 
 
+class Cause(NamedTuple):
+    """The fields of an error that has a kind."""
+
+    kind: str
+    file: str | None
+    column: str | None
+    finding: str  # its message, without the advice
+
+
 class _Error(ValueError):
-    """What our errors share: a message for people, and fields for programs.
+    """What our errors share: a message for people, and fields for programs."""
 
-    Attributes:
-        finding: The message without its advice.
-        file: The path that it is about, if that is known.
-        column: Likewise for the column.
-        reason: The finding without the file and the column in front.
-        kind: `MIXED_COLUMN` or None.
-    """
-
-    def __init__(
-        self,
-        finding: str = "",
-        *,
-        advice: str = "",
-        column: str | None = None,
-        kind: str | None = None,
-    ) -> None:
-        super().__init__(f"{finding}; {advice}" if advice else finding)
-        self.finding = finding
-        self.file: str | None = None
-        self.column = column
-        self.reason = finding
-        self.kind = kind
-
-    @classmethod
-    def in_column(cls, name: str, reason: str) -> Self:
-        error = cls(reason, column=name)
-        error.put_in_front(f"column {name!r}")
-        return error
-
-    def put_in_front(self, subject: str) -> None:
-        self.args = (f"{subject}: {self}",)
-        self.finding = f"{subject}: {self.finding}"
+    file: str | None = None  # the path that it is about
+    column: str | None = None
+    _kind: str | None = None  # `MIXED_COLUMN`, or None
+    _place = ""  # how the message starts, if it names the file or the column there
+    _advice = ""  # how it ends, if it says what to do
 
     @property
     def __notes__(self) -> list[str]:  # type: ignore[override]
         """A traceback's text is all that leaves a worker, so fields that matter stand in it."""
         notes: list[str] = vars(self).setdefault("_added_notes", [])
-        if self.kind is None:
+        if self._kind is None:
             return notes
-        fields = {name: getattr(self, name) for name in ("finding", "file", "column", "kind")}
-        return [*notes, _FIELDS_NOTE + json.dumps(fields)]
+        finding = str(self).removesuffix(self._advice)
+        return [*notes, _KIND_NOTE + json.dumps(Cause(self._kind, self.file, self.column, finding))]
 
 
 class UsageError(_Error):
@@ -120,14 +102,33 @@ def overheard(heard: set[str]) -> Iterator[None]:
         _listener.reset(token)
 
 
+def data_error(
+    finding: str, *, advice: str = "", column: str | None = None, kind: str | None = None
+) -> DataError:
+    """One with fields."""
+    ending = f"; {advice}" if advice else ""
+    error = DataError(finding + ending)
+    error.column = column
+    error._kind = kind
+    error._advice = ending
+    return error
+
+
+def in_column(name: str, reason: str) -> DataError:
+    error = data_error(reason, column=name)
+    _put_place_in_front(error, f"column {name!r}")
+    return error
+
+
 @contextmanager
 def about(subject: str) -> Iterator[None]:
     """Puts `subject` in front of any of our errors that is raised inside."""
     try:
         yield
     except _Error as error:
-        error.put_in_front(subject)
-        error.reason = f"{subject}: {error.reason}"
+        error.args = (f"{subject}: {error}",)
+        if error._place:
+            error._place = f"{subject}: {error._place}"
         raise
 
 
@@ -137,7 +138,7 @@ def about_file(path: str) -> Iterator[None]:
     try:
         yield
     except _Error as error:
-        error.put_in_front(path)
+        _put_place_in_front(error, path)
         error.file = error.file or path
         raise
 
@@ -148,21 +149,29 @@ def about_column(name: str) -> Iterator[None]:
     try:
         yield
     except _Error as error:
-        error.put_in_front(f"column {name!r}")
+        _put_place_in_front(error, f"column {name!r}")
         error.column = error.column or name
         raise
 
 
-def of_known_kind(failure: BaseException) -> DataError | None:
-    """The error with a `kind` that a job failed with, whichever process raised it."""
+def _put_place_in_front(error: _Error, place: str) -> None:
+    error.args = (f"{place}: {error}",)
+    error._place = f"{place}: {error._place}"
+
+
+def reason_of(error: _Error) -> str:
+    """Its message, without the file and the column in front."""
+    return str(error).removeprefix(error._place)
+
+
+def cause_of(failure: BaseException) -> Cause | None:
+    """Of the error that a job failed with, whichever process raised it, if that has a kind."""
     text = "".join(traceback.format_exception(failure))
-    _, found, rest = text.rpartition("\n" + _FIELDS_NOTE)
+    _, found, rest = text.rpartition("\n" + _KIND_NOTE)
     if not found:
         return None
     fields, _ = json.JSONDecoder().raw_decode(rest)
-    error = DataError(fields["finding"], column=fields["column"], kind=fields["kind"])
-    error.file = fields["file"]
-    return error
+    return Cause(*fields)
 
 
 @contextmanager

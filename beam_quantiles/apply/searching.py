@@ -12,7 +12,7 @@ from beam_quantiles.columns.finder import Finder
 from beam_quantiles.columns.matching import Matcher
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import Values
-from beam_quantiles.errors import DataError, about_column
+from beam_quantiles.errors import DataError, about_column, in_column
 from beam_quantiles.kernels import segments
 from beam_quantiles.results.table import ResultTable
 
@@ -209,7 +209,7 @@ class ColumnSearch:
         for boundary_type, has_type in self._rows_by_type:
             is_comparable = boundary_type.family in ("null", value_type.family)
             if not is_comparable and has_type[table_rows[table_rows >= 0]].any():
-                raise DataError.in_column(
+                raise in_column(
                     self.column,
                     f"{value_type.name} values cannot be compared with {boundary_type.name} ones",
                 )

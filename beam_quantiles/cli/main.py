@@ -18,7 +18,7 @@ from typing import Any
 
 from beam_quantiles.cli import arguments, pipes, progress
 from beam_quantiles.cli.unasked import Unasked
-from beam_quantiles.errors import DataError, DataWarning, UsageError, of_known_kind
+from beam_quantiles.errors import DataError, DataWarning, UsageError, cause_of
 
 # Each command is a function of its name, in this module of `cli`.
 _MODULES = {
@@ -97,10 +97,10 @@ def _run_jobs(command: Callable[..., None], args: argparse.Namespace, beam_args:
             command(args, Job(args, beam_args, unasked))
             return
         except Exception as failure:
-            error = of_known_kind(failure)
-            if error is None or not unasked.can_do_without_cause_of(error):
+            cause = cause_of(failure)
+            if cause is None or not unasked.can_do_without(cause):
                 raise
-            say(f"warning: {unasked.leave_out_cause_of(error)}")
+            say(f"warning: {unasked.leave_out(cause)}")
 
 
 def say(message: str) -> None:

@@ -6,7 +6,7 @@ other columns' results, so the job is run again without it.
 
 import dataclasses
 
-from beam_quantiles.errors import MIXED_COLUMN, DataError
+from beam_quantiles.errors import MIXED_COLUMN, Cause
 
 
 @dataclasses.dataclass
@@ -23,21 +23,21 @@ class Unasked:
     taken: set[str] = dataclasses.field(default_factory=set)
     left_out: set[str] = dataclasses.field(default_factory=set)
 
-    def can_do_without_cause_of(self, error: DataError) -> bool:
-        """Whether the error is only about such a column, or a field of one, and not the last."""
-        name = error.column or ""
-        if error.kind != MIXED_COLUMN or name in self.asked or name in self.left_out:
+    def can_do_without(self, cause: Cause) -> bool:
+        """Whether an error is only about such a column, or a field of one, and not the last."""
+        name = cause.column or ""
+        if cause.kind != MIXED_COLUMN or name in self.asked or name in self.left_out:
             return False
         if name in self.taken:
             return len(self.taken) > 1
         outer_column, _, _ = name.partition("[")
         return outer_column in self.taken
 
-    def leave_out_cause_of(self, error: DataError) -> str:
+    def leave_out(self, cause: Cause) -> str:
         """Returns a warning that says so."""
-        self.left_out.add(error.column or "")
+        self.left_out.add(cause.column or "")
         self.taken.clear()
         return (
-            f"{error.finding}, so the job is run again without that column; "
+            f"{cause.finding}, so the job is run again without that column; "
             "--na-values or --bad-rows would keep it"
         )

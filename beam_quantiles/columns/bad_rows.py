@@ -18,7 +18,7 @@ import pyarrow as pa
 from beam_quantiles.columns import claims
 from beam_quantiles.columns.batch import Batch, as_mapping, is_row
 from beam_quantiles.columns.claims import Claim, Question, Votes
-from beam_quantiles.errors import DataError, UsageError, one_line
+from beam_quantiles.errors import DataError, UsageError, one_line, reason_of
 
 # What data can cause. Our own errors are among the first.
 _DATA_ERRORS = (ValueError, TypeError, ArithmeticError, RecursionError, pa.ArrowException)
@@ -252,7 +252,7 @@ def _error_of(batch: Batch, rows: np.ndarray, trial: Callable[[Batch], object]) 
 
 def _fault_of(error: Exception) -> Fault:
     if isinstance(error, DataError | UsageError) and error.column is not None:
-        return Fault(error.column, error.reason)
+        return Fault(error.column, reason_of(error))
     return Fault("", one_line(error))
 
 

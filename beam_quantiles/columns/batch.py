@@ -31,6 +31,7 @@ from beam_quantiles.errors import (
     UsageError,
     about_column,
     about_file,
+    in_column,
     unknown_column,
 )
 from beam_quantiles.kernels import segments
@@ -281,7 +282,7 @@ class Batch:
         weights = self.floats(name)
         is_negative = weights < 0
         if is_negative.any():
-            raise DataError.in_column(name, f"is a negative weight, {weights[is_negative][0]:g}")
+            raise in_column(name, f"is a negative weight, {weights[is_negative][0]:g}")
         return weights
 
     def floats(self, name: str) -> np.ndarray:
@@ -343,11 +344,11 @@ class Batch:
         texts, codes, key_types = keys.factorize([self.raw(name) for name in by])
         return texts, codes, list(map(self._label_type, by, key_types))
 
-    def distinct(self, name: str) -> tuple[pa.Array, np.ndarray]:
-        """A column's distinct values, written as keys are, and which of them each row has."""
+    def distinct(self, *names: str) -> tuple[pa.Array, np.ndarray]:
+        """What some columns hold together, by value: each written as a key, and which a row has."""
         if not self.num_rows:
             return _NO_KEY[:0], np.empty(0, np.int64)
-        texts, codes, _ = keys.factorize([self.raw(name)])
+        texts, codes, _ = keys.factorize([self.raw(name) for name in names])
         return texts, codes
 
     def categories(self, name: str) -> Categories:

@@ -11,7 +11,7 @@ from beam_quantiles.columns import features, keys, lists, matching, sparse, spec
 from beam_quantiles.columns.batch import Batch, Categories
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import Values, usable_weights
-from beam_quantiles.errors import DataError, about_column
+from beam_quantiles.errors import about_column, in_column
 from beam_quantiles.kernels import segments
 
 # Weights whose sum lies between these can be squared in a float64.
@@ -162,7 +162,7 @@ class Grouping:
             return order
         for key in self._by:
             if lists.holds_lists(self._batch.raw(key)):
-                raise DataError.in_column(
+                raise in_column(
                     name,
                     f"its lists cannot be grouped by {key!r}, which holds lists "
                     "too; give each pair of items a row of its own",

@@ -22,7 +22,14 @@ from beam_quantiles.columns.values import (
     is_missing,
     is_single_type,
 )
-from beam_quantiles.errors import MIXED_COLUMN, DataError, UsageError, about, about_column
+from beam_quantiles.errors import (
+    MIXED_COLUMN,
+    DataError,
+    UsageError,
+    about,
+    about_column,
+    data_error,
+)
 from beam_quantiles.kernels import segments, sorting
 
 Path = tuple[Any, ...]  # the keys that lead to some entries
@@ -83,7 +90,7 @@ def read(batch: Batch, name: str, without: Iterable[str] = ()) -> Nested:
                 continue
             field = "".join(f"[{key}]" for key in entries.path)
             if entries.number is not None:
-                raise DataError(
+                raise data_error(
                     f"its field {field} holds both numbers and text such as {entries.sample:.60}, "
                     f"and {entries.number}",
                     column=name + field,

@@ -171,19 +171,21 @@ def _check_range(values: Values, nanoseconds: int) -> None:
 
 
 def _check_not_dates(numbers: np.ndarray) -> None:
-    """20260131 may be a date, or a second of 1970. Only the user knows."""
+    """20260131 may be a date, or a second of 1970. Only the user knows.
+
+    With fewer than eight digits, seconds since the start of some recording are the likelier.
+    """
     digits = numbers.astype(np.int64)
     fits_by_pattern = {
         "%Y%m%d": _is_date(digits, years=(1000, 9999)),
         "%Y%m%d%H": _is_date(digits // 100, years=(2000, 2099)),
         "%Y%m%d%H%M": _is_date(digits // 10_000, years=(1900, 2099)),
-        "%Y%m": _is_date(100 * digits + 1, years=(1900, 2099)),
     }
     day_and_month, year = np.divmod(digits, 10_000)
     first, second = np.divmod(day_and_month, 100)
     for pattern, month, day in (("%d%m%Y", second, first), ("%m%d%Y", first, second)):
         fits = _is_date(10_000 * year + 100 * month + day, years=(1900, 2099))
-        fits_by_pattern[pattern] = fits & (first < 100)
+        fits_by_pattern[pattern] = fits & (first >= 10)
 
     for pattern, fits in fits_by_pattern.items():
         if fits.any():

@@ -8,7 +8,7 @@ import pyarrow as pa
 from beam_quantiles.columns import encodings, types
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import is_list
-from beam_quantiles.errors import MIXED_COLUMN, DataError, about_file
+from beam_quantiles.errors import MIXED_COLUMN, DataError, about_file, data_error
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import Source
@@ -126,7 +126,7 @@ def _check_percentages(name: str, holders: Holders) -> None:
         if types.family(dtype) == "number"
     }
     if len(paths_by_percent) > 1:
-        raise DataError(
+        raise data_error(
             f"column {name!r} has percentages in {paths_by_percent[True]} but bare numbers in "
             f"{paths_by_percent[False]}, which may be shares",
             advice="write them alike",

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from beam_quantiles.columns.bad_rows import BadRow
 from beam_quantiles.columns.fields import Field
-from beam_quantiles.errors import DataError
+from beam_quantiles.errors import data_error
 from beam_quantiles.io.contents import Contents, contents_of
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
@@ -63,7 +63,7 @@ class Reading:
         else:
             subject = f"{row.position}: {row.text[:80]!r}"
         remedies = filter(None, [advice, "pass --bad-rows FILE to set such rows aside"])
-        raise DataError(
+        raise data_error(
             f"{subject} {row.reason}",
             advice=", or ".join(remedies),
             column=row.column or None,

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from beam_quantiles.columns import features, labels, types
 from beam_quantiles.columns.feature_table import Dtype, is_given
 from beam_quantiles.columns.types import ValueType
-from beam_quantiles.errors import MIXED_COLUMN, DataError, about_column
+from beam_quantiles.errors import MIXED_COLUMN, DataError, about_column, data_error
 from beam_quantiles.kernels import segments
 from beam_quantiles.sketch import categories, entries, moments
 from beam_quantiles.sketch.table import SUMS, SummaryTable
@@ -241,7 +241,7 @@ def _without_text(table: SummaryTable) -> SummaryTable:
     mixed_rows = np.flatnonzero(is_text & (table.count > 0))
     if len(mixed_rows):
         name = table.row_names[mixed_rows[0]].as_py()
-        raise DataError(
+        raise data_error(
             f"column {name!r} holds both numbers and text such as {table.text_columns[name]}",
             advice="see --columns",
             column=name,

@@ -61,8 +61,8 @@ def windows_of(
     kept_edges = [
         name for name in WINDOW_COLUMNS if name in by and f"key_{name}" not in batch.names
     ]
-    distinct_series, series_codes, _ = batch.keys(
-        [*sorted(series_columns(batch.names)), *kept_edges]
+    distinct_series, series_codes = batch.distinct(
+        *sorted(series_columns(batch.names)), *kept_edges
     )
     start, end = (_microseconds(batch, name) for name in WINDOW_COLUMNS)
     windows = pa.table({"series": distinct_series.take(series_codes), "start": start, "end": end})

@@ -18,7 +18,7 @@ from beam_quantiles.columns.feature_table import (
     per_value,
 )
 from beam_quantiles.columns.features import Place
-from beam_quantiles.errors import DataError
+from beam_quantiles.errors import in_column
 from beam_quantiles.kernels import segments
 from beam_quantiles.sketch import coverage as coverages
 from beam_quantiles.sketch import entries, moments
@@ -236,7 +236,7 @@ class SummaryTable(FeatureTable):
         is_finite = np.isfinite(self.total_weight)
         if not is_finite.all():
             column = self.row_columns[is_finite.argmin()].as_py()
-            raise DataError.in_column(column, OVERFLOW)
+            raise in_column(column, OVERFLOW)
 
     @classmethod
     def _concat_notes(cls, tables: Sequence[Self]) -> dict[str, Any]:

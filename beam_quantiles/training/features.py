@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from beam_quantiles.columns import encodings
 from beam_quantiles.columns.batch import Batch, check_schema, is_row_names
 from beam_quantiles.columns.claims import NO_CLASS
-from beam_quantiles.errors import DataError, about_file
+from beam_quantiles.errors import about_file, in_column
 from beam_quantiles.io.read import ReadTable
 from beam_quantiles.training.settings import Settings
 from beam_quantiles.transforms import sources, targets
@@ -71,7 +71,7 @@ def as_float32(table: pa.Table, settings: Settings) -> tuple[pa.Table, list[str]
         if name in (settings.target, settings.weight) and name not in settings.categorical:
             continue
         if set(name) & set("[]<"):
-            raise DataError.in_column(
+            raise in_column(
                 name, "XGBoost takes no name with [, ] or <; rename it, or see --columns"
             )
         if name in settings.categorical:
@@ -91,9 +91,7 @@ def integer_types(table: pa.Table, settings: Settings) -> Iterator[tuple[str, st
         if pa.types.is_integer(dtype):
             yield name, str(dtype)
         elif not encodings.is_text(dtype) and dtype != pa.null():
-            raise DataError.in_column(
-                name, f"XGBoost's categories are text or whole numbers, not {dtype}"
-            )
+            raise in_column(name, f"XGBoost's categories are text or whole numbers, not {dtype}")
 
 
 def _convert(table: pa.Table, settings: Settings, classes: Loss | None) -> Iterator[Any]:
@@ -115,7 +113,7 @@ def _with_target_as_numbers(table: pa.Table, target: str, classes: Loss) -> pa.T
     strays = pc.drop_null(words.filter(numbers.is_null()))
     strays = strays.filter(pc.invert(pc.is_in(strays, pa.array(NO_CLASS))))
     if len(strays):
-        raise DataError.in_column(target, f"{strays[0].as_py()!r} is no class of the training rows")
+        raise in_column(target, f"{strays[0].as_py()!r} is no class of the training rows")
     return table.set_column(table.column_names.index(target), target, numbers)
 
 
@@ -132,7 +130,7 @@ def _as_categories(column: pa.ChunkedArray) -> pa.ChunkedArray:
 def _check_target(target: np.ndarray, settings: Settings) -> None:
     is_no_probability = settings.loss == "logistic" and ((target < 0) | (target > 1)).any()
     if is_no_probability or np.isinf(target).any():
-        raise DataError.in_column(
+        raise in_column(
             settings.target, "a target is infinite, or outside 0 to 1 for logistic loss"
         )
 
@@ -150,13 +148,11 @@ def _narrowed(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
     try:
         floats = column.cast(pa.float32(), safe=False)
     except pa.ArrowException:
-        raise DataError.in_column(
+        raise in_column(
             name, f"the trainer takes one number in each row, and not {column.type}"
         ) from None
     if pc.any(pc.is_inf(floats)).as_py():
-        raise DataError.in_column(
-            name, "a value is infinite as a float32, which XGBoost does not take"
-        )
+        raise in_column(name, "a value is infinite as a float32, which XGBoost does not take")
     return floats
 
 

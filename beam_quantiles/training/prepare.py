@@ -13,7 +13,7 @@ from apache_beam.pvalue import AsList, AsSingleton
 
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.apply.buckets import bucketize
-from beam_quantiles.errors import DataError
+from beam_quantiles.errors import DataError, in_column
 from beam_quantiles.training import features, work, xgboost_model
 from beam_quantiles.training.features import TARGET, WEIGHT
 from beam_quantiles.training.settings import Settings
@@ -149,6 +149,6 @@ def _known_categories(name: str, cuts: Boundaries, all_categories: Boundaries) -
     """The categories that the trees tell apart, by their numbers, and then the rarer ones."""
     known = [category for group in (*cuts[name], *all_categories[name]) for category in group]
     if len(set(map(type, known))) > 1:
-        raise DataError.in_column(name, "XGBoost's categories are all text or all whole numbers")
+        raise in_column(name, "XGBoost's categories are all text or all whole numbers")
     numbered = numbered_categories(cuts[name])
     return [*numbered, *sorted(set(known) - set(numbered))]

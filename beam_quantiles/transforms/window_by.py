@@ -17,7 +17,7 @@ from beam_quantiles.columns import bad_rows, times
 from beam_quantiles.columns.bad_rows import BadRow, Demands, Fault
 from beam_quantiles.columns.batch import Batch, check_schema, is_table
 from beam_quantiles.columns.gathering import Gatherer
-from beam_quantiles.errors import DataError, UsageError, unknown_column
+from beam_quantiles.errors import UsageError, in_column, unknown_column
 from beam_quantiles.kernels import segments
 from beam_quantiles.transforms import batching, combining, diagnostics, sources, windows
 from beam_quantiles.transforms.bad_rows import Outputs, Screen, TakesRows, WithBadRows
@@ -238,7 +238,7 @@ class _StampFn(batching.BatchingFn):
         if self._deadline.sets_late_aside:
             return self._as_bad_rows(batch, like)
         if not self._deadline.windowing.allowed_lateness.micros:
-            raise DataError.in_column(
+            raise in_column(
                 self._clock.column,
                 f"a row of {time.to_rfc3339()} {_CAME_LATE}; "
                 "say with allowed_lateness how late rows may be, or use with_bad_rows()",

@@ -10,7 +10,7 @@ import numpy as np
 from beam_quantiles.columns import keys
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.values import usable_weights
-from beam_quantiles.errors import DataError, UsageError, about, about_column
+from beam_quantiles.errors import DataError, UsageError, about, about_column, in_column
 
 TWO_CLASSES = "two classes"
 
@@ -170,7 +170,7 @@ class Target:
 
     def _add_numbers(self, values: np.ndarray, weights: np.ndarray) -> None:
         if not np.isfinite(values).all():
-            raise DataError.in_column(self.name, "a target is infinite")
+            raise in_column(self.name, "a target is infinite")
         self.sum += float(values @ weights)
         self.is_from_0_to_1 &= bool(((values >= 0) & (values <= 1)).all())
         # A look at the first values spares a continuous target the counting of its classes.

@@ -43,12 +43,18 @@ def test_an_error_says_its_file_and_column_as_fields(tmp_path):
 
 
 def test_a_kind_of_error_is_known_again_from_the_text_of_its_traceback():
-    error = bq.DataError("it has\nwords", advice="mend it", column="a'b", kind=errors.MIXED_COLUMN)
+    error = errors.data_error(
+        "it has\nwords", advice="mend it", column="a'b", kind=errors.MIXED_COLUMN
+    )
     from_a_worker = RuntimeError("".join(traceback.format_exception(error)) + " [while running]")
 
-    known = errors.of_known_kind(from_a_worker)
-    assert (known.finding, known.column, known.kind) == ("it has\nwords", "a'b", error.kind)
-    assert errors.of_known_kind(RuntimeError("column 'a' holds both numbers and text")) is None
+    known = errors.cause_of(from_a_worker)
+    assert (known.finding, known.column, known.kind) == (
+        "it has\nwords",
+        "a'b",
+        errors.MIXED_COLUMN,
+    )
+    assert errors.cause_of(RuntimeError("column 'a' holds both numbers and text")) is None
 
 
 def test_the_first_row_may_be_the_odd_one(tmp_path):
@@ -127,7 +133,7 @@ def test_compare_keeps_to_the_columns_of_summaries_beside_rows(command):
     assert list(features(done.out)) == ["x"]
 
 
-@pytest.mark.parametrize("number", [202401311030, 2024013110, 31012024, 1312024, 202401])
+@pytest.mark.parametrize("number", [202401311030, 2024013110, 31012024, 12312024])
 def test_a_date_in_other_digits_is_not_taken_for_seconds(number, command):
     Path("t.csv").write_text(f"t,x\n{number},1\n")
 

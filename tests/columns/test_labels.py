@@ -71,7 +71,9 @@ def test_versions_stay_apart(command):
     assert counts_by_key([bq.FeatureQuantiles.from_json(out)]) == expected
 
     def build(pipeline):
-        table = pipeline | bq.ReadTable("t.csv") | beam.Map(lambda table: table[:])
+        table = (
+            pipeline | bq.ReadTable("t.csv", types={"k": "key"}) | beam.Map(lambda table: table[:])
+        )
         return table | bq.QuantilesAt(0, by="k")
 
     results = Run(build).elements

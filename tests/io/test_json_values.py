@@ -74,7 +74,8 @@ def test_a_string_is_itself_as_a_category_and_as_a_key(labels, command):
     assert read("o.jsonl") == [cuts.apply(row, encode={"c": "index"}) for row in rows]
     assert sorted(row["c_index"] for row in read("o.jsonl")) == list(range(len(labels)))
 
-    by_key = Run(lambda p: p | bq.ReadTable("in.jsonl") | bq.QuantilesAt([0], columns="x", by="c"))
+    reader = bq.ReadTable("in.jsonl", types={"c": "key"})
+    by_key = Run(lambda p: p | reader | bq.QuantilesAt([0], columns="x", by="c"))
     assert {each.key["c"]: each["x"][0] for each in by_key.elements} == {
         row["c"]: row["x"] for row in rows
     }

@@ -95,7 +95,7 @@ def test_a_far_time_beside_nanoseconds_is_a_bad_row():
 )
 def test_a_stray_third_class_is_a_bad_row(transform, classes):
     first, second, stray, none = classes
-    rows = [{"x": x, "y": y} for x, y in enumerate([first, second] * 2 + [stray] + [none] * 3)]
+    rows = [{"x": x, "y": y} for x, y in enumerate([first, second] * 4 + [stray] + [none] * 3)]
 
     assert set_aside(rows, transform) == [("y", str(stray))]
 
@@ -112,7 +112,7 @@ def test_lists_cannot_be_grouped_by_lists():
     "transform", [beam.CombineGlobally(bq.QuantileSummaryCombineFn()), bq.Quantiles.Globally(2)]
 )
 def test_a_pair_may_be_a_weighted_value_or_two_values(transform):
-    with pytest.raises(bq.UsageError, match=r"Weighted\(value, weight\).*and a list"):
+    with pytest.raises(bq.UsageError, match=r"Weighted\(values, weights\).*and a list"):
         apply([(1.5, 100)], transform)
 
 
@@ -200,7 +200,7 @@ def test_a_line_of_libsvm_without_a_label_loses_no_feature(command):
 
     error = command("quantiles", "t.libsvm", "--columns=features", status=1).err
 
-    assert "line 3" in error and "a line without a label starts with a space" in error
+    assert "line 3" in error and "start the line with a space if it has no label" in error
 
 
 @pytest.mark.parametrize(("low", "high", "gain"), [(0.1, 0.9, 2.56), (0, 1, 4), (1, 2, 4)])

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.errors import DataError
+from beam_quantiles.errors import in_column
 from beam_quantiles.io.options import ReadOptions
 
 TIME_KINDS = ("time", "clock", "span")
@@ -61,7 +61,7 @@ class CellType:
             flags = "--decimal . or --decimal ,"
         else:
             flags = "--date-order dmy or mdy"
-        raise DataError.in_column(column, f"{self.ambiguous_cell!r} reads two ways; pass {flags}")
+        raise in_column(column, f"{self.ambiguous_cell!r} reads two ways; pass {flags}")
 
 
 TEXT = CellType("text", pa.string())

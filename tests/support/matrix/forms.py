@@ -77,7 +77,9 @@ class Form:
 
     def read(self, pipeline, label="Read"):
         if self.path:
-            return pipeline | label >> bq.ReadTable(self.path)
+            is_text = self.name in ("csv", "jsonl")
+            types = dict.fromkeys([self.case.key, "c"], "key") if is_text else {}
+            return pipeline | label >> bq.ReadTable(self.path, types=types)
         held = self.in_memory
         if isinstance(held, list):  # as untyped elements, which Beam passes on as they are
             start = create(pipeline, [0], label)

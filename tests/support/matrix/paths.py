@@ -13,6 +13,7 @@ from apache_beam.ml.transforms.base import MLTransform
 import beam_quantiles as bq
 import beam_quantiles.ml
 from beam_quantiles.cli.main import main
+from beam_quantiles.sketch import user_tables
 from beam_quantiles.sklearn import Bucketizer
 from support import Run
 from support.matrix.cases import NUM_BUCKETS
@@ -89,7 +90,9 @@ def carried(form, carrier, folder):
         elif carrier == "rows of a table":
             summaries = form.read(pipeline) | summarize.as_rows() | bq.AsSummaries(by=case.key)
         else:
-            summaries = pipeline | bq.ReadTable(path) | bq.AsSummaries(by=case.key)
+            [key_column] = user_tables.key_columns([case.key], [f"key_{case.key}"])
+            table = pipeline | bq.ReadTable(path, types={key_column: "key"})
+            summaries = table | bq.AsSummaries(by=case.key)
         cuts = summaries | bq.BucketBoundaries(NUM_BUCKETS, by=case.key)
         both = [summaries | "A" >> beam.Map(_boxed), cuts | "B" >> beam.Map(_boxed)]
         return both | beam.Flatten()
