@@ -27,7 +27,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=find_packages(include=["beam_quantiles", "beam_quantiles.*"]),
-    package_data={"beam_quantiles": ["py.typed", "*.pyi", "providers.yaml", "cli/report.*"]},
+    package_data={"beam_quantiles": ["py.typed", "*.pyi", "providers.yaml", "report/report.*"]},
     install_requires=[
         "apache-beam>=2.75",
         "google-crc32c>=1.5",

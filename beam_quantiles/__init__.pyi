@@ -24,22 +24,24 @@ from beam_quantiles.io.write import WriteTable as WriteTable
 from beam_quantiles.results.feature import Feature as Feature
 from beam_quantiles.results.feature import FeatureDrift as FeatureDrift
 from beam_quantiles.transforms.bucketize import Bucketize as Bucketize
+from beam_quantiles.transforms.combine_fns import (
+    FeatureSummariesCombineFn as FeatureSummariesCombineFn,
+)
+from beam_quantiles.transforms.combine_fns import GradientStatsCombineFn as GradientStatsCombineFn
+from beam_quantiles.transforms.combine_fns import (
+    QuantileSummaryCombineFn as QuantileSummaryCombineFn,
+)
+from beam_quantiles.transforms.combine_fns import SparseStatsCombineFn as SparseStatsCombineFn
 from beam_quantiles.transforms.measuring import BucketStats as BucketStats
 from beam_quantiles.transforms.nth import NthElement as NthElement
 from beam_quantiles.transforms.nth import NthElementFn as NthElementFn
 from beam_quantiles.transforms.quantiles import Quantiles as Quantiles
-from beam_quantiles.transforms.quantiles import QuantileSummaryCombineFn as QuantileSummaryCombineFn
 from beam_quantiles.transforms.rollups import AsSummaries as AsSummaries
 from beam_quantiles.transforms.splits import BestSplits as BestSplits
-from beam_quantiles.transforms.splits import GradientStatsCombineFn as GradientStatsCombineFn
-from beam_quantiles.transforms.splits import SparseStatsCombineFn as SparseStatsCombineFn
 from beam_quantiles.transforms.splits import SplitStats as SplitStats
 from beam_quantiles.transforms.summarize import BucketBoundaries as BucketBoundaries
 from beam_quantiles.transforms.summarize import QuantilesAt as QuantilesAt
 from beam_quantiles.transforms.summarize import Summarize as Summarize
-from beam_quantiles.transforms.summary_fn import (
-    FeatureSummariesCombineFn as FeatureSummariesCombineFn,
-)
 from beam_quantiles.transforms.supervised import SupervisedBoundaries as SupervisedBoundaries
 from beam_quantiles.transforms.window_by import WindowBy as WindowBy
 from beam_quantiles.trees.node_stats import NodeStats as NodeStats

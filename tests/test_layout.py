@@ -13,22 +13,28 @@ WITHOUT_BEAM = [
     "limits",
     "kernels",
     "columns",
+    "tables",
     "sketch",
     "results",
+    "stored",
     "apply",
     "trees",
     "fit",
+    "drift",
+    "scorecards",
 ]
 STAGES = [
     *WITHOUT_BEAM,
     "beam_internals",
     "storage",
     "api",
+    "steps",
     "transforms",
     "io",
     "integrations",
     "training",
     "boosted_trees",
+    "report",
     "cli",
     "ml",
     "sklearn",
@@ -84,7 +90,9 @@ def test_no_test_imports_another():
         assert not [name for name in imported_modules(path) if name.startswith("test_")], path
 
 
-@pytest.mark.parametrize("stage", ["kernels", "sketch", "apply", "trees", "fit", "api"])
+@pytest.mark.parametrize(
+    "stage", ["kernels", "sketch", "apply", "trees", "fit", "drift", "scorecards", "api"]
+)
 def test_the_tests_of_the_mathematics_start_no_pipeline(stage):
     starters = {"support.Run", "support.apply", "support.create", "support.stamped", "apache_beam"}
     for path in (ROOT / "tests" / stage).glob("*.py"):

@@ -10,13 +10,16 @@ from beam_quantiles.apply import buckets
 from beam_quantiles.apply.bucketizer import BUCKET_NUMBERS, Bucketizer
 from beam_quantiles.apply.encoding import Encode, Encodings
 from beam_quantiles.apply.row import RowServer
-from beam_quantiles.columns import labels, types
 from beam_quantiles.columns import special as specials
-from beam_quantiles.columns.batch import Batch, Names, as_mapping, is_row, names_of
+from beam_quantiles.columns import types
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.elements import as_mapping, is_row
 from beam_quantiles.columns.features import Place
+from beam_quantiles.columns.names import Names, names_of
 from beam_quantiles.errors import UsageError, about, extra_needed
 from beam_quantiles.results import as_json
 from beam_quantiles.results.feature import Feature
+from beam_quantiles.tables import labels
 
 # `encode`, or the items of its dict; `missing`; and `columns`. Plain tuples are quick to look up.
 _Request = tuple[str | tuple[tuple[str, str], ...], str | None, tuple[str, ...] | None]

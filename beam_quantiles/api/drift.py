@@ -6,9 +6,9 @@ from typing import Any
 
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.api.results import Results
+from beam_quantiles.drift import pairing
+from beam_quantiles.drift.alarms import DEFAULT_FALSE_ALARMS, Rules
 from beam_quantiles.errors import UsageError
-from beam_quantiles.fit import pairing
-from beam_quantiles.fit.alarms import DEFAULT_FALSE_ALARMS, Rules
 from beam_quantiles.results import as_json
 from beam_quantiles.results.feature import Feature
 from beam_quantiles.sketch import rollups

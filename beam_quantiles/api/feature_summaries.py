@@ -15,7 +15,8 @@ from beam_quantiles.api.keyed import Keyed
 from beam_quantiles.api.quantile_summary import QuantileSummary
 from beam_quantiles.api.results import FeatureQuantiles
 from beam_quantiles.columns import special as specials
-from beam_quantiles.columns.batch import Batch, Names, names_of
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.names import Names, names_of
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import UsageError, about_file, unknown_column
 from beam_quantiles.fit import summary_rows
@@ -23,7 +24,7 @@ from beam_quantiles.fit.accuracy import check_probabilities
 from beam_quantiles.fit.query import NumBuckets, Query
 from beam_quantiles.kernels import segments
 from beam_quantiles.results import as_table
-from beam_quantiles.sketch import absences, categories, moments, rollups, stored_sets
+from beam_quantiles.sketch import absences, moments, rollups
 from beam_quantiles.sketch.collector import Collector
 from beam_quantiles.sketch.coverage import NO_SHARED_ROWS, Coverage
 from beam_quantiles.sketch.entries import NO_TAILS
@@ -31,6 +32,7 @@ from beam_quantiles.sketch.meaning import Meaning
 from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.options import ABSENT_BY_DEFAULT, Categorical, Options
 from beam_quantiles.sketch.table import SummaryTable
+from beam_quantiles.stored import category_summary, summary_sets
 
 
 class _Origin(NamedTuple):
@@ -191,12 +193,12 @@ class FeatureSummaries(Keyed[QuantileSummary]):
 
     def to_bytes(self) -> bytes:
         """The summaries in their versioned, checksummed format. Pickling uses the same bytes."""
-        return stored_sets.to_bytes(self._options, self._table)
+        return summary_sets.to_bytes(self._options, self._table)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "FeatureSummaries":
         """Reads what `to_bytes` wrote. Damaged bytes raise `DataError`."""
-        options, table = stored_sets.from_bytes(data)
+        options, table = summary_sets.from_bytes(data)
         return cls._holding(options, table)
 
     def save(self, path: storage.PathLike) -> None:
@@ -335,7 +337,7 @@ class FeatureSummaries(Keyed[QuantileSummary]):
             key_types=(),
             category_types={},
         )
-        return stored_sets.to_bytes(self._options.with_categorical(self.categorical), table)
+        return summary_sets.to_bytes(self._options.with_categorical(self.categorical), table)
 
     def _moments(self) -> moments.ManyMoments:
         return self._table.filter(~self._table.is_categorical).sorted_by_key(len(self.by)).moments()
@@ -411,7 +413,7 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         row = self._completed_rows_by_name[name]
         summary = self._completed.slice(row, row + 1)
         if summary.is_categorical[0]:
-            return categories.summary_of(summary)
+            return category_summary.summary_of(summary)
         return QuantileSummary._of(next(summary.snapshots()))
 
     def _part(self, key: str) -> Self:
@@ -422,7 +424,7 @@ def _unpickled(
     data: bytes, coverage: Coverage, meaning: tuple[Any, ...], from_table: bool
 ) -> FeatureSummaries:
     """A pane stays a pane through a shuffle. One that a user has stored stands for its window."""
-    options, table = stored_sets.from_bytes(data)
+    options, table = summary_sets.from_bytes(data)
     table = dataclasses.replace(
         table, coverage=coverage, meaning=Meaning(*meaning), from_table=from_table
     )

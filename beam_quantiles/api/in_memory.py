@@ -5,14 +5,14 @@ from typing import Any
 
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.columns.batch import Batch
-from beam_quantiles.fit.measuring import Measurement, Meter
-from beam_quantiles.fit.supervised import Constraints, supervised_boundaries
 from beam_quantiles.results import union
+from beam_quantiles.scorecards.measuring import Measurement, Meter
+from beam_quantiles.scorecards.supervised import Constraints, supervised_boundaries
 from beam_quantiles.sketch.collector import Collector
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.trees.gathering import Columns, Gathered, Layout
 from beam_quantiles.trees.losses import TWO_CLASSES, Loss, Target
-from beam_quantiles.trees.node_stats import Block, NodeStats
+from beam_quantiles.trees.node_stats import NodeBlock, NodeStats
 
 
 def supervised(batch: Batch, target: str, options: Options, constraints: Constraints) -> Boundaries:
@@ -28,7 +28,7 @@ def supervised(batch: Batch, target: str, options: Options, constraints: Constra
     gathered.add(batch)
     tables = []
     for (node, block), partial in gathered.partials():
-        stats = NodeStats(node, Block(block, partial, layout))
+        stats = NodeStats(node, NodeBlock(block, partial, layout))
         tables.append(supervised_boundaries(stats, constraints))
     return Boundaries()._with_table(union.union(tables), by=())
 

@@ -9,11 +9,12 @@ from beam_quantiles.apply import buckets
 from beam_quantiles.columns.values import as_values, usable_weights, weights_for
 from beam_quantiles.errors import DataError, check_epsilon, check_tails
 from beam_quantiles.fit.accuracy import check_probabilities
-from beam_quantiles.sketch import entries, moments, ranks, stored, summary_cells
+from beam_quantiles.sketch import entries, moments, ranks
 from beam_quantiles.sketch.entries import Entries
 from beam_quantiles.sketch.options import DEFAULT_EPSILON
-from beam_quantiles.sketch.single import Sketch
+from beam_quantiles.sketch.sketch import Sketch
 from beam_quantiles.sketch.snapshot import Snapshot
+from beam_quantiles.stored import single_summary, summary_cells
 
 
 class QuantileSummary:
@@ -179,12 +180,12 @@ class QuantileSummary:
 
     def to_bytes(self) -> bytes:
         """The summary in its versioned, checksummed format. Pickling uses the same bytes."""
-        return stored.to_bytes(self._sketch.snapshot())
+        return single_summary.to_bytes(self._sketch.snapshot())
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "QuantileSummary":
         """Reads what `to_bytes` wrote, or a table's `summary`. Damaged bytes raise `DataError`."""
-        return cls._of(stored.from_bytes(summary_cells.summary_in(data)))
+        return cls._of(single_summary.from_bytes(summary_cells.summary_in(data)))
 
     def __copy__(self) -> "QuantileSummary":
         copied = object.__new__(type(self))
@@ -216,7 +217,7 @@ class QuantileSummary:
 
     def _without_moments(self) -> bytes:
         snapshot = dataclasses.replace(self._sketch.snapshot(), carried=moments.NOT_KNOWN)
-        return stored.to_bytes(snapshot)
+        return single_summary.to_bytes(snapshot)
 
     def _filled(self) -> Entries:
         if not self.count:
@@ -226,4 +227,4 @@ class QuantileSummary:
 
 def _unpickled(data: bytes) -> QuantileSummary:
     """Pickle finds a plain function sooner than a method."""
-    return QuantileSummary._of(stored.from_bytes(data))
+    return QuantileSummary._of(single_summary.from_bytes(data))

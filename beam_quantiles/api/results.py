@@ -13,13 +13,14 @@ import pyarrow as pa
 
 from beam_quantiles import storage
 from beam_quantiles.api.keyed import Keyed
-from beam_quantiles.columns import keys, labels
+from beam_quantiles.columns import keys
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError, UsageError, about_file
 from beam_quantiles.kernels import segments
 from beam_quantiles.results import as_json, as_table, conversion, union
 from beam_quantiles.results.feature import Feature
 from beam_quantiles.results.table import ResultTable
+from beam_quantiles.tables import labels
 
 _ROWS_IN_A_NOTEBOOK = 200
 

@@ -13,13 +13,13 @@ from beam_quantiles.apply.encoding import Encoder, Encodings
 from beam_quantiles.apply.searching import ColumnSearch
 from beam_quantiles.columns import shapes, sparse
 from beam_quantiles.columns.batch import Batch
-from beam_quantiles.columns.finder import Finder
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import UsageError, about, listing
 from beam_quantiles.kernels import segments
 from beam_quantiles.results import conversion
 from beam_quantiles.results.feature import Feature
 from beam_quantiles.results.table import ResultTable
+from beam_quantiles.tables.finder import Finder
 
 BUCKET_NUMBERS = Encodings()
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from beam_quantiles import kernels
-from beam_quantiles.columns import encodings
+from beam_quantiles.columns import layouts
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import Values, as_values, is_list
 from beam_quantiles.errors import UsageError, check_integer
@@ -93,11 +93,11 @@ def count_below(values: Values, kept: np.ndarray, kept_type: ValueType) -> np.nd
 
 def like_arrow(source: pa.Array | pa.ChunkedArray, flat: pa.Array) -> pa.Array:
     """One result per pooled value of `source`, in lists again if that had lists."""
-    if not is_list(encodings.plain_type(source.type)):
+    if not is_list(layouts.plain_type(source.type)):
         return flat
     if isinstance(source, pa.ChunkedArray):
         source = source.combine_chunks()
-    lists = encodings.plain(source)
+    lists = layouts.plain(source)
     lengths = lists.value_lengths().fill_null(0).to_numpy()
     offsets = np.append(0, np.cumsum(lengths)).astype(np.int32)
     items = like_arrow(lists.flatten(), flat)

@@ -16,7 +16,7 @@ from beam_quantiles.apply import scaling
 from beam_quantiles.apply.scaling import SCALINGS
 from beam_quantiles.apply.searching import ColumnSearch, Found
 from beam_quantiles.columns import keys
-from beam_quantiles.columns.batch import chosen_by, names_of
+from beam_quantiles.columns.names import chosen_by, names_of
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import UsageError
 from beam_quantiles.kernels import segments

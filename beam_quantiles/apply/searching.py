@@ -8,13 +8,13 @@ import pyarrow.compute as pc
 from beam_quantiles.apply import buckets
 from beam_quantiles.columns import features, lists, sparse, special, types
 from beam_quantiles.columns.batch import Batch, Categories
-from beam_quantiles.columns.finder import Finder
 from beam_quantiles.columns.matching import Matcher
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import Values
 from beam_quantiles.errors import DataError, about_column, in_column
 from beam_quantiles.kernels import segments
 from beam_quantiles.results.table import ResultTable
+from beam_quantiles.tables.finder import Finder
 
 
 class Found(NamedTuple):

@@ -6,9 +6,10 @@ from typing import Any
 from sqlglot import exp
 
 from beam_quantiles.apply.dialects import Dialect, Term
-from beam_quantiles.columns import labels, spelling, types
+from beam_quantiles.columns import spelling, types
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import UsageError
+from beam_quantiles.tables import labels
 
 INFINITIES = ("Infinity", "-Infinity")
 

@@ -10,7 +10,7 @@ from beam_quantiles.boosted_trees import stats
 from beam_quantiles.boosted_trees.handler_splits import Splits
 from beam_quantiles.boosted_trees.handlers import InequalitySplitHandler, without_batches
 from beam_quantiles.errors import UsageError, check_integer
-from beam_quantiles.transforms import combining
+from beam_quantiles.steps import combining
 
 
 class Round(NamedTuple):

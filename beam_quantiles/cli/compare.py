@@ -8,21 +8,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from beam_quantiles.api.drift import Drift
-from beam_quantiles.cli import mixed, pipes, printing, report
+from beam_quantiles.cli import mixed, pipes, printing, reporting
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import Drifted
 from beam_quantiles.cli.windowing import Windowing
-from beam_quantiles.columns import labels
+from beam_quantiles.drift import alarms, pairing
+from beam_quantiles.drift.alarms import Rules
 from beam_quantiles.errors import DataError, listing, warn
-from beam_quantiles.fit import alarms, pairing
 from beam_quantiles.fit.accuracy import epsilon_for
-from beam_quantiles.fit.alarms import Rules
 from beam_quantiles.io.compare import Compare
+from beam_quantiles.report import pages
 from beam_quantiles.results import union
 from beam_quantiles.results.table import DriftTable
 from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
+from beam_quantiles.tables import labels
 
 
 def compare(args: argparse.Namespace, job: Job) -> None:
@@ -77,8 +78,10 @@ def compare(args: argparse.Namespace, job: Job) -> None:
         before = labels.spelled_like(before, windowing.without_windows(now))
         sides = (map(pipes.with_their_names, paths) for paths in (args.inputs, args.reference))
         about = " against ".join(listing(names, 3) for names in sides)
-        page = report.of_drift(ranked, windowing, before, now, rules, about)
-        report.write(args.report, page)
+        page = pages.of_drift(
+            ranked, windowing.by, windowing.without_windows, before, now, rules, about
+        )
+        reporting.write(args.report, page)
     for_terminal = functools.partial(printing.drift, ranked, windowing.by)
     printing.deliver(args.output, result.to_json, result.to_arrow, for_terminal)
     if args.fail_above:

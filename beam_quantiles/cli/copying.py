@@ -15,7 +15,7 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
-from beam_quantiles.columns import encodings, shapes
+from beam_quantiles.columns import layouts, shapes
 from beam_quantiles.columns.fields import columns_of
 from beam_quantiles.errors import DataError
 from beam_quantiles.io import markers, settling, writers
@@ -25,7 +25,7 @@ from beam_quantiles.io.scan import Scan
 from beam_quantiles.io.source import RAW
 from beam_quantiles.io.text import cells, json_values
 from beam_quantiles.io.text.cell_types import JSON, CellType, matches
-from beam_quantiles.transforms import coders
+from beam_quantiles.steps import coders
 
 # What each copied column may become; None for text. One that is not listed first shows further
 # down in JSON.
@@ -133,7 +133,7 @@ def _restore(table: pa.Table, copies: _Copies, findings: Collection[_Finding]) -
         column = columns.pop(name + RAW)
         cell_type = copies.candidates.get(name, JSON)
         dtype = _agreed_type(findings_by_column[name])
-        is_json = encodings.is_json(column.type)
+        is_json = layouts.is_json(column.type)
         if cell_type and dtype is not None and not (is_json and copies.keeps_json):
             column = _typed(_as_written(column), cell_type, dtype, copies.options)
         elif is_json and not copies.keeps_json:
@@ -149,7 +149,7 @@ def _restore(table: pa.Table, copies: _Copies, findings: Collection[_Finding]) -
 
 def _as_written(copy: pa.ChunkedArray) -> pa.Array:
     texts = copy.combine_chunks()
-    return texts.storage if encodings.is_json(texts.type) else texts
+    return texts.storage if layouts.is_json(texts.type) else texts
 
 
 def _copied_names(table: pa.Table) -> list[str]:
@@ -186,7 +186,7 @@ def _typed(
 def _from_cells(text: pa.Array, cell_type: CellType, options: ReadOptions) -> pa.Array | None:
     """The cells in their type. None if one is bad, or would lose a plus sign or leading zeros."""
     typed, bad = cells.convert(text, cell_type, options)
-    if encodings.is_as_written(typed.type):
+    if layouts.is_as_written(typed.type):
         return None  # as keys, 1.10 and 1.1 are two
     if bad.any() or matches(text, r"^\s*(\+|-?0\d+\s*$)").any():
         return None

@@ -10,12 +10,13 @@ import numpy as np
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.api.results import Results
-from beam_quantiles.cli import mixed, printing, report
+from beam_quantiles.cli import mixed, printing, reporting
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job, merged_summaries
 from beam_quantiles.cli.main import say
 from beam_quantiles.cli.windowing import Windowing
 from beam_quantiles.errors import DataError, UsageError
+from beam_quantiles.report import pages
 from beam_quantiles.results import union
 from beam_quantiles.sketch import absences, rollups
 from beam_quantiles.sketch.collector import warn_of_size
@@ -95,7 +96,9 @@ def _fit(
     mixed.check_columns_were_found(options.columns, table, [source])
     inputs.report(table)
     if report_path:
-        report.write(report_path, report.of_boundaries(result, summaries, [], report.about(args)))
+        reporting.write(
+            report_path, pages.of_boundaries(result, summaries, [], reporting.about(args))
+        )
     return result
 
 
@@ -160,11 +163,11 @@ def _supervised(args: argparse.Namespace, job: Job) -> Results:
 
     result = Boundaries()._with_table(union.union([table for _, table in blocks]), by=())
     inputs.report()
-    event = report.event_in(blocks[0][0], args.event) if blocks else None
+    event = pages.event_in(blocks[0][0], args.event) if blocks else None
     if blocks:
         say(f"Target {target!r}: " + (f"two classes; {event}" if event else "numbers"))
     if args.report:
         summaries = merged_summaries(summary_shards, transform._fine_fit.options)
-        page = report.of_boundaries(result, summaries, fine_stats, report.about(args), event)
-        report.write(args.report, page)
+        page = pages.of_boundaries(result, summaries, fine_stats, reporting.about(args), event)
+        reporting.write(args.report, page)
     return result

@@ -14,14 +14,14 @@ from beam_quantiles.cli.main import say
 from beam_quantiles.cli.paths import Paths
 from beam_quantiles.columns import fields
 from beam_quantiles.columns.bad_rows import Demands
-from beam_quantiles.columns.batch import (
+from beam_quantiles.columns.fields import Nameable
+from beam_quantiles.columns.kinds import (
     check_schema,
     is_feature_column,
     is_row_names,
     is_text_column,
 )
-from beam_quantiles.columns.encodings import describe
-from beam_quantiles.columns.fields import Nameable
+from beam_quantiles.columns.layouts import describe
 from beam_quantiles.errors import UsageError, about_file, listing, unknown_column, warn
 from beam_quantiles.io.contents import summaries_beside_rows
 from beam_quantiles.io.options import ReadOptions
@@ -30,8 +30,8 @@ from beam_quantiles.io.read import BadRows, ReadScan
 from beam_quantiles.io.scan import Scan
 from beam_quantiles.io.text import cell_types
 from beam_quantiles.results.table import ResultTable
-from beam_quantiles.sketch import user_tables
-from beam_quantiles.transforms.bad_rows import Screen
+from beam_quantiles.steps.bad_rows import Screen
+from beam_quantiles.stored import user_tables
 
 
 class Inputs:

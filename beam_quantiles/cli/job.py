@@ -11,19 +11,19 @@ from apache_beam.io.filesystems import FileSystems
 
 from beam_quantiles import storage
 from beam_quantiles.api.feature_summaries import FeatureSummaries
-from beam_quantiles.cli import progress, steps
+from beam_quantiles.cli import on_workers, progress
 from beam_quantiles.cli.main import NotRun, say
 from beam_quantiles.cli.runners import Runner
 from beam_quantiles.cli.unasked import Unasked
 from beam_quantiles.errors import DataError, UsageError, one_line, warn
-from beam_quantiles.io import read, shards
+from beam_quantiles.io import output_files, read
 from beam_quantiles.io.write import WriteTable
 from beam_quantiles.sketch.coverage import Interval
 from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.options import Options
-from beam_quantiles.transforms import coders, diagnostics
-from beam_quantiles.transforms.bad_rows import TakesRows
-from beam_quantiles.transforms.sharding import Sharded
+from beam_quantiles.steps import coders, diagnostics
+from beam_quantiles.steps.bad_rows import TakesRows
+from beam_quantiles.steps.sharding import Sharded
 
 _BAD_ROWS = 10_000  # in a table
 _NOTES = {
@@ -107,7 +107,9 @@ class Job:
     def collect_by_window(self, pcoll: beam.PCollection) -> list[tuple[Interval | None, Any]]:
         """Likewise, each beside its window's start and end. The global window has none."""
         label = f"Window{len(self._wanted)}"
-        return self.collect(pcoll | label >> beam.Map(steps.beside_window).with_output_types(Any))
+        return self.collect(
+            pcoll | label >> beam.Map(on_workers.beside_window).with_output_types(Any)
+        )
 
     def write(self, table: beam.PCollection, label: str, transform: WriteTable) -> list[str]:
         """A list that holds the paths once they are written.
@@ -119,7 +121,7 @@ class Job:
         self._scratch_folders.append(transform._scratch)
         entries_before = set()
         if storage.is_local(path) and not self.runner.in_process:
-            entries_before = set(map(storage.entry, [path, *shards.beside(path)]))
+            entries_before = set(map(storage.entry, [path, *output_files.beside(path)]))
         self._outputs.append(_Output(path, shard_paths, entries_before))
         return shard_paths
 
@@ -129,7 +131,7 @@ class Job:
             bad_rows |= f"Unwindow{label}" >> beam.WindowInto(beam.window.GlobalWindows())
         batches = bad_rows | f"Batch{label}" >> beam.BatchElements(_BAD_ROWS, _BAD_ROWS)
         self.bad_rows.append(
-            diagnostics.mapped(batches, label, steps.counted_bad_rows, output=coders.Table)
+            diagnostics.mapped(batches, label, on_workers.counted_bad_rows, output=coders.Table)
         )
 
     def good_rows(self, rows: beam.PCollection, transform: TakesRows) -> beam.PCollection:
@@ -175,15 +177,15 @@ class Job:
         # Diagnostics and results share one collection, so that a stage which gives both has one
         # output.
         numbered = [(number, wanted.pcoll) for number, wanted in enumerate(self._wanted)]
-        numbered += [(steps.NOTES, pcoll) for pcoll in pipeline.diagnostics]
+        numbered += [(on_workers.NOTES, pcoll) for pcoll in pipeline.diagnostics]
         packed = []
         for i, (number, pcoll) in enumerate(numbered):
-            pcoll |= f"Pack{i}" >> beam.Map(steps.pack, number)
+            pcoll |= f"Pack{i}" >> beam.Map(on_workers.pack, number)
             if not pcoll.windowing.is_default():
                 pcoll |= f"Unwindow{i}" >> beam.WindowInto(beam.window.GlobalWindows())
             packed.append(pcoll)
         everything = beam.pvalue.AsIter(packed | "Results" >> beam.Flatten())
-        store = beam.Map(steps.store, everything, self._result_path)
+        store = beam.Map(on_workers.store, everything, self._result_path)
         _ = pipeline | beam.Impulse() | "Store" >> store
 
     def _run(self, pipeline: beam.Pipeline) -> None:

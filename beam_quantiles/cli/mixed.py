@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 
 from beam_quantiles.api.feature_summaries import FeatureSummaries
-from beam_quantiles.cli import steps
+from beam_quantiles.cli import on_workers
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
 from beam_quantiles.columns import special as specials
@@ -19,12 +19,13 @@ from beam_quantiles.io.plan import Plan, check_letter_case
 from beam_quantiles.io.scan import Scan
 from beam_quantiles.io.source import Reading
 from beam_quantiles.results.table import DriftTable, ResultTable
-from beam_quantiles.sketch import overlaps, rollups, user_tables
+from beam_quantiles.sketch import rollups
 from beam_quantiles.sketch.coverage import WINDOW_COLUMNS
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
-from beam_quantiles.transforms import diagnostics
-from beam_quantiles.transforms.overlaps import UnlessOverlapping
+from beam_quantiles.steps import diagnostics
+from beam_quantiles.steps.overlaps import UnlessOverlapping
+from beam_quantiles.stored import overlaps, user_tables
 
 
 class _FirstSummaries(NamedTuple):
@@ -47,7 +48,7 @@ class MixedInput:
     def __init__(self, args: argparse.Namespace, job: Job) -> None:
         self._first_path = args.inputs[0]
         self.inputs = Inputs(args, job, takes_summaries=True)
-        self.saved = [steps.load_summaries(file) for file in self.inputs.paths.saved]
+        self.saved = [on_workers.load_summaries(file) for file in self.inputs.paths.saved]
 
         self.made_with = [summaries._options for summaries in self.saved]
 
@@ -89,7 +90,7 @@ class MixedInput:
             pcolls.append(inputs.read(pipeline, scan, f"Read{label}", options.weight))
         if inputs.paths.saved:
             files = pipeline | f"Saved{label}" >> beam.Create(inputs.paths.saved)
-            load = beam.FlatMap(steps.saved_parts, options, inputs.excluded)
+            load = beam.FlatMap(on_workers.saved_parts, options, inputs.excluded)
             pcolls.append(files | f"LoadSaved{label}" >> load)
         if inputs.summary_tables:
             pcolls.append(
@@ -128,7 +129,7 @@ class MixedInput:
         decoded = diagnostics.mapped(
             table,
             f"Decode{label}",
-            steps.decoded_summaries,
+            on_workers.decoded_summaries,
             options,
             self.inputs.excluded,
             output=SummaryTable,
@@ -246,7 +247,7 @@ def _flattened(label: str, pcolls: list[beam.PCollection]) -> beam.PCollection:
     if len(pcolls) == 1:
         return pcolls[0]
     untyped = [
-        pcoll | f"{label}{number}" >> beam.Map(steps.unchanged).with_output_types(Any)
+        pcoll | f"{label}{number}" >> beam.Map(on_workers.unchanged).with_output_types(Any)
         for number, pcoll in enumerate(pcolls)
     ]
     return untyped | label >> beam.Flatten()

@@ -8,7 +8,7 @@ from collections.abc import Container
 from beam_quantiles import storage
 from beam_quantiles.cli.runners import Runner
 from beam_quantiles.errors import DataError, UsageError, warn
-from beam_quantiles.io import files, finding, shards, sharing
+from beam_quantiles.io import files, finding, input_parts, output_files
 from beam_quantiles.io.contents import Contents, contents_of, summaries_beside_rows
 from beam_quantiles.io.files import File
 
@@ -169,11 +169,11 @@ class Paths:
 
     def _possible_shards(self, path: str, count: int | None, read_paths: list[str]) -> list[str]:
         if count:
-            return shards.names(path, count)
+            return output_files.names(path, count)
         # With their number left open, any name of a shard may be used.
-        in_use = shards.among(path, [*read_paths, *self._outputs.values()])
+        in_use = output_files.among(path, [*read_paths, *self._outputs.values()])
         if storage.is_local(path):
-            return in_use + shards.beside(path)
+            return in_use + output_files.beside(path)
         return in_use
 
     def _warn_of_outputs_among_inputs(self) -> None:
@@ -188,7 +188,7 @@ class Paths:
 
 def _identified(inputs: list[File]) -> list[File]:
     """The inputs with their formats. Of many, only a few with unclear names are opened."""
-    if len(inputs) <= sharing.MANY:
+    if len(inputs) <= input_parts.MANY:
         return files.identified(inputs)
     unclear = [file for file in inputs if not _has_name_of_table(file.path)]
     if len(unclear) > _MOST_OPENED:

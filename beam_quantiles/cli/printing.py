@@ -15,13 +15,14 @@ from beam_quantiles.api.results import Results
 from beam_quantiles.apply import encoding
 from beam_quantiles.cli import progress
 from beam_quantiles.cli.main import printable, say
-from beam_quantiles.columns.feature_table import is_given
-from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import listing
 from beam_quantiles.io import writers
+from beam_quantiles.report.spelling import spell
 from beam_quantiles.results import conversion
 from beam_quantiles.results.feature import Feature, FeatureDrift
 from beam_quantiles.results.table import DriftTable
+from beam_quantiles.scorecards.evidence import by_strength
+from beam_quantiles.tables.declared import is_given
 from beam_quantiles.trees.splits import Split
 
 _BRIEF_ROWS = 60
@@ -151,44 +152,12 @@ def measured(features: list[Feature], by: Sequence[str], by_bucket: pa.Table, br
     return f"{overview}\n\n{_buckets(by_bucket, brief)}"
 
 
-def by_strength(features: Sequence[Feature]) -> list[Feature]:
-    """The highest information value first, or where there is none the highest gain."""
-    return sorted(features, key=lambda each: (-(each.information_value or 0), -(each.gain or 0)))
-
-
 def _buckets(by_bucket: pa.Table, brief: bool) -> str:
     headers = [name.replace("_", " ") for name in by_bucket.column_names]
     shown = by_bucket[: _num_shown(len(by_bucket), brief)]
     rows = [list(map(_any_cell, row.values())) for row in shown.to_pylist()]
     left = [i for i, dtype in enumerate(by_bucket.schema.types) if dtype == pa.string()]
     return _table(headers, rows, left, total=len(by_bucket))
-
-
-def spell_exactly(values: Any, type_name: str) -> list[str]:
-    """Thresholds, with all the digits that decide which rows lie below them."""
-    values = np.asarray(values, ValueType.named(type_name).public_dtype)
-    if values.dtype.kind != "f":
-        return spell(values, type_name)
-    return [str(value).removesuffix(".0") for value in values]
-
-
-def spell(values: Any, type_name: str) -> list[str]:
-    """Values with as few digits as tell them apart, six at least."""
-    dtype = ValueType.named(type_name)
-    values = np.asarray(values, dtype.public_dtype)
-    if values.dtype.kind != "f":
-        return list(map(str, dtype.to_json(values)))
-    floats = values.tolist()
-    for digits in range(6, 18):
-        texts = [_float_text(value, digits) for value in floats]
-        if len(set(texts)) == len(set(floats)):
-            break
-    return texts
-
-
-def _float_text(value: float, digits: int) -> str:
-    is_better_whole = digits == 6 and 1e5 <= abs(value) < 1e15
-    return f"{value:.0f}" if is_better_whole else f"{value:.{digits}g}"
 
 
 def _table(headers: Sequence[str], rows: list[list[str]], left: Container[int], total: int) -> str:

@@ -12,7 +12,7 @@ from beam_quantiles.cli import copying, excluding, progress
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import printable
-from beam_quantiles.columns.batch import check_new_columns, names_of
+from beam_quantiles.columns.names import check_new_columns, names_of
 from beam_quantiles.errors import about_file
 from beam_quantiles.io import writers
 from beam_quantiles.io.write import WriteTable

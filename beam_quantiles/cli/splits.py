@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 
 from beam_quantiles.api.boundaries import Boundaries, load
-from beam_quantiles.cli import excluding, printing, report, steps
+from beam_quantiles.cli import excluding, on_workers, printing, reporting
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job, merged_summaries
 from beam_quantiles.cli.main import say
 from beam_quantiles.columns.values import is_list
 from beam_quantiles.errors import UsageError, listing
 from beam_quantiles.io.scan import Scan
-from beam_quantiles.transforms import diagnostics, sources, targets
-from beam_quantiles.transforms.coders import Table
+from beam_quantiles.report import pages
+from beam_quantiles.steps import diagnostics, targets, upstream
+from beam_quantiles.steps.coders import Table
 from beam_quantiles.transforms.splits import BestSplits, SplitStats, TargetStats
 from beam_quantiles.transforms.summarize import BucketBoundaries
 from beam_quantiles.trees import splits as split_results
@@ -77,7 +78,7 @@ def splits(args: argparse.Namespace, job: Job) -> None:
         # The input is read once for each pass, so that it is never held whole.
         first_pass = last_pass = inputs.read(pipeline, scan, weight=roles.weight)
         if needs_summaries or roles.target:
-            last_pass = sources.again(first_pass, "ReadAgain")
+            last_pass = upstream.again(first_pass, "ReadAgain")
         if roles.target:
             first_pass, last_pass = _with_target(first_pass, last_pass, roles.target)
             loss = first_pass | "Loss" >> targets.choose_loss(roles.target, roles.weight, args.loss)
@@ -85,7 +86,7 @@ def splits(args: argparse.Namespace, job: Job) -> None:
         cuts: Any = saved_cuts
         if needs_summaries:
             # Naming them instead would make an error of one that turns to text further down.
-            select = beam.Map(steps.select, [*features, *filter(None, [roles.weight])])
+            select = beam.Map(on_workers.select, [*features, *filter(None, [roles.weight])])
             only_features = first_pass | select.with_output_types(Table)
             fitted = only_features | find_boundaries._in_bulk(with_summaries=bool(args.report))
             summary_shards = job.collect(fitted.summaries) if args.report else []
@@ -105,7 +106,7 @@ def splits(args: argparse.Namespace, job: Job) -> None:
                 cuts, gradient=roles.gradient, hessian=roles.hessian, **arguments
             )
         unranked = job.collect(stats | best_splits)
-        losses = job.collect(stats | beam.Map(steps.loss_of)) if roles.target else []
+        losses = job.collect(stats | beam.Map(on_workers.loss_of)) if roles.target else []
         node_stats = job.collect(stats) if args.report else []
 
     ranked = split_results.ranked(unranked)
@@ -117,10 +118,10 @@ def splits(args: argparse.Namespace, job: Job) -> None:
         _say_loss(header, was_inferred=not args.loss)
     if args.report:
         summaries = merged_summaries(summary_shards, find_boundaries._options)
-        page = report.of_splits(
-            ranked, summaries, node_stats, chosen_loss, Regularisers(**rules), report.about(args)
+        page = pages.of_splits(
+            ranked, summaries, node_stats, chosen_loss, Regularisers(**rules), reporting.about(args)
         )
-        report.write(args.report, page)
+        reporting.write(args.report, page)
     printing.deliver(
         args.output,
         functools.partial(split_results.to_json, ranked, **header),

@@ -9,15 +9,17 @@ import pyarrow as pa
 from beam_quantiles.api.boundaries import Boundaries, load
 from beam_quantiles.api.results import concat_tables
 from beam_quantiles.apply import encoding
-from beam_quantiles.cli import printing, report
+from beam_quantiles.cli import printing, reporting
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import say
 from beam_quantiles.columns import keys
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.io.scan import Scan
+from beam_quantiles.report import pages
 from beam_quantiles.results import as_table, union
 from beam_quantiles.results.feature import Feature
+from beam_quantiles.scorecards import evidence
 from beam_quantiles.transforms.measuring import BucketStats
 
 
@@ -45,9 +47,11 @@ def stats(args: argparse.Namespace, job: Job) -> None:
     if event:
         say(f"Target {target!r}: {event}")
     if args.report:
-        report.write(args.report, report.of_boundaries(result, None, [], report.about(args), event))
+        reporting.write(
+            args.report, pages.of_boundaries(result, None, [], reporting.about(args), event)
+        )
     to_arrow = functools.partial(_by_bucket, result, features)
-    strongest_first = printing.by_strength(features)
+    strongest_first = evidence.by_strength(features)
     by_bucket = _by_bucket(result, strongest_first)
     for_terminal = functools.partial(printing.measured, strongest_first, result.by, by_bucket)
     printing.deliver(args.output, result.to_json, to_arrow, for_terminal)

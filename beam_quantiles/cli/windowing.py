@@ -11,11 +11,11 @@ import numpy as np
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
 from beam_quantiles.columns import keys, times, types
-from beam_quantiles.columns.feature_table import FeatureTable
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import UsageError, warn
 from beam_quantiles.sketch.coverage import WINDOW_COLUMNS, Interval
 from beam_quantiles.sketch.options import Options
+from beam_quantiles.tables.feature_table import FeatureTable
 from beam_quantiles.transforms.window_by import WindowBy
 
 Table = TypeVar("Table", bound=FeatureTable)

@@ -16,8 +16,9 @@ import numpy as np
 import pyarrow as pa
 
 from beam_quantiles.columns import claims
-from beam_quantiles.columns.batch import Batch, as_mapping, is_row
+from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.claims import Claim, Question, Votes
+from beam_quantiles.columns.elements import as_mapping, is_row
 from beam_quantiles.errors import DataError, UsageError, one_line, reason_of
 
 # What data can cause. Our own errors are among the first.

@@ -2,10 +2,8 @@
 
 import functools
 import itertools
-import json
 import operator
-import re
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, NamedTuple
 
@@ -13,7 +11,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import encodings, fields, frames, keys, lists, types
+from beam_quantiles.columns import fields, frames, keys, layouts, lists, types
+from beam_quantiles.columns.elements import ARROW_TABLES, as_mapping, described, is_row, is_table
+from beam_quantiles.columns.kinds import is_feature_column, is_nested, is_row_names, is_text_column
+from beam_quantiles.columns.names import check_new_columns, first_repeated
+from beam_quantiles.columns.notes import (
+    RESPELLED,
+    ROW_NAMES,
+    UNTYPED,
+    names_in,
+    origin,
+    spelling_notes,
+    unfit_for_labels,
+)
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import (
     Values,
@@ -22,9 +32,7 @@ from beam_quantiles.columns.values import (
     as_values,
     check_depth,
     is_feature_type,
-    is_list,
     is_missing,
-    is_single_type,
 )
 from beam_quantiles.errors import (
     DataError,
@@ -36,111 +44,7 @@ from beam_quantiles.errors import (
 )
 from beam_quantiles.kernels import segments
 
-Names = str | Iterable[str] | None  # of one column, or of several
-ARROW_TABLES = (pa.Table, pa.RecordBatch)
-# In the schema metadata of a batch that was read from a file.
-ORIGIN_FILE = "beam_quantiles.file"  # its path
-ORIGIN_PART = "beam_quantiles.part"  # the number of its part, and its own number in that
-ROW_NAMES = "beam_quantiles.row_names"  # the column that only labels its rows
-UNTYPED = "beam_quantiles.untyped"  # the columns whose types were guessed from text, as JSON
-# Likewise those in which cells that differ, such as 1.1 and 1.10, may have become one value.
-RESPELLED = "beam_quantiles.respelled"
-_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 _NO_KEY = pa.array([keys.NO_KEY])
-
-
-def is_row(element: Any) -> bool:
-    return isinstance(element, Mapping) or hasattr(element, "_asdict")
-
-
-def is_table(element: Any) -> bool:
-    """Whether it holds many rows, by column."""
-    return isinstance(element, ARROW_TABLES) or frames.is_frame(element)
-
-
-def names_of(names: Names, what: str) -> tuple[str, ...] | None:
-    """An argument that is one column name or several."""
-    if names is None:
-        return None
-    is_several = isinstance(names, Iterable) and not isinstance(names, str)
-    listed: tuple[Any, ...] = tuple(names) if is_several else (names,)
-    if not all(isinstance(name, str) for name in listed):
-        raise UsageError(f"{what} must be column names, not {names!r}")
-    if len(set(listed)) < len(listed):
-        raise UsageError(f"{what} names {_first_repeated(listed)!r} twice")
-    return listed
-
-
-def chosen_by(
-    by_column: Iterable[str], argument: str, columns: tuple[str, ...] | None
-) -> tuple[str, ...] | None:
-    """An argument that is a dict also chooses the columns, unless `columns` does."""
-    names = tuple(by_column)
-    if columns is None:
-        return names or None
-    for name in names:
-        if name not in columns:
-            raise UsageError(f"{argument} names {name!r}, which is not among the columns")
-    return columns
-
-
-def check_schema(schema: pa.Schema, features: Iterable[str], others: Iterable[str] = ()) -> None:
-    """Checks that `features` can be summarised, and that `others` exist."""
-    dtypes = {field.name: encodings.type_of(field) for field in schema}
-    columns = set(dtypes)
-    features = list(features)
-    for name in [*features, *others]:
-        field = fields.named(name, columns)
-        dtype = fields.type_in(dtypes[field.column], field.path) if field else dtypes.get(name)
-        if dtype is None:
-            raise unknown_column(name, schema.names)
-        dtypes[name] = dtype
-    for name in features:
-        if not is_feature_column(dtypes[name]):
-            contents = encodings.describe(dtypes[name])
-            raise UsageError(f"column {name!r} holds {contents}, not numbers or times")
-
-
-def check_new_columns(added: Iterable[str], taken: Container[str]) -> None:
-    for name in added:
-        if name in taken:
-            raise UsageError(
-                f"cannot add the column {name!r}: the table already has one of that name"
-            )
-
-
-def is_nested(dtype: pa.DataType) -> bool:
-    dtype = encodings.plain_type(dtype)
-    return pa.types.is_map(dtype) or pa.types.is_struct(dtype) or encodings.is_json(dtype)
-
-
-def is_feature_column(dtype: pa.DataType) -> bool:
-    """Whether it is a feature, or may hold some."""
-    return holds_features(dtype) if is_nested(dtype) else is_feature_type(dtype)
-
-
-def is_text_column(dtype: pa.DataType) -> bool:
-    """Whether it is text, or lists of it."""
-    dtype = encodings.plain_type(dtype)
-    if is_list(dtype):
-        return is_text_column(dtype.value_type)
-    return encodings.is_text(dtype) or encodings.is_mixed(dtype)
-
-
-def holds_features(dtype: pa.DataType) -> bool:
-    """Whether a nested column, or an entry of it, holds features. Lists are not pooled there."""
-    dtype = encodings.plain_type(dtype)
-    if not is_nested(dtype):
-        return is_single_type(dtype)
-    if encodings.is_json(dtype):
-        return True
-    children = [dtype.item_field] if pa.types.is_map(dtype) else dtype
-    return any(holds_features(encodings.type_of(child)) for child in children)
-
-
-def is_row_names(name: str, marked: str | None = None) -> bool:
-    """Such a column is a feature only if it is asked for."""
-    return name == marked or _PANDAS_INDEX.fullmatch(name) is not None
 
 
 class Categories(NamedTuple):
@@ -174,7 +78,7 @@ class Batch:
         if isinstance(source, ARROW_TABLES):
             names = source.schema.names
             if len(set(names)) < len(names):
-                raise DataError(f"two columns are named {_first_repeated(names)!r}")
+                raise DataError(f"two columns are named {first_repeated(names)!r}")
         else:
             self._rows = [row if type(row) is dict else dict(as_mapping(row)) for row in source]
             self._columns = _transposed(self._rows)
@@ -201,7 +105,7 @@ class Batch:
             return cls(pa.table(table))
         raise UsageError(
             "expected an Arrow table, a data frame or rows (dicts, beam.Row, named tuples), "
-            f"not {_described(table)}"
+            f"not {described(table)}"
         )
 
     @property
@@ -252,7 +156,7 @@ class Batch:
             return self.objects[name]
         if name not in self._converted:
             if name in self.names:
-                self._converted[name] = encodings.column_of(self.source, name)
+                self._converted[name] = layouts.column_of(self.source, name)
             else:
                 self._converted[name] = pa.nulls(self.num_rows)
         return self._converted[name]
@@ -317,8 +221,8 @@ class Batch:
             column = self.raw(name)
             if is_feature_column(column.type):
                 return None
-            if not encodings.is_text(column.type):
-                return encodings.describe(column.type)
+            if not layouts.is_text(column.type):
+                return layouts.describe(column.type)
             return "".join(map(repr, column[:1].to_pylist()))[:60]
 
         first = self._first(name)
@@ -407,7 +311,7 @@ class Batch:
     @functools.cached_property
     def _runs(self) -> list[pa.RecordBatch]:
         """The source in one piece if it can be. Arrow would join the chunks for each `take`."""
-        table = encodings.unpacked_table(pa.table(self.source))
+        table = layouts.unpacked_table(pa.table(self.source))
         # Dictionaries that differ cannot always be joined.
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             table = table.combine_chunks()
@@ -447,9 +351,9 @@ class Batch:
         if self._rows is not None:
             return value_type
         notes = spelling_notes(self.source.schema)
-        if name in _names_in(notes[RESPELLED]):
+        if name in names_in(notes[RESPELLED]):
             raise unfit_for_labels(name)
-        return value_type.untyped() if name in _names_in(notes[UNTYPED]) else value_type
+        return value_type.untyped() if name in names_in(notes[UNTYPED]) else value_type
 
     def _first(self, name: str) -> Any:
         """The first value that is not missing, if there is one."""
@@ -472,45 +376,3 @@ def _transposed(rows: list[dict[str, Any]]) -> dict[str, list[Any]]:
     except KeyError:
         return {}
     return {name: cells[i :: len(names)] for i, name in enumerate(names)}
-
-
-def _first_repeated(names: Sequence[str]) -> str:
-    return next(name for name in names if names.count(name) > 1)
-
-
-def origin(table: pa.Table | pa.RecordBatch) -> str | None:
-    """The path of the file that it was read from."""
-    metadata = table.schema.metadata or {}
-    return metadata.get(ORIGIN_FILE.encode(), b"").decode() or None
-
-
-def spelling_notes(schema: pa.Schema) -> dict[str, bytes]:
-    """What its metadata has under `UNTYPED` and `RESPELLED`."""
-    metadata = schema.metadata or {}
-    return {note: metadata.get(note.encode(), b"[]") for note in (UNTYPED, RESPELLED)}
-
-
-def unfit_for_labels(name: str) -> UsageError:
-    return UsageError(
-        f"column {name!r} is a key or a category, but its text was read as numbers or times, so "
-        f"that cells such as 1.1 and 1.10 would be one; give ReadTable types={{{name!r}: 'key'}} "
-        "to keep them as they are written, or 'number' or 'time' to group by value"
-    )
-
-
-@functools.lru_cache(maxsize=16)
-def _names_in(listed: bytes) -> frozenset[str]:
-    return frozenset(json.loads(listed))
-
-
-def as_mapping(row: Any) -> Mapping[str, Any]:
-    if not is_row(row):
-        raise DataError(
-            f"expected a dict, a beam.Row, a named tuple, an Arrow table or a data frame, "
-            f"not {_described(row)}"
-        )
-    return row if isinstance(row, Mapping) else row._asdict()
-
-
-def _described(value: Any) -> str:
-    return f"{type(value).__name__} {repr(value)[:40]}"

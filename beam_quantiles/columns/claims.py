@@ -18,8 +18,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import encodings, fields, lists, types
-from beam_quantiles.columns.batch import Batch, as_mapping, is_row
+from beam_quantiles.columns import fields, layouts, lists, types
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.elements import as_mapping, is_row
 from beam_quantiles.columns.values import TIMES, Values, as_values, check_depth, is_missing
 from beam_quantiles.errors import DataError
 from beam_quantiles.kernels import segments
@@ -284,7 +285,7 @@ def _of_times(name: str, times: Values, rows: np.ndarray) -> _Answer:
 
 def _family_of_type(dtype: pa.DataType) -> str | None:
     """None if the type does not tell."""
-    if encodings.is_text(dtype):
+    if layouts.is_text(dtype):
         return TEXT
     if dtype == pa.bool_():
         return BOOLEAN

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import encodings
+from beam_quantiles.columns import layouts
 from beam_quantiles.errors import DataError
 
 
@@ -54,13 +54,13 @@ def columns_of(names: Iterable[str], columns: Container[str]) -> list[str]:
 def type_in(dtype: pa.DataType, path: list[str]) -> pa.DataType | None:
     """A field's type: null if only the values can tell, and None if there is no such field."""
     for key in path:
-        dtype = encodings.plain_type(dtype)
-        if encodings.is_json(dtype) or dtype == pa.null():
+        dtype = layouts.plain_type(dtype)
+        if layouts.is_json(dtype) or dtype == pa.null():
             return pa.null()
         if pa.types.is_map(dtype):
-            dtype = encodings.type_of(dtype.item_field)
+            dtype = layouts.type_of(dtype.item_field)
         elif pa.types.is_struct(dtype) and dtype.get_field_index(key) >= 0:
-            dtype = encodings.type_of(dtype.field(key))
+            dtype = layouts.type_of(dtype.field(key))
         else:
             return None
     return dtype
@@ -74,7 +74,7 @@ def inside(holders: Any, key: str) -> Any:
     dtype = holders.type
     if pa.types.is_struct(dtype) and dtype.get_field_index(key) >= 0:
         items = pc.struct_field(holders, [dtype.get_field_index(key)])
-        item_type = encodings.type_of(dtype.field(key))
+        item_type = layouts.type_of(dtype.field(key))
         return items if item_type == items.type else item_type.wrap_array(items)
     if pa.types.is_map(dtype):
         wanted = _as_number(key) if pa.types.is_integer(dtype.key_type) else key
@@ -98,8 +98,8 @@ def opened(column: Any) -> Any:
         return column
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
-    array = encodings.plain(column)
-    return parsed_objects(array) if encodings.is_json(array.type) else array
+    array = layouts.plain(column)
+    return parsed_objects(array) if layouts.is_json(array.type) else array
 
 
 def parsed_objects(array: pa.Array) -> list[Any]:

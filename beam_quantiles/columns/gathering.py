@@ -7,14 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles.columns import frames
-from beam_quantiles.columns.batch import (
-    ARROW_TABLES,
-    ORIGIN_FILE,
-    Batch,
-    as_mapping,
-    origin,
-    spelling_notes,
-)
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.elements import ARROW_TABLES, as_mapping
+from beam_quantiles.columns.notes import ORIGIN_FILE, origin, spelling_notes
 
 _FEWEST_ROWS = 16  # in a full batch, however wide they are
 _TABLE_OVERHEAD = 16  # in rows

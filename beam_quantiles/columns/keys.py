@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import encodings, literals, spelling, types
+from beam_quantiles.columns import layouts, literals, spelling, types
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import (
     TIMES,
@@ -255,8 +255,8 @@ def _as_arrow_if_alike(column: Any) -> pa.Array | list[Any]:
             return column
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
-    column = encodings.plain(column)
-    return column.storage if encodings.extension(column.type) else column
+    column = layouts.plain(column)
+    return column.storage if layouts.extension(column.type) else column
 
 
 def _distinct(items: list[Any]) -> tuple[pa.Array, np.ndarray]:

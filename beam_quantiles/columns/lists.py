@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from beam_quantiles.columns import encodings
+from beam_quantiles.columns import layouts
 from beam_quantiles.columns.values import Values, check_depth, is_list, is_missing
 from beam_quantiles.errors import DataError
 from beam_quantiles.kernels import segments
@@ -26,7 +26,7 @@ def holds_lists(column: Any) -> bool:
     """The column is an Arrow array, or a list of Python's objects."""
     if isinstance(column, list):
         return bool(check_depth(column) & set(_LISTS))
-    return is_list(encodings.plain_type(column.type))
+    return is_list(layouts.plain_type(column.type))
 
 
 def pooled(column: Any) -> Pooled | None:
@@ -37,11 +37,11 @@ def pooled(column: Any) -> Pooled | None:
         return _of_objects(column)
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
-    items = encodings.plain(column)
+    items = layouts.plain(column)
     rows = np.arange(len(items))
     while is_list(items.type):
         rows = rows.repeat(items.value_lengths().fill_null(0).to_numpy())
-        items = encodings.plain(items.flatten())
+        items = layouts.plain(items.flatten())
     return Pooled(items, rows, column)
 
 

@@ -9,13 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from beam_quantiles.columns import sparse
-from beam_quantiles.columns.batch import (
-    ARROW_TABLES,
-    Batch,
-    as_mapping,
-    is_row,
-    spelling_notes,
-)
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.elements import ARROW_TABLES, as_mapping, is_row
+from beam_quantiles.columns.notes import spelling_notes
 from beam_quantiles.columns.sparse import Path, Sparse
 from beam_quantiles.columns.values import arrow_array, is_single_type
 from beam_quantiles.errors import about_column

@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles import limits
-from beam_quantiles.columns import encodings, features, fields
-from beam_quantiles.columns.batch import Batch, as_mapping, is_row
+from beam_quantiles.columns import features, fields, layouts
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.elements import as_mapping, is_row
 from beam_quantiles.columns.values import (
     Values,
     arrow_array,
@@ -130,7 +131,7 @@ def map_entries(array: pa.Array) -> tuple[np.ndarray, pa.Array, pa.Array]:
     lists = array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
     keys, items = lists.flatten().flatten()
-    return lengths, _checked(encodings.plain(keys)), items
+    return lengths, _checked(layouts.plain(keys)), items
 
 
 def _from_arrow(array: pa.Array, rows: np.ndarray, path: Path) -> Iterator[Sparse | _NoFeature]:
@@ -140,16 +141,16 @@ def _from_arrow(array: pa.Array, rows: np.ndarray, path: Path) -> Iterator[Spars
     elif pa.types.is_map(array.type):
         yield from _from_map(array, rows, path)
     elif array.null_count < len(array):
-        raise DataError(f"expected a sparse or nested column, not {encodings.describe(array.type)}")
+        raise DataError(f"expected a sparse or nested column, not {layouts.describe(array.type)}")
 
 
 def _from_struct(array: pa.Array, rows: np.ndarray, path: Path) -> Iterator[Sparse | _NoFeature]:
     is_valid = np.asarray(array.is_valid())
     for field, items in zip(array.type, array.flatten(), strict=True):
-        dtype = encodings.type_of(field)
+        dtype = layouts.type_of(field)
         if dtype != field.type:
             items = dtype.wrap_array(items)
-        items = encodings.plain(items).filter(is_valid)
+        items = layouts.plain(items).filter(is_valid)
         yield from _of_key(items, rows[is_valid], path, field.name)
 
 
@@ -169,7 +170,7 @@ def _from_map(array: pa.Array, rows: np.ndarray, path: Path) -> Iterator[Sparse 
         return
     for positions in _positions_by_code(codes):
         key = distinct[codes[positions[0]]].as_py()
-        yield from _of_key(encodings.plain(items).take(positions), rows[positions], path, key)
+        yield from _of_key(layouts.plain(items).take(positions), rows[positions], path, key)
 
 
 def _of_key(
@@ -181,8 +182,8 @@ def _of_key(
         yield Sparse(rows, np.zeros(len(rows), np.int64), pa.array([key]), values, path)
         return
     inner_path = (*path, key)
-    yield _NoFeature(inner_path, encodings.describe(items.type))
-    if encodings.is_json(items.type):
+    yield _NoFeature(inner_path, layouts.describe(items.type))
+    if layouts.is_json(items.type):
         yield from _from_objects(fields.parsed_objects(items), rows, inner_path)
     elif pa.types.is_struct(items.type) or pa.types.is_map(items.type):
         yield from _from_arrow(items, rows, inner_path)
@@ -268,7 +269,7 @@ def _positions_by_code(codes: np.ndarray) -> list[np.ndarray]:
 
 
 def _checked(keys: pa.Array) -> pa.Array:
-    if keys.null_count or not (pa.types.is_integer(keys.type) or encodings.is_text(keys.type)):
+    if keys.null_count or not (pa.types.is_integer(keys.type) or layouts.is_text(keys.type)):
         raise DataError(
             f"sparse features are named by text or whole numbers, not {keys.type} or null"
         )

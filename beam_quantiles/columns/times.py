@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import encodings, types
+from beam_quantiles.columns import layouts, types
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.values import Values, arrow_array, as_values
 from beam_quantiles.errors import DataError, UsageError, about_column, one_line
@@ -73,7 +73,7 @@ def _form_of(time: object) -> int:
 def _of_array(column: pa.Array | pa.ChunkedArray, time_format: str | None) -> np.ndarray:
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
-    column = encodings.plain(column)
+    column = layouts.plain(column)
     if time_format and pa.types.is_temporal(column.type):
         raise DataError(
             f"holds times already, so {_OPTION} cannot apply; leave that out, "
@@ -95,9 +95,9 @@ def _of_array(column: pa.Array | pa.ChunkedArray, time_format: str | None) -> np
 def _parsed(column: pa.Array, time_format: str | None) -> pa.Array:
     """As times, or as numbers of the format's unit."""
     has_a_pattern = time_format is not None and time_format not in UNITS
-    if has_a_pattern and column.type != pa.null() and not encodings.is_text(column.type):
+    if has_a_pattern and column.type != pa.null() and not layouts.is_text(column.type):
         column = _with_leading_zeros(column, str(time_format))
-    if not encodings.is_text(column.type):
+    if not layouts.is_text(column.type):
         return column
 
     texts = pc.if_else(pc.equal(column, ""), None, column)

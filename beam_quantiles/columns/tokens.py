@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import encodings, lists
+from beam_quantiles.columns import layouts, lists
 from beam_quantiles.columns.values import is_missing
 from beam_quantiles.errors import DataError
 
@@ -30,9 +30,9 @@ def of_column(column: pa.Array | pa.ChunkedArray, delimiters: str) -> pa.Array:
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
     pooled = lists.pooled(column)
-    texts = encodings.plain(column) if pooled is None else pooled.items
-    if not encodings.is_text(texts.type) and texts.type != pa.null():
-        raise DataError(f"only text can be split into tokens, not {encodings.describe(texts.type)}")
+    texts = layouts.plain(column) if pooled is None else pooled.items
+    if not layouts.is_text(texts.type) and texts.type != pa.null():
+        raise DataError(f"only text can be split into tokens, not {layouts.describe(texts.type)}")
 
     any_delimiter = "".join(f"\\x{{{ord(character):x}}}" for character in delimiters)
     pieces = pc.split_pattern_regex(texts.cast(pa.string()), f"[{any_delimiter}]")

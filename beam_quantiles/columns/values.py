@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles import limits
-from beam_quantiles.columns import encodings, types
+from beam_quantiles.columns import layouts, types
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError, UsageError, listing, warn
 from beam_quantiles.kernels import segments
@@ -207,14 +207,14 @@ def is_list(dtype: pa.DataType) -> bool:
 
 def is_feature_type(dtype: pa.DataType) -> bool:
     """Whether `as_values` takes an Arrow array of this type."""
-    dtype = encodings.plain_type(dtype)
+    dtype = layouts.plain_type(dtype)
     return is_feature_type(dtype.value_type) if is_list(dtype) else is_single_type(dtype)
 
 
 def is_single_type(dtype: pa.DataType) -> bool:
     """Whether a column of this type can be a feature, with one value in each row."""
-    dtype = encodings.plain_type(dtype)
-    if pa.types.is_decimal(dtype) or encodings.is_as_written(dtype):
+    dtype = layouts.plain_type(dtype)
+    if pa.types.is_decimal(dtype) or layouts.is_as_written(dtype):
         return True
     return types.family(dtype) is not None
 
@@ -345,7 +345,7 @@ def _from_arrow(array: pa.Array | pa.ChunkedArray) -> Values:
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if array.type.id not in _PLAIN:
-        array = encodings.plain(array)
+        array = layouts.plain(array)
     dtype = array.type
     if is_list(dtype):
         lengths = pc.list_value_length(array).fill_null(0).to_numpy()
@@ -354,11 +354,11 @@ def _from_arrow(array: pa.Array | pa.ChunkedArray) -> Values:
         return inner._replace(rows=rows if inner.rows is None else rows[inner.rows])
     if pa.types.is_decimal(dtype):
         return _from_arrow(_from_decimals(array))
-    if encodings.is_as_written(dtype):
+    if layouts.is_as_written(dtype):
         return _from_arrow(_from_written(array))
     if types.family(dtype) is None:
         example = "".join(f" such as {item!r}" for item in array.drop_null()[:1].to_pylist())
-        raise DataError(f"expected numbers or times, not {encodings.describe(dtype)}{example}")
+        raise DataError(f"expected numbers or times, not {layouts.describe(dtype)}{example}")
     value_type = ValueType.of(dtype)
     if value_type is types.NULL:
         return Values(np.zeros(len(array)), value_type, np.ones(len(array), bool))
@@ -378,8 +378,8 @@ def _from_written(array: pa.Array) -> pa.Array:
     """As amounts, 007 and 1.10 are the numbers that they spell."""
     for dtype in (pa.int64(), pa.float64()):
         with contextlib.suppress(pa.ArrowInvalid):
-            return encodings.as_one_type(array, dtype)
-    words = encodings.as_one_type(array, pa.string()).drop_null()
+            return layouts.as_one_type(array, dtype)
+    words = layouts.as_one_type(array, pa.string()).drop_null()
     example = words.filter(pc.invert(pc.match_substring_regex(words, r"^[-+]?[\d.]+$")))[:1]
     raise DataError(f"expected numbers or times, not text such as {listing(example.to_pylist())}")
 

@@ -1,1 +1,1 @@
-"""From summaries to quantiles, boundaries, supervised buckets and drift."""
+"""Summaries give quantiles and boundaries."""

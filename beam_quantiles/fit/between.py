@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles.columns import types
-from beam_quantiles.columns.feature_table import Dtype, is_given
 from beam_quantiles.results.table import ResultTable
+from beam_quantiles.tables.declared import is_given
+from beam_quantiles.tables.feature_table import TypeAndAccuracy
 
 WIDENING = 3  # of the rank error: a move may cross all that a gap hides, which is twice the error
 
@@ -42,7 +43,7 @@ def moved(results: ResultTable) -> ResultTable:
     float64_code = len(results.dtypes)
     return dataclasses.replace(
         results,
-        dtypes=[*results.dtypes, Dtype(types.FLOAT64)],
+        dtypes=[*results.dtypes, TypeAndAccuracy(types.FLOAT64)],
         dtype_codes=np.where(is_moved, float64_code, results.dtype_codes),
         values=values,
         previous=ResultTable.empty().previous,

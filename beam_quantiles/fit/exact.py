@@ -12,8 +12,6 @@ import numpy as np
 
 from beam_quantiles import kernels
 from beam_quantiles.columns.batch import Batch
-from beam_quantiles.columns.feature_table import Dtype, FeatureTable, is_given, per_value
-from beam_quantiles.columns.finder import Finder
 from beam_quantiles.errors import DataError
 from beam_quantiles.fit import between, shares
 from beam_quantiles.fit.query import Query
@@ -25,6 +23,9 @@ from beam_quantiles.sketch.entries import Entries
 from beam_quantiles.sketch.merge import MergeBuffer, converted
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
+from beam_quantiles.tables.declared import is_given, per_value
+from beam_quantiles.tables.feature_table import FeatureTable, TypeAndAccuracy
+from beam_quantiles.tables.finder import Finder
 
 _PIVOTS_BETWEEN_RESULTS = 16  # so that no gap outweighs a bucket
 _MOST_ADDED_PIVOTS = 32_768  # near the results of one feature
@@ -153,7 +154,7 @@ def _pivots_of(summaries: SummaryTable, query: Query) -> PivotTable:
     order, _, offsets = segments.grouped(rows)
     distinct = entries.from_values(values[order], None, offsets)
     labels = summaries.labels
-    labels["dtypes"] = [Dtype(dtype.type) for dtype in summaries.dtypes]
+    labels["dtypes"] = [TypeAndAccuracy(dtype.type) for dtype in summaries.dtypes]
     return PivotTable(**labels, offsets=distinct.offsets, values=distinct.values)
 
 

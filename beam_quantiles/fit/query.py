@@ -9,8 +9,7 @@ import numpy as np
 
 from beam_quantiles import limits
 from beam_quantiles.columns import special
-from beam_quantiles.columns.batch import names_of
-from beam_quantiles.columns.feature_table import FeatureTable
+from beam_quantiles.columns.names import names_of
 from beam_quantiles.errors import UsageError, about_column, warn
 from beam_quantiles.fit import between, choosing, shares
 from beam_quantiles.fit.accuracy import epsilon_for
@@ -20,6 +19,7 @@ from beam_quantiles.sketch import absences, categories, ranks
 from beam_quantiles.sketch.collector import warn_of_size
 from beam_quantiles.sketch.entries import Entries
 from beam_quantiles.sketch.table import SummaryTable
+from beam_quantiles.tables.feature_table import FeatureTable
 
 NumBuckets = int | Mapping[str, int]  # for all columns, or for each
 DEFAULT_BUCKETS = 10

@@ -8,11 +8,11 @@ import dataclasses
 
 import numpy as np
 
-from beam_quantiles.columns.feature_table import as_matrix, width_of
 from beam_quantiles.kernels import segments
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.entries import Entries
 from beam_quantiles.sketch.table import SummaryTable
+from beam_quantiles.tables.declared import as_matrix, width_of
 
 DECIMALS = 8
 

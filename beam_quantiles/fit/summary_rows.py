@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from beam_quantiles.columns.finder import Finder
 from beam_quantiles.fit.query import Query
 from beam_quantiles.results import as_table
 from beam_quantiles.results.as_table import Tabulated
-from beam_quantiles.sketch import absences, summary_cells
+from beam_quantiles.sketch import absences
 from beam_quantiles.sketch.coverage import PANE_COLUMN, Interval
 from beam_quantiles.sketch.table import SummaryTable
+from beam_quantiles.stored import summary_cells
+from beam_quantiles.tables.finder import Finder
 
 
 def to_arrow(
@@ -20,7 +21,7 @@ def to_arrow(
     window: Interval | None = None,
     sort_keys: bool = False,
 ) -> Tabulated:
-    """`sketch.user_tables.read` reads it back."""
+    """`stored.user_tables.read` reads it back."""
     facts = Query().draft(summaries, absent)
     if sort_keys:
         facts = facts.sorted_by_key(len(by))

@@ -12,14 +12,18 @@ from apache_beam.ml.transforms.base import ArtifactMode, MLTransform, MLTransfor
 from beam_quantiles import beam_internals, limits, storage
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.apply.encoding import Encode, Encodings
-from beam_quantiles.columns import frames, keys, labels, tokens
-from beam_quantiles.columns.batch import ARROW_TABLES, Batch, Names, as_mapping, is_table, names_of
+from beam_quantiles.columns import frames, keys, tokens
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.elements import ARROW_TABLES, as_mapping, is_table
+from beam_quantiles.columns.names import Names, names_of
 from beam_quantiles.errors import UsageError, about_column, check_integer
 from beam_quantiles.fit.accuracy import COARSE_EPSILON
 from beam_quantiles.fit.query import NumBuckets
 from beam_quantiles.io.save import Save
 from beam_quantiles.results import conversion
-from beam_quantiles.transforms import bucketize, schemas
+from beam_quantiles.steps import schemas
+from beam_quantiles.tables import labels
+from beam_quantiles.transforms import bucketize
 from beam_quantiles.transforms.summarize import BucketBoundaries
 
 

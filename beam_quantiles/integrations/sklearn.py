@@ -14,12 +14,14 @@ from beam_quantiles.api import in_memory
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.apply.encoding import Encode, Encodings
-from beam_quantiles.columns.batch import ARROW_TABLES, Batch, chosen_by
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.elements import ARROW_TABLES
+from beam_quantiles.columns.names import chosen_by
 from beam_quantiles.columns.values import arrow_array, is_missing
 from beam_quantiles.errors import DataError, UsageError
 from beam_quantiles.fit.accuracy import epsilon_to_cut
 from beam_quantiles.fit.query import NumBuckets, Query
-from beam_quantiles.fit.supervised import Constraints
+from beam_quantiles.scorecards.supervised import Constraints
 
 _VERSION = 2  # of its pickle; version 1 held the objects themselves
 

@@ -7,16 +7,17 @@ import apache_beam as beam
 import pyarrow as pa
 
 from beam_quantiles.api.boundaries import Boundaries
+from beam_quantiles.drift.alarms import DEFAULT_FALSE_ALARMS
 from beam_quantiles.errors import UsageError
-from beam_quantiles.fit.alarms import DEFAULT_FALSE_ALARMS
 from beam_quantiles.integrations import staging
 from beam_quantiles.io import compare
 from beam_quantiles.results import as_table
 from beam_quantiles.results.as_table import Tabulated
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.coverage import Interval
-from beam_quantiles.transforms import bucketize, nth, result_rows, schemas, summarize, supervised
-from beam_quantiles.transforms.result_tables import AsTables
+from beam_quantiles.steps import result_rows, schemas
+from beam_quantiles.steps.result_tables import AsTables
+from beam_quantiles.transforms import bucketize, nth, summarize, supervised
 
 
 class BucketBoundaries(beam.PTransform):

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from beam_quantiles.columns import encodings
+from beam_quantiles.columns import layouts
 from beam_quantiles.columns.gathering import decoded_size
 from beam_quantiles.errors import DataError
 from beam_quantiles.io.files import File
@@ -25,7 +25,7 @@ class Columnar(Source):
 
     @functools.cached_property
     def types(self) -> Mapping[str, pa.DataType]:
-        return {field.name: encodings.type_of(field) for field in self.schema}
+        return {field.name: layouts.type_of(field) for field in self.schema}
 
     def _set_schema(self, schema: pa.Schema) -> None:
         self.schema = schema
@@ -42,7 +42,7 @@ class Arrow(Columnar):
         with file.open(seekable=True) as stream:
             reader = _ipc_reader(stream)
             no_rows = pa.Table.from_batches([], reader.schema)
-            self._set_schema(encodings.unpacked_table(no_rows).schema)
+            self._set_schema(layouts.unpacked_table(no_rows).schema)
             self._num_batches = getattr(reader, "num_record_batches", _STREAM)
 
     def parts(self) -> list[Extent]:
@@ -65,7 +65,7 @@ class Arrow(Columnar):
             for batch in batches:
                 # The format has no checksums, and its offsets are trusted otherwise.
                 batch.validate(full=True)
-                table = encodings.unpacked_table(pa.table(batch.select(columns)))
+                table = layouts.unpacked_table(pa.table(batch.select(columns)))
                 yield from bounded(table.to_batches())
                 if not is_stream:
                     reading.done += 1 / (end - start)

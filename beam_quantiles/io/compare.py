@@ -11,24 +11,25 @@ import apache_beam as beam
 from beam_quantiles.api.drift import Drift
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.columns import special as specials
-from beam_quantiles.columns.batch import Names
+from beam_quantiles.columns.names import Names
+from beam_quantiles.drift import pairing
+from beam_quantiles.drift.alarms import DEFAULT_FALSE_ALARMS, Rules
 from beam_quantiles.errors import UsageError
-from beam_quantiles.fit import pairing
 from beam_quantiles.fit.accuracy import epsilon_for, tails_for
-from beam_quantiles.fit.alarms import DEFAULT_FALSE_ALARMS, Rules
 from beam_quantiles.io import finding
 from beam_quantiles.io.contents import Contents, contents_of
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.plan import look_at
 from beam_quantiles.io.read import ReadScan, scan_of
 from beam_quantiles.results import as_table
-from beam_quantiles.sketch import rollups, user_tables
+from beam_quantiles.sketch import rollups
 from beam_quantiles.sketch.options import Categorical, Options
 from beam_quantiles.sketch.table import SummaryTable
-from beam_quantiles.transforms import comparing, result_rows, result_tables, schemas, sources
-from beam_quantiles.transforms.bad_rows import Screen, TakesRows
-from beam_quantiles.transforms.fitting import Fit, Summarised, made_with
-from beam_quantiles.transforms.result_tables import AsTables
+from beam_quantiles.steps import comparing, result_rows, result_tables, schemas, upstream
+from beam_quantiles.steps.bad_rows import Screen, TakesRows
+from beam_quantiles.steps.fitting import Fit, Summarised, made_with
+from beam_quantiles.steps.result_tables import AsTables
+from beam_quantiles.stored import user_tables
 from beam_quantiles.transforms.rollups import AsSummaries
 
 _FIELDS: schemas.Fields = {
@@ -131,7 +132,7 @@ class Compare(TakesRows):
         return self._fit.display_data() | shown | {"alarm_above": str(rules.thresholds)}
 
     def expand(self, table: beam.PCollection) -> beam.PCollection:
-        return self._results(table) | sources.to_results(Drift(), self._fit.options, None)
+        return self._results(table) | upstream.to_results(Drift(), self._fit.options, None)
 
     def _in_bulk(
         self,

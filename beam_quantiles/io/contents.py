@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from beam_quantiles.errors import UsageError
 from beam_quantiles.io.files import File
-from beam_quantiles.sketch import stored, user_tables
+from beam_quantiles.stored import sealing, user_tables
 
 
 class Contents(enum.Enum):
@@ -20,7 +20,7 @@ def contents_of(file: File, column_types: Mapping[str, pa.DataType] | None = Non
     """What a file holds, judged by its name, its first bytes, and its columns."""
     magic = file.magic or b""
     # No text has a version's byte after those letters.
-    is_sealed = magic.startswith(stored.SET_MAGIC) and magic[4:5] <= b"\x08"
+    is_sealed = magic.startswith(sealing.SET_MAGIC) and magic[4:5] <= b"\x08"
     if is_sealed or file.path.endswith(".bqs"):
         return Contents.SAVED_SUMMARIES
     if column_types is None or not column_types.keys() >= set(user_tables.COLUMNS):

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import encodings, sparse, types
+from beam_quantiles.columns import layouts, sparse, types
 from beam_quantiles.columns.shapes import as_map
 from beam_quantiles.columns.values import is_list
 from beam_quantiles.io.options import ReadOptions
@@ -46,7 +46,7 @@ def blanked(array: pa.Array, marks: Sequence[str]) -> pa.Array:
         return pa.UnionArray.from_dense(
             array.type_codes, array.offsets, children, names, dtype.type_codes
         )
-    if encodings.is_json(dtype):
+    if layouts.is_json(dtype):
         return _blanked_json(array, marks)
     return _blanked_values(array, marks)
 
@@ -79,7 +79,7 @@ def _blanked_json(array: pa.Array, marks: Sequence[str]) -> pa.Array:
 
 def _values_of(marks: Sequence[str], dtype: pa.DataType) -> list[Any]:
     """The marks that a type can hold, as values of it."""
-    if encodings.is_text(dtype) and not encodings.extension(dtype):
+    if layouts.is_text(dtype) and not layouts.extension(dtype):
         return list(marks)
     values = []
     for mark in marks:

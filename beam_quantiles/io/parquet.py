@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from beam_quantiles import storage
-from beam_quantiles.columns import encodings
+from beam_quantiles.columns import layouts
 from beam_quantiles.columns.gathering import decoded_size
 from beam_quantiles.errors import DataError
 from beam_quantiles.io import parquet_footer
@@ -168,9 +168,9 @@ class Parquet(Columnar):
         if self._interval_columns:
             for i, field in enumerate(table.schema):
                 if field.name in self._interval_columns:
-                    marked = field.with_metadata({encodings.EXTENSION: encodings.INTERVAL})
+                    marked = field.with_metadata({layouts.EXTENSION: layouts.INTERVAL})
                     table = table.set_column(i, marked, table[i])
-        return encodings.unpacked_table(table)
+        return layouts.unpacked_table(table)
 
     def _have_fixed_width(self, columns: list[str]) -> bool:
         return all(

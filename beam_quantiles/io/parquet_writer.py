@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from beam_quantiles.columns import encodings
+from beam_quantiles.columns import layouts
 
 
 def storable(table: pa.Table) -> pa.Table:
@@ -15,7 +15,7 @@ def storable(table: pa.Table) -> pa.Table:
         if pa.types.is_interval(field.type):
             intervals = table[i].combine_chunks()
             column = pa.StructArray.from_arrays(
-                encodings.interval_parts(intervals),
+                layouts.interval_parts(intervals),
                 ["months", "days", "nanoseconds"],
                 mask=intervals.is_null(),
             )
@@ -42,7 +42,7 @@ class ParquetWriter:
         self._interval_columns = [
             field.name
             for field in schema
-            if encodings.extension(encodings.type_of(field)) == encodings.INTERVAL
+            if layouts.extension(layouts.type_of(field)) == layouts.INTERVAL
         ]
         self._stream = stream
         self._valve = _Valve(stream)

@@ -9,14 +9,16 @@ import apache_beam as beam
 import pyarrow as pa
 
 from beam_quantiles import storage
-from beam_quantiles.columns import encodings, shapes
-from beam_quantiles.columns.batch import ORIGIN_PART, Batch, is_table
+from beam_quantiles.columns import layouts, shapes
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.elements import is_table
 from beam_quantiles.columns.gathering import Gatherer
+from beam_quantiles.columns.notes import ORIGIN_PART
 from beam_quantiles.errors import DataError
 from beam_quantiles.io import parquet_writer, writers
 from beam_quantiles.io.scan import lasting_metadata
 from beam_quantiles.results import as_table
-from beam_quantiles.transforms import diagnostics, result_tables
+from beam_quantiles.steps import diagnostics, result_tables
 
 
 class Origin(NamedTuple):
@@ -92,7 +94,7 @@ class WritePiecesFn(diagnostics.ReportingFn):
         self._last_origin = origin
 
         metadata = lasting_metadata(table.schema)
-        table = encodings.unpacked_table(table)
+        table = layouts.unpacked_table(table)
         if self._format != "jsonl":  # where each value has a type of its own
             table = _with_text_as_written(table)
         table = table.replace_schema_metadata(metadata)
@@ -148,8 +150,8 @@ def not_shared(path: str) -> DataError:
 def _with_text_as_written(table: pa.Table) -> pa.Table:
     """A column that has 007 beside 7 becomes text. It is marked as a key, so all pieces follow."""
     for position, field in enumerate(table.schema):
-        if encodings.is_as_written(field.type) or encodings.is_mixed(field.type):
-            text = encodings.as_one_type(table[position].combine_chunks(), pa.string())
+        if layouts.is_as_written(field.type) or layouts.is_mixed(field.type):
+            text = layouts.as_one_type(table[position].combine_chunks(), pa.string())
             as_key = pa.field(field.name, pa.string(), metadata=as_table.KEY_METADATA)
             table = table.set_column(position, as_key, text)
     return table

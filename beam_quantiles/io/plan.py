@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from beam_quantiles.columns import fields, types
 from beam_quantiles.errors import DataError, listing, unknown_column, warn
-from beam_quantiles.io import formats, settling, sharing
+from beam_quantiles.io import formats, input_parts, settling
 from beam_quantiles.io.contents import summaries_beside_rows
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
@@ -44,7 +44,7 @@ def look_at(
         skipped = set(empty_paths)
         files = [file for file in files if file.path not in skipped]
 
-    chosen = sharing.sample(files) if may_sample else files
+    chosen = input_parts.sample(files) if may_sample else files
     with ThreadPoolExecutor(8) as pool:
         sources = list(pool.map(lambda file: formats.inspect(file, options), chosen))
     known = {name for source in sources for name in source.types}
@@ -82,11 +82,11 @@ class Plan:
         # Plain lists, as they are sent to every worker.
         self.paths = [file.path for file in heads.sampled_from]
         self.sizes = [file.size for file in heads.sampled_from]
-        self.parts: Sequence[sharing.FilePart | sharing.Share]
+        self.parts: Sequence[input_parts.FilePart | input_parts.Share]
         if self.is_sampled:
-            self.parts = sharing.shares(self.sizes, options.split_bytes)
+            self.parts = input_parts.shares(self.sizes, options.split_bytes)
         else:
-            self.parts = sharing.file_parts(self.sources)
+            self.parts = input_parts.file_parts(self.sources)
         for source in self.sources[1:]:
             check_related(source, self.sources[0])
 

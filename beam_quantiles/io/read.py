@@ -12,15 +12,16 @@ import apache_beam as beam
 import pyarrow as pa
 
 from beam_quantiles.columns.bad_rows import BadRow
-from beam_quantiles.columns.batch import ORIGIN_PART, names_of
+from beam_quantiles.columns.names import names_of
+from beam_quantiles.columns.notes import ORIGIN_PART
 from beam_quantiles.io import finding
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.plan import Plan, look_at
 from beam_quantiles.io.scan import Scan
 from beam_quantiles.io.source import Reading
 from beam_quantiles.kernels import threads
-from beam_quantiles.transforms import coders, combining, diagnostics, sources
-from beam_quantiles.transforms.bad_rows import Outputs
+from beam_quantiles.steps import coders, combining, diagnostics, upstream
+from beam_quantiles.steps.bad_rows import Outputs
 
 Path = str | os.PathLike[str]
 _BAD = "bad"  # the tag of the second output
@@ -49,7 +50,7 @@ class _Progress(NamedTuple):
     done: float  # the share of the part; 1 only after its last rows
 
 
-class _ReadFn(sources.SourceFn):
+class _ReadFn(upstream.SourceFn):
     """From the number of a part to its batches."""
 
     def __init__(self, scan: Scan, bad_rows: BadRows, counted: bool) -> None:

@@ -13,7 +13,7 @@ from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.api.results import Results
 from beam_quantiles.errors import DataError, UsageError
 from beam_quantiles.io import writers
-from beam_quantiles.transforms import combining, panes, windows
+from beam_quantiles.steps import combining, panes, windows
 
 _WINDOW = "{window}"
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from beam_quantiles.columns import encodings
-from beam_quantiles.columns.batch import ORIGIN_FILE, ORIGIN_PART, RESPELLED, ROW_NAMES, UNTYPED
+from beam_quantiles.columns import layouts
 from beam_quantiles.columns.fields import columns_of
+from beam_quantiles.columns.notes import ORIGIN_FILE, ORIGIN_PART, RESPELLED, ROW_NAMES, UNTYPED
 from beam_quantiles.errors import DataError, about_file, unknown_column
-from beam_quantiles.io import formats, markers, settling, sharing
+from beam_quantiles.io import formats, input_parts, markers, settling
 from beam_quantiles.io.files import File
 from beam_quantiles.io.plan import Plan, check_letter_case, check_related, columns_by_path
 from beam_quantiles.io.source import RAW, Reading, Source
@@ -99,7 +99,7 @@ class Scan:
     def read(self, part_number: int, reading: Reading) -> Iterator[pa.Table]:
         """The batches of one of the plan's parts. Each says in its metadata where it is from."""
         part = self.plan.parts[part_number]
-        if isinstance(part, sharing.FilePart):
+        if isinstance(part, input_parts.FilePart):
             reads = self._read_file_part(part, reading)
         else:
             reads = self._read_share(part, reading)
@@ -151,12 +151,12 @@ class Scan:
         for table in reader.read(start, end, columns, reading):
             yield _Read(table, file, source.file.path, reader)
 
-    def _read_file_part(self, part: sharing.FilePart, reading: Reading) -> Iterator[_Read]:
+    def _read_file_part(self, part: input_parts.FilePart, reading: Reading) -> Iterator[_Read]:
         source = self.plan.sources[part.file]
         columns = self._columns_in(source)
         return self._read_extent(source, part.file, part.start, part.end, columns, reading)
 
-    def _read_share(self, share: sharing.Share, reading: Reading) -> Iterator[_Read]:
+    def _read_share(self, share: input_parts.Share, reading: Reading) -> Iterator[_Read]:
         model = self.plan.sources[0]
         for number in share.files:
             file = File(self.plan.paths[number], self.plan.sizes[number]).held()
@@ -249,7 +249,7 @@ class Scan:
         if not len(table):
             return table
         for i, field in enumerate(table.schema):
-            if not self._is_used(field.name) or encodings.type_of(field) != field.type:
+            if not self._is_used(field.name) or layouts.type_of(field) != field.type:
                 continue
             if self._used is not None and not source.has_cells(field.name):
                 table = table.append_column(field.with_name(field.name + RAW), table[i])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from beam_quantiles.columns import encodings, types
+from beam_quantiles.columns import layouts, types
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import is_list
 from beam_quantiles.errors import MIXED_COLUMN, DataError, about_file, data_error
@@ -30,7 +30,7 @@ def settle(name: str, holders: Holders, as_number: bool) -> pa.DataType:
     text_files = [source for source, _ in holders if name in source.cell_types]
     settled = cell_types.share_conventions([source.cell_types[name] for source in text_files])
     typed = [dtype for source, dtype in holders if name not in source.cell_types]
-    is_text = any(cell_type.padded for cell_type in settled) or any(map(encodings.is_text, typed))
+    is_text = any(cell_type.padded for cell_type in settled) or any(map(layouts.is_text, typed))
     if is_text and not as_number:
         settled = [cell_types.TEXT] * len(settled)
     _check_percentages(name, holders)

@@ -32,12 +32,12 @@ from beam_quantiles.errors import (
     overheard,
     warn,
 )
-from beam_quantiles.io import read, shards, writers
+from beam_quantiles.io import output_files, read, writers
 from beam_quantiles.io.pieces import Piece, WritePiecesFn, not_shared, read_rows, temporary_path
 from beam_quantiles.io.tfrecord.writer import examples_of
 from beam_quantiles.results import as_table
-from beam_quantiles.transforms import combining, diagnostics, result_tables, schemas
-from beam_quantiles.transforms.bad_rows import Screen, TakesRows
+from beam_quantiles.steps import combining, diagnostics, result_tables, schemas
+from beam_quantiles.steps.bad_rows import Screen, TakesRows
 
 _SHARD_BYTES = 1 << 30  # in memory, of a shard whose number the user left open
 _Rows = tuple[str, int, int]  # a piece's path, and the start and end of some of its rows
@@ -88,7 +88,7 @@ class WriteTable(TakesRows):
             raise UsageError(
                 "WriteTable needs bounded input; write a stream with Beam's fileio.WriteToFiles"
             )
-        shards.check_spares(read.paths_to_read(pcoll.pipeline), self._path, self._num_shards)
+        output_files.check_spares(read.paths_to_read(pcoll.pipeline), self._path, self._num_shards)
 
         declared = _declared_schema(pcoll)
         if not pcoll.windowing.is_default():
@@ -167,7 +167,7 @@ def _plan_shards(
         num_shards = max(math.ceil(sum(piece.nbytes for piece in pieces) / _SHARD_BYTES), 1)
     starts = [0, *itertools.accumulate(piece.num_rows for piece in pieces)]
     num_rows = starts[-1]
-    for number, shard_path in enumerate(shards.names(path, num_shards)):
+    for number, shard_path in enumerate(output_files.names(path, num_shards)):
         low = num_rows * number // num_shards
         high = num_rows * (number + 1) // num_shards
         yield tuple(_PlannedShard(shard_path, schema, _rows_between(pieces, starts, low, high)))
@@ -293,7 +293,7 @@ def _publish(
     storage.remove(folder)
     storage.remove_abandoned(path)
     paths = [shard.path for shard in written]
-    shards.remove_stale(path, paths)
+    output_files.remove_stale(path, paths)
     return paths
 
 

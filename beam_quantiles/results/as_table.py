@@ -14,12 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles.columns import keys
-from beam_quantiles.columns.feature_table import is_given
 from beam_quantiles.errors import UsageError, warn
 from beam_quantiles.kernels import segments
 from beam_quantiles.results import conversion
 from beam_quantiles.results.table import SIDES, DriftTable, ResultTable
 from beam_quantiles.sketch.coverage import WINDOW_COLUMNS, Interval
+from beam_quantiles.tables.declared import is_given
 
 KEY_METADATA = {b"beam_quantiles": b"key"}  # that marks a key's column
 BOUND_SUFFIXES = ("_low", "_high")

@@ -11,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from beam_quantiles.columns import keys, types
-from beam_quantiles.columns.feature_table import Dtype, is_given, labels_of
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.kernels import segments
 from beam_quantiles.results.feature import Feature, FeatureDrift, evidence_of
 from beam_quantiles.results.table import SIDES, DriftTable, ResultTable
+from beam_quantiles.tables.declared import is_given
+from beam_quantiles.tables.feature_table import TypeAndAccuracy, labels_of
 
 
 class _Decoded(NamedTuple):
@@ -107,7 +108,10 @@ def table_of(rows: Sequence[tuple[str, Feature]]) -> ResultTable:
         return ResultTable.empty()
     features = [feature for _, feature in rows]
     labels = labels_of(
-        [(key, feature._place, Dtype(ValueType.named(feature.type))) for key, feature in rows]
+        [
+            (key, feature._place, TypeAndAccuracy(ValueType.named(feature.type)))
+            for key, feature in rows
+        ]
     )
     category_codes: dict[str, int] = {}
     values = [_values_of(feature, category_codes) for feature in features]

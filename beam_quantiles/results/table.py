@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from beam_quantiles.columns.feature_table import FeatureTable, is_given, per_row, per_value
 from beam_quantiles.kernels import segments
 from beam_quantiles.sketch import absences
+from beam_quantiles.tables.declared import is_given, per_row, per_value
+from beam_quantiles.tables.feature_table import FeatureTable
 
 SIDES = (None, "reference", "current")  # `DriftTable.only_in` is a position in this
 # The counts that a result takes over from its summary. Both tables and `Feature` have each name.

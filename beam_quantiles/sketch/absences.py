@@ -18,10 +18,11 @@ import numpy as np
 import pyarrow as pa
 
 from beam_quantiles.columns import types
-from beam_quantiles.columns.feature_table import Dtype, FeatureTable, is_given, labels_of
 from beam_quantiles.columns.features import Place
 from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.table import SummaryTable
+from beam_quantiles.tables.declared import is_given
+from beam_quantiles.tables.feature_table import FeatureTable, TypeAndAccuracy, labels_of
 
 SLOTS = 64
 _ALL_FEATURES = -1  # the position of the row totals for all features; slots' lie below it
@@ -56,7 +57,9 @@ def is_row_totals(table: FeatureTable) -> np.ndarray:
 
 
 def table_of_totals(totals: Sequence[RowTotals]) -> SummaryTable:
-    labels = labels_of([(row.key, place_of_totals(row.slot), Dtype(types.NULL)) for row in totals])
+    labels = labels_of(
+        [(row.key, place_of_totals(row.slot), TypeAndAccuracy(types.NULL)) for row in totals]
+    )
     return SummaryTable(
         **labels,
         offsets=np.zeros(len(totals) + 1, np.int64),
@@ -134,7 +137,7 @@ def completed(table: SummaryTable, absent: str) -> SummaryTable:
     return merge_tables([table, _zeros(table, absent_count, absent_weight)])
 
 
-def sort_keys_of_zero(dtypes: Sequence[Dtype]) -> np.ndarray:
+def sort_keys_of_zero(dtypes: Sequence[TypeAndAccuracy]) -> np.ndarray:
     """For each dtype, the sort key of its 0."""
     zeros = [np.zeros(1, dtype.type.storage_dtype) for dtype in dtypes]
     return np.array([types.to_sort_keys(zero)[0] for zero in zeros], np.int64)

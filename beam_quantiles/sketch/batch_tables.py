@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 
 from beam_quantiles.columns import features, types
-from beam_quantiles.columns.feature_table import Dtype, concat_columns
 from beam_quantiles.columns.features import Place
 from beam_quantiles.columns.grouping import Column, Grouping, LeftOut
 from beam_quantiles.columns.types import ValueType
@@ -16,6 +15,8 @@ from beam_quantiles.sketch import absences, categories
 from beam_quantiles.sketch.entries import Entries
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable, entry_columns
+from beam_quantiles.tables.declared import concat_columns
+from beam_quantiles.tables.feature_table import TypeAndAccuracy
 
 
 def of_segments(
@@ -41,7 +42,7 @@ def of_segments(
         features=all_features,
         feature_codes=feature_codes,
         positions=np.array([place.position for place in places], np.int32).repeat(num_segments),
-        dtypes=[Dtype(each, options.epsilon, options.tails) for each in codes_by_type],
+        dtypes=[TypeAndAccuracy(each, options.epsilon, options.tails) for each in codes_by_type],
         dtype_codes=np.array(type_codes, np.int32).repeat(num_segments),
         count=count,
         total_weight=total_weight,
@@ -60,7 +61,7 @@ def of_categories(options: Options, grouping: Grouping, place: Place) -> Summary
     with_repeats = Entries(column.offsets, column.values, column.weights)
     table = of_segments(options, grouping, [(place, column)], with_repeats, count, total_weight)
     epsilon = min(options.epsilon, options.category_epsilon)
-    dtypes = [Dtype(types.CATEGORY, epsilon)]
+    dtypes = [TypeAndAccuracy(types.CATEGORY, epsilon)]
     table = dataclasses.replace(
         table,
         categories=found.texts,

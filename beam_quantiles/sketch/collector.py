@@ -32,7 +32,7 @@ from beam_quantiles.sketch import (
 from beam_quantiles.sketch.entries import Entries
 from beam_quantiles.sketch.merge import MergeBuffer, merge_tables
 from beam_quantiles.sketch.options import Options
-from beam_quantiles.sketch.single import LONG, Sketch
+from beam_quantiles.sketch.sketch import LONG, Sketch
 from beam_quantiles.sketch.table import SummaryTable, agreed_meaning
 
 _VALUES_IN_A_TASK = 1 << 18  # of several columns, that one thread sorts together

@@ -9,13 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import features, labels, types
-from beam_quantiles.columns.feature_table import Dtype, is_given
+from beam_quantiles.columns import features, types
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import MIXED_COLUMN, DataError, about_column, data_error
 from beam_quantiles.kernels import segments
 from beam_quantiles.sketch import categories, entries, moments
 from beam_quantiles.sketch.table import SUMS, SummaryTable
+from beam_quantiles.tables import labels
+from beam_quantiles.tables.declared import is_given
+from beam_quantiles.tables.feature_table import TypeAndAccuracy
 
 _CHUNK_ENTRIES = 1 << 18  # that are merged at once
 _ROW_OVERHEAD = 2  # a row costs about as much work as so many entries
@@ -84,7 +86,7 @@ class MergeBuffer:
 
 def converted(
     table: SummaryTable,
-    dtypes: Sequence[Dtype],
+    dtypes: Sequence[TypeAndAccuracy],
     dtype_codes: np.ndarray,
 ) -> SummaryTable:
     """The table with each row in a new dtype. A value that this would change is an error."""
@@ -126,11 +128,11 @@ def in_common_dtypes(table: SummaryTable, group_offsets: np.ndarray) -> SummaryT
     # A complex number is the quickest way to have NumPy find distinct pairs.
     promises, promise_codes = np.unique(epsilons + 1j * tails, return_inverse=True)
 
-    codes_by_dtype: dict[Dtype, int] = {}
+    codes_by_dtype: dict[TypeAndAccuracy, int] = {}
     dtype_codes = np.empty((len(value_types), len(promises)), np.int32)
     for type_code, value_type in enumerate(value_types):
         for promise_code, promise in enumerate(promises.tolist()):
-            dtype = Dtype(value_type, epsilon=promise.real, tails=promise.imag)
+            dtype = TypeAndAccuracy(value_type, epsilon=promise.real, tails=promise.imag)
             dtype_code = codes_by_dtype.setdefault(dtype, len(codes_by_dtype))
             dtype_codes[type_code, promise_code] = dtype_code
     group_dtype_codes = dtype_codes[type_codes, promise_codes]
@@ -187,7 +189,7 @@ def _with_one_kind_in_a_group(
             raise DataError("it is categorical in some summaries, and not in others")
     dtype_codes = table.dtype_codes.copy()
     dtype_codes[odd_rows] = len(table.dtypes)
-    dtypes = [*table.dtypes, Dtype(types.CATEGORY)]
+    dtypes = [*table.dtypes, TypeAndAccuracy(types.CATEGORY)]
     return dataclasses.replace(table, dtypes=dtypes, dtype_codes=dtype_codes)
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from beam_quantiles.columns import sparse
 from beam_quantiles.columns import special as specials
-from beam_quantiles.columns.batch import Names, names_of
-from beam_quantiles.columns.feature_table import FeatureTable
+from beam_quantiles.columns.names import Names, names_of
 from beam_quantiles.errors import UsageError, check_epsilon, check_tails
 from beam_quantiles.sketch.entries import NO_TAILS
 from beam_quantiles.sketch.meaning import UNNAMED, UNWEIGHTED, Meaning
+from beam_quantiles.tables.feature_table import FeatureTable
 
 DEFAULT_EPSILON = 0.001
 Categorical = Names | bool  # some columns, or True for all that hold text

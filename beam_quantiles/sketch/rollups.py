@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Sequence
 
 from beam_quantiles.columns import keys
-from beam_quantiles.columns.feature_table import FeatureTable
 from beam_quantiles.errors import UsageError, warn
 from beam_quantiles.sketch import absences
 from beam_quantiles.sketch.meaning import HOW_TO_GIVE, UNNAMED
 from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
+from beam_quantiles.tables.feature_table import FeatureTable
 
 
 def source_columns(table: FeatureTable) -> tuple[str, ...]:

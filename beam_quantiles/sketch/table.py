@@ -8,15 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from beam_quantiles.columns import types, wire
-from beam_quantiles.columns.feature_table import (
-    Dtype,
-    FeatureTable,
-    is_given,
-    labels_of,
-    per_row,
-    per_value,
-)
+from beam_quantiles.columns import types
 from beam_quantiles.columns.features import Place
 from beam_quantiles.errors import in_column
 from beam_quantiles.kernels import segments
@@ -26,8 +18,11 @@ from beam_quantiles.sketch.coverage import NO_SHARED_ROWS, Coverage
 from beam_quantiles.sketch.entries import Entries
 from beam_quantiles.sketch.meaning import NOT_KNOWN, Meaning
 from beam_quantiles.sketch.moments import ManyMoments, Moments
-from beam_quantiles.sketch.single import OVERFLOW
+from beam_quantiles.sketch.sketch import OVERFLOW
 from beam_quantiles.sketch.snapshot import Snapshot
+from beam_quantiles.tables import wire
+from beam_quantiles.tables.declared import is_given, per_row, per_value
+from beam_quantiles.tables.feature_table import FeatureTable, TypeAndAccuracy, labels_of
 
 _SNAPSHOTS_AT_ONCE = 128  # whose entries stay in the cache while they are converted
 # The columns that a merge of two rows adds up.
@@ -124,7 +119,10 @@ class SummaryTable(FeatureTable):
     def _from_few_snapshots(cls, rows: list[tuple[str, Place, Snapshot]]) -> Self:
         summaries = [summary for _, _, summary in rows]
         labels = labels_of(
-            [(key, place, Dtype(each.type, each.epsilon, each.tails)) for key, place, each in rows]
+            [
+                (key, place, TypeAndAccuracy(each.type, each.epsilon, each.tails))
+                for key, place, each in rows
+            ]
         )
         runs = []
         parts = (each.kept for each in summaries)

@@ -8,13 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import encodings
-from beam_quantiles.columns.batch import Batch, check_schema, is_row_names
+from beam_quantiles.columns import layouts
+from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.claims import NO_CLASS
+from beam_quantiles.columns.kinds import check_schema, is_row_names
 from beam_quantiles.errors import about_file, in_column
 from beam_quantiles.io.read import ReadTable
+from beam_quantiles.steps import targets, upstream
 from beam_quantiles.training.settings import Settings
-from beam_quantiles.transforms import sources, targets
 from beam_quantiles.trees.losses import TWO_CLASSES, Loss
 
 # The columns that are added to the features.
@@ -31,14 +32,14 @@ def read(pipeline: beam.Pipeline, label: str, path: str, settings: Settings) -> 
         names = [*settings.columns, *settings.categorical, settings.target, *weight]
         needed = list(dict.fromkeys(names))
     tables = pipeline | label >> ReadTable(path, needed)
-    schema = sources.known_schema(tables)
+    schema = upstream.known_schema(tables)
     assert schema is not None
     numeric = [name for name in settings.columns or () if name not in settings.categorical]
     with about_file(path):
         check_schema(schema, [*numeric, *filter(None, [settings.weight])], [settings.target])
 
     classes = None
-    if encodings.is_text(encodings.plain_type(schema.field(settings.target).type)):
+    if layouts.is_text(layouts.plain_type(schema.field(settings.target).type)):
         labels = pipeline | f"{label}Target" >> ReadTable(settings.input, [settings.target])
         loss = labels | f"{label}Classes" >> targets.choose_loss(settings.target, None, TWO_CLASSES)
         classes = beam.pvalue.AsSingleton(loss)
@@ -87,10 +88,10 @@ def as_float32(table: pa.Table, settings: Settings) -> tuple[pa.Table, list[str]
 def integer_types(table: pa.Table, settings: Settings) -> Iterator[tuple[str, str]]:
     """Each categorical column of whole numbers with its type, which XGBoost matches a frame by."""
     for name in settings.categorical:
-        dtype = encodings.plain_type(table[name].type)
+        dtype = layouts.plain_type(table[name].type)
         if pa.types.is_integer(dtype):
             yield name, str(dtype)
-        elif not encodings.is_text(dtype) and dtype != pa.null():
+        elif not layouts.is_text(dtype) and dtype != pa.null():
             raise in_column(name, f"XGBoost's categories are text or whole numbers, not {dtype}")
 
 

@@ -19,7 +19,7 @@ from beam_quantiles.training import work
 from beam_quantiles.training.settings import Settings
 from beam_quantiles.training.tree import NO_NODE, Node, Tree, leaves, predictions
 from beam_quantiles.training.work import Progress, Start, WorkFolder
-from beam_quantiles.transforms.splits import GradientStatsCombineFn
+from beam_quantiles.transforms.combine_fns import GradientStatsCombineFn
 from beam_quantiles.trees.splits import Split
 
 

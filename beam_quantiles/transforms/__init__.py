@@ -1,1 +1,1 @@
-"""CombineFns, DoFns and PTransforms: thin wrappers over `core`."""
+"""The transforms and CombineFns that users apply."""

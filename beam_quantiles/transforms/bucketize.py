@@ -13,16 +13,18 @@ from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.apply.encoding import TYPES, Encode, Encodings
 from beam_quantiles.apply.row import RowServer
 from beam_quantiles.columns.bad_rows import Demands
-from beam_quantiles.columns.batch import Batch, Names, check_new_columns, check_schema, names_of
+from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.fields import Nameable
+from beam_quantiles.columns.kinds import check_schema
+from beam_quantiles.columns.names import Names, check_new_columns, names_of
 from beam_quantiles.columns.sparse import check_absent
 from beam_quantiles.errors import listing, unknown_column, warn
 from beam_quantiles.sketch import feature_columns
 from beam_quantiles.sketch.options import Options
-from beam_quantiles.transforms import rowwise, schemas, sources
-from beam_quantiles.transforms.bad_rows import Screen, TakesRows
-from beam_quantiles.transforms.display import display
-from beam_quantiles.transforms.given_boundaries import (
+from beam_quantiles.steps import rowwise, schemas, upstream
+from beam_quantiles.steps.bad_rows import Screen, TakesRows
+from beam_quantiles.steps.display import display
+from beam_quantiles.steps.given_boundaries import (
     GivenBoundaries,
     Lookup,
     PerWindow,
@@ -96,7 +98,7 @@ class Bucketize(TakesRows):
             bucketizer = known._bucketizer(self._request.absent, columns, encodings)
             bucketizer.require(columns)
             columns = columns or tuple(bucketizer.searches)
-            schema = sources.known_schema(pcoll)
+            schema = upstream.known_schema(pcoll)
             if schema is not None:
                 check_schema(schema, bucketizer.numeric, bucketizer.needed)
                 check_new_columns(map(encodings.name, columns), set(schema.names))

@@ -10,20 +10,21 @@ import apache_beam as beam
 
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.columns.bad_rows import Demands
-from beam_quantiles.columns.batch import Batch, check_schema
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.kinds import check_schema
 from beam_quantiles.errors import UsageError
-from beam_quantiles.fit.measuring import (
+from beam_quantiles.scorecards.measuring import (
     Measured,
     Measurement,
     Meter,
     fitted_evidence,
     loss_to_measure,
 )
-from beam_quantiles.transforms import combining, sources, targets, timestamps
-from beam_quantiles.transforms.aggregate import Aggregate, Aggregation
-from beam_quantiles.transforms.bad_rows import Screen, TakesRows
-from beam_quantiles.transforms.display import display
-from beam_quantiles.transforms.given_boundaries import (
+from beam_quantiles.steps import combining, targets, timestamps, upstream
+from beam_quantiles.steps.aggregate import Aggregate, Aggregation
+from beam_quantiles.steps.bad_rows import Screen, TakesRows
+from beam_quantiles.steps.display import display
+from beam_quantiles.steps.given_boundaries import (
     GivenBoundaries,
     PerWindow,
     demands_of_boundaries,
@@ -85,7 +86,7 @@ class BucketStats(TakesRows):
         if known is not None:
             bucketizer = known._bucketizer()
             needed = [*weight_columns, *bucketizer.needed]
-            schema = sources.known_schema(table)
+            schema = upstream.known_schema(table)
             if schema is not None:
                 others = [*needed, self._target] if self._target else needed
                 check_schema(schema, [*bucketizer.numeric, *weight_columns], others)

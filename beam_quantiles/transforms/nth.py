@@ -10,24 +10,18 @@ import numpy as np
 import pyarrow as pa
 
 from beam_quantiles.api import nth
-from beam_quantiles.columns import encodings, types
+from beam_quantiles.columns import layouts, types
 from beam_quantiles.columns.bad_rows import Demands
-from beam_quantiles.columns.batch import (
-    ARROW_TABLES,
-    Batch,
-    Names,
-    check_new_columns,
-    check_schema,
-    is_row,
-    is_table,
-    names_of,
-)
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.elements import ARROW_TABLES, is_row, is_table
+from beam_quantiles.columns.kinds import check_schema
+from beam_quantiles.columns.names import Names, check_new_columns, names_of
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import is_feature_type, is_list
 from beam_quantiles.errors import DataError, UsageError
-from beam_quantiles.transforms import rowwise, schemas, sources
-from beam_quantiles.transforms.bad_rows import Screen, TakesRows
-from beam_quantiles.transforms.display import display
+from beam_quantiles.steps import rowwise, schemas, upstream
+from beam_quantiles.steps.bad_rows import Screen, TakesRows
+from beam_quantiles.steps.display import display
 
 
 class NthElementFn(rowwise.RowwiseFn):
@@ -114,7 +108,7 @@ class NthElement(TakesRows):
         self._fn = NthElementFn(n, reverse=reverse, columns=self._columns, output=output)
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
-        schema = sources.known_schema(pcoll)
+        schema = upstream.known_schema(pcoll)
         if schema is not None:
             _check(schema, self._n, self._columns, self._output)
         columns_checked = schema is not None or not self._columns
@@ -134,10 +128,10 @@ class NthElement(TakesRows):
 
 def _check(schema: pa.Schema, n: int, columns: Sequence[str] | None, output: str) -> None:
     """Refuses a table in which no row could have enough values."""
-    names = columns or _comparable({field.name: encodings.type_of(field) for field in schema})
+    names = columns or _comparable({field.name: layouts.type_of(field) for field in schema})
     check_schema(schema, names)
     check_new_columns([output], schema.names)
-    dtypes = [encodings.plain_type(encodings.type_of(schema.field(name))) for name in names]
+    dtypes = [layouts.plain_type(layouts.type_of(schema.field(name))) for name in names]
     if n >= len(dtypes) and not any(is_list(dtype) or dtype == pa.null() for dtype in dtypes):
         raise UsageError(
             f"n counts from 0, so must be below the number of columns, {len(dtypes)}, not {n}"
@@ -162,7 +156,7 @@ def _comparable(dtypes: dict[str, pa.DataType]) -> tuple[str, ...]:
     if "number" in families.values():
         names = tuple(name for name in names if families[name] in ("number", "null"))
 
-    with_lists = [name for name in names if is_list(encodings.plain_type(dtypes[name]))]
+    with_lists = [name for name in names if is_list(layouts.plain_type(dtypes[name]))]
     single = [name for name in names if name not in with_lists and dtypes[name] != pa.null()]
     if with_lists and single:
         raise UsageError(
@@ -174,5 +168,5 @@ def _comparable(dtypes: dict[str, pa.DataType]) -> tuple[str, ...]:
 
 def _item_type(dtype: pa.DataType) -> pa.DataType:
     """Inside any lists."""
-    dtype = encodings.plain_type(dtype)
+    dtype = layouts.plain_type(dtype)
     return _item_type(dtype.value_type) if is_list(dtype) else dtype

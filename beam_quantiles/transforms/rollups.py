@@ -6,16 +6,18 @@ from typing import Any
 import apache_beam as beam
 
 from beam_quantiles.columns.bad_rows import Demands
-from beam_quantiles.columns.batch import Batch, Names, check_schema
-from beam_quantiles.sketch import overlaps, user_tables
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.kinds import check_schema
+from beam_quantiles.columns.names import Names
 from beam_quantiles.sketch.collector import Collector
 from beam_quantiles.sketch.options import ABSENT_BY_DEFAULT, Options
-from beam_quantiles.transforms import schemas, sources, windows
-from beam_quantiles.transforms.aggregate import Aggregate
-from beam_quantiles.transforms.bad_rows import Screen, TakesRows, trial_of
-from beam_quantiles.transforms.display import display
-from beam_quantiles.transforms.fitting import Fit, Summarising
-from beam_quantiles.transforms.overlaps import UnlessOverlapping
+from beam_quantiles.steps import schemas, upstream, windows
+from beam_quantiles.steps.aggregate import Aggregate
+from beam_quantiles.steps.bad_rows import Screen, TakesRows, trial_of
+from beam_quantiles.steps.display import display
+from beam_quantiles.steps.fitting import Fit, Summarising
+from beam_quantiles.steps.overlaps import UnlessOverlapping
+from beam_quantiles.stored import overlaps, user_tables
 from beam_quantiles.transforms.summarize import as_objects
 
 
@@ -65,11 +67,11 @@ class AsSummaries(TakesRows, windows.SummarisesWindows):
         # Which column a key that is named as one of ours has, only the table's names can tell.
         plain_keys = [name for name in options.by if name not in overlaps.OWN_COLUMNS]
         needed = [*user_tables.COLUMNS, *plain_keys]
-        schema = sources.known_schema(table)
+        schema = upstream.known_schema(table)
         if schema is not None:
             key_columns = user_tables.key_columns(options.by, schema.names)
             check_schema(schema, (), [*needed, *key_columns])
-        sources.check_labels(table, user_tables.label_columns(options.by))
+        upstream.check_labels(table, user_tables.label_columns(options.by))
         overlaps.check_no_panes(schemas.fields_of(table.element_type) or ())
 
         sharding = self._fit.sharding(table)

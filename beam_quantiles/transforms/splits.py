@@ -1,126 +1,40 @@
 """Gradient statistics, and the best splits that they give."""
 
-import copy
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
-import numpy as np
 
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.api.gradient_stats import GradientStats, SparseStats
 from beam_quantiles.columns import keys
 from beam_quantiles.columns.bad_rows import Demands
-from beam_quantiles.columns.batch import Batch, Names, check_schema, names_of
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.kinds import check_schema
+from beam_quantiles.columns.names import Names, names_of
 from beam_quantiles.columns.sparse import check_absent
 from beam_quantiles.errors import UsageError
-from beam_quantiles.transforms import combining, sources
-from beam_quantiles.transforms.aggregate import Aggregate, Aggregation
-from beam_quantiles.transforms.bad_rows import Screen, TakesRows
-from beam_quantiles.transforms.display import display
-from beam_quantiles.transforms.given_boundaries import (
+from beam_quantiles.steps import combining, upstream
+from beam_quantiles.steps.aggregate import Aggregate, Aggregation
+from beam_quantiles.steps.bad_rows import Screen, TakesRows
+from beam_quantiles.steps.display import display
+from beam_quantiles.steps.given_boundaries import (
     GivenBoundaries,
     PerWindow,
     demands_of_boundaries,
     side_input_with_loss,
 )
-from beam_quantiles.transforms.result_rows import SplitsAsRows
+from beam_quantiles.steps.result_rows import SplitsAsRows
 from beam_quantiles.trees.gain import Regularisers
 from beam_quantiles.trees.gathering import Columns, Gathered, Layout, Partial
 from beam_quantiles.trees.losses import Loss
-from beam_quantiles.trees.node_stats import Block, NodeStats
+from beam_quantiles.trees.node_stats import NodeBlock, NodeStats
 from beam_quantiles.trees.splits import Split
 
 _Addressed = tuple[tuple[int, int], Partial]  # by node and block
-
-
-class _StatsFn(combining.MergingFn):
-    def __init__(self, stats_type: type[GradientStats | SparseStats], **arguments: Any) -> None:
-        super().__init__()
-        self._stats_type = stats_type
-        self._arguments = arguments
-        self.create_accumulator()  # checks the arguments now
-
-    def create_accumulator(self) -> Any:
-        return self._stats_type(**self._arguments)
-
-    def add_input(self, accumulator: Any, element: Any) -> Any:
-        if isinstance(element, self._stats_type):
-            accumulator.merge(element)
-        elif isinstance(element, Mapping):
-            accumulator.add(**element)
-        elif self._stats_type is GradientStats and np.ndim(element[0]) == 1:
-            as_a_batch = [None if argument is None else [argument] for argument in element]
-            accumulator.add(*as_a_batch)
-        else:
-            accumulator.add(*element)
-        return accumulator
-
-    def extract_output(self, accumulator: Any) -> Any:
-        """A copy, as under accumulating panes more may be added."""
-        return copy.deepcopy(accumulator)
-
-    def display_data(self) -> dict[str, Any]:
-        arguments = self._arguments.items()
-        return {name: value for name, value in arguments if isinstance(value, int | str)}
-
-
-@beam.typehints.with_output_types(GradientStats)
-class GradientStatsCombineFn(_StatsFn):
-    """One `GradientStats` out, whose arguments it takes.
-
-    Each element holds the arguments of `GradientStats.add` as a tuple or a dict, or is a
-    `GradientStats`. A tuple may also describe one row, though batches are far faster.
-
-    Example:
-        batches | beam.CombineGlobally(bq.GradientStatsCombineFn(1, 20, 256)) | bq.BestSplits()
-    """
-
-    def __init__(
-        self,
-        num_nodes: int,
-        num_features: int,
-        num_buckets: int,
-        logits: int = 1,
-        hessian: str = "diagonal",
-    ) -> None:
-        sizes = {"num_nodes": num_nodes, "num_features": num_features, "num_buckets": num_buckets}
-        super().__init__(GradientStats, **sizes, logits=logits, hessian=hessian)
-
-
-@beam.typehints.with_output_types(SparseStats)
-class SparseStatsCombineFn(_StatsFn):
-    """One `SparseStats` out, whose arguments it takes.
-
-    Each element holds the arguments of `SparseStats.add` as a tuple or a dict, or is a
-    `SparseStats`.
-
-    Example:
-        batches | beam.CombineGlobally(bq.SparseStatsCombineFn(1, 10**6, 256)) | bq.BestSplits()
-    """
-
-    def __init__(
-        self,
-        num_nodes: int,
-        num_features: int,
-        num_buckets: int,
-        logits: int = 1,
-        hessian: str = "diagonal",
-        absent: str = "missing",
-        zero_buckets: Any = None,
-    ) -> None:
-        sizes = {"num_nodes": num_nodes, "num_features": num_features, "num_buckets": num_buckets}
-        super().__init__(
-            SparseStats,
-            **sizes,
-            logits=logits,
-            hessian=hessian,
-            absent=absent,
-            zero_buckets=zero_buckets,
-        )
 
 
 class _SummingGradients(Aggregation[Gathered, _Addressed]):
@@ -191,7 +105,7 @@ def _labelled(
     window: Any = beam.DoFn.WindowParam,
 ) -> NodeStats:
     (node, block), partial = element
-    return NodeStats(node, Block(block, partial, layouts.get(window, side)))
+    return NodeStats(node, NodeBlock(block, partial, layouts.get(window, side)))
 
 
 class SplitStats(TakesRows):
@@ -252,7 +166,7 @@ class SplitStats(TakesRows):
         if known is not None:
             layout = layout_of(known, None)
             searches = layout.dense + layout.sparse
-        schema = sources.known_schema(pcoll)
+        schema = upstream.known_schema(pcoll)
         if schema is not None:
             numeric = [search.column for search in searches if not search.is_categorical]
             features = [search.column for search in searches]

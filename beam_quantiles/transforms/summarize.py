@@ -10,7 +10,7 @@ from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.api.results import FeatureQuantiles, Results
 from beam_quantiles.columns import special as special_values
-from beam_quantiles.columns.batch import Names, chosen_by, names_of
+from beam_quantiles.columns.names import Names, chosen_by, names_of
 from beam_quantiles.errors import UsageError
 from beam_quantiles.fit import summary_rows
 from beam_quantiles.fit.accuracy import (
@@ -25,12 +25,12 @@ from beam_quantiles.results.as_table import Tabulated
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.coverage import Interval
 from beam_quantiles.sketch.options import ABSENT_BY_DEFAULT, Categorical, Options
-from beam_quantiles.transforms import result_tables, schemas, sources, windows
-from beam_quantiles.transforms.bad_rows import Screen, TakesRows
-from beam_quantiles.transforms.fitting import Fit, Summarised
-from beam_quantiles.transforms.result_rows import AsRows, SummariesAsRows, boundary_fields
-from beam_quantiles.transforms.result_tables import AsTables
-from beam_quantiles.transforms.sharding import Sharded
+from beam_quantiles.steps import result_tables, schemas, upstream, windows
+from beam_quantiles.steps.bad_rows import Screen, TakesRows
+from beam_quantiles.steps.fitting import Fit, Summarised
+from beam_quantiles.steps.result_rows import AsRows, SummariesAsRows, boundary_fields
+from beam_quantiles.steps.result_tables import AsTables
+from beam_quantiles.steps.sharding import Sharded
 
 
 class InBulk(NamedTuple):
@@ -71,8 +71,8 @@ class _FindsResults(_OverColumns):
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
         options = self._fit.options
-        columns = sources.columns_to_fit(pcoll, options, [])
-        return self._fit.results(pcoll) | sources.to_results(self._model, options, columns)
+        columns = upstream.columns_to_fit(pcoll, options, [])
+        return self._fit.results(pcoll) | upstream.to_results(self._model, options, columns)
 
     def _in_bulk(self, with_summaries: bool) -> beam.PTransform:
         """The same transform, with `InBulk` outputs."""

@@ -8,18 +8,20 @@ import apache_beam as beam
 
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.columns import shapes
-from beam_quantiles.columns.batch import Batch, Names, check_schema
-from beam_quantiles.fit.supervised import Constraints, supervised_boundaries
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.kinds import check_schema
+from beam_quantiles.columns.names import Names
 from beam_quantiles.results import union
 from beam_quantiles.results.table import ResultTable
+from beam_quantiles.scorecards.supervised import Constraints, supervised_boundaries
 from beam_quantiles.sketch.collector import Collector
 from beam_quantiles.sketch.options import Categorical, Options
-from beam_quantiles.transforms import combining, result_tables, sources, targets
-from beam_quantiles.transforms.bad_rows import Screen, TakesRows
-from beam_quantiles.transforms.display import display
-from beam_quantiles.transforms.fitting import Fit, demands_of
-from beam_quantiles.transforms.result_rows import GINI, MEASURED, AsRows, boundary_fields
-from beam_quantiles.transforms.result_tables import AsTables
+from beam_quantiles.steps import combining, result_tables, targets, upstream
+from beam_quantiles.steps.bad_rows import Screen, TakesRows
+from beam_quantiles.steps.display import display
+from beam_quantiles.steps.fitting import Fit, demands_of
+from beam_quantiles.steps.result_rows import GINI, MEASURED, AsRows, boundary_fields
+from beam_quantiles.steps.result_tables import AsTables
 from beam_quantiles.transforms.splits import TargetStats
 from beam_quantiles.transforms.summarize import in_bulk
 from beam_quantiles.trees.losses import TWO_CLASSES, Loss
@@ -96,8 +98,8 @@ class SupervisedBoundaries(TakesRows):
         return display(shown)
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
-        columns = sources.columns_to_fit(pcoll, self._fine_fit.options, [self._target])
-        return self._results(pcoll) | sources.to_results(
+        columns = upstream.columns_to_fit(pcoll, self._fine_fit.options, [self._target])
+        return self._results(pcoll) | upstream.to_results(
             Boundaries(), self._fine_fit.options, columns
         )
 
@@ -148,11 +150,11 @@ def _in_blocks(pcoll: beam.PCollection, transform: SupervisedBoundaries) -> InBl
     fine_fit = transform._fine_fit
     options = fine_fit.options
     needed = [name for name in (*options.named, *constraints.named) if name != target]
-    schema = sources.known_schema(pcoll)
+    schema = upstream.known_schema(pcoll)
     if schema is not None:
         check_schema(schema, options.numeric, [target, *needed])
 
-    sources.check_labels(pcoll, sources.with_text_columns(pcoll, options).labels)
+    upstream.check_labels(pcoll, upstream.with_text_columns(pcoll, options).labels)
     first_pass, second_pass = targets.two_passes(pcoll, target, needed, bool(options.columns))
     loss = first_pass | "Loss" >> targets.choose_loss(target, options.weight, constraints.loss)
     fine = first_pass | "Fine" >> in_bulk(fine_fit, Boundaries(), with_summaries=True)

@@ -15,19 +15,21 @@ from apache_beam.utils.windowed_value import WindowedValue
 
 from beam_quantiles.columns import bad_rows, times
 from beam_quantiles.columns.bad_rows import BadRow, Demands, Fault
-from beam_quantiles.columns.batch import Batch, check_schema, is_table
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.elements import is_table
 from beam_quantiles.columns.gathering import Gatherer
+from beam_quantiles.columns.kinds import check_schema
 from beam_quantiles.errors import UsageError, in_column, unknown_column
 from beam_quantiles.kernels import segments
-from beam_quantiles.transforms import batching, combining, diagnostics, sources, windows
-from beam_quantiles.transforms.bad_rows import Outputs, Screen, TakesRows, WithBadRows
-from beam_quantiles.transforms.display import display
+from beam_quantiles.steps import batching, combining, diagnostics, upstream, windows
+from beam_quantiles.steps.bad_rows import Outputs, Screen, TakesRows, WithBadRows
+from beam_quantiles.steps.display import display
 
 _LATE = "late"  # the tag of an output
 _CAME_LATE = "came after its window had closed"
 
 
-class WindowBy(TakesRows, sources.KeepsColumns):
+class WindowBy(TakesRows, upstream.KeepsColumns):
     """Rows or tables in; the same out, with each row in the windows of its own time.
 
     An Arrow table or a frame is cut where windows start and end, and each piece is stamped with
@@ -93,7 +95,7 @@ class WindowBy(TakesRows, sources.KeepsColumns):
 
     def _stamped(self, table: beam.PCollection, sets_late_aside: bool) -> list[beam.PCollection]:
         """The rows at their own times, and then any late ones that are set aside."""
-        schema = sources.known_schema(table)
+        schema = upstream.known_schema(table)
         if schema is not None:
             check_schema(schema, (), [self._clock.column])
             self._clock.micros(Batch(schema.empty_table()))

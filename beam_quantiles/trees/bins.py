@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from beam_quantiles import kernels, limits
-from beam_quantiles.columns import wire
+from beam_quantiles.tables import wire
 
 _CACHE_LINE = 8  # float64
 _PART_OVERHEAD = 64  # what a part costs besides its ids, in ids

@@ -8,12 +8,13 @@ import numpy as np
 
 from beam_quantiles.apply.bucketizer import Bucketizer
 from beam_quantiles.apply.searching import ColumnSearch
-from beam_quantiles.columns import features, sparse, wire
+from beam_quantiles.columns import features, sparse
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.errors import DataError, UsageError, about, about_column, listing
 from beam_quantiles.kernels import threads
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.collector import warn_of_absent
+from beam_quantiles.tables import wire
 from beam_quantiles.trees.bins import Bins
 from beam_quantiles.trees.gradients import Rows, Shape, as_ids
 from beam_quantiles.trees.histogram import HistogramAccumulator

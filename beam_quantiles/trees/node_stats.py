@@ -27,7 +27,7 @@ class BucketSums(NamedTuple):
     hessians: np.ndarray
 
 
-class Block:
+class NodeBlock:
     """A `Partial` with the features that it is of."""
 
     def __init__(self, number: int, partial: Partial, layout: Layout) -> None:
@@ -107,7 +107,7 @@ class NodeStats(Mapping[str, BucketSums]):
         table | bq.SplitStats(cuts) | beam.Map(lambda stats: (stats.node, stats["age"].counts))
     """
 
-    def __init__(self, node: int, block: Block) -> None:
+    def __init__(self, node: int, block: NodeBlock) -> None:
         self.node = node
         self._block = block
 

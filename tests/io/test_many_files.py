@@ -17,7 +17,7 @@ from support import Run, features
 
 import beam_quantiles as bq
 from beam_quantiles import storage
-from beam_quantiles.io import sharing
+from beam_quantiles.io import input_parts
 
 COUNT, ODD = 70, 33  # that one is not in the sample
 
@@ -71,11 +71,11 @@ def test_only_a_sample_is_opened_beforehand(tmp_path, monkeypatch):
 @pytest.mark.sampled(5)
 def test_a_file_that_differs_gets_a_look_of_its_own(content, folder, monkeypatch):
     (folder / f"{ODD:03}.csv").write_bytes(content)
-    monkeypatch.setattr(sharing, "MANY", 9)
+    monkeypatch.setattr(input_parts, "MANY", 9)
     for i in {*range(COUNT)} - {*range(ODD - 7, ODD + 8)}:
         (folder / f"{i:03}.csv").unlink()
     sampled = rows_of(folder)
-    monkeypatch.setattr(sharing, "MANY", COUNT)
+    monkeypatch.setattr(input_parts, "MANY", COUNT)
     order = lambda row: (row["id"], row["name"], str(row["day"]))  # noqa: E731
     assert sorted(sampled, key=order) == sorted(rows_of(folder), key=order)
 

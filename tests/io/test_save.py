@@ -6,7 +6,7 @@ from apache_beam.transforms import trigger, window
 from support import Run, apply, create, stamped
 
 import beam_quantiles as bq
-from beam_quantiles.transforms import panes
+from beam_quantiles.steps import panes
 
 ROWS = [{"k": i % 40, "x": i, "f": {f"e{i % 70}": i}} for i in range(280)]
 WIDE = [pa.table({"k": [0, 1, 1]} | {f"c{i}": [i, i + 1, None] for i in range(150)})]

@@ -11,10 +11,10 @@ import pytest
 from support import apply
 
 import beam_quantiles as bq
-from beam_quantiles.columns.feature_table import FeatureTable
 from beam_quantiles.results.table import COUNTS
-from beam_quantiles.sketch import overlaps
 from beam_quantiles.sketch.table import SUMS, SummaryTable
+from beam_quantiles.stored import overlaps
+from beam_quantiles.tables.feature_table import FeatureTable
 
 OPTIONS = {"columns": ["x"], "weight": "w", "special": [-1]}
 # For each count: the value and weight of rows that it counts, and a number that only it has.

@@ -13,7 +13,7 @@ from apache_beam.transforms import trigger, window
 from support import Run, create, features, stamped
 
 import beam_quantiles as bq
-from beam_quantiles.transforms import windows
+from beam_quantiles.steps import windows
 
 TIMED = [({"k": key, "x": x}, time) for key, x, time in [("a", 1, 1), ("b", 2, 4), ("a", 3, 65)]]
 SLIDING = window.SlidingWindows(60, 10)

@@ -18,7 +18,7 @@ from support import FLIGHTS, Run, create, stamped
 
 import beam_quantiles as bq
 from beam_quantiles import yaml
-from beam_quantiles.transforms import coders
+from beam_quantiles.steps import coders
 
 
 class Plain(NamedTuple):

@@ -9,7 +9,7 @@ import pytest
 from support import Run, create
 
 import beam_quantiles as bq
-from beam_quantiles.transforms import shelf
+from beam_quantiles.steps import shelf
 
 RNG = np.random.default_rng(0)
 TABLE = pa.table({"k": RNG.integers(0, 900, 400_000), "x": RNG.normal(size=400_000)})

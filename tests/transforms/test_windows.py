@@ -21,9 +21,11 @@ from apache_beam.transforms import trigger, window
 from support import Run, create, stamped
 
 import beam_quantiles as bq
-from beam_quantiles.columns import feature_table, gathering
+from beam_quantiles.columns import gathering
 from beam_quantiles.sketch import merge
-from beam_quantiles.transforms import aggregate, batching, panes, quantiles, result_tables
+from beam_quantiles.steps import aggregate, batching, panes, result_tables
+from beam_quantiles.tables import feature_table
+from beam_quantiles.transforms import quantiles
 
 SIZE, PERIOD, GAP = 30, 10, 7
 WINDOWS = {

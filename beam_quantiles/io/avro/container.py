@@ -39,7 +39,7 @@ class Header(NamedTuple):
     size: int
 
 
-class Block(NamedTuple):
+class AvroBlock(NamedTuple):
     num_records: int
     data: bytes  # unpacked
     end: int  # the offset after its marker
@@ -82,7 +82,7 @@ def next_start(stream: Any, header: Header, offset: int, size: int) -> int:
     return size
 
 
-def blocks(stream: Counted, header: Header, end: float) -> Iterator[Block]:
+def blocks(stream: Counted, header: Header, end: float) -> Iterator[AvroBlock]:
     """Those that start before `end`, from a stream that is at the start of one."""
     while stream.offset < end:
         start = stream.offset
@@ -104,7 +104,7 @@ def blocks(stream: Counted, header: Header, end: float) -> Iterator[Block]:
         data = _CODECS[header.codec](packed)
         if len(data) > limits.AVRO_BLOCK_BYTES:
             raise DataError(_TOO_LARGE)
-        yield Block(num_records, data, stream.offset)
+        yield AvroBlock(num_records, data, stream.offset)
 
 
 def _read_long(stream: Any) -> Any:

@@ -10,7 +10,7 @@ import fastavro
 from beam_quantiles import limits
 from beam_quantiles.errors import DataError
 from beam_quantiles.io.avro import schema
-from beam_quantiles.io.avro.container import Block
+from beam_quantiles.io.avro.container import AvroBlock
 
 _MOST_AT_ONCE = 256  # so few of Python's objects stay in the cache
 _FIELDS_AT_ONCE = 1 << 20
@@ -33,7 +33,7 @@ class Decoder:
         self._schemas: dict[int, Any] = {}  # by the number of records
         self._num_empty = 0
 
-    def records(self, block: Block) -> Iterator[list[Any]]:
+    def records(self, block: AvroBlock) -> Iterator[list[Any]]:
         self._num_empty += max(block.num_records - len(block.data), 0)
         if self._num_empty > limits.AVRO_EMPTY_RECORDS:
             raise DataError(

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from beam_quantiles import limits
-from beam_quantiles.columns import encodings
+from beam_quantiles.columns import layouts
 from beam_quantiles.errors import DataError
 
 _PRIMITIVES = {
@@ -34,7 +34,7 @@ _LOGICAL = {
     ("uuid", "string"): pa.string(),
 }
 # Those that only mean something as a whole column, by name and size.
-_EXTENSIONS = {("duration", 12): encodings.INTERVAL, ("uuid", 16): "arrow.uuid"}
+_EXTENSIONS = {("duration", 12): layouts.INTERVAL, ("uuid", 16): "arrow.uuid"}
 
 
 class Columns:
@@ -66,7 +66,7 @@ class Columns:
                 [only] = branches
                 extension = _EXTENSIONS.get((only.get("logicalType"), only.get("size")))
                 if extension:
-                    self.metadata[name] = {encodings.EXTENSION: extension}
+                    self.metadata[name] = {layouts.EXTENSION: extension}
 
     def _count(self, record: Any) -> None:
         """A few records that each use the last one twice would make billions."""

@@ -10,11 +10,11 @@ import pyarrow.csv
 
 from beam_quantiles.io.text import quoting
 from beam_quantiles.io.text.dialect import Dialect
-from beam_quantiles.io.text.lines import Block
+from beam_quantiles.io.text.lines import TextBlock
 
 
 def parse(
-    block: Block,
+    block: TextBlock,
     dialect: Dialect,
     dtypes: Mapping[str, pa.DataType],
     *,
@@ -99,7 +99,7 @@ def columns_with_leading_zeros(data: bytes, dialect: Dialect) -> set[str]:
     return {dialect.names[i] for i in np.unique(positions).tolist() if i < len(dialect.names)}
 
 
-def _has_odd_quotes(block: Block, delimiter: str) -> bool:
+def _has_odd_quotes(block: TextBlock, delimiter: str) -> bool:
     """Whether one is inside a cell, or is still open at the file's end."""
     quotes = quoting.find_quotes(block.data, delimiter, spaced=False)
     is_left_open = block.is_last and len(quotes.offsets) % 2 == 1

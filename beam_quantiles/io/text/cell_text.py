@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import encodings
+from beam_quantiles.columns import layouts
 from beam_quantiles.columns.values import as_values
 
 
@@ -21,11 +21,11 @@ def as_lines(texts: pa.Array) -> bytes:
 def of(column: pa.Array) -> pa.Array:
     """Times are ISO 8601, and nested values JSON. A null stays null."""
     dtype = column.type
-    if encodings.is_interval(dtype):
-        months, days, nanoseconds = encodings.interval_parts(column)
+    if layouts.is_interval(dtype):
+        months, days, nanoseconds = layouts.interval_parts(column)
         cells = list(map(_interval_text, months.tolist(), days.tolist(), nanoseconds.tolist()))
         return pa.array(cells, pa.string(), mask=np.asarray(column.is_null()))
-    if encodings.extension(dtype):
+    if layouts.extension(dtype):
         return of(column.storage)
     if pa.types.is_nested(dtype):
         items = column.to_pylist(maps_as_pydicts="strict")

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import encodings, spelling
+from beam_quantiles.columns import layouts, spelling
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.text import dates, numerals, spans, times
 from beam_quantiles.io.text.cell_types import (
@@ -235,7 +235,7 @@ def _to_numbers(text: pa.Array, cell_type: CellType) -> tuple[pa.Array, np.ndarr
         return numbers, bad
     is_number = ~matches(text, r"^0\d+$")
     parts = [text.filter(~is_number), numbers.filter(is_number)]
-    return encodings.as_written(is_number.astype(np.int8), parts), bad
+    return layouts.as_written(is_number.astype(np.int8), parts), bad
 
 
 def _to_keys(cells: pa.Array, cell_type: CellType, options: ReadOptions) -> pa.Array:
@@ -267,4 +267,4 @@ def _to_keys(cells: pa.Array, cell_type: CellType, options: ReadOptions) -> pa.A
     fractions = with_points.filter(is_fraction).cast(pa.float64())
     if cell_type.dtype == pa.string() and not codes.any():
         return text
-    return encodings.as_written(codes, [text.filter(codes == 0), integers, fractions])
+    return layouts.as_written(codes, [text.filter(codes == 0), integers, fractions])

@@ -5,7 +5,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import encodings, spelling, types
+from beam_quantiles.columns import layouts, spelling, types
 from beam_quantiles.io.text import cell_text
 from beam_quantiles.io.text.cell_types import matches
 from beam_quantiles.io.text.numerals import is_number
@@ -35,7 +35,7 @@ class CsvWriter:
         if not table.num_rows or not table.num_columns:
             return
         columns = [
-            self._cells(encodings.column_of(table, name).combine_chunks())
+            self._cells(layouts.column_of(table, name).combine_chunks())
             for name in table.column_names
         ]
         if len(columns) == 1:  # an empty cell would be a blank line
@@ -47,8 +47,8 @@ class CsvWriter:
         """A CSV file has no footer."""
 
     def _cells(self, column: pa.Array) -> pa.Array:
-        if not encodings.is_interval(column.type):
-            column = encodings.plain(column)
+        if not layouts.is_interval(column.type):
+            column = layouts.plain(column)
         text = cell_text.of(column).fill_null("")
         if types.family(column.type) is not None:  # numbers and times need no care
             return text

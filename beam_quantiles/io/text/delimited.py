@@ -16,7 +16,7 @@ from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import RAW, Reading
 from beam_quantiles.io.text import arrow_csv, cell_types, cells, dialect, footers, quoting
 from beam_quantiles.io.text.line_breaks import count_lines, last_line_end, line_ends
-from beam_quantiles.io.text.lines import Block, Fault, TextSource, table_of
+from beam_quantiles.io.text.lines import Fault, TextBlock, TextSource, table_of
 from beam_quantiles.io.text.quoting import Row
 
 # The head grows only while it has too few lines, or leaves a date or a decimal mark open.
@@ -57,7 +57,7 @@ class Delimited(TextSource):
         layout = self.dialect
         return quoting.first_row_start(window, layout.delimiter, layout.spaced, layout.width)
 
-    def parse(self, block: Block, columns: list[str], reading: Reading) -> pa.Table:
+    def parse(self, block: TextBlock, columns: list[str], reading: Reading) -> pa.Table:
         block = self._squeezed(block)
         if block.is_last:
             block = self._without_footer(block, reading)
@@ -87,14 +87,14 @@ class Delimited(TextSource):
             return None
         if not data.startswith(self._header) or not data.isascii():
             return None
-        block = Block(data[self.data_start :], self.data_start, is_last=True)
+        block = TextBlock(data[self.data_start :], self.data_start, is_last=True)
         if footers.may_end_in_a_total(block.data):
             return None
         return self._quickly(block, columns)
 
     # The head of the file.
 
-    def _learn_layout(self, head: bytes, is_all: bool) -> Block:
+    def _learn_layout(self, head: bytes, is_all: bool) -> TextBlock:
         """Returns the head's whole rows of data."""
         if not is_all:
             head = head[: last_line_end(head)]
@@ -111,12 +111,12 @@ class Delimited(TextSource):
         data = head[self.data_start :]
         if not is_all:
             data = data[: self.last_row_end(data + b" ")]
-        sample = self._squeezed(Block(data, self.data_start, is_all))
+        sample = self._squeezed(TextBlock(data, self.data_start, is_all))
         if is_all and self.options.skip_footer:
             sample = self._without_footer(sample, Reading(tolerant=True))
         return sample
 
-    def _learn_types(self, sample: Block) -> None:
+    def _learn_types(self, sample: TextBlock) -> None:
         names = list(self.dialect.names)
         self._keeps_blank_rows = True
         self._decimal_mark = "."
@@ -142,7 +142,7 @@ class Delimited(TextSource):
 
     # Blocks.
 
-    def _quickly(self, block: Block, columns: list[str]) -> pa.Table | None:
+    def _quickly(self, block: TextBlock, columns: list[str]) -> pa.Table | None:
         """The block's table, or None if some row may be bad or is unusual."""
         names = _names_in_file(columns)
         typed_by_arrow = {
@@ -170,7 +170,7 @@ class Delimited(TextSource):
 
     def _in_pieces(
         self,
-        block: Block,
+        block: TextBlock,
         columns: list[str],
         reading: Reading,
         piece_sizes: tuple[int, ...],
@@ -187,7 +187,7 @@ class Delimited(TextSource):
                 size = self.last_row_end(block.data[start : start + piece_sizes[0]])
             end = start + size if size else len(block.data)
             is_last = block.is_last and end == len(block.data)
-            piece = Block(block.data[start:end], block.offset + start, is_last, line)
+            piece = TextBlock(block.data[start:end], block.offset + start, is_last, line)
 
             table = self._quickly(piece, columns) if size else None
             if table is not None:
@@ -202,7 +202,7 @@ class Delimited(TextSource):
             line += count_lines([piece.data])
             num_tried += 1
 
-    def _carefully(self, block: Block, columns: list[str], reading: Reading) -> pa.Table:
+    def _carefully(self, block: TextBlock, columns: list[str], reading: Reading) -> pa.Table:
         """The table of the block's good rows. The others are rejected."""
         names = _names_in_file(columns)
         delimiter = self.dialect.delimiter
@@ -228,7 +228,7 @@ class Delimited(TextSource):
             self._reject(block, rows[i], fault, reading)
         return table_of(arrays, len(rows), faults)
 
-    def _squeezed(self, block: Block) -> Block:
+    def _squeezed(self, block: TextBlock) -> TextBlock:
         if not self.dialect.aligned:
             return block
         return block._replace(data=quoting.squeezed(block.data.decode()).encode())
@@ -244,7 +244,7 @@ class Delimited(TextSource):
         return cell_type.kind == "time"
 
     def _by_arrow(
-        self, block: Block, names: list[str], typed: Container[str] = ()
+        self, block: TextBlock, names: list[str], typed: Container[str] = ()
     ) -> pa.Table | None:
         """The `typed` columns in their types, and the others as text."""
         dtypes = {
@@ -261,7 +261,7 @@ class Delimited(TextSource):
 
     # Single rows.
 
-    def _rows(self, block: Block, reading: Reading) -> list[Row]:
+    def _rows(self, block: TextBlock, reading: Reading) -> list[Row]:
         """The rows with a cell for each name. Blank ones are counted, malformed ones rejected."""
         layout = self.dialect
         rows = []
@@ -296,7 +296,7 @@ class Delimited(TextSource):
             columns[name] = pa.array([row[position] for row in cells_by_row], pa.string())
         return columns
 
-    def _reject(self, block: Block, row: Row, fault: Fault, reading: Reading) -> None:
+    def _reject(self, block: TextBlock, row: Row, fault: Fault, reading: Reading) -> None:
         is_first = block.offset == self.data_start and row.line == 0
         is_near_the_end = block.is_last and row.text.encode() in block.data[-400 - len(row.text) :]
         if is_first:
@@ -312,7 +312,7 @@ class Delimited(TextSource):
 
     # The end of the file.
 
-    def _without_footer(self, block: Block, reading: Reading) -> Block:
+    def _without_footer(self, block: TextBlock, reading: Reading) -> TextBlock:
         """Drops the rows that the user named, or stops at a last row that looks like a total."""
         if self.options.skip_footer == 0:
             return block
@@ -332,7 +332,7 @@ class Delimited(TextSource):
             )
         return block
 
-    def _is_a_total(self, last: Row, above: Block) -> bool:
+    def _is_a_total(self, last: Row, above: TextBlock) -> bool:
         """Sums can only be checked in a file of one block."""
         is_whole_file = above.offset == self.data_start
         label = footers.label_of(last, above.data)
@@ -351,7 +351,9 @@ class Delimited(TextSource):
         columns = self._numbers_down_to(last, above, filled)
         return all(footers.is_sum(total, numbers) for *numbers, total in columns)
 
-    def _numbers_down_to(self, last: Row, above: Block, names: list[str]) -> Iterator[list[float]]:
+    def _numbers_down_to(
+        self, last: Row, above: TextBlock, names: list[str]
+    ) -> Iterator[list[float]]:
         """Each column's numbers in the rows above and in the last, with 0 for a gap."""
         rows = self._rows(above, Reading(tolerant=True))
         for name, text in self._text_columns([*rows, last], names).items():

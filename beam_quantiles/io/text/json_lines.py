@@ -21,7 +21,7 @@ from beam_quantiles.io.source import RAW, Reading
 from beam_quantiles.io.text import arrow_json, cell_types, cells, json_objects, json_values
 from beam_quantiles.io.text.cell_types import CellType
 from beam_quantiles.io.text.line_breaks import split_lines
-from beam_quantiles.io.text.lines import Block, Fault, Faults, TextSource, table_of
+from beam_quantiles.io.text.lines import Fault, Faults, TextBlock, TextSource, table_of
 
 _HEAD_BYTES = (1 << 18, 1 << 25)  # the head grows only if it has too few lines
 _ENOUGH_LINES = 20
@@ -69,11 +69,11 @@ class JsonLines(TextSource):
     def cell_type_of_copy(self, name: str) -> CellType:
         return cell_types.JSON
 
-    def parse(self, block: Block, columns: list[str], reading: Reading) -> pa.Table:
+    def parse(self, block: TextBlock, columns: list[str], reading: Reading) -> pa.Table:
         table = self._quickly(block, columns)
         return self._carefully(block, columns, reading) if table is None else table
 
-    def _quickly(self, block: Block, columns: list[str]) -> pa.Table | None:
+    def _quickly(self, block: TextBlock, columns: list[str]) -> pa.Table | None:
         """The block's table, or None if some row may be bad or is unusual."""
         is_nested = any(each.kind == "nested" for each in self.cell_types.values())
         if is_nested or self.own_fields or any(name.endswith(RAW) for name in columns):
@@ -111,7 +111,7 @@ class JsonLines(TextSource):
         # Among floats, it does not tell 1 from 1.0.
         return None if array.type == pa.float64() else self._column(name, array.to_pylist(), faults)
 
-    def _carefully(self, block: Block, columns: list[str], reading: Reading) -> pa.Table:
+    def _carefully(self, block: TextBlock, columns: list[str], reading: Reading) -> pa.Table:
         """The table of the block's good rows. The others are rejected."""
         lines = split_lines(block.data.decode())
         objects = self._objects_by_line(block, lines, reading)
@@ -148,7 +148,9 @@ class JsonLines(TextSource):
             raise DataError(f"this is a JSON array; {_ADVICE}")
         data = head if is_all else head[: self.last_row_end(head)]
         trial = Reading(tolerant=True)
-        objects = self._objects_by_line(Block(data, 0, is_all), split_lines(data.decode()), trial)
+        objects = self._objects_by_line(
+            TextBlock(data, 0, is_all), split_lines(data.decode()), trial
+        )
         if not objects:
             example = "".join(f" ({row.position} {row.reason})" for row in trial.bad_rows[:1])
             raise DataError(f"no line holds a JSON object{example}; {_ADVICE}")
@@ -212,7 +214,7 @@ class JsonLines(TextSource):
 
     def _objects_by_line(
         self,
-        block: Block,
+        block: TextBlock,
         lines: pa.Array,
         reading: Reading,
     ) -> dict[int, dict[str, Any]]:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import encodings, shapes, sparse
+from beam_quantiles.columns import layouts, shapes, sparse
 from beam_quantiles.columns.values import is_list, is_single_type
 from beam_quantiles.errors import DataError
 from beam_quantiles.io.text.lines import Fault, Faults
@@ -52,7 +52,7 @@ def as_strings(values: list[Any]) -> pa.Array:
     """A column of text. If it has other values too, it is `mixed`."""
     if set(map(type, values)) <= {str, type(None)}:
         return pa.array(values, pa.string())
-    return encodings.mixed(*_in_parts(values))
+    return layouts.mixed(*_in_parts(values))
 
 
 def each_in_its_type(values: list[Any]) -> pa.Array:

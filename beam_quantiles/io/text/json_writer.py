@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import encodings, sparse, types
+from beam_quantiles.columns import layouts, sparse, types
 from beam_quantiles.columns.values import is_list
 from beam_quantiles.io.text import cell_text, json_objects
 from beam_quantiles.kernels import segments
@@ -32,7 +32,7 @@ class JsonLinesWriter:
         for first in range(0, table.num_rows, _ROWS_AT_ONCE):
             rows = table.slice(first, _ROWS_AT_ONCE)
             columns = {
-                name: encodings.column_of(rows, name).combine_chunks() for name in rows.column_names
+                name: layouts.column_of(rows, name).combine_chunks() for name in rows.column_names
             }
             self._stream.write(cell_text.as_lines(_objects(columns, rows.num_rows)))
             self._is_empty = False
@@ -44,13 +44,13 @@ class JsonLinesWriter:
 
 def _as_json(column: pa.Array) -> pa.Array:
     """The JSON text of each value."""
-    if not encodings.is_interval(column.type):
-        column = encodings.plain(column)
+    if not layouts.is_interval(column.type):
+        column = layouts.plain(column)
     dtype = column.type
-    if encodings.is_json(dtype):
+    if layouts.is_json(dtype):
         texts = _strict(column.storage.cast(pa.string()))
-    elif encodings.is_mixed(dtype):
-        return encodings.with_parts_converted(column, _as_json)
+    elif layouts.is_mixed(dtype):
+        return layouts.with_parts_converted(column, _as_json)
     elif pa.types.is_union(dtype):
         texts = pa.array(
             [json.dumps(item, default=str) for item in column.to_pylist()], pa.string()

@@ -17,7 +17,7 @@ from beam_quantiles.io.source import Reading, Source
 from beam_quantiles.io.text import numerals
 from beam_quantiles.io.text.cell_types import matches
 from beam_quantiles.io.text.line_breaks import split_lines
-from beam_quantiles.io.text.lines import Block, Fault, Faults, TextSource, table_of
+from beam_quantiles.io.text.lines import Fault, Faults, TextBlock, TextSource, table_of
 from beam_quantiles.kernels import segments
 
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf|infinity))"
@@ -64,7 +64,7 @@ class LibSvm(TextSource):
         dtypes["features"] = pa.map_(pa.int64(), pa.float64())
         return dtypes
 
-    def parse(self, block: Block, columns: list[str], reading: Reading) -> pa.Table:
+    def parse(self, block: TextBlock, columns: list[str], reading: Reading) -> pa.Table:
         as_written = split_lines(block.data.decode())
         lines = _without_comments(as_written)
         needs_numbers = self._labels_are_numbers and "label" in columns

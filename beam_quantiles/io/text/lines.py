@@ -35,7 +35,7 @@ _NEAR_THE_TOP = 100  # lines
 _A_WORD = re.compile(r"[^\W\d_]{2}")
 
 
-class Block(NamedTuple):
+class TextBlock(NamedTuple):
     data: bytes  # whole rows, in UTF-8
     offset: int  # in the file
     is_last: bool  # of the file
@@ -80,7 +80,7 @@ class TextSource(Source):
         self._line_offsets: np.ndarray | None = None
         self._respelled: frozenset[str] = frozenset()
 
-    def parse(self, block: Block, columns: list[str], reading: Reading) -> pa.Table:
+    def parse(self, block: TextBlock, columns: list[str], reading: Reading) -> pa.Table:
         """The table of the block's good rows. The others are rejected."""
         raise NotImplementedError
 
@@ -138,7 +138,7 @@ class TextSource(Source):
                 self._check_decoded(table, block)
                 yield table
 
-    def position(self, block: Block, line: int) -> str:
+    def position(self, block: TextBlock, line: int) -> str:
         """Where a line of a block is in its file, for a message. `line` counts from 0."""
         start = self._range_start
         line_in_range = block.line + line
@@ -185,7 +185,13 @@ class TextSource(Source):
         return arrays, faults
 
     def reject(
-        self, reading: Reading, block: Block, line: int, text: str, fault: Fault, advice: str = ""
+        self,
+        reading: Reading,
+        block: TextBlock,
+        line: int,
+        text: str,
+        fault: Fault,
+        advice: str = "",
     ) -> None:
         """Rejects the row whose `text` starts at a line of a block."""
         if UNDECODED in fault.value:
@@ -216,7 +222,7 @@ class TextSource(Source):
         numbers = text.filter(column.is_valid())
         return not cell_types.matches(numbers, rf"^\s*{spelling.INTEGER}\s*$").all()
 
-    def _kind_of(self, fault: Fault, block: Block, line: int) -> str | None:
+    def _kind_of(self, fault: Fault, block: TextBlock, line: int) -> str | None:
         """A word near the top of a file is more likely a fault that the user wants to mend."""
         is_far_down = self._range_start > 0 or block.line + line >= _NEAR_THE_TOP
         is_a_word = _A_WORD.search(fault.value) is not None
@@ -243,7 +249,7 @@ class TextSource(Source):
             advice += ", and if this is not text name its format with --format"
         raise DataError(f"line {line} has a NUL character; {advice}")
 
-    def _check_decoded(self, table: pa.Table, block: Block) -> None:
+    def _check_decoded(self, table: pa.Table, block: TextBlock) -> None:
         """The names and cells that are used must all be valid in the file's encoding."""
         for name in table.column_names:
             if UNDECODED in name:
@@ -284,7 +290,9 @@ class TextSource(Source):
             size *= 4
         raise DataError(f"the line at byte {offset} {limits.TOO_LONG}")
 
-    def _blocks(self, chunks: Iterator[bytes], offset: int, reaches_end: bool) -> Iterator[Block]:
+    def _blocks(
+        self, chunks: Iterator[bytes], offset: int, reaches_end: bool
+    ) -> Iterator[TextBlock]:
         """The blocks in the chunks of a range that starts at `offset`, without the header."""
         data = next(chunks, b"")
         line = 0
@@ -301,12 +309,12 @@ class TextSource(Source):
             rows_end = self.last_row_end(data) if len(chunk) > BLOCK_BYTES // 4 else 0
             if rows_end:
                 whole_rows = data[:rows_end]
-                yield Block(whole_rows, offset, False, line)
+                yield TextBlock(whole_rows, offset, False, line)
                 data = data[rows_end:]
                 offset += rows_end
                 line += count_lines([whole_rows])
             data += chunk
-            self._check_first_row(Block(data, offset, False, line))
+            self._check_first_row(TextBlock(data, offset, False, line))
 
         if not data:
             return
@@ -315,9 +323,9 @@ class TextSource(Source):
                 f"near byte {offset + len(data)}, quoted text could not be told from rows, "
                 "so the file cannot be split across workers; pass --split-bytes 0"
             )
-        yield Block(data, offset, reaches_end, line)
+        yield TextBlock(data, offset, reaches_end, line)
 
-    def _check_first_row(self, block: Block) -> None:
+    def _check_first_row(self, block: TextBlock) -> None:
         if len(block.data) <= limits.ROW_BYTES:
             return
         longest_row = block.data[: limits.ROW_BYTES + len(b"\r\n")]

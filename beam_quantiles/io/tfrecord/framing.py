@@ -21,7 +21,7 @@ _IMPOSSIBLE_LENGTH = 1 << 32  # which the first bytes of any text give
 _SEARCHED_AT_ONCE = 1 << 16
 
 
-class Block(NamedTuple):
+class RecordBlock(NamedTuple):
     """Some records that follow each other.
 
     Attributes:
@@ -46,14 +46,14 @@ def starts_a_record(data: bytes) -> bool:
     return length < _IMPOSSIBLE_LENGTH and data[:HEADER] == _header_of(length)
 
 
-def blocks(stream: Any, start: int, end: float, block_bytes: int) -> Iterator[Block]:
+def blocks(stream: Any, start: int, end: float, block_bytes: int) -> Iterator[RecordBlock]:
     """The records that start before `end`, from a stream that is at the record at `start`."""
     data = b""
     while start < end:
         more = stream.read(block_bytes)
         if not more:
             if data:
-                yield Block([data], [start], np.ones(1, bool), True, start + len(data))
+                yield RecordBlock([data], [start], np.ones(1, bool), True, start + len(data))
             return
         data += more
         block = _whole_records(data, start, end)
@@ -88,7 +88,7 @@ def framed(records: Sequence[bytes]) -> bytes:
     return b"".join(pieces)
 
 
-def _whole_records(data: bytes, start: int, end: float) -> Block:
+def _whole_records(data: bytes, start: int, end: float) -> RecordBlock:
     """Those up to the first that is not all there, or whose header is wrong.
 
     Only its length tells where the next record starts, so this takes them one by one.
@@ -111,7 +111,7 @@ def _whole_records(data: bytes, start: int, end: float) -> Block:
     footer_places = np.array([*places, place][1:], np.int64) - _FOOTER
     is_damaged = words[footer_places] != _checksums(records)
     offsets = (np.array(places, np.int64) + start).tolist()
-    return Block(records, offsets, is_damaged, False, start + place)
+    return RecordBlock(records, offsets, is_damaged, False, start + place)
 
 
 def _check_header(data: bytes) -> None:

@@ -144,7 +144,7 @@ class TfRecord(Source):
         stream.seek(start)
         return start
 
-    def _blocks(self, stream: Any, start: int, end: float) -> Iterator[framing.Block]:
+    def _blocks(self, stream: Any, start: int, end: float) -> Iterator[framing.RecordBlock]:
         """Those of `framing.blocks`. An error says how far the file could be read."""
         num_records = 0
         offset = start
@@ -161,7 +161,7 @@ class TfRecord(Source):
 
     def _tables(
         self,
-        block: framing.Block,
+        block: framing.RecordBlock,
         numbers: range | None,
         layouts: dict[str, _Layout],
         reading: Reading,
@@ -194,7 +194,7 @@ class TfRecord(Source):
             yield table.filter(is_good[first:end]) if faults else table
 
 
-def _decoded(block: framing.Block) -> tuple[Decoded, dict[int, _Fault]]:
+def _decoded(block: framing.RecordBlock) -> tuple[Decoded, dict[int, _Fault]]:
     records = list(block.records)
     faults = {}
     for row in np.flatnonzero(block.is_damaged).tolist():

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from beam_quantiles import limits
 from beam_quantiles.apply.encoding import TYPES
-from beam_quantiles.columns import encodings, types
+from beam_quantiles.columns import layouts, types
 from beam_quantiles.columns.values import as_values, is_list
 from beam_quantiles.errors import DataError, about_column, warn
 from beam_quantiles.io.text import cell_text
@@ -46,7 +46,7 @@ def examples_of(table: pa.Table) -> pa.Array:
     # Our own encodings are inputs of a model, whose float32 is no surprise.
     encoded = {f"{name}_{encode}" for name in table.column_names for encode in TYPES}
     for name in table.column_names:
-        column = encodings.column_of(table, name).combine_chunks()
+        column = layouts.column_of(table, name).combine_chunks()
         with about_column(name):
             kind, values = _values_of_rows(None if name in encoded else name, column)
         headers = _headers(values, functools.partial(_entry_header, name.encode(), kind))
@@ -59,9 +59,9 @@ def examples_of(table: pa.Table) -> pa.Array:
 
 def _values_of_rows(name: str | None, column: pa.Array) -> tuple[Kind, pa.Array]:
     """Each row's values, as the bytes within its list. Without a `name`, any may be rounded."""
-    column = encodings.plain(column)
+    column = layouts.plain(column)
     if is_list(column.type):
-        items = encodings.plain(column.flatten())
+        items = layouts.plain(column.flatten())
         counts = column.value_lengths().fill_null(0).to_numpy()
     else:
         items = column.drop_null()

@@ -13,8 +13,8 @@ from apache_beam.ml.transforms.base import MLTransform
 import beam_quantiles as bq
 import beam_quantiles.ml
 from beam_quantiles.cli.main import main
-from beam_quantiles.sketch import user_tables
 from beam_quantiles.sklearn import Bucketizer
+from beam_quantiles.stored import user_tables
 from support import Run
 from support.matrix.cases import NUM_BUCKETS
 from support.matrix.forms import FILES

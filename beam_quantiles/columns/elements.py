@@ -1,0 +1,33 @@
+"""What a table element is: one row, or many rows by column."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from beam_quantiles.columns import frames
+from beam_quantiles.errors import DataError
+
+ARROW_TABLES = (pa.Table, pa.RecordBatch)
+
+
+def is_row(element: Any) -> bool:
+    return isinstance(element, Mapping) or hasattr(element, "_asdict")
+
+
+def is_table(element: Any) -> bool:
+    """Whether it holds many rows, by column."""
+    return isinstance(element, ARROW_TABLES) or frames.is_frame(element)
+
+
+def as_mapping(row: Any) -> Mapping[str, Any]:
+    if not is_row(row):
+        raise DataError(
+            f"expected a dict, a beam.Row, a named tuple, an Arrow table or a data frame, "
+            f"not {described(row)}"
+        )
+    return row if isinstance(row, Mapping) else row._asdict()
+
+
+def described(value: Any) -> str:
+    return f"{type(value).__name__} {repr(value)[:40]}"

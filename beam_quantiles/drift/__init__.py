@@ -1,0 +1,1 @@
+"""Two sides' summaries are paired, their distances measured, and alarms raised."""

@@ -1,0 +1,1 @@
+"""The machinery that the transforms share. Users apply none of it."""

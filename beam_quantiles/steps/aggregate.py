@@ -1,0 +1,300 @@
+"""`Aggregate`: the one way from table elements to something for each window and shard.
+
+An `Aggregation` says what is computed. It knows nothing of Beam's bundles, triggers or panes.
+`Aggregate` gathers rows into batches, adds those to an accumulator for each window, passes on the
+accumulators' *parts* under the names of their *shards*, and merges the parts of each shard.
+
+A lifted CombineFn could do the adding too. But slices of tables would then cross the pipeline's
+edges, where Beam pickles them whole just to sample their size.
+"""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Generic, TypeVar
+
+import apache_beam as beam
+from apache_beam.utils.timestamp import MIN_TIMESTAMP
+from apache_beam.utils.windowed_value import WindowedValue
+
+from beam_quantiles.api.feature_summaries import Cut, FeatureSummaries
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.gathering import Gatherer
+from beam_quantiles.steps import column_checks, combining, timestamps
+
+Accumulator = TypeVar("Accumulator")
+Output = TypeVar("Output")
+_MEMORY = 256 << 20  # of one bundle's accumulators; beyond it they are passed on early
+_OPEN_WINDOWS = 10_000  # likewise
+PASS_ON = _MEMORY + 1  # what `Aggregation.add` returns to have its accumulator passed on at once
+# Beam is quicker with None than with an empty list, but warns of a `return None` that it can see.
+_NOTHING = None
+
+
+class Aggregation(Generic[Accumulator, Output]):
+    """What is computed from the rows of one window. An `Output` is a (shard, part) pair.
+
+    Attributes:
+        output_type: The type of an `Output`, for Beam.
+        needed: The columns that some row must have.
+        summary_types: The types of input elements that are not rows, and go to `add_summaries`.
+    """
+
+    output_type: Any = Any
+    needed: Sequence[str] = ()
+    summary_types: tuple[type, ...] = ()
+
+    def create(self, window: Any, side: Any) -> Accumulator:
+        """An empty accumulator. `side` is the window's side input, or None."""
+        raise NotImplementedError
+
+    def add(self, accumulator: Accumulator, batch: Batch, counts: Counter[str]) -> int:
+        """Adds a batch, and returns the bytes that the accumulator then holds, or `PASS_ON`."""
+        raise NotImplementedError
+
+    def outputs(self, accumulator: Accumulator) -> Iterable[Output]:
+        """Its parts, each of bounded size."""
+        raise NotImplementedError
+
+    @staticmethod
+    def merge(parts: Iterable[Any]) -> Any:
+        """One part from some of the same shard."""
+        raise NotImplementedError
+
+    # The rest has defaults.
+
+    def add_summaries(
+        self, accumulator: Accumulator, element: Any, window: Any, counts: Counter[str]
+    ) -> int:
+        """Like `add`, for an element of one of the `summary_types`."""
+        raise NotImplementedError
+
+    def columns_of_summaries(self, element: Any) -> Iterable[str]:
+        """The columns that such an element stands for."""
+        return self.needed
+
+    def also_needed(self, accumulator: Accumulator) -> Iterable[str]:
+        """Columns that only the side input tells of."""
+        return ()
+
+    def new_gatherer(self) -> Gatherer:
+        """A gatherer for one window, which decides how large the batches are."""
+        return Gatherer()
+
+    def key_columns(self, accumulator: Accumulator) -> Sequence[str]:
+        """The key columns, by which an earliest or latest timestamp combiner works."""
+        return ()
+
+    def keys_of(self, accumulator: Accumulator, element: Any) -> Iterable[str]:
+        """The text of each such key that an input element has."""
+        return timestamps.keys_of(element, self.key_columns(accumulator))
+
+    def key_of(self, output: Output) -> str | None:
+        """The key whose timestamp an output gets. None for that of all the window's rows."""
+        return None
+
+
+class Aggregate(beam.PTransform):
+    """Rows or tables in; a (shard, merged part) out for each window, pane and shard.
+
+    Args:
+        aggregation: What is computed.
+        fanout: The number of groups that each shard's parts are first merged in.
+        side: A side input for the aggregation.
+        columns_checked: Whether its columns were checked as the pipeline was built.
+        reports: Whether the command hears of what it counts.
+    """
+
+    def __init__(
+        self,
+        aggregation: Aggregation[Any, Any],
+        *,
+        fanout: int | None = None,
+        side: Any = None,
+        columns_checked: bool = False,
+        reports: bool = True,
+    ) -> None:
+        super().__init__()
+        self._aggregation = aggregation
+        self._fanout = fanout
+        self._side = side
+        self._columns_checked = columns_checked
+        self._reports = reports
+
+    def expand(self, rows: beam.PCollection) -> beam.PCollection:
+        parts = unmerged(
+            rows,
+            "Add",
+            self._aggregation,
+            side=self._side,
+            columns_checked=self._columns_checked,
+            reports=self._reports,
+        )
+        return parts | "Merge" >> combining.Merged(self._aggregation.merge, self._fanout)
+
+
+def unmerged(
+    rows: beam.PCollection,
+    label: str,
+    aggregation: Aggregation[Any, Any],
+    *,
+    side: Any = None,
+    columns_checked: bool = False,
+    reports: bool = True,
+) -> beam.PCollection:
+    """The first half of `Aggregate`: each bundle's outputs. They need not be pairs here."""
+    fn_type = _AddInOneWindowFn if combining.is_one_window(rows) else _AddFn
+    return column_checks.apply(
+        rows,
+        label,
+        fn_type(aggregation, timestamps.pick_of(rows)),
+        side=side,
+        output=aggregation.output_type,
+        columns_checked=columns_checked,
+        reports=reports,
+    )
+
+
+@dataclasses.dataclass(slots=True)
+class _OpenWindow:
+    """What a bundle holds for one window."""
+
+    gatherer: Gatherer
+    accumulator: Any
+    timestamp: Any
+    accumulator_bytes: int = 0
+    cuts: list[Cut] = dataclasses.field(default_factory=list)  # that wait to be added together
+    timestamps_by_key: dict[str | None, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def nbytes(self) -> int:
+        return self.accumulator_bytes + self.gatherer.nbytes
+
+
+class _AddFn(column_checks.ColumnsFn):
+    def __init__(self, aggregation: Aggregation[Any, Any], pick: timestamps.Pick | None) -> None:
+        super().__init__(aggregation.needed)
+        self._aggregation = aggregation
+        self._pick_timestamp = pick
+
+    def start_bundle(self) -> None:
+        super().start_bundle()
+        self._open_windows: dict[Any, _OpenWindow] = {}
+        self._nbytes = 0  # of all those
+        self._last_window = None  # which `_last_state` is of
+
+    def process(
+        self,
+        element: Any,
+        window: Any = beam.DoFn.WindowParam,
+        timestamp: Any = beam.DoFn.TimestampParam,
+        side: Any = None,
+    ) -> Iterable[Any] | None:
+        return self._add(element, window, timestamp, side)
+
+    def finish_bundle(self) -> Iterator[Any]:
+        yield from self._flush()
+        yield from super().finish_bundle()
+
+    def _add(self, element: Any, window: Any, timestamp: Any, side: Any) -> Iterable[Any] | None:
+        """Returns the outputs, if it is time to pass them on."""
+        # `is not` spares most rows a call. Equal windows may still be different objects.
+        if window is not self._last_window and timestamps.is_another(window, self._last_window):
+            self._last_state = self._state_of(window, timestamp, side)
+            self._last_window = window
+        state = self._last_state
+        if self._pick_timestamp:
+            self._note_timestamp(state, element, timestamp, self._pick_timestamp)
+
+        bytes_before = state.nbytes
+        if type(element) in self._aggregation.summary_types:
+            self._gather_summaries(state, element, window)
+        else:
+            self._add_batches(state, state.gatherer.add(element))
+        self._nbytes += state.nbytes - bytes_before
+
+        if len(self._open_windows) > _OPEN_WINDOWS or self._nbytes > _MEMORY:
+            return self._flush()
+        return _NOTHING
+
+    def _state_of(self, window: Any, timestamp: Any, side: Any) -> _OpenWindow:
+        if window not in self._open_windows:
+            accumulator = self._aggregation.create(window, side)
+            self._seen_columns.need(self._aggregation.also_needed(accumulator))
+            gatherer = self._aggregation.new_gatherer()
+            self._open_windows[window] = _OpenWindow(gatherer, accumulator, timestamp)
+        return self._open_windows[window]
+
+    def _note_timestamp(
+        self,
+        state: _OpenWindow,
+        element: Any,
+        timestamp: Any,
+        pick: timestamps.Pick,
+    ) -> None:
+        state.timestamp = pick(state.timestamp, timestamp)
+        for key in self._aggregation.keys_of(state.accumulator, element):
+            so_far = state.timestamps_by_key.get(key, timestamp)
+            state.timestamps_by_key[key] = pick(so_far, timestamp)
+
+    def _gather_summaries(self, state: _OpenWindow, element: Any, window: Any) -> None:
+        """One key's summaries wait for the others that were cut from the same table."""
+        cut = element._cut if isinstance(element, FeatureSummaries) else None
+        if state.cuts and (cut is None or cut.origin is not state.cuts[0].origin):
+            self._add_waiting_summaries(state, window)
+        if cut is None:
+            self._add_summaries(state, element, window)
+        else:
+            state.cuts.append(cut)
+
+    def _add_waiting_summaries(self, state: _OpenWindow, window: Any) -> None:
+        if state.cuts:
+            self._add_summaries(state, FeatureSummaries._joined(state.cuts), window)
+            state.cuts = []
+
+    def _add_summaries(self, state: _OpenWindow, element: Any, window: Any) -> None:
+        self._seen_columns.see(self._aggregation.columns_of_summaries(element))
+        with self._counting() as counts:
+            nbytes = self._aggregation.add_summaries(state.accumulator, element, window, counts)
+        state.accumulator_bytes = nbytes
+
+    def _add_batches(self, state: _OpenWindow, batches: Iterable[Batch]) -> None:
+        for batch in batches:
+            self._seen_columns.see_batch(batch)
+            with batch.blamed(), self._counting() as counts:
+                state.accumulator_bytes = self._aggregation.add(state.accumulator, batch, counts)
+
+    def _flush(self) -> Iterator[WindowedValue]:
+        self._last_window = None
+        self._nbytes = 0
+        while self._open_windows:
+            window, state = self._open_windows.popitem()
+            self._add_waiting_summaries(state, window)
+            self._add_batches(state, state.gatherer.drain())
+            with self._counting():
+                outputs = self._aggregation.outputs(state.accumulator)
+            state.accumulator = None  # or `_last_state` would keep it in memory
+            for output in outputs:
+                key = self._aggregation.key_of(output)
+                timestamp = state.timestamps_by_key.get(key, state.timestamp)
+                yield WindowedValue(output, timestamp, [window])
+
+
+class _AddInOneWindowFn(_AddFn):
+    """For a batch job's global window.
+
+    Asking Beam for each row's window takes longer than the row.
+    """
+
+    def start_bundle(self) -> None:
+        super().start_bundle()
+        self._window = beam.window.GlobalWindow()
+        self._gatherer: Gatherer | None = None  # the window's, while it is open
+
+    def process(self, element: Any, **side_inputs: Any) -> Iterable[Any] | None:  # type: ignore[override]
+        if self._gatherer and self._gatherer.takes_quietly(element):
+            return _NOTHING
+        outputs = self._add(element, self._window, MIN_TIMESTAMP, side_inputs.get("side"))
+        is_flushed = outputs is not _NOTHING
+        self._gatherer = None if is_flushed else self._last_state.gatherer
+        return outputs

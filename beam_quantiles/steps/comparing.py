@@ -1,0 +1,218 @@
+"""The steps from two tables to their drift.
+
+The reference is a side input, in the current side's shards. Whether a change is an alarm also
+depends on all the other keys, so each shard is told the size of both whole sides.
+"""
+
+import functools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+from apache_beam.transforms.trigger import AccumulationMode
+from apache_beam.utils.windowed_value import PaneInfoTiming
+
+from beam_quantiles.columns import keys, matching, spelling
+from beam_quantiles.columns.types import ValueType
+from beam_quantiles.drift import pairing
+from beam_quantiles.drift.alarms import Census, Rules
+from beam_quantiles.errors import UsageError
+from beam_quantiles.results.table import DriftTable
+from beam_quantiles.sketch.merge import merge_tables
+from beam_quantiles.sketch.options import Options
+from beam_quantiles.sketch.table import SummaryTable
+from beam_quantiles.steps import combining, diagnostics, spilling, windows
+from beam_quantiles.steps.sharding import EMPTY, Sharded, Sharding
+from beam_quantiles.tables.finder import Finder
+
+_Shard = tuple[str, tuple[str, ...]]  # its name and, if that is a key, the names of the key's types
+_Census = tuple[int, int]  # as `Census`, for Beam's coders
+_Seen = tuple[set[_Shard], _Census]
+_Counted = tuple[str, SummaryTable, _Census]  # a shard, and its whole side's census or zeros
+
+
+def check_windows(reference: beam.PCollection, table: beam.PCollection) -> None:
+    if not combining.is_shardable(reference):
+        raise UsageError("the reference needs windows that fire once and do not merge")
+    windows.check_side_input(reference, table, "the reference")
+
+
+def results(
+    reference: beam.PCollection,
+    current: beam.PCollection,
+    options: Options,
+    sharding: Sharding,
+    rules: Rules,
+) -> beam.PCollection:
+    """From both sides' summaries to a `DriftTable` for each window and shard.
+
+    `sharding` is that of the current side.
+    """
+    if not options.by:
+        sharding = Sharding("nothing", None)
+    comparable = beam.Map(_comparable, options.absent).with_output_types(Sharded)
+    reference |= "ComparableReference" >> comparable
+    current |= "Comparable" >> comparable
+    of_reference = reference | "ReferenceCensus" >> beam.Map(_census)
+    reshard = beam.FlatMap(_resharded, sharding).with_output_types(Sharded)
+    reference |= "ShardReference" >> reshard
+    if options.by and sees_all_keys(current):
+        shards = _with_unseen_shards(reference, current, sharding)
+    else:
+        shards = current | "Due" >> beam.Filter(_is_due) | "Alone" >> _with_census([])
+    side = beam.pvalue.AsMultiMap(spilling.within_side_input_limit(reference, current))
+    step = functools.partial(_drift, sharding, rules)
+    sides = side, beam.pvalue.AsIter(of_reference)
+    return diagnostics.mapped(shards, "Drift", step, *sides, output=DriftTable)
+
+
+def sees_all_keys(current: beam.PCollection) -> bool:
+    """Whether a pane can tell that its window had no row for a key."""
+    windowing = current.windowing
+    accumulates = windowing.accumulation_mode == AccumulationMode.ACCUMULATING
+    has_all_rows_so_far = combining.fires_once(current) or accumulates
+    return has_all_rows_so_far and not windowing.windowfn.is_merging()
+
+
+def _with_unseen_shards(
+    reference: beam.PCollection, current: beam.PCollection, sharding: Sharding
+) -> beam.PCollection:
+    """The current shards, and at the window's end an empty one for each that they lack.
+
+    Each in which a key may be gone comes with the census of the current side.
+    """
+    shards = current | "Shards" >> beam.Map(_shard_and_census, sharding)
+    seen = shards | "SeenShards" >> combining.globally(shards, _SeenFn())
+    if not current.windowing.is_default():
+        # Flink may close a window with an empty pane that says that it is the first.
+        seen |= "WithoutEmptyPanes" >> beam.Filter(lambda pane: pane[0])
+    known = beam.pvalue.AsIter(reference | "ReferenceShards" >> beam.Map(_shard_of, sharding))
+    unseen = seen | "UnseenShards" >> beam.FlatMap(_unseen, known).with_output_types(_Counted)
+    wholes = beam.pvalue.AsIter(seen) if sharding.by == "hash" else []
+    current |= "WithKeys" >> beam.Filter(lambda element: element[0] != EMPTY)
+    return [current | "Counted" >> _with_census(wholes), unseen] | "AllShards" >> beam.Flatten()
+
+
+class _SeenFn(beam.CombineFn):
+    """From shards with their censuses, to the set of the shards and the census of all.
+
+    A shard may come once for each pane. Panes accumulate here, so its largest census is its last.
+    """
+
+    def create_accumulator(self) -> dict[_Shard, _Census]:
+        return {}
+
+    def add_input(
+        self, accumulator: dict[_Shard, _Census], element: tuple[_Shard, _Census]
+    ) -> dict[_Shard, _Census]:
+        shard, census = element
+        accumulator[shard] = max(census, accumulator.get(shard, census))
+        return accumulator
+
+    def merge_accumulators(
+        self, accumulators: Iterable[dict[_Shard, _Census]]
+    ) -> dict[_Shard, _Census]:
+        merged = self.create_accumulator()
+        for accumulator in accumulators:
+            self.add_inputs(merged, accumulator.items())
+        return merged
+
+    def extract_output(self, accumulator: dict[_Shard, _Census]) -> _Seen:
+        return set(accumulator), _total(accumulator.values())
+
+
+def _comparable(element: Sharded, absent: str) -> Sharded:
+    shard, summaries = element
+    return shard, pairing.comparable(summaries, absent)
+
+
+def _is_due(element: Sharded, pane: Any = beam.DoFn.PaneInfoParam) -> bool:
+    """Until a window ends, its rows may be yet to come."""
+    _, summaries = element
+    return len(summaries) > 0 or pane.timing != PaneInfoTiming.EARLY
+
+
+def _census(element: Sharded) -> _Census:
+    num_rows, num_pairs = Census.of(element[1])
+    return num_rows, num_pairs
+
+
+def _total(censuses: Iterable[_Census]) -> _Census:
+    num_rows, num_pairs = np.sum([(0, 0), *censuses], axis=0).tolist()
+    return num_rows, num_pairs
+
+
+def _with_census(wholes: Any) -> beam.PTransform:
+    return beam.Map(_counted, wholes).with_output_types(_Counted)
+
+
+def _counted(element: Sharded, wholes: Any) -> _Counted:
+    return *element, _total(census for _, census in wholes)
+
+
+def _shard_and_census(element: Sharded, sharding: Sharding) -> tuple[_Shard, _Census]:
+    return _shard_of(element, sharding), _census(element)
+
+
+def _shard_of(element: Sharded, sharding: Sharding) -> _Shard:
+    name, summaries = element
+    if sharding.by != "key" or not len(summaries):
+        return name, ()
+    key = summaries.keys[summaries.key_codes[0]].as_py()
+    return key, tuple(key_type.name for key_type in summaries.key_types)
+
+
+def _unseen(
+    seen: _Seen, known: Iterable[_Shard], pane: Any = beam.DoFn.PaneInfoParam
+) -> Iterator[_Counted]:
+    if pane.timing == PaneInfoTiming.EARLY or pane.nonspeculative_index > 0:
+        return
+    seen_shards, census = seen
+    known_names, known_types = _names_and_types(set(known))
+    seen_names, seen_types = _names_and_types(seen_shards - {(EMPTY, ())})
+    matches = matching.find(seen_names, seen_types, known_names, known_types)
+    is_unseen = ~np.isin(np.arange(len(known_names)), matches)
+    for name in known_names.filter(is_unseen).to_pylist():
+        yield name, SummaryTable.empty(), census
+
+
+def _names_and_types(shards: set[_Shard]) -> tuple[pa.Array, Sequence[ValueType]]:
+    key_types: Sequence[ValueType] = ()
+    for type_names in {type_names for _, type_names in shards}:
+        key_types = keys.common_types(key_types, list(map(ValueType.of_labels_named, type_names)))
+    return pa.array(sorted({name for name, _ in shards}), pa.string()), key_types
+
+
+def _resharded(element: Sharded, sharding: Sharding) -> Iterator[Sharded]:
+    for shard, summaries in sharding.split(element[1]):
+        yield _side_name(shard, sharding), summaries
+
+
+def _side_name(shard: str, sharding: Sharding) -> str:
+    """A shard's name in the side input. There, keys that may meet share one."""
+    if sharding.by != "key":
+        return shard
+    return str(spelling.blurred(pa.array([shard]))[0].as_py())
+
+
+def _drift(
+    sharding: Sharding,
+    rules: Rules,
+    element: _Counted,
+    _: Counter[str],
+    side: Any,
+    reference_censuses: Iterable[_Census],
+) -> DriftTable:
+    shard, current, current_census = element
+    parts = [spilling.fetched(part) for part in side[_side_name(shard, sharding)]]
+    reference = merge_tables(parts)
+    if sharding.by == "key":
+        reference = reference.compacted()
+        [key_code] = Finder(reference).key_codes(pa.array([shard]), current.key_types)
+        reference = reference.filter(reference.key_codes == key_code)
+    whole_reference = Census(*_total(reference_censuses))
+    whole_current = Census(*current_census) if any(current_census) else Census.of(current)
+    return pairing.drift(reference, current, rules, (whole_reference, whole_current))

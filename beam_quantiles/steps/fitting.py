@@ -1,0 +1,294 @@
+"""The steps from table elements to summaries, and from those to results."""
+
+import copy
+import dataclasses
+import functools
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from typing import Any
+
+import apache_beam as beam
+import pyarrow as pa
+
+from beam_quantiles.api.feature_summaries import FeatureSummaries
+from beam_quantiles.columns.bad_rows import Demands
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.gathering import Gatherer
+from beam_quantiles.columns.kinds import check_schema
+from beam_quantiles.errors import UsageError
+from beam_quantiles.fit.query import Query
+from beam_quantiles.results.table import ResultTable
+from beam_quantiles.sketch import absences, rollups
+from beam_quantiles.sketch.collector import Collector
+from beam_quantiles.sketch.options import Options
+from beam_quantiles.sketch.table import SummaryTable
+from beam_quantiles.steps import aggregate, combining, diagnostics, exact, upstream, windows
+from beam_quantiles.steps.aggregate import Aggregate, Aggregation
+from beam_quantiles.steps.bad_rows import Screen, trial_of
+from beam_quantiles.steps.display import display
+from beam_quantiles.steps.sharding import EMPTY, Sharded, Sharding, merge_parts
+
+_WIDE = 256  # columns
+_LARGE_GROWTH = 64 << 20  # bytes, from one batch
+
+
+class Fit:
+    """What a transform over a table's columns was asked for, and the steps that find it.
+
+    Attributes:
+        options: What is summarised.
+        fanout: The number of groups that each shard is first merged in.
+        query: What is asked of the summaries.
+        exact: Whether two more passes remove the error.
+        optional: Columns that the options name, but that the table may lack.
+        columns_checked: Whether an earlier step has checked that the others are there.
+        marks_empty_windows: Whether a window whose elements hold no rows gets an `EMPTY` shard.
+        with_accuracy: Gives options the accuracy that the query needs. A column that turns out to
+            be text then no longer makes the summaries of numbers finer.
+    """
+
+    def __init__(
+        self,
+        options: Options,
+        fanout: int | None,
+        query: Query | None = None,
+        exact: bool = False,
+    ) -> None:
+        self.options = options
+        self.fanout = combining.check_fanout(fanout)
+        self.query = query or Query()
+        self.exact = bool(exact)
+        self.optional: Container[str] = ()
+        self.columns_checked = False
+        self.marks_empty_windows = False
+        self.with_accuracy: Callable[[Options], Options] | None = None
+
+    def display_data(self) -> dict[str, Any]:
+        shown = self.options.arguments()
+        shown["fanout"] = self.fanout
+        shown["exact"] = self.exact or None
+        shown["num_buckets"] = self.query.buckets_by_column or self.query.num_buckets or None
+        shown["probabilities"] = self.query.at
+        return display(shown)
+
+    def sharding(self, rows: beam.PCollection) -> Sharding:
+        return Sharding.of(rows, bool(self.options.by), self.fanout)
+
+    def only_summaries(self) -> "Fit":
+        """A step that summarises the same table, and asks nothing of the summaries."""
+        fit = copy.copy(self)
+        fit.query = Query()
+        fit.exact = False
+        return fit
+
+    def for_table_with(self, columns: Container[str] | None) -> "Fit":
+        """This step for one of two tables that share the features, whose `columns` may be known.
+
+        A named column that it lacks would otherwise count as missing in every row.
+        """
+        fit = copy.copy(self)
+        if columns is not None and self.options.columns is not None:
+            present = tuple(name for name in self.options.columns if name in columns)
+            fit.options = self.options.of_part(present)
+        fit.optional = set(fit.options.named) - set(fit.options.others)
+        return fit
+
+    def summaries(self, rows: beam.PCollection, like: Any = None) -> beam.PCollection:
+        """A (shard, `SummaryTable`) for each window and shard.
+
+        `like` is a side input of what `made_with` gives, for the options that were left out.
+        """
+        return self.sharding(rows).whole(self._aggregated(rows, like))
+
+    def results(
+        self,
+        rows: beam.PCollection,
+        summaries: beam.PCollection | None = None,
+    ) -> beam.PCollection:
+        """A `ResultTable` for each window and shard. Pass the `summaries` if you have them."""
+        if self.exact:
+            if summaries is None:
+                summaries = self.summaries(rows)
+            if not self.options.by:
+                summaries |= "NameColumns" >> beam.Map(_with_named_columns, self.options)
+            return exact.results(rows, summaries, self.query, self.options, self.fanout)
+
+        step = functools.partial(_results, self.query, self.options)
+        if summaries is None:
+            fit = copy.copy(self)
+            if self.with_accuracy:
+                fit.options = self.with_accuracy(upstream.with_text_columns(rows, self.options))
+            return self.sharding(rows).map_whole(fit._aggregated(rows), "Query", step, ResultTable)
+        return diagnostics.mapped(summaries, "Query", step, output=ResultTable)
+
+    def screen(self, rows: beam.PCollection, like: Any = None) -> Screen:
+        """Sets aside the rows that cannot be summarised. See `summaries` for `like`."""
+        summarising = Summarising(self, rows, needed=())
+
+        def demands_in(window: Any, side: Any) -> Demands:
+            options = summarising.create(window, side).options
+            return demands_of(options, trial_of(summarising, window, side))
+
+        return Screen(
+            demands_in,
+            like,
+            merges=True,
+            has_named_columns=self.options.columns is not None
+            and not self.options.text_is_categorical,
+            other_types=Summarising.summary_types,
+        )
+
+    def _aggregated(self, rows: beam.PCollection, like: Any = None) -> beam.PCollection:
+        windows.check_roll_up(rows)
+        fit = copy.copy(self)
+        fit.options = upstream.with_text_columns(rows, self.options)
+        upstream.check_labels(rows, fit.options.labels)
+        needed = [name for name in self.options.named if name not in self.optional]
+        schema = upstream.known_schema(rows)
+        if schema is not None:
+            check_schema(schema, fit.options.numeric, needed)
+        return rows | "Summarize" >> Aggregate(
+            Summarising(fit, rows, needed),
+            fanout=self.fanout,
+            side=like,
+            columns_checked=self.columns_checked or (schema is not None and like is None),
+        )
+
+
+class Summarised(beam.PTransform):
+    """`Fit.summaries` as a step of its own, so that one transform can have several."""
+
+    def __init__(self, fit: Fit, like: Any = None) -> None:
+        super().__init__()
+        self._fit = fit
+        self._like = like
+
+    def expand(self, rows: beam.PCollection) -> beam.PCollection:
+        return self._fit.summaries(rows, self._like)
+
+
+def demands_of(options: Options, trial: Callable[[Batch], object]) -> Demands:
+    return Demands(
+        trial,
+        numeric=options.numeric,
+        categorical=options.categorical,
+        uniform=[*(options.columns or ()), *filter(None, [options.target])],
+        takes_all_columns=options.columns is None,
+        keys=options.by,
+        weight=options.weight,
+    )
+
+
+def made_with(element: Sharded) -> Options:
+    """The options of some summaries that rows must share to meet them."""
+    _, summaries = element
+    return Options(categorical=tuple(summaries.category_types)).following(summaries.meaning)
+
+
+class Summarising(Aggregation[Collector, Sharded]):
+    """Summaries of rows. Summaries among the input stand for the rows that they have seen."""
+
+    output_type = Sharded
+    summary_types: tuple[type, ...] = (FeatureSummaries, SummaryTable)
+    merge = staticmethod(merge_parts)
+
+    def __init__(self, fit: Fit, rows: beam.PCollection, needed: Sequence[str]) -> None:
+        self.needed = needed
+        self._options = fit.options
+        self._query = fit.query
+        self._exact = fit.exact
+        self._marks_empty_windows = fit.marks_empty_windows
+        self._sharding = fit.sharding(rows)
+        self._has_shared_windows = windows.has_shared_windows(rows)
+
+    def create(self, window: Any, side: Any) -> Collector:
+        options = self._options
+        for other in side or ():
+            options = options.completed_by(other)
+        return Collector(options)
+
+    def also_needed(self, accumulator: Collector) -> Iterable[str]:
+        weight = accumulator.options.weight
+        return [weight] if weight and weight != self._options.weight else []
+
+    def add(self, accumulator: Collector, batch: Batch, counts: Counter[str]) -> int:
+        if self._exact and len(self._options.columns or batch.names) > _WIDE:
+            # The passes remove the error anyway, and thousands of fine summaries would be most of
+            # the job's memory.
+            most_buckets = max(self._query.num_buckets, 10, *self._query.buckets_by_column.values())
+            epsilon = max(self._options.epsilon, 0.1 / most_buckets)
+            accumulator.options = accumulator.options.replace(epsilon=epsilon)
+        bytes_before = accumulator.nbytes
+        counts.update(accumulator.add(batch))
+        # So much from one batch means short segments, which a merge would hardly shrink.
+        if self._options.by and accumulator.nbytes - bytes_before > _LARGE_GROWTH:
+            return aggregate.PASS_ON
+        return accumulator.nbytes
+
+    def add_summaries(
+        self,
+        accumulator: Collector,
+        element: FeatureSummaries | SummaryTable,
+        window: Any,
+        counts: Counter[str],
+    ) -> int:
+        if self._exact:
+            raise UsageError("exact results need the rows themselves, and not saved summaries")
+        if isinstance(element, FeatureSummaries):
+            table = rollups.standing_in(element._options, element._table, self._options)
+        else:
+            table = element
+        table.coverage.check_not_accumulating()
+        interval = windows.interval_of(window)
+        if interval is not None and self._has_shared_windows:
+            table.coverage.check_not_cut_by(interval)
+        counts["values_used"] += table.count[~absences.is_row_totals(table)].sum()
+        counts["values_missing"] += table.missing.sum()
+        accumulator.merge(table)
+        return accumulator.nbytes
+
+    def outputs(self, accumulator: Collector) -> Iterator[Sharded]:
+        summaries = accumulator.table()
+        if self._marks_empty_windows and not len(summaries):
+            return iter([(EMPTY, summaries)])
+        return self._sharding.split(summaries)
+
+    def columns_of_summaries(self, element: FeatureSummaries | SummaryTable) -> Iterable[str]:
+        if isinstance(element, SummaryTable):
+            return self._options.named
+        return [*rollups.source_columns(element._table), *element, *element._options.others]
+
+    def new_gatherer(self) -> Gatherer:
+        return Gatherer.for_keys(self._options.by)
+
+    def key_columns(self, accumulator: Collector) -> Sequence[str]:
+        return self._options.by
+
+    def keys_of(self, accumulator: Collector, element: Any) -> Iterable[str]:
+        if type(element) not in self.summary_types:
+            return super().keys_of(accumulator, element)
+        if isinstance(element, FeatureSummaries):
+            element = rollups.by_fewer_keys(element._table, element.by, self._options.by)
+        return element.keys.to_pylist()
+
+    def key_of(self, output: Sharded) -> str:
+        shard, _ = output  # which is a key, wherever timestamps are picked for each
+        return shard
+
+
+def _with_named_columns(element: Sharded, options: Options) -> Sharded:
+    """Adds the named columns to summaries, as those are listed even if no row came."""
+    shard, summaries = element
+    if len(summaries) or options.by:
+        return element
+    collector = Collector(options)
+    collector.add(Batch(pa.table({})))
+    return shard, collector.table()
+
+
+def _results(query: Query, options: Options, element: Sharded, _: Counter[str]) -> ResultTable:
+    _shard, summaries = _with_named_columns(element, options)
+    options = options.following(summaries.meaning)
+    if query.num_buckets:
+        query = dataclasses.replace(query, special_values=options.special)
+    return query.results(summaries, options.absent)

@@ -1,0 +1,1 @@
+"""The bytes of summaries and users' tables of them, in every version."""
