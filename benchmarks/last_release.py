@@ -260,5 +260,5 @@ if __name__ == "__main__":
     else:
         with tempfile.TemporaryDirectory() as name:
             write_inputs(Path(name))
-            headers = ["work", "seconds", "0.2.0", "ours over its"]
-            show("Beside 0.2.0", headers, lines(Path(name), sys.argv[1:]))
+            headers = ["work", "seconds", "the last release", "ours over its"]
+            show("Beside the last release", headers, lines(Path(name), sys.argv[1:]))

@@ -18,8 +18,7 @@ import numpy as np
 from tabulate import tabulate
 
 CACHE = Path(__file__).resolve().parent.parent / ".cache"
-FIRST_RELEASE = "ab2688d"
-LAST_RELEASE = "0b487cb"
+LAST_RELEASE = "08c4d77"
 CORES = sorted(os.sched_getaffinity(0))
 
 
@@ -138,8 +137,8 @@ def rank_error(values, weights, answers, probabilities):
     return max(np.maximum(low - probabilities, probabilities - high).max() - 1e-15, 0)
 
 
-def command(*arguments, cores=1, on=None, status=0, release=None, main="beam_quantiles.cli.main"):
-    """Runs the command, or that of a `release`, as a process.
+def command(*arguments, cores=1, on=None, status=0):
+    """Runs the command as a process.
 
     Returns its seconds, peak megabytes and output.
     """
@@ -147,9 +146,7 @@ def command(*arguments, cores=1, on=None, status=0, release=None, main="beam_qua
         # The process reports its own peak: the one that `wait4` gives starts at its parent's size.
         code = (
             f"import os, re, sys; os.sched_setaffinity(0, {on or CORES[:cores]}); "
-            f"sys.path[:0] = {[str(source_of(release))] if release else []} + "
-            f"[{str(Path(__file__).parent)!r}]; "
-            f"from {main} import main; status = main(); "
+            "from beam_quantiles.cli.main import main; status = main(); "
             r"print(re.search(r'VmHWM:\s*(\d+)', open('/proc/self/status').read())[1], "
             r"file=sys.stderr); "
             "sys.exit(status)"

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
-from measure import FIRST_RELEASE, command, show
+from measure import command, show
 
 rng = np.random.default_rng(0)
 
@@ -73,36 +73,14 @@ def lines(folder):
         )
 
 
-def against_the_first_release(folder):
-    parquet, svm = folder / "t.parquet", folder / "t.libsvm"
+def wide_and_exact(folder):
+    parquet = folder / "t.parquet"
     pq.write_table(table(5_000, 4_000), parquet)
-    libsvm(svm, 500_000, 100_000)
-    jobs = {
-        "--exact on 5,000 rows of 4,000 columns": ["boundaries", parquet, "--exact"],
-        "splits of 500,000 rows, 100,000 features, 10,000,000 entries": [
-            "splits",
-            svm,
-            "--target",
-            "label",
-        ],
-    }
-    for work, arguments in jobs.items():
-        now, then = (
-            command(*arguments, "--output", "-", release=release)
-            for release in (None, FIRST_RELEASE)
-        )
-        yield (
-            work,
-            f"{now[0]:.1f}",
-            f"{now[1]:.0f}",
-            f"{then[0]:.1f}",
-            f"{then[1]:.0f}",
-            f"{then[0] / now[0]:.1f}",
-        )
+    seconds, megabytes, _ = command("boundaries", parquet, "--exact", "--output", "-")
+    yield "--exact on 5,000 rows of 4,000 columns", f"{seconds:.1f}", f"{megabytes:.0f}"
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        show("Scale", ["work", "seconds", "peak MB"], lines(Path(name)))
-        headers = ["work", "seconds", "peak MB", "0.1.0, seconds", "0.1.0, MB", "times"]
-        show("Beside 0.1.0", headers, against_the_first_release(Path(name)))
+        folder = Path(name)
+        show("Scale", ["work", "seconds", "peak MB"], [*lines(folder), *wide_and_exact(folder)])

@@ -1,4 +1,4 @@
-"""The work that `targets.py` times. It runs on this code and on the last release alike.
+"""The work that `targets.py` times.
 
 Each function in `WORK` prepares its input, and returns the function that is timed.
 """
@@ -23,20 +23,6 @@ AT = [0.5, 0.9, 0.99]
 SIZE = 10_000_000
 BATCH = 65_536
 FIVE = [f"x{i}" for i in range(5)]
-DISTRIBUTIONS = {
-    "normal": lambda rng: rng.normal(size=SIZE),
-    "log-normal": lambda rng: rng.lognormal(3, 1.2, SIZE),
-    "heavy tails": lambda rng: rng.standard_cauchy(SIZE) ** 3,
-    "two distant clusters": lambda rng: rng.normal(size=SIZE) + 1e6 * rng.integers(0, 2, SIZE),
-    "100 distinct values": lambda rng: rng.integers(0, 100, SIZE).astype(float),
-    "99% zeros": lambda rng: np.where(rng.random(SIZE) < 0.99, 0, rng.normal(size=SIZE)),
-    "float32": lambda rng: rng.normal(size=SIZE).astype(np.float32),
-    "int64": lambda rng: rng.integers(0, 10**12, SIZE),
-    "timestamps": lambda rng: (17 * 10**17 + rng.integers(0, 10**15, SIZE)).view("M8[ns]"),
-    "drifting": lambda rng: rng.normal(size=SIZE) + np.linspace(0, 20, SIZE),
-    "sorted": lambda rng: np.sort(rng.normal(size=SIZE)),
-    "sorted, falling": lambda rng: -np.sort(rng.normal(size=SIZE)),
-}
 
 
 def normal_table(rows, width, **others):
@@ -76,21 +62,6 @@ def quantiles_of(path, **options):
 
 
 # Adding.
-
-
-def adding(distribution, weighted=False, **options):
-    rng = np.random.default_rng(0)
-    edges = range(BATCH, SIZE, BATCH)
-    parts = np.split(DISTRIBUTIONS[distribution](rng), edges)
-    weights = np.split(rng.random(SIZE) + 0.1, edges) if weighted else [None] * len(parts)
-
-    def run():
-        summary = bq.QuantileSummary(**options)
-        for part, part_weights in zip(parts, weights, strict=True):
-            summary.add(part, part_weights)
-        summary.quantiles(AT)
-
-    return run
 
 
 def adding_to_features(is_read):
@@ -176,23 +147,11 @@ def converting_dicts():
 # Windows.
 
 
-def cut_by_hand(table):
-    """What a user of 0.2.0 had to write."""
-    times = table["at"].to_numpy()
-    order = np.argsort(times)
-    distinct, starts = np.unique(times[order], return_index=True)
-    for time, rows in zip(distinct.tolist(), np.split(order, starts[1:]), strict=True):
-        yield beam.window.TimestampedValue(table.take(rows), time)
-
-
 def in_windows(count):
     """A window has 40,000 rows where there are 50, and 1,000 where there are more."""
     path = windowed_file(count)
     windows = beam.window.FixedWindows(1)
-    if hasattr(bq, "WindowBy"):
-        window_by = bq.WindowBy("at", windows)
-    else:
-        window_by = beam.FlatMap(cut_by_hand) | beam.WindowInto(windows)
+    window_by = bq.WindowBy("at", windows)
     quantiles = bq.QuantilesAt(AT, columns=FIVE, by="key").as_tables()
     return job(lambda p: p | bq.ReadTable(path) | window_by | quantiles)
 
@@ -214,7 +173,7 @@ def comparing(on_summaries):
     """Both sides are the rows, or the table of their summaries."""
     path = parquet_file(2_000_000, 5, key=3_000)
     if on_summaries:
-        name = f"summaries-{hasattr(bq, 'WindowBy')}.parquet"  # each release reads its own
+        name = f"summaries-{bq.__version__}.parquet"
         path = cached(name, lambda path: pq.write_table(keyed_summaries().to_arrow(), path))
 
     def build(pipeline):
@@ -284,10 +243,7 @@ def unpickling():
     return functools.partial(pickle.loads, pickle.dumps(keyed_summaries()))
 
 
-WORK = {f"add {name}": functools.partial(adding, name) for name in DISTRIBUTIONS}
-WORK |= {
-    "add weighted": lambda: adding("normal", weighted=True),
-    "add with tails": lambda: adding("log-normal", epsilon=0.01, tails=0.01),
+WORK = {
     "parquet": lambda: quantiles_of(parquet_file(SIZE, 10)),
     "parquet by Polars": lambda: with_polars(parquet_file(SIZE, 10)),
     "300 keys": lambda: quantiles_of(parquet_file(SIZE, 5, key=300), by="key"),

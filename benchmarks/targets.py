@@ -1,10 +1,9 @@
-"""The main targets, in CPU time on one core: this code, the last release and the peers by turns.
+"""The main targets, in CPU time on one core: this code and the peers by turns.
 
 python benchmarks/targets.py            # all
 python benchmarks/targets.py csv keys   # the lines whose work has one of these words
 """
 
-import contextlib
 import functools
 import gc
 import sys
@@ -13,7 +12,7 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-from measure import CACHE, LAST_RELEASE, Server, kernels, serve, show, source_of
+from measure import CACHE, Server, kernels, serve, show
 
 TURNS = 3
 
@@ -22,20 +21,11 @@ class Target(NamedTuple):
     title: str
     work: str  # a name in `target_work.WORK`
     against: str  # in words
-    other_work: str | None  # None for the same work in the last release
+    other_work: str
     most: float  # of our time over that
-    runs_in_last_release: bool = True  # not where that takes it minutes
 
 
-ADDED = [
-    *("normal", "log-normal", "heavy tails", "two distant clusters", "100 distinct values"),
-    *("99% zeros", "float32", "int64", "timestamps", "drifting", "sorted", "sorted, falling"),
-    *("weighted", "with tails"),
-]
 TARGETS = [
-    Target(f"Adding 10M values: {name}", f"add {name}", "0.2.0", None, 0.5) for name in ADDED
-]
-TARGETS += [
     Target("10M rows of 10, Parquet", "parquet", "Polars", "parquet by Polars", 0.75),
     Target("10M rows of 5, by 300 keys", "300 keys", "Polars", "300 keys by Polars", 1.5),
     Target("10M rows of 5, by 30,000 keys", "30,000 keys", "Polars", "30,000 keys by Polars", 1.5),
@@ -44,9 +34,7 @@ TARGETS += [
     Target("2M rows of 7, JSON Lines", "json", "Arrow only reading", "json read", 1.5),
     Target("600,000 dicts of 20", "dicts", "`Table.from_pylist` alone", "dicts converted", 1.3),
     Target("50 windows of 20 keys", "50 windows", "the window as a key", "50 windows as keys", 1.5),
-    Target(
-        "2,000 windows of 20 keys", "2,000 windows", "200 such windows", "200 windows", 10, False
-    ),
+    Target("2,000 windows of 20 keys", "2,000 windows", "200 such windows", "200 windows", 10),
     Target(
         "`Compare` on tables of summaries", "compare summaries", "on the rows", "compare rows", 1
     ),
@@ -109,41 +97,27 @@ def cells_of(target, ours, theirs):
     return [*cells, judged(ours / theirs, target.most)]
 
 
-def line(target, now, before):
-    if not target.runs_in_last_release:
-        ours, theirs = fastest([(now, "numba", target.work), (now, "numba", target.other_work)])
-        return [*cells_of(target, ours, theirs), "", "", ""]
-
-    runs = [(now, "numba", target.work), (before, "numba", target.work)]
-    runs += [(now, "numpy", target.work), (before, "numpy", target.work)]
-    if target.other_work:
-        runs += [(now, "numba", target.other_work), (before, "numba", target.other_work)]
-    ours, old, ours_in_numpy, old_in_numpy, *others = fastest(runs)
-    theirs, old_theirs = others or (old, old)
-    beside_the_last_release = [f"{old / old_theirs:.2f}", f"{ours / old:.2f}"]
-    beside_the_last_release.append(judged(ours_in_numpy / old_in_numpy, 1))
-    return cells_of(target, ours, theirs) + beside_the_last_release
+def line(target, server):
+    runs = [(server, "numba", target.work), (server, "numba", target.other_work)]
+    return cells_of(target, *fastest(runs))
 
 
 def main(words):
-    with contextlib.ExitStack() as stack:
-        sources = CACHE.parent, source_of(LAST_RELEASE)
-        now, before = (stack.enter_context(Server(__file__, source)) for source in sources)
+    with Server(__file__, CACHE.parent) as server:
         chosen = [each for each in TARGETS if any(word in each.work for word in words or [""])]
         headers = ["work", "seconds", "against", "its seconds", "target", "ours over its"]
-        headers += ["the same in 0.2.0", "ours over 0.2.0", "that without numba"]
         lines = []
         for target in chosen:
-            lines.append(line(target, now, before))
+            lines.append(line(target, server))
             print(*lines[-1], sep=" | ", file=sys.stderr)  # as all take long
         show("Targets", headers, lines)
 
         parts = []
         for work, title in PARTS.items():
             if any(word in work for word in words or [""]):
-                seconds = fastest([(now, "numba", work), (before, "numba", work)])
+                seconds = fastest([(server, "numba", work)])
                 parts.append([title, *(f"{each:.3f}" for each in seconds)])
-        show("Parts", ["work", "seconds", "in 0.2.0"], parts)
+        show("Parts", ["work", "seconds"], parts)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ import io
 import os
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import apache_beam as beam
@@ -20,7 +19,7 @@ import pyarrow.csv
 import pyarrow.dataset
 import pyarrow.parquet as pq
 import xgboost
-from measure import FIRST_RELEASE, command, kernels, one_core, race, show, with_each_kernel
+from measure import kernels, one_core, race, show, with_each_kernel
 
 import beam_quantiles as bq
 
@@ -131,9 +130,6 @@ def elements(kind):
     """Made once and kept here, so that neither making nor decoding them is timed."""
     if kind == "dicts":
         return table(600_000, 20).to_pylist()
-    if kind == "windows":
-        rows = table(200_000, 5).to_pylist()
-        return [beam.window.TimestampedValue(row, i // 100) for i, row in enumerate(rows)]
     return [pa.concat_batches([batch]) for batch in table(2_000_000, 20).to_batches(kind)]
 
 
@@ -170,35 +166,6 @@ def small_batches(_):
     elements.cache_clear()
 
 
-def fit_and_apply(pipeline):
-    rows = pipeline | held("windows") | beam.WindowInto(beam.window.FixedWindows(1))
-    return rows | bq.Bucketize(rows | bq.BucketBoundaries(10))
-
-
-def main():
-    """One run of `windows`, in a process that may have an older release."""
-    elements("windows")
-    run(lambda p: p | beam.Create([{"x": 1.0}]) | bq.BucketBoundaries(2))
-    start = time.perf_counter()
-    run(fit_and_apply)
-    print(time.perf_counter() - start)
-
-
-def windows(_):
-    runs = [
-        [float(command(main="whole", release=release)[2]) for release in (None, FIRST_RELEASE)]
-        for _ in range(2)
-    ]
-    ours, theirs = np.mean(runs, axis=0)
-    yield line(
-        "2,000 windows of 100 dicts of 5, fitted and bucketized",
-        ours,
-        "ourselves in 0.1.0",
-        theirs,
-        0.25,
-    )
-
-
 def trainer(folder):
     x = table(10_000_000, 10)
     y = np.sin(x["x0"]) + x["x1"].to_numpy() * x["x2"].to_numpy() + rng.normal(size=len(x))
@@ -230,6 +197,6 @@ HEADERS = ["work", "seconds", "against", "its seconds", "target", "ours over its
 if __name__ == "__main__":
     pa.set_cpu_count(1), pa.set_io_thread_count(1)
     with tempfile.TemporaryDirectory() as name, one_core():
-        parts = [parquet, small_files, dicts, small_batches, windows, trainer]
+        parts = [parquet, small_files, dicts, small_batches, trainer]
         chosen = [part for part in parts if part.__name__ in sys.argv[1:] or not sys.argv[1:]]
         show("Whole jobs", HEADERS, [each for part in chosen for each in part(Path(name))])

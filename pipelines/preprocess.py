@@ -8,6 +8,7 @@ python pipelines/preprocess.py --train 'sample_data/train_tfrecord-*' \\
 """
 
 import argparse
+from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
@@ -16,7 +17,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 
 import beam_quantiles as bq
 
-ENCODE = {
+ENCODE: dict[str, Any] = {
     "distance": "zero_one",
     "air_time": "zero_one",
     "dep_delay": "z_score",

@@ -3,17 +3,19 @@
 import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar, overload
+
+import numpy as np
 
 from beam_quantiles.api.results import Results
 from beam_quantiles.apply import buckets
 from beam_quantiles.apply.bucketizer import BUCKET_NUMBERS, Bucketizer
-from beam_quantiles.apply.encoding import Encode, Encodings
+from beam_quantiles.apply.encoding import Encode, Encodings, Missing
 from beam_quantiles.apply.row import RowServer
 from beam_quantiles.columns import special as specials
 from beam_quantiles.columns import types
 from beam_quantiles.columns.batch import Batch
-from beam_quantiles.columns.elements import as_mapping, is_row
+from beam_quantiles.columns.elements import ArrowStream, NamedRow, as_mapping, is_row
 from beam_quantiles.columns.features import Place
 from beam_quantiles.columns.names import Names, names_of
 from beam_quantiles.errors import UsageError, about, extra_needed
@@ -23,9 +25,10 @@ from beam_quantiles.tables import labels
 
 # `encode`, or the items of its dict; `missing`; and `columns`. Plain tuples are quick to look up.
 _Request = tuple[str | tuple[tuple[str, str], ...], str | None, tuple[str, ...] | None]
+_Table = TypeVar("_Table", bound=ArrowStream)
 
 
-class Boundaries(Results):
+class Boundaries(Results[np.ndarray | list[list[Any]]]):
     """Bucket boundaries by feature name: `cuts["dep_delay"]` is an array in the column's own type.
 
     A value's bucket is the number of boundaries at or below it. A categorical feature has a list of
@@ -59,13 +62,43 @@ class Boundaries(Results):
         categorical = [feature.name for feature in features if feature.type == "category"]
         self._hold_features(features, dict.fromkeys(categorical, types.MIXED.name))
 
+    @overload
+    def apply(
+        self,
+        table: Mapping[str, Any] | NamedRow,
+        *,
+        encode: Encode = ...,
+        columns: Names = ...,
+        missing: Missing = ...,
+    ) -> dict[str, Any]: ...
+
+    @overload
+    def apply(
+        self,
+        table: Sequence[Mapping[str, Any] | NamedRow],
+        *,
+        encode: Encode = ...,
+        columns: Names = ...,
+        missing: Missing = ...,
+    ) -> list[dict[str, Any]]: ...
+
+    @overload
+    def apply(
+        self,
+        table: _Table,
+        *,
+        encode: Encode = ...,
+        columns: Names = ...,
+        missing: Missing = ...,
+    ) -> _Table: ...
+
     def apply(
         self,
         table: Any,
         *,
         encode: Encode = "bucket",
         columns: Names = None,
-        missing: str | None = None,
+        missing: Missing = None,
     ) -> Any:
         """The table with a column `NAME_bucket` added for each feature.
 
@@ -98,7 +131,7 @@ class Boundaries(Results):
         *,
         encode: Encode = "bucket",
         columns: Names = None,
-        missing: str | None = None,
+        missing: Missing = None,
     ) -> str:
         """One SELECT of all the table's columns, and of those that `apply` would add.
 
@@ -136,7 +169,7 @@ class Boundaries(Results):
     def _bucketizer_for(self, request: _Request) -> Bucketizer:
         if request not in self._bucketizers:
             encode, missing, columns = request
-            as_given = dict(encode) if isinstance(encode, tuple) else encode
+            as_given: Any = dict(encode) if isinstance(encode, tuple) else encode
             encodings = Encodings.checked(as_given, missing)
             columns = encodings.columns(columns)
             bucketizer = self._bucketizer(columns=columns, encodings=encodings)

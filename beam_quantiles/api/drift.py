@@ -2,21 +2,20 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import cast
 
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.api.results import Results
 from beam_quantiles.drift import pairing
 from beam_quantiles.drift.alarms import DEFAULT_FALSE_ALARMS, Rules
 from beam_quantiles.errors import UsageError
-from beam_quantiles.results import as_json
-from beam_quantiles.results.feature import Feature
+from beam_quantiles.results.feature import FeatureDrift
 from beam_quantiles.sketch import rollups
 from beam_quantiles.sketch.meaning import HOW_TO_GIVE
 from beam_quantiles.sketch.table import SummaryTable
 
 
-class Drift(Results):
+class Drift(Results[FeatureDrift]):
     """A `FeatureDrift` for each feature. `compare` and `Compare` make these.
 
     Example:
@@ -30,11 +29,8 @@ class Drift(Results):
     _VALUES_NAME = "boundaries"
     _SHOWN = ("alarm", "p_value", "only_in", "ks", "ks_bounds", "psi", "psi_bounds")
 
-    def _view(self, key: str, name: str) -> Feature:
-        return self._features_by_name[name]
-
-    def _header(self) -> dict[str, Any]:
-        return as_json.header(self._FORMAT)
+    def _view(self, key: str, name: str) -> FeatureDrift:
+        return cast(FeatureDrift, self._features_by_name[name])
 
 
 def compare(

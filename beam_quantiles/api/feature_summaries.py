@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,35 +18,20 @@ from beam_quantiles.columns import special as specials
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.names import Names, names_of
 from beam_quantiles.columns.types import ValueType
-from beam_quantiles.errors import UsageError, about_file, unknown_column
+from beam_quantiles.errors import about_file, unknown_column
 from beam_quantiles.fit import summary_rows
 from beam_quantiles.fit.accuracy import check_probabilities
 from beam_quantiles.fit.query import NumBuckets, Query
 from beam_quantiles.kernels import segments
 from beam_quantiles.results import as_table
-from beam_quantiles.sketch import absences, moments, rollups
+from beam_quantiles.sketch import absences, moments, parts, rollups
 from beam_quantiles.sketch.collector import Collector
-from beam_quantiles.sketch.coverage import NO_SHARED_ROWS, Coverage
-from beam_quantiles.sketch.entries import NO_TAILS
-from beam_quantiles.sketch.meaning import Meaning
-from beam_quantiles.sketch.merge import merge_tables
+from beam_quantiles.sketch.coverage import Coverage
+from beam_quantiles.sketch.meaning import NOT_KNOWN, Meaning
 from beam_quantiles.sketch.options import ABSENT_BY_DEFAULT, Categorical, Options
+from beam_quantiles.sketch.parts import Cut
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.stored import category_summary, summary_sets
-
-
-class _Origin(NamedTuple):
-    """The summaries of many keys."""
-
-    options: Options
-    table: SummaryTable
-
-
-class Cut(NamedTuple):
-    """One key's rows of those."""
-
-    origin: _Origin
-    rows: np.ndarray
 
 
 class FeatureSummaries(Keyed[QuantileSummary]):
@@ -163,12 +148,12 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         query = Query.for_buckets(num_buckets, self._options.special, between)
         table = self._table
         if query.buckets_by_column:
-            known = rollups.source_columns(table)
+            known = absences.source_columns(table)
             for name in query.buckets_by_column:
                 if name not in known:
                     raise unknown_column(name, known)
             is_wanted = table.is_from(list(query.buckets_by_column))
-            table = table.filter(is_wanted | absences.is_row_totals(table))
+            table = absences.selected(table, is_wanted)
         return Boundaries()._with_table(query.results(table, self.absent), self.by)
 
     def quantiles(self, probabilities: Any, *, bounds: bool = False) -> FeatureQuantiles:
@@ -211,7 +196,7 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         with about_file(os.fspath(path)):
             return cls.from_bytes(storage.read(path))
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> QuantileSummary:
         if self.by or "_table" in vars(self):
             return super().__getitem__(name)
         # Between two calls of `add`, it would cost too much to finish all the other summaries.
@@ -236,36 +221,15 @@ class FeatureSummaries(Keyed[QuantileSummary]):
     @classmethod
     def _of(cls, options: Options, table: SummaryTable) -> Self:
         """Summaries that hold a table, with options that promise no more than it does."""
-        is_categorical = table.is_categorical
-        is_numeric = ~is_categorical & ~absences.is_row_totals(table)
-        found_categorical: tuple[str, ...] = ()
-        if is_categorical.any():
-            found_categorical = rollups.source_columns(table.filter(is_categorical))
-        promised = options.following(table.meaning).replace(
-            epsilon=float(table.epsilons.max(initial=options.epsilon)),
-            tails=float(table.tails[is_numeric].max(initial=options.tails)) or NO_TAILS,
-            categorical=tuple(dict.fromkeys(options.categorical + found_categorical)),
-        )
-        return cls._holding(promised, table)
+        return cls._holding(rollups.promised_by(table, options), table)
 
     @classmethod
     def _in_parts(cls, options: Options, table: SummaryTable) -> list[Self]:
         """One for each key and block of features."""
-        if absences.has_one_part_for_each_key(table):
-            origin = _Origin(options, absences.with_missing(table))
-            order, _, offsets = segments.grouped(table.key_codes)
-            return [cls._lazy(Cut(origin, rows)) for rows in np.split(order, offsets[1:-1])]
-
-        parts = []
-        for _, of_one_key in table.split(table.key_codes):
-            for part in absences.in_parts(of_one_key.compacted()):
-                columns = rollups.source_columns(part)
-                if not columns:
-                    continue
-                # Named columns say that the part does not speak for the others.
-                is_whole = len(part) == len(of_one_key)
-                parts.append(cls._of(options if is_whole else options.of_part(columns), part))
-        return parts
+        cuts = parts.cuts_of(options, table)
+        if cuts is None:
+            return [cls._of(*part) for part in parts.in_blocks(options, table)]
+        return [cls._lazy(cut) for cut in cuts]
 
     # A job may give a million summaries of one key each, only for its next step to join them. So
     # such a part is only a `_cut` at first. It gets a `_collector` when it is first used, and is
@@ -282,9 +246,7 @@ class FeatureSummaries(Keyed[QuantileSummary]):
     @classmethod
     def _joined(cls, cuts: Sequence[Cut]) -> Self:
         """Of cuts that have the same origin."""
-        options, table = cuts[0].origin
-        rows = np.concatenate([cut.rows for cut in cuts])
-        return cls._of(options, merge_tables([table.take(rows).compacted()]))
+        return cls._of(*parts.joined(cuts))
 
     @functools.cached_property
     def _collector(self) -> Collector:
@@ -321,61 +283,34 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         self._hold(collector)
 
     def _contents(self) -> bytes:
-        """What they hold, whichever windows and kinds of file it came from.
-
-        It leaves out the figures that depend on the order of the rows, or that old files lack.
-        """
-        unset = SummaryTable.empty()
-        not_known = np.full(len(self._table), np.nan)
-        table = dataclasses.replace(
-            self._table.carrying(
-                moments.ManyMoments(not_known, not_known, np.zeros_like(not_known))
-            ),
-            special_weights=unset.special_weights,
-            weight_in_norm=unset.weight_in_norm,
-            coverage=NO_SHARED_ROWS,
-            key_types=(),
-            category_types={},
-        )
-        return summary_sets.to_bytes(self._options.with_categorical(self.categorical), table)
+        return summary_sets.contents(self._options.with_categorical(self.categorical), self._table)
 
     def _moments(self) -> moments.ManyMoments:
         return self._table.filter(~self._table.is_categorical).sorted_by_key(len(self.by)).moments()
 
     def _options_after_merging(self, other: "FeatureSummaries") -> Options:
-        """Summaries that have seen nothing follow the other side."""
+        """Summaries that have seen nothing follow the other side, unless they name a weight."""
         by = self._shared_by(other)
         ours = self._options
         theirs = other._options
 
-        weight = ours.weight
-        if (ours.weight is None) != (theirs.weight is None) and other:
-            if ours.weight or self:
-                raise UsageError("cannot merge weighted summaries with unweighted ones")
-            weight = theirs.weight
-
-        absent = ours.absent
-        if ours.absent != theirs.absent:
-            if not self._keys():
-                absent = theirs.absent
-            elif other._table.is_sparse.any():
-                raise UsageError("cannot merge summaries that differ in what an absent entry means")
-
-        special = ours.special
-        if ours.special != theirs.special and other:
-            if self:
-                raise UsageError("cannot merge summaries that differ in their special values")
-            special = theirs.special
-
-        return ours.replace(
+        merged = ours.replace(
             by=by,
-            weight=weight,
-            absent=absent,
-            special=special,
             epsilon=max(ours.epsilon, theirs.epsilon),
             tails=max(ours.tails, theirs.tails),
-            categorical=tuple(dict.fromkeys(ours.categorical + theirs.categorical)),
             text_is_categorical=ours.text_is_categorical or theirs.text_is_categorical,
+        )
+        merged = merged.with_categorical(theirs.categorical)
+        if ours.meaning_of_sparse == theirs.meaning_of_sparse:  # which needs no look at the tables
+            return merged
+
+        our_meaning = ours.meaning_of_sparse if self else Meaning(weight=ours.weight)
+        their_meaning = theirs.meaning(other._table) if other else NOT_KNOWN
+        agreed = our_meaning.agreed_with(their_meaning)
+        return merged.replace(
+            weight=ours.weight or agreed.weight or None,
+            special=ours.special if agreed.special is None else agreed.special,
+            absent=ours.absent if self else theirs.absent,
         )
 
     @functools.cached_property
@@ -386,8 +321,7 @@ class FeatureSummaries(Keyed[QuantileSummary]):
 
     @functools.cached_property
     def _names_under_any_key(self) -> dict[str, None]:
-        is_feature = ~absences.is_row_totals(self._table)
-        return dict.fromkeys(self._table.feature_names(is_feature))
+        return dict.fromkeys(absences.feature_names(self._table))
 
     @functools.cached_property
     def _completed(self) -> SummaryTable:

@@ -1,9 +1,10 @@
 """`GradientStats` and `SparseStats`: histograms of gradients, from the numbers of buckets."""
 
-from collections.abc import Iterable
-from typing import Any, Self
+from collections.abc import Iterable, Sized
+from typing import Any, Self, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from beam_quantiles import limits
 from beam_quantiles.columns.sparse import check_absent
@@ -119,8 +120,8 @@ class GradientStats(_Stats):
     def add(
         self,
         buckets: Any,
-        gradients: Any,
-        hessians: Any,
+        gradients: ArrayLike,
+        hessians: ArrayLike,
         nodes: Any = None,
         weights: Any = None,
     ) -> None:
@@ -246,8 +247,8 @@ class SparseStats(_Stats):
         rows: Any,
         features: Any,
         buckets: Any,
-        gradients: Any,
-        hessians: Any,
+        gradients: ArrayLike,
+        hessians: ArrayLike,
         nodes: Any = None,
         weights: Any = None,
     ) -> None:
@@ -256,7 +257,7 @@ class SparseStats(_Stats):
         A row has each feature at most once. The other arguments have one entry per row, as for
         `GradientStats.add`. On an error nothing is added.
         """
-        size = len(gradients)
+        size = len(cast(Sized, gradients))
         rows = as_ids(rows, "rows", 1, size).astype(np.int64, copy=False)
         features = as_ids(features, "features", 1, self.num_features).astype(np.int64, copy=False)
         buckets = as_ids(buckets, "buckets", 1, self.num_buckets, -1).astype(np.int64, copy=False)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from beam_quantiles import kernels
 from beam_quantiles.columns import types
@@ -21,11 +22,11 @@ _SORT_UP_TO = 128
 _COMPILED = {np.dtype(name) for name in ("float32", "float64", "int32", "int64")}
 
 
-def nth_element(x: Any, n: int, reverse: bool = False) -> Any:
+def nth_element(x: ArrayLike, n: int, reverse: bool = False) -> np.ndarray:
     """The element that would be at position `n`, from 0, if the last axis were sorted.
 
     With `reverse` it is sorted in descending order. The dtype is kept, the last axis is dropped,
-    and `x` is unchanged. NaN counts as larger than every number.
+    and `x` is unchanged. NaN counts as larger than every number. One row gives a NumPy scalar.
 
     Example:
         >>> bq.nth_element([[5, 1, 9], [2, 8, 4]], 1).tolist()

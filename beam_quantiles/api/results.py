@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from beam_quantiles import storage
-from beam_quantiles.api.keyed import Keyed
+from beam_quantiles.api.keyed import Keyed, View
 from beam_quantiles.columns import keys
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError, UsageError, about_file
@@ -25,7 +25,7 @@ from beam_quantiles.tables import labels
 _ROWS_IN_A_NOTEBOOK = 200
 
 
-class Results(Keyed[Any]):
+class Results(Keyed[View]):
     """Some values for each feature under each key. It reads as a mapping from feature name.
 
     What it hands out cannot be changed. To move a boundary, edit the JSON or make new `Boundaries`.
@@ -238,7 +238,7 @@ class Results(Keyed[Any]):
         return self._with_rows(self._source, self.by, self._rows_by_key[key])
 
 
-class FeatureQuantiles(Results):
+class FeatureQuantiles(Results[np.ndarray]):
     """Each feature's quantiles at the probabilities `at`. A feature without values has none.
 
     `QuantilesAt` and `FeatureSummaries.quantiles` make these.
@@ -264,7 +264,7 @@ class FeatureQuantiles(Results):
             raise UsageError(f"cannot merge quantiles at {self.at} with quantiles at {other.at}")
         super().merge(other)
 
-    def bounds(self, name: str) -> tuple[Any, Any]:
+    def bounds(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Two arrays of input values that a feature's true quantiles lie between."""
         bounds = self._features_by_name[name].bounds
         if bounds is None:
@@ -289,7 +289,7 @@ class FeatureQuantiles(Results):
         self.at = tuple(map(float, at))
 
 
-def concat_tables(all_results: Iterable[Results]) -> ResultTable:
+def concat_tables(all_results: Iterable[Results[Any]]) -> ResultTable:
     """The rows of many results. Parts that share a table are taken from it at once."""
     ranges_by_source: dict[ResultTable, list[range]] = {}
     for results in all_results:

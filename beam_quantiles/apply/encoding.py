@@ -7,7 +7,7 @@ import dataclasses
 import itertools
 import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +26,11 @@ from beam_quantiles.results.feature import Feature
 
 TYPES = {"bucket": int, "label": str, "woe": float, "mean": float, "interpolated": float}
 TYPES |= {"z_score": float, "zero_one": float, "index": int}
-Encode = str | Mapping[str, str]  # for all columns, or for each
+EncodingName = Literal[
+    "bucket", "label", "woe", "mean", "interpolated", "z_score", "zero_one", "index"
+]
+Encode = EncodingName | Mapping[str, EncodingName]  # for all columns, or for each
+Missing = Literal["bucket"] | None  # what a missing value gets
 _NOT_LISTED = -1  # the "index" of a category that has no bucket to itself
 _FIGURES = {"woe": "weight_of_evidence", "mean": "mean"}
 

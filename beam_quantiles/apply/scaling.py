@@ -42,13 +42,12 @@ def scale_of(feature: Feature, encode: str) -> Scale:
     As in tft, a constant column is only centred for "z_score", and goes through a sigmoid for
     "zero_one". One that had no values counts as one of zeros.
     """
-    fitted = feature.fit or as_json.to_entry(feature, "boundaries")
     value_type = ValueType.named(feature.type)
-    has_no_values = not fitted.get("count") and not len(feature.values)
     with about(f"feature {feature.name!r}"):
-        mean, std = as_json.read_moments(fitted)
-        lowest, highest = as_json.read_range(fitted, value_type)
-        if has_no_values:
+        fitted = as_json.as_fitted(feature)
+        mean, std = fitted.mean, fitted.std
+        lowest, highest = fitted.min, fitted.max
+        if not fitted.count and not len(feature.values):
             return Scale(0.0, 1.0 if encode == "z_score" else 0.0)
         if lowest is None:
             raise UsageError(f"it was not fitted on rows, so it has no scale for {encode!r}")

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.errors import UsageError, about, unknown_column
-from beam_quantiles.sketch import rollups
+from beam_quantiles.sketch import absences
 
 
 def columns_but(cuts: Boundaries, excluded: Sequence[str]) -> list[str]:
     """The columns that have boundaries, less the excluded ones."""
-    columns = rollups.source_columns(cuts._table)
+    columns = absences.source_columns(cuts._table)
     with about("--exclude names a column without boundaries"):
         for name in excluded:
             if name not in columns:

@@ -18,7 +18,7 @@ from beam_quantiles.cli.windowing import Windowing
 from beam_quantiles.errors import DataError, UsageError
 from beam_quantiles.report import pages
 from beam_quantiles.results import union
-from beam_quantiles.sketch import absences, rollups
+from beam_quantiles.sketch import absences
 from beam_quantiles.sketch.collector import warn_of_size
 from beam_quantiles.transforms.summarize import BucketBoundaries, QuantilesAt
 from beam_quantiles.transforms.supervised import SupervisedBoundaries
@@ -35,7 +35,7 @@ def boundaries(args: argparse.Namespace, job: Job) -> None:
     printing.deliver(args.output, result.to_json, result.to_arrow, for_terminal)
 
 
-def _unsupervised(args: argparse.Namespace, job: Job) -> Results:
+def _unsupervised(args: argparse.Namespace, job: Job) -> Results[Any]:
 
     def transform_for(inputs: Inputs | None, **arguments: Any) -> BucketBoundaries:
         num_buckets = inputs.for_each_column(args.num_buckets) if inputs else args.num_buckets
@@ -60,7 +60,7 @@ def _fit(
     args: argparse.Namespace,
     job: Job,
     transform_for: Callable[..., BucketBoundaries | QuantilesAt],
-) -> Results:
+) -> Results[Any]:
     precision = {"epsilon": args.epsilon, "exact": args.exact, "fanout": args.fanout}
     transform_for(None, **precision)  # so that bad arguments show before any file is read
     if 0 < (args.epsilon or 0) < 1e-7:
@@ -79,13 +79,11 @@ def _fit(
 
     with job.pipeline() as pipeline:
         rows = windowing.applied_to(source.read(pipeline, options, time=windowing.column))
-        fitted = rows | transform._in_bulk(needs_summaries)
+        fitted = rows | transform.in_bulk(summaries=needs_summaries)
         summary_shards = job.collect_by_window(fitted.summaries) if needs_summaries else []
         result_shards = job.collect_by_window(fitted.results)
 
-    keyed_shards = [
-        (name, windowing.keyed(window, part)) for window, (name, part) in summary_shards
-    ]
+    keyed_shards = [windowing.keyed(window, shard._table) for window, shard in summary_shards]
     summaries = merged_summaries(keyed_shards, options.replace(by=windowing.by))
     if args.save_summaries:
         _check_nothing_is_lost(inputs.paths.replaced, summaries)
@@ -105,7 +103,7 @@ def _fit(
 def _of_named_columns(summaries: FeatureSummaries) -> FeatureSummaries:
     """Summaries of all columns would count their rows as missing in one that later rows bring."""
     table = summaries._table
-    options = summaries._options.replace(columns=rollups.source_columns(table))
+    options = summaries._options.replace(columns=absences.source_columns(table))
     return FeatureSummaries._of(options, table)
 
 
@@ -121,12 +119,11 @@ def _check_nothing_is_lost(replaced_path: str | None, summaries: FeatureSummarie
 
 def _most_values(summaries: FeatureSummaries) -> int:
     """That any feature has, over all keys."""
-    table = summaries._table
-    num_values = np.where(absences.is_row_totals(table), 0, table.count + table.missing)
-    return int(np.bincount(table.feature_codes, num_values).max(initial=0))
+    table = absences.only_features(summaries._table)
+    return int(np.bincount(table.feature_codes, table.count + table.missing).max(initial=0))
 
 
-def _supervised(args: argparse.Namespace, job: Job) -> Results:
+def _supervised(args: argparse.Namespace, job: Job) -> Results[Any]:
     if args.by or args.no_by or args.exact or args.save_summaries or args.epsilon is not None:
         raise UsageError("--target does not go with --by, --exact, --epsilon or --save-summaries")
     if isinstance(args.num_buckets, dict):
@@ -167,7 +164,9 @@ def _supervised(args: argparse.Namespace, job: Job) -> Results:
     if blocks:
         say(f"Target {target!r}: " + (f"two classes; {event}" if event else "numbers"))
     if args.report:
-        summaries = merged_summaries(summary_shards, transform._fine_fit.options)
+        summaries = merged_summaries(
+            [part for _, part in summary_shards], transform._fine_fit.options
+        )
         page = pages.of_boundaries(result, summaries, fine_stats, reporting.about(args), event)
         reporting.write(args.report, page)
     return result

@@ -21,9 +21,9 @@ from beam_quantiles.io.write import WriteTable
 from beam_quantiles.sketch.coverage import Interval
 from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.options import Options
+from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.steps import coders, diagnostics
 from beam_quantiles.steps.bad_rows import TakesRows
-from beam_quantiles.steps.sharding import Sharded
 
 _BAD_ROWS = 10_000  # in a table
 _NOTES = {
@@ -245,7 +245,7 @@ class Job:
             read.progress_listeners.pop()
 
 
-def merged_summaries(collected: Sequence[Sharded], options: Options) -> FeatureSummaries:
+def merged_summaries(shards: Sequence[SummaryTable], options: Options) -> FeatureSummaries:
     """All the shards that a job has brought back, as one."""
-    table = merge_tables([summaries for _, summaries in collected])
+    table = merge_tables(shards)
     return FeatureSummaries._of(options, table)

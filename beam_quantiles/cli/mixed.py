@@ -19,7 +19,7 @@ from beam_quantiles.io.plan import Plan, check_letter_case
 from beam_quantiles.io.scan import Scan
 from beam_quantiles.io.source import Reading
 from beam_quantiles.results.table import DriftTable, ResultTable
-from beam_quantiles.sketch import rollups
+from beam_quantiles.sketch import absences
 from beam_quantiles.sketch.coverage import WINDOW_COLUMNS
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
@@ -57,7 +57,7 @@ class MixedInput:
         names = list(self.inputs.names)
         for summaries in self.saved:
             names += summaries._options.named
-            names += sorted(rollups.source_columns(summaries._table))
+            names += sorted(absences.source_columns(summaries._table))
         if self.inputs.summary_tables:
             self.first_summaries = _first_summaries(self.inputs.summary_tables)
             self.made_with.append(self.first_summaries.options)
@@ -101,7 +101,7 @@ class MixedInput:
     def _check_letter_case(self) -> None:
         """Refuses a feature of saved summaries that another input has only in another case."""
         paths = [file.path for file in self.inputs.paths.saved]
-        columns = [set(rollups.source_columns(summaries._table)) for summaries in self.saved]
+        columns = [set(absences.source_columns(summaries._table)) for summaries in self.saved]
         if self.saved and self.inputs.rows:
             paths.append(self.inputs.rows.sources[0].file.path)
             columns.append(set(self.inputs.rows.names))
@@ -190,7 +190,7 @@ def check_columns_were_found(
     if isinstance(results, DriftTable):
         rows_seen = rows_seen + results.reference_count
     found = results.filter(rows_seen > 0)
-    known = {*rollups.source_columns(found), *found.row_names.to_pylist()}
+    known = {*absences.source_columns(found), *found.row_names.to_pylist()}
     for side in sides:
         if side.inputs.rows:
             known.update(side.inputs.rows.names)
@@ -205,7 +205,9 @@ def _named_when_saved(
     """The features of summaries that were made of only some columns. No other has all the rows."""
     if not any(summaries.columns is not None for summaries in saved):
         return None
-    names = [name for each in saved for name in each.columns or rollups.source_columns(each._table)]
+    names = [
+        name for each in saved for name in each.columns or absences.source_columns(each._table)
+    ]
     return [name for name in dict.fromkeys(names) if name not in excluded]
 
 

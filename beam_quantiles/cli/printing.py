@@ -58,7 +58,7 @@ def deliver(
         say(f"Wrote {output}")
 
 
-def boundaries(result: Results, brief: bool) -> str:
+def boundaries(result: Results[Any], brief: bool) -> str:
     scored = result.features if is_given(result._table.evidence) else []
     scores = [name for name in _SCORES if any(getattr(f, name) is not None for f in scored)]
     headers = [*_common_headers(result), *(name.replace("_", " ") for name in scores), "boundaries"]
@@ -74,7 +74,7 @@ def boundaries(result: Results, brief: bool) -> str:
     return _table(headers, rows, left, total=len(result._table))
 
 
-def quantiles(result: Results, at: Sequence[float], brief: bool) -> str:
+def quantiles(result: Results[Any], at: Sequence[float], brief: bool) -> str:
     headers = [*_common_headers(result), *(f"{100 * p:.10g}%" for p in at)]
     rows = [
         [*_common_cells(feature), *_quantile_cells(feature, len(at))]
@@ -190,13 +190,13 @@ def _num_shown(count: int, brief: bool) -> int:
     return min(count, _BRIEF_ROWS) if brief or count > _MANY_ROWS else count
 
 
-def _first_features(result: Results, brief: bool) -> list[Feature]:
+def _first_features(result: Results[Any], brief: bool) -> list[Feature]:
     in_order = result._table.sorted_by_key(len(result.by))
     shown = in_order.slice(0, _num_shown(len(in_order), brief))
     return list(conversion.features_of(shown, result.by))
 
 
-def _common_headers(result: Results) -> list[str]:
+def _common_headers(result: Results[Any]) -> list[str]:
     return [*result.by, "feature", "count", "missing", "rank error"]
 
 

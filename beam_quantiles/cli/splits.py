@@ -88,7 +88,7 @@ def splits(args: argparse.Namespace, job: Job) -> None:
             # Naming them instead would make an error of one that turns to text further down.
             select = beam.Map(on_workers.select, [*features, *filter(None, [roles.weight])])
             only_features = first_pass | select.with_output_types(Table)
-            fitted = only_features | find_boundaries._in_bulk(with_summaries=bool(args.report))
+            fitted = only_features | find_boundaries.in_bulk(summaries=bool(args.report))
             summary_shards = job.collect(fitted.summaries) if args.report else []
             cuts = fitted.results if saved_cuts is None else saved_cuts
 
@@ -117,7 +117,9 @@ def splits(args: argparse.Namespace, job: Job) -> None:
         header = {"target": roles.target} | chosen_loss.to_dict()
         _say_loss(header, was_inferred=not args.loss)
     if args.report:
-        summaries = merged_summaries(summary_shards, find_boundaries._options)
+        summaries = merged_summaries(
+            [shard._table for shard in summary_shards], find_boundaries._options
+        )
         page = pages.of_splits(
             ranked, summaries, node_stats, chosen_loss, Regularisers(**rules), reporting.about(args)
         )

@@ -13,8 +13,9 @@ from beam_quantiles.cli.job import Job
 from beam_quantiles.columns import keys, times, types
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import UsageError, warn
-from beam_quantiles.sketch.coverage import WINDOW_COLUMNS, Interval
+from beam_quantiles.sketch.coverage import NO_SHARED_ROWS, WINDOW_COLUMNS, Interval
 from beam_quantiles.sketch.options import Options
+from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.tables.feature_table import FeatureTable
 from beam_quantiles.transforms.window_by import WindowBy
 
@@ -84,6 +85,8 @@ class Windowing:
             table = table.filter(~table.is_from([self.column]))
             text_columns = {n: text for n, text in table.text_columns.items() if n != self.column}
             table = dataclasses.replace(table, text_columns=text_columns)
+        if isinstance(table, SummaryTable):  # its key says which window it is of
+            table = dataclasses.replace(table, coverage=NO_SHARED_ROWS)
         own_types = table.key_types or [types.NULL] * self._num_own_keys
         return dataclasses.replace(
             table,

@@ -1,7 +1,7 @@
 """What a table element is: one row, or many rows by column."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import pyarrow as pa
 
@@ -9,6 +9,18 @@ from beam_quantiles.columns import frames
 from beam_quantiles.errors import DataError
 
 ARROW_TABLES = (pa.Table, pa.RecordBatch)
+
+
+class NamedRow(Protocol):
+    """A `beam.Row` or a named tuple."""
+
+    def _asdict(self) -> Mapping[str, Any]: ...
+
+
+class ArrowStream(Protocol):
+    """An Arrow table or record batch, or a data frame of pandas or polars."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
 
 
 def is_row(element: Any) -> bool:

@@ -15,12 +15,13 @@ from beam_quantiles.drift.partners import Pairs, left_out_of
 from beam_quantiles.errors import warn
 from beam_quantiles.fit.query import Query
 from beam_quantiles.kernels import segments
-from beam_quantiles.results.table import COUNTS, SIDES, DriftTable
+from beam_quantiles.results.table import SIDES, DriftTable
 from beam_quantiles.sketch import absences
 from beam_quantiles.sketch.table import SummaryTable, agreed_meaning
 from beam_quantiles.tables import labels
-from beam_quantiles.tables.feature_table import TypeAndAccuracy
+from beam_quantiles.tables.counts import COUNTS
 from beam_quantiles.tables.finder import Finder
+from beam_quantiles.tables.rows import TypeAndAccuracy
 
 _CHUNK_ENTRIES = 1 << 19  # that are compared at once
 _DRIFTING_BY_NATURE = ("zoned time", "local time")
@@ -34,8 +35,7 @@ def comparable(summaries: SummaryTable, absent: str) -> SummaryTable:
     table = absences.completed(summaries, summaries.meaning.absent or absent)
     table = dataclasses.replace(table, meaning=table.meaning._replace(absent=None))
     has_seen_a_row = table.num_counted > 0
-    is_feature = ~absences.is_row_totals(table) & ~absences.is_stand_in(table, table.count)
-    return table.filter(has_seen_a_row & is_feature)
+    return table.filter(has_seen_a_row & ~absences.is_stand_in(table, table.count))
 
 
 def drift(

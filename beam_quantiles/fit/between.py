@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from beam_quantiles.columns import types
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.tables.declared import is_given
-from beam_quantiles.tables.feature_table import TypeAndAccuracy
+from beam_quantiles.tables.rows import TypeAndAccuracy
 
 WIDENING = 3  # of the rank error: a move may cross all that a gap hides, which is twice the error
 

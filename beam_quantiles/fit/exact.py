@@ -24,8 +24,9 @@ from beam_quantiles.sketch.merge import MergeBuffer, converted
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.tables.declared import is_given, per_value
-from beam_quantiles.tables.feature_table import FeatureTable, TypeAndAccuracy
+from beam_quantiles.tables.feature_table import FeatureTable
 from beam_quantiles.tables.finder import Finder
+from beam_quantiles.tables.rows import TypeAndAccuracy
 
 _PIVOTS_BETWEEN_RESULTS = 16  # so that no gap outweighs a bucket
 _MOST_ADDED_PIVOTS = 32_768  # near the results of one feature
@@ -67,13 +68,13 @@ class Pass:
         collector.add(batch)
         seen = collector.table()
 
-        pivot_rows = self._finder.rows_of(seen, seen.key_types)
-        key_has_pivots = (self._finder.key_codes(seen.keys, seen.key_types) >= 0)[seen.key_codes]
-        is_wanted = (pivot_rows >= 0) | (absences.is_row_totals(seen) & key_has_pivots)
-        # Row totals have no values, so any pivots will do for them.
-        pivot_rows = np.maximum(pivot_rows[is_wanted], 0)
+        totals = absences.only_totals(seen)
+        has_pivots = self._finder.key_codes(seen.keys, seen.key_types) >= 0
+        rounded_chunks = [totals.filter(has_pivots[totals.key_codes])]
 
-        rounded_chunks = []
+        pivot_rows = self._finder.rows_of(seen, seen.key_types)
+        is_wanted = pivot_rows >= 0
+        pivot_rows = pivot_rows[is_wanted]
         for chunk in seen.filter(is_wanted).chunks():
             rounded_chunks.append(_rounded(chunk, self._pivots.take(pivot_rows[: len(chunk)])))
             pivot_rows = pivot_rows[len(chunk) :]

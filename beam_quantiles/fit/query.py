@@ -14,11 +14,12 @@ from beam_quantiles.errors import UsageError, about_column, warn
 from beam_quantiles.fit import between, choosing, shares
 from beam_quantiles.fit.accuracy import epsilon_for
 from beam_quantiles.kernels import segments
-from beam_quantiles.results.table import COUNTS, ResultTable
+from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch import absences, categories, ranks
 from beam_quantiles.sketch.collector import warn_of_size
 from beam_quantiles.sketch.entries import Entries
 from beam_quantiles.sketch.table import SummaryTable
+from beam_quantiles.tables.counts import COUNTS
 from beam_quantiles.tables.feature_table import FeatureTable
 
 NumBuckets = int | Mapping[str, int]  # for all columns, or for each
@@ -109,10 +110,8 @@ class Query:
             parts.append(self._of_categories(summaries.filter(is_categorical)))
 
         results = ResultTable.concat(parts)
-        is_feature = ~absences.is_row_totals(results) & ~absences.is_stand_in(
-            results, results.count
-        )
-        results = results.filter(is_feature).ordered()
+        results = results.filter(~absences.is_stand_in(results, results.count)).ordered()
+
         if self.special_values:
             results = dataclasses.replace(results, special_values=self._special_lists(results))
         if absent == "zero":

@@ -43,6 +43,7 @@ def _with_shares(
     # Where a weight is not known, or there is none, all of the row's shares become 0.
     return dataclasses.replace(
         results,
+        weighted=np.full(len(results), bool(summaries.meaning.weight)),
         share=np.nan_to_num(of_values / totals.repeat(results.sizes)).round(DECIMALS),
         other_shares=np.nan_to_num(of_others / totals[:, None]).round(DECIMALS),
     )

@@ -28,7 +28,7 @@ def to_arrow(
     completed = absences.completed(summaries, absent)
     in_order = completed.take(Finder(completed).rows_of(facts))
 
-    totals = completed.filter(absences.is_row_totals(completed))
+    totals = absences.only_totals(summaries)
     cells = summary_cells.write(in_order, totals, by)
     columns = {"summary": pa.array(cells, pa.large_binary())}
     if summaries.coverage.pane is not None:

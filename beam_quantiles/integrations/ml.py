@@ -11,7 +11,7 @@ from apache_beam.ml.transforms.base import ArtifactMode, MLTransform, MLTransfor
 
 from beam_quantiles import beam_internals, limits, storage
 from beam_quantiles.api.boundaries import Boundaries
-from beam_quantiles.apply.encoding import Encode, Encodings
+from beam_quantiles.apply.encoding import Encode, Encodings, Missing
 from beam_quantiles.columns import frames, keys, tokens
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.elements import ARROW_TABLES, as_mapping, is_table
@@ -45,7 +45,7 @@ class Bucketize(MLTransformProvider):
         num_buckets: NumBuckets = 10,
         *,
         encode: Encode = "bucket",
-        missing: str | None = None,
+        missing: Missing = None,
         elementwise: bool = False,
         name: str | None = None,
         **options: Any,
@@ -150,7 +150,7 @@ class ComputeAndApplyVocabulary(Bucketize):
         _refuse_unless("vocab_filename", vocab_filename, None)
         size = limits.BUCKETS if top_k is None else check_integer("top_k", top_k, 1, limits.BUCKETS)
         columns = names_of(columns, "columns")
-        encode = "bucket" if num_oov_buckets else "index"
+        encode: Encode = "bucket" if num_oov_buckets else "index"
         super().__init__(
             columns, limits.BUCKETS, encode=encode, name=name, categorical=columns, epsilon=0.0
         )

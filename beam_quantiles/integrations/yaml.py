@@ -1,12 +1,13 @@
 """The transforms for Beam YAML, whose elements are rows with a schema."""
 
 from collections.abc import Mapping
-from typing import Any, Optional
+from typing import Any, Optional, cast
 
 import apache_beam as beam
 import pyarrow as pa
 
 from beam_quantiles.api.boundaries import Boundaries
+from beam_quantiles.apply.encoding import Encode, Missing
 from beam_quantiles.drift.alarms import DEFAULT_FALSE_ALARMS
 from beam_quantiles.errors import UsageError
 from beam_quantiles.integrations import staging
@@ -270,8 +271,8 @@ class Bucketize(beam.PTransform):
         super().__init__()
         self._columns = columns or None
         self._path = path
-        self._encode = encode
-        self._missing = missing
+        self._encode = cast(Encode, encode)  # `Bucketize` checks them
+        self._missing = cast(Missing, missing)
 
     def expand(self, inputs: Any) -> beam.PCollection:
         rows, cuts = _rows_and("boundaries", inputs, self._path)

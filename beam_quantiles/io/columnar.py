@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
@@ -113,7 +113,7 @@ def _cut(batch: pa.RecordBatch, cuts_left: int = 3) -> Iterator[tuple[pa.RecordB
         yield from _cut(piece, cuts_left - 1 if has_helped else 0)
 
 
-def _ipc_reader(stream: Any, options: pa.ipc.IpcReadOptions | None = None) -> Any:
+def _ipc_reader(stream: BinaryIO, options: pa.ipc.IpcReadOptions | None = None) -> Any:
     is_file_format = stream.read(6) == b"ARROW1"
     stream.seek(0)
     if is_file_format:

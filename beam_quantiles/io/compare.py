@@ -25,19 +25,13 @@ from beam_quantiles.results import as_table
 from beam_quantiles.sketch import rollups
 from beam_quantiles.sketch.options import Categorical, Options
 from beam_quantiles.sketch.table import SummaryTable
-from beam_quantiles.steps import comparing, result_rows, result_tables, schemas, upstream
+from beam_quantiles.steps import comparing, result_rows, result_tables, upstream
 from beam_quantiles.steps.bad_rows import Screen, TakesRows
 from beam_quantiles.steps.fitting import Fit, Summarised, made_with
 from beam_quantiles.steps.result_tables import AsTables
 from beam_quantiles.stored import user_tables
 from beam_quantiles.transforms.rollups import AsSummaries
 
-_FIELDS: schemas.Fields = {
-    "only_in": schemas.optional(str),
-    **dict.fromkeys(as_table.DRIFT_FIGURES, schemas.optional(float)),
-    **dict.fromkeys(as_table.DRIFT_COUNTS, int),
-}
-_ALARM_FIELDS = {"p_value": schemas.optional(float), "alarm": schemas.optional(str)}
 _CATEGORY_EPSILON = 1e-4  # a change shows only among the categories that are kept
 
 
@@ -102,7 +96,7 @@ class Compare(TakesRows):
         )
         options = options.replace(category_epsilon=_CATEGORY_EPSILON if epsilon is None else 1.0)
         self._fit = Fit(options, fanout)
-        self._fit.optional = saved_categorical
+        self._saved_categorical = saved_categorical  # which the rows may lack
         self._rules = dataclasses.replace(
             rules, named_columns=options.columns or saved.columns or ()
         )
@@ -123,8 +117,11 @@ class Compare(TakesRows):
         Keys are text unless the input has a schema.
         """
         options = self._fit.options
-        fields = _FIELDS | result_rows.boundary_fields(options)
-        return result_rows.AsRows(self, self.as_tables(), options.by, fields, _ALARM_FIELDS)
+        fields = result_rows.fields_for(as_table.DRIFT_COLUMNS) | result_rows.boundary_fields(
+            options
+        )
+        last_fields = result_rows.fields_for(as_table.ALARM_COLUMNS)
+        return result_rows.AsRows(self, self.as_tables(), options.by, fields, last_fields)
 
     def display_data(self) -> dict[str, Any]:
         rules = self._rules
@@ -143,11 +140,13 @@ class Compare(TakesRows):
 
         The arguments are the columns that each side has, where that is known.
         """
-        reference_fit = self._fit.for_table_with(reference_columns)
-        current_fit = self._fit.for_table_with(current_columns)
+        reference_fit = _for_table_with(self._fit, reference_columns)
+        current_fit = _for_table_with(self._fit, current_columns)
+        options = self._fit.options
+        features = set(options.named) - set(options.others)
 
         def compared(table: beam.PCollection) -> Compared:
-            return self._compared(table, reference_fit, current_fit)
+            return self._compared(table, reference_fit, current_fit, optional=features)
 
         return self.label >> beam.ptransform_fn(compared)()
 
@@ -163,23 +162,31 @@ class Compare(TakesRows):
         return self._fit.screen(rows, beam.pvalue.AsIter(options))
 
     def _results(self, table: beam.PCollection) -> beam.PCollection:
-        return self._compared(table, self._fit, self._fit).drift
+        return self._compared(table, self._fit, self._fit, self._saved_categorical).drift
 
-    def _compared(self, table: beam.PCollection, reference_fit: Fit, current_fit: Fit) -> Compared:
-        reference, brings_options = self._reference_summaries(table, reference_fit)
+    def _compared(
+        self,
+        table: beam.PCollection,
+        reference_fit: Fit,
+        current_fit: Fit,
+        optional: Container[str],
+    ) -> Compared:
+        """Either side may lack the `optional` columns."""
+        reference, brings_options = self._reference_summaries(table, reference_fit, optional)
         like = None
         if brings_options:
             like = beam.pvalue.AsIter(reference | "ReferenceOptions" >> beam.Map(made_with))
-        current_fit = copy.copy(current_fit)
-        current_fit.marks_empty_windows = comparing.sees_all_keys(table)
-        current = table | "Current" >> Summarised(current_fit, like)
+        current = table | "Current" >> Summarised(
+            current_fit, like, optional=optional, marks_empty_windows=comparing.sees_all_keys(table)
+        )
+
         sharding = self._fit.sharding(table)
         options = self._fit.options
         drift = comparing.results(reference, current, options, sharding, self._rules)
         return Compared(drift, reference, current)
 
     def _reference_summaries(
-        self, table: beam.PCollection, fit: Fit
+        self, table: beam.PCollection, fit: Fit, optional: Container[str]
     ) -> tuple[beam.PCollection, bool]:
         """Also whether only the job can tell which options they were made with."""
         reference = self._reference.given
@@ -190,7 +197,15 @@ class Compare(TakesRows):
             reference = _read(table.pipeline, reference, fit.options)
         comparing.check_windows(reference, table)
         is_of_summaries = reference.element_type is FeatureSummaries
-        return reference | "Reference" >> Summarised(fit), is_of_summaries
+        return reference | "Reference" >> Summarised(fit, optional=optional), is_of_summaries
+
+
+def _for_table_with(fit: Fit, columns: Container[str] | None) -> Fit:
+    """A named column that one side lacks would otherwise count as missing in its every row."""
+    if columns is None or fit.options.columns is None:
+        return fit
+    present = tuple(name for name in fit.options.columns if name in columns)
+    return dataclasses.replace(fit, options=fit.options.of_part(present))
 
 
 def _loaded_if_saved(reference: Any) -> FeatureSummaries | beam.PCollection | str:

@@ -6,7 +6,7 @@ The footer is in Thrift's compact protocol. Only as much of that is read here as
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import BinaryIO
 
 from beam_quantiles import limits
 from beam_quantiles.errors import DataError
@@ -23,7 +23,7 @@ _NUM_CHILDREN = 5  # a field of SchemaElement
 _DEEPEST_STRUCT = 8
 
 
-def read(stream: Any) -> bytes:
+def read(stream: BinaryIO) -> bytes:
     """The footer with its length and magic, which opens as a file without pages."""
     stream.seek(0, 2)
     file_size = stream.tell()

@@ -1,7 +1,7 @@
 """Arrow's Parquet writer, and the few types that it cannot write by itself."""
 
 import json
-from typing import Any
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -38,7 +38,7 @@ class ParquetWriter:
 
     num_escaped = 0  # as `CsvWriter` has
 
-    def __init__(self, stream: Any, schema: pa.Schema) -> None:
+    def __init__(self, stream: BinaryIO, schema: pa.Schema) -> None:
         self._interval_columns = [
             field.name
             for field in schema
@@ -71,7 +71,7 @@ class _Valve:
 
     closed = False
 
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
         self.is_holding = False
         self.held = bytearray()

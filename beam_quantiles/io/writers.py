@@ -5,7 +5,7 @@ import gzip
 import io
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import BinaryIO, cast
 
 import pyarrow as pa
 
@@ -63,7 +63,7 @@ def needs_one_schema(path: str) -> bool:
 
 def write(
     path: str,
-    stream: Any,
+    stream: BinaryIO,
     schema: pa.Schema,
     tables: Iterable[pa.Table],
     raw_cells: bool = False,
@@ -71,7 +71,8 @@ def write(
     """Writes to `stream`, in the format that `path` names. Returns the number of escaped cells."""
     with contextlib.ExitStack() as stack:
         if path.lower().endswith(_GZIP):
-            stream = stack.enter_context(gzip.GzipFile("", "wb", _GZIP_LEVEL, stream, mtime=0))
+            packing = gzip.GzipFile("", "wb", _GZIP_LEVEL, stream, mtime=0)
+            stream = cast(BinaryIO, stack.enter_context(packing))
         writer = _writer(format_of(path), stream, schema, raw_cells)
         for table in tables:
             writer.write_table(table)
@@ -87,7 +88,9 @@ def write_whole(path: str, table: pa.Table) -> int:
     return num_escaped
 
 
-def _writer(format_name: str | None, stream: Any, schema: pa.Schema, raw_cells: bool) -> _Writer:
+def _writer(
+    format_name: str | None, stream: BinaryIO, schema: pa.Schema, raw_cells: bool
+) -> _Writer:
     if format_name in _DELIMITERS:
         return CsvWriter(stream, schema.names, _DELIMITERS[format_name], raw_cells)
     if format_name == "jsonl":

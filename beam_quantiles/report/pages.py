@@ -35,7 +35,7 @@ _MOST_CARDS = 5_000  # on a page; it says so if there are more
 
 
 def of_boundaries(
-    cuts: Results,
+    cuts: Results[Any],
     summaries: FeatureSummaries | None,
     fine_stats: Sequence[NodeStats],
     about: str,
@@ -108,9 +108,8 @@ def _left_out_weights(feature: Feature, summaries: FeatureSummaries) -> list[flo
     if not num_special and not summaries.weight:
         return [feature.missing]
     table = summaries._table
-    of_feature = np.asarray(pc.equal(table.row_names, feature.name)) | absences.is_row_totals(table)
-    completed = absences.completed(table.filter(of_feature), summaries.absent)
-    row = completed.filter(~absences.is_row_totals(completed))
+    is_of_feature = np.asarray(pc.equal(table.row_names, feature.name))
+    row = absences.completed(absences.selected(table, is_of_feature), summaries.absent)
     width = max(num_special, width_of(row.special_weights))
     [special_weights] = as_matrix(row.special_weights, width)
     if np.isnan(special_weights).any():

@@ -17,6 +17,7 @@ from beam_quantiles.errors import DataError, UsageError, about
 from beam_quantiles.results.feature import (
     DRIFT_FIELDS,
     EVIDENCE_FIELDS,
+    FIGURES,
     Feature,
     FeatureDrift,
     drift_of,
@@ -26,6 +27,7 @@ from beam_quantiles.sketch import moments
 
 Entry = dict[str, Any]  # one feature in a document
 _STRICT = json.JSONEncoder(allow_nan=False)
+_IN_ORDER = sorted(FIGURES, key=lambda figure: not figure.in_tables)  # the common ones first
 _VERSIONS = {"boundaries": 4, "quantiles": 3, "splits": 2, "drift": 2}  # all earlier ones are read
 
 
@@ -59,15 +61,15 @@ def to_entry(feature: Feature, values_name: str) -> Entry:
         entry["special"] = feature.special
         entry["special_count"] = feature.special_count
 
-    entry |= {"count": feature.count, "missing": feature.missing, "min": None, "max": None}
+    entry |= {"count": 0, "missing": 0, "min": None, "max": None}  # which come first
     if feature.min is not None:
         ends = np.array([feature.min, feature.max], value_type.public_dtype)
         entry["min"], entry["max"] = value_type.to_json(ends)
-    entry["rank_error"] = feature.rank_error
-    if feature.mean is not None:
-        entry |= {"mean": feature.mean, "std": feature.std}
-    if feature.invalid_weights:
-        entry["invalid_weights"] = feature.invalid_weights
+    for figure in _IN_ORDER:
+        value = getattr(feature, figure.name)
+        if figure.always_in_json or value != figure.default:
+            entry[figure.name] = value
+
     if feature.shares:
         entry |= {"shares": feature.shares, "shares_checksum": checksum_of_buckets(feature)}
     if feature.absent:
@@ -81,7 +83,9 @@ def are_alike(first: Feature, second: Feature) -> bool:
 
     Their `shares` are not compared: those follow from the same rows, where they are known.
     """
-    without_shares = [dataclasses.replace(feature, shares=None) for feature in (first, second)]
+    without_shares = [
+        dataclasses.replace(feature, shares=None, weighted=False) for feature in (first, second)
+    ]
     entries = [to_entry(feature, "values") for feature in without_shares]
     pairs = [(entries[0], entries[1])]
     if first.fit and second.fit:
@@ -166,18 +170,13 @@ def _from_entry(entry: Entry, values_name: str, position: int) -> Feature:
     else:
         values = _read_values(entry, values_name, value_type)
         _checked_special(special, name, value_type)
-    lowest, highest = read_range(entry, value_type)
-    mean, std = read_moments(entry)
+    lowest, highest = _read_range(entry, value_type)
     place, absent = _read_place(entry, position)
 
-    count = _field(entry, "count", int, 0)
-    missing = _field(entry, "missing", int, 0)
-    invalid_weights = _field(entry, "invalid_weights", int, 0)
-    special_count = _field(entry, "special_count", int, 0)
-    rank_error = _field(entry, "rank_error", int | float, 0.0)
-    counts = count, missing, invalid_weights, special_count
-    if not all(0 <= each < 2**63 for each in counts) or not 0 <= rank_error <= 1:
-        raise DataError("a count or its rank_error is out of range")
+    figures = {figure.name: figure.read(entry) for figure in FIGURES}
+    _read_moments(entry)  # checks that they go together
+    if not 0 <= figures["rank_error"] <= 1:
+        raise DataError("its rank_error is out of range")
 
     has_bounds = values_name == "quantiles" and "low" in entry
     evidence = {
@@ -189,20 +188,14 @@ def _from_entry(entry: Entry, values_name: str, position: int) -> Feature:
         name,
         value_type.name,
         values,
-        count=count,
-        missing=missing,
         min=lowest,
         max=highest,
-        mean=mean,
-        std=std,
-        rank_error=rank_error,
-        invalid_weights=invalid_weights,
         key=_field(entry, "key", dict, {}) or None,
         absent=absent,
         _place=place,
         special=special or None,
-        special_count=special_count,
         bounds=_read_bounds(entry, values, value_type) if has_bounds else None,
+        **figures,
         **evidence,
     )
 
@@ -233,7 +226,17 @@ def _read_values(entry: Entry, values_name: str, value_type: ValueType) -> np.nd
     return values
 
 
-def read_range(entry: Entry, value_type: ValueType) -> tuple[Any, Any]:
+def as_fitted(feature: Feature) -> Feature:
+    """With the count, range and moments of its fit. After measuring, `fit` has those as JSON."""
+    if not feature.fit:
+        return feature
+    lowest, highest = _read_range(feature.fit, ValueType.named(feature.type))
+    mean, std = _read_moments(feature.fit)
+    count = feature.fit.get("count", 0)
+    return dataclasses.replace(feature, count=count, min=lowest, max=highest, mean=mean, std=std)
+
+
+def _read_range(entry: Entry, value_type: ValueType) -> tuple[Any, Any]:
     ends = [entry.get("min"), entry.get("max")]
     if ends == [None, None] or value_type == types.CATEGORY:
         return None, None
@@ -241,7 +244,7 @@ def read_range(entry: Entry, value_type: ValueType) -> tuple[Any, Any]:
     return types.scalar(lowest), types.scalar(highest)
 
 
-def read_moments(entry: Entry) -> tuple[float | None, float | None]:
+def _read_moments(entry: Entry) -> tuple[float | None, float | None]:
     mean = entry.get("mean")
     std = entry.get("std")
     if mean is None and std is None:

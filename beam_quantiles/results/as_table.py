@@ -6,8 +6,8 @@ So that the schema is known in advance, values are float64 there, and times are 
 
 import decimal
 import json
-from collections.abc import Container, Sequence
-from typing import NamedTuple
+from collections.abc import Container, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,23 +17,34 @@ from beam_quantiles.columns import keys
 from beam_quantiles.errors import UsageError, warn
 from beam_quantiles.kernels import segments
 from beam_quantiles.results import conversion
+from beam_quantiles.results.feature import FIGURES
 from beam_quantiles.results.table import SIDES, DriftTable, ResultTable
 from beam_quantiles.sketch.coverage import WINDOW_COLUMNS, Interval
 from beam_quantiles.tables.declared import is_given
 
 KEY_METADATA = {b"beam_quantiles": b"key"}  # that marks a key's column
 BOUND_SUFFIXES = ("_low", "_high")
-DRIFT_FIGURES = (
-    "ks",
-    "ks_low",
-    "ks_high",
-    "psi",
-    "psi_low",
-    "psi_high",
-    "missing_share",
-    "reference_missing_share",
-)
-DRIFT_COUNTS = ("reference_count", "reference_missing")
+
+# The columns that every table has, each with its Python type: before the values, and after them.
+_SHOWN = {figure.name: figure for figure in FIGURES if figure.in_tables}
+_BEFORE = {name: each.kind for name, each in _SHOWN.items() if each.in_tables == "before"}
+_COUNTS = {name: kind for name, kind in _BEFORE.items() if kind is int}
+FIRST_COLUMNS: dict[str, Any] = {"feature": str, "type": str, **_COUNTS}
+FIRST_COLUMNS |= {"min": float | None, "max": float | None} | _BEFORE
+LAST_COLUMNS: dict[str, Any] = {
+    name: each.kind | None if each.default is None else each.kind
+    for name, each in _SHOWN.items()
+    if each.in_tables == "after"
+}
+# Likewise, those that drift adds.
+DRIFT_COLUMNS: dict[str, Any] = {
+    "only_in": str | None,
+    **dict.fromkeys(["ks", "ks_low", "ks_high", "psi", "psi_low", "psi_high"], float | None),
+    **dict.fromkeys(["missing_share", "reference_missing_share"], float | None),
+    **dict.fromkeys(["reference_count", "reference_missing"], int),
+}
+ALARM_COLUMNS: dict[str, Any] = {"p_value": float | None, "alarm": str | None}
+
 _TIME = pa.timestamp("us", "UTC")
 _TEXTS = pa.list_(pa.string())
 
@@ -50,7 +61,7 @@ class _Columns:
         self.results = results
         self.arrays: dict[str, pa.Array] = {}
         self.num_rounded = 0
-        self._last_arrays = {"mean": _array(results.mean), "std": _array(results.std)}
+        self._last_arrays = {name: _array(getattr(results, name)) for name in LAST_COLUMNS}
 
     def add_facts(self, window: Interval | None) -> None:
         """The columns that every kind of result has."""
@@ -59,22 +70,17 @@ class _Columns:
             for name, micros in zip(WINDOW_COLUMNS, window, strict=True):
                 self.arrays[name] = pa.repeat(pa.scalar(micros, _TIME), len(results))
         type_names = pa.array([dtype.type.name for dtype in results.dtypes], pa.string())
-        self.arrays["feature"] = results.row_names
-        self.arrays["type"] = type_names.take(results.dtype_codes)
-        self.arrays["count"] = _array(results.count)
-        self.arrays["missing"] = _array(results.missing)
+        own = {"feature": results.row_names, "type": type_names.take(results.dtype_codes)}
         for name, sort_keys in (("min", results.min), ("max", results.max)):
             known = np.where(results.has_range, sort_keys, 0)  # the rest must not count as rounded
-            floats = self._floats(known, 1)
-            self.arrays[name] = pa.array(floats, mask=~results.has_range)
-        self.arrays["rank_error"] = _array(results.rank_error)
+            own[name] = pa.array(self._floats(known, 1), mask=~results.has_range)
+        self.arrays |= self._named(FIRST_COLUMNS, own)
 
     def add_drift(self, drift: DriftTable) -> None:
-        self.arrays["only_in"] = pa.array(SIDES).take(_array(drift.only_in))
-        for name in (*DRIFT_FIGURES, *DRIFT_COUNTS):
-            self.arrays[name] = _array(getattr(drift, name))
-        self._last_arrays["p_value"] = _array(drift.p_value)
-        self._last_arrays["alarm"] = pa.array(drift.alarm.copy(), pa.string(), drift.alarm == "")
+        only_in = pa.array(SIDES).take(_array(drift.only_in))
+        alarm = pa.array(drift.alarm.copy(), pa.string(), drift.alarm == "")
+        self.arrays |= self._named(DRIFT_COLUMNS, {"only_in": only_in})
+        self._last_arrays |= self._named(ALARM_COLUMNS, {"alarm": alarm})
 
     def add_boundaries(self) -> None:
         results = self.results
@@ -127,6 +133,13 @@ class _Columns:
         schema = pa.schema(key_fields + other_fields)
         table = pa.Table.from_arrays([*key_columns, *self.arrays.values()], schema=schema)
         return Tabulated(table, self.num_rounded)
+
+    def _named(self, names: Iterable[str], own: dict[str, pa.Array]) -> dict[str, pa.Array]:
+        """The results' columns of these names, unless `own` has them."""
+        return {
+            name: own[name] if name in own else _array(getattr(self.results, name))
+            for name in names
+        }
 
     def _floats(self, sort_keys: np.ndarray, sizes: np.ndarray | int) -> np.ndarray:
         floats, num_rounded = self.results.as_floats(sort_keys, sizes)

@@ -14,9 +14,10 @@ from beam_quantiles.columns import keys, types
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.kernels import segments
 from beam_quantiles.results.feature import Feature, FeatureDrift, evidence_of
+from beam_quantiles.results.figures import figures_of
 from beam_quantiles.results.table import SIDES, DriftTable, ResultTable
 from beam_quantiles.tables.declared import is_given
-from beam_quantiles.tables.feature_table import TypeAndAccuracy, labels_of
+from beam_quantiles.tables.rows import TypeAndAccuracy, labels_of
 
 
 class _Decoded(NamedTuple):
@@ -42,12 +43,6 @@ def features_of(table: ResultTable, by: Sequence[str] | None) -> Iterator[Featur
     # Python's own lists are far quicker to index than arrays, and hold Python's own numbers.
     offsets = table.offsets.tolist()
     key_codes = table.key_codes.tolist()
-    count = table.count.tolist()
-    missing = table.missing.tolist()
-    invalid_weights = table.invalid_weights.tolist()
-    rank_error = table.rank_error.tolist()
-    means = _defined(table.mean)
-    stds = _defined(table.std)
     has_range = table.has_range.tolist()
     has_bounds = table.has_bounds.tolist()
     absent_is_zero = table.absent_is_zero.tolist()
@@ -58,37 +53,39 @@ def features_of(table: ResultTable, by: Sequence[str] | None) -> Iterator[Featur
     drift_fields = _drift_fields(table) if isinstance(table, DriftTable) else None
     feature_type = Feature if drift_fields is None else FeatureDrift
 
-    for row, place in enumerate(table.places()):
+    figures = figures_of(feature_type)
+    names = [figure.name for figure in figures]
+    columns = [figure.listed(getattr(table, figure.name)) for figure in figures]
+
+    for row, (place, *numbers) in enumerate(zip(table.places(), *columns, strict=True)):
         decoded = decoded_by_code[dtype_codes[row]]
         span = slice(offsets[row], offsets[row + 1])
-        optional_fields = json.loads(evidence[row]) if evidence[row] else {}
+
+        fields: dict[str, Any] = dict(zip(names, numbers, strict=True))
+        if evidence[row]:
+            fields |= json.loads(evidence[row])
         if has_range[row]:
-            optional_fields |= {"min": decoded.min[row], "max": decoded.max[row]}
+            fields |= {"min": decoded.min[row], "max": decoded.max[row]}
         if has_bounds[row]:
-            optional_fields["bounds"] = decoded.low[span], decoded.high[span]
+            fields["bounds"] = decoded.low[span], decoded.high[span]
         if place.entry is not None:
-            optional_fields["absent"] = "zero" if absent_is_zero[row] else "missing"
+            fields["absent"] = "zero" if absent_is_zero[row] else "missing"
         if special_values[row]:
-            optional_fields["special"] = json.loads(special_values[row])
-            optional_fields["special_count"] = int(table.special_count[row])
+            fields["special"] = json.loads(special_values[row])
+        else:
+            fields["special_count"] = 0  # only boundaries list the special values
         if has_shares:
-            num_special = len(optional_fields.get("special", ()))
-            optional_fields["shares"] = _shares_of(table, row, is_categorical[row], num_special)
+            num_special = len(fields.get("special", ()))
+            fields["shares"] = _shares_of(table, row, is_categorical[row], num_special)
         if drift_fields is not None:
-            optional_fields |= drift_fields[row]
+            fields |= drift_fields[row]
         yield feature_type(
             place.name,
             decoded.type_name,
             categories_by_bucket(table, row) if is_categorical[row] else decoded.values[span],
-            count=count[row],
-            missing=missing[row],
-            rank_error=rank_error[row],
-            invalid_weights=invalid_weights[row],
-            mean=means[row],
-            std=stds[row],
             key=key_of(key_codes[row]),
             _place=place,
-            **optional_fields,
+            **fields,
         )
 
 
@@ -118,19 +115,20 @@ def table_of(rows: Sequence[tuple[str, Feature]]) -> ResultTable:
     labels["categories"] = pa.array(list(category_codes), pa.string())
     ranges = np.array([_range_of(feature) for feature in features])
 
-    table = ResultTable(
+    feature_type: type = type(features[0])
+    columns: dict[str, Any] = {
+        figure.name: figure.as_column([getattr(feature, figure.name) for feature in features])
+        for figure in figures_of(feature_type)
+    }
+    table_type = DriftTable if feature_type is FeatureDrift else ResultTable
+    table = table_type(
         **labels,
+        **columns,
         offsets=segments.offsets_of([len(each) for each in values]),
         values=np.concatenate(values),
-        count=np.array([feature.count for feature in features], np.int64),
-        missing=np.array([feature.missing for feature in features], np.int64),
-        invalid_weights=np.array([feature.invalid_weights for feature in features], np.int64),
-        rank_error=np.array([feature.rank_error for feature in features], np.float64),
         has_range=np.array([feature.min is not None for feature in features]),
         min=ranges[:, 0].copy(),
         max=ranges[:, 1].copy(),
-        mean=np.array([feature.mean for feature in features], np.float64),
-        std=np.array([feature.std for feature in features], np.float64),
         absent_is_zero=np.array([feature.absent == "zero" for feature in features]),
     )
     for add_columns in (
@@ -180,26 +178,17 @@ def _shares_of(
     return shares if any(shares) else None
 
 
-def _defined(column: np.ndarray) -> list[float | None]:
-    return [None if math.isnan(figure) else figure for figure in column.tolist()]
-
-
 def _drift_fields(table: DriftTable) -> list[dict[str, Any]]:
+    """Those that are no plain figures."""
+
     def bounds(low: np.ndarray, high: np.ndarray) -> list[tuple[float, float] | None]:
         pairs = zip(low.tolist(), high.tolist(), strict=True)
         return [None if math.isnan(pair[0]) else pair for pair in pairs]
 
     columns: dict[str, list[Any]] = {
         "only_in": [SIDES[side] for side in table.only_in.tolist()],
-        "ks": _defined(table.ks),
         "ks_bounds": bounds(table.ks_low, table.ks_high),
-        "psi": _defined(table.psi),
         "psi_bounds": bounds(table.psi_low, table.psi_high),
-        "missing_share": _defined(table.missing_share),
-        "reference_count": table.reference_count.tolist(),
-        "reference_missing": table.reference_missing.tolist(),
-        "reference_missing_share": _defined(table.reference_missing_share),
-        "p_value": _defined(table.p_value),
         "alarm": [tuple(text.split(",")) if text else () for text in table.alarm.tolist()],
     }
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
@@ -241,11 +230,7 @@ def _with_special_values(table: ResultTable, features: list[Feature]) -> ResultT
     if not any(feature.special for feature in features):
         return table
     texts = [json.dumps(feature.special) if feature.special else "" for feature in features]
-    return dataclasses.replace(
-        table,
-        special_values=np.array(texts, object),
-        special_count=np.array([feature.special_count for feature in features], np.int64),
-    )
+    return dataclasses.replace(table, special_values=np.array(texts, object))
 
 
 def _with_category_buckets(table: ResultTable, features: list[Feature]) -> ResultTable:
@@ -301,16 +286,9 @@ def _with_drift(table: ResultTable, drifts: list[FeatureDrift]) -> DriftTable:
     return dataclasses.replace(
         DriftTable.of(table),
         only_in=np.array([SIDES.index(drift.only_in) for drift in drifts]),
-        ks=floats([drift.ks for drift in drifts]),
         ks_low=ks_low,
         ks_high=ks_high,
-        psi=floats([drift.psi for drift in drifts]),
         psi_low=psi_low,
         psi_high=psi_high,
-        missing_share=floats([drift.missing_share for drift in drifts]),
-        reference_missing_share=floats([drift.reference_missing_share for drift in drifts]),
-        reference_count=np.array([drift.reference_count for drift in drifts], np.int64),
-        reference_missing=np.array([drift.reference_missing for drift in drifts], np.int64),
-        p_value=floats([drift.p_value for drift in drifts]),
         alarm=np.array([",".join(drift.alarm) for drift in drifts], object),
     )

@@ -5,6 +5,7 @@ import inspect
 from typing import Any
 
 from beam_quantiles.columns.features import Place
+from beam_quantiles.results.figures import figure, figures_of
 
 
 @dataclasses.dataclass(frozen=True, slots=True, eq=False)
@@ -46,6 +47,7 @@ class Feature:
             were saved with and those of the measured rows.
         shares: For boundaries fitted without a target: each bucket's share of all the weight, and
             last that of the missing values. Each is within twice the `rank_error`.
+        weighted: Whether those `shares` are of a column of weights, and not of rows.
 
     Example:
         >>> summaries = bq.FeatureSummaries()
@@ -58,12 +60,12 @@ class Feature:
     name: str
     type: str
     values: Any
-    count: int = 0
-    missing: int = 0
+    count: int = figure(0, always_in_json=True, in_tables="before")
+    missing: int = figure(0, always_in_json=True, in_tables="before")
     min: Any = None
     max: Any = None
-    rank_error: float = 0.0
-    invalid_weights: int = 0
+    rank_error: float = figure(0.0, always_in_json=True, in_tables="before")
+    invalid_weights: int = figure(0)
     key: dict[str, Any] | None = None
     absent: str | None = None
     buckets: list[dict[str, Any]] | None = None
@@ -72,16 +74,17 @@ class Feature:
     _place: Place = dataclasses.field(default=Place(0, ""), repr=False)
     _: dataclasses.KW_ONLY  # new fields go below, as programs may give the above by position
     special: list[Any] | None = None
-    special_count: int = 0
+    special_count: int = figure(0)
     event: Any = None
     bounds: tuple[Any, Any] | None = None
     buckets_checksum: str | None = None
     fit: dict[str, Any] | None = None
-    mean: float | None = None
-    std: float | None = None
+    mean: float | None = figure(None, in_tables="after")
+    std: float | None = figure(None, in_tables="after")
     gini: float | None = None
     psi: float | None = None
     shares: list[float] | None = None
+    weighted: bool = figure(False)
 
     @property
     def _num_ordinary_buckets(self) -> int:
@@ -121,15 +124,15 @@ class FeatureDrift(Feature):
     """
 
     only_in: str | None = None
-    ks: float | None = None
+    ks: float | None = figure(None)
     ks_bounds: tuple[float, float] | None = None
-    psi: float | None = None
+    psi: float | None = figure(None)
     psi_bounds: tuple[float, float] | None = None
-    missing_share: float | None = None
-    reference_count: int = 0
-    reference_missing: int = 0
-    reference_missing_share: float | None = None
-    p_value: float | None = None
+    missing_share: float | None = figure(None)
+    reference_count: int = figure(0)
+    reference_missing: int = figure(0)
+    reference_missing_share: float | None = figure(None)
+    p_value: float | None = figure(None)
     alarm: tuple[str, ...] = ()
 
     @property
@@ -149,6 +152,7 @@ EVIDENCE_FIELDS: dict[str, Any] = {
     "gini": int | float,
     "psi": int | float,
 }
+FIGURES = figures_of(Feature)
 DRIFT_FIELDS = list(inspect.get_annotations(FeatureDrift))
 
 

@@ -9,27 +9,21 @@ import numpy as np
 
 from beam_quantiles.kernels import segments
 from beam_quantiles.sketch import absences
+from beam_quantiles.tables.counts import COUNTS, CountedTable
 from beam_quantiles.tables.declared import is_given, per_row, per_value
-from beam_quantiles.tables.feature_table import FeatureTable
 
 SIDES = (None, "reference", "current")  # `DriftTable.only_in` is a position in this
-# The counts that a result takes over from its summary. Both tables and `Feature` have each name.
-COUNTS = ("count", "missing", "invalid_weights", "special_count")
 # All that a result says of the rows that it was made of.
 FACTS = (*COUNTS, "rank_error", "has_range", "min", "max", "mean", "std")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class ResultTable(FeatureTable):
+class ResultTable(CountedTable):
     """Each row's `values` are its boundaries or quantiles, or the categories that its buckets list.
 
     Users see a row as a `Feature`.
 
     Attributes:
-        count: The number of values that the result is of.
-        missing: The number of null and NaN values.
-        invalid_weights: The number of values left out for a negative or missing weight.
-        special_count: The number of special values.
         rank_error: The most that a value's rank can be off.
         has_range: Whether `min` and `max` are known.
         min: The smallest value, as a sort key.
@@ -43,6 +37,7 @@ class ResultTable(FeatureTable):
             listed category, in its own. All of a row's shares are 0 if they are not known.
         other_shares: A matrix with those of the last ordinary bucket, the missing values, and each
             special value.
+        weighted: Whether those are shares of a column of weights, and not of rows.
         num_category_buckets: For a categorical row, the number of its ordinary buckets.
         category_buckets: For each listed category, its bucket.
         has_bounds: Whether `low` and `high` are known.
@@ -51,10 +46,6 @@ class ResultTable(FeatureTable):
         previous: For each boundary, the next smaller value, until `between.moved` has used it.
     """
 
-    count: np.ndarray = per_row()
-    missing: np.ndarray = per_row()
-    invalid_weights: np.ndarray = per_row()
-    special_count: np.ndarray = per_row()
     rank_error: np.ndarray = per_row(dtype=np.float64)
     has_range: np.ndarray = per_row(False, bool)
     min: np.ndarray = per_row()
@@ -66,6 +57,7 @@ class ResultTable(FeatureTable):
     evidence: np.ndarray = per_row("", object)
     share: np.ndarray = per_value(0, np.float64)
     other_shares: np.ndarray = per_row(dtype=np.float64)
+    weighted: np.ndarray = per_row(False, bool)
     num_category_buckets: np.ndarray = per_row()
     category_buckets: np.ndarray = per_value()
     has_bounds: np.ndarray = per_row(False, bool)

@@ -16,19 +16,20 @@ from beam_quantiles.apply.bucketizer import Bucketizer
 from beam_quantiles.columns import sparse, special, types
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.types import ValueType
-from beam_quantiles.errors import DataError, UsageError, about_column
+from beam_quantiles.errors import DataError, UsageError, about_column, warn
 from beam_quantiles.fit.accuracy import COARSE_EPSILON
 from beam_quantiles.fit.query import Query
 from beam_quantiles.kernels import segments
 from beam_quantiles.results import as_json, conversion
 from beam_quantiles.results.feature import Feature
-from beam_quantiles.results.table import COUNTS, ResultTable
+from beam_quantiles.results.table import ResultTable
 from beam_quantiles.scorecards import evidence
 from beam_quantiles.sketch.collector import Collector
 from beam_quantiles.sketch.merge import MergeBuffer
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.tables import labels
+from beam_quantiles.tables.counts import COUNTS
 from beam_quantiles.trees.bins import Bins
 from beam_quantiles.trees.gradients import Rows, Shape
 from beam_quantiles.trees.losses import TWO_CLASSES, Loss, Target
@@ -150,13 +151,22 @@ class Meter:
             fit = _figures_of_fit(feature)
             with_evidence = self._with_evidence(feature, sums, event)
             with_figures = _with_figures_of_rows(with_evidence, sums[:, 2], rows)
-            psi = evidence.stability_index(_weights_at_fit(feature, fit), sums[:, evidence.HESSIAN])
+            psi = self._stability(feature, fit, sums)
             keyed_features.append(
                 (key, dataclasses.replace(with_figures, fit=fit, psi=psi, shares=None))
             )
         if not keyed_features:
             return wanted
         return labels.with_types_of(conversion.table_of(keyed_features), table).ordered()
+
+    def _stability(self, feature: Feature, fit: dict[str, Any], sums: np.ndarray) -> float | None:
+        """None where shares of weight would meet shares of rows, as those differ in any case."""
+        buckets = fit.get("buckets") or ()
+        has_weights = any(bucket["weight"] != bucket.get("count") for bucket in buckets)
+        if (feature.weighted or has_weights) and not self._weight:
+            warn("there is no psi, as the boundaries were fitted with weights; name those here too")
+            return None
+        return evidence.stability_index(_weights_at_fit(feature, fit), sums[:, evidence.HESSIAN])
 
     def _row_vectors(self, batch: Batch, counts: Counter[str]) -> np.ndarray:
         """Each row's weighted gradient and hessian, and its count."""
@@ -335,12 +345,13 @@ def _with_figures_of_rows(
     mean, std = (rows.mean, rows.std) if rows else (None, None)
     if rows is None and lowest is not None:  # every row left the entry out
         mean, std = 0.0, 0.0
+    counts: dict[str, Any] = {name: getattr(rows, name) if rows else 0 for name in COUNTS}
+    counts["count"] = count
+    counts["special_count"] = int(bucket_counts[num_ordinary:-1].sum())
+    counts["missing"] = int(bucket_counts[-1])
     return dataclasses.replace(
         feature,
-        count=count,
-        special_count=int(bucket_counts[num_ordinary:-1].sum()),
-        missing=int(bucket_counts[-1]),
-        invalid_weights=rows.invalid_weights if rows else 0,
+        **counts,
         min=lowest,
         max=highest,
         mean=mean,

@@ -7,6 +7,10 @@ row totals and each dense feature also count their `rows_seen`.
 
 Row totals are for all features, or for the sparse ones whose names hash to one *slot*. So the
 features of some input rows can be handed out in parts and merged again, and no row counts twice.
+
+They are rows of the table, so that they follow its keys through every merge, split and shuffle.
+Only this file and the stored formats tell them from features. Others take `only_features`, or the
+table that is `completed`.
 """
 
 import dataclasses
@@ -22,7 +26,8 @@ from beam_quantiles.columns.features import Place
 from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.tables.declared import is_given
-from beam_quantiles.tables.feature_table import FeatureTable, TypeAndAccuracy, labels_of
+from beam_quantiles.tables.feature_table import FeatureTable
+from beam_quantiles.tables.rows import TypeAndAccuracy, labels_of
 
 SLOTS = 64
 _ALL_FEATURES = -1  # the position of the row totals for all features; slots' lie below it
@@ -54,6 +59,46 @@ def slot_of_totals(place: Place) -> int | None:
 def is_row_totals(table: FeatureTable) -> np.ndarray:
     """Which rows of a table are row totals, and not features."""
     return table.positions <= _ALL_FEATURES
+
+
+def check_places_of_totals(table: SummaryTable) -> None:
+    """For a table from a file. Raises a `ValueError` if some row totals are misplaced."""
+    for position in np.unique(table.positions[is_row_totals(table)]).tolist():
+        slot = slot_of_totals(Place(position, ""))
+        rows = np.flatnonzero(table.positions == position)
+        names = table.features.field("name").take(table.feature_codes[rows]).unique().to_pylist()
+        has_values = table.sizes[rows].any() or table.is_categorical[rows].any()
+        if (slot or 0) >= SLOTS or names != [place_of_totals(slot).name] or has_values:
+            raise ValueError("its row totals are out of place")
+
+
+def only_features(table: SummaryTable) -> SummaryTable:
+    return table.filter(~is_row_totals(table))
+
+
+def only_totals(table: SummaryTable) -> SummaryTable:
+    return table.filter(is_row_totals(table))
+
+
+def selected(table: SummaryTable, is_wanted: np.ndarray) -> SummaryTable:
+    """Some rows, with the row totals that tell what those lack."""
+    return table.filter(is_wanted | is_row_totals(table))
+
+
+def source_columns(table: FeatureTable) -> tuple[str, ...]:
+    """The user's columns that a table's features come from."""
+    feature_codes = table.feature_codes[~is_row_totals(table)]
+    return tuple(table.features.field("column").take(feature_codes).unique().to_pylist())
+
+
+def feature_names(table: SummaryTable) -> list[str]:
+    """Under any key, in order."""
+    return table.feature_names(~is_row_totals(table))
+
+
+def num_values(table: SummaryTable) -> int:
+    """That its features have used."""
+    return int(table.count[~is_row_totals(table)].sum())
 
 
 def table_of_totals(totals: Sequence[RowTotals]) -> SummaryTable:
@@ -109,10 +154,14 @@ def with_all_rows_seen(table: SummaryTable, is_weighted: bool) -> SummaryTable:
 
 
 def completed(table: SummaryTable, absent: str) -> SummaryTable:
-    """The table with the absent rows counted in, as "missing" or as "zero".
+    """The table's features, with the absent rows counted in as "missing" or as "zero".
 
     The result must not be merged with summaries of more rows.
     """
+    return only_features(_with_absent(table, absent))
+
+
+def _with_absent(table: SummaryTable, absent: str) -> SummaryTable:
     table = with_missing(table)
     is_sparse = table.is_sparse
     if not is_sparse.any():

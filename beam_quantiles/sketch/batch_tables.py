@@ -16,7 +16,7 @@ from beam_quantiles.sketch.entries import Entries
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable, entry_columns
 from beam_quantiles.tables.declared import concat_columns
-from beam_quantiles.tables.feature_table import TypeAndAccuracy
+from beam_quantiles.tables.rows import TypeAndAccuracy
 
 
 def of_segments(

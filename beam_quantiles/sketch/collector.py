@@ -134,7 +134,7 @@ class Collector:
         """The rows of `table` for one feature, and the row totals."""
         table = self._table or self._buffer.merged()
         is_named = np.asarray(pc.equal(table.row_names, name))
-        table = table.filter(is_named | absences.is_row_totals(table))
+        table = absences.selected(table, is_named)
         if self._table:
             return table
         rows = [row for (_, own_name), row in self._sketches.items() if own_name == name]

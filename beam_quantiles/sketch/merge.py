@@ -14,10 +14,10 @@ from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import MIXED_COLUMN, DataError, about_column, data_error
 from beam_quantiles.kernels import segments
 from beam_quantiles.sketch import categories, entries, moments
-from beam_quantiles.sketch.table import SUMS, SummaryTable
+from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.tables import labels
 from beam_quantiles.tables.declared import is_given
-from beam_quantiles.tables.feature_table import TypeAndAccuracy
+from beam_quantiles.tables.rows import TypeAndAccuracy
 
 _CHUNK_ENTRIES = 1 << 18  # that are merged at once
 _ROW_OVERHEAD = 2  # a row costs about as much work as so many entries
@@ -197,16 +197,12 @@ def _merge_groups(table: SummaryTable, group_offsets: np.ndarray) -> SummaryTabl
     """One row for each group of neighbouring rows. They are all categorical, or none is."""
     table = in_common_dtypes(table, group_offsets)
     first_rows = group_offsets[:-1]
-    sums: dict[str, Any] = {}
-    for name in SUMS:
+    totals: dict[str, Any] = {}
+    for name, merge in table.totals().items():
         column = getattr(table, name)
         if is_given(column):
             with np.errstate(over="ignore"):
-                sums[name] = np.add.reduceat(column, first_rows)
-    if is_given(table.weight_norm):
-        with np.errstate(over="ignore"):
-            sums["weight_norm"] = np.hypot.reduceat(table.weight_norm, first_rows)
-        sums["largest_weight"] = np.maximum.reduceat(table.largest_weight, first_rows)
+                totals[name] = merge.reduceat(column, first_rows)
 
     # So far each row has its group's entries end to end, and not merged.
     merged = dataclasses.replace(
@@ -219,7 +215,7 @@ def _merge_groups(table: SummaryTable, group_offsets: np.ndarray) -> SummaryTabl
         carried_mean=SummaryTable.empty().carried_mean,
         carried_std=SummaryTable.empty().carried_std,
         carried_rest=SummaryTable.empty().carried_rest,
-        **sums,
+        **totals,
     )
     merged.check_no_overflow()
     if table.is_categorical[0]:

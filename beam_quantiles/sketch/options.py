@@ -144,10 +144,15 @@ class Options:
         absent = None if isinstance(self.absent, _Default) else self.absent
         return Meaning(self.weight, self.special or None, absent)
 
+    @property
+    def meaning_of_sparse(self) -> Meaning:
+        """Of a table with sparse features, for which all of it matters."""
+        return Meaning(self.weight or UNWEIGHTED, self.special, str(self.absent))
+
     def meaning(self, table: FeatureTable) -> Meaning:
         """Of a table that these options have made of rows."""
-        absent = str(self.absent) if table.is_sparse.any() else None
-        return Meaning(self.weight or UNWEIGHTED, self.special, absent)
+        meaning = self.meaning_of_sparse
+        return meaning if table.is_sparse.any() else meaning._replace(absent=None)
 
     def following(self, meaning: Meaning) -> "Options":
         """These options, with what some summaries have brought."""

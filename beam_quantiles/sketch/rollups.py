@@ -6,17 +6,25 @@ from collections.abc import Sequence
 from beam_quantiles.columns import keys
 from beam_quantiles.errors import UsageError, warn
 from beam_quantiles.sketch import absences
+from beam_quantiles.sketch.entries import NO_TAILS
 from beam_quantiles.sketch.meaning import HOW_TO_GIVE, UNNAMED
 from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
-from beam_quantiles.tables.feature_table import FeatureTable
 
 
-def source_columns(table: FeatureTable) -> tuple[str, ...]:
-    """The user's columns that a table's features come from."""
-    feature_codes = table.feature_codes[~absences.is_row_totals(table)]
-    return tuple(table.features.field("column").take(feature_codes).unique().to_pylist())
+def promised_by(table: SummaryTable, options: Options) -> Options:
+    """The options of summaries that hold the table. They promise no more than it does."""
+    is_categorical = table.is_categorical
+    is_numeric = ~is_categorical & ~absences.is_row_totals(table)
+    found_categorical: tuple[str, ...] = ()
+    if is_categorical.any():
+        found_categorical = absences.source_columns(table.filter(is_categorical))
+    promised = options.following(table.meaning).with_categorical(found_categorical)
+    return promised.replace(
+        epsilon=float(table.epsilons.max(initial=options.epsilon)),
+        tails=float(table.tails[is_numeric].max(initial=options.tails)) or NO_TAILS,
+    )
 
 
 def by_fewer_keys(table: SummaryTable, by: Sequence[str], wanted: Sequence[str]) -> SummaryTable:
@@ -64,12 +72,12 @@ def standing_in(saved: Options, table: SummaryTable, wanted: Options) -> Summary
             f"the saved summaries were made with {option}={saved_value!r}, not {wanted_value!r}"
         )
 
-    for name in source_columns(table):
+    for name in absences.source_columns(table):
         if name in wanted.categorical and name not in (*saved.categorical, *table.category_types):
             raise UsageError(f"in the saved summaries {name!r} is not categorical")
 
     if wanted.columns is not None:
-        table = table.filter(table.is_from(wanted.columns) | absences.is_row_totals(table))
+        table = absences.selected(table, table.is_from(wanted.columns))
     warn_if_coarser(table, wanted)
     return by_fewer_keys(table, saved.by, wanted.by)
 

@@ -21,44 +21,25 @@ from beam_quantiles.sketch.moments import ManyMoments, Moments
 from beam_quantiles.sketch.sketch import OVERFLOW
 from beam_quantiles.sketch.snapshot import Snapshot
 from beam_quantiles.tables import wire
-from beam_quantiles.tables.declared import is_given, per_row, per_value
-from beam_quantiles.tables.feature_table import FeatureTable, TypeAndAccuracy, labels_of
+from beam_quantiles.tables.counts import CountedTable
+from beam_quantiles.tables.declared import is_given, per_row, per_value, total
+from beam_quantiles.tables.rows import TypeAndAccuracy, labels_of
 
 _SNAPSHOTS_AT_ONCE = 128  # whose entries stay in the cache while they are converted
-# The columns that a merge of two rows adds up.
-SUMS = (
-    "count",
-    "total_weight",
-    "missing",
-    "missing_weight",
-    "invalid_weights",
-    "special_count",
-    "special_weights",
-    "weight_in_norm",
-    "further_items",
-    "left_out_weight",
-    "rows_seen",
-    "rows_seen_weight",
-    "shed_weight",
-)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class SummaryTable(FeatureTable):
+class SummaryTable(CountedTable):
     """Each row is a summary: its `Entries`, and the totals of what it has seen.
 
     Attributes:
         weight: For each kept value, as in `Entries`.
         above: Likewise.
         below: Likewise.
-        count: The number of values that were used.
-        total_weight: Their weight.
-        missing: The number of null and NaN values.
-        missing_weight: Their weight, or NaN if it is not known.
-        invalid_weights: The number of values left out for a negative or missing weight.
-        special_count: The number of special values.
-        special_weights: A matrix with the weight of each, as far as the last that has come. NaN in
-            a row means that they are not known.
+        total_weight: The weight of the values that were used.
+        missing_weight: That of the missing ones, or NaN if it is not known.
+        special_weights: A matrix with that of each special value, up to the last that has come. NaN
+            in a row means that they are not known.
         weight_norm: The root of the sum of the squares of the weights, those of missing and special
             values too. It tells how many rows of equal weight would be as good a sample. The
             items of a list count as one row here, with the weight of them all.
@@ -84,21 +65,17 @@ class SummaryTable(FeatureTable):
     weight: np.ndarray = per_value(1, np.int8)
     above: np.ndarray = per_value(0, np.int8)
     below: np.ndarray = per_value(0, np.int8)
-    count: np.ndarray = per_row()
-    total_weight: np.ndarray = per_row(dtype=np.float64)
-    missing: np.ndarray = per_row()
-    missing_weight: np.ndarray = per_row(dtype=np.float64)
-    invalid_weights: np.ndarray = per_row()
-    special_count: np.ndarray = per_row()
-    special_weights: np.ndarray = per_row(dtype=np.float64)
-    weight_norm: np.ndarray = per_row(dtype=np.float64)
-    weight_in_norm: np.ndarray = per_row(dtype=np.float64)
-    largest_weight: np.ndarray = per_row(dtype=np.float64)
-    further_items: np.ndarray = per_row()
-    left_out_weight: np.ndarray = per_row(dtype=np.float64)
-    rows_seen: np.ndarray = per_row()
-    rows_seen_weight: np.ndarray = per_row(dtype=np.float64)
-    shed_weight: np.ndarray = per_row(dtype=np.float64)
+    total_weight: np.ndarray = total(np.float64)
+    missing_weight: np.ndarray = total(np.float64)
+    special_weights: np.ndarray = total(np.float64)
+    weight_norm: np.ndarray = total(np.float64, merge=np.hypot)
+    weight_in_norm: np.ndarray = total(np.float64)
+    largest_weight: np.ndarray = total(np.float64, merge=np.maximum)
+    further_items: np.ndarray = total()
+    left_out_weight: np.ndarray = total(np.float64)
+    rows_seen: np.ndarray = total()
+    rows_seen_weight: np.ndarray = total(np.float64)
+    shed_weight: np.ndarray = total(np.float64)
     carried_mean: np.ndarray = per_row(dtype=np.float64)
     carried_std: np.ndarray = per_row(dtype=np.float64)
     carried_rest: np.ndarray = per_row(dtype=np.float64)

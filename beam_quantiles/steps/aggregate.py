@@ -14,12 +14,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import apache_beam as beam
+from apache_beam.transforms.window import BoundedWindow
 from apache_beam.utils.timestamp import MIN_TIMESTAMP
 from apache_beam.utils.windowed_value import WindowedValue
 
-from beam_quantiles.api.feature_summaries import Cut, FeatureSummaries
+from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.gathering import Gatherer
+from beam_quantiles.sketch.parts import Cut
 from beam_quantiles.steps import column_checks, combining, timestamps
 
 Accumulator = TypeVar("Accumulator")
@@ -44,7 +46,7 @@ class Aggregation(Generic[Accumulator, Output]):
     needed: Sequence[str] = ()
     summary_types: tuple[type, ...] = ()
 
-    def create(self, window: Any, side: Any) -> Accumulator:
+    def create(self, window: BoundedWindow, side: Any) -> Accumulator:
         """An empty accumulator. `side` is the window's side input, or None."""
         raise NotImplementedError
 
@@ -64,7 +66,7 @@ class Aggregation(Generic[Accumulator, Output]):
     # The rest has defaults.
 
     def add_summaries(
-        self, accumulator: Accumulator, element: Any, window: Any, counts: Counter[str]
+        self, accumulator: Accumulator, element: Any, window: BoundedWindow, counts: Counter[str]
     ) -> int:
         """Like `add`, for an element of one of the `summary_types`."""
         raise NotImplementedError
@@ -196,7 +198,9 @@ class _AddFn(column_checks.ColumnsFn):
         yield from self._flush()
         yield from super().finish_bundle()
 
-    def _add(self, element: Any, window: Any, timestamp: Any, side: Any) -> Iterable[Any] | None:
+    def _add(
+        self, element: Any, window: BoundedWindow, timestamp: Any, side: Any
+    ) -> Iterable[Any] | None:
         """Returns the outputs, if it is time to pass them on."""
         # `is not` spares most rows a call. Equal windows may still be different objects.
         if window is not self._last_window and timestamps.is_another(window, self._last_window):
@@ -217,7 +221,7 @@ class _AddFn(column_checks.ColumnsFn):
             return self._flush()
         return _NOTHING
 
-    def _state_of(self, window: Any, timestamp: Any, side: Any) -> _OpenWindow:
+    def _state_of(self, window: BoundedWindow, timestamp: Any, side: Any) -> _OpenWindow:
         if window not in self._open_windows:
             accumulator = self._aggregation.create(window, side)
             self._seen_columns.need(self._aggregation.also_needed(accumulator))
@@ -237,7 +241,7 @@ class _AddFn(column_checks.ColumnsFn):
             so_far = state.timestamps_by_key.get(key, timestamp)
             state.timestamps_by_key[key] = pick(so_far, timestamp)
 
-    def _gather_summaries(self, state: _OpenWindow, element: Any, window: Any) -> None:
+    def _gather_summaries(self, state: _OpenWindow, element: Any, window: BoundedWindow) -> None:
         """One key's summaries wait for the others that were cut from the same table."""
         cut = element._cut if isinstance(element, FeatureSummaries) else None
         if state.cuts and (cut is None or cut.origin is not state.cuts[0].origin):
@@ -247,12 +251,12 @@ class _AddFn(column_checks.ColumnsFn):
         else:
             state.cuts.append(cut)
 
-    def _add_waiting_summaries(self, state: _OpenWindow, window: Any) -> None:
+    def _add_waiting_summaries(self, state: _OpenWindow, window: BoundedWindow) -> None:
         if state.cuts:
             self._add_summaries(state, FeatureSummaries._joined(state.cuts), window)
             state.cuts = []
 
-    def _add_summaries(self, state: _OpenWindow, element: Any, window: Any) -> None:
+    def _add_summaries(self, state: _OpenWindow, element: Any, window: BoundedWindow) -> None:
         self._seen_columns.see(self._aggregation.columns_of_summaries(element))
         with self._counting() as counts:
             nbytes = self._aggregation.add_summaries(state.accumulator, element, window, counts)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import apache_beam as beam
 import numpy as np
+from apache_beam.transforms.window import BoundedWindow
 from apache_beam.utils.windowed_value import WindowedValue
 
 from beam_quantiles.columns import bad_rows, claims
@@ -123,7 +124,9 @@ class Screen(beam.PTransform, upstream.KeepsColumns):
         )
 
 
-def trial_of(aggregation: Aggregation[Any, Any], window: Any, side: Any) -> Callable[[Batch], Any]:
+def trial_of(
+    aggregation: Aggregation[Any, Any], window: BoundedWindow, side: Any
+) -> Callable[[Batch], Any]:
     """Adds a batch to an accumulator that is thrown away."""
     return lambda batch: aggregation.add(aggregation.create(window, side), batch, Counter())
 
@@ -155,7 +158,7 @@ class _Voting(Aggregation[tuple[Demands, Votes], Votes]):
     def __init__(self, demands_in: DemandsIn) -> None:
         self._demands_in = demands_in
 
-    def create(self, window: Any, side: Any) -> tuple[Demands, Votes]:
+    def create(self, window: BoundedWindow, side: Any) -> tuple[Demands, Votes]:
         return self._demands_in(window, side), Counter()
 
     def add(self, accumulator: tuple[Demands, Votes], batch: Batch, counts: Counter[str]) -> int:
@@ -206,7 +209,7 @@ class _ScreenFn(batching.BatchingFn):
             counts["bad_rows"] += 1
         return [beam.pvalue.TaggedOutput(_BAD, bad_rows.of_other_element(element))]
 
-    def _prepare(self, window: Any, side: Any) -> _Prepared:
+    def _prepare(self, window: BoundedWindow, side: Any) -> _Prepared:
         own_side, decided = side
         winners: Any = None if decided is None else next(iter(decided), {})
         return _Prepared(self._demands_in(window, own_side), winners)

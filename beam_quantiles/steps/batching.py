@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 import pyarrow as pa
+from apache_beam.transforms.window import BoundedWindow
 from apache_beam.utils.windowed_value import WindowedValue
 
 from beam_quantiles.columns.elements import is_table
@@ -30,7 +31,7 @@ class BatchingFn(column_checks.ColumnsFn):
         super().__init__(needed)
         self._rows_may_wait = False  # in a user's own ParDo they may not; see `released`
 
-    def _prepare(self, window: Any, side: Any) -> Any:
+    def _prepare(self, window: BoundedWindow, side: Any) -> Any:
         """What the next three need for the elements of one window."""
         return None
 

@@ -119,10 +119,7 @@ class Merged(beam.PTransform):
         pair_type = parts.element_type
         merge_parts = self._merge
         if _fans_out(parts, self._fanout):
-            spread = beam.ParDo(_SpreadFn(self._fanout)).with_output_types(_numbered(pair_type))
-            parts |= "Shard" >> spread
-            parts |= "Shards" >> Merged(self._merge, fanout=None)
-            parts |= beam.Map(_without_number).with_output_types(pair_type)
+            parts = _in_groups(parts, self._fanout, Merged(self._merge, fanout=None), pair_type)
 
         sent_type = pair_type
         key_type, part_type = pair_type.tuple_types
@@ -187,13 +184,19 @@ def fan_out(
     """
     if fanout is None or not _fans_out(pairs, fanout):
         return pairs, fn
-    accumulators = (
-        pairs
-        | "Shard" >> beam.ParDo(_SpreadFn(fanout))
-        | "CombineShards" >> beam.CombinePerKey(_FirstStageFn(fn))
-        | "Unshard" >> beam.Map(_without_number)
-    )
-    return accumulators, _LastStageFn(fn)
+    return _in_groups(pairs, fanout, beam.CombinePerKey(_FirstStageFn(fn))), _LastStageFn(fn)
+
+
+def _in_groups(
+    pairs: beam.PCollection, fanout: int, combine: beam.PTransform, pair_type: Any = None
+) -> beam.PCollection:
+    """Applies a step for each key to `fanout` random groups of each. Both sides may have a type."""
+    spread = beam.ParDo(_SpreadFn(fanout))
+    gather = beam.Map(_without_number)
+    if pair_type is not None:
+        spread = spread.with_output_types(_numbered(pair_type))
+        gather = gather.with_output_types(pair_type)
+    return pairs | "Shard" >> spread | "CombineShards" >> combine | "Unshard" >> gather
 
 
 def per_key(pairs: beam.PCollection, fn: beam.CombineFn, fanout: int | None) -> beam.PCollection:

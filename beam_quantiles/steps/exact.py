@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.transforms.window import BoundedWindow
 
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.gathering import Gatherer
@@ -62,7 +63,7 @@ class _Rounding(Aggregation[exact.Pass, Sharded]):
         self._options = options
         self._sharding = sharding
 
-    def create(self, window: Any, side: Any) -> exact.Pass:
+    def create(self, window: BoundedWindow, side: Any) -> exact.Pass:
         return exact.Pass(PivotTable.concat([pivots for _, pivots in side]), self._options)
 
     def add(self, accumulator: exact.Pass, batch: Batch, counts: Counter[str]) -> int:

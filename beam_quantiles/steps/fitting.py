@@ -1,6 +1,5 @@
 """The steps from table elements to summaries, and from those to results."""
 
-import copy
 import dataclasses
 import functools
 from collections import Counter
@@ -9,6 +8,7 @@ from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
+from apache_beam.transforms.window import BoundedWindow
 
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.columns.bad_rows import Demands
@@ -32,6 +32,7 @@ _WIDE = 256  # columns
 _LARGE_GROWTH = 64 << 20  # bytes, from one batch
 
 
+@dataclasses.dataclass(frozen=True)
 class Fit:
     """What a transform over a table's columns was asked for, and the steps that find it.
 
@@ -40,28 +41,15 @@ class Fit:
         fanout: The number of groups that each shard is first merged in.
         query: What is asked of the summaries.
         exact: Whether two more passes remove the error.
-        optional: Columns that the options name, but that the table may lack.
-        columns_checked: Whether an earlier step has checked that the others are there.
-        marks_empty_windows: Whether a window whose elements hold no rows gets an `EMPTY` shard.
-        with_accuracy: Gives options the accuracy that the query needs. A column that turns out to
-            be text then no longer makes the summaries of numbers finer.
     """
 
-    def __init__(
-        self,
-        options: Options,
-        fanout: int | None,
-        query: Query | None = None,
-        exact: bool = False,
-    ) -> None:
-        self.options = options
-        self.fanout = combining.check_fanout(fanout)
-        self.query = query or Query()
-        self.exact = bool(exact)
-        self.optional: Container[str] = ()
-        self.columns_checked = False
-        self.marks_empty_windows = False
-        self.with_accuracy: Callable[[Options], Options] | None = None
+    options: Options
+    fanout: int | None
+    query: Query = dataclasses.field(default_factory=Query)
+    exact: bool = False
+
+    def __post_init__(self) -> None:
+        combining.check_fanout(self.fanout)
 
     def display_data(self) -> dict[str, Any]:
         shown = self.options.arguments()
@@ -74,31 +62,9 @@ class Fit:
     def sharding(self, rows: beam.PCollection) -> Sharding:
         return Sharding.of(rows, bool(self.options.by), self.fanout)
 
-    def only_summaries(self) -> "Fit":
-        """A step that summarises the same table, and asks nothing of the summaries."""
-        fit = copy.copy(self)
-        fit.query = Query()
-        fit.exact = False
-        return fit
-
-    def for_table_with(self, columns: Container[str] | None) -> "Fit":
-        """This step for one of two tables that share the features, whose `columns` may be known.
-
-        A named column that it lacks would otherwise count as missing in every row.
-        """
-        fit = copy.copy(self)
-        if columns is not None and self.options.columns is not None:
-            present = tuple(name for name in self.options.columns if name in columns)
-            fit.options = self.options.of_part(present)
-        fit.optional = set(fit.options.named) - set(fit.options.others)
-        return fit
-
-    def summaries(self, rows: beam.PCollection, like: Any = None) -> beam.PCollection:
-        """A (shard, `SummaryTable`) for each window and shard.
-
-        `like` is a side input of what `made_with` gives, for the options that were left out.
-        """
-        return self.sharding(rows).whole(self._aggregated(rows, like))
+    def summaries(self, rows: beam.PCollection) -> beam.PCollection:
+        """A (shard, `SummaryTable`) for each window and shard."""
+        return Summarised(self).expand(rows)
 
     def results(
         self,
@@ -115,17 +81,15 @@ class Fit:
 
         step = functools.partial(_results, self.query, self.options)
         if summaries is None:
-            fit = copy.copy(self)
-            if self.with_accuracy:
-                fit.options = self.with_accuracy(upstream.with_text_columns(rows, self.options))
-            return self.sharding(rows).map_whole(fit._aggregated(rows), "Query", step, ResultTable)
+            merged = Summarised(self).merged(rows)
+            return self.sharding(rows).map_whole(merged, "Query", step, ResultTable)
         return diagnostics.mapped(summaries, "Query", step, output=ResultTable)
 
     def screen(self, rows: beam.PCollection, like: Any = None) -> Screen:
-        """Sets aside the rows that cannot be summarised. See `summaries` for `like`."""
+        """Sets aside the rows that cannot be summarised. See `Summarised` for `like`."""
         summarising = Summarising(self, rows, needed=())
 
-        def demands_in(window: Any, side: Any) -> Demands:
+        def demands_in(window: BoundedWindow, side: Any) -> Demands:
             options = summarising.create(window, side).options
             return demands_of(options, trial_of(summarising, window, side))
 
@@ -138,33 +102,53 @@ class Fit:
             other_types=Summarising.summary_types,
         )
 
-    def _aggregated(self, rows: beam.PCollection, like: Any = None) -> beam.PCollection:
-        windows.check_roll_up(rows)
-        fit = copy.copy(self)
-        fit.options = upstream.with_text_columns(rows, self.options)
-        upstream.check_labels(rows, fit.options.labels)
-        needed = [name for name in self.options.named if name not in self.optional]
-        schema = upstream.known_schema(rows)
-        if schema is not None:
-            check_schema(schema, fit.options.numeric, needed)
-        return rows | "Summarize" >> Aggregate(
-            Summarising(fit, rows, needed),
-            fanout=self.fanout,
-            side=like,
-            columns_checked=self.columns_checked or (schema is not None and like is None),
-        )
-
 
 class Summarised(beam.PTransform):
-    """`Fit.summaries` as a step of its own, so that one transform can have several."""
+    """Rows or tables in; a (shard, `SummaryTable`) out for each window and shard.
 
-    def __init__(self, fit: Fit, like: Any = None) -> None:
+    Args:
+        fit: What is summarised.
+        like: A side input of what `made_with` gives, for the options that were left out.
+        optional: Columns that the options name, but that the table may lack.
+        columns_checked: Whether an earlier step has checked that the others are there.
+        marks_empty_windows: Whether a window whose elements hold no rows gets an `EMPTY` shard.
+    """
+
+    def __init__(
+        self,
+        fit: Fit,
+        like: beam.pvalue.AsIter | None = None,
+        *,
+        optional: Container[str] = (),
+        columns_checked: bool = False,
+        marks_empty_windows: bool = False,
+    ) -> None:
         super().__init__()
         self._fit = fit
         self._like = like
+        self._needed = [name for name in fit.options.named if name not in optional]
+        self._columns_checked = columns_checked
+        self._marks_empty_windows = marks_empty_windows
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
-        return self._fit.summaries(rows, self._like)
+        return self._fit.sharding(rows).whole(self.merged(rows))
+
+    def merged(self, rows: beam.PCollection) -> beam.PCollection:
+        """The same, before a wide table's blocks are put together."""
+        windows.check_roll_up(rows)
+        options = upstream.with_text_columns(rows, self._fit.options)
+        upstream.check_labels(rows, options.labels)
+        schema = upstream.known_schema(rows)
+        if schema is not None:
+            check_schema(schema, options.numeric, self._needed)
+
+        fit = dataclasses.replace(self._fit, options=options)
+        return rows | "Summarize" >> Aggregate(
+            Summarising(fit, rows, self._needed, self._marks_empty_windows),
+            fanout=fit.fanout,
+            side=self._like,
+            columns_checked=self._columns_checked or (schema is not None and self._like is None),
+        )
 
 
 def demands_of(options: Options, trial: Callable[[Batch], object]) -> Demands:
@@ -192,16 +176,22 @@ class Summarising(Aggregation[Collector, Sharded]):
     summary_types: tuple[type, ...] = (FeatureSummaries, SummaryTable)
     merge = staticmethod(merge_parts)
 
-    def __init__(self, fit: Fit, rows: beam.PCollection, needed: Sequence[str]) -> None:
+    def __init__(
+        self,
+        fit: Fit,
+        rows: beam.PCollection,
+        needed: Sequence[str],
+        marks_empty_windows: bool = False,
+    ) -> None:
         self.needed = needed
         self._options = fit.options
         self._query = fit.query
         self._exact = fit.exact
-        self._marks_empty_windows = fit.marks_empty_windows
+        self._marks_empty_windows = marks_empty_windows
         self._sharding = fit.sharding(rows)
         self._has_shared_windows = windows.has_shared_windows(rows)
 
-    def create(self, window: Any, side: Any) -> Collector:
+    def create(self, window: BoundedWindow, side: Any) -> Collector:
         options = self._options
         for other in side or ():
             options = options.completed_by(other)
@@ -229,7 +219,7 @@ class Summarising(Aggregation[Collector, Sharded]):
         self,
         accumulator: Collector,
         element: FeatureSummaries | SummaryTable,
-        window: Any,
+        window: BoundedWindow,
         counts: Counter[str],
     ) -> int:
         if self._exact:
@@ -242,7 +232,7 @@ class Summarising(Aggregation[Collector, Sharded]):
         interval = windows.interval_of(window)
         if interval is not None and self._has_shared_windows:
             table.coverage.check_not_cut_by(interval)
-        counts["values_used"] += table.count[~absences.is_row_totals(table)].sum()
+        counts["values_used"] += absences.num_values(table)
         counts["values_missing"] += table.missing.sum()
         accumulator.merge(table)
         return accumulator.nbytes
@@ -256,7 +246,7 @@ class Summarising(Aggregation[Collector, Sharded]):
     def columns_of_summaries(self, element: FeatureSummaries | SummaryTable) -> Iterable[str]:
         if isinstance(element, SummaryTable):
             return self._options.named
-        return [*rollups.source_columns(element._table), *element, *element._options.others]
+        return [*absences.source_columns(element._table), *element, *element._options.others]
 
     def new_gatherer(self) -> Gatherer:
         return Gatherer.for_keys(self._options.by)

@@ -5,9 +5,10 @@ import functools
 import os
 import pickle
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import apache_beam as beam
+from apache_beam.transforms.window import BoundedWindow
 
 from beam_quantiles.api.boundaries import Boundaries, load
 from beam_quantiles.apply.bucketizer import Bucketizer
@@ -19,6 +20,7 @@ from beam_quantiles.steps import panes, upstream, windows
 from beam_quantiles.steps.panes import Pane
 
 Lookup = Callable[[Any, Any], Iterable[Pane]]  # from a side input and a window to its panes
+Cuts: TypeAlias = beam.PCollection | Boundaries | str | os.PathLike[str]  # as users give them
 Prepared = TypeVar("Prepared")
 _WINDOWS_UNDER_A_KEY = 32
 
@@ -154,7 +156,7 @@ class PerWindow(Generic[Prepared]):
         self._prepare = prepare
         self._last: tuple[Any, Prepared] | None = None
 
-    def get(self, window: Any, side: Any) -> Prepared:
+    def get(self, window: BoundedWindow, side: Any) -> Prepared:
         """`side` is what `side_input_with_loss` holds for the window."""
         if self._last is not None:
             last_window, prepared = self._last
@@ -175,7 +177,7 @@ class PerWindow(Generic[Prepared]):
         return vars(self) | {"_last": None}
 
 
-def _all_panes(side: Iterable[Pane], _window: Any) -> Iterable[Pane]:
+def _all_panes(side: Iterable[Pane], _window: BoundedWindow) -> Iterable[Pane]:
     return side
 
 
@@ -189,7 +191,7 @@ def _keyed_by_window(
     return start // micros_under_a_key, (start, pickle.dumps(pane))
 
 
-def _panes_of_window(micros_under_a_key: int, side: Any, window: Any) -> list[Pane]:
+def _panes_of_window(micros_under_a_key: int, side: Any, window: BoundedWindow) -> list[Pane]:
     wanted_start = window.start.micros
     candidates = side[wanted_start // micros_under_a_key]
     return [pickle.loads(pane) for start, pane in candidates if start == wanted_start]

@@ -6,6 +6,7 @@ from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
+from apache_beam.transforms.window import BoundedWindow
 
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.steps import aggregate, upstream
@@ -58,7 +59,7 @@ class _FindingWindows(Aggregation[list[_ShardOfWindows], _ShardOfWindows]):
         self._by = by
         self._features = features
 
-    def create(self, window: Any, side: Any) -> list[_ShardOfWindows]:
+    def create(self, window: BoundedWindow, side: Any) -> list[_ShardOfWindows]:
         return []
 
     def add(self, accumulator: list[_ShardOfWindows], batch: Batch, counts: Counter[str]) -> int:

@@ -16,7 +16,7 @@ from beam_quantiles.api.results import FeatureQuantiles, Results, concat_tables
 from beam_quantiles.errors import UsageError
 from beam_quantiles.results import union
 from beam_quantiles.results.table import ResultTable
-from beam_quantiles.sketch import rollups
+from beam_quantiles.sketch import absences
 from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
@@ -135,7 +135,7 @@ def _is_of_summaries(form: str) -> bool:
     return form.startswith("{")
 
 
-def _latest_results(panes: list[Pane], form: str) -> Results:
+def _latest_results(panes: list[Pane], form: str) -> Results[Any]:
     tables_by_index: dict[int, list[ResultTable]] = {}
     for index, _, table in panes:
         if isinstance(table, ResultTable):
@@ -167,7 +167,7 @@ def _latest_summaries(panes: list[Pane]) -> FeatureSummaries:
     if all(other.columns == whole.columns for other in others):
         return whole
     # They were blocks of a wide table, each of which named only its own columns.
-    all_columns = rollups.source_columns(whole._table.ordered())
+    all_columns = absences.source_columns(whole._table.ordered())
     return FeatureSummaries._holding(whole._options.replace(columns=all_columns), whole._table)
 
 

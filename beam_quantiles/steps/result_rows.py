@@ -28,9 +28,12 @@ _FLOAT_LISTS = pa.list_(pa.float64())
 _TEXTS = typing.Sequence[str]
 MEASURED: Fields = dict.fromkeys(["gain", "information_value"], optional(float))
 GINI: Fields = {"gini": optional(float)}
-_FACTS: Fields = {"feature": str, "type": str, "count": int, "missing": int}
-_FACTS |= {"min": optional(float), "max": optional(float), "rank_error": float}
-_MOMENTS: Fields = dict.fromkeys(["mean", "std"], optional(float))
+
+
+def fields_for(columns: dict[str, Any]) -> Fields:
+    """Some of `as_table`'s columns, with their types as Beam's schemas spell them."""
+    nullable = {float | None: optional(float), str | None: optional(str)}
+    return {name: nullable.get(kind, kind) for name, kind in columns.items()}
 
 
 def boundary_fields(options: Options) -> Fields:
@@ -63,7 +66,7 @@ class AsRows(_Typed, TakesRows):
         last_fields: Fields | None = None,
     ) -> None:
         super().__init__(owner)
-        self._last_fields = _MOMENTS | (last_fields or {})
+        self._last_fields = fields_for(as_table.LAST_COLUMNS) | (last_fields or {})
         self._tables = tables
         self._by = by
         self._value_fields = value_fields
@@ -75,7 +78,9 @@ class AsRows(_Typed, TakesRows):
                 )
 
     def expand(self, table: beam.PCollection) -> beam.PCollection:
-        result_fields = _window_fields(table) | _FACTS | self._own_fields(table)
+        result_fields = (
+            _window_fields(table) | fields_for(as_table.FIRST_COLUMNS) | self._own_fields(table)
+        )
         result_fields |= self._last_fields
         input_fields = schemas.fields_of(table.element_type) or {}
         key_types = [_key_type(schemas.arrow_type(input_fields.get(name))) for name in self._by]

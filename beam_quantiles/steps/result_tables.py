@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 import pyarrow as pa
+from apache_beam.transforms.window import BoundedWindow
 
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.api.results import Results, concat_tables
@@ -65,7 +66,7 @@ def with_window(element: Any, window: Any = beam.DoFn.WindowParam) -> Any:
     return InWindow(element, bounds_of(window)) if isinstance(element, RESULTS) else element
 
 
-def bounds_of(window: Any) -> Interval | None:
+def bounds_of(window: BoundedWindow) -> Interval | None:
     if isinstance(window, beam.window.GlobalWindow):
         return None
     return window.start.micros, window.end.micros

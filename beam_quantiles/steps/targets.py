@@ -7,6 +7,7 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 import pyarrow.compute as pc
+from apache_beam.transforms.window import BoundedWindow
 
 from beam_quantiles.columns import claims, fields, layouts, shapes
 from beam_quantiles.columns.batch import Batch
@@ -121,7 +122,7 @@ class _WithTarget(Aggregation[list[pa.Table], pa.Table]):
         self._only_needed = only_needed
         self._counts_rows = counts_rows
 
-    def create(self, window: Any, side: Any) -> list[pa.Table]:
+    def create(self, window: BoundedWindow, side: Any) -> list[pa.Table]:
         return []
 
     def add(self, accumulator: list[pa.Table], batch: Batch, counts: Counter[str]) -> int:
@@ -144,7 +145,7 @@ class _Profiling(Aggregation[Target, Target]):
         self._target = target
         self._weight = weight
 
-    def create(self, window: Any, side: Any) -> Target:
+    def create(self, window: BoundedWindow, side: Any) -> Target:
         return Target(self._target, self._weight)
 
     def add(self, accumulator: Target, batch: Batch, counts: Counter[str]) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.transforms.window import TimestampCombiner
+from apache_beam.transforms.window import BoundedWindow, TimestampCombiner
 
 from beam_quantiles.columns import keys
 from beam_quantiles.columns.batch import Batch
@@ -32,6 +32,6 @@ def keys_of(element: Any, by: Sequence[str]) -> Iterable[str]:
     return [keys.encode([row.get(name) for name in by])]
 
 
-def is_another(window: Any, last_window: Any) -> bool:
+def is_another(window: BoundedWindow, last_window: Any) -> bool:
     """Rows tend to come window by window, and hashing one would take longer than a row does."""
     return last_window is None or not window == last_window  # noqa: SIM201, Beam's `!=` hashes too

@@ -38,7 +38,9 @@ class KeepsColumns:
 class ResultsFn(beam.DoFn):
     """From a `ResultTable` to a result object for each key. `columns` are None if not known."""
 
-    def __init__(self, model: Results, options: Options, columns: tuple[str, ...] | None) -> None:
+    def __init__(
+        self, model: Results[Any], options: Options, columns: tuple[str, ...] | None
+    ) -> None:
         self.options = options
         self.columns = columns
         self._model = model
@@ -50,7 +52,7 @@ class ResultsFn(beam.DoFn):
 
 
 def to_results(
-    model: Results, options: Options, columns: tuple[str, ...] | None
+    model: Results[Any], options: Options, columns: tuple[str, ...] | None
 ) -> beam.PTransform:
     return "Results" >> beam.ParDo(ResultsFn(model, options, columns)).with_output_types(
         type(model)

@@ -12,6 +12,7 @@ import apache_beam as beam
 import numpy as np
 from apache_beam.transforms.trigger import AccumulationMode
 from apache_beam.transforms.window import (
+    BoundedWindow,
     FixedWindows,
     GlobalWindows,
     IntervalWindow,
@@ -78,14 +79,14 @@ def has_shared_windows(pcoll: beam.PCollection) -> bool:
     return not isinstance(window_fn, GlobalWindows) and not window_fn.is_merging()
 
 
-def interval_of(window: Any) -> Interval | None:
+def interval_of(window: BoundedWindow) -> Interval | None:
     """A window's start and end. None for one that has no start, such as the global one."""
     if isinstance(window, IntervalWindow):
         return window.start.micros, window.end.micros
     return None
 
 
-def in_window(summaries: SummaryTable, window: Any) -> SummaryTable:
+def in_window(summaries: SummaryTable, window: BoundedWindow) -> SummaryTable:
     """Marked as being of one window."""
     interval = interval_of(window)
     if interval is None:

@@ -15,7 +15,7 @@ from beam_quantiles.sketch import entries
 from beam_quantiles.sketch.categories import heaviest_first, rank_errors
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.stored import sealing, single_summary
-from beam_quantiles.tables.feature_table import TypeAndAccuracy, labels_of
+from beam_quantiles.tables.rows import TypeAndAccuracy, labels_of
 
 MAGIC = b"BQCS"
 _VERSION = 1

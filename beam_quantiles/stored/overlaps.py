@@ -15,11 +15,12 @@ from beam_quantiles.columns import keys, spelling
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.errors import DataError, about_column
 from beam_quantiles.kernels import segments
+from beam_quantiles.results import as_table
 from beam_quantiles.sketch import coverage
 from beam_quantiles.sketch.coverage import PANE_COLUMN, WINDOW_COLUMNS
 
-_FIGURES = ("type", "count", "missing", "min", "max", "rank_error", "summary")
-_MOMENTS = ("mean", "std")
+_FIGURES = (*(name for name in as_table.FIRST_COLUMNS if name != "feature"), "summary")
+_MOMENTS = tuple(as_table.LAST_COLUMNS)
 OWN_COLUMNS = (*WINDOW_COLUMNS, "feature", *_FIGURES, *_MOMENTS, PANE_COLUMN)  # beside the keys
 _SHARDS = 32
 

@@ -1,10 +1,20 @@
 """What all stored bytes share: a format's name and version before them, and a checksum after."""
 
+import struct
 import zlib
+
+import pyarrow as pa
 
 from beam_quantiles.errors import DataError
 
 SET_MAGIC = b"BQFS"  # of `FeatureSummaries`
+
+
+# What Python and Arrow raise for a body that has its checksum, but is not as it should be.
+MALFORMED = (
+    *(ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError),
+    *(OSError, struct.error, pa.ArrowException),
+)
 
 
 def seal(magic: bytes, version: int, body: bytes) -> bytes:

@@ -10,8 +10,6 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from beam_quantiles.columns import types
 from beam_quantiles.columns.features import Place
 from beam_quantiles.columns.types import ValueType
@@ -19,14 +17,23 @@ from beam_quantiles.errors import DataError
 from beam_quantiles.sketch import absences
 from beam_quantiles.sketch.meaning import NOT_KNOWN, Meaning
 from beam_quantiles.sketch.table import SummaryTable
-from beam_quantiles.stored import sealing, stored_weights, summary_sets
+from beam_quantiles.stored import (
+    category_summary,
+    old_versions,
+    sealing,
+    single_summary,
+    summary_cells,
+    totals_json,
+)
+from beam_quantiles.stored.totals_json import Totals
 
 _MAGIC = b"BQTS"
-_VERSION = 2  # in version 1 a cell was only the summary's own bytes
+_VERSION = 3  # in version 1 a cell was only the summary's own bytes
 _COMPACT = json.JSONEncoder(separators=(",", ":"))
-# The columns of a `SummaryTable` that a summary's own bytes lack, and those of row totals.
-COUNTS = ("special_count", "left_out_weight", "rows_seen", "rows_seen_weight")
-TOTALS = ("count", "total_weight", "rows_seen", "rows_seen_weight")
+# The totals that a summary's own bytes hold. A cell's JSON has all the others.
+_IN_ITS_OWN_BYTES = (
+    *("count", "total_weight", "missing", "missing_weight", "invalid_weights", "shed_weight"),
+)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -40,9 +47,8 @@ class Cell:
         meaning: The options that it was made with.
         categorical: The categorical columns that were summarised with it.
         category_type: Of its own categories.
-        counts: Those of its `COUNTS` that are not 0.
-        weights: Its record of `stored_weights`.
-        totals: The key's row totals, each as its slot and its `TOTALS`. One cell of a key has them.
+        totals: Those that the summary's own bytes lack.
+        row_totals: The key's, each after its slot. One cell of a key has them.
     """
 
     summary: bytes
@@ -51,17 +57,18 @@ class Cell:
     meaning: Meaning = NOT_KNOWN
     categorical: Sequence[str] = ()
     category_type: ValueType = types.UNKNOWN
-    counts: dict[str, float] = dataclasses.field(default_factory=dict)
-    weights: stored_weights.Record = dataclasses.field(default_factory=dict)
-    totals: Sequence[tuple[int | None, list[float]]] = ()
+    totals: Totals = dataclasses.field(default_factory=dict)
+    row_totals: Sequence[tuple[int | None, Totals]] = ()
 
 
 def write(features: SummaryTable, totals: SummaryTable, by: Sequence[str]) -> Iterator[bytes]:
     """A cell for each of the features' rows. `totals` are the row totals of their keys."""
     totals_by_key: dict[str, list[Any]] = {}
-    figures = np.column_stack([getattr(totals, name) for name in TOTALS]).tolist()
-    for key, place, row in zip(totals.row_keys.to_pylist(), totals.places(), figures, strict=True):
-        totals_by_key.setdefault(key, []).append([absences.slot_of_totals(place), row])
+    records = totals_json.of_rows(totals)
+    for key, place, record in zip(
+        totals.row_keys.to_pylist(), totals.places(), records, strict=True
+    ):
+        totals_by_key.setdefault(key, []).append([absences.slot_of_totals(place), record])
 
     shared: dict[str, Any] = {"options": features.meaning._asdict()}
     if features.category_types:
@@ -70,19 +77,17 @@ def write(features: SummaryTable, totals: SummaryTable, by: Sequence[str]) -> It
         key_types = features.key_types or [types.UNKNOWN] * len(by)
         shared["by"] = {name: each.name for name, each in zip(by, key_types, strict=True)}
 
-    counts = {name: getattr(features, name).tolist() for name in COUNTS}
-    weight_records = stored_weights.records_of(features)
+    own_totals = totals_json.of_rows(features, without=_IN_ITS_OWN_BYTES)
     rows = zip(
         features.row_keys.to_pylist(),
         features.places(),
-        summary_sets.blobs_of(features),
+        summary_cells._own_bytes(features),
         strict=True,
     )
     for row, (key, place, summary) in enumerate(rows):
         header = shared | {"key": key, "place": place}
-        header |= {name: column[row] for name, column in counts.items() if column[row]}
-        if weight_records[row]:
-            header["weights"] = weight_records[row]
+        if own_totals[row]:
+            header["totals"] = own_totals[row]
         if place.column in features.category_types:
             header["category_type"] = features.category_types[place.column].name
         if key in totals_by_key:
@@ -95,10 +100,12 @@ def read(cell: Any) -> Cell:
     data = _bytes_of(cell)
     if not data.startswith(_MAGIC):
         return Cell(data)
-    _, body = sealing.unseal(_MAGIC, _VERSION, data, "a summary from a table")
+    version, body = sealing.unseal(_MAGIC, _VERSION, data, "a summary from a table")
     header_line, _, summary = body.partition(b"\n")
     try:
         header = json.loads(header_line)
+        if version == 2:
+            header = old_versions.header_of_cell(header)
         key_types = {
             name: ValueType.of_labels_named(each) for name, each in header.get("by", {}).items()
         }
@@ -112,11 +119,10 @@ def read(cell: Any) -> Cell:
             category_type=ValueType.of_labels_named(
                 header.get("category_type", types.UNKNOWN.name)
             ),
-            counts={name: header[name] for name in COUNTS if name in header},
-            weights=stored_weights.checked(header.get("weights", {})),
-            totals=header.get("rows", ()),
+            totals=dict(header.get("totals", {})),
+            row_totals=[(slot, dict(totals)) for slot, totals in header.get("rows", ())],
         )
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
+    except sealing.MALFORMED as error:
         raise DataError(f"a summary from a table is malformed: {error}") from None
 
 
@@ -132,3 +138,14 @@ def _bytes_of(cell: Any) -> bytes:
         return base64.b64decode(cell, validate=True)
     except (TypeError, ValueError):
         raise DataError(f"{cell!r:.40} is not a summary's bytes, nor their base64") from None
+
+
+def _own_bytes(table: SummaryTable) -> Iterator[bytes]:
+    """The bytes of each row's own summary."""
+    is_categorical = table.is_categorical
+    snapshots = table.filter(~is_categorical).snapshots()
+    for row, has_categories in enumerate(is_categorical.tolist()):
+        if has_categories:
+            yield category_summary.summary_of(table.slice(row, row + 1)).to_bytes()
+        else:
+            yield single_summary.to_bytes(next(snapshots))

@@ -1,102 +1,71 @@
-"""The bytes of saved `FeatureSummaries`. `docs/reference/formats.md` draws the layout."""
+"""The bytes of a saved or pickled `FeatureSummaries`: its options, and its `SummaryTable`.
+
+Each column that the table declares is stored by its name, so a new one needs no code here.
+`docs/reference/formats.md` draws the layout.
+"""
 
 import dataclasses
 import json
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from beam_quantiles.columns import keys
+from beam_quantiles.columns import features
 from beam_quantiles.columns.features import Place
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError
+from beam_quantiles.kernels import segments
 from beam_quantiles.sketch import absences
-from beam_quantiles.sketch.absences import RowTotals
-from beam_quantiles.sketch.coverage import Coverage
+from beam_quantiles.sketch.coverage import NO_SHARED_ROWS, Coverage
 from beam_quantiles.sketch.meaning import UNNAMED
-from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
-from beam_quantiles.stored import category_summary, sealing, single_summary, stored_weights
-from beam_quantiles.tables import labels
+from beam_quantiles.stored import array_bytes, old_versions, sealing, soundness
+from beam_quantiles.stored.canonical import canonical
+from beam_quantiles.tables import labels, wire
+from beam_quantiles.tables.rows import TypeAndAccuracy
 
-_VERSION = 3
-_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
+_VERSION = 4
+_WHAT = "a saved set of summaries"
+_RESTORED = ("rows_seen", "rows_seen_weight")  # from the row totals, and so not stored
+# What depends on the order of the rows, or is not in old files.
+_NOT_COMPARED = (
+    *("carried_mean", "carried_std", "carried_rest", "shed_weight"),
+    *("special_weights", "weight_norm", "weight_in_norm", "largest_weight"),
+)
 
 
 def to_bytes(options: Options, table: SummaryTable) -> bytes:
-    table = absences.with_missing(table.compacted()).sorted_by_key(len(options.by))
-    is_totals = absences.is_row_totals(table)
-    row_keys = table.row_keys.to_pylist()
-
-    records_by_key: dict[str, list[Any]] = {}
-    totals_by_key: dict[str, list[RowTotals]] = {}
-    weight_records = stored_weights.records_of(table)
-    blobs = []
-    for row, (place, blob) in enumerate(zip(table.places(), blobs_of(table), strict=True)):
-        key = row_keys[row]
-        records = records_by_key.setdefault(key, [])
-        if is_totals[row]:
-            slot = absences.slot_of_totals(place)
-            totals = RowTotals(key, slot, float(table.count[row]), float(table.total_weight[row]))
-            totals_by_key.setdefault(key, []).append(totals)
-            continue
-        left_out_weight = float(table.left_out_weight[row])
-        special_count = int(table.special_count[row])
-        records.append([*place, left_out_weight, len(blob), special_count, weight_records[row]])
-        blobs.append(blob)
-
-    header: dict[str, Any] = {
-        "options": options.arguments(),
-        "text": table.text_columns,
-        "rows": {key: _totals_as_stored(totals) for key, totals in totals_by_key.items()},
-        "groups": records_by_key,
-    }
-    label_types = labels.types_by_column(table, options.by)
-    if label_types:
-        header["column_types"] = {name: each.name for name, each in sorted(label_types.items())}
-    if table.coverage.windows:
-        header["windows"] = sorted(table.coverage.windows)
-    body = b"".join([json.dumps(header).encode(), b"\n", *blobs])
-    return sealing.seal(sealing.SET_MAGIC, _VERSION, body)
+    """Equal summaries give equal bytes."""
+    return sealing.seal(sealing.SET_MAGIC, _VERSION, _body(options, table, without=_RESTORED))
 
 
-def blobs_of(table: SummaryTable) -> Iterator[bytes]:
-    """The bytes of each row's own summary."""
-    is_categorical = table.is_categorical
-    snapshots = table.filter(~is_categorical).snapshots()
-    for row, has_categories in enumerate(is_categorical.tolist()):
-        if has_categories:
-            yield category_summary.summary_of(table.slice(row, row + 1)).to_bytes()
-        else:
-            yield single_summary.to_bytes(next(snapshots))
+def contents(options: Options, table: SummaryTable) -> bytes:
+    """What summaries hold, whichever windows and kinds of file it came from. For comparing."""
+    table = dataclasses.replace(table, coverage=NO_SHARED_ROWS, key_types=(), category_types={})
+    return _body(options, table, without=(*_RESTORED, *_NOT_COMPARED))
 
 
 def from_bytes(data: bytes) -> tuple[Options, SummaryTable]:
-    _, body = sealing.unseal(sealing.SET_MAGIC, _VERSION, data, "a saved set of summaries")
-    header_line, _, blobs = body.partition(b"\n")
+    version, body = sealing.unseal(sealing.SET_MAGIC, _VERSION, data, _WHAT)
     try:
-        header = json.loads(header_line)
-        options = Options.checked(**header["options"], whole=False)
-        numeric, *categorical = _read_features(header["groups"], blobs, options)
-        totals = [
-            row_totals
-            for key, records in header["rows"].items()
-            for row_totals in _totals_as_held(key, records, options)
-        ]
-        windows = frozenset((int(start), int(end)) for start, end in header.get("windows", ()))
-        numeric = dataclasses.replace(
-            numeric,
-            text_columns=dict(header["text"]),
-            coverage=Coverage(windows),
-        )
-        table = merge_tables([numeric, *categorical, absences.table_of_totals(totals)])
-        table = labels.with_stated_types(table, options.by, header.get("column_types", {}))
-    except _MALFORMED as error:
-        raise DataError(f"a saved set of summaries is malformed: {error}") from None
+        if version <= 3:
+            header_line, _, summaries = body.partition(b"\n")
+            header = json.loads(header_line)
+            options = Options.checked(**header["options"], whole=False)
+            table = old_versions.table_of_set(header, summaries, options)
+        else:
+            header, arrays = array_bytes.unpack(body)
+            options = Options.checked(**header["options"], whole=False)
+            table = _table_of(header, arrays)
+            soundness.check(table, len(options.by))
+        table = _with_notes(table, header, options)
+    except sealing.MALFORMED as error:
+        raise DataError(f"{_WHAT} is malformed: {error}") from None
+
     options = options.with_categorical(table.category_types)
-    has_seen_rows = table.num_counted.any()
-    if has_seen_rows:
+    if table.num_counted.any():
         meaning = options.meaning(table)
         if not options.weight and table.shows_weights:  # they came from a table that did not say
             meaning = meaning._replace(weight=UNNAMED)
@@ -106,75 +75,75 @@ def from_bytes(data: bytes) -> tuple[Options, SummaryTable]:
     return options, table
 
 
-def _read_features(
-    records_by_key: dict[str, list[Any]],
-    blobs: bytes,
-    options: Options,
-) -> list[SummaryTable]:
-    """A table of all the numeric features, and then one for each categorical one."""
-    snapshots = []
-    left_out_weights = []
-    special_counts = []
-    weight_records = []
-    categorical = []
-    start = 0
-    for key, records in records_by_key.items():
-        keys.decode(key, options.by)  # checks it
-        for position, column, entry, left_out_weight, size, *later_fields in records:
-            if (
-                position < 0
-                or not isinstance(column, str)
-                or not isinstance(entry, int | str | None)
-            ):
-                raise ValueError(f"{column!r} has no such place")
-            place = Place(int(position), column, entry)
-            special_count = later_fields[0] if later_fields else 0  # since version 2
-            weights = stored_weights.checked(later_fields[1] if later_fields[1:] else {})  # and 3
-            blob = blobs[start : start + size]
-            start += size
-            if blob.startswith(category_summary.MAGIC):
-                row = category_summary.row_from_bytes(key, place, blob)
-                special = np.array([special_count], np.int64)
-                row = dataclasses.replace(row, special_count=special)
-                categorical.append(stored_weights.with_records(row, [weights]))
-            else:
-                snapshots.append((key, place, single_summary.from_bytes(blob)))
-                left_out_weights.append(float(left_out_weight))
-                special_counts.append(special_count)
-                weight_records.append(weights)
-    numeric = dataclasses.replace(
-        SummaryTable.from_snapshots(snapshots),
-        left_out_weight=np.array(left_out_weights),
-        special_count=np.array(special_counts, np.int64),
-    )
-    return [stored_weights.with_records(numeric, weight_records), *categorical]
+def _body(options: Options, table: SummaryTable, without: tuple[str, ...]) -> bytes:
+    table = canonical(absences.with_missing(table), len(options.by))
+    places = features.places(table.features, np.zeros(len(table.features), np.int32))
+    label_types = labels.types_by_column(table, options.by)
+    header = {
+        "options": options.arguments(),
+        "keys": table.keys.to_pylist(),
+        "features": [(place.column, place.entry) for place in places],
+        "types": [
+            (each.type.name, float(each.epsilon), float(each.tails)) for each in table.dtypes
+        ],
+        "categories": table.categories.to_pylist(),
+        "column_types": {name: each.name for name, each in sorted(label_types.items())},
+        "text": table.text_columns,
+        "windows": sorted(table.coverage.windows),
+    }
+
+    arrays = {"sizes": wire.narrowed(table.sizes), "steps": np.diff(table.values, prepend=0)}
+    for name, column in (table.given("row") | table.given("value")).items():
+        if name != "values" and name not in without:
+            arrays[name] = wire.narrowed(column) if column.ndim == 1 else column
+    return array_bytes.pack(header, arrays)
 
 
-# In a file, the row totals of a slot replace those for all slots. In a table they are added to
-# them.
+def _table_of(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> SummaryTable:
+    sizes = _as_declared(arrays.pop("sizes"), np.dtype(np.int64))
+    values = _as_declared(arrays.pop("steps"), np.dtype(np.int64)).cumsum()
+    if sizes.ndim != 1 or not ((sizes >= 0) & (sizes <= len(values))).all():
+        raise ValueError("its sizes are impossible")
 
-
-def _totals_as_stored(totals: list[RowTotals]) -> list[list[Any]]:
-    """A list of [slot, rows, weight], with that for all slots first."""
-    for_all: list[list[Any]] = [
-        [None, each.num_rows, each.weight] for each in totals if each.slot is None
-    ]
-    _, shared_rows, shared_weight = for_all[0] if for_all else (None, 0, 0)
-    for_slots = [
-        [each.slot, each.num_rows + shared_rows, each.weight + shared_weight]
-        for each in totals
-        if each.slot is not None
-    ]
-    return for_all + sorted(for_slots)
-
-
-def _totals_as_held(key: str, records: list[list[Any]], options: Options) -> Iterator[RowTotals]:
-    keys.decode(key, options.by)  # checks it
-    for_all = [record for record in records if record[0] is None]
-    _, shared_rows, shared_weight = for_all[0] if for_all else (None, 0, 0)
-    for slot, num_rows, weight in records:
-        if slot is None:
-            yield RowTotals(key, None, num_rows, weight)
+    of_rows = SummaryTable.declared("row")
+    columns: dict[str, Any] = {}
+    for name, array in arrays.items():
+        if name in of_rows:
+            columns[name] = _as_declared(array, of_rows[name].dtype)
+        elif name in SummaryTable.declared("value"):  # weights, which stay as narrow as they are
+            columns[name] = array
         else:
-            checked_slot = range(absences.SLOTS)[slot]
-            yield RowTotals(key, checked_slot, num_rows - shared_rows, weight - shared_weight)
+            raise ValueError(f"it has a column {name!r}, which this version does not know")
+
+    return SummaryTable(
+        keys=pa.array(header["keys"], pa.string()),
+        features=features.of_places([_place(*feature) for feature in header["features"]]),
+        dtypes=[
+            TypeAndAccuracy(ValueType.named(name), float(epsilon), float(tails))
+            for name, epsilon, tails in header["types"]
+        ],
+        categories=pa.array(header["categories"], pa.string()),
+        offsets=segments.offsets_of(sizes),
+        values=values,
+        **columns,
+    )
+
+
+def _as_declared(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if not np.can_cast(array.dtype, dtype):
+        raise ValueError(f"a column of {dtype} holds {array.dtype}")
+    return array.astype(dtype, copy=False)
+
+
+def _place(column: Any, entry: Any) -> Place:
+    if not isinstance(column, str) or not isinstance(entry, int | str | None):
+        raise ValueError(f"{column!r} is no feature")
+    return Place(0, column, entry)
+
+
+def _with_notes(table: SummaryTable, header: dict[str, Any], options: Options) -> SummaryTable:
+    """The table with what the header of every version says of it."""
+    windows = frozenset((int(start), int(end)) for start, end in header.get("windows", ()))
+    text_columns = {str(name): str(sample) for name, sample in header["text"].items()}
+    table = dataclasses.replace(table, text_columns=text_columns, coverage=Coverage(windows))
+    return labels.with_stated_types(table, options.by, header.get("column_types", {}))

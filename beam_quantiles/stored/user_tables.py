@@ -26,11 +26,13 @@ from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.stored import (
     category_summary,
     overlaps,
+    sealing,
     single_summary,
-    stored_weights,
     summary_cells,
+    totals_json,
 )
 from beam_quantiles.stored.summary_cells import Cell
+from beam_quantiles.stored.totals_json import Totals
 
 COLUMNS = ("feature", "summary")  # that it must have
 _ROWS_AT_ONCE = 512  # with more, Python would spend long on collecting their many small objects
@@ -76,7 +78,7 @@ def read(batch: Batch, options: Options) -> SummaryTable:
         rows_by_meaning: dict[Meaning, list[_Row]] = {}
         for row in chunk:
             key, place, cell = row
-            totals += [(key, slot, figures) for slot, figures in cell.totals]
+            totals += [(key, slot, figures) for slot, figures in cell.row_totals]
             if wanted is None or place.column in wanted or place.name in wanted:
                 rows_by_meaning.setdefault(cell.meaning, []).append(row)
                 if cell.place is None:
@@ -196,43 +198,31 @@ def _worn(value: Any) -> str:
 
 def _tables_of(rows: list[_Row]) -> Iterator[SummaryTable]:
     """One table of all the numeric summaries, and one for each categorical one."""
-    numeric = []
+    totals_of_snapshots = []
     snapshots = []
-    for row in rows:
-        key, place, cell = row
+    for key, place, cell in rows:
         with about(f"column 'summary', feature {place.name!r}"):
             if cell.summary.startswith(category_summary.MAGIC):
                 table = category_summary.row_from_bytes(key, place, cell.summary)
                 category_types = {place.column: cell.category_type}
-                yield _with_counts(dataclasses.replace(table, category_types=category_types), [row])
+                table = dataclasses.replace(table, category_types=category_types)
+                yield _with_totals(table, [cell.totals])
             else:
                 snapshots.append((key, place, single_summary.from_bytes(cell.summary)))
-                numeric.append(row)
-    yield _with_counts(SummaryTable.from_snapshots(snapshots), numeric)
+                totals_of_snapshots.append(cell.totals)
+    yield _with_totals(SummaryTable.from_snapshots(snapshots), totals_of_snapshots)
 
 
-def _with_counts(table: SummaryTable, rows: list[_Row]) -> SummaryTable:
-    columns = {
-        name: [row.cell.counts.get(name, 0) for row in rows] for name in summary_cells.COUNTS
-    }
-    weight_records = [row.cell.weights for row in rows]
-    return stored_weights.with_records(_with_columns(table, columns), weight_records)
+def _with_totals(table: SummaryTable, records: list[Totals]) -> SummaryTable:
+    try:
+        return totals_json.filled_in(table, records)
+    except sealing.MALFORMED as error:
+        raise DataError(f"a summary from a table is malformed: {error}") from None
 
 
-def _table_of_totals(totals: list[tuple[str, int | None, list[float]]]) -> SummaryTable:
+def _table_of_totals(totals: list[tuple[str, int | None, Totals]]) -> SummaryTable:
     table = absences.table_of_totals([RowTotals(key, slot, 0, 0) for key, slot, _ in totals])
-    by_column = zip(*(figures for _, _, figures in totals), strict=True)
-    return _with_columns(table, dict(zip(summary_cells.TOTALS, by_column, strict=False)))
-
-
-def _with_columns(table: SummaryTable, columns: dict[str, Any]) -> SummaryTable:
-    """A column of nothing but zeros is left to its default."""
-    arrays: dict[str, Any] = {
-        name: np.array(column).astype(getattr(table, name).dtype)
-        for name, column in columns.items()
-        if any(column)
-    }
-    return dataclasses.replace(table, **arrays)
+    return _with_totals(table, [record for _, _, record in totals])
 
 
 def _with_meaning(table: SummaryTable, own: Meaning, stated: Meaning) -> SummaryTable:

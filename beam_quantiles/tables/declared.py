@@ -18,6 +18,11 @@ def per_row(default: Any = 0, dtype: Any = np.int64) -> Any:
     return _column("row", default, dtype)
 
 
+def total(dtype: Any = np.int64, merge: np.ufunc = np.add) -> Any:
+    """Declares a column `per_row` that is never negative, and says how two rows' entries merge."""
+    return _column("row", 0, dtype, merge)
+
+
 def per_value(default: Any = 0, dtype: Any = np.int64) -> Any:
     """Declares a column that has one entry for each of the rows' values."""
     return _column("value", default, dtype)
@@ -46,9 +51,9 @@ def concat_columns(parts: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate([as_matrix(part, width) for part in parts] if width else parts)
 
 
-def _column(per: str, default: Any, dtype: Any) -> Any:
+def _column(per: str, default: Any, dtype: Any, merge: np.ufunc | None = None) -> Any:
     value = np.array(default, dtype)
     _DEFAULT_VALUES[id(value)] = value
     endless = np.broadcast_to(value, _LONGEST_COLUMN)
-    metadata = {"per": per, "default": endless}
+    metadata = {"per": per, "default": endless, "merge": merge}
     return dataclasses.field(default_factory=lambda: endless, metadata=metadata)

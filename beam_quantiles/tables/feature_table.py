@@ -4,16 +4,15 @@ Each row has some numbers and a list of values. The lists lie end to end in `val
 has `values[offsets[i] : offsets[i + 1]]`. Values are held as sort keys (see
 `types.to_sort_keys`), so that rows of all types share one int64 array.
 
-A subclass declares its own columns with `per_row` and `per_value`, and this class selects,
-concatenates and packs them. A column that is not given has its default in every place, and takes
-no memory. No array of a table is ever changed.
+A subclass declares its own columns (see `declared.py`), and this class selects, concatenates and
+packs them. No array of a table is ever changed.
 """
 
 import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Self, TypedDict
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -26,35 +25,11 @@ from beam_quantiles.columns.types import ValueType
 from beam_quantiles.kernels import segments
 from beam_quantiles.tables import wire
 from beam_quantiles.tables.declared import concat_columns, is_given, per_row, per_value
+from beam_quantiles.tables.rows import NO_TEXTS, Labels, TypeAndAccuracy, labels_of, united
 
 _CHUNK_VALUES = 1 << 19  # that are worked on at once
 _ROW_OVERHEAD = 2  # a row costs about as much work as so many values
-_NO_TEXTS = pa.array([], pa.string())
 _TABLE_TYPES: dict[str, type["FeatureTable"]] = {}
-
-
-class TypeAndAccuracy(NamedTuple):
-    """The type of a row's values and, for a summary, the accuracy that it promises."""
-
-    type: ValueType
-    epsilon: float = 0.0
-    tails: float = 1.0
-
-
-class Labels(TypedDict):
-    """The fields that say which key and feature each row is of. `FeatureTable` describes them."""
-
-    keys: pa.Array
-    features: pa.Array
-    dtypes: Sequence[TypeAndAccuracy]
-    key_codes: np.ndarray
-    feature_codes: np.ndarray
-    dtype_codes: np.ndarray
-    positions: np.ndarray
-    key_types: Sequence[ValueType]
-    categories: pa.Array
-    category_types: dict[str, ValueType]
-    text_columns: dict[str, str]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -87,7 +62,7 @@ class FeatureTable(wire.Packable):
     positions: np.ndarray = per_row(dtype=np.int32)
     values: np.ndarray = per_value()
     key_types: Sequence[ValueType] = ()
-    categories: pa.Array = dataclasses.field(default_factory=lambda: _NO_TEXTS)
+    categories: pa.Array = dataclasses.field(default_factory=lambda: NO_TEXTS)
     category_types: dict[str, ValueType] = dataclasses.field(default_factory=dict)
     text_columns: dict[str, str] = dataclasses.field(default_factory=dict)
 
@@ -98,7 +73,7 @@ class FeatureTable(wire.Packable):
         """Gives the default columns this table's length."""
         fields = vars(self)
         for per, length in (("row", len(self)), ("value", int(self.offsets[-1]))):
-            for name, default in self._defaults(per).items():
+            for name, default in self.declared(per).items():
                 if not is_given(fields[name]):
                     fields[name] = default[:length]
 
@@ -168,7 +143,7 @@ class FeatureTable(wire.Packable):
     @property
     def nbytes(self) -> int:
         """Roughly the memory that it holds."""
-        columns = [self.offsets, *self._given("row").values(), *self._given("value").values()]
+        columns = [self.offsets, *self.given("row").values(), *self.given("value").values()]
         texts = 20 * (len(self.keys) + len(self.categories)) + 50 * len(self.features)
         return sum(column.nbytes for column in columns) + texts + 10_000
 
@@ -306,16 +281,16 @@ class FeatureTable(wire.Packable):
             return tables[0] if tables else cls.empty()
 
         columns: dict[str, Any] = {}
-        for name in (*cls._defaults("row"), *cls._defaults("value")):
+        for name in (*cls.declared("row"), *cls.declared("value")):
             parts = [getattr(table, name) for table in tables]
             if any(map(is_given, parts)) and not name.endswith("_codes"):
                 columns[name] = concat_columns(parts)
 
-        all_keys, key_codes = _united(
+        all_keys, key_codes = united(
             [table.keys for table in tables],
             [table.key_codes for table in tables],
         )
-        all_features, feature_codes = _united(
+        all_features, feature_codes = united(
             [table.features for table in tables],
             [table.feature_codes for table in tables],
         )
@@ -341,7 +316,7 @@ class FeatureTable(wire.Packable):
         with_categories = [table for table in tables if len(table.categories)]
         if not with_categories:
             return whole
-        all_categories, category_codes = _united(
+        all_categories, category_codes = united(
             [table.categories for table in with_categories],
             [table._category_codes() for table in with_categories],
         )
@@ -350,7 +325,7 @@ class FeatureTable(wire.Packable):
     def pack(self) -> bytes:
         table = self.compacted()
         arrays = {"keys": table.keys, "features": table.features, "sizes": table.sizes}
-        arrays |= table._given("row") | table._given("value")
+        arrays |= table.given("row") | table.given("value")
         if len(table.categories):
             arrays["categories"] = table.categories
         header = {
@@ -404,14 +379,22 @@ class FeatureTable(wire.Packable):
 
     @classmethod
     @functools.cache
-    def _defaults(cls, per: str) -> dict[str, np.ndarray]:
+    def declared(cls, per: str) -> dict[str, np.ndarray]:
         """The columns that are declared per "row" or per "value", each with its default."""
         declared = [field for field in dataclasses.fields(cls) if field.metadata.get("per") == per]
         return {field.name: field.metadata["default"] for field in declared}
 
-    def _given(self, per: str) -> dict[str, np.ndarray]:
+    @classmethod
+    @functools.cache
+    def totals(cls) -> dict[str, np.ufunc]:
+        """The columns that are declared with `total`, each with its way of merging."""
+        rules = {field.name: field.metadata.get("merge") for field in dataclasses.fields(cls)}
+        return {name: merge for name, merge in rules.items() if merge}
+
+    def given(self, per: str) -> dict[str, np.ndarray]:
+        """Those of the `declared` columns that it has filled."""
         fields = vars(self)
-        return {name: fields[name] for name in self._defaults(per) if is_given(fields[name])}
+        return {name: fields[name] for name in self.declared(per) if is_given(fields[name])}
 
     def _selected(
         self,
@@ -420,9 +403,9 @@ class FeatureTable(wire.Packable):
         select_values: Callable[[np.ndarray], np.ndarray],
     ) -> Self:
         fields: dict[str, Any] = vars(self) | {"offsets": offsets}
-        for name, column in self._given("row").items():
+        for name, column in self.given("row").items():
             fields[name] = column[rows]
-        for name, column in self._given("value").items():
+        for name, column in self.given("value").items():
             fields[name] = select_values(column)
         return type(self)(**fields)
 
@@ -436,56 +419,6 @@ class FeatureTable(wire.Packable):
 
 
 _TABLE_TYPES["FeatureTable"] = FeatureTable
-
-
-def labels_of(rows: Sequence[tuple[str, Place, TypeAndAccuracy]]) -> Labels:
-    """A table's `labels`, from the key, place and dtype of each row as Python objects."""
-    encoded_keys = pa.array([key for key, _, _ in rows], pa.string()).dictionary_encode()
-    places = [place for _, place, _ in rows]
-    distinct_features, feature_codes = _distinct([features.of_places(places)])
-    codes_by_dtype: dict[TypeAndAccuracy, int] = {}
-    dtype_codes = [codes_by_dtype.setdefault(dtype, len(codes_by_dtype)) for _, _, dtype in rows]
-    return Labels(
-        keys=encoded_keys.dictionary,
-        features=distinct_features,
-        dtypes=list(codes_by_dtype),
-        key_codes=np.array(encoded_keys.indices, np.int32),
-        feature_codes=np.array(feature_codes, np.int32),
-        dtype_codes=np.array(dtype_codes, np.int32),
-        positions=np.array([place.position for place in places], np.int32),
-        key_types=(),
-        categories=_NO_TEXTS,
-        category_types={},
-        text_columns={},
-    )
-
-
-def _distinct(arrays: list[pa.Array]) -> tuple[pa.Array, np.ndarray]:
-    """The distinct keys, categories or features of some arrays, and which each item is."""
-    items = pa.concat_arrays(arrays)
-    if items.type != features.FEATURE:
-        encoded = items.dictionary_encode()
-        return encoded.dictionary, encoded.indices.to_numpy()
-    codes = items.field("name").dictionary_encode().indices.to_numpy()
-    # Codes are given in the order of first appearance.
-    first_of_each = np.flatnonzero(segments.run_starts(np.maximum.accumulate(codes)))
-    return items.take(first_of_each), codes
-
-
-def _united(arrays: list[pa.Array], codes: list[np.ndarray]) -> tuple[pa.Array, np.ndarray]:
-    """One array of items and one of codes, from codes that each point into their own array."""
-    # Slices of one table share their arrays, which then count once.
-    arrays_by_id = {id(array): array for array in arrays}
-    if len(arrays_by_id) == 1:
-        return arrays[0], np.concatenate(codes)
-    items, new_codes = _distinct(list(arrays_by_id.values()))
-    starts = itertools.accumulate(map(len, arrays_by_id.values()), initial=0)
-    start_by_id = dict(zip(arrays_by_id, starts, strict=False))
-    recoded = [
-        new_codes[start_by_id[id(array)] :][old_codes]
-        for array, old_codes in zip(arrays, codes, strict=True)
-    ]
-    return items, np.concatenate(recoded)
 
 
 def _common_category_types(tables: Sequence[FeatureTable]) -> dict[str, ValueType]:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ _BELOW_ALL = float(np.finfo(np.float32).min)  # the threshold between missing an
 _NO_PARENT = 2**31 - 1
 
 
-def numbered_categories(groups: list[list[Any]]) -> list[Any]:
+def numbered_categories(groups: Iterable[list[Any]]) -> list[Any]:
     """The categories of a feature's buckets. To the trees, each is its position here."""
     categories = itertools.chain.from_iterable(groups)
     return sorted(categories, key=lambda category: (isinstance(category, str), category))

@@ -8,9 +8,10 @@ from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
+from apache_beam.transforms.window import BoundedWindow
 
 from beam_quantiles.api.boundaries import Boundaries
-from beam_quantiles.apply.encoding import TYPES, Encode, Encodings
+from beam_quantiles.apply.encoding import TYPES, Encode, Encodings, Missing
 from beam_quantiles.apply.row import RowServer
 from beam_quantiles.columns.bad_rows import Demands
 from beam_quantiles.columns.batch import Batch
@@ -25,6 +26,7 @@ from beam_quantiles.steps import rowwise, schemas, upstream
 from beam_quantiles.steps.bad_rows import Screen, TakesRows
 from beam_quantiles.steps.display import display
 from beam_quantiles.steps.given_boundaries import (
+    Cuts,
     GivenBoundaries,
     Lookup,
     PerWindow,
@@ -64,11 +66,11 @@ class Bucketize(TakesRows):
 
     def __init__(
         self,
-        cuts: Any,
+        cuts: Cuts,
         *,
         encode: Encode = "bucket",
         columns: Names = None,
-        missing: str | None = None,
+        missing: Missing = None,
         absent: str | None = None,
     ) -> None:
         super().__init__()
@@ -186,7 +188,7 @@ class _BucketizeFn(rowwise.RowwiseFn):
             counts["rows_bucketized"] += self._num_served
         return super().finish_bundle()
 
-    def _prepare(self, window: Any, side: Any) -> _Prepared:
+    def _prepare(self, window: BoundedWindow, side: Any) -> _Prepared:
         if isinstance(self._cuts, Boundaries):
             prepared = self._for_all_windows
         else:

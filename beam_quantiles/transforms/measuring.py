@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.transforms.window import BoundedWindow
 
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.columns.bad_rows import Demands
@@ -25,6 +26,7 @@ from beam_quantiles.steps.aggregate import Aggregate, Aggregation
 from beam_quantiles.steps.bad_rows import Screen, TakesRows
 from beam_quantiles.steps.display import display
 from beam_quantiles.steps.given_boundaries import (
+    Cuts,
     GivenBoundaries,
     PerWindow,
     demands_of_boundaries,
@@ -55,7 +57,7 @@ class BucketStats(TakesRows):
 
     def __init__(
         self,
-        cuts: Any,
+        cuts: Cuts,
         target: str | None = None,
         weight: str | None = None,
         *,
@@ -140,7 +142,7 @@ class _Measuring(Aggregation[Measurement, _Keyed]):
         self._meters = meters
         self._keys_apart = keys_apart
 
-    def create(self, window: Any, side: Any) -> Measurement:
+    def create(self, window: BoundedWindow, side: Any) -> Measurement:
         return Measurement(self._meters.get(window, side))
 
     def add(self, accumulator: Measurement, batch: Batch, counts: Counter[str]) -> int:

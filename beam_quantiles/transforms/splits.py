@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.transforms.window import BoundedWindow
 
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.api.gradient_stats import GradientStats, SparseStats
@@ -46,7 +47,7 @@ class _SummingGradients(Aggregation[Gathered, _Addressed]):
         self._layouts = layouts
         self._columns = columns
 
-    def create(self, window: Any, side: Any) -> Gathered:
+    def create(self, window: BoundedWindow, side: Any) -> Gathered:
         return Gathered(self._layouts.get(window, side), self._columns)
 
     def add(self, accumulator: Gathered, batch: Batch, counts: Counter[str]) -> int:

@@ -1,5 +1,6 @@
 """Summaries, quantiles and boundaries of a table's named columns."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -34,10 +35,10 @@ from beam_quantiles.steps.sharding import Sharded
 
 
 class InBulk(NamedTuple):
-    """A fit's outputs with many keys in each element, which costs less than one for each key."""
+    """What `in_bulk` gives. Each element has many keys, and no two of a window share one."""
 
-    results: beam.PCollection  # each with all the keys of a shard
-    summaries: beam.PCollection | None  # `Sharded`, if they were asked for
+    results: beam.PCollection
+    summaries: beam.PCollection | None  # of `FeatureSummaries`, if they were asked for
 
 
 class _OverColumns(TakesRows):
@@ -55,12 +56,12 @@ class _OverColumns(TakesRows):
 
 
 class _FindsResults(_OverColumns):
-    _model: Results  # without features; each result is a copy of it that has some
+    _model: Results[Any]  # without features; each result is a copy of it that has some
 
     def as_tables(self) -> TakesRows:
         """The same results as Arrow tables, with a row for each window, key and feature."""
         tabulate = result_tables.of_results(self._fit.options.by, self._model._probabilities)
-        return AsTables(self, self._fit.results, tabulate)
+        return AsTables(self, self._results, tabulate)
 
     def as_rows(self) -> TakesRows:
         """The rows of `as_tables`, with a Beam schema.
@@ -69,14 +70,38 @@ class _FindsResults(_OverColumns):
         """
         return AsRows(self, self.as_tables(), self._fit.options.by, self._value_fields())
 
+    def in_bulk(self, *, summaries: bool = False) -> beam.PTransform:
+        """The same exact results with many keys in each, which costs far less than one for each.
+
+        It gives `(results, summaries)`. The second is None, unless `summaries` asks for the
+        `FeatureSummaries` of the same pass, also with many keys in each.
+        """
+        return self.label >> beam.ptransform_fn(self._in_bulk)(summaries)
+
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
         options = self._fit.options
         columns = upstream.columns_to_fit(pcoll, options, [])
-        return self._fit.results(pcoll) | upstream.to_results(self._model, options, columns)
+        return self._results(pcoll) | upstream.to_results(self._model, options, columns)
 
-    def _in_bulk(self, with_summaries: bool) -> beam.PTransform:
-        """The same transform, with `InBulk` outputs."""
-        return self.label >> in_bulk(self._fit, self._model, with_summaries)
+    def _fit_for(self, rows: beam.PCollection) -> Fit:
+        return self._fit
+
+    def _results(self, rows: beam.PCollection) -> beam.PCollection:
+        return self._fit_for(rows).results(rows)
+
+    def _in_bulk(self, rows: beam.PCollection, with_summaries: bool) -> InBulk:
+        fit = self._fit_for(rows)
+        if not with_summaries:
+            return InBulk(fit.results(rows) | held_by(self._model, fit.options.by), None)
+
+        summaries = rows | "Keep" >> Summarised(Fit(fit.options, fit.fanout))
+        # An exact fit's own summaries may be coarser than those that are kept.
+        results = fit.results(rows, None if fit.exact else summaries)
+        hold = beam.Map(_as_one, fit.options).with_output_types(FeatureSummaries)
+        return InBulk(
+            results | held_by(self._model, fit.options.by),
+            windows.with_coverage(summaries) | "Summaries" >> hold,
+        )
 
     def _value_fields(self) -> schemas.Fields:
         """The fields of `as_rows` that only this kind of result has."""
@@ -165,15 +190,16 @@ class QuantilesAt(_FindsResults):
         if epsilon is None and tails is None and not exact:
             tails = tails_for(at)
         options = Options.checked(columns, weight, by, epsilon, absent, tails=tails)
-        self._fit = Fit(options, fanout, Query(at=at, bounds=bool(bounds)), exact)
+        self._fit = Fit(options, fanout, Query(at=at, bounds=bool(bounds)), bool(exact))
         self._model = FeatureQuantiles(at)
 
     def _like_saved(self, categorical: Sequence[str], special: Any) -> Self:
         """Quantiles have no such arguments, but saved summaries may have been made with them."""
-        self._fit.options = self._fit.options.replace(
+        options = self._fit.options.replace(
             categorical=tuple(categorical),
             special=special_values.checked(special),
         )
+        self._fit = dataclasses.replace(self._fit, options=options)
         return self
 
     def _value_fields(self) -> schemas.Fields:
@@ -221,10 +247,16 @@ class BucketBoundaries(_FindsResults):
             raise UsageError(
                 "exact does not go with categorical; categories are exact up to 1 / epsilon of them"
             )
-        with_accuracy = functools.partial(_fine_enough, query=query, epsilon=epsilon, exact=exact)
-        self._fit = Fit(with_accuracy(options), fanout, query, exact)
-        self._fit.with_accuracy = with_accuracy
+        self._epsilon = epsilon
+        self._fit = Fit(_fine_enough(options, query, epsilon, exact), fanout, query, bool(exact))
         self._model = Boundaries()
+
+    def _fit_for(self, rows: beam.PCollection) -> Fit:
+        """A column that turns out to be text does not make the summaries of numbers finer."""
+        fit = self._fit
+        options = upstream.with_text_columns(rows, fit.options)
+        options = _fine_enough(options, fit.query, self._epsilon, fit.exact)
+        return dataclasses.replace(fit, options=options)
 
     def _value_fields(self) -> schemas.Fields:
         return boundary_fields(self._fit.options)
@@ -242,18 +274,21 @@ def _fine_enough(options: Options, query: Query, epsilon: float | None, exact: b
     )
 
 
-@beam.ptransform_fn
-def in_bulk(table: beam.PCollection, fit: Fit, model: Results, with_summaries: bool) -> InBulk:
-    summaries = None
-    if with_summaries:
-        summaries = table | "Keep" >> Summarised(fit.only_summaries())
-    # An exact fit's own summaries may be coarser than those that are kept.
-    tables = fit.results(table, None if fit.exact else summaries)
-    to_results = beam.Map(_holding, model, fit.options.by).with_output_types(type(model))
-    return InBulk(tables | "Results" >> to_results, summaries)
+def held_by(model: Results[Any], by: tuple[str, ...]) -> beam.PTransform:
+    """From each `ResultTable` to one result like the model."""
+    return "Hold" >> beam.Map(_holding, model, by).with_output_types(type(model))
 
 
-def _holding(table: ResultTable, model: Results, by: tuple[str, ...]) -> Results:
+def _as_one(element: Sharded, options: Options) -> FeatureSummaries:
+    _, summaries = element
+    return FeatureSummaries._of(options, summaries)
+
+
+def _holding(
+    table: ResultTable,
+    model: Results,  # Beam's type check fails on a subscript
+    by: tuple[str, ...],
+) -> Results:
     return model._with_table(table, by)
 
 

@@ -19,11 +19,11 @@ from beam_quantiles.sketch.options import Categorical, Options
 from beam_quantiles.steps import combining, result_tables, targets, upstream
 from beam_quantiles.steps.bad_rows import Screen, TakesRows
 from beam_quantiles.steps.display import display
-from beam_quantiles.steps.fitting import Fit, demands_of
+from beam_quantiles.steps.fitting import Fit, Summarised, demands_of
 from beam_quantiles.steps.result_rows import GINI, MEASURED, AsRows, boundary_fields
 from beam_quantiles.steps.result_tables import AsTables
 from beam_quantiles.transforms.splits import TargetStats
-from beam_quantiles.transforms.summarize import in_bulk
+from beam_quantiles.transforms.summarize import held_by
 from beam_quantiles.trees.losses import TWO_CLASSES, Loss
 from beam_quantiles.trees.node_stats import NodeStats
 
@@ -77,7 +77,6 @@ class SupervisedBoundaries(TakesRows):
         )
         fine_options, fine_query = self._constraints.first_pass(target, options)
         self._fine_fit = Fit(fine_options, fanout, fine_query)
-        self._fine_fit.columns_checked = True  # by the pass that chooses the loss
 
     def as_tables(self) -> TakesRows:
         """The same results as Arrow tables, with a row for each window and feature."""
@@ -157,13 +156,14 @@ def _in_blocks(pcoll: beam.PCollection, transform: SupervisedBoundaries) -> InBl
     upstream.check_labels(pcoll, upstream.with_text_columns(pcoll, options).labels)
     first_pass, second_pass = targets.two_passes(pcoll, target, needed, bool(options.columns))
     loss = first_pass | "Loss" >> targets.choose_loss(target, options.weight, constraints.loss)
-    fine = first_pass | "Fine" >> in_bulk(fine_fit, Boundaries(), with_summaries=True)
+    summaries = first_pass | "Fine" >> Summarised(fine_fit, columns_checked=True)  # in that pass
+    fine = fine_fit.results(first_pass, summaries) | held_by(Boundaries(), by=())
 
     fine_stats = second_pass | TargetStats(
-        fine.results, loss, target, weight=options.weight, fanout=fine_fit.fanout
+        fine, loss, target, weight=options.weight, fanout=fine_fit.fanout
     )
     merge = beam.Map(_merged, constraints).with_output_types(tuple[Loss, ResultTable])
-    return InBlocks(fine_stats | "Merge" >> merge, fine.summaries, fine_stats)
+    return InBlocks(fine_stats | "Merge" >> merge, summaries, fine_stats)
 
 
 def _merged(stats: NodeStats, constraints: Constraints) -> tuple[Loss, ResultTable]:

@@ -153,3 +153,15 @@ def test_a_prefix_folder_of_a_delta_table_is_refused(command):
         Path(path).write_text(text)
 
     assert "a Delta table" in command("quantiles", "t/ab", status=2).err
+
+
+@pytest.mark.parametrize("target", [[], ["--target", "y"]])
+def test_shares_of_weight_are_not_held_against_shares_of_rows(target, command):
+    lines = [f"{x},{1 if x < 50 else 20},{x > 70}" for x in range(100)]
+    Path("t.csv").write_text("\n".join(["x,w,y", *lines]))
+    command("boundaries", "t.csv", "--columns=x", "--weight=w", *target, "--output=cuts.json")
+    measure = ["stats", "t.csv", "--boundaries=cuts.json", "--output=-"]
+
+    without = command(*measure)
+    assert "psi" not in features(without.out)["x"] and "fitted with weights" in without.err
+    assert features(command(*measure, "--weight=w").out)["x"]["psi"] < 1e-9

@@ -62,13 +62,13 @@ def test_exact_summaries_obey_the_merge_laws():
         merged(ROWS)["c"].weights == [("a", 4), ("b", 3), ("c", 2), ("d", 1)]
         and merged(ROWS)["c"].rank_error == 0
     )
-    with pytest.raises(bq.UsageError, match="special values"):
+    with pytest.raises(bq.UsageError, match="with special="):
         merged(a).merge(summarised(b, categorical="c"))
 
 
 def test_only_the_newest_version_is_written():
     for summaries in (summarised(ROWS), summarised(ROWS, **OPTIONS)):
-        assert summaries.to_bytes()[4] == 3
+        assert summaries.to_bytes()[4] == 4
         assert json.loads(summaries.boundaries(3).to_json())["version"] == 4
 
 

@@ -52,12 +52,16 @@ def test_guarantee_in_one_stream(shape, weighing, kernels):
 @pytest.mark.parametrize(
     "shape", ["sorted", "reversed", "constant", "zeros", "heavy_tail", "big_int64"]
 )
+@pytest.mark.parametrize(
+    ("kernels", "weighting"),
+    [("numba", "unit"), ("numba", "wild"), ("numpy", "unit"), ("numpy", "wild")],
+)
 @pytest.mark.sampled(5)
-def test_guarantee_in_any_merge_tree(shape, tree, monkeypatch):
-    monkeypatch.setenv("BEAM_QUANTILES_KERNELS", "numba" if len(shape + tree) // 2 % 2 else "numpy")
+def test_guarantee_in_any_merge_tree(shape, tree, kernels, weighting, monkeypatch):
+    monkeypatch.setenv("BEAM_QUANTILES_KERNELS", kernels)
     rng = np.random.default_rng(2)
     values = SHAPES[shape](rng, 120_000)
-    weights = WEIGHTS["wild" if len(shape + tree) % 2 else "unit"](rng, len(values))
+    weights = WEIGHTS[weighting](rng, len(values))
     parts = np.array_split(np.arange(len(values)), 2000)
     shards = [
         summary_of(values[part], None if weights is None else weights[part], 0.02) for part in parts

@@ -110,6 +110,7 @@ def features(text):
 def as_released(text):
     """JSON and printed rows without what has changed since: the versions, and new figures."""
     text = re.sub(r'(beam_quantiles\.\w+", "version": )\d', r"\g<1>0", text)
+    text = text.replace(', "weighted": true', "")
     text = re.sub(r', "shares": \[[^]]*\](, "shares_checksum": "\w+")?', "", text)
     text = re.sub(r""", (["'])gini\1: [^,}]+""", "", text)
     text = re.sub(r', "p_value": [^,]+, "alarm": \[[^]]*\]', "", text)

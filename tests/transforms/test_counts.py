@@ -11,9 +11,9 @@ import pytest
 from support import apply
 
 import beam_quantiles as bq
-from beam_quantiles.results.table import COUNTS
-from beam_quantiles.sketch.table import SUMS, SummaryTable
+from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.stored import overlaps
+from beam_quantiles.tables.counts import COUNTS
 from beam_quantiles.tables.feature_table import FeatureTable
 
 OPTIONS = {"columns": ["x"], "weight": "w", "special": [-1]}
@@ -56,8 +56,8 @@ def test_a_merge_adds_up_every_total():
     own = {field.name for field in dataclasses.fields(SummaryTable)}
     inherited = {field.name for field in dataclasses.fields(FeatureTable)}
     not_totals = {"weight", "above", "below", "coverage", "meaning", "from_table"}
-    not_totals |= {"carried_mean", "carried_std", "carried_rest", "weight_norm", "largest_weight"}
-    assert own - inherited - not_totals == set(SUMS)
+    not_totals |= {"carried_mean", "carried_std", "carried_rest"}
+    assert own - inherited - not_totals == set(SummaryTable.totals())
 
 
 @short_and_long

@@ -175,3 +175,23 @@ def test_the_terminal_shows_the_top_of_a_large_result(command, flights):
         "quantiles", FLIGHTS, "--at", 1, "--columns", "distance", "--by", "flight"
     ).out.splitlines()
     assert len(lines) < 70 and f"of {len(flights['flight'].unique()):,};" in lines[-1]
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_in_bulk_gives_the_same_results_in_few_elements(exact):
+    table = pa.table({"k": np.arange(3_000) % 1_000, "x": np.arange(3_000)})
+
+    def build(pipeline):
+        fit = bq.QuantilesAt([0.5], by="k", exact=exact).in_bulk(summaries=True)
+        return create(pipeline, [table]) | fit | beam.Flatten()
+
+    elements = Run(build).elements
+    medians = {
+        feature.key["k"]: feature.values[0]
+        for element in elements
+        if isinstance(element, bq.FeatureQuantiles)
+        for feature in element.features
+    }
+    summaries = [element for element in elements if isinstance(element, bq.FeatureSummaries)]
+    assert len(elements) <= 64 and medians == {key: key + 1_000 for key in range(1_000)}
+    assert sum(part["x"].count for each in summaries for part in each.groups()) == 3_000

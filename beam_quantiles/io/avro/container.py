@@ -10,7 +10,7 @@ import json
 import lzma
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import fastavro
 import pyarrow as pa
@@ -48,7 +48,7 @@ class AvroBlock(NamedTuple):
 class Counted:
     """A stream that knows its offset, even if it is being unpacked."""
 
-    def __init__(self, stream: Any, offset: int = 0) -> None:
+    def __init__(self, stream: BinaryIO, offset: int = 0) -> None:
         self.offset = offset
         self._stream = stream
 
@@ -72,7 +72,7 @@ def read_header(stream: Counted) -> Header:
     return Header(json.loads(fields["meta"]["avro.schema"]), codec, fields["marker"], stream.offset)
 
 
-def next_start(stream: Any, header: Header, offset: int, size: int) -> int:
+def next_start(stream: BinaryIO, header: Header, offset: int, size: int) -> int:
     """The first offset from this one on at which a block starts, or else the file's `size`."""
     for first in range(max(offset - _MARKER_BYTES, 0), size, _SEARCHED_AT_ONCE):
         stream.seek(first)

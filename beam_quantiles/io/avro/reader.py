@@ -7,7 +7,7 @@ import lzma
 import math
 import zlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 import fastavro
 import pyarrow as pa
@@ -60,7 +60,9 @@ class Avro(Columnar):
             for table in bounded(self._batch(some, columns) for some in records):
                 yield table.combine_chunks()
 
-    def _records(self, stream: Any, start: int, end: int, reading: Reading) -> Iterator[list[Any]]:
+    def _records(
+        self, stream: BinaryIO, start: int, end: int, reading: Reading
+    ) -> Iterator[list[Any]]:
         """The records of the blocks that start in a range of bytes, some at a time."""
         if start:
             first = container.next_start(stream, self._header, start, self.file.size)

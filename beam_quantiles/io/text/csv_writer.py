@@ -1,6 +1,6 @@
 """Arrow tables as CSV, quoted only where needed, and safe to open in a spreadsheet."""
 
-from typing import Any
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,7 +20,7 @@ class CsvWriter:
         num_escaped: The cells that got a leading `'`, which keeps them from being run as formulas.
     """
 
-    def __init__(self, stream: Any, names: list[str], delimiter: str, raw_cells: bool) -> None:
+    def __init__(self, stream: BinaryIO, names: list[str], delimiter: str, raw_cells: bool) -> None:
         """With `raw_cells`, none is escaped."""
         self.num_escaped = 0
         self._stream = stream

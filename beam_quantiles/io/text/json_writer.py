@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +24,7 @@ class JsonLinesWriter:
 
     num_escaped = 0  # as `CsvWriter` has
 
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
         self._is_empty = True
 

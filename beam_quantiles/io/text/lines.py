@@ -5,7 +5,7 @@ import itertools
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -271,7 +271,7 @@ class TextSource(Source):
             f"{where}: {shown!r:.80} is not valid {self._encoding}; {NAME_THE_ENCODING}"
         )
 
-    def _first_row_after(self, stream: Any, offset: int) -> int:
+    def _first_row_after(self, stream: BinaryIO, offset: int) -> int:
         if not 0 < offset < self.file.size:
             return offset
         size = 1 << 18
@@ -345,7 +345,7 @@ def table_of(arrays: Mapping[str, Any], num_rows: int, dropped: Collection[int] 
     return table.remove_column(0)
 
 
-def _chunks(stream: Any, size: int | None) -> Iterator[bytes]:
+def _chunks(stream: BinaryIO, size: int | None) -> Iterator[bytes]:
     """The next `size` bytes, or all that are left."""
     while size is None or size > 0:
         chunk = stream.read(BLOCK_BYTES if size is None else min(BLOCK_BYTES, size))

@@ -7,7 +7,7 @@ own reader makes several calls to the file for each record, and cannot go on aft
 import functools
 import struct
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -46,7 +46,7 @@ def starts_a_record(data: bytes) -> bool:
     return length < _IMPOSSIBLE_LENGTH and data[:HEADER] == _header_of(length)
 
 
-def blocks(stream: Any, start: int, end: float, block_bytes: int) -> Iterator[RecordBlock]:
+def blocks(stream: BinaryIO, start: int, end: float, block_bytes: int) -> Iterator[RecordBlock]:
     """The records that start before `end`, from a stream that is at the record at `start`."""
     data = b""
     while start < end:
@@ -65,7 +65,7 @@ def blocks(stream: Any, start: int, end: float, block_bytes: int) -> Iterator[Re
             _check_header(data)
 
 
-def next_start(stream: Any, offset: int, size: int) -> int:
+def next_start(stream: BinaryIO, offset: int, size: int) -> int:
     """The first offset from this one on at which a record seems to start, or else the `size`."""
     for first in range(offset, size, _SEARCHED_AT_ONCE):
         stream.seek(first)

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Set
-from typing import Any, NamedTuple, Self
+from typing import BinaryIO, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -139,12 +139,12 @@ class TfRecord(Source):
             item_type = column.type.value_type if pa.types.is_list(column.type) else column.type
             self._layouts[name] = _Layout(kind, item_type != column.type, item_type == pa.binary())
 
-    def _seek_record(self, stream: Any, offset: int) -> int:
+    def _seek_record(self, stream: BinaryIO, offset: int) -> int:
         start = framing.next_start(stream, offset, self.file.size)
         stream.seek(start)
         return start
 
-    def _blocks(self, stream: Any, start: int, end: float) -> Iterator[framing.RecordBlock]:
+    def _blocks(self, stream: BinaryIO, start: int, end: float) -> Iterator[framing.RecordBlock]:
         """Those of `framing.blocks`. An error says how far the file could be read."""
         num_records = 0
         offset = start
