@@ -283,7 +283,9 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         self._hold(collector)
 
     def _contents(self) -> bytes:
-        return summary_sets.contents(self._options.with_categorical(self.categorical), self._table)
+        return summary_sets.bytes_for_equality(
+            self._options.with_categorical(self.categorical), self._table
+        )
 
     def _moments(self) -> moments.ManyMoments:
         return self._table.filter(~self._table.is_categorical).sorted_by_key(len(self.by)).moments()

@@ -138,6 +138,7 @@ def row_weights(weights: Any, size: int) -> np.ndarray:
 def count_below(values: Any, boundaries: Any) -> np.ndarray:
     """How many boundaries are strictly below each value; 0 for NaN."""
     edges = as_floats(buckets.check_boundaries(boundaries), "boundaries")
+    # A search counts the boundaries at or below a value, and so among negatives those at or above.
     mirrored = as_values(-as_floats(values, "values"))
     return np.asarray(len(edges) - buckets.search(mirrored, -edges[::-1], missing=len(edges)))
 
@@ -205,6 +206,7 @@ def _trimmed(chosen: list[int], cumulative: np.ndarray, size: int) -> list[int]:
 
 
 def _from_matrix(given: Any, epsilon: float) -> QuantileSummary:
+    """The reverse of `make_quantile_summaries`, for one feature."""
     matrix = as_floats(given, "a summary")
     if not matrix.size:
         return QuantileSummary(epsilon)

@@ -37,7 +37,9 @@ def compare(args: argparse.Namespace, job: Job) -> None:
     arguments = mixed.arguments(args, [current, reference])
     options = Options.checked(**arguments, epsilon=epsilon)
     if not options.by and not args.no_by:
-        _warn_of_merged_keys([*reference.first_summaries.keys, *current.first_summaries.keys])
+        _warn_of_merged_keys(
+            [*reference.first_summaries.options.by, *current.first_summaries.options.by]
+        )
     arguments |= {"alarm_above": alarm_above, "false_alarms": args.false_alarms}
     windowing = Windowing(args, job, current.inputs, options)
 

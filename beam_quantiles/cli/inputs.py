@@ -225,7 +225,7 @@ class Inputs:
     def read_as_text(self, name: str) -> None:
         """Has a column of text files left as it is written, for a later step to read."""
         assert self.rows
-        if any(source.has_cells(name) for source in self.rows.sources):
+        if any(source.is_text for source in self.rows.sources):
             self.options = dataclasses.replace(
                 self.options, types={name: "text", **self.options.types}
             )

@@ -31,7 +31,6 @@ from beam_quantiles.stored import overlaps, user_tables
 class _FirstSummaries(NamedTuple):
     options: Options = Options()
     columns: Collection[str] = ()
-    keys: Sequence[str] = ()
 
 
 class MixedInput:
@@ -229,8 +228,7 @@ def _first_summaries(plan: Plan) -> _FirstSummaries:
             features = set(map(str, batch.cells("feature")))
             columns = features | {name.partition("[")[0] for name in features}
             with batch.blamed():
-                options = user_tables.options_of(batch)
-                return _FirstSummaries(options, columns, user_tables.keys_of(batch))
+                return _FirstSummaries(user_tables.options_of(batch), columns)
     return _FirstSummaries()
 
 

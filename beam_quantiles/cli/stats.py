@@ -1,4 +1,4 @@
-"""The command `stats`."""
+"""The command `stats`, which measures the buckets of saved boundaries on other rows."""
 
 import argparse
 import functools
@@ -30,8 +30,8 @@ def stats(args: argparse.Namespace, job: Job) -> None:
     inputs.require(bucketizer.needed)
     target = inputs.optional_name(args.target)
     weight = inputs.weight()
-    as_keys = [name for name in bucketizer.needed if name not in bucketizer.numeric]
-    scan = inputs.scan(bucketizer.numeric, numbers=[weight], keys=as_keys, target=target)
+    label_columns = [name for name in bucketizer.needed if name not in bucketizer.numeric]
+    scan = inputs.scan(bucketizer.numeric, numbers=[weight], keys=label_columns, target=target)
     transform = BucketStats(cuts, target, weight, event=args.event, fanout=args.fanout)
 
     with job.pipeline() as pipeline:

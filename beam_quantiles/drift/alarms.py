@@ -99,7 +99,7 @@ def probability_of(name: Any) -> float | None:
 
 
 def rows_by_key(side: SummaryTable) -> np.ndarray:
-    """For each of its `keys`. Every feature has counted every row."""
+    """Each key's input rows: the fewest that any of its features counted, with a list as one."""
     fewest = np.full(len(side.keys), np.iinfo(np.int64).max)
     np.minimum.at(fewest, side.key_codes, side.num_counted - side.further_items)
     return np.where(np.bincount(side.key_codes, minlength=len(fewest)) > 0, fewest, 0)
@@ -120,6 +120,7 @@ def num_tested(drift: DriftTable) -> int:
 
 def as_one_comparison(drift: DriftTable, rules: Rules) -> DriftTable:
     """The drift of several windows, with `false_alarms` for them all and not for each."""
+    # A change of type is an alarm whatever its p-value.
     stays = rules.is_beyond_chance(drift.p_value, num_tested(drift)) | (drift.alarm == "type")
     return dataclasses.replace(drift, alarm=np.where(stays, drift.alarm, ""))
 

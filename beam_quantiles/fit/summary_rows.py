@@ -22,14 +22,14 @@ def to_arrow(
     sort_keys: bool = False,
 ) -> Tabulated:
     """`stored.user_tables.read` reads it back."""
-    facts = Query().draft(summaries, absent)
+    facts = Query().draft(summaries, absent)  # a query for no values gives only the facts
     if sort_keys:
         facts = facts.sorted_by_key(len(by))
     completed = absences.completed(summaries, absent)
     in_order = completed.take(Finder(completed).rows_of(facts))
 
-    totals = absences.only_totals(summaries)
-    cells = summary_cells.write(in_order, totals, by)
+    row_totals = absences.only_totals(summaries)
+    cells = summary_cells.write(in_order, row_totals, by)
     columns = {"summary": pa.array(cells, pa.large_binary())}
     if summaries.coverage.pane is not None:
         columns[PANE_COLUMN] = pa.repeat(summaries.coverage.pane, len(facts))

@@ -1,4 +1,7 @@
-"""`Compare`, whose reference may be a file."""
+"""`Compare`: it summarises the current rows and the reference, and gives their drift.
+
+It is in `io` because the reference may be a file. `steps/comparing.py` pairs the two sides.
+"""
 
 import copy
 import dataclasses
@@ -36,7 +39,7 @@ _CATEGORY_EPSILON = 1e-4  # a change shows only among the categories that are ke
 
 
 class Compared(NamedTuple):
-    """A comparison's outputs for a reader of all keys at once."""
+    """What the command `compare` takes: tables of many keys each."""
 
     drift: beam.PCollection  # a `DriftTable` for each shard
     reference: beam.PCollection  # `Sharded` summaries
@@ -94,7 +97,8 @@ class Compare(TakesRows):
             special=saved.special if special is None else special,
             tails=tails_for(rules.quantiles.values()),
         )
-        options = options.replace(category_epsilon=_CATEGORY_EPSILON if epsilon is None else 1.0)
+        if epsilon is None:
+            options = options.replace(category_epsilon=_CATEGORY_EPSILON)
         self._fit = Fit(options, fanout)
         self._saved_categorical = saved_categorical  # which the rows may lack
         self._rules = dataclasses.replace(
@@ -102,8 +106,8 @@ class Compare(TakesRows):
         )
 
         if isinstance(reference, FeatureSummaries):  # so that a mismatch shows now
-            as_coarse = options.replace(epsilon=max(options.epsilon, saved.epsilon))
-            table = rollups.standing_in(saved._options, saved._table, as_coarse)
+            no_finer_than_saved = options.replace(epsilon=max(options.epsilon, saved.epsilon))
+            table = rollups.standing_in(saved._options, saved._table, no_finer_than_saved)
             reference = pairing.comparable(table, options.absent)
         self._reference = _Held(reference)
 
@@ -173,11 +177,16 @@ class Compare(TakesRows):
     ) -> Compared:
         """Either side may lack the `optional` columns."""
         reference, brings_options = self._reference_summaries(table, reference_fit, optional)
-        like = None
+        reference_options = None
         if brings_options:
-            like = beam.pvalue.AsIter(reference | "ReferenceOptions" >> beam.Map(made_with))
+            reference_options = beam.pvalue.AsIter(
+                reference | "ReferenceOptions" >> beam.Map(made_with)
+            )
         current = table | "Current" >> Summarised(
-            current_fit, like, optional=optional, marks_empty_windows=comparing.sees_all_keys(table)
+            current_fit,
+            reference_options,
+            optional=optional,
+            marks_empty_windows=comparing.sees_all_keys(table),
         )
 
         sharding = self._fit.sharding(table)
@@ -188,7 +197,7 @@ class Compare(TakesRows):
     def _reference_summaries(
         self, table: beam.PCollection, fit: Fit, optional: Container[str]
     ) -> tuple[beam.PCollection, bool]:
-        """Also whether only the job can tell which options they were made with."""
+        """The reference's summaries, and whether their options are known only once the job runs."""
         reference = self._reference.given
         if isinstance(reference, SummaryTable):
             chunks = [("", chunk) for chunk in reference.chunks()]

@@ -35,7 +35,7 @@ def look_at(
     needed: Collection[str] = (),
     may_sample: bool = True,
 ) -> Heads:
-    """A sample is enough if it has the `needed` columns."""
+    """Inspects a sample of the files, or all of them if the sample lacks a `needed` column."""
     empty_paths = [file.path for file in files if _is_empty(file, len(files))]
     if len(empty_paths) == len(files):
         raise DataError(f"{files[0].path}: the file is empty")
@@ -116,13 +116,13 @@ class Plan:
         return dtypes
 
     def cell_types_of_copies(self) -> dict[str, CellType | None]:
-        """The columns that are cells of text in every file. None where they agree on no type."""
+        """For each column that only text files have: the type that they agree on, or None."""
         types_by_source = [(source, source.types) for source in self.sources]
         agreed = {}
         for name in self.names:
             holders = [source for source, dtypes in types_by_source if name in dtypes]
-            if holders and all(source.has_cells(name) for source in holders):
-                agreed[name] = _agreed([source.cell_type_of_copy(name) for source in holders])
+            if holders and all(source.is_text for source in holders):
+                agreed[name] = _agreed([_as_copied(source, name) for source in holders])
         return agreed
 
     def stays_text(self, name: str) -> bool:
@@ -187,6 +187,10 @@ def check_letter_case(names: Iterable[str], files: Sequence[tuple[str, Iterable[
                     f"the column {name!r} of {own_paths[0]} is {other!r} in {paths[0]}; "
                     "give it one name in all files"
                 )
+
+
+def _as_copied(source: Source, name: str) -> CellType:
+    return cell_types.JSON if source.holds == "JSON" else source.cell_types[name]
 
 
 def _agreed(in_each_file: list[CellType]) -> CellType | None:

@@ -136,7 +136,9 @@ class Scan:
         """Those whose types are a guess: from the file's text, or from the names of its folders."""
         in_file = table.schema.names
         of_folders = self.plan.partitions.keys() - {*in_file, *self.plan.options.types}
-        return [*filter(source.is_untyped, in_file), *sorted(of_folders)]
+        of_cells = [name for name in in_file if source.holds == "cells"]
+        guessed = [name for name in of_cells if name not in self.plan.options.types]
+        return [*guessed, *sorted(of_folders)]
 
     def _columns_in(self, source: Source) -> list[str]:
         dtypes = source.types
@@ -185,7 +187,7 @@ class Scan:
 
         for name in [*self._columns_in(source), *late_columns]:
             if name.endswith(RAW):
-                if not source.has_cells(name.removesuffix(RAW)):
+                if not source.is_text:
                     raise DataError(
                         f"{source.file.path}: it is not text, as the files beside it are"
                     )
@@ -193,7 +195,7 @@ class Scan:
                 self._settle_beside_sample(source, name)
 
         if self._used is not None:
-            late_columns = [name + RAW if source.has_cells(name) else name for name in late_columns]
+            late_columns = [name + RAW if source.is_text else name for name in late_columns]
         return [*self._columns_in(source), *late_columns]
 
     def _settle_beside_sample(self, source: Source, name: str) -> None:
@@ -251,7 +253,7 @@ class Scan:
         for i, field in enumerate(table.schema):
             if not self._is_used(field.name) or layouts.type_of(field) != field.type:
                 continue
-            if self._used is not None and not source.has_cells(field.name):
+            if self._used is not None and not source.is_text:
                 table = table.append_column(field.with_name(field.name + RAW), table[i])
             column = markers.blanked(table[i].combine_chunks(), self.plan.options.na_values)
             table = table.set_column(i, field.with_type(column.type).with_nullable(True), column)

@@ -65,9 +65,9 @@ def settle(name: str, holders: Holders, as_number: bool) -> pa.DataType:
 
 def settle_as_keys(name: str, holders: Holders) -> pa.DataType | None:
     """Tells text files to read the column as keys. None if they read it as they did."""
-    text_files = [source for source, _ in holders if source.has_cells(name)]
+    text_files = [source for source, _ in holders if source.is_text]
     kinds = {source.cell_types[name].kind for source in text_files}
-    guessed = {source.cell_types[name].kind for source in text_files if source.is_untyped(name)}
+    guessed = {source.cell_types[name].kind for source in text_files if source.holds == "cells"}
     if not kinds or "nested" in kinds or guessed & {"time", "clock", "bool"}:
         return None
 

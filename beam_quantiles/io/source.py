@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Set
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import pyarrow as pa
 
@@ -77,6 +77,7 @@ class Source:
     Attributes:
         options_used: The `ReadOptions` that mean something for the format.
         is_sparse: Whether its rows leave out what they lack, so that two files may share no column.
+        holds: What its columns are in the file. Only `cells` need their types guessed.
         cell_types: For a text format, how each column's cells are read. Other files may settle them
             further.
         row_names: The column that only labels its rows, if there is one.
@@ -88,6 +89,7 @@ class Source:
 
     options_used: tuple[str, ...] = ("format", "na_values", "split_bytes")
     is_sparse = False
+    holds: Literal["typed values", "cells", "JSON"] = "typed values"
 
     def __init__(self, file: File, options: ReadOptions) -> None:
         self.file = file
@@ -123,6 +125,11 @@ class Source:
     def is_table_of_summaries(self) -> bool:
         return contents_of(self.file, self.types) is Contents.TABLE_OF_SUMMARIES
 
+    @property
+    def is_text(self) -> bool:
+        """Whether its columns can have `RAW` copies."""
+        return self.holds != "typed values"
+
     def copy(self) -> Self:
         """Whose `cell_types` can be settled anew."""
         source = copy.copy(self)
@@ -136,18 +143,6 @@ class Source:
         """Another file has lists in the column. Returns its new type here, if it can follow."""
         return None
 
-    def has_cells(self, name: str) -> bool:
-        """Whether the column is text in the file, and so has a `RAW` copy."""
-        return False
-
     def is_respelled(self, name: str) -> bool:
         """Whether, in what it has read so far, cells that differ may have become one value."""
         return False
-
-    def is_untyped(self, name: str) -> bool:
-        """Whether the column's type is only a guess from its text."""
-        return self.has_cells(name) and name not in self.options.types
-
-    def cell_type_of_copy(self, name: str) -> CellType:
-        """How such a column gets its type when it is only copied."""
-        return self.cell_types[name]

@@ -64,7 +64,7 @@ def running_sums(weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 def allowances(
     weights: np.ndarray, offsets: np.ndarray, budgets: np.ndarray, shares: np.ndarray
 ) -> np.ndarray:
-    """Its segment's share of the tail after each position, in units of its segment's budget.
+    """For each position, how much of its budget the next gap may use: share * tail / budget.
 
     The tail is the lesser of the weight up to there and the weight beyond. The result is at most
     1, also where it is not defined.
@@ -230,12 +230,15 @@ def merge(
 
 
 def distances(first: Curves, second: Curves) -> np.ndarray:
-    """For each pair of segments, the least, likeliest and most that their largest distance is."""
+    """As [3, pairs]: a lower bound, an estimate and an upper bound of each pair's KS distance."""
     return np.maximum(_distances_at(first, second), _distances_at(second, first))
 
 
 def decode(planes: np.ndarray, dtype: np.dtype, whole: bool) -> Decoded:
-    """`decode_words` of [arrays, 8 bytes from the lowest, words], the first array as steps."""
+    """`decode_words` of `planes[array, byte, word]`, which has each word's lowest byte first.
+
+    The words of the first array are differences, each from the one before.
+    """
     num_arrays, _, size = planes.shape
     words = np.zeros((num_arrays, size), "<u8")
     as_bytes = words.view(np.uint8).reshape(num_arrays, size, 8)
@@ -298,7 +301,7 @@ def _cumulative_rows(*matrices: np.ndarray) -> list[np.ndarray]:
 
 
 def _within_segment(owner: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    """Pairs that one search serves all segments by: complex numbers sort by the real part first."""
+    """(segment, number) as complex numbers. Those sort by segment, so one search serves all."""
     return np.column_stack([owner, numbers]).view(complex)[:, 0]
 
 

@@ -47,7 +47,7 @@ def of_segments(
         count=count,
         total_weight=total_weight,
         **entry_columns(kept),
-        **_counts_of_absent(options, grouping, columns),
+        **_further_counts(options, grouping, columns),
     )
     table.check_no_overflow()
     return table
@@ -91,10 +91,8 @@ def of_row_totals(options: Options, grouping: Grouping) -> SummaryTable:
     return of_segments(options, grouping, [placed], no_values, grouping.rows, grouping.weight)
 
 
-def _counts_of_absent(
-    options: Options, grouping: Grouping, columns: list[Column]
-) -> dict[str, Any]:
-    """The table's columns that count what is not in its entries, as far as they are needed."""
+def _further_counts(options: Options, grouping: Grouping, columns: list[Column]) -> dict[str, Any]:
+    """The table's totals beyond `count` and `total_weight`, as far as they are needed."""
     counts_by_column = []
     for column in columns:
         counts = column.left_out._asdict()

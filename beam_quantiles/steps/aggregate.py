@@ -22,7 +22,7 @@ from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.gathering import Gatherer
 from beam_quantiles.sketch.parts import Cut
-from beam_quantiles.steps import column_checks, combining, timestamps
+from beam_quantiles.steps import column_checks, combining, diagnostics, timestamps
 
 Accumulator = TypeVar("Accumulator")
 Output = TypeVar("Output")
@@ -173,7 +173,7 @@ class _OpenWindow:
         return self.accumulator_bytes + self.gatherer.nbytes
 
 
-class _AddFn(column_checks.ColumnsFn):
+class _AddFn(diagnostics.ReportingFn):
     def __init__(self, aggregation: Aggregation[Any, Any], pick: timestamps.Pick | None) -> None:
         super().__init__(aggregation.needed)
         self._aggregation = aggregation

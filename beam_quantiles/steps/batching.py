@@ -12,7 +12,7 @@ from apache_beam.transforms.window import BoundedWindow
 from apache_beam.utils.windowed_value import WindowedValue
 
 from beam_quantiles.columns.elements import is_table
-from beam_quantiles.steps import coders, column_checks, timestamps
+from beam_quantiles.steps import coders, diagnostics, timestamps
 
 _ROWS = 4_096  # that may wait
 _OPEN_WINDOWS = 1_000  # that rows may wait in
@@ -24,7 +24,7 @@ class _OpenWindow(NamedTuple):
     waiting: list[WindowedValue]
 
 
-class BatchingFn(column_checks.ColumnsFn):
+class BatchingFn(diagnostics.ReportingFn):
     """A subclass says what becomes of a table, and of a batch of rows."""
 
     def __init__(self, needed: Iterable[str] = ()) -> None:

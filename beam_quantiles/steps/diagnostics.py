@@ -17,6 +17,7 @@ from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
 from beam_quantiles import errors
+from beam_quantiles.steps.seen_columns import SeenColumns
 
 METRICS_NAMESPACE = "beam_quantiles"
 _TAG = "diagnostics"
@@ -57,17 +58,26 @@ class CommandPipeline(beam.Pipeline):
 
 
 class ReportingFn(beam.DoFn):
-    """A DoFn that does its work within `_counting`. Apply it with `apply`."""
+    """A DoFn that does its work within `_counting`. Apply it with `apply`.
 
-    def __init__(self) -> None:
+    One that has `needed` columns tells `_seen_columns` of those that it meets, and is applied with
+    `column_checks.apply`.
+    """
+
+    def __init__(self, needed: Iterable[str] = ()) -> None:
         super().__init__()
+        self._needed = list(needed)
+        self._checks_columns = False
         self._step_number: int | None = None  # among the steps that report, if this one does
         self._report_window = beam.window.GlobalWindow()  # any that its outputs can be in
 
     def start_bundle(self) -> None:
         self._diagnostics = Diagnostics()
+        self._seen_columns = SeenColumns(self._needed)
 
     def finish_bundle(self) -> Iterator[Any]:
+        if self._checks_columns:
+            yield from self._seen_columns.reports()
         if self._step_number is not None and self._diagnostics != Diagnostics():
             windowed = WindowedValue(self._diagnostics, 0, [self._report_window])
             yield beam.pvalue.TaggedOutput(_TAG, windowed)

@@ -86,7 +86,7 @@ def demands_of_boundaries(
     numbers: Iterable[str | None] = (),
     others: Iterable[str | None] = (),
 ) -> Demands:
-    """What a step asks of its rows that applies boundaries, and reads some more columns."""
+    """What a step that applies boundaries asks of its rows. It also reads `numbers` and `others`."""
     return Demands(
         trial,
         numeric=[*bucketizer.numeric, *filter(None, numbers)],
@@ -103,7 +103,8 @@ def side_input_for_rows(
     """For a step that takes single rows: a side input, and how a window's panes are found in it.
 
     Beam fetches a windowed side input for every window, and maps windows for every row, which would
-    be most of a batch job's time. So there it is made global, with some windows under each key.
+    be most of a batch job's time. So in a batch job with the same fixed windows on both sides it is
+    made global, with a run of neighbouring windows under each key.
     """
     window_fn = boundary_panes.windowing.windowfn
     is_batch = rows.is_bounded and boundary_panes.is_bounded

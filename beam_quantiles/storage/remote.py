@@ -1,6 +1,6 @@
 """Files on Beam's file systems: GCS, S3, Azure, HDFS and any other.
 
-The package's `__init__` says what each function does, and `stores` how each kind of storage does
+`storage/__init__.py` says what each function does, and `stores.py` how each kind of storage does
 it.
 """
 

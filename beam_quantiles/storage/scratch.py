@@ -13,7 +13,7 @@ import time
 import uuid
 
 _OWNER = re.compile(r"(?P<host>[0-9a-f]{8})-(?P<process>\d+)-[0-9a-f]{32}")
-_ABANDONED_AFTER = 24 * 3600  # seconds without a change, for a writer on another machine
+_ABANDONED_AFTER = 24 * 3600  # seconds without a change, wherever its writer ran
 
 
 def prefix_for(file_name: str) -> str:

@@ -1,6 +1,6 @@
 """The bytes of a saved or pickled `FeatureSummaries`: its options, and its `SummaryTable`.
 
-Each column that the table declares is stored by its name, so a new one needs no code here.
+Each column that the table declares is stored by its name, so a new one needs only a higher version.
 `docs/reference/formats.md` draws the layout.
 """
 
@@ -41,8 +41,8 @@ def to_bytes(options: Options, table: SummaryTable) -> bytes:
     return sealing.seal(sealing.SET_MAGIC, _VERSION, _body(options, table, without=_RESTORED))
 
 
-def contents(options: Options, table: SummaryTable) -> bytes:
-    """What summaries hold, whichever windows and kinds of file it came from. For comparing."""
+def bytes_for_equality(options: Options, table: SummaryTable) -> bytes:
+    """What summaries hold, whichever windows and kinds of file it came from."""
     table = dataclasses.replace(table, coverage=NO_SHARED_ROWS, key_types=(), category_types={})
     return _body(options, table, without=(*_RESTORED, *_NOT_COMPARED))
 

@@ -95,17 +95,11 @@ def read(batch: Batch, options: Options) -> SummaryTable:
 
 
 def options_of(batch: Batch) -> Options:
-    """What the first summary in some rows says of its options, but for its keys."""
+    """What the first summary in some rows says of its options."""
     for _, _, cell in _cells(batch):
-        return Options(categorical=tuple(cell.categorical)).following(cell.meaning)
+        options = Options(by=tuple(cell.key), categorical=tuple(cell.categorical))
+        return options.following(cell.meaning)
     return Options()
-
-
-def keys_of(batch: Batch) -> list[str]:
-    """The key columns that the first summary in some rows was made with, if it says."""
-    for _, _, cell in _cells(batch):
-        return list(cell.key)
-    return []
 
 
 class _KeyReader:

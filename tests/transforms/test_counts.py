@@ -80,8 +80,7 @@ def test_a_feature_that_has_gone_has_none():
 def test_through_a_merge_of_single_summaries():
     merged = summaries(1)["x"]
     merged.merge(summaries(2)["x"])
-    counts = expected(3)
-    del counts["special_count"]  # only a set of summaries knows of special values
+    counts = {name: expected(3)[name] for name in ("count", "missing", "invalid_weights")}
     assert {name: getattr(merged._sketch, name) for name in counts} == counts
 
 

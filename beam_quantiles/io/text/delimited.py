@@ -28,6 +28,7 @@ _SEVERAL_LINES = re.compile(r"(?:\r\n?+|\n).*[\r\n]")
 
 
 class Delimited(TextSource):
+    holds = "cells"
     options_used = tuple(field.name for field in dataclasses.fields(ReadOptions))
 
     def __init__(self, file: File, options: ReadOptions, start: bytes) -> None:
@@ -43,9 +44,6 @@ class Delimited(TextSource):
                 self._learn_types(sample)
             if is_all or not any(each.ambiguous_cell for each in self.cell_types.values()):
                 break
-
-    def has_cells(self, name: str) -> bool:
-        return True
 
     def last_row_end(self, data: bytes) -> int:
         if b'"' not in data:

@@ -30,6 +30,8 @@ _AS_THEY_ARE = ("text", "key")  # the kinds of column whose strings are not read
 
 
 class JsonLines(TextSource):
+    holds = "JSON"
+
     def __init__(self, file: File, options: ReadOptions, start: bytes) -> None:
         super().__init__(file, options, start)
         for size in _HEAD_BYTES:
@@ -54,20 +56,11 @@ class JsonLines(TextSource):
         self.cell_types = dict(zip(sample.names, settled, strict=True))
         self._of_strings = [name for name in sample.names if str in map(type, sample.raw(name))]
 
-    def has_cells(self, name: str) -> bool:
-        return True
-
     def _head_is_respelled(self, name: str, cell_type: CellType) -> bool:
         return name in self._of_strings and cell_type.kind not in ("text", "nested", "empty")
 
     def _loses_spelling(self, text: pa.Array, column: pa.Array) -> bool:
         return False  # numbers and booleans come that way too, so strings are noted before it
-
-    def is_untyped(self, name: str) -> bool:
-        return False
-
-    def cell_type_of_copy(self, name: str) -> CellType:
-        return cell_types.JSON
 
     def parse(self, block: TextBlock, columns: list[str], reading: Reading) -> pa.Table:
         table = self._quickly(block, columns)

@@ -71,6 +71,7 @@ def next_start(stream: BinaryIO, offset: int, size: int) -> int:
         stream.seek(first)
         data = stream.read(_SEARCHED_AT_ONCE + HEADER - 1)
         num_places = max(len(data) - HEADER + 1, 0)
+        # An overlapping view, in which a number starts at every byte.
         lengths = np.ndarray(num_places, "<u8", data, strides=(1,))
         for place in np.flatnonzero(lengths <= limits.ROW_BYTES).tolist():
             if starts_a_record(data[place : place + HEADER]):
@@ -107,6 +108,7 @@ def _whole_records(data: bytes, start: int, end: float) -> RecordBlock:
         places.append(place)
         place = next_place
 
+    # A word starts at every byte, and each footer ends where the next record starts.
     words = np.ndarray(max(len(data) - _FOOTER + 1, 0), "<u4", data, strides=(1,))
     footer_places = np.array([*places, place][1:], np.int64) - _FOOTER
     is_damaged = words[footer_places] != _checksums(records)
