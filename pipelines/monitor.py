@@ -134,7 +134,8 @@ def all_of(bad_rows: list[beam.PCollection]) -> beam.PCollection:
 
 def monitor_files(pipeline: beam.Pipeline, args: argparse.Namespace) -> None:
     needed_columns = list(dict.fromkeys([args.time, *args.by, *args.columns]))
-    tables, unreadable = pipeline | bq.ReadTable(args.input, needed_columns).with_bad_rows()
+    reader = bq.ReadTable(args.input, needed_columns, types=dict.fromkeys(args.by, "key"))
+    tables, unreadable = pipeline | reader.with_bad_rows()
     hours, timeless = tables | bq.WindowBy(args.time, window.FixedWindows(HOUR)).with_bad_rows()
     summaries = hours | summarize(args)
 

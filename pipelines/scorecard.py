@@ -26,7 +26,9 @@ def with_event(table: pa.Table, target: str, above: float) -> pa.Table:
 
 
 def read(pipeline: beam.Pipeline, label: str, args: argparse.Namespace) -> beam.PCollection:
-    tables = pipeline | label >> bq.ReadTable(args.input)
+    tables = pipeline | label >> bq.ReadTable(
+        args.input, types=dict.fromkeys(args.categorical, "key")
+    )
     if args.above is None:
         return tables
     return tables | f"{label}Event" >> beam.Map(with_event, args.target, args.above)

@@ -88,7 +88,7 @@ class Keyed(Mapping[str, View]):
         return next(iter(self._keys()), keys.NO_KEY)
 
     def _shared_by(self, other: Self) -> tuple[str, ...]:
-        """The `by` that merging the other leaves."""
+        """The `by` after merging the other. An empty side takes the other side's."""
         if type(other) is not type(self):
             raise TypeError(f"{type(self).__name__} cannot merge a {type(other).__name__}")
         if self.by != other.by and self and other:

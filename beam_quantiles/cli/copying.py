@@ -35,6 +35,10 @@ _Finding = tuple[str, Any]
 _DOES_NOT_FIT = "does not fit"
 _HAS_LARGE_INTEGERS = "has large integers"
 
+_A_LONG_INTEGER = r"(^|[^.\d])\d{16}"
+_A_PLUS_OR_ZEROS = r"^\s*(\+|-?0\d+\s*$)"
+_A_LONG_EXPONENT = r"\de\+?\d{3}"
+
 
 @dataclasses.dataclass(frozen=True)
 class _Copies:
@@ -43,12 +47,12 @@ class _Copies:
     output_names: dict[str, str]
     candidates: _Candidates
     options: ReadOptions
-    own_fields: set[str]  # which were read as columns, and are none in the output
+    own_fields: set[str]  # nested fields that were read as columns, and that the output omits
     keeps_json: bool  # whether the output takes a value of JSON as it was written
 
 
 class Copier:
-    """The scans and steps of one such job.
+    """The scans and steps of a command that adds columns to its input's rows.
 
     Attributes:
         scan: Reads the typed columns and the copies.
@@ -117,7 +121,7 @@ def _survey(table: pa.Table, candidates: _Candidates, options: ReadOptions) -> I
             yield name, _DOES_NOT_FIT
             continue
         yield name, typed.type
-        if "int64" in str(typed.type) and matches(text, r"(^|[^.\d])\d{16}").any():
+        if "int64" in str(typed.type) and matches(text, _A_LONG_INTEGER).any():
             yield name, _HAS_LARGE_INTEGERS
 
 
@@ -166,7 +170,7 @@ def _agreed_type(findings: set[Any]) -> pa.DataType | None:
     if would_round:
         return None
     if any(map(pa.types.is_temporal, dtypes)):
-        return dtypes[0]  # cells widen by themselves
+        return dtypes[0]  # any will do, as `_typed` converts times by their cell type
     try:
         dtype = settling.promoted(dtypes)
     except pa.ArrowException:
@@ -188,14 +192,14 @@ def _from_cells(text: pa.Array, cell_type: CellType, options: ReadOptions) -> pa
     typed, bad = cells.convert(text, cell_type, options)
     if layouts.is_as_written(typed.type):
         return None  # as keys, 1.10 and 1.1 are two
-    if bad.any() or matches(text, r"^\s*(\+|-?0\d+\s*$)").any():
+    if bad.any() or matches(text, _A_PLUS_OR_ZEROS).any():
         return None
     return typed
 
 
 def _from_json(text: pa.Array) -> pa.Array | None:
     """The cells as parsed JSON. None unless each is one value, and Arrow can hold them all."""
-    may_overflow = matches(text, r"\de\+?\d{3}").any()
+    may_overflow = matches(text, _A_LONG_EXPONENT).any()
     try:
         values = _json_values(text)
         if len(values) != len(text) or may_overflow:

@@ -29,7 +29,7 @@ class Windowing:
     """What the flag asks for. Without it, the methods change nothing.
 
     Attributes:
-        column: That of the times, or None.
+        column: The name of the column of times, or None without --window.
         by: The keys of the results.
     """
 

@@ -19,7 +19,10 @@ from beam_quantiles.kernels import segments
 
 
 def like_column(batch: Batch, name: str, groups: list[Sparse], results: list[pa.Array]) -> Any:
-    """A column in the shape of `name`, with a result for each entry of each group and no others."""
+    """The nested column `name` with each entry replaced by its result, such as its bucket.
+
+    `results[i]` has an item for each entry in `groups[i]`. Other entries are dropped.
+    """
     column = batch.opened(name)
     if not isinstance(column, list):
         if pa.types.is_map(column.type) and is_single_type(column.type.item_type):

@@ -61,7 +61,7 @@ class Scan:
         self.plan = copy.copy(plan)
         self.plan.sources = [source.copy() for source in plan.sources]
         self._numbers = set(numbers)
-        self._keys = {*keys, *plan.options.keys}
+        self._keys = set(keys)
         self._keeps_late_columns = keeps_late_columns or columns is None
         self._keeps_zeros = keeps_zeros
         self._used = None if used is None else columns_of(used, set(plan.names))
@@ -123,7 +123,10 @@ class Scan:
 
     def _settle(self, name: str, holders: settling.Holders) -> pa.DataType:
         is_number = name in self._numbers
-        if name in self._keys and not is_number and name not in self.plan.options.types:
+        is_key = name in self._keys
+        if name in self.plan.options.keys and not settling.are_words(name, holders):
+            is_key = True
+        if is_key and not is_number and name not in self.plan.options.types:
             dtype = settling.settle_as_keys(name, holders)
             if dtype is not None:
                 return dtype

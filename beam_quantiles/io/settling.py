@@ -83,6 +83,14 @@ def settle_as_keys(name: str, holders: Holders) -> pa.DataType | None:
     return dtype
 
 
+def are_words(name: str, holders: Holders) -> bool:
+    """Whether the column is cells of text that are read as they are written in any case."""
+    if any(source.holds != "cells" for source, _ in holders):
+        return False
+    in_each_file = [source.cell_types[name] for source, _ in holders]
+    return all(cell_type.kind == "text" or cell_type.padded for cell_type in in_each_file)
+
+
 def keep_zeros(name: str, holders: Holders) -> None:
     """Tells text files that a late cell such as 007, in a column of whole numbers, stays text."""
     for source, _ in holders:

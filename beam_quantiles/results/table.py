@@ -94,7 +94,7 @@ class ResultTable(CountedTable):
         return np.where(self.is_sparse & means_zero, bucket_of_zero, -1)
 
     def as_floats(self, sort_keys: np.ndarray, sizes: np.ndarray | int) -> tuple[np.ndarray, int]:
-        """Some sort keys of each row as float64, and how many of them that has rounded.
+        """The values of some sort keys as float64, and how many the conversion has rounded.
 
         Args:
             sort_keys: Those of all rows, end to end.

@@ -161,7 +161,7 @@ def _merged(feature: Feature, sums: np.ndarray, loss: Loss, constraints: Constra
 
     sums_of_groups = [sums[group].sum(axis=0) for group in groups]
     merged_sums = np.vstack([*sums_of_groups, sums[num_ordinary:]])
-    # Later rows may have only one of two words, which does not tell whether it is the event.
+    # The event is recorded, as later rows may have only one of the two classes.
     greater_class = loss.to_dict().get("classes", [None])[-1]
     event = (
         greater_class if constraints.event is not None or isinstance(greater_class, str) else None
@@ -196,7 +196,8 @@ def _rating(
         weight_of_evidence, information_value = evidence.evidence(sums, whole, loss)
         if constraints.objective == "iv":
             score = information_value
-        # The evidence of a bucket of one class is out of step with its mean. Both must trend.
+        # A bucket of one class may rank otherwise by its weight of evidence than by its event
+        # rate. Both must follow the trend, so the rates 0 and 1 are marked.
         _, event_rates = evidence.weights_and_means(sums, loss)
         level = -weight_of_evidence
         extreme = (event_rates == 1).astype(int) - (event_rates == 0)

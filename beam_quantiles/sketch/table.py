@@ -10,7 +10,7 @@ import numpy as np
 
 from beam_quantiles.columns import types
 from beam_quantiles.columns.features import Place
-from beam_quantiles.errors import in_column
+from beam_quantiles.errors import DataError, in_column
 from beam_quantiles.kernels import segments
 from beam_quantiles.sketch import coverage as coverages
 from beam_quantiles.sketch import entries, moments
@@ -210,8 +210,10 @@ class SummaryTable(CountedTable):
         """Raises if some row's total weight is beyond a float64."""
         is_finite = np.isfinite(self.total_weight)
         if not is_finite.all():
-            column = self.row_columns[is_finite.argmin()].as_py()
-            raise in_column(column, OVERFLOW)
+            row = is_finite.argmin()
+            if self.positions[row] < 0:  # of all of a key's input rows
+                raise DataError(OVERFLOW)
+            raise in_column(self.row_columns[row].as_py(), OVERFLOW)
 
     @classmethod
     def _concat_notes(cls, tables: Sequence[Self]) -> dict[str, Any]:

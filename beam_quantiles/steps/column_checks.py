@@ -28,7 +28,7 @@ def apply(
 ) -> beam.PCollection:
     """Applies the DoFn, and the check. See `diagnostics.apply` for the other arguments.
 
-    The check is a shuffle, which is saved if the columns were checked as the pipeline was built.
+    The check costs a shuffle, so it is skipped if that was done as the pipeline was built.
     """
     columns_checked = columns_checked or isinstance(rows.pipeline, diagnostics.CommandPipeline)
     # Only the rows can tell which fields JSON objects and maps have.

@@ -86,7 +86,7 @@ def demands_of_boundaries(
     numbers: Iterable[str | None] = (),
     others: Iterable[str | None] = (),
 ) -> Demands:
-    """What a step that applies boundaries asks of its rows. It also reads `numbers` and `others`."""
+    """What a step asks of its rows to apply boundaries, and to read `numbers` and `others`."""
     return Demands(
         trial,
         numeric=[*bucketizer.numeric, *filter(None, numbers)],

@@ -34,7 +34,7 @@ def table_of_set(header: dict[str, Any], summaries: bytes, options: Options) -> 
 
 
 def header_of_cell(header: dict[str, Any]) -> dict[str, Any]:
-    """The JSON of a `BQTS` of version 2, as later ones have it."""
+    """The JSON of a cell of a table of summaries in version 2, as later ones have it."""
     counts = {name: header[name] for name in _COUNTS_OF_A_CELL if name in header}
     rows = [
         (slot, dict(zip(_ROW_TOTALS_OF_A_CELL, figures, strict=True)))
@@ -88,7 +88,7 @@ def _read_features(
 
 
 def _totals_as_held(key: str, records: list[list[Any]], options: Options) -> Iterator[RowTotals]:
-    """In a file, those of a slot replace those for all slots. In a table they are added to them."""
+    """A file has each slot's full row totals, and a table only their excess over the key's."""
     keys.decode(key, options.by)  # checks it
     for_all = [record for record in records if record[0] is None]
     _, shared_rows, shared_weight = for_all[0] if for_all else (None, 0, 0)

@@ -32,7 +32,7 @@ _RESTORED = ("rows_seen", "rows_seen_weight")  # from the row totals, and so not
 # What depends on the order of the rows, or is not in old files.
 _NOT_COMPARED = (
     *("carried_mean", "carried_std", "carried_rest", "shed_weight"),
-    *("special_weights", "weight_norm", "weight_in_norm", "largest_weight"),
+    *("special_weights", "weight_norm", "weight_in_norm", "largest_weight", "further_items"),
 )
 
 

@@ -31,7 +31,8 @@ def read(pipeline: beam.Pipeline, label: str, path: str, settings: Settings) -> 
         weight = [settings.weight] if settings.weight else []
         names = [*settings.columns, *settings.categorical, settings.target, *weight]
         needed = list(dict.fromkeys(names))
-    tables = pipeline | label >> ReadTable(path, needed)
+    as_written = dict.fromkeys(settings.categorical, "key")
+    tables = pipeline | label >> ReadTable(path, needed, types=as_written)
     schema = upstream.known_schema(tables)
     assert schema is not None
     numeric = [name for name in settings.columns or () if name not in settings.categorical]

@@ -200,3 +200,8 @@ def test_whatever_has_its_checksum_is_refused_or_can_be_used(seed):
         except (bq.DataError, bq.UsageError):  # such as options that no longer agree
             continue
     assert 100 < num_refused < 250
+
+
+def test_rows_that_weigh_too_much_together_blame_no_column():
+    with pytest.raises(bq.DataError, match=r"^the total weight overflows"):
+        bq.FeatureSummaries(weight="w").add([{"x": 1, "w": 1e308}, {"x": None, "w": 1e308}])

@@ -72,3 +72,11 @@ def test_compare_reads_the_keys_of_its_own_reference_as_written(tmp_path):
         return pipeline | bq.ReadTable(path, types={"v": "key"}) | bq.Compare(path, by="v")
 
     assert [drift["x"].only_in for drift in Run(build).elements] == [None, None]
+
+
+@pytest.mark.parametrize("cells", [["A7", "B7", "C7", "7"], ["007", "7"]])
+def test_a_key_of_words_stays_plain_text(cells, tmp_path):
+    path = write(tmp_path / "a.csv", "\n".join(["v", *cells]))
+
+    table = Run(lambda pipeline: pipeline | bq.ReadTable(path, types={"v": "key"})).only
+    assert table["v"].to_pylist() == cells

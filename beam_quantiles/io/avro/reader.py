@@ -30,7 +30,7 @@ _MALFORMED = (
 
 
 class Avro(Columnar):
-    """It is split at the markers between its blocks."""
+    """An Avro file. Workers split it at the sync markers between its blocks."""
 
     def __init__(self, file: File, options: ReadOptions) -> None:
         super().__init__(file, options)
@@ -118,7 +118,7 @@ def _blaming(part: str) -> Iterator[None]:
 
 
 def _as_record(file_schema: Any) -> Any:
-    """A record of one field is stored as that field alone is."""
+    """Wraps any other schema in a record of one field, which Avro encodes alike."""
     if isinstance(file_schema, dict) and file_schema["type"] == "record":
         return file_schema
     field = {"name": _ONLY_COLUMN, "type": file_schema}

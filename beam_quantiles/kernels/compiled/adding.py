@@ -1,6 +1,7 @@
 """Adding values: dealing them to cells, and summing their distances from a point.
 
-Each loop does one thing to a few hundred values, so that the processor can overlap their steps.
+`kernels/cells.py` explains cells, `Limits` and `offered`, and has `deal` in NumPy. Each loop here
+does one thing to a chunk of values, so that the processor can overlap their steps.
 """
 
 import numpy as np
@@ -96,7 +97,7 @@ def _refuse(
 ) -> int:
     """Gives the `filled` cells their old weight too, and puts back those that refuse.
 
-    Returns the number of refused values. Their positions take the place of the cells' `numbers`.
+    Returns the number of refused values, and overwrites the start of `numbers` with their indices.
     """
     weight = np.empty(len(cells))
     is_at_risk = np.empty(len(cells), np.bool_)
@@ -161,7 +162,7 @@ def _mark_heavy(
     is_at_risk: np.ndarray,
     is_refusing: np.ndarray,
 ) -> bool:
-    """The cells that are too heavy for the others. Returns whether that came to an end."""
+    """The cells that are too heavy for the others. Returns False if its rounds ran out."""
     most_for_a_value = share * _sum(weight)
     light = np.empty(len(weight))
     for _ in range(MOST_ROUNDS):
