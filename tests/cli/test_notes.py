@@ -10,7 +10,7 @@ from apache_beam.runners.portability.fn_api_runner import fn_runner
 import beam_quantiles as bq
 
 ROWS = "x,w,y,text\n1,1,0,=a\n2,-1,1,b\n3,0,0,@c\noops,1,1,d\n5,,1,e\n6,2,,f\n7,1,1,g\n\n"
-FITTED = ["Rows read: 7", "bad.csv: 1", "NaN weight: 2", "weight of zero: 1"]
+FITTED = ["Rows read: 7", "bad.csv: 2", "NaN weight: 1", "weight of zero: 1"]
 
 
 @pytest.fixture(params=["no metrics", "every bundle twice"], autouse=True)

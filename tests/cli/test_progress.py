@@ -16,10 +16,10 @@ from support import FLIGHTS
 # The last step of the job waits until the test has seen the line redrawn.
 HELD_UP = """
 import sys
-from beam_quantiles.cli import steps
+from beam_quantiles import storage
 from beam_quantiles.cli.main import main
-write = steps.storage.write
-steps.storage.write = lambda *arguments: (sys.stdin.readline(), write(*arguments))
+write = storage.write
+storage.write = lambda *arguments: (sys.stdin.readline(), write(*arguments))
 sys.exit(main())
 """
 

@@ -78,7 +78,7 @@ def test_a_table_of_summaries_rolls_up_over_keys(suffix, flights, command):
     ]:
         assert message in command("quantiles", f"sums.{suffix}", "--at=0.5", *flags, status=2).err
     assert (
-        "--weight is for rows"
+        "only one side has weight='w'"
         in command("quantiles", f"sums.{suffix}", "--at=0.5", "--weight=w", status=2).err
     )
 
