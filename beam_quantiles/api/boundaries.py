@@ -18,6 +18,7 @@ from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.elements import ArrowStream, NamedRow, as_mapping, is_row
 from beam_quantiles.columns.features import Place
 from beam_quantiles.columns.names import Names, names_of
+from beam_quantiles.columns.special import Special
 from beam_quantiles.errors import UsageError, about, extra_needed
 from beam_quantiles.results import as_json
 from beam_quantiles.results.feature import Feature
@@ -48,7 +49,9 @@ class Boundaries(Results[np.ndarray | list[list[Any]]]):
     _FORMAT = "boundaries"
     _VALUES_NAME = "boundaries"
 
-    def __init__(self, boundaries: Mapping[str, Any] | None = None, *, special: Any = None) -> None:
+    def __init__(
+        self, boundaries: Mapping[str, Any] | None = None, *, special: Special = None
+    ) -> None:
         super().__init__()
         boundaries = boundaries or {}
         special_values = specials.checked(special)

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from beam_quantiles import storage
 from beam_quantiles.api.boundaries import Boundaries
@@ -17,6 +18,7 @@ from beam_quantiles.api.results import FeatureQuantiles
 from beam_quantiles.columns import special as specials
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.names import Names, names_of
+from beam_quantiles.columns.special import Special
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import about_file, unknown_column
 from beam_quantiles.fit import summary_rows
@@ -68,7 +70,7 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         epsilon: float | None = None,
         absent: str = ABSENT_BY_DEFAULT,
         categorical: Categorical = None,
-        special: Any = None,
+        special: Special = None,
         tails: float | None = None,
     ) -> None:
         options = Options.checked(columns, weight, by, epsilon, absent, categorical, special, tails)
@@ -156,7 +158,7 @@ class FeatureSummaries(Keyed[QuantileSummary]):
             table = absences.selected(table, is_wanted)
         return Boundaries()._with_table(query.results(table, self.absent), self.by)
 
-    def quantiles(self, probabilities: Any, *, bounds: bool = False) -> FeatureQuantiles:
+    def quantiles(self, probabilities: ArrayLike, *, bounds: bool = False) -> FeatureQuantiles:
         """Each feature's quantiles at these probabilities.
 
         With `bounds`, each comes with two input values that the true one lies between.

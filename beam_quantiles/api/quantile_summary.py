@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from beam_quantiles.apply import buckets
 from beam_quantiles.columns.values import as_values, usable_weights, weights_for
@@ -75,13 +76,13 @@ class QuantileSummary:
     def merge(self, other: "QuantileSummary") -> None:
         """Adds all that `other` has seen, and leaves it unchanged.
 
-        Only what both promised still holds.
+        Only what both promised still holds: the larger `epsilon`, and the larger `tails` or none.
         """
         if not isinstance(other, QuantileSummary):
             raise TypeError(f"a QuantileSummary cannot merge a {type(other).__name__}")
         self._sketch.merge(other._sketch)
 
-    def quantiles(self, probabilities: Any) -> np.ndarray:
+    def quantiles(self, probabilities: ArrayLike) -> np.ndarray:
         """For each p, the smallest value whose cumulative weight is above p of the total.
 
         For 1 that is the maximum. Warns if one may be off by more than half of its tail.
@@ -94,7 +95,7 @@ class QuantileSummary:
         ranks.warn_if_coarse(kept, only_segment, at, positions, np.array([self.epsilon]))
         return self._sketch.type.to_public(kept.values[positions.reshape(wanted.shape)])
 
-    def quantile_bounds(self, probabilities: Any) -> tuple[np.ndarray, np.ndarray]:
+    def quantile_bounds(self, probabilities: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """For each p, two input values that the true quantile lies between, or is one of."""
         wanted = check_probabilities(probabilities)
         kept = self._filled()

@@ -15,9 +15,9 @@ INFINITIES = ("Infinity", "-Infinity")
 
 
 def among(sql: Dialect, column: Term, groups: list[list[Any]], label_type: ValueType) -> list[Term]:
-    """Whether a column has one of each group's JSON values; None for an empty group.
+    """For each group of JSON values, a condition that the column is one; None if it is empty.
 
-    A null is in a group alone. `label_type` is the type that the values were fitted in.
+    A group with a null holds nothing else. `label_type` is the one that the values were fitted in.
     """
     values = [value for group in groups for value in group if value is not None]
     classes = {type(value) for value in values if value not in INFINITIES}
@@ -77,7 +77,7 @@ def _among_cells(has_numbers: bool, sql: Dialect, column: Term, group: list[Any]
 
     Whole numbers and booleans are compared as text, and floats and decimals by value.
     """
-    fraction = sql.if_fraction(column)
+    fraction = sql.if_fraction(column)  # null unless it is a float or a decimal
     if group == [None]:
         return exp.or_(column.is_(exp.null()), sql.is_nan(fraction))
 

@@ -15,6 +15,7 @@ from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job, merged_summaries
 from beam_quantiles.cli.main import say
 from beam_quantiles.cli.windowing import Windowing
+from beam_quantiles.columns.special import Special
 from beam_quantiles.errors import DataError, UsageError
 from beam_quantiles.report import pages
 from beam_quantiles.results import union
@@ -46,7 +47,7 @@ def _unsupervised(args: argparse.Namespace, job: Job) -> Results[Any]:
 
 def quantiles(args: argparse.Namespace, job: Job) -> None:
     def transform_for(
-        _: Inputs | None, categorical: Any = (), special: Any = None, **arguments: Any
+        _: Inputs | None, categorical: Any = (), special: Special = None, **arguments: Any
     ) -> QuantilesAt:
         transform = QuantilesAt(args.at, tails=args.tails, bounds=args.bounds, **arguments)
         return transform._like_saved(categorical, special)

@@ -55,7 +55,12 @@ def _extend(
     keys: Sequence[str],
     added: Sequence[str],
 ) -> None:
-    """Applies a transform that needs some columns as `numbers` and some as `keys`."""
+    """Reads the input, applies a transform, and writes the rows with the `added` columns.
+
+    The transform needs some columns as `numbers` and some as `keys`. Cells of text files travel as
+    raw copies, which `restore` puts back. If the output needs types, a first pass, the survey,
+    finds which types the copies fit.
+    """
     inputs.require([*numbers, *keys])
     inputs.read_as_columns(numbers)
     assert inputs.rows

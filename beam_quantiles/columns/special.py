@@ -20,6 +20,8 @@ from beam_quantiles.errors import UsageError
 # Their type as categories. They may come from a command line, or be one list for all columns.
 AS_CATEGORIES = types.MIXED.untyped()
 
+Special = Iterable[object] | Mapping[str, Iterable[object]] | None  # for all columns, or for each
+
 
 def checked(given: Any) -> str:
     """The user's argument `special`, checked and in one form."""

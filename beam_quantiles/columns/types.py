@@ -182,7 +182,7 @@ class ValueType:
         return stored / (_NANOSECONDS["s"] / self.tick)
 
     def rests(self, stored: np.ndarray) -> np.ndarray | None:
-        """What rounding has taken from each of the `amounts`. None where it takes nothing."""
+        """Each exact amount less its float64 from `amounts`. None if rounding takes nothing."""
         if not self.has_rests(stored):
             return None
         if self.unit:
@@ -230,9 +230,9 @@ class ValueType:
         return sort_keys.astype(storage)
 
     def rounds(self, other: "ValueType") -> bool:
-        """Whether a value of the other type stands for the nearest one of this, where they meet.
+        """Whether the other type's values are rounded to this narrow float, to be compared.
 
-        A float32 has lost the digits that would tell it from such a value.
+        So the float64 0.1 equals the float32 0.1, which has lost the further digits.
         """
         if not self.is_narrow_float or other.family != "number":
             return False

@@ -126,7 +126,7 @@ def _as_dicts(item: Any) -> Any:
 
 
 def check_depth(items: Any) -> set[type]:
-    """Returns the classes of some Python values.
+    """Returns the classes of some Python values. Raises if they are nested too deeply.
 
     Arrow would overflow its stack on ones that are nested deeply.
     """

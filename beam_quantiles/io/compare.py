@@ -15,6 +15,7 @@ from beam_quantiles.api.drift import Drift
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.columns import special as specials
 from beam_quantiles.columns.names import Names
+from beam_quantiles.columns.special import Special
 from beam_quantiles.drift import pairing
 from beam_quantiles.drift.alarms import DEFAULT_FALSE_ALARMS, Rules
 from beam_quantiles.errors import UsageError
@@ -66,7 +67,7 @@ class Compare(TakesRows):
 
     def __init__(
         self,
-        reference: Any,
+        reference: FeatureSummaries | beam.PCollection | str | os.PathLike[str],
         num_buckets: int = 10,
         *,
         columns: Names = None,
@@ -76,7 +77,7 @@ class Compare(TakesRows):
         absent: str | None = None,
         fanout: int | None = None,
         categorical: Categorical = None,
-        special: Any = None,
+        special: Special = None,
         alarm_above: Mapping[str, float] | None = None,
         false_alarms: float = DEFAULT_FALSE_ALARMS,
     ) -> None:

@@ -17,7 +17,7 @@ def names(path: str, count: int) -> list[str]:
 
 
 def among(path: str, others: Iterable[str]) -> list[str]:
-    """The shards of `path` that have the same last name as one of some other paths."""
+    """The shards of `path` whose base name is that of one of `others`, in whatever folder."""
     stem, suffix = split_ending(path)
     last_name = re.escape(os.path.basename(stem))
     pattern = re.compile(rf"{last_name}(?P<numbers>-\d{{5}}-of-\d{{5}}){re.escape(suffix)}")

@@ -65,7 +65,7 @@ def _rough_order(rows: np.ndarray) -> np.ndarray:
     mask = (1 << rows.shape[1].bit_length()) - 1
     keys = rows.astype(np.float64)
     if rows.dtype.kind == "f":
-        keys.clip(-1e308, 1e308, out=keys)
+        keys.clip(-1e308, 1e308, out=keys)  # a position in an infinity's last bits would make a NaN
     bits = keys.view(np.int64)
     bits &= ~mask
     bits |= np.arange(rows.shape[1])

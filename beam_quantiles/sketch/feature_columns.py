@@ -9,6 +9,7 @@ from beam_quantiles.sketch.options import Options
 
 def find(options: Options, batch: Batch) -> tuple[list[Place], dict[str, str]]:
     """The columns to summarise, and a sample of each that is left out as text."""
+    # A field of a nested column that is named, such as `data[value]`, can be a feature of its own.
     named_fields = [name for name in options.named_fields if fields.named(name, batch.names)]
     own_features = [name for name in named_fields if options.is_feature(name)]
     if own_features and options.absent == "zero":

@@ -8,6 +8,7 @@ from typing import Any
 from beam_quantiles.columns import sparse
 from beam_quantiles.columns import special as specials
 from beam_quantiles.columns.names import Names, names_of
+from beam_quantiles.columns.special import Special
 from beam_quantiles.errors import UsageError, check_epsilon, check_tails
 from beam_quantiles.sketch.entries import NO_TAILS
 from beam_quantiles.sketch.meaning import UNNAMED, UNWEIGHTED, Meaning
@@ -49,7 +50,7 @@ class Options:
         epsilon: float | None,
         absent: str,
         categorical: Categorical = None,
-        special: Any = None,
+        special: Special = None,
         tails: float | None = None,
         whole: bool = True,
     ) -> "Options":

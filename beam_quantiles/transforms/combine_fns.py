@@ -14,6 +14,7 @@ from beam_quantiles.api.quantile_summary import QuantileSummary
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.gathering import Gatherer
 from beam_quantiles.columns.names import Names
+from beam_quantiles.columns.special import Special
 from beam_quantiles.errors import UsageError, check_tails
 from beam_quantiles.fit.accuracy import epsilon_for
 from beam_quantiles.sketch.options import ABSENT_BY_DEFAULT, Options
@@ -73,7 +74,7 @@ class FeatureSummariesCombineFn(combining.MergingFn):
         epsilon: float | None = None,
         absent: str = ABSENT_BY_DEFAULT,
         categorical: Names = None,
-        special: Any = None,
+        special: Special = None,
         tails: float | None = None,
     ) -> None:
         super().__init__()

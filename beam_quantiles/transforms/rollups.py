@@ -9,6 +9,7 @@ from beam_quantiles.columns.bad_rows import Demands
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.kinds import check_schema
 from beam_quantiles.columns.names import Names
+from beam_quantiles.columns.special import Special
 from beam_quantiles.sketch.collector import Collector
 from beam_quantiles.sketch.options import ABSENT_BY_DEFAULT, Options
 from beam_quantiles.steps import schemas, upstream, windows
@@ -50,7 +51,7 @@ class AsSummaries(TakesRows, windows.SummarisesWindows):
         columns: Names = None,
         weight: str | None = None,
         fanout: int | None = None,
-        special: Any = None,
+        special: Special = None,
     ) -> None:
         super().__init__()
         options = Options.checked(

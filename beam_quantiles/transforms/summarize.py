@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import apache_beam as beam
+from numpy.typing import ArrayLike
 
 from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.api.results import FeatureQuantiles, Results
 from beam_quantiles.columns import special as special_values
 from beam_quantiles.columns.names import Names, chosen_by, names_of
+from beam_quantiles.columns.special import Special
 from beam_quantiles.errors import UsageError
 from beam_quantiles.fit import summary_rows
 from beam_quantiles.fit.accuracy import (
@@ -130,7 +132,7 @@ class Summarize(_OverColumns, windows.SummarisesWindows):
         absent: str = ABSENT_BY_DEFAULT,
         fanout: int | None = None,
         categorical: Categorical = None,
-        special: Any = None,
+        special: Special = None,
         tails: float | None = None,
     ) -> None:
         super().__init__()
@@ -171,7 +173,7 @@ class QuantilesAt(_FindsResults):
 
     def __init__(
         self,
-        probabilities: Any,
+        probabilities: ArrayLike,
         *,
         columns: Names = None,
         weight: str | None = None,
@@ -193,7 +195,7 @@ class QuantilesAt(_FindsResults):
         self._fit = Fit(options, fanout, Query(at=at, bounds=bool(bounds)), bool(exact))
         self._model = FeatureQuantiles(at)
 
-    def _like_saved(self, categorical: Sequence[str], special: Any) -> Self:
+    def _like_saved(self, categorical: Sequence[str], special: Special) -> Self:
         """Quantiles have no such arguments, but saved summaries may have been made with them."""
         options = self._fit.options.replace(
             categorical=tuple(categorical),
@@ -236,7 +238,7 @@ class BucketBoundaries(_FindsResults):
         absent: str = ABSENT_BY_DEFAULT,
         fanout: int | None = None,
         categorical: Categorical = None,
-        special: Any = None,
+        special: Special = None,
         between: bool = False,
     ) -> None:
         super().__init__()

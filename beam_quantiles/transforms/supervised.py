@@ -11,6 +11,7 @@ from beam_quantiles.columns import shapes
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.kinds import check_schema
 from beam_quantiles.columns.names import Names
+from beam_quantiles.columns.special import Special
 from beam_quantiles.results import union
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.scorecards.supervised import Constraints, supervised_boundaries
@@ -64,7 +65,7 @@ class SupervisedBoundaries(TakesRows):
         absent: str = "missing",
         fanout: int | None = None,
         categorical: Categorical = None,
-        special: Any = None,
+        special: Special = None,
         objective: str = "gain",
         event: Any = None,
         between: bool = False,
