@@ -6,6 +6,7 @@ what it has `Measured`. Those are merged, and the meter turns them into results.
 
 import dataclasses
 import json
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -162,7 +163,7 @@ class Meter:
     def _stability(self, feature: Feature, fit: dict[str, Any], sums: np.ndarray) -> float | None:
         """None where shares of weight would meet shares of rows, as those differ in any case."""
         buckets = fit.get("buckets") or ()
-        has_weights = any(bucket["weight"] != bucket.get("count") for bucket in buckets)
+        has_weights = any(map(_shows_weights, buckets))
         if (feature.weighted or has_weights) and not self._weight:
             warn("there is no psi, as the boundaries were fitted with weights; name those here too")
             return None
@@ -318,6 +319,12 @@ def _weights_at_fit(feature: Feature, fit: dict[str, Any]) -> list[float]:
         return list(fit["shares"])
     buckets = fit.get("buckets") or _sound_buckets(feature) or []
     return [bucket["weight"] for bucket in buckets]
+
+
+def _shows_weights(bucket: dict[str, Any]) -> bool:
+    """A bucket's weight comes from a sum of hessians, so even that of plain rows is rounded."""
+    count = bucket.get("count")
+    return isinstance(count, int) and not math.isclose(bucket["weight"], count, rel_tol=1e-6)
 
 
 def _sound_buckets(feature: Feature) -> list[dict[str, Any]] | None:

@@ -165,3 +165,12 @@ def test_shares_of_weight_are_not_held_against_shares_of_rows(target, command):
     without = command(*measure)
     assert "psi" not in features(without.out)["x"] and "fitted with weights" in without.err
     assert features(command(*measure, "--weight=w").out)["x"]["psi"] < 1e-9
+
+
+def test_a_large_card_without_weights_has_its_psi(command):
+    lines = [f"{row % 2},{row % 7 < 1 + 2 * (row % 2)}" for row in range(50_000)]
+    Path("t.csv").write_text("\n".join(["x,y", *lines]))
+    command("boundaries", "t.csv", "--target=y", "--output=cuts.json")
+
+    done = command("stats", "t.csv", "--boundaries=cuts.json", "--output=-")
+    assert features(done.out)["x"]["psi"] < 1e-9
