@@ -32,7 +32,7 @@ setup(
         "apache-beam>=2.75",
         "google-crc32c>=1.5",
         "numpy>=2.0",
-        "pyarrow>=23",  # that of the stock image of the oldest Beam
+        "pyarrow>=23.0.1",  # that of the stock image of the oldest Beam
         "tabulate>=0.9",
         "tqdm>=4.60",
     ],
