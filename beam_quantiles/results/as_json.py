@@ -210,8 +210,7 @@ def _with_shares(feature: Feature, entry: Entry) -> Feature:
 
 
 def are_shares_of(feature: Feature, shares: Any) -> bool:
-    num_buckets = feature._num_ordinary_buckets + len(feature.special or ()) + 1
-    if not isinstance(shares, list) or len(shares) != num_buckets:
+    if not isinstance(shares, list) or len(shares) != feature._num_all_buckets:
         return False
     return all(_is_float(share) and 0 <= share <= 1 for share in shares)
 

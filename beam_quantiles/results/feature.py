@@ -87,6 +87,11 @@ class Feature:
     weighted: bool = figure(False)
 
     @property
+    def _num_all_buckets(self) -> int:
+        """The number of buckets, with those of special and missing values."""
+        return self._num_ordinary_buckets + len(self.special or ()) + 1
+
+    @property
     def _num_ordinary_buckets(self) -> int:
         """The number of buckets, without those of special and missing values."""
         return len(self.values) if self.type == "category" else len(self.values) + 1

@@ -35,10 +35,10 @@ class Figure(NamedTuple):
 
     def listed(self, column: np.ndarray) -> list[Any]:
         """A table's column as Python's values."""
-        values = column.tolist()
+        values: list[Any] = column.tolist()
         if self.default is None:
             return [None if math.isnan(value) else value for value in values]
-        return list(values)
+        return values
 
     def as_column(self, values: list[Any]) -> np.ndarray:
         """The reverse of `listed`."""

@@ -335,8 +335,7 @@ def _sound_buckets(feature: Feature) -> list[dict[str, Any]] | None:
 
 def _are_buckets_of(feature: Feature, buckets: Any) -> bool:
     """They come from a file, which may have been edited."""
-    num_buckets = feature._num_ordinary_buckets + len(feature.special or ()) + 1
-    if not isinstance(buckets, list) or len(buckets) != num_buckets:
+    if not isinstance(buckets, list) or len(buckets) != feature._num_all_buckets:
         return False
     weights = [bucket.get("weight") if isinstance(bucket, dict) else None for bucket in buckets]
     return all(isinstance(weight, int | float) and 0 <= weight < 1e308 for weight in weights)

@@ -139,6 +139,14 @@ class SummaryTable(CountedTable):
         """Whether some row's values do not all weigh 1."""
         return bool((self.total_weight != self.count).any())
 
+    @property
+    def has_moments_in_entries(self) -> np.ndarray:
+        """For each row, whether it is exact and its moments are known, so that it carries none."""
+        is_exact = np.ones(len(self), bool)
+        if is_given(self.above):
+            is_exact = segments.reduce(np.maximum, self.above, self.offsets) == 0
+        return is_exact & ~np.isnan(self.carried_mean)
+
     def entries(self) -> Entries:
         """All the rows' entries, for the functions of `entries` and `ranks`."""
         if not is_given(self.weight):
@@ -152,10 +160,7 @@ class SummaryTable(CountedTable):
 
     def moments(self) -> ManyMoments:
         """Of each row's values, which are not categories. 0 for a row without any."""
-        is_exact = np.ones(len(self), bool)
-        if is_given(self.above):
-            is_exact = segments.reduce(np.maximum, self.above, self.offsets) == 0
-        is_in_entries = is_exact & ~np.isnan(self.carried_mean)
+        is_in_entries = self.has_moments_in_entries
         figures = np.array([self.carried_mean, self.carried_std, self.carried_rest], np.float64)
         if is_in_entries.any():
             exact = self.filter(is_in_entries)

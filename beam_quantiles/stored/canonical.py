@@ -86,10 +86,7 @@ def _moments(table: SummaryTable) -> dict[str, np.ndarray]:
     """A row whose entries give its moments carries none."""
     if not is_given(table.carried_mean):
         return {}
-    is_exact = np.ones(len(table), bool)
-    if is_given(table.above):
-        is_exact = segments.reduce(np.maximum, table.above, table.offsets) == 0
-    carries_none = (is_exact & ~np.isnan(table.carried_mean)) | (table.sizes == 0)
+    carries_none = table.has_moments_in_entries | (table.sizes == 0)
     carried = {
         name: getattr(table, name) for name in ("carried_mean", "carried_std", "carried_rest")
     }
