@@ -220,6 +220,10 @@ class ValueType:
 
     # Order.
 
+    def convert_sort_keys(self, sort_keys: np.ndarray, target: "ValueType") -> np.ndarray:
+        """As `convert`, from sort keys to sort keys."""
+        return to_sort_keys(self.convert(self.from_sort_keys(sort_keys), target))
+
     def from_sort_keys(self, sort_keys: np.ndarray) -> np.ndarray:
         """The stored values that `to_sort_keys` was given."""
         storage = self.storage_dtype

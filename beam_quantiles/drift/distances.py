@@ -77,7 +77,7 @@ class Heaviest:
         offsets: np.ndarray,
         errors: np.ndarray,
     ) -> None:
-        self.listed = entries.from_values(codes, shares, offsets)
+        self.listed = entries.distinct(codes, shares, offsets)
         self.errors = errors
         listed_shares = segments.sums(shares, offsets)
         self.unlisted = np.maximum(1 - listed_shares, 0) * (errors > 0)
@@ -139,7 +139,7 @@ def _differences(ours: Entries, theirs: Entries) -> Entries:
     order, _, _ = segments.grouped(owners)
     values = np.append(ours.values, theirs.values)
     signed_weights = np.append(ours.weight, -theirs.weight)
-    return entries.from_values(values[order], signed_weights[order], ours.offsets + theirs.offsets)
+    return entries.distinct(values[order], signed_weights[order], ours.offsets + theirs.offsets)
 
 
 def estimate(ranges: np.ndarray) -> np.ndarray:

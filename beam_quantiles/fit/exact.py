@@ -135,8 +135,7 @@ def _pivots_of(summaries: SummaryTable, query: Query) -> PivotTable:
 
     masses = kept.masses()
     stretches = np.union1d(kept.offsets, results)
-    spacing = segments.sums(masses, stretches) / _PIVOTS_BETWEEN_RESULTS
-    is_pivot = entries.crossings(masses, stretches, spacing)
+    is_pivot = _evenly_spread(masses, stretches)
 
     # A gap is known by the position of the value before it.
     near_gaps = np.unique(np.clip(results[:, None] + [-2, -1, 0, 1], 0, len(kept.values) - 2))
@@ -153,10 +152,21 @@ def _pivots_of(summaries: SummaryTable, query: Query) -> PivotTable:
     rows = np.concatenate([row_of_value[is_pivot], added_rows, sparse_rows])
     values = np.concatenate([kept.values[is_pivot], added_pivots, zeros])
     order, _, offsets = segments.grouped(rows)
-    distinct = entries.from_values(values[order], None, offsets)
+    distinct = entries.distinct(values[order], None, offsets)
     labels = summaries.labels
     labels["dtypes"] = [TypeAndAccuracy(dtype.type) for dtype in summaries.dtypes]
     return PivotTable(**labels, offsets=distinct.offsets, values=distinct.values)
+
+
+@np.errstate(divide="ignore", over="ignore")
+def _evenly_spread(masses: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """True at each segment's ends, and at some values that cut its mass into equal steps."""
+    steps = segments.sums(masses, offsets) / _PIVOTS_BETWEEN_RESULTS
+    steps_passed = np.minimum(masses / steps.repeat(segments.sizes(offsets)), 2.0)
+    whole_steps = entries.running_sums(steps_passed, offsets).astype(np.int64)
+    is_chosen = segments.run_starts(whole_steps, offsets)
+    is_chosen[offsets[offsets > 0] - 1] = True
+    return is_chosen
 
 
 def _pivots_within_gaps(
@@ -205,7 +215,7 @@ def _rounded(seen: SummaryTable, pivots: PivotTable) -> SummaryTable:
     pivot_below = _pivot_below(runs, pivots)
     stays = (runs.values == pivots.values[pivot_below]) | pivots.is_open[pivot_below]
     rounded = np.where(stays, runs.values, pivots.values[pivot_below] + 1)
-    return seen.with_entries(entries.from_values(rounded, runs.weight, runs.offsets))
+    return seen.with_entries(entries.distinct(rounded, runs.weight, runs.offsets))
 
 
 def _aligned(seen: SummaryTable, pivots: PivotTable, absent: str) -> SummaryTable:

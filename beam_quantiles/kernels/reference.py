@@ -1,11 +1,11 @@
 """The kernels in NumPy. They define what the compiled ones must return.
 
-`weight`, `above` and `below` are the three weights of a summary's entries: see `sketch.entries`.
+`weight`, `above`, `below` and `under_edge` are the weights of entries: see `sketch.entries`.
 """
 
 import numpy as np
 
-from beam_quantiles.kernels import segments, sorting
+from beam_quantiles.kernels import edges, segments, sorting
 from beam_quantiles.kernels.cells import deal as deal
 
 # Values, their arrays of weights, whether the values rise, and the sum of each of those arrays.
@@ -148,85 +148,115 @@ def sum_runs(packed: np.ndarray, bits: int, vectors: np.ndarray) -> tuple[np.nda
     return distinct_ids, sums
 
 
+def cuts(keys: np.ndarray, offsets: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """The positions to keep: each segment's ends, and the first from the edge of each stretch on.
+
+    A stretch is the keys from one of the `starts` up to and with its end, within one segment.
+    """
+    differing = (keys.take(starts) ^ keys.take(ends)).view(np.uint64)
+    # Stretches that overlap have the same edge if their keys differ in the same highest bit.
+    is_new_edge = np.ones(len(starts), bool)
+    is_new_edge[1:] = differing[1:] ^ differing[:-1] >= differing[1:] & differing[:-1]
+    is_new_edge[1:] |= starts[1:] >= ends[:-1]
+    new = np.flatnonzero(is_new_edge)
+    starts = starts.take(new)
+    ends = ends.take(new)
+    stretch_edges = edges.between(keys.take(starts), keys.take(ends))
+
+    at_edges = _first_from(stretch_edges, keys, offsets, starts, ends)
+    is_kept = np.zeros(len(keys) + 1, bool)
+    is_kept[at_edges] = True
+    is_kept[offsets] = True
+    is_kept[offsets - 1] = True
+    return np.flatnonzero(is_kept[:-1])
+
+
 def prune(
+    offsets: np.ndarray,
+    keys: np.ndarray,
     weight: np.ndarray,
     above: np.ndarray,
     below: np.ndarray,
-    offsets: np.ndarray,
+    under_edge: np.ndarray,
     limits: np.ndarray,
     shares: np.ndarray | None,
 ) -> tuple[np.ndarray, ...]:
-    """The fewest positions that leave no gap above its segment's limit, and their `kept_weights`.
+    """Cuts each stretch that is too heavy for a gap at its edge.
 
-    A limit of 0 keeps all. With `shares`, the gap after each position may be only that share of the
-    limit.
+    Returns the positions that are kept, and their four weights. A gap may hold its segment's limit,
+    and a limit of 0 keeps all. With `shares`, the gap after each position may hold only that share.
     """
-    size = len(weight)
     has_segments = len(limits) > 1
     owner = segments.owners(offsets) if has_segments else np.zeros(1, np.int64)
     limit = np.where(limits > 0, limits, 1.0)[owner]
 
     # In units of the limit. Clipping keeps a huge weight from swamping the sums, and still keeps
     # its value.
-    clipped = np.minimum(weight, 2 * limit) / limit
+    clipped = np.minimum(weight, 2 * limit)
     least_ranks, most_ranks = segments.along(
-        _cumulative_rows, offsets, clipped + below / limit, clipped + above / limit
+        _cumulative_rows, offsets, (clipped + below) / limit, (clipped + above) / limit
     )
     allowed_ranks = least_ranks + (1 if shares is None else shares)
     if has_segments:
         allowed_ranks = _within_segment(owner, allowed_ranks)
         most_ranks = _within_segment(owner, most_ranks)
 
-    # For each position, the farthest that may be kept next. After a segment's last comes `size`.
-    farthest = most_ranks.searchsorted(allowed_ranks, "right") * (limits > 0)[owner]
-    farthest = np.maximum(farthest, np.arange(1, size + 1))
-    farthest = np.append(np.minimum(farthest, offsets[owner + 1] - 1), size)
-    filled = np.flatnonzero(segments.sizes(offsets))
-    farthest[offsets[filled + 1] - 1] = size
+    # For each position, the first that is too far to be dropped into the gap after it.
+    too_far = most_ranks.searchsorted(allowed_ranks, "right") * (limits > 0)[owner]
+    too_far = np.maximum(too_far, np.arange(1, len(keys) + 1))
+    starts = np.flatnonzero(too_far < offsets[owner + 1])
+    kept = cuts(keys, offsets, starts, too_far[starts])
 
-    kept = _follow(farthest, offsets[filled])
-    return kept, *kept_weights(weight, above, below, kept)
-
-
-def kept_weights(
-    weight: np.ndarray, above: np.ndarray, below: np.ndarray, kept: np.ndarray
-) -> tuple[np.ndarray, ...]:
-    """The weights of the `kept` positions, which include all ends, with the others' in the gaps."""
     dropped = weight.copy()
     dropped[kept] = 0.0
     after_previous = np.append(0, kept[:-1] + 1)
-    return (
-        weight[kept],
-        np.add.reduceat(dropped + above, kept),
-        np.add.reduceat(dropped + below, after_previous),
-    )
+    kept_above = np.add.reduceat(dropped + above, kept)
+    kept_below = np.add.reduceat(dropped + below, after_previous)
+    over_edge = (below - under_edge)[kept]
+    kept_under_edge = (kept_below - over_edge) * edges.are_past_dropped(keys, kept)
+    return kept, weight[kept], kept_above, kept_below, kept_under_edge
 
 
 def merge(
     runs: np.ndarray,
-    values: np.ndarray,
+    keys: np.ndarray,
     weight: np.ndarray,
     above: np.ndarray,
     below: np.ndarray,
+    under_edge: np.ndarray,
     groups: np.ndarray,
 ) -> tuple[np.ndarray, ...]:
-    """Merges each group of rising runs. `runs` are offsets of values, and `groups` of runs.
+    """Merges each group of rising runs. `runs` are offsets of keys, and `groups` of runs.
 
-    Returns the groups' offsets, the distinct values, and the sums of their three weights.
+    Returns the groups' offsets, the distinct keys, and the sums of their four weights. What is
+    under a key's edge goes to the first key of the group from that edge on.
     """
     offsets = runs[groups]
+    sources = np.arange(len(keys))
     if len(runs) < 5 and len(groups) == 2:  # a stable sort merges a few runs in about one pass
-        order = values.argsort(kind="stable")
-        values, *weights = (array.take(order) for array in (values, weight, above, below))
+        sources = keys.argsort(kind="stable")
+        ordered = keys.take(sources)
     else:
-        values, *weights = segments.along(sorting.sort_rows, offsets, values, weight, above, below)
+        ordered, sources = segments.along(sorting.sort_rows, offsets, keys, sources)
 
-    is_new_value = segments.run_starts(values, offsets)
-    if np.count_nonzero(is_new_value) == len(values):
-        return offsets, values, *weights
-    firsts = np.flatnonzero(is_new_value)
-    sums = [np.add.reduceat(array, firsts) for array in weights]
-    return firsts.searchsorted(offsets), values[firsts], *sums
+    is_new_key = segments.run_starts(ordered, offsets)
+    firsts = np.flatnonzero(is_new_key)
+    distinct = ordered[firsts]
+    merged_offsets = firsts.searchsorted(offsets)
+    targets = np.empty(len(keys), np.intp)
+    targets[sources] = np.cumsum(is_new_key) - 1
+
+    cut = np.flatnonzero(under_edge)
+    cut_edges = edges.between(keys[cut - 1], keys[cut])
+    at_edges = _first_from(cut_edges, distinct, merged_offsets, targets[cut - 1], targets[cut])
+
+    def summed(places: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.bincount(places, weights, len(distinct)).astype(np.float64, copy=False)
+
+    merged_under_edge = summed(at_edges, under_edge[cut])
+    merged_below = summed(targets, below - under_edge) + merged_under_edge
+    weights = summed(targets, weight), summed(targets, above), merged_below, merged_under_edge
+    return merged_offsets, distinct, *weights
 
 
 def distances(first: Curves, second: Curves) -> np.ndarray:
@@ -296,6 +326,15 @@ def select(rows: np.ndarray, k: int, network: np.ndarray) -> np.ndarray:
     return selected
 
 
+def _first_from(
+    wanted: np.ndarray, keys: np.ndarray, offsets: np.ndarray, starts: np.ndarray, ends: np.ndarray
+) -> np.ndarray:
+    """The position of the first key from each wanted one on, which is from a start to its end."""
+    if len(offsets) == 2:
+        return keys.searchsorted(wanted)
+    return starts + search_segments(wanted - 1, keys, starts, ends)
+
+
 def _cumulative_rows(*matrices: np.ndarray) -> list[np.ndarray]:
     return [matrix.cumsum(1) for matrix in matrices]
 
@@ -303,20 +342,6 @@ def _cumulative_rows(*matrices: np.ndarray) -> list[np.ndarray]:
 def _within_segment(owner: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     """(segment, number) as complex numbers. Those sort by segment, so one search serves all."""
     return np.column_stack([owner, numbers]).view(complex)[:, 0]
-
-
-def _follow(successors: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """All positions on the paths from `starts`, in order. The last position ends every path."""
-    end = len(successors) - 1
-    visited = starts
-    while True:
-        # Each turn doubles the length of the paths, and of a step.
-        further = successors[visited]
-        further = further[further < end]
-        if not len(further):
-            return np.sort(visited)
-        visited = np.concatenate([visited, further])
-        successors = successors[successors]
 
 
 def _distances_at(ours: Curves, theirs: Curves) -> np.ndarray:

@@ -18,7 +18,7 @@ from beam_quantiles.sketch.table import SummaryTable
 
 def pruned(table: SummaryTable) -> SummaryTable:
     """The table with each row's categories distinct, and no more than its epsilon needs."""
-    distinct = entries.from_values(table.values, table.weight.astype(np.float64), table.offsets)
+    distinct = entries.distinct(table.values, table.weight.astype(np.float64), table.offsets)
     sizes = segments.sizes(distinct.offsets)
     room = np.ceil(entries.exact_up_to(table.epsilons)).clip(max=2**62).astype(np.int64)
 
@@ -39,6 +39,7 @@ def pruned(table: SummaryTable) -> SummaryTable:
         weight=weights[kept],
         above=SummaryTable.empty().above,
         below=SummaryTable.empty().below,
+        under_edge=SummaryTable.empty().under_edge,
         shed_weight=table.shed_weight + shed_weight,
     )
     return smaller.compacted()

@@ -28,6 +28,7 @@ from beam_quantiles.sketch import (
     coverage,
     entries,
     feature_columns,
+    thinning,
 )
 from beam_quantiles.sketch.entries import Entries
 from beam_quantiles.sketch.merge import MergeBuffer, merge_tables
@@ -243,7 +244,7 @@ class Collector:
             weights = None if short.weight is None else short.weight.copy()
             epsilon = self.options.epsilon
             tails = self.options.tails
-            kept = entries.from_values(short.values, weights, short.offsets, epsilon, count, tails)
+            kept = thinning.from_values(short.values, weights, short.offsets, epsilon, count, tails)
 
         table = batch_tables.of_segments(
             self.options, grouping, placed_columns, kept, count, total_weight

@@ -27,6 +27,7 @@ _FARTHEST_TAIL = 0.002  # that gets cells as fine as `tails` asks for
 _NEIGHBOURS = 32  # of the sample, that tell how dense a part of a slot is
 _MARGIN = 0.05  # of what a slot's sampled values span, at least, beyond each end
 _MOST_UNEVEN = 6  # how many times more cells a slot gets for its densest part
+_A_HAIR = 2.0**-30  # of a cell
 _COMMON = 0.05  # the share of the weight from which a value is put at the centre
 _MOSTLY = 0.75  # and from which it is counted apart
 
@@ -66,7 +67,7 @@ class Grid:
         step = int(len(values) / sample_size) | 1  # odd, as rows often come in a cycle of two
         sample_weights = None if weights is None else weights[::step].copy()
         sample = values[::step].copy()
-        distinct = entries.from_values(sample, sample_weights, segments.whole(sample)).filled()
+        distinct = entries.distinct(sample, sample_weights, segments.whole(sample)).filled()
 
         layout = _layout_of(distinct, _cells_needed(distinct, limits))
         heaviest = distinct.values[distinct.weight.argmax()]
@@ -114,7 +115,7 @@ class Grid:
             weight=at_an_end[ends >> 1],
             above=_in_turn(between, zeros)[ends],
             below=_in_turn(zeros, between)[ends],
-        )
+        ).filled()
 
     @property
     def nbytes(self) -> int:
@@ -136,7 +137,11 @@ def _cells_needed(sample: Entries, limits: Limits) -> np.ndarray:
 
 @np.errstate(all="ignore")
 def _layout_of(sample: Entries, cells_needed: np.ndarray) -> Layout:
-    """Each slot's cells span the values that the sample has in it."""
+    """Each slot's cells span the values that the sample has in it.
+
+    Their width is a power of two, and they start at its multiples. So pruning, which cuts at round
+    numbers, has no need to cut through one.
+    """
     centre = _best_centre(sample, cells_needed)
     distances = cells.distances_of(sample.values, centre)
     slots = cells.slots_of(distances)
@@ -151,10 +156,11 @@ def _layout_of(sample: Entries, cells_needed: np.ndarray) -> Layout:
     if_even = segments.sums(cells_needed, offsets)
     densest = segments.reduce(np.maximum, _densities(distances, slots, cells_needed), offsets)
     if_all_as_dense = np.fmin(densest * spans, _MOST_UNEVEN * if_even)
-    counts = np.ceil(np.fmax(if_even, if_all_as_dense)) + 1  # one more for the margins
-    scales = counts / spans
-    starts = (lowest - margins) * scales
-    can_be_cut = np.isfinite(starts) & np.isfinite(scales) & (scales > 0)
+    scales = np.exp2(np.round(np.log2((np.fmax(if_even, if_all_as_dense) + 1) / spans)))
+    phases = _phases(sample.values[offsets[:-1]], centre, scales)
+    starts = np.floor((lowest - margins) * scales + phases) - phases
+    counts = np.ceil((highest + margins) * scales - starts)
+    can_be_cut = np.isfinite(counts) & (counts > 0) & (scales > 0)
 
     # Neighbouring slots without a sampled value share one cell.
     cells_of_slot = np.zeros(cells.NUM_SLOTS)
@@ -171,6 +177,13 @@ def _layout_of(sample: Entries, cells_needed: np.ndarray) -> Layout:
     table["scale"][cut_slots] = scales[can_be_cut]
     table["offset"][cut_slots] = table["first"][cut_slots] - starts[can_be_cut]
     return Layout(centre, table, int(ends[-1]))
+
+
+def _phases(values: np.ndarray, centre: float, scales: np.ndarray) -> np.ndarray:
+    """For the slots of some values, how far into a cell the centre is if cells start at edges."""
+    # Among negative floats, an edge lies just above a round number, and not at it.
+    is_mirrored = (values < 0) & (values.dtype.kind == "f")
+    return np.asarray(centre * scales % 1 - is_mirrored * _A_HAIR)
 
 
 def _densities(distances: np.ndarray, slots: np.ndarray, cells_needed: np.ndarray) -> np.ndarray:

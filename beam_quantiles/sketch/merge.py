@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -90,24 +91,35 @@ def converted(
     dtype_codes: np.ndarray,
 ) -> SummaryTable:
     """The table with each row in a new dtype. A value that this would change is an error."""
-    values = table.values
     conversions = table.dtype_codes.astype(np.int64) * len(dtypes) + dtype_codes
     for conversion in np.unique(conversions[table.sizes > 0]).tolist():
         old_code, new_code = divmod(conversion, len(dtypes))
         source = table.dtypes[old_code].type
         target = dtypes[new_code].type
-        if source == target:
-            continue
-        values = values.copy()
-        is_converted = conversions == conversion
-        # One column at a time, so that an error can name it.
-        for position in np.unique(table.positions[is_converted]):
-            rows = np.flatnonzero(is_converted & (table.positions == position))
-            span = segments.ranges(table.offsets[rows], table.sizes[rows])
-            with about_column(_column_of(table, rows[0])):
-                old_values = source.from_sort_keys(values[span])
-                values[span] = types.to_sort_keys(source.convert(old_values, target))
-    return dataclasses.replace(table, dtypes=dtypes, dtype_codes=dtype_codes, values=values)
+        if source != target:
+            convert = functools.partial(
+                _converted_keys, table, conversions == conversion, source, target
+            )
+            table = table.with_entries(entries.converted(table.entries(), convert))
+    return dataclasses.replace(table, dtypes=dtypes, dtype_codes=dtype_codes)
+
+
+def _converted_keys(
+    table: SummaryTable,
+    is_converted: np.ndarray,
+    source: ValueType,
+    target: ValueType,
+    sort_keys: np.ndarray,
+) -> np.ndarray:
+    """A sort key for each of the table's values, with those of some rows converted."""
+    sort_keys = sort_keys.copy()
+    # One column at a time, so that an error can name it.
+    for position in np.unique(table.positions[is_converted]):
+        rows = np.flatnonzero(is_converted & (table.positions == position))
+        span = segments.ranges(table.offsets[rows], table.sizes[rows])
+        with about_column(_column_of(table, rows[0])):
+            sort_keys[span] = source.convert_sort_keys(sort_keys[span], target)
+    return sort_keys
 
 
 def in_common_dtypes(table: SummaryTable, group_offsets: np.ndarray) -> SummaryTable:

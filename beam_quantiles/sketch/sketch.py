@@ -6,6 +6,7 @@ and thinned to a *part*, and parts are merged into the entries.
 """
 
 import copy
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from beam_quantiles.columns import types
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError
 from beam_quantiles.kernels import segments
-from beam_quantiles.sketch import entries, moments
+from beam_quantiles.sketch import entries, moments, thinning
 from beam_quantiles.sketch.entries import Entries
 from beam_quantiles.sketch.grid import Grid, limits_of
 from beam_quantiles.sketch.moments import Moments, RunningMoments, concat_blocks
@@ -27,8 +28,7 @@ OVERFLOW = "the total weight overflows a float64; scale the weights down"
 _BLOCK = 262_144  # values that are added at once
 _FEWEST_SORTED = 32_768  # at once; a summary of fewer would keep most of them
 _WAITING = 8_192  # merged entries that may wait, to be pruned together
-_THINNING = 0.3  # of the budget, what a sorted block may spend before it meets the other entries
-_THINNING_ALONE = 0.9  # and if there are none; with all of it spent, merges could prune less
+_THINNING = 0.5  # of the budget, what a sorted block may spend before it meets the other entries
 _FEWEST_FOR_A_GRID = 65_536  # values; laying and reading one costs as much as sorting those
 _FINEST_GRID = 2e-5  # the epsilon below which it would have more cells than a block has values
 _MOST_REFUSED = 0.6  # of its first block, by a grid that is worth keeping
@@ -177,7 +177,7 @@ class Sketch:
         self.missing_weight += other.missing_weight
         self.invalid_weights += other.invalid_weights
         if len(values):
-            self._queue(part if values is part.values else part._replace(values=values))
+            self._queue(_converted(part, other.type, self.type))
 
     def copy(self) -> "Sketch":
         """A copy that shares the arrays, which are never changed."""
@@ -224,7 +224,7 @@ class Sketch:
         num_entries = len(self._entries.values) + self._waiting
         of_values = self._arriving.nbytes + self._unsorted.nbytes
         of_grid = self._grid.grid.nbytes if self._grid else 0
-        return 1000 + 32 * num_entries + of_values + of_grid
+        return 1000 + 40 * num_entries + of_values + of_grid
 
     def _all_as_one(self) -> Entries:
         blocks = [*self._unsorted.blocks, *self._arriving.blocks]
@@ -232,7 +232,7 @@ class Sketch:
         if not has_entries and not blocks and len(self._parts) == 1:
             return self._parts[0]  # merging into an empty summary changes nothing
         if not has_entries and blocks and not self._parts:
-            return self._thinned(*concat_blocks(blocks), _THINNING_ALONE)
+            return self._thinned(*concat_blocks(blocks), spend=1.0)
 
         parts = list(self._parts)
         if blocks:
@@ -277,8 +277,8 @@ class Sketch:
             arriving = self._arriving.converted(converted)
             unsorted = self._unsorted.converted(converted)
             parts = [*self._parts, self._grid.grid.entries()] if self._grid else self._parts
-            parts = [part._replace(values=converted(part.values)) for part in parts]
-            self._entries = self._entries._replace(values=converted(self._entries.values))
+            parts = [_converted(part, self.type, common) for part in parts]
+            self._entries = _converted(self._entries, self.type, common)
             self._arriving = arriving
             self._unsorted = unsorted
             self._grid = None
@@ -350,7 +350,7 @@ class Sketch:
     def _thinned(
         self, values: np.ndarray, weights: np.ndarray | None, spend: float = _THINNING
     ) -> Entries:
-        part = entries.from_values(
+        part = thinning.from_values(
             values, weights, segments.whole(values), self.epsilon, self.count, self.tails, spend
         ).filled()
         # Adding 0 turns -0.0 into 0.0, and with the copy nothing is left of the caller's arrays.
@@ -358,10 +358,20 @@ class Sketch:
 
     def _pruned(self, parts: list[Entries]) -> Entries:
         parts = [part for part in [self._entries, *parts] if len(part.values)] or [self._entries]
-        merged = parts[0]
+        merged = entries.concat(parts)
+        merged = merged._replace(values=types.to_sort_keys(merged.values))
         if len(parts) > 1:
-            merged = entries.merge(entries.concat(parts), np.array([0, len(parts)]))
-        return entries.prune(merged, self.epsilon, self.count, self.tails)
+            merged = entries.merge(merged, np.array([0, len(parts)]))
+        pruned = entries.prune(merged, self.epsilon, self.count, self.tails)
+        return pruned._replace(values=self.type.from_sort_keys(pruned.values))
+
+
+def _converted(part: Entries, source: ValueType, target: ValueType) -> Entries:
+    if source is target or source == target:
+        return part
+    as_keys = part._replace(values=types.to_sort_keys(part.values))
+    widened = entries.converted(as_keys, functools.partial(source.convert_sort_keys, target=target))
+    return widened._replace(values=target.from_sort_keys(widened.values))
 
 
 @np.errstate(over="ignore")

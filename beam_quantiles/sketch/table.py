@@ -36,6 +36,7 @@ class SummaryTable(CountedTable):
         weight: For each kept value, as in `Entries`.
         above: Likewise.
         below: Likewise.
+        under_edge: Likewise.
         total_weight: The weight of the values that were used.
         missing_weight: That of the missing ones, or NaN if it is not known.
         special_weights: A matrix with that of each special value, up to the last that has come. NaN
@@ -65,6 +66,7 @@ class SummaryTable(CountedTable):
     weight: np.ndarray = per_value(1, np.int8)
     above: np.ndarray = per_value(0, np.int8)
     below: np.ndarray = per_value(0, np.int8)
+    under_edge: np.ndarray = per_value(0, np.int8)
     total_weight: np.ndarray = total(np.float64)
     missing_weight: np.ndarray = total(np.float64)
     special_weights: np.ndarray = total(np.float64)
@@ -156,7 +158,8 @@ class SummaryTable(CountedTable):
             return Entries(self.offsets, self.values, weight)
         above = self.above.astype(np.float64, copy=False)
         below = self.below.astype(np.float64, copy=False)
-        return Entries(self.offsets, self.values, weight, above, below)
+        under_edge = self.under_edge.astype(np.float64, copy=False)
+        return Entries(self.offsets, self.values, weight, above, below, under_edge)
 
     def moments(self) -> ManyMoments:
         """Of each row's values, which are not categories. 0 for a row without any."""
@@ -257,4 +260,5 @@ def entry_columns(kept: Entries) -> dict[str, Any]:
         "weight": unset.weight if kept.weight is None else wire.narrowed(kept.weight),
         "above": unset.above if is_exact else wire.narrowed(kept.above),
         "below": unset.below if is_exact else wire.narrowed(kept.below),
+        "under_edge": unset.under_edge if is_exact else wire.narrowed(kept.filled().under_edge),
     }

@@ -37,7 +37,7 @@ def canonical(table: SummaryTable, num_key_columns: int) -> SummaryTable:
             column = column[:, : np.flatnonzero(column.any(axis=0)).max(initial=-1) + 1]
         if name != "values" and (column == defaults[name][0]).all():
             column = defaults[name]
-        elif name in ("weight", "above", "below"):
+        elif name != "values" and name in table.declared("value"):
             column = column.astype(np.float64, copy=False)
         else:
             column = column.astype(defaults[name].dtype, copy=False)

@@ -40,7 +40,7 @@ class _Head(NamedTuple):
     missing: int
     invalid_weights: int
     num_entries: int
-    num_arrays: int  # 1 for the values alone, 2 with their weights, 4 with the gaps too
+    num_arrays: int  # 1 for the values alone, 2 with their weights, 4 with gaps, 5 with edges
     flags: int
     name_length: int  # of the values' type
 
@@ -128,7 +128,7 @@ def implied_missing_weight(missing: int, count: int, total_weight: float) -> flo
 def _as_words(entries: Entries) -> np.ndarray:
     """A row of 64-bit words for the values, and one for each array of weights that is needed."""
     if not entries.exact:
-        weights = [entries.weight, entries.above, entries.below]
+        weights = [entries.weight, entries.above, entries.below, entries.filled().under_edge]
     elif entries.weight is not None and np.count_nonzero(entries.weight != 1):
         weights = [entries.weight]
     else:
@@ -166,7 +166,7 @@ def _check_head(head: _Head, tails: float, missing_weight: float, payload_size: 
         raise ValueError("its size is impossible")
     limits_are_valid = 0 <= head.epsilon < 1 and 0 < tails <= 1
     weights_are_valid = 0 <= head.total_weight < np.inf and not missing_weight < 0  # it may be NaN
-    if head.num_arrays not in (1, 2, 4) or not limits_are_valid or not weights_are_valid:
+    if head.num_arrays not in (1, 2, 4, 5) or not limits_are_valid or not weights_are_valid:
         raise ValueError("its totals are out of range")
 
 
@@ -184,12 +184,15 @@ def _decoded(head: _Head, payload: bytes, dtype: np.dtype) -> Entries:
         raise ValueError("its values are out of order")
 
     own_weight = sums[0] if sums else size
-    above, below = sums[1:] or (0, 0)
+    above, below = sums[1:3] or (0, 0)
     discrepancy = abs(own_weight + above - head.total_weight) + abs(above - below)
     adds_up = discrepancy <= 1e-6 * head.total_weight  # and is not NaN
-    if not adds_up or (size and not head.total_weight):
+    if not adds_up or math.isnan(sum(sums)) or (size and not head.total_weight):
         raise ValueError("its weights do not add up")
-    return Entries(np.array([0, size]), values, *weights)
+    entries = Entries(np.array([0, size]), values, *weights)
+    if not entries.has_possible_edges():
+        raise ValueError("it has more weight under an edge than can be there")
+    return entries
 
 
 @functools.lru_cache(maxsize=256)

@@ -100,6 +100,9 @@ def _check_weights(table: SummaryTable) -> None:
         return segments.sums(column.astype(np.float64, copy=False), table.offsets)
 
     _require(is_given(table.weight) or not is_given(table.above), "it has gaps but no weights")
+    _require((table.under_edge >= 0).all(), "a weight is negative or NaN")
+    _require(is_given(table.above) or not is_given(table.under_edge), "it has edges but no gaps")
+    _require(table.entries().has_possible_edges(), "it has too much weight under an edge")
     above = sums("above")
     excess = sums("weight") + above - table.total_weight
     # Rare categories are dropped with their weight, and row totals have no values.

@@ -18,31 +18,51 @@ def assert_same(kernel, *arguments):
         np.testing.assert_array_equal(ours, truth, strict=True)
 
 
-def books(size):
-    """Whole numbers, so that the order of additions does not matter."""
-    return [rng.integers(0, 9, size).astype(float) for _ in range(3)]
+def books(offsets):
+    """The four weights, as whole numbers, so that the order of additions does not matter."""
+    weight, above, below = rng.integers(0, 9, (3, offsets[-1])).astype(float)
+    under_edge = np.floor(below * rng.random(len(below)))
+    under_edge[offsets[offsets < len(below)]] = 0
+    return weight, above, below, under_edge
 
 
-@pytest.mark.parametrize("dtype", ["f8", "i8"])
-def test_merge(dtype):
+def rising_keys(sizes, reach):
+    runs = [np.unique(rng.integers(-reach, reach, size)) for size in sizes]
+    return segments.offsets_of(list(map(len, runs))), np.concatenate(runs)
+
+
+@pytest.mark.parametrize("reach", [300, 2**63 - 1])
+def test_merge(reach):
     for count in [*range(1, 10), 70]:
-        runs = [
-            np.unique(rng.integers(-300, 300, rng.integers(i < 1, 200))).astype(dtype)
-            for i in range(count)
-        ]
-        values, edges = np.concatenate(runs), segments.offsets_of(list(map(len, runs)))
+        runs, keys = rising_keys([rng.integers(i < 1, 200) for i in range(count)], reach)
         for groups in ([0, count], sorted({0, *rng.integers(0, count, 9), count})):
-            assert_same("merge", edges, values, *books(len(values)), np.array(groups))
+            assert_same("merge", runs, keys, *books(runs), np.array(groups))
 
 
 @pytest.mark.parametrize("limit", [0.5, 16.0, 256.0, 2.0**30])
-def test_prune(limit):
+@pytest.mark.parametrize("reach", [3000, 2**63 - 1])
+def test_prune(limit, reach):
     for sizes in ([3], [4], [1000], [0, 1, 2, 300, 0, 300, 45, 0]):
-        offsets, (weight, above, below) = segments.offsets_of(sizes), books(sum(sizes))
-        for parts in (None, rng.integers(0, 5, len(weight)) / 4):
-            assert_same(
-                "prune", weight, above, below, offsets, limit * (np.arange(len(sizes)) != 3), parts
-            )
+        offsets, keys = rising_keys(sizes, reach)
+        limits = limit * (np.arange(len(sizes)) != 3)
+        weights = books(offsets)
+        for shares in (None, np.linspace(0, 1, len(keys))):
+            assert_same("prune", offsets, keys, *weights, limits, shares)
+
+
+@pytest.mark.parametrize("module", [reference, compiled])
+def test_cuts_against_a_search_for_the_roundest_key(module):
+    offsets = segments.offsets_of([200, 0, 1, 200])
+    keys = np.concatenate([np.sort(rng.integers(-300, 300, n)) for n in np.diff(offsets)])
+    for length in (1, 5, 60):
+        starts = np.append(np.arange(0, 200 - length, 2), np.arange(201, 401 - length, 3))
+        truth = {0, 199, 200, 201, 400}
+        for start in starts:
+            low, high = keys[[start, start + length]].tolist()
+            edge = max(range(low + 1, high + 1), key=lambda k: k & -k or 999, default=high)
+            truth.add(start + np.searchsorted(keys[start : start + length], edge))
+
+        assert module.cuts(keys, offsets, starts, starts + length).tolist() == sorted(truth)
 
 
 def test_work_within_segments():
@@ -129,7 +149,7 @@ def test_search_under_long_tails(dtype):
 def test_allowances():
     offsets = segments.offsets_of(rng.choice([0, 1, 2, 7, 500], 50))
     budgets, shares = rng.choice([0, 0.5, 8], 50), rng.choice([0.01, 0.3, np.inf], 50)
-    arguments = 1 + books(offsets[-1])[0], offsets, budgets, shares
+    arguments = 1 + books(offsets)[0], offsets, budgets, shares
     assert (compiled.allowances(*arguments) == reference.allowances(*arguments)).all()
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support import errors
-from support.summaries import SHAPES, WEIGHTS, combine, reloaded
+from support.summaries import HOSTILE, WEIGHTS, combine, reloaded
 
 import beam_quantiles as bq
 from beam_quantiles.sketch import grid
@@ -11,24 +11,6 @@ from beam_quantiles.sketch import grid
 SIZE = 400_000
 FAR = np.geomspace(1e-6, 0.5, 60)
 AT = np.concatenate([np.linspace(0, 1, 501), FAR, 1 - FAR])
-HOSTILE = SHAPES | {
-    "drifting": lambda rng, n: rng.normal(size=n) + np.linspace(0, 9, n),
-    "jumping": lambda rng, n: rng.normal(size=n) + 1e3 * (np.arange(n) > n / 2),
-    "sawtooth": lambda rng, n: np.arange(n) % (n // 3) + rng.random(n),
-    "clusters": lambda rng, n: rng.normal(size=n) + rng.choice([-1e9, 0, 1e6, 1e6 + 90], n),
-    "codes": lambda rng, n: np.where(
-        rng.random(n) < 0.4, rng.choice([-999, 0.5], n), rng.random(n)
-    ),
-    "infinite": lambda rng, n: rng.normal(size=n) * rng.choice([1, np.inf], n, p=[0.7, 0.3]),
-    "huge": lambda rng, n: rng.uniform(-1, 1, n) * 1.7e308,
-    "subnormal": lambda rng, n: rng.normal(size=n) * 1e-318,
-    "signed_zeros": lambda rng, n: rng.choice([-0.0, 0.0, 1], n) * rng.random(n),
-    "every_other": lambda rng, n: rng.normal(size=n) * np.where(np.arange(n) % 15, 1e-6, 1),
-    "whole_range": lambda rng, n: rng.integers(-(2**63), 2**63 - 1, n),
-    "uint64": lambda rng, n: rng.integers(0, 2**64 - 1, n, np.uint64),
-    "int32": lambda rng, n: rng.integers(-50_000, 50_000, n, np.int32),
-    "times": lambda rng, n: (17 * 10**17 + rng.integers(0, 10**15, n)).view("M8[ns]"),
-}
 PROMISES = [(0.002, None), (0.002, 0.05), (0.02, 0.01), (0.2, 0.5)]
 
 

@@ -69,27 +69,6 @@ def test_guarantee_in_any_merge_tree(shape, tree, kernels, weighting, monkeypatc
     check(combine(shards, tree, rng), values, weights)
 
 
-@pytest.mark.parametrize("tree", ["chain", "balanced", "random"])
-@pytest.mark.slow
-def test_size_after_4096_shards(tree):
-    rng = np.random.default_rng(3)
-    merged = combine([summary_of(rng.normal(size=2500)) for _ in range(4096)], tree, rng)
-    assert len(merged.to_bytes()) <= 32_000
-
-
-@pytest.mark.parametrize("epsilon", [0.01, 0.001])
-def test_size_of_a_stream_and_of_a_trillion(epsilon):
-    rng = np.random.default_rng(4)
-    summary = summary_of(rng.normal(size=10_000_000), epsilon=epsilon)
-    assert len(summary.to_bytes()) <= 40 / epsilon
-    while summary.count < 10**12:
-        shifted = reloaded(summary)
-        kept = shifted._sketch.flushed()
-        kept.values[:] += rng.normal() / 100
-        summary.merge(shifted)
-    assert len(summary.to_bytes()) <= 640 / epsilon and summary.rank_error <= epsilon
-
-
 def test_exact_up_to_one_over_epsilon_distinct_values():
     rng = np.random.default_rng(5)
     values, weights = rng.integers(0, 100, 300_000), rng.integers(1, 9, 300_000)

@@ -15,12 +15,13 @@ from beam_quantiles.kernels.compiled.segmented import (
     running_sums,
     search_segments,
 )
-from beam_quantiles.kernels.compiled.summaries import decode, merge, prune
+from beam_quantiles.kernels.compiled.summaries import cuts, decode, merge, prune
 from beam_quantiles.kernels.compiled.sums import histogram, scatter, sum_runs
 
 __all__ = [
     "LONGEST_NETWORK",
     "allowances",
+    "cuts",
     "deal",
     "decode",
     "distance_sums",
