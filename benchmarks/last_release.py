@@ -54,6 +54,7 @@ def write_inputs(folder):
 def work_on_arrays(bq):
     rng = np.random.default_rng(1)
     values = rng.normal(size=4 * ROWS)
+    rising = np.sort(values)
     weights = rng.random(len(values))
     boundaries = np.sort(rng.normal(size=255))
     buckets = rng.integers(0, 255, (ROWS // 2, 16), np.uint8)
@@ -74,6 +75,18 @@ def work_on_arrays(bq):
             merged.merge(shard)
         merged.quantiles(0.5)
 
+    def merge_serialised(size, epsilon):
+        parts = (values[rng.integers(0, len(values), size)] for _ in range(1_000))
+        serialised = [summary_of([part], epsilon=epsilon).to_bytes() for part in parts]
+
+        def run():
+            merged = bq.QuantileSummary(epsilon)
+            for data in serialised:
+                merged.merge(bq.QuantileSummary.from_bytes(data))
+            merged.to_bytes()
+
+        return run
+
     def dense_statistics():
         stats = bq.GradientStats(1, 16, 255)
         stats.add(buckets, gradients, weights[: len(buckets)])
@@ -89,7 +102,11 @@ def work_on_arrays(bq):
         "add weighted values": lambda: summary_of([values], weights).quantiles(0.5),
         "add with tails": lambda: summary_of([values], tails=0.01).quantiles(0.5),
         "add 100 at a time": lambda: summary_of(np.split(values[:ROWS], 10_000)),
+        "add sorted values": lambda: summary_of(np.split(rising, 64)).quantiles(0.5),
         "merge summaries": merge,
+        "merge serialised summaries of 20,000": merge_serialised(20_000, 0.001),
+        "merge serialised summaries of 100,000": merge_serialised(100_000, 0.001),
+        "merge serialised summaries at 0.01": merge_serialised(20_000, 0.01),
         "pickle summaries": lambda: pickle.loads(pickle.dumps(shards)),
         "bucketize an array": lambda: bq.bucketize(values, boundaries),
         "dense statistics": dense_statistics,

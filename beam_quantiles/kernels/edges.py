@@ -11,6 +11,7 @@ from beam_quantiles.kernels import segments
 
 MANTISSA_BITS = 52  # of a float64
 EXPONENT_BIAS = 1023
+_HOLE_BITS = 5  # a hole is two to this power times as wide as the gap before it
 
 
 def levels(low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -51,3 +52,26 @@ def are_past_dropped(keys: np.ndarray, kept: np.ndarray) -> np.ndarray:
     is_past = np.zeros(len(kept), bool)
     is_past[1:] = from_lower < from_higher
     return is_past
+
+
+def with_last_before_holes(
+    keys: np.ndarray, kept: np.ndarray, below: np.ndarray | None = None
+) -> np.ndarray:
+    """The kept positions, and each last one before a hole that is far wider than its gap.
+
+    That gap would else reach over the hole, where other summaries may have most of their values.
+    There is no hole before a key that has weight `below` it.
+    """
+    lasts = kept[1:] - 1
+    last_keys = keys.take(lasts)
+    kept_keys = keys.take(kept)
+    widths = (last_keys - kept_keys[:-1]).view(np.uint64)
+    holes = (kept_keys[1:] - last_keys).view(np.uint64)
+    is_before_a_hole = (holes >> _HOLE_BITS > widths) & (widths > 0)
+    if below is not None:
+        is_before_a_hole &= below.take(kept[1:]) == 0
+    if not np.count_nonzero(is_before_a_hole):
+        return kept
+    both = np.concatenate([kept, lasts[is_before_a_hole]])
+    both.sort(kind="stable")
+    return both

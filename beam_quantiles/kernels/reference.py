@@ -206,6 +206,7 @@ def prune(
     too_far = np.maximum(too_far, np.arange(1, len(keys) + 1))
     starts = np.flatnonzero(too_far < offsets[owner + 1])
     kept = cuts(keys, offsets, starts, too_far[starts])
+    kept = edges.with_last_before_holes(keys, kept, below)
 
     dropped = weight.copy()
     dropped[kept] = 0.0

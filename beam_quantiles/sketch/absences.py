@@ -183,7 +183,8 @@ def _with_absent(table: SummaryTable, absent: str) -> SummaryTable:
             missing_weight=table.missing_weight + absent_weight,
             left_out_weight=table.left_out_weight + absent_weight,
         )
-    return merge_tables([table, _zeros(table, absent_count, absent_weight)])
+    # The result is only asked, so nothing is gained by pruning it.
+    return merge_tables([table, _zeros(table, absent_count, absent_weight)], spend=0.0)
 
 
 def sort_keys_of_zero(dtypes: Sequence[TypeAndAccuracy]) -> np.ndarray:

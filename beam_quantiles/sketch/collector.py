@@ -31,12 +31,14 @@ from beam_quantiles.sketch import (
     thinning,
 )
 from beam_quantiles.sketch.entries import Entries
-from beam_quantiles.sketch.merge import MergeBuffer, merge_tables
+from beam_quantiles.sketch.merge import MergeBuffer, merge_tables, thinned
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.sketch import LONG, Sketch
 from beam_quantiles.sketch.table import SummaryTable, agreed_meaning
 
 _VALUES_IN_A_TASK = 1 << 18  # of several columns, that one thread sorts together
+# Where a gap holds fewer values, it is cheaper to thin them once several batches are merged.
+_WORTH_THINNING = 4
 _LARGE_WEIGHT = 1e307
 # A sketch pays off only as it goes on, so at first it takes more to be long.
 _FIRST_BATCH_FACTOR = 8
@@ -128,7 +130,8 @@ class Collector:
     def table(self) -> SummaryTable:
         """All that was added."""
         if self._table is None:
-            self._table = _with_sketches(self._buffer.merged(), list(self._sketches.values()))
+            rows = list(self._sketches.values())
+            self._table = thinned(_with_sketches(self._buffer.merged(), rows))
         return self._table
 
     def table_of(self, name: str) -> SummaryTable:
@@ -139,7 +142,7 @@ class Collector:
         if self._table:
             return table
         rows = [row for (_, own_name), row in self._sketches.items() if own_name == name]
-        return _with_sketches(table, rows)
+        return thinned(_with_sketches(table, rows))
 
     def copy(self) -> "Collector":
         """One that can be added to while this stays as it is. No values are copied."""
@@ -244,7 +247,15 @@ class Collector:
             weights = None if short.weight is None else short.weight.copy()
             epsilon = self.options.epsilon
             tails = self.options.tails
-            kept = thinning.from_values(short.values, weights, short.offsets, epsilon, count, tails)
+            kept = thinning.from_values(
+                short.values,
+                weights,
+                short.offsets,
+                epsilon,
+                count,
+                tails,
+                fewest_dropped=_WORTH_THINNING,
+            )
 
         table = batch_tables.of_segments(
             self.options, grouping, placed_columns, kept, count, total_weight

@@ -67,16 +67,6 @@ class Entries(NamedTuple):
         weight = zeros + 1 if self.weight is None else self.weight
         return Entries(self.offsets, self.values, weight, zeros, zeros, zeros)
 
-    def has_possible_edges(self) -> bool:
-        """Whether `under_edge` is a part of `below`, and 0 at a first value, which has no edge."""
-        if self.under_edge is None:
-            return True
-        firsts = self.offsets[self.offsets < len(self.values)]
-        is_a_part = self.under_edge <= self.below
-        return np.count_nonzero(is_a_part) == len(is_a_part) and not np.count_nonzero(
-            self.under_edge[firsts]
-        )
-
     def gaps(self) -> np.ndarray:
         """The most weight that can lie strictly between each value and the next."""
         return running_sums(self.above - self.below, self.offsets)
@@ -192,25 +182,25 @@ def merge(parts: Entries, groups: np.ndarray) -> Entries:
 
     The values are sort keys.
     """
-    if parts.above is None:
-        return distinct(parts.values, parts.weight, parts.offsets[groups])
     return Entries(*kernels.choose(len(parts.values)).merge(*parts.filled(), groups))
 
 
-def prune(entries: Entries, epsilon: Any, count: Any, tails: Any = NO_TAILS) -> Entries:
+def prune(
+    entries: Entries, epsilon: Any, count: Any, tails: Any = NO_TAILS, spend: float = 1.0
+) -> Entries:
     """Keeps only the first value of each round range that fits in a gap. They are sort keys."""
     may_drop = segments.sizes(entries.offsets) > exact_up_to(epsilon)
     if entries.above is not None and not may_drop.all():
         may_drop |= segments.sums(entries.above, entries.offsets) > 0  # it is not exact anyway
     if not may_drop.any():
         return entries
-    budgets = entries.budgets(share(epsilon, count) * may_drop)
+    budgets = entries.budgets(spend * share(epsilon, count) * may_drop)
     if not budgets.any():
         return entries
 
     allowances = None
     if np.count_nonzero(tails < NO_TAILS):
-        allowances = entries.allowances(budgets, tail_share(tails, epsilon, count))
+        allowances = entries.allowances(budgets, spend * tail_share(tails, epsilon, count))
     kernel = kernels.choose(len(entries.values)).prune
     kept, *kept_weights = kernel(*entries.filled(), budgets, allowances)
     return Entries(kept.searchsorted(entries.offsets), entries.values[kept], *kept_weights)

@@ -14,7 +14,7 @@ from beam_quantiles.columns import features, types
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import MIXED_COLUMN, DataError, about_column, data_error
 from beam_quantiles.kernels import segments
-from beam_quantiles.sketch import categories, entries, moments
+from beam_quantiles.sketch import categories, entries, moments, thinning
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.tables import labels
 from beam_quantiles.tables.declared import is_given
@@ -25,8 +25,11 @@ _ROW_OVERHEAD = 2  # a row costs about as much work as so many entries
 _WAITING_BYTES = 32 << 20  # that may wait to be merged together
 
 
-def merge_tables(parts: Sequence[SummaryTable]) -> SummaryTable:
-    """A table with one row for each key and feature that any of the parts has."""
+def merge_tables(parts: Sequence[SummaryTable], spend: float = 1.0) -> SummaryTable:
+    """A table with one row for each key and feature that any of the parts has.
+
+    `spend` is the share of the budget that pruning may use. With 0 it drops no value.
+    """
     features.check_names_differ([part.features for part in parts if not part.from_table])
     table = labels.with_keys_united(_without_text(SummaryTable.concat(parts)))
     table.coverage.check_no_overlap()
@@ -39,7 +42,7 @@ def merge_tables(parts: Sequence[SummaryTable]) -> SummaryTable:
     table = _with_one_kind_in_a_group(table, order, group_offsets)
     is_categorical = table.is_categorical
     if is_categorical.any() and not is_categorical.all():
-        numeric = merge_tables([table.filter(~is_categorical)])
+        numeric = merge_tables([table.filter(~is_categorical)], spend)
         categorical = merge_tables([table.filter(is_categorical)])
         return SummaryTable.concat([numeric, categorical])
 
@@ -48,8 +51,22 @@ def merge_tables(parts: Sequence[SummaryTable]) -> SummaryTable:
     for first_group, end_group in segments.chunks(work_before_group, _CHUNK_ENTRIES):
         offsets = group_offsets[first_group : end_group + 1]
         chunk = table.take(order[offsets[0] : offsets[-1]])
-        merged_chunks.append(_merge_groups(chunk, offsets - offsets[0]))
+        merged_chunks.append(_merge_groups(chunk, offsets - offsets[0], spend))
     return SummaryTable.concat(merged_chunks)
+
+
+def thinned(table: SummaryTable) -> SummaryTable:
+    """The table, with the exact rows thinned that have enough values for it."""
+    is_long = table.sizes > entries.exact_up_to(table.epsilons)
+    if not is_long.any():
+        return table
+    could_drop = entries.share(table.epsilons, table.count) * (table.sizes - entries.HEAVY) >= 1
+    is_due = is_long & could_drop & table.is_exact & ~table.is_categorical
+    if not is_due.any():
+        return table
+    due = table.filter(is_due)
+    due = due.with_entries(due.entries())  # which leaves out the gaps that it does not have
+    return SummaryTable.concat([table.filter(~is_due), _merge_groups(due, np.arange(len(due) + 1))])
 
 
 class MergeBuffer:
@@ -74,7 +91,12 @@ class MergeBuffer:
     def merged(self) -> SummaryTable:
         """All that was added, as one table."""
         if len(self.parts) != 1:
-            self.parts = [merge_tables(self.parts)]
+            # Those without gaps are merged far faster among themselves.
+            exact = [part for part in self.parts if not is_given(part.above)]
+            inexact = [part for part in self.parts if is_given(part.above)]
+            if inexact and len(exact) > 1:
+                exact = [merge_tables(exact)]
+            self.parts = [merge_tables([*inexact, *exact])]
             self.nbytes = self.parts[0].nbytes
             self._first_part_bytes = self.nbytes
         return self.parts[0]
@@ -205,7 +227,9 @@ def _with_one_kind_in_a_group(
     return dataclasses.replace(table, dtypes=dtypes, dtype_codes=dtype_codes)
 
 
-def _merge_groups(table: SummaryTable, group_offsets: np.ndarray) -> SummaryTable:
+def _merge_groups(
+    table: SummaryTable, group_offsets: np.ndarray, spend: float = 1.0
+) -> SummaryTable:
     """One row for each group of neighbouring rows. They are all categorical, or none is."""
     table = in_common_dtypes(table, group_offsets)
     first_rows = group_offsets[:-1]
@@ -232,9 +256,14 @@ def _merge_groups(table: SummaryTable, group_offsets: np.ndarray) -> SummaryTabl
     merged.check_no_overflow()
     if table.is_categorical[0]:
         return categories.pruned(labels.with_categories_united(merged))
-    if segments.count(table.sizes > 0, group_offsets).max() > 1:
-        kept = entries.merge(table.entries(), group_offsets)
-        kept = entries.prune(kept, merged.epsilons, merged.count, merged.tails)
+    parts = table.entries()
+    accuracy = merged.epsilons, merged.count, merged.tails, spend
+    if parts.above is None:  # which one sort merges
+        kept = thinning.from_values(parts.values, parts.weight, merged.offsets, *accuracy)
+        merged = merged.with_entries(kept)
+    elif segments.count(table.sizes > 0, group_offsets).max() > 1:
+        kept = entries.merge(parts, group_offsets)
+        kept = entries.prune(kept, *accuracy)
         merged = merged.with_entries(kept)
     is_exact = not is_given(merged.above) or not merged.above.any()
     if is_exact and not np.isnan(table.carried_mean).any():

@@ -27,8 +27,8 @@ LONG = 8_192  # fewer values than this wait for more
 OVERFLOW = "the total weight overflows a float64; scale the weights down"
 _BLOCK = 262_144  # values that are added at once
 _FEWEST_SORTED = 32_768  # at once; a summary of fewer would keep most of them
-_WAITING = 8_192  # merged entries that may wait, to be pruned together
-_THINNING = 0.5  # of the budget, what a sorted block may spend before it meets the other entries
+_WAITING = 16_384  # merged entries that may wait, to be pruned together
+_THINNING = 0.75  # of the budget, what a sorted block may spend before it meets the other entries
 _FEWEST_FOR_A_GRID = 65_536  # values; laying and reading one costs as much as sorting those
 _FINEST_GRID = 2e-5  # the epsilon below which it would have more cells than a block has values
 _MOST_REFUSED = 0.6  # of its first block, by a grid that is worth keeping
@@ -204,12 +204,11 @@ class Sketch:
 
     def _carried_moments(self) -> Moments:
         """What is stored, or put in a table."""
-        is_known = self._moments.is_known if self._moments else not math.isnan(self._carried.mean)
-        if not is_known:
+        if self._moments is None:
+            return self._carried
+        if not self._moments.is_known:
             return moments.NOT_KNOWN
-        if self.flushed().exact:
-            return moments.IN_THE_ENTRIES
-        return self._moments.result() if self._moments else self._carried
+        return moments.IN_THE_ENTRIES if self.flushed().exact else self._moments.result()
 
     def end(self, position: int) -> Any:
         """The minimum for 0, and the maximum for -1."""

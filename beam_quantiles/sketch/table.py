@@ -142,12 +142,16 @@ class SummaryTable(CountedTable):
         return bool((self.total_weight != self.count).any())
 
     @property
+    def is_exact(self) -> np.ndarray:
+        """For each row, whether it has no gaps."""
+        if not is_given(self.above):
+            return np.ones(len(self), bool)
+        return np.asarray(segments.reduce(np.maximum, self.above, self.offsets) == 0)
+
+    @property
     def has_moments_in_entries(self) -> np.ndarray:
         """For each row, whether it is exact and its moments are known, so that it carries none."""
-        is_exact = np.ones(len(self), bool)
-        if is_given(self.above):
-            is_exact = segments.reduce(np.maximum, self.above, self.offsets) == 0
-        return is_exact & ~np.isnan(self.carried_mean)
+        return self.is_exact & ~np.isnan(self.carried_mean)
 
     def entries(self) -> Entries:
         """All the rows' entries, for the functions of `entries` and `ranks`."""

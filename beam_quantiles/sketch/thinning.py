@@ -27,12 +27,15 @@ def from_values(
     values: np.ndarray,
     weights: np.ndarray | None,
     offsets: np.ndarray,
-    epsilon: float,
+    epsilon: Any,
     count: Any,
-    tails: float = NO_TAILS,
+    tails: Any = NO_TAILS,
     spend: float = 1.0,
+    fewest_dropped: int = 1,
 ) -> Entries:
     """Sorts each segment, and keeps the first value of each round range that fits in a gap.
+
+    `epsilon`, `count` and `tails` are one number, or one for each segment.
 
     Args:
         values: In any order.
@@ -42,6 +45,7 @@ def from_values(
         count: How many values the whole summary has, of which these may be a part.
         tails: The most error as a share of a tail.
         spend: The share of the budget that may be used now.
+        fewest_dropped: A segment stays exact if a gap cannot hold so many of its values.
     """
     values, weights = sorting.sort(values, weights, offsets)
     ties = entries.ties_of(values, offsets)
@@ -49,19 +53,18 @@ def from_values(
     shares = spend * entries.share(epsilon, count)
     # With unit weights, each distinct value adds at least 1 to the weight that makes the budget.
     most_dropped = (shares * (num_distinct - entries.HEAVY)).astype(np.int64)
-    is_thinned = (most_dropped > 0) & (num_distinct > entries.exact_up_to(epsilon))
+    is_thinned = (most_dropped >= fewest_dropped) & (num_distinct > entries.exact_up_to(epsilon))
     if not is_thinned.any():
         return entries.of_sorted(values, weights, offsets, ties)
 
-    cuts = kernels.choose(0).cuts
-    has_tails = tails != NO_TAILS
+    has_tails = np.count_nonzero(tails < NO_TAILS)
     tail_shares = spend * entries.tail_share(tails, epsilon, count) if has_tails else np.inf
     has_few_ties = 2 * num_distinct.sum() > len(values)
-    has_short_tails = not has_tails or tails > _LONG_TAILS * epsilon
-    if weights is None and has_few_ties and has_short_tails:
+    has_long_tails = has_tails and np.any((tails < NO_TAILS) & (tails <= _LONG_TAILS * epsilon))
+    if weights is None and has_few_ties and not has_long_tails:
         most_dropped *= is_thinned
         keys = types.to_sort_keys(values)
-        kept = cuts(keys, offsets, *_stretches_by_position(offsets, most_dropped))
+        kept = _cuts(keys, offsets, _stretches_by_position(offsets, most_dropped))
         if has_tails:
             kept = _with_tails(kept, offsets, np.ceil(most_dropped / tail_shares).astype(np.int64))
         return _counted(values, keys, offsets, ties, kept)
@@ -72,7 +75,7 @@ def from_values(
     weights = np.ones(len(exact.values)) if exact.weight is None else exact.weight
     stretches = _stretches_by_weight(weights, exact.offsets, budgets, allowances)
     keys = types.to_sort_keys(exact.values)
-    kept = cuts(keys, exact.offsets, *stretches)
+    kept = _cuts(keys, exact.offsets, stretches)
     dropped = weights.copy()
     dropped[kept] = 0.0
     gaps = np.add.reduceat(dropped, kept)
@@ -120,6 +123,10 @@ def _stretches_by_weight(
     segment_ends = offsets[1:].repeat(segments.sizes(starts.searchsorted(offsets)))
     is_whole = ends < segment_ends
     return starts[is_whole], ends[is_whole]
+
+
+def _cuts(keys: np.ndarray, offsets: np.ndarray, stretches: _Stretches) -> np.ndarray:
+    return edges.with_last_before_holes(keys, kernels.choose(0).cuts(keys, offsets, *stretches))
 
 
 def _with_tails(kept: np.ndarray, offsets: np.ndarray, tail_sizes: np.ndarray) -> np.ndarray:

@@ -30,6 +30,8 @@ _COMPRESSED = 1
 _WHOLE_WEIGHTS = 2
 _HAS_REST = 4
 _FEWEST_WORDS_TO_COMPRESS = 256
+_FEWEST_FOR_TWO_FRAMES = 512  # entries
+_NOISY_PLANES = 5
 _ZSTD = pa.Codec("zstd", compression_level=1)
 
 
@@ -156,13 +158,18 @@ def _compressed(words: np.ndarray, total_weight: float) -> tuple[int, bytes]:
     for array, largest in enumerate(np.maximum.reduce(words, axis=1).tolist()):
         bytes_used = (largest.bit_length() + 7) // 8
         planes[array, :bytes_used] = as_bytes[array, :, :bytes_used].T
-    return flags, _ZSTD.compress(planes, asbytes=True)
+    if num_entries < _FEWEST_FOR_TWO_FRAMES:
+        return flags, _ZSTD.compress(planes, asbytes=True)
+    # The lowest bytes of floats are noise. In a frame of their own they are only copied.
+    all_planes = planes.reshape(-1, num_entries)
+    frames = all_planes[:_NOISY_PLANES], all_planes[_NOISY_PLANES:]
+    return flags, b"".join(_ZSTD.compress(frame, asbytes=True) for frame in frames)
 
 
 def _check_head(head: _Head, tails: float, missing_weight: float, payload_size: int) -> None:
     most_that_zstd_gives = 1 << 15 << payload_size.bit_length()
     too_many = head.num_entries > min(head.num_values, most_that_zstd_gives)
-    if too_many or (head.num_values and not head.num_entries):
+    if too_many or ((head.num_values or head.num_arrays > 2) and not head.num_entries):
         raise ValueError("its size is impossible")
     limits_are_valid = 0 <= head.epsilon < 1 and 0 < tails <= 1
     weights_are_valid = 0 <= head.total_weight < np.inf and not missing_weight < 0  # it may be NaN
@@ -190,7 +197,8 @@ def _decoded(head: _Head, payload: bytes, dtype: np.dtype) -> Entries:
     if not adds_up or math.isnan(sum(sums)) or (size and not head.total_weight):
         raise ValueError("its weights do not add up")
     entries = Entries(np.array([0, size]), values, *weights)
-    if not entries.has_possible_edges():
+    has_edges = entries.under_edge is not None
+    if has_edges and (entries.below[0] or np.count_nonzero(entries.under_edge > entries.below)):
         raise ValueError("it has more weight under an edge than can be there")
     return entries
 

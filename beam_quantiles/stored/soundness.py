@@ -100,9 +100,10 @@ def _check_weights(table: SummaryTable) -> None:
         return segments.sums(column.astype(np.float64, copy=False), table.offsets)
 
     _require(is_given(table.weight) or not is_given(table.above), "it has gaps but no weights")
-    _require((table.under_edge >= 0).all(), "a weight is negative or NaN")
-    _require(is_given(table.above) or not is_given(table.under_edge), "it has edges but no gaps")
-    _require(table.entries().has_possible_edges(), "it has too much weight under an edge")
+    if is_given(table.under_edge):
+        is_a_part = (table.under_edge >= 0) & (table.under_edge <= table.below)
+        at_firsts = table.under_edge[table.offsets[:-1][table.sizes > 0]]
+        _require(is_a_part.all() and not at_firsts.any(), "a weight under an edge is impossible")
     above = sums("above")
     excess = sums("weight") + above - table.total_weight
     # Rare categories are dropped with their weight, and row totals have no values.

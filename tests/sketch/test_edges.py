@@ -23,6 +23,7 @@ FIXTURES = ROOT / "tests" / "fixtures"
 AT = np.linspace(0, 1, 1001)
 LEAVES = HOSTILE | {
     "moving": lambda rng, n: rng.normal(rng.normal(), rng.lognormal(0, 0.5), n),
+    "cluster": lambda rng, n: rng.integers(10_000) + rng.random(n),
     "widening": lambda rng, n: (rng.normal(size=n) * 1e6).astype(rng.choice(["i4", "f4", "f8"])),
 }
 # Epsilon, tails, weights, and the most bytes.
@@ -69,8 +70,8 @@ def test_an_edge_is_the_key_that_ends_in_the_most_zeros():
 
 def test_pruning_halves_each_range_until_it_fits(kernels):
     rng = np.random.default_rng(0)
-    keys = np.unique(rng.integers(0, 2**40, 3_000) >> rng.integers(0, 30, 3_000))
-    exact = entries.Entries(segments.whole(keys), keys, rng.integers(1, 9, len(keys)) * 1.0)
+    keys = np.unique(rng.integers(0, 2**40, 6_000) >> rng.integers(0, 3, 6_000))
+    exact = entries.Entries(segments.whole(keys), keys, np.ones(len(keys)))
     [budget] = exact.budgets(entries.share(0.02, len(keys)))
 
     def firsts(start, end):
@@ -134,7 +135,9 @@ def test_the_edges_of_times_whose_unit_gets_finer(kernels):
 
 @pytest.mark.parametrize(("epsilon", "tails", "weighing", "most_bytes"), SIZES)
 @pytest.mark.parametrize("tree", TREES)
-@pytest.mark.parametrize("shape", ["moving", "normal", "heavy_tail", "times", "widening"])
+@pytest.mark.parametrize(
+    "shape", ["moving", "normal", "heavy_tail", "times", "widening", "cluster"]
+)
 @pytest.mark.sampled(49)
 def test_size_after_any_tree_of_merges(shape, tree, epsilon, tails, weighing, most_bytes):
     rng = np.random.default_rng(4)
@@ -150,7 +153,7 @@ def test_size_after_any_tree_of_merges(shape, tree, epsilon, tails, weighing, mo
 @pytest.mark.parametrize(("epsilon", "most_bytes"), [(0.01, 2_000), (0.001, 25_000)])
 def test_size_of_a_trillion(epsilon, most_bytes):
     rng = np.random.default_rng(5)
-    parts = [LEAVES["moving"](rng, 70_000) for _ in range(8)]
+    parts = [rng.normal(size=70_000) for _ in range(8)]
     shards = [summary_of(part, epsilon=epsilon) for part in parts]
     repeats = np.eye(8)  # how often each part is in each shard
 

@@ -55,7 +55,7 @@ def assert_counts(result, times):
 def test_a_merge_adds_up_every_total():
     own = {field.name for field in dataclasses.fields(SummaryTable)}
     inherited = {field.name for field in dataclasses.fields(FeatureTable)}
-    not_totals = {"weight", "above", "below", "coverage", "meaning", "from_table"}
+    not_totals = {"weight", "above", "below", "under_edge", "coverage", "meaning", "from_table"}
     not_totals |= {"carried_mean", "carried_std", "carried_rest"}
     assert own - inherited - not_totals == set(SummaryTable.totals())
 

@@ -4,7 +4,7 @@ import numpy as np
 from numba import int64, uint64
 
 from beam_quantiles.kernels.compiled.calling import kernel, readonly
-from beam_quantiles.kernels.edges import EXPONENT_BIAS, MANTISSA_BITS
+from beam_quantiles.kernels.edges import EXPONENT_BIAS, MANTISSA_BITS, with_last_before_holes
 from beam_quantiles.kernels.reference import UNSIGNED, Decoded
 
 # The rows of a matrix of weights.
@@ -13,6 +13,7 @@ _ABOVE = 1
 _BELOW = 2
 _UNDER_EDGE = 3
 _NUM_LEVELS = 64
+_AT_ONCE = 4  # ranks that are compared without a branch, which could not be predicted
 
 
 def merge(
@@ -53,7 +54,7 @@ def prune(
         readonly, (offsets, keys, weight, above, below, under_edge, limits)
     )
     starts, ends = _heavy_stretches(offsets, weight, above, below, limits, shares)
-    kept = cuts(keys, offsets, starts, ends)
+    kept = with_last_before_holes(keys, cuts(keys, offsets, starts, ends), below)
     weights = np.zeros((4, len(kept)))
     _drop(keys, weight, above, below, under_edge, kept, weights)
     return kept, *weights
@@ -174,11 +175,12 @@ def _heavy_stretches(
 ) -> tuple[np.ndarray, np.ndarray]:
     """From each position, the shortest stretch that is too heavy for a gap, if there is one."""
     allowed_ranks = np.empty(len(weight))  # in units of the limit
-    most_ranks = np.empty(len(weight))
+    most_ranks = np.empty(len(weight) + _AT_ONCE)
     starts = np.empty(len(weight), np.int64)
     ends = np.empty(len(weight), np.int64)
     count = uint64(0)
-    for segment, limit in enumerate(limits):
+    for segment in range(len(limits)):
+        limit = limits[segment] if limits[segment] > 0 else np.nan  # within which nothing fits
         first = uint64(offsets[segment])
         beyond = uint64(offsets[segment + 1])
         least_rank = most_rank = 0.0
@@ -189,17 +191,21 @@ def _heavy_stretches(
             allowed_ranks[i] = least_rank + (1.0 if shares is None else shares[i])
             most_ranks[i] = most_rank
 
-        # Each turn moves one of the two ends on. As arithmetic, since a branch cannot be predicted.
-        start = first
-        end = first + uint64(1)
-        while end < beyond:
-            # A limit of 0 makes the ranks NaN, so that nothing is dropped.
-            fits = uint64((most_ranks[end] <= allowed_ranks[start]) | (start == end))
+        most_ranks[beyond : beyond + uint64(_AT_ONCE)] = np.inf
+
+        end = first
+        for start in range(first, beyond):
+            end = max(end, start + uint64(1))
+            while end < beyond:
+                num_fitting = uint64(0)
+                for ahead in range(_AT_ONCE):
+                    num_fitting += uint64(most_ranks[end + uint64(ahead)] <= allowed_ranks[start])
+                end += num_fitting
+                if num_fitting < _AT_ONCE:
+                    break
             starts[count] = start
             ends[count] = end
-            count += uint64(1) - fits
-            start += uint64(1) - fits
-            end += fits
+            count += uint64(end < beyond)
     return starts[:count], ends[:count]
 
 
