@@ -16,6 +16,7 @@ nav:
   - README.md
   - docs/tutorial.md
   - Guides:
+      - docs/guides/combine-fns.md
       - docs/guides/buckets.md
       - docs/guides/percentiles.md
       - docs/guides/scorecard.md

@@ -16,6 +16,7 @@ PYTHON = ENVIRONMENT / "bin" / "python"
 BENCHMARKS = [
     "targets",
     "whole",
+    "elements",
     "commands",
     "speed",
     "keys",

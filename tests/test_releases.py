@@ -74,7 +74,10 @@ def test_names_only_gain_optional_arguments(path):
     for name, positional, keywords, choices, rest in map(parts, path.read_text().splitlines()):
         now_positional, now_keywords, now_choices, now_rest = today[name]
         added = [*now_positional[len(positional) :], *(now_keywords - keywords)]
-        assert now_positional[: len(positional)] == positional and keywords <= now_keywords, name
+        # One that was required may have become optional.
+        kept = zip(positional, now_positional[: len(positional)], strict=True)
+        assert all(before in (now, now.partition("=")[0]) for before, now in kept), name
+        assert keywords <= now_keywords, name
         assert (
             choices <= now_choices
             and (now_rest == rest or rest == ["required"])

@@ -1,5 +1,6 @@
 """Exactly `num_buckets - 1` quantiles of arrays, as `tft.quantiles` gives them."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,6 +50,12 @@ def quantiles(
     return summaries.quantiles(num_buckets)
 
 
+@functools.lru_cache(maxsize=8)
+def evenly_spaced(num_buckets: int) -> tuple[float, ...]:
+    """The probabilities that cut so many buckets."""
+    return tuple((np.arange(1, num_buckets) / num_buckets).tolist())
+
+
 class ArraySummaries:
     """One summary for all elements of some arrays, or one for each position of their rows."""
 
@@ -96,13 +103,11 @@ class ArraySummaries:
         limits.check_numbers("the result", len(self.summaries) * count)
 
         result = np.zeros((*(self.shape or ()), count), dtype.public_dtype)
-        at = np.arange(1, num_buckets) / num_buckets
+        at = np.array(evenly_spaced(num_buckets))
         for row, summary in zip(result.reshape(-1, count), self.summaries, strict=False):
             if summary.count:
                 kept = summary._sketch.flushed()
-                positions = ranks.select_ranks(
-                    kept.masses(), kept.offsets, np.zeros(count, int), at
-                )
+                positions = ranks.select_in_one(kept.masses(), len(kept.values), at)
                 row[:] = summary._sketch.type.to_public(kept.values[positions])
         return result
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+import zlib
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Self
 
@@ -29,6 +30,7 @@ from beam_quantiles.results import as_table
 from beam_quantiles.sketch import absences, moments, parts, rollups
 from beam_quantiles.sketch.collector import Collector
 from beam_quantiles.sketch.coverage import Coverage
+from beam_quantiles.sketch.few_rows import FewRows
 from beam_quantiles.sketch.meaning import NOT_KNOWN, Meaning
 from beam_quantiles.sketch.options import ABSENT_BY_DEFAULT, Categorical, Options
 from beam_quantiles.sketch.parts import Cut
@@ -199,6 +201,9 @@ class FeatureSummaries(Keyed[QuantileSummary]):
             return cls.from_bytes(storage.read(path))
 
     def __getitem__(self, name: str) -> QuantileSummary:
+        if self._few_rows and name in self._few_rows.features:
+            _, options, features = self._few_rows
+            return QuantileSummary._of_few(features[name], options.epsilon, options.tails)
         if self.by or "_table" in vars(self):
             return super().__getitem__(name)
         # Between two calls of `add`, it would cost too much to finish all the other summaries.
@@ -233,11 +238,18 @@ class FeatureSummaries(Keyed[QuantileSummary]):
             return [cls._of(*part) for part in parts.in_blocks(options, table)]
         return [cls._lazy(cut) for cut in cuts]
 
-    # A job may give a million summaries of one key each, only for its next step to join them. So
-    # such a part is only a `_cut` at first. It gets a `_collector` when it is first used, and is
-    # no cut any more once it is changed.
+    # A job may give a million summaries of one key each, only for its next step to join them or to
+    # ask one feature. So such a part is only a `_cut` or `_few_rows` at first. It gets a
+    # `_collector` when it needs one, and is neither any more once it is changed.
 
     _cut: Cut | None = None
+    _few_rows: FewRows | None = None
+
+    @classmethod
+    def _of_few(cls, rows: FewRows) -> Self:
+        summaries = object.__new__(cls)
+        summaries._few_rows = rows
+        return summaries
 
     @classmethod
     def _lazy(cls, cut: Cut) -> Self:
@@ -252,9 +264,13 @@ class FeatureSummaries(Keyed[QuantileSummary]):
 
     @functools.cached_property
     def _collector(self) -> Collector:
-        """`_hold` sets it for all but a cut."""
-        assert self._cut
-        return self._joined([self._cut])._collector
+        """`_hold` sets it for all but those two."""
+        if self._cut:
+            return self._joined([self._cut])._collector
+        assert self._few_rows
+        collector = Collector(self._few_rows.options)
+        collector.add(Batch(self._few_rows.rows))
+        return collector
 
     @classmethod
     def _holding(cls, options: Options, table: SummaryTable) -> Self:
@@ -270,13 +286,20 @@ class FeatureSummaries(Keyed[QuantileSummary]):
     def _table(self) -> SummaryTable:
         return absences.with_missing(self._collector.table())
 
+    @property
+    def _nbytes(self) -> int:
+        """Roughly. It makes no collector."""
+        if self._few_rows:
+            return 8 * len(self._few_rows.rows) * len(self._few_rows.features)
+        return self._collector.nbytes
+
     def _add_batch(self, batch: Batch) -> None:
         """Adds a batch as `add` does, but it may lack any column."""
         collector = self._collector.copy()
         self._hold_after(collector, lambda: collector.add(batch))
 
     def _hold(self, collector: Collector) -> None:
-        vars(self).clear()  # of all that was cached, and of any `_cut`
+        vars(self).clear()  # of all that was cached, and of any `_cut` or `_few_rows`
         self._collector = collector
 
     def _hold_after(self, collector: Collector, change: Callable[[], object]) -> None:
@@ -345,7 +368,7 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         return self._table.key_types
 
     def _names(self) -> Collection[str]:
-        return self._names_under_any_key
+        return self._few_rows.features if self._few_rows else self._names_under_any_key
 
     def _view(self, key: str, name: str) -> Any:
         row = self._completed_rows_by_name[name]
@@ -353,6 +376,9 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         if summary.is_categorical[0]:
             return category_summary.summary_of(summary)
         return QuantileSummary._of(next(summary.snapshots()))
+
+    def _details(self) -> str:
+        return f", checksum={zlib.crc32(self._contents()):08x}"
 
     def _part(self, key: str) -> Self:
         return self._of(self._options, self._table.take(self._rows_by_key[key]).compacted())

@@ -1,5 +1,6 @@
 """`GradientStats` and `SparseStats`: histograms of gradients, from the numbers of buckets."""
 
+import itertools
 from collections.abc import Iterable, Sized
 from typing import Any, Self, cast
 
@@ -14,6 +15,8 @@ from beam_quantiles.trees.gain import Histograms, Regularisers
 from beam_quantiles.trees.gradients import Rows, Shape, as_ids, as_nodes
 from beam_quantiles.trees.histogram import HistogramAccumulator, completed
 from beam_quantiles.trees.splits import Label, Split
+
+_ROUNDING = 1e-12  # as a share of the largest sum of its kind
 
 
 class _Stats:
@@ -63,6 +66,29 @@ class _Stats:
         is_categorical = np.isin(features, categorical_features)
         return splits.best_splits(histograms, self._shape, rules, label, is_categorical)
 
+    def __eq__(self, other: object) -> bool:
+        """Whether they have the same rows in each bin, and sums that differ only by rounding."""
+        if not isinstance(other, _Stats) or self._settings() != other._settings():
+            return False
+        our_histograms, our_owners = self._histograms()
+        their_histograms, their_owners = other._histograms()
+        pairs = zip([our_owners, *our_histograms], [their_owners, *their_histograms], strict=True)
+        return self.invalid_weights == other.invalid_weights and all(
+            itertools.starmap(_agree, pairs)
+        )
+
+    def __repr__(self) -> str:
+        histograms, _ = self._histograms()
+        sums = histograms.sums.sum(axis=0) + histograms.missing.sum(axis=0)
+        return (
+            f"{type(self).__name__}({self.num_nodes}, {self.num_features}, {self.num_buckets}, "
+            f"counts={self._shape.counts(sums)}, gradients={self._shape.gradients(sums)}, "
+            f"hessians={self._shape.hessians(sums).tolist()})"
+        )
+
+    def _settings(self) -> tuple[Any, ...]:
+        return type(self), self.num_nodes, self.num_features, self.num_buckets, self._shape
+
     def _nodes_and_features(self, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.divmod(owners, max(self.num_features, 1))
 
@@ -71,12 +97,20 @@ class _Stats:
         raise NotImplementedError
 
     def _check_same_shape(self, other: Self) -> None:
-        ours = (self.num_nodes, self.num_features, self.num_buckets, self._shape)
-        theirs = (other.num_nodes, other.num_features, other.num_buckets, other._shape)
-        if type(self) is not type(other) or ours != theirs:
+        ours = self._settings()
+        theirs = other._settings()
+        if ours != theirs:
             raise DataError(
-                f"statistics of different shapes cannot be combined: {ours} and {theirs}"
+                f"statistics of different shapes cannot be combined: {ours[1:]} and {theirs[1:]}"
             )
+
+
+def _agree(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Of ids, or of sums with a last axis of statistics, each of which has its own scale."""
+    if ours.shape != theirs.shape or ours.dtype.kind != "f":
+        return np.array_equal(ours, theirs)
+    largest = np.abs(ours).max(axis=0, initial=0.0)
+    return bool((np.abs(ours - theirs) <= _ROUNDING * largest).all())
 
 
 class GradientStats(_Stats):

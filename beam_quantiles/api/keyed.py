@@ -78,7 +78,11 @@ class Keyed(Mapping[str, View]):
         if self.by:
             num_keys = len(self._keys())
             keyed = f"key={self.key}, " if num_keys == 1 else f"{num_keys} keys, "
-        return f"{type(self).__name__}({keyed}features=[{listing(self)}])"
+        return f"{type(self).__name__}({keyed}features=[{listing(self)}]{self._details()})"
+
+    def _details(self) -> str:
+        """What its `repr` ends in, so that a failed test shows how two of them differ."""
+        return ""
 
     def _only_key(self) -> str:
         if len(self._keys()) > 1:

@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 from beam_quantiles.apply import buckets
 from beam_quantiles.columns.values import as_values, usable_weights, weights_for
 from beam_quantiles.errors import DataError, check_epsilon, check_tails
-from beam_quantiles.fit.accuracy import check_probabilities
+from beam_quantiles.fit.accuracy import check_probabilities, listed_probabilities
 from beam_quantiles.sketch import entries, moments, ranks
 from beam_quantiles.sketch.entries import Entries
+from beam_quantiles.sketch.few import Few
 from beam_quantiles.sketch.options import DEFAULT_EPSILON
 from beam_quantiles.sketch.sketch import Sketch
 from beam_quantiles.sketch.snapshot import Snapshot
@@ -36,11 +37,13 @@ class QuantileSummary:
         [2, 3]
     """
 
-    __slots__ = ("_sketch",)
+    # It holds a sketch, or else few values with their epsilon and tails, until it needs a sketch.
+    __slots__ = ("_few", "_made")
 
     def __init__(self, epsilon: float | None = DEFAULT_EPSILON, tails: float | None = None) -> None:
         epsilon = DEFAULT_EPSILON if epsilon is None else check_epsilon(epsilon)
-        self._sketch = Sketch(epsilon, tails=check_tails(tails) or entries.NO_TAILS)
+        self._made = Sketch(epsilon, tails=check_tails(tails) or entries.NO_TAILS)
+        self._few: tuple[Few, float, float] | None = None
 
     def add(self, values: Any, weights: Any = None) -> None:
         """Adds a number, a list, or a NumPy or Arrow array of any shape.
@@ -68,10 +71,11 @@ class QuantileSummary:
             missing_weight = float(num_missing if weights is None else weights[is_missing].sum())
             data = data[~is_missing]
             weights = None if weights is None else weights[~is_missing]
-        self._sketch.add(data, parsed.type, weights)
-        self._sketch.missing += num_missing
-        self._sketch.missing_weight += missing_weight
-        self._sketch.invalid_weights += num_invalid
+        sketch = self._sketch
+        sketch.add(data, parsed.type, weights)
+        sketch.missing += num_missing
+        sketch.missing_weight += missing_weight
+        sketch.invalid_weights += num_invalid
 
     def merge(self, other: "QuantileSummary") -> None:
         """Adds all that `other` has seen, and leaves it unchanged.
@@ -87,6 +91,11 @@ class QuantileSummary:
 
         For 1 that is the maximum. Warns if one may be off by more than half of its tail.
         """
+        if self._few:
+            listed, shape = listed_probabilities(probabilities)
+            found = self._few[0].quantiles(listed)
+            return found if len(shape) == 1 else found.reshape(shape)[()]
+
         wanted = check_probabilities(probabilities)
         kept = self._filled()
         at = wanted.ravel()
@@ -122,7 +131,7 @@ class QuantileSummary:
     @property
     def count(self) -> int:
         """The number of values used, whatever they weigh."""
-        return self._sketch.count
+        return len(self._few[0].values) if self._few else self._sketch.count
 
     @property
     def missing(self) -> int:
@@ -190,7 +199,8 @@ class QuantileSummary:
 
     def __copy__(self) -> "QuantileSummary":
         copied = object.__new__(type(self))
-        copied._sketch = self._sketch.copy()
+        copied._made = self._sketch.copy()
+        copied._few = None
         return copied
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -213,8 +223,23 @@ class QuantileSummary:
     @classmethod
     def _of(cls, snapshot: Snapshot) -> "QuantileSummary":
         summary = object.__new__(cls)
-        summary._sketch = Sketch.restored(snapshot)
+        summary._made = Sketch.restored(snapshot)
+        summary._few = None
         return summary
+
+    @classmethod
+    def _of_few(cls, few: Few, epsilon: float, tails: float) -> "QuantileSummary":
+        summary = object.__new__(cls)
+        summary._few = few, epsilon, tails
+        return summary
+
+    @property
+    def _sketch(self) -> Sketch:
+        if self._few:
+            few, epsilon, tails = self._few
+            self._made = Sketch.restored(few.snapshot(epsilon, tails))
+            self._few = None
+        return self._made
 
     def _without_moments(self) -> bytes:
         snapshot = dataclasses.replace(self._sketch.snapshot(), carried=moments.NOT_KNOWN)

@@ -5,6 +5,8 @@ import functools
 import html
 import itertools
 import os
+import reprlib
+import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
@@ -23,6 +25,7 @@ from beam_quantiles.results.table import ResultTable
 from beam_quantiles.tables import labels
 
 _ROWS_IN_A_NOTEBOOK = 200
+_FEATURES_IN_A_CHECKSUM = 10_000
 
 
 class Results(Keyed[View]):
@@ -115,6 +118,17 @@ class Results(Keyed[View]):
         return f"<table>{''.join(rows)}</table>{more}"
 
     # For the package's own use.
+
+    def _details(self) -> str:
+        features = itertools.islice(self._each_feature(), _FEATURES_IN_A_CHECKSUM)
+        entries = [as_json.to_entry(feature, self._VALUES_NAME) for feature in features]
+        shown = {
+            name: [entry.get(name, entry.get("categories")) for entry in entries]
+            for name in (self._VALUES_NAME, "count")
+        }
+        checksum = zlib.crc32(ascii([self._header(), len(self._table), entries]).encode())
+        fields = [f", {name}={reprlib.repr(each)}" for name, each in shown.items()]
+        return f"{''.join(fields)}, checksum={checksum:08x}"
 
     def _with_table(self, table: ResultTable, by: Sequence[str]) -> Self:
         """Results of this kind and these settings, that hold an `ordered` table."""

@@ -277,8 +277,19 @@ def _add_nth(commands: Commands) -> None:
         "add each row's n-th smallest value",
         "scores.csv --n 1 --columns a,b,c --output out.csv",
     )
-    sub.add_argument(
-        "--n", type=int, required=True, help="the position among the row's sorted values, from 0"
+    wanted = sub.add_mutually_exclusive_group(required=True)
+    wanted.add_argument(
+        "--n",
+        type=flag_values.whole_numbers,
+        metavar="N,...",
+        help="the position among the row's sorted values, from 0; several, as 0,2, give a list",
+    )
+    wanted.add_argument("--n-column", metavar="NAME", help="the column that has each row's own n")
+    wanted.add_argument(
+        "--at",
+        type=flag_values.numbers,
+        metavar="P,...",
+        help="each row's quantile among the values that it has, such as 0.5; several give a list",
     )
     sub.add_argument("--reverse", action="store_true", help="count from the largest")
     sub.add_argument(

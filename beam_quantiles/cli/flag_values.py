@@ -32,6 +32,15 @@ def numbers(text: str) -> list[float]:
         ) from None
 
 
+def whole_numbers(text: str) -> list[int]:
+    try:
+        return [int(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"expected whole numbers such as 1 or 0,2, not {text!r}"
+        ) from None
+
+
 def delimiter(text: str) -> str:
     return "\t" if text in ("tab", "\\t") else text
 

@@ -41,8 +41,18 @@ def bucketize(args: argparse.Namespace, job: Job) -> None:
 def nth(args: argparse.Namespace, job: Job) -> None:
     inputs = Inputs(args, job)
     columns = inputs.named(args.columns) or []
-    transform = NthElement(args.n, reverse=args.reverse, columns=columns, output=args.output_column)
-    _extend(args, job, inputs, transform, numbers=columns, keys=(), added=[args.output_column])
+    n_columns = inputs.named([args.n_column]) if args.n_column else []
+    n = _one_or_all(n_columns or args.n)
+    transform = NthElement(
+        n, at=_one_or_all(args.at), reverse=args.reverse, columns=columns, output=args.output_column
+    )
+    numbers = list(dict.fromkeys([*columns, *(n_columns or ())]))
+    _extend(args, job, inputs, transform, numbers=numbers, keys=(), added=[args.output_column])
+
+
+def _one_or_all(values: Sequence[Any] | None) -> Any:
+    """A single value of a flag asks for a single result, and not for a list of one."""
+    return values[0] if values and len(values) == 1 else values
 
 
 def _extend(

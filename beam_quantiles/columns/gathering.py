@@ -1,6 +1,6 @@
 """Table elements come in any size. This makes batches of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -66,8 +66,7 @@ class Gatherer:
             batch = Batch(element)
             return [batch] if batch.objects else self._add_table(batch.source)
         if not self._rows:
-            cells = as_mapping(element).values()
-            width = sum(len(cell) if isinstance(cell, dict | list) else 1 for cell in cells)
+            width = width_of(as_mapping(element))
             rows_that_fit = min(self._max_rows, self._max_values // (width + 1))
             self._row_limit = max(rows_that_fit, _FEWEST_ROWS)
         self._rows.append(element)
@@ -133,6 +132,11 @@ class Gatherer:
             metadata = (whole.schema.metadata or {}) | {ORIGIN_FILE.encode(): b""}
             return whole.replace_schema_metadata(metadata)
         return whole
+
+
+def width_of(row: Mapping[str, Any]) -> int:
+    """Roughly the number of values in a row."""
+    return sum(len(cell) if isinstance(cell, dict | list) else 1 for cell in row.values())
 
 
 def decoded_size(table: pa.Table | pa.RecordBatch) -> int:

@@ -75,7 +75,7 @@ def arrow_array(items: Any) -> pa.Array:
     except OverflowError:
         return _as_unsigned(items)
     except (pa.ArrowException, TypeError, ValueError) as error:
-        builtins = [_builtin(item) for item in items]
+        builtins = [builtin(item) for item in items]
         if any(map(operator.is_not, builtins, items)):
             return arrow_array(builtins)
         if any(isinstance(item, TIMES) for item in items):
@@ -122,7 +122,7 @@ def _as_dicts(item: Any) -> Any:
         return {key: _as_dicts(value) for key, value in item.items()}
     if isinstance(item, list | tuple):
         return list(map(_as_dicts, item))
-    return _builtin(item)
+    return builtin(item)
 
 
 def check_depth(items: Any) -> set[type]:
@@ -257,7 +257,8 @@ def usable_weights(weights: np.ndarray) -> tuple[np.ndarray | None, int]:
     return weights > 0, invalid
 
 
-def _builtin(item: Any) -> Any:
+def builtin(item: Any) -> Any:
+    """A number of NumPy or a time of Beam as Python's own. Anything else as it is."""
     if hasattr(item, "to_utc_datetime"):  # Beam's Timestamp
         return item.to_utc_datetime(has_tz=True)
     if isinstance(item, np.number | np.bool_) and not isinstance(item, np.timedelta64):

@@ -1,5 +1,6 @@
 """Checks what a fit is asked for, and chooses how fine its summaries must be."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -55,3 +56,27 @@ def check_probabilities(probabilities: Any) -> np.ndarray:
     if is_outside.any():
         raise UsageError(f"probabilities must be from 0 to 1, not {checked[is_outside].flat[0]}")
     return checked
+
+
+def listed_probabilities(probabilities: Any) -> tuple[tuple[float, ...], tuple[int, ...]]:
+    """The checked probabilities as a flat tuple, and their shape.
+
+    A job asks the same of each of its keys, so plain ones are checked only once.
+    """
+    kind = type(probabilities)
+    try:
+        if kind is list or kind is tuple:
+            return _listed(tuple(probabilities))
+        if kind is np.ndarray and probabilities.ndim == 1:
+            return _listed(tuple(probabilities.tolist()))
+        if kind is float:
+            return _listed(probabilities)
+    except TypeError:  # nested lists have no hash
+        pass
+    return _listed.__wrapped__(probabilities)
+
+
+@functools.lru_cache(maxsize=64)
+def _listed(probabilities: Any) -> tuple[tuple[float, ...], tuple[int, ...]]:
+    checked = check_probabilities(probabilities)
+    return tuple(checked.ravel().tolist()), checked.shape

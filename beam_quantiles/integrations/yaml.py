@@ -227,7 +227,9 @@ class NthElement(beam.PTransform):
     """Adds a field with each row's n-th smallest value.
 
     Args:
-        n: The position among the row's sorted values, from 0.
+        n: The position among the row's sorted values, from 0; a list of them; or the field that
+            has each row's own.
+        at: In the place of n, a probability or a list of them, for each row's quantiles.
         reverse: Counts from the largest.
         columns: Fields of numbers or of lists; by default all numeric ones.
         output: The new field.
@@ -235,13 +237,14 @@ class NthElement(beam.PTransform):
 
     def __init__(
         self,
-        n: int,
+        n: Optional[Any] = None,
         reverse: bool = False,
         columns: Optional[list[str]] = None,
         output: str = "nth",
+        at: Optional[Any] = None,
     ) -> None:
         super().__init__()
-        self._step = nth.NthElement(n, reverse=reverse, columns=columns, output=output)
+        self._step = nth.NthElement(n, at=at, reverse=reverse, columns=columns, output=output)
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
         staging.stage_for(rows.pipeline)

@@ -3,6 +3,8 @@
 Each probability of `at` is asked of the segment that stands beside it in `segment_numbers`.
 """
 
+import functools
+
 import numpy as np
 
 from beam_quantiles import kernels
@@ -32,6 +34,20 @@ def select_ranks(
     cumulative = running_sums(masses, offsets)
     ranks = at * cumulative[last] * (1 + _ULPS)
     return first + kernels.choose(len(ranks)).search_segments(ranks, cumulative, first, last)
+
+
+def select_in_one(masses: np.ndarray | None, size: int, at: np.ndarray) -> np.ndarray:
+    """`select_ranks` in a single segment of so many values."""
+    if masses is None:
+        return select_ranks(None, np.array([0, size]), np.zeros(len(at), np.int64), at)
+    cumulative = masses.cumsum(dtype=np.longdouble).astype(np.float64)
+    return cumulative[:-1].searchsorted(at * cumulative[-1] * (1 + _ULPS), "right")
+
+
+@functools.lru_cache(maxsize=4_096)
+def select_in_few(size: int, at: tuple[float, ...]) -> np.ndarray:
+    """The same without masses, for sizes that come again and again. Do not change the result."""
+    return select_in_one(None, size, np.array(at))
 
 
 def brackets(

@@ -18,7 +18,7 @@ from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.claims import Question, Votes
 from beam_quantiles.columns.elements import is_row, is_table
 from beam_quantiles.errors import UsageError
-from beam_quantiles.steps import aggregate, batching, combining, schemas, upstream
+from beam_quantiles.steps import aggregate, batching, combining, diagnostics, schemas, upstream
 from beam_quantiles.steps.aggregate import Aggregation
 
 _BAD = "bad"  # the tag of the second output
@@ -116,9 +116,8 @@ class Screen(beam.PTransform, upstream.KeepsColumns):
 
         fn = _ScreenFn(self._demands_in, only_numbers, self._other_types)
         step = beam.ParDo(fn, **side_inputs)
-        step = step.with_output_types(batching.same_type(rows.element_type))
-        outputs = rows | "Sift" >> step.with_outputs(_BAD, main="good")
-        outputs[_BAD].element_type = BadRow
+        types = {"good": batching.same_type(rows.element_type), _BAD: BadRow}
+        outputs = diagnostics.with_typed_outputs(rows, "Sift", step, types)
         return Outputs(
             batching.released(outputs.good, "Good"), batching.released(outputs[_BAD], "Bad")
         )
@@ -201,10 +200,10 @@ class _ScreenFn(batching.BatchingFn):
     ) -> Iterable[Any]:
         if type(element) is dict or is_table(element):
             return super().process(element, whole, window, (side, winners))
-        if isinstance(element, self._other_types):
-            return [element]
         if is_row(element):
             return super().process(element, whole, window, (side, winners))
+        if isinstance(element, self._other_types):
+            return [element]
         with self._counting() as counts:
             counts["bad_rows"] += 1
         return [beam.pvalue.TaggedOutput(_BAD, bad_rows.of_other_element(element))]

@@ -58,7 +58,7 @@ _SIZES: dict[type, Callable[[Any], int]] = {
     FeatureQuantiles: lambda result: result._nbytes,
     Drift: lambda result: result._nbytes,
     QuantileSummary: lambda summary: summary._sketch.nbytes,
-    FeatureSummaries: lambda summaries: summaries._collector.nbytes,
+    FeatureSummaries: lambda summaries: summaries._nbytes,
     GradientStats: lambda stats: stats._histogram.nbytes,
     SparseStats: lambda stats: stats._histogram.nbytes,
     NodeStats: lambda stats: stats._block.partial.nbytes,

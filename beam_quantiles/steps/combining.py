@@ -1,4 +1,4 @@
-"""How partial results meet: the shape that our CombineFns share, merging by shard, and fanout."""
+"""How partial results meet: merging by shard, and fanout."""
 
 import copy
 import functools
@@ -54,19 +54,6 @@ def once(pipeline: beam.Pipeline, label: str) -> beam.PCollection:
     """One element, for a step that runs once."""
     source = beam.Create([b""]) if on_dask(pipeline) else beam.Impulse()
     return pipeline | label >> source
-
-
-class MergingFn(beam.CombineFn):
-    """A CombineFn whose accumulators merge in place."""
-
-    def merge_accumulators(self, accumulators: Iterable[Any]) -> Any:
-        remaining = iter(accumulators)
-        merged = next(remaining, None)
-        if merged is None:
-            return self.create_accumulator()
-        for accumulator in remaining:
-            merged.merge(accumulator)
-        return merged
 
 
 class PartsFn(beam.CombineFn):
@@ -134,14 +121,13 @@ class Merged(beam.PTransform):
             # All windows of one key would meet on one worker, and the local runner takes their
             # number squared.
             parts |= "ByWindow" >> beam.Map(_with_window).with_output_types(_numbered(sent_type))
-            merge = beam.FlatMap(_merge_numbered_group, merge_parts)
-            return parts | beam.GroupByKey() | "Merge" >> merge.with_output_types(pair_type)
-
-        if fires_once(parts) and (parts.is_bounded or self._few_parts):
+            numbered_groups = parts | beam.GroupByKey()
+            groups = numbered_groups | "WithoutWindow" >> beam.Map(_without_number)
+        elif fires_once(parts) and (parts.is_bounded or self._few_parts):
             groups = parts | beam.GroupByKey()
         else:
             groups = parts | beam.CombinePerKey(PartsFn(self._merge))
-        merge = beam.FlatMap(_merge_group, merge_parts)
+        merge = beam.ParDo(_MergeGroupFn(merge_parts))
         return groups | "Merge" >> merge.with_output_types(pair_type)
 
 
@@ -247,16 +233,16 @@ def _without_number(element: Any) -> tuple[Any, Any]:
     return key, value
 
 
-def _merge_group(group: Any, merge: Merge) -> Iterator[Any]:
-    """Nothing for an empty pane. The parts may be readable only once."""
-    key, parts = group
-    remaining = iter(parts)
-    for first in remaining:
-        yield key, merge(itertools.chain([first], remaining))
+class _MergeGroupFn(beam.DoFn):
+    def __init__(self, merge: Merge) -> None:
+        self._merge = merge
 
-
-def _merge_numbered_group(group: Any, merge: Merge) -> Iterator[Any]:
-    return _merge_group(_without_number(group), merge)
+    def process(self, group: Any) -> Iterator[Any]:
+        """Nothing for an empty pane. The parts may be readable only once."""
+        key, parts = group
+        remaining = iter(parts)
+        for first in remaining:
+            yield key, self._merge(itertools.chain([first], remaining))
 
 
 class _StageFn(beam.CombineFn):

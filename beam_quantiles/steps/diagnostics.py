@@ -128,15 +128,27 @@ def apply(
         output_types[_TAG] = Diagnostics
 
     side_inputs = {} if side is None else {"side": side}
-    step = beam.ParDo(fn, *args, **side_inputs).with_output_types(output)
+    step = beam.ParDo(fn, *args, **side_inputs)
     if not output_types:
-        return [pcoll | label >> step]
-    outputs = pcoll | label >> step.with_outputs(*output_types, main="main")
-    for tag, element_type in output_types.items():
-        outputs[tag].element_type = element_type
+        return [pcoll | label >> step.with_output_types(output)]
+    outputs = with_typed_outputs(pcoll, label, step, {"main": output} | output_types)
     if reports:
         pipeline.diagnostics.append(outputs[_TAG])
     return [outputs[tag] for tag in ["main", *tagged]]
+
+
+def with_typed_outputs(
+    pcoll: beam.PCollection, label: str, step: beam.ParDo, types: Mapping[str, Any]
+) -> Any:
+    """Applies a step with several outputs, the main one first. Each gets its type by its tag.
+
+    The step itself declares none, as `--runtime_type_check` would hold all outputs to that.
+    """
+    main, *tags = types
+    outputs = pcoll | label >> step.with_output_types(Any).with_outputs(*tags, main=main)
+    for tag, element_type in types.items():
+        outputs[tag].element_type = beam.typehints.typehints.normalize(element_type)
+    return outputs
 
 
 def mapped(

@@ -4,7 +4,7 @@ Each element comes back as the kind that it was, in its window and at its time.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import apache_beam as beam
@@ -13,6 +13,25 @@ from apache_beam.utils.windowed_value import WindowedValue
 
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.steps import batching, coders, column_checks, schemas
+
+NO_TYPE_HINTS = beam.typehints.decorators.IOTypeHints.empty()  # then Beam asks `infer_output_type`
+
+
+def output_type(
+    input_type: Any, added_types: Callable[[schemas.Fields], schemas.Fields | None]
+) -> Any:
+    """The type of table elements with more columns, whose types follow from the fields' own."""
+    if input_type in (pa.Table, coders.Table, pa.RecordBatch):
+        return batching.same_type(input_type)
+    if isinstance(input_type, beam.typehints.Dict.DictConstraint):
+        return beam.typehints.Dict[input_type.key_type, Any]
+    fields = schemas.fields_of(input_type)
+    if not fields:
+        return Any
+    added = added_types(fields)
+    if added is None or not all(map(schemas.is_field_name, added)):
+        return Any
+    return schemas.row_type(fields | added, like=input_type)
 
 
 class RowwiseFn(batching.BatchingFn):
@@ -27,21 +46,10 @@ class RowwiseFn(batching.BatchingFn):
         raise NotImplementedError
 
     def default_type_hints(self) -> Any:
-        # Without any, Beam asks `infer_output_type`.
-        return beam.typehints.decorators.IOTypeHints.empty()
+        return NO_TYPE_HINTS
 
     def infer_output_type(self, input_type: Any) -> Any:
-        if input_type in (pa.Table, coders.Table, pa.RecordBatch):
-            return batching.same_type(input_type)
-        if isinstance(input_type, beam.typehints.Dict.DictConstraint):
-            return beam.typehints.Dict[input_type.key_type, Any]
-        fields = schemas.fields_of(input_type)
-        if not fields:
-            return Any
-        added = self._added_types(fields)
-        if added is None or not all(map(schemas.is_field_name, added)):
-            return Any
-        return schemas.row_type(fields | added, like=input_type)
+        return output_type(input_type, self._added_types)
 
     def _of_table(self, table: WindowedValue, prepared: Any) -> list[Any]:
         return [self._extended(Batch(table.value), prepared)]

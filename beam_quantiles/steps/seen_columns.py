@@ -32,6 +32,15 @@ class SeenColumns:
         unseen = [name for name in self._needed if name not in self._seen]
         self.see(batch.shown_fields(unseen))
 
+    def see_row(self, row: dict[str, Any]) -> bool:
+        """Returns whether some needed column is still unseen."""
+        if not self._seen.keys() >= row.keys():
+            self.see(row)
+        unseen = [name for name in self._needed if name not in self._seen]
+        if any(name.endswith("]") for name in unseen):
+            self.see(Batch([row]).shown_fields(unseen))
+        return bool(unseen)
+
     def reports(self) -> Iterator[beam.pvalue.TaggedOutput]:
         if self._seen:
             report = list(self._needed), [str(name) for name in self._seen]

@@ -1,7 +1,8 @@
 """Steps that prepare a table with a target column."""
 
+import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import apache_beam as beam
@@ -159,7 +160,7 @@ class _Profiling(Aggregation[Target, Target]):
         return [accumulator]
 
 
-class _TargetFn(combining.MergingFn):
+class _TargetFn(beam.CombineFn):
     def __init__(self, target: str) -> None:
         self._target = target
 
@@ -169,6 +170,9 @@ class _TargetFn(combining.MergingFn):
     def add_input(self, accumulator: Target, profile: Target) -> Target:
         accumulator.merge(profile)
         return accumulator
+
+    def merge_accumulators(self, accumulators: Iterable[Target]) -> Target:
+        return functools.reduce(self.add_input, accumulators, self.create_accumulator())
 
     def extract_output(self, accumulator: Target) -> Target:
         return accumulator

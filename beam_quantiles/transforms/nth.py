@@ -1,172 +1,238 @@
 """The n-th element of each row."""
 
 import functools
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
-from beam_quantiles.api import nth
-from beam_quantiles.columns import layouts, types
+from beam_quantiles.apply import nth_rows, nth_tables
+from beam_quantiles.apply.nth_arrays import of_array, of_plain_list
+from beam_quantiles.apply.nth_wanted import Ranks, Wanted
+from beam_quantiles.columns import layouts
 from beam_quantiles.columns.bad_rows import Demands
 from beam_quantiles.columns.batch import Batch
-from beam_quantiles.columns.elements import ARROW_TABLES, is_row, is_table
+from beam_quantiles.columns.elements import ARROW_TABLES, as_mapping, is_row, is_table
 from beam_quantiles.columns.kinds import check_schema
 from beam_quantiles.columns.names import Names, check_new_columns, names_of
 from beam_quantiles.columns.types import ValueType
-from beam_quantiles.columns.values import is_feature_type, is_list
+from beam_quantiles.columns.values import is_list
 from beam_quantiles.errors import DataError, UsageError
-from beam_quantiles.steps import rowwise, schemas, upstream
+from beam_quantiles.steps import column_checks, diagnostics, rowwise, schemas, upstream
 from beam_quantiles.steps.bad_rows import Screen, TakesRows
 from beam_quantiles.steps.display import display
 
+_VECTORS = (np.ndarray, list, pa.Array, pa.ChunkedArray)
 
-class NthElementFn(rowwise.RowwiseFn):
+
+class NthElementFn(diagnostics.ReportingFn):
     """Finds each row's n-th smallest value, counted from 0, or its n-th largest if `reverse`.
 
-    An array or list becomes what `bq.nth_element` gives for it. A table element gets the column
-    `output`, from the values of `columns` (if None, all numeric ones, or else all times) and of the
-    lists in them. There nulls and NaN are skipped, and a row with too few values gets null and is
-    counted in the metric `short_rows`. Lists beside single values need `columns`.
+    An array or list becomes what `bq.nth_element` gives for it, and `(key, array)` the key and
+    that. A table element gets the column `output`, from the values of `columns` (if None, all
+    numeric ones, or else all times) and of the lists in them. There nulls and NaN are skipped, and
+    a row with too few values gets null and is counted in the metric `short_rows`. Lists beside
+    single values need `columns`.
 
-    `NthElement` applies this to many rows at once, which is far faster than a `ParDo` of your own.
+    Args:
+        n: A rank, a list of them for a list of values, or the column that has each row's own.
+        at: In the place of `n`: a probability or a list of them, for each row's quantiles among
+            the values that it has. 0.5 is the median, or the upper of the two middle values.
 
     Example:
         arrays | beam.ParDo(bq.NthElementFn(0, reverse=True))  # the largest of each row
     """
 
     def __init__(
-        self, n: int, *, reverse: bool = False, columns: Names = None, output: str = "nth"
+        self,
+        n: Ranks | str | None = None,
+        *,
+        at: float | Sequence[float] | None = None,
+        reverse: bool = False,
+        columns: Names = None,
+        output: str = "nth",
     ) -> None:
-        self._n = nth.check_n(n)
-        self._reverse = bool(reverse)
+        self._wanted = Wanted.checked(n, at, reverse)
+        self._given = {"n": np.asarray(n).tolist(), "at": np.asarray(at).tolist()}
         self._columns = names_of(columns, "columns")
         self._output = output
-        super().__init__(self._columns or ())
+        # One rank of one list is the commonest request, and has the shortest way.
+        self._index: Any = self._wanted.index
+        self._only_column: Any = ()  # which is no dict's key
+        if self._index is not None and self._columns and len(self._columns) == 1:
+            [self._only_column] = self._columns
+        self._default_columns = nth_rows.DefaultColumns(self._wanted)
+        super().__init__([*(self._columns or ()), *filter(None, [self._wanted.column])])
+        self._start_counting()
 
-    def process(
-        self,
-        element: Any,
-        whole: Any = beam.DoFn.WindowedValueParam,
-        window: Any = beam.DoFn.WindowParam,
-        side: Any = None,
-    ) -> Iterable[Any]:
-        if isinstance(element, ARROW_TABLES):
-            _check(element.schema, self._n, self._columns, self._output)
-        elif not is_row(element) and not is_table(element):
-            return [nth.nth_element(element, self._n, self._reverse)]
-        return super().process(element, whole, window)
+    def start_bundle(self) -> None:
+        super().start_bundle()
+        self._start_counting()
 
-    def _added(self, batch: Batch, prepared: Any, counts: Counter[str]) -> Mapping[str, Any]:
-        names = self._columns
-        if names is None:
-            usable = [name for name in batch.names if _is_usable(batch, name)]
-            names = _comparable({name: batch.array(name).type for name in usable})
-        column = nth.nth_of_columns(batch, names, self._n, self._reverse)
-        counts["short_rows"] += column.null_count
-        return {self._output: column}
+    def process(self, element: Any) -> Iterable[Any]:
+        # It asks Beam for no window or time, which would cost more than a short row does.
+        kind = type(element)
+        index = self._index
+        if kind is dict:
+            cell = element.get(self._only_column)
+            if type(cell) is list and not self._lacks_columns and self._output not in element:
+                value = of_plain_list(cell, index)
+                if value is not None:
+                    return [{**element, self._output: value}]
+            return [self._of_dict(element)]
+        if kind is list and index is not None:
+            value = of_plain_list(element, index)
+            if value is not None:
+                return [np.float64(value) if type(value) is float else np.int64(value)]
+        elif kind is not np.ndarray and kind is not list:
+            return [self._of_other(element)]
+        return [of_array(element, self._wanted)]
+
+    def finish_bundle(self) -> Iterator[Any]:
+        if self._num_short_rows:
+            with self._counting() as counts:
+                counts["short_rows"] += self._num_short_rows
+        return super().finish_bundle()
+
+    def default_type_hints(self) -> Any:
+        return rowwise.NO_TYPE_HINTS
+
+    def infer_output_type(self, input_type: Any) -> Any:
+        if isinstance(input_type, beam.typehints.Tuple.TupleConstraint):
+            key_type, *others = input_type.tuple_types
+            if len(others) == 1 and key_type in (str, bytes):
+                return beam.typehints.KV[key_type, Any]
+        return rowwise.output_type(input_type, self._added_types)
+
+    def display_data(self) -> dict[str, Any]:
+        wanted = self._wanted
+        options = {"reverse": wanted.reverse, "columns": self._columns, "output": self._output}
+        return display(self._given | options)
+
+    def _start_counting(self) -> None:
+        self._num_short_rows = 0
+        self._lacks_columns = bool(self._needed)  # among those that this bundle has seen
+
+    def _of_dict(self, row: dict[str, Any]) -> dict[str, Any]:
+        columns = self._columns or self._default_columns.of(row)
+        value = nth_rows.of_row(row, columns, self._wanted)
+        if value is nth_rows.NOT_PLAIN or self._output in row:
+            [extended] = self._of_batch(Batch([row]))
+            return dict(extended)
+
+        if self._lacks_columns:
+            self._lacks_columns = self._seen_columns.see_row(row)
+        if value is None or (type(value) is list and None in value):
+            self._num_short_rows += 1
+        extended = row.copy()
+        extended[self._output] = value
+        return extended
+
+    def _of_other(self, element: Any) -> Any:
+        if is_table(element):
+            if isinstance(element, ARROW_TABLES):
+                self._check(element.schema)
+            return self._of_batch(Batch(element))
+        if is_row(element):
+            extended = self._of_dict(dict(as_mapping(element)))
+            return extended if isinstance(element, Mapping) else beam.Row(**extended)
+        if _is_keyed(element):
+            key, vector = element
+            [value] = self.process(vector if isinstance(vector, _VECTORS) else list(vector))
+            return key, value
+        return of_array(element, self._wanted)
+
+    def _of_batch(self, batch: Batch) -> Any:
+        self._seen_columns.see_batch(batch)
+        with batch.blamed(), self._counting() as counts:
+            column, counts["short_rows"] = self._column_for(batch)
+            return batch.extended({self._output: column})
+
+    def _column_for(self, batch: Batch) -> tuple[pa.Array, int]:
+        names = self._columns or nth_tables.default_columns(batch, self._wanted)
+        return nth_tables.of_columns(batch, names, self._wanted)
 
     def _added_types(self, fields: schemas.Fields) -> schemas.Fields:
         dtypes = schemas.arrow_types({name: fields.get(name) for name in self._columns or fields})
         if not dtypes:
             return {self._output: Any}
         try:
-            item_types = [_item_type(dtypes[name]) for name in self._columns or _comparable(dtypes)]
-            common = functools.reduce(ValueType.common, map(ValueType.of, item_types))
-            return {self._output: schemas.hint_of(common.arrow)}
+            names = self._columns or nth_tables.comparable(dtypes, self._wanted)
+            item_types = [nth_tables.item_type(dtypes[name]) for name in names]
+            common = functools.reduce(ValueType.common, map(ValueType.of, item_types)).arrow
         except (UsageError, DataError):  # if the rows are as declared, they will give the error
             return {self._output: Any}
+        return {self._output: schemas.hint_of(pa.list_(common) if self._wanted.is_list else common)}
 
-    def display_data(self) -> dict[str, Any]:
-        return display(
-            {
-                "n": self._n,
-                "reverse": self._reverse,
-                "columns": self._columns,
-                "output": self._output,
-            }
-        )
+    def _check(self, schema: pa.Schema) -> None:
+        """Refuses a table in which no row could have enough values."""
+        all_types = {field.name: layouts.type_of(field) for field in schema}
+        names = self._columns or nth_tables.comparable(all_types, self._wanted)
+        check_schema(schema, [*names, *filter(None, [self._wanted.column])])
+        check_new_columns([self._output], schema.names)
+        # A field of a nested column may be a list too.
+        dtypes = [layouts.plain_type(all_types.get(name, pa.null())) for name in names]
+        has_lists = any(is_list(dtype) or dtype == pa.null() for dtype in dtypes)
+        n = max(self._wanted.n, default=0)
+        if n >= len(dtypes) and not has_lists:
+            raise UsageError(
+                f"n counts from 0, so must be below the number of columns, {len(dtypes)}, not {n}"
+            )
 
 
 class NthElement(TakesRows):
-    """Applies `NthElementFn`, whose arguments it takes.
+    """Applies `NthElementFn`, whose arguments it takes, and checks that its columns exist.
 
     Example:
         bids | bq.NthElement(1, reverse=True, columns=["a", "b", "c"], output="second_price")
     """
 
     def __init__(
-        self, n: int, *, reverse: bool = False, columns: Names = None, output: str = "nth"
+        self,
+        n: Ranks | str | None = None,
+        *,
+        at: float | Sequence[float] | None = None,
+        reverse: bool = False,
+        columns: Names = None,
+        output: str = "nth",
     ) -> None:
         super().__init__()
-        self._n = n
-        self._columns = names_of(columns, "columns")
-        self._output = output
-        self._fn = NthElementFn(n, reverse=reverse, columns=self._columns, output=output)
+        self._fn = NthElementFn(n, at=at, reverse=reverse, columns=columns, output=output)
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
+        fn = self._fn
         schema = upstream.known_schema(pcoll)
         if schema is not None:
-            _check(schema, self._n, self._columns, self._output)
-        columns_checked = schema is not None or not self._columns
-        return rowwise.apply(pcoll, "Select", self._fn, columns_checked=columns_checked)
+            fn._check(schema)
+        return column_checks.apply(
+            pcoll,
+            "Select",
+            fn,
+            side=None,
+            output=fn.infer_output_type(pcoll.element_type),
+            columns_checked=schema is not None or not fn._needed,
+        )
 
     def _screen(self, rows: beam.PCollection) -> Screen:
         fn = self._fn
 
         def trial(batch: Batch) -> None:
-            check_new_columns(fn._added(batch, None, Counter()), batch.names)
+            fn._column_for(batch)
+            check_new_columns([fn._output], batch.names)
 
-        if self._columns:
-            return Screen.of(Demands(trial, numeric=self._columns))
-        arrays = np.ndarray, list, pa.Array, pa.ChunkedArray
-        return Screen.of(Demands(trial, takes_all_columns=True), other_types=arrays)
-
-
-def _check(schema: pa.Schema, n: int, columns: Sequence[str] | None, output: str) -> None:
-    """Refuses a table in which no row could have enough values."""
-    names = columns or _comparable({field.name: layouts.type_of(field) for field in schema})
-    check_schema(schema, names)
-    check_new_columns([output], schema.names)
-    dtypes = [layouts.plain_type(layouts.type_of(schema.field(name))) for name in names]
-    if n >= len(dtypes) and not any(is_list(dtype) or dtype == pa.null() for dtype in dtypes):
-        raise UsageError(
-            f"n counts from 0, so must be below the number of columns, {len(dtypes)}, not {n}"
-        )
+        if fn._columns:
+            return Screen.of(Demands(trial, numeric=fn._needed))
+        demands = Demands(trial, numeric=fn._needed, takes_all_columns=True)
+        return Screen.of(demands, other_types=(*_VECTORS, tuple))
 
 
-def _is_usable(batch: Batch, name: str) -> bool:
-    is_text = batch.text_sample(name) is not None
-    return not is_text and not batch.is_sparse(name) and not batch.is_row_names(name)
-
-
-def _comparable(dtypes: dict[str, pa.DataType]) -> tuple[str, ...]:
-    """The columns of numbers, or else those of times. The two cannot be compared."""
-    families = {
-        name: types.family(_item_type(dtype)) or "number"  # which decimals are
-        for name, dtype in dtypes.items()
-        if is_feature_type(dtype) and dtype != pa.bool_()
-    }
-    if not families:
-        raise UsageError("no column holds numbers or times")
-    names = tuple(families)
-    if "number" in families.values():
-        names = tuple(name for name in names if families[name] in ("number", "null"))
-
-    with_lists = [name for name in names if is_list(layouts.plain_type(dtypes[name]))]
-    single = [name for name in names if name not in with_lists and dtypes[name] != pa.null()]
-    if with_lists and single:
-        raise UsageError(
-            f"{with_lists[0]!r} holds lists and {single[0]!r} single values; "
-            "say in `columns` which the element is to come from"
-        )
-    return names
-
-
-def _item_type(dtype: pa.DataType) -> pa.DataType:
-    """Inside any lists."""
-    dtype = layouts.plain_type(dtype)
-    return _item_type(dtype.value_type) if is_list(dtype) else dtype
+def _is_keyed(element: Any) -> bool:
+    """Whether it is a key and its values. Two rows of a matrix are not."""
+    if type(element) is not tuple or len(element) != 2:
+        return False
+    key, vector = element
+    is_a_vector = isinstance(vector, Iterable) and not isinstance(vector, str | bytes | Mapping)
+    are_two_rows = isinstance(key, _VECTORS) or type(key) is type(vector) is tuple
+    return is_a_vector and not are_two_rows

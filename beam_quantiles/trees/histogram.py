@@ -109,11 +109,19 @@ class HistogramAccumulator:
     def nbytes(self) -> int:
         return self.dense.nbytes + self.touched.nbytes + self.totals.nbytes
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Only the bins of the array that have rows."""
+        sums = self.dense.reshape(-1, self.shape.width)
+        filled = np.flatnonzero(sums[:, self.shape.counter] != 0)
+        if 2 * len(filled) > len(sums):
+            return vars(self) | {"dense": (self.dense.shape, slice(None), sums)}
+        return vars(self) | {"dense": (self.dense.shape, filled, sums.take(filled, axis=0))}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        unpickled = self.dense
-        self.dense = bins.zeros(unpickled.shape)  # writable and aligned again
-        self.dense += unpickled
+        array_shape, filled, sums = state["dense"]
+        self.dense = bins.zeros(array_shape)  # writable and aligned again
+        self.dense.reshape(-1, self.shape.width)[filled] = sums
 
     def _positions_in_array(self, nodes: np.ndarray) -> np.ndarray | None:
         """Each row's position in the array. It makes room for new nodes, or returns None."""

@@ -6,6 +6,8 @@
 | `console` | Each command after a `$` is run, and must print what follows it |
 | `sh` | Each line is run |
 
+A `python` block that does not import the package goes on from the one before.
+
 `python tests/support/manual.py PAGE` runs one in the current folder, and prints the page with the
 output that it really gave.
 """
@@ -35,12 +37,15 @@ def pages(root):
 
 def with_real_output(page):
     printed = []
+    names = {}
 
     def run_block(match):
         language, code = match.groups()
         if language == "python":
+            if "import beam_quantiles" in code:
+                names.clear()
             with captured(with_errors=False) as output:
-                exec(code, {})
+                exec(code, names)
             printed.append(output())
         elif language == "text":
             code = printed.pop()

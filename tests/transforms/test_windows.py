@@ -24,8 +24,8 @@ import beam_quantiles as bq
 from beam_quantiles.columns import gathering
 from beam_quantiles.sketch import merge
 from beam_quantiles.steps import aggregate, batching, panes, result_tables
+from beam_quantiles.steps.waiting import WaitingFn
 from beam_quantiles.tables import feature_table
-from beam_quantiles.transforms import combine_fns
 
 SIZE, PERIOD, GAP = 30, 10, 7
 WINDOWS = {
@@ -166,7 +166,7 @@ def fill_batches(monkeypatch):
     monkeypatch.setattr(aggregate, "_OPEN_WINDOWS", 8)
     monkeypatch.setattr(aggregate, "_MEMORY", 20_000)
     monkeypatch.setattr(panes, "_TOGETHER", 2)
-    monkeypatch.setattr(combine_fns, "_SINGLES", 5)
+    monkeypatch.setattr(WaitingFn, "_most_waiting", 5)
     monkeypatch.setattr(result_tables, "_ROWS", 1)
     monkeypatch.setattr(result_tables, "_RESULTS", 2)
     monkeypatch.setattr(feature_table, "_CHUNK_VALUES", 16)

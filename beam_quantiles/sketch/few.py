@@ -1,0 +1,124 @@
+"""`Few`: so few plain numbers that their summary is exact, and is just those numbers in order.
+
+A job may have millions of keys with a handful of values each. Making and asking a `Sketch` would
+cost each of them many times what its values do.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beam_quantiles.columns.types import ValueType
+from beam_quantiles.kernels import segments
+from beam_quantiles.sketch import entries, moments, ranks
+from beam_quantiles.sketch.snapshot import Snapshot
+
+# The classes of numbers that an array holds unchanged.
+_DTYPES: dict[type, np.dtype] = {
+    float: np.dtype(np.float64),
+    int: np.dtype(np.int64),
+    np.float64: np.dtype(np.float64),
+    np.float32: np.dtype(np.float32),
+    np.int64: np.dtype(np.int64),
+    np.int32: np.dtype(np.int32),
+}
+_NONE = type(None)
+_EXACT_IN_A_FLOAT = 2**53
+# Between these, weights and their sums need no care.
+_SMALL_WEIGHT = 1e-200
+_LARGE_WEIGHT = 1e200
+
+
+class Few(NamedTuple):
+    """What `of` gives.
+
+    Attributes:
+        values: In rising order, with repeats. There is at least one.
+        weights: Theirs, or None for 1.
+    """
+
+    values: np.ndarray
+    weights: np.ndarray | None = None
+    missing: int = 0
+    missing_weight: float = 0.0
+
+    def quantiles(self, at: tuple[float, ...]) -> np.ndarray:
+        if self.weights is None:
+            positions = ranks.select_in_few(len(self.values), at)
+        else:
+            positions = ranks.select_in_one(self.weights, len(self.values), np.array(at))
+        return self.values[positions]
+
+    def snapshot(self, epsilon: float, tails: float) -> Snapshot:
+        offsets = segments.whole(self.values)
+        ties = entries.ties_of(self.values, offsets)
+        return Snapshot(
+            type=ValueType.named(self.values.dtype.name),
+            kept=entries.of_sorted(self.values, self.weights, offsets, ties),
+            carried=moments.IN_THE_ENTRIES,
+            count=len(self.values),
+            total_weight=float(len(self.values) if self.weights is None else self.weights.sum()),
+            epsilon=epsilon,
+            tails=tails,
+            missing=self.missing,
+            missing_weight=self.missing_weight,
+        )
+
+
+def of(items: Sequence[Any], weights: Sequence[Any] | None = None) -> Few | None:
+    """None unless they are plain: numbers of one type or None, with positive weights.
+
+    Anything else may need a conversion, a warning or a refusal, which `QuantileSummary.add` gives.
+    """
+    classes = set(map(type, items))
+    present = items
+    if _NONE in classes:
+        classes.remove(_NONE)
+        present = [item for item in items if item is not None]
+    values = _as_array(present, classes)
+    if values is None:
+        return None
+    if weights is not None:
+        return _weighted(items, values, weights)
+
+    values.sort()
+    last = values[-1]
+    if last != last:  # NaN sorts last
+        values = values[: values.searchsorted(last)]
+        if not len(values) or len(classes) > 1:
+            return None
+    if not all(present):
+        values += 0  # which turns -0.0 into 0.0
+    missing = len(items) - len(values)
+    return Few(values, None, missing, float(missing))
+
+
+def _as_array(numbers: Sequence[Any], classes: set[type]) -> np.ndarray | None:
+    if len(classes) == 1:
+        dtype = _DTYPES.get(next(iter(classes)))
+    elif classes == {int, float} and max(map(abs, numbers)) < _EXACT_IN_A_FLOAT:
+        dtype = _DTYPES[float]
+    else:
+        return None
+    try:
+        return None if dtype is None else np.array(numbers, dtype)
+    except OverflowError:
+        return None
+
+
+def _weighted(items: Sequence[Any], present: np.ndarray, given: Sequence[Any]) -> Few | None:
+    classes = set(map(type, given))
+    if len(present) < len(items) or not classes <= _DTYPES.keys():
+        return None
+    if int in classes and max(map(abs, given)) > _EXACT_IN_A_FLOAT:
+        return None
+    weights = given if classes == {float} else list(map(float, given))
+    if not (min(weights) > _SMALL_WEIGHT and sum(weights) < _LARGE_WEIGHT):  # a NaN fails that too
+        return None
+    order = present.argsort()
+    values = present[order]
+    if values[-1] != values[-1]:
+        return None
+    values += 0
+    return Few(values, np.array(weights)[order])
