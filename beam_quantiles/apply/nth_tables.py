@@ -33,7 +33,7 @@ def of_columns(batch: Batch, columns: Sequence[str], wanted: Wanted) -> tuple[pa
     missing = None if is_lacking is None else is_lacking.ravel()
     column = to_arrow(Values(selected.ravel(), dtype, missing))
     if wanted.is_list:
-        row_offsets = np.arange(0, selected.size + 1, selected.shape[1], np.int32)
+        row_offsets = np.arange(0, selected.size + 1, selected.shape[1], dtype=np.int32)
         column = pa.ListArray.from_arrays(row_offsets, column)
     return column, 0 if is_lacking is None else int(np.count_nonzero(is_lacking.any(axis=1)))
 

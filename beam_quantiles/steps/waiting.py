@@ -40,10 +40,10 @@ class WaitingFn(beam.CombineFn, Generic[Summary]):
     def _add_all(self, summary: Summary, waiting: list[Any]) -> None:
         raise NotImplementedError
 
-    def _merged(self, summary: Any, other: Summary) -> Summary:
+    def _merged(self, summary: Any, other: Summary) -> Any:
         """Both as one. It may change the first, and gives nothing that the other holds."""
         summary.merge(other)
-        return summary  # type: ignore[no-any-return]
+        return summary
 
     def create_accumulator(self) -> Accumulator:
         return [], [], []

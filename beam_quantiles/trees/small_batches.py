@@ -43,7 +43,7 @@ def of_sparse_batches(calls: Sequence[Call]) -> Call:
 def _joined(arguments: Sequence[Sequence[Any]]) -> tuple[Call, np.ndarray]:
     """Each argument of all calls end to end, and how long they are in each call."""
     lengths = list(map(len, arguments[0]))
-    joined = []
+    joined: list[np.ndarray | None] = []
     for parts in arguments:
         if _is_left_out(parts):
             joined.append(None)
