@@ -84,7 +84,7 @@ def gathered(
 
 
 def summarised(stats: SparseStats) -> SparseStatsSummary:
-    """The second half."""
+    """The sparse tensor of the bins. A missing bucket is its node's total less the stored ones."""
     shape = stats._shape
     num_slots = stats.num_buckets + 1
     nodes, node_totals = stats._histogram.totals.settled()

@@ -12,6 +12,7 @@ import re
 import signal
 import sys
 import threading
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -64,16 +65,25 @@ def main(given: list[str] | None = None) -> int:
         say("interrupted")
         signal_number = stopped_by[0] if stopped_by else signal.SIGINT
         return 128 + signal_number  # as a shell reports it
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        nowhere = os.open(os.devnull, os.O_WRONLY)
-        os.dup2(nowhere, sys.stdout.fileno())  # or Python's last flush would fail too
     except Exception as error:
+        if _is_of_closed_output(error):  # the reader, such as `head`, has seen enough
+            nowhere = os.open(os.devnull, os.O_WRONLY)
+            os.dup2(nowhere, sys.stdout.fileno())  # or Python's last flush would fail too
+            return 0
         if "--verbose" in argv:
             raise
         status, message = _explain(error)
         say(f"error: {message}")
         return status
     return 0
+
+
+def _is_of_closed_output(error: Exception) -> bool:
+    """A connection to a store can break too, but not in the command's own printing."""
+    if not isinstance(error, BrokenPipeError):
+        return False
+    innermost = traceback.extract_tb(error.__traceback__)[-1]
+    return os.path.dirname(innermost.filename) == os.path.dirname(__file__)
 
 
 def _run(args: argparse.Namespace, beam_args: list[str]) -> None:
@@ -87,7 +97,7 @@ def _run(args: argparse.Namespace, beam_args: list[str]) -> None:
 
 
 def _run_jobs(command: Callable[..., None], args: argparse.Namespace, beam_args: list[str]) -> None:
-    """One job, and another for each column that nobody asked for and that turns to text."""
+    """Runs it again without any column that nobody asked for, and that has text far down."""
     from beam_quantiles.cli.job import Job  # only now, as it loads Beam and --help should be quick
 
     unasked = Unasked()
@@ -133,7 +143,7 @@ def _stoppable(received: list[int]) -> Iterator[None]:
         yield
     except Exception as error:
         # Beam passes an interruption inside a step on as an error of its own.
-        if received or "KeyboardInterrupt" in str(error):
+        if received or re.search(r"^(\w+: )?KeyboardInterrupt", str(error), re.MULTILINE):
             raise KeyboardInterrupt from None
         raise
     finally:

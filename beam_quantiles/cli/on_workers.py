@@ -1,4 +1,8 @@
-"""The command's own pipeline steps. Workers import this, so it needs nothing that they may lack."""
+"""The functions that the command itself maps over PCollections.
+
+They stand apart since workers import them, and Beam's stock image lacks what the rest of the
+command needs to print. Those that take a `Counter` of metrics are for `diagnostics.mapped`.
+"""
 
 import pickle
 from collections import Counter
@@ -27,10 +31,12 @@ NOTES = -1  # in the place of a result's number
 
 
 def unchanged(element: Any) -> Any:
+    """For a step that only gives rows and summaries one coder, so that they can be flattened."""
     return element
 
 
 def beside_window(element: Any, window: Any = beam.DoFn.WindowParam) -> Any:
+    """A result with its window's start and end, which it would lose on its way to the command."""
     return windows.interval_of(window), element
 
 
@@ -62,15 +68,18 @@ def load_summaries(file: File) -> FeatureSummaries:
 
 
 def counted_bad_rows(rows: list[Any], counts: Counter[str]) -> pa.Table:
+    """`BadRow`s as a table for --bad-rows."""
     counts["bad_rows"] += len(rows)
     return pa.Table.from_pylist([row._asdict() for row in rows])
 
 
 def select(table: pa.Table, names: list[str]) -> pa.Table:
+    """The named columns, and those that hold the named fields."""
     return table.select(fields.columns_of(names, set(table.column_names)))
 
 
 def loss_of(stats: NodeStats) -> Loss:
+    """The loss that the job chose for the target, for `splits` to print."""
     return stats._block.loss
 
 
@@ -83,6 +92,7 @@ def saved_parts(file: File, options: Options, excluded: list[str]) -> Iterator[S
 def decoded_summaries(
     table: pa.Table, _: Counter[str], options: Options, excluded: list[str]
 ) -> SummaryTable:
+    """As `saved_parts`, for a user's table of summaries."""
     batch = Batch(table)
     with batch.blamed():
         summaries = _without(excluded, user_tables.read(batch, options))

@@ -52,7 +52,7 @@ class Factorized(NamedTuple):
     types: list[ValueType]  # of the columns
 
 
-class _Parts(NamedTuple):
+class _OfOneColumn(NamedTuple):
     """Likewise for one column, without the brackets around a key."""
 
     texts: pa.Array
@@ -213,27 +213,29 @@ def _as_cell(value: Any) -> str:
     return json.dumps(value)
 
 
-def _factorize(column: Any) -> _Parts:
+def _factorize(column: Any) -> _OfOneColumn:
     column = _as_arrow_if_alike(column)
     if isinstance(column, list):
-        return _Parts(*_distinct(column), _type_of_objects(column))
+        return _OfOneColumn(*_distinct(column), _type_of_objects(column))
     try:
         distinct, codes = encoded(column)
     except pa.ArrowNotImplementedError:
-        return _Parts(*_distinct(column.to_pylist()))
+        return _OfOneColumn(*_distinct(column.to_pylist()))
 
     if pa.types.is_integer(distinct.type):
         texts = distinct.cast(pa.string()).fill_null("null")
-        return _Parts(texts, codes, ValueType.of(distinct.type))
+        return _OfOneColumn(texts, codes, ValueType.of(distinct.type))
     if distinct.type in (pa.string(), pa.large_string()):
         strings = distinct.to_numpy(zero_copy_only=False).tolist()
         one_per_line = json.dumps(strings, separators=("\n", ""))[1:-1]  # in one call
-        return _Parts(pc.split_pattern(pa.array([one_per_line]), "\n").flatten(), codes, types.TEXT)
+        return _OfOneColumn(
+            pc.split_pattern(pa.array([one_per_line]), "\n").flatten(), codes, types.TEXT
+        )
 
     # Values that Arrow tells apart may be one key, as NaN and null are.
     texts, merged_codes = _distinct(_items(distinct) or [None])
     value_type = ValueType.of(distinct.type) if types.family(distinct.type) else types.MIXED
-    return _Parts(texts, merged_codes[codes], value_type)
+    return _OfOneColumn(texts, merged_codes[codes], value_type)
 
 
 def _type_of_objects(items: list[Any]) -> ValueType:
@@ -315,4 +317,5 @@ def _plain_number(number: float | decimal.Decimal) -> int | float | str | None:
         return int(number)
     if isinstance(number, float) or decimal.Decimal(repr(float(number))) == number:
         return literals.number_to_json(float(number))
-    return str(number).rstrip("0")  # it has more digits than a float
+    digits, mark, exponent = str(number).partition("E")  # it has more digits than a float
+    return digits.rstrip("0") + mark + exponent

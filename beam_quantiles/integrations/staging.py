@@ -5,6 +5,7 @@ import base64
 import hashlib
 import importlib.metadata
 import importlib.util
+import re
 import shutil
 import subprocess
 import sys
@@ -77,7 +78,7 @@ def stage_package(options: PipelineOptions, *, fast: bool = True, s3: bool = Tru
     if s3 and not setup.requirements_file:
         libraries.append(_BOTO3)
 
-    # Workers install these in their order, and would ask the network for what comes too late.
+    # Workers install these in their order, so what one needs goes first, or pip would fetch it.
     wheels = [_build_wheel(folder)]
     for library in libraries:
         if importlib.util.find_spec(library.name) and not _is_staged(library.name, setup):
@@ -117,7 +118,10 @@ def _names_a_cluster(options: PipelineOptions) -> bool:
 
 def _is_staged(package: str, setup: SetupOptions) -> bool:
     file_names = [Path(path).name for path in setup.extra_packages or ()]
-    return any(name.replace("-", "_").lower().startswith(package) for name in file_names)
+    # The package's name is followed by its version, or by the file's suffix.
+    return any(
+        re.match(rf"{package}(_\d|\.)", name.replace("-", "_").lower()) for name in file_names
+    )
 
 
 def _downloaded(library: _Library, folder: Path) -> list[str]:

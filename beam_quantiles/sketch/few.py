@@ -67,7 +67,7 @@ class Few(NamedTuple):
 
 
 def of(items: Sequence[Any], weights: Sequence[Any] | None = None) -> Few | None:
-    """None unless they are plain: numbers of one type or None, with positive weights.
+    """None unless they are plain: numbers that one dtype holds, and gaps or positive weights.
 
     Anything else may need a conversion, a warning or a refusal, which `QuantileSummary.add` gives.
     """
@@ -86,9 +86,10 @@ def of(items: Sequence[Any], weights: Sequence[Any] | None = None) -> Few | None
     last = values[-1]
     if last != last:  # NaN sorts last
         values = values[: values.searchsorted(last)]
-        if not len(values) or len(classes) > 1:
+        if not len(values) or len(classes) > 1:  # whole numbers beside NaN would stay whole
             return None
-    if not all(present):
+    has_a_zero = not all(present)
+    if has_a_zero:
         values += 0  # which turns -0.0 into 0.0
     missing = len(items) - len(values)
     return Few(values, None, missing, float(missing))

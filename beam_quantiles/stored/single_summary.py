@@ -23,7 +23,7 @@ _MAGIC = b"BQQS"
 _HEAD = struct.Struct("<ddQQQQBBB")
 _SINCE_VERSION_2 = struct.Struct("<dd")  # the tails, and the weight of the missing values
 _SINCE_VERSION_3 = struct.Struct("<dd")  # the moments that it carries
-_REST = struct.Struct("<d")  # of the mean, since version 4
+_REST = struct.Struct("<d")  # what rounding took from the mean, since version 4
 _VERSION = 4
 # Flags.
 _COMPRESSED = 1
@@ -42,7 +42,7 @@ class _Head(NamedTuple):
     missing: int
     invalid_weights: int
     num_entries: int
-    num_arrays: int  # 1 for the values alone, 2 with their weights, 4 with gaps, 5 with edges
+    num_arrays: int  # 1 for values alone, 2 with weights, 5 with gaps (4 before version 4)
     flags: int
     name_length: int  # of the values' type
 
@@ -167,7 +167,7 @@ def _compressed(words: np.ndarray, total_weight: float) -> tuple[int, bytes]:
 
 
 def _check_head(head: _Head, tails: float, missing_weight: float, payload_size: int) -> None:
-    most_that_zstd_gives = 1 << 15 << payload_size.bit_length()
+    most_that_zstd_gives = 1 << 15 << payload_size.bit_length()  # it expands 2**15 times at most
     too_many = head.num_entries > min(head.num_values, most_that_zstd_gives)
     if too_many or ((head.num_values or head.num_arrays > 2) and not head.num_entries):
         raise ValueError("its size is impossible")
@@ -190,6 +190,7 @@ def _decoded(head: _Head, payload: bytes, dtype: np.dtype) -> Entries:
     if not are_rising:
         raise ValueError("its values are out of order")
 
+    # The weight in the gaps is counted twice, as `above` and as `below`.
     own_weight = sums[0] if sums else size
     above, below = sums[1:3] or (0, 0)
     discrepancy = abs(own_weight + above - head.total_weight) + abs(above - below)

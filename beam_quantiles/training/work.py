@@ -24,7 +24,7 @@ class Start:
         cuts: The features' `Boundaries`, as JSON.
         mean: Of the target.
         notes: Warnings for the user.
-        pieces: The dataset and the file name of each `Piece`.
+        pieces: Of each `Piece`, whether it is for training or validation, and its file name.
         known_categories: For each categorical feature, those that the model knows by name.
         integer_types: The Arrow type of each one whose categories are whole numbers.
     """
@@ -83,7 +83,7 @@ class WorkFolder:
         return Progress(**fields)
 
     def write_piece(self, table: pa.Table, dataset: str) -> tuple[str, str]:
-        """Writes a piece. Only names that the job commits are used, so a retry does no harm.
+        """Writes a piece. Only the names in `Start.pieces` are read, so a retry does no harm.
 
         The table has the buckets, the target, and the weights, which are int8 if all are 1.
         """

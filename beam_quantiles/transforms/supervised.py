@@ -30,7 +30,7 @@ from beam_quantiles.trees.node_stats import NodeStats
 
 
 class SupervisedBoundaries(TakesRows):
-    """Rows or tables in; for each window, the `Boundaries` that best separate a target out.
+    """Rows or tables in; for each window, the `Boundaries` that best predict a target.
 
     Of each feature's fine buckets, neighbours are merged into at most `num_buckets` with the
     highest total score. Each feature also gets `buckets`, `gain` and, for two classes,
@@ -157,7 +157,7 @@ def _in_blocks(pcoll: beam.PCollection, transform: SupervisedBoundaries) -> InBl
     upstream.check_labels(pcoll, upstream.with_text_columns(pcoll, options).labels)
     first_pass, second_pass = targets.two_passes(pcoll, target, needed, bool(options.columns))
     loss = first_pass | "Loss" >> targets.choose_loss(target, options.weight, constraints.loss)
-    summaries = first_pass | "Fine" >> Summarised(fine_fit, columns_checked=True)  # in that pass
+    summaries = first_pass | "Fine" >> Summarised(fine_fit, columns_checked=True)  # by `two_passes`
     fine = fine_fit.results(first_pass, summaries) | held_by(Boundaries(), by=())
 
     fine_stats = second_pass | TargetStats(

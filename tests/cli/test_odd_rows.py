@@ -174,3 +174,19 @@ def test_a_large_card_without_weights_has_its_psi(command):
 
     done = command("stats", "t.csv", "--boundaries=cuts.json", "--output=-")
     assert features(done.out)["x"]["psi"] < 1e-9
+
+
+def test_a_cell_cannot_pass_for_an_interruption(command):
+    Path("t.csv").write_text("x\n" + "1\n" * 20 + "KeyboardInterrupt\n")
+
+    assert "KeyboardInterrupt" in command("boundaries", "t.csv", "--columns", "x", status=1).err
+
+
+def test_a_broken_connection_is_an_error(command, monkeypatch):
+    def broken(*_):
+        raise BrokenPipeError("the store has hung up")
+
+    Path("t.csv").write_text("x\n1\n2\n")
+    monkeypatch.setattr("beam_quantiles.storage.write", broken)
+
+    assert "hung up" in command("boundaries", "t.csv", "--output", "o.json", status=1).err

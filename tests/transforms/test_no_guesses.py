@@ -2,6 +2,7 @@
 
 import copy
 import datetime
+import decimal
 import json
 from pathlib import Path
 
@@ -222,3 +223,11 @@ def test_a_scorecards_gain_is_of_all_its_buckets():
 
     error_around_buckets = 2.0  # only the special one's rows differ
     assert x.gain == pytest.approx(targets.var() * len(rows) - error_around_buckets, rel=1e-12)
+
+
+def test_long_decimal_keys_keep_their_exponents():
+    keys = [decimal.Decimal(f"1.2345678901234567890123E-{power}") for power in (10, 100)]
+    summaries = bq.FeatureSummaries(by="k")
+    summaries.add([{"k": key, "x": 1} for key in keys])
+
+    assert {decimal.Decimal(group.key["k"]) for group in summaries.groups()} == set(keys)

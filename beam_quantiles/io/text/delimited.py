@@ -80,6 +80,7 @@ class Delimited(TextSource):
         return pa.concat_tables(tables)
 
     def read_alike(self, file: File, columns: list[str]) -> pa.Table | None:
+        """Another small file, with this one's header and types. None if it needs its own look."""
         data = file.content
         if not data or not self._header or self.dialect.aligned or self.options.skip_footer:
             return None
@@ -108,7 +109,7 @@ class Delimited(TextSource):
 
         data = head[self.data_start :]
         if not is_all:
-            data = data[: self.last_row_end(data + b" ")]
+            data = data[: self.last_row_end(data + b" ")]  # so that a last CR ends its line
         sample = self._squeezed(TextBlock(data, self.data_start, is_all))
         if is_all and self.options.skip_footer:
             sample = self._without_footer(sample, Reading(tolerant=True))
@@ -180,6 +181,7 @@ class Delimited(TextSource):
         num_refused = 0
         while start < len(block.data):
             size = 0
+            # Once half of the pieces are refused, Python is sooner done with all the rest.
             is_worth_cutting = piece_sizes and num_refused < 3 + num_tried // 2
             if is_worth_cutting:
                 size = self.last_row_end(block.data[start : start + piece_sizes[0]])
@@ -216,6 +218,7 @@ class Delimited(TextSource):
                 lines = line_ends(block.data).searchsorted(edges, "right")
                 for i, fault in sorted(faults.items()):
                     row_text = block.data[edges[i] : edges[i + 1]].decode()
+                    # The names stand in for its cells, of which only the number is used.
                     row = Row(list(self.dialect.names), int(lines[i]), row_text)
                     self._reject(block, row, fault, reading)
                 return table_of(arrays, table.num_rows, faults)

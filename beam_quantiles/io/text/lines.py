@@ -54,7 +54,7 @@ Faults = dict[int, Fault]  # by row
 
 
 class TextSource(Source):
-    """A file of rows of text. It is split across workers if it is neither packed nor transcoded.
+    """A file of rows of text. It is split across workers unless compressed or transcoded.
 
     Attributes:
         data_start: The offset of the first row of data.
@@ -118,7 +118,7 @@ class TextSource(Source):
         self, start: int, end: int, columns: list[str], reading: Reading
     ) -> Iterator[pa.Table]:
         with self.file.open() as stream:
-            size = None  # a packed file's is not known
+            size = None  # a compressed file's is not known
             if start > 0 or end < self.file.size:
                 # Neighbours find their common edge by the same rule, so no row is lost or read
                 # twice.
@@ -207,6 +207,10 @@ class TextSource(Source):
         reading.reject(row, advice, self._kind_of(fault, block, line))
 
     def is_respelled(self, name: str) -> bool:
+        """Whether reading may have made one value of cells that differ, as 1.1 and 1.10 do.
+
+        Such a column is refused as a key or a category, as those would merge.
+        """
         cell_type = self.cell_types.get(name, cell_types.EMPTY)
         if cell_type.kind == "key" or name in self.options.types:
             return False
@@ -217,13 +221,17 @@ class TextSource(Source):
         return bool(pa.types.is_floating(cell_type.dtype))
 
     def _loses_spelling(self, text: pa.Array, column: pa.Array) -> bool:
+        """Whether these cells are respelled: fractions, or whole numbers such as 007."""
         if not pa.types.is_integer(column.type):
             return bool(pa.types.is_floating(column.type))
         numbers = text.filter(column.is_valid())
         return not cell_types.matches(numbers, rf"^\s*{spelling.INTEGER}\s*$").all()
 
     def _kind_of(self, fault: Fault, block: TextBlock, line: int) -> str | None:
-        """A word near the top of a file is more likely a fault that the user wants to mend."""
+        """`MIXED_COLUMN` lets the command leave the column out, if nobody asked for it.
+
+        A word near the top of a file is more likely a fault that the user wants to mend.
+        """
         is_far_down = self._range_start > 0 or block.line + line >= _NEAR_THE_TOP
         is_a_word = _A_WORD.search(fault.value) is not None
         is_among_percentages = self.cell_types.get(fault.column, cell_types.TEXT).percent
@@ -318,6 +326,7 @@ class TextSource(Source):
 
         if not data:
             return
+        # With the space, a last CR ends its line.
         if not reaches_end and self.last_row_end(data + b" ") != len(data):
             raise DataError(
                 f"near byte {offset + len(data)}, quoted text could not be told from rows, "

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from beam_quantiles.io.text.line_breaks import line_ends
 
-_CUT_WINDOW = 1 << 17  # bytes; a window of this size did not reach the file's end
+_CUT_WINDOW = 1 << 17  # bytes; a window of this size may have been cut in mid-row
 
 
 def _private_csv_module() -> Any:
