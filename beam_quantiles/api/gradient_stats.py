@@ -1,6 +1,5 @@
 """`GradientStats` and `SparseStats`: histograms of gradients, from the numbers of buckets."""
 
-import itertools
 from collections.abc import Iterable, Sized
 from typing import Any, Self, cast
 
@@ -16,7 +15,7 @@ from beam_quantiles.trees.gradients import Rows, Shape, as_ids, as_nodes
 from beam_quantiles.trees.histogram import HistogramAccumulator, completed
 from beam_quantiles.trees.splits import Label, Split
 
-_ROUNDING = 1e-12  # as a share of the largest sum of its kind
+_ROUNDING = 1e-12  # as a share of the largest sum
 
 
 class _Stats:
@@ -70,12 +69,9 @@ class _Stats:
         """Whether they have the same rows in each bin, and sums that differ only by rounding."""
         if not isinstance(other, _Stats) or self._settings() != other._settings():
             return False
-        our_histograms, our_owners = self._histograms()
-        their_histograms, their_owners = other._histograms()
-        pairs = zip([our_owners, *our_histograms], [their_owners, *their_histograms], strict=True)
-        return self.invalid_weights == other.invalid_weights and all(
-            itertools.starmap(_agree, pairs)
-        )
+        pairs = zip(self._bins(), other._bins(), strict=True)
+        are_alike = all(self._agree(ours, theirs) for ours, theirs in pairs)
+        return are_alike and self.invalid_weights == other.invalid_weights
 
     def __repr__(self) -> str:
         histograms, _ = self._histograms()
@@ -85,6 +81,18 @@ class _Stats:
             f"counts={self._shape.counts(sums)}, gradients={self._shape.gradients(sums)}, "
             f"hessians={self._shape.hessians(sums).tolist()})"
         )
+
+    def _bins(self) -> list[np.ndarray]:
+        """Arrays of ids and of sums, that say all that it holds."""
+        histograms, owners = self._histograms()
+        return [owners, *histograms, *self._histogram.totals.settled()]
+
+    def _agree(self, ours: np.ndarray, theirs: np.ndarray) -> bool:
+        if ours.shape != theirs.shape or ours.dtype.kind != "f":
+            return np.array_equal(ours, theirs)
+        largest = np.abs(ours[:, : self._shape.counter]).max(initial=0.0)
+        have_equal_counts = np.array_equal(self._shape.counts(ours), self._shape.counts(theirs))
+        return have_equal_counts and bool((np.abs(ours - theirs) <= _ROUNDING * largest).all())
 
     def _settings(self) -> tuple[Any, ...]:
         return type(self), self.num_nodes, self.num_features, self.num_buckets, self._shape
@@ -103,14 +111,6 @@ class _Stats:
             raise DataError(
                 f"statistics of different shapes cannot be combined: {ours[1:]} and {theirs[1:]}"
             )
-
-
-def _agree(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    """Of ids, or of sums with a last axis of statistics, each of which has its own scale."""
-    if ours.shape != theirs.shape or ours.dtype.kind != "f":
-        return np.array_equal(ours, theirs)
-    largest = np.abs(ours).max(axis=0, initial=0.0)
-    return bool((np.abs(ours - theirs) <= _ROUNDING * largest).all())
 
 
 class GradientStats(_Stats):

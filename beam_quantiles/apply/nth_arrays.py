@@ -7,13 +7,13 @@ import pyarrow as pa
 
 from beam_quantiles.apply.nth_wanted import NONE, Wanted
 from beam_quantiles.columns import types
+from beam_quantiles.columns.types import WHOLE_IN_A_FLOAT
 from beam_quantiles.columns.values import as_values
 from beam_quantiles.errors import DataError, UsageError
 from beam_quantiles.kernels import selecting
 from beam_quantiles.kernels.selecting import SORT_UP_TO
 
 _LONGEST_LIST = 200  # that Python sorts sooner than NumPy gets it
-_EXACT = 2**53  # the whole numbers that a float holds
 _FLOATS_WITH_GAPS = {float, type(None)}
 
 
@@ -26,10 +26,10 @@ def of_plain_list(x: list[Any], index: int) -> float | int | None:
         kind = type(total)
         if (kind is float or kind is int) and total == total:
             value: float | int = sorted(x)[index]
-            if type(value) is kind and (kind is float or -_EXACT < value < _EXACT):
+            if type(value) is float:
                 return value
-            if kind is float and -_EXACT < value < _EXACT:
-                return float(value)
+            if type(value) is int and abs(value) < WHOLE_IN_A_FLOAT:
+                return value if kind is int else float(value)
     except (TypeError, ValueError, IndexError, OverflowError):
         pass  # the general way says what is wrong, if anything is
     return None

@@ -14,6 +14,7 @@ from beam_quantiles.apply import nth_tables
 from beam_quantiles.apply.nth_wanted import NONE, Wanted
 from beam_quantiles.columns import fields
 from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.types import WHOLE_IN_A_FLOAT
 from beam_quantiles.columns.values import builtin, is_missing
 from beam_quantiles.errors import UsageError
 
@@ -24,9 +25,7 @@ _FLOATS_WITH_GAPS = {float, type(None)}
 _WHOLE = {int}
 _PLAIN = {float, int, type(None)}
 _TIMES = ({datetime.datetime}, {datetime.date}, {datetime.timedelta}, {datetime.time})
-_EXACT_IN_A_FLOAT = 2**53
 _SURE_DIGITS = 15  # of a float
-_MOST_KINDS = 1_000
 
 
 def of_row(row: Row, columns: Sequence[str], wanted: Wanted) -> Any:
@@ -57,49 +56,52 @@ def of_row(row: Row, columns: Sequence[str], wanted: Wanted) -> Any:
 
 
 class DefaultColumns:
-    """Chooses the columns of each row as a batch would, once for each kind of row."""
+    """Chooses columns as a batch of all the rows so far would: by the first value of each."""
 
     def __init__(self, wanted: Wanted) -> None:
         self._wanted = wanted
-        self._by_kind: dict[tuple[Any, ...], tuple[str, ...]] = {}
-        self._has_seen_numbers = False
-        self._has_taken_times = False  # of a row that may have lacked its numbers
+        self._first_values: Row = {}
+        self._empty_cells: Row = {}  # of the columns that have had no value yet
+        self._chosen: tuple[str, ...] = ()
 
     def of(self, row: Row) -> tuple[str, ...]:
-        kind = (*row, *map(_class_of, row.values()))
-        if kind not in self._by_kind:
-            if len(self._by_kind) > _MOST_KINDS:
-                self._by_kind.clear()
-            self._by_kind[kind] = self._chosen(row)
-        return self._by_kind[kind]
+        if not row.keys() <= self._first_values.keys():
+            self._learn(row)
+        return self._chosen
 
-    def _chosen(self, row: Row) -> tuple[str, ...]:
-        # An empty cell says nothing of its column's type.
-        filled = {name: cell for name, cell in row.items() if _class_of(cell) is not None}
-        has_gaps = len(filled) < len(row)
-        batch = Batch([filled])
-        if has_gaps and not nth_tables.has_candidates(batch, self._wanted):
-            return ()
-        names = nth_tables.default_columns(batch, self._wanted)
-        if batch.values(names[0]).type.family in ("number", "null"):
-            self._has_seen_numbers = True
-            if self._has_taken_times:
-                raise UsageError(
-                    "some rows have only times, and others numbers; "
-                    "say in `columns` which the element is to come from"
-                )
-            return names
-        if self._has_seen_numbers:
-            return ()
-        self._has_taken_times = True
-        return names
+    def check(self) -> None:
+        """Raises what a batch would. Until a bundle ends, a later row may bring what is lacking."""
+        if self._first_values or self._empty_cells:
+            nth_tables.default_columns(
+                Batch([self._empty_cells | self._first_values]), self._wanted
+            )
+
+    def _learn(self, row: Row) -> None:
+        num_known = len(self._first_values)
+        for name, cell in row.items():
+            if name in self._first_values:
+                continue
+            if not _is_empty(cell):
+                self._first_values[name] = cell
+            elif self._empty_cells.get(name) is None:
+                self._empty_cells[name] = [] if type(cell) is list else None
+        if len(self._first_values) == num_known:
+            return
+        batch = Batch([self._first_values])
+        if not nth_tables.has_candidates(batch, self._wanted):
+            return
+        chosen = nth_tables.default_columns(batch, self._wanted)
+        if not set(self._chosen) <= set(chosen):
+            raise UsageError(
+                "some rows have only times, and others numbers; "
+                "say in `columns` which the element is to come from"
+            )
+        self._chosen = chosen
 
 
-def _class_of(cell: Any) -> Any:
-    """Of a cell, or of the items of a list. None if it is empty."""
-    if type(cell) is list:
-        return next(((list, type(item)) for item in cell if item is not None), None)
-    return None if cell is None else type(cell)
+def _is_empty(cell: Any) -> bool:
+    """Whether it says nothing of its column's type."""
+    return all(map(is_missing, cell)) if type(cell) is list else is_missing(builtin(cell))
 
 
 def _cell(row: Row, name: str) -> Any:
@@ -149,7 +151,7 @@ def _sorted_if_plain(cells: list[Any], classes: set[type]) -> list[Any] | None:
     if classes == _WHOLE:
         return cells if cells[0] >= -(2**63) and cells[-1] < 2**63 else None
     if classes == {int, float}:
-        are_exact = max(-cells[0], cells[-1]) < _EXACT_IN_A_FLOAT
+        are_exact = max(-cells[0], cells[-1]) < WHOLE_IN_A_FLOAT
         return list(map(float, cells)) if are_exact else None
     if classes == {decimal.Decimal}:
         return _as_numbers(cells)

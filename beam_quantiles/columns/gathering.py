@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -136,7 +137,13 @@ class Gatherer:
 
 def width_of(row: Mapping[str, Any]) -> int:
     """Roughly the number of values in a row."""
-    return sum(len(cell) if isinstance(cell, dict | list) else 1 for cell in row.values())
+    return sum(map(_size_of, row.values()))
+
+
+def _size_of(cell: Any) -> int:
+    if isinstance(cell, dict | list):
+        return len(cell)
+    return cell.size if isinstance(cell, np.ndarray) else 1
 
 
 def decoded_size(table: pa.Table | pa.RecordBatch) -> int:

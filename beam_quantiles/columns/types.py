@@ -17,6 +17,7 @@ import pyarrow as pa
 from beam_quantiles.columns import literals, spelling
 from beam_quantiles.errors import DataError
 
+WHOLE_IN_A_FLOAT = 2**53  # a float64 holds all whole numbers below it
 _SIGN = np.int64(-(2**63))
 _NANOSECONDS = {"D": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _NUMBERS = (

@@ -67,7 +67,12 @@ def arrow_array(items: Any) -> pa.Array:
             floats = pa.array(items, pa.float64()).to_numpy(zero_copy_only=False)
             return pa.array(floats, from_pandas=True)
 
-    classes = check_depth(items)
+    classes = check_depth(items) - {type(None)}
+    if len(classes) > 1 and any(issubclass(each, np.generic) for each in classes):
+        # Arrow would cut a float16 beside whole numbers, and crash on a time beside a float32.
+        items = list(map(builtin, items))
+        if classes & {np.datetime64, np.timedelta64}:
+            return _mixed_times(items)
     if any(map(_may_hold_rows, classes)) and _has_rows(items):
         items = list(map(_as_dicts, items))
     try:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beam_quantiles.columns.types import ValueType
+from beam_quantiles.columns.types import WHOLE_IN_A_FLOAT, ValueType
 from beam_quantiles.kernels import segments
 from beam_quantiles.sketch import entries, moments, ranks
 from beam_quantiles.sketch.snapshot import Snapshot
@@ -24,7 +24,6 @@ _DTYPES: dict[type, np.dtype] = {
     np.int32: np.dtype(np.int32),
 }
 _NONE = type(None)
-_EXACT_IN_A_FLOAT = 2**53
 # Between these, weights and their sums need no care.
 _SMALL_WEIGHT = 1e-200
 _LARGE_WEIGHT = 1e200
@@ -98,7 +97,7 @@ def of(items: Sequence[Any], weights: Sequence[Any] | None = None) -> Few | None
 def _as_array(numbers: Sequence[Any], classes: set[type]) -> np.ndarray | None:
     if len(classes) == 1:
         dtype = _DTYPES.get(next(iter(classes)))
-    elif classes == {int, float} and max(map(abs, numbers)) < _EXACT_IN_A_FLOAT:
+    elif classes == {int, float} and max(map(abs, numbers)) < WHOLE_IN_A_FLOAT:
         dtype = _DTYPES[float]
     else:
         return None
@@ -112,7 +111,7 @@ def _weighted(items: Sequence[Any], present: np.ndarray, given: Sequence[Any]) -
     classes = set(map(type, given))
     if len(present) < len(items) or not classes <= _DTYPES.keys():
         return None
-    if int in classes and max(map(abs, given)) > _EXACT_IN_A_FLOAT:
+    if int in classes and max(map(abs, given)) > WHOLE_IN_A_FLOAT:
         return None
     weights = given if classes == {float} else list(map(float, given))
     if not (min(weights) > _SMALL_WEIGHT and sum(weights) < _LARGE_WEIGHT):  # a NaN fails that too

@@ -1,9 +1,9 @@
 """`FewRows`: so few plain dicts that their summaries can wait until someone asks. See `few.py`."""
 
 import itertools
-import sys
 from typing import Any, NamedTuple
 
+from beam_quantiles.columns.gathering import width_of
 from beam_quantiles.columns.kinds import is_row_names
 from beam_quantiles.sketch import few
 from beam_quantiles.sketch.few import Few
@@ -11,8 +11,9 @@ from beam_quantiles.sketch.options import Options
 
 Row = dict[str, Any]
 _TEXT = {str, type(None)}
-_SINGLE = {float, int, bool, type(None)}
-_MOST_BYTES = 2_000  # of what else a row holds, roughly, for it to be sent as it is
+# Of text and lists, for rows to be sent as they are: in all, and more for each.
+_MOST_BYTES = 2_000
+_BYTES_OF_A_ROW = 50
 
 
 class FewRows(NamedTuple):
@@ -63,10 +64,12 @@ def are_small(elements: list[Any], fields: tuple[str, ...] | None) -> bool:
     """Whether they are dicts without much besides numbers. The first stands for all."""
     if not set(map(type, elements)) <= {dict}:
         return False
-    if not elements or fields:
+    if not elements:
         return True
-    others = [cell for cell in elements[0].values() if type(cell) not in _SINGLE]
-    return sum(map(sys.getsizeof, others)) <= _MOST_BYTES
+    [first] = narrowed(elements[:1], fields) if fields else elements[:1]
+    texts = [cell for cell in first.values() if isinstance(cell, str | bytes)]
+    beyond_single_numbers = 8 * (width_of(first) - len(first)) + sum(map(len, texts))
+    return beyond_single_numbers <= _BYTES_OF_A_ROW + _MOST_BYTES / len(elements)
 
 
 def _column(rows: list[Row], name: str) -> list[Any]:

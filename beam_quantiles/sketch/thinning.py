@@ -66,7 +66,8 @@ def from_values(
         keys = types.to_sort_keys(values)
         kept = _cuts(keys, offsets, _stretches_by_position(offsets, most_dropped))
         if has_tails:
-            kept = _with_tails(kept, offsets, np.ceil(most_dropped / tail_shares).astype(np.int64))
+            tail_sizes = np.ceil(most_dropped / np.where(is_thinned, tail_shares, 1.0))
+            kept = _with_tails(kept, offsets, tail_sizes.astype(np.int64))
         return _counted(values, keys, offsets, ties, kept)
 
     exact = entries.of_sorted(values, weights, offsets, ties)

@@ -66,8 +66,10 @@ class WaitingFn(beam.CombineFn, Generic[Summary]):
 
     def compact(self, accumulator: Accumulator) -> Accumulator:
         waiting, packed, summaries = accumulator
+        if _are_too_many(packed):
+            self._unpack(accumulator)
         if summaries or len(waiting) > self._most_raw:
-            self._flush(accumulator)
+            self._flush_apart(accumulator)
         if waiting or summaries:
             try:
                 packed.append(pickle.dumps((waiting, summaries), pickle.HIGHEST_PROTOCOL))
@@ -103,6 +105,16 @@ class WaitingFn(beam.CombineFn, Generic[Summary]):
             self._add_all(self._summary(accumulator), waiting)
             waiting.clear()
 
+    def _flush_apart(self, accumulator: Accumulator) -> None:
+        """As `_flush`, where the summary may be another's, whose options the elements lack."""
+        waiting, _, summaries = accumulator
+        if waiting and summaries:
+            own = self._empty()
+            self._add_all(own, waiting)
+            waiting.clear()
+            self._take(accumulator, own)
+        self._flush(accumulator)
+
     def _unpack(self, accumulator: Accumulator) -> None:
         waiting, packed, summaries = accumulator
         for pickled in packed:
@@ -117,7 +129,7 @@ class WaitingFn(beam.CombineFn, Generic[Summary]):
     def _whole(self, accumulator: Accumulator) -> Summary:
         """The summary of all that it has seen. It stays the accumulator's own."""
         self._unpack(accumulator)
-        self._flush(accumulator)
+        self._flush_apart(accumulator)
         return self._summary(accumulator)
 
     def _only_few(self, accumulator: Accumulator) -> list[Any] | None:

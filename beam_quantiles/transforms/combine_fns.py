@@ -1,6 +1,7 @@
 """The CombineFns: of values, of tables, and of gradients."""
 
 import copy
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -25,19 +26,23 @@ from beam_quantiles.sketch.options import ABSENT_BY_DEFAULT, Options
 from beam_quantiles.steps.display import display
 from beam_quantiles.steps.waiting import Accumulator, WaitingFn
 from beam_quantiles.trees import small_batches
-from beam_quantiles.trees.small_batches import Call
+from beam_quantiles.trees.small_batches import SEQUENCES, Call
 
 _MOST_WAITING_VALUES = 1 << 18  # in all the elements of one accumulator
 _SMALL = 64  # the most values of an array, or rows of a table, that waits
-_FEW_ROWS = 32  # of dense buckets, and
-_FEW_ENTRIES = 512  # of sparse ones, up to which a call waits
-_ARRAYS = frozenset({list, tuple, np.ndarray})
+_SMALL_CALL = 2_048  # the most values in a call of `add` that waits
+_MUTABLE = frozenset({list, np.ndarray})
 _SCALARS = (int, float, np.number, type(None), *TIMES)
 _COMMON_SCALARS = frozenset({float, int, np.float64, np.float32, np.int64})
 _AS_IN_PYTHON = (np.dtype(np.float64), np.dtype(np.int64))
 
 _OfValues = TypeVar("_OfValues", QuantileSummary, ArraySummaries)
 _Stats = TypeVar("_Stats", GradientStats, SparseStats)
+
+
+def _most_raw_at(epsilon: float) -> int:
+    """So many values are surely their own exact summary."""
+    return int(min(entries.exact_up_to(epsilon), WaitingFn._most_waiting))
 
 
 class _ValuesFn(WaitingFn[_OfValues]):
@@ -49,7 +54,7 @@ class _ValuesFn(WaitingFn[_OfValues]):
         super().__init__()
         self._epsilon = QuantileSummary(epsilon).epsilon
         self._tails = check_tails(tails)
-        self._most_raw = int(min(entries.exact_up_to(self._epsilon), self._most_waiting))
+        self._most_raw = _most_raw_at(self._epsilon)
 
     def add_input(self, accumulator: Accumulator, element: Any) -> Accumulator:
         if type(element) not in _COMMON_SCALARS:
@@ -232,7 +237,7 @@ class FeatureSummariesCombineFn(WaitingFn[FeatureSummaries]):
         )
         self._given_epsilon = epsilon
         self._given_tails = tails
-        self._most_raw = int(min(entries.exact_up_to(self._options.epsilon), self._most_waiting))
+        self._most_raw = _most_raw_at(self._options.epsilon)
         self._used_fields = few_rows.used_fields(self._options)
 
     def add_input(self, accumulator: Accumulator, element: Any) -> Accumulator:
@@ -328,8 +333,14 @@ class _StatsFn(WaitingFn[_Stats]):
                 return self._add_named(accumulator, element)
             element = tuple(element)
         num_left_out = len(self._ARGUMENTS) - len(element)
-        if 0 <= num_left_out <= 2 and self._is_small(element):
-            return self._wait(accumulator, [element + (None,) * num_left_out])
+        size = self._size_of(element) if 0 <= num_left_out <= 2 else math.inf
+        if size <= _SMALL_CALL:
+            # As copies, since a caller may fill the same arrays again.
+            call = [each.copy() if type(each) in _MUTABLE else each for each in element]
+            self._wait(accumulator, [(*call, *(None,) * num_left_out)])
+            if len(accumulator[0]) * size > _MOST_WAITING_VALUES:
+                self._flush(accumulator)
+            return accumulator
         self._add_one(self._summary(accumulator), element)
         return accumulator
 
@@ -341,7 +352,8 @@ class _StatsFn(WaitingFn[_Stats]):
         arguments = self._arguments.items()
         return {name: value for name, value in arguments if isinstance(value, int | str)}
 
-    def _is_small(self, call: Call) -> bool:
+    def _size_of(self, call: Call) -> float:
+        """Roughly its number of values. Infinite if its arguments are no plain arrays."""
         raise NotImplementedError
 
     def _add_one(self, stats: _Stats, call: Call) -> None:
@@ -389,12 +401,14 @@ class GradientStatsCombineFn(_StatsFn[GradientStats]):
     ) -> None:
         sizes = {"num_nodes": num_nodes, "num_features": num_features, "num_buckets": num_buckets}
         super().__init__(GradientStats, **sizes, logits=logits, hessian=hessian)
-        rows_that_fit = _MOST_WAITING_VALUES // (num_features + 1) + 1
-        self._most_waiting = min(self._most_waiting, rows_that_fit)
 
-    def _is_small(self, call: Call) -> bool:
+    def _size_of(self, call: Call) -> float:
         buckets = call[0]
-        return type(buckets) in _ARRAYS and (len(buckets) <= _FEW_ROWS or _is_one_row(buckets))
+        if type(buckets) not in SEQUENCES:
+            return math.inf
+        if _is_one_row(buckets):
+            return len(buckets)
+        return len(buckets) * (self._arguments["num_features"] + 1)
 
     def _add_one(self, stats: GradientStats, call: Call) -> None:
         if np.ndim(call[0]) == 1:
@@ -412,7 +426,7 @@ class GradientStatsCombineFn(_StatsFn[GradientStats]):
 def _is_one_row(buckets: Any) -> bool:
     if type(buckets) is np.ndarray:
         return buckets.ndim == 1
-    return not buckets or type(buckets[0]) not in _ARRAYS
+    return not buckets or type(buckets[0]) not in SEQUENCES
 
 
 @beam.typehints.with_output_types(SparseStats)
@@ -427,7 +441,6 @@ class SparseStatsCombineFn(_StatsFn[SparseStats]):
     """
 
     _ARGUMENTS = ("rows", "features", "buckets", "gradients", "hessians", "nodes", "weights")
-    _most_waiting = 2_048
 
     def __init__(
         self,
@@ -449,11 +462,12 @@ class SparseStatsCombineFn(_StatsFn[SparseStats]):
             zero_buckets=zero_buckets,
         )
 
-    def _is_small(self, call: Call) -> bool:
+    def _size_of(self, call: Call) -> float:
         rows = call[0]
         gradients = call[3]
-        are_arrays = type(rows) in _ARRAYS and type(gradients) in _ARRAYS
-        return are_arrays and len(rows) <= _FEW_ENTRIES and len(gradients) <= _SMALL
+        if type(rows) not in SEQUENCES or type(gradients) not in SEQUENCES:
+            return math.inf
+        return 3 * (len(rows) + len(gradients))
 
     def _add_all(self, summary: SparseStats, waiting: list[Call]) -> None:
         self._add_joined(summary, waiting, small_batches.of_sparse_batches)

@@ -1,5 +1,6 @@
 """The n-th element of each row."""
 
+import copy
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -91,6 +92,7 @@ class NthElementFn(diagnostics.ReportingFn):
         return [of_array(element, self._wanted)]
 
     def finish_bundle(self) -> Iterator[Any]:
+        self._default_columns.check()
         if self._num_short_rows:
             with self._counting() as counts:
                 counts["short_rows"] += self._num_short_rows
@@ -119,7 +121,7 @@ class NthElementFn(diagnostics.ReportingFn):
         columns = self._columns or self._default_columns.of(row)
         value = nth_rows.of_row(row, columns, self._wanted)
         if value is nth_rows.NOT_PLAIN or self._output in row:
-            [extended] = self._of_batch(Batch([row]))
+            [extended] = self._of_batch(Batch([row]), columns)
             return dict(extended)
 
         if self._lacks_columns:
@@ -144,14 +146,16 @@ class NthElementFn(diagnostics.ReportingFn):
             return key, value
         return of_array(element, self._wanted)
 
-    def _of_batch(self, batch: Batch) -> Any:
+    def _of_batch(self, batch: Batch, columns: Sequence[str] | None = None) -> Any:
         self._seen_columns.see_batch(batch)
         with batch.blamed(), self._counting() as counts:
-            column, counts["short_rows"] = self._column_for(batch)
+            column, counts["short_rows"] = self._column_for(batch, columns)
             return batch.extended({self._output: column})
 
-    def _column_for(self, batch: Batch) -> tuple[pa.Array, int]:
-        names = self._columns or nth_tables.default_columns(batch, self._wanted)
+    def _column_for(
+        self, batch: Batch, columns: Sequence[str] | None = None
+    ) -> tuple[pa.Array, int]:
+        names = columns or self._columns or nth_tables.default_columns(batch, self._wanted)
         return nth_tables.of_columns(batch, names, self._wanted)
 
     def _added_types(self, fields: schemas.Fields) -> schemas.Fields:
@@ -206,6 +210,10 @@ class NthElement(TakesRows):
         schema = upstream.known_schema(pcoll)
         if schema is not None:
             fn._check(schema)
+        declared = schemas.arrow_types(schemas.fields_of(pcoll.element_type))
+        if declared and not fn._columns:
+            fn = copy.copy(fn)
+            fn._columns = nth_tables.comparable(declared, fn._wanted)
         return column_checks.apply(
             pcoll,
             "Select",

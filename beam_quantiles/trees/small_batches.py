@@ -13,7 +13,7 @@ import numpy as np
 from beam_quantiles.kernels import segments
 
 Call = tuple[Any, ...]
-_SEQUENCES = {list, tuple, np.ndarray}
+SEQUENCES = {list, tuple, np.ndarray}
 
 
 def of_dense_rows(calls: Sequence[Call]) -> Call:
@@ -49,7 +49,7 @@ def _joined(arguments: Sequence[Sequence[Any]]) -> tuple[Call, np.ndarray]:
             joined.append(None)
             continue
         classes = set(map(type, parts))
-        if not classes <= _SEQUENCES or list(map(len, parts)) != lengths:
+        if not classes <= SEQUENCES or list(map(len, parts)) != lengths:
             raise ValueError("the arguments of a call differ in length")
         if np.ndarray in classes:
             joined.append(np.concatenate(parts))

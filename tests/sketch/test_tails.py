@@ -128,3 +128,12 @@ def test_what_cannot_apply_is_refused():
     summaries.add({"x": 1})
     with pytest.raises(bq.UsageError, match="bounds=True"):
         summaries.quantiles([0.5]).bounds("x")
+
+
+def test_a_column_of_nulls_beside_one_that_is_thinned():
+    values = np.arange(20_000.0)
+    summaries = bq.FeatureSummaries(tails=0.1)
+    summaries.add(pa.table({"a": values, "b": pa.nulls(len(values), pa.float64())}))
+
+    check(summaries["a"], values, None)
+    assert summaries["b"].missing == len(values)

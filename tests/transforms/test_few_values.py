@@ -158,3 +158,72 @@ def test_a_bundle_of_one_element_is_small(fn, element, most_bytes):
     accumulator = fn.compact(fn.add_input(fn.create_accumulator(), element))
 
     assert len(pickle.dumps(accumulator)) <= most_bytes
+
+
+def test_values_of_several_classes_wait_together():
+    fn = bq.QuantileSummaryCombineFn()
+
+    assert combined(fn, [np.array([1, 2]), np.float16(0.5)]).min == 0.5
+    with pytest.raises(bq.DataError, match="not all of one type"):
+        combined(fn, [np.datetime64("2020-01-01"), np.float32(0.1)])
+
+
+def test_waiting_elements_do_not_take_the_options_of_another_bundles_summary():
+    coarse = bq.FeatureSummaries(epsilon=0.1)
+    coarse.add({"a": 1.0})
+    weighted = bq.FeatureSummaries(weight="w")
+    weighted.add({"a": 1.0, "w": 2.0})
+    fn = bq.FeatureSummariesCombineFn()
+
+    assert combined(fn, [coarse, {"b": 2.0}])["b"].epsilon == 0.001
+    assert combined(bq.QuantileSummaryCombineFn(), [bq.QuantileSummary(0.1), 1.0]).epsilon == 0.001
+    with pytest.raises(bq.UsageError, match="weighted"):
+        combined(fn, [weighted, {"a": 2.0, "w": 3.0}])
+
+
+def test_an_array_may_be_filled_again_while_it_waits():
+    buckets = np.zeros(2, int)
+    accumulator = DENSE.add_input(DENSE.create_accumulator(), (buckets, 1.0, 1.0))
+    buckets[:] = 1
+
+    assert DENSE.extract_output(accumulator).counts[0, 0].tolist() == [1, 0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("fn", "element", "repeats"),
+    [
+        (bq.FeatureSummariesCombineFn(columns="v"), lambda: {"v": np.arange(2_000.0)}, 300),
+        (
+            bq.GradientStatsCombineFn(1, 63, 4),
+            lambda: (np.ones((32, 63), int), [1] * 32, [1] * 32),
+            500,
+        ),
+    ],
+)
+def test_few_wide_elements_wait(fn, element, repeats):
+    accumulator = fn.create_accumulator()
+    for _ in range(repeats):
+        accumulator = fn.add_input(accumulator, element())
+
+    assert len(pickle.dumps(accumulator)) < 3_500_000
+    assert len(pickle.dumps(fn.compact(accumulator))) < 30_000
+
+
+def test_an_accumulator_that_is_compacted_again_and_again_stays_small():
+    fn = bq.QuantileSummaryCombineFn()
+    accumulator = fn.create_accumulator()
+    for values in np.random.default_rng(0).normal(size=(100, 500)).tolist():
+        accumulator = fn.compact(functools.reduce(fn.add_input, values, accumulator))
+
+    assert len(pickle.dumps(accumulator)) < 100_000
+    assert fn.extract_output(accumulator).count == 50_000
+
+
+def test_statistics_are_equal_but_for_rounding():
+    forwards, backwards = bq.GradientStats(1, 1, 2), bq.GradientStats(1, 1, 2)
+    forwards.add([[0]] * 3, [0.1, 0.2, -0.3], [1] * 3)
+    backwards.add([[0]] * 3, [-0.3, 0.2, 0.1], [1] * 3)
+    without_entries = bq.SparseStats(1, 1, 2)
+    without_entries.add([], [], [], [5.0], [1.0])
+
+    assert forwards == backwards and without_entries != bq.SparseStats(1, 1, 2)

@@ -11,9 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from apache_beam.testing.util import assert_that, equal_to
+from apache_beam.utils.timestamp import Timestamp
 from support import apply
 
 import beam_quantiles as bq
+from beam_quantiles.steps import schemas
 
 
 def test_arrays_in_a_pipeline():
@@ -250,3 +252,32 @@ def test_command_with_other_ranks(command, flags, cells):
 
     lines = Path("o.csv").read_text().replace(", ", ",").splitlines()
     assert lines[1:] == [f"0,3,1,2,{cells[0]}", f"1,NA,,4,{cells[1]}"]
+
+
+def test_default_columns_are_those_of_all_rows():
+    def found(rows):
+        fn = bq.NthElementFn(0)
+        fn.start_bundle()
+        results = [fn.process(row)[0]["nth"] for row in rows]
+        fn.finish_bundle()
+        return results
+
+    values = [(1.0, 2.0), (np.nan, None), (3.0, None)]
+    assert found([{"at": START, "a": a, "b": b} for a, b in values]) == [1, None, 3]
+    assert found([{"s": "y"}, {"s": "x", "a": 1.0}, {"s": "y"}]) == [None, 1, None]
+    with pytest.raises(bq.UsageError, match="'a' holds lists"):
+        found([{"id": 7, "a": []}])
+    with pytest.raises(bq.DataError, match="column 'a'"):
+        found([{"a": 1.0, "b": 5.0}, {"a": "n/a", "b": 2.0}])
+
+
+def test_a_schema_gives_the_default_columns():
+    def typed(a):
+        return beam.Row(at=Timestamp(5), a=a)
+
+    row_type = schemas.row_type({"at": Timestamp, "a": schemas.optional(float)})
+    step = beam.FlatMap(lambda values: map(typed, values)).with_output_types(row_type)
+
+    rows = apply([[None, 1.0]], step | bq.NthElement(0)).elements
+
+    assert {(row.a, row.nth) for row in rows} == {(None, None), (1, 1)}

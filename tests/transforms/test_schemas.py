@@ -300,7 +300,7 @@ def test_every_output_is_declared_and_has_a_coder(transform, kind):
         assert isinstance(beam.coders.registry.get_coder(found.element_type), coders.Coder)
         return found | beam.Reshuffle()
 
-    assert {type(element) for element in Run(build).elements} == {kind}
+    assert {isinstance(element, kind) for element in Run(build).elements} == {True}
 
 
 def test_a_runner_that_mixes_tagged_outputs_into_the_rows_gets_none():

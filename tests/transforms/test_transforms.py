@@ -85,7 +85,7 @@ def test_combine_fns_obey_the_laws_and_stay_small(fn, element, summary):
     assert len(pickle.dumps(fn.compact(filled([1, 2, 3])))) < 700
     values, grid = np.random.default_rng(1).normal(size=50_000), np.linspace(0, 1, 101)
     parts = [filled(part) for part in (values[:3], values[3:30_000], [], values[30_000:])]
-    assert len(pickle.dumps(parts[1])) < 4_000
+    assert len(pickle.dumps(fn.compact(parts[1]))) < 4_000
     for order in ([0, 1, 2, 3], [2, 3, 1, 0]):
         first = pickle.loads(pickle.dumps(parts[order[0]]))
         merged = summary(
