@@ -13,26 +13,18 @@ from beam_quantiles.errors import DataError, UsageError
 from beam_quantiles.kernels import selecting
 from beam_quantiles.kernels.selecting import SORT_UP_TO
 
-_LONGEST_LIST = 200  # that Python sorts sooner than NumPy gets it
 _FLOATS_WITH_GAPS = {float, type(None)}
 
 
-def of_plain_list(x: list[Any], index: int) -> float | int | None:
-    """`sorted(x)[index]`. None unless the list is short, and of Python's numbers without a NaN."""
-    if len(x) > _LONGEST_LIST:
-        return None
-    try:
-        total = sum(x)  # which shows the type of them all, and any NaN
-        kind = type(total)
-        if (kind is float or kind is int) and total == total:
-            value: float | int = sorted(x)[index]
-            if type(value) is float:
-                return value
-            if type(value) is int and abs(value) < WHOLE_IN_A_FLOAT:
-                return value if kind is int else float(value)
-    except (TypeError, ValueError, IndexError, OverflowError):
-        pass  # the general way says what is wrong, if anything is
-    return None
+def of_list(x: list[Any], wanted: Wanted) -> Any:
+    """As `of_array`. Arrow would take far longer to look at a short list than to select from it."""
+    classes = set(map(type, x))
+    if classes == {int} and -(2**63) <= min(x) and max(x) < 2**63:
+        return of_array(np.array(x, np.int64), wanted)
+    is_exact = classes == {int, float} and all(abs(each) < WHOLE_IN_A_FLOAT for each in x)
+    if is_exact or (float in classes and classes <= _FLOATS_WITH_GAPS):
+        return of_array(np.array(x, np.float64), wanted)
+    return of_array(x, wanted)
 
 
 def of_array(x: Any, wanted: Wanted) -> Any:
@@ -76,8 +68,6 @@ def _check(array: np.ndarray, wanted: Wanted) -> None:
 
 
 def _as_array(x: Any) -> np.ndarray:
-    if type(x) in (list, tuple) and set(map(type, x)) in ({float}, _FLOATS_WITH_GAPS):
-        return np.array(x, np.float64)
     if isinstance(x, pa.Array | pa.ChunkedArray) and x.type.num_fields:
         x = x.to_pylist()  # its lists are rows, and not to be pooled
     values = as_values(x)

@@ -337,7 +337,8 @@ class _StatsFn(WaitingFn[_Stats]):
         if size <= _SMALL_CALL:
             # As copies, since a caller may fill the same arrays again.
             call = [each.copy() if type(each) in _MUTABLE else each for each in element]
-            self._wait(accumulator, [(*call, *(None,) * num_left_out)])
+            call += [None] * num_left_out
+            self._wait(accumulator, [tuple(call)])
             if len(accumulator[0]) * size > _MOST_WAITING_VALUES:
                 self._flush(accumulator)
             return accumulator

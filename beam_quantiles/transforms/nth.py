@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from beam_quantiles.apply import nth_rows, nth_tables
-from beam_quantiles.apply.nth_arrays import of_array, of_plain_list
+from beam_quantiles.apply.nth_arrays import of_array, of_list
 from beam_quantiles.apply.nth_wanted import Ranks, Wanted
 from beam_quantiles.columns import layouts
 from beam_quantiles.columns.bad_rows import Demands
@@ -25,6 +26,8 @@ from beam_quantiles.steps import column_checks, diagnostics, rowwise, schemas, u
 from beam_quantiles.steps.bad_rows import Screen, TakesRows
 from beam_quantiles.steps.display import display
 
+_FEW = 128  # values
+_PLAIN = frozenset(map(np.dtype, ["float64", "float32", "int64", "int32"]))
 _VECTORS = (np.ndarray, list, pa.Array, pa.ChunkedArray)
 
 
@@ -59,10 +62,11 @@ class NthElementFn(diagnostics.ReportingFn):
         self._given = {"n": np.asarray(n).tolist(), "at": np.asarray(at).tolist()}
         self._columns = names_of(columns, "columns")
         self._output = output
-        # One rank of one list is the commonest request, and has the shortest way.
-        self._index: Any = self._wanted.index
+        # For the shortest way: the index of the one rank, and the length of a row that has it.
+        self._index = self._wanted.index or 0
+        self._fewest = math.inf if self._wanted.index is None else self._wanted.n[0] + 1
         self._only_column: Any = ()  # which is no dict's key
-        if self._index is not None and self._columns and len(self._columns) == 1:
+        if self._columns and len(self._columns) == 1:
             [self._only_column] = self._columns
         self._default_columns = nth_rows.DefaultColumns(self._wanted)
         super().__init__([*(self._columns or ()), *filter(None, [self._wanted.column])])
@@ -73,23 +77,33 @@ class NthElementFn(diagnostics.ReportingFn):
         self._start_counting()
 
     def process(self, element: Any) -> Iterable[Any]:
-        # It asks Beam for no window or time, which would cost more than a short row does.
+        # One rank of a few floats is found right here, as a call would cost a third as much again.
+        # For the same reason it asks Beam for no window or time.
         kind = type(element)
-        index = self._index
-        if kind is dict:
-            cell = element.get(self._only_column)
-            if type(cell) is list and not self._lacks_columns and self._output not in element:
-                value = of_plain_list(cell, index)
-                if value is not None:
-                    return [{**element, self._output: value}]
-            return [self._of_dict(element)]
-        if kind is list and index is not None:
-            value = of_plain_list(element, index)
-            if value is not None:
-                return [np.float64(value) if type(value) is float else np.int64(value)]
-        elif kind is not np.ndarray and kind is not list:
-            return [self._of_other(element)]
-        return [of_array(element, self._wanted)]
+        if kind is np.ndarray:
+            if (
+                element.ndim == 1
+                and self._fewest <= len(element) <= _FEW
+                and element.dtype in _PLAIN
+            ):
+                ordered = element.copy()
+                ordered.sort()
+                return (ordered[self._index],)
+            return (of_array(element, self._wanted),)
+
+        cells = element.get(self._only_column) if kind is dict else element
+        if type(cells) is list and self._fewest <= len(cells) <= _FEW:
+            try:
+                total = sum(cells)  # which shows the type of them all, and any NaN
+                value = sorted(cells)[self._index]
+            except (TypeError, ValueError, ArithmeticError):
+                return (self._of_any(element),)
+            if type(total) is type(value) is float and total == total:
+                if kind is list:
+                    return (np.float64(value),)
+                if not self._lacks_columns and self._output not in element:
+                    return ({**element, self._output: value},)
+        return (self._of_any(element),)
 
     def finish_bundle(self) -> Iterator[Any]:
         self._default_columns.check()
@@ -132,7 +146,11 @@ class NthElementFn(diagnostics.ReportingFn):
         extended[self._output] = value
         return extended
 
-    def _of_other(self, element: Any) -> Any:
+    def _of_any(self, element: Any) -> Any:
+        if type(element) is dict:
+            return self._of_dict(element)
+        if type(element) is list:
+            return of_list(element, self._wanted)
         if is_table(element):
             if isinstance(element, ARROW_TABLES):
                 self._check(element.schema)
