@@ -24,7 +24,7 @@ from measure import one_core, show
 import beam_quantiles as bq
 
 SIZE = 300_000
-TURNS = 3
+TURNS = 4
 DECILES = [k / 10 for k in range(1, 10)]
 rng = np.random.default_rng(0)
 # A module is pickled by name, so the elements do not travel in the pipeline.

@@ -19,7 +19,7 @@ _FLOATS_WITH_GAPS = {float, type(None)}
 def of_list(x: list[Any], wanted: Wanted) -> Any:
     """As `of_array`. Arrow would take far longer to look at a short list than to select from it."""
     classes = set(map(type, x))
-    if classes == {int} and -(2**63) <= min(x) and max(x) < 2**63:
+    if classes == {int} and min(x) >= -(2**63) and max(x) < 2**63:
         return of_array(np.array(x, np.int64), wanted)
     is_exact = classes == {int, float} and all(abs(each) < WHOLE_IN_A_FLOAT for each in x)
     if is_exact or (float in classes and classes <= _FLOATS_WITH_GAPS):

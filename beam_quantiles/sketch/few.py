@@ -1,15 +1,18 @@
-"""`Few`: so few plain numbers that their summary is exact, and is just those numbers in order.
+"""`Few`: so few plain numbers or times that their summary is exact, and is just those numbers in order.
 
 A job may have millions of keys with a handful of values each. Making and asking a `Sketch` would
 cost each of them many times what its values do.
 """
 
+import datetime
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from beam_quantiles.columns.types import WHOLE_IN_A_FLOAT, ValueType
+from beam_quantiles.columns.types import WHOLE_IN_A_FLOAT
+from beam_quantiles.columns.values import as_values
 from beam_quantiles.kernels import segments
 from beam_quantiles.sketch import entries, moments, ranks
 from beam_quantiles.sketch.snapshot import Snapshot
@@ -50,11 +53,12 @@ class Few(NamedTuple):
         return self.values[positions]
 
     def snapshot(self, epsilon: float, tails: float) -> Snapshot:
-        offsets = segments.whole(self.values)
-        ties = entries.ties_of(self.values, offsets)
+        stored = as_values(self.values)
+        offsets = segments.whole(stored.data)
+        ties = entries.ties_of(stored.data, offsets)
         return Snapshot(
-            type=ValueType.named(self.values.dtype.name),
-            kept=entries.of_sorted(self.values, self.weights, offsets, ties),
+            type=stored.type,
+            kept=entries.of_sorted(stored.data, self.weights, offsets, ties),
             carried=moments.IN_THE_ENTRIES,
             count=len(self.values),
             total_weight=float(len(self.values) if self.weights is None else self.weights.sum()),
@@ -95,6 +99,9 @@ def of(items: Sequence[Any], weights: Sequence[Any] | None = None) -> Few | None
 
 
 def _as_array(numbers: Sequence[Any], classes: set[type]) -> np.ndarray | None:
+    if classes == {datetime.datetime}:
+        has_zones = any(time.tzinfo for time in numbers)
+        return None if has_zones else pa.array(numbers).to_numpy(False, writable=True)
     if len(classes) == 1:
         dtype = _DTYPES.get(next(iter(classes)))
     elif classes == {int, float} and max(map(abs, numbers)) < WHOLE_IN_A_FLOAT:
@@ -120,5 +127,6 @@ def _weighted(items: Sequence[Any], present: np.ndarray, given: Sequence[Any]) -
     values = present[order]
     if values[-1] != values[-1]:
         return None
-    values += 0
+    if values.dtype.kind == "f":
+        values += 0
     return Few(values, np.array(weights)[order])

@@ -41,8 +41,8 @@ _Stats = TypeVar("_Stats", GradientStats, SparseStats)
 
 
 def _most_raw_at(epsilon: float) -> int:
-    """So many values are surely their own exact summary."""
-    return int(min(entries.exact_up_to(epsilon), WaitingFn._most_waiting))
+    """About so many values are their own exact summary."""
+    return int(min(4 * entries.exact_up_to(epsilon), WaitingFn._most_waiting))
 
 
 class _ValuesFn(WaitingFn[_OfValues]):
@@ -313,7 +313,7 @@ class FeatureSummariesCombineFn(WaitingFn[FeatureSummaries]):
 
 
 class _StatsFn(WaitingFn[_Stats]):
-    """What waits is small calls of `add`, each as a tuple of all its arguments."""
+    """What waits is small calls of `add`, each as a list of all its arguments."""
 
     _ARGUMENTS: tuple[str, ...]  # of `add`; the last two may be left out
     _most_raw = 16
@@ -338,8 +338,9 @@ class _StatsFn(WaitingFn[_Stats]):
             # As copies, since a caller may fill the same arrays again.
             call = [each.copy() if type(each) in _MUTABLE else each for each in element]
             call += [None] * num_left_out
-            self._wait(accumulator, [tuple(call)])
-            if len(accumulator[0]) * size > _MOST_WAITING_VALUES:
+            waiting = accumulator[0]
+            waiting.append(call)
+            if len(waiting) >= self._most_waiting or len(waiting) * size > _MOST_WAITING_VALUES:
                 self._flush(accumulator)
             return accumulator
         self._add_one(self._summary(accumulator), element)
@@ -442,6 +443,7 @@ class SparseStatsCombineFn(_StatsFn[SparseStats]):
     """
 
     _ARGUMENTS = ("rows", "features", "buckets", "gradients", "hessians", "nodes", "weights")
+    _most_waiting = 1_024  # as each holds several arrays, more would not stay in the cache
 
     def __init__(
         self,

@@ -1,6 +1,6 @@
 """Joins the arguments of many small calls of `add` into those of one.
 
-Each call is a tuple of all its arguments, in order, with None for those that were left out. A
+Each call lists all its arguments, in order, with None for those that were left out. A
 `ValueError` says that the calls do not fit together, or that one does not fit in itself.
 """
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from beam_quantiles.kernels import segments
 
-Call = tuple[Any, ...]
+Call = Sequence[Any]
 SEQUENCES = {list, tuple, np.ndarray}
 
 

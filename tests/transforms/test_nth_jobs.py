@@ -184,7 +184,7 @@ def test_keyed_vectors():
 
     assert found == {"a": 2, ("b", 1): 9.5, 7: 5} and grouped.only == ("a", 2)
     assert bq.NthElementFn(0).process(([2, 1], [4, 3]))[0].tolist() == [1, 3]
-    assert bq.NthElementFn(0).process((2, 1)) == [1]
+    assert bq.NthElementFn(0).process((2, 1))[0] == 1
 
 
 @pytest.mark.parametrize("form", [list, lambda rows: [pa.Table.from_pylist(rows)]])
