@@ -73,6 +73,11 @@ class Gatherer:
         self._rows.append(element)
         return list(self.drain()) if len(self._rows) >= self._row_limit else ()
 
+    @property
+    def only_rows(self) -> list[Any]:
+        """The single rows that wait. None of them, if tables wait too."""
+        return [] if self._tables else self._rows
+
     def drain(self) -> Iterator[Batch]:
         """All that waits, full or not."""
         rows = self._rows

@@ -3,10 +3,11 @@
 It is in `io` because the reference may be a file. `steps/comparing.py` pairs the two sides.
 """
 
+import collections
 import copy
 import dataclasses
 import os
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -14,6 +15,8 @@ import apache_beam as beam
 from beam_quantiles.api.drift import Drift
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.columns import special as specials
+from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.kinds import check_schema
 from beam_quantiles.columns.names import Names
 from beam_quantiles.columns.special import Special
 from beam_quantiles.drift import pairing
@@ -25,15 +28,19 @@ from beam_quantiles.io.contents import Contents, contents_of
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.plan import look_at
 from beam_quantiles.io.read import ReadScan, scan_of
+from beam_quantiles.io.scan import Scan
+from beam_quantiles.io.source import Reading
 from beam_quantiles.results import as_table
 from beam_quantiles.sketch import rollups
+from beam_quantiles.sketch.collector import Collector
+from beam_quantiles.sketch.merge import MergeBuffer
 from beam_quantiles.sketch.options import Categorical, Options
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.steps import comparing, result_rows, result_tables, upstream
 from beam_quantiles.steps.bad_rows import Screen, TakesRows
 from beam_quantiles.steps.fitting import Fit, Summarised, made_with
 from beam_quantiles.steps.result_tables import AsTables
-from beam_quantiles.stored import user_tables
+from beam_quantiles.stored import overlaps, user_tables
 from beam_quantiles.transforms.rollups import AsSummaries
 
 _CATEGORY_EPSILON = 1e-4  # a change shows only among the categories that are kept
@@ -43,8 +50,8 @@ class Compared(NamedTuple):
     """What the command `compare` takes: tables of many keys each."""
 
     drift: beam.PCollection  # a `DriftTable` for each shard
-    reference: beam.PCollection  # `Sharded` summaries
-    current: beam.PCollection  # likewise
+    reference: beam.PCollection | SummaryTable  # `Sharded` summaries, unless they were saved
+    current: beam.PCollection  # `Sharded` summaries
 
 
 class Compare(TakesRows):
@@ -151,20 +158,27 @@ class Compare(TakesRows):
         features = set(options.named) - set(options.others)
 
         def compared(table: beam.PCollection) -> Compared:
-            return self._compared(table, reference_fit, current_fit, optional=features)
+            found = self._compared(table, reference_fit, current_fit, optional=features)
+            if not isinstance(found.reference, SummaryTable):
+                return found
+            chunks = [("", chunk) for chunk in found.reference.chunks()]
+            saved = table.pipeline | "Saved" >> beam.Create(chunks, reshuffle=False)
+            return found._replace(reference=saved)
 
         return self.label >> beam.ptransform_fn(compared)()
 
     def _screen(self, rows: beam.PCollection) -> Screen:
         reference = self._reference.given
         if isinstance(reference, str) and _is_table_of_summaries(reference):
+            if not rows.is_bounded:
+                summaries = _summarised_now(reference, self._fit.options)
+                options = self._fit.options.completed_by(made_with(("", summaries)))
+                return dataclasses.replace(self._fit, options=options).screen(rows)
             reference = _read(rows.pipeline, reference, self._fit.options)
         if getattr(reference, "element_type", None) is not FeatureSummaries:
             return self._fit.screen(rows)
-        options = reference | "ReferenceOptions" >> beam.Map(
-            lambda part: made_with(("", part._table))
-        )
-        return self._fit.screen(rows, beam.pvalue.AsIter(options))
+        like = reference | "ReferenceOptions" >> beam.Map(lambda part: made_with(("", part._table)))
+        return self._fit.screen(rows, beam.pvalue.AsIter(like))
 
     def _results(self, table: beam.PCollection) -> beam.PCollection:
         return self._compared(table, self._fit, self._fit, self._saved_categorical).drift
@@ -179,7 +193,11 @@ class Compare(TakesRows):
         """Either side may lack the `optional` columns."""
         reference, brings_options = self._reference_summaries(table, reference_fit, optional)
         reference_options = None
-        if brings_options:
+        if brings_options and isinstance(reference, SummaryTable):
+            options = current_fit.options.completed_by(made_with(("", reference)))
+            current_fit = dataclasses.replace(current_fit, options=options)
+            reference = pairing.comparable(reference, self._fit.options.absent)
+        elif brings_options:
             reference_options = beam.pvalue.AsIter(
                 reference | "ReferenceOptions" >> beam.Map(made_with)
             )
@@ -197,12 +215,13 @@ class Compare(TakesRows):
 
     def _reference_summaries(
         self, table: beam.PCollection, fit: Fit, optional: Container[str]
-    ) -> tuple[beam.PCollection, bool]:
-        """The reference's summaries, and whether their options are known only once the job runs."""
+    ) -> tuple[beam.PCollection | SummaryTable, bool]:
+        """The reference's summaries, and whether the current side is yet to take their options."""
         reference = self._reference.given
         if isinstance(reference, SummaryTable):
-            chunks = [("", chunk) for chunk in reference.chunks()]
-            return table.pipeline | "Saved" >> beam.Create(chunks, reshuffle=False), False
+            return reference, False
+        if isinstance(reference, str) and not table.is_bounded:
+            return _summarised_now(reference, fit.options), True
         if isinstance(reference, str):
             reference = _read(table.pipeline, reference, fit.options)
         comparing.check_windows(reference, table)
@@ -238,10 +257,44 @@ def _is_table_of_summaries(path: str) -> bool:
     return any(source.is_table_of_summaries for source in heads.sources)
 
 
+def _scan(path: str, options: Options) -> Scan:
+    labels = [*options.labels, *user_tables.label_columns(options.by)]
+    return scan_of([path], None, ReadOptions(), labels)
+
+
+def _summarised_now(path: str, options: Options) -> SummaryTable:
+    """Reads it as the pipeline is built, so that a stream needs no side input."""
+    scan = _scan(path, options)
+    parts = range(len(scan.plan.parts))
+    batches = (Batch(table) for part in parts for table in scan.read(part, Reading(tolerant=False)))
+    if _is_table_of_summaries(path):
+        return _decoded(batches, options)
+    check_schema(scan.schema, options.numeric, options.named)
+    collector = Collector(options)
+    for batch in batches:
+        with batch.blamed():
+            collector.add(batch)
+    return collector.table()
+
+
+def _decoded(batches: Iterable[Batch], options: Options) -> SummaryTable:
+    """As `AsSummaries` and `Summarised` would."""
+    summaries = MergeBuffer()
+    windows_by_shard = collections.defaultdict(list)
+    for batch in batches:
+        with batch.blamed():
+            summaries.add(user_tables.read(batch, options))
+            for shard, windows in overlaps.windows_of(batch, options.by, options.columns):
+                windows_by_shard[shard].append(windows)
+    for all_windows in windows_by_shard.values():
+        overlaps.checked_union(all_windows)
+    stored = FeatureSummaries._of(options.promising(None, None), summaries.merged())
+    return rollups.standing_in(stored._options, stored._table, options)
+
+
 def _read(pipeline: beam.Pipeline, path: str, options: Options) -> beam.PCollection:
     """Its rows, or the summaries if it is a table of those."""
-    labels = [*options.labels, *user_tables.label_columns(options.by)]
-    table = pipeline | "ReadReference" >> ReadScan(scan_of([path], None, ReadOptions(), labels))
+    table = pipeline | "ReadReference" >> ReadScan(_scan(path, options))
     if _is_table_of_summaries(path):
         return table | AsSummaries(
             by=options.by,

@@ -31,7 +31,7 @@ from beam_quantiles.tables.rows import TypeAndAccuracy, labels_of
 
 SLOTS = 64
 _ALL_FEATURES = -1  # the position of the row totals for all features; slots' lie below it
-_COLUMNS_IN_A_PART = 64
+COLUMNS_IN_A_PART = 64
 _SMALLEST_WEIGHT = 5e-324
 
 
@@ -214,7 +214,7 @@ def blocks(table: SummaryTable) -> np.ndarray:
     The parts from `SLOTS` on hold some dense columns each. Those before hold one slot each, the
     last slot first.
     """
-    dense_blocks = SLOTS + np.maximum(table.positions, 0) // _COLUMNS_IN_A_PART
+    dense_blocks = SLOTS + np.maximum(table.positions, 0) // COLUMNS_IN_A_PART
     is_sparse = table.is_sparse
     if not is_sparse.any():
         return dense_blocks
@@ -225,14 +225,14 @@ def has_one_part_for_each_key(table: SummaryTable) -> bool:
     """Whether `in_parts` would leave each key whole, and each has a feature."""
     num_rows = np.bincount(table.key_codes)
     num_features = np.bincount(table.key_codes, ~is_row_totals(table))[num_rows > 0]
-    return len(table) > 0 and num_features.min() > 0 and num_features.max() <= _COLUMNS_IN_A_PART
+    return len(table) > 0 and num_features.min() > 0 and num_features.max() <= COLUMNS_IN_A_PART
 
 
 def in_parts(table: SummaryTable) -> Iterator[SummaryTable]:
     """One key's summaries in parts of bounded width, which merge back into the whole."""
     table = with_missing(table)
     is_feature = ~is_row_totals(table)
-    if np.count_nonzero(is_feature) <= _COLUMNS_IN_A_PART:
+    if np.count_nonzero(is_feature) <= COLUMNS_IN_A_PART:
         yield table
         return
 

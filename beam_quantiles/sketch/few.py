@@ -1,4 +1,4 @@
-"""`Few`: so few plain numbers or times that their summary is exact, and is just those numbers in order.
+"""`Few`: so few plain numbers or times that their summary is just those values in order.
 
 A job may have millions of keys with a handful of values each. Making and asking a `Sketch` would
 cost each of them many times what its values do.

@@ -22,7 +22,7 @@ from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.gathering import Gatherer
 from beam_quantiles.sketch.parts import Cut
-from beam_quantiles.steps import column_checks, combining, diagnostics, timestamps
+from beam_quantiles.steps import column_checks, combining, diagnostics, holding, timestamps
 
 Accumulator = TypeVar("Accumulator")
 Output = TypeVar("Output")
@@ -58,8 +58,7 @@ class Aggregation(Generic[Accumulator, Output]):
         """Its parts, each of bounded size."""
         raise NotImplementedError
 
-    @staticmethod
-    def merge(parts: Iterable[Any]) -> Any:
+    def merge(self, parts: Iterable[Any]) -> Any:
         """One part from some of the same shard."""
         raise NotImplementedError
 
@@ -70,6 +69,14 @@ class Aggregation(Generic[Accumulator, Output]):
     ) -> int:
         """Like `add`, for an element of one of the `summary_types`."""
         raise NotImplementedError
+
+    def outputs_of_rows(self, rows: list[Any], counts: Counter[str]) -> Iterable[Output] | None:
+        """The parts for all of a window's rows in a bundle, if those need no accumulator."""
+        return None
+
+    def release(self, shard: Any, part: Any) -> Iterable[Any]:
+        """Where a stream's part goes once it has been held. See `holding`."""
+        return holding.as_it_is(shard, part)
 
     def columns_of_summaries(self, element: Any) -> Iterable[str]:
         """The columns that such an element stands for."""
@@ -132,7 +139,10 @@ class Aggregate(beam.PTransform):
             columns_checked=self._columns_checked,
             reports=self._reports,
         )
-        return parts | "Merge" >> combining.Merged(self._aggregation.merge, self._fanout)
+        merged = combining.Merged(
+            self._aggregation.merge, self._fanout, release=self._aggregation.release
+        )
+        return parts | "Merge" >> merged
 
 
 def unmerged(
@@ -165,6 +175,7 @@ class _OpenWindow:
     accumulator: Any
     timestamp: Any
     accumulator_bytes: int = 0
+    is_untouched: bool = True  # whether nothing has been added to the accumulator
     cuts: list[Cut] = dataclasses.field(default_factory=list)  # that wait to be added together
     timestamps_by_key: dict[str | None, Any] = dataclasses.field(default_factory=dict)
 
@@ -209,6 +220,8 @@ class _AddFn(diagnostics.ReportingFn):
         state = self._last_state
         if self._pick_timestamp:
             self._note_timestamp(state, element, timestamp, self._pick_timestamp)
+        if state.gatherer.takes_quietly(element):
+            return _NOTHING
 
         bytes_before = state.nbytes
         if type(element) in self._aggregation.summary_types:
@@ -261,12 +274,25 @@ class _AddFn(diagnostics.ReportingFn):
         with self._counting() as counts:
             nbytes = self._aggregation.add_summaries(state.accumulator, element, window, counts)
         state.accumulator_bytes = nbytes
+        state.is_untouched = False
 
     def _add_batches(self, state: _OpenWindow, batches: Iterable[Batch]) -> None:
         for batch in batches:
             self._seen_columns.see_batch(batch)
             with batch.blamed(), self._counting() as counts:
                 state.accumulator_bytes = self._aggregation.add(state.accumulator, batch, counts)
+            state.is_untouched = False
+
+    def _outputs(self, state: _OpenWindow) -> Iterable[Any]:
+        rows = state.gatherer.only_rows
+        if rows and state.is_untouched:
+            with self._counting() as counts:
+                outputs = self._aggregation.outputs_of_rows(rows, counts)
+            if outputs is not None:
+                return outputs
+        self._add_batches(state, state.gatherer.drain())
+        with self._counting():
+            return self._aggregation.outputs(state.accumulator)
 
     def _flush(self) -> Iterator[WindowedValue]:
         self._last_window = None
@@ -274,9 +300,7 @@ class _AddFn(diagnostics.ReportingFn):
         while self._open_windows:
             window, state = self._open_windows.popitem()
             self._add_waiting_summaries(state, window)
-            self._add_batches(state, state.gatherer.drain())
-            with self._counting():
-                outputs = self._aggregation.outputs(state.accumulator)
+            outputs = self._outputs(state)
             state.accumulator = None  # or `_last_state` would keep it in memory
             for output in outputs:
                 key = self._aggregation.key_of(output)

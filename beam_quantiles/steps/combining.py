@@ -4,7 +4,7 @@ import copy
 import functools
 import itertools
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -14,9 +14,9 @@ from beam_quantiles import beam_internals
 from beam_quantiles.errors import check_integer, warn
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.steps import coders  # noqa: F401, registers them
+from beam_quantiles.steps.holding import Hold, Merge, Release, as_it_is, can_hold
 from beam_quantiles.steps.shelf import Shelf
 
-Merge = Callable[[Iterable[Any]], Any]  # from some parts to one
 _MOST_WAITING_PARTS = 32
 
 
@@ -88,19 +88,24 @@ class Merged(beam.PTransform):
     """(key, part) in; (key, merged part) out for each window and pane.
 
     Each bundle must have few parts for a key. In a batch job they are only grouped, so that no
-    element is larger than one of them. A stream's are merged as they come.
+    element is larger than one of them. A stream's are merged as they come: by `Hold` if they
+    can be, and else by the runner, where it does that.
 
     Args:
         merge: Makes one part of several.
         fanout: The number of groups that each key's parts are first merged in.
         few_parts: Whether a key has so few in all that a stream's are only grouped too.
+        release: Gives the parts that were held their final keys.
     """
 
-    def __init__(self, merge: Merge, fanout: int | None, few_parts: bool = False) -> None:
+    def __init__(
+        self, merge: Merge, fanout: int | None, few_parts: bool = False, release: Release = as_it_is
+    ) -> None:
         super().__init__()
         self._merge = merge
         self._fanout = fanout or 1
         self._few_parts = few_parts
+        self._release = release
 
     def expand(self, parts: beam.PCollection) -> beam.PCollection:
         pair_type = parts.element_type
@@ -108,11 +113,16 @@ class Merged(beam.PTransform):
         if _fans_out(parts, self._fanout):
             parts = _in_groups(parts, self._fanout, Merged(self._merge, fanout=None), pair_type)
 
+        has_few_parts = self._few_parts
+        if can_hold(parts) and not has_few_parts:
+            parts |= "Hold" >> Hold(self._merge, self._release)
+            has_few_parts = True
+
         sent_type = pair_type
         key_type, part_type = pair_type.tuple_types
         if part_type is SummaryTable and is_in_one_process(parts) and fires_once(parts):
             shelf = Shelf()
-            self._shelf = shelf  # so that it lives as long as the pipeline
+            self._shelf = shelf  # so that what a failed job leaves on it goes with the pipeline
             sent_type = beam.typehints.KV[key_type, Any]
             parts |= "Shelve" >> beam.Map(_shelved, shelf).with_output_types(sent_type)
             merge_parts = functools.partial(_merged_from_shelf, shelf, self._merge)
@@ -123,7 +133,7 @@ class Merged(beam.PTransform):
             parts |= "ByWindow" >> beam.Map(_with_window).with_output_types(_numbered(sent_type))
             numbered_groups = parts | beam.GroupByKey()
             groups = numbered_groups | "WithoutWindow" >> beam.Map(_without_number)
-        elif fires_once(parts) and (parts.is_bounded or self._few_parts):
+        elif fires_once(parts) and (parts.is_bounded or has_few_parts):
             groups = parts | beam.GroupByKey()
         else:
             groups = parts | beam.CombinePerKey(PartsFn(self._merge))

@@ -1,13 +1,15 @@
 """The steps from two tables to their drift.
 
-The reference is a side input, in the current side's shards. Whether a change is an alarm also
-depends on all the other keys, so each shard is told the size of both whole sides.
+The reference is a side input, in the current side's shards. A saved one is part of the steps
+instead, as a side input can fail a stream on Flink. Whether a change is an alarm also depends on
+all the other keys, so each shard is told the size of both whole sides.
 """
 
+import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 import numpy as np
@@ -25,7 +27,7 @@ from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.steps import combining, diagnostics, spilling, windows
-from beam_quantiles.steps.sharding import EMPTY, Sharded, Sharding
+from beam_quantiles.steps.sharding import EMPTY, Sharded, Sharding, merge_parts
 from beam_quantiles.tables.finder import Finder
 
 _Shard = tuple[str, tuple[str, ...]]  # its name and, if that is a key, the names of the key's types
@@ -40,8 +42,16 @@ def check_windows(reference: beam.PCollection, table: beam.PCollection) -> None:
     windows.check_side_input(reference, table, "the reference")
 
 
+class _Reference(NamedTuple):
+    """What the steps need of it, each as a side input or as a value that reads like one."""
+
+    parts_by_shard: Any  # under their `_side_name`
+    censuses: Any
+    shards: Callable[[], Any]  # made only if they are needed
+
+
 def results(
-    reference: beam.PCollection,
+    reference: beam.PCollection | SummaryTable,
     current: beam.PCollection,
     options: Options,
     sharding: Sharding,
@@ -49,24 +59,71 @@ def results(
 ) -> beam.PCollection:
     """From both sides' summaries to a `DriftTable` for each window and shard.
 
-    `sharding` is that of the current side.
+    `sharding` is that of the current side. A saved reference is `comparable` already.
     """
     if not options.by:
         sharding = Sharding("nothing", None)
+    if sharding.by == "hash" and sharding.num_shards > 1 and not current.is_bounded:
+        # The census of several shards would be a side input.
+        sharding = dataclasses.replace(sharding, num_shards=1)
+        current |= "OneShard" >> beam.FlatMap(_resharded, sharding).with_output_types(Sharded)
+        current |= "Join" >> combining.Merged(merge_parts, None, few_parts=True)
     comparable = beam.Map(_comparable, options.absent).with_output_types(Sharded)
-    reference |= "ComparableReference" >> comparable
+    if isinstance(reference, SummaryTable):
+        known = _saved(reference, sharding)
+    else:
+        known = _as_side_inputs(reference | "ComparableReference" >> comparable, current, sharding)
+
     current |= "Comparable" >> comparable
-    of_reference = reference | "ReferenceCensus" >> beam.Map(_census)
-    reshard = beam.FlatMap(_resharded, sharding).with_output_types(Sharded)
-    reference |= "ShardReference" >> reshard
     if options.by and sees_all_keys(current):
-        shards = _with_unseen_shards(reference, current, sharding)
+        shards = _with_unseen_shards(known.shards(), current, sharding)
     else:
         shards = current | "Due" >> beam.Filter(_is_due) | "Alone" >> _with_census([])
-    side = beam.pvalue.AsMultiMap(spilling.within_side_input_limit(reference, current))
     step = functools.partial(_drift, sharding, rules)
-    sides = side, beam.pvalue.AsIter(of_reference)
+    sides = known.parts_by_shard, known.censuses
     return diagnostics.mapped(shards, "Drift", step, *sides, output=DriftTable)
+
+
+def _as_side_inputs(
+    reference: beam.PCollection, current: beam.PCollection, sharding: Sharding
+) -> _Reference:
+    censuses = reference | "ReferenceCensus" >> beam.Map(_census)
+    reshard = beam.FlatMap(_under_side_names, sharding).with_output_types(Sharded)
+    parts = reference | "ShardReference" >> reshard
+    return _Reference(
+        beam.pvalue.AsMultiMap(spilling.within_side_input_limit(parts, current)),
+        beam.pvalue.AsIter(censuses),
+        lambda: beam.pvalue.AsIter(parts | "ReferenceShards" >> beam.Map(_shard_of, sharding)),
+    )
+
+
+def _saved(reference: SummaryTable, sharding: Sharding) -> _Reference:
+    def shards() -> list[_Shard]:
+        if sharding.by != "key":
+            return [(name, ()) for name, _ in sharding.split(reference)]
+        type_names = tuple(key_type.name for key_type in reference.key_types)
+        return [(key, type_names) for key in reference.compacted().keys.to_pylist()]
+
+    return _Reference(_SavedParts(reference, sharding), [_census(("", reference))], shards)
+
+
+class _SavedParts:
+    """A saved reference under the names of a side input. It is cut up where it is used."""
+
+    def __init__(self, reference: SummaryTable, sharding: Sharding) -> None:
+        self._chunks = list(reference.chunks())
+        self._sharding = sharding
+
+    def __getitem__(self, side_name: str) -> list[SummaryTable]:
+        return self._by_name.get(side_name, [])
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str, list[SummaryTable]]:
+        by_name: dict[str, list[SummaryTable]] = {}
+        for chunk in self._chunks:
+            for name, part in _under_side_names(("", chunk), self._sharding):
+                by_name.setdefault(name, []).append(part)
+        return by_name
 
 
 def sees_all_keys(current: beam.PCollection) -> bool:
@@ -78,7 +135,7 @@ def sees_all_keys(current: beam.PCollection) -> bool:
 
 
 def _with_unseen_shards(
-    reference: beam.PCollection, current: beam.PCollection, sharding: Sharding
+    known: Any, current: beam.PCollection, sharding: Sharding
 ) -> beam.PCollection:
     """The current shards, and at the window's end an empty one for each that they lack.
 
@@ -89,9 +146,9 @@ def _with_unseen_shards(
     if not current.windowing.is_default():
         # Flink may close a window with an empty pane that says that it is the first.
         seen |= "WithoutEmptyPanes" >> beam.Filter(lambda pane: pane[0])
-    known = beam.pvalue.AsIter(reference | "ReferenceShards" >> beam.Map(_shard_of, sharding))
     unseen = seen | "UnseenShards" >> beam.FlatMap(_unseen, known).with_output_types(_Counted)
-    wholes = beam.pvalue.AsIter(seen) if sharding.by == "hash" else []
+    has_several_shards = sharding.by == "hash" and sharding.num_shards > 1
+    wholes = beam.pvalue.AsIter(seen) if has_several_shards else []
     current |= "WithKeys" >> beam.Filter(lambda element: element[0] != EMPTY)
     return [current | "Counted" >> _with_census(wholes), unseen] | "AllShards" >> beam.Flatten()
 
@@ -186,7 +243,12 @@ def _names_and_types(shards: set[_Shard]) -> tuple[pa.Array, Sequence[ValueType]
     return pa.array(sorted({name for name, _ in shards}), pa.string()), key_types
 
 
-def _resharded(element: Sharded, sharding: Sharding) -> Iterator[Sharded]:
+def _resharded(element: Sharded, sharding: Sharding) -> Iterable[Sharded]:
+    shard, summaries = element
+    return [element] if shard == EMPTY else sharding.split(summaries)
+
+
+def _under_side_names(element: Sharded, sharding: Sharding) -> Iterator[Sharded]:
     for shard, summaries in sharding.split(element[1]):
         yield _side_name(shard, sharding), summaries
 

@@ -22,10 +22,20 @@ from beam_quantiles.sketch import absences, rollups
 from beam_quantiles.sketch.collector import Collector
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
-from beam_quantiles.steps import aggregate, combining, diagnostics, exact, upstream, windows
+from beam_quantiles.steps import (
+    aggregate,
+    combining,
+    diagnostics,
+    exact,
+    holding,
+    raw_rows,
+    upstream,
+    windows,
+)
 from beam_quantiles.steps.aggregate import Aggregate, Aggregation
 from beam_quantiles.steps.bad_rows import Screen, trial_of
 from beam_quantiles.steps.display import display
+from beam_quantiles.steps.raw_rows import RawRows
 from beam_quantiles.steps.sharding import EMPTY, Sharded, Sharding, merge_parts
 
 _WIDE = 256  # columns
@@ -143,12 +153,15 @@ class Summarised(beam.PTransform):
             check_schema(schema, options.numeric, self._needed)
 
         fit = dataclasses.replace(self._fit, options=options)
-        return rows | "Summarize" >> Aggregate(
-            Summarising(fit, rows, self._needed, self._marks_empty_windows),
+        summarising = Summarising if rows.is_bounded or self._like else _SummarisingAStream
+        merged = rows | "Summarize" >> Aggregate(
+            summarising(fit, rows, self._needed, self._marks_empty_windows),
             fanout=fit.fanout,
             side=self._like,
             columns_checked=self._columns_checked or (schema is not None and self._like is None),
         )
+        merged.element_type = beam.typehints.KV[str, SummaryTable]  # whatever its parts were
+        return merged
 
 
 def demands_of(options: Options, trial: Callable[[Batch], object]) -> Demands:
@@ -264,6 +277,45 @@ class Summarising(Aggregation[Collector, Sharded]):
     def key_of(self, output: Sharded) -> str:
         shard, _ = output  # which is a key, wherever timestamps are picked for each
         return shard
+
+
+class _SummarisingAStream(Summarising):
+    """A small bundle of plain rows is sent as it is.
+
+    Where each key has its own panes, the keys still share shards for as long as they are held.
+    """
+
+    output_type = tuple[str, raw_rows.Part]
+
+    def __init__(
+        self, fit: Fit, rows: beam.PCollection, needed: Sequence[str], marks_empty_windows: bool
+    ) -> None:
+        super().__init__(fit, rows, needed, marks_empty_windows)
+        self._final_sharding = self._sharding
+        if self._sharding.by == "key" and holding.can_hold(rows):
+            self._sharding = dataclasses.replace(self._sharding, by="hash")
+        goes_whole = self._sharding.shard_of_plain_rows() is not None
+        can_be_sharded = goes_whole or self._sharding.by == "key"
+        self._sends_rows = can_be_sharded and raw_rows.may_be_sent(self._options) and not fit.exact
+
+    def merge(self, parts: Iterable[Any]) -> SummaryTable:
+        return raw_rows.merged(self._options, parts)
+
+    def outputs_of_rows(self, rows: list[Any], counts: Counter[str]) -> Iterable[Any] | None:
+        columns = raw_rows.columns_of(rows, self._options, counts) if self._sends_rows else None
+        if columns is None:
+            return None
+        shard = self._sharding.shard_of_plain_rows()
+        if shard is None:
+            return raw_rows.by_key(columns, self._options)
+        return [(shard, RawRows.of(columns))]
+
+    def release(self, shard: str, part: RawRows | SummaryTable) -> Iterable[Any]:
+        if self._final_sharding == self._sharding or shard == EMPTY:
+            return [(shard, part)]
+        if isinstance(part, RawRows):
+            return raw_rows.by_key(part.columns(), self._options)
+        return self._final_sharding.split(part)
 
 
 def _with_named_columns(element: Sharded, options: Options) -> Sharded:

@@ -6,16 +6,21 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal
 
 import apache_beam as beam
+import numpy as np
 
 from beam_quantiles.columns import keys
 from beam_quantiles.sketch import absences
 from beam_quantiles.sketch.merge import MergeBuffer
 from beam_quantiles.sketch.table import SummaryTable
-from beam_quantiles.steps import combining, diagnostics, timestamps
+from beam_quantiles.steps import combining, diagnostics, timestamps, upstream
 
 Sharded = tuple[str, SummaryTable]  # a shard's name, and some or all of its summaries
 Step = Callable[[Sharded, Counter[str]], Any]
-_SHARDS = 32  # of the keys, or as many as the fanout
+_SHARDS = 32  # of the keys, at most, or as many as the fanout
+# Of input files, for each shard. Windows spread the work too, and each has all the shards.
+_BYTES_FOR_A_SHARD = 32 << 20
+_BYTES_FOR_A_SHARD_IN_WINDOWS = 512 << 20
+_SHARDS_IN_WINDOWS = 4  # if the size of the input is not known
 _ELEMENT_BYTES = 64 << 20
 _ONLY_SHARD = ""  # of a table without keys
 EMPTY = (
@@ -45,9 +50,7 @@ class Sharding:
         is_shardable = combining.is_shardable(rows)
         if has_keys:
             keys_may_share = is_shardable and timestamps.pick_of(rows) is None
-            # In one process, shards only bound the memory, which windows do too.
-            needs_shards = rows.windowing.is_default() or not combining.is_in_one_process(rows)
-            num_shards = max(_SHARDS if needs_shards else 1, fanout or 1)
+            num_shards = max(_shards_for(rows), fanout or 1)
             return cls("hash" if keys_may_share else "key", fanout, num_shards)
         # In a batch job with windows, those spread the work.
         needs_spreading = rows.windowing.is_default() or not rows.is_bounded
@@ -57,7 +60,9 @@ class Sharding:
         """Into their shards, in parts of bounded size."""
         if not len(summaries):
             return
-        if self.by == "hash":
+        if self.by == "hash" and self.num_shards == 1:
+            codes = np.zeros(len(summaries), np.int64)
+        elif self.by == "hash":
             codes = keys.shards(summaries.keys, self.num_shards)[summaries.key_codes]
         elif self.by == "block":
             codes = absences.blocks(summaries)
@@ -71,6 +76,12 @@ class Sharding:
                 yield shard, part
             else:
                 yield from ((shard, chunk) for chunk in part.chunks())
+
+    def shard_of_plain_rows(self) -> str | None:
+        """The one that holds all the summaries of a few dense columns, if there is one."""
+        if self.by == "hash":
+            return "0" if self.num_shards == 1 else None
+        return {"nothing": _ONLY_SHARD, "block": str(absences.SLOTS)}.get(self.by)
 
     def in_chunks(self, merged: beam.PCollection, label: str) -> beam.PCollection:
         """What `Aggregate` gave, under its final shards. A shard's chunks have no row in common."""
@@ -114,6 +125,20 @@ class Sharding:
         if self.by == "key":
             return summaries.keys[code].as_py()
         return _ONLY_SHARD if self.by == "nothing" else str(code)
+
+
+def _shards_for(rows: beam.PCollection) -> int:
+    """Each shard of each window costs a merge and a query, however little it holds."""
+    if not rows.is_bounded:
+        return 1
+    has_windows = not rows.windowing.is_default()
+    if combining.is_in_one_process(rows):  # where shards only bound the memory, as windows do too
+        return 1 if has_windows else _SHARDS
+    input_bytes = upstream.input_bytes(rows)
+    if input_bytes is None:
+        return _SHARDS_IN_WINDOWS if has_windows else _SHARDS
+    bytes_for_a_shard = _BYTES_FOR_A_SHARD_IN_WINDOWS if has_windows else _BYTES_FOR_A_SHARD
+    return min(1 + input_bytes // bytes_for_a_shard, _SHARDS)
 
 
 def merge_parts(parts: Iterable[SummaryTable]) -> SummaryTable:

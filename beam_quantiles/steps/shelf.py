@@ -5,6 +5,7 @@ job's time and most of its memory. So there a part is put on a shelf, and only i
 """
 
 import itertools
+import os
 import uuid
 import weakref
 from collections.abc import Iterable
@@ -13,13 +14,16 @@ from typing import Any
 from beam_quantiles.sketch.table import SummaryTable
 
 _WORTH_A_PLACE = 1 << 16  # bytes
+_IMPORT = uuid.uuid4().hex  # with the process's id, it tells this process from all others
 _SHELVES: "weakref.WeakValueDictionary[str, Shelf]" = weakref.WeakValueDictionary()
 
 
 class Shelf:
-    """It lives as long as the pipeline that holds it. A step's copy of it is the same shelf."""
+    """A step's copy of it is the same shelf. In another process it takes nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_open: bool = True) -> None:
+        self._is_open = is_open
+        self._process = _this_process()
         self._name = uuid.uuid4().hex
         self._parts: dict[int, SummaryTable] = {}
         self._numbers = itertools.count()
@@ -28,7 +32,7 @@ class Shelf:
     def put(self, part: SummaryTable) -> int | bytes:
         """What to send in its place."""
         part = part.compacted()  # or each shard would carry the keys of all
-        if part.nbytes < _WORTH_A_PLACE:
+        if not self._is_open or part.nbytes < _WORTH_A_PLACE:
             return part.pack()
         number = next(self._numbers)
         self._parts[number] = part
@@ -40,13 +44,18 @@ class Shelf:
             yield SummaryTable.unpack(each) if isinstance(each, bytes) else self._parts.pop(each)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _shelf_named, (self._name,)
+        return _shelf_named, (self._name, self._process if self._is_open else "")
 
 
-def _shelf_named(name: str) -> Shelf:
-    if name not in _SHELVES:
-        raise RuntimeError(
-            "this pipeline was built for FnApiRunner in one process, and is being run in another; "
-            "build it with the runner and the options that it is to run with"
-        )
-    return _SHELVES[name]
+def _this_process() -> str:
+    return f"{_IMPORT} {os.getpid()}"
+
+
+def _shelf_named(name: str, process: str) -> Shelf:
+    """A pipeline that was made from its proto may have outlived the one that had the shelf."""
+    if process != _this_process():
+        return Shelf(is_open=False)
+    return _SHELVES.get(name, _SPARE)
+
+
+_SPARE = Shelf()

@@ -20,6 +20,7 @@ class SourceFn(diagnostics.ReportingFn):
     schema: pa.Schema
     files_agree: bool  # on their types; if not, a value that would change stays in its file's
     respelled: set[str]  # the columns that are unfit for keys; see `notes.RESPELLED`
+    size: int  # of all its files, in bytes
     row_names: str | None  # the column that only labels the rows
 
     def reader(self) -> beam.PTransform:
@@ -111,6 +112,12 @@ def known_schema(pcoll: beam.PCollection) -> pa.Schema | None:
     """Lets a transform check its columns before the job starts."""
     fn = _source_of(pcoll)
     return fn.schema if fn else None
+
+
+def input_bytes(pcoll: beam.PCollection) -> int | None:
+    """The size of the files whose rows it has, if it comes straight from those."""
+    fn = _source_of(pcoll)
+    return fn.size if fn else None
 
 
 def has_one_schema(pcoll: beam.PCollection) -> bool:

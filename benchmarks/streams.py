@@ -1,0 +1,181 @@
+"""Hourly p99 of dict rows by 300 keys on a Flink cluster of yours, beside Beam's own transforms.
+
+python benchmarks/streams.py rates --job_endpoint localhost:8099
+python benchmarks/streams.py state --job_endpoint localhost:8099 --rest localhost:8081
+
+The workers run in this process, and checkpointing is on. It needs no peers but Beam.
+"""
+
+import argparse
+import json
+import logging
+import sys
+import time
+import types
+import urllib.request
+import warnings
+
+import apache_beam as beam
+import numpy as np
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.transforms import trigger, window
+from apache_beam.transforms.periodicsequence import PeriodicImpulse
+from apache_beam.transforms.stats import ApproximateQuantiles
+from measure import show
+
+import beam_quantiles as bq
+
+KEYS = 300
+HOUR = 3_600
+LATE = {
+    "trigger": trigger.AfterWatermark(late=trigger.AfterCount(1)),
+    "accumulation_mode": trigger.AccumulationMode.ACCUMULATING,
+    "allowed_lateness": 600,
+}
+# A module is pickled by name, so the workers in this process share what it holds.
+shared = sys.modules["benchmark_streams"] = types.ModuleType("benchmark_streams")
+rng = np.random.default_rng(0)
+shared.services = [f"service-{key}" for key in rng.integers(0, KEYS, 3_000_000)]
+shared.latencies = rng.lognormal(size=len(shared.services)).tolist()
+
+
+def row_of(number):
+    source = sys.modules["benchmark_streams"]
+    source.num_made += 1
+    return {"service": source.services[number], "latency": source.latencies[number]}
+
+
+def as_pair(row):
+    return row["service"], row["latency"]
+
+
+def in_pairs(rows):
+    return rows | beam.Map(as_pair).with_output_types(tuple[str, float])
+
+
+STEPS = {
+    "only the source": lambda rows: rows,
+    "QuantilesAt": lambda rows: rows | bq.QuantilesAt(0.99, columns="latency", by="service"),
+    "ApproximateQuantiles": lambda rows: in_pairs(rows) | ApproximateQuantiles.PerKey(101),
+    "Mean": lambda rows: in_pairs(rows) | beam.combiners.Mean.PerKey(),
+}
+
+
+def pipeline_of(bundle_size, *flags):
+    shared.num_made = 0
+    own = ["--runner=PortableRunner", "--environment_type=LOOPBACK", "--streaming"]
+    own += ["--parallelism=1", "--checkpointing_interval=2000", f"--max_bundle_size={bundle_size}"]
+    return beam.Pipeline(options=PipelineOptions([*own, *flags, *BEAM_FLAGS]))
+
+
+def hourly(numbers, step, firing):
+    rows = numbers | beam.Map(row_of)
+    rows.is_bounded = False
+    return STEPS[step](rows | beam.WindowInto(window.FixedWindows(HOUR), **firing))
+
+
+def seconds_of(step, num_events, bundle_size, firing):
+    pipeline = pipeline_of(bundle_size, "--shutdown_sources_after_idle_ms=0")
+    numbers = (
+        pipeline
+        | beam.Impulse()
+        | beam.FlatMap(
+            lambda _: (window.TimestampedValue((0, n), 5) for n in range(num_events))
+        ).with_output_types(tuple[int, int])
+        | beam.ParDo(Passing()).with_output_types(int)
+    )
+    hourly(numbers, step, firing)
+    start = time.perf_counter()
+    pipeline.run().wait_until_finish()
+    assert shared.num_made == num_events
+    seconds = time.perf_counter() - start
+    print(f"{step}: {seconds:.1f} s", file=sys.stderr)
+    return seconds
+
+
+class Passing(beam.DoFn):
+    """With state it starts a stage of its own, which the runner feeds in bundles."""
+
+    UNUSED = beam.transforms.userstate.BagStateSpec("unused", beam.coders.BytesCoder())
+
+    def process(self, pair, _state=beam.DoFn.StateParam(UNUSED)):  # noqa: B008
+        return [pair[1]]
+
+
+def rates():
+    seconds_of("QuantilesAt", 50_000, 1_000, {})  # warms the cluster up
+    for name, num_events, bundle_size, firing, peer in [
+        ("Bundles of 1,000", 600_000, 1_000, {}, "ApproximateQuantiles"),
+        ("With lateness and a late trigger", 600_000, 1_000, LATE, "ApproximateQuantiles"),
+        ("Bundles of 10", 30_000, 10, {}, "Mean"),
+    ]:
+        source, ours, theirs = (
+            seconds_of(step, num_events, bundle_size, firing)
+            for step in ("only the source", "QuantilesAt", peer)
+        )
+        yield name, f"{num_events:,}", peer, *(f"{each:.1f}" for each in (source, ours, theirs))
+
+
+def asked(path):
+    with urllib.request.urlopen(f"http://{REST}{path}") as answer:
+        return json.load(answer)
+
+
+def state_bytes(step, num_events, firing):
+    """Of a checkpoint after all events, in an hour that has not ended."""
+    pipeline = pipeline_of(1_000)
+    start = int(time.time()) - 1
+    next_hour = (start // HOUR + 2) * HOUR
+    numbers = (
+        pipeline
+        | PeriodicImpulse(start, next_hour, fire_interval=1)
+        | beam.FlatMap(lambda tick: range(num_events) if tick == start else ())
+        | beam.Map(lambda n: window.TimestampedValue((0, n), next_hour)).with_output_types(
+            tuple[int, int]
+        )
+        | beam.ParDo(Passing()).with_output_types(int)
+    )
+    hourly(numbers, step, firing)
+    result = pipeline.run()
+    try:
+        while shared.num_made < num_events:
+            time.sleep(0.5)
+        [job] = [job["id"] for job in asked("/jobs")["jobs"] if job["status"] == "RUNNING"]
+        all_made = time.time() * 1_000
+        while True:
+            latest = asked(f"/jobs/{job}/checkpoints")["latest"]["completed"]
+            if latest and latest["trigger_timestamp"] > all_made:
+                print(f"{step}: {latest['state_size']:,} bytes", file=sys.stderr)
+                return latest["state_size"]
+            time.sleep(0.5)
+    finally:
+        result.cancel()
+        while any(job["status"] in ("RUNNING", "CANCELLING") for job in asked("/jobs")["jobs"]):
+            time.sleep(0.5)
+
+
+def state():
+    of_the_source = state_bytes("only the source", 1_000, {})
+    for name, step, firing, sizes in [
+        ("QuantilesAt", "QuantilesAt", {}, [30_000, 300_000, 3_000_000]),
+        ("With lateness and a late trigger", "QuantilesAt", LATE, [30_000]),
+        ("ApproximateQuantiles", "ApproximateQuantiles", {}, [30_000]),
+    ]:
+        for num_events in sizes:
+            size = state_bytes(step, num_events, firing) - of_the_source
+            yield name, f"{num_events:,}", f"{size / 1e6:.2f}", f"{size / num_events:.1f}"
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    parser.add_argument("table", choices=["rates", "state"])
+    parser.add_argument("--rest", default="localhost:8081")
+    arguments, BEAM_FLAGS = parser.parse_known_args()
+    REST = arguments.rest
+    if arguments.table == "rates":
+        headers = ["", "events", "peer", "only the source, s", "ours, s", "the peer, s"]
+        show("Streams on Flink", headers, rates())
+    else:
+        show("State on Flink", ["", "events", "MB", "bytes for each"], state())

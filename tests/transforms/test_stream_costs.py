@@ -1,0 +1,322 @@
+"""What a stream sends, holds and needs as side inputs. No runner is needed to see those."""
+
+import collections
+import gc
+import json
+import pickle
+import subprocess
+import sys
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.testing.test_stream import TestStream as Stream
+from apache_beam.testing.util import assert_that, equal_to
+from apache_beam.transforms import trigger, window
+from support import ROOT, errors
+
+import beam_quantiles as bq
+from beam_quantiles.sketch.options import Options
+from beam_quantiles.steps import holding, raw_rows, sharding, shelf
+
+pytestmark = pytest.mark.filterwarnings("ignore::beam_quantiles.DataWarning")
+HOUR = window.IntervalWindow(0, 3_600)
+BY_KEY = {"columns": "x", "by": "k"}
+ACCUMULATING = trigger.AccumulationMode.ACCUMULATING
+FIRINGS = {
+    "once": {},
+    "late": {
+        "trigger": trigger.AfterWatermark(late=trigger.AfterCount(1)),
+        "accumulation_mode": ACCUMULATING,
+        "allowed_lateness": 60,
+    },
+    "early": {
+        "trigger": trigger.AfterWatermark(early=trigger.AfterCount(5)),
+        "accumulation_mode": ACCUMULATING,
+    },
+}
+
+
+def stream_on_a_cluster(firing="once"):
+    """It is only built, and connects nowhere."""
+    pipeline = beam.Pipeline("PortableRunner", PipelineOptions(["--streaming"]))
+    return pipeline | Stream() | beam.WindowInto(window.FixedWindows(3_600), **FIRINGS[firing])
+
+
+def steps_of(pipeline):
+    steps = []
+
+    class Visitor(beam.pipeline.PipelineVisitor):
+        def visit_transform(self, step):
+            steps.append(step)
+
+    pipeline.visit(Visitor())
+    return steps
+
+
+def fn_named(pipeline, name):
+    fns = [getattr(step.transform, "fn", None) for step in steps_of(pipeline)]
+    return next((fn for fn in fns if type(fn).__name__ == name), None)
+
+
+def events(count, num_keys, seed=0):
+    rng = np.random.default_rng(seed)
+    pairs = zip(
+        rng.integers(0, num_keys, count).tolist(), rng.normal(size=count).tolist(), strict=True
+    )
+    return [{"k": f"service-{key}", "x": x, "note": "not used"} for key, x in pairs]
+
+
+def parts_of(add, rows):
+    add.start_bundle()
+    for row in rows:
+        assert not add.process(row, HOUR, 5)
+    return [output.value for output in add.finish_bundle()]
+
+
+class State:
+    """Stands in for a bag, a value and a timer."""
+
+    def __init__(self):
+        self.items = []
+        self.add = self.items.append
+        self.clear = self.items.clear
+
+    def read(self):
+        return list(self.items)
+
+    def set(self, time):
+        self.items[:] = [time]
+
+
+class Value(State):
+    write = State.set
+
+    def read(self):
+        return self.items[0] if self.items else None
+
+
+class Held:
+    """One window of a stream, as far as its shuffle."""
+
+    def __init__(self, firing, **options):
+        results = stream_on_a_cluster(firing) | bq.QuantilesAt(0.99, **BY_KEY | options)
+        self.add = fn_named(results.pipeline, "_AddFn")
+        self.hold = fn_named(results.pipeline, "_HoldFn")
+        self.parts, self.sizes, self.timer = State(), Value(), State()
+
+    def take(self, rows, bundle_size):
+        """Returns what is passed on at once."""
+        passed_on = []
+        for first in range(0, len(rows), bundle_size):
+            for part in parts_of(self.add, rows[first : first + bundle_size]):
+                passed_on += self.hold.process(part, HOUR, self.parts, self.sizes, self.timer)
+        return passed_on
+
+    def end(self):
+        return list(self.hold.at_the_end("0", self.parts, self.sizes))
+
+    @property
+    def nbytes(self):
+        return sum(map(len, self.parts.items))
+
+
+@pytest.mark.parametrize(
+    ("firing", "size", "most_bytes"),
+    [("once", 1, 60), ("once", 1_000, 17_000), ("late", 1_000, 17_000), ("early", 1_000, 22_000)],
+)
+def test_a_part_costs_what_its_values_do(firing, size, most_bytes):
+    results = stream_on_a_cluster(firing) | bq.QuantilesAt(0.99, **BY_KEY)
+    coder = beam.coders.registry.get_coder(raw_rows.Part)
+
+    parts = parts_of(fn_named(results.pipeline, "_AddFn"), events(size, 300))
+
+    assert sum(len(coder.encode(part)) for _, part in parts) <= most_bytes
+
+
+@pytest.mark.parametrize("firing", ["once", "late"])
+def test_state_follows_the_keys_and_not_the_events(firing):
+    held = Held(firing, epsilon=0.01, tails=0.5)
+    rows = events(400_000, 30)
+
+    assert not held.take(rows[:5_000], 1_000) and held.nbytes <= 20 * 5_000
+    assert not held.take(rows[5_000:40_000], 1_000)
+    with_many = held.nbytes
+    assert not held.take(rows[40_000:], 1_000) and held.nbytes <= 1.2 * with_many + 65_536
+    assert held.timer.items == [HOUR.max_timestamp()]
+
+    released = held.end()
+    assert len({shard for shard, _ in released}) == (30 if firing == "late" else 1)
+    table = sharding.merge_parts(part for _, part in released)
+    summary = bq.FeatureSummaries._of(Options(by=("k",)), table).for_key("service-7")["x"]
+    values = np.array([row["x"] for row in rows if row["k"] == "service-7"])
+    at = np.arange(11) / 10
+    assert summary.count == len(values) and not held.nbytes
+    assert errors(values, None, summary.quantiles(at), at).max() <= summary.rank_error <= 0.01
+
+
+def test_late_rows_go_straight_on_under_their_own_keys():
+    held = Held("late")
+    held.take(events(10, 3), 10)
+    held.end()
+
+    passed_on = held.take([{"k": "a", "x": 1.0}, {"k": 2, "x": None}, {"k": "a", "x": 2}], 10)
+
+    found = {shard: part.columns() for shard, part in passed_on}
+    assert found == {'["a"]': [["a", "a"], [1, 2]], "[2]": [[2], [None]]} and not held.nbytes
+
+
+@pytest.mark.parametrize("weight", [None, "w"])
+@pytest.mark.parametrize(
+    "odd_row",
+    [{}, {"x": None}, {"x": np.nan}, {"x": 3}, {"k": None}, {"k": 1.5}, {"x": True}, {"w": 0}],
+    ids=str,
+)
+def test_rows_that_are_sent_raw_are_summarised_and_counted_as_others_are(odd_row, weight):
+    options = Options.checked("x", weight, "k", None, "missing")
+    rows = [{"k": "b", "x": 7, "w": 1}, {"k": "a", "x": 2, "w": 2.5} | odd_row]
+    collector = raw_rows.Collector(options)
+    counts = collections.Counter()
+
+    columns = raw_rows.columns_of(rows, options, counts)
+
+    is_plain = odd_row not in ({"k": 1.5}, {"x": True}) and not (weight and "w" in odd_row)
+    assert (columns is not None) == is_plain
+    if is_plain:
+        assert +counts == +collector.add(raw_rows.Batch(rows))
+        merged = raw_rows.merged(options, [raw_rows.RawRows.of(columns)])
+        assert bq.FeatureSummaries._of(options, merged) == bq.FeatureSummaries._of(
+            options, collector.table()
+        )
+
+
+def test_only_what_cannot_tell_is_held():
+    direct = beam.Pipeline("BundleBasedDirectRunner") | Stream()
+    on_a_cluster = stream_on_a_cluster()
+
+    assert holding.can_hold(on_a_cluster) and holding.can_hold(stream_on_a_cluster("late"))
+    assert not holding.can_hold(stream_on_a_cluster("early"))
+    assert not holding.can_hold(direct | beam.WindowInto(window.FixedWindows(9)))
+    earliest = window.TimestampCombiner.OUTPUT_AT_EARLIEST
+    for number, windows in enumerate(
+        [
+            beam.WindowInto(window.Sessions(9)),
+            beam.WindowInto(window.GlobalWindows()),
+            beam.WindowInto(window.FixedWindows(9), timestamp_combiner=earliest),
+        ]
+    ):
+        assert not holding.can_hold(on_a_cluster | f"Window{number}" >> windows)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """The folder of one reference in each form, and of its boundaries."""
+    rows = pa.Table.from_pylist(events(100, 3))
+    summaries = bq.FeatureSummaries(**BY_KEY)
+    summaries.add(rows)
+    summaries.save(tmp_path / "reference.bqs")
+    pq.write_table(summaries.to_arrow(), tmp_path / "summaries.parquet")
+    pq.write_table(rows, tmp_path / "rows.parquet")
+    summaries.roll_up().boundaries(4).save(tmp_path / "cuts.json")
+    return tmp_path
+
+
+WITH_SAVED = {
+    "Compare": lambda at: bq.Compare(at / "reference.bqs"),
+    "Compare, as rows": lambda at: bq.Compare(at / "reference.bqs", fanout=4).as_rows(),
+    "Compare, without keys": lambda at: bq.Compare(at / "reference.bqs", by=[]),
+    "Compare, a table": lambda at: bq.Compare(at / "summaries.parquet", **BY_KEY).with_bad_rows(),
+    "Compare, rows": lambda at: bq.Compare(at / "rows.parquet", **BY_KEY),
+    "Bucketize": lambda at: bq.Bucketize(at / "cuts.json").with_bad_rows(),
+    "BucketStats": lambda at: bq.BucketStats(at / "cuts.json"),
+    "SplitStats": lambda at: bq.SplitStats(at / "cuts.json", gradient="g", hessian="h"),
+    "QuantilesAt": lambda at: bq.QuantilesAt(0.5, columns="x").with_bad_rows(),
+}
+
+
+@pytest.mark.parametrize("firing", FIRINGS)
+@pytest.mark.parametrize("name", WITH_SAVED)
+@pytest.mark.filterwarnings("ignore:fanout has no effect")
+def test_what_is_saved_is_no_side_input(name, firing, saved):
+    rows = stream_on_a_cluster(firing)
+    _ = rows | WITH_SAVED[name](saved)
+
+    assert [step.full_label for step in steps_of(rows.pipeline) if step.side_inputs] == []
+
+
+NAMES_AND_CODERS = """
+import json, re, runpy, sys
+import apache_beam as beam
+
+def run(pipeline):
+    print(described(pipeline.to_runner_api().components))
+    sys.exit()
+
+beam.Pipeline.run = run
+
+def described(parts):
+    def coder(name):
+        found = parts.coders[name]
+        payload = re.sub(rb"[0-9a-f-]{36}", b"", found.spec.payload)  # Beam's id of a schema
+        return [found.spec.urn, payload.hex(), [*map(coder, found.component_coder_ids)]]
+    outputs = {each.unique_name: coder(each.coder_id) for each in parts.pcollections.values()}
+    steps = sorted(step.unique_name for step in parts.transforms.values())
+    return json.dumps([steps, outputs], sort_keys=True)
+
+runpy.run_path(sys.argv[1])["main"](sys.argv[2:])
+"""
+
+
+@pytest.mark.slow
+def test_two_submissions_of_the_monitor_have_the_same_steps_and_coders(saved):
+    flags = ["--watch", saved / "*.jsonl", "--by", "k", "--columns", "x", "--output", saved / "out"]
+    flags += ["--reference", saved / "reference.bqs", "--runner=PortableRunner"]
+    flags += ["--environment_type=LOOPBACK"]
+    command = [sys.executable, "-c", NAMES_AND_CODERS, ROOT / "pipelines" / "monitor.py", *flags]
+
+    first, second = (json.loads(subprocess.check_output(command)) for _ in range(2))
+
+    assert first == second and any("Hold" in name for name in first[0])
+
+
+@pytest.mark.parametrize(
+    ("input_bytes", "has_windows", "num_shards"),
+    [(10**6, False, 1), (10**8, False, 3), (10**12, False, 32), (10**8, True, 1), (None, True, 4)],
+)
+def test_shards_follow_the_size_of_the_input(input_bytes, has_windows, num_shards, monkeypatch):
+    monkeypatch.setattr(sharding.upstream, "input_bytes", lambda _: input_bytes)
+    rows = beam.Pipeline("PortableRunner") | beam.Create([{}])
+    if has_windows:
+        rows |= beam.WindowInto(window.FixedWindows(9))
+
+    assert sharding.Sharding.of(rows, has_keys=True, fanout=None).num_shards == num_shards
+
+
+def test_a_pipeline_with_a_shelf_survives_its_proto():
+    table = pa.table({"k": np.arange(600_000) % 900, "x": np.arange(600_000.0)})
+    pipeline = beam.Pipeline("FnApiRunner")
+    results = pipeline | beam.Create([table]) | bq.QuantilesAt(0, by="k").as_tables()
+    total = (
+        results
+        | beam.Map(lambda found: sum(found["count"].to_pylist()))
+        | beam.CombineGlobally(sum)
+    )
+    assert_that(total, equal_to([len(table)]))
+    proto = pipeline.to_runner_api()
+    del pipeline, results, total
+    gc.collect()
+
+    beam.Pipeline.from_runner_api(proto, FnApiRunner(), PipelineOptions([])).run()
+
+
+def test_in_another_process_a_shelf_takes_nothing(monkeypatch):
+    pickled = pickle.dumps(shelf.Shelf())
+    monkeypatch.setattr(shelf, "_IMPORT", "another")
+    summaries = bq.FeatureSummaries(epsilon=0)
+    summaries.add(pa.table({"x": np.arange(50_000.0)}))
+
+    assert isinstance(pickle.loads(pickled).put(summaries._table), bytes)
