@@ -9,6 +9,7 @@ The workers run in this process, and checkpointing is on. It needs no peers but 
 import argparse
 import json
 import logging
+import os
 import sys
 import time
 import types
@@ -25,6 +26,7 @@ from measure import show
 
 import beam_quantiles as bq
 
+JOB_NAME = "beam-quantiles-benchmark"
 KEYS = 300
 HOUR = 3_600
 LATE = {
@@ -62,9 +64,14 @@ STEPS = {
 
 
 def pipeline_of(bundle_size, *flags):
-    shared.num_made = 0
+    shared.num_made = shared.num_ticks = 0
     own = ["--runner=PortableRunner", "--environment_type=LOOPBACK", "--streaming"]
-    own += ["--parallelism=1", "--checkpointing_interval=2000", f"--max_bundle_size={bundle_size}"]
+    own += [
+        f"--job_name={JOB_NAME}",
+        "--parallelism=1",
+        "--checkpointing_interval=2000",
+        f"--max_bundle_size={bundle_size}",
+    ]
     return beam.Pipeline(options=PipelineOptions([*own, *flags, *BEAM_FLAGS]))
 
 
@@ -116,9 +123,16 @@ def rates():
         yield name, f"{num_events:,}", peer, *(f"{each:.1f}" for each in (source, ours, theirs))
 
 
-def asked(path):
-    with urllib.request.urlopen(f"http://{REST}{path}") as answer:
+def asked(path, method="GET"):
+    request = urllib.request.Request(f"http://{REST}{path}", method=method)
+    with urllib.request.urlopen(request) as answer:
         return json.load(answer)
+
+
+def at_the_first_tick(_, num_events):
+    is_first = not sys.modules["benchmark_streams"].num_ticks
+    sys.modules["benchmark_streams"].num_ticks += 1
+    return list(range(num_events)) if is_first else []
 
 
 def state_bytes(step, num_events, firing):
@@ -129,19 +143,21 @@ def state_bytes(step, num_events, firing):
     numbers = (
         pipeline
         | PeriodicImpulse(start, next_hour, fire_interval=1)
-        | beam.FlatMap(lambda tick: range(num_events) if tick == start else ())
+        | beam.FlatMap(at_the_first_tick, num_events)
         | beam.Map(lambda n: window.TimestampedValue((0, n), next_hour)).with_output_types(
             tuple[int, int]
         )
         | beam.ParDo(Passing()).with_output_types(int)
     )
     hourly(numbers, step, firing)
-    result = pipeline.run()
+    pipeline.run()
+    deadline = time.time() + 30 + num_events / 10_000
     try:
         while shared.num_made < num_events:
+            assert time.time() < deadline, f"only {shared.num_made} events were made"
             time.sleep(0.5)
-        [job] = [job["id"] for job in asked("/jobs")["jobs"] if job["status"] == "RUNNING"]
         all_made = time.time() * 1_000
+        [job] = jobs_in("RUNNING")
         while True:
             latest = asked(f"/jobs/{job}/checkpoints")["latest"]["completed"]
             if latest and latest["trigger_timestamp"] > all_made:
@@ -149,15 +165,22 @@ def state_bytes(step, num_events, firing):
                 return latest["state_size"]
             time.sleep(0.5)
     finally:
-        result.cancel()
-        while any(job["status"] in ("RUNNING", "CANCELLING") for job in asked("/jobs")["jobs"]):
+        for job in jobs_in("RUNNING"):
+            asked(f"/jobs/{job}", "PATCH")  # which cancels it
+        while jobs_in("RUNNING", "CANCELLING"):
             time.sleep(0.5)
+
+
+def jobs_in(*states):
+    """Of this benchmark."""
+    jobs = asked("/jobs/overview")["jobs"]
+    return [job["jid"] for job in jobs if job["state"] in states and job["name"] == JOB_NAME]
 
 
 def state():
     of_the_source = state_bytes("only the source", 1_000, {})
     for name, step, firing, sizes in [
-        ("QuantilesAt", "QuantilesAt", {}, [30_000, 300_000, 3_000_000]),
+        ("QuantilesAt", "QuantilesAt", {}, [30_000, 300_000]),
         ("With lateness and a late trigger", "QuantilesAt", LATE, [30_000]),
         ("ApproximateQuantiles", "ApproximateQuantiles", {}, [30_000]),
     ]:
@@ -179,3 +202,4 @@ if __name__ == "__main__":
         show("Streams on Flink", headers, rates())
     else:
         show("State on Flink", ["", "events", "MB", "bytes for each"], state())
+        os._exit(0)  # Beam's client would wait for the cancelled jobs
