@@ -22,7 +22,7 @@ from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.gathering import Gatherer
 from beam_quantiles.sketch.parts import Cut
-from beam_quantiles.steps import column_checks, combining, diagnostics, holding, timestamps
+from beam_quantiles.steps import column_checks, combining, diagnostics, timestamps
 
 Accumulator = TypeVar("Accumulator")
 Output = TypeVar("Output")
@@ -73,10 +73,6 @@ class Aggregation(Generic[Accumulator, Output]):
     def outputs_of_rows(self, rows: list[Any], counts: Counter[str]) -> Iterable[Output] | None:
         """The parts for all of a window's rows in a bundle, if those need no accumulator."""
         return None
-
-    def release(self, shard: Any, part: Any) -> Iterable[Any]:
-        """Where a stream's part goes once it has been held. See `holding`."""
-        return holding.as_it_is(shard, part)
 
     def columns_of_summaries(self, element: Any) -> Iterable[str]:
         """The columns that such an element stands for."""
@@ -139,10 +135,7 @@ class Aggregate(beam.PTransform):
             columns_checked=self._columns_checked,
             reports=self._reports,
         )
-        merged = combining.Merged(
-            self._aggregation.merge, self._fanout, release=self._aggregation.release
-        )
-        return parts | "Merge" >> merged
+        return parts | "Merge" >> combining.Merged(self._aggregation.merge, self._fanout)
 
 
 def unmerged(

@@ -14,7 +14,7 @@ from beam_quantiles import beam_internals
 from beam_quantiles.errors import check_integer, warn
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.steps import coders  # noqa: F401, registers them
-from beam_quantiles.steps.holding import Hold, Merge, Release, as_it_is, can_hold
+from beam_quantiles.steps.holding import Hold, Merge, can_hold
 from beam_quantiles.steps.shelf import Shelf
 
 _MOST_WAITING_PARTS = 32
@@ -95,17 +95,13 @@ class Merged(beam.PTransform):
         merge: Makes one part of several.
         fanout: The number of groups that each key's parts are first merged in.
         few_parts: Whether a key has so few in all that a stream's are only grouped too.
-        release: Gives the parts that were held their final keys.
     """
 
-    def __init__(
-        self, merge: Merge, fanout: int | None, few_parts: bool = False, release: Release = as_it_is
-    ) -> None:
+    def __init__(self, merge: Merge, fanout: int | None, few_parts: bool = False) -> None:
         super().__init__()
         self._merge = merge
         self._fanout = fanout or 1
         self._few_parts = few_parts
-        self._release = release
 
     def expand(self, parts: beam.PCollection) -> beam.PCollection:
         pair_type = parts.element_type
@@ -114,8 +110,8 @@ class Merged(beam.PTransform):
             parts = _in_groups(parts, self._fanout, Merged(self._merge, fanout=None), pair_type)
 
         has_few_parts = self._few_parts
-        if can_hold(parts) and not has_few_parts:
-            parts |= "Hold" >> Hold(self._merge, self._release)
+        if fires_once(parts) and can_hold(parts) and not has_few_parts:
+            parts |= "Hold" >> Hold(self._merge)
             has_few_parts = True
 
         sent_type = pair_type

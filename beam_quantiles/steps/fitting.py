@@ -27,7 +27,6 @@ from beam_quantiles.steps import (
     combining,
     diagnostics,
     exact,
-    holding,
     raw_rows,
     upstream,
     windows,
@@ -280,10 +279,7 @@ class Summarising(Aggregation[Collector, Sharded]):
 
 
 class _SummarisingAStream(Summarising):
-    """A small bundle of plain rows is sent as it is.
-
-    Where each key has its own panes, the keys still share shards for as long as they are held.
-    """
+    """A small bundle of plain rows is sent as it is."""
 
     output_type = tuple[str, raw_rows.Part]
 
@@ -291,9 +287,6 @@ class _SummarisingAStream(Summarising):
         self, fit: Fit, rows: beam.PCollection, needed: Sequence[str], marks_empty_windows: bool
     ) -> None:
         super().__init__(fit, rows, needed, marks_empty_windows)
-        self._final_sharding = self._sharding
-        if self._sharding.by == "key" and holding.can_hold(rows):
-            self._sharding = dataclasses.replace(self._sharding, by="hash")
         goes_whole = self._sharding.shard_of_plain_rows() is not None
         can_be_sharded = goes_whole or self._sharding.by == "key"
         self._sends_rows = can_be_sharded and raw_rows.may_be_sent(self._options) and not fit.exact
@@ -309,13 +302,6 @@ class _SummarisingAStream(Summarising):
         if shard is None:
             return raw_rows.by_key(columns, self._options)
         return [(shard, RawRows.of(columns))]
-
-    def release(self, shard: str, part: RawRows | SummaryTable) -> Iterable[Any]:
-        if self._final_sharding == self._sharding or shard == EMPTY:
-            return [(shard, part)]
-        if isinstance(part, RawRows):
-            return raw_rows.by_key(part.columns(), self._options)
-        return self._final_sharding.split(part)
 
 
 def _with_named_columns(element: Sharded, options: Options) -> Sharded:

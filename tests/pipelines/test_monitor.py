@@ -158,6 +158,7 @@ def test_the_stream_of_buckets_goes_on_after_what_it_cannot_use(tmp_path, capsys
     (tmp_path / "events").write_text("\n".join(lines))
     flags = ["--columns=ms", "--num-buckets=2", "--runner=BundleBasedDirectRunner"]
 
+    caplog.set_level("WARNING")  # whatever level an earlier program has left
     stream.main([f"--replay={tmp_path / 'events'}", *flags])
 
     rows = map(json.loads, capsys.readouterr().out.splitlines())

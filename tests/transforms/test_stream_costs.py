@@ -103,19 +103,16 @@ class Value(State):
 class Held:
     """One window of a stream, as far as its shuffle."""
 
-    def __init__(self, firing, **options):
-        results = stream_on_a_cluster(firing) | bq.QuantilesAt(0.99, **BY_KEY | options)
+    def __init__(self, **options):
+        results = stream_on_a_cluster() | bq.QuantilesAt(0.99, **BY_KEY | options)
         self.add = fn_named(results.pipeline, "_AddFn")
         self.hold = fn_named(results.pipeline, "_HoldFn")
         self.parts, self.sizes, self.timer = State(), Value(), State()
 
     def take(self, rows, bundle_size):
-        """Returns what is passed on at once."""
-        passed_on = []
         for first in range(0, len(rows), bundle_size):
             for part in parts_of(self.add, rows[first : first + bundle_size]):
-                passed_on += self.hold.process(part, HOUR, self.parts, self.sizes, self.timer)
-        return passed_on
+                self.hold.process(part, HOUR, self.parts, self.sizes, self.timer)
 
     def end(self):
         return list(self.hold.at_the_end("0", self.parts, self.sizes))
@@ -127,7 +124,7 @@ class Held:
 
 @pytest.mark.parametrize(
     ("firing", "size", "most_bytes"),
-    [("once", 1, 60), ("once", 1_000, 17_000), ("late", 1_000, 17_000), ("early", 1_000, 22_000)],
+    [("once", 1, 60), ("once", 1_000, 17_000), ("late", 1_000, 22_000), ("early", 1_000, 22_000)],
 )
 def test_a_part_costs_what_its_values_do(firing, size, most_bytes):
     results = stream_on_a_cluster(firing) | bq.QuantilesAt(0.99, **BY_KEY)
@@ -138,20 +135,19 @@ def test_a_part_costs_what_its_values_do(firing, size, most_bytes):
     assert sum(len(coder.encode(part)) for _, part in parts) <= most_bytes
 
 
-@pytest.mark.parametrize("firing", ["once", "late"])
-def test_state_follows_the_keys_and_not_the_events(firing):
-    held = Held(firing, epsilon=0.01, tails=0.5)
+def test_state_follows_the_keys_and_not_the_events():
+    held = Held(epsilon=0.01, tails=0.5)
     rows = events(400_000, 30)
 
-    assert not held.take(rows[:5_000], 1_000) and held.nbytes <= 20 * 5_000
-    assert not held.take(rows[5_000:40_000], 1_000)
+    held.take(rows[:5_000], 1_000)
+    assert held.nbytes <= 20 * 5_000
+    held.take(rows[5_000:40_000], 1_000)
     with_many = held.nbytes
-    assert not held.take(rows[40_000:], 1_000) and held.nbytes <= 1.2 * with_many + 65_536
+    held.take(rows[40_000:], 1_000)
+    assert held.nbytes <= 1.2 * with_many + 65_536
     assert held.timer.items == [HOUR.max_timestamp()]
 
-    released = held.end()
-    assert len({shard for shard, _ in released}) == (30 if firing == "late" else 1)
-    table = sharding.merge_parts(part for _, part in released)
+    [(_, table)] = held.end()
     summary = bq.FeatureSummaries._of(Options(by=("k",)), table).for_key("service-7")["x"]
     values = np.array([row["x"] for row in rows if row["k"] == "service-7"])
     at = np.arange(11) / 10
@@ -159,15 +155,14 @@ def test_state_follows_the_keys_and_not_the_events(firing):
     assert errors(values, None, summary.quantiles(at), at).max() <= summary.rank_error <= 0.01
 
 
-def test_late_rows_go_straight_on_under_their_own_keys():
-    held = Held("late")
-    held.take(events(10, 3), 10)
-    held.end()
+def test_where_keys_fire_apart_each_has_its_own_part():
+    results = stream_on_a_cluster("late") | bq.QuantilesAt(0.99, **BY_KEY)
+    rows = [{"k": "a", "x": 1.0}, {"k": 2, "x": None}, {"k": "a", "x": 2}]
 
-    passed_on = held.take([{"k": "a", "x": 1.0}, {"k": 2, "x": None}, {"k": "a", "x": 2}], 10)
+    parts = parts_of(fn_named(results.pipeline, "_AddFn"), rows)
 
-    found = {shard: part.columns() for shard, part in passed_on}
-    assert found == {'["a"]': [["a", "a"], [1, 2]], "[2]": [[2], [None]]} and not held.nbytes
+    found = {shard: part.columns() for shard, part in parts}
+    assert found == {'["a"]': [["a", "a"], [1, 2]], "[2]": [[2], [None]]}
 
 
 @pytest.mark.parametrize("weight", [None, "w"])
@@ -198,8 +193,9 @@ def test_only_what_cannot_tell_is_held():
     direct = beam.Pipeline("BundleBasedDirectRunner") | Stream()
     on_a_cluster = stream_on_a_cluster()
 
-    assert holding.can_hold(on_a_cluster) and holding.can_hold(stream_on_a_cluster("late"))
-    assert not holding.can_hold(stream_on_a_cluster("early"))
+    for firing in FIRINGS:
+        results = stream_on_a_cluster(firing) | bq.QuantilesAt(0.5)
+        assert bool(fn_named(results.pipeline, "_HoldFn")) == (firing == "once")
     assert not holding.can_hold(direct | beam.WindowInto(window.FixedWindows(9)))
     earliest = window.TimestampCombiner.OUTPUT_AT_EARLIEST
     for number, windows in enumerate(
@@ -275,7 +271,7 @@ runpy.run_path(sys.argv[1])["main"](sys.argv[2:])
 def test_two_submissions_of_the_monitor_have_the_same_steps_and_coders(saved):
     flags = ["--watch", saved / "*.jsonl", "--by", "k", "--columns", "x", "--output", saved / "out"]
     flags += ["--reference", saved / "reference.bqs", "--runner=PortableRunner"]
-    flags += ["--environment_type=LOOPBACK"]
+    flags += ["--environment_type=LOOPBACK", "--lateness=0"]
     command = [sys.executable, "-c", NAMES_AND_CODERS, ROOT / "pipelines" / "monitor.py", *flags]
 
     first, second = (json.loads(subprocess.check_output(command)) for _ in range(2))
