@@ -4,7 +4,7 @@ import copy
 import functools
 import itertools
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -14,8 +14,9 @@ from beam_quantiles import beam_internals
 from beam_quantiles.errors import check_integer, warn
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.steps import coders  # noqa: F401, registers them
-from beam_quantiles.steps.holding import Hold, Merge, can_hold
 from beam_quantiles.steps.shelf import Shelf
+
+Merge = Callable[[Iterable[Any]], Any]  # from some parts to one
 
 _MOST_WAITING_PARTS = 32
 
@@ -88,8 +89,8 @@ class Merged(beam.PTransform):
     """(key, part) in; (key, merged part) out for each window and pane.
 
     Each bundle must have few parts for a key. In a batch job they are only grouped, so that no
-    element is larger than one of them. A stream's are merged as they come: by `Hold` if they
-    can be, and else by the runner, where it does that.
+    element is larger than one of them. A stream's are merged as they come: by the runner, where it
+    does that.
 
     Args:
         merge: Makes one part of several.
@@ -109,11 +110,6 @@ class Merged(beam.PTransform):
         if _fans_out(parts, self._fanout):
             parts = _in_groups(parts, self._fanout, Merged(self._merge, fanout=None), pair_type)
 
-        has_few_parts = self._few_parts
-        if fires_once(parts) and can_hold(parts) and not has_few_parts:
-            parts |= "Hold" >> Hold(self._merge)
-            has_few_parts = True
-
         sent_type = pair_type
         key_type, part_type = pair_type.tuple_types
         if part_type is SummaryTable and is_in_one_process(parts) and fires_once(parts):
@@ -129,7 +125,7 @@ class Merged(beam.PTransform):
             parts |= "ByWindow" >> beam.Map(_with_window).with_output_types(_numbered(sent_type))
             numbered_groups = parts | beam.GroupByKey()
             groups = numbered_groups | "WithoutWindow" >> beam.Map(_without_number)
-        elif fires_once(parts) and (parts.is_bounded or has_few_parts):
+        elif fires_once(parts) and (parts.is_bounded or self._few_parts):
             groups = parts | beam.GroupByKey()
         else:
             groups = parts | beam.CombinePerKey(PartsFn(self._merge))

@@ -1,4 +1,4 @@
-"""Streams on the engines that hold their parts in state, against a count in plain Python."""
+"""Streams on real engines, against a count in plain Python."""
 
 import collections
 import json

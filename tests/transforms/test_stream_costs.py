@@ -1,4 +1,4 @@
-"""What a stream sends, holds and needs as side inputs. No runner is needed to see those."""
+"""What a stream sends and needs as side inputs. No runner is needed to see those."""
 
 import collections
 import gc
@@ -17,11 +17,11 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.testing.test_stream import TestStream as Stream
 from apache_beam.testing.util import assert_that, equal_to
 from apache_beam.transforms import trigger, window
-from support import ROOT, errors
+from support import ROOT
 
 import beam_quantiles as bq
 from beam_quantiles.sketch.options import Options
-from beam_quantiles.steps import holding, raw_rows, sharding, shelf
+from beam_quantiles.steps import raw_rows, sharding, shelf
 
 pytestmark = pytest.mark.filterwarnings("ignore::beam_quantiles.DataWarning")
 HOUR = window.IntervalWindow(0, 3_600)
@@ -78,50 +78,6 @@ def parts_of(add, rows):
     return [output.value for output in add.finish_bundle()]
 
 
-class State:
-    """Stands in for a bag, a value and a timer."""
-
-    def __init__(self):
-        self.items = []
-        self.add = self.items.append
-        self.clear = self.items.clear
-
-    def read(self):
-        return list(self.items)
-
-    def set(self, time):
-        self.items[:] = [time]
-
-
-class Value(State):
-    write = State.set
-
-    def read(self):
-        return self.items[0] if self.items else None
-
-
-class Held:
-    """One window of a stream, as far as its shuffle."""
-
-    def __init__(self, **options):
-        results = stream_on_a_cluster() | bq.QuantilesAt(0.99, **BY_KEY | options)
-        self.add = fn_named(results.pipeline, "_AddFn")
-        self.hold = fn_named(results.pipeline, "_HoldFn")
-        self.parts, self.sizes, self.timer = State(), Value(), State()
-
-    def take(self, rows, bundle_size):
-        for first in range(0, len(rows), bundle_size):
-            for part in parts_of(self.add, rows[first : first + bundle_size]):
-                self.hold.process(part, HOUR, self.parts, self.sizes, self.timer)
-
-    def end(self):
-        return list(self.hold.at_the_end("0", self.parts, self.sizes))
-
-    @property
-    def nbytes(self):
-        return sum(map(len, self.parts.items))
-
-
 @pytest.mark.parametrize(
     ("firing", "size", "most_bytes"),
     [("once", 1, 60), ("once", 1_000, 17_000), ("late", 1_000, 22_000), ("early", 1_000, 22_000)],
@@ -133,26 +89,6 @@ def test_a_part_costs_what_its_values_do(firing, size, most_bytes):
     parts = parts_of(fn_named(results.pipeline, "_AddFn"), events(size, 300))
 
     assert sum(len(coder.encode(part)) for _, part in parts) <= most_bytes
-
-
-def test_state_follows_the_keys_and_not_the_events():
-    held = Held(epsilon=0.01, tails=0.5)
-    rows = events(400_000, 30)
-
-    held.take(rows[:5_000], 1_000)
-    assert held.nbytes <= 20 * 5_000
-    held.take(rows[5_000:40_000], 1_000)
-    with_many = held.nbytes
-    held.take(rows[40_000:], 1_000)
-    assert held.nbytes <= 1.2 * with_many + 65_536
-    assert held.timer.items == [HOUR.max_timestamp()]
-
-    [(_, table)] = held.end()
-    summary = bq.FeatureSummaries._of(Options(by=("k",)), table).for_key("service-7")["x"]
-    values = np.array([row["x"] for row in rows if row["k"] == "service-7"])
-    at = np.arange(11) / 10
-    assert summary.count == len(values) and not held.nbytes
-    assert errors(values, None, summary.quantiles(at), at).max() <= summary.rank_error <= 0.01
 
 
 def test_where_keys_fire_apart_each_has_its_own_part():
@@ -187,25 +123,6 @@ def test_rows_that_are_sent_raw_are_summarised_and_counted_as_others_are(odd_row
         assert bq.FeatureSummaries._of(options, merged) == bq.FeatureSummaries._of(
             options, collector.table()
         )
-
-
-def test_only_what_cannot_tell_is_held():
-    direct = beam.Pipeline("BundleBasedDirectRunner") | Stream()
-    on_a_cluster = stream_on_a_cluster()
-
-    for firing in FIRINGS:
-        results = stream_on_a_cluster(firing) | bq.QuantilesAt(0.5)
-        assert bool(fn_named(results.pipeline, "_HoldFn")) == (firing == "once")
-    assert not holding.can_hold(direct | beam.WindowInto(window.FixedWindows(9)))
-    earliest = window.TimestampCombiner.OUTPUT_AT_EARLIEST
-    for number, windows in enumerate(
-        [
-            beam.WindowInto(window.Sessions(9)),
-            beam.WindowInto(window.GlobalWindows()),
-            beam.WindowInto(window.FixedWindows(9), timestamp_combiner=earliest),
-        ]
-    ):
-        assert not holding.can_hold(on_a_cluster | f"Window{number}" >> windows)
 
 
 @pytest.fixture
@@ -276,7 +193,7 @@ def test_two_submissions_of_the_monitor_have_the_same_steps_and_coders(saved):
 
     first, second = (json.loads(subprocess.check_output(command)) for _ in range(2))
 
-    assert first == second and any("Hold" in name for name in first[0])
+    assert first == second and first[0]
 
 
 @pytest.mark.parametrize(
