@@ -18,8 +18,9 @@ def test_a_far_quantile_is_kept_by_default_and_a_coarse_summary_says_so():
     assert found.bounds("x")[0] <= np.sort(values)[199_980] <= found.bounds("x")[1]
     with pytest.warns(bq.DataWarning, match="too coarse for the quantile at 0.9999"):
         apply([pa.table({"x": values})], bq.QuantilesAt([0.5, 0.9999], epsilon=0.001))
-    with pytest.warns(bq.DataWarning, match="too coarse for the quantile at 0.0001"):
-        summary_of(values, None, 0.01, None).quantiles(0.0001)
+    with pytest.warns(bq.DataWarning, match="too coarse for the quantile at 0.0002"):
+        answer = summary_of(values, None, 0.01, None).quantiles(0.0002)
+    assert abs(np.mean(values <= answer) - 0.0002) > 0.0001
 
 
 def test_the_combine_fns_take_tails():
