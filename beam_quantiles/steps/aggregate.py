@@ -22,7 +22,7 @@ from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.gathering import Gatherer
 from beam_quantiles.sketch.parts import Cut
-from beam_quantiles.steps import column_checks, combining, diagnostics, timestamps
+from beam_quantiles.steps import column_checks, combining, diagnostics, holding, timestamps
 
 Accumulator = TypeVar("Accumulator")
 Output = TypeVar("Output")
@@ -73,6 +73,10 @@ class Aggregation(Generic[Accumulator, Output]):
     def outputs_of_rows(self, rows: list[Any], counts: Counter[str]) -> Iterable[Output] | None:
         """The parts for all of a window's rows in a bundle, if those need no accumulator."""
         return None
+
+    def after_holding(self, output: Output) -> Iterable[Output]:
+        """A stream's part in its final shards, if it was held in others."""
+        return [output]
 
     def columns_of_summaries(self, element: Any) -> Iterable[str]:
         """The columns that such an element stands for."""
@@ -135,7 +139,21 @@ class Aggregate(beam.PTransform):
             columns_checked=self._columns_checked,
             reports=self._reports,
         )
-        return parts | "Merge" >> combining.Merged(self._aggregation.merge, self._fanout)
+        merge = self._aggregation.merge
+        if not holding.can_hold(parts):
+            return parts | "Merge" >> combining.Merged(merge, self._fanout)
+
+        reshard = beam.FlatMap(_after_holding, self._aggregation)
+        return (
+            parts
+            | "Hold" >> holding.Hold(merge, self._fanout)
+            | "Reshard" >> reshard.with_output_types(parts.element_type)
+            | "Merge" >> combining.Merged(merge, fanout=None, few_parts=True)
+        )
+
+
+def _after_holding(output: Any, aggregation: Aggregation) -> Iterable[Any]:
+    return aggregation.after_holding(output)
 
 
 def unmerged(

@@ -89,8 +89,8 @@ class Merged(beam.PTransform):
     """(key, part) in; (key, merged part) out for each window and pane.
 
     Each bundle must have few parts for a key. In a batch job they are only grouped, so that no
-    element is larger than one of them. A stream's are merged as they come: by the runner, where it
-    does that.
+    element is larger than one of them. A stream's go through a combiner, which some runners apply
+    as they come.
 
     Args:
         merge: Makes one part of several.

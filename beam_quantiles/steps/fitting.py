@@ -27,6 +27,7 @@ from beam_quantiles.steps import (
     combining,
     diagnostics,
     exact,
+    holding,
     raw_rows,
     upstream,
     windows,
@@ -200,7 +201,9 @@ class Summarising(Aggregation[Collector, Sharded]):
         self._query = fit.query
         self._exact = fit.exact
         self._marks_empty_windows = marks_empty_windows
-        self._sharding = fit.sharding(rows)
+        self._final_sharding = fit.sharding(rows)
+        is_held = holding.can_hold(rows)
+        self._sharding = self._final_sharding.while_held() if is_held else self._final_sharding
         self._has_shared_windows = windows.has_shared_windows(rows)
 
     def create(self, window: BoundedWindow, side: Any) -> Collector:
@@ -255,6 +258,12 @@ class Summarising(Aggregation[Collector, Sharded]):
             return iter([(EMPTY, summaries)])
         return self._sharding.split(summaries)
 
+    def after_holding(self, output: Sharded) -> Iterable[Sharded]:
+        _, summaries = output
+        if self._sharding == self._final_sharding or not len(summaries):
+            return [output]
+        return self._final_sharding.split(summaries)
+
     def columns_of_summaries(self, element: FeatureSummaries | SummaryTable) -> Iterable[str]:
         if isinstance(element, SummaryTable):
             return self._options.named
@@ -287,8 +296,8 @@ class _SummarisingAStream(Summarising):
         self, fit: Fit, rows: beam.PCollection, needed: Sequence[str], marks_empty_windows: bool
     ) -> None:
         super().__init__(fit, rows, needed, marks_empty_windows)
-        goes_whole = self._sharding.shard_of_plain_rows() is not None
-        can_be_sharded = goes_whole or self._sharding.by == "key"
+        self._shard_of_rows = self._sharding.shard_of_plain_rows()
+        can_be_sharded = self._shard_of_rows is not None or self._sharding.by == "key"
         self._sends_rows = can_be_sharded and raw_rows.may_be_sent(self._options) and not fit.exact
 
     def merge(self, parts: Iterable[Any]) -> SummaryTable:
@@ -298,10 +307,15 @@ class _SummarisingAStream(Summarising):
         columns = raw_rows.columns_of(rows, self._options, counts) if self._sends_rows else None
         if columns is None:
             return None
-        shard = self._sharding.shard_of_plain_rows()
-        if shard is None:
+        if self._shard_of_rows is None:
             return raw_rows.by_key(columns, self._options)
-        return [(shard, RawRows.of(columns))]
+        return [(self._shard_of_rows, RawRows.of(columns))]
+
+    def after_holding(self, output: Any) -> Iterable[Any]:
+        shard, part = output
+        if isinstance(part, RawRows) and self._final_sharding.by == "key":
+            return raw_rows.by_key(part.columns(), self._options)
+        return super().after_holding((shard, self.merge([part])))
 
 
 def _with_named_columns(element: Sharded, options: Options) -> Sharded:

@@ -56,6 +56,12 @@ class Sharding:
         needs_spreading = rows.windowing.is_default() or not rows.is_bounded
         return cls("block" if is_shardable and needs_spreading else "nothing", fanout)
 
+    def while_held(self) -> "Sharding":
+        """Until a stream's window ends all keys share a shard, so that a bundle has one part."""
+        if self.by in ("hash", "key"):
+            return Sharding("hash", self.fanout, num_shards=1)
+        return self
+
     def split(self, summaries: SummaryTable) -> Iterator[Sharded]:
         """Into their shards, in parts of bounded size."""
         if not len(summaries):

@@ -92,7 +92,7 @@ def test_a_part_costs_what_its_values_do(firing, size, most_bytes):
 
 
 def test_where_keys_fire_apart_each_has_its_own_part():
-    results = stream_on_a_cluster("late") | bq.QuantilesAt(0.99, **BY_KEY)
+    results = stream_on_a_cluster("early") | bq.QuantilesAt(0.99, **BY_KEY)
     rows = [{"k": "a", "x": 1.0}, {"k": 2, "x": None}, {"k": "a", "x": 2}]
 
     parts = parts_of(fn_named(results.pipeline, "_AddFn"), rows)
