@@ -16,6 +16,9 @@ the hour. Every other kind of row goes to its topic if it has one, or else to JS
 folder such as OUTPUT-alarms. Without --output it is printed.
 To try that, --replay takes a JSON Lines file.
 
+A late row or a restore writes a line again. Of the lines of one kind with one `line_id`, keep the
+one with the largest `count`.
+
 Last week's summaries become the next reference with:
 
 python pipelines/monitor.py --roll-up 'gs://bucket/monitor-summaries/2026010[1-7]T*' \\
@@ -27,7 +30,6 @@ import datetime
 import hashlib
 import json
 import time
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -50,12 +52,14 @@ LONGEST_SILENCE = 31 * DAY  # in a replay; a row that is further ahead is bad
 POLL = 10  # seconds between two looks for new files, and between two heartbeats
 LEVELS = [0.5, 0.99, 0.999]
 TAILS = 0.01  # the error allowed, as a share of the tail beyond a level
-HEARTBEAT = b"heartbeat"  # a message that only says that time has passed
-ARRIVED = "_arrived"  # a field that is added to a stream's rows
+HEARTBEAT = "", b""  # a message that only says that time has passed
+ARRIVED = "_arrived"  # two fields that are added to a stream's rows
+ORIGIN = "_origin"
 ACCUMULATING = trigger.AccumulationMode.ACCUMULATING
 DISCARDING = trigger.AccumulationMode.DISCARDING
 
 Outputs = dict[str, beam.PCollection]  # by their kind
+Message = tuple[str, bytes]  # where it is from, which a restore does not change, and its JSON
 
 
 # What is computed, for files and streams alike.
@@ -160,17 +164,18 @@ def roll_up(pipeline: beam.Pipeline, args: argparse.Namespace) -> None:
 def replay(path: str, time_field: str) -> TestStream:
     """A JSON Lines file as a stream, whose clock is the latest minute that a row has had so far.
 
-    So a row that is out of order may be late.
+    So a row that is out of order may be late. Each line has its number before it, and an empty
+    element is a heartbeat.
     """
     lines_by_minute: dict[int, list[bytes]] = {}
     now = None
-    for line in Path(path).read_bytes().splitlines():
+    for number, line in enumerate(Path(path).read_bytes().splitlines(), start=1):
         minute = minute_of(line, time_field)
         if minute is not None and (now is None or now < minute < now + LONGEST_SILENCE):
             for beat in range((minute if now is None else now) + HOUR, minute, HOUR):
-                lines_by_minute[beat] = [HEARTBEAT]
+                lines_by_minute[beat] = [b""]
             now = minute
-        lines_by_minute.setdefault(now or 0, []).append(line)
+        lines_by_minute.setdefault(now or 0, []).append(b"%d %s" % (number, line))
 
     stream = TestStream(coder=beam.coders.BytesCoder()).with_output_types(bytes)
     for minute, lines in lines_by_minute.items():
@@ -191,30 +196,46 @@ def minute_of(line: bytes, time_field: str) -> int | None:
         return None
 
 
+def replayed(numbered_line: bytes, path: str) -> Message:
+    number, _, line = numbered_line.partition(b" ")
+    return (f"{path}, line {int(number)}", line) if number else HEARTBEAT
+
+
+def lines_of(file: fileio.ReadableFile) -> Iterator[Message]:
+    for number, line in enumerate(file.read().splitlines(), start=1):
+        yield f"{file.metadata.path}, line {number}", line
+
+
+def published(message: beam.io.PubsubMessage) -> Message:
+    return f"message {message.message_id} of {message.publish_time}", message.data
+
+
 def messages(pipeline: beam.Pipeline, args: argparse.Namespace) -> beam.PCollection:
     """Rows as JSON, stamped with when they arrived, and heartbeats among them."""
     if args.replay:
-        return pipeline | replay(args.replay, args.time)
+        return pipeline | replay(args.replay, args.time) | beam.Map(replayed, args.replay)
     if args.watch:
         files = pipeline | fileio.MatchContinuously(args.watch, POLL) | fileio.ReadMatches()
-        rows = files | beam.FlatMap(lambda file: file.read().splitlines()).with_output_types(bytes)
+        rows = files | beam.FlatMap(lines_of)
     else:
-        rows = pipeline | beam.io.ReadFromPubSub(subscription=args.subscription)
+        read = beam.io.ReadFromPubSub(subscription=args.subscription, with_attributes=True)
+        rows = pipeline | read | beam.Map(published)
     beats = pipeline | "Clock" >> PeriodicImpulse(fire_interval=POLL)
-    beats |= "Beat" >> beam.Map(lambda _: HEARTBEAT).with_output_types(bytes)
+    beats |= "Beat" >> beam.Map(lambda _: HEARTBEAT).with_output_types(Message)
     return [rows, beats] | "Messages" >> beam.Flatten()
 
 
-def parsed(message: bytes, arrived: Timestamp = beam.DoFn.TimestampParam) -> Iterator[Any]:
+def parsed(message: Message, arrived: Timestamp = beam.DoFn.TimestampParam) -> Iterator[Any]:
     if message == HEARTBEAT:
-        yield beam.pvalue.TaggedOutput("heartbeats", message)
+        yield beam.pvalue.TaggedOutput("heartbeats", b"")
         return
+    origin, line = message
     try:
-        row = {**json.loads(message), ARRIVED: arrived.micros / 1e6}
+        row = {**json.loads(line), ARRIVED: arrived.micros / 1e6, ORIGIN: origin}
         json.dumps(row, ensure_ascii=False).encode()  # Beam cannot encode half a surrogate pair
     except (ValueError, TypeError, RecursionError):
-        text = message.decode(errors="replace")
-        yield beam.pvalue.TaggedOutput("bad", bq.BadRow("", "", "", "", "is no JSON object", text))
+        bad_row = bq.BadRow("", origin, "", "", "is no JSON object", line.decode(errors="replace"))
+        yield beam.pvalue.TaggedOutput("bad", bad_row)
     else:
         yield row
 
@@ -254,39 +275,34 @@ def save_hour(
 
 
 class WriteLines(beam.DoFn):
-    """Writes each bundle to a file that is named by its lines' ids, so a retry adds no other."""
+    """Writes each bundle to a file that is named by its lines, so a retry adds no other."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
 
     def start_bundle(self) -> None:
-        self._lines: dict[bytes, bytes] = {}
+        self._lines: list[bytes] = []
 
-    def process(self, element: tuple[bytes, bytes]) -> None:
-        line_id, line = element
-        self._lines[line_id] = line + b"\n"
+    def process(self, line: bytes) -> None:
+        self._lines.append(line + b"\n")
 
     def finish_bundle(self) -> None:
         if self._lines:
-            name = hashlib.sha256(b"".join(sorted(self._lines))).hexdigest()[:32]
-            storage.write(f"{self._folder}/{name}.jsonl", b"".join(self._lines.values()))
+            content = b"".join(sorted(self._lines))
+            name = hashlib.sha256(content).hexdigest()[:32]
+            storage.write(f"{self._folder}/{name}.jsonl", content)
 
 
-@beam.ptransform_fn
-def write_lines(lines: beam.PCollection, folder: str) -> beam.PCollection:
-    """Equal lines get different ids, which the shuffle keeps the same in a retry."""
-    every_line = trigger.Repeatedly(trigger.AfterCount(1))
-    return (
-        lines
-        | beam.WindowInto(window.GlobalWindows(), every_line, DISCARDING)
-        | beam.Map(lambda line: (uuid.uuid4().bytes, line))
-        | beam.Reshuffle(num_buckets=1)
-        | beam.ParDo(WriteLines(folder))
-    )
+def line_id(row: Any, by: list[str]) -> str:
+    """What a line is about: a message, or one feature of one key in one window."""
+    if isinstance(row, bq.BadRow):
+        return str(row.position or json.loads(row.text)[ORIGIN])
+    key = [getattr(row, name) for name in by]
+    return json.dumps([row.window_start.to_rfc3339(), *key, row.feature])
 
 
-def as_json(row: Any, kind: str) -> bytes:
-    fields = {"kind": kind} | row._asdict()
+def as_json(row: Any, kind: str, by: list[str]) -> bytes:
+    fields = {"kind": kind, "line_id": line_id(row, by)} | row._asdict()
     return json.dumps(fields, default=Timestamp.to_rfc3339).encode()
 
 
@@ -295,7 +311,7 @@ def sink(kind: str, args: argparse.Namespace) -> beam.PTransform:
     if topic:
         return beam.io.WriteToPubSub(topic)
     if args.output:
-        return write_lines(f"{args.output}-{kind}")
+        return beam.ParDo(WriteLines(f"{args.output}-{kind}"))
     return beam.Map(lambda line: print(line.decode()))
 
 
@@ -319,7 +335,7 @@ def monitor_stream(pipeline: beam.Pipeline, args: argparse.Namespace) -> None:
         bad_rows.element_type = bq.BadRow
     outputs["bad-rows"] = all_of([unreadable, untimely, early, unusable])
     for kind, rows in outputs.items():
-        lines = rows | f"Format {kind}" >> beam.Map(as_json, kind)
+        lines = rows | f"Format {kind}" >> beam.Map(as_json, kind, args.by)
         _ = lines | f"Write {kind}" >> sink(kind, args)
 
 
@@ -382,8 +398,8 @@ def parse_arguments(argv: list[str] | None) -> tuple[argparse.Namespace, list[st
             "compare-every", "alarm-above", "false-alarms", "alarm-topic", why="needs --reference"
         )
 
-    if "kind" in args.by and args.is_stream:
-        parser.error("--by cannot name a column `kind`, as each line of the output has its own")
+    if {"kind", "line_id"} & set(args.by) and args.is_stream:
+        parser.error("--by cannot name `kind` or `line_id`, as each line of the output has its own")
 
     if args.lateness is None:
         args.lateness = 600 if args.is_stream else 0

@@ -117,18 +117,6 @@ def test_the_monitor_on_a_troubled_stream(tmp_path):
     monitored.check(tmp_path, good_rows)
 
 
-# The monitor with hours of 20 seconds.
-HURRIED = f"""
-import sys
-sys.path.append({str(ROOT / "pipelines")!r})
-import monitor
-from apache_beam.internal.cloudpickle import cloudpickle
-cloudpickle.register_pickle_by_value(monitor)
-monitor.HOUR, monitor.DAY, monitor.POLL = 20, 60, 2
-monitor.main()
-"""
-
-
 def test_the_monitor_on_live_files_notices_when_they_stop(tmp_path):
     """Its job never ends, so cancel it on your cluster afterwards."""
     monitored.prepare(tmp_path)
@@ -141,7 +129,7 @@ def test_the_monitor_on_live_files_notices_when_they_stop(tmp_path):
     def gone():
         return {row["service"] for row in monitored.written(tmp_path, "alarms")}
 
-    with subprocess.Popen([sys.executable, "-c", HURRIED, *flags]) as job:
+    with subprocess.Popen([sys.executable, "-c", monitored.HURRIED, *flags]) as job:
         deadline = time.monotonic() + 150
         while job.poll() is None and time.monotonic() < deadline:
             if gone() == {"a", "b"} and monitored.written(tmp_path, "hourly"):

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import beam_quantiles as bq
+from support import ROOT
 
 HOUR = 3_600
 FLAGS = ["--by=service", "--columns=ms", "--compare-every=hour"]
@@ -51,6 +52,12 @@ def written(folder, kind):
     return [json.loads(line) for path in paths for line in path.read_text().splitlines()]
 
 
+def without_repeats(folder, kind):
+    """By the manual's rule."""
+    largest_last = sorted(written(folder, kind), key=lambda row: row.get("count") or 0)
+    return list({row["line_id"]: row for row in largest_last}.values())
+
+
 def hour_of(row):
     return int(row["window_start"][11:13])
 
@@ -58,15 +65,31 @@ def hour_of(row):
 def check(folder, good_rows):
     alarms = {(hour_of(row), row["service"], row["alarm"]) for row in written(folder, "alarms")}
     assert alarms == {(1, "a", "psi"), (2, "b", "gone"), (3, "a", "gone"), (3, "b", "gone")}
-    assert len(written(folder, "bad-rows")) == len(BAD_LINES)
+    lines = (folder / "events").read_text().splitlines()
+    assert sorted(row["line_id"] for row in written(folder, "bad-rows")) == sorted(
+        f"{folder / 'events'}, line {lines.index(line) + 1}" for line in BAD_LINES
+    )
 
     values = {}
     for row in good_rows:
         values.setdefault((row["time"] // HOUR, row["service"]), []).append(row["ms"])
-    latest_last = sorted(written(folder, "hourly"), key=lambda row: row["count"])
-    medians = {(hour_of(row), row["service"]): (row["count"], row["p50"]) for row in latest_last}
+    hourly = without_repeats(folder, "hourly")
+    medians = {(hour_of(row), row["service"]): (row["count"], row["p50"]) for row in hourly}
+    assert len(hourly) == len(medians)
     assert medians == {key: (len(own), sorted(own)[len(own) // 2]) for key, own in values.items()}
 
     kept = sorted((folder / "out-summaries").iterdir())
     assert len(kept) == 4
     assert bq.FeatureSummaries.load(kept[0]).for_key("a")["ms"].count == 81
+
+
+# The monitor with hours of 20 seconds.
+HURRIED = f"""
+import sys
+sys.path.append({str(ROOT / "pipelines")!r})
+import monitor
+from apache_beam.internal.cloudpickle import cloudpickle
+cloudpickle.register_pickle_by_value(monitor)
+monitor.HOUR, monitor.DAY, monitor.POLL = 20, 120, 2
+monitor.main()
+"""
