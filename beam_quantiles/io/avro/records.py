@@ -113,7 +113,8 @@ def _refusing_empty_items(part: Any, namespace: str, empty_types: set[str]) -> A
         empty_types.add(name)
     if part["type"] == "array" and is_empty(part["items"]):
         # The items' own type stays, as a later field may use its name.
-        refusal = {"type": "null", "logicalType": _REFUSED}
+        # The refusal takes a byte, or newer fastavros would come first with a limit of their own.
+        refusal = {"type": "boolean", "logicalType": _REFUSED}
         fields = [{"name": "refusal", "type": refusal}, {"name": "item", "type": part["items"]}]
         part["items"] = {"type": "record", "name": f"_{uuid.uuid4().hex}", "fields": fields}
     return part
@@ -130,4 +131,4 @@ def _refuse(*_: Any) -> NoReturn:
     raise DataError("a list has items of a type that holds nothing, such as null")
 
 
-fastavro.read.LOGICAL_READERS[f"null-{_REFUSED}"] = _refuse
+fastavro.read.LOGICAL_READERS[f"boolean-{_REFUSED}"] = _refuse
