@@ -79,7 +79,7 @@ class Feed:
         self.folder = folder
         self.lateness = lateness
         self.generator = random.Random(0)
-        self.good_rows = []
+        self.good_rows = {}  # by the id of their line
         self.bad_lines = set()
         (folder / "in").mkdir()
 
@@ -101,13 +101,18 @@ class Feed:
         path = self.folder / "in" / f"{len(self.good_rows)}.jsonl"
         (self.folder / "draft").write_text("\n".join([*bad_lines, *map(json.dumps, rows)]))
         (self.folder / "draft").rename(path)
-        self.good_rows += rows
+        self.good_rows |= {f"{path}, line {number}": row for number, row in enumerate(rows, 4)}
         self.bad_lines |= {f"{path}, line {number}" for number in (1, 2, 3)}
 
+    def used_rows(self):
+        """Without lateness, those that come while the job is down are rightly bad rows."""
+        bad_rows = [] if self.lateness else monitored.written(self.folder, "bad-rows")
+        too_late = {row["line_id"] for row in bad_rows if "had closed" in row["reason"]}
+        return {line: row for line, row in self.good_rows.items() if line not in too_late}
+
     def counts(self, size):
-        return collections.Counter(
-            (row["time"] // size * size, row["service"]) for row in self.good_rows
-        )
+        rows = self.used_rows().values()
+        return collections.Counter((row["time"] // size * size, row["service"]) for row in rows)
 
 
 def written_counts(folder, kind):
@@ -142,16 +147,20 @@ def test_every_row_counts_once(lateness, tmp_path):
         job = Job(f"{name}-again", [*flags, f"--savepoint_path={savepoint}"])
         feed.run(25)
         job.wait_until_running()
-        sizes = {"hourly": HOUR, "drift": HOUR, "daily": DAY}
-        truth = {kind: feed.counts(size) for kind, size in sizes.items()}
-        wait_for(lambda: {kind: written_counts(tmp_path, kind) for kind in sizes} == truth, 200)
+        sizes = {"hourly": HOUR, "drift": HOUR, "daily": DAY}.items()
+        wait_for(lambda: all(written_counts(tmp_path, k) == feed.counts(n) for k, n in sizes), 200)
+        time.sleep(5)  # for the summaries
     finally:
         job.end()
 
-    assert {kind: written_counts(tmp_path, kind) for kind in sizes} == truth
-    assert {row["line_id"] for row in monitored.written(tmp_path, "bad-rows")} == feed.bad_lines
+    used_rows = feed.used_rows()
+    assert len(used_rows) > len(feed.good_rows) / 2
+    for kind, size in sizes:
+        assert written_counts(tmp_path, kind) == feed.counts(size)
+    bad_lines = {row["line_id"] for row in monitored.written(tmp_path, "bad-rows")}
+    assert bad_lines == feed.bad_lines | (feed.good_rows.keys() - used_rows.keys())
     kept = bq.FeatureSummaries(columns="ms", by="service", tails=0.01)
     for path in (tmp_path / "out-summaries").glob("*.bqs"):
         kept.merge(bq.FeatureSummaries.load(path))
     by_service = {service: kept.for_key(service)["ms"].count for service in "abc"}
-    assert by_service == collections.Counter(row["service"] for row in feed.good_rows)
+    assert by_service == collections.Counter(row["service"] for row in used_rows.values())
