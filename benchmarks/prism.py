@@ -9,6 +9,7 @@ network namespace with only loopback. That also keeps other traffic out of the l
 """
 
 import argparse
+import contextlib
 import json
 import logging
 import os
@@ -87,7 +88,7 @@ def jobs(new_pipeline, folder):
 
 
 def run_one(source, name, flags):
-    """In the job's own process. It says when it starts and ends, and then waits to be measured."""
+    """In the job's own process. It prints what the job has used."""
     sys.path.insert(0, source)
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
@@ -96,11 +97,27 @@ def run_one(source, name, flags):
 
     with tempfile.TemporaryDirectory() as folder:
         job = jobs(lambda: beam.Pipeline(options=PipelineOptions(flags)), folder)[name]
-        times = os.times()
-        sent = loopback_bytes()
+        before = usage()
         job()
-        spent = [after - before for after, before in zip(os.times(), times, strict=True)]
-        print(json.dumps([sum(spent[:4]), spent[4], loopback_bytes() - sent]), flush=True)
+        print(json.dumps((usage() - before).tolist()), flush=True)
+
+
+def usage():
+    """The CPU seconds of this process and of its children, the time, and the bytes sent."""
+    times = os.times()
+    cpu_seconds = sum(times[:4])
+    for child in children_of("self"):
+        user, system = Path(f"/proc/{child}/stat").read_text().split()[13:15]
+        cpu_seconds += (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+    return np.array([cpu_seconds, times.elapsed, loopback_bytes()])
+
+
+def children_of(pid):
+    children = []
+    for path in Path(f"/proc/{pid}/task").glob("*/children"):
+        with contextlib.suppress(OSError):  # its thread has just ended
+            children += path.read_text().split()
+    return children
 
 
 def loopback_bytes():
@@ -110,11 +127,10 @@ def loopback_bytes():
 def memory_of(pid):
     """The resident bytes of a process and of its descendants."""
     try:
-        own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-        lists = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")]
+        num_pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+        return num_pages * os.sysconf("SC_PAGE_SIZE") + sum(map(memory_of, children_of(pid)))
     except OSError:  # it has just ended
         return 0
-    return own + sum(memory_of(child) for children in lists for child in children.split())
 
 
 def measured(source, name, flags):

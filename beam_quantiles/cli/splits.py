@@ -77,9 +77,8 @@ def splits(args: argparse.Namespace, job: Job) -> None:
     with job.pipeline() as pipeline:
         # The input is read once for each pass, so that it is never held whole.
         first_pass = last_pass = inputs.read(pipeline, scan, weight=roles.weight)
-        if needs_summaries or roles.target:
-            last_pass = upstream.again(first_pass, "ReadAgain")
         if roles.target:
+            last_pass = upstream.again(first_pass, "ReadAgain")
             first_pass, last_pass = _with_target(first_pass, last_pass, roles.target)
             loss = first_pass | "Loss" >> targets.choose_loss(roles.target, roles.weight, args.loss)
 

@@ -40,6 +40,10 @@ class BadRows(enum.Enum):
     AS_ROWS = enum.auto()  # a second output, of `BadRow`s
     AS_TABLES = enum.auto()  # a second output, of tables that `WriteTable` keeps in order
 
+    def later(self) -> "BadRows":
+        """What becomes of them in a second pass."""
+        return self if self is BadRows.FAIL else BadRows.DROPPED
+
 
 class _Progress(NamedTuple):
     """A batch, and what the reader has noted since the last one."""
@@ -67,8 +71,11 @@ class _ReadFn(upstream.SourceFn):
         self.size = sum(part.size for part in scan.plan.parts)
 
     def reader(self) -> beam.PTransform:
-        bad_rows = BadRows.FAIL if self._bad_rows is BadRows.FAIL else BadRows.DROPPED
-        return ReadScan(self._scan, bad_rows, counted=False)
+        return ReadScan(self._scan, self._bad_rows.later(), counted=False)
+
+    def halves(self) -> tuple[beam.PTransform, "_ReadFn"]:
+        numbers = beam.ptransform_fn(_numbers_of_parts)(len(self._scan.plan.parts))
+        return numbers, _ReadFn(self._scan, self._bad_rows.later(), counted=False)
 
     def process(self, part: int) -> Iterator[Any]:
         # An empty table still says what the columns are.
@@ -126,6 +133,12 @@ def _part_numbers(_: bytes, count: int) -> Iterable[int]:
     return range(count) or [_NO_PART]
 
 
+def _numbers_of_parts(begin: Any, count: int) -> beam.PCollection:
+    start = combining.once(begin.pipeline, "Start")
+    numbers = start | "Parts" >> beam.FlatMap(_part_numbers, count)
+    return numbers | "Spread" >> beam.Reshuffle() if count > 1 else numbers
+
+
 class ReadScan(beam.PTransform):
     """`ReadTable`, for files that have been looked at already.
 
@@ -139,12 +152,7 @@ class ReadScan(beam.PTransform):
         self._counted = counted
 
     def expand(self, begin: Any) -> Any:
-        num_parts = len(self._scan.plan.parts)
-        start = combining.once(begin.pipeline, "Start")
-        parts = start | "Parts" >> beam.FlatMap(_part_numbers, num_parts)
-        if num_parts > 1:
-            parts |= "Spread" >> beam.Reshuffle()
-
+        parts = _numbers_of_parts(begin, len(self._scan.plan.parts))
         bad_type = {BadRows.AS_ROWS: BadRow, BadRows.AS_TABLES: coders.Table}.get(self._bad_rows)
         good, *bad = diagnostics.apply(
             parts,
@@ -173,6 +181,8 @@ def _readers(pipeline: beam.Pipeline) -> list[_ReadFn]:
     class Visitor(beam.pipeline.PipelineVisitor):
         def visit_transform(self, step: Any) -> None:
             fn = getattr(step.transform, "fn", None)
+            if isinstance(fn, diagnostics.AfterReadingFn):
+                fn = fn.reader
             if isinstance(fn, _ReadFn):
                 readers.append(fn)
 

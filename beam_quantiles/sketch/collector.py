@@ -130,9 +130,12 @@ class Collector:
     def table(self) -> SummaryTable:
         """All that was added."""
         if self._table is None:
-            rows = list(self._sketches.values())
-            self._table = thinned(_with_sketches(self._buffer.merged(), rows))
+            self._table = thinned(self.part())
         return self._table
+
+    def part(self) -> SummaryTable:
+        """The same, for a merge with others: rows that would hardly shrink are left exact."""
+        return _with_sketches(self._buffer.merged(), list(self._sketches.values()))
 
     def table_of(self, name: str) -> SummaryTable:
         """The rows of `table` for one feature, and the row totals."""

@@ -66,7 +66,9 @@ def thinned(table: SummaryTable) -> SummaryTable:
         return table
     due = table.filter(is_due)
     due = due.with_entries(due.entries())  # which leaves out the gaps that it does not have
-    return SummaryTable.concat([table.filter(~is_due), _merge_groups(due, np.arange(len(due) + 1))])
+    chunks = [due.slice(*rows) for rows in segments.chunks(due.offsets, _CHUNK_ENTRIES)]
+    thinned_chunks = [_merge_groups(chunk, np.arange(len(chunk) + 1)) for chunk in chunks]
+    return SummaryTable.concat([table.filter(~is_due), *thinned_chunks])
 
 
 class MergeBuffer:
@@ -259,7 +261,8 @@ def _merge_groups(
     parts = table.entries()
     accuracy = merged.epsilons, merged.count, merged.tails, spend
     if parts.above is None:  # which one sort merges
-        kept = thinning.from_values(parts.values, parts.weight, merged.offsets, *accuracy)
+        weights = None if np.all(parts.weight == 1) else parts.weight
+        kept = thinning.from_values(parts.values, weights, merged.offsets, *accuracy)
         merged = merged.with_entries(kept)
     elif segments.count(table.sizes > 0, group_offsets).max() > 1:
         kept = entries.merge(parts, group_offsets)

@@ -220,6 +220,9 @@ class _AddFn(diagnostics.ReportingFn):
         yield from self._flush()
         yield from super().finish_bundle()
 
+    def _process_read(self, table: Any, side: Any) -> Iterable[Any] | None:
+        return self._add(table, beam.window.GlobalWindow(), MIN_TIMESTAMP, side)
+
     def _add(
         self, element: Any, window: BoundedWindow, timestamp: Any, side: Any
     ) -> Iterable[Any] | None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 import pyarrow as pa
-from apache_beam.transforms.window import BoundedWindow
+from apache_beam.transforms.window import BoundedWindow, GlobalWindow, GlobalWindows
 from apache_beam.utils.windowed_value import WindowedValue
 
 from beam_quantiles.columns.elements import is_table
@@ -88,6 +88,10 @@ class BatchingFn(diagnostics.ReportingFn):
     def finish_bundle(self) -> Iterator[Any]:
         yield from self._flush()
         yield from super().finish_bundle()
+
+    def _process_read(self, table: Any, side: Any) -> Iterable[Any]:
+        whole = GlobalWindows.windowed_value(table)
+        return self.process(table, whole, GlobalWindow(), side)
 
     def _flush(self) -> Iterator[Any]:
         """Yields the outputs of the waiting rows. Nothing is reset until it is iterated."""

@@ -10,7 +10,7 @@ from typing import Any
 import apache_beam as beam
 
 from beam_quantiles.errors import unknown_column
-from beam_quantiles.steps import combining, diagnostics
+from beam_quantiles.steps import combining, diagnostics, upstream
 from beam_quantiles.steps.seen_columns import NAMES_TAG
 
 _Report = tuple[list[str], list[str]]  # the names that were needed, and those that were seen
@@ -29,6 +29,7 @@ def apply(
     """Applies the DoFn, and the check. See `diagnostics.apply` for the other arguments.
 
     The check costs a shuffle, so it is skipped if that was done as the pipeline was built.
+    A DoFn with a side input that comes straight after a reader reads the files again itself.
     """
     columns_checked = columns_checked or isinstance(rows.pipeline, diagnostics.CommandPipeline)
     # Only the rows can tell which fields JSON objects and maps have.
@@ -37,8 +38,12 @@ def apply(
     fn._checks_columns = can_check and not columns_checked
 
     tagged = {NAMES_TAG: beam.typehints.KV[str, Any]} if fn._checks_columns else {}
+    reader = None if side is None else upstream.reader_of(rows)
+    if reader is not None:
+        numbers_of_parts, reader = reader.halves()
+        rows = rows.pipeline | f"{label}Parts" >> numbers_of_parts
     main, *other_outputs = diagnostics.apply(
-        rows, label, fn, side=side, output=output, tagged=tagged, reports=reports
+        rows, label, fn, side=side, output=output, tagged=tagged, reports=reports, reader=reader
     )
     for bundle_reports in other_outputs:
         all_reports = bundle_reports | f"{label}Columns" >> beam.GroupByKey()

@@ -82,6 +82,10 @@ class ReportingFn(beam.DoFn):
             windowed = WindowedValue(self._diagnostics, 0, [self._report_window])
             yield beam.pvalue.TaggedOutput(_TAG, windowed)
 
+    def _process_read(self, table: Any, side: Any) -> Iterable[Any] | None:
+        """`process` of a table in the global window, for `AfterReadingFn`."""
+        raise NotImplementedError
+
     @contextlib.contextmanager
     def _counting(self, in_metrics: bool = True) -> Iterator[Counter[str]]:
         """Gives a counter to add to, and takes down the warnings that are given inside."""
@@ -94,6 +98,33 @@ class ReportingFn(beam.DoFn):
                 Metrics.counter(METRICS_NAMESPACE, name).inc(int(amount))
 
 
+class AfterReadingFn(beam.DoFn):
+    """A reader and the DoFn after it, as one step. Its input is the numbers of the files' parts.
+
+    A step with a side input is not fused with the one before it, so the whole table would otherwise
+    be sent to the runner, and held there until the side input is ready.
+    """
+
+    def __init__(self, reader: ReportingFn, fn: ReportingFn) -> None:
+        super().__init__()
+        self.reader = reader
+        self._fn = fn
+
+    def setup(self) -> None:
+        self._fn.setup()
+
+    def start_bundle(self) -> None:
+        self.reader.start_bundle()
+        self._fn.start_bundle()
+
+    def process(self, part: int, side: Any) -> Iterator[Any]:
+        for table in self.reader.process(part):
+            yield from self._fn._process_read(table, side) or ()
+
+    def finish_bundle(self) -> Iterator[Any]:
+        return self._fn.finish_bundle()
+
+
 def apply(
     pcoll: beam.PCollection,
     label: str,
@@ -103,6 +134,7 @@ def apply(
     output: Any = Any,
     tagged: Mapping[str, Any] | None = None,
     reports: bool = True,
+    reader: ReportingFn | None = None,
 ) -> list[beam.PCollection]:
     """Applies a DoFn. Returns its main output, and then its `tagged` ones.
 
@@ -116,6 +148,7 @@ def apply(
         tagged: The type of each other output.
         reports: Whether the command hears of what it counts. On Flink each output of a stage takes
             16 MB of network memory, so a later pass does not repeat what the first has said.
+        reader: Makes the DoFn's input of each element; see `AfterReadingFn`.
     """
     tagged = tagged or {}
     output_types = dict(tagged)
@@ -128,7 +161,7 @@ def apply(
         output_types[_TAG] = Diagnostics
 
     side_inputs = {} if side is None else {"side": side}
-    step = beam.ParDo(fn, *args, **side_inputs)
+    step = beam.ParDo(fn if reader is None else AfterReadingFn(reader, fn), *args, **side_inputs)
     if not output_types:
         return [pcoll | label >> step.with_output_types(output)]
     outputs = with_typed_outputs(pcoll, label, step, {"main": output} | output_types)

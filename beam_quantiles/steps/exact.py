@@ -35,7 +35,9 @@ def results(
     absent = options.absent
 
     def seen_in_a_pass(label: str, pivots: beam.PCollection) -> beam.pvalue.AsMultiMap:
-        seen = upstream.again(rows, f"ReadFor{label}") | label >> Aggregate(
+        # Straight after a reader, a step with a side input reads again by itself.
+        table = rows if upstream.reader_of(rows) else upstream.again(rows, f"ReadFor{label}")
+        seen = table | label >> Aggregate(
             _Rounding(options, sharding),
             fanout=fanout,
             side=beam.pvalue.AsIter(pivots),

@@ -253,7 +253,7 @@ class Summarising(Aggregation[Collector, Sharded]):
         return accumulator.nbytes
 
     def outputs(self, accumulator: Collector) -> Iterator[Sharded]:
-        summaries = accumulator.table()
+        summaries = accumulator.part()
         if self._marks_empty_windows and not len(summaries):
             return iter([(EMPTY, summaries)])
         return self._sharding.split(summaries)

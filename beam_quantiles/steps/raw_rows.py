@@ -17,7 +17,7 @@ from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.types import WHOLE_IN_A_FLOAT
 from beam_quantiles.sketch import absences
 from beam_quantiles.sketch.collector import Collector
-from beam_quantiles.sketch.merge import MergeBuffer
+from beam_quantiles.sketch.merge import MergeBuffer, thinned
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
 
@@ -106,7 +106,7 @@ def merged(options: Options, parts: Iterable[RawRows | SummaryTable]) -> Summary
             rows = []
     if rows:
         buffer.add(_summarised(rows, options))
-    return buffer.merged()
+    return thinned(buffer.merged())
 
 
 class _EitherKind(type):
@@ -153,4 +153,4 @@ def _num_present(cells: list[Any]) -> int:
 def _summarised(rows: list[dict[str, Any]], options: Options) -> SummaryTable:
     collector = Collector(options)
     collector.add(Batch(rows))
-    return collector.table()
+    return collector.part()

@@ -10,7 +10,7 @@ import numpy as np
 
 from beam_quantiles.columns import keys
 from beam_quantiles.sketch import absences
-from beam_quantiles.sketch.merge import MergeBuffer
+from beam_quantiles.sketch.merge import MergeBuffer, thinned
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.steps import combining, diagnostics, timestamps, upstream
 
@@ -149,7 +149,7 @@ def _shards_for(rows: beam.PCollection) -> int:
 
 def merge_parts(parts: Iterable[SummaryTable]) -> SummaryTable:
     """Merges the parts of one shard, without holding them all at once."""
-    return MergeBuffer(parts).merged()
+    return thinned(MergeBuffer(parts).merged())
 
 
 def _into_one_shard(element: Sharded) -> Iterator[Sharded]:

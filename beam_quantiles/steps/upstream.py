@@ -27,6 +27,10 @@ class SourceFn(diagnostics.ReportingFn):
         """Gives the same table again."""
         raise NotImplementedError
 
+    def halves(self) -> tuple[beam.PTransform, "SourceFn"]:
+        """Those of `reader`: a step that gives the numbers of parts, and what reads each."""
+        raise NotImplementedError
+
 
 class KeepsColumns:
     """Marks a PTransform whose first output is rows of its input, with the same columns."""
@@ -143,10 +147,15 @@ def label_columns(results: beam.PCollection) -> list[str]:
     return [name for fn in fits for name in fn.options.labels]
 
 
+def reader_of(pcoll: beam.PCollection) -> SourceFn | None:
+    """The reader that it comes straight from."""
+    fn = _made_by(pcoll)
+    return fn if isinstance(fn, SourceFn) else None
+
+
 def again(pcoll: beam.PCollection, label: str) -> beam.PCollection:
     """The table for a later pass: read again if it can be, so that it is not held meanwhile."""
-    fn = _made_by(pcoll)
-    if isinstance(fn, SourceFn):
+    if fn := reader_of(pcoll):
         return pcoll.pipeline | label >> fn.reader()
     step = _keeping_columns(pcoll)
     repeated = step and step.transform._again()
@@ -163,8 +172,7 @@ def again(pcoll: beam.PCollection, label: str) -> beam.PCollection:
 
 def _source_of(pcoll: beam.PCollection) -> SourceFn | None:
     """The reader whose columns it has."""
-    fn = _made_by(pcoll)
-    if isinstance(fn, SourceFn):
+    if fn := reader_of(pcoll):
         return fn
     step = _keeping_columns(pcoll)
     return _source_of(step.inputs[0]) if step else None

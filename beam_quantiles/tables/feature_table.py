@@ -28,6 +28,7 @@ from beam_quantiles.tables.declared import concat_columns, is_given, per_row, pe
 from beam_quantiles.tables.rows import NO_TEXTS, Labels, TypeAndAccuracy, labels_of, united
 
 _CHUNK_VALUES = 1 << 19  # that are worked on at once
+_WORTH_COMPRESSING = 1_024  # values. A byte that is shuffled costs more than one that is compressed
 _ROW_OVERHEAD = 2  # a row costs about as much work as so many values
 _TABLE_TYPES: dict[str, type["FeatureTable"]] = {}
 
@@ -336,15 +337,17 @@ class FeatureTable(wire.Packable):
             "text_columns": table.text_columns,
             "notes": table._notes_as_json(),
         }
-        # Sparse features make the largest tables, and tend to have values of few digits. Others
-        # hardly compress.
-        compression = "zstd" if table.is_sparse.any() else None
-        return wire.pack(arrays, header, compression)
+        if len(table.values) < _WORTH_COMPRESSING and not table.is_sparse.any():
+            return wire.pack(arrays, header)
+        arrays["planes"] = wire.in_planes(arrays.pop("values"))
+        return wire.pack(arrays, header, "zstd")
 
     @classmethod
     def unpack(cls, data: bytes) -> Self:
         """A table of the type that was packed, which may be a subclass of this one."""
         arrays, header = wire.unpack(data)
+        if "planes" in arrays:
+            arrays["values"] = wire.from_planes(arrays.pop("planes"))
         table_type = _TABLE_TYPES[header["type"]]
         table = table_type(
             offsets=segments.offsets_of(arrays.pop("sizes")),

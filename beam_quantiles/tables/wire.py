@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 _FEW = 64  # numbers, which do not repay narrowing
+_KEY_BYTES = 8
 
 
 class Packable:
@@ -58,6 +59,20 @@ def unpack(data: bytes) -> tuple[dict[str, Any], Any]:
         flat = arrays[name].to_numpy(zero_copy_only=False).astype(dtype, copy=False)
         arrays[name] = flat.reshape(-1, *row_shape)
     return arrays, facts
+
+
+def in_planes(keys: np.ndarray) -> np.ndarray:
+    """The steps between some int64: the first byte of each, then the second, and so on.
+
+    Where they are sorted, the last of those planes compress to almost nothing.
+    """
+    steps = np.diff(keys, prepend=0)
+    return steps.view(np.uint8).reshape(-1, _KEY_BYTES).T.flatten()
+
+
+def from_planes(planes: np.ndarray) -> np.ndarray:
+    steps = planes.reshape(_KEY_BYTES, -1).T.copy().view(np.int64)
+    return steps.cumsum()
 
 
 def narrowed(array: np.ndarray) -> np.ndarray:
