@@ -28,7 +28,7 @@ NO_TAILS = 1.0  # no summary is off by more than a whole tail, so this promises 
 # resolution.
 HEAVY = 8
 _TINY = 2.0**-900
-_FIRST_DOUBLING = 7  # times 1 / epsilon values
+_WITHOUT_A_BUDGET = 4  # times 1 / epsilon values, which would hardly shrink
 _DOUBLINGS_TO_HALF = 5  # after so many doublings of the count, the budget is half of its limit
 _TAIL_SPEND = 0.5  # of the budget; the other half is for cells that meet sorted values
 
@@ -123,7 +123,7 @@ def share(epsilon: Any, count: Any) -> Any:
     A quantile is off by at most half a gap. The budget rises with the count and never reaches
     epsilon, so each merge finds room to prune that its inputs have not spent.
     """
-    doublings = np.log2(1 + epsilon * count / _FIRST_DOUBLING)
+    doublings = np.log2(1 + np.maximum(epsilon * count - _WITHOUT_A_BUDGET, 0))
     return 2 * epsilon * doublings / (doublings + _DOUBLINGS_TO_HALF)
 
 

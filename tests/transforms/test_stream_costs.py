@@ -193,7 +193,7 @@ def test_two_submissions_of_the_monitor_have_the_same_steps_and_coders(saved):
 
     first, second = (json.loads(subprocess.check_output(command)) for _ in range(2))
 
-    assert first == second and first[0]
+    assert first == second and any("Hold" in name for name in first[0])
 
 
 @pytest.mark.parametrize(
