@@ -44,7 +44,13 @@ shared.latencies = rng.lognormal(size=len(shared.services)).tolist()
 def row_of(number):
     source = sys.modules["benchmark_streams"]
     source.num_made += 1
+    if not number % 1_000:
+        source.times.append(time.perf_counter())
     return {"service": source.services[number], "latency": source.latencies[number]}
+
+
+def note_the_time(_):
+    sys.modules["benchmark_streams"].times.append(time.perf_counter())
 
 
 def as_pair(row):
@@ -65,6 +71,7 @@ STEPS = {
 
 def pipeline_of(bundle_size, *flags):
     shared.num_made = shared.num_ticks = 0
+    shared.times = []
     own = ["--runner=PortableRunner", "--environment_type=LOOPBACK", "--streaming"]
     own += [
         f"--job_name={JOB_NAME}",
@@ -82,6 +89,7 @@ def hourly(numbers, step, firing):
 
 
 def seconds_of(step, num_events, bundle_size, firing):
+    """From the first event to the last result, so without the job's start and end."""
     pipeline = pipeline_of(bundle_size, "--shutdown_sources_after_idle_ms=0")
     numbers = (
         pipeline
@@ -91,11 +99,12 @@ def seconds_of(step, num_events, bundle_size, firing):
         ).with_output_types(tuple[int, int])
         | beam.ParDo(Passing()).with_output_types(int)
     )
-    hourly(numbers, step, firing)
-    start = time.perf_counter()
+    results = hourly(numbers, step, firing)
+    if step != "only the source":
+        _ = results | beam.Map(note_the_time)
     pipeline.run().wait_until_finish()
     assert shared.num_made == num_events
-    seconds = time.perf_counter() - start
+    seconds = max(shared.times) - min(shared.times)
     print(f"{step}: {seconds:.1f} s", file=sys.stderr)
     return seconds
 
@@ -112,8 +121,8 @@ class Passing(beam.DoFn):
 def rates():
     seconds_of("QuantilesAt", 50_000, 1_000, {})  # warms the cluster up
     for name, num_events, bundle_size, firing, peer in [
-        ("Bundles of 1,000", 600_000, 1_000, {}, "ApproximateQuantiles"),
-        ("With lateness and a late trigger", 600_000, 1_000, LATE, "ApproximateQuantiles"),
+        ("Bundles of 1,000", 1_500_000, 1_000, {}, "ApproximateQuantiles"),
+        ("With lateness and a late trigger", 1_500_000, 1_000, LATE, "ApproximateQuantiles"),
         ("Bundles of 10", 30_000, 10, {}, "Mean"),
     ]:
         source, ours, theirs = (

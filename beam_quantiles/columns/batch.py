@@ -12,7 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles.columns import fields, frames, keys, layouts, lists, types
-from beam_quantiles.columns.elements import ARROW_TABLES, as_mapping, described, is_row, is_table
+from beam_quantiles.columns.elements import (
+    ARROW_TABLES,
+    as_mapping,
+    cells_of,
+    described,
+    is_row,
+    is_table,
+)
 from beam_quantiles.columns.kinds import is_feature_column, is_nested, is_row_names, is_text_column
 from beam_quantiles.columns.names import check_new_columns, first_repeated
 from beam_quantiles.columns.notes import (
@@ -65,7 +72,7 @@ class Batch:
     def __init__(self, source: Any) -> None:
         """`source` is an Arrow table or record batch, a data frame, or a sequence of rows."""
         self._frame = source if frames.is_frame(source) else None
-        self.objects: dict[str, list[Any]] = {}  # a frame's columns that Arrow cannot hold
+        self.objects: dict[str, list[Any]] = {}  # columns of Python's values, beside Arrow's
         if self._frame is not None:
             source, self.objects = frames.converted(source)
         self.source = source
@@ -107,6 +114,13 @@ class Batch:
             "expected an Arrow table, a data frame or rows (dicts, beam.Row, named tuples), "
             f"not {described(table)}"
         )
+
+    @classmethod
+    def of_cells(cls, columns: dict[str, list[Any]]) -> "Batch":
+        """A batch of columns that are lists of Python's values, all of one length."""
+        batch = cls(pa.table({name: pa.nulls(len(cells)) for name, cells in columns.items()}))
+        batch.objects = columns
+        return batch
 
     @property
     def file(self) -> str | None:
@@ -151,7 +165,7 @@ class Batch:
         if self._rows is not None:
             if name in self._columns:
                 return self._columns[name]
-            return list(map(dict.get, self._rows, itertools.repeat(name)))
+            return cells_of(self._rows, name)
         if name in self.objects:
             return self.objects[name]
         if name not in self._converted:
@@ -370,9 +384,9 @@ def _transposed(rows: list[dict[str, Any]]) -> dict[str, list[Any]]:
     if not rows or len(rows[0]) < 2 or len(set(map(len, rows))) > 1:
         return {}
     names = list(rows[0])
-    cells_of = operator.itemgetter(*names)
+    cells_of_row = operator.itemgetter(*names)
     try:
-        cells = list(itertools.chain.from_iterable(map(cells_of, rows)))
+        cells = list(itertools.chain.from_iterable(map(cells_of_row, rows)))
     except KeyError:
         return {}
     return {name: cells[i :: len(names)] for i, name in enumerate(names)}

@@ -1,5 +1,6 @@
 """What a table element is: one row, or many rows by column."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -43,3 +44,8 @@ def as_mapping(row: Any) -> Mapping[str, Any]:
 
 def described(value: Any) -> str:
     return f"{type(value).__name__} {repr(value)[:40]}"
+
+
+def cells_of(rows: list[dict[str, Any]], name: str) -> list[Any]:
+    """One column of some dicts. It is None where a row lacks it."""
+    return list(map(dict.get, rows, itertools.repeat(name)))

@@ -29,7 +29,7 @@ _DTYPES: dict[type, np.dtype] = {
 _NONE = type(None)
 # Between these, weights and their sums need no care.
 _SMALL_WEIGHT = 1e-200
-_LARGE_WEIGHT = 1e200
+LARGE_WEIGHT = 1e200
 
 
 class Few(NamedTuple):
@@ -121,7 +121,7 @@ def _weighted(items: Sequence[Any], present: np.ndarray, given: Sequence[Any]) -
     if int in classes and max(map(abs, given)) > WHOLE_IN_A_FLOAT:
         return None
     weights = given if classes == {float} else list(map(float, given))
-    if not (min(weights) > _SMALL_WEIGHT and sum(weights) < _LARGE_WEIGHT):  # a NaN fails that too
+    if not (min(weights) > _SMALL_WEIGHT and sum(weights) < LARGE_WEIGHT):  # a NaN fails that too
         return None
     order = present.argsort()
     values = present[order]

@@ -3,6 +3,7 @@
 import itertools
 from typing import Any, NamedTuple
 
+from beam_quantiles.columns.elements import cells_of
 from beam_quantiles.columns.gathering import width_of
 from beam_quantiles.columns.kinds import is_row_names
 from beam_quantiles.sketch import few
@@ -29,13 +30,13 @@ def of(rows: list[Any], options: Options) -> FewRows | None:
     has_further_options = options.by or options.has_categories or options.special
     if has_further_options or options.absent == "zero" or set(map(type, rows)) != {dict}:
         return None
-    weights = _column(rows, options.weight) if options.weight else None
+    weights = cells_of(rows, options.weight) if options.weight else None
 
     features = {}
     for name in options.columns or dict.fromkeys(itertools.chain.from_iterable(rows)):
         if type(name) is not str or name.endswith("]"):
             return None
-        cells = _column(rows, name)
+        cells = cells_of(rows, name)
         is_chosen = options.columns is not None
         if not is_chosen and (name == options.weight or is_row_names(name) or _is_text(cells)):
             continue
@@ -70,10 +71,6 @@ def are_small(elements: list[Any], fields: tuple[str, ...] | None) -> bool:
     texts = [cell for cell in first.values() if isinstance(cell, str | bytes)]
     beyond_single_numbers = 8 * (width_of(first) - len(first)) + sum(map(len, texts))
     return beyond_single_numbers <= _BYTES_OF_A_ROW + _MOST_BYTES / len(elements)
-
-
-def _column(rows: list[Row], name: str) -> list[Any]:
-    return list(map(dict.get, rows, itertools.repeat(name)))
 
 
 def _is_text(cells: list[Any]) -> bool:

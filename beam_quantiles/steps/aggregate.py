@@ -22,7 +22,7 @@ from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.gathering import Gatherer
 from beam_quantiles.sketch.parts import Cut
-from beam_quantiles.steps import column_checks, combining, diagnostics, holding, timestamps
+from beam_quantiles.steps import column_checks, combining, diagnostics, holding, timestamps, windows
 
 Accumulator = TypeVar("Accumulator")
 Output = TypeVar("Output")
@@ -166,7 +166,11 @@ def unmerged(
     reports: bool = True,
 ) -> beam.PCollection:
     """The first half of `Aggregate`: each bundle's outputs. They need not be pairs here."""
-    fn_type = _AddInOneWindowFn if combining.is_one_window(rows) else _AddFn
+    fn_type: type[_AddFn] = _AddFn
+    if combining.is_one_window(rows):
+        fn_type = _AddInOneWindowFn
+    elif side is None and not windows.can_overlap(rows.windowing.windowfn):
+        fn_type = _AddInSeparateWindowsFn
     return column_checks.apply(
         rows,
         label,
@@ -320,6 +324,29 @@ class _AddFn(diagnostics.ReportingFn):
                 key = self._aggregation.key_of(output)
                 timestamp = state.timestamps_by_key.get(key, state.timestamp)
                 yield WindowedValue(output, timestamp, [window])
+
+
+class _AddInSeparateWindowsFn(_AddFn):
+    """For windows that do not overlap.
+
+    Beam hands over a whole windowed value in a third of the time that it takes for its window.
+    """
+
+    def start_bundle(self) -> None:
+        super().start_bundle()
+        self._quiet_windows = None  # those of the last element, if more may go to its gatherer
+
+    def process(  # type: ignore[override]
+        self, element: Any, whole: Any = beam.DoFn.WindowedValueParam
+    ) -> Iterable[Any] | None:
+        is_like_the_last = whole.windows == self._quiet_windows
+        if is_like_the_last and self._last_state.gatherer.takes_quietly(element):
+            return _NOTHING
+        [window] = whole.windows
+        outputs = self._add(element, window, whole.timestamp, None)
+        may_go_on = outputs is _NOTHING and not self._pick_timestamp
+        self._quiet_windows = whole.windows if may_go_on else None
+        return outputs
 
 
 class _AddInOneWindowFn(_AddFn):

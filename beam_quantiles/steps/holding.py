@@ -168,7 +168,7 @@ class _HoldFn(beam.DoFn):
             merged_bytes += len(encoded)
         # A merge saves nothing while summaries are exact, so growth puts the next one off.
         growth = merged_bytes - progress.merged_bytes
-        may_wait = max(_FEWEST_BYTES, int(_SHARE_THAT_WAITS * merged_bytes), 2 * growth)
+        may_wait = max(_FEWEST_BYTES, int(_SHARE_THAT_WAITS * merged_bytes), 4 * growth)
         return _Progress(False, merged_bytes, may_wait)
 
     def _taken_from(self, parts: Any) -> list[Any]:

@@ -14,8 +14,9 @@ import apache_beam as beam
 
 from beam_quantiles.columns import keys
 from beam_quantiles.columns.batch import Batch
+from beam_quantiles.columns.elements import cells_of
 from beam_quantiles.columns.types import WHOLE_IN_A_FLOAT
-from beam_quantiles.sketch import absences
+from beam_quantiles.sketch import absences, few
 from beam_quantiles.sketch.collector import Collector
 from beam_quantiles.sketch.merge import MergeBuffer, thinned
 from beam_quantiles.sketch.options import Options
@@ -23,7 +24,7 @@ from beam_quantiles.sketch.table import SummaryTable
 
 Columns = list[list[Any]]  # in the order of `names_in`
 _MOST_ROWS = 4_096
-_ROWS_AT_ONCE = 65_536  # that are summarised
+_ROWS_AT_ONCE = 1 << 18  # that are summarised
 _KEYS = {str, int, type(None)}
 _NUMBERS = {float, int}
 _RAW = b"R"  # the first byte of each kind of part
@@ -58,9 +59,7 @@ def columns_of(rows: list[Any], options: Options, counts: Counter[str]) -> Colum
     """Counts the rows as a `Collector` would. None if it might refuse one, or warn of it."""
     if len(rows) > _MOST_ROWS or set(map(type, rows)) != {dict}:
         return None
-    cells: dict[str, list[Any]] = {
-        name: list(map(dict.get, rows, itertools.repeat(name))) for name in names_in(options)
-    }
+    cells = {name: cells_of(rows, name) for name in names_in(options)}
 
     num_present = {name: _num_present(cells[name]) for name in options.numeric}
     has_plain_keys = all(_KEYS.issuperset(map(type, cells[name])) for name in options.by)
@@ -68,7 +67,9 @@ def columns_of(rows: list[Any], options: Options, counts: Counter[str]) -> Colum
         return None
     if options.weight:
         weights = cells[options.weight]
-        if num_present[options.weight] < len(rows) or not 0 < min(weights) <= max(weights) < 1e200:
+        if num_present[options.weight] < len(rows):
+            return None
+        if min(weights) <= 0 or max(weights) >= few.LARGE_WEIGHT:
             return None
 
     features = options.columns or ()
@@ -92,20 +93,22 @@ def by_key(columns: Columns, options: Options) -> Iterator[tuple[str, RawRows]]:
 
 def merged(options: Options, parts: Iterable[RawRows | SummaryTable]) -> SummaryTable:
     """The summaries of all the parts of one shard."""
-    names = names_in(options)
     buffer = MergeBuffer()
-    rows: list[dict[str, Any]] = []
+    waiting: list[Columns] = []
+    num_waiting = 0
     for part in parts:
         if isinstance(part, RawRows):
-            cells_by_row = zip(*part.columns(), strict=True)
-            rows += map(dict, map(zip, itertools.repeat(names), cells_by_row))
+            columns = part.columns()
+            waiting.append(columns)
+            num_waiting += len(columns[0])
         else:
             buffer.add(part)
-        if len(rows) >= _ROWS_AT_ONCE:
-            buffer.add(_summarised(rows, options))
-            rows = []
-    if rows:
-        buffer.add(_summarised(rows, options))
+        if num_waiting >= _ROWS_AT_ONCE:
+            buffer.add(_summarised(waiting, options))
+            waiting = []
+            num_waiting = 0
+    if waiting:
+        buffer.add(_summarised(waiting, options))
     return thinned(buffer.merged())
 
 
@@ -150,7 +153,9 @@ def _num_present(cells: list[Any]) -> int:
     return len(cells) if total == total else sum(cell == cell for cell in cells)
 
 
-def _summarised(rows: list[dict[str, Any]], options: Options) -> SummaryTable:
+def _summarised(parts: list[Columns], options: Options) -> SummaryTable:
+    pieces_by_column = zip(names_in(options), zip(*parts, strict=True), strict=True)
+    cells = {name: list(itertools.chain.from_iterable(pieces)) for name, pieces in pieces_by_column}
     collector = Collector(options)
-    collector.add(Batch(rows))
+    collector.add(Batch.of_cells(cells))
     return collector.part()

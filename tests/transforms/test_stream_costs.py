@@ -17,11 +17,12 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.testing.test_stream import TestStream as Stream
 from apache_beam.testing.util import assert_that, equal_to
 from apache_beam.transforms import trigger, window
+from apache_beam.utils.windowed_value import WindowedValue
 from support import ROOT
 
 import beam_quantiles as bq
 from beam_quantiles.sketch.options import Options
-from beam_quantiles.steps import raw_rows, sharding, shelf
+from beam_quantiles.steps import aggregate, raw_rows, sharding, shelf
 
 pytestmark = pytest.mark.filterwarnings("ignore::beam_quantiles.DataWarning")
 HOUR = window.IntervalWindow(0, 3_600)
@@ -58,9 +59,10 @@ def steps_of(pipeline):
     return steps
 
 
-def fn_named(pipeline, name):
+def adding_fn_of(pipeline):
     fns = [getattr(step.transform, "fn", None) for step in steps_of(pipeline)]
-    return next((fn for fn in fns if type(fn).__name__ == name), None)
+    [fn] = [fn for fn in fns if isinstance(fn, aggregate._AddFn)]
+    return fn
 
 
 def events(count, num_keys, seed=0):
@@ -74,7 +76,7 @@ def events(count, num_keys, seed=0):
 def parts_of(add, rows):
     add.start_bundle()
     for row in rows:
-        assert not add.process(row, HOUR, 5)
+        assert not add.process(row, WindowedValue(row, 5, (HOUR,)))
     return [output.value for output in add.finish_bundle()]
 
 
@@ -86,7 +88,7 @@ def test_a_part_costs_what_its_values_do(firing, size, most_bytes):
     results = stream_on_a_cluster(firing) | bq.QuantilesAt(0.99, **BY_KEY)
     coder = beam.coders.registry.get_coder(raw_rows.Part)
 
-    parts = parts_of(fn_named(results.pipeline, "_AddFn"), events(size, 300))
+    parts = parts_of(adding_fn_of(results.pipeline), events(size, 300))
 
     assert sum(len(coder.encode(part)) for _, part in parts) <= most_bytes
 
@@ -95,7 +97,7 @@ def test_where_keys_fire_apart_each_has_its_own_part():
     results = stream_on_a_cluster("early") | bq.QuantilesAt(0.99, **BY_KEY)
     rows = [{"k": "a", "x": 1.0}, {"k": 2, "x": None}, {"k": "a", "x": 2}]
 
-    parts = parts_of(fn_named(results.pipeline, "_AddFn"), rows)
+    parts = parts_of(adding_fn_of(results.pipeline), rows)
 
     found = {shard: part.columns() for shard, part in parts}
     assert found == {'["a"]': [["a", "a"], [1, 2]], "[2]": [[2], [None]]}
