@@ -37,8 +37,12 @@ LATE = {
 # A module is pickled by name, so the workers in this process share what it holds.
 shared = sys.modules["benchmark_streams"] = types.ModuleType("benchmark_streams")
 rng = np.random.default_rng(0)
-shared.services = [f"service-{key}" for key in rng.integers(0, KEYS, 3_000_000)]
-shared.latencies = rng.lognormal(size=len(shared.services)).tolist()
+shared.latencies = rng.lognormal(size=1_500_000).tolist()
+
+
+def use_keys(num_keys):
+    keys = rng.integers(0, num_keys, len(shared.latencies))
+    shared.services = [f"service-{key}" for key in keys]
 
 
 def row_of(number):
@@ -119,6 +123,7 @@ class Passing(beam.DoFn):
 
 
 def rates():
+    use_keys(KEYS)
     seconds_of("QuantilesAt", 50_000, 1_000, {})  # warms the cluster up
     for name, num_events, bundle_size, firing, peer in [
         ("Bundles of 1,000", 1_500_000, 1_000, {}, "ApproximateQuantiles"),
@@ -187,15 +192,19 @@ def jobs_in(*states):
 
 
 def state():
+    use_keys(KEYS)
     of_the_source = state_bytes("only the source", 1_000, {})
-    for name, step, firing, sizes in [
-        ("QuantilesAt", "QuantilesAt", {}, [30_000, 300_000]),
-        ("With lateness and a late trigger", "QuantilesAt", LATE, [30_000]),
-        ("ApproximateQuantiles", "ApproximateQuantiles", {}, [30_000]),
+    for name, step, firing, num_keys, sizes in [
+        ("QuantilesAt", "QuantilesAt", {}, KEYS, [30_000]),
+        ("With lateness and a late trigger", "QuantilesAt", LATE, KEYS, [30_000]),
+        ("ApproximateQuantiles", "ApproximateQuantiles", {}, KEYS, [30_000]),
+        ("QuantilesAt", "QuantilesAt", {}, 10, [100_000, 1_000_000]),
+        ("ApproximateQuantiles", "ApproximateQuantiles", {}, 10, [100_000, 1_000_000]),
     ]:
+        use_keys(num_keys)
         for num_events in sizes:
             size = state_bytes(step, num_events, firing) - of_the_source
-            yield name, f"{num_events:,}", f"{size / 1e6:.2f}", f"{size / num_events:.1f}"
+            yield name, num_keys, f"{num_events:,}", f"{size / 1e6:.2f}", f"{size / num_events:.1f}"
 
 
 if __name__ == "__main__":
@@ -210,5 +219,5 @@ if __name__ == "__main__":
         headers = ["", "events", "peer", "only the source, s", "ours, s", "the peer, s"]
         show("Streams on Flink", headers, rates())
     else:
-        show("State on Flink", ["", "events", "MB", "bytes for each"], state())
+        show("State on Flink", ["", "keys", "events", "MB", "bytes for each"], state())
         os._exit(0)  # Beam's client would wait for the cancelled jobs
