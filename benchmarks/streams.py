@@ -11,6 +11,7 @@ import json
 import logging
 import os
 import sys
+import threading
 import time
 import types
 import urllib.request
@@ -219,5 +220,8 @@ if __name__ == "__main__":
         headers = ["", "events", "peer", "only the source, s", "ours, s", "the peer, s"]
         show("Streams on Flink", headers, rates())
     else:
+        # Beam's workers complain of each job that is cancelled.
+        logging.disable(logging.ERROR)
+        threading.excepthook = lambda _: None
         show("State on Flink", ["", "keys", "events", "MB", "bytes for each"], state())
         os._exit(0)  # Beam's client would wait for the cancelled jobs

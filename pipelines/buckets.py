@@ -22,12 +22,9 @@ def main(argv: list[str] | None = None) -> None:
     options = PipelineOptions(beam_args)
     bq.stage_package(options)
     with beam.Pipeline(options=options) as pipeline:
-        # Reading twice is cheaper than having the runner hold the table until it is fitted.
-        rows_to_fit = pipeline | "Fit" >> bq.ReadTable(args.input)
-        boundaries = rows_to_fit | bq.BucketBoundaries(args.num_buckets)
-
-        rows = pipeline | "Apply" >> bq.ReadTable(args.input)
-        _ = rows | bq.Bucketize(boundaries) | bq.WriteTable(args.output)
+        table = pipeline | bq.ReadTable(args.input)
+        boundaries = table | bq.BucketBoundaries(args.num_buckets)
+        _ = table | bq.Bucketize(boundaries) | bq.WriteTable(args.output)
 
 
 if __name__ == "__main__":

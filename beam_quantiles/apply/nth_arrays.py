@@ -13,7 +13,7 @@ from beam_quantiles.errors import DataError, UsageError
 from beam_quantiles.kernels import selecting
 from beam_quantiles.kernels.selecting import SORT_UP_TO
 
-_FLOATS_WITH_GAPS = {float, type(None)}
+FLOATS_WITH_GAPS = {float, type(None)}
 
 
 def of_list(x: list[Any], wanted: Wanted) -> Any:
@@ -22,7 +22,7 @@ def of_list(x: list[Any], wanted: Wanted) -> Any:
     if classes == {int} and min(x) >= -(2**63) and max(x) < 2**63:
         return of_array(np.array(x, np.int64), wanted)
     is_exact = classes == {int, float} and all(abs(each) < WHOLE_IN_A_FLOAT for each in x)
-    if is_exact or (float in classes and classes <= _FLOATS_WITH_GAPS):
+    if is_exact or (float in classes and classes <= FLOATS_WITH_GAPS):
         return of_array(np.array(x, np.float64), wanted)
     return of_array(x, wanted)
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from beam_quantiles.apply import nth_tables
+from beam_quantiles.apply.nth_arrays import FLOATS_WITH_GAPS
 from beam_quantiles.apply.nth_wanted import NONE, Wanted
 from beam_quantiles.columns import fields
 from beam_quantiles.columns.batch import Batch
@@ -21,7 +22,6 @@ from beam_quantiles.errors import UsageError
 Row = dict[str, Any]
 NOT_PLAIN = object()  # the result for a row that needs a batch
 _FLOATS = {float}
-_FLOATS_WITH_GAPS = {float, type(None)}
 _WHOLE = {int}
 _PLAIN = {float, int, type(None)}
 _TIMES = ({datetime.datetime}, {datetime.date}, {datetime.timedelta}, {datetime.time})
@@ -142,7 +142,7 @@ def _sorted_if_plain(cells: list[Any], classes: set[type]) -> list[Any] | None:
         if not classes <= _PLAIN:
             cells = [None if is_missing(cell) else builtin(cell) for cell in cells]
         cells = [cell for cell in cells if cell is not None and cell == cell]
-        if classes == _FLOATS_WITH_GAPS:
+        if classes == FLOATS_WITH_GAPS:
             cells.sort()
             return cells
         classes = set(map(type, cells))

@@ -29,7 +29,7 @@ def apply(
     """Applies the DoFn, and the check. See `diagnostics.apply` for the other arguments.
 
     The check costs a shuffle, so it is skipped if that was done as the pipeline was built.
-    A DoFn with a side input that comes straight after a reader reads the files again itself.
+    If the rows and the side input come from one reader, the DoFn reads the files again itself.
     """
     columns_checked = columns_checked or isinstance(rows.pipeline, diagnostics.CommandPipeline)
     # Only the rows can tell which fields JSON objects and maps have.
@@ -38,7 +38,7 @@ def apply(
     fn._checks_columns = can_check and not columns_checked
 
     tagged = {NAMES_TAG: beam.typehints.KV[str, Any]} if fn._checks_columns else {}
-    reader = None if side is None else upstream.reader_of(rows)
+    reader = upstream.reader_of_both(rows, side)
     if reader is not None:
         numbers_of_parts, reader = reader.halves()
         rows = rows.pipeline | f"{label}Parts" >> numbers_of_parts

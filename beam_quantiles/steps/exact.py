@@ -35,7 +35,7 @@ def results(
     absent = options.absent
 
     def seen_in_a_pass(label: str, pivots: beam.PCollection) -> beam.pvalue.AsMultiMap:
-        # Straight after a reader, a step with a side input reads again by itself.
+        # Straight after a reader, `Aggregate` reads again by itself.
         table = rows if upstream.reader_of(rows) else upstream.again(rows, f"ReadFor{label}")
         seen = table | label >> Aggregate(
             _Rounding(options, sharding),

@@ -153,6 +153,13 @@ def reader_of(pcoll: beam.PCollection) -> SourceFn | None:
     return fn if isinstance(fn, SourceFn) else None
 
 
+def reader_of_both(pcoll: beam.PCollection, side: Any) -> SourceFn | None:
+    """Likewise, if a side input comes from that reader too, and so must wait for all its rows."""
+    reader = reader_of(pcoll)
+    is_shared = side is not None and reader in _steps_before(side.pvalue)
+    return reader if is_shared else None
+
+
 def again(pcoll: beam.PCollection, label: str) -> beam.PCollection:
     """The table for a later pass: read again if it can be, so that it is not held meanwhile."""
     if fn := reader_of(pcoll):

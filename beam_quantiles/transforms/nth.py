@@ -22,11 +22,11 @@ from beam_quantiles.columns.names import Names, check_new_columns, names_of
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import is_list
 from beam_quantiles.errors import DataError, UsageError
+from beam_quantiles.kernels.selecting import SORT_UP_TO
 from beam_quantiles.steps import column_checks, diagnostics, rowwise, schemas, upstream
 from beam_quantiles.steps.bad_rows import Screen, TakesRows
 from beam_quantiles.steps.display import display
 
-_FEW = 128  # values
 _PLAIN = frozenset(map(np.dtype, ["float64", "float32", "int64", "int32"]))
 _VECTORS = (np.ndarray, list, pa.Array, pa.ChunkedArray)
 
@@ -83,7 +83,7 @@ class NthElementFn(diagnostics.ReportingFn):
         if kind is np.ndarray:
             if (
                 element.ndim == 1
-                and self._fewest <= len(element) <= _FEW
+                and self._fewest <= len(element) <= SORT_UP_TO
                 and element.dtype in _PLAIN
             ):
                 ordered = element.copy()
@@ -92,7 +92,7 @@ class NthElementFn(diagnostics.ReportingFn):
             return (of_array(element, self._wanted),)
 
         cells = element.get(self._only_column) if kind is dict else element
-        if type(cells) is list and self._fewest <= len(cells) <= _FEW:
+        if type(cells) is list and self._fewest <= len(cells) <= SORT_UP_TO:
             try:
                 total = sum(cells)  # which shows the type of them all, and any NaN
                 value = sorted(cells)[self._index]

@@ -9,6 +9,7 @@ from support import Run
 
 import beam_quantiles as bq
 from beam_quantiles.columns.batch import Batch
+from beam_quantiles.io import read
 from beam_quantiles.sketch.collector import Collector
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
@@ -85,3 +86,12 @@ def test_rows_that_are_read_again_count_once_and_keep_their_order(path, tmp_path
     written = pq.read_table(tmp_path / "out.parquet")
     assert written["x_bucket"].to_pylist() == [0] * 300 + [1] * 300 + [2] * 300
     assert run.counter("rows_read") == run.counter("rows_bucketized") == 900
+
+
+def test_a_table_that_is_only_bucketized_is_read_once(path):
+    pipeline = beam.Pipeline("PortableRunner")
+    cuts = pipeline | "Train" >> bq.ReadTable(path) | bq.BucketBoundaries(3, columns="x")
+
+    _ = pipeline | "Test" >> bq.ReadTable(path) | bq.Bucketize(cuts)
+
+    assert read.paths_to_read(pipeline) == [str(path)] * 2
