@@ -75,7 +75,7 @@ STEPS = {
 
 
 def pipeline_of(bundle_size, *flags):
-    shared.num_made = shared.num_ticks = 0
+    shared.num_made = 0
     shared.times = []
     own = ["--runner=PortableRunner", "--environment_type=LOOPBACK", "--streaming"]
     own += [
@@ -144,10 +144,8 @@ def asked(path, method="GET"):
         return json.load(answer)
 
 
-def at_the_first_tick(_, num_events):
-    is_first = not sys.modules["benchmark_streams"].num_ticks
-    sys.modules["benchmark_streams"].num_ticks += 1
-    return list(range(num_events)) if is_first else []
+def at_the_first_tick(tick, start, num_events):
+    return list(range(num_events)) if tick == start else []
 
 
 def state_bytes(step, num_events, firing):
@@ -158,7 +156,7 @@ def state_bytes(step, num_events, firing):
     numbers = (
         pipeline
         | PeriodicImpulse(start, next_hour, fire_interval=1)
-        | beam.FlatMap(at_the_first_tick, num_events)
+        | beam.FlatMap(at_the_first_tick, start, num_events)
         | beam.Map(lambda n: window.TimestampedValue((0, n), next_hour)).with_output_types(
             tuple[int, int]
         )
