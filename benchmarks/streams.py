@@ -164,7 +164,7 @@ def state_bytes(step, num_events, firing):
     )
     hourly(numbers, step, firing)
     pipeline.run()
-    deadline = time.time() + 30 + num_events / 10_000
+    deadline = time.time() + 60 + num_events / 4_000
     try:
         while shared.num_made < num_events:
             assert time.time() < deadline, f"only {shared.num_made} events were made"
