@@ -156,8 +156,9 @@ def reader_of(pcoll: beam.PCollection) -> SourceFn | None:
 def reader_of_both(pcoll: beam.PCollection, side: Any) -> SourceFn | None:
     """Likewise, if a side input comes from that reader too, and so must wait for all its rows."""
     reader = reader_of(pcoll)
-    is_shared = side is not None and reader in _steps_before(side.pvalue)
-    return reader if is_shared else None
+    if reader is None or side is None:
+        return None
+    return reader if reader in _steps_before(side.pvalue, through_side_inputs=True) else None
 
 
 def again(pcoll: beam.PCollection, label: str) -> beam.PCollection:
@@ -197,7 +198,9 @@ def _keeping_columns(pcoll: beam.PCollection) -> Any:
     return None
 
 
-def _steps_before(pcoll: beam.PCollection) -> Iterator[beam.DoFn]:
+def _steps_before(
+    pcoll: beam.PCollection, through_side_inputs: bool = False
+) -> Iterator[beam.DoFn]:
     """The DoFns that its elements have come through."""
     waiting = [pcoll]
     visited = set()
@@ -207,8 +210,11 @@ def _steps_before(pcoll: beam.PCollection) -> Iterator[beam.DoFn]:
             continue
         visited.add(id(step))
         waiting += step.inputs
+        if through_side_inputs:
+            waiting += [side.pvalue for side in step.side_inputs]
         if isinstance(step.transform, beam.ParDo):
-            yield step.transform.fn
+            fn = step.transform.fn
+            yield fn.reader if isinstance(fn, diagnostics.AfterReadingFn) else fn
 
 
 def _made_by(pcoll: beam.PCollection) -> beam.DoFn | None:

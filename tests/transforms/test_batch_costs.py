@@ -95,3 +95,13 @@ def test_a_table_that_is_only_bucketized_is_read_once(path):
     _ = pipeline | "Test" >> bq.ReadTable(path) | bq.Bucketize(cuts)
 
     assert read.paths_to_read(pipeline) == [str(path)] * 2
+
+
+def test_a_key_that_was_read_as_a_fraction_is_still_refused_after_a_second_reading(tmp_path):
+    (tmp_path / "in.csv").write_text("version,x\n1.1,1\n1.10,2\n")
+    table = beam.Pipeline("FnApiRunner") | bq.ReadTable(tmp_path / "in.csv")
+    buckets = table | bq.Bucketize(table | bq.BucketBoundaries(2, columns="x"))
+    rows = buckets | beam.FlatMap(lambda batch: batch.to_pylist())
+
+    with pytest.raises(bq.UsageError, match="types"):
+        _ = rows | bq.QuantilesAt(0.5, columns="x", by="version")
