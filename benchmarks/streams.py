@@ -30,6 +30,7 @@ import beam_quantiles as bq
 JOB_NAME = "beam-quantiles-benchmark"
 KEYS = 300
 HOUR = 3_600
+EVENTS_IN_A_TICK = 20_000
 LATE = {
     "trigger": trigger.AfterWatermark(late=trigger.AfterCount(1)),
     "accumulation_mode": trigger.AccumulationMode.ACCUMULATING,
@@ -144,8 +145,9 @@ def asked(path, method="GET"):
         return json.load(answer)
 
 
-def at_the_first_tick(tick, start, num_events):
-    return list(range(num_events)) if tick == start else []
+def numbers_at(tick, start, num_events):
+    first = round(tick - start) * EVENTS_IN_A_TICK
+    return list(range(first, min(first + EVENTS_IN_A_TICK, num_events)))
 
 
 def state_bytes(step, num_events, firing):
@@ -156,7 +158,7 @@ def state_bytes(step, num_events, firing):
     numbers = (
         pipeline
         | PeriodicImpulse(start, next_hour, fire_interval=1)
-        | beam.FlatMap(at_the_first_tick, start, num_events)
+        | beam.FlatMap(numbers_at, start, num_events)
         | beam.Map(lambda n: window.TimestampedValue((0, n), next_hour)).with_output_types(
             tuple[int, int]
         )
@@ -164,7 +166,7 @@ def state_bytes(step, num_events, firing):
     )
     hourly(numbers, step, firing)
     pipeline.run()
-    deadline = time.time() + 60 + num_events / 4_000
+    deadline = time.time() + 120 + num_events / 4_000
     try:
         while shared.num_made < num_events:
             assert time.time() < deadline, f"only {shared.num_made} events were made"
