@@ -7,6 +7,7 @@ The workers run in this process, and checkpointing is on. It needs no peers but 
 """
 
 import argparse
+import collections
 import json
 import logging
 import os
@@ -38,6 +39,7 @@ LATE = {
 }
 # A module is pickled by name, so the workers in this process share what it holds.
 shared = sys.modules["benchmark_streams"] = types.ModuleType("benchmark_streams")
+shared.num_sent = collections.Counter()  # by job
 rng = np.random.default_rng(0)
 shared.latencies = rng.lognormal(size=1_500_000).tolist()
 
@@ -145,9 +147,11 @@ def asked(path, method="GET"):
         return json.load(answer)
 
 
-def numbers_at(tick, start, num_events):
-    first = round(tick - start) * EVENTS_IN_A_TICK
-    return list(range(first, min(first + EVENTS_IN_A_TICK, num_events)))
+def next_numbers(_, job, num_events):
+    num_sent = sys.modules["benchmark_streams"].num_sent
+    first = num_sent[job]
+    num_sent[job] = min(first + EVENTS_IN_A_TICK, num_events)
+    return list(range(first, num_sent[job]))
 
 
 def state_bytes(step, num_events, firing):
@@ -158,7 +162,7 @@ def state_bytes(step, num_events, firing):
     numbers = (
         pipeline
         | PeriodicImpulse(start, next_hour, fire_interval=1)
-        | beam.FlatMap(numbers_at, start, num_events)
+        | beam.FlatMap(next_numbers, start, num_events)
         | beam.Map(lambda n: window.TimestampedValue((0, n), next_hour)).with_output_types(
             tuple[int, int]
         )

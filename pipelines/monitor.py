@@ -39,7 +39,6 @@ from apache_beam.io import fileio
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.testing.test_stream import TestStream
 from apache_beam.transforms import trigger, window
-from apache_beam.transforms.combiners import TupleCombineFn
 from apache_beam.transforms.periodicsequence import PeriodicImpulse
 from apache_beam.utils.timestamp import Timestamp
 
@@ -260,18 +259,20 @@ def keep_hours(summaries: beam.PCollection, args: argparse.Namespace) -> None:
     _ = (
         summaries
         | "KeptHours" >> windows(HOUR, args)
-        | "WithRun" >> beam.Map(lambda part: (run, part))
-        | "Keep" >> beam.CombineGlobally(TupleCombineFn(min, merge)).without_defaults()
-        | "Save" >> beam.Map(save_hour, f"{args.output}-summaries")
+        | "WithRun" >> beam.Map(lambda part: ("", (run, part)))
+        | "Keep" >> beam.GroupByKey()
+        | "Save" >> beam.Map(save_hour, merge, f"{args.output}-summaries")
     )
 
 
-def save_hour(
-    kept: tuple[str, bq.FeatureSummaries], folder: str, hour: Any = beam.DoFn.WindowParam
-) -> None:
-    run, summaries = kept
+def save_hour(group: Any, merge: Any, folder: str, hour: Any = beam.DoFn.WindowParam) -> None:
+    _, runs_and_parts = group
+    kept = list(runs_and_parts)
+    if not kept:  # Flink closes a window with an empty pane
+        return
+    runs, parts = zip(*kept, strict=True)
     start = hour.start.to_utc_datetime()
-    summaries.save(f"{folder}/{start:%Y%m%dT%H%M%SZ}-{run}.bqs")
+    merge.apply(parts).save(f"{folder}/{start:%Y%m%dT%H%M%SZ}-{min(runs)}.bqs")
 
 
 class WriteLines(beam.DoFn):

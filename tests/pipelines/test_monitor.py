@@ -164,3 +164,11 @@ def test_the_stream_of_buckets_goes_on_after_what_it_cannot_use(tmp_path, capsys
     rows = map(json.loads, capsys.readouterr().out.splitlines())
     assert {row["ms"]: row["ms_bucket"] for row in rows} == {1: 0, 2: 1}
     assert caplog.text.count("bad row:") == 2
+
+
+def test_the_empty_pane_that_closes_an_hour_on_flink_saves_nothing(tmp_path):
+    merge = bq.FeatureSummariesCombineFn(columns="ms")
+
+    monitor.save_hour(("", []), merge, str(tmp_path), monitor.window.IntervalWindow(0, 3_600))
+
+    assert not list(tmp_path.iterdir())
