@@ -155,7 +155,15 @@ def next_numbers(_, job, num_events):
 
 
 def state_bytes(step, num_events, firing):
-    """Of a checkpoint after all events, in an hour that has not ended."""
+    """Now and then a job's clock never ticks, so it is started anew."""
+    for _ in range(5):
+        if size := checkpoint_bytes(step, num_events, firing):
+            return size
+    raise RuntimeError("no event was made")
+
+
+def checkpoint_bytes(step, num_events, firing):
+    """Of a checkpoint after all events, in an hour that has not ended. None if no event came."""
     pipeline = pipeline_of(1_000)
     start = int(time.time()) - 1
     next_hour = (start // HOUR + 2) * HOUR
@@ -173,6 +181,8 @@ def state_bytes(step, num_events, firing):
     deadline = time.time() + 120 + num_events / 4_000
     try:
         while shared.num_made < num_events:
+            if not shared.num_made and time.time() > start + 30:
+                return None
             assert time.time() < deadline, f"only {shared.num_made} events were made"
             time.sleep(0.5)
         all_made = time.time() * 1_000
