@@ -22,6 +22,7 @@ nav:
       - docs/guides/scorecard.md
       - docs/guides/drift.md
       - docs/guides/from-tft.md
+      - docs/guides/choosing-features.md
       - docs/guides/boosted-trees.md
       - docs/guides/serving.md
       - docs/guides/running.md

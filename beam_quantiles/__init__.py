@@ -17,6 +17,7 @@ _MODULES = {
     "api.feature_summaries": ["FeatureSummaries"],
     "api.gradient_stats": ["GradientStats", "SparseStats"],
     "trees.node_stats": ["NodeStats"],
+    "api.sparse_matrices": ["sparse_column"],
     "api.nth": ["nth_element"],
     "api.arrays": ["Weighted", "quantiles"],
     "api.results": ["FeatureQuantiles"],

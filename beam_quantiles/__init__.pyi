@@ -48,3 +48,4 @@ from beam_quantiles.trees.node_stats import NodeStats as NodeStats
 from beam_quantiles.trees.splits import Split as Split
 
 __version__: str
+from beam_quantiles.api.sparse_matrices import sparse_column as sparse_column

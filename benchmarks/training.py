@@ -84,9 +84,9 @@ def line(loss, target, train, test, folder):
     progress = work_folder.read_progress()
     cuts = bq.Boundaries.from_json(work_folder.read(work.START)["cuts"])
     usable, _ = features.as_float32(train, Settings(**progress.settings))
-    _, piece = work_folder.write_piece(prepare.small_integers(usable, cuts), "all")
+    _, piece = work_folder.write_piece(prepare.Numbering(cuts).small_integers(usable), "all")
     path = work_folder.path_of(piece)
-    rows = grow.Rows(path, False, grow.first_margin(progress.mean, loss))
+    rows = grow.Rows(path, False, tree.first_margin(progress.mean, loss))
     rows = grow.with_trees(rows, loss, *progress.trees)
     our_buckets = work.read_piece(path).buckets
     difference = np.max(

@@ -1,6 +1,7 @@
 """`Boundaries`: each feature's bucket boundaries, and how they are applied to a table."""
 
 import functools
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar, overload
@@ -12,15 +13,15 @@ from beam_quantiles.apply import buckets
 from beam_quantiles.apply.bucketizer import BUCKET_NUMBERS, Bucketizer
 from beam_quantiles.apply.encoding import Encode, Encodings, Missing
 from beam_quantiles.apply.row import RowServer
+from beam_quantiles.columns import keys, types
 from beam_quantiles.columns import special as specials
-from beam_quantiles.columns import types
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.elements import ArrowStream, NamedRow, as_mapping, is_row
 from beam_quantiles.columns.features import Place
 from beam_quantiles.columns.names import Names, names_of
 from beam_quantiles.columns.special import Special
 from beam_quantiles.errors import UsageError, about, extra_needed
-from beam_quantiles.results import as_json
+from beam_quantiles.results import as_json, building
 from beam_quantiles.results.feature import Feature
 from beam_quantiles.tables import labels
 
@@ -63,7 +64,8 @@ class Boundaries(Results[np.ndarray | list[list[Any]]]):
             for position, (name, values) in enumerate(boundaries.items())
         ]
         categorical = [feature.name for feature in features if feature.type == "category"]
-        self._hold_features(features, dict.fromkeys(categorical, types.MIXED.name))
+        table = building.table_of([(keys.NO_KEY, feature) for feature in features])
+        self._hold_stated(table, (), dict.fromkeys(categorical, types.MIXED.name))
 
     @overload
     def apply(
@@ -202,6 +204,15 @@ def load(path: str) -> Boundaries:
         return Boundaries.load(path)
     except FileNotFoundError:
         raise UsageError(f"{path}: no such file") from None
+
+
+def to_extend(extend: Any) -> Boundaries:
+    """From the argument `extend`."""
+    if isinstance(extend, str | os.PathLike):
+        return load(os.fspath(extend))
+    if not isinstance(extend, Boundaries):
+        raise UsageError(f"extend must be a Boundaries or a path, not {type(extend).__name__}")
+    return extend
 
 
 def _feature_by_hand(place: Place, given: Any, special_values: str) -> Feature:

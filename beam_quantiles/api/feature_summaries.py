@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from beam_quantiles import storage
-from beam_quantiles.api.boundaries import Boundaries
+from beam_quantiles.api.boundaries import Boundaries, to_extend
 from beam_quantiles.api.keyed import Keyed
 from beam_quantiles.api.quantile_summary import QuantileSummary
 from beam_quantiles.api.results import FeatureQuantiles
@@ -22,11 +22,11 @@ from beam_quantiles.columns.names import Names, names_of
 from beam_quantiles.columns.special import Special
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import about_file, unknown_column
-from beam_quantiles.fit import summary_rows
+from beam_quantiles.fit import extending, summary_rows
 from beam_quantiles.fit.accuracy import check_probabilities
 from beam_quantiles.fit.query import NumBuckets, Query
 from beam_quantiles.kernels import segments
-from beam_quantiles.results import as_table
+from beam_quantiles.results import as_table, union
 from beam_quantiles.sketch import absences, moments, parts, rollups
 from beam_quantiles.sketch.collector import Collector
 from beam_quantiles.sketch.coverage import Coverage
@@ -143,11 +143,17 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         theirs = other._table if options.by == other.by else SummaryTable.empty()
         self._hold_after(collector, lambda: collector.merge(theirs))
 
-    def boundaries(self, num_buckets: NumBuckets, *, between: bool = False) -> Boundaries:
+    def boundaries(
+        self,
+        num_buckets: NumBuckets,
+        *,
+        between: bool = False,
+        extend: Boundaries | storage.PathLike | None = None,
+    ) -> Boundaries:
         """Distinct boundaries for at most `num_buckets` buckets, none of them empty.
 
         A dict gives a number for each column that it names, and leaves out the others. See
-        `BucketBoundaries` for `between`.
+        `BucketBoundaries` for `between` and `extend`.
         """
         query = Query.for_buckets(num_buckets, self._options.special, between)
         table = self._table
@@ -158,7 +164,17 @@ class FeatureSummaries(Keyed[QuantileSummary]):
                     raise unknown_column(name, known)
             is_wanted = table.is_from(list(query.buckets_by_column))
             table = absences.selected(table, is_wanted)
-        return Boundaries()._with_table(query.results(table, self.absent), self.by)
+        if extend is None:
+            return Boundaries()._with_table(query.results(table, self.absent), self.by)
+
+        old = to_extend(extend)
+        options = self._options.replace(
+            columns=absences.source_columns(table) or self._options.columns,
+            categorical=tuple(table.category_types) or self._options.categorical,
+        )
+        results = query.extending(old._table, old.by, options).results(table, self.absent)
+        lapsed = extending.of_lapsed_keys(old._table, options, results)
+        return Boundaries()._with_table(union.union([results, lapsed]), self.by)
 
     def quantiles(self, probabilities: ArrayLike, *, bounds: bool = False) -> FeatureQuantiles:
         """Each feature's quantiles at these probabilities.

@@ -9,11 +9,13 @@ from numpy.typing import ArrayLike
 from beam_quantiles import limits
 from beam_quantiles.columns.sparse import check_absent
 from beam_quantiles.errors import DataError, UsageError, check_integer
-from beam_quantiles.trees import splits
+from beam_quantiles.trees import scanning
+from beam_quantiles.trees.bins import Bins
 from beam_quantiles.trees.gain import Histograms, Regularisers
 from beam_quantiles.trees.gradients import Rows, Shape, as_ids, as_nodes
 from beam_quantiles.trees.histogram import HistogramAccumulator, completed
-from beam_quantiles.trees.splits import Label, Split
+from beam_quantiles.trees.scanning import Label, Monotonic, Subjects
+from beam_quantiles.trees.splits import Split
 
 _ROUNDING = 1e-12  # as a share of the largest sum
 
@@ -44,26 +46,31 @@ class _Stats:
         min_child_weight: float = 0.0,
         min_child_count: int = 1,
         categorical: Iterable[int] = (),
+        monotonic: Monotonic = None,
+        top: int | None = None,
     ) -> list[Split]:
         """The best split of each (node, feature) that has one, best first.
 
         Features are numbered, and thresholds are bucket numbers: buckets below the threshold go
         left. The buckets of `categorical` features have no order, and a split's `categories` are
-        those that go left.
+        those that go left. See `BestSplits` for the other arguments.
         """
         rules = Regularisers(l1, l2, tree_complexity, min_child_weight, min_child_count)
         histograms, owners = self._histograms()
-        thresholds = np.arange(1, self.num_buckets)
-
-        def label(owner: int) -> Label:
-            node, feature = divmod(int(owners[owner]), self.num_features)
-            return Label(node, feature, feature, thresholds, "int64")
-
+        nodes, features = self._nodes_and_features(owners)
         listed = list(categorical) or np.zeros(0, int)
-        categorical_features = as_ids(listed, "categorical", 1, self.num_features)
-        _, features = self._nodes_and_features(owners)
-        is_categorical = np.isin(features, categorical_features)
-        return splits.best_splits(histograms, self._shape, rules, label, is_categorical)
+        is_categorical = np.isin(features, as_ids(listed, "categorical", 1, self.num_features))
+
+        def is_named(feature: Any) -> np.ndarray:
+            check_integer("a feature in monotonic", feature, 0, limit=self.num_features - 1)
+            return np.asarray(features == feature)
+
+        monotonic = scanning.check_monotonic(monotonic)
+        directions = scanning.directions_of(monotonic, is_categorical, is_named)
+        products = self._histogram.products.at(nodes)
+        subjects = Subjects(nodes, features, features, is_categorical, directions, products)
+        top = scanning.check_top(top)
+        return scanning.best_splits(histograms, subjects, self._shape, rules, self._labels, top)
 
     def __eq__(self, other: object) -> bool:
         """Whether they have the same rows in each bin, and sums that differ only by rounding."""
@@ -82,6 +89,12 @@ class _Stats:
             f"hessians={self._shape.hessians(sums).tolist()})"
         )
 
+    def _labels(self, features: np.ndarray, last_left_buckets: np.ndarray) -> list[Label]:
+        thresholds = last_left_buckets + 1
+        thresholds = np.where(thresholds < self.num_buckets, thresholds, np.array(None))
+        pairs = zip(features.tolist(), thresholds.tolist(), strict=True)
+        return [Label(feature, "int64", threshold, None) for feature, threshold in pairs]
+
     def _bins(self) -> list[np.ndarray]:
         """Arrays of ids and of sums, that say all that it holds."""
         histograms, owners = self._histograms()
@@ -90,9 +103,11 @@ class _Stats:
     def _agree(self, ours: np.ndarray, theirs: np.ndarray) -> bool:
         if ours.shape != theirs.shape or ours.dtype.kind != "f":
             return np.array_equal(ours, theirs)
-        largest = np.abs(ours[:, : self._shape.counter]).max(initial=0.0)
         have_equal_counts = np.array_equal(self._shape.counts(ours), self._shape.counts(theirs))
-        return have_equal_counts and bool((np.abs(ours - theirs) <= _ROUNDING * largest).all())
+        our_sums = ours[:, : self._shape.counter]
+        differences = np.abs(our_sums - theirs[:, : self._shape.counter])
+        largest = np.abs(our_sums).max(initial=0.0)
+        return have_equal_counts and bool((differences <= _ROUNDING * largest).all())
 
     def _settings(self) -> tuple[Any, ...]:
         return type(self), self.num_nodes, self.num_features, self.num_buckets, self._shape
@@ -177,6 +192,7 @@ class GradientStats(_Stats):
         rows = Rows(self._shape, len(buckets), gradients, hessians, weights)
         nodes = as_nodes(nodes, len(buckets), self.num_nodes)
         self._histogram.add_dense(buckets, nodes, rows)
+        self._histogram.add_products(nodes, rows)
         self.invalid_weights += rows.invalid_weights
 
     def merge(self, other: "GradientStats") -> None:
@@ -194,6 +210,8 @@ class GradientStats(_Stats):
         if (other.counts > self.counts).any():
             raise DataError("the statistics to subtract have rows that these do not")
         self._dense[...] = self._shape.remainder(self._dense, other._dense)
+        nodes, products = other._histogram.products.settled()
+        self._histogram.products.merge(Bins(self._shape.products_width, nodes, -products))
 
     def node(self, node: int) -> "GradientStats":
         """A copy of one node's statistics, as node 0 of a single one."""
@@ -203,6 +221,8 @@ class GradientStats(_Stats):
             1, self.num_features, self.num_buckets, self._shape.logits, self._shape.hessian
         )
         single._dense[0] = self._dense[node]
+        products = self._histogram.products.at(np.array([node]))
+        single._histogram.products.add(np.zeros(1, np.int64), products)
         return single
 
     @property
@@ -224,10 +244,10 @@ class GradientStats(_Stats):
     def _histograms(self) -> tuple[Histograms, np.ndarray]:
         sums = self._dense.reshape(-1, *self._dense.shape[2:])
         is_listed = sums[:, :-1, self._shape.counter] > 0
-        is_listed[:, 0] = is_listed.any(axis=1)  # as `splits.best_splits` asks
-        owner, bucket = np.nonzero(is_listed)
-        histograms = Histograms(owner, bucket, sums[owner, bucket], missing=sums[:, -1])
-        return histograms, np.arange(len(sums))
+        owners = np.flatnonzero(sums[..., self._shape.counter].any(axis=1))
+        is_listed[:, 0] = True  # as `scanning.best_splits` asks
+        owner, bucket = np.nonzero(is_listed[owners])
+        return Histograms(owner, bucket, sums[owners[owner], bucket], sums[owners, -1]), owners
 
 
 class SparseStats(_Stats):
@@ -312,6 +332,7 @@ class SparseStats(_Stats):
         vectors = checked.vectors()
         self._histogram.add_entries(rows, features, buckets, nodes, vectors)
         self._histogram.totals.add(nodes, vectors)
+        self._histogram.add_products(nodes, checked)
         self.invalid_weights += checked.invalid_weights
 
     def merge(self, other: "SparseStats") -> None:
@@ -340,6 +361,7 @@ class SparseStats(_Stats):
         for node, total in zip(*self._histogram.totals.settled(), strict=True):
             rest = self._shape.remainder(total, dense._dense[node].sum(axis=1))
             dense._dense[node, features, self._absent_buckets(features)] += rest
+        dense._histogram.products.merge(self._histogram.products)
         dense.invalid_weights = self.invalid_weights
         return dense
 
@@ -353,8 +375,7 @@ class SparseStats(_Stats):
         slots = self.num_buckets + 1
         owners = np.unique(ids // slots)
         nodes, features = self._nodes_and_features(owners)
-        nodes_with_rows, node_totals = self._histogram.totals.settled()
-        totals = node_totals[nodes_with_rows.searchsorted(nodes)]
+        totals = self._histogram.totals.at(nodes)
         absent_buckets = self._absent_buckets(features)
         return completed(ids, sums, slots, totals, absent_buckets, self._shape), owners
 

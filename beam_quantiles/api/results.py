@@ -15,11 +15,10 @@ import pyarrow as pa
 
 from beam_quantiles import storage
 from beam_quantiles.api.keyed import Keyed, View
-from beam_quantiles.columns import keys
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError, UsageError, about_file
 from beam_quantiles.kernels import segments
-from beam_quantiles.results import as_json, as_table, conversion, union
+from beam_quantiles.results import as_json, as_table, conversion, from_json, union
 from beam_quantiles.results.feature import Feature
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.tables import labels
@@ -69,9 +68,9 @@ class Results(Keyed[View]):
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
         """Reads what `to_json` wrote. Anything malformed raises `DataError`."""
-        document, features = as_json.parse(text, cls._FORMAT, cls._VALUES_NAME)
+        document, table, by = from_json.parse(text, cls._FORMAT, cls._VALUES_NAME)
         results = cls()
-        results._hold_features(features, document.get("column_types", {}))
+        results._hold_stated(table, by, document.get("column_types", {}))
         results._read_header(document)
         return results
 
@@ -172,21 +171,8 @@ class Results(Keyed[View]):
         results._hold(source, by, rows)
         return results
 
-    def _hold_features(self, features: Sequence[Feature], type_names: dict[str, str]) -> None:
+    def _hold_stated(self, table: ResultTable, by: tuple[str, ...], type_names: Any) -> None:
         """`type_names` are of the key columns and the categorical ones, where they are known."""
-        by = tuple(features[0].key or ()) if features else ()
-        rows: dict[tuple[str, str], Feature] = {}
-        for feature in features:
-            key = feature.key or {}
-            if set(key) != set(by):
-                raise DataError(
-                    f"feature {feature.name!r} is keyed by {list(key)}, but others by {list(by)}"
-                )
-            key_text = keys.encode([key[name] for name in by])
-            if (key_text, feature.name) in rows:
-                raise DataError(f"feature {feature.name!r} is listed twice")
-            rows[key_text, feature.name] = feature
-        table = conversion.table_of([(key_text, each) for (key_text, _), each in rows.items()])
         self._hold(labels.with_stated_types(table, by, type_names).ordered(), by)
 
     def _settings(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import UsageError, about
-from beam_quantiles.results import as_json
+from beam_quantiles.results import from_json
 from beam_quantiles.results.feature import Feature
 
 SCALINGS = ("z_score", "zero_one")
@@ -44,7 +44,7 @@ def scale_of(feature: Feature, encode: str) -> Scale:
     """
     value_type = ValueType.named(feature.type)
     with about(f"feature {feature.name!r}"):
-        fitted = as_json.as_fitted(feature)
+        fitted = from_json.as_fitted(feature)
         mean, std = fitted.mean, fitted.std
         lowest, highest = fitted.min, fitted.max
         if not fitted.count and not len(feature.values):

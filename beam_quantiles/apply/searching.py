@@ -173,19 +173,26 @@ class ColumnSearch:
     def _buckets_of_categories(
         self, categories: Categories, rows: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each value's bucket, and whether its row lists it."""
+        """Each value's bucket, and where there are special values, whether its row lists it."""
         values = categories.values
+        # With one row of boundaries, each distinct category is looked up once.
+        has_one_row = len(rows) == 1
+        looked_up = slice(None) if has_one_row else values.data
         equals = np.asarray(pc.index_in(categories.texts, self._categories).fill_null(-1))
-        numbers, is_listed = self._listed_buckets(equals[values.data], rows)
+        numbers, is_listed = self._listed_buckets(equals[looked_up], rows)
         with about_column(self.column):
             layers = self._matcher.alike(equals, categories.texts, [categories.type])
         for alike in layers:
-            buckets_of_alike, alike_is_listed = self._listed_buckets(alike[values.data], rows)
+            buckets_of_alike, alike_is_listed = self._listed_buckets(alike[looked_up], rows)
             numbers = np.where(is_listed, numbers, buckets_of_alike)
             is_listed |= alike_is_listed
+        numbers = numbers.astype(np.int32)
+        if has_one_row:
+            numbers = numbers.take(values.data)
+            is_listed = is_listed.take(values.data) if self._special_lists else is_listed
         if values.missing is not None:
             numbers[values.missing] = -1
-        return numbers.astype(np.int32), is_listed
+        return numbers, is_listed
 
     def _listed_buckets(self, codes: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Likewise, for positions in this column's categories."""

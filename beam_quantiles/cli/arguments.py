@@ -118,10 +118,15 @@ def _add_boundaries(commands: Commands) -> None:
     sub.add_argument(
         "--between", action="store_true", help="move boundaries off the values, to short decimals"
     )
+    sub.add_argument(
+        "--extend",
+        metavar="FILE.json",
+        help="earlier boundaries, whose categories keep their indices; new ones follow",
+    )
     flags.add_report(sub)
     add = sub.add_argument_group(
         "buckets chosen by a target",
-        "These do not go with --by, --exact, --epsilon or --save-summaries.",
+        "These do not go with --by, --exact, --epsilon, --extend or --save-summaries.",
     ).add_argument
     add(
         "--target",
@@ -264,7 +269,7 @@ def _add_splits(commands: Commands) -> None:
     sub = _job_command(
         commands,
         "splits",
-        "rank features by the gain of their best split",
+        "rank features by what their best split gains beyond chance",
         "flights.csv --target arr_delay",
     )
     flags.add_splitting(sub)

@@ -40,7 +40,8 @@ def _unsupervised(args: argparse.Namespace, job: Job) -> Results[Any]:
 
     def transform_for(inputs: Inputs | None, **arguments: Any) -> BucketBoundaries:
         num_buckets = inputs.for_each_column(args.num_buckets) if inputs else args.num_buckets
-        return BucketBoundaries(num_buckets, between=args.between, **arguments)
+        extend = args.extend if inputs else None  # the first call only checks the other flags
+        return BucketBoundaries(num_buckets, between=args.between, extend=extend, **arguments)
 
     return _fit(args, job, transform_for)
 
@@ -127,6 +128,8 @@ def _most_values(summaries: FeatureSummaries) -> int:
 def _supervised(args: argparse.Namespace, job: Job) -> Results[Any]:
     if args.by or args.no_by or args.exact or args.save_summaries or args.epsilon is not None:
         raise UsageError("--target does not go with --by, --exact, --epsilon or --save-summaries")
+    if args.extend:
+        raise UsageError("--target does not go with --extend, as it puts categories in groups")
     if isinstance(args.num_buckets, dict):
         raise UsageError("with --target, --num-buckets is one number for all columns")
     inputs = Inputs(args, job)

@@ -240,6 +240,13 @@ def add_splitting(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the fewest rows on a side (default 1)",
     )
+    add(
+        "--monotonic",
+        type=flag_values.words,
+        choices=flag_values.Choices(["increasing", "decreasing"]),
+        metavar="TREND",
+        help="the leaves' trend with the values: increasing or decreasing; or COLUMN=TREND,...",
+    )
 
 
 def add_table_output(parser: argparse.ArgumentParser) -> None:

@@ -28,7 +28,7 @@ from beam_quantiles.trees.splits import Split
 _BRIEF_ROWS = 60
 _BRIEF_VALUES = 24
 _MANY_ROWS = 1_000  # of a longer result, only the top is of use on a screen
-_SCORES = ("gain", "information_value", "gini")  # which buckets for a target have
+_SCORES = ("gain", "adjusted_gain", "information_value", "gini")  # which buckets for a target have
 
 
 def deliver(
@@ -118,6 +118,7 @@ def splits(ranked: list[Split], brief: bool) -> str:
         row |= {
             "feature": printable(split.feature),
             "gain": _number(split.gain),
+            "adjusted": _number(split.adjusted_gain),
             "goes left": _goes_left(split),
             "missing": split.missing,
             "rows left": f"{split.left.count:,}",
@@ -135,7 +136,7 @@ def measured(features: list[Feature], by: Sequence[str], by_bucket: pa.Table, br
     """Each feature's figures beside those of the fit, and then its buckets."""
     headers = [*by, "feature"]
     rows = [[*_key_cells(feature), printable(feature.name)] for feature in features]
-    for name in ("psi", *_SCORES[1:]):
+    for name in ("psi", "information_value", "gini"):
         now = [getattr(feature, name) for feature in features]
         at_fit = [(feature.fit or {}).get(name) for feature in features]
         for header, figures in ((name.replace("_", " "), now), ("at the fit", at_fit)):

@@ -24,6 +24,8 @@ from beam_quantiles.transforms.summarize import BucketBoundaries
 from beam_quantiles.trees import splits as split_results
 from beam_quantiles.trees.gain import Regularisers
 
+_SPLITS_IN_A_LIST = 4_096  # which is fetched far more cheaply than each by itself
+
 
 class _Roles(NamedTuple):
     """The columns that are not features."""
@@ -46,7 +48,7 @@ def splits(args: argparse.Namespace, job: Job) -> None:
     _check_flags(args)
     rule_names = [field.name for field in dataclasses.fields(Regularisers)]
     rules = {name: getattr(args, name) for name in rule_names}
-    best_splits = BestSplits(**rules)
+    BestSplits(**rules)  # checks them
     BucketBoundaries(args.num_buckets, epsilon=args.epsilon, fanout=args.fanout)  # checks them
 
     inputs = Inputs(args, job)
@@ -57,6 +59,8 @@ def splits(args: argparse.Namespace, job: Job) -> None:
         node=inputs.optional_name(args.node),
         weight=inputs.weight(),
     )
+    monotonic = inputs.for_each_column(args.monotonic)
+    best_splits = BestSplits(**rules, monotonic=monotonic)
     saved_cuts = load(args.boundaries) if args.boundaries else None
     columns, categorical = _features(args, inputs, roles, saved_cuts)
     scan = inputs.scan(columns, numbers=roles.numbers, target=roles.target, categorical=categorical)
@@ -104,11 +108,12 @@ def splits(args: argparse.Namespace, job: Job) -> None:
             stats = last_pass | SplitStats(
                 cuts, gradient=roles.gradient, hessian=roles.hessian, **arguments
             )
-        unranked = job.collect(stats | best_splits)
+        in_lists = beam.BatchElements(_SPLITS_IN_A_LIST, _SPLITS_IN_A_LIST)
+        unranked = job.collect(stats | best_splits | in_lists)
         losses = job.collect(stats | beam.Map(on_workers.loss_of)) if roles.target else []
         node_stats = job.collect(stats) if args.report else []
 
-    ranked = split_results.ranked(unranked)
+    ranked = split_results.by_adjusted_gain([split for some in unranked for split in some])
     inputs.report()
     chosen_loss = losses[0] if losses else None
     header = {}
@@ -120,7 +125,13 @@ def splits(args: argparse.Namespace, job: Job) -> None:
             [shard._table for shard in summary_shards], find_boundaries._options
         )
         page = pages.of_splits(
-            ranked, summaries, node_stats, chosen_loss, Regularisers(**rules), reporting.about(args)
+            ranked,
+            summaries,
+            node_stats,
+            chosen_loss,
+            Regularisers(**rules),
+            monotonic,
+            reporting.about(args),
         )
         reporting.write(args.report, page)
     printing.deliver(

@@ -278,7 +278,8 @@ class Batch:
         codes = codes[: len(items)]
         is_null = np.asarray(pc.equal(texts, keys.encode([None])))
         rows = None if pooled is None else pooled.rows
-        values = Values(codes, types.CATEGORY, is_null[codes], rows)
+        missing = is_null[codes] if is_null.any() else None
+        values = Values(codes, types.CATEGORY, missing, rows)
         shape = None if pooled is None else pooled.shape
         return Categories(texts, self._label_type(name, label_type), values, shape)
 

@@ -47,7 +47,7 @@ class Gatherer:
 
     @classmethod
     def for_keys(cls, by: Sequence[str]) -> "Gatherer":
-        """A gatherer of large batches if there are keys: each is cut up by key and column."""
+        """A gatherer of large batches if there are keys or categories: a batch pays for each."""
         if by:
             return cls(max_rows=1 << 22, max_values=1 << 21, max_bytes=128 << 20)
         return cls(max_rows=1 << 16, max_bytes=96 << 20)

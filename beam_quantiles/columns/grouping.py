@@ -138,9 +138,11 @@ class Grouping:
         values = lists.with_empty_rows(values, self._batch.num_rows)
         listed = special.of_column(self._special, name, values.type)
         specials = None
-        if listed and values.missing is not None:
+        if listed:
             positions = special.among_categories(categories.texts, categories.type, listed)
-            specials = np.where(values.missing, -1, positions[values.data])
+            specials = positions[values.data]
+            if values.missing is not None:
+                specials[values.missing] = -1
         return self._one_feature(name, values, specials), categories
 
     def _dense(self, name: str) -> Column:

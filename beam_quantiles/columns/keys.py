@@ -33,6 +33,7 @@ from beam_quantiles.kernels import segments
 
 NO_KEY = "[]"
 _AS_ARROW = {str, int, float, bool, datetime.date}  # Python values that mean the same there
+_AS_THEY_ARE = bytes(range(0x20, 0x7F)).translate(None, b'"\\')  # in JSON's strings
 _UNFIT = (pa.ArrowException, OverflowError, TypeError)
 _LOOKS_LIKE_JSON = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]\d+)?|true|false|[\[{\"].*", re.DOTALL)
 _TYPES_BY_CLASS = {
@@ -106,7 +107,7 @@ def factorize(columns: Sequence[Any]) -> Factorized:
         pairs, codes = segments.renumbered(codes * len(column.texts) + column.codes)
         left, right = np.divmod(pairs, len(column.texts))
         texts = pc.binary_join_element_wise(texts.take(left), column.texts.take(right), ",")
-    keys = pc.binary_join_element_wise("[", texts, "]", "")
+    keys = layouts.wrapped(texts, "[", "]")
     return Factorized(keys, codes, [column.type for column in factorized])
 
 
@@ -226,16 +227,23 @@ def _factorize(column: Any) -> _OfOneColumn:
         texts = distinct.cast(pa.string()).fill_null("null")
         return _OfOneColumn(texts, codes, ValueType.of(distinct.type))
     if distinct.type in (pa.string(), pa.large_string()):
-        strings = distinct.to_numpy(zero_copy_only=False).tolist()
-        one_per_line = json.dumps(strings, separators=("\n", ""))[1:-1]  # in one call
-        return _OfOneColumn(
-            pc.split_pattern(pa.array([one_per_line]), "\n").flatten(), codes, types.TEXT
-        )
+        return _OfOneColumn(_quoted(distinct), codes, types.TEXT)
 
     # Values that Arrow tells apart may be one key, as NaN and null are.
     texts, merged_codes = _distinct(_items(distinct) or [None])
     value_type = ValueType.of(distinct.type) if types.family(distinct.type) else types.MIXED
     return _OfOneColumn(texts, merged_codes[codes], value_type)
+
+
+def _quoted(strings: pa.Array) -> pa.Array:
+    """Each as JSON. Few have a character that must be escaped."""
+    strings = strings.cast(pa.string())
+    if not layouts.characters(strings).tobytes().translate(None, _AS_THEY_ARE):
+        quoted = layouts.wrapped(strings.fill_null(""), '"', '"')
+        return pc.if_else(strings.is_valid(), quoted, "null") if strings.null_count else quoted
+    as_list = strings.to_numpy(zero_copy_only=False).tolist()
+    one_per_line = json.dumps(as_list, separators=("\n", ""))[1:-1]  # in one call
+    return pc.split_pattern(pa.array([one_per_line]), "\n").flatten()
 
 
 def _type_of_objects(items: list[Any]) -> ValueType:

@@ -75,6 +75,32 @@ def is_text(dtype: pa.DataType) -> bool:
     return plain_type(dtype) in (pa.string(), pa.large_string())
 
 
+def characters(texts: pa.Array) -> np.ndarray:
+    """The bytes of an array of the type `string`, end to end and without a copy."""
+    _, offsets, data = texts.buffers()
+    if not len(texts) or data is None:
+        return np.empty(0, np.uint8)
+    start, end = np.frombuffer(offsets, np.int32)[[texts.offset, texts.offset + len(texts)]]
+    return np.frombuffer(data, np.uint8)[start:end]
+
+
+def wrapped(texts: pa.Array, before: str, after: str) -> pa.Array:
+    """Each of some strings, none null, between two others of ASCII.
+
+    They are joined into one and cut apart again, which is several times as fast as Arrow's own way.
+    """
+    if not len(texts):
+        return texts
+    nothing = pa.array([""])
+    as_one_list = pa.ListArray.from_arrays(
+        [0, len(texts) + 2], pa.concat_arrays([nothing, texts, nothing])
+    )
+    joined = pc.binary_join(as_one_list, after + before)
+    lengths = pc.binary_length(texts).to_numpy() + len(before + after)
+    offsets = (segments.offsets_of(lengths) + len(after)).astype(np.int32)
+    return pa.StringArray.from_buffers(len(texts), pa.py_buffer(offsets), joined.buffers()[2])
+
+
 def is_json(dtype: pa.DataType) -> bool:
     return extension(dtype) == "arrow.json"
 

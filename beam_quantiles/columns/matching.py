@@ -147,7 +147,7 @@ def united(texts: pa.Array, label_types: Sequence[ValueType]) -> tuple[pa.Array,
 
     None if no two meet.
     """
-    if not any(map(_may_have_twins, label_types)) or not spelling.may_have_others(texts):
+    if not any(map(may_have_twins, label_types)) or not spelling.may_have_others(texts):
         return None
     blurred_codes = spelling.blurred(texts).dictionary_encode().indices.to_numpy()
     near = np.flatnonzero(np.bincount(blurred_codes)[blurred_codes] > 1)
@@ -166,7 +166,7 @@ def united(texts: pa.Array, label_types: Sequence[ValueType]) -> tuple[pa.Array,
     return encoded.dictionary, encoded.indices.to_numpy().astype(np.int64)
 
 
-def _may_have_twins(label_type: ValueType) -> bool:
+def may_have_twins(label_type: ValueType) -> bool:
     """Whether a column of this type can hold two labels that meet."""
     if label_type.family == "local time":
         return label_type.unit != "D"  # a date and its midnight

@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from beam_quantiles.columns import layouts
+
 INTEGER = r"-?(0|[1-9]\d{0,19})"
 # What a spreadsheet would run. Our CSV files put an apostrophe before such a cell.
 FORMULA = r"[\t\r]|\s*(?:[=@]|[-+].*[^-\s])"
@@ -88,7 +90,8 @@ def has_one_cell(value: Any) -> bool:
 
 def may_have_others(keys: pa.Array) -> bool:
     """A quick look at the texts of keys. False if each can only be written as it is."""
-    return bool(pc.any(pc.match_substring_regex(keys, _NOT_A_PLAIN_WORD)).as_py())
+    as_one = pa.array([layouts.characters(keys).tobytes()], pa.binary())
+    return bool(pc.match_substring_regex(as_one, _NOT_A_PLAIN_WORD)[0].as_py())
 
 
 def blurred(keys: pa.Array) -> pa.Array:

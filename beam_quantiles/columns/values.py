@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles import limits
+from beam_quantiles import kernels, limits
 from beam_quantiles.columns import layouts, types
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError, UsageError, listing, warn
@@ -414,5 +414,12 @@ def encoded(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
         if segments.is_dense(integers):  # they need no hashing
             distinct, codes = segments.renumbered(integers)
             return pa.array(distinct), codes
+    if array.type in (pa.string(), pa.large_string()) and array.null_count < len(array):
+        distinct, codes = kernels.choose(len(array)).distinct_texts(array.drop_null())
+        if not array.null_count:
+            return distinct, codes
+        all_codes = np.full(len(array), len(distinct))
+        all_codes[np.asarray(array.is_valid())] = codes
+        return pa.concat_arrays([distinct, pa.nulls(1, array.type)]), all_codes
     hashed = array.dictionary_encode(null_encoding="encode")
     return hashed.dictionary, hashed.indices.fill_null(0).to_numpy().astype(np.int64)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +11,14 @@ from beam_quantiles import limits
 from beam_quantiles.columns import special
 from beam_quantiles.columns.names import names_of
 from beam_quantiles.errors import UsageError, about_column, warn
-from beam_quantiles.fit import between, choosing, shares
+from beam_quantiles.fit import between, choosing, extending, shares
 from beam_quantiles.fit.accuracy import epsilon_for
 from beam_quantiles.kernels import segments
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch import absences, categories, ranks
 from beam_quantiles.sketch.collector import warn_of_size
 from beam_quantiles.sketch.entries import Entries
+from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.tables.counts import COUNTS
 from beam_quantiles.tables.feature_table import FeatureTable
@@ -47,6 +48,7 @@ class Query:
         bounds: Whether each quantile comes with two values that the true one lies between.
         between: Whether boundaries are moved off the values.
         gives_shares: Whether boundaries come with each bucket's share.
+        extend: Earlier boundaries, whose categories keep their places.
     """
 
     num_buckets: int = 0
@@ -57,6 +59,7 @@ class Query:
     between: bool = False
     buckets_by_column: Mapping[str, int] = dataclasses.field(default_factory=dict)
     gives_shares: bool = False
+    extend: ResultTable | None = None
 
     @classmethod
     def for_buckets(
@@ -76,6 +79,13 @@ class Query:
             raise UsageError("num_buckets must name at least one column")
         return dataclasses.replace(query, buckets_by_column=by_column)
 
+    def extending(self, old: ResultTable, by: Sequence[str], options: Options) -> "Query":
+        """The query that goes on from some boundaries, which have the keys `by`."""
+        if not options.has_categories:
+            raise UsageError("extend keeps the places of categories, so it goes with categorical")
+        extending.check(old, by, options, self.buckets_of_rows(old))
+        return dataclasses.replace(self, extend=old)
+
     def buckets_of_column(self, name: str) -> int:
         return self.buckets_by_column.get(name, self.num_buckets)
 
@@ -88,6 +98,8 @@ class Query:
 
     def results(self, summaries: SummaryTable, absent: str) -> ResultTable:
         """An `ordered` table with a row for each key and feature."""
+        if self.extend is not None:
+            extending.check_kinds(self.extend, summaries)
         results = self.draft(summaries, absent, warns=True)
         self._check_categories_were_kept(summaries)
         num_buckets = self.buckets_of_rows(results)
@@ -203,11 +215,16 @@ class Query:
     def _of_categories(self, summaries: SummaryTable) -> ResultTable:
         """The heaviest categories get a bucket each, and the last bucket is for all others."""
         most_buckets = self.num_category_buckets or self.buckets_of_rows(summaries)
+        if self.extend is None:
+            order = categories.heaviest_first(summaries)
+            num_old = np.zeros(len(summaries), np.int64)
+        else:
+            summaries, order, num_old = extending.old_ones_first(summaries, self.extend)
         fill_the_buckets = (summaries.sizes == most_buckets) & (summaries.shed_weight == 0)
         room = np.where(fill_the_buckets, most_buckets, np.maximum(most_buckets - 1, 0))
-        num_listed = np.minimum(summaries.sizes, room)
+        num_listed = np.clip(room, num_old, summaries.sizes)
         first_of_each_row = segments.ranges(summaries.offsets[:-1], num_listed)
-        listed = categories.heaviest_first(summaries)[first_of_each_row]
+        listed = order[first_of_each_row]
         results = dataclasses.replace(
             facts_of(summaries),
             offsets=segments.offsets_of(num_listed),

@@ -20,7 +20,7 @@ from beam_quantiles.errors import UsageError, about_column, check_integer
 from beam_quantiles.fit.accuracy import COARSE_EPSILON
 from beam_quantiles.fit.query import NumBuckets
 from beam_quantiles.io.save import Save
-from beam_quantiles.results import conversion
+from beam_quantiles.results import building
 from beam_quantiles.steps import schemas
 from beam_quantiles.tables import labels
 from beam_quantiles.transforms import bucketize
@@ -244,7 +244,7 @@ def _as_vocabularies(cuts: Boundaries, size: int) -> Boundaries:
         kept = itertools.islice(filter(tokens.fits_a_vocabulary, categories), size)
         buckets = [*([category] for category in kept), []]
         rows.append((keys.NO_KEY, dataclasses.replace(feature, values=buckets, shares=None)))
-    return cuts._with_table(labels.with_types_of(conversion.table_of(rows), cuts._table), by=())
+    return cuts._with_table(labels.with_types_of(building.table_of(rows), cuts._table), by=())
 
 
 def _replaced(fields: Mapping[str, Any], new_names: dict[str, str]) -> dict[str, Any]:

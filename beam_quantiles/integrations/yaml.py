@@ -119,7 +119,7 @@ class SupervisedBoundaries(beam.PTransform):
         fields = result_rows.boundary_fields(self._fit._fine_fit.options)
         fields |= result_rows.MEASURED | {"json": str}
         as_tables = AsTables(self._fit, self._fit._results, _with_json)
-        return rows | result_rows.AsRows(self._fit, as_tables, (), fields, result_rows.GINI)
+        return rows | result_rows.AsRows(self._fit, as_tables, (), fields, result_rows.SUPERVISED)
 
 
 def _with_json(results: ResultTable, window: Interval | None) -> Tabulated:

@@ -4,6 +4,7 @@
 """
 
 import numpy as np
+import pyarrow as pa
 
 from beam_quantiles.kernels import edges, segments, sorting
 from beam_quantiles.kernels.cells import deal as deal
@@ -43,6 +44,12 @@ def search_segments(
         can_advance = (probes <= ends) & (pivots.take(probes - 1, mode="clip") <= values)
         positions += can_advance * step
     return positions - starts
+
+
+def distinct_texts(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The distinct ones in the order that they come in, and which of them each is. None is null."""
+    hashed = texts.dictionary_encode()
+    return hashed.dictionary, hashed.indices.to_numpy().astype(np.int64)
 
 
 def gather(array: np.ndarray, starts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
@@ -94,6 +101,7 @@ def distance_sums(values: np.ndarray, weights: np.ndarray | None, origin: float)
     return np.array([sums, np.add.reduce(weighted.reshape(-1, LANES))])
 
 
+@np.errstate(over="ignore")
 def histogram(
     sums: np.ndarray,
     buckets: np.ndarray,
@@ -101,15 +109,17 @@ def histogram(
     gradients: np.ndarray,
     hessians: np.ndarray,
 ) -> None:
-    """For every feature, adds a row's gradients, hessians and a 1 to `sums[node, feature, bucket]`.
+    """For every feature, adds a row's statistics to `sums[node, feature, bucket]`.
 
-    Bucket -1 is the last. `sums` is contiguous, with a last axis that is a multiple of four, and
-    the gradients and hessians are matrices of one dtype.
+    Those are its gradients, its hessians, a 1, and the gradients' squares. Bucket -1 is the last.
+    `sums` is contiguous, with a last axis that is a multiple of four, and the gradients and
+    hessians are matrices of one dtype.
     """
     num_slots = sums.shape[2]
     for start in range(0, len(buckets), _ROWS):
         rows = slice(start, start + _ROWS)
         columns = [column.astype(np.float64) for column in (*gradients[rows].T, *hessians[rows].T)]
+        squares = [np.square(column) for column in columns[: gradients.shape[1]]]
         if len(sums) > 1:
             present_nodes, node_codes = np.unique(nodes[rows], return_inverse=True)
         else:
@@ -121,7 +131,7 @@ def histogram(
             ids = buckets[rows, feature].astype(np.int64)
             ids[ids < 0] = num_slots - 1
             ids += first_ids
-            for statistic, column in enumerate([*columns, None]):  # None counts the rows
+            for statistic, column in enumerate([*columns, None, *squares]):  # None counts the rows
                 bin_sums = np.bincount(ids, column, num_bins)
                 sums[present_nodes, feature, :, statistic] += bin_sums.reshape(-1, num_slots)
 

@@ -12,7 +12,7 @@ from beam_quantiles.apply import buckets, encoding
 from beam_quantiles.report.axis import BARS, Axis, floats
 from beam_quantiles.report.spelling import spell, spell_exactly
 from beam_quantiles.results.feature import Feature
-from beam_quantiles.trees import splits
+from beam_quantiles.trees import scanning
 from beam_quantiles.trees.gain import Regularisers
 from beam_quantiles.trees.node_stats import NodeStats
 
@@ -153,12 +153,19 @@ def estimated_buckets(feature: Feature, summary: Any, left_out_weights: list[flo
 
 
 def gain_curve(
-    stats: NodeStats, name: str, rules: Regularisers, axis: Axis
+    stats: NodeStats,
+    name: str,
+    rules: Regularisers,
+    axis: Axis,
+    monotonic: scanning.Monotonic = None,
 ) -> list[list[float | None]]:
     """The gain at each threshold, with the missing rows on their better side."""
     block = stats._block
-    histogram = block.without_special(block.histogram(name), [block.numbers[name]])
-    gains = splits.candidates(histogram, block.partial.shape, rules).gain.max(axis=1)
+    numbers = [block.numbers[name]]
+    histogram = block.without_special(block.histogram(name), numbers)
+    directions = block.directions(monotonic)[numbers]
+    tried = scanning.candidates(histogram, block.partial.shape, rules, directions)
+    gains = tried.gain.max(axis=1)
     boundaries = stats[name].boundaries
     is_a_threshold = (histogram.bucket < len(boundaries)) & np.isfinite(gains)
     places = axis.place(boundaries[histogram.bucket[is_a_threshold]])

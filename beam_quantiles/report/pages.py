@@ -29,6 +29,7 @@ from beam_quantiles.tables.finder import Finder
 from beam_quantiles.trees.gain import Regularisers
 from beam_quantiles.trees.losses import Loss
 from beam_quantiles.trees.node_stats import NodeStats
+from beam_quantiles.trees.scanning import Monotonic
 from beam_quantiles.trees.splits import Split
 
 _MOST_CARDS = 5_000  # on a page; it says so if there are more
@@ -52,7 +53,7 @@ def of_boundaries(
     shown = []
     for feature in features[:_MOST_CARDS]:
         card = {"gain": feature.gain, "iv": feature.information_value, "gini": feature.gini}
-        card |= cards.facts(feature)
+        card |= cards.facts(feature) | {"adjusted_gain": feature.adjusted_gain}
         if summaries is None:
             shown.append(card | _measured_card(feature))
         else:
@@ -125,8 +126,8 @@ class _Candidate(NamedTuple):
     split: Split | None
 
     def order(self) -> tuple[object, ...]:
-        gain = self.split.gain if self.split else 0
-        return -gain, self.stats.node, self.feature._place.order()
+        adjusted_gain = self.split.adjusted_gain if self.split else -np.inf
+        return -adjusted_gain, self.stats.node, self.feature._place.order()
 
 
 def of_splits(
@@ -135,6 +136,7 @@ def of_splits(
     node_stats: Sequence[NodeStats],
     loss: Loss | None,
     rules: Regularisers,
+    monotonic: Monotonic,
     about: str,
 ) -> bytes:
     best = {(split.node, split.feature): split for split in splits}
@@ -147,7 +149,7 @@ def of_splits(
     has_nodes = any(stats.node for stats in node_stats)
     shown = []
     for candidate in candidates[:_MOST_CARDS]:
-        card = _split_card(candidate, summaries, loss, rules)
+        card = _split_card(candidate, summaries, loss, rules, monotonic)
         if has_nodes:
             card["key"] = f"node {candidate.stats.node}"
         shown.append(card)
@@ -167,6 +169,7 @@ def _split_card(
     summaries: FeatureSummaries,
     loss: Loss | None,
     rules: Regularisers,
+    monotonic: Monotonic,
 ) -> Card:
     stats, feature, split = candidate
     sums = stats[feature.name]
@@ -176,6 +179,7 @@ def _split_card(
         table = [{"count": count, "weight": count} for count in sums.counts.tolist()]
     card = cards.facts(feature) | cards.bucket_chart(feature, table)
     card["gain"] = split.gain if split else None
+    card["adjusted_gain"] = split.adjusted_gain if split else None
 
     first_right = None  # of the buckets
     if feature.type == "category":
@@ -190,7 +194,7 @@ def _split_card(
         summary = summaries.get(feature.name, QuantileSummary())
         axis = Axis(threshold, summary._sketch.snapshot())
         card |= cards.distribution(summary, axis, threshold)
-        card["curve"] = cards.gain_curve(stats, feature.name, rules, axis)
+        card["curve"] = cards.gain_curve(stats, feature.name, rules, axis, monotonic)
         spelled = spell_exactly(threshold, feature.type)
         rule = f"a value below {spelled[0]}" if spelled else "any value"
         if spelled and feature.type == "bool":

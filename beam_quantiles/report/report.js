@@ -319,6 +319,7 @@ const TERMS = {
   "Gini": "Twice the area under the ROC curve, less 1: 0 is chance, and 1 is perfect.",
   "Rank error": "How far a boundary may be from its place, as a share of all the values.",
   "Gain": "How much the loss falls if the buckets, or the two sides of the split, get a prediction each.",
+  "Adjusted gain": "The gain, less what such a feature would reach by chance. It is near 0 or below for noise.",
 };
 
 // Terms that are no column of the overview, each with whether a card uses it.
@@ -353,6 +354,7 @@ function overviewColumns() {
     column("Gini", (card) => card.gini),
     column("Gini at the fit", (card) => card.fit_gini),
     column("Gain", (card) => card.gain),
+    column("Adjusted gain", (card) => card.adjusted_gain),
     column("Goes left", (card) => card.split?.rule, (rule) => shortened(rule, 40)),
     column("Count", (card) => card.count, whole),
     column("Special", (card) => card.special || null, whole),

@@ -118,6 +118,8 @@ class _Columns:
         self._last_arrays["gini"] = column("gini")
         if any("fit" in fields for fields in evidence):
             self._last_arrays["psi"] = column("psi")
+        else:
+            self._last_arrays["adjusted_gain"] = column("adjusted_gain")
 
     def build(self, by: Sequence[str]) -> Tabulated:
         """The table of the key columns, and all that were added."""

@@ -1,6 +1,5 @@
-"""From the rows of a `ResultTable` to `Feature`s, and back."""
+"""From the rows of a `ResultTable` to `Feature`s. `building` has the way back."""
 
-import dataclasses
 import functools
 import json
 import math
@@ -8,16 +7,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from beam_quantiles.columns import keys, types
+from beam_quantiles.columns import keys
 from beam_quantiles.columns.types import ValueType
-from beam_quantiles.kernels import segments
-from beam_quantiles.results.feature import Feature, FeatureDrift, evidence_of
+from beam_quantiles.results.feature import Feature, FeatureDrift
 from beam_quantiles.results.figures import figures_of
 from beam_quantiles.results.table import SIDES, DriftTable, ResultTable
 from beam_quantiles.tables.declared import is_given
-from beam_quantiles.tables.rows import TypeAndAccuracy, labels_of
 
 
 class _Decoded(NamedTuple):
@@ -99,50 +95,6 @@ def categories_by_bucket(table: ResultTable, row: int) -> list[list[Any]]:
     return buckets
 
 
-def table_of(rows: Sequence[tuple[str, Feature]]) -> ResultTable:
-    """A table of features, each given with its key's text. A `DriftTable` if they are of drift."""
-    if not rows:
-        return ResultTable.empty()
-    features = [feature for _, feature in rows]
-    labels = labels_of(
-        [
-            (key, feature._place, TypeAndAccuracy(ValueType.named(feature.type)))
-            for key, feature in rows
-        ]
-    )
-    category_codes: dict[str, int] = {}
-    values = [_values_of(feature, category_codes) for feature in features]
-    labels["categories"] = pa.array(list(category_codes), pa.string())
-    ranges = np.array([_range_of(feature) for feature in features])
-
-    feature_type: type = type(features[0])
-    columns: dict[str, Any] = {
-        figure.name: figure.as_column([getattr(feature, figure.name) for feature in features])
-        for figure in figures_of(feature_type)
-    }
-    table_type = DriftTable if feature_type is FeatureDrift else ResultTable
-    table = table_type(
-        **labels,
-        **columns,
-        offsets=segments.offsets_of([len(each) for each in values]),
-        values=np.concatenate(values),
-        has_range=np.array([feature.min is not None for feature in features]),
-        min=ranges[:, 0].copy(),
-        max=ranges[:, 1].copy(),
-        absent_is_zero=np.array([feature.absent == "zero" for feature in features]),
-    )
-    for add_columns in (
-        _with_evidence,
-        _with_special_values,
-        _with_category_buckets,
-        _with_bounds,
-        _with_shares,
-    ):
-        table = add_columns(table, features)
-    drifts = [feature for feature in features if isinstance(feature, FeatureDrift)]
-    return _with_drift(table, drifts) if drifts else table
-
-
 def _decoded(table: ResultTable, value_type: ValueType) -> _Decoded:
     @np.errstate(all="ignore")
     def public(sort_keys: np.ndarray) -> np.ndarray:
@@ -192,103 +144,3 @@ def _drift_fields(table: DriftTable) -> list[dict[str, Any]]:
         "alarm": [tuple(text.split(",")) if text else () for text in table.alarm.tolist()],
     }
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-
-
-def _sort_keys(values: Any, type_name: str) -> np.ndarray:
-    value_type = ValueType.named(type_name)
-    public = np.asarray(values, value_type.public_dtype)
-    return types.to_sort_keys(public.astype(value_type.storage_dtype))
-
-
-def _values_of(feature: Feature, category_codes: dict[str, int]) -> np.ndarray:
-    """Its `values` in a table. Categories that `category_codes` lacks are added to it."""
-    if feature.type != "category":
-        return _sort_keys(feature.values, feature.type)
-    texts = [keys.encode([category]) for bucket in feature.values for category in bucket]
-    codes = [category_codes.setdefault(text, len(category_codes)) for text in texts]
-    return np.array(codes, np.int64)
-
-
-def _range_of(feature: Feature) -> np.ndarray:
-    if feature.min is None:
-        return np.zeros(2, np.int64)
-    return _sort_keys([feature.min, feature.max], feature.type)
-
-
-# Each of these adds some columns, if any of the features needs them.
-
-
-def _with_evidence(table: ResultTable, features: list[Feature]) -> ResultTable:
-    evidence = [evidence_of(feature) for feature in features]
-    if not any(evidence):
-        return table
-    texts = [json.dumps(fields) if fields else "" for fields in evidence]
-    return dataclasses.replace(table, evidence=np.array(texts, object))
-
-
-def _with_special_values(table: ResultTable, features: list[Feature]) -> ResultTable:
-    if not any(feature.special for feature in features):
-        return table
-    texts = [json.dumps(feature.special) if feature.special else "" for feature in features]
-    return dataclasses.replace(table, special_values=np.array(texts, object))
-
-
-def _with_category_buckets(table: ResultTable, features: list[Feature]) -> ResultTable:
-    if not table.is_categorical.any():
-        return table
-    num_buckets = np.zeros(len(table), np.int64)
-    buckets = np.zeros(len(table.values), np.int64)
-    for row in np.flatnonzero(table.is_categorical):
-        sizes = [len(bucket) for bucket in features[row].values]
-        num_buckets[row] = len(sizes)
-        buckets[table.offsets[row] : table.offsets[row + 1]] = np.arange(len(sizes)).repeat(sizes)
-    return dataclasses.replace(table, num_category_buckets=num_buckets, category_buckets=buckets)
-
-
-def _with_shares(table: ResultTable, features: list[Feature]) -> ResultTable:
-    if not any(feature.shares for feature in features):
-        return table
-    share = np.zeros(len(table.values))
-    most_special = max(len(feature.special or ()) for feature in features)
-    other_shares = np.zeros((len(features), 2 + most_special))
-    for row, feature in enumerate(features):
-        if not feature.shares:
-            continue
-        start, end = table.offsets[row : row + 2]
-        ordinary = feature.shares[: feature._num_ordinary_buckets]
-        *special, missing = feature.shares[len(ordinary) :]
-        share[start:end] = ordinary[: end - start]
-        other_shares[row, : 2 + len(special)] = [sum(ordinary[end - start :]), missing, *special]
-    return dataclasses.replace(table, share=share, other_shares=other_shares)
-
-
-def _with_bounds(table: ResultTable, features: list[Feature]) -> ResultTable:
-    has_bounds = np.array([feature.bounds is not None for feature in features])
-    if not has_bounds.any():
-        return table
-    low = table.values.copy()
-    high = table.values.copy()
-    for row, feature in enumerate(features):
-        if feature.bounds is not None:
-            span = slice(table.offsets[row], table.offsets[row + 1])
-            low[span] = _sort_keys(feature.bounds[0], feature.type)
-            high[span] = _sort_keys(feature.bounds[1], feature.type)
-    return dataclasses.replace(table, has_bounds=has_bounds, low=low, high=high)
-
-
-def _with_drift(table: ResultTable, drifts: list[FeatureDrift]) -> DriftTable:
-    def floats(figures: list[Any]) -> np.ndarray:
-        return np.array(figures, np.float64)  # which makes NaN of None
-
-    unknown = None, None
-    ks_low, ks_high = floats([drift.ks_bounds or unknown for drift in drifts]).T.copy()
-    psi_low, psi_high = floats([drift.psi_bounds or unknown for drift in drifts]).T.copy()
-    return dataclasses.replace(
-        DriftTable.of(table),
-        only_in=np.array([SIDES.index(drift.only_in) for drift in drifts]),
-        ks_low=ks_low,
-        ks_high=ks_high,
-        psi_low=psi_low,
-        psi_high=psi_high,
-        alarm=np.array([",".join(drift.alarm) for drift in drifts], object),
-    )

@@ -48,6 +48,8 @@ class Feature:
         shares: For boundaries fitted without a target: each bucket's share of all the weight, and
             last that of the missing values. Each is within twice the `rank_error`.
         weighted: Whether those `shares` are of a column of weights, and not of rows.
+        adjusted_gain: For buckets chosen by a target, their `gain` less what they would reach by
+            chance. It is near 0 or below for noise.
 
     Example:
         >>> summaries = bq.FeatureSummaries()
@@ -85,6 +87,7 @@ class Feature:
     psi: float | None = None
     shares: list[float] | None = None
     weighted: bool = figure(False)
+    adjusted_gain: float | None = None
 
     @property
     def _num_all_buckets(self) -> int:
@@ -146,16 +149,17 @@ class FeatureDrift(Feature):
         return self.values
 
 
-# The fields that a target or a measurement gives, each with the type that it has in JSON.
-EVIDENCE_FIELDS: dict[str, Any] = {
-    "gain": int | float,
-    "information_value": int | float,
-    "buckets": list,
-    "event": int | float | str,
-    "buckets_checksum": str,
-    "fit": dict,
-    "gini": int | float,
-    "psi": int | float,
+# The fields that a target or a measurement gives, each with the classes that it may have in JSON.
+EVIDENCE_FIELDS: dict[str, tuple[type, ...]] = {
+    "gain": (int, float),
+    "information_value": (int, float),
+    "buckets": (list,),
+    "event": (int, float, str),
+    "buckets_checksum": (str,),
+    "fit": (dict,),
+    "gini": (int, float),
+    "psi": (int, float),
+    "adjusted_gain": (int, float),
 }
 FIGURES = figures_of(Feature)
 DRIFT_FIELDS = list(inspect.get_annotations(FeatureDrift))

@@ -7,6 +7,7 @@ table to a `Feature` and back, into JSON and out again, and into Arrow tables an
 import dataclasses
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -44,16 +45,22 @@ class Figure(NamedTuple):
         """The reverse of `listed`."""
         return np.array(values, self.kind)  # which makes NaN of None
 
-    def read(self, entry: dict[str, Any]) -> Any:
-        """From a feature's object in JSON, checked."""
-        value = entry.get(self.name, self.default)
-        if value is None and self.default is None:
-            return None
-        if not isinstance(value, int | float if self.kind is float else self.kind):
-            raise DataError(f'the field "{self.name}" is missing or of the wrong type')
-        if isinstance(value, int) and not (0 if self.kind is int else -(2**63)) <= value < 2**63:
+    def read(self, entries: Sequence[dict[str, Any]]) -> list[Any]:
+        """From some features' objects in JSON, checked."""
+        values = [entry.get(self.name, self.default) for entry in entries]
+        classes = {self.kind, type(self.default), int if self.kind is float else self.kind}
+        check_classes(values, self.name, *classes)
+        whole = [value for value in values if type(value) is int]
+        lowest = 0 if self.kind is int else -(2**63)
+        if min(whole, default=0) < lowest or max(whole, default=0) >= 2**63:
             raise DataError(f'the field "{self.name}" is out of range')
-        return self.kind(value)
+        return values
+
+
+def check_classes(values: Sequence[Any], name: str, *classes: type) -> None:
+    """Of the values that some JSON objects have for one field."""
+    if not all(issubclass(each, classes) for each in set(map(type, values))):
+        raise DataError(f'the field "{name}" is missing or of the wrong type')
 
 
 def figure(

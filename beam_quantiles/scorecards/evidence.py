@@ -124,6 +124,7 @@ def measured(feature: Feature, sums: np.ndarray, loss: Loss | None) -> Feature:
         gain=total_gain,
         information_value=information_value,
         gini=gini,
+        adjusted_gain=None,
         buckets_checksum=checksum_of_buckets(feature),
     )
 
@@ -162,5 +163,10 @@ def _gain_over_one_bucket(sums: np.ndarray) -> float:
 
 
 def by_strength(features: Sequence[Feature]) -> list[Feature]:
-    """The highest information value first, or where there is none the highest gain."""
-    return sorted(features, key=lambda each: (-(each.information_value or 0), -(each.gain or 0)))
+    """The highest adjusted gain first; failing that, the highest information value, or gain."""
+
+    def weakness(feature: Feature) -> list[float]:
+        figures = feature.adjusted_gain, feature.information_value, feature.gain
+        return [-(figure or 0) for figure in figures]
+
+    return sorted(features, key=weakness)

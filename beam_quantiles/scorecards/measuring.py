@@ -21,7 +21,7 @@ from beam_quantiles.errors import DataError, UsageError, about_column, warn
 from beam_quantiles.fit.accuracy import COARSE_EPSILON
 from beam_quantiles.fit.query import Query
 from beam_quantiles.kernels import segments
-from beam_quantiles.results import as_json, conversion
+from beam_quantiles.results import as_json, building, conversion
 from beam_quantiles.results.feature import Feature
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.scorecards import evidence
@@ -36,7 +36,7 @@ from beam_quantiles.trees.gradients import Rows, Shape
 from beam_quantiles.trees.losses import TWO_CLASSES, Loss, Target
 
 _FIGURES_OF_ROWS = (*COUNTS, "min", "max", "mean", "std")
-_EVIDENCE = ("gain", "information_value", "gini", "buckets")
+_EVIDENCE = ("gain", "adjusted_gain", "information_value", "gini", "buckets")
 _WIDTH = Shape().width
 
 
@@ -158,7 +158,7 @@ class Meter:
             )
         if not keyed_features:
             return wanted
-        return labels.with_types_of(conversion.table_of(keyed_features), table).ordered()
+        return labels.with_types_of(building.table_of(keyed_features), table).ordered()
 
     def _stability(self, feature: Feature, fit: dict[str, Any], sums: np.ndarray) -> float | None:
         """None where shares of weight would meet shares of rows, as those differ in any case."""
@@ -308,7 +308,8 @@ def _figures_of_fit(feature: Feature) -> dict[str, Any]:
     figures = feature.fit or as_json.to_entry(feature, "boundaries")
     holds_evidence = _sound_buckets(feature) and _are_buckets_of(feature, figures.get("buckets"))
     names: tuple[str, ...] = (*_FIGURES_OF_ROWS, *_EVIDENCE) if holds_evidence else _FIGURES_OF_ROWS
-    if not as_json.was_edited(feature) and as_json.are_shares_of(feature, figures.get("shares")):
+    has_shares = as_json.are_shares([figures.get("shares")], [feature._num_all_buckets])
+    if has_shares and not as_json.was_edited(feature):
         names += ("shares",)
     return {name: figures[name] for name in names if name in figures}
 

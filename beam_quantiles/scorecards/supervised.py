@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import numbers
 from collections.abc import Mapping
 from typing import Any
@@ -11,14 +12,14 @@ import numpy as np
 from beam_quantiles.columns.keys import NO_KEY
 from beam_quantiles.errors import DataError, UsageError, check_integer
 from beam_quantiles.fit.query import Query
-from beam_quantiles.results import conversion
+from beam_quantiles.results import building
 from beam_quantiles.results.feature import Feature
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.scorecards import best_buckets, evidence
 from beam_quantiles.scorecards.evidence import COUNT, GRADIENT, HESSIAN
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.tables import labels
-from beam_quantiles.trees import gain
+from beam_quantiles.trees import chance, gain
 from beam_quantiles.trees.losses import TWO_CLASSES, Loss
 from beam_quantiles.trees.node_stats import NodeStats
 
@@ -114,12 +115,17 @@ def supervised_boundaries(stats: NodeStats, constraints: Constraints) -> ResultT
         histogram = stats[feature.name]
         sums = np.column_stack([histogram.gradients, histogram.hessians, histogram.counts])
         sums, loss_of_event = evidence.oriented(sums, loss, constraints.event)
-        results.append((NO_KEY, _merged(feature, sums, loss_of_event, constraints)))
-    return labels.with_types_of(conversion.table_of(results), stats._block._table)
+        merged, groups = _merged(feature, sums, loss_of_event, constraints)
+        by_chance = _by_chance(stats._block.noise(feature.name), merged, groups, constraints)
+        adjusted_gain = float(chance.adjusted(np.array(merged.gain), by_chance))
+        results.append((NO_KEY, dataclasses.replace(merged, adjusted_gain=adjusted_gain)))
+    return labels.with_types_of(building.table_of(results), stats._block._table)
 
 
-def _merged(feature: Feature, sums: np.ndarray, loss: Loss, constraints: Constraints) -> Feature:
-    """The feature with its fine buckets merged, and measured."""
+def _merged(
+    feature: Feature, sums: np.ndarray, loss: Loss, constraints: Constraints
+) -> tuple[Feature, list[np.ndarray]]:
+    """The feature with its fine buckets merged, and measured; and those of each ordinary bucket."""
     num_ordinary = evidence.num_ordinary_buckets(feature, sums)
     filled = np.flatnonzero(sums[:num_ordinary, COUNT])
     unlisted = filled[:0]  # the fine bucket of all other categories, if it has rows
@@ -167,7 +173,37 @@ def _merged(feature: Feature, sums: np.ndarray, loss: Loss, constraints: Constra
         greater_class if constraints.event is not None or isinstance(greater_class, str) else None
     )
     merged_feature = dataclasses.replace(feature, values=values, event=event)
-    return evidence.measured(merged_feature, merged_sums, loss)
+    return evidence.measured(merged_feature, merged_sums, loss), groups
+
+
+@np.errstate(all="ignore")
+def _by_chance(
+    noise: chance.Noise, merged: Feature, groups: list[np.ndarray], constraints: Constraints
+) -> np.ndarray:
+    """What the merged buckets gain by chance. `noise` is of all the fine ones."""
+    if merged.type == "category":
+        return np.asarray(merged.gain * noise.share_by_chance()[0])
+
+    # Special and missing values stay in buckets of their own.
+    bucket_of_fine = len(groups) + np.arange(len(noise.counts))
+    for bucket, group in enumerate(groups):
+        bucket_of_fine[group] = bucket
+    [by_chance] = noise.of_fixed_groups(bucket_of_fine, l2=0.0)
+
+    # Each boundary is the best cut of the two buckets beside it.
+    [hessians] = noise.hessians
+    least_hessian = constraints.min_share * hessians[np.concatenate(groups)].sum()
+    of_picking = []
+    for pair in itertools.pairwise(groups):
+        running = np.cumsum(hessians[np.concatenate(pair)])
+        left = running[:-1, None].repeat(2, axis=1)
+        right = running[-1] - left
+        is_allowed = np.minimum(left, right) >= least_hessian
+        tries = chance.independent_tries(left / right, is_allowed, np.zeros(len(left), np.int64))
+        of_picking.append(noise.of_picking(tries)[0])
+    # A trend leaves the cuts so little choice that all of them have the luck of one.
+    has_a_trend = bool(constraints.trend_of(merged) and of_picking)
+    return np.asarray(by_chance + (np.mean(of_picking) if has_a_trend else np.sum(of_picking)))
 
 
 def _categories_in(feature: Feature, fine_buckets: np.ndarray) -> list[Any]:

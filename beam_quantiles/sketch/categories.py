@@ -18,7 +18,7 @@ from beam_quantiles.sketch.table import SummaryTable
 
 def pruned(table: SummaryTable) -> SummaryTable:
     """The table with each row's categories distinct, and no more than its epsilon needs."""
-    distinct = entries.distinct(table.values, table.weight.astype(np.float64), table.offsets)
+    distinct = _added_up(table)
     sizes = segments.sizes(distinct.offsets)
     room = np.ceil(entries.exact_up_to(table.epsilons)).clip(max=2**62).astype(np.int64)
 
@@ -43,6 +43,22 @@ def pruned(table: SummaryTable) -> SummaryTable:
         shed_weight=table.shed_weight + shed_weight,
     )
     return smaller.compacted()
+
+
+def _added_up(table: SummaryTable) -> entries.Entries:
+    """Each row's distinct categories in rising order, with their weights."""
+    weights = table.weight.astype(np.float64, copy=False)
+    num_categories = len(table.categories)
+    if len(table) * num_categories > 4 * len(table.values):
+        return entries.distinct(table.values, weights, table.offsets)
+    # So few that each row can have a cell for each, which needs no sort.
+    first_cells = np.arange(len(table) + 1) * num_categories
+    cells = table.values if len(table) == 1 else first_cells[:-1].repeat(table.sizes) + table.values
+    sums = np.bincount(cells, weights)
+    filled = np.flatnonzero(sums)
+    return entries.Entries(
+        filled.searchsorted(first_cells), filled % max(num_categories, 1), sums[filled]
+    )
 
 
 def rank_errors(table: SummaryTable) -> np.ndarray:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
+import numpy as np
 import pyarrow as pa
 from apache_beam.transforms.window import BoundedWindow
 
@@ -16,6 +17,7 @@ from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.gathering import Gatherer
 from beam_quantiles.columns.kinds import check_schema
 from beam_quantiles.errors import UsageError
+from beam_quantiles.fit import extending
 from beam_quantiles.fit.query import Query
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch import absences, rollups
@@ -37,6 +39,7 @@ from beam_quantiles.steps.bad_rows import Screen, trial_of
 from beam_quantiles.steps.display import display
 from beam_quantiles.steps.raw_rows import RawRows
 from beam_quantiles.steps.sharding import EMPTY, Sharded, Sharding, merge_parts
+from beam_quantiles.tables.feature_table import FeatureTable
 
 _WIDE = 256  # columns
 _LARGE_GROWTH = 64 << 20  # bytes, from one batch
@@ -92,8 +95,17 @@ class Fit:
         step = functools.partial(_results, self.query, self.options)
         if summaries is None:
             merged = Summarised(self).merged(rows)
-            return self.sharding(rows).map_whole(merged, "Query", step, ResultTable)
-        return diagnostics.mapped(summaries, "Query", step, output=ResultTable)
+            results = self.sharding(rows).map_whole(merged, "Query", step, ResultTable)
+        else:
+            results = diagnostics.mapped(summaries, "Query", step, output=ResultTable)
+        if self.query.extend is None or not self.options.by or not combining.is_one_window(rows):
+            return results
+
+        fitted = beam.pvalue.AsList(results | "Fitted" >> beam.Map(_only_labels))
+        find_lapsed = beam.FlatMap(_of_lapsed_keys, self.query.extend, self.options, fitted)
+        start = combining.once(rows.pipeline, "LapsedOnce")
+        lapsed = start | "Lapsed" >> find_lapsed.with_output_types(ResultTable)
+        return (results, lapsed) | "WithLapsed" >> beam.Flatten()
 
     def screen(self, rows: beam.PCollection, like: Any = None) -> Screen:
         """Sets aside the rows that cannot be summarised. See `Summarised` for `like`."""
@@ -270,7 +282,7 @@ class Summarising(Aggregation[Collector, Sharded]):
         return [*absences.source_columns(element._table), *element, *element._options.others]
 
     def new_gatherer(self) -> Gatherer:
-        return Gatherer.for_keys(self._options.by)
+        return Gatherer.for_keys([*self._options.by, *self._options.categorical])
 
     def key_columns(self, accumulator: Collector) -> Sequence[str]:
         return self._options.by
@@ -316,6 +328,18 @@ class _SummarisingAStream(Summarising):
         if isinstance(part, RawRows) and self._final_sharding.by == "key":
             return raw_rows.by_key(part.columns(), self._options)
         return super().after_holding((shard, self.merge([part])))
+
+
+def _only_labels(results: ResultTable) -> FeatureTable:
+    return FeatureTable(**results.labels, offsets=np.zeros(len(results) + 1, np.int64))
+
+
+def _of_lapsed_keys(
+    _: bytes, old: ResultTable, options: Options, fitted: list[FeatureTable]
+) -> Iterator[ResultTable]:
+    lapsed = extending.of_lapsed_keys(old, options, FeatureTable.concat(fitted))
+    if len(lapsed):
+        yield lapsed
 
 
 def _with_named_columns(element: Sharded, options: Options) -> Sharded:

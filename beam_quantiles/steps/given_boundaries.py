@@ -16,13 +16,15 @@ from beam_quantiles.columns.bad_rows import Demands
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.errors import UsageError
 from beam_quantiles.sketch.options import Options
-from beam_quantiles.steps import panes, upstream, windows
+from beam_quantiles.steps import combining, panes, upstream, windows
 from beam_quantiles.steps.panes import Pane
+from beam_quantiles.steps.shelf import Lent
 
 Lookup = Callable[[Any, Any], Iterable[Pane]]  # from a side input and a window to its panes
 Cuts: TypeAlias = beam.PCollection | Boundaries | str | os.PathLike[str]  # as users give them
 Prepared = TypeVar("Prepared")
 _WINDOWS_UNDER_A_KEY = 32
+_WORTH_LENDING = 1 << 18  # bytes
 
 
 class Resolved(NamedTuple):
@@ -72,6 +74,12 @@ class GivenBoundaries:
         if isinstance(self._cuts, beam.PCollection):
             return GivenBoundaries(self._cuts)
         return GivenBoundaries(copy.deepcopy(self._cuts))
+
+
+def lent(known: Boundaries | None, rows: beam.PCollection) -> Lent[Boundaries | None]:
+    """The boundaries as a step over some rows is to hold them."""
+    is_large = known is not None and known._nbytes > _WORTH_LENDING
+    return Lent(known, is_large and combining.is_in_one_process(rows))
 
 
 def latest(boundary_panes: Iterable[Pane]) -> Boundaries:
@@ -150,7 +158,7 @@ class PerWindow(Generic[Prepared]):
 
     def __init__(
         self,
-        known: Boundaries | None,
+        known: Lent[Boundaries | None],
         prepare: Callable[[Boundaries, Any], Prepared],
     ) -> None:
         self._known = known
@@ -167,7 +175,7 @@ class PerWindow(Generic[Prepared]):
         pairs = list(side or ())
         losses = [loss for loss, _ in pairs]
         loss = losses[0] if losses else None
-        cuts = self._known
+        cuts = self._known.thing
         if cuts is None:
             cuts = latest(pane for _, pane in pairs)
         prepared = self._prepare(cuts, loss)

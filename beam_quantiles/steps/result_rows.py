@@ -27,7 +27,7 @@ _NUMBERS = typing.Sequence[float]
 _FLOAT_LISTS = pa.list_(pa.float64())
 _TEXTS = typing.Sequence[str]
 MEASURED: Fields = dict.fromkeys(["gain", "information_value"], optional(float))
-GINI: Fields = {"gini": optional(float)}
+SUPERVISED: Fields = dict.fromkeys(["gini", "adjusted_gain"], optional(float))  # which come last
 
 
 def fields_for(columns: dict[str, Any]) -> Fields:
@@ -117,6 +117,7 @@ class SplitsAsRows(_Typed):
         sum_type = _NUMBERS if self._lists else float
         for name in splits.SIDE_COLUMNS:
             fields[name] = int if name.endswith("count") else sum_type
+        fields["adjusted_gain"] = float
         row_type = schemas.row_type(_window_fields(stats) | fields)
         step = beam.Map(_split_row, self._lists).with_output_types(row_type)
         return stats | self._owner | "Rows" >> step
@@ -189,7 +190,9 @@ def _finite(value: Any) -> Any:
     return math.copysign(sys.float_info.max, value)
 
 
-def _split_row(split: Split, lists: bool, window: Any = beam.DoFn.WindowParam) -> Any:
+def _split_row(split: Any, lists: bool, window: Any = beam.DoFn.WindowParam) -> Any:
+    if not isinstance(split, Split):
+        raise UsageError("as_rows() has no column for a key; apply beam.Values() to the statistics")
     if isinstance(split.left.leaf, list) and not lists:
         raise UsageError("these splits have several logits, so need as_rows(lists=True)")
     times = {

@@ -2,6 +2,7 @@
 
 Beam's local runner copies the bytes of a shuffle some eight times, which would be half of a keyed
 job's time and most of its memory. So there a part is put on a shelf, and only its number is sent.
+Large boundaries go around the job's graph likewise, which Beam compresses with bzip2 several times.
 """
 
 import itertools
@@ -9,13 +10,16 @@ import os
 import uuid
 import weakref
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Generic, TypeVar
 
+from beam_quantiles.errors import UsageError
 from beam_quantiles.sketch.table import SummaryTable
 
 _WORTH_A_PLACE = 1 << 16  # bytes
 _IMPORT = uuid.uuid4().hex  # with the process's id, it tells this process from all others
 _SHELVES: "weakref.WeakValueDictionary[str, Shelf]" = weakref.WeakValueDictionary()
+_LENT: "weakref.WeakValueDictionary[str, Lent[Any]]" = weakref.WeakValueDictionary()
+Thing = TypeVar("Thing")
 
 
 class Shelf:
@@ -45,6 +49,28 @@ class Shelf:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _shelf_named, (self._name, self._process if self._is_open else "")
+
+
+class Lent(Generic[Thing]):
+    """Something that a step holds. In a job of one process, its copies hold the very same."""
+
+    def __init__(self, thing: Thing, stays_in_this_process: bool = False) -> None:
+        self.thing = thing
+        self._name = uuid.uuid4().hex if stays_in_this_process else None
+        if self._name:
+            _LENT[self._name] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (_lent_as, (self._name,)) if self._name else (Lent, (self.thing,))
+
+
+def _lent_as(name: str) -> Lent[Any]:
+    if name not in _LENT:
+        raise UsageError(
+            "a pipeline that is built for FnApiRunner with large boundaries must run where it is "
+            "built; build it with the runner that is to run it"
+        )
+    return _LENT[name]
 
 
 def _this_process() -> str:

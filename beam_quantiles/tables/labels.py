@@ -89,6 +89,8 @@ def with_keys_united(table: Table) -> Table:
 
 def with_categories_united(table: Table) -> Table:
     """Likewise for categories. A row may then list one twice."""
+    if not any(map(matching.may_have_twins, table.category_types.values())):
+        return table
 
     def unite(column: str, texts: pa.Array) -> pa.Array:
         united = matching.united(texts, [table.category_types.get(column, types.NULL)])
@@ -139,7 +141,7 @@ def _values_by_column(table: FeatureTable) -> Iterator[tuple[str, np.ndarray]]:
 
 def _categories_by_column(table: FeatureTable) -> Iterator[tuple[str, pa.Array]]:
     for column, positions in _values_by_column(table):
-        yield column, table.categories.take(np.unique(table.values[positions]))
+        yield column, table.categories.take(segments.renumbered(table.values[positions])[0])
 
 
 def _with_categories_rewritten(table: Table, rewrite: Callable[[str, pa.Array], pa.Array]) -> Table:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from beam_quantiles.columns import features
 from beam_quantiles.columns.features import Place
 from beam_quantiles.columns.types import ValueType
+from beam_quantiles.columns.values import encoded
 from beam_quantiles.kernels import segments
 
 NO_TEXTS = pa.array([], pa.string())
@@ -65,9 +66,8 @@ def _distinct(arrays: list[pa.Array]) -> tuple[pa.Array, np.ndarray]:
     """The distinct keys, categories or features of some arrays, and which each item is."""
     items = pa.concat_arrays(arrays)
     if items.type != features.FEATURE:
-        encoded = items.dictionary_encode()
-        return encoded.dictionary, encoded.indices.to_numpy()
-    codes = items.field("name").dictionary_encode().indices.to_numpy()
+        return encoded(items)
+    _, codes = encoded(items.field("name"))
     # Codes are given in the order of first appearance.
     first_of_each = np.flatnonzero(segments.run_starts(np.maximum.accumulate(codes)))
     return items.take(first_of_each), codes
@@ -86,4 +86,4 @@ def united(arrays: list[pa.Array], codes: list[np.ndarray]) -> tuple[pa.Array, n
         new_codes[start_by_id[id(array)] :][old_codes]
         for array, old_codes in zip(arrays, codes, strict=True)
     ]
-    return items, np.concatenate(recoded)
+    return items, np.concatenate(recoded, dtype=np.int32)

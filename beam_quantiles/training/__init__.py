@@ -4,7 +4,21 @@ One job buckets the features (`prepare`). A Beam graph cannot loop, so each late
 trees (`grow`). Between jobs all that is known lies in a work folder (`work`).
 """
 
-from beam_quantiles.training.run import Training
+from typing import TYPE_CHECKING, Any
+
+from beam_quantiles.training.model import Model
 from beam_quantiles.training.settings import Settings
 
-__all__ = ["Settings", "Training"]
+if TYPE_CHECKING:
+    from beam_quantiles.training.run import Training
+
+__all__ = ["Model", "Settings", "Training"]
+
+
+def __getattr__(name: str) -> Any:
+    """`Training` is imported on first use, so that predicting does not load Beam."""
+    if name != "Training":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from beam_quantiles.training.run import Training
+
+    return Training

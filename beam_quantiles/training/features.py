@@ -15,13 +15,14 @@ from beam_quantiles.columns.kinds import check_schema, is_row_names
 from beam_quantiles.errors import about_file, in_column
 from beam_quantiles.io.read import ReadTable
 from beam_quantiles.steps import targets, upstream
+from beam_quantiles.steps.coders import Table
 from beam_quantiles.training.settings import Settings
 from beam_quantiles.trees.losses import TWO_CLASSES, Loss
 
 # The columns that are added to the features.
 TARGET = "=target"
 WEIGHT = "=weight"
-_SAMPLE_ROWS = 10_000
+_SAMPLE_ROWS = 4_096
 
 
 def read(pipeline: beam.Pipeline, label: str, path: str, settings: Settings) -> Any:
@@ -45,7 +46,9 @@ def read(pipeline: beam.Pipeline, label: str, path: str, settings: Settings) -> 
         loss = labels | f"{label}Classes" >> targets.choose_loss(settings.target, None, TWO_CLASSES)
         classes = beam.pvalue.AsSingleton(loss)
     convert = beam.FlatMap(_convert, settings, classes).with_outputs("notes", main="rows")
-    return tables | f"{label}Float32" >> convert
+    converted = tables | f"{label}Float32" >> convert
+    converted.rows.element_type = Table  # or Beam would pickle tables to learn their size
+    return converted
 
 
 def as_float32(table: pa.Table, settings: Settings) -> tuple[pa.Table, list[str]]:
@@ -81,7 +84,7 @@ def as_float32(table: pa.Table, settings: Settings) -> tuple[pa.Table, list[str]
             continue
         columns[name] = _narrowed(name, table[name])
         # Rounding 0.1 does no harm; making distinct values equal does.
-        if _count_distinct(columns[name]) < 0.99 * _count_distinct(table[name]):
+        if _merges_values(table[name], columns[name]):
             notes.append(f"float32 merges distinct values of the column {name!r}")
     return pa.table(columns), notes
 
@@ -158,5 +161,9 @@ def _narrowed(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
     return floats
 
 
-def _count_distinct(column: pa.ChunkedArray) -> int:
-    return int(pc.count_distinct(column[:_SAMPLE_ROWS]).as_py())
+def _merges_values(column: pa.ChunkedArray, floats: pa.ChunkedArray) -> bool:
+    """Whether over 1% of the first rows' distinct values have become equal to another."""
+    before, after = (each[:_SAMPLE_ROWS].drop_null().to_numpy() for each in (column, floats))
+    return not np.array_equal(before, after) and len(np.unique(after)) < 0.99 * len(
+        np.unique(before)
+    )

@@ -17,7 +17,15 @@ from beam_quantiles.api.boundaries import Boundaries
 from beam_quantiles.api.gradient_stats import GradientStats
 from beam_quantiles.training import work
 from beam_quantiles.training.settings import Settings
-from beam_quantiles.training.tree import NO_NODE, Node, Tree, leaves, predictions
+from beam_quantiles.training.tree import (
+    NO_NODE,
+    Node,
+    Tree,
+    first_margin,
+    leaves,
+    predictions,
+    sigmoid,
+)
 from beam_quantiles.training.work import Progress, Start, WorkFolder
 from beam_quantiles.transforms.combine_fns import GradientStatsCombineFn
 from beam_quantiles.trees.splits import Split
@@ -83,10 +91,6 @@ def grow(
     _ = pipeline | beam.Create([None]) | save
 
 
-def first_margin(mean: float, loss: str) -> float:
-    return mean if loss == "squared" else float(np.log(mean / (1 - mean)))
-
-
 def with_trees(rows: Rows, loss: str, *trees: Any) -> Rows:
     """The rows with the predictions of each `Tree` added, and the loss measured."""
     buckets, target, weights = work.read_piece(rows.path)
@@ -148,7 +152,7 @@ def _gradients(rows: Rows, loss: str, growing: _Growing) -> Iterator[tuple[Any, 
         prediction = margin
         hessians = np.ones(len(prediction))
     else:
-        prediction = 0.5 + np.tanh(margin / 2) / 2  # the sigmoid, without overflow
+        prediction = sigmoid(margin)
         hessians = np.maximum(prediction * (1 - prediction), 1e-16)
     yield buckets.T, prediction - target, hessians, nodes, weights
 
@@ -177,6 +181,7 @@ def _grow_layer(
             tree_complexity=settings.tree_complexity,
             min_child_weight=settings.min_child_weight,
             categorical=categorical,
+            top=1,
         )
         if splits:
             best = splits[0]

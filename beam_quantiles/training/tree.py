@@ -51,6 +51,15 @@ class Node:
 Tree = list[Node]
 
 
+def first_margin(mean: float, loss: str) -> float:
+    """The prediction before any tree, and before the link function."""
+    return mean if loss == "squared" else float(np.log(mean / (1 - mean)))
+
+
+def sigmoid(margins: np.ndarray) -> np.ndarray:
+    return np.asarray(0.5 + np.tanh(margins / 2) / 2)  # which does not overflow
+
+
 def leaves(tree: Tree, buckets: np.ndarray, numbers: Mapping[int, int] | None = None) -> np.ndarray:
     """The node that each row ends in; or that node's entry in `numbers`, and 0 if it has none.
 

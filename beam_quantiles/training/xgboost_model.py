@@ -29,6 +29,11 @@ def numbered_categories(groups: Iterable[list[Any]]) -> list[Any]:
     return sorted(categories, key=lambda category: (isinstance(category, str), category))
 
 
+def one_bucket_each(categories: list[Any]) -> list[list[Any]]:
+    """Boundaries in which each category's bucket is its position, and the last is for others."""
+    return [*([category] for category in categories), []]
+
+
 def model(trees: list[Tree], start: Start, mean: float, loss: str) -> dict[str, Any]:
     cuts = Boundaries.from_json(start.cuts)
     names = list(cuts)

@@ -32,9 +32,11 @@ from beam_quantiles.steps.given_boundaries import (
     PerWindow,
     demands_of_boundaries,
     latest,
+    lent,
     side_input_for_rows,
     side_input_with_loss,
 )
+from beam_quantiles.steps.shelf import Lent
 
 
 class Bucketize(TakesRows):
@@ -117,7 +119,7 @@ class Bucketize(TakesRows):
         request = dataclasses.replace(self._request, columns=columns)
         if known is not None:
             side = None
-            fn = _BucketizeFn(known, request)
+            fn = _BucketizeFn(lent(known, pcoll), request)
         else:
             request = dataclasses.replace(request, fit_options=self._cuts.fit_options())
             side, lookup = side_input_for_rows(pcoll, boundary_panes)
@@ -126,7 +128,7 @@ class Bucketize(TakesRows):
 
     def _screen(self, rows: beam.PCollection) -> Screen:
         known, boundary_panes = self._cuts.resolve(rows, "ScreenPanes")
-        demands = PerWindow(known, functools.partial(_demands, self._request))
+        demands = PerWindow(lent(known, rows), functools.partial(_demands, self._request))
         return Screen(demands.get, side_input_with_loss(boundary_panes, None, "ScreenPair"))
 
 
@@ -169,15 +171,15 @@ class _Prepared:
 
 
 class _BucketizeFn(rowwise.RowwiseFn):
-    def __init__(self, cuts: Boundaries | Lookup, request: _Request) -> None:
+    def __init__(self, cuts: Lent[Any] | Lookup, request: _Request) -> None:
         """`cuts` are the boundaries, or what finds their panes in the side input."""
         super().__init__(request.columns or ())
         self._cuts = cuts
         self._request = request
 
     def setup(self) -> None:
-        if isinstance(self._cuts, Boundaries):
-            self._for_all_windows = _Prepared(self._cuts, self._request)
+        if isinstance(self._cuts, Lent):
+            self._for_all_windows = _Prepared(self._cuts.thing, self._request)
 
     def start_bundle(self) -> None:
         super().start_bundle()
@@ -189,7 +191,7 @@ class _BucketizeFn(rowwise.RowwiseFn):
         return super().finish_bundle()
 
     def _prepare(self, window: BoundedWindow, side: Any) -> _Prepared:
-        if isinstance(self._cuts, Boundaries):
+        if isinstance(self._cuts, Lent):
             prepared = self._for_all_windows
         else:
             prepared = _Prepared(latest(self._cuts(side, window)), self._request)

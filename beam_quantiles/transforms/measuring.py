@@ -30,6 +30,7 @@ from beam_quantiles.steps.given_boundaries import (
     GivenBoundaries,
     PerWindow,
     demands_of_boundaries,
+    lent,
     side_input_with_loss,
 )
 from beam_quantiles.trees.losses import Target
@@ -105,7 +106,7 @@ class BucketStats(TakesRows):
 
         side = side_input_with_loss(boundary_panes, profile)
         meters = PerWindow(
-            known, functools.partial(_meter, self._target, self._weight, self._event)
+            lent(known, table), functools.partial(_meter, self._target, self._weight, self._event)
         )
         keys_apart = not combining.is_shardable(table) or timestamps.pick_of(table) is not None
         measured = table | "Measure" >> Aggregate(
@@ -120,7 +121,7 @@ class BucketStats(TakesRows):
     def _screen(self, rows: beam.PCollection) -> Screen:
         known, boundary_panes = self._cuts.resolve(rows, "ScreenPanes")
         demands = PerWindow(
-            known, functools.partial(_demands, self._target, self._weight, self._event)
+            lent(known, rows), functools.partial(_demands, self._target, self._weight, self._event)
         )
         side = side_input_with_loss(boundary_panes, None, "ScreenPair")
         return Screen(

@@ -26,14 +26,17 @@ from beam_quantiles.steps.given_boundaries import (
     GivenBoundaries,
     PerWindow,
     demands_of_boundaries,
+    lent,
     side_input_with_loss,
 )
 from beam_quantiles.steps.result_rows import SplitsAsRows
+from beam_quantiles.trees import scanning
 from beam_quantiles.trees.gain import Regularisers
 from beam_quantiles.trees.gathering import Columns, Gathered, Layout, Partial
 from beam_quantiles.trees.losses import Loss
 from beam_quantiles.trees.node_stats import NodeBlock, NodeStats
-from beam_quantiles.trees.splits import Split
+from beam_quantiles.trees.scanning import Monotonic
+from beam_quantiles.trees.splits import Split, ranked
 
 _Addressed = tuple[tuple[int, int], Partial]  # by node and block
 
@@ -176,7 +179,7 @@ class SplitStats(TakesRows):
         # A loss comes from an earlier pass, which has checked the columns.
         columns_checked = self._loss is not None or (schema is not None and known is not None)
         side = side_input_with_loss(boundary_panes, self._loss)
-        layouts = PerWindow(known, layout_of)
+        layouts = PerWindow(lent(known, pcoll), layout_of)
         sums = pcoll | "Gather" >> Aggregate(
             _SummingGradients(layouts, self._columns),
             fanout=self._fanout,
@@ -189,7 +192,7 @@ class SplitStats(TakesRows):
         known, boundary_panes = self._cuts.resolve(rows, "ScreenPanes")
         demands_of = functools.partial(_demands, self._features, self._columns, self._absent)
         side = side_input_with_loss(boundary_panes, None, "ScreenPair")
-        return Screen(PerWindow(known, demands_of).get, side)
+        return Screen(PerWindow(lent(known, rows), demands_of).get, side)
 
 
 class TargetStats(SplitStats):
@@ -201,20 +204,53 @@ class TargetStats(SplitStats):
         self._columns = self._columns._replace(gradient=(), hessian=(), target=target)
 
 
-def _best_splits(stats: Any, rules: dict[str, Any]) -> list[Split]:
+def _best_splits(element: Any, arguments: dict[str, Any], is_regrouped: bool) -> list[Any]:
+    is_keyed = isinstance(element, tuple) and len(element) == 2
+    stats = element[1] if is_keyed else element
     if not isinstance(stats, NodeStats | GradientStats | SparseStats):
         raise UsageError(
             "BestSplits takes what SplitStats or a statistics CombineFn gives, not "
             f"{type(stats).__name__}"
         )
-    return stats.best_splits(**rules)
+    is_one_of_many_blocks = isinstance(stats, NodeStats) and not stats._block.has_all_features
+    if is_one_of_many_blocks and arguments["top"] and not is_regrouped:
+        raise UsageError(
+            "top needs windows that fire once where the features are so many: their statistics "
+            "come in blocks, which fire one by one"
+        )
+    splits = stats.best_splits(**arguments)
+    return [(element[0], split) for split in splits] if is_keyed else splits
+
+
+def _by_node(element: Any) -> tuple[tuple[Any, ...], Split]:
+    """Under its key, if it has one, and its node."""
+    *key, split = element if isinstance(element, tuple) else [element]
+    return (*key, split.node), split
+
+
+def _top_of_node(group: tuple[tuple[Any, ...], Iterable[Split]], top: int) -> list[Any]:
+    (*key, _), splits = group
+    return [(*key, split) if key else split for split in ranked(splits, top)]
+
+
+def _type_of_splits(stats: beam.PCollection) -> Any:
+    stats_type = stats.element_type
+    if isinstance(stats_type, beam.typehints.typehints.TupleConstraint):
+        return beam.typehints.KV[stats_type.tuple_types[0], Split]
+    return Split if stats_type in (NodeStats, GradientStats, SparseStats) else Any
 
 
 class BestSplits(beam.PTransform):
     """`NodeStats`, `GradientStats` or `SparseStats` in; each node's and feature's best `Split` out.
 
-    A split needs a positive gain, and on each side `min_child_count` rows and a hessian of
-    `min_child_weight`. `docs/reference/splits.md` gives the gain.
+    A pair of a key and statistics gives pairs of that key and a `Split`. A split needs a positive
+    gain, and on each side `min_child_count` rows and a hessian of `min_child_weight`.
+    `docs/reference/splits.md` gives the gain.
+
+    Args:
+        monotonic: "increasing" or "decreasing": how the leaves must go as the values rise. One word
+            is for all features but the categorical ones. A dict has one for each that it names.
+        top: The most splits for each node: those of the highest `gain`.
 
     Example:
         splits = table | bq.SplitStats(cuts) | bq.BestSplits(l2=1.0, min_child_count=20)
@@ -228,10 +264,14 @@ class BestSplits(beam.PTransform):
         tree_complexity: float = 0.0,
         min_child_weight: float = 0.0,
         min_child_count: int = 1,
+        monotonic: Monotonic = None,
+        top: int | None = None,
     ) -> None:
         super().__init__()
-        checked = Regularisers(l1, l2, tree_complexity, min_child_weight, min_child_count)
-        self._rules = dataclasses.asdict(checked)
+        rules = Regularisers(l1, l2, tree_complexity, min_child_weight, min_child_count)
+        self._arguments = dataclasses.asdict(rules)
+        self._arguments["monotonic"] = scanning.check_monotonic(monotonic)
+        self._arguments["top"] = scanning.check_top(top)
 
     def as_rows(self, *, lists: bool = False) -> beam.PTransform:
         """The fields of each split's JSON, flat, with a Beam schema.
@@ -241,7 +281,20 @@ class BestSplits(beam.PTransform):
         return SplitsAsRows(self, bool(lists))
 
     def display_data(self) -> dict[str, Any]:
-        return dict(self._rules)
+        return display(self._arguments)
 
     def expand(self, pcoll: beam.PCollection) -> beam.PCollection:
-        return pcoll | "Scan" >> beam.FlatMap(_best_splits, self._rules).with_output_types(Split)
+        top = self._arguments["top"]
+        is_regrouped = top is not None and combining.fires_once(pcoll)
+        output_type = _type_of_splits(pcoll)
+        scan = beam.FlatMap(_best_splits, self._arguments, is_regrouped)
+        splits = pcoll | "Scan" >> scan.with_output_types(output_type)
+        if not is_regrouped:
+            return splits
+        # Each block of a node's features has given its own best.
+        return (
+            splits
+            | "ByNode" >> beam.Map(_by_node).with_output_types(tuple[Any, Split])
+            | beam.GroupByKey()
+            | "Top" >> beam.FlatMap(_top_of_node, top).with_output_types(output_type)
+        )

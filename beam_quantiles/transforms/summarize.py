@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Self
 import apache_beam as beam
 from numpy.typing import ArrayLike
 
-from beam_quantiles.api.boundaries import Boundaries
+from beam_quantiles import storage
+from beam_quantiles.api.boundaries import Boundaries, to_extend
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.api.results import FeatureQuantiles, Results
 from beam_quantiles.columns import special as special_values
@@ -222,6 +223,9 @@ class BucketBoundaries(_FindsResults):
     each boundary moves to the shortest decimal in the middle half between it and the next smaller
     value that is known.
 
+    `extend` takes earlier boundaries, or their path. Their categories keep their indices, and new
+    ones follow, heaviest first, while `num_buckets` has room. Numbers are fitted anew.
+
     Example:
         cuts = table | bq.BucketBoundaries(10, columns=["age", "income"], weight="visits")
     """
@@ -240,6 +244,7 @@ class BucketBoundaries(_FindsResults):
         categorical: Categorical = None,
         special: Special = None,
         between: bool = False,
+        extend: Boundaries | storage.PathLike | None = None,
     ) -> None:
         super().__init__()
         query = Query.for_buckets(num_buckets, special_values.checked(special), between)
@@ -249,6 +254,9 @@ class BucketBoundaries(_FindsResults):
             raise UsageError(
                 "exact does not go with categorical; categories are exact up to 1 / epsilon of them"
             )
+        if extend is not None:
+            old = to_extend(extend)
+            query = query.extending(old._table, old.by, options)
         self._epsilon = epsilon
         self._fit = Fit(_fine_enough(options, query, epsilon, exact), fanout, query, bool(exact))
         self._model = Boundaries()

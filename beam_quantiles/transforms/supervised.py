@@ -21,7 +21,7 @@ from beam_quantiles.steps import combining, result_tables, targets, upstream
 from beam_quantiles.steps.bad_rows import Screen, TakesRows
 from beam_quantiles.steps.display import display
 from beam_quantiles.steps.fitting import Fit, Summarised, demands_of
-from beam_quantiles.steps.result_rows import GINI, MEASURED, AsRows, boundary_fields
+from beam_quantiles.steps.result_rows import MEASURED, SUPERVISED, AsRows, boundary_fields
 from beam_quantiles.steps.result_tables import AsTables
 from beam_quantiles.transforms.splits import TargetStats
 from beam_quantiles.transforms.summarize import held_by
@@ -86,7 +86,7 @@ class SupervisedBoundaries(TakesRows):
     def as_rows(self) -> TakesRows:
         """The rows of `as_tables`, with a Beam schema."""
         fields = boundary_fields(self._fine_fit.options) | MEASURED
-        return AsRows(self, self.as_tables(), (), fields, GINI)
+        return AsRows(self, self.as_tables(), (), fields, SUPERVISED)
 
     def display_data(self) -> dict[str, Any]:
         event = self._constraints.event

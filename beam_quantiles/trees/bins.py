@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from beam_quantiles.tables import wire
 
 _CACHE_LINE = 8  # float64
 _PART_OVERHEAD = 64  # what a part costs besides its ids, in ids
+_WORTH_PACKING = 1_024  # bytes
 _LEAST_TO_SETTLE = 1 << 16  # ids
 
 
@@ -63,6 +65,14 @@ class Bins(wire.Packable):
             self.parts = [_summed(all_ids, all_sums, np.arange(len(all_ids)))]
         return self.parts[0]
 
+    def at(self, ids: np.ndarray) -> np.ndarray:
+        """The sums of these ids, with zeros for those that were not touched."""
+        known_ids, sums = self.settled()
+        is_known = np.isin(ids, known_ids)
+        wanted = np.zeros((len(ids), self._width))
+        wanted[is_known] = sums[known_ids.searchsorted(ids[is_known])]
+        return wanted
+
     @property
     def nbytes(self) -> int:
         return sum(ids.nbytes + sums.nbytes for ids, sums in self.parts)
@@ -86,6 +96,12 @@ class Bins(wire.Packable):
     @classmethod
     def unpack(cls, data: bytes) -> "Bins":
         return cls.of_arrays(wire.unpack(data)[0])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A few bins are smaller as they are."""
+        if self.nbytes > _WORTH_PACKING:
+            return super().__reduce__()
+        return Bins, (self._width, *self.settled())
 
     def _append(self, parts: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
         """Settles when the later parts outgrow the first, so each id is sorted a few times only."""

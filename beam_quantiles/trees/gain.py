@@ -15,6 +15,7 @@ from beam_quantiles.trees.gradients import Shape
 # Gains this close, relative to the scores that they are differences of, are equal: the rest is
 # rounding.
 TIE = 1e-12
+EQUAL_GAINS = 100 * TIE  # likewise, relative to the gains themselves
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,35 +79,55 @@ class Histograms(NamedTuple):
     sums: np.ndarray  # for each listed bucket
     missing: np.ndarray  # for each histogram, the sums of the rows without a value
 
-    def sides(self) -> tuple[np.ndarray, np.ndarray]:
-        """The left and the right sums of each candidate split.
+    @property
+    def offsets(self) -> np.ndarray:
+        """Where each histogram's listed buckets start, and where the last one's end."""
+        return self.owner.searchsorted(np.arange(len(self.missing) + 1))
+
+    def slice(self, first: int, end: int) -> "Histograms":
+        """Those from `first` up to `end`, numbered from 0."""
+        rows = slice(*self.owner.searchsorted([first, end]))
+        return Histograms(
+            self.owner[rows] - first, self.bucket[rows], self.sums[rows], self.missing[first:end]
+        )
+
+    def take(self, owners: np.ndarray) -> "Histograms":
+        """These, numbered from 0."""
+        starts = self.owner.searchsorted(owners)
+        sizes = self.owner.searchsorted(owners, "right") - starts
+        rows = segments.ranges(starts, sizes)
+        new_owner = np.arange(len(owners)).repeat(sizes)
+        return Histograms(new_owner, self.bucket[rows], self.sums[rows], self.missing[owners])
+
+    def sides(self, num_statistics: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The left and the right sums of each candidate split, or the first few of them.
 
         Each is [listed bucket, whether the missing go left, statistic]. The bucket and those before
         it go left.
         """
-        up_to_here = running_sums(self.sums, self.owner)
+        # In memory each statistic lies by itself, which is how the formulas read them.
+        sums = np.ascontiguousarray(self.sums[:, :num_statistics].T)
+        missing = self.missing[:, :num_statistics].T.take(self.owner, axis=1)
+        left = np.empty((len(sums), 2, len(self.owner)))
+        right = np.empty_like(left)
+        offsets = np.append(np.flatnonzero(segments.run_starts(self.owner)), len(self.owner))
+
+        left[:, 0] = _running_sums(sums, offsets)
+        np.add(left[:, 0], missing, out=left[:, 1])
         # Added up from the other end, as a difference from the total would lose small sums.
-        from_here_on = running_sums(self.sums[::-1], self.owner[::-1])[::-1]
-        after = np.zeros_like(up_to_here)
-        after[:-1] = from_here_on[1:]
-        last_buckets = np.flatnonzero(self.owner[1:] != self.owner[:-1])
-        after[last_buckets] = 0.0
-
-        missing = self.missing[self.owner]
-        left = np.stack([up_to_here, up_to_here + missing], axis=1)
-        right = np.stack([after + missing, after], axis=1)
-        return left, right
+        from_here_on = _running_sums(sums[:, ::-1], offsets[-1] - offsets[::-1])[:, ::-1]
+        right[:, 1, :-1] = from_here_on[:, 1:]
+        right[:, 1, offsets[1:] - 1] = 0.0
+        np.add(right[:, 1], missing, out=right[:, 0])
+        return left.T, right.T
 
 
-def running_sums(sums: np.ndarray, owner: np.ndarray) -> np.ndarray:
-    """Cumulative sums that start again with each owner, so equal histograms get equal results."""
-    starts = np.flatnonzero(segments.run_starts(owner))
-    offsets = np.append(starts, len(owner))
-    running = np.zeros_like(sums)
-    for statistic, column in enumerate(np.ascontiguousarray(sums.T)):
-        if column.any():
-            running[:, statistic] = kernels.choose(0).running_sums(column, offsets)
-    return running
+def _running_sums(rows: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Along each row. They start again in each segment, so equal histograms get equal results."""
+    starts = np.arange(len(rows))[:, None] * offsets[-1] + offsets[:-1]
+    all_offsets = np.append(starts, rows.size)
+    sums: np.ndarray = kernels.choose(0).running_sums(rows.ravel(), all_offsets)
+    return sums.reshape(rows.shape)
 
 
 def first_best(gains: np.ndarray, owner: np.ndarray, tolerance: np.ndarray | float) -> np.ndarray:

@@ -11,7 +11,7 @@ from beam_quantiles.apply.searching import ColumnSearch
 from beam_quantiles.columns import features, sparse
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.errors import DataError, UsageError, about, about_column, listing
-from beam_quantiles.kernels import threads
+from beam_quantiles.kernels import segments, threads
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.collector import warn_of_absent
 from beam_quantiles.tables import wire
@@ -20,7 +20,7 @@ from beam_quantiles.trees.gradients import Rows, Shape, as_ids
 from beam_quantiles.trees.histogram import HistogramAccumulator
 from beam_quantiles.trees.losses import Loss
 
-_BLOCK_BINS = 1 << 16  # the most that one block of features can have for one node
+_BLOCK_BINS = 1 << 16  # about the most that one block of features has for one node
 _ENTRIES = 1 << 21  # sparse entries handled at once, which bounds the temporary arrays
 _NODES = 2**31
 
@@ -49,7 +49,8 @@ class Layout:
         table: The features' boundaries, in the order of their numbers.
         positions: Each feature's place in the user's table, by which ties are broken.
         slots: The most buckets that a feature has, and one for missing values.
-        per_block: The number of features in a block.
+        block_starts: The number of each block's first feature, and then that of all features.
+        columns: The names of the features' columns.
     """
 
     def __init__(
@@ -88,27 +89,36 @@ class Layout:
         ranks = features.ranks(self.table.features)[self.table.feature_codes]
         self.positions = np.argsort(np.lexsort((ranks, self.table.positions)))
         self.slots = int(self.table.num_buckets().max(initial=1)) + 1
-        self.per_block = max(_BLOCK_BINS // self.slots, 1)
+        first_bins = segments.offsets_of(self.table.num_buckets() + 1)
+        is_first_of_a_block = segments.run_starts(first_bins[:-1] // _BLOCK_BINS)
+        self.block_starts = np.append(np.flatnonzero(is_first_of_a_block), len(self.table))
+        self.columns = [search.column for search in chosen]
 
 
 class Partial(wire.Packable):
-    """The touched bins of one node and one block of features, and the node's total."""
+    """The touched bins of one node and one block of features, and the node's two totals."""
 
-    def __init__(self, shape: Shape, touched: Bins, total: np.ndarray) -> None:
+    def __init__(
+        self, shape: Shape, touched: Bins, total: np.ndarray, products: np.ndarray
+    ) -> None:
         self.shape = shape
         self.bins = touched
         self.total = total
+        self.products = products
 
     @classmethod
     def merged(cls, parts: Iterable["Partial"]) -> "Partial":
         remaining = iter(parts)
         first = next(remaining)
-        merged = cls(first.shape, Bins(first.shape.width, *first.bins.settled()), first.total)
+        touched = Bins(first.shape.width, *first.bins.settled())
+        merged = cls(first.shape, touched, first.total, first.products)
         for part in remaining:
             if part.shape != merged.shape:
                 raise DataError("the rows differ in their number of gradients or hessian entries")
             merged.bins.merge(part.bins)
-            merged.total = merged.total + part.total
+            with np.errstate(over="ignore", invalid="ignore"):  # of squares
+                merged.total = merged.total + part.total
+                merged.products = merged.products + part.products
         return merged
 
     @property
@@ -116,12 +126,13 @@ class Partial(wire.Packable):
         return self.bins.nbytes
 
     def pack(self) -> bytes:
-        return wire.pack(self.bins.arrays(), [*self.shape, self.total.tolist()], "zstd")
+        header = [*self.shape, self.total.tolist(), self.products.tolist()]
+        return wire.pack(self.bins.arrays(), header, "lz4")
 
     @classmethod
     def unpack(cls, data: bytes) -> "Partial":
-        arrays, (logits, full, total) = wire.unpack(data)
-        return cls(Shape(logits, full), Bins.of_arrays(arrays), np.array(total))
+        arrays, (logits, full, total, products) = wire.unpack(data)
+        return cls(Shape(logits, full), Bins.of_arrays(arrays), np.array(total), np.array(products))
 
 
 class Gathered:
@@ -140,6 +151,7 @@ class Gathered:
         nodes = self._read_nodes(batch)
         vectors = rows.vectors()
         histogram.totals.add(nodes, vectors)
+        histogram.add_products(nodes, rows)
         histogram.add_dense(self._dense_buckets(batch), nodes, rows)
 
         num_unseen = 0
@@ -178,17 +190,17 @@ class Gathered:
         shape = self._histogram.shape
         ids, sums = self._histogram.all_bins()
         bins_per_node = len(self.layout.table) * self.layout.slots
-        bins_per_block = self.layout.per_block * self.layout.slots
-        block_edges = np.append(np.arange(0, bins_per_node, bins_per_block), bins_per_node)
+        block_edges = self.layout.block_starts * self.layout.slots
 
         nodes, totals = self._histogram.totals.settled()
-        for node, total in zip(nodes.tolist(), totals, strict=True):
+        all_products = self._histogram.products.at(nodes)
+        for node, total, products in zip(nodes.tolist(), totals, all_products, strict=True):
             if not total[shape.counter]:
                 continue
             first_ids = node * bins_per_node + block_edges
             for block, (start, end) in enumerate(itertools.pairwise(ids.searchsorted(first_ids))):
                 touched = Bins(shape.width, ids[start:end] - first_ids[block], sums[start:end])
-                yield (node, block), Partial(shape, touched, total)
+                yield (node, block), Partial(shape, touched, total, products)
 
     def _read_gradients(self, batch: Batch) -> tuple[HistogramAccumulator, Rows]:
         columns = self._columns

@@ -1,4 +1,7 @@
-"""A row's statistics as one vector that histograms add up: gradients, hessian entries, and a 1."""
+"""A row's statistics as one vector that histograms add up.
+
+It has the gradients, the hessian entries, a 1 that counts the row, and the gradients' squares.
+"""
 
 from typing import Any, NamedTuple
 
@@ -6,6 +9,7 @@ import numpy as np
 
 from beam_quantiles.columns.values import as_floats, as_values, usable_weights
 from beam_quantiles.errors import DataError, UsageError, check_integer
+from beam_quantiles.kernels import segments
 
 
 class Shape(NamedTuple):
@@ -41,9 +45,23 @@ class Shape(NamedTuple):
         return self.logits + num_hessian_entries
 
     @property
+    def diagonal(self) -> slice:
+        """Where each logit's own hessian entry is."""
+        return slice(self.logits, self.counter, self.logits + 1 if self.full else 1)
+
+    @property
+    def squares(self) -> slice:
+        return slice(self.counter + 1, self.counter + 1 + self.logits)
+
+    @property
     def width(self) -> int:
         """Padded to a multiple of four, which the compiled kernel adds in one instruction."""
-        return (self.counter + 4) // 4 * 4
+        return (self.squares.stop + 3) // 4 * 4
+
+    @property
+    def products_width(self) -> int:
+        """Of `Rows.products`, padded likewise."""
+        return (2 * self.logits + 3) // 4 * 4
 
     def gradients(self, sums: np.ndarray) -> np.ndarray:
         """The gradients among some sums, with a last axis of logits unless there is only one."""
@@ -58,6 +76,7 @@ class Shape(NamedTuple):
     def counts(self, sums: np.ndarray) -> np.ndarray:
         return sums[..., self.counter].astype(np.int64)
 
+    @np.errstate(invalid="ignore")  # squares may be infinite
     def remainder(self, whole: np.ndarray, part: np.ndarray) -> np.ndarray:
         """The sums of the rows in `whole` but not in `part`: exactly 0 where no row is left."""
         rest = whole - part
@@ -98,6 +117,7 @@ class Rows:
         self._check_finite("gradient", gradients, weighted_gradients)
         self._check_finite("hessian", hessians, weighted_hessians)
 
+    @np.errstate(over="ignore")
     def vectors(self) -> np.ndarray:
         """The statistics of each row; all zeros for one that its weight leaves out."""
         shape = self.shape
@@ -106,9 +126,33 @@ class Rows:
         vectors[:, : shape.logits] = gradients
         vectors[:, shape.logits : shape.counter] = hessians
         vectors[:, shape.counter] = 1.0
+        np.square(vectors[:, : shape.logits], out=vectors[:, shape.squares])
         if self.usable is not None:
             vectors[~self.usable] = 0.0
         return vectors
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def products(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct nodes, and two sums over the rows of each, which `chance` needs.
+
+        Those are of gradient times hessian for each logit, and then of the hessian's square.
+        """
+        gradients, hessians = self.weighted
+        hessians = hessians[:, :: self.shape.diagonal.step]
+        if self.usable is not None:
+            gradients = gradients[self.usable]
+            hessians = hessians[self.usable]
+            nodes = nodes[self.usable]
+        pairs = list(zip([*gradients.T, *hessians.T], [*hessians.T, *hessians.T], strict=True))
+        is_one_node = not len(nodes) or nodes.min() == nodes.max()
+        distinct, codes = (nodes[:1].copy(), None) if is_one_node else segments.renumbered(nodes)
+        sums = np.zeros((len(distinct), self.shape.products_width))
+        for statistic, pair in enumerate(pairs):
+            if codes is None:
+                sums[:, statistic] = np.einsum("i,i", *pair, dtype=np.float64)
+            else:
+                sums[:, statistic] = np.bincount(codes, np.multiply(*pair, dtype=np.float64))
+        return distinct, sums
 
     def _check_finite(self, name: str, given: np.ndarray, weighted: np.ndarray) -> None:
         used = weighted if self.usable is None else weighted[self.usable]

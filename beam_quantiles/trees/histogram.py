@@ -34,6 +34,7 @@ class HistogramAccumulator:
         touched: All other bins.
         totals: The sums of all rows by node, which tell what the touched bins lack. Whoever
             adds sparse entries adds their rows here.
+        products: By node, the `Rows.products` of all rows.
     """
 
     def __init__(
@@ -50,8 +51,12 @@ class HistogramAccumulator:
         self.dense = bins.zeros((num_nodes or 0, num_dense_features, num_slots, shape.width))
         self.touched = Bins(shape.width)
         self.totals = Bins(shape.width)
+        self.products = Bins(shape.products_width)
         # Where each node is in the array, if that grows.
         self._dense_positions: dict[int, int] | None = None if num_nodes else {}
+
+    def add_products(self, nodes: np.ndarray, rows: Rows) -> None:
+        self.products.merge(Bins(self.shape.products_width, *rows.products(nodes)))
 
     def add_dense(self, buckets: np.ndarray, nodes: np.ndarray, rows: Rows) -> None:
         """`buckets` are [rows, dense features], with -1 for missing. All must be in range."""
@@ -88,11 +93,13 @@ class HistogramAccumulator:
         ids[buckets < 0] += self.num_slots  # -1 is the last slot
         self.touched.add(ids, vectors, entry_rows)
 
+    @np.errstate(over="ignore")  # of squares
     def merge(self, other: "HistogramAccumulator") -> None:
         """Both must have been made with the same arguments, and with a `num_nodes` if dense."""
         self.dense += other.dense
         self.touched.merge(other.touched)
         self.totals.merge(other.totals)
+        self.products.merge(other.products)
 
     def all_bins(self) -> tuple[np.ndarray, np.ndarray]:
         """The rising ids of those that have rows, and their sums. It empties the array."""
@@ -159,23 +166,29 @@ def completed(
         totals: For each histogram that has a bin, the sums of all its rows.
         absent_buckets: Likewise, the bucket of the rows that no bin holds.
     """
-    is_first_bin = segments.run_starts(ids // slots)
+    owners, buckets = np.divmod(ids, slots)
+    is_first_bin = segments.run_starts(owners)
     first_bins = np.flatnonzero(is_first_bin)
-    if len(first_bins):
-        absent_sums = shape.remainder(totals, np.add.reduceat(sums, first_bins))
-    else:
-        absent_sums = sums
+    if not len(first_bins):
+        return Histograms(owners, buckets, sums, sums)
+    absent_sums = shape.remainder(totals, np.add.reduceat(sums, first_bins))
 
-    # Histograms are numbered anew from 0. Each gets its bucket 0 and its last slot, even if empty.
-    numbers = np.cumsum(is_first_bin) - 1
+    # Histograms are numbered anew from 0. Each lists its bucket 0, even if that is empty.
+    owners = np.cumsum(is_first_bin) - 1
+    is_absent_missing = absent_buckets == slots - 1
+    missing = np.where(is_absent_missing[:, None], absent_sums, 0.0)
+    is_missing = buckets == slots - 1
+    missing[owners[is_missing]] += sums[is_missing]
+
+    has_value = np.flatnonzero(~is_missing)
+    stored_ids = owners[has_value] * slots + buckets[has_value]
     first_ids = np.arange(len(first_bins)) * slots
-    no_sums = 0 * absent_sums
-    whole = Bins(shape.width, numbers * slots + ids % slots, sums)
-    whole.merge(Bins(shape.width, first_ids + absent_buckets, absent_sums))
-    whole.merge(Bins(shape.width, first_ids, no_sums))
-    whole.merge(Bins(shape.width, first_ids + slots - 1, no_sums))
-
-    ids, sums = whole.settled()
-    owner, bucket = np.divmod(ids, slots)
-    has_value = bucket < slots - 1
-    return Histograms(owner[has_value], bucket[has_value], sums[has_value], sums[~has_value])
+    absent_ids = (first_ids + absent_buckets)[~is_absent_missing]
+    all_ids = np.concatenate([stored_ids, first_ids, absent_ids])
+    all_ids.sort()
+    listed_ids = all_ids[segments.run_starts(all_ids)]
+    listed_sums = np.zeros((len(listed_ids), shape.width))
+    listed_sums[listed_ids.searchsorted(stored_ids)] = sums.take(has_value, axis=0)
+    listed_sums[listed_ids.searchsorted(absent_ids)] += absent_sums[~is_absent_missing]
+    owner, bucket = np.divmod(listed_ids, slots)
+    return Histograms(owner, bucket, listed_sums, missing)

@@ -72,6 +72,7 @@ def test_version_1_quantiles_and_splits(command):
     Path("t.csv").write_text("x,y\n1,2\n2,5\n")
     splits = command("splits", "t.csv", "--target", "y", "--output", "-").out
     assert as_released(splits) == as_released((FIXTURES / "v1.splits.json").read_text())
+    assert splits == (FIXTURES / "v3.splits.json").read_text()
 
 
 @pytest.mark.parametrize(

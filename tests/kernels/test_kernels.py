@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import beam_quantiles as bq
@@ -159,3 +160,15 @@ def test_distance_sums_round_alike(dtype):
         values = (1e6 * rng.normal(size=size)).astype(dtype)
         for weights in (None, rng.random(size)):
             assert_same("distance_sums", values, weights, 0.1)
+
+
+@pytest.mark.parametrize("text_type", [pa.string(), pa.large_string()])
+def test_distinct_texts_are_arrows(text_type):
+    rng = np.random.default_rng(0)
+    stems = ["", "\0", "a", "a\0", "é", "1234567", "12345678", "123456789", "x" * 16, "x" * 17]
+    words = [stems[i % 10] + str(i) * (i % 3) for i in rng.integers(0, 30_000, 60_000).tolist()]
+    texts = pa.array(words, text_type)
+    for part in (texts, texts[5:9], texts[59_990:], pa.array(["", ""], text_type)):
+        distinct, codes = compiled.distinct_texts(part)
+        expected, expected_codes = reference.distinct_texts(part)
+        assert distinct.equals(expected) and np.array_equal(codes, expected_codes)

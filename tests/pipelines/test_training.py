@@ -16,6 +16,7 @@ from support import ROOT
 
 import beam_quantiles as bq
 from beam_quantiles.training import grow, work
+from beam_quantiles.training.tree import first_margin
 from beam_quantiles.training.xgboost_model import OBJECTIVES
 
 FEATURES = ["dep_time", "distance", "month", "air_time"]
@@ -81,7 +82,7 @@ def test_xgboost_agrees(loss, target, flags, tmp_path):
         matrix(table, table.select(FEATURES).columns, target),
     )
     [(_, piece)] = start["pieces"]
-    rows = grow.Rows(folder.path_of(piece), False, grow.first_margin(progress.mean, loss))
+    rows = grow.Rows(folder.path_of(piece), False, first_margin(progress.mean, loss))
     rows = grow.with_trees(rows, loss, *progress.trees)
     np.testing.assert_allclose(
         ours.predict(data, output_margin=True), rows.margin, rtol=1e-5, atol=1e-5

@@ -113,6 +113,7 @@ def as_released(text):
     text = text.replace(', "weighted": true', "")
     text = re.sub(r', "shares": \[[^]]*\](, "shares_checksum": "\w+")?', "", text)
     text = re.sub(r""", (["'])gini\1: [^,}]+""", "", text)
+    text = re.sub(r""", (["'])adjusted_gain\1: [^,}]+""", "", text)
     text = re.sub(r', "p_value": [^,]+, "alarm": \[[^]]*\]', "", text)
     return re.sub(r""", (["'])mean\1: [^,]+, \1std\1: [^,}]+""", "", text)
 

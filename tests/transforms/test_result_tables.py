@@ -52,7 +52,7 @@ def test_quantiles_of_many_keys_equal_a_sort(exact):
 @pytest.mark.sampled(3)
 def test_every_route_gives_the_same_table(transform, columns, tmp_path):
     tables = apply(ROWS, transform.as_tables()).elements
-    last_columns = MOMENTS + ["gini"] * ("gain" in columns)
+    last_columns = MOMENTS + ["gini", "adjusted_gain"] * ("gain" in columns)
     assert tables[0].column_names == columns + last_columns and len(rows_of(tables)) == (
         6 if "k" in columns else 2
     )

@@ -255,6 +255,7 @@ def test_splits_as_rows(tmp_path):
             "missing": "right",
             "categories": None,
             "gain": 8,
+            "adjusted_gain": pytest.approx(4, abs=4),
         }
         | left
         | right

@@ -10,7 +10,9 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv
 
+from beam_quantiles.columns import layouts
 from beam_quantiles.io.files import File
 from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import Reading, Source
@@ -100,40 +102,40 @@ class LibSvm(TextSource):
             labels = pc.list_element(parts, 0)
             weight_cells = pc.list_element(parts, 1).fill_null("1")
             weights = _floats("weight", weight_cells, np.arange(len(lines)), faults)
-            # The labels are read already. `_pairs` needs one token in their place.
-            lines = pc.replace_substring_regex(lines, r"^\S+", "0")
-        rows, names, cells = _pairs(lines)
+        after_labels = _after_first_word(lines)
+        qids = pa.nulls(len(lines), pa.int64())
+        has_qid = pc.starts_with(after_labels, "qid:")
+        if pc.any(has_qid).as_py():
+            first_words = pc.list_element(pc.ascii_split_whitespace(after_labels, max_splits=1), 0)
+            digits = pc.if_else(has_qid, pc.utf8_slice_codeunits(first_words, len("qid:")), None)
+            qids = digits.cast(pa.int64())
+            after_labels = pc.if_else(has_qid, _after_first_word(after_labels), after_labels)
 
-        qids = np.full(len(lines), -1)
-        is_qid = np.asarray(pc.equal(names, "qid"))
-        if is_qid.any():
-            qids[rows[is_qid]] = np.asarray(cells.filter(is_qid).cast(pa.int64()))
-            rows = rows[~is_qid]
-            names = names.filter(~is_qid)
-            cells = cells.filter(~is_qid)
-
-        indices = np.asarray(names.cast(pa.int64()))
-        values = _floats("features", cells, rows, faults)
+        offsets, indices, values = _entries(after_labels, pa.float64())
+        rows = segments.owners(offsets)
+        if pc.any(pc.greater_equal(pc.abs(values), 2.0**53)).as_py():  # some may have changed
+            _, _, cells = _entries(after_labels, pa.string())
+            values = _floats("features", cells, rows, faults)
         if needs_numbers:
             labels = _floats("label", labels, np.arange(len(lines)), faults)
         faults |= _repeated_indices(rows, indices)
         if not self._has_qid:
             unexpected = Fault("has a qid, which the first rows do not")
-            faults |= dict.fromkeys(np.flatnonzero(qids >= 0).tolist(), unexpected)
+            faults |= dict.fromkeys(np.flatnonzero(has_qid).tolist(), unexpected)
 
-        offsets = rows.searchsorted(np.arange(len(lines) + 1)).astype(np.int32)
         arrays = {
             "label": labels,
             "weight": weights,
-            "qid": pa.array(qids, mask=qids < 0),
-            "features": pa.MapArray.from_arrays(offsets, indices, values),
+            "qid": qids,
+            "features": pa.MapArray.from_arrays(offsets.astype(np.int32), indices, values),
         }
         return arrays, faults
 
 
 def _without_comments(lines: pa.Array) -> pa.Array:
     """A line that starts with a space and a feature gets `_NO_LABEL`."""
-    lines = pc.list_element(pc.split_pattern(lines, "#", max_splits=1), 0)
+    if (layouts.characters(lines) == ord("#")).any():
+        lines = pc.list_element(pc.split_pattern(lines, "#", max_splits=1), 0)
     if pc.any(pc.starts_with(lines, " ")).as_py():
         lines = pc.replace_substring_regex(lines, r"^ +(\w+:)", _NO_LABEL + r" \1")
     return pc.utf8_trim_whitespace(lines)
@@ -144,16 +146,32 @@ def _labels(lines: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(labels, _NO_LABEL), None, labels)
 
 
-def _pairs(lines: pa.Array) -> tuple[np.ndarray, pa.Array, pa.Array]:
-    """The row, name and value of each NAME:VALUE after the labels."""
-    tokens = pc.ascii_split_whitespace(pc.replace_substring(lines, ":", " "))
-    tokens_per_line = segments.sizes(np.asarray(tokens.offsets))
-    pairs_per_line = tokens_per_line // 2  # the odd one is the label
-    rows = np.arange(len(lines)).repeat(pairs_per_line)
-    labels_before = rows + 1
-    name_positions = 2 * np.arange(len(rows)) + labels_before
-    all_tokens = tokens.flatten()
-    return rows, all_tokens.take(name_positions), all_tokens.take(name_positions + 1)
+def _after_first_word(lines: pa.Array) -> pa.Array:
+    words = pc.ascii_split_whitespace(lines, max_splits=1)
+    return pc.list_element(pc.list_slice(words, 1, 2, return_fixed_size_list=True), 0).fill_null("")
+
+
+def _entries(lines: pa.Array, value_type: pa.DataType) -> tuple[np.ndarray, np.ndarray, pa.Array]:
+    """Of lines that hold only INDEX:VALUE: where each one's start, their indices and their values.
+
+    With a line for each entry they are a CSV file, which Arrow reads fastest.
+    """
+    ended_lines = layouts.wrapped(lines, "", "\n")
+    characters = layouts.characters(ended_lines)
+    line_ends = segments.offsets_of(np.asarray(pc.binary_length(ended_lines)))
+    offsets = np.flatnonzero(characters == ord(":")).searchsorted(line_ends)
+    if not offsets[-1]:
+        return offsets, np.empty(0, np.int64), pa.array([], value_type)
+
+    text = characters.tobytes().translate(bytes.maketrans(b" \t", b"\n\n"))
+    columns = {"index": pa.int64(), "value": value_type}
+    table = csv.read_csv(
+        pa.py_buffer(text),
+        csv.ReadOptions(use_threads=False, column_names=list(columns)),
+        csv.ParseOptions(delimiter=":", quote_char=False),
+        csv.ConvertOptions(check_utf8=False, column_types=columns, null_values=[]),
+    )
+    return offsets, table["index"].to_numpy(), table["value"].combine_chunks()
 
 
 def _floats(column: str, cells: pa.Array, rows: np.ndarray, faults: Faults) -> pa.Array:

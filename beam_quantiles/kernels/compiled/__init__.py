@@ -17,6 +17,7 @@ from beam_quantiles.kernels.compiled.segmented import (
 )
 from beam_quantiles.kernels.compiled.summaries import cuts, decode, merge, prune
 from beam_quantiles.kernels.compiled.sums import histogram, scatter, sum_runs
+from beam_quantiles.kernels.compiled.texts import distinct_texts
 
 __all__ = [
     "LONGEST_NETWORK",
@@ -26,6 +27,7 @@ __all__ = [
     "decode",
     "distance_sums",
     "distances",
+    "distinct_texts",
     "gather",
     "histogram",
     "merge",

@@ -149,7 +149,8 @@ def _add_features(
     base = np.int64(sums.ctypes.data) + first * feature_bytes
     for row in range(start, end):
         address = base if nodes is None else base + nodes[uint64(row)] * features * feature_bytes
-        four = np.float64(gradients[uint64(row)]), np.float64(hessians[uint64(row)]), 1.0, 0.0
+        gradient = np.float64(gradients[uint64(row)])
+        four = gradient, np.float64(hessians[uint64(row)]), 1.0, gradient * gradient
         first_cell = row * row_step + first * feature_step
         for i in range(len(group)):
             slot = _wrapped(buckets[uint64(first_cell + i * feature_step)], slots)
@@ -174,6 +175,7 @@ def _many_logits(
     for row in range(len(gradients)):
         for i in range(logits):
             vector[i] = gradients[row, i]
+            vector[logits + entries + 1 + i] = vector[i] * vector[i]
         for i in range(entries):
             vector[logits + i] = hessians[row, i]
         first = 0 if nodes is None else nodes[row] * features
@@ -193,7 +195,7 @@ def _wrapped(bucket: int, slots: int) -> int:
 @kernel
 def _scatter(sums: np.ndarray, places: np.ndarray, rows: np.ndarray, vectors: np.ndarray) -> None:
     width = sums.shape[1]
-    for lane in range(0, width, 4):
-        base = np.int64(sums.ctypes.data) + 8 * lane
-        for i in range(len(places)):
-            _add_four(base + places[i] * 8 * width, _four_from(vectors, rows[i], lane))
+    for i in range(len(places)):
+        address = np.int64(sums.ctypes.data) + places[i] * 8 * width
+        for lane in range(0, width, 4):
+            _add_four(address + 8 * lane, _four_from(vectors, rows[i], lane))
