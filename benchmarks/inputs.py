@@ -70,3 +70,10 @@ def libsvm(num_rows, num_features):
         path.write_text("".join(map("{} {}\n".format, labels, lines.to_pylist())))
 
     return cached(f"sparse-{num_rows}-{num_features}.libsvm", make)
+
+
+HELD_ROWS = []  # for a job in this process, whose source then costs next to nothing
+
+
+def held_rows(_):
+    return HELD_ROWS

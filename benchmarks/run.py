@@ -28,7 +28,7 @@ BENCHMARKS = [
     "exact",
 ]
 BENCHMARKS += ["supervised", "training", "guards", "files", "last_release"]
-BENCHMARKS += ["preprocessing", "tft_outputs", "alarms", "choosing", "ranking", "wide"]
+BENCHMARKS += ["preprocessing", "tft_outputs", "alarms", "choosing", "ranking", "corners", "wide"]
 PARTS_OF_SPEED = ["summaries", "kernels"]
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "TF_NUM_INTRAOP_THREADS": "1"}
 ONE_THREAD |= {"POLARS_MAX_THREADS": "1"}

@@ -20,13 +20,14 @@ from measure import one_core, show
 import beam_quantiles as bq
 from beam_quantiles.cli.main import main
 
-_ENOUGH_SECONDS = 6  # of one contender, after which it is not run a third time
+_ENOUGH_SECONDS = 1  # of one contender's runs
 
 
 class Contest(NamedTuple):
     ours: Callable[[], object]
     yardstick: str
     theirs: Callable[[], object]
+    case: object = None  # if given, lines with the same case and yardstick share its time
 
 
 def run(build):
@@ -48,17 +49,17 @@ def command(*arguments):
         raise RuntimeError(said.getvalue())
 
 
-def cpu_seconds(function):
-    """The least of two or three runs, of which the first warms it up."""
+def cpu_seconds(function, fewest_runs):
+    """The least of up to three runs."""
     times = []
-    while len(times) < 2 or (len(times) < 3 and sum(times) < _ENOUGH_SECONDS):
+    while len(times) < fewest_runs or (len(times) < 3 and sum(times) < _ENOUGH_SECONDS):
         start = time.process_time()
         function()
         times.append(time.process_time() - start)
     return min(times)
 
 
-def report(title, makers):
+def report(title, makers, fewest_runs=2):
     """`makers` gives each line's `Contest` by name. The first argument is a pattern for those."""
     pa.set_cpu_count(1)
     pa.set_io_thread_count(1)
@@ -66,13 +67,17 @@ def report(title, makers):
     gc.set_threshold(100_000)  # as the command has it in a process of its own
     pattern = sys.argv[1] if len(sys.argv) > 1 else ""
     lines = []
+    seconds_of_yardsticks = {}
     with one_core():
         for work, make in makers.items():
             if not re.search(pattern, work):
                 continue
             contest = make()
-            theirs = cpu_seconds(contest.theirs)
-            ours = cpu_seconds(contest.ours)
+            shared = contest.case or work, contest.yardstick
+            if shared not in seconds_of_yardsticks:
+                seconds_of_yardsticks[shared] = cpu_seconds(contest.theirs, fewest_runs=2)
+            theirs = seconds_of_yardsticks[shared]
+            ours = cpu_seconds(contest.ours, fewest_runs)
             lines.append((ours / theirs, work, ours, contest.yardstick, theirs))
             print(f"{ours / theirs:6.2f} {ours:7.3f} {theirs:7.3f}  {work}", file=sys.stderr)
     rows = [

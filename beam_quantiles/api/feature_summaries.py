@@ -33,7 +33,7 @@ from beam_quantiles.sketch.coverage import Coverage
 from beam_quantiles.sketch.few_rows import FewRows
 from beam_quantiles.sketch.meaning import NOT_KNOWN, Meaning
 from beam_quantiles.sketch.options import ABSENT_BY_DEFAULT, Categorical, Options
-from beam_quantiles.sketch.parts import Cut
+from beam_quantiles.sketch.parts import Cut, Loose
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.stored import category_summary, summary_sets
 
@@ -249,16 +249,15 @@ class FeatureSummaries(Keyed[QuantileSummary]):
     @classmethod
     def _in_parts(cls, options: Options, table: SummaryTable) -> list[Self]:
         """One for each key and block of features."""
-        cuts = parts.cuts_of(options, table)
-        if cuts is None:
-            return [cls._of(*part) for part in parts.in_blocks(options, table)]
-        return [cls._lazy(cut) for cut in cuts]
+        cuts, wide_keys = parts.cuts_of(options, table)
+        blocks = [cls._of(*part) for part in parts.in_blocks(options, wide_keys)]
+        return [*map(cls._lazy, cuts), *blocks]
 
     # A job may give a million summaries of one key each, only for its next step to join them or to
     # ask one feature. So such a part is only a `_cut` or `_few_rows` at first. It gets a
     # `_collector` when it needs one, and is neither any more once it is changed.
 
-    _cut: Cut | None = None
+    _cut: Cut | Loose | None = None
     _few_rows: FewRows | None = None
 
     @classmethod
@@ -268,13 +267,13 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         return summaries
 
     @classmethod
-    def _lazy(cls, cut: Cut) -> Self:
+    def _lazy(cls, cut: Cut | Loose) -> Self:
         summaries = object.__new__(cls)
         summaries._cut = cut
         return summaries
 
     @classmethod
-    def _joined(cls, cuts: Sequence[Cut]) -> Self:
+    def _joined(cls, cuts: Sequence[Cut | Loose]) -> Self:
         """Of cuts that have the same origin."""
         return cls._of(*parts.joined(cuts))
 
@@ -307,6 +306,11 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         """Roughly. It makes no collector."""
         if self._few_rows:
             return 8 * len(self._few_rows.rows) * len(self._few_rows.features)
+        if isinstance(self._cut, Loose):
+            return len(self._cut.row_records) + len(self._cut.value_records)
+        if self._cut:
+            table = self._cut.origin.table
+            return table.nbytes * len(self._cut.rows) // len(table)
         return self._collector.nbytes
 
     def _add_batch(self, batch: Batch) -> None:
@@ -390,7 +394,7 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         row = self._completed_rows_by_name[name]
         summary = self._completed.slice(row, row + 1)
         if summary.is_categorical[0]:
-            return category_summary.summary_of(summary)
+            return next(category_summary.summaries_of(summary))
         return QuantileSummary._of(next(summary.snapshots()))
 
     def _details(self) -> str:

@@ -62,8 +62,7 @@ class Results(Keyed[View]):
 
     def to_json(self) -> str:
         """Strict JSON, with one feature on each line."""
-        entries = (as_json.to_entry(each, self._VALUES_NAME) for each in self._each_feature())
-        return as_json.document(self._header() | self._stated_types(), "features", entries)
+        return self._json_of(self._each_feature())
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -117,6 +116,11 @@ class Results(Keyed[View]):
         return f"<table>{''.join(rows)}</table>{more}"
 
     # For the package's own use.
+
+    def _json_of(self, features: Iterable[Feature]) -> str:
+        """`to_json`, for whoever has all its `features` at hand."""
+        entries = (as_json.to_entry(each, self._VALUES_NAME) for each in features)
+        return as_json.document(self._header() | self._stated_types(), "features", entries)
 
     def _details(self) -> str:
         features = itertools.islice(self._each_feature(), _FEATURES_IN_A_CHECKSUM)

@@ -51,13 +51,13 @@ def compare(args: argparse.Namespace, job: Job) -> None:
             reference_table, args.num_buckets, epsilon=args.epsilon, fanout=args.fanout, **arguments
         )
         compared = current_table | transform._in_bulk(
-            reference.known_columns, current.known_columns
+            reference.known_columns, current.known_columns, windowing.added
         )
-        drift_shards = job.collect_by_window(compared.drift)
+        drift_shards = job.collect(compared.drift)
         reference_shards = job.collect(compared.reference) if args.report else []
-        current_shards = job.collect_by_window(compared.current) if args.report else []
+        current_shards = job.collect(compared.current) if args.report else []
 
-    drift = DriftTable.of(union.union([windowing.keyed(*shard) for shard in drift_shards]))
+    drift = DriftTable.of(union.union(list(map(windowing.without_times, drift_shards))))
     if windowing.column:
         if not drift_shards:
             raise DataError("there are no rows, and so there is no window")
@@ -67,14 +67,14 @@ def compare(args: argparse.Namespace, job: Job) -> None:
     ranked = _worst_first(DriftTable.of(result._table), len(windowing.by))
     mixed.check_columns_were_found(options.columns, ranked, [current, reference])
     current.inputs.report(ranked)
-    windowing.warn_of_gaps(window for window, _ in drift_shards)
+    windowing.warn_of_gaps(drift)
     if len(ranked) and ranked.only_in.all():
         warn(
             "the two sides have no key and feature in common, so nothing was compared; "
             "do their keys differ in type?"
         )
     if args.report:
-        parts_now = [windowing.keyed(window, part) for window, (_, part) in current_shards]
+        parts_now = [windowing.without_times(part) for _, part in current_shards]
         now = _comparable(parts_now, options)
         before = _comparable([part for _, part in reference_shards], options)
         before = labels.spelled_like(before, windowing.without_windows(now))

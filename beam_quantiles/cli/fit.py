@@ -72,26 +72,29 @@ def _fit(
     inputs = source.inputs
     if args.exact and (source.saved or inputs.summary_tables):
         raise UsageError("--exact needs the rows themselves, and not saved summaries")
-    transform = transform_for(inputs, **mixed.arguments(args, [source]), **precision)
+    arguments = mixed.arguments(args, [source]) | precision
+    transform = transform_for(inputs, **arguments)
     options = transform._options
     report_path = getattr(args, "report", None)
     needs_summaries = bool(args.save_summaries or report_path)
 
     windowing = Windowing(args, job, inputs, options)
+    if windowing.added:
+        transform = transform_for(inputs, **arguments | {"by": options.by + windowing.added})
 
     with job.pipeline() as pipeline:
         rows = windowing.applied_to(source.read(pipeline, options, time=windowing.column))
         fitted = rows | transform.in_bulk(summaries=needs_summaries)
-        summary_shards = job.collect_by_window(fitted.summaries) if needs_summaries else []
-        result_shards = job.collect_by_window(fitted.results)
+        summary_shards = job.collect(fitted.summaries) if needs_summaries else []
+        result_shards = job.collect(fitted.results)
 
-    keyed_shards = [windowing.keyed(window, shard._table) for window, shard in summary_shards]
-    summaries = merged_summaries(keyed_shards, options.replace(by=windowing.by))
+    summary_tables = [windowing.without_times(shard._table) for shard in summary_shards]
+    summaries = merged_summaries(summary_tables, options.replace(by=windowing.by))
     if args.save_summaries:
         _check_nothing_is_lost(inputs.paths.replaced, summaries)
         to_save = _of_named_columns(summaries) if args.exclude else summaries
         to_save.save(args.save_summaries)
-    table = union.union([windowing.keyed(window, shard._table) for window, shard in result_shards])
+    table = union.union([windowing.without_times(shard._table) for shard in result_shards])
     result = transform._model._with_table(table, windowing.by)
     mixed.check_columns_were_found(options.columns, table, [source])
     inputs.report(table)

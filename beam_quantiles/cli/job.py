@@ -18,7 +18,6 @@ from beam_quantiles.cli.unasked import Unasked
 from beam_quantiles.errors import DataError, UsageError, one_line, warn
 from beam_quantiles.io import output_files, read
 from beam_quantiles.io.write import WriteTable
-from beam_quantiles.sketch.coverage import Interval
 from beam_quantiles.sketch.merge import merge_tables
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
@@ -103,13 +102,6 @@ class Job:
         wanted = _Wanted(pcoll, [])
         self._wanted.append(wanted)
         return wanted.elements
-
-    def collect_by_window(self, pcoll: beam.PCollection) -> list[tuple[Interval | None, Any]]:
-        """Likewise, each beside its window's start and end. The global window has none."""
-        label = f"Window{len(self._wanted)}"
-        return self.collect(
-            pcoll | label >> beam.Map(on_workers.beside_window).with_output_types(Any)
-        )
 
     def write(self, table: beam.PCollection, label: str, transform: WriteTable) -> list[str]:
         """A list that holds the paths once they are written.

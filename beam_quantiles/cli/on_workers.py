@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import apache_beam as beam
 import pyarrow as pa
 
 from beam_quantiles import storage
@@ -21,7 +20,6 @@ from beam_quantiles.io.files import File
 from beam_quantiles.sketch import rollups
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
-from beam_quantiles.steps import windows
 from beam_quantiles.steps.diagnostics import Diagnostics
 from beam_quantiles.stored import user_tables
 from beam_quantiles.trees.losses import Loss
@@ -33,11 +31,6 @@ NOTES = -1  # in the place of a result's number
 def unchanged(element: Any) -> Any:
     """For a step that only gives rows and summaries one coder, so that they can be flattened."""
     return element
-
-
-def beside_window(element: Any, window: Any = beam.DoFn.WindowParam) -> Any:
-    """A result with its window's start and end, which it would lose on its way to the command."""
-    return windows.interval_of(window), element
 
 
 def pack(element: Any, number: int) -> bytes:

@@ -27,7 +27,7 @@ from beam_quantiles.trees.splits import Split
 
 _BRIEF_ROWS = 60
 _BRIEF_VALUES = 24
-_MANY_ROWS = 1_000  # of a longer result, only the top is of use on a screen
+MANY_ROWS = 1_000  # of a longer result, only the top is of use on a screen
 _SCORES = ("gain", "adjusted_gain", "information_value", "gini")  # which buckets for a target have
 
 
@@ -133,32 +133,32 @@ def splits(ranked: list[Split], brief: bool) -> str:
 
 
 def measured(features: list[Feature], by: Sequence[str], by_bucket: pa.Table, brief: bool) -> str:
-    """Each feature's figures beside those of the fit, and then its buckets."""
+    """Each feature's figures beside those of the fit, and then the buckets of the first ones."""
+    shown = features[: _num_shown(len(features), brief)]
     headers = [*by, "feature"]
-    rows = [[*_key_cells(feature), printable(feature.name)] for feature in features]
+    rows = [[*_key_cells(feature), printable(feature.name)] for feature in shown]
     for name in ("psi", "information_value", "gini"):
         now = [getattr(feature, name) for feature in features]
         at_fit = [(feature.fit or {}).get(name) for feature in features]
         for header, figures in ((name.replace("_", " "), now), ("at the fit", at_fit)):
             if any(figure is not None for figure in figures):
                 headers.append(header)
-                for row, figure in zip(rows, figures, strict=True):
+                for row, figure in zip(rows, figures, strict=False):
                     row.append(_any_cell(figure))
 
+    num_buckets = sum(len(feature.buckets or ()) for feature in features)
+    buckets = _buckets(by_bucket[: _num_shown(num_buckets, brief)], num_buckets)
     num_names = len(by) + 1
     if len(headers) == num_names:
-        return _buckets(by_bucket, brief)
-    shown = rows[: _num_shown(len(rows), brief)]
-    overview = _table(headers, shown, range(num_names), total=len(rows))
-    return f"{overview}\n\n{_buckets(by_bucket, brief)}"
+        return buckets
+    return f"{_table(headers, rows, range(num_names), total=len(features))}\n\n{buckets}"
 
 
-def _buckets(by_bucket: pa.Table, brief: bool) -> str:
-    headers = [name.replace("_", " ") for name in by_bucket.column_names]
-    shown = by_bucket[: _num_shown(len(by_bucket), brief)]
+def _buckets(shown: pa.Table, total: int) -> str:
+    headers = [name.replace("_", " ") for name in shown.column_names]
     rows = [list(map(_any_cell, row.values())) for row in shown.to_pylist()]
-    left = [i for i, dtype in enumerate(by_bucket.schema.types) if dtype == pa.string()]
-    return _table(headers, rows, left, total=len(by_bucket))
+    left = [i for i, dtype in enumerate(shown.schema.types) if dtype == pa.string()]
+    return _table(headers, rows, left, total)
 
 
 def _table(headers: Sequence[str], rows: list[list[str]], left: Container[int], total: int) -> str:
@@ -188,7 +188,7 @@ def _wrap_last_column(headers: list[str], rows: list[list[str]]) -> None:
 
 
 def _num_shown(count: int, brief: bool) -> int:
-    return min(count, _BRIEF_ROWS) if brief or count > _MANY_ROWS else count
+    return min(count, _BRIEF_ROWS) if brief or count > MANY_ROWS else count
 
 
 def _first_features(result: Results[Any], brief: bool) -> list[Feature]:

@@ -38,9 +38,9 @@ def stats(args: argparse.Namespace, job: Job) -> None:
         rows = inputs.read(pipeline, scan, weight=weight)
         if target:
             rows = job.good_rows(rows, transform)
-        per_key = job.collect(rows | transform)
+        parts = job.collect(rows | transform._in_bulk())
 
-    result = Boundaries()._with_table(union.union([concat_tables(per_key)]), cuts.by)
+    result = Boundaries()._with_table(union.union([concat_tables(parts)]), cuts.by)
     inputs.report()
     features = result.features
     event = _event_in_words(features, scan, target) if target else None
@@ -52,9 +52,11 @@ def stats(args: argparse.Namespace, job: Job) -> None:
         )
     to_arrow = functools.partial(_by_bucket, result, features)
     strongest_first = evidence.by_strength(features)
-    by_bucket = _by_bucket(result, strongest_first)
+    by_bucket = _by_bucket(result, strongest_first[: printing.MANY_ROWS])
     for_terminal = functools.partial(printing.measured, strongest_first, result.by, by_bucket)
-    printing.deliver(args.output, result.to_json, to_arrow, for_terminal)
+    printing.deliver(
+        args.output, functools.partial(result._json_of, features), to_arrow, for_terminal
+    )
 
 
 def _event_in_words(features: list[Feature], scan: Scan, target: str) -> str | None:

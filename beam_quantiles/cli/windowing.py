@@ -1,26 +1,28 @@
-"""`--window`. The job runs in Beam's windows, which then become two more keys of its results."""
+"""`--window`. Each row's window is two more keys of the job."""
 
 import argparse
 import dataclasses
-from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import apache_beam as beam
 import numpy as np
+import pyarrow as pa
 
 from beam_quantiles.cli.inputs import Inputs
 from beam_quantiles.cli.job import Job
-from beam_quantiles.columns import keys, times, types
+from beam_quantiles.columns import keys, times
+from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import UsageError, warn
-from beam_quantiles.sketch.coverage import NO_SHARED_ROWS, WINDOW_COLUMNS, Interval
+from beam_quantiles.sketch.coverage import WINDOW_COLUMNS
 from beam_quantiles.sketch.options import Options
-from beam_quantiles.sketch.table import SummaryTable
+from beam_quantiles.steps import coders, windows
 from beam_quantiles.tables.feature_table import FeatureTable
 from beam_quantiles.transforms.window_by import WindowBy
 
 Table = TypeVar("Table", bound=FeatureTable)
 _TIME = ValueType.named("timestamp[us, tz=UTC]")
+_ADDED = tuple(f"={name}" for name in WINDOW_COLUMNS)  # which no file's columns are called
 _WEEK = 7 * 86_400
 _FIRST_MONDAY = 4 * 86_400  # of 1970
 
@@ -31,6 +33,7 @@ class Windowing:
     Attributes:
         column: The name of the column of times, or None without --window.
         by: The keys of the results.
+        added: The columns that `applied_to` adds, which are the last of those keys.
     """
 
     def __init__(
@@ -42,6 +45,7 @@ class Windowing:
         self._job = job
         self._sets_rows_aside = args.bad_rows is not None
         self.by = options.by
+        self.added: tuple[str, ...] = ()
         self._num_own_keys = len(options.by)
         self._time_format = times.check_format(getattr(args, "time_format", None))
         if getattr(args, "window", None) is None:
@@ -63,6 +67,7 @@ class Windowing:
         if self._time_format and self._time_format not in times.UNITS:
             inputs.read_as_text(self.column)
         self.by += WINDOW_COLUMNS
+        self.added = _ADDED
         self._is_a_feature = self.column in (options.columns or ())
 
     def applied_to(self, table: beam.PCollection) -> beam.PCollection:
@@ -70,29 +75,20 @@ class Windowing:
             return table
         offset = _FIRST_MONDAY if self._seconds % _WEEK == 0 else 0
         window_fn = beam.window.FixedWindows(self._seconds, offset)
-        window_by = WindowBy(self.column, window_fn, time_format=self._time_format)
+        window_by = _WindowsAsColumns(self.column, window_fn, time_format=self._time_format)
         if not self._sets_rows_aside:
             return table | window_by
         windowed, bad_rows = table | window_by.with_bad_rows()
         self._job.set_aside(bad_rows, "BadTimes")
         return windowed
 
-    def keyed(self, window: Interval | None, table: Table) -> Table:
-        """A window's table with its start and end as the last keys, and without the times."""
-        if window is None or self.column is None:
+    def without_times(self, table: Table) -> Table:
+        """The column of times is no feature, unless it was named as one."""
+        if self.column is None or self._is_a_feature:
             return table
-        if not self._is_a_feature:
-            table = table.filter(~table.is_from([self.column]))
-            text_columns = {n: text for n, text in table.text_columns.items() if n != self.column}
-            table = dataclasses.replace(table, text_columns=text_columns)
-        if isinstance(table, SummaryTable):  # its key says which window it is of
-            table = dataclasses.replace(table, coverage=NO_SHARED_ROWS)
-        own_types = table.key_types or [types.NULL] * self._num_own_keys
-        return dataclasses.replace(
-            table,
-            keys=keys.extended(table.keys, _as_times(window)),
-            key_types=[*own_types, _TIME, _TIME],
-        )
+        text_columns = {n: text for n, text in table.text_columns.items() if n != self.column}
+        others = table.filter(~table.is_from([self.column]))
+        return dataclasses.replace(others, text_columns=text_columns)
 
     def without_windows(self, table: Table) -> Table:
         """The same rows under the user's keys alone, of which several may then be alike."""
@@ -107,16 +103,36 @@ class Windowing:
             key_types=table.key_types[: self._num_own_keys],
         )
 
-    def warn_of_gaps(self, windows: Iterable[Interval | None]) -> None:
+    def warn_of_gaps(self, table: FeatureTable) -> None:
         """Windows without a row have no result, which is easy to overlook."""
-        present = np.array(sorted(set(filter(None, windows)))).reshape(-1, 2)
-        gaps = present[1:, 0] - present[:-1, 1]
+        if self.column is None:
+            return
+        distinct, _ = keys.projected(table.keys, len(self.by), [self._num_own_keys])
+        starts = np.sort(_TIME.from_json(keys.parts(distinct))).astype("M8[s]")
+        ends = starts + self._seconds
+        gaps = (starts[1:] - ends[:-1]).astype(np.int64)
         if gaps.any():
-            num_empty = int(gaps.sum()) // (self._seconds * 10**6)
-            first = np.datetime64(int(present[(gaps > 0).argmax(), 1]) // 10**6, "s")
+            num_empty = int(gaps.sum()) // self._seconds
+            first = ends[(gaps > 0).argmax()]
             warn(f"windows without any row, and so without a result: {num_empty:,}, from {first}Z")
 
 
-def _as_times(window: Interval) -> list[str]:
-    """As keys write them."""
-    return [f"{np.datetime64(micros // 10**6, 's')}Z" for micros in window]
+class _WindowsAsColumns(WindowBy):
+    """Each row's window as two more columns. As keys, all windows share a table's fixed costs."""
+
+    _added_fields = tuple(pa.field(name, _TIME.arrow) for name in _ADDED)
+
+    def expand(self, table: beam.PCollection) -> beam.PCollection:
+        self._check(table)
+        grid = windows.grid_of(self._window_into.windowing.windowfn)
+        return table | "Add" >> beam.Map(_with_windows, self._clock, grid).with_output_types(
+            coders.Table
+        )
+
+
+def _with_windows(table: pa.Table, clock: Any, grid: Any) -> pa.Table:
+    micros = clock.micros(Batch(table)) if len(table) else np.zeros(0, np.int64)
+    starts = grid.stretches(micros) * grid.size + grid.offset
+    for name, edges in zip(_ADDED, (starts, starts + grid.size), strict=True):
+        table = table.append_column(name, pa.array(edges, _TIME.arrow))
+    return table

@@ -15,6 +15,7 @@ from beam_quantiles.columns import fields, frames, keys, layouts, lists, types
 from beam_quantiles.columns.elements import (
     ARROW_TABLES,
     as_mapping,
+    as_table,
     cells_of,
     described,
     is_row,
@@ -326,7 +327,7 @@ class Batch:
     @functools.cached_property
     def _runs(self) -> list[pa.RecordBatch]:
         """The source in one piece if it can be. Arrow would join the chunks for each `take`."""
-        table = layouts.unpacked_table(pa.table(self.source))
+        table = layouts.unpacked_table(as_table(self.source))
         # Dictionaries that differ cannot always be joined.
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             table = table.combine_chunks()

@@ -49,3 +49,8 @@ def described(value: Any) -> str:
 def cells_of(rows: list[dict[str, Any]], name: str) -> list[Any]:
     """One column of some dicts. It is None where a row lacks it."""
     return list(map(dict.get, rows, itertools.repeat(name)))
+
+
+def as_table(source: pa.Table | pa.RecordBatch) -> pa.Table:
+    """`pa.table` would export and import each of a table's chunks."""
+    return source if isinstance(source, pa.Table) else pa.Table.from_batches([source])

@@ -9,12 +9,11 @@ import pyarrow.compute as pc
 
 from beam_quantiles.columns import frames
 from beam_quantiles.columns.batch import Batch
-from beam_quantiles.columns.elements import ARROW_TABLES, as_mapping
+from beam_quantiles.columns.elements import ARROW_TABLES, as_mapping, as_table
 from beam_quantiles.columns.notes import ORIGIN_FILE, origin, spelling_notes
 
 _FEWEST_ROWS = 16  # in a full batch, however wide they are
 _TABLE_OVERHEAD = 16  # in rows
-_MOST_TABLES = 1_000
 # A sparse column is cut into a piece for each feature, which takes several times its size.
 _MOST_BYTES_WITH_MAPS = 24 << 20
 _VARIABLE_WIDTH = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
@@ -28,12 +27,17 @@ class Gatherer:
     """
 
     def __init__(
-        self, max_rows: int = 16_384, max_values: int = 1 << 18, max_bytes: int = 32 << 20
+        self,
+        max_rows: int = 16_384,
+        max_values: int = 1 << 18,
+        max_bytes: int = 32 << 20,
+        most_tables: int = 1_000,
     ) -> None:
         """`max_values` limits a batch of rows, and `max_bytes` one of tables."""
         self._max_rows = max_rows
         self._max_values = max_values
         self._max_bytes = max_bytes
+        self._most_tables = most_tables
         self._rows: list[Any] = []
         self._row_limit = 0  # for rows as wide as the first
         self._tables: list[Any] = []  # and record batches, all of one schema
@@ -94,7 +98,8 @@ class Gatherer:
     def _add_table(self, table: pa.Table | pa.RecordBatch) -> list[Batch]:
         full: list[Batch] = []
         schema = table.schema
-        if self._tables and not self._is_like_the_waiting(schema):
+        is_the_same = bool(self._tables) and schema.equals(self._schema, check_metadata=True)
+        if self._tables and not is_the_same and not self._is_like_the_waiting(schema):
             full += self.drain()
         if not self._tables:
             type_classes = set(map(type, schema.types))
@@ -102,8 +107,8 @@ class Gatherer:
             self._has_maps = pa.MapType in type_classes
             self._has_dictionaries = pa.DictionaryType in type_classes
             self._metadata_differs = False
-        elif not self._metadata_differs:
-            self._metadata_differs = schema.metadata != self._schema.metadata
+        elif not is_the_same:
+            self._metadata_differs = True
 
         self._tables.append(table)
         self._table_rows += table.num_rows + _TABLE_OVERHEAD
@@ -116,7 +121,7 @@ class Gatherer:
             is_enough = self.nbytes > _MOST_BYTES_WITH_MAPS
         else:
             is_enough = self._table_rows >= self._max_rows
-        if is_enough or self.nbytes > self._max_bytes or len(self._tables) > _MOST_TABLES:
+        if is_enough or self.nbytes > self._max_bytes or len(self._tables) > self._most_tables:
             full += self.drain()
         return full
 
@@ -127,7 +132,7 @@ class Gatherer:
 
     def _concatenated(self, tables: list[Any]) -> pa.Table:
         if set(map(type, tables)) != {pa.RecordBatch}:
-            whole = pa.concat_tables(list(map(pa.table, tables)))
+            whole = pa.concat_tables(list(map(as_table, tables)))
         elif len(tables) > 1 and not self._has_dictionaries:
             whole = pa.table(pa.concat_batches(tables))
         else:

@@ -7,6 +7,7 @@ import contextlib
 import datetime
 import decimal
 import functools
+import itertools
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -62,7 +63,7 @@ class _OfOneColumn(NamedTuple):
 
 
 def encode(parts: Sequence[Any]) -> str:
-    return "[" + ",".join(_text(part) for part in parts) + "]"
+    return "[" + ",".join(map(_text, parts)) + "]"
 
 
 def decode(key: str, by: Sequence[str]) -> dict[str, Any]:
@@ -120,12 +121,13 @@ def projected(keys: pa.Array, width: int, kept: Sequence[int]) -> tuple[pa.Array
     return factorized.keys, factorized.codes
 
 
-def extended(keys: pa.Array, more_parts: Sequence[Any]) -> pa.Array:
-    """Each key with the same parts after its own."""
-    suffix = encode(more_parts).removeprefix("[")
-    beginnings = pc.utf8_slice_codeunits(keys, 0, -1)
-    separators = pc.if_else(pc.equal(keys, NO_KEY), "", ",")
-    return pc.binary_join_element_wise(beginnings, separators, suffix, "")
+def joined(first: pa.Array, second: pa.Array) -> pa.Array:
+    """Each of the first keys, with the parts of the second one after its own."""
+    beginnings = pc.utf8_slice_codeunits(first, 0, -1)
+    separators = pc.if_else(pc.equal(first, NO_KEY), "", ",")
+    return pc.binary_join_element_wise(
+        beginnings, separators, pc.utf8_slice_codeunits(second, 1), ""
+    )
 
 
 def common_types(ours: Sequence[ValueType], theirs: Sequence[ValueType]) -> Sequence[ValueType]:
@@ -177,10 +179,9 @@ def ranks(keys: pa.Array, width: int) -> np.ndarray:
 
 def parts(keys: pa.Array) -> list[Any]:
     """The values of all the keys, one after another. They are parsed in one call."""
-    without_brackets = pc.utf8_slice_codeunits(keys, 1, -1).filter(pc.not_equal(keys, NO_KEY))
-    as_one_list = pa.ListArray.from_arrays([0, len(without_brackets)], without_brackets)
-    [joined] = pc.binary_join(as_one_list, ",").to_pylist()
-    return list(json.loads(f"[{joined}]"))
+    with_commas = layouts.characters(layouts.wrapped(keys, "", ","))
+    lists = json.loads(b"[" + with_commas[:-1].tobytes() + b"]")
+    return list(itertools.chain.from_iterable(lists))
 
 
 def _column(values: list[Any], key_type: ValueType) -> pa.Array:
@@ -218,6 +219,8 @@ def _factorize(column: Any) -> _OfOneColumn:
     column = _as_arrow_if_alike(column)
     if isinstance(column, list):
         return _OfOneColumn(*_distinct(column), _type_of_objects(column))
+    if layouts.is_as_written(column.type) or layouts.is_mixed(column.type):
+        return _OfOneColumn(*encoded(layouts.with_parts_converted(column, _texts_of)))
     try:
         distinct, codes = encoded(column)
     except pa.ArrowNotImplementedError:
@@ -233,6 +236,14 @@ def _factorize(column: Any) -> _OfOneColumn:
     texts, merged_codes = _distinct(_items(distinct) or [None])
     value_type = ValueType.of(distinct.type) if types.family(distinct.type) else types.MIXED
     return _OfOneColumn(texts, merged_codes[codes], value_type)
+
+
+def _texts_of(column: pa.Array) -> pa.Array:
+    """The text of each value."""
+    if not len(column):
+        return pa.array([], pa.string())
+    texts, codes, _ = _factorize(column)
+    return texts.take(codes)
 
 
 def _quoted(strings: pa.Array) -> pa.Array:
@@ -286,6 +297,8 @@ def _items(array: pa.Array) -> list[Any]:
 
 
 def _text(item: Any) -> str:
+    if type(item) is str:
+        return json.encoder.encode_basestring_ascii(item)
     return str(item) if type(item) is int else json.dumps(_plain(item))
 
 

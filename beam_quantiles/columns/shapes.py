@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from beam_quantiles.columns import sparse
 from beam_quantiles.columns.batch import Batch
-from beam_quantiles.columns.elements import ARROW_TABLES, as_mapping, is_row
+from beam_quantiles.columns.elements import ARROW_TABLES, as_mapping, as_table, is_row
 from beam_quantiles.columns.notes import spelling_notes
 from beam_quantiles.columns.sparse import Path, Sparse
 from beam_quantiles.columns.values import arrow_array, is_single_type
@@ -56,7 +56,7 @@ def to_arrow(batch: Batch, names: Iterable[str] | None = None) -> pa.Table:
     """The batch, or some of its columns, as an Arrow table."""
     if isinstance(batch.source, ARROW_TABLES) and not batch.objects:
         if names is None:
-            return pa.table(batch.source)
+            return as_table(batch.source)
         metadata = spelling_notes(batch.source.schema)
         return pa.table({name: _as_array(batch, name) for name in names}, metadata=metadata)
     names = batch.names if names is None else names

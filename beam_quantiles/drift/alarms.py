@@ -79,13 +79,15 @@ class Rules:
 class Census(NamedTuple):
     """The size of a whole side, of which a worker may see only some keys.
 
+    Of several periods, the current side's has a number for each of the reference's rows.
+
     Attributes:
         num_rows: Of the input.
         num_pairs: Of a key and a feature.
     """
 
-    num_rows: int
-    num_pairs: int
+    num_rows: Any
+    num_pairs: Any
 
     @classmethod
     def of(cls, side: SummaryTable) -> Self:

@@ -67,10 +67,12 @@ def drift(
     if is_gone.any():
         _warn_of_letter_case(reference.filter(is_gone), new)
 
-    parts = [_only_in_current(rows) for rows in _by_kind(new)]
+    parts = [_only_in_current(rows) for rows in _by_kind(new) if len(rows)]
     for is_of_kind in (reference.is_categorical, ~reference.is_categorical):
-        parts.append(_gone(reference, is_gone & is_of_kind, current, rules, wholes))
+        if (is_gone & is_of_kind).any():
+            parts.append(_gone(reference, is_gone & is_of_kind, current, rules, wholes))
     parts += _of_partners(reference, reference_rows, current, current_rows, rules, wholes[0])
+    parts = parts or [_only_in_current(new)]  # which has no rows
 
     key_types = keys.common_types(reference.key_types, current.key_types)
     if not is_gone.any():
@@ -142,8 +144,6 @@ def _gone(
     """The drift of some rows that the current side lacks. All are categorical, or none is."""
     gone = reference.filter(is_gone)
     table = _only_in_reference(gone, rules.num_buckets)
-    if not len(gone):
-        return table
 
     # Of each one's key: its rows on both sides, and its pairs now. -1 finds the 0 at the end.
     keys_now = Finder(current).key_codes(reference.keys, reference.key_types)[gone.key_codes]
@@ -157,10 +157,14 @@ def _gone(
     of_feature = alarms.p_values_of_gone(
         rows_with_feature, key_rows_before, key_rows_now, key_pairs_now
     )
-    of_key = alarms.p_values_of_gone(key_rows_before, wholes[0].num_rows, *wholes[1])
+    all_rows_now, all_pairs_now = (
+        np.broadcast_to(each, len(is_gone))[is_gone] for each in wholes[1]
+    )
+    of_key = alarms.p_values_of_gone(
+        key_rows_before, wholes[0].num_rows, all_rows_now, all_pairs_now
+    )
     p_values = np.where(key_rows_now > 0, of_feature, of_key)
-    if not wholes[1].num_rows:  # which no chance explains
-        p_values = np.full(len(gone), np.nan)
+    p_values[all_rows_now == 0] = np.nan  # which no chance explains
 
     is_text_now = gone.is_from(list(current.text_columns)) & (gone.count > 0)
     is_beyond_chance = rules.is_beyond_chance(p_values, wholes[0].num_pairs)

@@ -40,6 +40,7 @@ from beam_quantiles.steps import comparing, result_rows, result_tables, upstream
 from beam_quantiles.steps.bad_rows import Screen, TakesRows
 from beam_quantiles.steps.fitting import Fit, Summarised, made_with
 from beam_quantiles.steps.result_tables import AsTables
+from beam_quantiles.steps.sharding import shards_by_size
 from beam_quantiles.stored import overlaps, user_tables
 from beam_quantiles.transforms.rollups import AsSummaries
 
@@ -147,14 +148,18 @@ class Compare(TakesRows):
         self,
         reference_columns: Container[str] | None,
         current_columns: Container[str] | None,
+        period: tuple[str, ...],
     ) -> beam.PTransform:
         """The same transform with `Compared` outputs, for sides that may each lack some features.
 
-        The arguments are the columns that each side has, where that is known.
+        The first arguments are the columns that each side has, where that is known. The rows of
+        each value of the columns `period` are compared by themselves, and those become keys.
         """
         reference_fit = _for_table_with(self._fit, reference_columns)
         current_fit = _for_table_with(self._fit, current_columns)
         options = self._fit.options
+        by_period = current_fit.options.replace(by=options.by + period)
+        current_fit = dataclasses.replace(current_fit, options=by_period)
         features = set(options.named) - set(options.others)
 
         def compared(table: beam.PCollection) -> Compared:
@@ -208,9 +213,15 @@ class Compare(TakesRows):
             marks_empty_windows=comparing.sees_all_keys(table),
         )
 
-        sharding = self._fit.sharding(table)
         options = self._fit.options
-        drift = comparing.results(reference, current, options, sharding, self._rules)
+        if current_fit.options.by == options.by:
+            sharding = self._fit.sharding(table)
+            drift = comparing.results(reference, current, options, sharding, self._rules)
+        else:
+            num_shards = shards_by_size(table)
+            drift = comparing.results_of_periods(
+                reference, current, options, num_shards, self._rules
+            )
         return Compared(drift, reference, current)
 
     def _reference_summaries(

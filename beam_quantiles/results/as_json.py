@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import json
+import math
 import zlib
 from collections.abc import Iterable
 from typing import Any
@@ -39,7 +40,7 @@ def document(start: dict[str, Any], list_name: str, entries: Iterable[Entry]) ->
     return f'{opening},\n "{list_name}": [{lines}\n]}}\n'
 
 
-def to_entry(feature: Feature, values_name: str) -> Entry:
+def to_entry(feature: Feature, values_name: str, known_checksum: str | None = None) -> Entry:
     """`values_name` says what its values are: "boundaries" or "quantiles"."""
     value_type = ValueType.named(feature.type)
     entry: Entry = {"name": feature.name}
@@ -58,7 +59,9 @@ def to_entry(feature: Feature, values_name: str) -> Entry:
         entry["special_count"] = feature.special_count
 
     entry |= {"count": 0, "missing": 0, "min": None, "max": None}  # which come first
-    if feature.min is not None:
+    if type(feature.min) in (int, float) and math.isfinite(feature.max - feature.min):
+        entry["min"], entry["max"] = feature.min, feature.max
+    elif feature.min is not None:
         ends = np.array([feature.min, feature.max], value_type.public_dtype)
         entry["min"], entry["max"] = value_type.to_json(ends)
     for figure in _IN_ORDER:
@@ -67,7 +70,9 @@ def to_entry(feature: Feature, values_name: str) -> Entry:
             entry[figure.name] = value
 
     if feature.shares:
-        entry |= {"shares": feature.shares, "shares_checksum": checksum_of_buckets(feature)}
+        values = entry["categories" if "categories" in entry else values_name]
+        entry["shares"] = feature.shares
+        entry["shares_checksum"] = known_checksum or checksum(value_type, values, feature.special)
     if feature.absent:
         place = feature._place
         entry["sparse"] = {"column": place.column, "entry": place.entry, "absent": feature.absent}

@@ -226,10 +226,10 @@ def _array(column: np.ndarray) -> pa.Array:
 
 
 def _categories(results: ResultTable) -> pa.Array:
-    rows = []
-    for row, is_categorical in enumerate(results.is_categorical):
-        buckets = conversion.categories_by_bucket(results, row) if is_categorical else []
-        rows.append([[keys.as_text(category) for category in bucket] for bucket in buckets])
+    rows = [
+        [list(map(keys.as_text, bucket)) for bucket in buckets]
+        for buckets in conversion.categories_by_bucket(results)
+    ]
     return pa.array(rows, pa.list_(_TEXTS))
 
 

@@ -1,6 +1,7 @@
 """From the rows of a `ResultTable` to `Feature`s. `building` has the way back."""
 
 import functools
+import itertools
 import json
 import math
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ import numpy as np
 
 from beam_quantiles.columns import keys
 from beam_quantiles.columns.types import ValueType
+from beam_quantiles.kernels import segments
 from beam_quantiles.results.feature import Feature, FeatureDrift
 from beam_quantiles.results.figures import figures_of
 from beam_quantiles.results.table import SIDES, DriftTable, ResultTable
@@ -33,18 +35,19 @@ def features_of(table: ResultTable, by: Sequence[str] | None) -> Iterator[Featur
     decoded_by_code = {code: _decoded(table, table.dtypes[code].type) for code in set(dtype_codes)}
 
     @functools.lru_cache(maxsize=1)  # a key's rows tend to lie together
-    def key_of(code: int) -> dict[str, Any] | None:
-        return keys.decode(table.keys[code].as_py(), by) if by else None
+    def key_of(text: str) -> dict[str, Any]:
+        return keys.decode(text, by or ())
 
     # Python's own lists are far quicker to index than arrays, and hold Python's own numbers.
     offsets = table.offsets.tolist()
-    key_codes = table.key_codes.tolist()
     has_range = table.has_range.tolist()
     has_bounds = table.has_bounds.tolist()
     absent_is_zero = table.absent_is_zero.tolist()
     special_values = table.special_values.tolist()
     evidence = table.evidence.tolist()
     is_categorical = table.is_categorical.tolist()
+    categories = categories_by_bucket(table) if any(is_categorical) else []
+    key_texts = table.keys.take(table.key_codes).to_pylist() if by else []
     has_shares = is_given(table.other_shares)
     drift_fields = _drift_fields(table) if isinstance(table, DriftTable) else None
     feature_type = Feature if drift_fields is None else FeatureDrift
@@ -78,21 +81,25 @@ def features_of(table: ResultTable, by: Sequence[str] | None) -> Iterator[Featur
         yield feature_type(
             place.name,
             decoded.type_name,
-            categories_by_bucket(table, row) if is_categorical[row] else decoded.values[span],
-            key=key_of(key_codes[row]),
+            categories[row] if is_categorical[row] else decoded.values[span],
+            key=key_of(key_texts[row]) if by else None,
             _place=place,
             **fields,
         )
 
 
-def categories_by_bucket(table: ResultTable, row: int) -> list[list[Any]]:
-    """The categories that each bucket of a categorical row lists."""
-    span = slice(table.offsets[row], table.offsets[row + 1])
-    categories = keys.parts(table.categories.take(table.values[span]))
-    buckets: list[list[Any]] = [[] for _ in range(table.num_category_buckets[row])]
-    for bucket, category in zip(table.category_buckets[span].tolist(), categories, strict=True):
-        buckets[bucket].append(category)
-    return buckets
+def categories_by_bucket(table: ResultTable) -> list[list[list[Any]]]:
+    """For each row, the categories that each of its buckets lists. A row of numbers has none."""
+    is_categorical = table.is_categorical
+    is_category = is_categorical.repeat(table.sizes)
+    categories = keys.parts(table.categories.take(table.values[is_category]))
+    first_buckets = segments.offsets_of(table.num_category_buckets * is_categorical)
+    numbers = (first_buckets[:-1].repeat(table.sizes) + table.category_buckets)[is_category]
+
+    buckets: list[list[Any]] = [[] for _ in range(first_buckets[-1])]
+    for number, category in zip(numbers.tolist(), categories, strict=True):
+        buckets[number].append(category)
+    return [buckets[start:end] for start, end in itertools.pairwise(first_buckets.tolist())]
 
 
 def _decoded(table: ResultTable, value_type: ValueType) -> _Decoded:

@@ -4,7 +4,7 @@ All of it follows from each bucket's *sums*: those of its rows' gradients and he
 best constant, and their count. They lie along an array's last axis, in that order.
 """
 
-import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,8 +12,8 @@ import numpy as np
 
 from beam_quantiles.drift import distances
 from beam_quantiles.kernels import segments
-from beam_quantiles.results.as_json import checksum_of_buckets
 from beam_quantiles.results.feature import Feature
+from beam_quantiles.sketch.entries import running_sums
 from beam_quantiles.trees import gain
 from beam_quantiles.trees.gradients import Shape
 from beam_quantiles.trees.losses import Loss
@@ -68,36 +68,18 @@ def evidence(sums: np.ndarray, whole: np.ndarray, loss: Loss) -> tuple[np.ndarra
     return weight_of_evidence, information_value
 
 
-def scores(sums: np.ndarray, scale: float) -> np.ndarray:
+def scores(sums: np.ndarray, scale: Any) -> np.ndarray:
     """Each bucket's score as a leaf, without regularisers.
 
     `scale` is about the total hessian, so that tiny weights do not pass for none.
     """
-    _, scaled_scores = gain.leaves(sums / scale, Shape(), l1=0.0, l2=0.0)
+    _, scaled_scores = gain.leaves(sums / np.expand_dims(scale, -1), Shape(), l1=0.0, l2=0.0)
     return np.asarray(scaled_scores * scale)
 
 
 def bucket_table(sums: np.ndarray, loss: Loss | None) -> list[dict[str, Any]]:
     """Each bucket's count and weight; with a target its mean; for two classes its evidence."""
-    statistics: dict[str, np.ndarray] = {}
-    if loss is None:
-        weights = sums[:, HESSIAN]
-    else:
-        weights, statistics["mean"] = weights_and_means(sums, loss)
-        if loss.name == "logistic":
-            weight_of_evidence, information_value = evidence(sums, sums.sum(axis=0), loss)
-            statistics["weight_of_evidence"] = weight_of_evidence
-            statistics["information_value"] = information_value
-
-    table = []
-    for bucket, count in enumerate(sums[:, COUNT]):
-        rounded_weight = float(f"{weights[bucket]:.{_DIGITS}g}")
-        row: dict[str, Any] = {"count": int(count), "weight": rounded_weight}
-        for name, column in statistics.items():
-            is_known = count and np.isfinite(column[bucket])
-            row[name] = float(column[bucket]) if is_known else None
-        table.append(row)
-    return table
+    return _bucket_rows(sums, _statistics(sums, segments.whole(sums), loss))
 
 
 def num_ordinary_buckets(feature: Feature, sums: np.ndarray) -> int:
@@ -105,61 +87,91 @@ def num_ordinary_buckets(feature: Feature, sums: np.ndarray) -> int:
     return len(sums) - len(feature.special or ()) - 1
 
 
-def measured(feature: Feature, sums: np.ndarray, loss: Loss | None) -> Feature:
-    """The feature with its table of `buckets`, and their gain and information value."""
-    table = bucket_table(sums, loss)
-    total_gain = None
-    information_value = None
-    gini = None
+def measured(sums: np.ndarray, offsets: np.ndarray, loss: Loss | None) -> list[dict[str, Any]]:
+    """For each segment of buckets, the fields of a `Feature` that those give."""
+    statistics = _statistics(sums, offsets, loss)
+    rows = _bucket_rows(sums, statistics)
+    figures = {
+        name: np.full(len(offsets) - 1, np.nan) for name in ("gain", "information_value", "gini")
+    }
     if loss is not None:
-        total_gain = _gain_over_one_bucket(sums)
-        if loss.name == "logistic":
-            shares = [bucket["information_value"] for bucket in table]
-            known = [share for share in shares if share is not None]
-            information_value = sum(known) if known else None  # one class alone has none
-            gini = _gini(sums[sums[:, COUNT] > 0], loss) if known else None
-    return dataclasses.replace(
-        feature,
-        buckets=table,
-        gain=total_gain,
-        information_value=information_value,
-        gini=gini,
-        adjusted_gain=None,
-        buckets_checksum=checksum_of_buckets(feature),
-    )
+        figures["gain"] = _gains_over_one_bucket(sums, offsets)
+    if loss is not None and loss.name == "logistic":
+        shares = statistics["information_value"]
+        is_known = ~np.isnan(shares)
+        has_both_classes = segments.count(is_known, offsets) > 0
+        totals = segments.sums(np.where(is_known, shares, 0.0), offsets)
+        figures["information_value"] = np.where(has_both_classes, totals, np.nan)
+        figures["gini"] = np.where(has_both_classes, _ginis(sums, offsets, loss), np.nan)
+
+    columns = {name: _or_none(column) for name, column in figures.items()}
+    columns["buckets"] = [rows[start:end] for start, end in itertools.pairwise(offsets.tolist())]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def stability_index(before: list[float], now: np.ndarray) -> float | None:
-    """Between two sets of weights of the same buckets. None if one has none."""
-    if not before:
-        return None
-    weights = np.array([before, now], float)
-    totals = weights.sum(axis=1, keepdims=True)
-    if not totals.all():
-        return None
-    shares = weights / totals
-    [[psi]] = distances.psi(shares[:1], shares[1:], segments.whole(shares[0]))
-    return float(psi) if psi > _NOISE_IN_PSI else 0.0
+@np.errstate(divide="ignore", invalid="ignore")
+def stability_indices(before: np.ndarray, now: np.ndarray, offsets: np.ndarray) -> list[Any]:
+    """For each segment of buckets, between two sets of weights. None where one has none."""
+    sizes = segments.sizes(offsets)
+    shares = [(each / segments.sums(each, offsets).repeat(sizes))[None] for each in (before, now)]
+    [psi] = distances.psi(shares[0], shares[1], offsets)
+    return _or_none(np.where(psi <= _NOISE_IN_PSI, 0.0, psi))
 
 
-def _gini(sums: np.ndarray, loss: Loss) -> float:
+def _statistics(sums: np.ndarray, offsets: np.ndarray, loss: Loss | None) -> dict[str, np.ndarray]:
+    """Of each bucket. One that is not known is NaN."""
+    if loss is None:
+        return {"weight": sums[:, HESSIAN]}
+    statistics = {}
+    weights, statistics["mean"] = weights_and_means(sums, loss)
+    if loss.name == "logistic":
+        wholes = np.add.reduceat(sums, offsets[:-1]).repeat(segments.sizes(offsets), axis=0)
+        statistics["weight_of_evidence"], statistics["information_value"] = evidence(
+            sums, wholes, loss
+        )
+    has_rows = sums[:, COUNT] > 0
+    known = {
+        name: np.where(has_rows & np.isfinite(each), each, np.nan)
+        for name, each in statistics.items()
+    }
+    return {"weight": weights} | known
+
+
+def _bucket_rows(sums: np.ndarray, statistics: dict[str, np.ndarray]) -> list[dict[str, Any]]:
+    columns = {"count": sums[:, COUNT].astype(np.int64).tolist()}
+    columns |= {name: _or_none(column) for name, column in statistics.items()}
+    distinct, codes = np.unique(statistics["weight"], return_inverse=True)
+    rounded = [float(f"{weight:.{_DIGITS}g}") for weight in distinct.tolist()]
+    columns["weight"] = np.array(rounded)[codes].tolist()
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _or_none(column: np.ndarray) -> list[Any]:
+    return list(np.where(np.isnan(column), np.array(None), column).tolist())
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _ginis(sums: np.ndarray, offsets: np.ndarray, loss: Loss) -> np.ndarray:
     """How often an event is in a riskier bucket than a non-event, less how often in a safer one."""
+    sizes = segments.sizes(offsets)
     weights, event_rates = weights_and_means(sums, loss)
-    rising = np.argsort(event_rates)
+    event_rates = np.where(sums[:, COUNT] > 0, event_rates, 0.0)
+    rising = np.lexsort((event_rates, segments.owners(offsets)))
     events = (weights * event_rates)[rising]
     others = (weights * (1 - event_rates))[rising]
-    events /= events.sum()
-    others /= others.sum()
-    others_below = np.cumsum(others) - others
-    others_above = 1 - np.cumsum(others)
-    return max(float(np.sum(events * (others_below - others_above))), 0.0)
+    events /= segments.sums(events, offsets).repeat(sizes)
+    others /= segments.sums(others, offsets).repeat(sizes)
+    others_up_to_here = running_sums(others, offsets)
+    others_below = others_up_to_here - others
+    others_above = 1 - others_up_to_here
+    return np.maximum(segments.sums(events * (others_below - others_above), offsets), 0.0)
 
 
-def _gain_over_one_bucket(sums: np.ndarray) -> float:
-    scale = sums[:, HESSIAN].sum() or 1.0
-    score_apart = scores(sums, scale).sum()
-    score_together = scores(sums.sum(axis=0), scale)
-    return max(float(score_apart - score_together), 0.0)
+def _gains_over_one_bucket(sums: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    wholes = np.add.reduceat(sums, offsets[:-1])
+    scales = np.where(wholes[:, HESSIAN] > 0, wholes[:, HESSIAN], 1.0)
+    scores_apart = segments.sums(scores(sums, scales.repeat(segments.sizes(offsets))), offsets)
+    return np.maximum(scores_apart - scores(wholes, scales), 0.0)
 
 
 def by_strength(features: Sequence[Feature]) -> list[Feature]:

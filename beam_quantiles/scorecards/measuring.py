@@ -5,6 +5,8 @@ what it has `Measured`. Those are merged, and the meter turns them into results.
 """
 
 import dataclasses
+import functools
+import itertools
 import json
 import math
 from collections import Counter
@@ -87,9 +89,13 @@ class Meter:
         self._first_bins = segments.offsets_of(buckets_of_row + 1)
         self._first_key_bin = self._first_bins[-1]
         self._absent_buckets = table.absent_buckets(None)
+
+    @functools.cached_property
+    def _rows_of_key(self) -> dict[str, np.ndarray]:
+        table = self.bucketizer.table
         order, key_codes, offsets = segments.grouped(table.key_codes)
         key_texts = table.keys.take(key_codes).to_pylist()
-        self._rows_of_key = dict(zip(key_texts, np.split(order, offsets[1:-1]), strict=False))
+        return dict(zip(key_texts, np.split(order, offsets[1:-1]), strict=False))
 
     def add(self, batch: Batch, sums: Bins, counts: Counter[str]) -> None:
         """Adds each row to its key's bin, and to the bin of each of its values."""
@@ -145,29 +151,42 @@ class Meter:
         summaries = labels.spelled_like(measured.summaries, wanted.compacted())
         summarised = _summarised_features(summaries, {feature.absent for feature in features})
 
-        keyed_features = []
-        for table_row, key, feature in zip(table_rows.tolist(), key_texts, features, strict=True):
-            sums = self._sums_of_row(measured.sums, table_row, feature)
-            rows = summarised.get((key, feature.name, feature.absent))
-            fit = _figures_of_fit(feature)
-            with_evidence = self._with_evidence(feature, sums, event)
-            with_figures = _with_figures_of_rows(with_evidence, sums[:, 2], rows)
-            psi = self._stability(feature, fit, sums)
-            keyed_features.append(
-                (key, dataclasses.replace(with_figures, fit=fit, psi=psi, shares=None))
-            )
-        if not keyed_features:
+        if not features:
             return wanted
+        sums, offsets = self._sums_of_rows(measured.sums, table_rows)
+        checksums = list(map(as_json.checksum_of_buckets, features))
+        fits = list(map(_figures_of_fit, features, checksums))
+        weights_at_fit = list(map(self._weights_at_fit, features, fits, checksums))
+        before = np.fromiter(itertools.chain.from_iterable(weights_at_fit), np.float64)
+        all_psi = evidence.stability_indices(before, sums[:, evidence.HESSIAN], offsets)
+        all_evidence = self._evidence(features, sums, offsets, event)
+
+        counts = sums[:, evidence.COUNT].astype(np.int64).tolist()
+        keyed_features = []
+        for row, (start, end) in enumerate(itertools.pairwise(offsets.tolist())):
+            key = key_texts[row]
+            feature = features[row]
+            rows = summarised.get((key, feature.name, feature.absent))
+            fields = all_evidence[row] | _figures_of_rows(feature, counts[start:end], rows)
+            fields |= {"fit": fits[row], "psi": all_psi[row], "buckets_checksum": checksums[row]}
+            fields |= {"shares": None, "adjusted_gain": None}
+            keyed_features.append((key, dataclasses.replace(feature, **fields)))
         return labels.with_types_of(building.table_of(keyed_features), table).ordered()
 
-    def _stability(self, feature: Feature, fit: dict[str, Any], sums: np.ndarray) -> float | None:
-        """None where shares of weight would meet shares of rows, as those differ in any case."""
-        buckets = fit.get("buckets") or ()
-        has_weights = any(map(_shows_weights, buckets))
+    def _weights_at_fit(self, feature: Feature, fit: dict[str, Any], checksum: str) -> list[float]:
+        """In proportion to each bucket's. Failing that, those of the last rows that were measured.
+
+        They are 0 where shares of weight would meet shares of rows, as those differ in any case.
+        """
+        unknown = [0.0] * feature._num_all_buckets
+        has_weights = any(map(_shows_weights, fit.get("buckets") or ()))
         if (feature.weighted or has_weights) and not self._weight:
             warn("there is no psi, as the boundaries were fitted with weights; name those here too")
-            return None
-        return evidence.stability_index(_weights_at_fit(feature, fit), sums[:, evidence.HESSIAN])
+            return unknown
+        if "shares" in fit:
+            return list(fit["shares"])
+        buckets = fit.get("buckets") or _sound_buckets(feature, checksum) or []
+        return [bucket["weight"] for bucket in buckets] or unknown
 
     def _row_vectors(self, batch: Batch, counts: Counter[str]) -> np.ndarray:
         """Each row's weighted gradient and hessian, and its count."""
@@ -185,25 +204,47 @@ class Meter:
         counts["zero_weight_rows"] += size - used - rows.invalid_weights
         return rows.vectors()
 
-    def _sums_of_row(self, all_sums: Bins, table_row: int, feature: Feature) -> np.ndarray:
-        """For each bucket its gradient, hessian and count.
+    def _sums_of_rows(
+        self, all_sums: Bins, table_rows: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each bucket of some rows its gradient, hessian and count; and each row's offset.
 
         Rows that leave a sparse entry out are counted in.
         """
-        sums = _dense(all_sums, self._first_bins[table_row], self._first_bins[table_row + 1])
-        if feature.absent:
-            key_bin = self._first_key_bin + self.bucketizer.table.key_codes[table_row]
-            [all_rows] = _dense(all_sums, key_bin, key_bin + 1)
-            sums[self._absent_buckets[table_row]] += Shape().remainder(all_rows, sums.sum(axis=0))
-        return sums[:, :3]
+        table = self.bucketizer.table
+        first_bins = self._first_bins[table_rows]
+        sizes = self._first_bins[table_rows + 1] - first_bins
+        offsets = segments.offsets_of(sizes)
+        sums = all_sums.at(segments.ranges(first_bins, sizes))
 
-    def _with_evidence(self, feature: Feature, sums: np.ndarray, event: Any) -> Feature:
-        loss = self._loss
-        event = feature.event if event is None else event
-        if loss and loss.name == "logistic" and event is not None:
-            sums, loss = evidence.oriented(sums, loss, event)
-            feature = dataclasses.replace(feature, event=loss.to_dict()["classes"][1])
-        return evidence.measured(feature, sums, loss)
+        is_sparse = table.is_sparse[table_rows]
+        sparse_rows = table_rows[is_sparse]
+        all_rows = all_sums.at(self._first_key_bin + table.key_codes[sparse_rows])
+        stored = np.add.reduceat(sums, offsets[:-1])[is_sparse]
+        absent_buckets = self._absent_buckets[sparse_rows] % sizes[is_sparse]
+        sums[offsets[:-1][is_sparse] + absent_buckets] += Shape().remainder(all_rows, stored)
+        return sums[:, :3], offsets
+
+    def _evidence(
+        self, features: list[Feature], sums: np.ndarray, offsets: np.ndarray, event: Any
+    ) -> list[dict[str, Any]]:
+        """Each one's fields. The features that have the same event are measured together."""
+        rows_by_event: dict[Any, list[int]] = {}
+        for row, feature in enumerate(features):
+            rows_by_event.setdefault(feature.event if event is None else event, []).append(row)
+
+        fields_by_row: dict[int, dict[str, Any]] = {}
+        for own_event, rows in rows_by_event.items():
+            sizes = segments.sizes(offsets)[rows]
+            own_sums = sums[segments.ranges(offsets[rows], sizes)]
+            loss = self._loss
+            shared = {}
+            if loss and loss.name == "logistic" and own_event is not None:
+                own_sums, loss = evidence.oriented(own_sums, loss, own_event)
+                shared["event"] = loss.to_dict()["classes"][1]
+            measured = evidence.measured(own_sums, segments.offsets_of(sizes), loss)
+            fields_by_row |= {row: each | shared for row, each in zip(rows, measured, strict=True)}
+        return list(map(fields_by_row.__getitem__, range(len(features))))
 
 
 class Measurement:
@@ -295,31 +336,17 @@ def _summarised_features(
     return by_address
 
 
-def _dense(sums: Bins, first_bin: int, end_bin: int) -> np.ndarray:
-    bins, touched = sums.settled()
-    start, end = bins.searchsorted([first_bin, end_bin])
-    dense = np.zeros((end_bin - first_bin, _WIDTH))
-    dense[bins[start:end] - first_bin] = touched[start:end]
-    return dense
-
-
-def _figures_of_fit(feature: Feature) -> dict[str, Any]:
+def _figures_of_fit(feature: Feature, checksum: str) -> dict[str, Any]:
     """What `fit` is to hold. The fit's evidence is lost once a bucket has been edited."""
-    figures = feature.fit or as_json.to_entry(feature, "boundaries")
-    holds_evidence = _sound_buckets(feature) and _are_buckets_of(feature, figures.get("buckets"))
-    names: tuple[str, ...] = (*_FIGURES_OF_ROWS, *_EVIDENCE) if holds_evidence else _FIGURES_OF_ROWS
+    figures = feature.fit or as_json.to_entry(feature, "boundaries", checksum)
+    has_buckets = _sound_buckets(feature, checksum) and _are_buckets_of(
+        feature, figures.get("buckets")
+    )
+    names: tuple[str, ...] = (*_FIGURES_OF_ROWS, *_EVIDENCE) if has_buckets else _FIGURES_OF_ROWS
     has_shares = as_json.are_shares([figures.get("shares")], [feature._num_all_buckets])
-    if has_shares and not as_json.was_edited(feature):
+    if has_shares and feature.buckets_checksum in (None, checksum):
         names += ("shares",)
     return {name: figures[name] for name in names if name in figures}
-
-
-def _weights_at_fit(feature: Feature, fit: dict[str, Any]) -> list[float]:
-    """In proportion to each bucket's. Failing that, those of the last rows that were measured."""
-    if "shares" in fit:
-        return list(fit["shares"])
-    buckets = fit.get("buckets") or _sound_buckets(feature) or []
-    return [bucket["weight"] for bucket in buckets]
 
 
 def _shows_weights(bucket: dict[str, Any]) -> bool:
@@ -328,9 +355,10 @@ def _shows_weights(bucket: dict[str, Any]) -> bool:
     return isinstance(count, int) and not math.isclose(bucket["weight"], count, rel_tol=1e-6)
 
 
-def _sound_buckets(feature: Feature) -> list[dict[str, Any]] | None:
+def _sound_buckets(feature: Feature, checksum: str) -> list[dict[str, Any]] | None:
     """Its `buckets`, unless they were measured with other boundaries."""
-    are_sound = not as_json.was_edited(feature) and _are_buckets_of(feature, feature.buckets)
+    is_unedited = feature.buckets_checksum in (None, checksum)
+    are_sound = is_unedited and _are_buckets_of(feature, feature.buckets)
     return feature.buckets if are_sound else None
 
 
@@ -342,28 +370,21 @@ def _are_buckets_of(feature: Feature, buckets: Any) -> bool:
     return all(isinstance(weight, int | float) and 0 <= weight < 1e308 for weight in weights)
 
 
-def _with_figures_of_rows(
-    feature: Feature, bucket_counts: np.ndarray, rows: Feature | None
-) -> Feature:
-    """The feature with the counts and range of the measured `rows`."""
+def _figures_of_rows(
+    feature: Feature, bucket_counts: list[int], rows: Feature | None
+) -> dict[str, Any]:
+    """The feature's fields that have the counts and range of the measured `rows`."""
     num_ordinary = len(bucket_counts) - 1 - len(feature.special or ())
-    count = int(bucket_counts[:num_ordinary].sum())
+    count = sum(bucket_counts[:num_ordinary])
     lowest, highest = _range_of(rows, feature, count)
     mean, std = (rows.mean, rows.std) if rows else (None, None)
     if rows is None and lowest is not None:  # every row left the entry out
         mean, std = 0.0, 0.0
     counts: dict[str, Any] = {name: getattr(rows, name) if rows else 0 for name in COUNTS}
     counts["count"] = count
-    counts["special_count"] = int(bucket_counts[num_ordinary:-1].sum())
-    counts["missing"] = int(bucket_counts[-1])
-    return dataclasses.replace(
-        feature,
-        **counts,
-        min=lowest,
-        max=highest,
-        mean=mean,
-        std=std,
-    )
+    counts["special_count"] = sum(bucket_counts[num_ordinary:-1])
+    counts["missing"] = bucket_counts[-1]
+    return counts | {"min": lowest, "max": highest, "mean": mean, "std": std}
 
 
 def _range_of(rows: Feature | None, fitted: Feature, count: int) -> tuple[Any, Any]:
@@ -376,6 +397,8 @@ def _range_of(rows: Feature | None, fitted: Feature, count: int) -> tuple[Any, A
         return 0, 0  # every row left the entry out
     if rows is None or rows.min is None or kind in (types.NULL, types.CATEGORY):
         return None, None
+    if rows.type == fitted.type:
+        return rows.min, rows.max
     dtype = kind.public_dtype
     ends = np.array([rows.min, rows.max], ValueType.named(rows.type).public_dtype)
     with np.errstate(all="ignore"):

@@ -12,7 +12,9 @@ import numpy as np
 from beam_quantiles.columns.keys import NO_KEY
 from beam_quantiles.errors import DataError, UsageError, check_integer
 from beam_quantiles.fit.query import Query
+from beam_quantiles.kernels import segments
 from beam_quantiles.results import building
+from beam_quantiles.results.as_json import checksum_of_buckets
 from beam_quantiles.results.feature import Feature
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.scorecards import best_buckets, evidence
@@ -173,7 +175,9 @@ def _merged(
         greater_class if constraints.event is not None or isinstance(greater_class, str) else None
     )
     merged_feature = dataclasses.replace(feature, values=values, event=event)
-    return evidence.measured(merged_feature, merged_sums, loss), groups
+    [figures] = evidence.measured(merged_sums, segments.whole(merged_sums), loss)
+    figures["buckets_checksum"] = checksum_of_buckets(merged_feature)
+    return dataclasses.replace(merged_feature, **figures), groups
 
 
 @np.errstate(all="ignore")

@@ -32,6 +32,7 @@ from beam_quantiles.tables.rows import TypeAndAccuracy, labels_of
 SLOTS = 64
 _ALL_FEATURES = -1  # the position of the row totals for all features; slots' lie below it
 COLUMNS_IN_A_PART = 64
+_VALUES_IN_A_WHOLE_KEY = 1 << 16
 _SMALLEST_WEIGHT = 5e-324
 
 
@@ -221,11 +222,17 @@ def blocks(table: SummaryTable) -> np.ndarray:
     return np.where(is_sparse, SLOTS - 1 - _slots(table), dense_blocks)
 
 
-def has_one_part_for_each_key(table: SummaryTable) -> bool:
-    """Whether `in_parts` would leave each key whole, and each has a feature."""
-    num_rows = np.bincount(table.key_codes)
-    num_features = np.bincount(table.key_codes, ~is_row_totals(table))[num_rows > 0]
-    return len(table) > 0 and num_features.min() > 0 and num_features.max() <= COLUMNS_IN_A_PART
+def is_one_part(table: SummaryTable) -> np.ndarray:
+    """For each row, whether its key has a feature, and few enough to stay whole.
+
+    Many sparse features may, if together they are small.
+    """
+    is_feature = ~is_row_totals(table)
+    num_features = np.bincount(table.key_codes, is_feature)
+    num_dense = np.bincount(table.key_codes, is_feature & ~table.is_sparse)
+    is_small = np.bincount(table.key_codes, table.sizes + 1) <= _VALUES_IN_A_WHOLE_KEY
+    has_few = np.where(is_small, num_dense, num_features) <= COLUMNS_IN_A_PART
+    return np.asarray(((num_features > 0) & has_few)[table.key_codes])
 
 
 def in_parts(table: SummaryTable) -> Iterator[SummaryTable]:

@@ -21,8 +21,16 @@ from apache_beam.utils.windowed_value import WindowedValue
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.gathering import Gatherer
-from beam_quantiles.sketch.parts import Cut
-from beam_quantiles.steps import column_checks, combining, diagnostics, holding, timestamps, windows
+from beam_quantiles.sketch.parts import Cut, Loose
+from beam_quantiles.steps import (
+    column_checks,
+    combining,
+    diagnostics,
+    holding,
+    sessions,
+    timestamps,
+    windows,
+)
 
 Accumulator = TypeVar("Accumulator")
 Output = TypeVar("Output")
@@ -169,6 +177,8 @@ def unmerged(
     fn_type: type[_AddFn] = _AddFn
     if combining.is_one_window(rows):
         fn_type = _AddInOneWindowFn
+    elif side is None and sessions.can_join(rows):
+        fn_type = _AddInSessionsFn
     elif side is None and not windows.can_overlap(rows.windowing.windowfn):
         fn_type = _AddInSeparateWindowsFn
     return column_checks.apply(
@@ -191,7 +201,9 @@ class _OpenWindow:
     timestamp: Any
     accumulator_bytes: int = 0
     is_untouched: bool = True  # whether nothing has been added to the accumulator
-    cuts: list[Cut] = dataclasses.field(default_factory=list)  # that wait to be added together
+    cuts: list[Cut | Loose] = dataclasses.field(
+        default_factory=list
+    )  # that wait to be added together
     timestamps_by_key: dict[str | None, Any] = dataclasses.field(default_factory=dict)
 
     @property
@@ -275,7 +287,7 @@ class _AddFn(diagnostics.ReportingFn):
     def _gather_summaries(self, state: _OpenWindow, element: Any, window: BoundedWindow) -> None:
         """One key's summaries wait for the others that were cut from the same table."""
         cut = element._cut if isinstance(element, FeatureSummaries) else None
-        if state.cuts and (cut is None or cut.origin is not state.cuts[0].origin):
+        if state.cuts and (cut is None or cut.origin != state.cuts[0].origin):
             self._add_waiting_summaries(state, window)
         if cut is None:
             self._add_summaries(state, element, window)
@@ -347,6 +359,36 @@ class _AddInSeparateWindowsFn(_AddFn):
         may_go_on = outputs is _NOTHING and not self._pick_timestamp
         self._quiet_windows = whole.windows if may_go_on else None
         return outputs
+
+
+class _AddInSessionsFn(_AddFn):
+    """For a batch job's sessions. The rows of each are added together; see `sessions`."""
+
+    def start_bundle(self) -> None:
+        super().start_bundle()
+        self._joiners: dict[type, sessions.Joiner] = {}  # for each class of element
+
+    def process(  # type: ignore[override]
+        self, element: Any, whole: Any = beam.DoFn.WindowedValueParam
+    ) -> Iterable[Any] | None:
+        [window] = whole.windows
+        if type(element) in self._aggregation.summary_types or not sessions.takes(element):
+            return self._add(element, window, whole.timestamp, None)
+        if type(element) not in self._joiners:
+            by = self._aggregation.key_columns(self._aggregation.create(window, None))
+            self._joiners[type(element)] = sessions.Joiner(by)
+        joined = self._joiners[type(element)].add(element, window)
+        return self._outputs_of(joined) if joined else _NOTHING
+
+    def finish_bundle(self) -> Iterator[Any]:
+        for joiner in self._joiners.values():
+            yield from self._outputs_of(joiner.drain())
+        yield from super().finish_bundle()
+
+    def _outputs_of(self, joined: Iterable[sessions.Session]) -> Iterator[WindowedValue]:
+        for window, batch in joined:
+            self._add_batches(self._state_of(window, window.start, None), [batch])
+            yield from self._flush()
 
 
 class _AddInOneWindowFn(_AddFn):

@@ -21,12 +21,15 @@ from beam_quantiles.api.results import FeatureQuantiles
 from beam_quantiles.fit.exact import PivotTable
 from beam_quantiles.results.table import DriftTable, ResultTable
 from beam_quantiles.scorecards.measuring import Measured
+from beam_quantiles.sketch.parts import Cut, Loose
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.tables.feature_table import FeatureTable
 from beam_quantiles.tables.wire import Packable
 from beam_quantiles.trees.gathering import Partial
 from beam_quantiles.trees.node_stats import NodeStats
 from beam_quantiles.trees.splits import Split
+
+_WORTH_A_TABLE = 1 << 15  # bytes of summaries, which are then compressed
 
 
 class _StandIn(type):
@@ -98,3 +101,20 @@ class Coder(beam.coders.Coder):
 
 for _kind in _SIZES:
     beam.coders.registry.register_coder(_kind, Coder)
+
+
+class _SummariesCoder(Coder):
+    """One key's summaries, fresh from `Summarize`, travel as a `Loose` part."""
+
+    def encode(self, value: Any) -> bytes:
+        cut = value._cut if type(value) is FeatureSummaries else None
+        if isinstance(cut, Cut) and value._nbytes < _WORTH_A_TABLE:
+            cut = cut.origin.loose(cut.rows)
+        return pickle.dumps(cut if isinstance(cut, Loose) else value)
+
+    def decode(self, encoded: bytes) -> Any:
+        value = pickle.loads(encoded)
+        return FeatureSummaries._lazy(value) if isinstance(value, Loose) else value
+
+
+beam.coders.registry.register_coder(FeatureSummaries, _SummariesCoder)

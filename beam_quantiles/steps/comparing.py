@@ -19,7 +19,7 @@ from apache_beam.utils.windowed_value import PaneInfoTiming
 
 from beam_quantiles.columns import keys, matching, spelling
 from beam_quantiles.columns.types import ValueType
-from beam_quantiles.drift import pairing
+from beam_quantiles.drift import pairing, periods
 from beam_quantiles.drift.alarms import Census, Rules
 from beam_quantiles.errors import UsageError
 from beam_quantiles.results.table import DriftTable
@@ -82,6 +82,41 @@ def results(
     step = functools.partial(_drift, sharding, rules)
     sides = known.parts_by_shard, known.censuses
     return diagnostics.mapped(shards, "Drift", step, *sides, output=DriftTable)
+
+
+def results_of_periods(
+    reference: beam.PCollection,
+    current: beam.PCollection,
+    options: Options,
+    num_shards: int,
+    rules: Rules,
+) -> beam.PCollection:
+    """Likewise in the global window, where the current keys end in a period; see `periods`."""
+    whole = Sharding("hash", None, num_shards=1)
+    comparable = beam.Map(_comparable, options.absent).with_output_types(Sharded)
+    known = _as_side_inputs(reference | "ComparableReference" >> comparable, current, whole)
+    by_period = beam.FlatMap(_by_period, len(options.by), num_shards).with_output_types(Sharded)
+    shards = current | "ByPeriod" >> by_period | "Periods" >> combining.Merged(merge_parts, None)
+    step = functools.partial(_drift_of_periods, options, rules)
+    return diagnostics.mapped(shards, "Drift", step, known.parts_by_shard, output=DriftTable)
+
+
+def _by_period(element: Sharded, num_own_parts: int, num_shards: int) -> Iterator[Sharded]:
+    _, summaries = element
+    if len(summaries):
+        distinct, codes = periods.periods_of(summaries, num_own_parts)
+        for shard, part in summaries.split(
+            keys.shards(distinct, num_shards)[codes[summaries.key_codes]]
+        ):
+            yield from ((str(shard), chunk) for chunk in part.chunks())
+
+
+def _drift_of_periods(
+    options: Options, rules: Rules, element: Sharded, _: Counter[str], side: Any
+) -> DriftTable:
+    reference = merge_tables([spilling.fetched(part) for part in side["0"]])
+    parts = periods.drift(reference, element[1], len(options.by), options.absent, rules)
+    return DriftTable.concat(list(parts))
 
 
 def _as_side_inputs(

@@ -21,6 +21,7 @@ _SHARDS = 32  # of the keys, at most, or as many as the fanout
 _BYTES_FOR_A_SHARD = 32 << 20
 _BYTES_FOR_A_SHARD_IN_WINDOWS = 512 << 20
 _SHARDS_IN_WINDOWS = 4  # if the size of the input is not known
+_SMALL_INPUT = 4 << 20  # bytes
 _ELEMENT_BYTES = 64 << 20
 _ONLY_SHARD = ""  # of a table without keys
 EMPTY = (
@@ -139,7 +140,14 @@ def _shards_for(rows: beam.PCollection) -> int:
         return 1
     has_windows = not rows.windowing.is_default()
     if combining.is_in_one_process(rows):  # where shards only bound the memory, as windows do too
-        return 1 if has_windows else _SHARDS
+        is_small = (upstream.input_bytes(rows) or _SMALL_INPUT) < _SMALL_INPUT
+        return 1 if has_windows or is_small else _SHARDS
+    return shards_by_size(rows)
+
+
+def shards_by_size(rows: beam.PCollection) -> int:
+    """For a batch job."""
+    has_windows = not rows.windowing.is_default()
     input_bytes = upstream.input_bytes(rows)
     if input_bytes is None:
         return _SHARDS_IN_WINDOWS if has_windows else _SHARDS

@@ -33,7 +33,9 @@ class SourceFn(diagnostics.ReportingFn):
 
 
 class KeepsColumns:
-    """Marks a PTransform whose first output is rows of its input, with the same columns."""
+    """Marks a PTransform whose first output is rows of its input, with all their columns."""
+
+    _added_fields: Sequence[pa.Field] = ()
 
     def _again(self) -> beam.PTransform | None:
         """The same step for a later pass, if that costs less than holding its output."""
@@ -114,8 +116,13 @@ def fit_options(pcoll: beam.PCollection) -> Options | None:
 
 def known_schema(pcoll: beam.PCollection) -> pa.Schema | None:
     """Lets a transform check its columns before the job starts."""
-    fn = _source_of(pcoll)
-    return fn.schema if fn else None
+    if fn := reader_of(pcoll):
+        return fn.schema
+    step = _keeping_columns(pcoll)
+    schema = known_schema(step.inputs[0]) if step else None
+    if schema is None or not step.transform._added_fields:
+        return schema
+    return pa.schema([*schema, *step.transform._added_fields])
 
 
 def input_bytes(pcoll: beam.PCollection) -> int | None:

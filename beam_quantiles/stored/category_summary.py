@@ -1,7 +1,10 @@
 """One categorical feature's summary, as users see it and as its bytes."""
 
 import dataclasses
+import itertools
 import json
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -57,25 +60,22 @@ class CategorySummary:
 
     def to_bytes(self) -> bytes:
         """The summary in its versioned, checksummed format."""
-        return sealing.seal(MAGIC, _VERSION, json.dumps(dataclasses.asdict(self)).encode())
+        return sealing.seal(MAGIC, _VERSION, json.dumps(vars(self)).encode())
 
 
-def summary_of(row: SummaryTable) -> CategorySummary:
-    """The summary in a table of one categorical row."""
-    order = heaviest_first(row)
-    names = keys.parts(row.categories.take(row.values[order]))
-    weights = row.weight[order].astype(np.float64).tolist()
-    missing_weight = float(row.missing_weight[0])
-    return CategorySummary(
-        weights=list(zip(names, weights, strict=True)),
-        count=int(row.count[0]),
-        missing=int(row.missing[0]),
-        invalid_weights=int(row.invalid_weights[0]),
-        total_weight=float(row.total_weight[0]),
-        epsilon=float(row.epsilons[0]),
-        rank_error=float(rank_errors(row)[0]),
-        missing_weight=None if np.isnan(missing_weight) else missing_weight,
-    )
+def summaries_of(table: SummaryTable) -> Iterator[CategorySummary]:
+    """The summary in each row of a table whose rows are all categorical."""
+    table = table.compacted()
+    order = heaviest_first(table)
+    names = keys.parts(table.categories.take(table.values[order]))
+    weights = list(zip(names, table.weight[order].astype(np.float64).tolist(), strict=True))
+    counts = [table.count, table.missing, table.invalid_weights]
+    amounts = [table.total_weight, table.epsilons, rank_errors(table), table.missing_weight]
+    columns = [each.tolist() for each in counts] + [each.astype(float).tolist() for each in amounts]
+    spans = itertools.pairwise(table.offsets.tolist())
+    for (start, end), *figures, missing_weight in zip(spans, *columns, strict=True):
+        figures.append(None if math.isnan(missing_weight) else missing_weight)
+        yield CategorySummary(weights[start:end], *figures)
 
 
 def row_from_bytes(key: str, place: Place, data: bytes) -> SummaryTable:

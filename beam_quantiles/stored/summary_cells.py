@@ -22,7 +22,6 @@ from beam_quantiles.stored import (
     old_versions,
     sealing,
     single_summary,
-    summary_cells,
     totals_json,
 )
 from beam_quantiles.stored.totals_json import Totals
@@ -81,7 +80,7 @@ def write(features: SummaryTable, totals: SummaryTable, by: Sequence[str]) -> It
     rows = zip(
         features.row_keys.to_pylist(),
         features.places(),
-        summary_cells._own_bytes(features),
+        _own_bytes(features),
         strict=True,
     )
     for row, (key, place, summary) in enumerate(rows):
@@ -144,8 +143,9 @@ def _own_bytes(table: SummaryTable) -> Iterator[bytes]:
     """The bytes of each row's own summary."""
     is_categorical = table.is_categorical
     snapshots = table.filter(~is_categorical).snapshots()
-    for row, has_categories in enumerate(is_categorical.tolist()):
+    of_categories = category_summary.summaries_of(table.filter(is_categorical))
+    for has_categories in is_categorical.tolist():
         if has_categories:
-            yield category_summary.summary_of(table.slice(row, row + 1)).to_bytes()
+            yield next(of_categories).to_bytes()
         else:
             yield single_summary.to_bytes(next(snapshots))

@@ -44,7 +44,7 @@ def labels_of(rows: Sequence[tuple[str, Place, TypeAndAccuracy]]) -> Labels:
     """A table's `labels`, from the key, place and dtype of each row as Python objects."""
     encoded_keys = pa.array([key for key, _, _ in rows], pa.string()).dictionary_encode()
     places = [place for _, place, _ in rows]
-    distinct_features, feature_codes = _distinct([features.of_places(places)])
+    distinct_features, feature_codes = distinct([features.of_places(places)])
     codes_by_dtype: dict[TypeAndAccuracy, int] = {}
     dtype_codes = [codes_by_dtype.setdefault(dtype, len(codes_by_dtype)) for _, _, dtype in rows]
     return Labels(
@@ -62,7 +62,7 @@ def labels_of(rows: Sequence[tuple[str, Place, TypeAndAccuracy]]) -> Labels:
     )
 
 
-def _distinct(arrays: list[pa.Array]) -> tuple[pa.Array, np.ndarray]:
+def distinct(arrays: list[pa.Array]) -> tuple[pa.Array, np.ndarray]:
     """The distinct keys, categories or features of some arrays, and which each item is."""
     items = pa.concat_arrays(arrays)
     if items.type != features.FEATURE:
@@ -79,7 +79,7 @@ def united(arrays: list[pa.Array], codes: list[np.ndarray]) -> tuple[pa.Array, n
     arrays_by_id = {id(array): array for array in arrays}
     if len(arrays_by_id) == 1:
         return arrays[0], np.concatenate(codes)
-    items, new_codes = _distinct(list(arrays_by_id.values()))
+    items, new_codes = distinct(list(arrays_by_id.values()))
     starts = itertools.accumulate(map(len, arrays_by_id.values()), initial=0)
     start_by_id = dict(zip(arrays_by_id, starts, strict=False))
     recoded = [

@@ -82,6 +82,15 @@ class BucketStats(TakesRows):
         return display({"target": self._target, "weight": self._weight, "fanout": self._fanout})
 
     def expand(self, table: beam.PCollection) -> beam.PCollection:
+        return self._measured(table) | "PerKey" >> beam.FlatMap(_per_key).with_output_types(
+            Boundaries
+        )
+
+    def _in_bulk(self) -> beam.PTransform:
+        """The same transform, with many keys in each result."""
+        return self.label >> beam.ptransform_fn(self._measured)()
+
+    def _measured(self, table: beam.PCollection) -> beam.PCollection:
         known, boundary_panes = self._cuts.resolve(table)
         weight_columns = [self._weight] if self._weight else []
         needed = weight_columns
@@ -115,7 +124,7 @@ class BucketStats(TakesRows):
             side=side,
             columns_checked=columns_checked,
         )
-        to_results = beam.FlatMap(_results, meters, self._event, side)
+        to_results = beam.Map(_results, meters, self._event, side)
         return measured | "Results" >> to_results.with_output_types(Boundaries)
 
     def _screen(self, rows: beam.PCollection) -> Screen:
@@ -196,9 +205,12 @@ def _results(
     event: Any,
     side: Any,
     window: Any = beam.DoFn.WindowParam,
-) -> list[Boundaries]:
+) -> Boundaries:
     key, measured = element
     meter = meters.get(window, side)
     table = meter.results(measured, event, only_key=key or None)
-    whole = Boundaries()._with_table(table, meter.bucketizer.by)
+    return Boundaries()._with_table(table, meter.bucketizer.by)
+
+
+def _per_key(whole: Boundaries) -> list[Boundaries]:
     return whole._per_key() or [whole]

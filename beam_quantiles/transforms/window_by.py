@@ -93,13 +93,15 @@ class WindowBy(TakesRows, upstream.KeepsColumns):
         """Beam notes the type of its input on a `WindowInto`, so each use gets its own."""
         return stamped | "Window" >> copy.copy(self._window_into)
 
-    def _stamped(self, table: beam.PCollection, sets_late_aside: bool) -> list[beam.PCollection]:
-        """The rows at their own times, and then any late ones that are set aside."""
+    def _check(self, table: beam.PCollection) -> None:
         schema = upstream.known_schema(table)
         if schema is not None:
             check_schema(schema, (), [self._clock.column])
             self._clock.micros(Batch(schema.empty_table()))
 
+    def _stamped(self, table: beam.PCollection, sets_late_aside: bool) -> list[beam.PCollection]:
+        """The rows at their own times, and then any late ones that are set aside."""
+        self._check(table)
         windowing = self._window_into.windowing
         deadline = None if table.is_bounded else _Deadline(windowing, sets_late_aside)
         grid = windows.grid_of(windowing.windowfn)

@@ -68,9 +68,11 @@ class Bins(wire.Packable):
     def at(self, ids: np.ndarray) -> np.ndarray:
         """The sums of these ids, with zeros for those that were not touched."""
         known_ids, sums = self.settled()
-        is_known = np.isin(ids, known_ids)
         wanted = np.zeros((len(ids), self._width))
-        wanted[is_known] = sums[known_ids.searchsorted(ids[is_known])]
+        if len(known_ids):
+            nearest = np.minimum(known_ids.searchsorted(ids), len(known_ids) - 1)
+            is_known = known_ids[nearest] == ids
+            wanted[is_known] = sums[nearest[is_known]]
         return wanted
 
     @property
@@ -101,7 +103,8 @@ class Bins(wire.Packable):
         """A few bins are smaller as they are."""
         if self.nbytes > _WORTH_PACKING:
             return super().__reduce__()
-        return Bins, (self._width, *self.settled())
+        ids, sums = self.settled()
+        return _of_bytes, (self._width, ids.astype(np.int64).tobytes(), sums.tobytes())
 
     def _append(self, parts: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
         """Settles when the later parts outgrow the first, so each id is sorted a few times only."""
@@ -109,6 +112,10 @@ class Bins(wire.Packable):
         sizes = [len(ids) + _PART_OVERHEAD for ids, _ in self.parts]
         if sizes and sum(sizes[1:]) > max(sizes[0], _LEAST_TO_SETTLE):
             self.settled()
+
+
+def _of_bytes(width: int, ids: bytes, sums: bytes) -> Bins:
+    return Bins(width, np.frombuffer(ids, np.int64), np.frombuffer(sums).reshape(-1, width))
 
 
 def _summed(

@@ -142,8 +142,8 @@ class NodeBlock:
             has_type = rows[numbers]
             type_names[has_type] = value_type.name
             if value_type == types.CATEGORY:
-                for i in np.flatnonzero(has_type).tolist():
-                    categories[i] = conversion.categories_by_bucket(table, numbers[i])
+                listed = conversion.categories_by_bucket(table.take(numbers[has_type]))
+                categories[has_type] = np.fromiter(listed, object, len(listed))
                 continue
             wanted = np.flatnonzero(has_type & has_a_boundary)
             sort_keys = table.values[table.offsets[numbers[wanted]] + last_left_buckets[wanted]]

@@ -50,11 +50,16 @@ class JsonLines(TextSource):
         }
         self.own_fields = {name: field for name, field in named.items() if field}
 
-        sample = self._batch_of(objects)
-        inferred = [self._infer(name, sample.raw(name)) for name in sample.names]
+        # Without nulls, so that a field which few rows have costs only those.
+        samples: dict[str, list[Any]] = {name: [] for name in self._batch_of(objects).names}
+        for row in objects:
+            for name, value in row.items():
+                if value is not None:
+                    samples[name].append(value)
+        inferred = [self._infer(name, values or [None]) for name, values in samples.items()]
         settled = cell_types.share_conventions(inferred)
-        self.cell_types = dict(zip(sample.names, settled, strict=True))
-        self._of_strings = [name for name in sample.names if str in map(type, sample.raw(name))]
+        self.cell_types = dict(zip(samples, settled, strict=True))
+        self._of_strings = [name for name, values in samples.items() if str in map(type, values)]
 
     def _head_is_respelled(self, name: str, cell_type: CellType) -> bool:
         return name in self._of_strings and cell_type.kind not in ("text", "nested", "empty")
@@ -77,12 +82,13 @@ class JsonLines(TextSource):
 
         arrays = {}
         faults: Faults = {}
+        columns_by_name = dict(zip(parsed.column_names, parsed.columns, strict=True))
         for name in columns:
-            has_values = name in parsed.column_names and parsed[name].null_count < len(parsed)
-            if has_values:
-                arrays[name] = self._column_of_array(name, parsed[name].combine_chunks(), faults)
+            column = columns_by_name.get(name)
+            if column is not None and column.null_count < len(parsed):
+                arrays[name] = self._column_of_array(name, column.combine_chunks(), faults)
             else:
-                arrays[name] = self._column(name, [None] * len(parsed), faults)
+                arrays[name] = pa.nulls(len(parsed), self._column(name, [None], faults).type)
         if faults or any(array is None for array in arrays.values()):
             return None
         return table_of(arrays, len(parsed))
