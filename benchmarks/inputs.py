@@ -76,4 +76,4 @@ HELD_ROWS = []  # for a job in this process, whose source then costs next to not
 
 
 def held_rows(_):
-    return HELD_ROWS
+    return globals().get("HELD_ROWS")  # or Beam would infer a type from every row

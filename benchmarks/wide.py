@@ -1,8 +1,8 @@
 """Every public transform and command, on each form of table, beside a yardstick.
 
 A line's name is its work, its form of elements, its kind of columns, how it is grouped, and its
-rows. Its yardstick is Beam's own way of doing that work where there is one. Otherwise it is the
-bare reading of the same rows, in as many passes as the work needs.
+rows. Every yardstick reads the same rows in a pipeline, once for each pass that the work needs.
+Work on groups then has Polars sort or count each group, or for single rows Beam's own transform.
 """
 
 import functools
@@ -15,6 +15,7 @@ import yardsticks  # first, as it limits the peers' threads
 import apache_beam as beam
 import inputs
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
@@ -80,6 +81,17 @@ def _rows(table):
     return [beam.Row(**row) for row in _dicts(table)]
 
 
+def _as_entries(table):
+    maps = table["m"].combine_chunks()
+    rows = np.arange(len(table)).repeat(np.diff(maps.offsets))
+    return (
+        table.select(["k", "t"])
+        .take(rows)
+        .append_column("entry", maps.keys)
+        .append_column("value", maps.items)
+    )
+
+
 class Case:
     def __init__(self, form, kind, grouping, size):
         self.form, self.kind, self.grouping = form, kind, grouping
@@ -116,6 +128,34 @@ class Case:
                 _ = self.source(pipeline, f"Read{number}") | f"Drop{number}" >> beam.Map(id)
 
         return "reading" + f", {passes} times" * (passes > 1), lambda: run(build)
+
+    def copying(self):
+        _, read = self.reading(1)
+        return "reading, and pyarrow's writer", lambda: (
+            read(),
+            pq.write_table(self.table, OUT / "copy.parquet"),
+        )
+
+    def polars(self, passes):
+        """The same reading, and then Polars' quantiles or counts of each group."""
+        _, read = self.reading(passes)
+        frame = pl.from_arrow(self.table if self.kind != "sparse" else _as_entries(self.table))
+        groups = {
+            "plain": [pl.lit(0).alias("all")],
+            "keyed": ["k"],
+            "windowed": [pl.col("t").dt.truncate("1h")],
+        }[self.grouping]
+        if self.kind == "sparse":
+            groups.append("entry")
+        names = ["value"] if self.kind == "sparse" else self.columns
+
+        def work():
+            read()
+            if self.kind == "text":
+                return [frame.group_by(*groups, name).len() for name in names]
+            return frame.group_by(groups).agg(pl.col(names).sort())
+
+        return "reading, and Polars' groups" + f", {passes} passes" * (passes > 1), work
 
     def beams_quantiles(self):
         """For categories, Beam's counts."""
@@ -176,14 +216,19 @@ TRANSFORMS = {
     "NthElement": (lambda c: bq.NthElement(1, columns=c.columns), 1, ("text", "sparse", "keyed")),
     "WriteTable": (_written, 1, ("keyed",)),
 }
-_LIKE_QUANTILES = ("Summarize", "FeatureSummariesCombineFn", "QuantilesAt", "BucketBoundaries")
+_ROW_BY_ROW = ("Bucketize", "NthElement", "WriteTable", "bucketize", "nth")
 
 
 def of_transform(name, form, kind, grouping, size):
     case = Case(form, kind, grouping, size)
     make, passes, _ = TRANSFORMS[name]
-    has_a_peer = form != "Arrow" and passes == 1 and name.startswith(_LIKE_QUANTILES)
-    yardstick = case.beams_quantiles() if has_a_peer else case.reading(passes)
+    make(case)  # so that the boundaries or the reference that it is given are not timed
+    if name in _ROW_BY_ROW:
+        yardstick = case.copying() if name == "WriteTable" else case.reading(passes)
+    elif form == "Arrow":
+        yardstick = case.polars(passes)
+    else:
+        yardstick = case.beams_quantiles() if passes == 1 else case.reading(passes)
     return Contest(case.job(lambda: make(case)), *yardstick, case=(form, kind, grouping, size))
 
 
@@ -197,10 +242,10 @@ COMMANDS = {
     ),
     "quantiles": ("quantiles FEATURES BY WINDOW --output OUT.parquet", 1, ("text",)),
     "compare": ("compare FEATURES BY WINDOW --reference SUMMARIES --output OUT.json", 1, ()),
-    "bucketize": ("bucketize --boundaries CUTS --output OUT.parquet", 2, ("windowed",)),
+    "bucketize": ("bucketize --boundaries CUTS --output OUT.parquet", 1, ("windowed",)),
     "stats": ("stats --boundaries CUTS --target y --output OUT.json", 2, ("windowed",)),
     "splits": ("splits FEATURES --target y --output OUT.json", 2, ("keyed", "windowed")),
-    "nth": ("nth FEATURES --n 1 --output OUT.parquet", 2, ("text", "sparse", "keyed", "windowed")),
+    "nth": ("nth FEATURES --n 1 --output OUT.parquet", 1, ("text", "sparse", "keyed", "windowed")),
 }
 
 
@@ -221,8 +266,9 @@ def of_command(name, suffix, kind, grouping, size):
     }
     verb, *flags = " ".join(str(words.get(word, word)) for word in line.split()).split()
     case.path = path_of(kind, size, suffix)
+    yardstick = case.copying() if name in _ROW_BY_ROW else case.polars(passes)
     ours = functools.partial(command, verb, case.path, *flags)
-    return Contest(ours, *case.reading(passes), case=(suffix, kind, grouping, size))
+    return Contest(ours, *yardstick, case=(suffix, kind, grouping, size))
 
 
 def _lines(works, make, sizes_by_form):

@@ -113,6 +113,7 @@ class _KeyServer:
         for feature in features:
             self._add(feature, bucketizer)
 
+        self._has_only_plain_numbers = len(self._plain_numbers) == len(features)
         # The plain numbers again, by field.
         names = [name for name, *_ in self._plain_numbers]
         self._plain_new_names = [new_name for _, new_name, *_ in self._plain_numbers]
@@ -123,7 +124,6 @@ class _KeyServer:
 
     def fill(self, row: dict[str, Any], result: dict[str, Any]) -> list[str]:
         """Sets the new columns in `result`. Returns the columns whose values are unusual."""
-        one_by_one: list[Any] = self._times.copy()
         numbers = self._numbers_with_special
         values = self._plain_values(row)
         are_plain = _PLAIN_NUMBERS.issuperset(map(type, values))
@@ -131,10 +131,13 @@ class _KeyServer:
             # No step of this is Python's.
             bucket_numbers = map(bisect_right, self._plain_edges, values)
             plain_outputs = map(operator.getitem, self._plain_outputs, bucket_numbers)
-            result.update(zip(self._plain_new_names, plain_outputs, strict=True))
+            result.update(zip(self._plain_new_names, plain_outputs))  # noqa: B905, which is slower
+            if self._has_only_plain_numbers:
+                return []
         else:
             numbers = numbers + self._plain_numbers
 
+        one_by_one: list[Any] = self._times.copy()
         for name, new_name, edges, outputs, special_values, serve in numbers:
             x = row[name]
             is_plain = (type(x) is float and x == x) or type(x) is int

@@ -275,7 +275,7 @@ def _as_arrow_if_alike(column: Any) -> pa.Array | list[Any]:
         except OverflowError:
             return column
     if isinstance(column, pa.ChunkedArray):
-        column = column.combine_chunks()
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     column = layouts.plain(column)
     return column.storage if layouts.extension(column.type) else column
 

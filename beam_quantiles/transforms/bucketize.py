@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import apache_beam as beam
@@ -22,7 +22,7 @@ from beam_quantiles.columns.sparse import check_absent
 from beam_quantiles.errors import listing, unknown_column, warn
 from beam_quantiles.sketch import feature_columns
 from beam_quantiles.sketch.options import Options
-from beam_quantiles.steps import rowwise, schemas, upstream
+from beam_quantiles.steps import rowwise, schemas, upstream, windows
 from beam_quantiles.steps.bad_rows import Screen, TakesRows
 from beam_quantiles.steps.display import display
 from beam_quantiles.steps.given_boundaries import (
@@ -119,7 +119,9 @@ class Bucketize(TakesRows):
         request = dataclasses.replace(self._request, columns=columns)
         if known is not None:
             side = None
-            fn = _BucketizeFn(lent(known, pcoll), request)
+            overlaps = windows.can_overlap(pcoll.windowing.windowfn)
+            fn_type = _BucketizeFn if overlaps else _BucketizeInSeparateWindowsFn
+            fn = fn_type(lent(known, pcoll), request)
         else:
             request = dataclasses.replace(request, fit_options=self._cuts.fit_options())
             side, lookup = side_input_for_rows(pcoll, boundary_panes)
@@ -243,3 +245,17 @@ class _BucketizeFn(rowwise.RowwiseFn):
             item_type = TYPES[encodings.of(name).encode]
             added[encodings.name(name)] = schemas.hint_of(column_type, item_type)
         return added
+
+
+class _BucketizeInSeparateWindowsFn(_BucketizeFn):
+    """For known boundaries. Asking Beam for a row's window would take as long as the row."""
+
+    def process(  # type: ignore[override]
+        self, element: Any, whole: Any = beam.DoFn.WindowedValueParam
+    ) -> Iterable[Any]:
+        if self._num_served and type(element) is dict:  # so there is a server, and a row was seen
+            served = self._for_all_windows.row_server(element, True)  # type: ignore[misc]
+            if served is not None:
+                self._num_served += 1
+                return (served,)
+        return super().process(element, whole, whole.windows[0])
