@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from beam_quantiles.columns import keys, types
+from beam_quantiles.columns.names import first_repeated
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError
 from beam_quantiles.results.feature import (
@@ -130,16 +130,12 @@ def checked_categories(buckets: Any, special: list[Any]) -> list[list[Any]]:
         raise DataError(
             "its categories must be a list for each bucket, and there must be one at least"
         )
-    listed = list(itertools.chain.from_iterable(buckets))
-    if not listed:
-        return [[] for _ in buckets]
-    texts, codes, _ = keys.factorize([[*listed, *special]])
-    if pc.any(pc.equal(texts, keys.encode([None]))).as_py():
+    texts = [keys.encode([each]) for bucket in [*buckets, special] for each in bucket]
+    if "[null]" in texts:
         raise DataError("null is no category")
-    if len(texts) < len(codes):
-        repeated = texts[np.argmax(np.bincount(codes) > 1)].as_py()
-        raise DataError(f"the category {repeated[1:-1]} is in two buckets")
-    plain = iter(keys.parts(texts.take(codes)))
+    if len(set(texts)) < len(texts):
+        raise DataError(f"the category {first_repeated(texts)[1:-1]} is in two buckets")
+    plain = (category for [category] in json.loads(f"[{','.join(texts)}]"))
     return [list(itertools.islice(plain, len(bucket))) for bucket in buckets]
 
 
