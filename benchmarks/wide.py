@@ -27,7 +27,7 @@ import beam_quantiles as bq
 
 FEATURES = {"numbers": ["a", "b", "c"], "text": ["city", "shop"], "sparse": ["m"]}
 GROUPINGS = ("plain", "keyed", "windowed")
-SIZES = {"Arrow": (100_000, 1_000_000), "dicts": (5_000, 50_000), "Rows": (5_000, 50_000)}
+SIZES = {"Arrow": (30_000, 300_000), "dicts": (2_000, 20_000), "Rows": (2_000, 20_000)}
 ROWS_FOR_A_KEY = 100
 HOURS = 24
 OUT = CACHE / "wide-output"
@@ -281,7 +281,7 @@ def _lines(works, make, sizes_by_form):
                 yield line, functools.partial(make, name, form, kind, grouping, size)
 
 
-FILES = {"parquet": SIZES["Arrow"], "csv": SIZES["Arrow"], "jsonl": (20_000, 200_000)}
+FILES = {"parquet": SIZES["Arrow"], "csv": SIZES["Arrow"], "jsonl": (5_000, 50_000)}
 LINES = dict(_lines(TRANSFORMS, of_transform, SIZES)) | dict(_lines(COMMANDS, of_command, FILES))
 
 if __name__ == "__main__":

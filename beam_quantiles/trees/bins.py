@@ -101,9 +101,9 @@ class Bins(wire.Packable):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A few bins are smaller as they are."""
+        ids, sums = self.settled()
         if self.nbytes > _WORTH_PACKING:
             return super().__reduce__()
-        ids, sums = self.settled()
         return _of_bytes, (self._width, ids.astype(np.int64).tobytes(), sums.tobytes())
 
     def _append(self, parts: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:

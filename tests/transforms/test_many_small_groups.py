@@ -1,0 +1,111 @@
+"""Sessions, windows and keys that are handled many at a time give what each would alone."""
+
+import json
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from support import apply
+
+import beam_quantiles as bq
+from beam_quantiles.steps import sessions
+
+pytestmark = pytest.mark.filterwarnings("ignore::beam_quantiles.DataWarning")
+
+
+def sessions_by_hand(rows, gap):
+    found = []
+    for row in sorted(rows, key=lambda row: (row["k"], row["t"])):
+        if not found or found[-1][0] != row["k"] or row["t"] >= found[-1][2]:
+            found.append([row["k"], row["t"], 0, []])
+        found[-1][2] = row["t"] + gap
+        found[-1][3].append(row["x"])
+    return [(key, start, end, len(xs), min(xs), max(xs)) for key, start, end, xs in found]
+
+
+def described(result, window=beam.DoFn.WindowParam):
+    [feature] = result.features
+    return feature.key["k"], int(window.start), int(window.end), feature.count, *feature.values
+
+
+@pytest.mark.parametrize("form", ["Arrow", "dicts", "both"])
+@pytest.mark.parametrize("rows_at_once", [40, 1 << 20])
+def test_sessions_are_those_of_a_sort(form, rows_at_once, monkeypatch):
+    monkeypatch.setattr(sessions, "_ROWS_AT_ONCE", rows_at_once)
+    rng = np.random.default_rng(0)
+    columns = {"k": rng.integers(0, 3, 150), "t": rng.integers(0, 300, 150), "x": rng.random(150)}
+    table = pa.table(columns)
+    rows = table.to_pylist()
+    elements = {"Arrow": [table], "dicts": rows, "both": [table[:70], *rows[70:]]}[form]
+    steps = (
+        bq.WindowBy("t", beam.window.Sessions(10), time_format="s")
+        | bq.QuantilesAt([0, 1], columns="x", by="k")
+        | beam.Map(described)
+    )
+    assert sorted(apply(elements, steps).elements) == sessions_by_hand(rows, gap=10)
+
+
+@pytest.mark.parametrize("weight", [None, "w"])
+def test_each_keys_summaries_cross_a_shuffle_whole(weight):
+    rng = np.random.default_rng(1)
+    rows = [
+        {
+            "k": [None, "a", "7", "é"][i % 4],
+            "x": -9 if i % 7 == 0 else rng.random(),
+            "c": ["u", "", None][i % 3],
+            "m": {f"e{entry}": 1.5 for entry in rng.integers(0, 90, 3)},
+            "w": rng.random(),
+        }
+        for i in range(400)
+    ]
+    options = {"by": "k", "weight": weight, "categorical": "c", "special": {"x": [-9]}}
+    expected = bq.FeatureSummaries(**options)
+    expected.add(rows)
+
+    steps = bq.Summarize(**options) | "First" >> beam.Reshuffle() | "Second" >> beam.Reshuffle()
+    parts = apply(rows, steps).elements
+    assert len(parts) == 4
+    merged = bq.FeatureSummaries(**options)
+    for part in parts:
+        merged.merge(part)
+    assert merged.boundaries(4) == expected.boundaries(4)
+
+    joined = bq.Boundaries()
+    for part in apply(rows, steps | bq.BucketBoundaries(4, **options)).elements:
+        joined.merge(part)
+    assert joined == expected.boundaries(4)
+
+
+def test_each_window_of_the_command_is_compared_as_it_would_be_alone(command):
+    rng = np.random.default_rng(2)
+
+    def rows_of(size, keys):
+        return {
+            "k": rng.choice(keys, size),
+            "x": rng.normal(size=size),
+            "c": rng.choice(["u", "v"], size),
+        }
+
+    pq.write_table(pa.table(rows_of(300, ["a", "b", "c"])), "reference.parquet")
+    hours = [rows_of(60, ["a", "b", "c"]), rows_of(25, ["a"]), rows_of(9, ["b", "new"])]
+    timed = [
+        pa.table(rows | {"t": np.full(len(rows["x"]), 3600 * i + 5)})
+        for i, rows in enumerate(hours)
+    ]
+    pq.write_table(pa.concat_tables(timed), "all.parquet")
+    flags = "--reference", "reference.parquet", "--by", "k", "--categorical", "c", "--output", "-"
+    flags += "--columns", "x,c"
+    together = json.loads(command("compare", "all.parquet", *flags, "--window", "t=1h").out)
+
+    for i, rows in enumerate(hours):
+        pq.write_table(pa.table(rows), "hour.parquet")
+        alone = json.loads(command("compare", "hour.parquet", *flags).out)["features"]
+        start = f"1970-01-01T0{i}:00:00Z"
+        own = [each for each in together["features"] if each["key"]["window_start"] == start]
+        assert len(own) == len(alone)
+        for ours, theirs in zip(own, alone, strict=True):
+            assert (ours["key"]["k"], ours["name"]) == (theirs["key"]["k"], theirs["name"])
+            for figure in ("count", "only_in", "ks", "psi", "p_value"):
+                assert ours[figure] == pytest.approx(theirs[figure]), figure
