@@ -26,7 +26,7 @@ from beam_quantiles.fit import extending, summary_rows
 from beam_quantiles.fit.accuracy import check_probabilities
 from beam_quantiles.fit.query import NumBuckets, Query
 from beam_quantiles.kernels import segments
-from beam_quantiles.results import as_table, union
+from beam_quantiles.results import as_table
 from beam_quantiles.sketch import absences, moments, parts, rollups
 from beam_quantiles.sketch.collector import Collector
 from beam_quantiles.sketch.coverage import Coverage
@@ -168,13 +168,13 @@ class FeatureSummaries(Keyed[QuantileSummary]):
             return Boundaries()._with_table(query.results(table, self.absent), self.by)
 
         old = to_extend(extend)
-        options = self._options.replace(
-            columns=absences.source_columns(table) or self._options.columns,
-            categorical=tuple(table.category_types) or self._options.categorical,
-        )
+        options = self._options.with_categorical(table.category_types)
+        if query.buckets_by_column:
+            options = options.replace(columns=tuple(query.buckets_by_column))
         results = query.extending(old._table, old.by, options).results(table, self.absent)
-        lapsed = extending.of_lapsed_keys(old._table, options, results)
-        return Boundaries()._with_table(union.union([results, lapsed]), self.by)
+        return Boundaries()._with_table(
+            extending.with_lapsed(old._table, options, results), self.by
+        )
 
     def quantiles(self, probabilities: ArrayLike, *, bounds: bool = False) -> FeatureQuantiles:
         """Each feature's quantiles at these probabilities.

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from beam_quantiles.columns import special, types
 from beam_quantiles.errors import UsageError
 from beam_quantiles.kernels import segments
+from beam_quantiles.results import union
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch import categories
 from beam_quantiles.sketch.options import Options
@@ -26,6 +27,8 @@ def check(old: ResultTable, by: Sequence[str], options: Options, most: np.ndarra
     is_fitted = old.is_from(list(filter(options.is_feature, old.row_columns.unique().to_pylist())))
     has_categories = is_fitted & old.is_categorical
     _refuse(old, has_categories & (old.sizes > most), "has more categories than num_buckets")
+    has_no_room = has_categories & (old.num_category_buckets > most)
+    _refuse(old, has_no_room, "needs one bucket more than num_buckets, for all other categories")
 
     is_misplaced = old.category_buckets != segments.ranges(0, old.sizes)
     has_groups = has_categories & (segments.count(is_misplaced, old.offsets) > 0)
@@ -92,13 +95,26 @@ def old_ones_first(
     return joined, np.lexsort((first_seen, rows[first_seen])), num_old
 
 
-def of_lapsed_keys(old: ResultTable, options: Options, fitted: FeatureTable) -> ResultTable:
-    """The old categories of the keys that had no rows, so that those keep their places too."""
-    key_codes = Finder(fitted).key_codes(old.keys, old.key_types)[old.key_codes]
-    columns = [*options.categorical, *fitted.category_types]
-    lapsed = old.filter((key_codes < 0) & old.is_categorical & old.is_from(columns))
+def lapsed_in(old: ResultTable, options: Options, fitted: FeatureTable) -> ResultTable:
+    """The old categories that no row has spoken for, so that those keep their places too.
+
+    They are those of the keys without rows. Without keys, those of the columns without values.
+    """
+    fitted = fitted.compacted() if options.by else fitted.filter(fitted.is_categorical)
+    if options.by:
+        is_lapsed = Finder(fitted).key_codes(old.keys, old.key_types)[old.key_codes] < 0
+    else:
+        is_lapsed = Finder(fitted).rows_of(old) < 0
+    columns = list(old.category_types) if options.text_is_categorical else options.categorical
+    is_wanted = old.is_from(list(filter(options.is_feature, columns)))
+    lapsed = old.filter(is_lapsed & old.is_categorical & is_wanted)
     kept = ("offsets", "values", "category_buckets", "num_category_buckets", "special_values")
     return ResultTable(**lapsed.labels, **{name: getattr(lapsed, name) for name in kept})
+
+
+def with_lapsed(old: ResultTable, options: Options, results: ResultTable) -> ResultTable:
+    """For results that are all in one table."""
+    return union.union([results, lapsed_in(old, options, results)], later_replaces=True)
 
 
 def _columns(summaries: SummaryTable, rows: np.ndarray) -> list[str]:

@@ -30,7 +30,10 @@ def of_categories(results: ResultTable, summaries: SummaryTable, listed: np.ndar
     """Likewise. `listed` has the position of each category that has a bucket of its own."""
     weights = summaries.weight[listed].astype(np.float64)
     of_others = np.maximum(summaries.total_weight - segments.sums(weights, results.offsets), 0)
-    return _with_shares(results, summaries, weights, of_others)
+    # Where the categories fill the buckets, the last one shares its own with all others.
+    is_full = (results.num_category_buckets == results.sizes) & (results.sizes > 0)
+    weights[results.offsets[1:][is_full] - 1] += of_others[is_full]
+    return _with_shares(results, summaries, weights, of_others * ~is_full)
 
 
 @np.errstate(all="ignore")

@@ -213,16 +213,17 @@ def _split_card(
 def of_drift(
     ranked: DriftTable,
     by: Sequence[str],
-    without_windows: Callable[[DriftTable], DriftTable],
+    without_windows: Callable[[Any], Any],
     before: SummaryTable,
     now: SummaryTable,
     rules: Rules,
     about: str,
 ) -> bytes:
-    """`without_windows` gives some drift with the keys that the reference has."""
+    """`without_windows` gives a table with the keys that the reference has."""
     worst = ranked.slice(0, min(len(ranked), _MOST_CARDS))
     rows_before = Finder(before).rows_of(without_windows(worst))
     rows_now = Finder(now).rows_of(worst)
+    now = without_windows(now)
     num_pairs = max(len(before), alarms.num_tested(ranked))
     is_beyond_chance = rules.is_beyond_chance(worst.p_value, num_pairs).tolist()
     shown = []

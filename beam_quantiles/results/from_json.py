@@ -121,11 +121,9 @@ def _fields(
         _bounds(entry) if values_name == "quantiles" and "low" in entry else None
         for entry in entries
     ]
-    if is_drift:
-        return fields | _drift(entries)
     for name, classes in EVIDENCE_FIELDS.items():
         fields[name] = _field(entries, name, *classes, _NONE)
-    return fields
+    return fields | _drift(entries) if is_drift else fields
 
 
 def _field(entries: Sequence[Entry], name: str, *classes: type, default: Any = None) -> list[Any]:

@@ -337,7 +337,7 @@ def _only_labels(results: ResultTable) -> FeatureTable:
 def _of_lapsed_keys(
     _: bytes, old: ResultTable, options: Options, fitted: list[FeatureTable]
 ) -> Iterator[ResultTable]:
-    lapsed = extending.of_lapsed_keys(old, options, FeatureTable.concat(fitted))
+    lapsed = extending.lapsed_in(old, options, FeatureTable.concat(fitted))
     if len(lapsed):
         yield lapsed
 
@@ -357,4 +357,7 @@ def _results(query: Query, options: Options, element: Sharded, _: Counter[str]) 
     options = options.following(summaries.meaning)
     if query.num_buckets:
         query = dataclasses.replace(query, special_values=options.special)
-    return query.results(summaries, options.absent)
+    results = query.results(summaries, options.absent)
+    if query.extend is None or options.by:
+        return results
+    return extending.with_lapsed(query.extend, options, results)

@@ -57,6 +57,7 @@ class Model:
 
     def __init__(self, document: dict[str, Any]) -> None:
         """`document` is the file's JSON, parsed."""
+        self._document = document
         learner = document["learner"]
         losses = {objective: loss for loss, objective in OBJECTIVES.items()}
         self._loss = losses[learner["objective"]["name"]]
@@ -114,6 +115,9 @@ class Model:
             margins[rows] += self._forest.margins(buckets[rows])
         predictions = sigmoid(margins) if self._loss == "logistic" else margins
         return float(predictions[0]) if is_one_row else predictions
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._document,)
 
     def _buckets(self, batch: Batch) -> np.ndarray:
         batch.require(self._names)

@@ -1,6 +1,7 @@
 """`Model.predict`, against XGBoost and against the loss that training measured."""
 
 import json
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -76,6 +77,7 @@ def test_equal_to_xgboost_with_unseen_categories_as_missing(trained):
 
     model = Model.load(path)
     assert model.predict(rows) == expected
+    assert pickle.loads(pickle.dumps(model)).predict(rows) == expected
     assert model.predict(rows.to_pandas()) == expected
     assert model.predict(rows.to_pylist()) == expected
     assert [model.predict(row) for row in rows.to_pylist()] == expected

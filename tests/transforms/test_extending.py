@@ -66,10 +66,27 @@ def test_each_key_keeps_its_own_even_without_rows(fit):
     assert bq.Boundaries.from_json(new.to_json()) == new
 
 
+@pytest.mark.parametrize("fit", [fitted, on_beam])
+@pytest.mark.parametrize(
+    ("rows", "categorical"),
+    [([{"x": 1}], True), ([{"c": None, "x": 1}], True), ([{"c": None}], "c")],
+)
+def test_a_column_without_values_keeps_its_vocabulary(fit, rows, categorical):
+    old = fitted(rows_of("aab"), 9)
+    assert fit(rows, 9, old, categorical=categorical)["c"] == old["c"]
+
+
+def test_no_rows_keep_the_vocabulary():
+    old = fitted(rows_of("aab"), 9)
+    assert apply([], bq.BucketBoundaries(9, categorical="c", extend=old)).only["c"] == old["c"]
+
+
 def test_full_buckets_stay_as_they_are():
     old = fitted(rows_of("aaabbc"), 3)
     new = fitted(rows_of("ddddc"), 3, old)
     assert new["c"] == old["c"] == [["a"], ["b"], ["c"]]
+    assert indices(new, "abcd") == indices(old, "abcd") == [0, 1, -1, -1]
+    assert new.features[0].shares == [0, 0, 1, 0]
     assert indices(fitted(rows_of("ddddc"), 5, old), "abcde") == [0, 1, 2, 3, -1]
 
 
@@ -91,6 +108,7 @@ BY_HAND = bq.Boundaries({"c": [["a"], ["b"], ["c"], []], "x": [1, 2]})
     ("old", "options", "message"),
     [
         (BY_HAND, {"num_buckets": 2}, "'c' has more categories than num_buckets"),
+        (BY_HAND, {"num_buckets": 3}, "'c' needs one bucket more"),
         (BY_HAND, {"categorical": ["c", "x"]}, "'x' has numbers"),
         (bq.Boundaries({"x": [[1], []]}), {}, "'x' has categories"),
         (BY_HAND, {"categorical": "k"}, "'c' has categories.*name it in `categorical`"),

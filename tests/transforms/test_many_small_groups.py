@@ -1,6 +1,7 @@
 """Sessions, windows and keys that are handled many at a time give what each would alone."""
 
 import json
+from pathlib import Path
 
 import apache_beam as beam
 import numpy as np
@@ -109,3 +110,11 @@ def test_each_window_of_the_command_is_compared_as_it_would_be_alone(command):
             assert (ours["key"]["k"], ours["name"]) == (theirs["key"]["k"], theirs["name"])
             for figure in ("count", "only_in", "ks", "psi", "p_value"):
                 assert ours[figure] == pytest.approx(theirs[figure]), figure
+
+
+def test_a_report_of_categories_by_key_and_window(command):
+    Path("now.csv").write_text("t,k,c\n2020-01-01,a,u\n")
+    Path("before.csv").write_text("k,c\na,u\n")
+    flags = "--window", "t=1d", "--by", "k", "--categorical", "c", "--report", "page.html"
+    command("compare", "now.csv", "--reference", "before.csv", *flags)
+    assert "2020-01-01T00:00:00Z" in Path("page.html").read_text("utf-8")
