@@ -52,7 +52,9 @@ def from_json(items: list[Any], family: str | None, unit: str, dtype: np.dtype) 
 
 
 def _exact_numbers(items: list[Any], dtype: np.dtype) -> np.ndarray:
-    numbers = [_INFINITIES[item] if isinstance(item, str) else item for item in items]
+    numbers = list(items)
+    if str in set(map(type, items)):
+        numbers = [_INFINITIES[item] if isinstance(item, str) else item for item in items]
     with np.errstate(over="ignore"):
         values = np.array(numbers, dtype)
     if values.ndim != 1 or values.tolist() != numbers:

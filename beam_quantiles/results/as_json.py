@@ -115,7 +115,7 @@ def checksum(value_type: ValueType, values: list[Any], special: list[Any] | None
     """The same, of boundaries or categories as JSON has them."""
     if value_type is types.CATEGORY:
         values = [sorted(keys.encode([each]) for each in bucket) for bucket in values]
-    text = json.dumps([values, special or []])
+    text = _STRICT.encode([values, special or []])
     return f"{zlib.crc32(text.encode()):08x}"
 
 

@@ -60,7 +60,7 @@ def as_fitted(feature: Feature) -> Feature:
         return feature
     value_type = ValueType.named(feature.type)
     [ends] = _ranges([feature.fit], value_type)
-    lowest, highest = map(types.scalar, value_type.from_json(ends)) if ends else (None, None)
+    lowest, highest = map(types.scalar, value_type.from_json(list(ends))) if ends else (None, None)
     figures = _figures([{name: feature.fit.get(name) for name in ("mean", "std")}])
     mean, std = (
         None if each is None else float(each) for [each] in (figures["mean"], figures["std"])
@@ -121,8 +121,11 @@ def _fields(
         _bounds(entry) if values_name == "quantiles" and "low" in entry else None
         for entry in entries
     ]
+    given = set().union(*entries)
     for name, classes in EVIDENCE_FIELDS.items():
-        fields[name] = _field(entries, name, *classes, _NONE)
+        fields[name] = (
+            _field(entries, name, *classes, _NONE) if name in given else [None] * len(entries)
+        )
     return fields | _drift(entries) if is_drift else fields
 
 
@@ -178,9 +181,10 @@ def _places(entries: list[Entry], positions: list[int]) -> tuple[list[Place], li
 
 
 def _ranges(entries: list[Entry], value_type: ValueType) -> list[Any]:
+    if value_type == types.CATEGORY:
+        return [None] * len(entries)
     ends = [(entry.get("min"), entry.get("max")) for entry in entries]
-    is_unknown = value_type == types.CATEGORY
-    return [None if is_unknown or pair == (None, None) else list(pair) for pair in ends]
+    return [None if pair == (None, None) else pair for pair in ends]
 
 
 def _bounds(entry: Entry) -> tuple[list[Any], list[Any]]:

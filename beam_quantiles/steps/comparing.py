@@ -28,6 +28,7 @@ from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.steps import combining, diagnostics, spilling, windows
 from beam_quantiles.steps.sharding import EMPTY, Sharded, Sharding, merge_parts
+from beam_quantiles.steps.shelf import WORTH_LENDING, Lent
 from beam_quantiles.tables.finder import Finder
 
 _Shard = tuple[str, tuple[str, ...]]  # its name and, if that is a key, the names of the key's types
@@ -70,7 +71,7 @@ def results(
         current |= "Join" >> combining.Merged(merge_parts, None, few_parts=True)
     comparable = beam.Map(_comparable, options.absent).with_output_types(Sharded)
     if isinstance(reference, SummaryTable):
-        known = _saved(reference, sharding)
+        known = _saved(reference, sharding, combining.is_in_one_process(current))
     else:
         known = _as_side_inputs(reference | "ComparableReference" >> comparable, current, sharding)
 
@@ -132,21 +133,23 @@ def _as_side_inputs(
     )
 
 
-def _saved(reference: SummaryTable, sharding: Sharding) -> _Reference:
+def _saved(reference: SummaryTable, sharding: Sharding, is_in_one_process: bool) -> _Reference:
     def shards() -> list[_Shard]:
         if sharding.by != "key":
             return [(name, ()) for name, _ in sharding.split(reference)]
         type_names = tuple(key_type.name for key_type in reference.key_types)
         return [(key, type_names) for key in reference.compacted().keys.to_pylist()]
 
-    return _Reference(_SavedParts(reference, sharding), [_census(("", reference))], shards)
+    is_lent = is_in_one_process and reference.nbytes > WORTH_LENDING
+    chunks = Lent(list(reference.chunks()), is_lent)
+    return _Reference(_SavedParts(chunks, sharding), [_census(("", reference))], shards)
 
 
 class _SavedParts:
     """A saved reference under the names of a side input. It is cut up where it is used."""
 
-    def __init__(self, reference: SummaryTable, sharding: Sharding) -> None:
-        self._chunks = list(reference.chunks())
+    def __init__(self, chunks: Lent[list[SummaryTable]], sharding: Sharding) -> None:
+        self._chunks = chunks
         self._sharding = sharding
 
     def __getitem__(self, side_name: str) -> list[SummaryTable]:
@@ -155,7 +158,7 @@ class _SavedParts:
     @functools.cached_property
     def _by_name(self) -> dict[str, list[SummaryTable]]:
         by_name: dict[str, list[SummaryTable]] = {}
-        for chunk in self._chunks:
+        for chunk in self._chunks.thing:
             for name, part in _under_side_names(("", chunk), self._sharding):
                 by_name.setdefault(name, []).append(part)
         return by_name

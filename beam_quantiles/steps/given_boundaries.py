@@ -18,13 +18,12 @@ from beam_quantiles.errors import UsageError
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.steps import combining, panes, upstream, windows
 from beam_quantiles.steps.panes import Pane
-from beam_quantiles.steps.shelf import Lent
+from beam_quantiles.steps.shelf import WORTH_LENDING, Lent
 
 Lookup = Callable[[Any, Any], Iterable[Pane]]  # from a side input and a window to its panes
 Cuts: TypeAlias = beam.PCollection | Boundaries | str | os.PathLike[str]  # as users give them
 Prepared = TypeVar("Prepared")
 _WINDOWS_UNDER_A_KEY = 32
-_WORTH_LENDING = 1 << 18  # bytes
 
 
 class Resolved(NamedTuple):
@@ -78,7 +77,7 @@ class GivenBoundaries:
 
 def lent(known: Boundaries | None, rows: beam.PCollection) -> Lent[Boundaries | None]:
     """The boundaries as a step over some rows is to hold them."""
-    is_large = known is not None and known._nbytes > _WORTH_LENDING
+    is_large = known is not None and known._nbytes > WORTH_LENDING
     return Lent(known, is_large and combining.is_in_one_process(rows))
 
 

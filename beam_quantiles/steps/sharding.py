@@ -39,7 +39,7 @@ class Sharding:
             features are first merged apart, so that a wide table's work is spread too, and
             otherwise "nothing".
         fanout: The number of groups that each shard's parts are first merged in.
-        num_shards: Of those that go by hash.
+        num_shards: Of those that go by hash. With 1, all blocks share one too.
     """
 
     by: Literal["hash", "key", "block", "nothing"]
@@ -55,7 +55,8 @@ class Sharding:
             return cls("hash" if keys_may_share else "key", fanout, num_shards)
         # In a batch job with windows, those spread the work.
         needs_spreading = rows.windowing.is_default() or not rows.is_bounded
-        return cls("block" if is_shardable and needs_spreading else "nothing", fanout)
+        by: Any = "block" if is_shardable and needs_spreading else "nothing"
+        return cls(by, fanout, num_shards=1 if _is_small(rows) else _SHARDS)
 
     def while_held(self) -> "Sharding":
         """Until a stream's window ends all keys share a shard, so that a bundle has one part."""
@@ -67,7 +68,7 @@ class Sharding:
         """Into their shards, in parts of bounded size."""
         if not len(summaries):
             return
-        if self.by == "hash" and self.num_shards == 1:
+        if self.by in ("hash", "block") and self.num_shards == 1:
             codes = np.zeros(len(summaries), np.int64)
         elif self.by == "hash":
             codes = keys.shards(summaries.keys, self.num_shards)[summaries.key_codes]
@@ -140,9 +141,13 @@ def _shards_for(rows: beam.PCollection) -> int:
         return 1
     has_windows = not rows.windowing.is_default()
     if combining.is_in_one_process(rows):  # where shards only bound the memory, as windows do too
-        is_small = (upstream.input_bytes(rows) or _SMALL_INPUT) < _SMALL_INPUT
-        return 1 if has_windows or is_small else _SHARDS
+        return 1 if has_windows or _is_small(rows) else _SHARDS
     return shards_by_size(rows)
+
+
+def _is_small(rows: beam.PCollection) -> bool:
+    """Whether it is known to come from files that do not repay spreading."""
+    return (upstream.input_bytes(rows) or _SMALL_INPUT) < _SMALL_INPUT
 
 
 def shards_by_size(rows: beam.PCollection) -> int:

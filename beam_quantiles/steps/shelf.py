@@ -2,7 +2,7 @@
 
 Beam's local runner copies the bytes of a shuffle some eight times, which would be half of a keyed
 job's time and most of its memory. So there a part is put on a shelf, and only its number is sent.
-Large boundaries go around the job's graph likewise, which Beam compresses with bzip2 several times.
+Large boundaries and references go around the job's graph, which Beam compresses several times.
 """
 
 import itertools
@@ -15,6 +15,7 @@ from typing import Any, Generic, TypeVar
 from beam_quantiles.errors import UsageError
 from beam_quantiles.sketch.table import SummaryTable
 
+WORTH_LENDING = 1 << 18  # bytes
 _WORTH_A_PLACE = 1 << 16  # bytes
 _MOST_SMALL_PARTS = 10_000  # each takes several times the memory of its bytes
 _IMPORT = uuid.uuid4().hex  # with the process's id, it tells this process from all others
@@ -69,8 +70,8 @@ class Lent(Generic[Thing]):
 def _lent_as(name: str) -> Lent[Any]:
     if name not in _LENT:
         raise UsageError(
-            "a pipeline that is built for FnApiRunner with large boundaries must run where it is "
-            "built; build it with the runner that is to run it"
+            "a pipeline that is built for FnApiRunner with large boundaries or a large reference "
+            "must run where it is built; build it with the runner that is to run it"
         )
     return _LENT[name]
 

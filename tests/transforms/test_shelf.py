@@ -1,6 +1,7 @@
 """Summaries that go around the shuffle of a job in one process, and parts that are joined again."""
 
 import gc
+import pickle
 
 import apache_beam as beam
 import numpy as np
@@ -65,3 +66,14 @@ def test_a_part_that_another_step_changes_later_counts_as_it_came():
     [feature] = Run(build).only.features
     num_keys = len(set(TABLE["k"][:900].to_pylist()))
     assert feature.count in (900, 900 + num_keys)  # Beam does not say which step gets it first
+
+
+def test_what_is_lent_is_not_copied_and_is_missed_elsewhere():
+    thing = list(range(10_000))
+    lent = shelf.Lent(thing, stays_in_this_process=True)
+    pickled = pickle.dumps(lent)
+    assert len(pickled) < 200 and pickle.loads(pickled).thing is thing
+    assert pickle.loads(pickle.dumps(shelf.Lent(thing))).thing == thing
+    del lent
+    with pytest.raises(bq.UsageError, match="must run where it is built"):
+        pickle.loads(pickled)
