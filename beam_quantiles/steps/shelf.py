@@ -17,7 +17,6 @@ from beam_quantiles.sketch.table import SummaryTable
 
 WORTH_LENDING = 1 << 18  # bytes
 _WORTH_A_PLACE = 1 << 16  # bytes
-_MOST_SMALL_PARTS = 10_000  # each takes several times the memory of its bytes
 _IMPORT = uuid.uuid4().hex  # with the process's id, it tells this process from all others
 _SHELVES: "weakref.WeakValueDictionary[str, Shelf]" = weakref.WeakValueDictionary()
 _LENT: "weakref.WeakValueDictionary[str, Lent[Any]]" = weakref.WeakValueDictionary()
@@ -38,8 +37,7 @@ class Shelf:
     def put(self, part: SummaryTable) -> int | bytes:
         """What to send in its place."""
         part = part.compacted()  # or each shard would carry the keys of all
-        is_crowded = len(self._parts) > _MOST_SMALL_PARTS and part.nbytes < _WORTH_A_PLACE
-        if not self._is_open or is_crowded:
+        if not self._is_open or part.nbytes < _WORTH_A_PLACE:
             return part.pack()
         number = next(self._numbers)
         self._parts[number] = part

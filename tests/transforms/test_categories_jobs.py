@@ -170,11 +170,11 @@ def test_the_command(command, flights):
         )
         [split] = (split for split in found["splits"] if split["feature"] == "carrier")
         rows = flights.filter(flights[target].is_valid())["carrier"].to_pylist()
-        assert found["version"] == 2 and split["left"]["count"] == sum(
+        assert found["version"] == 3 and split["left"]["count"] == sum(
             each in split["categories"] for each in rows
         )
         if target == "arr_delay":
-            assert list(split) == list(
+            assert [name for name in split if name != "adjusted_gain"] == list(
                 json.loads((FIXTURES / "v2.splits.json").read_text())["splits"][0]
             )
 
