@@ -345,8 +345,9 @@ def test_a_split_reads_as_it_is_meant(command, visit):
 
     rules = {row["Feature"]: row["Goes left"] for row in table_in(page.locator("#overview"))}
     assert rules == {"x": "a value below 1234560.55", "flag": "false"}
-    expect(page.locator("#f0")).to_contain_text("150 go right. Special and missing values go right")
-    assert [row["Bucket"] for row in table_in(page.locator("#f1"))] == ["false", "true", "missing"]
+    # Their gains are equal, and the one that had fewer cuts to pick from comes first.
+    expect(page.locator("#f1")).to_contain_text("150 go right. Special and missing values go right")
+    assert [row["Bucket"] for row in table_in(page.locator("#f0"))] == ["false", "true", "missing"]
 
 
 def test_weights_leave_no_empty_column_and_no_noise(command, visit):
