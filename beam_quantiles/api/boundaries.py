@@ -21,7 +21,7 @@ from beam_quantiles.columns.features import Place
 from beam_quantiles.columns.names import Names, names_of
 from beam_quantiles.columns.special import Special
 from beam_quantiles.errors import UsageError, about, extra_needed
-from beam_quantiles.results import as_json, building
+from beam_quantiles.results import building, from_json
 from beam_quantiles.results.feature import Feature
 from beam_quantiles.tables import labels
 
@@ -223,7 +223,7 @@ def _feature_by_hand(place: Place, given: Any, special_values: str) -> Feature:
         if is_categorical:
             value_type = types.CATEGORY
             special = specials.of_column(special_values, name, value_type)
-            values = as_json.checked_categories(given, special)
+            values = from_json.checked_categories(given, special)
         else:
             checked = buckets.check_boundaries(given)
             value_type = checked.type

@@ -3,7 +3,7 @@
 import copy
 import functools
 import html
-import itertools
+import json
 import os
 import reprlib
 import zlib
@@ -62,7 +62,8 @@ class Results(Keyed[View]):
 
     def to_json(self) -> str:
         """Strict JSON, with one feature on each line."""
-        return self._json_of(self._each_feature())
+        entries = as_json.entries(self._in_order(), self.by, self._VALUES_NAME)
+        return as_json.document(self._header() | self._stated_types(), "features", entries)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -87,9 +88,9 @@ class Results(Keyed[View]):
         """Whichever kinds of file they were fitted on, and in whichever order of the rows."""
         if not isinstance(other, type(self)) or self._header() != other._header():
             return False
-        if len(self._table) != len(other._table):
+        if len(self._table) != len(other._table) or (len(self._table) and self.by != other.by):
             return False
-        return all(map(as_json.are_alike, self._each_feature(), other._each_feature()))
+        return bool(as_json.are_alike(self._in_order(), other._in_order(), self.by).all())
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         """Lets polars, pandas and DuckDB take them as the table of `to_arrow`."""
@@ -107,8 +108,7 @@ class Results(Keyed[View]):
         key = ["key"] if self.by else []
         fields = ["name", *key, "count", "missing", *self._SHOWN, self._VALUES_NAME]
         rows = [_html_row("th", fields)]
-        for feature in itertools.islice(self._each_feature(), _ROWS_IN_A_NOTEBOOK):
-            entry = as_json.to_entry(feature, self._VALUES_NAME)
+        for entry in self._first_entries(_ROWS_IN_A_NOTEBOOK):
             entry.setdefault(self._VALUES_NAME, entry.get("categories"))
             rows.append(_html_row("td", [entry.get(field) for field in fields]))
         num_hidden = len(self._table) - _ROWS_IN_A_NOTEBOOK
@@ -117,14 +117,12 @@ class Results(Keyed[View]):
 
     # For the package's own use.
 
-    def _json_of(self, features: Iterable[Feature]) -> str:
-        """`to_json`, for whoever has all its `features` at hand."""
-        entries = (as_json.to_entry(each, self._VALUES_NAME) for each in features)
-        return as_json.document(self._header() | self._stated_types(), "features", entries)
+    def _first_entries(self, count: int) -> list[as_json.Entry]:
+        first_rows = self._in_order().slice(0, count)
+        return list(map(json.loads, as_json.entries(first_rows, self.by, self._VALUES_NAME)))
 
     def _details(self) -> str:
-        features = itertools.islice(self._each_feature(), _FEATURES_IN_A_CHECKSUM)
-        entries = [as_json.to_entry(feature, self._VALUES_NAME) for feature in features]
+        entries = self._first_entries(_FEATURES_IN_A_CHECKSUM)
         shown = {
             name: [entry.get(name, entry.get("categories")) for entry in entries]
             for name in (self._VALUES_NAME, "count")
@@ -203,13 +201,15 @@ class Results(Keyed[View]):
     def _names_under_any_key(self) -> dict[str, None]:
         return dict.fromkeys(self._table.feature_names())
 
+    def _in_order(self) -> ResultTable:
+        """Its rows as users see them listed."""
+        if len(self._keys()) != 1:
+            return self._source.sorted_by_key(len(self.by))
+        rows = self._rows or range(len(self._source))
+        return self._source.slice(rows.start, rows.stop)
+
     def _each_feature(self) -> Iterator[Feature]:
-        if len(self._keys()) == 1:
-            rows = self._rows or range(len(self._source))
-            table = self._source.slice(rows.start, rows.stop)
-        else:
-            table = self._source.sorted_by_key(len(self.by))
-        for chunk in table.chunks():
+        for chunk in self._in_order().chunks():
             yield from conversion.features_of(chunk, self.by)
 
     def _header(self) -> dict[str, Any]:

@@ -20,8 +20,7 @@ from beam_quantiles.columns.names import chosen_by, names_of
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import UsageError
 from beam_quantiles.kernels import segments
-from beam_quantiles.results import conversion
-from beam_quantiles.results.as_json import was_edited
+from beam_quantiles.results import as_json, conversion
 from beam_quantiles.results.feature import Feature
 
 TYPES = {"bucket": int, "label": str, "woe": float, "mean": float, "interpolated": float}
@@ -146,6 +145,10 @@ class Encoder:
             outputs = [encoding.outputs(feature) for feature in features]
             self._outputs = pa.array(list(itertools.chain.from_iterable(outputs)), encoding.type)
             self._first_outputs = segments.offsets_of(list(map(len, outputs)))
+        if self._encode in _FIGURES:
+            were_edited = as_json.were_edited(search.table, as_json.checksums(search.table))
+            if were_edited.any():
+                raise _edited(search.table.row_names[were_edited.argmax()].as_py())
 
     def __call__(self, found: Found) -> pa.Array:
         # Each value's row in the table of boundaries. Any will do for a value that has none.
@@ -298,13 +301,17 @@ def _figures(encode: str, feature: Feature) -> list[float | None]:
             f"feature {feature.name!r} has no {field}; "
             f"fit it, or measure it with `stats`, against {needs}"
         )
-    if was_edited(feature) or len(buckets) != len(labels(feature)):
-        raise UsageError(
-            f"feature {feature.name!r} has figures for other buckets than its own, "
-            "as it was edited since; run `stats`, or `BucketStats`, to measure it again"
-        )
+    if len(buckets) != feature._num_all_buckets:
+        raise _edited(feature.name)
     neutral = _neutral_figure(buckets, field)
     return [neutral if bucket[field] is None else float(bucket[field]) for bucket in buckets]
+
+
+def _edited(name: str) -> UsageError:
+    return UsageError(
+        f"feature {name!r} has figures for other buckets than its own, "
+        "as it was edited since; run `stats`, or `BucketStats`, to measure it again"
+    )
 
 
 def _neutral_figure(buckets: list[dict[str, Any]], field: str) -> float | None:

@@ -20,15 +20,13 @@ from beam_quantiles.io import writers
 from beam_quantiles.report.spelling import spell
 from beam_quantiles.results import conversion
 from beam_quantiles.results.feature import Feature, FeatureDrift
-from beam_quantiles.results.table import DriftTable
+from beam_quantiles.results.table import SCORES, DriftTable, ResultTable
 from beam_quantiles.scorecards.evidence import by_strength
-from beam_quantiles.tables.declared import is_given
 from beam_quantiles.trees.splits import Split
 
 _BRIEF_ROWS = 60
 _BRIEF_VALUES = 24
-MANY_ROWS = 1_000  # of a longer result, only the top is of use on a screen
-_SCORES = ("gain", "adjusted_gain", "information_value", "gini")  # which buckets for a target have
+_MANY_ROWS = 1_000  # of a longer result, only the top is of use on a screen
 
 
 def deliver(
@@ -59,14 +57,11 @@ def deliver(
 
 
 def boundaries(result: Results[Any], brief: bool) -> str:
-    scored = result.features if is_given(result._table.evidence) else []
-    scores = [name for name in _SCORES if any(getattr(f, name) is not None for f in scored)]
+    table = result._table
+    scores = [name for name in SCORES if not np.isnan(getattr(table, name)).all()]
     headers = [*_common_headers(result), *(name.replace("_", " ") for name in scores), "boundaries"]
     rows = []
-    features = _first_features(result, brief)
-    if scores:
-        features = by_strength(scored)[: len(features)]
-    for feature in features:
+    for feature in _first_features(by_strength(result._in_order()), result.by, brief):
         score_cells = [_number(getattr(feature, name)) for name in scores]
         rows.append([*_common_cells(feature), *score_cells, _boundaries_cell(feature, brief)])
     _wrap_last_column(headers, rows)
@@ -78,7 +73,7 @@ def quantiles(result: Results[Any], at: Sequence[float], brief: bool) -> str:
     headers = [*_common_headers(result), *(f"{100 * p:.10g}%" for p in at)]
     rows = [
         [*_common_cells(feature), *_quantile_cells(feature, len(at))]
-        for feature in _first_features(result, brief)
+        for feature in _first_features(result._in_order(), result.by, brief)
     ]
     return _table(headers, rows, range(len(result.by) + 1), total=len(result._table))
 
@@ -88,7 +83,7 @@ def drift(ranked: DriftTable, by: Sequence[str], brief: bool) -> str:
     has_alarms = (ranked.alarm != "").any()
     headers += ["alarm"] * int(has_alarms)
     rows = []
-    for feature in conversion.features_of(ranked.slice(0, _num_shown(len(ranked), brief)), by):
+    for feature in _first_features(ranked, by, brief):
         assert isinstance(feature, FeatureDrift)
         psi = _with_bounds(feature.psi, feature.psi_bounds)
         rows.append(
@@ -132,26 +127,31 @@ def splits(ranked: list[Split], brief: bool) -> str:
     return _table(headers, [list(row.values()) for row in rows], left, total=len(ranked))
 
 
-def measured(features: list[Feature], by: Sequence[str], by_bucket: pa.Table, brief: bool) -> str:
+def measured(
+    ranked: ResultTable,
+    by: Sequence[str],
+    by_bucket: Callable[[list[Feature]], pa.Table],
+    brief: bool,
+) -> str:
     """Each feature's figures beside those of the fit, and then the buckets of the first ones."""
-    shown = features[: _num_shown(len(features), brief)]
+    shown = _first_features(ranked, by, brief)
     headers = [*by, "feature"]
     rows = [[*_key_cells(feature), printable(feature.name)] for feature in shown]
     for name in ("psi", "information_value", "gini"):
-        now = [getattr(feature, name) for feature in features]
-        at_fit = [(feature.fit or {}).get(name) for feature in features]
+        now = [getattr(feature, name) for feature in shown]
+        at_fit = [(feature.fit or {}).get(name) for feature in shown]
         for header, figures in ((name.replace("_", " "), now), ("at the fit", at_fit)):
             if any(figure is not None for figure in figures):
                 headers.append(header)
-                for row, figure in zip(rows, figures, strict=False):
+                for row, figure in zip(rows, figures, strict=True):
                     row.append(_any_cell(figure))
 
-    num_buckets = sum(len(feature.buckets or ()) for feature in features)
-    buckets = _buckets(by_bucket[: _num_shown(num_buckets, brief)], num_buckets)
+    num_buckets = int((ranked.num_buckets() + 1).sum())
+    buckets = _buckets(by_bucket(shown)[: _num_shown(num_buckets, brief)], num_buckets)
     num_names = len(by) + 1
     if len(headers) == num_names:
         return buckets
-    return f"{_table(headers, rows, range(num_names), total=len(features))}\n\n{buckets}"
+    return f"{_table(headers, rows, range(num_names), total=len(ranked))}\n\n{buckets}"
 
 
 def _buckets(shown: pa.Table, total: int) -> str:
@@ -188,13 +188,12 @@ def _wrap_last_column(headers: list[str], rows: list[list[str]]) -> None:
 
 
 def _num_shown(count: int, brief: bool) -> int:
-    return min(count, _BRIEF_ROWS) if brief or count > MANY_ROWS else count
+    return min(count, _BRIEF_ROWS) if brief or count > _MANY_ROWS else count
 
 
-def _first_features(result: Results[Any], brief: bool) -> list[Feature]:
-    in_order = result._table.sorted_by_key(len(result.by))
-    shown = in_order.slice(0, _num_shown(len(in_order), brief))
-    return list(conversion.features_of(shown, result.by))
+def _first_features(table: ResultTable, by: Sequence[str], brief: bool) -> list[Feature]:
+    shown = table.slice(0, _num_shown(len(table), brief))
+    return list(conversion.features_of(shown, by))
 
 
 def _common_headers(result: Results[Any]) -> list[str]:

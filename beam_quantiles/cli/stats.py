@@ -4,6 +4,7 @@ import argparse
 import functools
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from beam_quantiles.api.boundaries import Boundaries, load
@@ -19,7 +20,9 @@ from beam_quantiles.io.scan import Scan
 from beam_quantiles.report import pages
 from beam_quantiles.results import as_table, union
 from beam_quantiles.results.feature import Feature
+from beam_quantiles.results.table import ResultTable
 from beam_quantiles.scorecards import evidence
+from beam_quantiles.scorecards.measuring import fitted_event
 from beam_quantiles.transforms.measuring import BucketStats
 
 
@@ -42,32 +45,28 @@ def stats(args: argparse.Namespace, job: Job) -> None:
 
     result = Boundaries()._with_table(union.union([concat_tables(parts)]), cuts.by)
     inputs.report()
-    features = result.features
-    event = _event_in_words(features, scan, target) if target else None
+    event = _event_in_words(result._table, scan, target) if target else None
     if event:
         say(f"Target {target!r}: {event}")
     if args.report:
         reporting.write(
             args.report, pages.of_boundaries(result, None, [], reporting.about(args), event)
         )
-    to_arrow = functools.partial(_by_bucket, result, features)
-    strongest_first = evidence.by_strength(features)
-    by_bucket = _by_bucket(result, strongest_first[: printing.MANY_ROWS])
-    for_terminal = functools.partial(printing.measured, strongest_first, result.by, by_bucket)
-    printing.deliver(
-        args.output, functools.partial(result._json_of, features), to_arrow, for_terminal
-    )
+    by_bucket = functools.partial(_by_bucket, result)
+    ranked = evidence.by_strength(result._in_order())
+    for_terminal = functools.partial(printing.measured, ranked, result.by, by_bucket)
+    printing.deliver(args.output, result.to_json, lambda: by_bucket(result.features), for_terminal)
 
 
-def _event_in_words(features: list[Feature], scan: Scan, target: str) -> str | None:
+def _event_in_words(measured: ResultTable, scan: Scan, target: str) -> str | None:
     """Which of the target's two classes is the event. None if it has not two."""
-    for feature in features:
-        if feature.event is not None:
-            return f"the event is {feature.event!r}"
-        if feature.information_value is not None:  # and so the classes need no event to be named
-            is_boolean = Batch(scan.schema.empty_table()).array(target).type == pa.bool_()
-            return f"the event is {True if is_boolean else 1}"
-    return None
+    event = fitted_event(measured)
+    if event is not None:
+        return f"the event is {event!r}"
+    if np.isnan(measured.information_value).all():
+        return None
+    is_boolean = Batch(scan.schema.empty_table()).array(target).type == pa.bool_()
+    return f"the event is {True if is_boolean else 1}"  # as such classes need none to be named
 
 
 def _by_bucket(result: Boundaries, features: list[Feature]) -> pa.Table:

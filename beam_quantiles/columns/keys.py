@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import layouts, literals, spelling, types
+from beam_quantiles.columns import json_texts, layouts, literals, spelling, types
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.columns.values import (
     TIMES,
@@ -34,7 +34,6 @@ from beam_quantiles.kernels import segments
 
 NO_KEY = "[]"
 _AS_ARROW = {str, int, float, bool, datetime.date}  # Python values that mean the same there
-_AS_THEY_ARE = bytes(range(0x20, 0x7F)).translate(None, b'"\\')  # in JSON's strings
 _UNFIT = (pa.ArrowException, OverflowError, TypeError)
 _LOOKS_LIKE_JSON = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]\d+)?|true|false|[\[{\"].*", re.DOTALL)
 _TYPES_BY_CLASS = {
@@ -143,10 +142,8 @@ def shards(keys: pa.Array, count: int) -> np.ndarray:
     Keys that may meet are in the same range.
     """
     keys = spelling.blurred(keys)
-    _, offset_buffer, data_buffer = keys.buffers()
-    offsets = np.frombuffer(offset_buffer, np.int32)[keys.offset : keys.offset + len(keys) + 1]
-    characters = np.frombuffer(data_buffer, np.uint8)[offsets[0] : offsets[-1]]
-    offsets = offsets - offsets[0]
+    characters = layouts.characters(keys)
+    offsets = segments.offsets_of(pc.binary_length(keys).to_numpy())
 
     # Each character is mixed with its position, and a key's hash is the sum of those.
     positions = segments.ranges(1, segments.sizes(offsets)).astype(np.uint32)
@@ -230,7 +227,7 @@ def _factorize(column: Any) -> _OfOneColumn:
         texts = distinct.cast(pa.string()).fill_null("null")
         return _OfOneColumn(texts, codes, ValueType.of(distinct.type))
     if distinct.type in (pa.string(), pa.large_string()):
-        return _OfOneColumn(_quoted(distinct), codes, types.TEXT)
+        return _OfOneColumn(json_texts.of_strings(distinct), codes, types.TEXT)
 
     # Values that Arrow tells apart may be one key, as NaN and null are.
     texts, merged_codes = _distinct(_items(distinct) or [None])
@@ -244,17 +241,6 @@ def _texts_of(column: pa.Array) -> pa.Array:
         return pa.array([], pa.string())
     texts, codes, _ = _factorize(column)
     return texts.take(codes)
-
-
-def _quoted(strings: pa.Array) -> pa.Array:
-    """Each as JSON. Few have a character that must be escaped."""
-    strings = strings.cast(pa.string())
-    if not layouts.characters(strings).tobytes().translate(None, _AS_THEY_ARE):
-        quoted = layouts.wrapped(strings.fill_null(""), '"', '"')
-        return pc.if_else(strings.is_valid(), quoted, "null") if strings.null_count else quoted
-    as_list = strings.to_numpy(zero_copy_only=False).tolist()
-    one_per_line = json.dumps(as_list, separators=("\n", ""))[1:-1]  # in one call
-    return pc.split_pattern(pa.array([one_per_line]), "\n").flatten()
 
 
 def _type_of_objects(items: list[Any]) -> ValueType:

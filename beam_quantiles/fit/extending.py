@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_quantiles.columns import special, types
+from beam_quantiles.columns.values import encoded
 from beam_quantiles.errors import UsageError
 from beam_quantiles.kernels import segments
 from beam_quantiles.results import union
@@ -73,12 +74,11 @@ def old_ones_first(
 
     heaviest_first = categories.heaviest_first(summaries)
     new_texts = respelled.categories.take(respelled.values[heaviest_first])
-    encoded = pa.concat_arrays([old_texts, new_texts]).dictionary_encode()
-    codes = encoded.indices.to_numpy().astype(np.int64)
+    distinct_texts, codes = encoded(pa.concat_arrays([old_texts, new_texts]))
     rows = np.append(np.arange(len(num_old)).repeat(num_old), segments.owners(summaries.offsets))
     weights = np.append(np.zeros(len(old_texts)), summaries.weight[heaviest_first])
 
-    addresses = rows * len(encoded.dictionary) + codes
+    addresses = rows * len(distinct_texts) + codes
     _, first_seen, pairs = np.unique(addresses, return_index=True, return_inverse=True)
     category_types = {
         column: label_type.common_label(old.category_types.get(column, label_type))
@@ -86,7 +86,7 @@ def old_ones_first(
     }
     joined = dataclasses.replace(
         summaries,
-        categories=encoded.dictionary,
+        categories=distinct_texts,
         category_types=category_types,
         offsets=rows[first_seen].searchsorted(np.arange(len(summaries) + 1)),
         values=codes[first_seen],

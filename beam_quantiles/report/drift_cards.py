@@ -15,13 +15,14 @@ from beam_quantiles.report.axis import Axis
 from beam_quantiles.report.cards import BucketRow, Card
 from beam_quantiles.report.spelling import spell
 from beam_quantiles.results import conversion
-from beam_quantiles.results.feature import Feature, FeatureDrift, drift_of
+from beam_quantiles.results.feature import DRIFT_FIELDS, Feature, FeatureDrift
 from beam_quantiles.sketch.table import SummaryTable
 
 
 def card_of(feature: FeatureDrift, sides: Sequence[SummaryTable], num_buckets: int) -> Card:
     """`sides` are the feature's summary before and now, or the only one that it has."""
-    card = cards.facts(feature) | {"drift": drift_of(feature)}
+    figures = {name: getattr(feature, name) for name in DRIFT_FIELDS}
+    card = cards.facts(feature) | {"drift": figures}
     card |= {"marks": [], "beyond": [0, 0], "buckets": [], "quantiles": []}
     if "type" in feature.alarm:
         return card

@@ -109,17 +109,9 @@ class _Columns:
                 self.arrays[name] = floats.take(pc.add(first_values, number))
 
     def add_evidence(self) -> None:
-        evidence = [json.loads(text or "{}") for text in self.results.evidence]
-
-        def column(name: str) -> pa.Array:
-            return pa.array([fields.get(name) for fields in evidence], pa.float64())
-
-        self.arrays |= {name: column(name) for name in ("gain", "information_value")}
-        self._last_arrays["gini"] = column("gini")
-        if any("fit" in fields for fields in evidence):
-            self._last_arrays["psi"] = column("psi")
-        else:
-            self._last_arrays["adjusted_gain"] = column("adjusted_gain")
+        last_names = ["gini", "psi" if is_given(self.results.fit) else "adjusted_gain"]
+        self.arrays |= self._named(["gain", "information_value"], {})
+        self._last_arrays |= self._named(last_names, {})
 
     def build(self, by: Sequence[str]) -> Tabulated:
         """The table of the key columns, and all that were added."""
@@ -164,7 +156,7 @@ def of_results(
         columns.add_boundaries()
     else:
         columns.add_quantiles(probabilities)
-    if is_given(results.evidence):
+    if results.has_evidence:
         columns.add_evidence()
     return columns.build(by)
 

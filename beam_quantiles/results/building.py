@@ -11,10 +11,11 @@ import numpy as np
 
 from beam_quantiles.columns import keys, types
 from beam_quantiles.columns.types import ValueType
+from beam_quantiles.errors import DataError
 from beam_quantiles.kernels import segments
-from beam_quantiles.results.feature import EVIDENCE_FIELDS, Feature, FeatureDrift
+from beam_quantiles.results.feature import Feature, FeatureDrift
 from beam_quantiles.results.figures import figures_of
-from beam_quantiles.results.table import SIDES, DriftTable, ResultTable
+from beam_quantiles.results.table import JSON_COLUMNS, SIDES, DriftTable, ResultTable, json_column
 from beam_quantiles.tables.rows import TypeAndAccuracy, labels_of
 
 # The fields of some features, each as a list. A "key" is its text, and a "range" None or both ends.
@@ -75,7 +76,9 @@ def of_one_type(fields: Fields, value_type: ValueType, decode: Decode) -> Result
 
     is_drift = "only_in" in fields
     for figure in figures_of(FeatureDrift if is_drift else Feature):
-        columns[figure.name] = figure.as_column(fields[figure.name])
+        values = fields[figure.name]
+        if values.count(None) < len(values):
+            columns[figure.name] = figure.as_column(values)
     if is_drift:
         return DriftTable(**columns, **_of_drift(fields))
     return ResultTable(**columns, **_of_evidence(fields))
@@ -143,12 +146,11 @@ def _of_bounds(bounds: list[Any], values: list[Any], sort_keys: Decode) -> dict[
 
 
 def _of_evidence(fields: Fields) -> dict[str, Any]:
-    names = [name for name in EVIDENCE_FIELDS if fields[name].count(None) < len(fields[name])]
-    texts = []
-    for values in zip(*map(fields.__getitem__, names), strict=True):
-        known = {name: each for name, each in zip(names, values, strict=True) if each is not None}
-        texts.append(json.dumps(known) if known else "")
-    return {"evidence": np.array(texts, object)} if names else {}
+    given = [name for name in JSON_COLUMNS if fields[name].count(None) < len(fields[name])]
+    try:
+        return {name: json_column(fields[name]) for name in given}
+    except ValueError:
+        raise DataError("one of its numbers is out of range") from None
 
 
 def _of_drift(fields: Fields) -> dict[str, Any]:

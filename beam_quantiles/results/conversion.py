@@ -11,10 +11,9 @@ import numpy as np
 
 from beam_quantiles.columns import keys
 from beam_quantiles.columns.types import ValueType
-from beam_quantiles.kernels import segments
 from beam_quantiles.results.feature import Feature, FeatureDrift
 from beam_quantiles.results.figures import figures_of
-from beam_quantiles.results.table import SIDES, DriftTable, ResultTable
+from beam_quantiles.results.table import JSON_COLUMNS, SIDES, DriftTable, ResultTable
 from beam_quantiles.tables.declared import is_given
 
 
@@ -44,11 +43,12 @@ def features_of(table: ResultTable, by: Sequence[str] | None) -> Iterator[Featur
     has_bounds = table.has_bounds.tolist()
     absent_is_zero = table.absent_is_zero.tolist()
     special_values = table.special_values.tolist()
-    evidence = table.evidence.tolist()
+    json_columns = {name: getattr(table, name) for name in JSON_COLUMNS}
+    json_columns = {name: column for name, column in json_columns.items() if is_given(column)}
     is_categorical = table.is_categorical.tolist()
     categories = categories_by_bucket(table) if any(is_categorical) else []
-    key_texts = table.keys.take(table.key_codes).to_pylist() if by else []
-    has_shares = is_given(table.other_shares)
+    key_texts = table.row_keys.to_pylist() if by else []
+    all_shares = _shares_by_row(table) if is_given(table.other_shares) else None
     drift_fields = _drift_fields(table) if isinstance(table, DriftTable) else None
     feature_type = Feature if drift_fields is None else FeatureDrift
 
@@ -61,8 +61,8 @@ def features_of(table: ResultTable, by: Sequence[str] | None) -> Iterator[Featur
         span = slice(offsets[row], offsets[row + 1])
 
         fields: dict[str, Any] = dict(zip(names, numbers, strict=True))
-        if evidence[row]:
-            fields |= json.loads(evidence[row])
+        for name, column in json_columns.items():
+            fields[name] = json.loads(column[row] or "null")
         if has_range[row]:
             fields |= {"min": decoded.min[row], "max": decoded.max[row]}
         if has_bounds[row]:
@@ -73,9 +73,8 @@ def features_of(table: ResultTable, by: Sequence[str] | None) -> Iterator[Featur
             fields["special"] = json.loads(special_values[row])
         else:
             fields["special_count"] = 0  # only boundaries list the special values
-        if has_shares:
-            num_special = len(fields.get("special", ()))
-            fields["shares"] = _shares_of(table, row, is_categorical[row], num_special)
+        if all_shares is not None:
+            fields["shares"] = all_shares[row]
         if drift_fields is not None:
             fields |= drift_fields[row]
         yield feature_type(
@@ -90,11 +89,8 @@ def features_of(table: ResultTable, by: Sequence[str] | None) -> Iterator[Featur
 
 def categories_by_bucket(table: ResultTable) -> list[list[list[Any]]]:
     """For each row, the categories that each of its buckets lists. A row of numbers has none."""
-    is_categorical = table.is_categorical
-    is_category = is_categorical.repeat(table.sizes)
-    categories = keys.parts(table.categories.take(table.values[is_category]))
-    first_buckets = segments.offsets_of(table.num_category_buckets * is_categorical)
-    numbers = (first_buckets[:-1].repeat(table.sizes) + table.category_buckets)[is_category]
+    codes, numbers, first_buckets = table.listed_categories()
+    categories = keys.parts(table.categories.take(codes))
 
     buckets: list[list[Any]] = [[] for _ in range(first_buckets[-1])]
     for number, category in zip(numbers.tolist(), categories, strict=True):
@@ -124,17 +120,11 @@ def _decoded(table: ResultTable, value_type: ValueType) -> _Decoded:
     )
 
 
-def _shares_of(
-    table: ResultTable, row: int, is_categorical: bool, num_special: int
-) -> list[float] | None:
-    """In the order of the row's buckets."""
-    ordinary = table.share[table.offsets[row] : table.offsets[row + 1]].tolist()
-    last, missing, *special = table.other_shares[row].tolist()
-    if not is_categorical or table.num_category_buckets[row] > len(ordinary):
-        ordinary.append(last)
-    special += [0.0] * num_special
-    shares = [*ordinary, *special[:num_special], missing]
-    return shares if any(shares) else None
+def _shares_by_row(table: ResultTable) -> list[list[float] | None]:
+    shares, offsets, are_known = table.bucket_shares()
+    listed = shares.tolist()
+    spans = zip(itertools.pairwise(offsets.tolist()), are_known.tolist(), strict=True)
+    return [listed[start:end] if is_known else None for (start, end), is_known in spans]
 
 
 def _drift_fields(table: DriftTable) -> list[dict[str, Any]]:

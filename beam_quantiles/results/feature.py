@@ -71,8 +71,8 @@ class Feature:
     key: dict[str, Any] | None = None
     absent: str | None = None
     buckets: list[dict[str, Any]] | None = None
-    gain: float | None = None
-    information_value: float | None = None
+    gain: float | None = figure(None)
+    information_value: float | None = figure(None)
     _place: Place = dataclasses.field(default=Place(0, ""), repr=False)
     _: dataclasses.KW_ONLY  # new fields go below, as programs may give the above by position
     special: list[Any] | None = None
@@ -83,11 +83,11 @@ class Feature:
     fit: dict[str, Any] | None = None
     mean: float | None = figure(None, in_tables="after")
     std: float | None = figure(None, in_tables="after")
-    gini: float | None = None
-    psi: float | None = None
+    gini: float | None = figure(None)
+    psi: float | None = figure(None)
     shares: list[float] | None = None
     weighted: bool = figure(False)
-    adjusted_gain: float | None = None
+    adjusted_gain: float | None = figure(None)
 
     @property
     def _num_all_buckets(self) -> int:
@@ -149,32 +149,5 @@ class FeatureDrift(Feature):
         return self.values
 
 
-# The fields that a target or a measurement gives, each with the classes that it may have in JSON.
-EVIDENCE_FIELDS: dict[str, tuple[type, ...]] = {
-    "gain": (int, float),
-    "information_value": (int, float),
-    "buckets": (list,),
-    "event": (int, float, str),
-    "buckets_checksum": (str,),
-    "fit": (dict,),
-    "gini": (int, float),
-    "psi": (int, float),
-    "adjusted_gain": (int, float),
-}
 FIGURES = figures_of(Feature)
 DRIFT_FIELDS = list(inspect.get_annotations(FeatureDrift))
-
-
-def evidence_of(feature: Feature) -> dict[str, Any]:
-    """Those of the `EVIDENCE_FIELDS` that a feature has."""
-    if isinstance(feature, FeatureDrift):  # whose `psi` is among its `DRIFT_FIELDS`
-        return {}
-    fields = {name: getattr(feature, name) for name in EVIDENCE_FIELDS}
-    return {name: value for name, value in fields.items() if value is not None}
-
-
-def drift_of(feature: Feature) -> dict[str, Any]:
-    """Its `DRIFT_FIELDS`, if it is a `FeatureDrift`."""
-    if not isinstance(feature, FeatureDrift):
-        return {}
-    return {name: getattr(feature, name) for name in DRIFT_FIELDS}

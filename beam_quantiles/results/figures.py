@@ -52,7 +52,8 @@ class Figure(NamedTuple):
         check_classes(values, self.name, *classes)
         whole = [value for value in values if type(value) is int]
         lowest = 0 if self.kind is int else -(2**63)
-        if min(whole, default=0) < lowest or max(whole, default=0) >= 2**63:
+        is_infinite = math.inf in values or -math.inf in values
+        if is_infinite or min(whole, default=0) < lowest or max(whole, default=0) >= 2**63:
             raise DataError(f'the field "{self.name}" is out of range')
         return values
 

@@ -8,19 +8,21 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
+import pyarrow.compute as pc
 
 from beam_quantiles.columns import keys, types
 from beam_quantiles.columns import special as specials
 from beam_quantiles.columns.features import Place
+from beam_quantiles.columns.names import first_repeated
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import DataError, UsageError, about
 from beam_quantiles.kernels import segments
 from beam_quantiles.results import as_json, building
 from beam_quantiles.results.as_json import Entry
 from beam_quantiles.results.building import Fields
-from beam_quantiles.results.feature import DRIFT_FIELDS, EVIDENCE_FIELDS, FIGURES, Feature
+from beam_quantiles.results.feature import DRIFT_FIELDS, FIGURES, Feature
 from beam_quantiles.results.figures import check_classes
-from beam_quantiles.results.table import ResultTable
+from beam_quantiles.results.table import JSON_COLUMNS, ResultTable
 
 _NONE = type(None)
 
@@ -69,6 +71,30 @@ def as_fitted(feature: Feature) -> Feature:
     return dataclasses.replace(feature, count=count, min=lowest, max=highest, mean=mean, std=std)
 
 
+def checked_categories(buckets: Any, special: list[Any]) -> list[list[Any]]:
+    """Each bucket's categories, as they stand in JSON."""
+    if not buckets or not all(isinstance(bucket, list | tuple) for bucket in buckets):
+        raise DataError(
+            "its categories must be a list for each bucket, and there must be one at least"
+        )
+    texts = [keys.encode([each]) for bucket in [*buckets, special] for each in bucket]
+    if "[null]" in texts:
+        raise DataError("null is no category")
+    if len(set(texts)) < len(texts):
+        raise DataError(f"the category {first_repeated(texts)[1:-1]} is in two buckets")
+    plain = (category for [category] in json.loads(f"[{','.join(texts)}]"))
+    return [list(itertools.islice(plain, len(bucket))) for bucket in buckets]
+
+
+def are_shares(all_shares: list[Any], num_buckets: list[int]) -> bool:
+    """Whether each is a list with one from 0 to 1 for each of so many buckets."""
+    if not set(map(type, all_shares)) <= {list} or list(map(len, all_shares)) != num_buckets:
+        return False
+    shares = list(itertools.chain.from_iterable(all_shares))
+    are_numbers = set(map(type, shares)) <= {int, float}
+    return are_numbers and min(shares, default=0) >= 0 and max(shares, default=0) <= 1
+
+
 def _naming_the_feature(
     read: Callable[[range], ResultTable], names: list[str], rows: range
 ) -> ResultTable:
@@ -95,7 +121,7 @@ def _table_of(
         table = building.of_one_type(fields, value_type, functools.partial(_decoded, value_type))
         if value_type != types.CATEGORY:
             _check_order(table, values_name)
-        return building.with_shares(table, _shares(entries, fields, table, value_type))
+        return building.with_shares(table, _shares(entries, table))
 
     type_names = _field(all_entries[rows.start : rows.stop], "type", str)
     return building.by_type(type_names, of_one_type)
@@ -111,7 +137,7 @@ def _fields(
     ]
     if value_type == types.CATEGORY and values_name == "boundaries":
         categories = _field(entries, "categories", list)
-        fields["values"] = list(map(as_json.checked_categories, categories, fields["special"]))
+        fields["values"] = list(map(checked_categories, categories, fields["special"]))
     else:
         fields["values"] = _field(entries, values_name, list)
         if value_type == types.CATEGORY or (value_type == types.NULL and any(fields["values"])):
@@ -122,7 +148,7 @@ def _fields(
         for entry in entries
     ]
     given = set().union(*entries)
-    for name, classes in EVIDENCE_FIELDS.items():
+    for name, classes in JSON_COLUMNS.items():
         fields[name] = (
             _field(entries, name, *classes, _NONE) if name in given else [None] * len(entries)
         )
@@ -204,26 +230,18 @@ def _check_order(table: ResultTable, values_name: str) -> None:
         raise DataError('its quantiles do not lie between its "low" and "high"')
 
 
-def _shares(
-    entries: list[Entry], fields: Fields, table: ResultTable, value_type: ValueType
-) -> list[Any]:
+def _shares(entries: list[Entry], table: ResultTable) -> list[Any]:
     """An entry's are dropped if its boundaries have been edited."""
     if not any("shares" in entry for entry in entries):
         return []
-    all_values = fields["values"]
-    if value_type != types.CATEGORY:  # as they are written, and not as someone has retyped them
-        written = value_type.to_json(value_type.to_public(value_type.from_sort_keys(table.values)))
-        all_values = [
-            written[start:end] for start, end in itertools.pairwise(table.offsets.tolist())
-        ]
-    checksums = map(as_json.checksum, itertools.repeat(value_type), all_values, fields["special"])
+    checksums = pc.ascii_trim(as_json.checksums(table), '"').to_pylist()
     rows = [
         row
         for row, (entry, checksum) in enumerate(zip(entries, checksums, strict=True))
         if "shares" in entry and entry.get("shares_checksum") == checksum
     ]
     listed = [entries[row]["shares"] for row in rows]
-    if not as_json.are_shares(listed, (table.num_buckets()[rows] + 1).tolist()):
+    if not are_shares(listed, (table.num_buckets()[rows] + 1).tolist()):
         raise DataError('its "shares" must have one from 0 to 1 for each bucket')
     return list(map(dict(zip(rows, listed, strict=True)).get, range(len(entries))))
 

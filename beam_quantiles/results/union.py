@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from beam_quantiles.errors import DataError
 from beam_quantiles.kernels import segments
-from beam_quantiles.results import as_json, conversion
+from beam_quantiles.results import as_json
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch import absences
 
@@ -42,9 +42,7 @@ def concat(parts: Sequence[ResultTable]) -> ResultTable:
 def _check_same(table: ResultTable, other: ResultTable) -> None:
     num_key_columns = len(json.loads(table.keys[0].as_py()))
     by = [str(number) for number in range(num_key_columns)]
-    pairs = zip(conversion.features_of(table, by), conversion.features_of(other, by), strict=True)
-    for feature, rival in pairs:
-        if not as_json.are_alike(feature, rival):
-            raise DataError(
-                f"there are two results for {feature.name!r}; merge their summaries instead"
-            )
+    differs = ~as_json.are_alike(table, other, by)
+    if differs.any():
+        name = table.row_names[differs.argmax()].as_py()
+        raise DataError(f"there are two results for {name!r}; merge their summaries instead")

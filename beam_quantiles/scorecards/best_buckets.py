@@ -96,7 +96,11 @@ def _search(
 ) -> Merging:
     rating = rate(_sums_of_candidates(fine_sums))
     phases = [_phase(rating, direction) for direction in directions]
-    best = _best_scores(rating.score, phases, min(num_buckets, len(fine_sums)))
+    num_buckets = min(num_buckets, len(fine_sums))
+    if directions == _ANY_DIRECTION:
+        best = _best_scores_without_a_trend(rating.score, num_buckets)
+    else:
+        best = _best_scores(rating.score, phases, num_buckets)
 
     # In the last phase and up to the last fine bucket, by the number of cuts.
     totals = best[-1, :, :, -1].max(axis=1)
@@ -109,12 +113,10 @@ def _search(
 def _sums_of_candidates(fine_sums: np.ndarray) -> np.ndarray:
     """Sums as [start, stop, statistic], each added up from its start: differences round."""
     num_fine = len(fine_sums)
-    statistics = []
-    for column in fine_sums.T:
-        by_stop = np.broadcast_to(np.append(0, column), (num_fine, num_fine + 1))
-        after_start = np.triu(by_stop, 1)
-        statistics.append(np.cumsum(after_start, axis=1))
-    return np.stack(statistics, axis=-1)
+    is_after_start = np.arange(num_fine + 1) > np.arange(num_fine)[:, None]
+    by_stop = np.vstack([np.zeros(fine_sums.shape[1]), fine_sums]).T
+    after_start = np.where(is_after_start, by_stop[:, None, :], 0.0)
+    return np.moveaxis(after_start.cumsum(axis=2), 0, -1)  # each statistic stays in one piece
 
 
 def _phase(rating: Rating, direction: int) -> _Phase:
@@ -152,6 +154,16 @@ def _best_scores(scores: np.ndarray, phases: list[_Phase], num_buckets: int) -> 
             in_this_phase = best[phase, :, start]
             np.maximum(in_this_phase, best[phase - 1, :, start], out=in_this_phase)
     return best
+
+
+def _best_scores_without_a_trend(scores: np.ndarray, num_buckets: int) -> np.ndarray:
+    """The same table where any candidate may follow any other, so that none need be ordered."""
+    best = np.full((num_buckets, *scores.shape), -np.inf)
+    best[0, 0] = scores[0]
+    for cuts in range(1, num_buckets):
+        best_up_to_start = best[cuts - 1, :, :-1].max(axis=0)
+        np.add(best_up_to_start[:, None], scores, out=best[cuts])
+    return best[None]
 
 
 def _trace_back(best: np.ndarray, phases: list[_Phase], num_cuts: int) -> list[int]:

@@ -4,15 +4,17 @@ All of it follows from each bucket's *sums*: those of its rows' gradients and he
 best constant, and their count. They lie along an array's last axis, in that order.
 """
 
-import itertools
-from collections.abc import Sequence
+import json
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from beam_quantiles.columns import json_texts
 from beam_quantiles.drift import distances
 from beam_quantiles.kernels import segments
-from beam_quantiles.results.feature import Feature
+from beam_quantiles.results import as_json
+from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.entries import running_sums
 from beam_quantiles.trees import gain
 from beam_quantiles.trees.gradients import Shape
@@ -79,18 +81,13 @@ def scores(sums: np.ndarray, scale: Any) -> np.ndarray:
 
 def bucket_table(sums: np.ndarray, loss: Loss | None) -> list[dict[str, Any]]:
     """Each bucket's count and weight; with a target its mean; for two classes its evidence."""
-    return _bucket_rows(sums, _statistics(sums, segments.whole(sums), loss))
+    [text] = measured(sums, segments.whole(sums), loss)["buckets"]
+    return list(json.loads(text))
 
 
-def num_ordinary_buckets(feature: Feature, sums: np.ndarray) -> int:
-    """How many buckets come before those of the special values and the missing ones."""
-    return len(sums) - len(feature.special or ()) - 1
-
-
-def measured(sums: np.ndarray, offsets: np.ndarray, loss: Loss | None) -> list[dict[str, Any]]:
-    """For each segment of buckets, the fields of a `Feature` that those give."""
+def measured(sums: np.ndarray, offsets: np.ndarray, loss: Loss | None) -> dict[str, np.ndarray]:
+    """Some columns of a `ResultTable` that has a row for each segment of buckets."""
     statistics = _statistics(sums, offsets, loss)
-    rows = _bucket_rows(sums, statistics)
     figures = {
         name: np.full(len(offsets) - 1, np.nan) for name in ("gain", "information_value", "gini")
     }
@@ -104,18 +101,17 @@ def measured(sums: np.ndarray, offsets: np.ndarray, loss: Loss | None) -> list[d
         figures["information_value"] = np.where(has_both_classes, totals, np.nan)
         figures["gini"] = np.where(has_both_classes, _ginis(sums, offsets, loss), np.nan)
 
-    columns = {name: _or_none(column) for name, column in figures.items()}
-    columns["buckets"] = [rows[start:end] for start, end in itertools.pairwise(offsets.tolist())]
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    buckets = json_texts.lists(_bucket_texts(sums, statistics), offsets)
+    return figures | {"buckets": as_json.as_stored(buckets)}
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def stability_indices(before: np.ndarray, now: np.ndarray, offsets: np.ndarray) -> list[Any]:
-    """For each segment of buckets, between two sets of weights. None where one has none."""
+def stability_indices(before: np.ndarray, now: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """For each segment of buckets, between two sets of weights. NaN where one has none."""
     sizes = segments.sizes(offsets)
     shares = [(each / segments.sums(each, offsets).repeat(sizes))[None] for each in (before, now)]
     [psi] = distances.psi(shares[0], shares[1], offsets)
-    return _or_none(np.where(psi <= _NOISE_IN_PSI, 0.0, psi))
+    return np.where(psi <= _NOISE_IN_PSI, 0.0, psi)
 
 
 def _statistics(sums: np.ndarray, offsets: np.ndarray, loss: Loss | None) -> dict[str, np.ndarray]:
@@ -137,17 +133,13 @@ def _statistics(sums: np.ndarray, offsets: np.ndarray, loss: Loss | None) -> dic
     return {"weight": weights} | known
 
 
-def _bucket_rows(sums: np.ndarray, statistics: dict[str, np.ndarray]) -> list[dict[str, Any]]:
-    columns = {"count": sums[:, COUNT].astype(np.int64).tolist()}
-    columns |= {name: _or_none(column) for name, column in statistics.items()}
-    distinct, codes = np.unique(statistics["weight"], return_inverse=True)
-    rounded = [float(f"{weight:.{_DIGITS}g}") for weight in distinct.tolist()]
-    columns["weight"] = np.array(rounded)[codes].tolist()
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-
-
-def _or_none(column: np.ndarray) -> list[Any]:
-    return list(np.where(np.isnan(column), np.array(None), column).tolist())
+def _bucket_texts(sums: np.ndarray, statistics: dict[str, np.ndarray]) -> pa.Array:
+    """The JSON object of each bucket."""
+    members = {"count": json_texts.of_numbers(sums[:, COUNT].astype(np.int64))}
+    for name, column in statistics.items():
+        digits = _DIGITS if name == "weight" else None
+        members[name] = json_texts.of_few_floats(column, digits).fill_null("null")
+    return json_texts.objects(members)
 
 
 @np.errstate(divide="ignore", invalid="ignore")
@@ -174,11 +166,7 @@ def _gains_over_one_bucket(sums: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return np.maximum(scores_apart - scores(wholes, scales), 0.0)
 
 
-def by_strength(features: Sequence[Feature]) -> list[Feature]:
+def by_strength(results: ResultTable) -> ResultTable:
     """The highest adjusted gain first; failing that, the highest information value, or gain."""
-
-    def weakness(feature: Feature) -> list[float]:
-        figures = feature.adjusted_gain, feature.information_value, feature.gain
-        return [-(figure or 0) for figure in figures]
-
-    return sorted(features, key=weakness)
+    last_to_first = np.array([results.gain, results.information_value, results.adjusted_gain])
+    return results.take(np.lexsort(-np.nan_to_num(last_to_first)))

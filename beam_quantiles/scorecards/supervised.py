@@ -13,8 +13,7 @@ from beam_quantiles.columns.keys import NO_KEY
 from beam_quantiles.errors import DataError, UsageError, check_integer
 from beam_quantiles.fit.query import Query
 from beam_quantiles.kernels import segments
-from beam_quantiles.results import building
-from beam_quantiles.results.as_json import checksum_of_buckets
+from beam_quantiles.results import as_json, building
 from beam_quantiles.results.feature import Feature
 from beam_quantiles.results.table import ResultTable
 from beam_quantiles.scorecards import best_buckets, evidence
@@ -112,23 +111,44 @@ def supervised_boundaries(stats: NodeStats, constraints: Constraints) -> ResultT
             "supervised buckets need a target of numbers or of two classes, "
             f"not of {len(loss.classes)}"
         )
-    results = []
-    for feature in stats._block.features:
-        histogram = stats[feature.name]
-        sums = np.column_stack([histogram.gradients, histogram.hessians, histogram.counts])
-        sums, loss_of_event = evidence.oriented(sums, loss, constraints.event)
-        merged, groups = _merged(feature, sums, loss_of_event, constraints)
-        by_chance = _by_chance(stats._block.noise(feature.name), merged, groups, constraints)
-        adjusted_gain = float(chance.adjusted(np.array(merged.gain), by_chance))
-        results.append((NO_KEY, dataclasses.replace(merged, adjusted_gain=adjusted_gain)))
-    return labels.with_types_of(building.table_of(results), stats._block._table)
+    block = stats._block
+    shape = block.partial.shape
+    if not block.features:
+        return ResultTable.empty()
+    _, loss_of_event = evidence.oriented(np.zeros(3), loss, constraints.event)
+    # The event is recorded, as later rows may have only one of the two classes.
+    event = loss_of_event.to_dict().get("classes", [None])[-1]
+    if constraints.event is None and not isinstance(event, str):
+        event = None
+
+    features = []
+    merged_sums = []
+    lucks = []
+    for feature in block.features:
+        fine = block.bucket_sums(feature.name)
+        sums = np.column_stack([shape.gradients(fine), shape.hessians(fine), shape.counts(fine)])
+        sums, _ = evidence.oriented(sums, loss, constraints.event)
+        values, groups = _merged(feature, sums, loss_of_event, constraints)
+        sums_of_groups = [sums[group].sum(axis=0) for group in groups]
+        features.append((NO_KEY, dataclasses.replace(feature, values=values, event=event)))
+        merged_sums.append(np.vstack([*sums_of_groups, sums[feature._num_ordinary_buckets :]]))
+        lucks.append(_luck(block.noise(fine), feature, groups, constraints))
+
+    table = labels.with_types_of(building.table_of(features), block._table)
+    offsets = segments.offsets_of(list(map(len, merged_sums)))
+    columns: dict[str, Any] = evidence.measured(np.vstack(merged_sums), offsets, loss_of_event)
+    with np.errstate(all="ignore"):
+        by_chance = np.array(lucks) * np.where(table.is_categorical, columns["gain"], 1.0)
+    columns["adjusted_gain"] = chance.adjusted(columns["gain"], by_chance)
+    columns["buckets_checksum"] = as_json.as_stored(as_json.checksums(table))
+    return dataclasses.replace(table, **columns)
 
 
 def _merged(
     feature: Feature, sums: np.ndarray, loss: Loss, constraints: Constraints
-) -> tuple[Feature, list[np.ndarray]]:
-    """The feature with its fine buckets merged, and measured; and those of each ordinary bucket."""
-    num_ordinary = evidence.num_ordinary_buckets(feature, sums)
+) -> tuple[Any, list[np.ndarray]]:
+    """The feature's `values` with its fine buckets merged, and those of each ordinary bucket."""
+    num_ordinary = feature._num_ordinary_buckets
     filled = np.flatnonzero(sums[:num_ordinary, COUNT])
     unlisted = filled[:0]  # the fine bucket of all other categories, if it has rows
     if feature.type == "category":
@@ -144,6 +164,7 @@ def _merged(
         whole=sums.sum(axis=0),
         loss=loss,
         constraints=constraints,
+        has_a_trend=bool(constraints.trend_of(feature)),
     )
 
     def best_merging(needs_both_classes: bool) -> best_buckets.Merging:
@@ -166,48 +187,42 @@ def _merged(
         values = [_categories_in(feature, group) for group in groups]
     else:
         values = feature.values[filled[best.starts] - 1]
-
-    sums_of_groups = [sums[group].sum(axis=0) for group in groups]
-    merged_sums = np.vstack([*sums_of_groups, sums[num_ordinary:]])
-    # The event is recorded, as later rows may have only one of the two classes.
-    greater_class = loss.to_dict().get("classes", [None])[-1]
-    event = (
-        greater_class if constraints.event is not None or isinstance(greater_class, str) else None
-    )
-    merged_feature = dataclasses.replace(feature, values=values, event=event)
-    [figures] = evidence.measured(merged_sums, segments.whole(merged_sums), loss)
-    figures["buckets_checksum"] = checksum_of_buckets(merged_feature)
-    return dataclasses.replace(merged_feature, **figures), groups
+    return values, groups
 
 
 @np.errstate(all="ignore")
-def _by_chance(
-    noise: chance.Noise, merged: Feature, groups: list[np.ndarray], constraints: Constraints
-) -> np.ndarray:
-    """What the merged buckets gain by chance. `noise` is of all the fine ones."""
-    if merged.type == "category":
-        return np.asarray(merged.gain * noise.share_by_chance()[0])
+def _luck(
+    noise: chance.Noise, feature: Feature, groups: list[np.ndarray], constraints: Constraints
+) -> float:
+    """What the merged buckets gain by chance; for categories, as a share of their gain.
+
+    `noise` is of all the fine buckets.
+    """
+    if feature.type == "category":
+        return float(noise.share_by_chance()[0])
 
     # Special and missing values stay in buckets of their own.
     bucket_of_fine = len(groups) + np.arange(len(noise.counts))
     for bucket, group in enumerate(groups):
         bucket_of_fine[group] = bucket
     [by_chance] = noise.of_fixed_groups(bucket_of_fine, l2=0.0)
+    if len(groups) < 2:
+        return float(by_chance)
 
     # Each boundary is the best cut of the two buckets beside it.
     [hessians] = noise.hessians
     least_hessian = constraints.min_share * hessians[np.concatenate(groups)].sum()
-    of_picking = []
-    for pair in itertools.pairwise(groups):
-        running = np.cumsum(hessians[np.concatenate(pair)])
-        left = running[:-1, None].repeat(2, axis=1)
-        right = running[-1] - left
-        is_allowed = np.minimum(left, right) >= least_hessian
-        tries = chance.independent_tries(left / right, is_allowed, np.zeros(len(left), np.int64))
-        of_picking.append(noise.of_picking(tries)[0])
+    running = [np.cumsum(hessians[np.concatenate(pair)]) for pair in itertools.pairwise(groups)]
+    boundary_of_cut = np.arange(len(running)).repeat([len(each) - 1 for each in running])
+    left = np.concatenate([each[:-1] for each in running])[:, None].repeat(2, axis=1)
+    right = np.array([each[-1] for each in running])[boundary_of_cut, None] - left
+    is_allowed = np.minimum(left, right) >= least_hessian
+    of_picking = noise.of_picking(
+        chance.independent_tries(left / right, is_allowed, boundary_of_cut)
+    )
     # A trend leaves the cuts so little choice that all of them have the luck of one.
-    has_a_trend = bool(constraints.trend_of(merged) and of_picking)
-    return np.asarray(by_chance + (np.mean(of_picking) if has_a_trend else np.sum(of_picking)))
+    has_a_trend = constraints.trend_of(feature)
+    return float(by_chance + (of_picking.mean() if has_a_trend else of_picking.sum()))
 
 
 def _categories_in(feature: Feature, fine_buckets: np.ndarray) -> list[Any]:
@@ -222,6 +237,7 @@ def _rating(
     whole: np.ndarray,
     loss: Loss,
     constraints: Constraints,
+    has_a_trend: bool,
     needs_both_classes: bool,
 ) -> best_buckets.Rating:
     """Of candidate buckets. `total_hessian` is of the ordinary buckets, and `whole` of all rows."""
@@ -232,7 +248,7 @@ def _rating(
     score = evidence.scores(sums, total_hessian)
     level = -sums[..., GRADIENT] / hessians
     extreme = np.zeros(hessians.shape)
-    if loss.name == "logistic":
+    if loss.name == "logistic" and (has_a_trend or constraints.objective == "iv"):
         weight_of_evidence, information_value = evidence.evidence(sums, whole, loss)
         if constraints.objective == "iv":
             score = information_value

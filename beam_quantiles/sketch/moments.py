@@ -69,10 +69,12 @@ def agree(first: Moments, second: Moments) -> bool:
     return not distance > _ORDER_MATTERS_BY * size  # and so if either is not known
 
 
-def all_agree(first: ManyMoments, second: ManyMoments) -> bool:
+@np.errstate(over="ignore", invalid="ignore")
+def each_agrees(first: Any, second: Any) -> np.ndarray:
+    """Likewise, for two things that have an array of each `mean` and each `std`."""
     size = np.abs(first.mean) + first.std
     distance = np.abs(first.mean - second.mean) + np.abs(first.std - second.std)
-    return not (distance > _ORDER_MATTERS_BY * size).any()
+    return np.asarray(~(distance > _ORDER_MATTERS_BY * size))
 
 
 @np.errstate(all="ignore")

@@ -201,9 +201,8 @@ class _OpenWindow:
     timestamp: Any
     accumulator_bytes: int = 0
     is_untouched: bool = True  # whether nothing has been added to the accumulator
-    cuts: list[Cut | Loose] = dataclasses.field(
-        default_factory=list
-    )  # that wait to be added together
+    # Summaries that wait to be added together.
+    cuts: list[Cut | Loose] = dataclasses.field(default_factory=list)
     timestamps_by_key: dict[str | None, Any] = dataclasses.field(default_factory=dict)
 
     @property

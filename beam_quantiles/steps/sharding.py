@@ -139,10 +139,13 @@ def _shards_for(rows: beam.PCollection) -> int:
     """Each shard of each window costs a merge and a query, however little it holds."""
     if not rows.is_bounded:
         return 1
-    has_windows = not rows.windowing.is_default()
-    if combining.is_in_one_process(rows):  # where shards only bound the memory, as windows do too
-        return 1 if has_windows or _is_small(rows) else _SHARDS
-    return shards_by_size(rows)
+    if not combining.is_in_one_process(rows):
+        return shards_by_size(rows)
+    # Here shards only bound the memory, as windows do too.
+    if not rows.windowing.is_default():
+        return 1
+    input_bytes = upstream.input_bytes(rows)
+    return _SHARDS if input_bytes is None else min(1 + input_bytes // _SMALL_INPUT, _SHARDS)
 
 
 def _is_small(rows: beam.PCollection) -> bool:

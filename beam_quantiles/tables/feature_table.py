@@ -224,6 +224,11 @@ class FeatureTable(wire.Packable):
             lambda column: column[first_value:end_value],
         )
 
+    def without(self, *names: str) -> Self:
+        """The table with these columns at their defaults."""
+        defaults: dict[str, Any] = self.declared("row") | self.declared("value")
+        return dataclasses.replace(self, **{name: defaults[name] for name in names})
+
     def chunks(self) -> Iterator[Self]:
         """Slices of some megabytes each. There is always one."""
         work_before_row = self.offsets + _ROW_OVERHEAD * np.arange(len(self) + 1)
@@ -361,11 +366,16 @@ class FeatureTable(wire.Packable):
                 for column, name in header["category_types"].items()
             },
             text_columns=header["text_columns"],
-            **arrays,
+            **table_type._upgraded(arrays),
             **table_type._notes_from_json(header["notes"]),
         )
         assert isinstance(table, cls)
         return table
+
+    @classmethod
+    def _upgraded(cls, columns: dict[str, Any]) -> dict[str, Any]:
+        """Today's columns, from those that any release has packed."""
+        return columns
 
     # A subclass whose fields are not all columns says here what becomes of the others.
 

@@ -22,7 +22,7 @@ from beam_quantiles.trees.losses import TWO_CLASSES, Loss
 # The columns that are added to the features.
 TARGET = "=target"
 WEIGHT = "=weight"
-_SAMPLE_ROWS = 4_096
+_SAMPLE_ROWS = 10_000
 
 
 def read(pipeline: beam.Pipeline, label: str, path: str, settings: Settings) -> Any:
@@ -164,6 +164,6 @@ def _narrowed(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
 def _merges_values(column: pa.ChunkedArray, floats: pa.ChunkedArray) -> bool:
     """Whether over 1% of the first rows' distinct values have become equal to another."""
     before, after = (each[:_SAMPLE_ROWS].drop_null().to_numpy() for each in (column, floats))
-    return not np.array_equal(before, after) and len(np.unique(after)) < 0.99 * len(
-        np.unique(before)
-    )
+    if np.array_equal(before, after):
+        return False
+    return len(np.unique(after)) < 0.99 * len(np.unique(before))

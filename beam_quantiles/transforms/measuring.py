@@ -18,7 +18,7 @@ from beam_quantiles.scorecards.measuring import (
     Measured,
     Measurement,
     Meter,
-    fitted_evidence,
+    fitted_event,
     loss_to_measure,
 )
 from beam_quantiles.steps import combining, targets, timestamps, upstream
@@ -195,7 +195,7 @@ def _demands(
 
     demands = demands_of_boundaries(meter.bucketizer, trial, [weight], [target])
     if event is None:
-        event = fitted_evidence(cuts._table).get("event")
+        event = fitted_event(cuts._table)
     return dataclasses.replace(demands, weight=weight, target=target, event=event)
 
 

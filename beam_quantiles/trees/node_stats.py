@@ -53,6 +53,10 @@ class NodeBlock:
     def numbers(self) -> dict[str, int]:
         return {feature.name: number for number, feature in enumerate(self.features)}
 
+    @functools.cached_property
+    def _absent_buckets(self) -> np.ndarray:
+        return np.asarray(self._table.absent_buckets(self._absent) % self._slots)
+
     def best_splits(
         self, node: int, rules: Regularisers, monotonic: Monotonic, top: int | None
     ) -> list[Split]:
@@ -88,9 +92,8 @@ class NodeBlock:
         sums[-1] = listed.missing[0]
         return sums
 
-    def noise(self, name: str) -> Noise:
-        """In each of its `bucket_sums`."""
-        sums = self.bucket_sums(name)
+    def noise(self, sums: np.ndarray) -> Noise:
+        """In each of a feature's `bucket_sums`."""
         buckets = np.arange(len(sums) - 1)
         whole = Histograms(np.zeros_like(buckets), buckets, sums[:-1], missing=sums[-1:])
         return Noise.of(whole, self.partial.products[None], self.partial.shape)
@@ -121,13 +124,12 @@ class NodeBlock:
         """The histograms of the features that have a bin, and these features' numbers."""
         owners = ids // self._slots
         numbers = owners[segments.run_starts(owners)]
-        absent_buckets = self._table.absent_buckets(self._absent)[numbers] % self._slots
         histograms = histogram.completed(
             ids,
             sums,
             self._slots,
             self.partial.total,
-            absent_buckets,
+            self._absent_buckets[numbers],
             self.partial.shape,
         )
         return histograms, numbers

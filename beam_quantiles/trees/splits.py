@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from beam_quantiles.columns import keys
+from beam_quantiles.columns import json_texts, keys
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.kernels import segments
 from beam_quantiles.results import as_json, as_table
@@ -121,7 +121,8 @@ def _highest_first(figures: np.ndarray, scales: np.ndarray, *ties: np.ndarray) -
 
 def to_json(splits: Sequence[Split], **about: Any) -> str:
     header = as_json.header("splits") | about
-    return as_json.document(header, "splits", (split.to_dict() for split in splits))
+    texts = json_texts.of_each(split.to_dict() for split in splits)
+    return as_json.document(header, "splits", texts.to_pylist())
 
 
 def to_flat(split: Split, lists: bool = False) -> dict[str, Any]:

@@ -4,11 +4,10 @@ import json
 import re
 from typing import Any, BinaryIO
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_quantiles.columns import layouts, sparse, types
+from beam_quantiles.columns import json_texts, layouts, sparse, types
 from beam_quantiles.columns.values import is_list
 from beam_quantiles.io.text import cell_text, json_objects
 from beam_quantiles.kernels import segments
@@ -60,13 +59,15 @@ def _as_json(column: pa.Array) -> pa.Array:
         texts = _objects(dict(zip(names, column.flatten(), strict=True)), len(column))
     elif pa.types.is_map(dtype):
         lengths, keys, items = sparse.map_entries(column)
-        members = _joined(_strings(cell_text.of(keys)), ": ", _as_json(items))
-        texts = _joined("{", _listed(members, lengths), "}")
+        members = json_texts.joined(_strings(cell_text.of(keys)), ": ", _as_json(items))
+        texts = json_texts.joined(
+            "{", json_texts.between_commas(members, segments.offsets_of(lengths)), "}"
+        )
     elif is_list(dtype):
         lengths = column.value_lengths().fill_null(0).to_numpy()
-        texts = _joined("[", _listed(_as_json(column.flatten()), lengths), "]")
+        texts = json_texts.lists(_as_json(column.flatten()), segments.offsets_of(lengths))
     elif pa.types.is_floating(dtype):
-        texts = _floats(column)
+        texts = json_texts.of_floats(column)
     elif types.family(dtype) == "number" or pa.types.is_decimal(dtype):
         texts = column.cast(pa.string())
     else:
@@ -79,7 +80,7 @@ def _objects(columns: dict[str, pa.Array], num_rows: int) -> pa.Array:
     for position, (name, column) in enumerate(columns.items()):
         separator = ", " if position else ""
         pieces += [f"{separator}{_quoted(name)}: ", _as_json(column)]
-    return _joined(*pieces, "}")
+    return json_texts.joined(*pieces, "}")
 
 
 def _strict(texts: pa.Array) -> pa.Array:
@@ -96,25 +97,7 @@ def _as_strict(match: re.Match[str]) -> str:
     return _STRICT_WORDS.get(match[0], match[0])
 
 
-def _floats(column: pa.Array) -> pa.Array:
-    """A whole one keeps its point, and so stays a float when it is read."""
-    texts = column.cast(pa.string())
-    is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(texts, "-"))
-    texts = pc.if_else(is_whole, _joined(texts, ".0"), texts)
-    texts = pc.if_else(pc.equal(texts, "inf"), '"Infinity"', texts)
-    return pc.if_else(pc.equal(texts, "-inf"), '"-Infinity"', texts)
-
-
 def _strings(texts: pa.Array) -> pa.Array:
     needs_escapes = pc.match_substring_regex(texts, r'["\\\x00-\x1f]').fill_null(False)
     escaped = pa.array(map(_quoted, texts.filter(needs_escapes).to_pylist()), pa.string())
-    return pc.replace_with_mask(_joined('"', texts, '"'), needs_escapes, escaped)
-
-
-def _listed(items: pa.Array, lengths: np.ndarray) -> pa.Array:
-    offsets = segments.offsets_of(lengths).astype(np.int32)
-    return pc.binary_join(pa.ListArray.from_arrays(offsets, items), ", ")
-
-
-def _joined(*pieces: Any) -> pa.Array:
-    return pc.binary_join_element_wise(*pieces, "")
+    return pc.replace_with_mask(json_texts.joined('"', texts, '"'), needs_escapes, escaped)
