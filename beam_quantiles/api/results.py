@@ -62,7 +62,7 @@ class Results(Keyed[View]):
 
     def to_json(self) -> str:
         """Strict JSON, with one feature on each line."""
-        entries = as_json.entries(self._in_order(), self.by, self._VALUES_NAME)
+        entries = as_json.entries(self._in_order, self.by, self._VALUES_NAME)
         return as_json.document(self._header() | self._stated_types(), "features", entries)
 
     @classmethod
@@ -90,7 +90,7 @@ class Results(Keyed[View]):
             return False
         if len(self._table) != len(other._table) or (len(self._table) and self.by != other.by):
             return False
-        return bool(as_json.are_alike(self._in_order(), other._in_order(), self.by).all())
+        return bool(as_json.are_alike(self._in_order, other._in_order, self.by).all())
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         """Lets polars, pandas and DuckDB take them as the table of `to_arrow`."""
@@ -118,7 +118,7 @@ class Results(Keyed[View]):
     # For the package's own use.
 
     def _first_entries(self, count: int) -> list[as_json.Entry]:
-        first_rows = self._in_order().slice(0, count)
+        first_rows = self._in_order.slice(0, count)
         return list(map(json.loads, as_json.entries(first_rows, self.by, self._VALUES_NAME)))
 
     def _details(self) -> str:
@@ -201,6 +201,7 @@ class Results(Keyed[View]):
     def _names_under_any_key(self) -> dict[str, None]:
         return dict.fromkeys(self._table.feature_names())
 
+    @functools.cached_property
     def _in_order(self) -> ResultTable:
         """Its rows as users see them listed."""
         if len(self._keys()) != 1:
@@ -209,7 +210,7 @@ class Results(Keyed[View]):
         return self._source.slice(rows.start, rows.stop)
 
     def _each_feature(self) -> Iterator[Feature]:
-        for chunk in self._in_order().chunks():
+        for chunk in self._in_order.chunks():
             yield from conversion.features_of(chunk, self.by)
 
     def _header(self) -> dict[str, Any]:

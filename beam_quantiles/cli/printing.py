@@ -61,7 +61,7 @@ def boundaries(result: Results[Any], brief: bool) -> str:
     scores = [name for name in SCORES if not np.isnan(getattr(table, name)).all()]
     headers = [*_common_headers(result), *(name.replace("_", " ") for name in scores), "boundaries"]
     rows = []
-    for feature in _first_features(by_strength(result._in_order()), result.by, brief):
+    for feature in _first_features(by_strength(result._in_order), result.by, brief):
         score_cells = [_number(getattr(feature, name)) for name in scores]
         rows.append([*_common_cells(feature), *score_cells, _boundaries_cell(feature, brief)])
     _wrap_last_column(headers, rows)
@@ -73,7 +73,7 @@ def quantiles(result: Results[Any], at: Sequence[float], brief: bool) -> str:
     headers = [*_common_headers(result), *(f"{100 * p:.10g}%" for p in at)]
     rows = [
         [*_common_cells(feature), *_quantile_cells(feature, len(at))]
-        for feature in _first_features(result._in_order(), result.by, brief)
+        for feature in _first_features(result._in_order, result.by, brief)
     ]
     return _table(headers, rows, range(len(result.by) + 1), total=len(result._table))
 

@@ -53,7 +53,7 @@ def stats(args: argparse.Namespace, job: Job) -> None:
             args.report, pages.of_boundaries(result, None, [], reporting.about(args), event)
         )
     by_bucket = functools.partial(_by_bucket, result)
-    ranked = evidence.by_strength(result._in_order())
+    ranked = evidence.by_strength(result._in_order)
     for_terminal = functools.partial(printing.measured, ranked, result.by, by_bucket)
     printing.deliver(args.output, result.to_json, lambda: by_bucket(result.features), for_terminal)
 

@@ -1,7 +1,8 @@
 """Table elements come in any size. This makes batches of them."""
 
+import collections
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.elements import ARROW_TABLES, as_mapping, as_table
 from beam_quantiles.columns.notes import ORIGIN_FILE, origin, spelling_notes
 
+Note = TypeVar("Note")
 _FEWEST_ROWS = 16  # in a full batch, however wide they are
 _TABLE_OVERHEAD = 16  # in rows
 # A sparse column is cut into a piece for each feature, which takes several times its size.
@@ -143,6 +145,31 @@ class Gatherer:
             metadata = (whole.schema.metadata or {}) | {ORIGIN_FILE.encode(): b""}
             return whole.replace_schema_metadata(metadata)
         return whole
+
+
+class Noting(Generic[Note]):
+    """A gatherer of rows, or of Arrow tables, that gives each batch with its elements' notes."""
+
+    def __init__(self, gatherer: Gatherer) -> None:
+        self._gatherer = gatherer
+        self._notes: collections.deque[tuple[int, Note]] = collections.deque()
+
+    def add(self, element: Any, num_rows: int, note: Note) -> list[tuple[Batch, list[Note]]]:
+        self._notes.append((num_rows, note))
+        return list(map(self._with_notes, self._gatherer.add(element)))
+
+    def drain(self) -> list[tuple[Batch, list[Note]]]:
+        return list(map(self._with_notes, self._gatherer.drain()))
+
+    def _with_notes(self, batch: Batch) -> tuple[Batch, list[Note]]:
+        """A batch is the next few of the elements."""
+        notes = []
+        rows_left = batch.num_rows
+        while rows_left:
+            num_rows, note = self._notes.popleft()
+            notes.append(note)
+            rows_left -= num_rows
+        return batch, notes
 
 
 def width_of(row: Mapping[str, Any]) -> int:

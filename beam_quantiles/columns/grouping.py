@@ -81,13 +81,19 @@ class Grouping:
     """
 
     def __init__(
-        self, batch: Batch, by: Sequence[str], weight: str | None, special_values: str
+        self,
+        batch: Batch,
+        by: Sequence[str],
+        weight: str | None,
+        special_values: str,
+        row_keys: keys.Factorized | None = None,
     ) -> None:
         self._batch = batch
         self._by = by
         self._special = special_values
         self._weights = batch.weights(weight) if weight else None
-        self.keys, self._key_codes, self.key_types = batch.keys(by)
+        factorized: tuple[pa.Array, Any, Sequence[ValueType]] = row_keys or batch.keys(by)
+        self.keys, self._key_codes, self.key_types = factorized
         united = matching.united(self.keys, self.key_types)
         if united is not None:
             self.keys, new_codes = united

@@ -47,7 +47,7 @@ def of_boundaries(
     `fine_stats` need a target. `event` says in words which class that is.
     """
     stats_by_name = {name: stats for stats in fine_stats for name in stats}
-    features = list(conversion.features_of(by_strength(cuts._in_order()), cuts.by))
+    features = list(conversion.features_of(by_strength(cuts._in_order), cuts.by))
     if summaries is None:  # what has moved comes first
         features.sort(key=lambda feature: -(feature.psi or 0))
     shown = []

@@ -166,7 +166,13 @@ def _decoded(value_type: ValueType, lists: Sequence[Any]) -> np.ndarray:
 
 
 def _figures(entries: list[Entry]) -> Fields:
-    figures = {figure.name: figure.read(entries) for figure in FIGURES}
+    given = set().union(*entries)
+    figures = {
+        figure.name: figure.read(entries)
+        if figure.name in given
+        else [figure.default] * len(entries)
+        for figure in FIGURES
+    }
     if not all(0 <= error <= 1 for error in figures["rank_error"]):
         raise DataError("its rank_error is out of range")
     means, stds = np.array([figures["mean"], figures["std"]], np.float64)

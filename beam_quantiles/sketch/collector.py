@@ -19,6 +19,7 @@ from beam_quantiles.columns import features, types
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.features import Place
 from beam_quantiles.columns.grouping import Column, Grouping
+from beam_quantiles.columns.keys import Factorized
 from beam_quantiles.columns.types import ValueType
 from beam_quantiles.errors import about_column, warn
 from beam_quantiles.kernels import segments, threads
@@ -85,10 +86,13 @@ class Collector:
         """Roughly the memory that it holds."""
         return self._buffer.nbytes + sum(sketch.nbytes for *_, sketch in self._sketches.values())
 
-    def add(self, batch: Batch) -> Counter[str]:
-        """Adds a batch. Returns what became of its rows and values, for the metrics."""
+    def add(self, batch: Batch, row_keys: Factorized | None = None) -> Counter[str]:
+        """Adds a batch. Returns what became of its rows and values, for the metrics.
+
+        `row_keys` take the place of those in its `by` columns.
+        """
         options = self.options
-        grouping = Grouping(batch, options.by, options.weight, options.special)
+        grouping = Grouping(batch, options.by, options.weight, options.special, row_keys)
         places, text_columns = feature_columns.find(options, batch)
         with_categories = [
             place

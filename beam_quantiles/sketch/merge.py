@@ -39,12 +39,6 @@ def merge_tables(parts: Sequence[SummaryTable], spend: float = 1.0) -> SummaryTa
     if num_groups == len(table):
         return table
 
-    is_alone = np.zeros(len(table), bool)
-    is_alone[order[group_offsets[:-1][segments.sizes(group_offsets) == 1]]] = True
-    if table.sizes[is_alone].sum() > _CHUNK_ENTRIES:  # which have nothing to be merged with
-        merged = merge_tables([table.filter(~is_alone)], spend)
-        return SummaryTable.concat([table.filter(is_alone), merged])
-
     table = _with_one_kind_in_a_group(table, order, group_offsets)
     is_categorical = table.is_categorical
     if is_categorical.any() and not is_categorical.all():

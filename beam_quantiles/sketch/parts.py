@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,6 +102,14 @@ def joined(parts: Sequence[Any]) -> tuple[Options, SummaryTable]:
         starts, stops = np.array([(cut.rows.start, cut.rows.stop) for cut in parts]).T
         options, table = origin.options, origin.table.take(segments.ranges(starts, stops - starts))
     return options, merge_tables([table.compacted()])
+
+
+def tables_of(parts: Iterable[Loose]) -> list[SummaryTable]:
+    """One for those of each origin. Their rows are yet to be merged."""
+    by_origin: dict[bytes, list[Loose]] = {}
+    for part in parts:
+        by_origin.setdefault(part.origin, []).append(part)
+    return [table for _, table in map(_table_of, by_origin.values())]
 
 
 def in_blocks(options: Options, table: SummaryTable) -> Iterator[tuple[Options, SummaryTable]]:

@@ -19,7 +19,7 @@ from beam_quantiles.columns.claims import Question, Votes
 from beam_quantiles.columns.elements import is_row, is_table
 from beam_quantiles.errors import UsageError
 from beam_quantiles.steps import aggregate, batching, combining, diagnostics, schemas, upstream
-from beam_quantiles.steps.aggregate import Aggregation
+from beam_quantiles.steps.aggregation import Aggregation
 
 _BAD = "bad"  # the tag of the second output
 _VOTE_BYTES = 300

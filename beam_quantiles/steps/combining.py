@@ -107,7 +107,7 @@ class Merged(beam.PTransform):
     def expand(self, parts: beam.PCollection) -> beam.PCollection:
         pair_type = parts.element_type
         merge_parts = self._merge
-        if _fans_out(parts, self._fanout):
+        if fans_out(parts, self._fanout):
             parts = _in_groups(parts, self._fanout, Merged(self._merge, fanout=None), pair_type)
 
         sent_type = pair_type
@@ -151,7 +151,7 @@ def merged_copy(parts: Iterable[Any]) -> Any:
     return merged
 
 
-def _fans_out(pcoll: beam.PCollection, fanout: int) -> bool:
+def fans_out(pcoll: beam.PCollection, fanout: int) -> bool:
     if fanout == 1:
         return False
     if not is_shardable(pcoll):
@@ -170,7 +170,7 @@ def fan_out(
     Beam's own fanout refuses sliding windows. Where a window can fire twice there is none: a second
     stage would count accumulated panes again, and change what a count trigger counts.
     """
-    if fanout is None or not _fans_out(pairs, fanout):
+    if fanout is None or not fans_out(pairs, fanout):
         return pairs, fn
     return _in_groups(pairs, fanout, beam.CombinePerKey(_FirstStageFn(fn))), _LastStageFn(fn)
 

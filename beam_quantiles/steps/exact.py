@@ -17,7 +17,8 @@ from beam_quantiles.results.table import ResultTable
 from beam_quantiles.sketch.options import Options
 from beam_quantiles.sketch.table import SummaryTable
 from beam_quantiles.steps import combining, upstream
-from beam_quantiles.steps.aggregate import Aggregate, Aggregation
+from beam_quantiles.steps.aggregate import Aggregate
+from beam_quantiles.steps.aggregation import Aggregation
 from beam_quantiles.steps.sharding import Sharded, Sharding, merge_parts
 
 

@@ -31,14 +31,17 @@ from beam_quantiles.steps import (
     exact,
     holding,
     raw_rows,
+    sessions,
+    small_sessions,
     upstream,
     windows,
 )
-from beam_quantiles.steps.aggregate import Aggregate, Aggregation
+from beam_quantiles.steps.aggregate import Aggregate
+from beam_quantiles.steps.aggregation import PASS_ON, Aggregation
 from beam_quantiles.steps.bad_rows import Screen, trial_of
 from beam_quantiles.steps.display import display
 from beam_quantiles.steps.raw_rows import RawRows
-from beam_quantiles.steps.sharding import EMPTY, Sharded, Sharding, merge_parts
+from beam_quantiles.steps.sharding import EMPTY, Sharded, Sharding, Step, merge_parts
 from beam_quantiles.tables.feature_table import FeatureTable
 
 _WIDE = 256  # columns
@@ -94,8 +97,7 @@ class Fit:
 
         step = functools.partial(_results, self.query, self.options)
         if summaries is None:
-            merged = Summarised(self).merged(rows)
-            results = self.sharding(rows).map_whole(merged, "Query", step, ResultTable)
+            results = Summarised(self).mapped(rows, "Query", step, ResultTable)
         else:
             results = diagnostics.mapped(summaries, "Query", step, output=ResultTable)
         if self.query.extend is None or not self.options.by or not combining.is_one_window(rows):
@@ -153,10 +155,39 @@ class Summarised(beam.PTransform):
         self._marks_empty_windows = marks_empty_windows
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
-        return self._fit.sharding(rows).whole(self.merged(rows))
+        return self.mapped(rows, "Whole", None, Sharded)
+
+    def mapped(
+        self, rows: beam.PCollection, label: str, step: Step | None, output: Any
+    ) -> beam.PCollection:
+        """`step(element, counts)` of each of those elements."""
+        fit = self._fit
+        # `extend` looks each key up, so a number cannot stand in for that.
+        goes_by_number = fit.options.by and fit.query.extend is None and self._like is None
+        if not goes_by_number or not sessions.can_join(rows):
+            return fit.sharding(rows).map_whole(self.merged(rows), label, step, output)
+
+        combining.fans_out(rows, fit.fanout or 1)  # which warns that sessions cannot
+        summarising, columns_checked = self._checked(rows, _SummarisingSessions)
+        parts = aggregate.unmerged(rows, "Summarize", summarising, columns_checked=columns_checked)
+        groups = parts | "Sessions" >> beam.GroupByKey()
+        [mapped] = diagnostics.apply(groups, label, small_sessions.MergeFn(step), output=output)
+        return mapped
 
     def merged(self, rows: beam.PCollection) -> beam.PCollection:
-        """The same, before a wide table's blocks are put together."""
+        """Those elements before a wide table's blocks are put together."""
+        kind = Summarising if rows.is_bounded or self._like else _SummarisingAStream
+        summarising, columns_checked = self._checked(rows, kind)
+        merged = rows | "Summarize" >> Aggregate(
+            summarising, fanout=self._fit.fanout, side=self._like, columns_checked=columns_checked
+        )
+        merged.element_type = beam.typehints.KV[str, SummaryTable]  # whatever its parts were
+        return merged
+
+    def _checked(
+        self, rows: beam.PCollection, kind: "type[Summarising]"
+    ) -> "tuple[Summarising, bool]":
+        """An aggregation for these rows, and whether it is known that they have its columns."""
         windows.check_roll_up(rows)
         options = upstream.with_text_columns(rows, self._fit.options)
         upstream.check_labels(rows, options.labels)
@@ -165,15 +196,8 @@ class Summarised(beam.PTransform):
             check_schema(schema, options.numeric, self._needed)
 
         fit = dataclasses.replace(self._fit, options=options)
-        summarising = Summarising if rows.is_bounded or self._like else _SummarisingAStream
-        merged = rows | "Summarize" >> Aggregate(
-            summarising(fit, rows, self._needed, self._marks_empty_windows),
-            fanout=fit.fanout,
-            side=self._like,
-            columns_checked=self._columns_checked or (schema is not None and self._like is None),
-        )
-        merged.element_type = beam.typehints.KV[str, SummaryTable]  # whatever its parts were
-        return merged
+        summarising = kind(fit, rows, self._needed, self._marks_empty_windows)
+        return summarising, self._columns_checked or (schema is not None and self._like is None)
 
 
 def demands_of(options: Options, trial: Callable[[Batch], object]) -> Demands:
@@ -239,7 +263,7 @@ class Summarising(Aggregation[Collector, Sharded]):
         counts.update(accumulator.add(batch))
         # So much from one batch means short segments, which a merge would hardly shrink.
         if self._options.by and accumulator.nbytes - bytes_before > _LARGE_GROWTH:
-            return aggregate.PASS_ON
+            return PASS_ON
         return accumulator.nbytes
 
     def add_summaries(
@@ -297,6 +321,15 @@ class Summarising(Aggregation[Collector, Sharded]):
     def key_of(self, output: Sharded) -> str:
         shard, _ = output  # which is a key, wherever timestamps are picked for each
         return shard
+
+
+class _SummarisingSessions(Summarising):
+    """Its parts are for `small_sessions.MergeFn`."""
+
+    output_type = tuple[str, Any]
+
+    def outputs_of_sessions(self, joined: sessions.Joined, counts: Counter[str]) -> Iterable[Any]:
+        return list(small_sessions.summarised(joined, self._options, self._sharding, counts))
 
 
 class _SummarisingAStream(Summarising):

@@ -9,8 +9,9 @@ import pyarrow as pa
 from apache_beam.transforms.window import BoundedWindow
 
 from beam_quantiles.columns.batch import Batch
-from beam_quantiles.steps import aggregate, upstream
-from beam_quantiles.steps.aggregate import Aggregate, Aggregation
+from beam_quantiles.steps import upstream
+from beam_quantiles.steps.aggregate import Aggregate
+from beam_quantiles.steps.aggregation import PASS_ON, Aggregation
 from beam_quantiles.stored import overlaps
 
 _ShardOfWindows = tuple[int, pa.Table]
@@ -64,7 +65,7 @@ class _FindingWindows(Aggregation[list[_ShardOfWindows], _ShardOfWindows]):
 
     def add(self, accumulator: list[_ShardOfWindows], batch: Batch, counts: Counter[str]) -> int:
         accumulator.extend(overlaps.windows_of(batch, self._by, self._features))
-        return aggregate.PASS_ON if accumulator else 0
+        return PASS_ON if accumulator else 0
 
     def outputs(self, accumulator: list[_ShardOfWindows]) -> list[_ShardOfWindows]:
         return accumulator

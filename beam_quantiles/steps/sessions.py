@@ -4,24 +4,50 @@ Beam gives each row a window of its own, and merges those of a key only in the s
 each row would cost a thousand times what the row does.
 """
 
-import collections
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 import numpy as np
+import pyarrow as pa
 from apache_beam.transforms.window import IntervalWindow, Sessions
 from apache_beam.utils.timestamp import Timestamp
 
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.elements import ARROW_TABLES, is_row
-from beam_quantiles.columns.gathering import Gatherer
+from beam_quantiles.columns.gathering import Gatherer, Noting
+from beam_quantiles.columns.types import ValueType
 from beam_quantiles.kernels import segments
 from beam_quantiles.steps import combining, timestamps
 
 _ROWS_AT_ONCE = 1 << 20
-Session = tuple[IntervalWindow, Batch]  # some rows of one key, and the window that they span
 _Span = tuple[int, int, int]  # an element's start and end in microseconds, and its number of rows
+
+
+class Joined(NamedTuple):
+    """A batch, and the sessions that its rows make.
+
+    Attributes:
+        batch: The rows.
+        session_of_row: A position in `windows`.
+        windows: What each session spans.
+        key_of_session: A position in `keys`.
+        keys: The distinct ones, as text.
+        key_types: The types of their columns.
+    """
+
+    batch: Batch
+    session_of_row: np.ndarray
+    windows: list[IntervalWindow]
+    key_of_session: np.ndarray
+    keys: pa.Array
+    key_types: Sequence[ValueType]
+
+    def pieces(self) -> Iterator[Batch]:
+        """The rows of each session."""
+        rows, _, offsets = segments.grouped(self.session_of_row)
+        return map(Batch, self.batch.pieces(rows, offsets))
 
 
 def can_join(rows: beam.PCollection) -> bool:
@@ -40,37 +66,34 @@ class Joiner:
 
     def __init__(self, by: Sequence[str]) -> None:
         self._by = by
-        self._gatherer = Gatherer(_ROWS_AT_ONCE, 16 * _ROWS_AT_ONCE, most_tables=_ROWS_AT_ONCE)
-        self._spans: collections.deque[_Span] = collections.deque()
+        gatherer = Gatherer(_ROWS_AT_ONCE, 16 * _ROWS_AT_ONCE, most_tables=_ROWS_AT_ONCE)
+        self._gatherer: Noting[_Span] = Noting(gatherer)
 
-    def add(self, element: Any, window: IntervalWindow) -> Iterable[Session]:
+    def add(self, element: Any, window: IntervalWindow) -> Iterable[Joined]:
         num_rows = len(element) if isinstance(element, ARROW_TABLES) else 1
-        self._spans.append((window.start.micros, window.end.micros, num_rows))
-        batches = self._gatherer.add(element)
-        return self._sessions_of(batches) if batches else ()
+        span = window.start.micros, window.end.micros, num_rows
+        full = self._gatherer.add(element, num_rows, span)
+        return itertools.starmap(self._joined, full) if full else ()
 
-    def drain(self) -> Iterator[Session]:
-        return self._sessions_of(self._gatherer.drain())
+    def drain(self) -> Iterator[Joined]:
+        return itertools.starmap(self._joined, self._gatherer.drain())
 
-    def _sessions_of(self, batches: Iterable[Batch]) -> Iterator[Session]:
-        """Each batch is the next few of the elements."""
-        for batch in batches:
-            spans = []
-            num_rows = 0
-            while num_rows < batch.num_rows:
-                spans.append(self._spans.popleft())
-                num_rows += spans[-1][2]
-            starts, ends, sizes = np.array(spans).T
-            with batch.blamed():
-                _, key_codes, _ = batch.keys(self._by)
-            if key_codes is None:
-                key_codes = np.zeros(batch.num_rows, np.int64)
-            yield from _sessions(batch, key_codes, starts.repeat(sizes), ends.repeat(sizes))
+    def _joined(self, batch: Batch, spans: list[_Span]) -> Joined:
+        starts, ends, sizes = np.array(spans).T
+        with batch.blamed():
+            keys, key_codes, key_types = batch.keys(self._by)
+        if key_codes is None:
+            key_codes = np.zeros(batch.num_rows, np.int64)
+        session_of_row, windows = _sessions(key_codes, starts.repeat(sizes), ends.repeat(sizes))
+        key_of_session = np.empty(len(windows), np.int32)
+        key_of_session[session_of_row] = key_codes
+        return Joined(batch, session_of_row, windows, key_of_session, keys, key_types)
 
 
 def _sessions(
-    batch: Batch, key_codes: np.ndarray, starts: np.ndarray, ends: np.ndarray
-) -> Iterator[Session]:
+    key_codes: np.ndarray, starts: np.ndarray, ends: np.ndarray
+) -> tuple[np.ndarray, list[IntervalWindow]]:
+    """Each row's session, and each session's window."""
     order = np.lexsort((starts, key_codes))
     starts = starts[order]
     # The latest end so far within each key. As ranks, each key's ends can lie above the last one's.
@@ -80,8 +103,11 @@ def _sessions(
 
     is_first = segments.run_starts(floors)
     is_first[1:] |= starts[1:] >= latest_ends[:-1]
-    offsets = np.append(np.flatnonzero(is_first), len(order))
-    rows = order[np.lexsort((order, np.cumsum(is_first)))]  # rising within each session
-    spans = zip(starts[is_first].tolist(), latest_ends[offsets[1:] - 1].tolist(), strict=True)
-    for (start, end), piece in zip(spans, batch.pieces(rows, offsets), strict=True):
-        yield IntervalWindow(Timestamp(micros=start), Timestamp(micros=end)), Batch(piece)
+    is_last = np.append(is_first[1:], True)
+    session_of_row = np.empty(len(order), np.int64)
+    session_of_row[order] = is_first.cumsum() - 1
+    spans = zip(starts[is_first].tolist(), latest_ends[is_last].tolist(), strict=True)
+    windows = [
+        IntervalWindow(Timestamp(micros=start), Timestamp(micros=end)) for start, end in spans
+    ]
+    return session_of_row, windows

@@ -14,7 +14,7 @@ from beam_quantiles.columns import claims, fields, layouts, shapes
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.kinds import is_text_column
 from beam_quantiles.steps import aggregate, coders, combining, schemas, upstream
-from beam_quantiles.steps.aggregate import Aggregation
+from beam_quantiles.steps.aggregation import PASS_ON, Aggregation
 from beam_quantiles.trees.losses import Loss, Target
 
 _NO_CLASS = pa.array(claims.NO_CLASS)
@@ -135,7 +135,7 @@ class _WithTarget(Aggregation[list[pa.Table], pa.Table]):
         table = shapes.to_arrow(batch, None if names == list(batch.names) else names)
         counts = counts if self._counts_rows else Counter()
         accumulator.append(with_target(table, counts, self._target))
-        return aggregate.PASS_ON
+        return PASS_ON
 
     def outputs(self, accumulator: list[pa.Table]) -> list[pa.Table]:
         return accumulator

@@ -22,7 +22,8 @@ from beam_quantiles.scorecards.measuring import (
     loss_to_measure,
 )
 from beam_quantiles.steps import combining, targets, timestamps, upstream
-from beam_quantiles.steps.aggregate import Aggregate, Aggregation
+from beam_quantiles.steps.aggregate import Aggregate
+from beam_quantiles.steps.aggregation import Aggregation
 from beam_quantiles.steps.bad_rows import Screen, TakesRows
 from beam_quantiles.steps.display import display
 from beam_quantiles.steps.given_boundaries import (

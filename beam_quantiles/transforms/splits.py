@@ -19,7 +19,8 @@ from beam_quantiles.columns.names import Names, names_of
 from beam_quantiles.columns.sparse import check_absent
 from beam_quantiles.errors import UsageError
 from beam_quantiles.steps import combining, upstream
-from beam_quantiles.steps.aggregate import Aggregate, Aggregation
+from beam_quantiles.steps.aggregate import Aggregate
+from beam_quantiles.steps.aggregation import Aggregation
 from beam_quantiles.steps.bad_rows import Screen, TakesRows
 from beam_quantiles.steps.display import display
 from beam_quantiles.steps.given_boundaries import (

@@ -1,8 +1,7 @@
 """`WindowBy`: windows from a column of times."""
 
-import collections
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import apache_beam as beam
@@ -17,7 +16,7 @@ from beam_quantiles.columns import bad_rows, times
 from beam_quantiles.columns.bad_rows import BadRow, Demands, Fault
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.elements import is_table
-from beam_quantiles.columns.gathering import Gatherer
+from beam_quantiles.columns.gathering import Gatherer, Noting
 from beam_quantiles.columns.kinds import check_schema
 from beam_quantiles.errors import UsageError, in_column, unknown_column
 from beam_quantiles.kernels import segments
@@ -186,12 +185,10 @@ class _StampFn(batching.BatchingFn):
     def start_bundle(self) -> None:
         super().start_bundle()
         # Rows that are in no order would otherwise make a tiny piece of each table for each window.
-        self._gatherer = Gatherer.for_keys([self._clock.column]) if self._gathers else None
-        self._gathered: collections.deque[_Gathered] = collections.deque()
+        self._gatherer: Noting[_Gathered] = Noting(Gatherer.for_keys([self._clock.column]))
 
     def finish_bundle(self) -> Iterator[Any]:
-        if self._gatherer:
-            yield from self._pieces_of_all(self._gatherer.drain())
+        yield from self._pieces_of_all(self._gatherer.drain())
         yield from super().finish_bundle()
 
     def _of_rows(self, rows: list[WindowedValue], prepared: Any) -> Iterator[Any]:
@@ -204,23 +201,17 @@ class _StampFn(batching.BatchingFn):
         if not batch.num_rows:
             return iter(())
         micros = self._clock.micros(batch)
-        if self._gatherer is None or not isinstance(table.value, pa.Table):
+        if not self._gathers or not isinstance(table.value, pa.Table):
             return self._pieces(table, batch, micros)
 
-        self._gathered.append(_Gathered(micros, table.with_value(None)))
-        return self._pieces_of_all(self._gatherer.add(table.value))
+        gathered = _Gathered(micros, table.with_value(None))
+        return self._pieces_of_all(self._gatherer.add(table.value, len(micros), gathered))
 
-    def _pieces_of_all(self, batches: Iterable[Batch]) -> Iterator[Any]:
-        """Each batch is the next few of the gathered tables."""
-        for batch in batches:
-            micros = []
-            num_rows = 0
-            while num_rows < batch.num_rows:
-                gathered = self._gathered.popleft()
-                micros.append(gathered.micros)
-                num_rows += len(gathered.micros)
-            table = gathered.without_value.with_value(batch.source)
-            yield from self._pieces(table, batch, np.concatenate(micros))
+    def _pieces_of_all(self, batches: list[tuple[Batch, list[_Gathered]]]) -> Iterator[Any]:
+        for batch, gathered in batches:
+            table = gathered[-1].without_value.with_value(batch.source)
+            micros = np.concatenate([each.micros for each in gathered])
+            yield from self._pieces(table, batch, micros)
 
     def _pieces(self, table: WindowedValue, batch: Batch, micros: np.ndarray) -> Iterator[Any]:
         # Without a grid, only rows of the very same time are sure to share their windows.

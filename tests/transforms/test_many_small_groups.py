@@ -11,7 +11,7 @@ import pytest
 from support import apply
 
 import beam_quantiles as bq
-from beam_quantiles.steps import sessions
+from beam_quantiles.steps import sessions, small_sessions
 
 pytestmark = pytest.mark.filterwarnings("ignore::beam_quantiles.DataWarning")
 
@@ -46,6 +46,42 @@ def test_sessions_are_those_of_a_sort(form, rows_at_once, monkeypatch):
         | beam.Map(described)
     )
     assert sorted(apply(elements, steps).elements) == sessions_by_hand(rows, gap=10)
+
+
+@pytest.mark.parametrize("few", [False, True])
+def test_each_session_has_the_boundaries_and_summaries_of_its_own_rows(few, monkeypatch):
+    if few:  # so that sessions come in several parts, some of which are tables
+        monkeypatch.setattr(sessions, "_ROWS_AT_ONCE", 50)
+        monkeypatch.setattr(small_sessions, "_MOST_LOOSE_VALUES", 30)
+        monkeypatch.setattr(small_sessions, "_BYTES_AT_ONCE", 20_000)
+    rng = np.random.default_rng(2)
+    rows = [
+        {
+            "k": [None, "a", "7"][i % 3],
+            "t": int(rng.integers(0, 8) ** 2 // 8 * 100 + rng.integers(0, 9)),
+            "x": -9.0 if i % 7 == 0 else rng.random(),
+            "c": ["u", "", "v", None][i % 4],
+            "m": {f"e{entry}": rng.random() for entry in rng.integers(0, 5, 2)},
+            "w": float(rng.integers(1, 4)),
+        }
+        for i in range(240)
+    ]
+    options = {"by": "k", "weight": "w", "columns": ["x", "c", "m"], "absent": "zero"}
+    options |= {"categorical": "c", "special": {"x": [-9]}}
+    expected = {}
+    for row in rows:
+        session = row["k"], row["t"] // 100
+        expected.setdefault(session, bq.FeatureSummaries(**options)).add([row])
+
+    def with_session(result, window=beam.DoFn.WindowParam):
+        cuts = result if isinstance(result, bq.Boundaries) else result.boundaries(3)
+        return (cuts.features[0].key["k"], int(window.start) // 100), cuts
+
+    window_by = bq.WindowBy("t", beam.window.Sessions(10), time_format="s")
+    for fit in (bq.BucketBoundaries(3, **options), bq.Summarize(**options)):
+        found = apply(rows, window_by | fit | beam.Map(with_session)).elements
+        assert len(found) == len(expected)
+        assert dict(found) == {session: own.boundaries(3) for session, own in expected.items()}
 
 
 @pytest.mark.parametrize("weight", [None, "w"])

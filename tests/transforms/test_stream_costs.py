@@ -22,7 +22,7 @@ from support import ROOT
 
 import beam_quantiles as bq
 from beam_quantiles.sketch.options import Options
-from beam_quantiles.steps import aggregate, raw_rows, sharding, shelf
+from beam_quantiles.steps import adding, raw_rows, sharding, shelf
 
 pytestmark = pytest.mark.filterwarnings("ignore::beam_quantiles.DataWarning")
 HOUR = window.IntervalWindow(0, 3_600)
@@ -61,7 +61,7 @@ def steps_of(pipeline):
 
 def adding_fn_of(pipeline):
     fns = [getattr(step.transform, "fn", None) for step in steps_of(pipeline)]
-    [fn] = [fn for fn in fns if isinstance(fn, aggregate._AddFn)]
+    [fn] = [fn for fn in fns if isinstance(fn, adding._AddFn)]
     return fn
 
 

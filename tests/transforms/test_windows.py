@@ -23,7 +23,7 @@ from support import Run, create, stamped
 import beam_quantiles as bq
 from beam_quantiles.columns import gathering
 from beam_quantiles.sketch import merge
-from beam_quantiles.steps import aggregate, batching, panes, result_tables
+from beam_quantiles.steps import adding, batching, panes, result_tables
 from beam_quantiles.steps.waiting import WaitingFn
 from beam_quantiles.tables import feature_table
 
@@ -163,8 +163,8 @@ def fill_batches(monkeypatch):
     )
     monkeypatch.setattr(batching, "_ROWS", 7)
     monkeypatch.setattr(batching, "_OPEN_WINDOWS", 8)
-    monkeypatch.setattr(aggregate, "_OPEN_WINDOWS", 8)
-    monkeypatch.setattr(aggregate, "_MEMORY", 20_000)
+    monkeypatch.setattr(adding, "_OPEN_WINDOWS", 8)
+    monkeypatch.setattr(adding, "MEMORY", 20_000)
     monkeypatch.setattr(panes, "_TOGETHER", 2)
     monkeypatch.setattr(WaitingFn, "_most_waiting", 5)
     monkeypatch.setattr(result_tables, "_ROWS", 1)

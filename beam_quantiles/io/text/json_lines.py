@@ -20,6 +20,7 @@ from beam_quantiles.io.options import ReadOptions
 from beam_quantiles.io.source import RAW, Reading
 from beam_quantiles.io.text import arrow_json, cell_types, cells, json_objects, json_values
 from beam_quantiles.io.text.cell_types import CellType
+from beam_quantiles.io.text.json_copies import Copies
 from beam_quantiles.io.text.line_breaks import split_lines
 from beam_quantiles.io.text.lines import Fault, Faults, TextBlock, TextSource, table_of
 
@@ -74,7 +75,7 @@ class JsonLines(TextSource):
     def _quickly(self, block: TextBlock, columns: list[str]) -> pa.Table | None:
         """The block's table, or None if some row may be bad or is unusual."""
         is_nested = any(each.kind == "nested" for each in self.cell_types.values())
-        if is_nested or self.own_fields or any(name.endswith(RAW) for name in columns):
+        if is_nested or self.own_fields:
             return None
         parsed = arrow_json.parse(block.data, self.cell_types, self._of_strings)
         if parsed is None:
@@ -83,9 +84,14 @@ class JsonLines(TextSource):
         arrays = {}
         faults: Faults = {}
         columns_by_name = dict(zip(parsed.column_names, parsed.columns, strict=True))
+        copies = None
+        if _has_copies(columns):
+            copies = Copies(split_lines(block.data.decode())[: len(parsed)])
         for name in columns:
             column = columns_by_name.get(name)
-            if column is not None and column.null_count < len(parsed):
+            if copies and name.endswith(RAW):
+                arrays[name] = copies.column(name.removesuffix(RAW))
+            elif column is not None and column.null_count < len(parsed):
                 arrays[name] = self._column_of_array(name, column.combine_chunks(), faults)
             else:
                 arrays[name] = pa.nulls(len(parsed), self._column(name, [None], faults).type)
@@ -123,17 +129,14 @@ class JsonLines(TextSource):
             late_columns = [name + suffix for name in batch.names if name not in self.cell_types]
         limits.check_columns(len(self.cell_types) + len(late_columns))
 
-        as_written = Batch([])
-        if any(name.endswith(RAW) for name in columns + late_columns):
-            texts = pc.utf8_trim_whitespace(lines.take(pa.array(line_numbers, pa.int64())))
-            as_written = Batch(list(map(json_objects.fields_as_written, texts.to_pylist())))
+        good_lines = lines.take(pa.array(line_numbers, pa.int64()))
+        copies = Copies(good_lines) if _has_copies(columns + late_columns) else None
 
         arrays = {}
         faults: Faults = {}
         for name in columns + late_columns:
-            if name.endswith(RAW):
-                texts = pa.array(as_written.raw(name.removesuffix(RAW)), pa.string())
-                arrays[name] = pa.json_().wrap_array(texts)
+            if copies and name.endswith(RAW):
+                arrays[name] = copies.column(name.removesuffix(RAW))
             else:
                 arrays[name] = self._column(name, batch.raw(name), faults)
 
@@ -233,6 +236,10 @@ class JsonLines(TextSource):
                 fault = Fault(f"is not a JSON object ({getattr(error, 'msg', error)})")
                 self.reject(reading, block, line, lines[line].as_py(), fault)
         return objects
+
+
+def _has_copies(columns: list[str]) -> bool:
+    return any(name.endswith(RAW) for name in columns)
 
 
 def _takes_plain_numbers(cell_type: CellType) -> bool:

@@ -1,4 +1,4 @@
-"""One line of JSON Lines as an object: parsed, or with each field as it is written."""
+"""One line of JSON Lines as an object."""
 
 import json
 import math
@@ -12,10 +12,6 @@ from beam_quantiles import limits
 MAY_OVERFLOW = r"\d[eE]\+?\d{3}|\d{200}"
 STRING = r'"(?:[^"\\]++|\\.)*+"'
 
-# A field's name, and its value unless that is a list or an object.
-_FIELD = re.compile(rf"\s*[{{,]\s*({STRING})\s*:\s*({STRING}|[^\s,{{}}\[]*)")
-_PLAIN_DECODER = json.JSONDecoder()
-
 
 def new_decoder(may_overflow: bool) -> json.JSONDecoder:
     """Looking at each float takes time, so say whether a line matches `MAY_OVERFLOW`."""
@@ -23,21 +19,6 @@ def new_decoder(may_overflow: bool) -> json.JSONDecoder:
         object_pairs_hook=_with_distinct_fields,
         parse_float=_finite_float if may_overflow else None,
     )
-
-
-def fields_as_written(line: str) -> dict[str, str]:
-    """The JSON text of each field that is not null, in a trimmed line that is `decoded` well."""
-    fields = {}
-    position = 0
-    while field := _FIELD.match(line, position):
-        name, value = field.groups()
-        position = field.end()
-        if not value:
-            _, position = _PLAIN_DECODER.raw_decode(line, position)
-            value = line[field.end() : position]
-        if value != "null":
-            fields[json.loads(name) if "\\" in name else name[1:-1]] = value
-    return fields
 
 
 def decoded(decoder: json.JSONDecoder, text: str) -> dict[str, Any]:
