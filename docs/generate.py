@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import beam_quantiles as bq
-from beam_quantiles import boosted_trees, ml, sklearn, storage, training, yaml
+from beam_quantiles import boosted_trees, ml, sklearn, storage, streams, training, yaml
 from beam_quantiles.cli import arguments
 
 REFERENCE = Path(__file__).parent / "reference"
 NOTICE = "<!-- docs/generate.py writes this page. Change the {}, and run that. -->"
-MODULES = [bq, sklearn, ml, yaml, training, boosted_trees, storage]
+MODULES = [bq, streams, sklearn, ml, yaml, training, boosted_trees, storage]
 BEAMS_METHODS = {"expand", "display_data", "process", "start_bundle", "finish_bundle"}
 LONGEST_LINE = 96
 

@@ -31,6 +31,7 @@ STAGES = [
     "steps",
     "transforms",
     "io",
+    "streams",
     "integrations",
     "training",
     "boosted_trees",

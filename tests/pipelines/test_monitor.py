@@ -1,5 +1,6 @@
 import json
 
+import apache_beam as beam
 import monitor
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,8 @@ import stream
 from support import monitored
 
 import beam_quantiles as bq
+from beam_quantiles import streams
+from beam_quantiles.streams import replaying, writing
 
 
 def events(seed):
@@ -70,13 +73,12 @@ def test_on_a_stream_with_a_late_row(name, tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_on_a_troubled_stream_whose_summaries_become_the_next_reference(tmp_path):
+def test_on_a_troubled_stream_whose_summaries_become_the_next_reference(tmp_path, command):
     flags, good_rows = monitored.prepare(tmp_path)
     monitor.main([*flags, "--runner=BundleBasedDirectRunner"])
     monitored.check(tmp_path, good_rows)
 
-    roll_up = [f"--roll-up={tmp_path}/out-summaries/*", f"--output={tmp_path / 'next.bqs'}"]
-    monitor.main([*roll_up, "--by=service", "--columns=ms", "--runner=FnApiRunner"])
+    command("quantiles", tmp_path / "out-summaries", "--save-summaries", tmp_path / "next.bqs")
     reference = bq.FeatureSummaries.load(tmp_path / "next.bqs")
     for service in "ab":
         values = sorted(row["ms"] for row in good_rows if row["service"] == service)
@@ -93,7 +95,6 @@ def test_on_a_troubled_stream_whose_summaries_become_the_next_reference(tmp_path
         "--input=a.csv --output=o",
         "--input=a.csv --time=t --output=o --lateness=5",
         "--replay=a --alarm-above=psi=1",
-        "--roll-up=a --output=o --reference=r",
     ],
 )
 def test_a_flag_that_cannot_apply_is_refused(flags):
@@ -103,7 +104,7 @@ def test_a_flag_that_cannot_apply_is_refused(flags):
 
 @pytest.mark.parametrize("time", [3_690, "1970-01-01T01:01:30", "1970-01-01T03:01:30+02:00"])
 def test_a_replay_takes_seconds_and_text(time):
-    assert monitor.minute_of(json.dumps({"at": time}).encode(), "at") == 3_660
+    assert replaying.minute_of(json.dumps({"at": time}).encode(), "at") == 3_660
 
 
 @pytest.mark.parametrize("given", [[], ["--special=-999"]], ids=["from the reference", "as a flag"])
@@ -133,12 +134,11 @@ def replayed(folder, lines):
 
 
 @pytest.mark.slow
-def test_a_second_run_adds_to_an_hours_summaries(tmp_path):
+def test_a_second_run_adds_to_an_hours_summaries(tmp_path, command):
     for count in (50, 1):
         replayed(tmp_path, ['{"time": 10, "ms": 1}'] * count)
 
-    paths = [f"--roll-up={tmp_path / 'out-summaries'}/*", f"--output={tmp_path / 'all.bqs'}"]
-    monitor.main([*paths, "--columns=ms", "--runner=FnApiRunner"])
+    command("quantiles", tmp_path / "out-summaries", "--save-summaries", tmp_path / "all.bqs")
 
     assert bq.FeatureSummaries.load(tmp_path / "all.bqs")["ms"].count == 51
 
@@ -153,22 +153,46 @@ def test_equal_bad_rows_in_two_bundles_and_half_a_surrogate_pair_are_all_kept(tm
     assert texts == ["oops", "oops", half_a_pair]
 
 
-def test_the_stream_of_buckets_goes_on_after_what_it_cannot_use(tmp_path, capsys, caplog):
+def test_the_stream_of_buckets_goes_on_after_what_it_cannot_use(tmp_path, capsys):
     lines = ['{"time": 1, "ms": 1}', "oops", '{"time": 2, "ms": "slow"}', '{"time": 3, "ms": 2}']
     (tmp_path / "events").write_text("\n".join(lines))
     flags = ["--columns=ms", "--num-buckets=2", "--runner=BundleBasedDirectRunner"]
 
-    caplog.set_level("WARNING")  # whatever level an earlier program has left
     stream.main([f"--replay={tmp_path / 'events'}", *flags])
 
-    rows = map(json.loads, capsys.readouterr().out.splitlines())
-    assert {row["ms"]: row["ms_bucket"] for row in rows} == {1: 0, 2: 1}
-    assert caplog.text.count("bad row:") == 2
+    rows = list(map(json.loads, capsys.readouterr().out.splitlines()))
+    assert {row["ms"]: row["ms_bucket"] for row in rows if "kind" not in row} == {1: 0, 2: 1}
+    bad_lines = sorted(row["line_id"] for row in rows if "kind" in row)
+    assert bad_lines == [f"{tmp_path / 'events'}, line {number}" for number in (2, 3)]
 
 
 def test_the_empty_pane_that_closes_an_hour_on_flink_saves_nothing(tmp_path):
-    merge = bq.FeatureSummariesCombineFn(columns="ms")
-
-    monitor.save_hour(("", []), merge, str(tmp_path), monitor.window.IntervalWindow(0, 3_600))
+    writing.save_window(("", []), str(tmp_path), beam.window.IntervalWindow(0, 3_600))
 
     assert not list(tmp_path.iterdir())
+
+
+def kept_in(*windowing, **firing):
+    summaries = beam.Pipeline("FnApiRunner") | beam.Create([bq.FeatureSummaries()])
+    return summaries | beam.WindowInto(*windowing, **firing) | streams.KeepSummaries("kept")
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda: streams.ReadJson(beam.window.FixedWindows(1)), "give one of"),
+        (lambda: streams.WriteJson("a", by="kind"), "cannot name"),
+        (lambda: streams.WriteJson("a", topic="t", folder="f"), "not both"),
+        (lambda: kept_in(beam.window.Sessions(1)), "fixed windows"),
+        (
+            lambda: kept_in(
+                beam.window.FixedWindows(1),
+                **monitor.firing(5, monitor.AccumulationMode.DISCARDING),
+            ),
+            "would replace the file",
+        ),
+    ],
+)
+def test_the_ends_of_a_stream_refuse_what_would_lose_rows(misuse, message):
+    with pytest.raises(bq.UsageError, match=message):
+        misuse()

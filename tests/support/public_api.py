@@ -8,7 +8,7 @@ import re
 import textwrap
 
 import beam_quantiles as bq
-from beam_quantiles import boosted_trees, ml, sklearn, storage, training, yaml
+from beam_quantiles import boosted_trees, ml, sklearn, storage, streams, training, yaml
 from beam_quantiles.cli import arguments
 from beam_quantiles.trees.node_stats import BucketSums
 from beam_quantiles.trees.splits import Side
@@ -88,7 +88,7 @@ def flags():
 
 
 def surface():
-    for module in (bq, boosted_trees, ml, sklearn, storage, training, yaml):
+    for module in (bq, boosted_trees, ml, sklearn, storage, streams, training, yaml):
         for name in module.__all__:
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
     yield from describe("Split.left", Side)
