@@ -1,5 +1,6 @@
 import collections
 import gc
+import logging
 import os
 from types import SimpleNamespace
 
@@ -7,6 +8,8 @@ import pyarrow.csv
 import pytest
 
 pytest.register_assert_rewrite("support")
+# Without Google's clients, importing Beam logs a warning about BigQuery.
+logging.getLogger().addFilter(lambda record: "apitools not found" not in record.getMessage())
 
 from support import FLIGHTS, ROOT, quick_beam, stores
 

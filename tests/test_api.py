@@ -8,6 +8,7 @@ After adding to the API, write it anew with `python tests/test_api.py`.
 import re
 from pathlib import Path
 
+import pytest
 from support.public_api import surface
 
 import beam_quantiles as bq
@@ -15,6 +16,7 @@ import beam_quantiles as bq
 PINNED = Path(__file__).with_name("public_api.txt")
 
 
+@pytest.mark.slow
 def test_names_signatures_and_flags_are_those_pinned():
     assert list(surface()) == PINNED.read_text().splitlines()
 

@@ -8,7 +8,16 @@ from support import ROOT, manual
 pytestmark = pytest.mark.filterwarnings("ignore::beam_quantiles.DataWarning")
 
 
-@pytest.mark.parametrize("page", manual.pages(ROOT), ids=lambda page: str(page.relative_to(ROOT)))
+LONG = {"drift", "choosing-features", "boosted-trees", "combine-fns", "from-tft", "serving"}
+PAGES = [
+    pytest.param(
+        page, id=str(page.relative_to(ROOT)), marks=[pytest.mark.slow] * (page.stem in LONG)
+    )
+    for page in manual.pages(ROOT)
+]
+
+
+@pytest.mark.parametrize("page", PAGES)
 def test_examples(page, tmp_path, monkeypatch):
     for folder in ("sample_data", "pipelines"):
         (tmp_path / folder).symlink_to(ROOT / folder)

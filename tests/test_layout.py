@@ -67,6 +67,7 @@ def test_every_file_is_in_a_stage():
 
 
 @pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.sampled(3)
 def test_imports_point_one_way(stage):
     later_stages = STAGES[STAGES.index(stage) + 1 :]
     for path in files_of(stage):
@@ -76,6 +77,7 @@ def test_imports_point_one_way(stage):
             assert not is_later, f"{path} imports {module}"
 
 
+@pytest.mark.slow
 def test_the_stages_before_the_transforms_import_without_beam():
     paths = [path for stage in [*WITHOUT_BEAM, "storage", "api"] for path in files_of(stage)]
     modules = [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in paths]

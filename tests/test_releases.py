@@ -69,6 +69,7 @@ def parts(line):
 
 
 @each("public_api.txt")
+@pytest.mark.sampled(3)
 def test_names_only_gain_optional_arguments(path):
     today = {name: rest for name, *rest in map(parts, surface())}
     for name, positional, keywords, choices, rest in map(parts, path.read_text().splitlines()):
@@ -86,7 +87,7 @@ def test_names_only_gain_optional_arguments(path):
 
 
 @each("programs/*.py")
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(12)
 def test_programs_print_what_they_did(path, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "120")
@@ -97,6 +98,7 @@ def test_programs_print_what_they_did(path, tmp_path, monkeypatch, capsys):
 
 
 @each("stored/*.bqs")
+@pytest.mark.sampled(3)
 def test_saved_summaries_open_whole(path):
     facts, summaries = maker_of(path)["facts"], bq.FeatureSummaries.load(path)
     stored_facts = Path(f"{path}.json").read_text()
@@ -106,6 +108,7 @@ def test_saved_summaries_open_whole(path):
 
 
 @each("stored/*.bqs")
+@pytest.mark.sampled(3)
 def test_saved_summaries_take_new_rows(path):
     summaries, rows = bq.FeatureSummaries.load(path), maker_of(path)["rows"]()
     if summaries.weight:
@@ -141,6 +144,7 @@ def test_one_saved_summary_is_within_its_bound(path):
 
 
 @each("stored/*.boundaries.json")
+@pytest.mark.sampled(3)
 def test_boundaries_open_whole_and_apply(path):
     cuts, rows = bq.Boundaries.load(path), maker_of(path)["rows"]()
     assert same(cuts.to_json(), path)

@@ -175,7 +175,8 @@ def _check_not_dates(numbers: np.ndarray) -> None:
 
     With fewer than eight digits, seconds since the start of some recording are the likelier.
     """
-    digits = numbers.astype(np.int64)
+    with np.errstate(invalid="ignore"):  # what is too large for that is no date
+        digits = numbers.astype(np.int64)
     fits_by_pattern = {
         "%Y%m%d": _is_date(digits, years=(1000, 9999)),
         "%Y%m%d%H": _is_date(digits // 100, years=(2000, 2099)),

@@ -34,6 +34,7 @@ CLASHES = {
 @pytest.mark.parametrize("size", [1, LONG])
 @pytest.mark.parametrize("method", ["add", "merge"])
 @pytest.mark.parametrize("clash", CLASHES)
+@pytest.mark.sampled(3)
 def test_a_refused_call_changes_nothing(clash, method, size):
     options, taken, refused = CLASHES[clash]
     summaries, untouched, other = (bq.FeatureSummaries(**options) for _ in range(3))

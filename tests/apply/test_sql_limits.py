@@ -19,7 +19,7 @@ def wide(num_features, num_boundaries):
 
 
 @pytest.mark.parametrize("encode", ["bucket", "label"])
-@pytest.mark.sampled(3)
+@pytest.mark.slow
 def test_fifty_features_of_255_boundaries_fit_bigquery(encode):
     assert len(wide(50, 255).to_sql("bigquery", "t", encode=encode)) < 1_024_000
 
@@ -68,11 +68,13 @@ def test_range_bucket_gives_pythons_buckets(encode):
 @pytest.mark.parametrize(
     ("dialect", "limit"), [("sqlite", "2,000"), ("postgres", "1,664"), ("bigquery", "10,000")]
 )
+@pytest.mark.sampled(3)
 def test_more_columns_than_the_engine_allows(dialect, limit):
     with pytest.raises(bq.UsageError, match=f"columns, and {dialect} allows {limit}"):
         wide(int(limit.replace(",", "")) // 2 + 1, 1).to_sql(dialect, "t")
 
 
+@pytest.mark.slow
 def test_sqlite_takes_as_many_columns_as_we_allow():
     cuts = wide(1_000, 1)
     database = sqlite3.connect(":memory:")

@@ -85,6 +85,7 @@ def test_rounds_and_aggregation_on_two_processes_equal_one():
 
 
 @pytest.mark.parametrize("generate_quantiles", [False, True])
+@pytest.mark.sampled(2)
 def test_merged_streams_stay_within_epsilon_and_small(generate_quantiles):
     rng = np.random.default_rng(1)
     values, weights = rng.lognormal(size=(200, 3000)).astype("f4"), rng.random((200, 3000))

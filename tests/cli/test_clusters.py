@@ -88,7 +88,7 @@ def widest_fork(proto):
         (2, "nth --n 0 --columns hour --output o.csv"),
     ],
 )
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(7)
 def test_graphs_are_small(shuffles, arguments, command, monkeypatch):
     def only_build(self, pipeline):
         protos.append(pipeline.to_runner_api())
@@ -225,6 +225,7 @@ def test_what_is_staged(staged):
         assert staged(remote, pip=False) == alone
 
 
+@pytest.mark.slow
 def test_a_worker_that_cannot_load_numba_says_so(tmp_path):
     (tmp_path / "numba.py").write_text("raise OSError('not for this machine')")
     code = (

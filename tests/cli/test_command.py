@@ -29,7 +29,7 @@ sys.exit(main())
 
 @pytest.mark.parametrize("extra", [[], ["--weight", "distance"], ["--by", "carrier,origin"]])
 @pytest.mark.parametrize("form", ["csv", "parquet"])
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_quantiles_are_within_their_stated_error(form, extra, command, flights):
     pq.write_table(flights, "f.parquet", row_group_size=3000)
     grid = np.arange(21) / 20
@@ -67,6 +67,7 @@ def test_quantiles_are_within_their_stated_error(form, extra, command, flights):
 
 
 @pytest.mark.parametrize("output", ["out.csv", "out.parquet"])
+@pytest.mark.slow
 def test_boundaries_then_buckets(output, command, flights):
     printed = command("boundaries", FLIGHTS, "--num-buckets", 4, "--output", "cuts.json")
     cuts = bq.Boundaries.load("cuts.json")
@@ -148,6 +149,7 @@ def test_without_at_it_gives_the_usual_percentiles(command):
     assert usual == command("quantiles", FLIGHTS, "--columns", "distance", "--at", at)
 
 
+@pytest.mark.slow
 def test_help_and_core_do_not_import_beam():
     code = """
 import sys, beam_quantiles as bq

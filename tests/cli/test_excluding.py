@@ -31,12 +31,14 @@ def rows(tmp_path):
         ("splits --target y", "id,k", "a,b"),
     ],
 )
+@pytest.mark.sampled(10)
 def test_it_equals_naming_the_others(arguments, excluded, others, rows, command):
     name, *flags = arguments.split()
     without = command(name, rows, *flags, "--exclude", excluded, "--output", "-")
     assert without.out == command(name, rows, *flags, "--columns", others, "--output", "-").out
 
 
+@pytest.mark.slow
 def test_with_saved_boundaries(rows, command, tmp_path):
     command("boundaries", rows, "--columns", "a,b,id", "--output", "cuts.json")
     cuts = ["--boundaries", "cuts.json", "--exclude", "id"]
@@ -53,6 +55,7 @@ def test_with_saved_boundaries(rows, command, tmp_path):
 
 
 @pytest.mark.parametrize("saved", ["s.bqs", "s.parquet"])
+@pytest.mark.slow
 def test_with_summaries(saved, rows, command, tmp_path):
     command("boundaries", rows, "--categorical", "word", "--save-summaries", "s.bqs")
     pq.write_table(bq.FeatureSummaries.load("s.bqs").to_arrow(), tmp_path / "s.parquet")
@@ -68,6 +71,7 @@ def test_a_misspelt_name_beside_a_table_of_summaries_is_warned_of(rows, command,
     assert "--exclude names 'idd'" in command("quantiles", "s.parquet", "--exclude", "idd").err
 
 
+@pytest.mark.slow
 def test_a_column_that_only_the_reference_has_is_not_gone(rows, command, tmp_path):
     (tmp_path / "now.csv").write_text(ROWS.replace("id,", "other,", 1))
     flags = ["--reference", rows, "--fail-above", "psi=0.2"]

@@ -1,6 +1,7 @@
 """What a new user is likely to type gets a message that shows the way."""
 
 import pyarrow.parquet as pq
+import pytest
 from support import FLIGHTS
 
 import beam_quantiles as bq
@@ -17,6 +18,7 @@ def test_a_field_after_a_dot(command, tmp_path):
     assert "did you mean 'req[method]'" in done.err
 
 
+@pytest.mark.slow
 def test_comparing_with_a_table_of_summaries_says_that_its_keys_are_merged(
     flights, command, tmp_path
 ):
@@ -38,6 +40,7 @@ def test_quantiles_sets_special_values_apart_and_its_summaries_remember(command,
     assert bq.Drift.load("d.json")["x"].psi == 0
 
 
+@pytest.mark.slow
 def test_a_reference_that_was_saved_by_window(command):
     flags = ["--columns", "day", "--by", "origin", "--window", "time_hour=26w"]
     command("quantiles", FLIGHTS, *flags, "--save-summaries", "s.bqs")

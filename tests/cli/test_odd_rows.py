@@ -63,6 +63,7 @@ def test_the_first_row_may_be_the_odd_one(tmp_path):
     assert bad_values(rows, bq.WriteTable(tmp_path / "t.tfrecord")) == ["16777217"]
 
 
+@pytest.mark.slow
 def test_the_event_is_never_a_stray_class():
     rows = with_classes(no=18, yes=2, unknown=3)
 
@@ -72,6 +73,7 @@ def test_the_event_is_never_a_stray_class():
         bad_values(rows, bq.SupervisedBoundaries(2, target="y"))
 
 
+@pytest.mark.slow
 def test_the_command_sets_aside_a_stray_class(command):
     rows = with_classes(a=10, b=10, c=1)
     Path("t.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
@@ -101,6 +103,7 @@ def test_the_command_sets_aside_what_no_example_holds(command):
     assert set_aside() == ["16777217.0"]
 
 
+@pytest.mark.slow
 def test_a_late_word_costs_only_its_own_field(command):
     rows = [{"x": 1, "n": {"rt": 5, "v": v}} for v in [1] * 30_000 + ["beta"]]
     Path("t.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
@@ -109,6 +112,7 @@ def test_a_late_word_costs_only_its_own_field(command):
     assert list(features(done.out)) == ["x", "n[rt]"] and "'n[v]'" in done.err
 
 
+@pytest.mark.slow
 def test_hexadecimal_digits_far_down_are_no_number(command):
     Path("t.csv").write_text("a\n" + "1\n" * 600_000 + "0x1F\n")
 
@@ -125,6 +129,7 @@ def test_weights_on_one_side_only_are_refused(sides, command):
     assert "without.libsvm has no weights" in done.err
 
 
+@pytest.mark.slow
 def test_compare_keeps_to_the_columns_of_summaries_beside_rows(command):
     Path("t.csv").write_text("x,label\n1,0\n2,1\n")
     command("boundaries", "t.csv", "--columns", "x", "--save-summaries", "s.bqs")
@@ -134,6 +139,7 @@ def test_compare_keeps_to_the_columns_of_summaries_beside_rows(command):
 
 
 @pytest.mark.parametrize("number", [202401311030, 2024013110, 31012024, 12312024])
+@pytest.mark.sampled(3)
 def test_a_date_in_other_digits_is_not_taken_for_seconds(number, command):
     Path("t.csv").write_text(f"t,x\n{number},1\n")
 
@@ -156,6 +162,7 @@ def test_a_prefix_folder_of_a_delta_table_is_refused(command):
 
 
 @pytest.mark.parametrize("target", [[], ["--target", "y"]])
+@pytest.mark.slow
 def test_shares_of_weight_are_not_held_against_shares_of_rows(target, command):
     lines = [f"{x},{1 if x < 50 else 20},{x > 70}" for x in range(100)]
     Path("t.csv").write_text("\n".join(["x,w,y", *lines]))
@@ -167,6 +174,7 @@ def test_shares_of_weight_are_not_held_against_shares_of_rows(target, command):
     assert features(command(*measure, "--weight=w").out)["x"]["psi"] < 1e-9
 
 
+@pytest.mark.slow
 def test_a_large_card_without_weights_has_its_psi(command):
     lines = [f"{row % 2},{row % 7 < 1 + 2 * (row % 2)}" for row in range(50_000)]
     Path("t.csv").write_text("\n".join(["x,y", *lines]))

@@ -72,6 +72,7 @@ def test_a_clash_is_refused_before_any_work(arguments, command, data):
     assert everything() == before
 
 
+@pytest.mark.slow
 def test_saving_into_the_input_folder_counts_no_row_twice(command, data):
     for _ in range(3):
         done = command("boundaries", "data", "--save-summaries", "data/s.bqs", "--output", "-")
@@ -111,6 +112,7 @@ def test_a_table_of_summaries_among_many_files_is_refused(command, tmp_path):
     assert "151.parquet lie beside rows" in command("boundaries", tmp_path, status=2).err
 
 
+@pytest.mark.slow
 def test_summaries_that_are_named_as_input_are_updated(command, data):
     command("boundaries", "link.csv", "--save-summaries", "data/s.bqs")
     for total in (200, 300):
@@ -219,6 +221,7 @@ def test_workers_elsewhere_get_no_local_paths(runner, store, command, data):
 
 @pytest.mark.parametrize("old", [True, False])
 @pytest.mark.parametrize("step", ["_write_shard", "_publish"])
+@pytest.mark.sampled(3)
 def test_a_temporary_file_that_is_gone_fails_the_job(step, old, tmp_path, monkeypatch):
     function = getattr(write, step)
 

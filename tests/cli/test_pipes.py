@@ -42,6 +42,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("name", FORMS)
+@pytest.mark.slow
 def test_every_format(name, flights, pipe, command, tmp_path):
     data = FORMS[name](flights)
     (tmp_path / name).write_bytes(data)
@@ -49,6 +50,7 @@ def test_every_format(name, flights, pipe, command, tmp_path):
     assert command("boundaries", "-", "--exact") == command("boundaries", name, "--exact")
 
 
+@pytest.mark.slow
 def test_as_a_reference_and_in_a_report(pipe, command, tmp_path):
     (tmp_path / "t.csv").write_bytes(CSV)
     pipe(CSV)

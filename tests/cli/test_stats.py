@@ -31,7 +31,7 @@ def change_a_special_value(entries):
 
 
 @pytest.mark.parametrize("edit", [move_a_boundary, move_a_category, change_a_special_value])
-@pytest.mark.sampled(3)
+@pytest.mark.slow
 def test_an_edited_card_must_be_measured_again(edit, command):
     Path("t.csv").write_text(CARD_ROWS)
     fit = ["--target", "y", "--num-buckets", 3, "--categorical", "c", "--special", "x=99"]
@@ -61,6 +61,7 @@ def test_an_edited_card_must_be_measured_again(edit, command):
     command(*bucketize, "measured.json", "--encode", "woe")
 
 
+@pytest.mark.slow
 def test_the_figures_are_the_new_rows_and_the_fit_keeps_its_own(command):
     Path("fit.csv").write_text("x\n1\n2\n3\n4\n")
     Path("new.csv").write_text("x\n2\n9\nNA\n")
@@ -96,6 +97,7 @@ def measured(fit_rows, new_rows, weight=None, **options):
     return [feature for part in parts for feature in part.features]
 
 
+@pytest.mark.filterwarnings("ignore:rows with a negative")
 def test_the_range_leaves_out_what_the_count_does():
     new_rows = [
         {"k": k, "x": x, "w": w}
@@ -132,6 +134,7 @@ def test_absent_entries_are_in_the_range_as_zeros():
         ),
     ],
 )
+@pytest.mark.sampled(3)
 def test_a_range_of_another_type_is_rounded_outwards(fitted, new, ends):
     [feature] = measured(pa.table({"x": fitted}), [pa.table({"x": new})])
     assert (feature.min, feature.max) == ends

@@ -29,6 +29,7 @@ def fitted_on(paths, transform):
     return Run(lambda pipeline: pipeline | bq.ReadTable(paths) | transform).elements
 
 
+@pytest.mark.slow
 def test_a_scorecard_from_csv_applies_to_text_in_parquet(command):
     bad_of_ten = {"1": 2, "2": 5, "U": 8}
     rows = [f"{c},{int(i < bad)}" for c, bad in bad_of_ten.items() for i in range(10)]
@@ -82,6 +83,7 @@ def test_versions_stay_apart(command):
 
 
 @pytest.mark.parametrize("odd_file", [32, 0])
+@pytest.mark.sampled(2)
 def test_a_zero_in_one_of_many_files_stays(odd_file, tmp_path):
     (tmp_path / "in").mkdir()
     for i in range(70):
@@ -108,6 +110,7 @@ def test_a_late_zero_is_kept_and_is_still_a_number_as_a_feature(tmp_path):
 
 
 @pytest.mark.parametrize("typed_keys", [["7", "8"], [7, 8]])
+@pytest.mark.sampled(2)
 def test_a_fit_over_a_text_file_and_a_typed_one(typed_keys, command):
     Path("a.csv").write_text("k,c,x\n7,7,1\n8,8,2\n8,8,3\n")
     pq.write_table(pa.table({"k": typed_keys, "c": typed_keys, "x": [4, 5]}), "b.parquet")
@@ -207,6 +210,7 @@ def test_a_copy_keeps_versions_apart(command):
     assert copied == {"k": ["1.1", "1.10"], "n": [1, 2]}
 
 
+@pytest.mark.slow
 def test_a_decimal_that_is_written_as_text_does_not_meet_its_number_unnoticed(command):
     bq.Boundaries({"c": [[1.5], [2], []]}).save("cuts.json")
     Path("t.csv").write_text("c\n1.50\n2.00\n")

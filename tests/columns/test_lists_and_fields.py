@@ -44,6 +44,7 @@ def test_lists_have_no_place_in_a_matrix():
         step.transform(pa.table({"x": [[[1, 2]], [[3, 4]]]}))
 
 
+@pytest.mark.slow
 def test_fields_of_a_json_log_on_the_command_line(command):
     Path("log.jsonl").write_text("\n".join(map(json.dumps, LOG)))
     flags = ["--columns=data[value]", "--by=data[tags][url]", "--at=0,1", "--output=-"]
@@ -73,6 +74,7 @@ def test_a_field_with_a_role_is_no_entry_of_its_column(form):
 
 
 @pytest.mark.parametrize("name", ["log.jsonl", "log.parquet"])
+@pytest.mark.slow
 def test_a_nested_target_is_no_feature(name, command):
     Path("log.jsonl").write_text("\n".join(map(json.dumps, LOG)))
     pq.write_table(pa.Table.from_pylist(LOG), "log.parquet")

@@ -21,7 +21,7 @@ def compared(before, now, alarm_above=None, **options):
 @pytest.mark.filterwarnings("ignore:most of 'category'")
 @pytest.mark.parametrize("weighing", WEIGHINGS)
 @pytest.mark.parametrize(("num_rows", "num_keys"), [(30, 1), (5, 1), (5_000, 1), (3_000, 300)])
-@pytest.mark.sampled(5)
+@pytest.mark.sampled(22)
 def test_no_change_raises_no_alarm(num_rows, num_keys, weighing):
     rng = np.random.default_rng(0)
     trials = (simulation.has_false_alarm(rng, num_rows, num_keys, weighing) for _ in range(15))
@@ -29,6 +29,7 @@ def test_no_change_raises_no_alarm(num_rows, num_keys, weighing):
 
 
 @pytest.mark.parametrize("name", CHANGES)
+@pytest.mark.sampled(3)
 def test_a_change_raises_its_alarm(name):
     rng = np.random.default_rng(0)
     change = CHANGES[name]._replace(num_keys=min(CHANGES[name].num_keys, 20))

@@ -54,7 +54,7 @@ def within(truth, estimate, bounds):
 
 @pytest.mark.parametrize("weighing", WEIGHTS)
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.sampled(7)
+@pytest.mark.sampled(15)
 def test_bounds_hold_the_truth(shape, weighing, kernels):
     rng, sides, summaries = np.random.default_rng(1), [], []
     for size, epsilon, parts, tails in [(20_000, 0.02, 4, None), (9_000, 0.005, 1, 0.1)]:
@@ -114,6 +114,7 @@ def test_exact_summaries_give_scipys_ks_for_every_key(kernels):
     ("kinds", "skew"), [(3, 2.0), (6, 1.5), (200, 1.3), (5000, 1.3), (5000, 1.01)]
 )
 @pytest.mark.sampled(7)
+@pytest.mark.filterwarnings("ignore:most of 'c' is in categories")
 def test_categories(kinds, skew, weighing, kernels):
     rng, sides, summaries = np.random.default_rng(3), [], []
     for shift in (0, 1):
@@ -220,6 +221,7 @@ def test_weight_three_means_three_rows_for_missing_values_too():
     )
 
 
+@pytest.mark.filterwarnings("ignore:both sides are weighted")
 def test_an_old_weighted_summary_does_not_know_its_missing_weight():
     old = bq.FeatureSummaries.load(ROOT / "tests/releases/0.1.0/stored/weighted.bqs")
     with pytest.warns(bq.DataWarning, match="without the weight of their missing values"):

@@ -30,6 +30,7 @@ def test_worked_cases(values, num_buckets, expected):
     assert fit(values, num_buckets)["x"].tolist() == expected
 
 
+@pytest.mark.slow
 def test_no_bucket_is_empty_and_none_is_wasted():
     rng = np.random.default_rng(0)
     for _ in range(400):

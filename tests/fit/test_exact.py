@@ -25,7 +25,7 @@ SHAPES = {
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.sampled(7)
+@pytest.mark.sampled(15)
 def test_the_passes_equal_a_full_sort(shape, weighted, kernels):
     rng, options = (
         np.random.default_rng(0),

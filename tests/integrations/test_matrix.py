@@ -68,7 +68,7 @@ def refusal_of(step, case):
     return next((each for each in REFUSALS if each.step == step and each.applies_to(case)), None)
 
 
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(25)
 def test_every_path_gives_the_oracles_buckets_and_no_drift(
     case, source, carrier, form_of, tmp_path, request
 ):

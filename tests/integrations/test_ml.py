@@ -15,6 +15,7 @@ from beam_quantiles.ml import Bucketize, ComputeAndApplyVocabulary, ScaleTo01, S
 ROWS = [{"id": i, "x": i * 10, "c": "aab"[i % 3]} for i in range(8)]
 
 
+@pytest.mark.slow
 def test_it_fits_and_later_applies(tmp_path):
     fit = MLTransform(write_artifact_location=str(tmp_path)).with_transform(
         Bucketize(["x"], num_buckets=4)
@@ -82,6 +83,7 @@ def test_a_moved_artifact_of_an_earlier_release_opens():
     assert row == {"small": 0, "code": "-999"}
 
 
+@pytest.mark.slow
 def test_scaling_and_vocabularies_fit_and_later_apply(tmp_path):
     rows = [
         {"age": 20, "income": [0.0, 50.0], "city": "b", "review": "good, good film"},
@@ -144,6 +146,7 @@ def test_no_column_is_in_the_way_of_one_that_is_replaced(tmp_path):
 
 
 @pytest.mark.parametrize(("top_k", "b"), [(None, 1), (1, -1)])
+@pytest.mark.sampled(2)
 def test_a_vocabulary_has_no_empty_token_and_none_with_a_line_break(top_k, b, tmp_path):
     words = [""] * 3 + ["x\ny"] * 4 + ["a", "a", "b"]
     step = beam_quantiles.ml.ComputeAndApplyVocabulary(["id"], top_k=top_k)

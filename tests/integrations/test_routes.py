@@ -20,7 +20,7 @@ from beam_quantiles.sklearn import Bucketizer
 
 
 @pytest.mark.parametrize(("seed", "by"), list(enumerate([None, None, "k", ["n", "k"]])))
-@pytest.mark.sampled(4)
+@pytest.mark.slow
 def test_arrow_rows_sql_and_scikit_learn_agree(seed, by):
     cuts, table = serving.case(seed, NUMBERS | TIMES | SPANS, by)
     for encode, missing in ENCODINGS:
@@ -53,7 +53,7 @@ def test_arrow_rows_sql_and_scikit_learn_agree(seed, by):
 
 
 @pytest.mark.parametrize("dialect", ["bigquery", "duckdb", "postgres", "spark"])
-@pytest.mark.sampled(3)
+@pytest.mark.slow
 def test_every_dialect_parses_and_keeps_text_as_text(dialect):
     cuts, _ = serving.case(0, NUMBERS | TIMES, "k")
     for encode in ("label", "interpolated"):
@@ -105,6 +105,7 @@ def test_unsigned_and_empty_columns_in_sql():
     assert cuts.apply(table)["u_bucket"].to_pylist() == [0, 1, 1, 2]
 
 
+@pytest.mark.slow
 def test_the_command_prints_sql_without_beam(command):
     (cuts := bq.Boundaries({"x": [1.5], "c": [["é"], []]})).save("cuts.json")
     code = (
@@ -118,6 +119,7 @@ def test_the_command_prints_sql_without_beam(command):
     assert "unrecognized" in command(*flags, "--runner=x", status=2).err
 
 
+@pytest.mark.slow
 def test_one_row_needs_no_beam():
     code = (
         "import sys, beam_quantiles as bq; assert bq.Boundaries({'x': [1]}).apply({'x': "

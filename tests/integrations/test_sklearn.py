@@ -72,6 +72,7 @@ def test_partial_fits_add_up_with_their_weights():
     assert not hasattr(Bucketizer(supervised=True), "partial_fit")
 
 
+@pytest.mark.slow
 def test_supervised_is_what_the_transform_finds():
     options, frame = {"objective": "iv", "monotonic": "auto", "between": True}, X.iloc[:, :3]
     step = Bucketizer(4, supervised=True, encode="woe", **options)

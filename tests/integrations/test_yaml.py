@@ -28,6 +28,7 @@ def test_quantiles_and_the_nth_element():
     assert sum(row.most for row in found.elements) == 85
 
 
+@pytest.mark.slow
 def test_supervised_rows_feed_bucketize():
     def build(pipeline):
         rows = typed(pipeline)

@@ -41,6 +41,7 @@ def ends(command, *flags):
         (["2,5", -1e-320, 1.7e308], [], [-1e-320, 1.7e308]),
     ],
 )
+@pytest.mark.sampled(3)
 def test_a_number_is_that_number_whatever_mark_the_strings_have(values, flags, expected, command):
     write({"x": x} for x in values)
     assert ends(command, *flags) == {"x": expected}
@@ -63,6 +64,7 @@ def test_a_number_does_not_settle_the_mark_of_a_string(command):
         [2**64 - 1, 5],
     ],
 )
+@pytest.mark.sampled(10)
 def test_a_string_is_itself_as_a_category_and_as_a_key(labels, command):
     rows = [{"c": label, "x": number} for number, label in enumerate(labels)]
     write(rows)
@@ -89,6 +91,7 @@ COPIED = [
 ]
 
 
+@pytest.mark.slow
 def test_copies_are_as_they_came(command):
     Path("in.jsonl").write_text("\n".join(COPIED))
     bq.Boundaries({"x": [2]}).save("cuts.json")
@@ -126,6 +129,7 @@ def test_a_pipeline_leaves_text_and_what_stands_beside_it(command):
 
 
 @pytest.mark.parametrize("flags", [["--columns", "n[rt]"], ["--types", "n[rt]=number"]])
+@pytest.mark.slow
 def test_a_nested_string_is_read_as_one_at_the_top_is(flags, command):
     rows = [{"n": {"rt": "0.010", "u": "a"}}, {"n": {"rt": 0.5}}, {"n": {"rt": "-"}}, {"n": None}]
     write(rows)
@@ -148,6 +152,7 @@ def test_a_nested_time_and_a_nested_bad_cell(command):
 
 
 @pytest.mark.parametrize("versions", [[1, "beta", "rc"], ["beta", "rc", 1], [1] * 200 + ["beta"]])
+@pytest.mark.sampled(3)
 def test_a_nested_field_of_text_that_nobody_asked_for_is_left_out(versions, command):
     write({"n": {"version": version, "ms": 5}} for version in versions)
     printed = command("quantiles", "in.jsonl", "--output", "-")

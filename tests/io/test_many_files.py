@@ -68,7 +68,7 @@ def test_only_a_sample_is_opened_beforehand(tmp_path, monkeypatch):
     ids=range(10),
 )
 @pytest.mark.filterwarnings("ignore::beam_quantiles.DataWarning")
-@pytest.mark.sampled(5)
+@pytest.mark.slow
 def test_a_file_that_differs_gets_a_look_of_its_own(content, folder, monkeypatch):
     (folder / f"{ODD:03}.csv").write_bytes(content)
     monkeypatch.setattr(input_parts, "MANY", 9)
@@ -90,7 +90,7 @@ def test_a_file_that_differs_gets_a_look_of_its_own(content, folder, monkeypatch
         ("id,x,day,name\n" + "1,2,30/01/2026,c\n" * 3 + ",6,,\n", "looks like a total"),
     ],
 )
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_a_mismatched_file_is_named(content, message, folder):
     (folder / f"{ODD:03}.csv").write_text(content)
     with pytest.raises(bq.DataError, match=message) as raised:

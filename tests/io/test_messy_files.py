@@ -31,6 +31,7 @@ def summary(command, *arguments):
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.sampled(3)
 def test_every_form_gives_the_clean_table(form, tmp_path):
     assert read(write(tmp_path / "t", FORMS[form])) == TRUTH
 
@@ -83,6 +84,7 @@ def test_one_column_and_rows_that_are_all_gaps(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_every_arrow_type(command):
     numbers = [
         "int8",
@@ -135,7 +137,7 @@ def test_folders_globs_and_files_that_differ(command):
 
 
 @pytest.mark.parametrize("cell", ["a\nb", 'say ""hi""\r\n', "\n1,2\n3,4\n", ",\n,"])
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_quoted_newlines_in_a_split_file(cell, tmp_path, small_blocks):
     path = write(
         tmp_path / "t",
@@ -157,6 +159,7 @@ def test_quoted_newlines_in_a_split_file(cell, tmp_path, small_blocks):
         ("5,x\n7,b\n", "--no-header", ["--skip-rows", 0, "--types", "x=text"], None),
     ],
 )
+@pytest.mark.sampled(7)
 def test_what_is_ambiguous_names_its_flag(content, flag, settled, median, command):
     write("t.csv", content)
     assert flag in command("boundaries", "t.csv", status=1).err
@@ -164,6 +167,7 @@ def test_what_is_ambiguous_names_its_flag(content, flag, settled, median, comman
     assert found["x"]["quantiles"] == [median] if median else list(found) == ["5"]
 
 
+@pytest.mark.slow
 def test_what_the_head_shows_loses_nothing_further_down(command, small_blocks):
     rows = [f"{i},,,{i % 9 + 1}/01/2024,1" for i in range(60_000)] + [
         "0.5,7,café,25/01/2024,oops",
@@ -229,6 +233,7 @@ def test_json_lines_with_lists_sparse_objects_and_late_fields(tmp_path, small_bl
     }
 
 
+@pytest.mark.slow
 def test_other_columns_stay_as_they_were(command, small_blocks):
     rows = [f"{i},{i % 2},1.50, a " for i in range(40_000)] + ["007,1,NA,=1+1"]
     write("t.csv", "\n".join(["id,x,price,note", *rows]))
@@ -248,6 +253,7 @@ def test_other_columns_stay_as_they_were(command, small_blocks):
     }
 
 
+@pytest.mark.slow
 def test_keys_that_look_like_numbers_stay_apart(command, small_blocks):
     write("t.csv", "k,x\n" + "7,1\n" * 100_000 + "007,2\nA7,3\nNA,4\n")
     found = json.loads(

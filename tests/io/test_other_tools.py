@@ -52,7 +52,7 @@ def as_dict(value):
         [pa.table({"user": pa.json_().wrap_array(pa.array([*map(json.dumps, USERS), None]))})],
     ],
 )
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_nested_fields_are_features_and_get_buckets(table):
     found = apply(table, bq.QuantilesAt(0.5)).only
     assert {f.name: f.values.tolist() for f in found.features} == MEDIANS
@@ -93,6 +93,7 @@ def test_typed_nested_rows_keep_their_schema(tmp_path):
         assert found == {"a": {"lat": 0}, "b": {"lat": None}, "c": {"lat": 1}}
 
 
+@pytest.mark.slow
 def test_the_command_on_nested_fields(command):
     when = [datetime.date(2024, 1, day) for day in (1, 2, 3)]
     maps = pa.array(
@@ -122,6 +123,7 @@ def test_the_command_on_nested_fields(command):
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.jsonl", "t.parquet", "t.libsvm"])
+@pytest.mark.sampled(3)
 def test_markers_go_by_value(name, command):
     values = ["-999", "-999.0", "1.5", "2.5", "3.5", "-9.9e1"]
     lines = {"t.csv": "{}", "t.jsonl": '{{"x": {}}}', "t.libsvm": "{} 1:1"}
@@ -136,6 +138,7 @@ def test_markers_go_by_value(name, command):
     assert (first["count"], first["missing"], first["quantiles"]) == (3, 3, [1.5])
 
 
+@pytest.mark.slow
 def test_markers_in_every_width_depth_and_key(command):
     table = {name: pa.array([-99, 1, 2], name) for name in ("int8", "int64", "float32")} | {
         "u": pa.array([157, 1, 2], "uint8")
@@ -185,7 +188,7 @@ def test_markers_in_every_width_depth_and_key(command):
         ("a b\n1.5 10\n2.5 \n 9\n12.5 100\n", ["--delimiter", " "]),
     ],
 )
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(7)
 def test_text_of_statistics_packages(content, flags, command):
     assert list(medians(command, "t.txt", content, *flags).values()) == [[2.5], [10]]
 
@@ -238,6 +241,7 @@ def test_a_time_out_of_range_says_so(command):
     "lines",
     ["1,3 1:0.5\n 1:0.5\n", "1:0.7 1:0.5\n0:1 1:0.5\n", "1 1:0.5\n" * 40_000 + "1,3 1:0.5\n"],
 )
+@pytest.mark.sampled(3)
 def test_libsvm_labels_that_are_not_one_number(lines, command):
     Path("t.svm").write_text(lines)
     [found] = features(
@@ -246,6 +250,7 @@ def test_libsvm_labels_that_are_not_one_number(lines, command):
     assert (found["name"], found["count"], found["max"]) == ("features[1]", lines.count("\n"), 0.5)
 
 
+@pytest.mark.slow
 def test_a_json_column_that_changes_fails_only_where_it_is_used(command):
     rows = [{"x": 1, "id": 7, "zip": "01", "late": None}] * 9_000 + [
         {"x": 2, "id": {"a": 1}, "late": 1.5, "new": [1]}
@@ -278,7 +283,7 @@ def test_a_json_column_that_changes_fails_only_where_it_is_used(command):
 @pytest.mark.parametrize(
     "line", ['{"x": 1} {"x": 2}', '{"x": 1}{"x": 2}', "  null", '{"x": 1, "x": 2}']
 )
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(7)
 def test_one_rule_for_a_line_of_json(line, before, command):
     Path("t.jsonl").write_text('{"x": 1}\n' * before + line + "\n")
     assert f"line {before + 1}" in command("boundaries", "t.jsonl", status=1).err
@@ -311,6 +316,7 @@ def test_options_without_an_effect_are_warned_of(command):
     )
 
 
+@pytest.mark.slow
 def test_importing_changes_no_setting_of_the_process():
     code = "import csv, beam_quantiles.io.formats; assert csv.field_size_limit() == 131072"
     assert subprocess.call([sys.executable, "-c", code]) == 0

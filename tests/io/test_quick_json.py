@@ -50,7 +50,7 @@ def read(path, model, keys):
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 @pytest.mark.parametrize("keys", [(), ("n", "s", "x", "q", "b")])
-@pytest.mark.sampled(4)
+@pytest.mark.slow
 def test_odd_lines_read_alike(keys, ending, tmp_path, monkeypatch):
     usual = json.dumps(ROW)
     (tmp_path / "model.jsonl").write_text(f"{usual}\n" * 3)

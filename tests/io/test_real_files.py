@@ -18,6 +18,7 @@ def values_of(command, *arguments):
 
 
 @pytest.mark.parametrize("name", ["Mean Girls", "Total Recall", "Average Joe"])
+@pytest.mark.sampled(3)
 def test_a_name_that_starts_like_a_total(name, command):
     Path("t.csv").write_text(f"film,score\nUp,6\nJaws,8\n{name},7\n")
     assert values_of(command, "t.csv") == {"score": [6, 7, 8]}
@@ -26,6 +27,7 @@ def test_a_name_that_starts_like_a_total(name, command):
 @pytest.mark.parametrize(
     "row", ["Total,1", "Mean score,7", "TOTAL (3 films),1", "Total sales,21.1", "Average price,7"]
 )
+@pytest.mark.sampled(3)
 def test_a_total_is_still_refused(row, command):
     Path("t.csv").write_text(f"film,score\nUp,6\nJaws,8\nHeat,7\n{row}\n")
     assert "looks like a total" in command("boundaries", "t.csv", status=1).err
@@ -39,6 +41,7 @@ def test_a_total_is_still_refused(row, command):
         '{"rate": "83.70%"}\n{"rate": "9.40%"}\n{"rate": "21%"}\n',
     ],
 )
+@pytest.mark.sampled(3)
 def test_percentages(text, command):
     Path("t.txt").write_text(text)
     assert values_of(command, "t.txt") == {"rate": [9.4, 21, 83.7]}
@@ -59,6 +62,7 @@ def test_percentages_beside_shares_do_not_cost_the_other_columns(command):
 
 
 @pytest.mark.parametrize("num_rows", [500, 60_000])
+@pytest.mark.sampled(2)
 def test_a_column_that_nobody_asked_for_turns_to_text(num_rows, command):
     rows = ["12,200"] * num_rows + ["31,Non HTTP response"]
     Path("t.csv").write_text("\n".join(["ms,code", *rows]))
@@ -103,7 +107,7 @@ def test_names_that_sql_cannot_tell_apart():
         (["0", "1"], ["--event=0"], [1, 0]),
     ],
 )
-@pytest.mark.sampled(3)
+@pytest.mark.slow
 def test_later_rows_of_one_class(classes, flags, means, command):
     Path("fit.csv").write_text("x,y\n" + "".join(f"{i},{classes[i > 4]}\n" for i in range(10)))
     command("boundaries", "fit.csv", "--target=y", *flags, "--num-buckets=2", "--output=card.json")

@@ -107,7 +107,7 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("name", WRITERS)
-@pytest.mark.sampled(5)
+@pytest.mark.sampled(11)
 def test_the_quantiles_agree(name, command):
     table, write = WRITERS[name]
     write(table, name)
@@ -238,6 +238,7 @@ def test_every_arrow_type_is_a_feature_or_named_and_is_a_key_and_is_copied(name,
     assert pq.read_table("o.parquet")["c"].to_pylist() == spelled.get(name, column.to_pylist())
 
 
+@pytest.mark.slow
 def test_parquets_own_types_come_back_to_duckdb(command):
     columns = (
         '1 AS x, INTERVAL 14 MONTH AS age, uuid() AS id, \'{"a": '

@@ -48,6 +48,7 @@ def test_a_file_for_each_window(tmp_path):
 
 
 @pytest.mark.parametrize("kind", [bq.FeatureQuantiles, bq.FeatureSummaries])
+@pytest.mark.sampled(2)
 def test_a_late_pane_replaces_only_its_key(kind, tmp_path):
     def build(pipeline):
         def at(*pairs):
@@ -100,6 +101,7 @@ def test_what_would_lose_results_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("fit", [bq.Summarize(by="k"), bq.QuantilesAt(1, by="k")])
+@pytest.mark.slow
 def test_only_the_latest_panes_are_kept(fit, tmp_path, monkeypatch):
     """What the last step is given is what the runner has held for the window."""
     held, latest = [], panes.latest

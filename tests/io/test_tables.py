@@ -38,7 +38,7 @@ def test_parquet_is_projected_bounded_and_split(tmp_path):
 
 
 @pytest.mark.parametrize("held", [1, 1 << 30])
-@pytest.mark.sampled(3)
+@pytest.mark.slow
 def test_a_wide_parquet_file(held, tmp_path, monkeypatch):
     monkeypatch.setattr("beam_quantiles.io.parquet._HELD_BYTES", held)
     table = pa.table(
@@ -57,6 +57,7 @@ def test_wrong_columns_fail_before_the_job_starts():
 
 
 @pytest.mark.parametrize("num_shards", [None, 1, 3])
+@pytest.mark.sampled(3)
 def test_a_copy_keeps_its_order(num_shards, flights, tmp_path):
     write = bq.WriteTable(tmp_path / "out.parquet", num_shards)
     run = Run(

@@ -140,6 +140,7 @@ def test_a_bad_record_is_named_or_set_aside(record, reason, tmp_path):
     assert table["id"] == list(range(6)) and bad.position == "record 3" and reason in bad.reason
 
 
+@pytest.mark.slow
 def test_no_damage_to_a_file_goes_unnoticed(tmp_path):
     data = framed(map(record_of, ROWS[:2]))
     whole_records = {len(framed(map(record_of, ROWS[:count]))) for count in (0, 1)}
@@ -200,6 +201,7 @@ def test_what_the_head_did_not_show(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["out.tfrecord", "out.tfrecord.gz"])
+@pytest.mark.sampled(2)
 def test_protobuf_reads_what_is_written(name, tmp_path):
     rng = random.Random(1)
     rows = [{"n": None, "x": None, "raw": None} | random_row(rng) for _ in range(200)]
@@ -319,6 +321,7 @@ def test_what_would_not_be_read_back_is_not_written(value, message, tmp_path):
 @pytest.mark.parametrize(
     ("good", "bad"), [([1, 2], [None, 1]), (1, 2**64 - 1), (2.0**40, 16777217.0)]
 )
+@pytest.mark.sampled(3)
 def test_a_row_that_no_example_can_hold_is_set_aside(good, bad, tmp_path):
     path = tmp_path / "a.tfrecord"
     rows = [{"x": good}, {"x": bad}, {"x": good}]

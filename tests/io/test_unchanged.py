@@ -54,6 +54,7 @@ def test_far_dates_in_text(command):
 
 
 @pytest.mark.parametrize("split_bytes", [0, 100_000, 333_333])
+@pytest.mark.sampled(3)
 def test_a_stray_byte_is_an_error_only_where_it_is_used(split_bytes, command):
     rows = b"k,x\n" + b"Bern,1\n" * 60_000 + "Zürich,2\n".encode() * 20_000
     Path("t.csv").write_bytes(rows + "Zürich,2\n".encode("cp1252") + "Zürich,2\n".encode() * 20_000)
@@ -76,6 +77,7 @@ def test_a_stray_byte_is_an_error_only_where_it_is_used(split_bytes, command):
         ("t.jsonl", '{"n": {"k": "Łódź"}, "x": 1}\n', ["--by=n[k]"]),
     ],
 )
+@pytest.mark.sampled(6)
 def test_text_that_is_not_utf_8_is_never_guessed(name, text, flags, command):
     Path(name).write_text(text)
     expected = command("quantiles", name, *flags).out
@@ -149,6 +151,7 @@ def test_large_keys_beside_fractions_stay_apart(form, command):
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.sampled(2)
 def test_a_number_beyond_float64_is_not_infinity(form, command):
     header, row = FORMS[form]
     Path(name := f"t.{form}").write_text(

@@ -35,6 +35,7 @@ def count(command, *inputs):
         ("_spark_metadata/0", "Spark stream"),
     ],
 )
+@pytest.mark.sampled(6)
 def test_a_table_with_a_log_is_refused_however_it_is_named(log, named, command):
     for path in ("lake/t/part-0.csv", "lake/t/data/day=1/part-1.csv", "lake/plain/a.csv"):
         write(path)
@@ -64,6 +65,7 @@ def test_a_glob_takes_the_folders_that_it_matches_too(command):
     assert count(command, "t/*.csv") == 2
 
 
+@pytest.mark.slow
 def test_an_output_replaces_its_earlier_shards(command):
     write("in.csv", "x\n" + "".join(f"{x}\n" for x in range(6)))
     write("out/other-00000-of-00003.csv", "x\n")
@@ -101,6 +103,7 @@ def test_a_shard_that_unpacks_to_nothing_is_empty(command):
     assert count(command, "t") == 1
 
 
+@pytest.mark.slow
 def test_a_time_that_another_files_unit_cannot_hold_is_a_bad_row(tmp_path):
     millis = [0, 253_402_214_400_000]
     pq.write_table(pa.table({"t": pa.array(millis, pa.timestamp("ms"))}), tmp_path / "a.parquet")

@@ -52,7 +52,7 @@ def test_on_files(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["reference.bqs", "reference.parquet"])
-@pytest.mark.sampled(3)
+@pytest.mark.slow
 def test_on_a_stream_with_a_late_row(name, tmp_path, capsys):
     reference = bq.FeatureSummaries(by="service")
     reference.add([{"service": service, "ms": 1} for service in "ab"])
@@ -109,6 +109,7 @@ def test_a_replay_takes_seconds_and_text(time):
 
 @pytest.mark.parametrize("given", [[], ["--special=-999"]], ids=["from the reference", "as a flag"])
 @pytest.mark.parametrize("source", ["input", "replay"])
+@pytest.mark.slow
 def test_special_values_are_set_apart(source, given, tmp_path):
     rows = [{"at": 100 * i, "ms": -999 if i % 4 == 0 else i % 10} for i in range(80)]
     (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
@@ -143,6 +144,7 @@ def test_a_second_run_adds_to_an_hours_summaries(tmp_path, command):
     assert bq.FeatureSummaries.load(tmp_path / "all.bqs")["ms"].count == 51
 
 
+@pytest.mark.slow
 def test_equal_bad_rows_in_two_bundles_and_half_a_surrogate_pair_are_all_kept(tmp_path):
     half_a_pair = r'{"ms": 1, "time": 70, "note": "\ud83d"}'
     rows = [json.dumps({"time": time, "ms": 1}) for time in (10, 130, 190)]

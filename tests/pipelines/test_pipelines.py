@@ -41,6 +41,7 @@ def test_best_splits(tmp_path):
     assert gains["dep_delay"] > 10 * gains["hour"] > 0
 
 
+@pytest.mark.slow
 def test_row_statistics(tmp_path):
     row_statistics.main(
         [*OPTIONS, "--columns", "dep_delay,arr_delay", "--output", str(tmp_path / "out.parquet")]
@@ -65,6 +66,7 @@ def test_scorecard(tmp_path):
     assert "carrier" in (tmp_path / "card.html").read_text()
 
 
+@pytest.mark.slow
 def test_preprocess_gives_what_tft_gave(tmp_path):
     train, test = (
         ROOT / "sample_data" / f"{split}_tfrecord-00000-of-00001.gz" for split in ("train", "test")

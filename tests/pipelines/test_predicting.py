@@ -101,6 +101,7 @@ def test_bad_input_is_named(trained, tmp_path):
             Model.load(tmp_path / "other.json")
 
 
+@pytest.mark.slow
 def test_it_loads_neither_beam_nor_xgboost(trained):
     program = (
         "import sys; from beam_quantiles.training import Model; "

@@ -46,7 +46,7 @@ def matrix(table, columns, target):
 
 
 @pytest.mark.parametrize(("loss", "target"), [("squared", "arr_delay"), ("logistic", "late")])
-@pytest.mark.sampled(3)
+@pytest.mark.slow
 def test_xgboost_agrees(loss, target, flags, tmp_path):
     settings = [
         "--trees",
@@ -138,6 +138,7 @@ def test_a_killed_run_resumes_and_stops_early(flags, tmp_path, capsys):
         boosted_trees.main([*flags, str(tmp_path / "killed.json"), "--l2", "5"])
 
 
+@pytest.mark.slow
 def test_a_column_that_float32_coarsens_is_named(tmp_path, capsys):
     pq.write_table(
         pa.table({"id": 2**40 + np.arange(99), "x": np.arange(99) / 10, "y": np.ones(99)}),
@@ -163,6 +164,7 @@ def test_a_sibling_by_subtraction():
         parent.subtract(both.node(0))
 
 
+@pytest.mark.slow
 def test_names_outside_ascii_and_text_columns(tmp_path, capsys):
     pq.write_table(
         pa.table({"größe": range(40), "ort": ["a"] * 40, "y": range(40)}), tmp_path / "t.parquet"
@@ -184,6 +186,7 @@ def test_names_outside_ascii_and_text_columns(tmp_path, capsys):
     assert low < 19.5 < high
 
 
+@pytest.mark.slow
 def test_xgboost_predicts_the_same_from_categories(flights, tmp_path):
     table = flights.select(["hour", "carrier", "dest", "arr_delay"]).drop_null()
     pq.write_table(table, tmp_path / "t.parquet")
@@ -248,7 +251,7 @@ def test_only_work_on_the_same_input_is_resumed(tmp_path, capsys):
 @pytest.mark.parametrize(
     "names", [pa.array(["a", "b", "c", "d"]), pa.array([7, -1, 300, 20], pa.int32())]
 )
-@pytest.mark.sampled(3)
+@pytest.mark.slow
 def test_a_frame_may_number_its_categories_as_it_likes(names, tmp_path):
     table = pa.table({"c": names.take(np.arange(40) % 4), "y": np.arange(40) % 4 * 10})
     booster = train(tmp_path, table, "--categorical", "c")
@@ -258,6 +261,7 @@ def test_a_frame_may_number_its_categories_as_it_likes(names, tmp_path):
         assert predict(booster, frame) == [10 * position for position in chosen]
 
 
+@pytest.mark.slow
 def test_rare_categories_go_with_the_missing_values(tmp_path):
     names = ["a"] * 10 + ["b"] * 10 + ["rare", "rarer", None]
     table = pa.table({"c": names, "y": [0] * 10 + [10] * 10 + [50] * 3})
@@ -268,6 +272,7 @@ def test_rare_categories_go_with_the_missing_values(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_no_value_is_taken_for_a_missing_one(tmp_path):
     booster = train(tmp_path, pa.table({"x": [1.0] * 10 + [None] * 10, "y": [0] * 10 + [10] * 10}))
     limits = np.finfo(np.float32)
@@ -316,6 +321,7 @@ def trained(frame, folder, *flags):
     return tree
 
 
+@pytest.mark.slow
 def test_whole_categories_with_a_gap_and_a_target_of_two_words(tmp_path):
     categories = [1, 1, 2, 2, np.nan]
     as_words = pandas.DataFrame({"c": categories, "y": ["no", "no", "yes", "yes", "no"]})

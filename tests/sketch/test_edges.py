@@ -87,7 +87,7 @@ def test_pruning_halves_each_range_until_it_fits(kernels):
 
 @pytest.mark.parametrize("weighing", WEIGHTS)
 @pytest.mark.parametrize("shape", LEAVES)
-@pytest.mark.sampled(9)
+@pytest.mark.sampled(27)
 def test_the_guarantee_and_the_edges_in_a_random_tree(shape, weighing, kernels):
     rng = np.random.default_rng(1)
     sizes = [*rng.integers(1, 3_000, 30), 80_000]
@@ -138,7 +138,7 @@ def test_the_edges_of_times_whose_unit_gets_finer(kernels):
 @pytest.mark.parametrize(
     "shape", ["moving", "normal", "heavy_tail", "times", "widening", "cluster"]
 )
-@pytest.mark.sampled(49)
+@pytest.mark.slow
 def test_size_after_any_tree_of_merges(shape, tree, epsilon, tails, weighing, most_bytes):
     rng = np.random.default_rng(4)
     parts = [(LEAVES[shape](rng, 5_000), WEIGHTS[weighing](rng, 5_000)) for _ in range(256)]
@@ -189,6 +189,7 @@ def stored_values(number):
 
 @pytest.mark.parametrize("version", [3, 4])
 @pytest.mark.parametrize("tree", ["chain", "balanced", "random"])
+@pytest.mark.sampled(3)
 def test_stored_summaries_answer_as_they_did_and_merge_with_new_ones(version, tree, kernels):
     rng = np.random.default_rng(8)
     data = (FIXTURES / f"v{version}.merged.summary").read_bytes()

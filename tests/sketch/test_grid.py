@@ -37,7 +37,7 @@ def check(summary, values, weights):
 
 @pytest.mark.parametrize("weighing", WEIGHTS)
 @pytest.mark.parametrize("shape", HOSTILE)
-@pytest.mark.sampled(13)
+@pytest.mark.sampled(39)
 @pytest.mark.filterwarnings("ignore:a summary is too coarse")
 def test_the_guarantee(shape, weighing, kernels):
     rng = np.random.default_rng(1)
@@ -47,7 +47,7 @@ def test_the_guarantee(shape, weighing, kernels):
 
 
 @pytest.mark.parametrize("shape", HOSTILE)
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(9)
 def test_both_kinds_of_kernel_give_the_same_bytes_whenever_they_are_asked(shape, monkeypatch):
     rng = np.random.default_rng(2)
     values = HOSTILE[shape](rng, SIZE)

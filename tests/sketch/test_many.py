@@ -50,7 +50,7 @@ def summarised(table, **options):
 
 @pytest.mark.parametrize("weight", [None, "w"])
 @pytest.mark.parametrize(("seed", "shards"), [(0, 1), (1, 3), (2, 24)])
-@pytest.mark.sampled(5)
+@pytest.mark.sampled(11)
 def test_the_guarantee_holds_for_every_key(seed, shards, weight, kernels):
     data, rng = skewed(seed), np.random.default_rng(seed)
     batches = pa.table(data).to_batches(len(data["key"]) // shards)
@@ -103,7 +103,7 @@ def test_exact_summaries_obey_the_merge_laws(kernels):
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(14)
 def test_a_key_is_cut_as_it_would_be_alone(seed, kernels):
     rng = np.random.default_rng(seed)
     key = rng.integers(0, 80, 3_000)

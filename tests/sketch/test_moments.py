@@ -36,7 +36,7 @@ def assert_moments(found, values, weights=None):
 
 @pytest.mark.parametrize("is_weighted", [False, True])
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(7)
 def test_through_merges_and_bytes(shape, is_weighted):
     rng = np.random.default_rng(0)
     values = SHAPES[shape](rng, 10_000)

@@ -12,6 +12,8 @@ import beam_quantiles as bq
 
 GRID = np.linspace(0, 1, 2001)
 
+pytestmark = pytest.mark.filterwarnings("ignore:a summary is too coarse")
+
 
 def summary_of(values, weights=None, epsilon=0.01):
     summary = bq.QuantileSummary(epsilon)
@@ -37,7 +39,7 @@ def check(summary, values, weights):
 
 @pytest.mark.parametrize("weighing", WEIGHTS)
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.sampled(7)
+@pytest.mark.sampled(31)
 def test_guarantee_in_one_stream(shape, weighing, kernels):
     rng = np.random.default_rng(1)
     values, weights = SHAPES[shape](rng, 150_000), WEIGHTS[weighing](rng, 150_000)
@@ -56,7 +58,7 @@ def test_guarantee_in_one_stream(shape, weighing, kernels):
     ("kernels", "weighting"),
     [("numba", "unit"), ("numba", "wild"), ("numpy", "unit"), ("numpy", "wild")],
 )
-@pytest.mark.sampled(5)
+@pytest.mark.sampled(31)
 def test_guarantee_in_any_merge_tree(shape, tree, kernels, weighting, monkeypatch):
     monkeypatch.setenv("BEAM_QUANTILES_KERNELS", kernels)
     rng = np.random.default_rng(2)
@@ -219,6 +221,7 @@ def test_python_times_of_several_kinds_widen_or_fail():
     assert summary_of([[2**63 + 1, 1]]).max == 2**63 + 1
 
 
+@pytest.mark.slow
 def test_guarantee_with_a_tiny_epsilon():
     values = np.random.default_rng(10).normal(size=1_500_000)
     summary = summary_of(values, epsilon=1e-5)

@@ -14,7 +14,7 @@ FIXTURES = ROOT / "tests" / "fixtures"
 
 @pytest.mark.parametrize("weighing", WEIGHTS)
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.sampled(7)
+@pytest.mark.sampled(31)
 def test_in_one_stream(shape, weighing, kernels):
     rng = np.random.default_rng(1)
     values, weights = SHAPES[shape](rng, 120_000), WEIGHTS[weighing](rng, 120_000)
@@ -66,6 +66,7 @@ def test_many_keys_in_shared_arrays(weighing, tails, kernels):
 
 @pytest.mark.parametrize("weighing", WEIGHTS)
 @pytest.mark.parametrize("shape", ["normal", "zeros", "ties"])
+@pytest.mark.sampled(3)
 def test_bounds_without_tails(shape, weighing, kernels):
     rng = np.random.default_rng(4)
     values, weights = SHAPES[shape](rng, 50_000), WEIGHTS[weighing](rng, 50_000)

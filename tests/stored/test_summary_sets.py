@@ -125,6 +125,7 @@ def test_a_file_cannot_claim_more_memory_than_its_size_warrants():
     assert peak < 1_000_000
 
 
+@pytest.mark.filterwarnings("ignore:at epsilon 0")
 def test_what_compresses_very_well_still_opens():
     summaries = bq.FeatureSummaries(epsilon=0)
     summaries.add(pa.table({"x": np.arange(1_000_000)}))
@@ -171,7 +172,7 @@ def with_odd_array(rng, arrays):
 
 
 @pytest.mark.parametrize("seed", range(12))
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_whatever_has_its_checksum_is_refused_or_can_be_used(seed):
     rng = random.Random(seed)
     sound = summarised(rows())

@@ -21,6 +21,7 @@ import beam_quantiles as bq
     [None, {}, {"timestamp_combiner": TimestampCombiner.OUTPUT_AT_LATEST}],
     ids=["global", "fixed", "a shard for each key"],
 )
+@pytest.mark.slow
 def test_each_shard_allows_for_all_keys(windows):
     """Key 0 has moved, key 1 only by what chance does among 100 keys, and 2 and 99 are gone."""
     sizes = [100] * 99 + [2]
@@ -46,6 +47,7 @@ def test_each_shard_allows_for_all_keys(windows):
     )
 
 
+@pytest.mark.slow
 def test_halves_of_the_flights_differ_only_where_one_is_changed(command, flights):
     is_first = np.random.default_rng(0).random(len(flights)) < 0.5
     second = flights.filter(~is_first)
@@ -78,7 +80,7 @@ def test_halves_of_the_flights_differ_only_where_one_is_changed(command, flights
     ],
     ids=["constant", "text", "no column", "special", "no key", "no rows by key", "no rows"],
 )
-@pytest.mark.sampled(3)
+@pytest.mark.slow
 def test_the_command_fails(now, flags, reason, command):
     pq.write_table(pa.table({"x": [5] * 300, "y": [1] * 300, "k": ["a", "b"] * 150}), "a.parquet")
     table = pa.table(now | {"y": [1] * 300})

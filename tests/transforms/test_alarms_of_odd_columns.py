@@ -27,6 +27,7 @@ def alarms(before, now, **options):
 @pytest.mark.parametrize(
     "now", ["x,city\n" + "1,\n" * 200, "x\n" + "1\n" * 200], ids=["empty", "gone"]
 )
+@pytest.mark.sampled(2)
 def test_a_lost_text_column_raises_an_alarm(now, command):
     Path("before.csv").write_text("x,city\n" + "1,A\n1,B\n" * 100)
     Path("now.csv").write_text(now)
@@ -44,6 +45,7 @@ def test_a_column_of_nulls_has_no_type_to_differ_in():
 
 
 @pytest.mark.parametrize("options", [{}, {"weight": "w"}, {"categorical": "x"}])
+@pytest.mark.slow
 def test_a_list_is_one_rows_evidence(options):
     rng = np.random.default_rng(0)
 
@@ -66,6 +68,7 @@ def test_a_key_of_one_long_list_may_be_gone_by_chance():
 
 
 @pytest.mark.parametrize("has_early_pane", [False, True])
+@pytest.mark.sampled(2)
 def test_an_early_pane_does_not_count_its_rows_again(has_early_pane):
     common = pa.table({"k": ["a"] * 1_000, "x": np.arange(1_000)})
     reference = summarised(common, by="k")

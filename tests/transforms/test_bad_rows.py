@@ -98,7 +98,7 @@ TRANSFORMS = {
 
 
 @pytest.mark.parametrize("name", TRANSFORMS)
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(9)
 def test_every_transform_gives_what_the_good_rows_give(name):
     bad_rows = [GOOD[0] | {"x": value} for value in BAD_VALUES]
     elements = [bad_rows[0], None, *GOOD[:20], *bad_rows[1:], "text", *GOOD[20:]]
@@ -125,12 +125,14 @@ def test_text_never_outvotes_the_numbers_of_a_named_column():
 
 
 @pytest.mark.parametrize("odd", [[[True] * 9], [[2**60] * 9], [["x"]] * 9], ids=str)
+@pytest.mark.sampled(3)
 def test_neither_a_long_list_nor_rows_that_are_bad_anyway_outvote_the_good(odd):
     rows = [{"x": x} for x in [*odd, 1.5, 2.5]]
     [result], bad, _ = in_batch(rows, bq.QuantilesAt(1, columns="x"))
     assert (result["x"].tolist(), len(bad)) == ([2.5], len(odd))
 
 
+@pytest.mark.slow
 def test_a_majority_that_changes_within_a_bundle_fails_no_step():
     rows = [{"x": [1]}] * 4_095 + [{"x": "oops"}] + [{"x": 1}] * 8_192
     step = bq.NthElement(0, columns="x").with_bad_rows()
@@ -169,7 +171,7 @@ def test_rows_of_a_file_name_it_and_its_columns_are_still_checked(tmp_path):
 
 @pytest.mark.parametrize("columns", [None, "x"])
 @pytest.mark.parametrize("value", ["oops", 2**63 - 1, datetime.date(2026, 1, 1)])
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_one_bad_event_alone_in_its_bundle_does_not_stall_a_stream(columns, value):
     rows = [{"k": "a", "x": x, "url": "/"} for x in (value, 1.5, 2.5, 3.5)]
     [result], [row], _ = in_stream(rows, bq.QuantilesAt([0.99], columns=columns, by="k"))
@@ -191,6 +193,7 @@ def test_a_stream_that_fires_again_needs_its_columns_named():
         in_stream(GOOD[:1], bq.QuantilesAt(1), **firing)
 
 
+@pytest.mark.slow
 def test_boundaries_of_each_window_and_rows_in_several():
     pairs = [({"x": i}, 1) for i in range(5_000)] + [({"x": "oops"}, 1)]
 

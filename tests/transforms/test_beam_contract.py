@@ -118,6 +118,7 @@ def test_every_public_combine_fn_is_held_to_the_contract():
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("name", COMBINE_FNS)
+@pytest.mark.sampled(3)
 def test_any_order_of_steps_keeps_the_contract(name, seed):
     fn, elements_of, check = COMBINE_FNS[name]
     rng = np.random.default_rng(seed)
@@ -161,6 +162,7 @@ def test_any_order_of_steps_keeps_the_contract(name, seed):
 
 
 @pytest.mark.parametrize("name", COMBINE_FNS)
+@pytest.mark.sampled(3)
 def test_a_hot_key_stays_small_however_its_values_come(name):
     fn, elements_of, check = COMBINE_FNS[name]
     rng = np.random.default_rng(0)
@@ -260,7 +262,7 @@ def test_every_public_transform_has_a_use():
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("name", USES)
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(17)
 def test_with_runtime_type_checks(name, form, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     options = PipelineOptions(["--runtime_type_check"])
@@ -281,6 +283,7 @@ def test_equal_to_takes_quantiles():
 
 
 @pytest.mark.parametrize("wrong", [[2, 2, 3], [2], [2, 2], [[2, 2, 2]]])
+@pytest.mark.sampled(3)
 def test_equal_to_tells_wrong_quantiles(wrong):
     pipeline = beam.Pipeline("FnApiRunner")
     assert_that(pipeline | beam.Create([2]) | bq.Quantiles.Globally(4), equal_to([wrong]))

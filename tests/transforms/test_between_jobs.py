@@ -59,6 +59,7 @@ def test_each_type(command):
     )
 
 
+@pytest.mark.slow
 def test_the_error_allows_for_the_move_and_exact_has_none():
     values = np.random.default_rng(1).lognormal(size=100_000)
     tables, ordered = [pa.table({"x": part}) for part in np.split(values, 4)], np.sort(values)

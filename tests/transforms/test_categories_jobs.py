@@ -196,6 +196,7 @@ def test_text_is_found_in_rows_that_have_no_schema():
     assert cuts["word"] == [["b"], ["a"], []] and cuts["x"].tolist() == [2, 3]
 
 
+@pytest.mark.slow
 def test_the_command_takes_a_size_and_an_encoding_for_each_column(command, tmp_path):
     (tmp_path / "a.csv").write_text("Age,city,other\n10,b,1\n30,a,2\n10,b,3\n30,c,4\n")
     flags = ["--num-buckets", "age=2,city=2", "--text-as-categories", "--output", "cuts.json"]

@@ -22,7 +22,7 @@ def check_simulation(target, size, num_trials):
 
 
 @pytest.mark.parametrize("target", noise.TARGETS)
-@pytest.mark.sampled(2)
+@pytest.mark.slow
 def test_a_real_feature_comes_first_and_no_noise_is_favoured(target):
     check_simulation(target, size=20_000, num_trials=20)
 
@@ -110,6 +110,7 @@ def test_noise_of_several_logits_is_near_0(hessian):
 
 
 @pytest.mark.parametrize("monotonic", [None, "auto"])
+@pytest.mark.slow
 def test_supervised_buckets_of_noise_are_near_0(monotonic):
     rng = np.random.default_rng(4)
     size = 5_000

@@ -28,6 +28,8 @@ ROWS_OF = {
 # Few values of a key and feature are summarised with others, and many by a sketch of their own.
 short_and_long = pytest.mark.parametrize("times", [1, 100_000])
 
+pytestmark = pytest.mark.filterwarnings("ignore:rows with a negative")
+
 
 def rows(times):
     values, weights, repeats = map(np.array, zip(*ROWS_OF.values(), strict=True))

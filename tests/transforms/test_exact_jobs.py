@@ -29,6 +29,7 @@ def test_the_same_bytes_for_any_sharding(command, flights):
     assert bq.Boundaries.from_json(out) == expected
 
 
+@pytest.mark.slow
 def test_sparse_rows_in_windows():
     rng = np.random.default_rng(1)
     rows = [{"f": {"a": rng.normal()} if rng.random() < 0.7 else {}} for _ in range(4000)]

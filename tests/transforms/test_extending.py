@@ -35,6 +35,7 @@ def indices(cuts, values, **key):
 
 
 @pytest.mark.parametrize("fit", [fitted, on_beam])
+@pytest.mark.sampled(2)
 def test_weeks_of_zipf_ids_keep_their_indices(fit):
     rng = np.random.default_rng(0)
     cuts = None

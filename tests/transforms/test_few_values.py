@@ -59,6 +59,7 @@ def assert_same(found, truth):
 
 @pytest.mark.parametrize("weighing", WEIGHTS)
 @pytest.mark.parametrize("kind", VALUES)
+@pytest.mark.sampled(3)
 def test_values(kind, weighing):
     for values, weights in samples(kind, weighing):
         elements = list(map(bq.Weighted, values, weights)) if weights else values
@@ -73,7 +74,7 @@ def test_values(kind, weighing):
 @pytest.mark.parametrize("weighing", WEIGHTS)
 @pytest.mark.parametrize("kind", VALUES)
 @pytest.mark.parametrize("columns", [None, ["x", "n"]])
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(19)
 def test_rows(columns, kind, weighing):
     for values, weights in samples(kind, weighing):
         options = {"columns": columns, "weight": weights and "w", "epsilon": 0.01}

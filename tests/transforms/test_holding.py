@@ -64,6 +64,7 @@ def streamed(step, num_bundles, size, num_keys, firing):
 
 
 @pytest.mark.parametrize("firing", [{}, LATE], ids=["once", "late"])
+@pytest.mark.slow
 def test_while_keys_have_few_events_each_costs_20_bytes_at_most(firing, held_bytes):
     step = bq.QuantilesAt(0.99, columns="x", by="k")
 
@@ -96,6 +97,7 @@ def test_once_keys_have_many_the_state_stops_growing(firing, held_bytes, monkeyp
 
 
 @pytest.mark.parametrize("fanout", [None, 3])
+@pytest.mark.sampled(2)
 def test_panes_come_when_they_would_without_it(fanout):
     def at(time, *keys):
         return [window.TimestampedValue({"k": key, "x": 1.0}, time) for key in keys]

@@ -43,6 +43,7 @@ def test_fractions_are_refused_as_keys_until_their_type_is_given(as_rows, tmp_pa
 
 
 @pytest.mark.parametrize("late", ["1.10", "+1", "1 000"])
+@pytest.mark.slow
 def test_a_cell_far_down_is_noticed_too(late, tmp_path):
     path = write(tmp_path / "a.csv", "v,x\n" + "1,1\n" * 300_000 + f"{late},2\n")
 

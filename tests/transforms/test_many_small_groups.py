@@ -49,6 +49,7 @@ def test_sessions_are_those_of_a_sort(form, rows_at_once, monkeypatch):
 
 
 @pytest.mark.parametrize("few", [False, True])
+@pytest.mark.slow
 def test_each_session_has_the_boundaries_and_summaries_of_its_own_rows(few, monkeypatch):
     if few:  # so that sessions come in several parts, some of which are tables
         monkeypatch.setattr(sessions, "_ROWS_AT_ONCE", 50)
@@ -85,6 +86,7 @@ def test_each_session_has_the_boundaries_and_summaries_of_its_own_rows(few, monk
 
 
 @pytest.mark.parametrize("weight", [None, "w"])
+@pytest.mark.slow
 def test_each_keys_summaries_cross_a_shuffle_whole(weight):
     rng = np.random.default_rng(1)
     rows = [
@@ -115,6 +117,7 @@ def test_each_keys_summaries_cross_a_shuffle_whole(weight):
     assert joined == expected.boundaries(4)
 
 
+@pytest.mark.slow
 def test_each_window_of_the_command_is_compared_as_it_would_be_alone(command):
     rng = np.random.default_rng(2)
 

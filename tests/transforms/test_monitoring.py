@@ -132,7 +132,7 @@ def test_saved_summaries_by_finer_keys(flights, command):
 
 @pytest.mark.parametrize("by", [None, "dest"])
 @pytest.mark.parametrize("form", ["object", "saved", "rows", "file of rows", "table of summaries"])
-@pytest.mark.sampled(5)
+@pytest.mark.sampled(10)
 def test_any_reference_gives_what_compare_does(form, by, halves, tmp_path):
     before, now = (half.drop_columns(["origin", "dest"][: 1 + (not by)]) for half in halves)
     options = {"by": by, "categorical": "carrier"}
@@ -164,6 +164,7 @@ def test_any_reference_gives_what_compare_does(form, by, halves, tmp_path):
     assert all(facts[0][pair] == pytest.approx(facts[1][pair]) for pair in facts[1])
 
 
+@pytest.mark.slow
 def test_each_window_is_compared_and_lists_the_keys_that_it_lacks():
     reference = summarised([{"k": k, "x": x} for k in range(50) for x in (0, 1)], by="k")
     rows = [({"k": 0, "x": 0}, 1), ({"k": 99, "x": 0}, 2), ({"k": 1, "x": 5}, 11)]
@@ -191,6 +192,7 @@ def test_a_reference_in_the_same_windows():
         Run(lambda p: create(p, [], "Now") | bq.Compare(stamped(p, [], window.FixedWindows(10))))
 
 
+@pytest.mark.slow
 def test_the_command(halves, command):
     before, now = halves
     pq.write_table(before, "before.parquet")
@@ -256,6 +258,7 @@ def test_bad_rows_of_both_sides_are_set_aside(command):
     ]
 
 
+@pytest.mark.slow
 def test_keys_and_categories_of_two_types_are_warned_of(command):
     pq.write_table(table := pa.table({"code": ["1", "2"], "x": [1, 2]}), "a.parquet")
     pq.write_table(table.cast(pa.schema({"code": pa.int64(), "x": pa.int64()})), "b.parquet")
@@ -264,6 +267,7 @@ def test_keys_and_categories_of_two_types_are_warned_of(command):
     assert "a category is text on one side" in command(*both, "--categorical=code").err
 
 
+@pytest.mark.slow
 def test_tables_of_summaries_of_both_formats_and_of_no_rows(command):
     rows = pa.table({"k": np.arange(20_000) % 2, "x": np.arange(20_000)})
     names = ["a.csv", "a.parquet", "none.csv", "none.parquet"]

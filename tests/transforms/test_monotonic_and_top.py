@@ -91,6 +91,7 @@ def stats(monkeypatch):
 
 
 @pytest.mark.parametrize("top", [1, 3, 1000])
+@pytest.mark.sampled(3)
 def test_top_is_the_start_of_each_nodes_sorted_splits(stats, top):
     every = sorted(split for block in stats for split in block.best_splits())
     expected = [s for node in range(3) for s in [each for each in every if each.node == node][:top]]
@@ -160,6 +161,7 @@ def test_keyed_statistics_give_keyed_splits(top):
     assert sorted(apply(rows, steps).elements) == expected[:: 2 if top else 1]
 
 
+@pytest.mark.slow
 def test_the_command_lists_by_adjusted_gain_and_keeps_a_trend(command):
     rng = np.random.default_rng(0)
     x = rng.random(2_000)

@@ -35,6 +35,7 @@ def set_aside(elements, transform):
     ids=lambda transform: transform.label,
 )
 @pytest.mark.filterwarnings("ignore::beam_quantiles.DataWarning")
+@pytest.mark.sampled(6)
 def test_a_negative_weight_is_an_error_or_a_bad_row_and_a_null_one_is_neither(transform):
     rows = [{"x": x, "g": x, "h": 1, "w": w} for x, w in enumerate([1, -5, None, 2, 0])]
 
@@ -52,7 +53,7 @@ def test_a_negative_weight_is_an_error_or_a_bad_row_and_a_null_one_is_neither(tr
         "stats --boundaries=c.json",
     ],
 )
-@pytest.mark.sampled(2)
+@pytest.mark.slow
 def test_the_command_sets_a_negative_weight_aside(arguments, command):
     Path("t.csv").write_text("x,y,w\n1,0,1\n2,1,-5\n3,1,2\n")
     CUTS.save("c.json")
@@ -94,6 +95,7 @@ def test_a_far_time_beside_nanoseconds_is_a_bad_row():
         (bq.BucketStats(CUTS, "y"), ["yes", "no", "maybe", None]),
     ],
 )
+@pytest.mark.sampled(3)
 def test_a_stray_third_class_is_a_bad_row(transform, classes):
     first, second, stray, none = classes
     rows = [{"x": x, "y": y} for x, y in enumerate([first, second] * 4 + [stray] + [none] * 3)]
@@ -184,6 +186,7 @@ def test_a_table_of_summaries_that_does_not_know_its_weight_takes_one(command):
 
 
 @pytest.mark.parametrize("flags", [[], ["--weight=weight"]])
+@pytest.mark.sampled(2)
 def test_libsvms_weights_count(flags, command):
     Path("t.libsvm").write_text("0:1 1:1\n0 1:2\n1:1 1:3\n1:5 1:4\n")
 
@@ -205,6 +208,7 @@ def test_a_line_of_libsvm_without_a_label_loses_no_feature(command):
 
 
 @pytest.mark.parametrize(("low", "high", "gain"), [(0.1, 0.9, 2.56), (0, 1, 4), (1, 2, 4)])
+@pytest.mark.sampled(3)
 def test_logistic_loss_takes_probabilities_as_such(low, high, gain, command):
     Path("t.csv").write_text(f"x,y\n1,{low}\n2,{low}\n3,{high}\n4,{high}\n")
     flags = ["--target=y", "--loss=logistic", "--l2=0", "--output=-", "--report=r.html"]

@@ -109,6 +109,7 @@ REQUESTS = [
 @pytest.mark.parametrize("request_", REQUESTS, ids=str)
 @pytest.mark.parametrize("kind", CELLS)
 @pytest.mark.parametrize("columns", [["l"], ["a", "l"], ["a", "m[b]"]], ids="-".join)
+@pytest.mark.sampled(3)
 def test_dicts_and_tables_against_a_sort(columns, kind, request_):
     rng = np.random.default_rng(2)
 
@@ -189,6 +190,7 @@ def test_keyed_vectors():
 
 @pytest.mark.parametrize("form", [list, lambda rows: [pa.Table.from_pylist(rows)]])
 @pytest.mark.parametrize("bad", [-1, 0.5, np.inf])
+@pytest.mark.sampled(3)
 def test_a_row_whose_n_is_no_rank_is_bad(bad, form):
     rows = [{"k": k, "v": [5.0, 4.0]} for k in (1.0, bad)]
     step = bq.NthElement("k", columns="v")
@@ -245,6 +247,7 @@ def test_a_row_without_its_numbers_does_not_give_its_time():
         (["--n", "0,1"], ['"[1,2]"', '"[4,null]"']),
     ],
 )
+@pytest.mark.sampled(3)
 def test_command_with_other_ranks(command, flags, cells):
     Path("t.csv").write_text("k,a,b,c\n0,3,1,2\n1,NA,,4\n")
 

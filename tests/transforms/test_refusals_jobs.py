@@ -20,6 +20,7 @@ NESTED = [{"m": {"a": 1}}, {"m": {"a": 2}}]
         [*NESTED, *FLAT],
     ],
 )
+@pytest.mark.sampled(3)
 def test_a_column_and_a_field_of_one_name_are_refused(elements):
     with pytest.raises(
         Exception, match=r"the columns 'm' and 'm\[a\]' would both give a feature named 'm\[a\]'"
@@ -54,7 +55,7 @@ def fine_summaries():
         ({"epsilon": 1e-6}, (1e-4, 0.01)),
     ],
 )
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(14)
 def test_only_an_argument_that_is_given_coarsens_summaries(given, promised, fanout):
     combine = beam.CombineGlobally(bq.QuantileSummaryCombineFn(**given)).with_fanout(fanout)
     merged = apply([bq.QuantileSummary(), *fine_summaries(), bq.QuantileSummary()], combine).only
@@ -65,6 +66,7 @@ def test_only_an_argument_that_is_given_coarsens_summaries(given, promised, fano
 @pytest.mark.parametrize(
     "transform", [bq.Summarize(), beam.CombineGlobally(bq.FeatureSummariesCombineFn())]
 )
+@pytest.mark.sampled(2)
 def test_summaries_of_tables_keep_their_accuracy_too(transform):
     parts = [bq.FeatureSummaries(epsilon=1e-4, tails=0.01) for _ in range(2)]
     for seed, part in enumerate(parts):

@@ -49,7 +49,7 @@ def test_quantiles_of_many_keys_equal_a_sort(exact):
         ),
     ],
 )
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_every_route_gives_the_same_table(transform, columns, tmp_path):
     tables = apply(ROWS, transform.as_tables()).elements
     last_columns = MOMENTS + ["gini", "adjusted_gain"] * ("gain" in columns)
@@ -101,6 +101,7 @@ def test_windows_have_columns(as_tables, tmp_path):
         pa.array([1, 1_500], pa.timestamp("ms", "UTC")),
     ],
 )
+@pytest.mark.sampled(3)
 def test_keys_keep_their_type(keys):
     tables = apply(
         [pa.table({"k": keys, "x": [1, 2]})], bq.QuantilesAt([0], by="k").as_tables()
@@ -153,7 +154,7 @@ def test_missing_counts_rows_of_other_bundles():
 @pytest.mark.parametrize(
     ("name", "read"), [("out.parquet", pq.read_table), ("out.csv", pyarrow.csv.read_csv)]
 )
-@pytest.mark.sampled(3)
+@pytest.mark.slow
 def test_the_command_writes_tables(name, read, command, flights):
     command(
         "quantiles", FLIGHTS, "--at", 1, "--columns", "distance", "--by", "origin", "--output", name
@@ -178,6 +179,7 @@ def test_the_terminal_shows_the_top_of_a_large_result(command, flights):
 
 
 @pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.slow
 def test_in_bulk_gives_the_same_results_in_few_elements(exact):
     table = pa.table({"k": np.arange(3_000) % 1_000, "x": np.arange(3_000)})
 

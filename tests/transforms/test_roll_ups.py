@@ -47,6 +47,7 @@ def test_overlapping_windows_are_refused_as_the_pipeline_is_built(summarise, rol
 @pytest.mark.parametrize(
     "roll_up", [bq.QuantilesAt(0.5), beam.CombineGlobally(bq.FeatureSummariesCombineFn())]
 )
+@pytest.mark.sampled(2)
 def test_summaries_know_their_windows_after_any_step(roll_up):
     steps = bq.Summarize(columns="x") | everything() | beam.Reshuffle() | roll_up
     with pytest.raises(Exception, match="overlapping windows cannot be rolled up"):
@@ -83,6 +84,7 @@ def test_a_roll_up_cannot_cut_through_a_window(target):
         summaries | "Longer" >> beam.WindowInto(target) | bq.QuantilesAt(0.5)
 
 
+@pytest.mark.slow
 def test_saved_files_know_their_windows(command, tmp_path):
     steps = bq.Summarize(columns="x") | bq.Save(tmp_path / "sums" / "{window}.bqs")
     paths = Run(lambda pipeline: stamped(pipeline, TIMED, SLIDING) | steps).by_window
@@ -104,7 +106,7 @@ def write_table(path, window_fn):
 
 
 @pytest.mark.parametrize("name", ["sums.parquet", "sums.csv"])
-@pytest.mark.sampled(3)
+@pytest.mark.slow
 def test_a_table_of_overlapping_windows_is_refused(name, command):
     write_table(name, SLIDING)
     assert "overlapping windows" in command("quantiles", name, "--at", 0.5, status=1).err
@@ -116,6 +118,7 @@ def test_a_table_of_overlapping_windows_is_refused(name, command):
     assert sum(pq.read_table("by-window.parquet")["count"].to_pylist()) == 18, done.err
 
 
+@pytest.mark.slow
 def test_overlaps_are_found_across_files(command, tmp_path):
     (tmp_path / "sums").mkdir()
     write_table("sums/minutes.parquet", window.FixedWindows(60))
@@ -133,6 +136,7 @@ def test_rows_of_overlapping_windows_are_refused():
         Run(lambda pipeline: stamped(pipeline, TIMED, SLIDING) | steps)
 
 
+@pytest.mark.slow
 def test_sessions_of_different_keys_may_overlap(command):
     write_table("sums.parquet", window.Sessions(10))
     assert (
@@ -195,6 +199,7 @@ def test_discarding_panes_roll_up():
         bq.Summarize().as_tables() | longer() | bq.AsSummaries(),
     ],
 )
+@pytest.mark.sampled(3)
 def test_accumulating_panes_are_refused(steps):
     with pytest.raises(Exception, match="accumulating panes cannot be rolled up"):
         run_stream(trigger.AccumulationMode.ACCUMULATING, steps)
@@ -280,6 +285,7 @@ def test_side_windows_are_allowed_just_where_beam_finds_one_that_spans_the_rows(
         beam.CombineGlobally(bq.FeatureSummariesCombineFn(columns="x")).without_defaults(),
     ],
 )
+@pytest.mark.slow
 def test_files_of_minutes_and_of_hours_are_not_added_up(summarise, command, tmp_path):
     steps = summarise | bq.Save(tmp_path / "sums" / "{window}.bqs")
     Run(lambda pipeline: stamped(pipeline, TIMED, window.FixedWindows(60)) | steps)
@@ -313,6 +319,7 @@ def test_summaries_may_be_moved_to_a_later_window():
 @pytest.mark.parametrize(
     "spelling", ["1970-01-01 0{}:00:00 UTC", "1970-01-01 0{}:00:00", "1970-01-01T0{}:00:00+02:00"]
 )
+@pytest.mark.sampled(3)
 def test_the_edges_of_windows_may_be_text(spelling):
     summary = bq.QuantileSummary()
     summary.add([1, 2])

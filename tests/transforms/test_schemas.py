@@ -64,7 +64,7 @@ def fields(pcoll):
         ),
     ],
 )
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(7)
 def test_beams_parquet_writer_follows(cuts, kind, tmp_path):
     def build(pipeline):
         rows = typed(pipeline, kind)
@@ -191,7 +191,7 @@ def test_a_copy_keeps_its_cuts():
         bq.SupervisedBoundaries(2, target="k", columns="x"),
     ],
 )
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_rows_of_results_are_those_of_the_tables(transform, tmp_path):
     path = Run(
         lambda p: (
@@ -236,6 +236,7 @@ def test_a_time_as_a_key_stays_one():
     ).only == Timestamp(5.25)
 
 
+@pytest.mark.slow
 def test_splits_as_rows(tmp_path):
     def best(names, **options):
         rows = [{"x": x, "a": 1 - 2 * (x > 3), "b": 1, "c": 1} for x in range(8)]
@@ -293,7 +294,7 @@ def test_splits_as_rows(tmp_path):
         ),
     ],
 )
-@pytest.mark.sampled(5)
+@pytest.mark.sampled(11)
 def test_every_output_is_declared_and_has_a_coder(transform, kind):
     def build(pipeline):
         found = pipeline | bq.ReadTable(FLIGHTS, ["month", "day", "hour"]) | transform

@@ -70,6 +70,7 @@ def test_what_the_fit_never_saw_is_no_evidence(card):
 
 
 @pytest.mark.parametrize(("classes", "event"), [([0, 1], "1"), ([False, True], "True")])
+@pytest.mark.sampled(2)
 def test_the_terminal_names_an_event_that_is_no_word(classes, event, command):
     bq.Boundaries({"x": [1]}).save("card.json")
     pq.write_table(pa.table({"x": [0, 1, 1, 0], "y": classes * 2}), "rows.parquet")

@@ -26,7 +26,7 @@ def follows(levels, trend):
 
 
 @pytest.mark.parametrize("trend", [None, *SHAPES])
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_the_information_value_equals_an_exhaustive_search(trend):
     rng = np.random.default_rng(len(trend or ""))
     columns, y = {f"x{i}": rng.integers(0, 8, 300) for i in range(10)}, rng.integers(0, 2, 300)
@@ -44,7 +44,7 @@ def test_the_information_value_equals_an_exhaustive_search(trend):
 
 @pytest.mark.parametrize("objective", ["gain", "iv"])
 @pytest.mark.parametrize("trend", SHAPES)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(14)
 def test_both_mean_and_evidence_follow_a_trend(trend, objective):
     x, y = [0] * 10 + [1] * 100 + [2] * 40, [0] * 109 + [1] + [0, 1] * 20
     rng = np.random.default_rng(0)
@@ -124,6 +124,7 @@ def test_categories_special_values_and_the_event(card):
         apply(LOANS, bq.SupervisedBoundaries(2, **FIT | {"event": "worse"}))
 
 
+@pytest.mark.slow
 def test_encodings(card):
     rows = [
         {"grade": grade, "age": age}
@@ -198,6 +199,7 @@ def test_measuring_the_rows_that_were_fitted_changes_nothing(card):
 
 
 @pytest.mark.parametrize("absent", ["missing", "zero"])
+@pytest.mark.sampled(2)
 def test_measuring_by_key_with_weights_and_sparse_columns(absent):
     rows = [
         {"k": i % 2, "x": i, "f": {"a": i} if i > 3 else {}, "w": 1 + i // 2, "y": i * i}
@@ -231,6 +233,7 @@ def test_measuring_by_key_with_weights_and_sparse_columns(absent):
     )
 
 
+@pytest.mark.slow
 def test_fit_edit_measure_and_apply_from_the_command(command):
     pq.write_table(pa.Table.from_pylist(LOANS), "t.parquet")
     flags = (

@@ -29,7 +29,7 @@ def true_shares(cuts, rows, feature):
 
 @pytest.mark.parametrize("more", [{}, EXACT, {"between": True}, {"epsilon": 0.05}])
 @pytest.mark.parametrize("num_buckets", [3, 5])
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(14)
 def test_shares_are_within_twice_the_rank_error(num_buckets, more):
     cuts = apply([table(0)], bq.BucketBoundaries(num_buckets, **OPTIONS | more)).only
 
@@ -38,6 +38,7 @@ def test_shares_are_within_twice_the_rank_error(num_buckets, more):
         assert error <= 2 * feature.rank_error + 5e-9
 
 
+@pytest.mark.slow
 def test_later_rows_get_a_psi_unless_a_boundary_was_edited():
     cuts = apply([table(0)], bq.BucketBoundaries(4, epsilon=0, **OPTIONS)).only
 

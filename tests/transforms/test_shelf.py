@@ -26,6 +26,7 @@ def medians(flags=()):
 @pytest.mark.parametrize(
     ("flags", "is_used"), [([], True), (["--direct_runner_bundle_repeat=1"], False)]
 )
+@pytest.mark.slow
 def test_the_results_are_the_same_and_nothing_stays_behind(flags, is_used, monkeypatch):
     sent = []
     put = shelf.Shelf.put
@@ -39,6 +40,7 @@ def test_the_results_are_the_same_and_nothing_stays_behind(flags, is_used, monke
     assert not any(each._parts for each in shelf._SHELVES.values())
 
 
+@pytest.mark.slow
 def test_parts_of_one_table_may_be_dropped_repeated_or_changed():
     def edited(part):
         key = part.key["k"]
@@ -56,6 +58,7 @@ def test_parts_of_one_table_may_be_dropped_repeated_or_changed():
     assert {row["k"]: row["count"] for row in found} == {k: n for k, n in truth.items() if n}
 
 
+@pytest.mark.slow
 def test_a_part_that_another_step_changes_later_counts_as_it_came():
     def build(pipeline):
         parts = create(pipeline, [TABLE[:900]]) | bq.Summarize(by="k")

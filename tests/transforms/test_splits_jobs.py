@@ -35,6 +35,7 @@ def test_the_combine_fn_feeds_best_splits():
 @pytest.mark.parametrize("form", ["dense", "scattered", "map", "dicts"])
 @pytest.mark.parametrize("absent", ["missing", "zero"])
 @pytest.mark.sampled(7)
+@pytest.mark.filterwarnings("ignore:absent='zero' has no effect")
 def test_split_stats_equal_a_brute_force_search(absent, form, logits, hessian, monkeypatch):
     monkeypatch.setattr(gathering, "_BLOCK_BINS", 16)
     if form == "scattered":
@@ -116,7 +117,7 @@ def test_sparse_boundaries_count_rows_of_every_batch_and_key(absent):
 
 
 @pytest.mark.parametrize("blanked", [False, True])
-@pytest.mark.sampled(3)
+@pytest.mark.slow
 def test_the_first_split_is_xgboosts(blanked, flights, command):
     if blanked:
         late = (

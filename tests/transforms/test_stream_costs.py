@@ -156,6 +156,7 @@ WITH_SAVED = {
 @pytest.mark.parametrize("firing", FIRINGS)
 @pytest.mark.parametrize("name", WITH_SAVED)
 @pytest.mark.filterwarnings("ignore:fanout has no effect")
+@pytest.mark.sampled(7)
 def test_what_is_saved_is_no_side_input(name, firing, saved):
     rows = stream_on_a_cluster(firing)
     _ = rows | WITH_SAVED[name](saved)
@@ -211,6 +212,7 @@ def test_shards_follow_the_size_of_the_input(input_bytes, has_windows, num_shard
     assert sharding.Sharding.of(rows, has_keys=True, fanout=None).num_shards == num_shards
 
 
+@pytest.mark.slow
 def test_a_pipeline_with_a_shelf_survives_its_proto():
     table = pa.table({"k": np.arange(600_000) % 900, "x": np.arange(600_000.0)})
     pipeline = beam.Pipeline("FnApiRunner")

@@ -8,11 +8,14 @@ from apache_beam.transforms import trigger, window
 from support import Run, create, stamped
 
 import beam_quantiles as bq
+from beam_quantiles.streams import replaying
 
 ACCUMULATING, DISCARDING = (
     trigger.AccumulationMode.ACCUMULATING,
     trigger.AccumulationMode.DISCARDING,
 )
+
+pytestmark = pytest.mark.filterwarnings("ignore:fanout has no effect")
 
 
 def events(pipeline, windows, mode, width=1):
@@ -51,6 +54,7 @@ def run(build):
     ("mode", "panes"),
     [(ACCUMULATING, [(4, [2]), (5, [2]), (6, [3])]), (DISCARDING, [(4, [2]), (1, []), (1, [])])],
 )
+@pytest.mark.sampled(3)
 def test_late_rows_give_new_panes(mode, panes, windows):
     details = run(
         lambda pipeline: events(pipeline, windows, mode) | bq.BucketBoundaries(2, fanout=2)
@@ -174,7 +178,7 @@ def test_timestamps_are_those_of_beams_own_combine(name, combiner):
 
 @pytest.mark.parametrize("mode", [ACCUMULATING, DISCARDING])
 @pytest.mark.parametrize("name", COMBINING)
-@pytest.mark.sampled(5)
+@pytest.mark.sampled(11)
 def test_early_and_late_panes_come_for_each_key(name, mode):
     def panes(transform):
         def build(pipeline):
@@ -230,6 +234,7 @@ class WithEmptyPanes(beam.PTransform):
 
 
 @pytest.mark.parametrize("name", COMBINING)
+@pytest.mark.sampled(3)
 def test_an_empty_pane_gives_nothing(name, monkeypatch):
     def build(pipeline):
         rows = create(pipeline, TIMES[:5]) | beam.MapTuple(
@@ -285,4 +290,6 @@ def test_sessions_are_each_keys_own():
 
 def test_a_replay_has_a_coder_that_every_runner_knows(tmp_path):
     (tmp_path / "events").write_text('{"time": 1}')
-    assert stream.replay(tmp_path / "events").coder == beam.coders.BytesCoder()
+    assert (
+        replaying.replay(str(tmp_path / "events"), "time", None).coder == beam.coders.BytesCoder()
+    )

@@ -55,6 +55,7 @@ def test_keys_that_as_rows_gave_as_text_match_again():
 
 
 @pytest.mark.parametrize("name", ["type", "count", "feature", "summary"])
+@pytest.mark.sampled(6)
 def test_a_key_that_is_named_as_a_column_of_ours(name, command):
     summaries = summarised([{name: "a", "x": 1.0}, {name: "b", "x": 2.0}], by=name)
     pq.write_table(summaries.to_arrow(), "t.parquet")
@@ -72,6 +73,7 @@ def test_what_the_user_has_changed_in_the_table_holds():
 
 
 @pytest.mark.parametrize("ending", ["parquet", "csv"])
+@pytest.mark.slow
 def test_no_drift_against_its_own_rows(ending, command):
     options = {"special": [-999], "weight": "w", "categorical": "c"}
     path = written(summarised(ROWS, **options).to_arrow(), f"t.{ending}")
@@ -84,6 +86,7 @@ def test_no_drift_against_its_own_rows(ending, command):
         ]
 
 
+@pytest.mark.slow
 def test_summaries_bring_their_options_to_the_next_fit():
     def build(pipeline, fit):
         return create(pipeline, [ROWS]) | bq.Summarize(special=[-999], columns="x") | fit
@@ -112,6 +115,7 @@ def test_a_null_summary_adds_nothing():
 
 
 @pytest.mark.parametrize("absent", ["missing", "zero"])
+@pytest.mark.sampled(2)
 def test_a_roll_up_counts_the_rows_that_lacked_a_feature(absent):
     rows = [
         {"k": 1, "w": 2, "m": {"a": 5}, "x": 1},
@@ -125,6 +129,7 @@ def test_a_roll_up_counts_the_rows_that_lacked_a_feature(absent):
     assert [feature.psi for feature in bq.compare(direct, rolled_up).features] == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_a_table_of_version_1_is_told_what_it_lacks(command):
     options = {"columns": "x", "special": [-999], "weight": "w"}
     old = as_of_version_1(summarised(ROWS, **options))

@@ -29,7 +29,7 @@ def gain_of(x, y, w, boundaries, min_share, monotonic):
 
 @pytest.mark.parametrize("monotonic", [None, "increasing", "decreasing", "auto"])
 @pytest.mark.parametrize(("num_buckets", "min_share"), [(2, 0), (4, 0.13), (6, 0)])
-@pytest.mark.sampled(5)
+@pytest.mark.sampled(22)
 def test_equal_to_an_exhaustive_search(num_buckets, min_share, monotonic):
     rng = np.random.default_rng(num_buckets)
     columns = {f"x{i}": rng.integers(0, 9, 80) for i in range(12)}
@@ -78,6 +78,7 @@ def test_evidence_for_two_classes():
     )
 
 
+@pytest.mark.slow
 def test_command(command):
     flags = [
         "boundaries",

@@ -23,6 +23,7 @@ def test_a_far_quantile_is_kept_by_default_and_a_coarse_summary_says_so():
     assert abs(np.mean(values <= answer) - 0.0002) > 0.0001
 
 
+@pytest.mark.slow
 def test_the_combine_fns_take_tails():
     values = np.random.default_rng(6).normal(size=50_000)
     fn = bq.QuantileSummaryCombineFn(0.05, tails=0.1)
@@ -37,6 +38,7 @@ def test_the_combine_fns_take_tails():
     )
 
 
+@pytest.mark.slow
 def test_bounds_in_every_form():
     values = np.random.default_rng(7).integers(0, 10**9, 30_000)
     table, asked = (

@@ -96,6 +96,7 @@ def test_combine_fns_obey_the_laws_and_stay_small(fn, element, summary):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled(3)
 def test_fit_and_apply_on_every_kind_of_table(kind):
     def build(pipeline):
         table = create(pipeline, KINDS[kind])
@@ -175,6 +176,7 @@ def test_sessions_can_be_fitted_but_not_applied():
         bq.Bucketize(table | bq.BucketBoundaries(2))
 
 
+@pytest.mark.slow
 def test_a_wide_table_is_summarised_in_blocks_on_a_graph_of_the_same_size():
     def steps(width, fanout=None):
         pipeline = beam.Pipeline("FnApiRunner")

@@ -43,7 +43,7 @@ def ids_by_window(element, window=beam.DoFn.WindowParam):
 @pytest.mark.parametrize(
     ("size", "period", "offset"), [(10, 10, 3), (30, 10, 0), (25, 10, 4), (4, 10, 0)]
 )
-@pytest.mark.sampled(5)
+@pytest.mark.sampled(23)
 def test_each_row_is_once_in_each_of_its_windows(form, size, period, offset):
     fn = FixedWindows(size, offset) if size == period else SlidingWindows(size, period, offset)
 
@@ -164,7 +164,7 @@ def days(count, rows_a_day, seed=0):
 
 
 @pytest.mark.parametrize("more", [[], ["--exact", "--split-bytes=20000"]])
-@pytest.mark.sampled(2)
+@pytest.mark.slow
 def test_quantiles_by_window_in_every_output(command, more):
     table = days(3, 500)
     timeless = pa.table({"at": [None], "k": ["a"], "x": [9.0]}, table.schema)
@@ -237,6 +237,7 @@ def test_drift_by_day_names_the_day_and_the_key(command):
         assert "1970-01-02T00:00:00Z" in page.read()
 
 
+@pytest.mark.slow
 def test_the_rate_of_false_alarms_is_for_all_windows_of_a_command(command):
     """One window's p-value is small enough for it alone, and not for one of forty."""
     values = np.arange(100.0)
@@ -310,7 +311,7 @@ def test_a_fanout_that_sessions_cannot_use_is_warned_of():
         ("%Y-%d-%m", "2026-01-03"),
     ],
 )
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(5)
 def test_a_time_format_says_what_the_times_are(time_format, cell, command):
     Path("in.csv").write_text(f"at,x\n{cell},7\n")
     flags = ["--window=at=1h", f"--time-format={time_format}", "--output=-"]
@@ -323,6 +324,7 @@ def test_a_time_format_says_what_the_times_are(time_format, cell, command):
 
 
 @pytest.mark.parametrize("cells", ["20240131 20240201 99991231", "99991231", "5 20240131"])
+@pytest.mark.sampled(3)
 def test_digits_that_may_be_a_date_need_a_time_format(cells, command):
     Path("in.csv").write_text("t,x\n" + "".join(f"{cell},1\n" for cell in cells.split()))
 

@@ -465,7 +465,8 @@ def test_every_public_transform_is_here():
     ("name", "case"),
     cases_for(AGGREGATIONS, lambda name, case: AGGREGATIONS[name].takes_keys or not case.keyed),
 )
-@pytest.mark.sampled(5)
+@pytest.mark.sampled(30)
+@pytest.mark.filterwarnings("ignore:fanout has no effect")
 def test_each_pane_holds_its_rows_once(name, case, rows):
     aggregation = AGGREGATIONS[name]
 
@@ -515,6 +516,7 @@ def test_each_row_comes_out_once_in_each_window(name, case, rows):
     ("name", "case"),
     cases_for(["Bucketize"], lambda name, case: not unless_one_pane(case) and not case.fanout),
 )
+@pytest.mark.slow
 def test_each_window_is_cut_at_its_own_boundaries(name, case, rows):
     def build(pipeline):
         table = as_beam_rows(windowed(pipeline, *rows, case))
@@ -546,6 +548,7 @@ def test_each_saved_window_has_its_last_panes(name, case, rows, tmp_path):
 @pytest.mark.parametrize(
     ("name", "case"), cases_for(["WriteTable"], lambda name, case: case.panes == "once")
 )
+@pytest.mark.slow
 def test_a_written_table_has_each_window_once(name, case, rows, tmp_path):
     write = bq.QuantilesAt(0.5, **case.options) | bq.WriteTable(tmp_path / "out.parquet")
     Run(lambda pipeline: windowed(pipeline, *rows, case) | write)
@@ -576,7 +579,7 @@ def pairs_in_each_window(rows):
 
 
 @pytest.mark.parametrize("name", ["Bucketize", "Bucketize.rows", "NthElement"])
-@pytest.mark.sampled(3)
+@pytest.mark.slow
 def test_a_full_batch_of_rows_in_sliding_windows(name):
     case = Case("sliding", "once", full_batches=True, keyed=name == "Bucketize", fanout=None)
     many_rows = [{"k": i % 3, "t": 1, "x": i} for i in range(4_096)]

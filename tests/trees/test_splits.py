@@ -14,7 +14,7 @@ def entries(x):
 
 
 @pytest.mark.parametrize(("logits", "hessian"), KINDS)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_best_splits_equal_a_brute_force_search(logits, hessian, kernels):
     rng = np.random.default_rng(logits)
     for _ in range(25):
