@@ -6,7 +6,7 @@ Names are imported on first use, so the mathematics and the command's `--help` d
 import importlib
 from typing import Any
 
-__version__ = "0.4.0.dev0"
+__version__ = "0.4.0"
 
 _MODULES = {
     "api.boundaries": ["Boundaries"],

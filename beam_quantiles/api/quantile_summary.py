@@ -177,7 +177,7 @@ class QuantileSummary:
     def mean(self) -> float | None:
         """The weighted mean, of times in seconds.
 
-        None without values, with an infinite one, or if some were stored before version 0.3.
+        None without values, with an infinite one, or if a stored summary lacked it.
         """
         mean, _ = self._sketch.moments().public()
         return mean

@@ -39,7 +39,7 @@ class Feature:
         fit: After `BucketStats`, `count`, `min` and the like are those of the measured rows. This
             then keeps those of the rows that the boundaries were fitted on, with any evidence.
         mean: The weighted mean of the values used, of times in seconds. None for categories,
-            without values, with an infinite one, or if they were stored before version 0.3.
+            without values, with an infinite one, or if a stored file lacks it.
         std: Their standard deviation, as that of a population. It is None where `mean` is.
         gini: With a target of two classes, twice the area under the ROC curve less 1, if each row
             is scored with its bucket's `mean`.

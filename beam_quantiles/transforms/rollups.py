@@ -34,10 +34,10 @@ class AsSummaries(TakesRows, windows.SummarisesWindows):
     Args:
         by: The columns to keep as keys. All others are rolled up, `window_start` too.
         columns: The features to keep; by default all.
-        weight: The column of weights in the rows that they are to meet, if not the one that they
-            were made with. A table that 0.2.0 wrote does not say which that was.
+        weight: The column of weights in the rows that they are to be merged with, if not the one
+            that they were made with.
         fanout: The number of shards that each key is first combined in.
-        special: The special values that a table of 0.2.0 was made with. Later tables say.
+        special: The special values that they were made with, for an old table that does not say.
 
     Example:
         hourly = pipeline | bq.ReadTable("hourly-summaries.parquet")
