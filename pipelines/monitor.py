@@ -91,7 +91,11 @@ def on_a_stream(pipeline: beam.Pipeline, args: argparse.Namespace) -> None:
     for kind, rows in outputs.items():
         topic = {"alarms": args.alarm_topic, "bad-rows": args.bad_row_topic}.get(kind, args.topic)
         folder = f"{args.output}-{kind}" if args.output and not topic else None
-        _ = rows | streams.WriteJson(kind, by=args.by, topic=topic, folder=folder)
+        _ = rows | streams.WriteJson(kind, topic=topic, folder=folder)
+
+
+def codes(text: str) -> Any:
+    return json.loads(text if text.startswith("{") else f"[{text}]")
 
 
 def thresholds(text: str) -> dict[str, float]:
@@ -109,7 +113,9 @@ def parse(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
     add = parser.add_argument
     add("--columns", required=True, type=lambda text: text.split(","))
     add("--by", default=[], type=lambda text: text.split(","))
-    add("--special", type=lambda text: json.loads(f"[{text}]"), help="default: a .bqs reference's")
+    add(
+        "--special", type=codes, help='-999,-1 or {"age": [-1]}; default: those of a .bqs reference'
+    )
     add("--time", help="the column of times; a live stream's default is when each row arrives")
     add("--output", help="what the names of the files start with")
     add("--reference", help="saved summaries, a table of them, or rows")
@@ -139,6 +145,8 @@ def main(argv: list[str] | None = None) -> None:
     with beam.Pipeline(options=options) as pipeline:
         if args.special is None and str(args.reference).endswith(".bqs"):
             args.special = bq.FeatureSummaries.load(args.reference).special
+            if isinstance(args.special, dict):  # a list for each of the reference's columns
+                args.special = {n: own for n, own in args.special.items() if n in args.columns}
         args.features = {"columns": args.columns, "by": args.by, "special": args.special}
         (on_files if args.input else on_a_stream)(pipeline, args)
 

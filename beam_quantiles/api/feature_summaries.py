@@ -333,7 +333,8 @@ class FeatureSummaries(Keyed[QuantileSummary]):
         )
 
     def _moments(self) -> moments.ManyMoments:
-        return self._table.filter(~self._table.is_categorical).sorted_by_key(len(self.by)).moments()
+        features = absences.only_features(self._table)
+        return features.filter(~features.is_categorical).sorted_by_key(len(self.by)).moments()
 
     def _options_after_merging(self, other: "FeatureSummaries") -> Options:
         """Summaries that have seen nothing follow the other side, unless they name a weight."""

@@ -26,7 +26,8 @@ def check_schema(schema: pa.Schema, features: Iterable[str], others: Iterable[st
     for name in features:
         if not is_feature_column(dtypes[name]):
             contents = layouts.describe(dtypes[name])
-            raise UsageError(f"column {name!r} holds {contents}, not numbers or times")
+            advice = "; for its categories, see --categorical" * is_text_column(dtypes[name])
+            raise UsageError(f"column {name!r} holds {contents}, not numbers or times{advice}")
 
 
 def is_nested(dtype: pa.DataType) -> bool:

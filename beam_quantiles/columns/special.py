@@ -6,7 +6,7 @@ for none.
 
 import functools
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,14 @@ def columns(special: str) -> list[str]:
     """The columns that have lists of special values of their own."""
     lists = parsed(special)
     return list(lists) if isinstance(lists, dict) else []
+
+
+def for_columns(special: str, chosen: Collection[str] | None) -> str:
+    """Without the lists of other columns than the chosen ones. None chooses all."""
+    lists = parsed(special)
+    if chosen is None or not isinstance(lists, dict):
+        return special
+    return checked({name: values for name, values in lists.items() if name in chosen})
 
 
 def all_values(special: str) -> list[Any]:

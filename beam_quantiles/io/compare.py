@@ -17,7 +17,7 @@ from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.columns import special as specials
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.kinds import check_schema
-from beam_quantiles.columns.names import Names
+from beam_quantiles.columns.names import Names, names_of
 from beam_quantiles.columns.special import Special
 from beam_quantiles.drift import pairing
 from beam_quantiles.drift.alarms import DEFAULT_FALSE_ALARMS, Rules
@@ -96,6 +96,7 @@ class Compare(TakesRows):
         saved_categorical = []
         if categorical is None:
             saved_categorical = [n for n in saved.categorical if not columns or n in columns]
+        saved_special = specials.for_columns(saved._options.special, names_of(columns, "columns"))
         options = Options.checked(
             columns=columns,
             weight=weight or saved.weight,
@@ -103,7 +104,7 @@ class Compare(TakesRows):
             epsilon=epsilon_for(num_buckets, epsilon),
             absent=absent or saved.absent,
             categorical=categorical or saved_categorical,
-            special=saved.special if special is None else special,
+            special=specials.parsed(saved_special) if special is None else special,
             tails=tails_for(rules.quantiles.values()),
         )
         if epsilon is None:

@@ -167,7 +167,14 @@ class Options:
     def completed_by(self, other: "Options") -> "Options":
         """These options, with the other's in the place of those that were left out."""
         wanted = [name for name in other.categorical if not self.columns or name in self.columns]
+        other = other.replace(special=specials.for_columns(other.special, self.columns))
         return self.following(other.stated).with_categorical(wanted)
+
+    def special_taken_from(self, theirs: str) -> str:
+        """The special values that some summaries have, once only these `columns` are kept."""
+        kept = specials.for_columns(theirs, self.columns)
+        are_ours = kept == specials.for_columns(self.special, self.columns)
+        return self.special if are_ours else kept
 
     def with_categorical(self, names: Iterable[str]) -> "Options":
         """These options, with some more categorical columns."""

@@ -33,7 +33,8 @@ def by_fewer_keys(table: SummaryTable, by: Sequence[str], wanted: Sequence[str])
         return table
     if not set(wanted) <= set(by):
         raise UsageError(
-            f"the saved summaries were made with by={tuple(by) or None!r}, not {tuple(wanted)!r}"
+            f"the saved summaries were made with by={tuple(by) or None!r}, not {tuple(wanted)!r}; "
+            "after AsSummaries they have only the keys that its own `by` names"
         )
     if not len(table):
         return SummaryTable.empty()
@@ -61,6 +62,12 @@ def standing_in(saved: Options, table: SummaryTable, wanted: Options) -> Summary
         table: The summaries.
         wanted: The options of the fit.
     """
+    special = wanted.special_taken_from(saved.special)
+    if special != saved.special:
+        saved = saved.replace(special=special)
+        if table.meaning.special is not None:
+            table = dataclasses.replace(table, meaning=table.meaning._replace(special=special))
+
     for option, wanted_value in wanted.stated._asdict().items():
         saved_value = getattr(saved, option) or None
         matters = option != "absent" or table.is_sparse.any()

@@ -44,6 +44,9 @@ def to_bytes(options: Options, table: SummaryTable) -> bytes:
 def bytes_for_equality(options: Options, table: SummaryTable) -> bytes:
     """What summaries hold, whichever windows and kinds of file it came from."""
     table = dataclasses.replace(table, coverage=NO_SHARED_ROWS, key_types=(), category_types={})
+    if options.columns is not None and not table.is_sparse.any():
+        # Only a batch in which some column was all nulls has left row totals, in case it is sparse.
+        table = absences.only_features(table)
     return _body(options, table, without=(*_RESTORED, *_NOT_COMPARED))
 
 

@@ -84,7 +84,7 @@ def read(batch: Batch, options: Options) -> SummaryTable:
                 if cell.place is None:
                     without_places.add(place.name)
         for meaning, alike in rows_by_meaning.items():
-            parts += [_with_meaning(part, meaning, options.stated) for part in _tables_of(alike)]
+            parts += [_with_meaning(part, meaning, options) for part in _tables_of(alike)]
     _warn_of_sparse_features(without_places)
 
     parts.append(_table_of_totals(totals))
@@ -219,8 +219,11 @@ def _table_of_totals(totals: list[tuple[str, int | None, Totals]]) -> SummaryTab
     return _with_totals(table, [record for _, _, record in totals])
 
 
-def _with_meaning(table: SummaryTable, own: Meaning, stated: Meaning) -> SummaryTable:
+def _with_meaning(table: SummaryTable, own: Meaning, options: Options) -> SummaryTable:
     """What the user has stated fills in what the cells do not say, and must agree with the rest."""
+    stated = options.stated
+    if own.special:
+        own = own._replace(special=options.special_taken_from(own.special))
     if own.weight is None and table.shows_weights:
         own = own._replace(weight=UNNAMED)
     if own.special is None and stated.special:  # and nor do they say how many those were

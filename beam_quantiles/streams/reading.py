@@ -93,6 +93,7 @@ class ReadJson(beam.PTransform):
             self._messages(start), "Parse", beam.Map(_parsed), kinds | {"heartbeats": bytes}
         )
         timed, untimely = parsed.rows | self._window_by.with_bad_rows()
+        untimely |= beam.Map(_as_it_was_sent)
         checked = diagnostics.with_typed_outputs(timed, "NotEarly", beam.Map(_unless_early), kinds)
         early = checked.bad | "Unwindow" >> beam.WindowInto(beam.window.GlobalWindows())
         bad_rows = [parsed.bad, untimely, early] | "BadRows" >> beam.Flatten()
@@ -147,11 +148,17 @@ def _parsed(message: _Message, arrived: Timestamp = beam.DoFn.TimestampParam) ->
     return row
 
 
+def _as_it_was_sent(bad_row: BadRow) -> BadRow:
+    """Without the fields that were added to it."""
+    fields = json.loads(bad_row.text)
+    del fields[_ARRIVED]
+    origin = fields.pop(ORIGIN)
+    return bad_row._replace(position=origin, text=json.dumps(fields))
+
+
 def _unless_early(row: dict[str, Any], time: Timestamp = beam.DoFn.TimestampParam) -> Any:
     """Beam would hold a row from the future until then."""
-    own_fields = dict(row)
-    arrived = own_fields.pop(_ARRIVED)
-    if time <= arrived + _FURTHEST_AHEAD:
-        return own_fields
-    bad_row = BadRow("", row[ORIGIN], "", "", "is from the future", json.dumps(own_fields))
+    if time <= row[_ARRIVED] + _FURTHEST_AHEAD:
+        return {name: value for name, value in row.items() if name != _ARRIVED}
+    bad_row = _as_it_was_sent(BadRow("", "", "", "", "is from the future", json.dumps(row)))
     return beam.pvalue.TaggedOutput("bad", bad_row)

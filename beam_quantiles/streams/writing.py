@@ -13,9 +13,9 @@ from apache_beam.utils.timestamp import Timestamp
 from beam_quantiles import storage
 from beam_quantiles.api.feature_summaries import FeatureSummaries
 from beam_quantiles.columns.bad_rows import BadRow
-from beam_quantiles.columns.names import Names, names_of
 from beam_quantiles.errors import UsageError
-from beam_quantiles.steps import combining
+from beam_quantiles.sketch.coverage import WINDOW_COLUMNS
+from beam_quantiles.steps import combining, schemas
 from beam_quantiles.streams.reading import ORIGIN
 
 
@@ -28,34 +28,31 @@ class WriteJson(beam.PTransform):
 
     Args:
         kind: A word that each line has in its field `kind`.
-        by: The key columns of the rows.
         topic: Of Pub/Sub.
         folder: For JSON Lines files, without a topic. Without either, the lines are printed.
 
     Example:
-        alarms | streams.WriteJson("alarms", by="service", folder="gs://bucket/alarms")
+        alarms | streams.WriteJson("alarms", folder="gs://bucket/alarms")
     """
 
     def __init__(
         self,
         kind: str,
         *,
-        by: Names = None,
         topic: str | None = None,
         folder: storage.PathLike | None = None,
     ) -> None:
         super().__init__(f"Write {kind}")
         self._kind = kind
-        self._by = names_of(by, "by") or ()
         self._topic = topic
         self._folder = folder and storage.absolute(folder)
-        if {"kind", "line_id"} & set(self._by):
-            raise UsageError("by cannot name `kind` or `line_id`, as each line has its own")
         if topic and folder:
             raise UsageError("give a topic or a folder, and not both")
 
     def expand(self, rows: beam.PCollection) -> Any:
-        lines = rows | beam.Map(_as_line, self._kind, self._by)
+        if {"kind", "line_id"} & set(schemas.fields_of(rows.element_type) or ()):
+            raise UsageError("no key may be named `kind` or `line_id`, as each line has its own")
+        lines = rows | beam.Map(_as_line, self._kind)
         if self._topic:
             return lines | beam.io.WriteToPubSub(self._topic)
         if self._folder:
@@ -108,13 +105,16 @@ def save_window(
     combining.merged_copy(parts).save(f"{folder}/{start:%Y%m%dT%H%M%SZ}-{min(runs)}.bqs")
 
 
-def _as_line(row: Any, kind: str, by: tuple[str, ...]) -> bytes:
+def _as_line(row: Any, kind: str) -> bytes:
+    own_fields = row._asdict()
     if isinstance(row, BadRow):
         line_id = row.position or json.loads(row.text)[ORIGIN]
-    else:
-        key = [getattr(row, name) for name in by]
-        line_id = json.dumps([row.window_start.to_rfc3339(), *key, row.feature])
-    fields = {"kind": kind, "line_id": line_id} | row._asdict()
+    else:  # whose first fields are its keys and its window
+        names = list(own_fields)[: list(own_fields).index("feature")]
+        window = [own_fields[name].to_rfc3339() for name in names if name == "window_start"]
+        key = [own_fields[name] for name in names if name not in WINDOW_COLUMNS]
+        line_id = json.dumps([*window, *key, row.feature], default=Timestamp.to_rfc3339)
+    fields = {"kind": kind, "line_id": line_id} | own_fields
     return json.dumps(fields, default=Timestamp.to_rfc3339).encode()
 
 

@@ -174,6 +174,23 @@ def test_the_empty_pane_that_closes_an_hour_on_flink_saves_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def medians_by(key):
+    rows = [{key: name, "at": 1, "ms": 2} for name in "ab"]
+    minutes = (
+        beam.Pipeline("FnApiRunner")
+        | beam.Create(rows)
+        | bq.WindowBy("at", monitor.FixedWindows(60))
+    )
+    return minutes | bq.QuantilesAt([0.5], columns="ms", by=key).as_rows()
+
+
+def test_each_key_has_lines_of_its_own_id(capsys):
+    (medians_by("feature") | streams.WriteJson("medians")).pipeline.run()
+
+    ids = [json.loads(line)["line_id"] for line in capsys.readouterr().out.splitlines()]
+    assert sorted(map(json.loads, ids)) == [["1970-01-01T00:00:00Z", key, "ms"] for key in "ab"]
+
+
 def kept_in(*windowing, **firing):
     summaries = beam.Pipeline("FnApiRunner") | beam.Create([bq.FeatureSummaries()])
     return summaries | beam.WindowInto(*windowing, **firing) | streams.KeepSummaries("kept")
@@ -183,7 +200,7 @@ def kept_in(*windowing, **firing):
     ("misuse", "message"),
     [
         (lambda: streams.ReadJson(beam.window.FixedWindows(1)), "give one of"),
-        (lambda: streams.WriteJson("a", by="kind"), "cannot name"),
+        (lambda: medians_by("kind") | streams.WriteJson("a"), "no key may be named"),
         (lambda: streams.WriteJson("a", topic="t", folder="f"), "not both"),
         (lambda: kept_in(beam.window.Sessions(1)), "fixed windows"),
         (

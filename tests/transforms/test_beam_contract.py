@@ -302,6 +302,25 @@ def test_quantiles_are_still_an_array():
     assert pickle.loads(pickle.dumps(found)) == [2, 3, 4]
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"columns": ["x", "n"]}, {"columns": "x", "by": "k", "weight": "w"}]
+)
+@pytest.mark.parametrize("gap", [{"x": None}, {"x": np.nan}, {}])
+def test_summaries_with_gaps_are_equal_however_their_rows_were_batched(options, gap):
+    rows = [{"k": "a", "w": 2, "n": 1} | own for own in (gap, {"x": 1.5}, gap, {"x": 2.5})]
+    at_once, one_by_one, merged = (bq.FeatureSummaries(**options) for _ in range(3))
+    at_once.add(rows)
+    for row in rows:
+        one_by_one.add(pa.Table.from_pylist([{"x": None} | row]).select(["k", "w", "n", "x"]))
+        alone = bq.FeatureSummaries(**options)
+        alone.add([row | {"x": row.get("x")}])
+        merged.merge(alone)
+
+    assert at_once == one_by_one == merged
+    merged.add([rows[0] | {"x": None}])
+    assert at_once != merged
+
+
 def results_of(rows):
     summaries = bq.FeatureSummaries(**X)
     summaries.add(rows)
