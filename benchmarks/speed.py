@@ -1,4 +1,4 @@
-"""The table of targets, awkward input, and the cost of a trillion rows, all from one run."""
+"""Summaries, kernels and jobs beside their peers, awkward input, and the cost of a trillion rows, all from one run."""
 
 import gc
 import tempfile
@@ -23,7 +23,7 @@ if __name__ == "__main__":
             ]
             awkward = [*summaries.awkward_lines()]
             trillion = list(jobs.trillion(folder / "5M.parquet"))
-    show_lines("Targets", lines)
+    show_lines("Beside the peers", lines)
     show_lines("Awkward input", awkward)
     each = ["read and summarise a bundle, ms", "merge it, ms", "its summaries, KB"]
     show("A trillion rows", ["kernels", *each, "shuffled, GB", "core-hours"], trillion)

@@ -2,6 +2,7 @@
 take.
 """
 
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -162,4 +163,5 @@ if __name__ == "__main__":
         headers = ["feature", "psi", "OptBinning's", "gini", "OptBinning's", "scikit-learn's"]
         show("A card in use", headers, in_use(file))
         show("Categories", ["rows", "distinct", "seconds", "peak MB"], memory(file))
-        show("10M rows of 20", ["seconds", "BinningProcess", "times"], speed(file))
+        if "speed" in sys.argv[1:]:  # for which OptBinning takes five minutes
+            show("10M rows of 20", ["seconds", "BinningProcess", "times"], speed(file))
