@@ -137,8 +137,8 @@ def rank_error(values, weights, answers, probabilities):
     return max(np.maximum(low - probabilities, probabilities - high).max() - 1e-15, 0)
 
 
-def command(*arguments, cores=1, on=None, status=0):
-    """Runs the command as a process.
+def command(*arguments, cores=1, on=None, status=0, main="beam_quantiles.cli.main"):
+    """Runs the command as a process, or the `main` of another module.
 
     Returns its seconds, peak megabytes and output.
     """
@@ -146,7 +146,7 @@ def command(*arguments, cores=1, on=None, status=0):
         # The process reports its own peak: the one that `wait4` gives starts at its parent's size.
         code = (
             f"import os, re, sys; os.sched_setaffinity(0, {on or CORES[:cores]}); "
-            "from beam_quantiles.cli.main import main; status = main(); "
+            f"from {main} import main; status = main(); "
             r"print(re.search(r'VmHWM:\s*(\d+)', open('/proc/self/status').read())[1], "
             r"file=sys.stderr); "
             "sys.exit(status)"
@@ -157,6 +157,7 @@ def command(*arguments, cores=1, on=None, status=0):
             stdout=out,
             stderr=err,
             env=environment,
+            cwd=Path(__file__).parent,
         )
         seconds = time.perf_counter() - start
         out.seek(0), err.seek(0)

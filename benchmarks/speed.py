@@ -1,4 +1,4 @@
-"""Summaries, kernels and jobs beside their peers, awkward input, and the cost of a trillion rows, all from one run."""
+"""Summaries, kernels and jobs beside their peers, and the cost of a trillion rows."""
 
 import gc
 import tempfile

@@ -30,7 +30,7 @@ _FEWEST_SORTED = 32_768  # at once; a summary of fewer would keep most of them
 _WAITING = 16_384  # merged entries that may wait, to be pruned together
 _THINNING = 0.75  # of the budget, what a sorted block may spend before it meets the other entries
 _FEWEST_FOR_A_GRID = 65_536  # values; laying and reading one costs as much as sorting those
-_FINEST_GRID = 2e-5  # the epsilon below which it would have more cells than a block has values
+_FINEST_GRID = 2e-5  # the budget below which it would have more cells than a block has values
 _MOST_REFUSED = 0.6  # of its first block, by a grid that is worth keeping
 _WORSENING = 0.15  # of a later block, how much more it may refuse before it is replaced
 _NOTHING = Entries(np.zeros(2, np.int64), np.empty(0)).filled()
@@ -290,7 +290,8 @@ class Sketch:
         self._arriving, block = self._arriving.adding((values, weights), LONG)
         if block is None:
             return
-        if self.count >= self._next_grid_at and self.epsilon >= _FINEST_GRID:
+        is_time_for_a_grid = self.count >= self._next_grid_at
+        if is_time_for_a_grid and entries.share(self.epsilon, self.count) >= _FINEST_GRID:
             block = self._dealt(*block)
         self._unsorted, block = self._unsorted.adding(block, _FEWEST_SORTED)
         if block is not None:

@@ -84,6 +84,17 @@ def test_the_grid_takes_nearly_all_of_a_steady_stream(shape):
     assert len(refused) < (0.2 if shape == "clusters" else 0.05) * SIZE
 
 
+@pytest.mark.parametrize("epsilon", [2e-5, 4.1e-5, 6.2e-5])
+def test_an_epsilon_so_fine_that_many_values_have_no_budget_yet(epsilon):
+    values = np.random.default_rng(0).normal(size=4 * 65_536)
+    summary = bq.QuantileSummary(epsilon)
+    for block in np.split(values, 4):
+        summary.add(block)
+
+    at = np.linspace(0, 1, 101)
+    assert errors(values, None, summary.quantiles(at), at).max() <= summary.rank_error <= epsilon
+
+
 def test_few_values_stay_exact_however_close(kernels):
     rng = np.random.default_rng(5)
     distinct = np.append(rng.normal(size=200), 1 + np.arange(299) * 2.0**-52)
