@@ -77,11 +77,9 @@ def summarising(work, values, weights, epsilon, targets, batch=BATCH, repeats=5)
 
 
 def at_equal_error(values, theirs):
-    """With our epsilon set to twice the error that tfx-bsl really has at its own, since ours is
-    below half of it.
-    """
+    """With our epsilon set so that our error, which is about 0.7 of it, is below tfx-bsl's own."""
     parts = [(values[i : i + BATCH], None) for i in range(0, len(values), BATCH)]
-    epsilon = float(f"{2 * rank_error(values, None, tfx(parts, theirs)[0], GRID):.2g}")
+    epsilon = float(f"{1.3 * rank_error(values, None, tfx(parts, theirs)[0], GRID):.2g}")
     peers, run = (
         {"tfx-bsl": (lambda: tfx(parts, theirs), None)},
         functools.partial(ours, parts, epsilon),
