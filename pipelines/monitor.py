@@ -94,8 +94,9 @@ def on_a_stream(pipeline: beam.Pipeline, args: argparse.Namespace) -> None:
         _ = rows | streams.WriteJson(kind, topic=topic, folder=folder)
 
 
-def codes(text: str) -> Any:
-    return json.loads(text if text.startswith("{") else f"[{text}]")
+def codes(text: str) -> tuple[str, list[float]]:
+    column, _, numbers = text.rpartition("=")
+    return column, json.loads(f"[{numbers}]")
 
 
 def thresholds(text: str) -> dict[str, float]:
@@ -113,9 +114,7 @@ def parse(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
     add = parser.add_argument
     add("--columns", required=True, type=lambda text: text.split(","))
     add("--by", default=[], type=lambda text: text.split(","))
-    add(
-        "--special", type=codes, help='-999,-1 or {"age": [-1]}; default: those of a .bqs reference'
-    )
+    add("--special", type=codes, action="append", help="-999,-1 or, for each column, age=-1")
     add("--time", help="the column of times; a live stream's default is when each row arrives")
     add("--output", help="what the names of the files start with")
     add("--reference", help="saved summaries, a table of them, or rows")
@@ -133,6 +132,11 @@ def parse(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
     for_drift = args.compare_every or args.alarm_above or args.false_alarms or args.alarm_topic
     if for_drift and not args.reference:
         parser.error("--compare-every and the flags of alarms need --reference")
+    if args.special:
+        columns = [column for column, _ in args.special]
+        if len(columns) > 1 and ("" in columns or len(set(columns)) < len(columns)):
+            parser.error("give --special once for all columns, or once for each")
+        args.special = dict(args.special).get("", dict(args.special))
     if args.lateness is None:
         args.lateness = 0 if args.input else 600
     return args, beam_args

@@ -128,6 +128,10 @@ def special_values(
         name, is_named, listed = text.rpartition("=")
         cells = next(csv.reader([listed]), [])
         values = [json.loads(cell) if re.fullmatch(_NUMBER, cell) else cell for cell in cells]
+        if text.lstrip().startswith(("{", "[")) and not is_named:
+            raise UsageError(
+                f"--special takes VALUE,VALUE or COLUMN=VALUE,VALUE, and no JSON: {text!r}"
+            )
         if re.search("=.*,", name):
             raise UsageError(f"--special takes one column, so give it again for each: {text!r}")
         if is_named:

@@ -1,4 +1,4 @@
-"""`ReadJson`: from messages to rows in windows, without a message that can stop the job."""
+"""`ReadJson`: from messages to rows in windows. A message that is no such row is set aside."""
 
 import json
 from collections.abc import Iterator

@@ -107,6 +107,8 @@ def test_saved_summaries_keep_their_keys_and_weights(command):
         (["--columns", "carrier"], "'carrier' holds text"),
         (["--weight", "dest"], "'dest' holds text"),
         (["--by", "nope"], "no column 'nope'"),
+        (["--special", '{"hour": [-999]}'], "COLUMN=VALUE"),
+        (["--special", "[-999]"], "no JSON"),
         (["--num-buckets", "1"], "at least 2"),
         (["--epsilon", "1"], "below 1"),
         (["--num-bucket", "3"], "unrecognized arguments: --num-bucket"),

@@ -95,6 +95,7 @@ def test_on_a_troubled_stream_whose_summaries_become_the_next_reference(tmp_path
         "--input=a.csv --output=o",
         "--input=a.csv --time=t --output=o --lateness=5",
         "--replay=a --alarm-above=psi=1",
+        "--replay=a --special=1 --special=x=2",
     ],
 )
 def test_a_flag_that_cannot_apply_is_refused(flags):

@@ -24,6 +24,32 @@ def test_the_suite(engine, tmp_path):
     )
 
 
+def test_sessions_that_are_worked_on_together_keep_their_own_windows(engine):
+    rng = np.random.default_rng(0)
+    visits = rng.integers(0, 5, 600)
+    rows = pa.table(
+        {
+            "k": rng.integers(0, 7, 600),
+            "t": visits * 1_000 + rng.integers(0, 9, 600),
+            "x": rng.random(600),
+        }
+    )
+
+    def described(result, window=beam.DoFn.WindowParam):
+        [feature] = result.features
+        return feature.key["k"], int(window.start) // 1_000, feature.count, feature.max
+
+    def build(pipeline):
+        parts = pipeline | beam.Create([rows[:250], rows[250:]])
+        sessions = parts | bq.WindowBy("t", beam.window.Sessions(10))
+        return sessions | bq.QuantilesAt([0.5], columns="x", by="k") | beam.Map(described)
+
+    truth = rows.append_column("visit", [visits]).group_by(["k", "visit"])
+    expected = truth.aggregate([("x", "count"), ("x", "max")]).to_pylist()
+    found = Run(build, None, engine).elements
+    assert sorted(found) == sorted(tuple(row.values()) for row in expected)
+
+
 def test_the_command(engine, command, flights):
     flags = ["--split-bytes", 300_000, *engine]
     command(

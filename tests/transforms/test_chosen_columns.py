@@ -50,7 +50,7 @@ def test_the_monitor(reference):
     flags = ["--input=rows.parquet", "--time=at", "--runner=FnApiRunner"]
     monitor.main([*flags, "--columns=x", "--reference=reference.bqs", "--output=one"])
     monitor.main([*flags, "--columns=x,score", "--reference=reference.bqs", "--output=both"])
-    flags += ["--columns=x,score", '--special={"score": [-999]}']
+    flags += ["--columns=x,score", "--special=score=-999"]
     monitor.main([*flags, "--reference=both-summaries.parquet", "--output=next"])
 
     assert pq.read_table("one-drift.parquet")["psi"].to_pylist() == [0]
