@@ -7,6 +7,8 @@ use_directory_urls: false  # so that it can be read from disk
 theme:
   name: readthedocs
   highlightjs: false  # which would load from the network
+extra_css:
+  - docs/site.css
 validation:
   omitted_files: warn
   absolute_links: warn
