@@ -534,6 +534,7 @@ def test_each_window_is_cut_at_its_own_boundaries(name, case, rows):
 @pytest.mark.parametrize(
     ("name", "case"), cases_for(["Save"], lambda name, case: case.panes != "discarding")
 )
+@pytest.mark.filterwarnings("ignore:fanout has no effect")
 def test_each_saved_window_has_its_last_panes(name, case, rows, tmp_path):
     save = bq.Summarize(**case.options) | bq.Save(tmp_path / "{window}.bqs")
     paths = set(outputs_of(lambda pipeline: windowed(pipeline, *rows, case) | save, case))
@@ -549,6 +550,7 @@ def test_each_saved_window_has_its_last_panes(name, case, rows, tmp_path):
     ("name", "case"), cases_for(["WriteTable"], lambda name, case: case.panes == "once")
 )
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:fanout has no effect")
 def test_a_written_table_has_each_window_once(name, case, rows, tmp_path):
     write = bq.QuantilesAt(0.5, **case.options) | bq.WriteTable(tmp_path / "out.parquet")
     Run(lambda pipeline: windowed(pipeline, *rows, case) | write)
