@@ -42,7 +42,8 @@ def of(boundaries: ResultTable, were_edited: np.ndarray) -> AtFit:
     with_evidence = np.flatnonzero(
         (boundaries.buckets != "") | (boundaries.fit != "") | were_edited
     )
-    own_figures = json_texts.objects(members).take(with_evidence).to_pylist()
+    own_members = {name: member.take(with_evidence) for name, member in members.items()}
+    own_figures = json_texts.objects(own_members).to_pylist()
     for row, own in zip(with_evidence.tolist(), own_figures, strict=True):
         span = slice(offsets[row], offsets[row + 1])
         num_buckets = span.stop - span.start

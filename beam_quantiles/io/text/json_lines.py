@@ -129,8 +129,10 @@ class JsonLines(TextSource):
             late_columns = [name + suffix for name in batch.names if name not in self.cell_types]
         limits.check_columns(len(self.cell_types) + len(late_columns))
 
-        good_lines = lines.take(pa.array(line_numbers, pa.int64()))
-        copies = Copies(good_lines) if _has_copies(columns + late_columns) else None
+        copies = None
+        if _has_copies(columns + late_columns):
+            good_lines = lines.take(pa.array(line_numbers, pa.int64()))
+            copies = Copies(good_lines)
 
         arrays = {}
         faults: Faults = {}
