@@ -52,10 +52,12 @@ class Gatherer:
         self._metadata_differs = False
 
     @classmethod
-    def for_keys(cls, by: Sequence[str]) -> "Gatherer":
+    def for_keys(cls, by: Sequence[str], categorical: Sequence[str] = ()) -> "Gatherer":
         """A gatherer of large batches if there are keys or categories: a batch pays for each."""
         if by:
             return cls(max_rows=1 << 22, max_values=1 << 21, max_bytes=128 << 20)
+        if categorical:  # each distinct one takes some hundred bytes, until the batch is pruned
+            return cls(max_rows=1 << 19, max_values=1 << 21, max_bytes=128 << 20)
         return cls(max_rows=1 << 16, max_bytes=96 << 20)
 
     def takes_quietly(self, row: Any) -> bool:

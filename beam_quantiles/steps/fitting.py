@@ -306,7 +306,7 @@ class Summarising(Aggregation[Collector, Sharded]):
         return [*absences.source_columns(element._table), *element, *element._options.others]
 
     def new_gatherer(self) -> Gatherer:
-        return Gatherer.for_keys([*self._options.by, *self._options.categorical])
+        return Gatherer.for_keys(self._options.by, self._options.categorical)
 
     def key_columns(self, accumulator: Collector) -> Sequence[str]:
         return self._options.by
