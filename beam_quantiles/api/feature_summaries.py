@@ -233,7 +233,7 @@ class FeatureSummaries(Keyed[QuantileSummary]):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, FeatureSummaries) or self._contents() != other._contents():
             return False
-        return bool(moments.each_agrees(self._moments(), other._moments()).all())
+        return bool(moments.agree(self._moments(), other._moments()).all())
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         """Lets polars, pandas and DuckDB take them as the table of `to_arrow`."""

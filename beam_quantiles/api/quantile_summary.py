@@ -211,7 +211,7 @@ class QuantileSummary:
             return False
         if self._without_moments() != other._without_moments():
             return False
-        return moments.agree(self._sketch.moments(), other._sketch.moments())
+        return bool(moments.agree(self._sketch.moments(), other._sketch.moments()))
 
     def __repr__(self) -> str:
         return (

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from beam_quantiles.columns import layouts, types
 from beam_quantiles.columns.batch import Batch
 from beam_quantiles.columns.values import Values, arrow_array, as_values
-from beam_quantiles.errors import DataError, UsageError, about_column, one_line
+from beam_quantiles.errors import DataError, UsageError, about_column, data_error, one_line
 
 UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}  # in nanoseconds
 
@@ -83,7 +83,10 @@ def _of_array(column: pa.Array | pa.ChunkedArray, time_format: str | None) -> np
     values = as_values(_parsed(column, time_format))
     _check_type(values)
     if values.missing is not None and values.missing.any():
-        raise DataError("is missing, so the row has no window")
+        raise data_error(
+            "a row has no time, and so no window",
+            advice="with_bad_rows() (--bad-rows FILE) sets such rows aside, and shows them",
+        )
     if not values.type.unit and time_format is None:
         _check_not_dates(values.data)
 

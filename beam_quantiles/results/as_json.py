@@ -103,7 +103,7 @@ def are_alike(first: ResultTable, second: ResultTable, by: Sequence[str]) -> np.
         np.array(entries(table.without(*not_as_text), by, "values"), object)
         for table in (first, second)
     )
-    are_same = (texts == other_texts) & moments.each_agrees(first, second)
+    are_same = (texts == other_texts) & moments.agree(first, second)
     for row in np.flatnonzero(are_same & (first.fit != second.fit)):
         are_same[row] = _are_fits_alike(first.fit[row], second.fit[row])
     return np.asarray(are_same)
@@ -115,7 +115,7 @@ def _are_fits_alike(first_text: str, second_text: str) -> bool:
     first, second = json.loads(first_text), json.loads(second_text)
     first_moments = moments.Moments(first.pop("mean", np.nan), first.pop("std", np.nan))
     second_moments = moments.Moments(second.pop("mean", np.nan), second.pop("std", np.nan))
-    return moments.agree(first_moments, second_moments) and first == second
+    return bool(moments.agree(first_moments, second_moments)) and first == second
 
 
 def _members(table: ResultTable, by: Sequence[str], values_name: str) -> Members:

@@ -62,16 +62,12 @@ def to_carry(kept: Entries, found: Moments) -> Moments:
     return IN_THE_ENTRIES if kept.exact else found
 
 
-def agree(first: Moments, second: Moments) -> bool:
-    """Whether they may be those of the same values, added up in another order."""
-    size = abs(first.mean) + first.std
-    distance = abs(first.mean - second.mean) + abs(first.std - second.std)
-    return not distance > _ORDER_MATTERS_BY * size  # and so if either is not known
-
-
 @np.errstate(over="ignore", invalid="ignore")
-def each_agrees(first: Any, second: Any) -> np.ndarray:
-    """Likewise, for two things that have an array of each `mean` and each `std`."""
+def agree(first: Any, second: Any) -> np.ndarray:
+    """Whether they may be the moments of the same values, added up in another order.
+
+    Each has a `mean` and a `std`, which are numbers or arrays. One that is not known agrees.
+    """
     size = np.abs(first.mean) + first.std
     distance = np.abs(first.mean - second.mean) + np.abs(first.std - second.std)
     return np.asarray(~(distance > _ORDER_MATTERS_BY * size))

@@ -155,9 +155,13 @@ def fans_out(pcoll: beam.PCollection, fanout: int) -> bool:
     if fanout == 1:
         return False
     if not is_shardable(pcoll):
-        warn("fanout has no effect where windows merge or can fire more than once")
+        warn_of_idle_fanout()
         return False
     return True
+
+
+def warn_of_idle_fanout() -> None:
+    warn("fanout has no effect where windows merge or can fire more than once")
 
 
 def fan_out(

@@ -167,7 +167,8 @@ class Summarised(beam.PTransform):
         if not goes_by_number or not sessions.can_join(rows):
             return fit.sharding(rows).map_whole(self.merged(rows), label, step, output)
 
-        combining.fans_out(rows, fit.fanout or 1)  # which warns that sessions cannot
+        if fit.fanout not in (None, 1):
+            combining.warn_of_idle_fanout()
         summarising, columns_checked = self._checked(rows, _SummarisingSessions)
         parts = aggregate.unmerged(rows, "Summarize", summarising, columns_checked=columns_checked)
         groups = parts | "Sessions" >> beam.GroupByKey()

@@ -106,7 +106,7 @@ def test_every_form_of_a_time_and_rows_without_one(column):
     assert [start for _, start, *_ in good.details] == [NOON.timestamp() // 86_400 * 86_400] * 2
     assert [row.column for row in bad.elements] == ["at", "at"]
     for element in (table, table.to_pylist()[1]):
-        with pytest.raises(bq.DataError, match="column 'at': is missing, so the row has no window"):
+        with pytest.raises(bq.DataError, match="column 'at': a row has no time, and so no window"):
             apply([element], by_day)
 
 
@@ -170,7 +170,7 @@ def test_quantiles_by_window_in_every_output(command, more):
     timeless = pa.table({"at": [None], "k": ["a"], "x": [9.0]}, table.schema)
     pyarrow.csv.write_csv(pa.concat_tables([table, timeless]), "in.csv")
     arguments = ["quantiles", "in.csv", "--at=0.5", "--by=k", "--window=AT=1d", *more]
-    assert "in.csv: column 'at': is missing" in command(*arguments, status=1).err
+    assert "in.csv: column 'at': a row has no time" in command(*arguments, status=1).err
     arguments.append("--bad-rows=bad.csv")
     done = command(*arguments, "--output=o.parquet", "--save-summaries=s.bqs")
     assert "bad rows set aside in bad.csv: 1\n" in done.err
