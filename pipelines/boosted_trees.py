@@ -36,7 +36,7 @@ def main(argv: list[str] | None = None) -> None:
     try:
         settings = Settings(**arguments)
         training = Training(settings, lambda: beam.Pipeline(options=PipelineOptions(beam_args)))
-    except bq.UsageError as error:
+    except (bq.UsageError, bq.DataError) as error:
         sys.exit(f"error: {error}")
     for note in training.notes:
         print(f"warning: {note}", file=sys.stderr)

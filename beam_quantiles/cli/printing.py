@@ -24,6 +24,7 @@ from beam_quantiles.results.table import SCORES, DriftTable, ResultTable
 from beam_quantiles.scorecards.evidence import by_strength
 from beam_quantiles.trees.splits import Split
 
+_WIDEST_CELL = 64  # which holds the label of a bucket of nanoseconds
 _BRIEF_ROWS = 60
 _BRIEF_VALUES = 24
 _MANY_ROWS = 1_000  # of a longer result, only the top is of use on a screen
@@ -269,4 +270,7 @@ def _any_cell(value: Any) -> str:
         return ""
     if isinstance(value, float):
         return _number(value)
-    return f"{value:,}" if type(value) is int else printable(str(value))[:60]
+    if type(value) is int:
+        return f"{value:,}"
+    text = printable(str(value))
+    return text if len(text) <= _WIDEST_CELL else f"{text[: _WIDEST_CELL - 3]}..."

@@ -52,7 +52,10 @@ def of(boundaries: ResultTable, were_edited: np.ndarray) -> AtFit:
         if were_edited[row] or not _are_buckets(latest_buckets, num_buckets):
             latest_buckets = None
 
-        given = earlier_fit or json.loads(own) | {"buckets": latest_buckets}
+        latest = json.loads(own) | {"buckets": latest_buckets}
+        given = earlier_fit or latest
+        if latest_buckets and _are_of_the_same_rows(given, latest):
+            given = latest | given  # which gives edited buckets their scores at the fit again
         names: tuple[str, ...] = _FIGURES_OF_ROWS
         if latest_buckets and _are_buckets(given.get("buckets"), num_buckets):
             names += (*SCORES, "buckets")
@@ -65,6 +68,11 @@ def of(boundaries: ResultTable, were_edited: np.ndarray) -> AtFit:
         weights[span] = fit.get("shares") or [bucket["weight"] for bucket in buckets] or 0.0
         is_weighted[row] |= any(map(_shows_weights, fit.get("buckets", ())))
     return AtFit(texts, weights, is_weighted)
+
+
+def _are_of_the_same_rows(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    """As far as their exact figures show."""
+    return all(first.get(name) == second.get(name) for name in ("count", "missing", "min", "max"))
 
 
 def _are_buckets(buckets: Any, num_buckets: int) -> bool:

@@ -39,6 +39,7 @@ def read(pipeline: beam.Pipeline, label: str, path: str, settings: Settings) -> 
     numeric = [name for name in settings.columns or () if name not in settings.categorical]
     with about_file(path):
         check_schema(schema, [*numeric, *filter(None, [settings.weight])], [settings.target])
+        _check_types(schema.empty_table(), numeric, settings)
 
     classes = None
     if layouts.is_text(layouts.plain_type(schema.field(settings.target).type)):
@@ -97,6 +98,15 @@ def integer_types(table: pa.Table, settings: Settings) -> Iterator[tuple[str, st
             yield name, str(dtype)
         elif not layouts.is_text(dtype) and dtype != pa.null():
             raise in_column(name, f"XGBoost's categories are text or whole numbers, not {dtype}")
+
+
+def _check_types(no_rows: pa.Table, numeric: list[str], settings: Settings) -> None:
+    """Refuses before the job what it would refuse in its first rows."""
+    for name in numeric:
+        if name != settings.target:
+            _narrowed(name, no_rows[name])
+    categories = {name: _as_categories(no_rows[name]) for name in settings.categorical}
+    list(integer_types(pa.table(categories), settings))
 
 
 def _convert(table: pa.Table, settings: Settings, classes: Loss | None) -> Iterator[Any]:

@@ -181,3 +181,9 @@ def test_a_typed_time_does_not_choose_between_two_strings_that_spell_it():
 
     with pytest.raises(bq.DataError, match="one value in one source, and two in the other"):
         fitted_on(rows, by="k").apply([{"k": time, "x": 1}])
+
+
+def test_a_saved_result_is_not_read_as_rows(tmp_path):
+    bq.Boundaries({"x": [1], "y": [2]}).save(tmp_path / "cuts.json")
+    with pytest.raises(bq.DataError, match=r"cuts.json: it is a saved result \(boundaries\)"):
+        Run(lambda pipeline: pipeline | bq.ReadTable(tmp_path / "cuts.json"))

@@ -299,7 +299,7 @@ def test_no_value_is_taken_for_a_missing_one(tmp_path):
 )
 @pytest.mark.sampled(3)
 def test_what_xgboost_could_not_use_is_refused_before_training(column, flags, cause, tmp_path):
-    with pytest.raises(Exception, match=cause):
+    with pytest.raises(SystemExit, match=cause):
         train(tmp_path, pa.table(column | {"y": [0, 1]}), *flags)
     assert not (tmp_path / "m.json").exists()
 
@@ -345,5 +345,17 @@ def test_whole_categories_with_a_gap_and_a_target_of_two_words(tmp_path):
 def test_what_the_trainer_cannot_use_is_refused_by_name(flag, message, tmp_path):
     frame = pandas.DataFrame({"f": [{"a": 1.0}, {"b": 2.0}], "y": [0, 1], "w": [1, -1]})
 
-    with pytest.raises((bq.DataError, SystemExit), match=message):
+    with pytest.raises(SystemExit, match=message):
+        trained(frame, tmp_path, flag)
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [("--columns=at", "column 'at': .* not timestamp"), ("--categorical=on", "'on': .* not bool")],
+)
+def test_a_type_that_xgboost_lacks_is_refused_before_any_job(flag, message, tmp_path, monkeypatch):
+    frame = pandas.DataFrame({"at": pandas.to_datetime([1, 2]), "on": [True, False], "y": [0, 1]})
+    monkeypatch.delattr("apache_beam.Pipeline.run")
+
+    with pytest.raises(SystemExit, match=f"^error: .*{message}"):
         trained(frame, tmp_path, flag)

@@ -59,6 +59,20 @@ def test_an_edited_card_has_no_shares_to_compare_with(card):
     assert x.psi is None and "buckets" not in x.fit and grade.psi > 0
 
 
+@pytest.mark.parametrize("is_of_the_fit", [True, False])
+def test_an_edited_card_gets_its_scores_back_from_the_rows_of_the_fit(card, is_of_the_fit):
+    document = json.loads(card.to_json())
+    document["features"][1]["categories"] = [["a", "b"], ["c"], []]
+    edited = bq.Boundaries.from_json(json.dumps(document))
+    rows = loans(0, 400, 400 if is_of_the_fit else 300)
+    again = apply([rows], bq.BucketStats(edited, "y")).only
+    later = apply([loans(1, 100, 300)], bq.BucketStats(again, "y")).only
+
+    area = roc_auc_score(np.array(rows["y"]) == "bad", np.array(rows["grade"]) == "c")
+    expected = pytest.approx(2 * area - 1, abs=1e-12) if is_of_the_fit else None
+    assert later.features[1].fit.get("gini") == expected
+
+
 def test_what_the_fit_never_saw_is_no_evidence(card):
     assert card["grade"] == [["a"], ["b"], ["c"], []]
     event_rate = np.mean(np.array(loans(0, 400, 400)["y"]) == "bad")

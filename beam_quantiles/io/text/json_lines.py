@@ -5,6 +5,7 @@ further, as a cell of a CSV file would be.
 """
 
 import codecs
+import re
 from typing import Any
 
 import pyarrow as pa
@@ -27,6 +28,7 @@ from beam_quantiles.io.text.lines import Fault, Faults, TextBlock, TextSource, t
 _HEAD_BYTES = (1 << 18, 1 << 25)  # the head grows only if it has too few lines
 _ENOUGH_LINES = 20
 _ADVICE = "write one object on each line (JSON Lines)"
+_SAVED_RESULTS = re.compile(rb'{"format": "beam_quantiles\.(\w+)".*,\r?\n')  # their first line
 _AS_THEY_ARE = ("text", "key")  # the kinds of column whose strings are not read further
 
 
@@ -42,6 +44,8 @@ class JsonLines(TextSource):
         if head.startswith(codecs.BOM_UTF8):
             self.data_start = len(codecs.BOM_UTF8)
         with about_file(file.path):
+            if saved := _SAVED_RESULTS.match(head):
+                raise DataError(f"it is a saved result ({saved[1].decode()}), and holds no rows")
             objects = self._objects_in_head(head, is_all)
             names = Batch(objects).names
             limits.check_columns(len(names))
