@@ -23,6 +23,7 @@ _MODULES = {
     "api.results": ["FeatureQuantiles"],
     "trees.splits": ["Split"],
     "api.quantile_summary": ["QuantileSummary"],
+    "integrations.beam_flags": ["pipeline_options"],
     "integrations.staging": ["stage_package"],
     "io.compare": ["Compare"],
     "io.read": ["ReadTable"],

@@ -16,6 +16,7 @@ from beam_quantiles.columns.bad_rows import BadRow as BadRow
 from beam_quantiles.errors import DataError as DataError
 from beam_quantiles.errors import DataWarning as DataWarning
 from beam_quantiles.errors import UsageError as UsageError
+from beam_quantiles.integrations.beam_flags import pipeline_options as pipeline_options
 from beam_quantiles.integrations.staging import stage_package as stage_package
 from beam_quantiles.io.compare import Compare as Compare
 from beam_quantiles.io.read import ReadTable as ReadTable

@@ -10,7 +10,6 @@ import json
 import apache_beam as beam
 import pyarrow as pa
 import pyarrow.compute as pc
-from apache_beam.options.pipeline_options import PipelineOptions
 
 import beam_quantiles as bq
 
@@ -30,8 +29,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--output", required=True)
     args, beam_args = parser.parse_known_args(argv)
 
-    options = PipelineOptions(beam_args)
-    bq.stage_package(options)
+    options = bq.pipeline_options(beam_args)
     with beam.Pipeline(options=options) as pipeline:
         table = pipeline | bq.ReadTable(args.input, [*args.columns, args.target])
         boundaries = table | bq.BucketBoundaries(256, columns=args.columns)

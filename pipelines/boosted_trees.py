@@ -22,8 +22,6 @@ from beam_quantiles.training import Settings, Training
 def main(argv: list[str] | None = None) -> None:
     parser = build_parser()
     args, beam_args = parser.parse_known_args(argv)
-    if unknown := unknown_flags(beam_args):
-        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     arguments = vars(args)
     num_trees = arguments.pop("trees")
     trees_per_job = arguments.pop("trees_per_job")
@@ -31,9 +29,9 @@ def main(argv: list[str] | None = None) -> None:
     if min(num_trees, trees_per_job, patience) < 1:
         parser.error("--trees, --trees-per-job and --patience must be positive")
 
-    beam_args = with_package(beam_args)
-    FileSystems.set_options(PipelineOptions(beam_args))
     try:
+        beam_args = with_package(beam_args)
+        FileSystems.set_options(PipelineOptions(beam_args))
         settings = Settings(**arguments)
         training = Training(settings, lambda: beam.Pipeline(options=PipelineOptions(beam_args)))
     except (bq.UsageError, bq.DataError) as error:
@@ -70,23 +68,11 @@ def early_stop(losses: list[dict[str, float]], patience: int) -> int | None:
     return None
 
 
-def unknown_flags(beam_args: list[str]) -> list[str]:
-    """Those that Beam does not know either. A job server may have more of its own."""
-    options = PipelineOptions(beam_args).get_all_options(retain_unknown_options=True)
-    runner = (options["runner"] or "").lower()
-    if any(name in runner for name in ("portable", "flink", "spark")):
-        return []
-    known = PipelineOptions([]).get_all_options()
-    return [f"--{name}" for name in options if name not in known]
-
-
 def with_package(beam_args: list[str]) -> list[str]:
     """Beam's flags, with those that bring this package to remote workers in all the jobs."""
-    options = PipelineOptions(beam_args)
-    setup = options.view_as(SetupOptions)
-    given = setup.extra_packages or []
-    bq.stage_package(options)
-    staged = [path for path in setup.extra_packages or [] if path not in given]
+    given = PipelineOptions(beam_args).view_as(SetupOptions).extra_packages or []
+    packages = bq.pipeline_options(beam_args).view_as(SetupOptions).extra_packages or []
+    staged = [path for path in packages if path not in given]
     return [*(f"--extra_package={path}" for path in staged), *beam_args]
 
 

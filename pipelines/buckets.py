@@ -7,7 +7,6 @@ python pipelines/buckets.py --input sample_data/flights.csv --output buckets.par
 import argparse
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import PipelineOptions
 
 import beam_quantiles as bq
 
@@ -19,8 +18,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--num-buckets", type=int, default=10)
     args, beam_args = parser.parse_known_args(argv)
 
-    options = PipelineOptions(beam_args)
-    bq.stage_package(options)
+    options = bq.pipeline_options(beam_args)
     with beam.Pipeline(options=options) as pipeline:
         table = pipeline | bq.ReadTable(args.input)
         boundaries = table | bq.BucketBoundaries(args.num_buckets)

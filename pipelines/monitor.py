@@ -12,7 +12,6 @@ import json
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.transforms.trigger import AccumulationMode, AfterCount, AfterWatermark
 from apache_beam.transforms.window import FixedWindows
 
@@ -144,8 +143,7 @@ def parse(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
 
 def main(argv: list[str] | None = None) -> None:
     args, beam_args = parse(argv)
-    options = PipelineOptions(beam_args, streaming=not args.input)
-    bq.stage_package(options)
+    options = bq.pipeline_options(beam_args, streaming=not args.input)
     with beam.Pipeline(options=options) as pipeline:
         if args.special is None and str(args.reference).endswith(".bqs"):
             args.special = bq.FeatureSummaries.load(args.reference).special

@@ -13,7 +13,6 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 import pyarrow.compute as pc
-from apache_beam.options.pipeline_options import PipelineOptions
 
 import beam_quantiles as bq
 
@@ -48,8 +47,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--output", required=True, help="a folder")
     args, beam_args = parser.parse_known_args(argv)
 
-    options = PipelineOptions(beam_args)
-    bq.stage_package(options)
+    options = bq.pipeline_options(beam_args)
     with beam.Pipeline(options=options) as pipeline:
         rows_to_fit = pipeline | "Fit" >> bq.ReadTable(args.train, list(ENCODE))
         fit = bq.BucketBoundaries(NUM_BUCKETS, columns=list(ENCODE), categorical=True)

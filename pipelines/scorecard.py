@@ -15,7 +15,6 @@ import sys
 import apache_beam as beam
 import pyarrow as pa
 import pyarrow.compute as pc
-from apache_beam.options.pipeline_options import PipelineOptions
 
 import beam_quantiles as bq
 
@@ -69,8 +68,7 @@ def parse(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
 
 def main(argv: list[str] | None = None) -> None:
     args, beam_args = parse(argv)
-    options = PipelineOptions(beam_args)
-    bq.stage_package(options)
+    options = bq.pipeline_options(beam_args)
     target = args.target if args.above is None else f"{args.target}_above"
 
     with beam.Pipeline(options=options) as pipeline:

@@ -13,7 +13,6 @@ import json
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.transforms import trigger, window
 
 import beam_quantiles as bq
@@ -55,8 +54,7 @@ def parse(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
 
 def main(argv: list[str] | None = None) -> None:
     args, beam_args = parse(argv)
-    options = PipelineOptions(beam_args, streaming=True)
-    bq.stage_package(options)
+    options = bq.pipeline_options(beam_args, streaming=True)
     windows = window.FixedWindows(args.window)
     if args.every:
         windows = window.SlidingWindows(args.window, args.every)

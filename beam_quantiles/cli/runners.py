@@ -1,8 +1,6 @@
 """Beam's options as the command takes them, and what each runner needs beyond them."""
 
 import argparse
-import difflib
-import itertools
 import logging
 import tempfile
 from typing import Any
@@ -21,21 +19,11 @@ from apache_beam.options.pipeline_options import (
 )
 
 from beam_quantiles import beam_internals, storage
-from beam_quantiles.cli.arguments import Parser
 from beam_quantiles.cli.main import say
 from beam_quantiles.errors import DataError, UsageError
-from beam_quantiles.integrations import staging
+from beam_quantiles.integrations import beam_flags, staging
 
 _WEEK = 7 * 24 * 3600
-
-
-def _unknown_to_beam(arguments: list[str]) -> list[str]:
-    parsers: list[Any] = []
-    PipelineOptions([]).get_all_options(add_extra_args_fn=parsers.append)  # hands over its parser
-    [parser] = parsers
-    parser.error = Parser().error
-    _, unknown = parser.parse_known_args(arguments)
-    return list(unknown)
 
 
 class Runner:
@@ -48,15 +36,15 @@ class Runner:
     """
 
     def __init__(self, args: argparse.Namespace, beam_args: list[str]) -> None:
-        unknown = _unknown_to_beam(beam_args)
+        passed_on = " ".join(beam_flags.for_the_job_server(beam_args, vars(args)))
         self._args = args
         self.options = PipelineOptions(beam_args)
         class_path = self.options.view_as(StandardOptions).runner or ""
         self._name = class_path.rpartition(".")[2].lower().removesuffix("runner")
         self.in_process = self._name in ("", "direct", "switchingdirect", "fnapi")
         self.is_dataflow = self._name == "dataflow"
-        if unknown:
-            self._pass_on(unknown)
+        if passed_on:
+            say(f"Passed on to the runner, which ignores those that it does not know: {passed_on}")
         if self.is_dataflow and not self.options.view_as(GoogleCloudOptions).temp_location:
             raise UsageError("Dataflow needs --temp_location, through which the results come back")
         if self.is_dataflow and not args.verbose:
@@ -123,24 +111,6 @@ class Runner:
         uses_s3 = "s3://" in f"{vars(self._args)} {self.temp_location}".lower()
         staging.stage_package(self.options, fast=self._args.fast_workers, s3=uses_s3)
         return None
-
-    def _pass_on(self, unknown: list[str]) -> None:
-        """Only a job server knows its own flags, which have underscores where ours have hyphens."""
-        known = [*vars(self._args), *PipelineOptions([]).get_all_options()]
-        flags = [argument.partition("=")[0] for argument in unknown if argument.startswith("--")]
-        has_job_server = not self.in_process and not self.is_dataflow
-        for previous, argument in itertools.pairwise(["", *unknown]):
-            if argument.startswith("--"):
-                name = argument.partition("=")[0].removeprefix("--")
-                is_misspelled = difflib.get_close_matches(name, known, n=1, cutoff=0.85)
-                is_plausible = name.isidentifier() and not is_misspelled
-            else:
-                is_plausible = previous in flags
-            if not has_job_server or not is_plausible:
-                raise UsageError(f"unrecognized arguments: {' '.join(unknown)}")
-        say(
-            f"Passed on to the runner, which ignores those that it does not know: {' '.join(flags)}"
-        )
 
 
 def _check_endpoint(endpoint: str | None) -> None:

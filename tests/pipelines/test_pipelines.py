@@ -1,4 +1,5 @@
 import collections
+import importlib
 import json
 
 import best_splits
@@ -12,6 +13,8 @@ import scorecard
 from support import FLIGHTS, ROOT
 from support.examples import read_examples
 from support.scorecards_cases import evidence
+
+import beam_quantiles as bq
 
 OPTIONS = ["--input", FLIGHTS, "--runner", "FnApiRunner"]
 
@@ -88,3 +91,29 @@ def test_preprocess_gives_what_tft_gave(tmp_path):
         counts = collections.Counter(row[name][0] for row in train_rows)
         by_index = [*sorted(counts.values(), reverse=True), "unseen"]
         assert [by_index[index] for index in ours] == [by_index[index] for index in theirs]
+
+
+@pytest.mark.parametrize("stray", ["second-shard.csv", "--num-bucket=3"])
+@pytest.mark.parametrize(
+    ("program", "flags"),
+    [
+        ("best_splits", "--output=o --target=y --columns=x --input"),
+        ("buckets", "--output=o --input"),
+        ("monitor", "--columns=x --replay"),
+        ("preprocess", "--output=o --test=t --train"),
+        ("row_statistics", "--output=o --columns=x --input"),
+        ("scorecard", "--output=o --target=y --input"),
+        ("stream", "--columns=x --replay"),
+    ],
+)
+def test_an_argument_that_nobody_knows_is_refused(program, flags, stray):
+    main = importlib.import_module(program).main
+    with pytest.raises(bq.UsageError, match=f"unrecognized arguments: {stray}"):
+        main([*flags.split(), "first-shard.csv", stray, "--runner=BundleBasedDirectRunner"])
+
+
+def test_a_job_servers_own_flags_are_left_to_it():
+    flags = ["--environment_type=LOOPBACK", "--checkpointing_interval", "2000"]
+    options = bq.pipeline_options(flags, runner="PortableRunner", streaming=True)
+    given = options.get_all_options(retain_unknown_options=True)
+    assert (given["checkpointing_interval"], given["streaming"]) == ("2000", True)

@@ -304,10 +304,9 @@ def test_what_xgboost_could_not_use_is_refused_before_training(column, flags, ca
     assert not (tmp_path / "m.json").exists()
 
 
-def test_a_flag_that_nobody_knows_is_refused(flags, capsys):
-    with pytest.raises(SystemExit):
+def test_a_flag_that_nobody_knows_is_refused(flags):
+    with pytest.raises(SystemExit, match="unrecognized arguments: --exclude"):
         boosted_trees.main([*flags, "--target=late", "--output=m.json", "--exclude", "arr_delay"])
-    assert "unrecognized arguments: --exclude" in capsys.readouterr().err
 
 
 def trained(frame, folder, *flags):
