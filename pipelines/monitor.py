@@ -58,7 +58,8 @@ def on_files(pipeline: beam.Pipeline, args: argparse.Namespace) -> None:
     columns = list(dict.fromkeys([args.time, *args.by, *args.columns]))
     reader = bq.ReadTable(args.input, columns, types=dict.fromkeys(args.by, "key"))
     tables, unreadable = pipeline | reader.with_bad_rows()
-    timed, timeless = tables | bq.WindowBy(args.time, FixedWindows(HOUR)).with_bad_rows()
+    by_hour = bq.WindowBy(args.time, FixedWindows(HOUR), time_format=args.time_format)
+    timed, timeless = tables | by_hour.with_bad_rows()
     summarize = bq.Summarize(**args.features, tails=TAILS)
     hours = timed | summarize
 
@@ -70,7 +71,8 @@ def on_files(pipeline: beam.Pipeline, args: argparse.Namespace) -> None:
 
 
 def on_a_stream(pipeline: beam.Pipeline, args: argparse.Namespace) -> None:
-    source = {name: getattr(args, name) for name in ("subscription", "watch", "replay", "time")}
+    names = "subscription", "watch", "replay", "time", "time_format"
+    source = {name: getattr(args, name) for name in names}
     # A late pane must hold only its own rows, or the roll-ups would count the earlier ones twice.
     source |= firing(args.lateness, AccumulationMode.DISCARDING)
     stream = pipeline | streams.ReadJson(FixedWindows(HOUR), heartbeats=True, poll=POLL, **source)
@@ -109,12 +111,13 @@ def parse(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
     add_source("--input", help="files of rows")
     add_source("--subscription", help="of Pub/Sub")
     add_source("--watch", help="a pattern of JSON Lines files, each of which must appear whole")
-    add_source("--replay", help="a JSON Lines file whose times are seconds, or ISO 8601")
+    add_source("--replay", help="a JSON Lines file, whose --time is by default the field `time`")
     add = parser.add_argument
     add("--columns", required=True, type=lambda text: text.split(","))
     add("--by", default=[], type=lambda text: text.split(","))
     add("--special", type=codes, action="append", help="-999,-1 or, for each column, age=-1")
     add("--time", help="the column of times; a live stream's default is when each row arrives")
+    add("--time-format", help="for other times than seconds or ISO 8601, such as ms")
     add("--output", help="what the names of the files start with")
     add("--reference", help="saved summaries, a table of them, or rows")
     add("--compare-every", choices=["hour", "day"], help="default: day")
@@ -154,4 +157,7 @@ def main(argv: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except (bq.UsageError, bq.DataError) as error:
+        raise SystemExit(f"error: {error}") from None

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import functools
+import json
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,7 @@ from beam_quantiles.cli import mixed, pipes, printing, reporting
 from beam_quantiles.cli.job import Job
 from beam_quantiles.cli.main import Drifted
 from beam_quantiles.cli.windowing import Windowing
+from beam_quantiles.columns import keys
 from beam_quantiles.drift import alarms, pairing
 from beam_quantiles.drift.alarms import Rules
 from beam_quantiles.errors import DataError, listing, warn
@@ -90,11 +92,11 @@ def compare(args: argparse.Namespace, job: Job) -> None:
         _fail_on_alarms(ranked)
 
 
-def _warn_of_merged_keys(keys: list[str]) -> None:
+def _warn_of_merged_keys(names: list[str]) -> None:
     """A change in one key may vanish among the others."""
-    if keys:
+    if names:
         warn(
-            f"a table of summaries is merged over its keys {listing(dict.fromkeys(keys))}; "
+            f"a table of summaries is merged over its keys {listing(dict.fromkeys(names))}; "
             "--by compares each on its own, and --no-by says that all are meant together"
         )
 
@@ -127,6 +129,11 @@ def _fail_on_alarms(drift: DriftTable) -> None:
     alarmed = drift.filter(drift.alarm != "")
     if len(alarmed):
         names = alarmed.row_names.to_pylist()
-        reasons = [f"{name} ({alarm})" for name, alarm in zip(names, alarmed.alarm, strict=True)]
-        distinct = list(dict.fromkeys(reasons))
-        raise Drifted(f"alarms in {len(alarmed):,} of {len(drift):,}: {listing(distinct, 5)}")
+        key_texts = alarmed.keys.take(alarmed.key_codes).to_pylist()
+        reasons = list(map(_reason, names, key_texts, alarmed.alarm))
+        raise Drifted(f"alarms in {len(alarmed):,} of {len(drift):,}: {listing(reasons, 5)}")
+
+
+def _reason(name: str, key_text: str, alarm: str) -> str:
+    key = ", ".join(map(keys.as_text, json.loads(key_text)))
+    return f"{name} ({alarm}) for {key}" if key else f"{name} ({alarm})"

@@ -54,6 +54,7 @@ class ReadJson(beam.PTransform):
             had so far, and it has a heartbeat in each silent hour.
         time: The field of times, in seconds or ISO 8601. By default a row's time is when it
             arrives, and in a replay its field `time`.
+        time_format: For other times in that field, as for `WindowBy`.
         heartbeats: Whether to give any.
         poll: The seconds between two looks for new files, and between two heartbeats.
         firing: `trigger`, `accumulation_mode` and `allowed_lateness`, as for `beam.WindowInto`.
@@ -71,6 +72,7 @@ class ReadJson(beam.PTransform):
         watch: str | None = None,
         replay: str | None = None,
         time: str | None = None,
+        time_format: str | None = None,
         heartbeats: bool = False,
         poll: float = 10,
         **firing: Any,
@@ -84,7 +86,11 @@ class ReadJson(beam.PTransform):
         self._time = time or ("time" if replay else _ARRIVED)
         self._has_heartbeats = heartbeats
         self._poll = poll
-        time_format = "s" if self._time == _ARRIVED else None
+        self._time_format = time_format
+        if self._time == _ARRIVED:
+            if time_format:
+                raise UsageError("time_format needs time, the field that it is of")
+            time_format = "s"
         self._window_by = WindowBy(self._time, windows, time_format=time_format, **firing)
 
     def expand(self, start: beam.pvalue.PBegin) -> Any:
@@ -103,7 +109,9 @@ class ReadJson(beam.PTransform):
         """Stamped with when they arrived, and with any heartbeats among them."""
         if self._replay:
             between_beats = _BETWEEN_REPLAYED_BEATS if self._has_heartbeats else None
-            lines = start | replaying.replay(self._replay, self._time, between_beats)
+            lines = start | replaying.replay(
+                self._replay, self._time, self._time_format, between_beats
+            )
             return lines | beam.Map(_replayed, self._replay)
         if self._watch:
             matches = start | fileio.MatchContinuously(self._watch, self._poll)

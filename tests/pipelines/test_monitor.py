@@ -105,7 +105,7 @@ def test_a_flag_that_cannot_apply_is_refused(flags):
 
 @pytest.mark.parametrize("time", [3_690, "1970-01-01T01:01:30", "1970-01-01T03:01:30+02:00"])
 def test_a_replay_takes_seconds_and_text(time):
-    assert replaying.minute_of(json.dumps({"at": time}).encode(), "at") == 3_660
+    assert replaying._minute_of(json.dumps({"at": time}).encode(), "at", None) == 3_660
 
 
 @pytest.mark.parametrize("given", [[], ["--special=-999"]], ids=["from the reference", "as a flag"])
@@ -129,10 +129,29 @@ def test_special_values_are_set_apart(source, given, tmp_path):
     assert (drift["count"], drift["min"], drift["psi"]) == (60, 0, 0)
 
 
-def replayed(folder, lines):
+def replayed(folder, lines, *flags):
     (folder / "events").write_text("\n".join(lines))
     paths = [f"--replay={folder / 'events'}", f"--output={folder / 'out'}"]
-    monitor.main([*paths, "--columns=ms", "--runner=BundleBasedDirectRunner"])
+    monitor.main([*paths, *flags, "--columns=ms", "--runner=BundleBasedDirectRunner"])
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [('{"time": 1711929600000}', "--time-format"), ('{"at": 5}', "there is no column 'time'")],
+)
+def test_a_replay_without_a_usable_time_is_refused(line, cause, tmp_path):
+    with pytest.raises(bq.DataError, match=f"no line has a usable time.*line 1: .*{cause}"):
+        replayed(tmp_path, [line, "oops"])
+
+
+@pytest.mark.slow
+def test_a_replay_of_milliseconds(tmp_path):
+    lines = [json.dumps({"time": 1711929600000 + i * 1_200_000, "ms": i}) for i in range(4)]
+
+    replayed(tmp_path, lines, "--time-format=ms")
+
+    counts = {row["window_start"]: row["count"] for row in monitored.written(tmp_path, "hourly")}
+    assert counts == {"2024-04-01T00:00:00Z": 3, "2024-04-01T01:00:00Z": 1}
 
 
 @pytest.mark.slow

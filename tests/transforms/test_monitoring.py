@@ -224,7 +224,7 @@ def test_the_command(halves, command):
     done = command(
         "compare", "now.csv", "--reference=before.bqs", limits, "--output=d.parquet", status=3
     )
-    assert "alarms in 3 of 12: 'dep_delay (psi)'" in done.err
+    assert "alarms in 3 of 12: 'dep_delay (psi) for " in done.err
     assert drift["dep_delay"].psi in pq.read_table("d.parquet")["psi"].to_pylist()
     assert command(
         "compare", "before.bqs", "--reference=before.parquet", "--fail-above=psi=0", "--no-by"

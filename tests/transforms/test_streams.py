@@ -291,5 +291,6 @@ def test_sessions_are_each_keys_own():
 def test_a_replay_has_a_coder_that_every_runner_knows(tmp_path):
     (tmp_path / "events").write_text('{"time": 1}')
     assert (
-        replaying.replay(str(tmp_path / "events"), "time", None).coder == beam.coders.BytesCoder()
+        replaying.replay(str(tmp_path / "events"), "time", None, None).coder
+        == beam.coders.BytesCoder()
     )
