@@ -53,6 +53,10 @@ def main(argv: list[str] | None = None) -> None:
         if stopped_at or len(losses) == num_trees:
             break
         training.grow(min(trees_per_job, num_trees - len(losses)))
+    if stopped_at:
+        print(
+            f"Stopped early, as tree {stopped_at + patience} was no better than tree {stopped_at}"
+        )
     print(f"Wrote {num_kept} trees to {args.output}")
 
 

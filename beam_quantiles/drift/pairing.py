@@ -195,12 +195,17 @@ def _by_kind(table: SummaryTable) -> tuple[SummaryTable, SummaryTable]:
 
 
 def _only_in_reference(summaries: SummaryTable, num_buckets: int) -> DriftTable:
-    """The drift of features that have gone. Their range and error stay the reference's."""
+    """The drift of features that have gone. Their boundaries and error are the reference's."""
     no_rows: dict[str, Any] = dict.fromkeys(COUNTS, np.zeros(len(summaries), np.int64))
     return dataclasses.replace(
         DriftTable.of(Query(num_buckets).of_each_row(summaries)),
         only_in=np.full(len(summaries), SIDES.index("reference")),
         **no_rows,
+        has_range=np.zeros(len(summaries), bool),
+        min=np.zeros(len(summaries), np.int64),
+        max=np.zeros(len(summaries), np.int64),
+        mean=np.full(len(summaries), np.nan),
+        std=np.full(len(summaries), np.nan),
         reference_count=summaries.count,
         reference_missing=summaries.missing,
         reference_missing_share=_missing_shares(summaries),

@@ -105,8 +105,8 @@ class FeatureDrift(Feature):
     """How far one feature has moved under one key.
 
     The fields that it has as a `Feature` are of the current side, if that has the feature. If not,
-    its counts are 0, and its range, moments and `rank_error` are the reference's. A figure is None
-    where a side lacks what it needs: `ks` needs values, and `psi` needs rows.
+    its counts are 0, it has no range or moments, and its `rank_error` is the reference's. A figure
+    is None where a side lacks what it needs: `ks` needs values, and `psi` needs rows.
 
     Attributes:
         only_in: "reference" or "current", if the other side has no such key or feature.

@@ -69,7 +69,7 @@ def as_float32(table: pa.Table, settings: Settings) -> tuple[pa.Table, list[str]
     names = settings.columns or _numeric_columns(table)
     if not settings.columns:
         for name in set(table.column_names) - {*names, *settings.categorical}:
-            advice = "name it in `categorical` if it holds categories"
+            advice = "name categories in `categorical`, and turn times into numbers first"
             notes.append(f"the column {name!r} is left out, as it holds no numbers; {advice}")
 
     columns = {TARGET: target[is_usable], WEIGHT: weights[is_usable]}

@@ -203,3 +203,14 @@ def test_one_heavy_row_in_a_rare_category_is_no_alarm():
     for categorical in ("x", None):
         drift = compared(before, now, {"ks": 0}, weight="w", categorical=categorical)
         assert drift["x"].alarm == ()
+
+
+@pytest.mark.parametrize("now", [{"y": [1.0] * 50}, {"x": pa.array(range(50), pa.duration("s"))}])
+def test_the_references_range_and_moments_are_not_given_as_current(now):
+    drift = compared({"x": np.arange(50.0)}, now)
+
+    for feature in (drift["x"], bq.Drift.from_json(drift.to_json())["x"]):
+        assert feature.alarm
+        assert (feature.min, feature.max, feature.mean, feature.std) == (None,) * 4
+    [row] = [row for row in drift.to_arrow().to_pylist() if row["feature"] == "x"]
+    assert (row["min"], row["max"], row["mean"], row["std"]) == (None,) * 4

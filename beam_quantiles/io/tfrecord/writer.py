@@ -97,9 +97,9 @@ def _encoded(name: str | None, items: pa.Array) -> tuple[Kind, np.ndarray, Any]:
     return Kind.INT64, *_varints(numbers.astype(np.int64).view(np.uint64))
 
 
-@np.errstate(over="ignore")
 def _as_float32(name: str | None, numbers: np.ndarray) -> np.ndarray:
-    narrow = numbers.astype("<f4")
+    with np.errstate(over="ignore"):
+        narrow = numbers.astype("<f4")
     is_changed = (narrow != numbers) & ~np.isnan(numbers)
     if np.isinf(narrow[is_changed]).any():
         largest = np.abs(numbers[is_changed]).max()
