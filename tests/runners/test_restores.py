@@ -41,10 +41,10 @@ def wait_for(condition, seconds=150):
 
 
 class Job:
-    def __init__(self, name, flags):
+    def __init__(self, name, flags, program=monitored.HURRIED, checkpoint_millis=7_000):
         self.name = name
-        command = [sys.executable, "-c", monitored.HURRIED, *flags, *FLAGS, f"--job_name={name}"]
-        self.client = subprocess.Popen([*command, "--checkpointing_interval=7000"])
+        command = [sys.executable, "-c", program, *flags, *FLAGS, f"--job_name={name}"]
+        self.client = subprocess.Popen([*command, f"--checkpointing_interval={checkpoint_millis}"])
 
     def wait_until_running(self):
         def running():
@@ -164,3 +164,28 @@ def test_every_row_counts_once(lateness, tmp_path):
         kept.merge(bq.FeatureSummaries.load(path))
     by_service = {service: kept.for_key(service)["ms"].count for service in "abc"}
     assert by_service == collections.Counter(row["service"] for row in used_rows.values())
+
+
+def test_no_window_is_lost_while_a_checkpoint_is_taken(tmp_path):
+    """With hours of two seconds, most of them end during a checkpoint."""
+    monitored.prepare(tmp_path)
+    (tmp_path / "in").mkdir()
+    flags = [f"--watch={tmp_path}/in/*", f"--reference={tmp_path}/reference.bqs", "--time=time"]
+    flags += [f"--output={tmp_path}/out", "--lateness=0", *monitored.FLAGS]
+    program = monitored.HURRIED.replace("20, 120, 2", "2, 120, 1")
+
+    job = Job(f"checkpoints-{time.time_ns()}", flags, program, checkpoint_millis=700)
+    try:
+        job.wait_until_running()
+        first = int(time.time()) // 2 * 2 + 4
+        hours = set(range(first, first + 60, 2))
+
+        def compared():
+            starts = (row["window_start"] for row in monitored.written(tmp_path, "drift"))
+            return {datetime.datetime.fromisoformat(start).timestamp() for start in starts}
+
+        wait_for(lambda: hours <= compared(), 85)
+    finally:
+        job.end()
+
+    assert hours - compared() == set()

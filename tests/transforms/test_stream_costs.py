@@ -237,3 +237,15 @@ def test_in_another_process_a_shelf_takes_nothing(monkeypatch):
     summaries.add(pa.table({"x": np.arange(50_000.0)}))
 
     assert isinstance(pickle.loads(pickled).put(summaries._table), bytes)
+
+
+@pytest.mark.slow
+def test_flink_is_told_to_finish_bundles_before_a_checkpoint_even_for_a_bare_combine_fn():
+    program = """
+import apache_beam as beam
+from beam_quantiles import QuantileSummaryCombineFn
+for flags in [], ["--no-finish_bundle_before_checkpointing"]:
+    options = beam.options.pipeline_options.PipelineOptions(flags).get_all_options()
+    print(options["finish_bundle_before_checkpointing"])
+"""
+    assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"True", b"False"]
